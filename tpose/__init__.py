@@ -1,0 +1,37 @@
+"""Permute the axes of arrays in files, as fast as copying them and inside a memory cap."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tpose.api.convert import convert, plan
+    from tpose.api.in_memory import transpose
+    from tpose.api.view import open
+    from tpose.core.errors import TposeError
+    from tpose.core.permutation import Permutation
+
+__version__ = "0.1.0"
+__all__ = ["Permutation", "TposeError", "convert", "open", "plan", "transpose"]
+
+_HOMES = {
+    "Permutation": "core.permutation",
+    "TposeError": "core.errors",
+    "convert": "api.convert",
+    "open": "api.view",
+    "plan": "api.convert",
+    "transpose": "api.in_memory",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import each name when it is first used, so that `tpose --help` loads no NumPy."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tpose' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"tpose.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""`python -m tpose`."""
+
+from tpose.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The library: what `tpose` exports, and what the command calls."""

@@ -1,0 +1,84 @@
+"""`transpose`: the kernels, for arrays that are already in memory."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tpose.api.options import parse_threads
+from tpose.core.access import allocate
+from tpose.core.arrangement import Arrangement, arrange
+from tpose.core.box import Array, Shape
+from tpose.core.errors import UsageError
+from tpose.core.sizes import KIB
+from tpose.core.spelling import REVERSE, parse_order
+from tpose.kernels import cpu, parse_device, reference
+
+_SMALL = 256 * KIB  # below this, the kernel would never earn back the time that it takes to load
+
+
+def transpose(
+    a: Any,
+    axes: Any = None,
+    *,
+    out: Any = None,
+    threads: int | None = None,
+    device: str | None = None,
+) -> Any:
+    """A C-contiguous copy of `a` with its axes permuted; reversed, if no order is given.
+
+    `axes` is a sequence or any spelling that the command takes. `out`, if given, has the result's
+    shape and type, and may overlap `a`.
+    """
+    if device is not None and parse_device(device) is not None:
+        raise UsageError("this version of tpose has no GPU back end.", "Use device='cpu'.")
+    if isinstance(a, np.ma.MaskedArray if hasattr(a, "mask") else ()):
+        raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
+    view = permuted_view(np.asarray(a), axes)
+    if out is None:
+        out = _like(view)
+    elif not isinstance(out, np.ndarray) or not out.flags.writeable:
+        raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
+    else:
+        check_out(out, view)
+        if np.may_share_memory(out, view):
+            view = transpose(view, "...", threads=threads)
+    count = parse_threads(threads) if threads is not None or view.nbytes > cpu.THREAD_BYTES else 1
+    if view.nbytes < _SMALL or view.dtype.hasobject:
+        reference.copy(np.asarray(out), view)
+    else:
+        cpu.copy(out, view, count)
+    return out
+
+
+def permuted_view(a: Any, axes: Any) -> Any:
+    """The result as a strided view of `a`, which is a NumPy or CuPy array."""
+    plain = axes is None or isinstance(axes, str)
+    plain = plain or (type(axes) is tuple and all(type(axis) is int for axis in axes))
+    how = (_cached_arrangement if plain else _arrangement)(axes, a.shape)
+    return (a[(..., *[None] * how.added)] if how.added else a).transpose(how.permutation.axes)
+
+
+def check_out(out: Any, view: Any) -> None:
+    """Refuse an `out` that is not like the result."""
+    if (out.shape, out.dtype) != (view.shape, view.dtype):
+        raise UsageError(
+            f"out has shape {out.shape} and type {out.dtype}, "
+            f"but the result has shape {view.shape} and type {view.dtype}.",
+            "Give an array like the result: values are never converted.",
+        )
+
+
+def _arrangement(axes: Any, shape: Shape) -> Arrangement:
+    return arrange(parse_order(axes) or REVERSE, shape)
+
+
+_cached_arrangement = functools.lru_cache(maxsize=256)(_arrangement)
+
+
+def _like(view: Array) -> Array:
+    if view.nbytes < cpu.STREAM_BYTES or view.dtype.hasobject:
+        return np.empty_like(view, order="C")
+    return np.ndarray(view.shape, view.dtype, allocate(view.nbytes))

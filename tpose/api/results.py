@@ -1,0 +1,248 @@
+"""What a job will do, how far it is, and what it did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from tpose.core.box import Shape
+from tpose.core.errors import brief, listing
+from tpose.core.model import ArrayInfo
+from tpose.core.permutation import Permutation
+from tpose.core.sizes import format_size
+from tpose.planning import costs
+from tpose.planning.layouts import Form, collapsed_form, layout_name
+from tpose.planning.passes import Pass
+
+
+class Progress(NamedTuple):
+    """Given to a `progress` callback. Bytes count once in each pass."""
+
+    done: int
+    total: int
+    stage: str
+
+
+@dataclass(frozen=True)
+class ArrayPlan:
+    """The plan for one array."""
+
+    name: str
+    target_name: str
+    source: ArrayInfo
+    target: ArrayInfo
+    permutation: Permutation  # new axes count on from the source's last
+    passes: tuple[Pass, ...]
+    other_files: tuple[str, ...] = ()
+
+    @property
+    def expanded(self) -> Shape:
+        """The source's shape with the new axes at its end."""
+        return self.source.shape + (1,) * (self.target.ndim - self.source.ndim)
+
+    @property
+    def form(self) -> Form:
+        """The permutation with neighbouring axes merged."""
+        order = (*self.source.order, *range(self.source.ndim, self.target.ndim))
+        size = self.target.dtype.itemsize
+        return collapsed_form(self.expanded, size, self.permutation, order, self.target.order)
+
+    @property
+    def layout(self) -> str | None:
+        """Such as "NCHW to NHWC"."""
+        return layout_name(self.expanded, self.permutation)
+
+    @property
+    def scratch(self) -> int:
+        """Bytes of scratch space."""
+        return self.target.nbytes if len(self.passes) > 1 else 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
+        form = asdict(self.form)
+        return {
+            "name": self.name,
+            "target_name": self.target_name,
+            "source": describe_array(self.source),
+            "target": describe_array(self.target),
+            "axes": self.permutation.axes,
+            "layout": self.layout,
+            "kernel": form.pop("kernel"),
+            "collapsed": form,
+            "passes": [
+                {
+                    "block": each.block,
+                    "blocks": costs.count(each.shape, each.block),
+                    "bytes_read": each.bytes_read,
+                    "bytes_written": each.bytes_written,
+                }
+                for each in self.passes
+            ],
+            "other_files": self.other_files,
+        }
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        """As labelled lines."""
+        yield "from", summarise(self.source)
+        yield "to", summarise(self.target)
+        if self.permutation.is_identity:
+            yield "axes", "kept as they are"
+        else:
+            spelled = (str(a) if a < self.source.ndim else "new" for a in self.permutation)
+            yield "axes", ",".join(spelled) + (f" ({self.layout})" if self.layout else "")
+        form = self.form
+        if form.shape:
+            axes = ",".join(map(str, form.axes))
+            yield "collapsed", f"{form.shape} by {axes}, {form.itemsize}-byte items"
+        yield "kernel", form.kernel
+        for number, each in enumerate(self.passes, 1):
+            count = costs.count(each.shape, each.block)
+            yield (
+                f"pass {number}",
+                f"{count:,} block{'s' * (count > 1)} of {each.block}; "
+                f"reads {format_size(each.bytes_read)}, writes {format_size(each.bytes_written)}",
+            )
+        for path in self.other_files:
+            yield "also reads", path
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `convert` would do. It prints as a table."""
+
+    source: str
+    target: str
+    format: str
+    arrays: tuple[ArrayPlan, ...]
+    device: str
+    threads: int
+    memory: int  # the expected peak
+    memory_cap: int
+    warnings: tuple[str, ...]
+
+    @property
+    def passes(self) -> int:
+        """The most passes that any array takes."""
+        return max((len(array.passes) for array in self.arrays), default=0)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the values, uncompressed."""
+        return sum(array.target.nbytes for array in self.arrays)
+
+    @property
+    def bytes_read(self) -> int:
+        """In all passes, uncompressed."""
+        return sum(each.bytes_read for array in self.arrays for each in array.passes)
+
+    @property
+    def bytes_written(self) -> int:
+        """In all passes, uncompressed."""
+        return sum(each.bytes_written for array in self.arrays for each in array.passes)
+
+    @property
+    def scratch(self) -> int:
+        """The most scratch space in use at one time."""
+        return max((array.scratch for array in self.arrays), default=0)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
+        totals = ("passes", "nbytes", "bytes_read", "bytes_written", "scratch")
+        return {
+            **vars(self),
+            "arrays": [array.to_dict() for array in self.arrays],
+            **{name: getattr(self, name) for name in totals},
+        }
+
+    def lines(self) -> list[str]:
+        """The table, without the warnings."""
+        rows = [("source", self.source), ("target", f"{self.target} ({self.format})")]
+        for array in self.arrays:
+            if len(self.arrays) == 1:
+                rows += array.rows()
+            elif array.permutation.is_identity and array.source.chunks == array.target.chunks:
+                rows.append(("copy", f"{array.name}: {summarise(array.target)}"))
+                rows += [("  also reads", path) for path in array.other_files]
+            else:
+                rows += [("array", array.name), *((f"  {k}", v) for k, v in array.rows())]
+        moved = f"{format_size(self.bytes_read)} read, {format_size(self.bytes_written)} written"
+        rows += [
+            ("in all", f"{self.passes} pass{'es' * (self.passes != 1)}, {moved}"),
+            (
+                "memory",
+                f"up to {format_size(self.memory)}; the cap is {format_size(self.memory_cap)}",
+            ),
+            ("scratch", format_size(self.scratch) if self.scratch else "none"),
+            ("device", f"{self.device}, {self.threads} thread{'s' * (self.threads > 1)}"),
+        ]
+        width = max(len(label) for label, _ in rows)
+        return [f"{label:{width}}  {text}" for label, text in rows]
+
+    def __str__(self) -> str:
+        return "\n".join([*self.lines(), *(f"warning: {text}" for text in self.warnings)])
+
+    __repr__ = __str__
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `convert` did."""
+
+    plan: Plan
+    seconds: float
+    verified: bool
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan's values and the report's own, for JSON."""
+        own = {name: value for name, value in vars(self).items() if name != "plan"}
+        return {**self.plan.to_dict(), **own}
+
+    def __str__(self) -> str:
+        plan, arrays = self.plan, self.plan.arrays
+        if len(arrays) == 1:
+            what = f"{arrays[0].source.shape} -> {arrays[0].target.shape}"
+            what += f" {arrays[0].target.type_label[:40]}"
+        else:
+            moved = [array.name for array in arrays if not array.permutation.is_identity]
+            shown = f" ({listing(moved, 4)})" if moved else ""
+            what = f"{len(moved)} permuted{shown}, {len(arrays) - len(moved)} copied"
+        rate = format_size(plan.nbytes / max(self.seconds, 1e-6))
+        return (
+            f"{plan.target}: {what}, {format_size(plan.nbytes)} in {self.seconds:.2f} s ({rate}/s)"
+            + ", verified" * self.verified
+        )
+
+    __repr__ = __str__
+
+
+def describe_array(info: ArrayInfo) -> dict[str, Any]:
+    """An array's description as plain values."""
+    return {
+        "shape": info.shape,
+        "dtype": info.type_label,
+        "nbytes": info.nbytes,
+        "names": info.names if any(info.names) else None,
+        "order": "F" if info.fortran else "C",
+        "chunks": info.chunks,
+        "shards": info.shards,
+        "compression": info.compression and str(info.compression),
+    }
+
+
+def summarise(info: ArrayInfo) -> str:
+    """An array's description in one line."""
+    shape = str(info.shape)
+    if any(info.names):
+        pairs = zip(info.names, info.shape, strict=True)
+        shape = f"({', '.join(f'{name}: {n}' if name else str(n) for name, n in pairs)})"
+    parts = [
+        f"{shape} {brief(info.type_label, 60)}",
+        format_size(info.nbytes),
+        "Fortran order" * info.fortran,
+        info.chunks and f"chunks {info.chunks}",
+        info.shards and f"shards {info.shards}",
+        info.compression and str(info.compression).replace("none", "uncompressed"),
+    ]
+    return ", ".join(part for part in parts if part)

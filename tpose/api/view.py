@@ -1,0 +1,195 @@
+"""`open`: a lazy view of a stored array."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from tpose import formats
+from tpose.api.in_memory import transpose
+from tpose.core.access import Workspace
+from tpose.core.arrangement import Names, arrange
+from tpose.core.box import Array, Shape, grown, part, whole
+from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.model import opaque
+from tpose.core.sizes import KIB, MIB
+from tpose.core.spelling import REVERSE, parse_order
+from tpose.datasets.selection import only_array
+from tpose.formats.base import Reading, Source
+from tpose.kernels import SMALL_JOB, Host
+
+Picks = range | Array  # ascending positions along one axis
+
+
+class _IndexError(TposeError, IndexError):
+    """An index that NumPy would refuse too."""
+
+
+def open(source: Any, *, raw: str | None = None, offset: int = 0) -> ArrayView:
+    """A view of the array at `source`. Values are read only when it is indexed."""
+    location = formats.source_location(source)
+    opened = formats.open_source(location, Reading(raw=raw, offset=offset, spool=True))
+    try:
+        name = only_array(opened.dataset, str(location))
+        info = opened.dataset.arrays[name]
+        return ArrayView(opened, name, tuple(range(info.ndim)), info.names)
+    except BaseException:
+        opened.close()
+        raise
+
+
+class ArrayView:
+    """A stored array in some order of axes. Indexing follows NumPy, and returns NumPy arrays."""
+
+    def __init__(self, source: Source, name: str, axes: tuple[int, ...], names: Names) -> None:
+        self._source, self._name = source, name
+        self._info = source.dataset.arrays[name]
+        self._axes = axes  # stored axes; numbers past the last stand for new ones
+        stored = self._info.shape + (1,) * (len(axes) - self._info.ndim)
+        self.shape: Shape = tuple(stored[axis] for axis in axes)
+        self.dtype: np.dtype[Any] = self._info.dtype
+        self.names: Names = names
+        self.attrs: Mapping[str, Any] = self._info.attrs
+        self.ndim: int = len(axes)
+        self.size: int = math.prod(stored)
+        self.nbytes: int = self._info.nbytes
+
+    def transpose(self, *axes: Any) -> ArrayView:
+        """Another view. Takes axes one by one, as a sequence, or spelled as for the command."""
+        spelled = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__int__") else axes or None
+        if len(axes) == 1 and isinstance(axes[0], np.ndarray):
+            spelled = axes[0]
+        order = parse_order(spelled) or REVERSE
+        how = arrange(order, self.shape, self.names, str(self._source.location))
+        longer = (*self._axes, *range(self.ndim, self.ndim + how.added))
+        return ArrayView(self._source, self._name, how.permutation.apply(longer), how.names)
+
+    @property
+    def T(self) -> ArrayView:
+        """The view with its axes reversed."""
+        return self.transpose()
+
+    def close(self) -> None:
+        """Close the file, for this view and for those made from it."""
+        self._source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of rank 0 has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<tpose view of {self._source.location}: {self.shape} {self._info.type_label}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise UsageError("a stored array cannot be used without a copy.", "Allow the copy.")
+        return np.asarray(self[...], dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        picks, rest = _split_key(key if isinstance(key, tuple) else (key,), self.shape)
+        stored = [picks[self._axes.index(axis)] for axis in range(self.ndim)]
+        values = self._read(stored[: self._info.ndim])
+        values = values[(..., *[None] * (self.ndim - values.ndim))]
+        values = part(values, whole([len(pick) for pick in stored]), [0] * self.ndim)
+        values = values.transpose(self._axes)
+        return (values if values.flags.c_contiguous else transpose(values, "..."))[rest]
+
+    def _read(self, picks: list[Picks]) -> Array:
+        info, reader = self._info, self._source.reader(self._name)
+        out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
+        if out.nbytes:
+            access, work = reader.access, Workspace(Host(out.nbytes >= SMALL_JOB).copy)
+            parts = _parts(picks, info.shape, access.chunks, access.order, out.itemsize)
+            for cell in itertools.product(*parts):
+                box = tuple(side for side, _, _ in cell)
+                into = out[tuple(place for _, place, _ in cell) or ...]
+                if all(taken is None for _, _, taken in cell):
+                    reader.read(box, into, work)
+                    continue
+                shape = [side.stop - side.start for side in box]
+                values = work.array("view", shape, out.dtype, access.order)
+                reader.read(box, values, work)
+                for axis, (_, _, taken) in enumerate(cell):
+                    values = values if taken is None else values.take(taken, axis)
+                into[...] = values
+        return out if info.dtype.hasobject else np.ndarray(out.shape, info.dtype, out)
+
+
+def _parts(
+    picks: list[Picks], shape: Shape, chunks: Shape | None, order: Shape, itemsize: int
+) -> list[list[tuple[slice, slice, Array | None]]]:
+    """For each axis: the spans to read, where each goes, and which of its positions are wanted."""
+    grain = list(chunks or [1] * len(shape))
+    filled, stride = set(), itemsize
+    for axis in () if chunks else reversed(order):
+        stride *= shape[axis]
+        if stride <= 4 * KIB:  # reading across so small a gap is quicker than another call
+            filled.add(axis)
+            grain[axis] = shape[axis]
+    dense = [pick[-1] - pick[0] < 4 * len(pick) for pick in picks]
+    spans = [
+        -(-int(pick[-1] - pick[0] + 1) // size) * size if together else size
+        for pick, size, together in zip(picks, grain, dense, strict=True)
+    ]
+    step = grown(grain, spans, order, 4 * MIB // itemsize)
+    parts = []
+    for axis, (pick, size) in enumerate(zip(picks, step, strict=True)):
+        cuts, start = [], 0
+        while start < len(pick):
+            stop = bisect.bisect_left(pick, (pick[start] // size + 1) * size, start)
+            low, high = int(pick[start]), int(pick[stop - 1]) + 1
+            low, high = (0, shape[axis]) if axis in filled else (low, high)
+            taken = None if high - low == stop - start else np.asarray(pick[start:stop]) - low
+            cuts.append((slice(low, high), slice(start, stop), taken))
+            start = stop
+        parts.append(cuts)
+    return parts
+
+
+def _split_key(key: tuple[Any, ...], shape: Shape) -> tuple[list[Picks], tuple[Any, ...]]:
+    """The positions to read along each axis, and the key that NumPy then applies to them."""
+    used = sum(item is not None and item is not ... for item in key)
+    if used > len(shape) or sum(item is ... for item in key) > 1:
+        raise _IndexError(f"too many indices for shape {shape}.", "Give one for each axis at most.")
+    picks: list[Picks] = []
+    rest: list[Any] = []
+    for item in key:
+        if item is ...:
+            picks += map(range, shape[len(picks) : len(picks) + len(shape) - used])
+        elif isinstance(item, slice):
+            wanted = range(*item.indices(shape[len(picks)]))
+            picks.append(wanted[:: 1 if wanted.step > 0 else -1])
+            item = slice(None, None, 1 if wanted.step > 0 else -1)
+        elif item is not None:
+            positions = _positions(item, shape[len(picks)])
+            unique, places = np.unique(positions, return_inverse=True)
+            picks.append(unique)
+            item = places.reshape(positions.shape) if positions.ndim else 0
+        rest.append(item)
+    return [*picks, *map(range, shape[len(picks) :])], tuple(rest)
+
+
+def _positions(item: Any, extent: int) -> Array:
+    given = np.asarray(item)
+    if given.dtype == bool and given.shape == (extent,):
+        return np.flatnonzero(given)
+    if given.size and (
+        given.dtype.kind not in "iu" or given.min() < -extent or given.max() >= extent
+    ):
+        raise _IndexError(
+            f"{brief(item)} is not an index of an axis of length {extent}.",
+            "Use whole numbers within the axis, slices, or a mask of its length.",
+        )
+    return np.asarray(given.astype(np.int64) % max(1, extent))

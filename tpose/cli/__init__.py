@@ -1,0 +1,59 @@
+"""The command's entry point: signals, failures and exit statuses."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_FAILED, _USAGE, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
+
+
+class _Interrupted(BaseException):
+    """A signal. Not a KeyboardInterrupt, which click would handle in its own way."""
+
+
+def _interrupt(_number: int, _frame: object) -> None:
+    for number in _SIGNALS:  # a second one must not cut the cleaning up short
+        signal.signal(number, signal.SIG_IGN)
+    raise _Interrupted
+
+
+def main() -> NoReturn:
+    """Run the command and exit."""
+    # No linear algebra happens here, and OpenBLAS takes a while to start its threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        for number in _SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, _interrupt)
+        status = run(sys.argv[1:])
+    except _Interrupted:
+        print("tpose: interrupted.", file=sys.stderr)
+        status = _INTERRUPTED
+    sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status of one command line."""
+    import click
+
+    from tpose.cli.command import command
+    from tpose.cli.messages import complain
+    from tpose.core.errors import ClosedPipeError, TposeError, UsageError
+
+    try:
+        return command.main(arguments, "tpose", standalone_mode=False) or 0
+    except click.ClickException as error:
+        complain(UsageError(error.format_message(), "See tpose --help."))
+        return _USAGE
+    except ClosedPipeError:
+        return _CLOSED_PIPE
+    except TposeError as error:
+        complain(error)
+        return _USAGE if isinstance(error, UsageError) else _FAILED
+    except MemoryError:
+        complain(TposeError("the system ran out of memory.", "Give a smaller --memory."))
+        return _FAILED

@@ -1,0 +1,84 @@
+"""The command's options and its help."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from tpose import __version__
+
+_EXAMPLES = """\
+Usage: tpose [OPTIONS] SOURCE TARGET
+
+Permute the axes of arrays in files, inside a memory cap.
+
+  tpose in.npy out.npy --axes 0,2,3,1
+  tpose in.npy out.npy --axes NCHW:NHWC --memory 256M
+  tpose --info in.npy
+
+A source or target is a .npy file, or - for a pipe.
+"""
+
+
+class _Option(click.Option):
+    def __init__(self, *args: Any, section: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.section = section
+
+
+class _Command(click.Command):
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write(_EXAMPLES)
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                sections.setdefault(getattr(param, "section", "Other"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=24)
+
+
+def _section(title: str) -> Callable[..., _Option]:
+    def option(names: str, metavar: str | None, text: str, **kwargs: Any) -> _Option:
+        kwargs |= {"metavar": metavar} if metavar else {"is_flag": True}
+        return _Option(names.split(), section=title, help=text, **kwargs)
+
+    return option
+
+
+_order, _stored = _section("Which order"), _section("How the result is stored")
+_runs, _other = _section("How it runs"), _section("Other")
+
+_PARAMETERS: list[click.Parameter] = [
+    click.Argument(["paths"], nargs=-1, type=click.Path(readable=False, allow_dash=True)),
+    _order("-a --axes", "ORDER", "0,2,3,1 or 1,0,... or lat,lon,time or NCHW:NHWC or reverse."),
+    _order("--swap", "A,B", "Exchange two axes; may be repeated.", multiple=True),
+    _order("--inverse", None, "Undo the given order."),
+    _order("--one-based", None, "Count axes from 1."),
+    _stored("--format", "NAME", "The target's format, if its suffix does not say."),
+    _stored("--order", "C|F", "Memory order of a .npy target."),
+    _runs("-m --memory", "SIZE", "Cap on the process's memory. Default: 1G."),
+    _runs("-j --threads", "N", "Default: every core.", type=int),
+    _runs("--device", "cpu|gpu[:N]", "Default: cpu."),
+    _runs("--scratch", "DIR", "Where a second pass keeps its data.", type=click.Path()),
+    _runs("-f --overwrite", None, "Replace an existing target."),
+    _runs("-n --dry-run", None, "Print the plan and write nothing."),
+    _runs("--verify", None, "Compare the result with the source before publishing."),
+    _other("--info", None, "Show what each source holds."),
+    _other("--json", None, "Print the plan, information or report as JSON."),
+    _other("-q --quiet", None, "No progress and no summary."),
+    _other("--progress", None, "Show progress even without a terminal."),
+]
+
+
+@click.command(
+    cls=_Command, params=_PARAMETERS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, "-V", "--version", message="tpose %(version)s")
+def command(**arguments: Any) -> int:
+    """Hand the parsed arguments on; NumPy is imported only from here."""
+    from tpose.cli.actions import act
+
+    return act(**arguments)

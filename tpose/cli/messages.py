@@ -1,0 +1,48 @@
+"""Text for people and for programs. What comes from a file is never taken as markup."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+
+from tpose.core.errors import TposeError, attempt
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(text: str) -> None:
+    """One line on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    """Warnings are shown even with --quiet."""
+    for text in warnings:
+        say(f"tpose: warning: {text}")
+
+
+def complain(error: TposeError) -> None:
+    """The cause, then the remedy."""
+    say(f"tpose: {error.cause}")
+    if error.remedy:
+        say(error.remedy)
+
+
+def show(lines: Iterable[str]) -> None:
+    """Lines on standard output."""
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    with (
+        attempt("write standard output"),
+        open(1, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False) as out,
+    ):
+        out.write(text)
+
+
+def show_json(value: object) -> None:
+    """One JSON document on standard output."""
+    import json
+
+    show(json.dumps(value, indent=2).splitlines())

@@ -1,0 +1,110 @@
+"""The seam between formats and the engine: readers, writers, and what using them costs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tpose.core.box import Array, Box, Shape
+
+Copy = Callable[[Array, Array], None]
+"""A kernel: `copy(target, source)` for two arrays of one shape and item size, with any strides."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """How an array is stored, as far as the planner needs to know. Costs are in seconds."""
+
+    order: Shape  # the axes in memory, slowest first
+    byte_cost: float
+    call_cost: float  # for each chunk, or each run of contiguous storage
+    chunks: Shape | None = None  # read and written only whole
+    shards: Shape | None = None  # complete only when all its chunks are written
+    ordered: bool = False  # a pipe: visited once, from start to end
+    working: int = 0  # bytes that a thread holds while it handles one chunk
+    resident: int = 0  # bytes held for as long as the array is open
+    item_bytes: int = 0  # for variable-length items, an estimate of their size in memory
+    waiting: int = 0  # calls to keep in flight, where latency is the limit
+
+
+class Workspace:
+    """One thread's kernel and its reusable buffers."""
+
+    def __init__(self, copy: Copy) -> None:
+        self.copy = copy
+        self._buffers: dict[str, Array] = {}
+
+    def array(
+        self, slot: str, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] = ()
+    ) -> Array:
+        """An uninitialised array, valid until the same `slot` is asked for again."""
+        needed = math.prod(shape) * dtype.itemsize
+        if slot not in self._buffers or self._buffers[slot].size < needed:
+            self._buffers.pop(slot, None)
+            self._buffers[slot] = allocate(needed)
+        return laid_out(self._buffers[slot], shape, dtype, order)
+
+    def contiguous(self, slot: str, data: Array) -> Array:
+        """`data` in C order: itself where it already is."""
+        if data.flags.c_contiguous:
+            return data
+        packed = self.array(slot, data.shape, data.dtype)
+        self.copy(packed, data)
+        return packed
+
+
+class Reader(Protocol):
+    """The values of one array. Items are `model.opaque`; any thread may call at any time."""
+
+    @property
+    def access(self) -> Access:
+        """How it is stored."""
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        """Fill `out`, which has the shape of `box` and any strides."""
+
+    def holds(self, box: Box) -> bool:
+        """False only if nothing is stored in `box`, so that all of it is the fill value."""
+        return True
+
+
+class Writer(Protocol):
+    """Takes the values of one array, each once, in boxes that split no chunk."""
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        """Store `data`, which has the shape of `box` and any strides."""
+
+    def sync(self) -> None:
+        """Put all that was written so far on disk."""
+        return
+
+    def close(self) -> None:
+        """Release what the writer holds, whether or not all was written."""
+        return
+
+
+def allocate(nbytes: int) -> Array:
+    """Uninitialised bytes that start on a cache line, which the kernels write fastest."""
+    if nbytes < 1 << 16:
+        return np.empty(nbytes, np.uint8)
+    raw = np.empty(nbytes + 63, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + nbytes]
+
+
+def laid_out(
+    buffer: Array, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] = ()
+) -> Array:
+    """An array over `buffer` whose axes lie in memory in `order`; objects get new memory."""
+    stored = [shape[axis] for axis in order] or shape
+    array = np.empty(stored, dtype) if dtype.hasobject else np.ndarray(stored, dtype, buffer)
+    return array.transpose(sorted(range(len(order)), key=order.__getitem__)) if order else array
+
+
+def as_bytes(array: Array) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data

@@ -1,0 +1,90 @@
+"""Rectangular parts of an array, and ways to cut them up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]
+"""One slice for each axis, with a start and a stop inside the array and no step."""
+
+Array = NDArray[Any]
+
+
+def whole(shape: Sequence[int]) -> Box:
+    """The box that is all of an array."""
+    return tuple([slice(0, extent) for extent in shape])
+
+
+def shape_of(box: Box) -> Shape:
+    """The extents of a box."""
+    return tuple([side.stop - side.start for side in box])
+
+
+def size_of(box: Box) -> int:
+    """The number of items in a box."""
+    return math.prod(shape_of(box))
+
+
+def corner(box: Box) -> Shape:
+    """The first point of a box."""
+    return tuple([side.start for side in box])
+
+
+def relative(box: Box, origin: Sequence[int]) -> Box:
+    """A box as seen from `origin`."""
+    return tuple([slice(s.start - o, s.stop - o) for s, o in zip(box, origin, strict=True)])
+
+
+def part(array: Array, box: Box, origin: Sequence[int]) -> Array:
+    """The view of `box` in an array whose first item lies at `origin`."""
+    return array[relative(box, origin) or ...]
+
+
+def tiles(
+    box: Box,
+    step: Sequence[int],
+    origin: Sequence[int] | None = None,
+    order: Sequence[int] | None = None,
+) -> Iterator[Box]:
+    """Cut a box along a grid of `step` from `origin`. The last axis of `order` runs fastest."""
+    if any(side.start >= side.stop for side in box):
+        return
+    first = [
+        slice(side.start, min(side.stop, side.start + size - (side.start - zero) % size))
+        for side, size, zero in zip(box, step, origin or [0] * len(box), strict=True)
+    ]
+    moving = [a for a in reversed(order or range(len(box))) if first[a].stop < box[a].stop]
+    current = list(first)
+    while True:
+        yield tuple(current)
+        for axis in moving:
+            start, stop = current[axis].stop, box[axis].stop
+            if start < stop:
+                current[axis] = slice(start, min(stop, start + step[axis]))
+                break
+            current[axis] = first[axis]
+        else:
+            return
+
+
+def grown(start: Sequence[int], limit: Sequence[int], order: Sequence[int], items: int) -> Shape:
+    """Multiply `start` up to about `items` within `limit`, from the last axis of `order`."""
+    shape = [max(1, min(size, most)) for size, most in zip(start, limit, strict=True)]
+    for axis in reversed(order):
+        count = max(1, -(-limit[axis] // shape[axis]))
+        room = max(1, items // math.prod(shape))
+        if room < count:
+            shape[axis] *= -(-count // -(-count // room))  # in even parts
+            break
+        shape[axis] = max(1, limit[axis])
+    return tuple(shape)
+
+
+def slab(limit: Sequence[int], order: Sequence[int], items: int) -> Shape:
+    """The shape of at most `items` that is one run of an array of shape `limit` in `order`."""
+    return grown([1] * len(limit), limit, order, items)

@@ -1,0 +1,68 @@
+"""The failures that tpose expects, each with a cause and a remedy."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class TposeError(Exception):
+    """Base of every expected failure. Its text gives the cause, then the remedy."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}".rstrip()
+
+
+class UsageError(TposeError, ValueError):
+    """The request is wrong, rather than the files."""
+
+
+class ClosedPipeError(TposeError):
+    """The program that was reading the result has stopped."""
+
+
+_REMEDIES = {
+    errno.ENOENT: "Check the spelling of the path.",
+    errno.ENOTDIR: "Check the spelling of the path.",
+    errno.EISDIR: "Name a file, not a folder.",
+    errno.EACCES: "Check its permissions, or choose another place.",
+    errno.EPERM: "Check its permissions, or choose another place.",
+    errno.EROFS: "Choose a place that can be written.",
+    errno.ENOSPC: "Free some space, or choose another disk.",
+    errno.EDQUOT: "Free some of your quota, or choose another disk.",
+    errno.EFBIG: "Raise the limit on file size (ulimit -f), or choose another file system.",
+    errno.EMFILE: "Raise the limit on open files (ulimit -n).",
+    errno.ENAMETOOLONG: "Use a shorter name.",
+}
+
+
+@contextmanager
+def attempt(action: str) -> Iterator[None]:
+    """Turn the system's errors into ours. `action` completes the words "cannot ..."."""
+    try:
+        yield
+    except BrokenPipeError as error:
+        raise ClosedPipeError(f"cannot {action}: the pipe was closed.") from error
+    except OSError as error:
+        reason = os.strerror(error.errno).lower() if error.errno else str(error)
+        remedy = _REMEDIES.get(error.errno or 0, "Check the file and its disk, then try again.")
+        raise TposeError(f"cannot {action}: {reason}.", remedy) from error
+
+
+def brief(value: object, limit: int = 200) -> str:
+    """A value from outside, cut to a length that suits a message."""
+    text = str(value)
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def listing(names: list[str], limit: int = 12) -> str:
+    """Names joined for a message; a long list ends with the number left out."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(brief(name) for name in names[:limit]) + more

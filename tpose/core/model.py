@@ -1,0 +1,157 @@
+"""Describes arrays and the datasets that hold them, in no particular format."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tpose.core.arrangement import Arrangement, Names
+from tpose.core.box import Shape
+
+
+@dataclass(frozen=True)
+class Compression:
+    """A lossless codec, named as `--compress` names it."""
+
+    name: str
+    level: int | None = None
+    shuffle: int = 0  # 1 groups the bytes of items before compressing, 2 their bits
+    checksum: bool = False
+    omitted: tuple[str, ...] = ()  # filters of the source that are never applied again
+
+    def __str__(self) -> str:
+        level = "" if self.level is None else f":{self.level}"
+        extras = [("", "shuffle", "bitshuffle")[self.shuffle], "checksum" * self.checksum]
+        return " + ".join(filter(None, [self.name + level, *extras, *self.omitted]))
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    """All about an array but its values. Every tuple has one entry for each axis."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    names: Names
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    fortran: bool = False
+    chunks: Shape | None = None
+    shards: Shape | None = None
+    compression: Compression | None = None  # None where storage is contiguous
+    fill: bytes | str | None = None  # one item, as it is in memory
+    limits: tuple[int | None, ...] | None = None  # how far each axis may grow; None is unlimited
+    scales: tuple[tuple[str, ...], ...] | None = None  # the nodes that give each axis coordinates
+    type_name: str | None = None  # for types that NumPy lacks, such as bfloat16
+    problem: str | None = None  # why the values cannot be read
+    named_by_user: bool = False  # the names come from the order of axes, not from the file
+    origin: Any = field(default=None, compare=False)  # for a target of the source's own format
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the values, uncompressed."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of one chunk, uncompressed; 0 where there are none."""
+        return math.prod(self.chunks) * self.dtype.itemsize if self.chunks else 0
+
+    @property
+    def order(self) -> Shape:
+        """The axes as they lie in memory, slowest first."""
+        return tuple(range(self.ndim))[:: -1 if self.fortran else 1]
+
+    @property
+    def type_label(self) -> str:
+        """The type, for people."""
+        return self.type_name or ("variable-length" if self.dtype.hasobject else str(self.dtype))
+
+    def arranged(self, how: Arrangement) -> ArrayInfo:
+        """The array after `how`: everything that belongs to an axis follows it."""
+        return replace(
+            self,
+            shape=how.follow(self.shape, 1),
+            names=how.names,
+            named_by_user=self.named_by_user or not any(self.names),
+            fortran=False,
+            chunks=self.chunks and how.follow(self.chunks, 1),
+            shards=self.shards and how.follow(self.shards, 1),
+            limits=self.limits and how.follow(self.limits, 1),
+            scales=self.scales and how.follow(self.scales, ()),
+        )
+
+
+@dataclass(frozen=True)
+class Group:
+    """A folder of nodes."""
+
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    origin: Any = None
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A node that only its own format can hold, such as a link."""
+
+    kind: str
+    origin: Any = None
+    points_to: str | None = None  # the node that it is another name for
+
+
+Node = ArrayInfo | Group | Extra
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Nodes by path, parents first. The root is "", and may itself be an array."""
+
+    format: str
+    nodes: Mapping[str, Node]
+    version: int | None = None
+
+    @cached_property
+    def arrays(self) -> dict[str, ArrayInfo]:
+        """The nodes that are arrays."""
+        return {name: node for name, node in self.nodes.items() if isinstance(node, ArrayInfo)}
+
+    def updated(self, nodes: Mapping[str, Node]) -> Dataset:
+        """The dataset with these nodes replaced or added."""
+        return replace(self, nodes={**self.nodes, **nodes})
+
+
+def join(*names: str) -> str:
+    """The path of a node from its parts, any of which may be the root."""
+    return "/".join(name for name in names if name)
+
+
+def parent(name: str) -> str:
+    """The path of the group that holds a node."""
+    return name.rpartition("/")[0]
+
+
+def leaf(name: str) -> str:
+    """A node's name within its group."""
+    return name.rpartition("/")[2]
+
+
+def ancestors(name: str) -> list[str]:
+    """The groups above a node, the root first."""
+    parts = name.split("/") if name else []
+    return ["/".join(parts[:depth]) for depth in range(len(parts))]
+
+
+def opaque(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type that items are moved as: plain bytes, so that padding and NaN payloads survive."""
+    if dtype.hasobject:
+        return np.dtype(object)
+    size = dtype.itemsize
+    return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")

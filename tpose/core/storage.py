@@ -1,0 +1,202 @@
+"""The options that say how a result is stored, and the chunks that they give one array."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tpose.core.arrangement import describe
+from tpose.core.box import Shape, grown, slab
+from tpose.core.errors import UsageError, brief, listing
+from tpose.core.model import ArrayInfo, Compression
+from tpose.core.sizes import MIB, parse_size
+from tpose.core.spelling import MAX_TEXT, words
+
+CHUNK_BYTES = 4 * MIB
+
+_BLOSC = ("lz4", "lz4hc", "zstd", "zlib", "blosclz")
+_LEVELS: dict[str, tuple[int, int, int] | None] = {  # least, usual, most
+    "none": None,
+    "gzip": (0, 4, 9),
+    "zstd": (-22, 3, 22),
+    "lz4": None,
+    **{f"blosc-{name}": (0, 5, 9) for name in _BLOSC},
+}
+_ALIASES = {"blosc": "blosc-lz4", "zlib": "gzip", "deflate": "gzip", "zstandard": "zstd"}
+_EXTENT = re.compile(r"-1|\+?0*[1-9][0-9]{0,17}")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A `--chunks` or `--shards` value: extents, named extents, a size, or else `keep`."""
+
+    text: str
+    extents: Shape | None = None
+    named: tuple[tuple[str, int], ...] = ()
+    size: int | None = None
+
+    @property
+    def keeps(self) -> bool:
+        """Whether it is `keep`."""
+        return self.extents is None and not self.named and self.size is None
+
+    def fits(self, info: ArrayInfo) -> bool:
+        """Whether it speaks of this array, among those of a dataset."""
+        if self.named:
+            return any(name in info.names for name, _ in self.named)
+        return self.extents is None or len(self.extents) == info.ndim
+
+    def check(self, infos: list[ArrayInfo], subject: str) -> None:
+        """Refuse a value that fits none of the target's arrays."""
+        known = sorted({name for info in infos for name in info.names if name})
+        shown = f": {describe(infos[0].shape, infos[0].names)}" if len(infos) == 1 else ""
+        if unknown := [name for name, _ in self.named if name not in known]:
+            raise UsageError(
+                f"{self.text} names {listing(unknown)}, which is no axis of {subject}{shown}.",
+                f"Use {listing(known)}, or numbers." if known else "Give numbers instead.",
+            )
+        if not any(map(self.fits, infos)):
+            raise UsageError(
+                f"{self.text} has {len(self.extents or ())} extents, "
+                f"which is not the rank of {subject}{shown}.",
+                "Give one extent for each axis, in the target's order; -1 is the whole axis.",
+            )
+
+    def shape(self, info: ArrayInfo, unit: Shape, kept: Shape | None) -> Shape | None:
+        """The extents for one array; a whole axis is rounded up to `unit`."""
+        full = [max(1, -(-n // size)) * size for n, size in zip(info.shape, unit, strict=True)]
+        if self.size is not None:
+            return grown(unit, full, info.order, self.size // max(1, info.dtype.itemsize))
+        if self.keeps:
+            return kept
+        named = dict(self.named)
+        extents = self.extents or [named.get(name or "", -1) for name in info.names]
+        return tuple(n if size == -1 else size for n, size in zip(full, extents, strict=True))
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The storage options. None leaves a choice to the source and the format."""
+
+    chunks: Grid | None = None
+    shards: Grid | None = None
+    compress: Compression | None = None
+    zarr_format: int | None = None
+    order: str | None = None
+
+    @property
+    def given(self) -> list[str]:
+        """The options that were given, as the command spells them."""
+        names = (name for name, value in vars(self).items() if value is not None)
+        return [f"--{name.replace('_', '-')}" for name in names]
+
+    def apply(self, info: ArrayInfo, moved: bool) -> ArrayInfo:
+        """Chunks, shards and codec for an array, whose source's own are already in its order."""
+        if not info.ndim:
+            return replace(info, chunks=None, shards=None, compression=None)
+        chunking, sharding = (g if g and g.fits(info) else None for g in (self.chunks, self.shards))
+        ones = (1,) * info.ndim
+        chunks = chunking.shape(info, ones, info.chunks) if chunking else None
+        if chunks is None and info.chunks:
+            keep = not moved or (sharding and sharding.keeps)
+            chunks = info.chunks if keep else usual_chunks(info)
+
+        shards = None
+        if sharding and (info.shards or not sharding.keeps):
+            free = not chunking and sharding.size is None
+            chunks = chunks or usual_chunks(info)
+            shards = sharding.shape(info, ones if free else chunks, info.shards)
+            if shards and free:
+                chunks = tuple(map(_divisor, shards, chunks))
+            if shards and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
+                raise UsageError(
+                    f"shards of {shards} do not hold a whole number of chunks of {chunks}.",
+                    "Make each extent of --shards a multiple of that of --chunks.",
+                )
+        elif info.shards and chunks:
+            count = max(8, math.prod(info.shards) // math.prod(chunks))
+            full = [
+                max(1, -(-n // size)) * size for n, size in zip(info.shape, chunks, strict=True)
+            ]
+            larger = grown(chunks, full, info.order, count * math.prod(chunks))
+            shards = info.shards if chunks == info.chunks else larger
+        return replace(info, chunks=chunks, shards=shards, compression=self._codec(info))
+
+    def _codec(self, info: ArrayInfo) -> Compression | None:
+        if self.compress is None or self.compress.name == "none":
+            return self.compress or info.compression
+        before = info.compression
+        compressed = before is not None and before.name != "none"
+        shuffle = before.shuffle if before and compressed else int(info.dtype.itemsize > 1)
+        if self.compress.name.startswith("blosc"):
+            shuffle = shuffle or 1
+        return replace(self.compress, shuffle=shuffle, checksum=bool(before and before.checksum))
+
+
+def usual_chunks(info: ArrayInfo) -> Shape:
+    """A few MiB, filled from the last axes."""
+    size = 64 if info.dtype.hasobject else max(1, info.dtype.itemsize)
+    return slab(info.shape, info.order, CHUNK_BYTES // size)
+
+
+def _divisor(shard: int, chunk: int) -> int:
+    """The largest extent up to `chunk` that divides `shard`."""
+    return next(size for size in range(min(shard, chunk), 0, -1) if shard % size == 0)
+
+
+def parse_grid(value: Any, option: str) -> Grid | None:
+    """Text as on the command line, a sequence of extents, or a mapping from names to extents."""
+    if value is None:
+        return None
+    if isinstance(value, Mapping):
+        value = ",".join(f"{name}={-1 if n is None else n}" for name, n in value.items())
+    elif isinstance(value, Iterable) and not isinstance(value, str):
+        value = ",".join(str(-1 if n is None else n) for n in value)
+    plain = str(value).strip()
+    text = f"{option} {brief(plain)}"
+    if plain.lower() == "keep":
+        return Grid(text)
+    if re.fullmatch(r"[0-9.]{1,40} ?[A-Za-z]{1,3}", plain):
+        return Grid(text, size=parse_size(plain, option))
+    plain = (
+        re.sub(r"(?<=[0-9])[x\u00d7](?=[-0-9])", ",", plain[:MAX_TEXT])
+        if "=" not in plain
+        else plain
+    )
+    parts = [word.rpartition("=") for word in words(plain[:MAX_TEXT])]
+    names = [name.strip() for name, _, _ in parts]
+    consistent = not any(names) or (all(names) and len(set(names)) == len(names))
+    if parts and consistent and all(_EXTENT.fullmatch(n.strip()) for _, _, n in parts):
+        extents = tuple(int(n) for _, _, n in parts)
+        if any(names):
+            return Grid(text, named=tuple(zip(names, extents, strict=True)))
+        return Grid(text, extents)
+    raise UsageError(
+        f"{text} is not a shape.",
+        "Write it like 16,16,-1 (-1 is the whole axis), lat=16,lon=16, a size like 4M, or keep.",
+    )
+
+
+def parse_compression(value: Any) -> Compression | None:
+    """A codec's name, with an optional level after a colon."""
+    if value is None:
+        return None
+    name, _, level = str(value).strip().lower().replace("_", "-").partition(":")
+    name = _ALIASES.get(name, name)
+    if name not in _LEVELS:
+        raise UsageError(
+            f"--compress {brief(value)} is not a codec that tpose writes.",
+            f"Use one of {', '.join(_LEVELS)}, with a level as in zstd:3.",
+        )
+    levels = _LEVELS[name]
+    if not level:
+        return Compression(name, levels and levels[1])
+    if levels and re.fullmatch(r"-?[0-9]{1,3}", level) and levels[0] <= int(level) <= levels[2]:
+        return Compression(name, int(level))
+    raise UsageError(
+        f"--compress {brief(value)} has a level that {name} does not have.",
+        f"Use {levels[0]} to {levels[2]}." if levels else f"Write --compress {name}.",
+    )

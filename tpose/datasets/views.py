@@ -1,0 +1,63 @@
+"""Readers that present another reader's array with more axes, or in another byte layout."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box
+from tpose.core.model import opaque
+
+
+def presented(reader: Reader, added: int, have: np.dtype[Any], want: np.dtype[Any]) -> Reader:
+    """`reader` with `added` last axes of length 1, and its items laid out as `want`."""
+    # Plain bytes stand for a type that NumPy lacks, and there is nothing to convert.
+    typeless = any(kind.kind == "V" and kind.names is None for kind in (have, want))
+    if have != want and not typeless and not have.hasobject:
+        reader = _Repacked(reader, have, want)
+    return _Expanded(reader, added) if added else reader
+
+
+class _Expanded(Reader):
+    def __init__(self, reader: Reader, added: int) -> None:
+        self._reader, self._added = reader, added
+
+    @property
+    def access(self) -> Access:
+        inner, ones = self._reader.access, (1,) * self._added
+        rank = len(inner.order)
+        return replace(
+            inner,
+            order=(*range(rank, rank + self._added), *inner.order),
+            chunks=(inner.chunks and inner.chunks + ones) or None,
+            shards=(inner.shards and inner.shards + ones) or None,
+        )
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self._reader.read(box[: -self._added], out.squeeze(tuple(range(-self._added, 0))), work)
+
+    def holds(self, box: Box) -> bool:
+        return self._reader.holds(box[: -self._added])
+
+
+class _Repacked(Reader):
+    """Swaps bytes or drops padding, for a target that cannot hold the source's."""
+
+    def __init__(self, reader: Reader, have: np.dtype[Any], want: np.dtype[Any]) -> None:
+        self._reader, self._have, self._want = reader, have, want
+
+    @property
+    def access(self) -> Access:
+        inner = self._reader.access
+        return replace(inner, working=2 * inner.working + (4 << 20))
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        stored = work.array("repacked", out.shape, opaque(self._have), self._reader.access.order)
+        self._reader.read(box, stored, work)
+        out.view(self._want)[...] = stored.view(self._have)
+
+    def holds(self, box: Box) -> bool:
+        return self._reader.holds(box)

@@ -1,0 +1,1 @@
+"""Runs plans: threads, buffers and scratch. It sees no paths of arrays, and no conventions."""

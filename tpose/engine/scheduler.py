@@ -1,0 +1,196 @@
+"""Runs one pass. Every thread takes pieces to read or write from the blocks in flight."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Reader, Workspace, Writer, laid_out
+from tpose.core.box import Array, Box, corner, part, shape_of, size_of
+from tpose.core.permutation import Permutation
+from tpose.kernels import Backend, Lane
+from tpose.planning import costs
+from tpose.planning.passes import Pass
+
+Watch = Callable[[int, list[int]], None]
+"""Hears, on the calling thread, the bytes moved and the units finished since it last heard."""
+
+_TICK = 0.1  # seconds between reports
+
+
+@dataclass(frozen=True)
+class Route:
+    """The two ends of a pass. `permutation` leads from the reader's axes to the writer's."""
+
+    reader: Reader
+    writer: Writer
+    permutation: Permutation
+    dtype: np.dtype[Any]
+
+
+def run_pass(
+    plan: Pass, route: Route, backend: Backend, units: Iterable[int], watch: Watch
+) -> None:
+    """Move the given units. When this returns or raises, no thread touches the writer any more."""
+    _Run(plan, route, backend, units).run(watch)
+
+
+class _Flight:
+    """A block in memory, and the pieces of it that are still to be read, or to be written."""
+
+    def __init__(self, unit: int, box: Box, lane: Lane, data: Array, reads: Iterator[Box]) -> None:
+        self.unit, self.box, self.lane, self.data = unit, box, lane, data
+        self.origin = corner(box)
+        self.writing = False
+        self.busy = 0
+        self.start(reads)
+
+    def start(self, pieces: Iterator[Box]) -> None:
+        self.pieces = pieces
+        self.next = next(pieces, None)
+
+    def take(self) -> Box:
+        piece, self.next = self.next, next(self.pieces, None)
+        assert piece is not None
+        self.busy += 1
+        return piece
+
+
+class _Run:
+    def __init__(self, plan: Pass, route: Route, backend: Backend, units: Iterable[int]) -> None:
+        self.plan, self.route, self.backend = plan, route, backend
+        self.blocks = ((unit, box) for unit in units for box in plan.blocks(unit))
+        self.upcoming = next(self.blocks, None)
+        self.lanes: list[Lane] = []
+        self.free: list[Lane] = []
+        self.flights: deque[_Flight] = deque()  # oldest first
+        self.changed = threading.Condition()
+        self.failure: BaseException | None = None
+        self.moved = 0
+        self.finished: list[int] = []
+        self.back = sorted(range(len(plan.shape)), key=plan.target.order.__getitem__)
+
+    def run(self, watch: Watch) -> None:
+        plan = self.plan
+        try:
+            for _ in range(plan.lanes):
+                self.lanes.append(self.backend.lane(plan.block_bytes))
+            self.free = list(self.lanes)
+            if plan.threads == 1 and costs.count(plan.shape, plan.block) == 1:
+                self._work()
+            else:
+                self._run_threads(watch)
+            if self.failure:
+                raise self.failure
+            self._report(watch)
+        finally:
+            self.flights.clear()
+            for lane in self.lanes:
+                lane.close()
+
+    def _run_threads(self, watch: Watch) -> None:
+        # Events rather than Thread.join, which can lose track of a thread when interrupted.
+        ended: list[threading.Event] = []
+        try:
+            for _ in range(self.plan.threads):
+                event = threading.Event()
+                threading.Thread(target=self._work, args=(event,), daemon=True).start()
+                ended.append(event)
+            for event in ended:
+                while not event.wait(_TICK) and not self.failure:
+                    self._report(watch)
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            # A thread may wait on a pipe for ever. It will do nothing more when it wakes.
+            piped = self.plan.source.ordered or self.plan.target.ordered
+            for event in ended:
+                event.wait(2 if piped else None)
+
+    def _report(self, watch: Watch) -> None:
+        with self.changed:
+            moved, finished = self.moved, self.finished
+            self.moved, self.finished = 0, []
+        watch(moved, finished)
+
+    def _fail(self, error: BaseException) -> None:
+        with self.changed:
+            self.failure = self.failure or error
+            self.changed.notify_all()
+
+    def _work(self, ended: threading.Event | None = None) -> None:
+        work = Workspace(self.backend.copy)
+        flight = None
+        try:
+            while True:
+                with self.changed:
+                    while not self.failure and not (chosen := self._choose(flight)):
+                        if not self.flights:
+                            return
+                        self.changed.wait()
+                    if self.failure or not chosen:
+                        return
+                    flight, piece = chosen, chosen.take()
+                (self._write if flight.writing else self._read)(flight, piece, work)
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            if ended:
+                ended.set()
+
+    def _choose(self, own: _Flight | None) -> _Flight | None:
+        """A thread's own block, which is in its cache; else a new one; else another's."""
+        if own and self._ready(own):
+            return own
+        reading = any(not flight.writing for flight in self.flights)
+        if self.free and self.upcoming and not (self.plan.source.ordered and reading):
+            (unit, box), self.upcoming = self.upcoming, next(self.blocks, None)
+            lane = self.free.pop()
+            data = laid_out(lane.buffer, shape_of(box), self.route.dtype, self.plan.source.order)
+            self.flights.append(_Flight(unit, box, lane, data, self.plan.reads.of(box)))
+            return self.flights[-1]
+        return next(filter(self._ready, self.flights), None)
+
+    def _ready(self, flight: _Flight) -> bool:
+        if flight.next is None:
+            return False
+        if not flight.writing:
+            return not (self.plan.source.ordered and flight.busy)
+        return not self.plan.target.ordered or (flight is self.flights[0] and not flight.busy)
+
+    def _read(self, flight: _Flight, piece: Box, work: Workspace) -> None:
+        self.route.reader.read(piece, part(flight.data, piece, flight.origin), work)
+        with self.changed:
+            flight.busy -= 1
+            self.moved += size_of(piece) * self.plan.itemsize
+            if flight.busy or flight.next is not None:
+                return
+        permuted = flight.lane.permute(flight.data.transpose(self.plan.target.order))
+        with self.changed:
+            flight.data, flight.writing = permuted.transpose(self.back), True
+            flight.start(self.plan.writes.of(flight.box))
+            self.changed.notify_all()
+
+    def _write(self, flight: _Flight, piece: Box, work: Workspace) -> None:
+        stored = part(flight.data, piece, flight.origin).transpose(self.plan.target.order)
+        data = work.contiguous("piece", stored).transpose(self.back)
+        permutation = self.route.permutation
+        self.route.writer.write(permutation.apply(piece), data.transpose(permutation.axes), work)
+        with self.changed:
+            flight.busy -= 1
+            self.moved += size_of(piece) * self.plan.itemsize
+            if flight.busy or flight.next is not None:
+                return
+            self.flights.remove(flight)
+            self.free.append(flight.lane)
+            waiting = [other.unit for other in self.flights]
+            if flight.unit not in waiting and not (
+                self.upcoming and self.upcoming[0] == flight.unit
+            ):
+                self.finished.append(flight.unit)
+            self.changed.notify_all()

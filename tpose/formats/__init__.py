@@ -1,0 +1,126 @@
+"""Finds the format of a source from its content, and that of a target from its suffix."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from dataclasses import dataclass
+
+from tpose.core.errors import TposeError, UsageError, brief
+from tpose.formats.base import Format, Reading, Source
+from tpose.formats.files import File
+from tpose.formats.locations import Location, parse_location
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """Enough to choose a format without importing it."""
+
+    module: str
+    suffixes: tuple[str, ...]
+    signature: tuple[bytes, ...] = ()
+
+
+_FORMATS = {
+    "npy": _Entry("npy", (".npy",), (b"\x93NUMPY",)),
+}
+NAMES = tuple(_FORMATS)
+_SUFFIXES = tuple(suffix for entry in _FORMATS.values() for suffix in entry.suffixes)
+
+
+@functools.cache
+def load(name: str) -> Format:
+    """Import a format."""
+    found: Format = importlib.import_module(f"{__name__}.{_FORMATS[name].module}").FORMAT
+    return found
+
+
+def source_location(given: object) -> Location:
+    """Parse where a source is."""
+    return parse_location(given, _SUFFIXES, any_file=True)
+
+
+def target_location(given: object, *, format_given: bool) -> Location:
+    """Parse where a target is."""
+    return parse_location(given, _SUFFIXES, any_file=format_given)
+
+
+def named(given: str) -> str:
+    """The format that a `--format` value means: its name, or one of its suffixes."""
+    word = str(given).strip().lower().lstrip(".")
+    for name, entry in _FORMATS.items():
+        if word == name or f".{word}" in entry.suffixes:
+            return name
+    raise UsageError(f"--format {brief(given)} is not a format.", f"Use {', '.join(NAMES)}.")
+
+
+def usual_suffix(name: str) -> str:
+    """The suffix for a new file of a format."""
+    return _FORMATS[name].suffixes[0]
+
+
+def split_suffix(path: str) -> tuple[str, str | None]:
+    """A path without its known suffix, and the format which that stands for."""
+    lower = path.lower()
+    matches = [
+        (len(suffix), name)
+        for name, entry in _FORMATS.items()
+        for suffix in entry.suffixes
+        if lower.endswith(suffix)
+    ]
+    length, name = max(matches, default=(0, None))
+    return path[: len(path) - length], name
+
+
+def target_format(location: Location, given: str | None, *, piped: bool) -> Format:
+    """The format to write."""
+    name = given or split_suffix(location.path)[1] or ("npy" if piped else None)
+    if name is not None:
+        return load(name)
+    if os.path.isdir(location.path):
+        raise UsageError(
+            f"the target {location} is a folder.", f"To write into it, use -t {location}."
+        )
+    suffixes = ", ".join(map(usual_suffix, NAMES))
+    raise UsageError(
+        f"the name {location} does not say which format to write.",
+        f"End it with one of {suffixes}, or give --format.",
+    )
+
+
+def open_source(location: Location, reading: Reading) -> Source:
+    """Open whatever is at `location`."""
+    label = "standard input" if location.path == "-" else location.path
+    file = File.open(location.path, label=label)
+    try:
+        if os.isatty(file.descriptor):
+            raise UsageError(f"{label} is a terminal.", "Pipe an array in, or name a file.")
+        if file.size() is None and reading.spool:
+            pipe, file = file, file.spooled(reading.scratch)
+            pipe.close()
+        return load(_detect(file)).open(location, file, reading)
+    except BaseException:
+        file.close()
+        raise
+
+
+def _detect(file: File) -> str:
+    if (size := file.size()) is None:
+        return "npy"
+    if size == 0:
+        raise TposeError(f"{file.label} is empty.", "Fetch it or save it again.")
+    start = file.read_at(os.lseek(file.descriptor, 0, os.SEEK_CUR), 64)
+    for name, entry in _FORMATS.items():
+        if start.startswith(entry.signature):
+            return name
+    raise _unknown(file.label, start)
+
+
+def _unknown(label: str, start: bytes) -> TposeError:
+    remedy = "If it holds bare values, describe them with --raw, as in --raw i2:-1,385."
+    if start.startswith(b"version https://git-lfs"):
+        remedy = "It is a Git LFS pointer: fetch the data with git lfs pull."
+    elif start.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")):
+        remedy = "It is compressed: unpack it, or pipe it in, as in zcat a.npy.gz | tpose - b.npy."
+    return TposeError(f"{label} is in no format that tpose reads ({', '.join(NAMES)}).", remedy)

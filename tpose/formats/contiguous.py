@@ -1,0 +1,159 @@
+"""Reads and writes arrays that are stored as one run of bytes, in a file or a pipe."""
+
+from __future__ import annotations
+
+import mmap
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tpose.core import machine
+from tpose.core.access import Access, Reader, Workspace, Writer, as_bytes
+from tpose.core.box import Array, Box, Shape, corner, part, shape_of, slab, tiles
+from tpose.core.collapse import dense_strides
+from tpose.core.errors import TposeError, attempt
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.formats.files import File
+
+
+def contiguous_access(info: ArrayInfo, *, writing: bool, ordered: bool = False) -> Access:
+    """Short runs cost several times as much once an array is too large for the page cache."""
+    cold = info.nbytes > machine.total_memory() // 4
+    if writing:
+        return Access(info.order, 0.6e-9, 24e-6 if cold else 8e-6, ordered=ordered)
+    return Access(info.order, 0.5e-9 if cold else 0.2e-9, 24e-6 if cold else 4e-6, ordered=ordered)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """An array at `offset` in a file, whose axes lie in `order`."""
+
+    file: File
+    offset: int
+    shape: Shape
+    order: Shape
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        """As `Reader.read`."""
+        stored = out.transpose(self.order)
+        direct = stored.flags.c_contiguous
+        packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
+        self.file.read_runs(as_bytes(packed), *self._runs(box, out.itemsize))
+        if not direct:
+            work.copy(stored, packed)
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        """As `Writer.write`."""
+        packed = work.contiguous("runs", data.transpose(self.order))
+        self.file.write_runs(as_bytes(packed), *self._runs(box, data.itemsize))
+
+    def _runs(self, box: Box, itemsize: int) -> tuple[Iterator[int], int]:
+        """Where the runs of a box start in the file, and their length."""
+        start, stride, run = self.offset, itemsize, itemsize
+        steps: list[range] = []
+        for axis in reversed(self.order):
+            side = box[axis]
+            start += side.start * stride
+            if run == stride:
+                run *= side.stop - side.start
+            elif side.stop - side.start > 1:
+                steps.append(range(0, (side.stop - side.start) * stride, stride))
+            stride *= self.shape[axis]
+        return _sums(start, steps), run
+
+
+def _sums(start: int, steps: list[range]) -> Iterator[int]:
+    if not steps:
+        yield start
+    elif len(steps) == 1:
+        yield from range(start, start + steps[0].stop, steps[0].step)
+    else:
+        for step in steps[-1]:
+            yield from _sums(start + step, steps[:-1])
+
+
+class FileReader(Reader):
+    """An array in a file."""
+
+    def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
+        self._extent, self._info = Extent(file, offset, info.shape, info.order), info
+
+    @property
+    def access(self) -> Access:
+        return contiguous_access(self._info, writing=False)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self._extent.read(box, out, work)
+
+
+class MappedReader(FileReader):
+    """The same through NumPy's own indexing of a mapping, as a second opinion for `--verify`."""
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        extent = self._extent
+        strides = dense_strides(extent.shape, extent.order, out.itemsize)
+        # Mapped pages count as resident, so map only a window at a time.
+        window = slab(extent.shape, extent.order, max(1, 4 * MIB // out.itemsize))
+        for piece in tiles(box, window, order=extent.order):
+            first = extent.offset + sum(map(operator.mul, corner(piece), strides))
+            span = sum((n - 1) * stride for n, stride in zip(shape_of(piece), strides, strict=True))
+            skip = first % mmap.ALLOCATIONGRANULARITY
+            with attempt(f"read {extent.file.label}"):
+                mapping = mmap.mmap(
+                    extent.file.descriptor,
+                    skip + span + out.itemsize,
+                    access=mmap.ACCESS_READ,
+                    offset=first - skip,
+                )
+            values = np.ndarray(shape_of(piece), out.dtype, mapping, skip, strides)
+            part(out, piece, corner(box))[...] = values
+
+
+class FileWriter(Writer):
+    """An array in a file that someone else opens and closes."""
+
+    def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
+        self._extent = Extent(file, offset, info.shape, info.order)
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        self._extent.write(box, data, work)
+
+    def sync(self) -> None:
+        self._extent.file.sync()
+
+
+class StreamReader(Reader):
+    """An array that arrives in order. `receive` fills memory, and returns how much it had."""
+
+    def __init__(self, receive: Callable[[memoryview], int], info: ArrayInfo, label: str) -> None:
+        self._receive, self._info, self._label = receive, info, label
+        self._received = 0
+
+    @property
+    def access(self) -> Access:
+        return contiguous_access(self._info, writing=False, ordered=True)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        count = self._receive(as_bytes(out.transpose(self._info.order)))
+        self._received += count
+        if count < out.nbytes:
+            raise TposeError(
+                f"{self._label} is truncated: it ended after {self._received} bytes of data, "
+                f"but shape {self._info.shape} of {self._info.type_label} "
+                f"needs {self._info.nbytes}.",
+                "Check the program that writes it.",
+            )
+
+
+class StreamWriter(Writer):
+    """An array that leaves in order."""
+
+    def __init__(self, send: Callable[[memoryview], object], info: ArrayInfo, head: bytes) -> None:
+        self._send, self._order = send, info.order
+        send(memoryview(head))
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        self._send(as_bytes(work.contiguous("runs", data.transpose(self._order))))

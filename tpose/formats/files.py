@@ -1,0 +1,181 @@
+"""Open files and pipes whose reads and writes are whole, and whose failures name them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import select
+import shutil
+import stat
+import sys
+from collections.abc import Iterable
+
+from tpose.core.errors import TposeError, attempt
+from tpose.core.sizes import MIB, format_size
+
+
+class File:
+    """A descriptor, with the name that messages call it by."""
+
+    def __init__(self, descriptor: int, label: str) -> None:
+        self.descriptor = descriptor
+        self.label = label
+
+    @classmethod
+    def open(cls, path: str, flags: int = os.O_RDONLY, label: str | None = None) -> File:
+        """Open `path`; "-" is standard input or output."""
+        label = label or path
+        with attempt(f"{'write' if flags else 'read'} {label}"):
+            if path == "-":
+                return cls(os.dup(1 if flags else 0), label)
+            return cls(os.open(path, flags, 0o666), label)
+
+    @classmethod
+    def temporary(cls, folder: str | None) -> File:
+        """A file with no name, so that not even a kill can leave it behind."""
+        import tempfile
+
+        label = f"scratch in {folder or tempfile.gettempdir()}"
+        with attempt(f"write {label}"), tempfile.TemporaryFile(dir=folder) as file:
+            return cls(os.dup(file.fileno()), label)
+
+    def close(self) -> None:
+        """Close it, once. Network file systems report failed writes here."""
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            with attempt(f"close {self.label}"):
+                os.close(descriptor)
+
+    def __del__(self) -> None:
+        if self.descriptor >= 0:
+            with contextlib.suppress(OSError):
+                os.close(self.descriptor)
+
+    def size(self) -> int | None:
+        """Its length, or None for a pipe or a device."""
+        status = os.fstat(self.descriptor)
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    def stamp(self) -> str:
+        """Changes when the file does."""
+        status = os.fstat(self.descriptor)
+        return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else ""
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes."""
+        with attempt(f"read {self.label}"):
+            return os.pread(self.descriptor, count, offset)
+
+    def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
+        """Fill `memory` from runs of equal length."""
+        descriptor, end = self.descriptor, 0
+        with attempt(f"read {self.label}"):
+            for offset in offsets:
+                start, end = end, end + run
+                while start < end:
+                    if not (count := os.preadv(descriptor, (memory[start:end],), offset)):
+                        raise TposeError(
+                            f"{self.label} ends before its data does.",
+                            "It is damaged, or was changed while it was read: check it.",
+                        )
+                    start += count
+                    offset += count
+
+    def write_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
+        """Write `memory` to runs of equal length."""
+        descriptor, end = self.descriptor, 0
+        with attempt(f"write {self.label}"):
+            for offset in offsets:
+                start, end = end, end + run
+                while start < end:
+                    count = os.pwrite(descriptor, memory[start:end], offset)
+                    start += count
+                    offset += count
+
+    def write_at(self, offset: int, data: bytes | memoryview) -> None:
+        """Write all of `data`."""
+        self.write_runs(memoryview(data), (offset,), len(data))
+
+    def receive(self, memory: memoryview) -> int:
+        """Read onward until `memory` is full or the input ends; the count is returned."""
+        done = 0
+        with attempt(f"read {self.label}"):
+            while done < len(memory):
+                try:
+                    if not (count := os.readv(self.descriptor, (memory[done:],))):
+                        break
+                    done += count
+                except BlockingIOError:  # the program at the other end chose that mode
+                    select.select([self.descriptor], [], [])
+        return done
+
+    def take(self, count: int) -> bytes:
+        """The next `count` bytes, or fewer at the end."""
+        memory = memoryview(bytearray(count))
+        return bytes(memory[: self.receive(memory)])
+
+    def send(self, data: bytes | memoryview) -> None:
+        """Write onward."""
+        memory = memoryview(data)
+        with attempt(f"write {self.label}"):
+            while memory:
+                try:
+                    memory = memory[os.write(self.descriptor, memory) :]
+                except BlockingIOError:
+                    select.select([], [self.descriptor], [])
+
+    def widen_pipe(self) -> None:
+        """Ask for a larger pipe buffer, where the system has the means."""
+        if sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, MIB)
+
+    def reserve(self, size: int) -> None:
+        """Give the file its length, with the disk's space behind it where that can be had."""
+        with attempt(f"write {self.label}"):
+            if size > MIB and hasattr(os, "posix_fallocate"):
+                try:
+                    os.posix_fallocate(self.descriptor, 0, size)
+                    return
+                except OSError as error:
+                    if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                        raise
+            os.ftruncate(self.descriptor, size)
+
+    def sync(self) -> None:
+        """Put it on disk."""
+        with attempt(f"write {self.label}"):
+            os.fsync(self.descriptor)
+
+    def spooled(self, folder: str | None) -> File:
+        """All that is left in this pipe, as a file in `folder`."""
+        copy = File.temporary(folder)
+        memory = memoryview(bytearray(MIB))
+        while count := self.receive(memory):
+            copy.send(memory[:count])
+        os.lseek(copy.descriptor, 0, os.SEEK_SET)
+        copy.label = self.label
+        return copy
+
+
+def require_space(needs: Iterable[tuple[str, int, str]]) -> None:
+    """Check (folder, bytes, purpose) needs, adding up those that share a disk."""
+    disks: dict[int, list[tuple[str, int, str]]] = {}
+    for need in needs:
+        if need[1] > MIB:  # a smaller write fails as quickly as this check would
+            with attempt(f"use {need[0]} for {need[2]}"):
+                disks.setdefault(os.stat(need[0]).st_dev, []).append(need)
+    for shared in disks.values():
+        folder, total = shared[0][0], sum(need[1] for need in shared)
+        usage = shutil.disk_usage(folder)
+        if usage.total and total > usage.free:  # some network file systems report nothing
+            purposes = " and ".join(need[2] for need in shared)
+            elsewhere = " --scratch DIR moves the scratch file." * ("scratch" in purposes)
+            raise TposeError(
+                f"not enough space in {folder}: {format_size(total)} is needed for {purposes}, "
+                f"and {format_size(usage.free)} is free.",
+                f"Free some space, or choose another disk.{elsewhere}",
+            )

@@ -1,0 +1,70 @@
+"""Where arrays are: a path, and perhaps a name inside it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from tpose.core.errors import UsageError, brief
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
+_LONGEST = 8192
+
+
+@dataclass(frozen=True)
+class Location:
+    """`name` is None for all that the file holds."""
+
+    path: str
+    name: str | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is a URL."""
+        return _URL.match(self.path) is not None
+
+    @property
+    def file_label(self) -> str:
+        """The path, without any password or signature that a URL carries."""
+        if not self.is_remote:
+            return self.path
+        return re.sub(r"(?<=://)[^/]*@|[?#].*", "", self.path)
+
+    def __str__(self) -> str:
+        return self.file_label if self.name is None else f"{self.file_label}:{self.name}"
+
+
+def parse_location(given: object, suffixes: tuple[str, ...], *, any_file: bool) -> Location:
+    """Split `a.h5:/x` after a known suffix or, with `any_file`, after any path that exists."""
+    text = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else None
+    if not text or "\0" in text or len(text) > _LONGEST:
+        raise UsageError(
+            f"{brief(repr(given))} is not a path.",
+            "Name a file; for an array in memory, use tpose.transpose.",
+        )
+    text = text.removeprefix("file://")
+    if text.startswith("~") and not os.path.lexists(text):
+        text = os.path.expanduser(text)
+    if ":" not in text or os.path.lexists(text):
+        return Location(_trimmed(text))
+    url = _URL.match(text)
+    start = text.find("/", url.end()) if url else 0  # a host may have a port
+    for colon in re.finditer(":", text):
+        path = _trimmed(text[: colon.start()])
+        if colon.start() > start >= 0 and "?" not in path * bool(url):
+            known = path.lower().endswith(suffixes)
+            if known or (any_file and not url and os.path.lexists(path)):
+                return Location(path, _name(text[colon.end() :], text) or None)
+    return Location(_trimmed(text))
+
+
+def _trimmed(path: str) -> str:
+    return path.rstrip("/") or path
+
+
+def _name(inner: str, text: str) -> str:
+    parts = [part for part in inner.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise UsageError(f"{brief(text)} has .. in the array's name.", "Give its full name.")
+    return "/".join(parts)

@@ -1,0 +1,130 @@
+"""The seam between the engine and the kernels: a back end owns block buffers and permutes them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Protocol
+
+from tpose.core.access import Copy, allocate
+from tpose.core.box import Array
+from tpose.core.errors import UsageError, brief
+from tpose.core.sizes import KIB, MIB
+from tpose.kernels import cpu, reference
+
+SMALL_JOB = 8 * MIB
+"""NumPy finishes a job below this size before the compiled kernel has loaded."""
+
+_SMALL_COPY = 16 * KIB  # below this, the call costs more than NumPy's whole copy
+
+
+class Lane(Protocol):
+    """Room for one block in flight. One thread uses it at a time, though not always the same."""
+
+    @property
+    def buffer(self) -> Array:
+        """The bytes that readers fill."""
+
+    def permute(self, view: Array) -> Array:
+        """The values of `view`, a transposed view of the start of `buffer`.
+
+        They stay valid until the buffer is filled again. A back end may move them into C order
+        now, or return `view` and leave the moving to `Backend.copy`.
+        """
+
+    def close(self) -> None:
+        """Release the memory."""
+
+
+class Backend(Protocol):
+    """A device that blocks are permuted on."""
+
+    @property
+    def copy(self) -> Copy:
+        """The kernel for copies within the host's memory."""
+
+    @property
+    def buffers(self) -> int:
+        """How many times a block's size one lane takes of the host's memory."""
+
+    @property
+    def lanes(self) -> int:
+        """How many blocks should be in flight to keep the device busy."""
+
+    @property
+    def largest_block(self) -> int | None:
+        """The most bytes in a block, where the device sets a limit."""
+
+    @property
+    def reserve(self) -> int:
+        """Host memory that loading the kernels will still take."""
+
+    def prepare(self, nbytes: int) -> None:
+        """Load the kernels, and check that there is room for blocks of `nbytes` in all."""
+
+    def lane(self, nbytes: int) -> Lane:
+        """Allocate room for a block."""
+
+
+def host_copy(target: Array, source: Array) -> None:
+    """The fastest copy on one thread."""
+    together = target.flags.c_contiguous and source.flags.c_contiguous
+    if together or target.nbytes < _SMALL_COPY or source.dtype.hasobject:
+        reference.copy(target, source)
+    else:
+        cpu.copy(target, source)
+
+
+@dataclass
+class _HostLane:
+    buffer: Array
+
+    def permute(self, view: Array) -> Array:
+        return view  # moved piece by piece, on every thread, just before each piece is written
+
+    def close(self) -> None:
+        del self.buffer
+
+
+@dataclass(frozen=True)
+class Host:
+    """The CPU. A job that is small, or moves no axis, does without the compiled kernel."""
+
+    compiled: bool
+    buffers: int = 1
+    lanes: int = 1
+    largest_block: int | None = None
+
+    @property
+    def copy(self) -> Copy:
+        """See `Backend`."""
+        return host_copy if self.compiled else reference.copy
+
+    @property
+    def reserve(self) -> int:
+        """See `Backend`."""
+        return cpu.LOAD_BYTES if self.compiled else 0
+
+    def prepare(self, nbytes: int) -> None:
+        """See `Backend`. A first run compiles here, before any block takes memory."""
+        if self.compiled:
+            cpu.load()
+
+    def lane(self, nbytes: int) -> Lane:
+        """See `Backend`."""
+        return _HostLane(allocate(nbytes))
+
+
+def parse_device(device: object) -> int | None:
+    """The number of the GPU that `--device` names, or None for the CPU."""
+    match = re.fullmatch(r"cpu|(?:gpu|cuda)(?::([0-9]{1,4}))?", str(device).strip().lower())
+    if not match:
+        raise UsageError(f"--device {brief(device)} is not a device.", "Use cpu, gpu or gpu:N.")
+    return None if match[0] == "cpu" else int(match[1] or 0)
+
+
+def backend(gpu: int | None, *, compiled: bool) -> Backend:
+    """The back end for a parsed `--device`."""
+    if gpu is not None:
+        raise UsageError("this version of tpose has no GPU back end.", "Use --device cpu.")
+    return Host(compiled)

@@ -1,0 +1,150 @@
+"""Compiles the driver and the movers, keeps their machine code on disk, and loads it.
+
+A warm start needs llvmlite's loader alone, which imports several times as fast as numba.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from tpose.core.errors import TposeError
+
+_SOURCES = ("driver.py", "fields.py", "movers.py", "native.py")
+_DIGEST = hashlib.sha256().digest_size
+_lock = threading.Lock()
+_loaded: dict[str, tuple[int, Any]] = {}  # the address, and the engine that owns its memory
+
+
+@functools.cache
+def driver() -> Callable[[int, int, int, int, int, int], None]:
+    """`driver.run_tiles`, which runs without the interpreter lock."""
+    address = _function("driver", "run_tiles", _driver_module)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(address)
+
+
+def mover(kind: str, size: int, channels: int) -> int:
+    """The address of a mover."""
+
+    def module() -> Any:
+        from tpose.kernels.cpu.movers import assembly
+
+        return llvm.parse_assembly(assembly(kind, size, channels))
+
+    return _function(f"{kind}-{size}-{channels}", "move", module)
+
+
+def _driver_module() -> Any:
+    import subprocess
+
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", "tpose.kernels.cpu.driver"],
+        env={
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *sys.path]),
+            "NUMBA_DISABLE_JIT": "0",
+        },
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    if child.returncode:
+        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise TposeError(
+            f"numba could not compile the CPU kernel: {reason or f'status {child.returncode}'}.",
+            "Check that `python -c 'import numba'` works in this environment.",
+        )
+    return llvm.parse_bitcode(child.stdout)
+
+
+def _function(name: str, symbol: str, module: Callable[[], Any]) -> int:
+    with _lock:
+        if name not in _loaded:
+            path = _folder() / f"{name}.o"
+            code = _read(path)
+            if code is None:
+                code = _compile(module())
+                _keep(path, code)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _loaded[name] = engine.get_function_address(symbol), engine
+        return _loaded[name][0]
+
+
+@functools.cache
+def _cpu() -> tuple[str, str]:
+    """The processor's name and features, with numba's own overrides."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if name == "generic" else _host_features()
+    return name or llvm.get_host_cpu_name(), features
+
+
+def _host_features() -> str:
+    try:
+        return str(llvm.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot list them on every system; the name then implies them
+        return ""
+
+
+def _machine() -> Any:
+    name, features = _cpu()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
+
+
+def _compile(module: Any) -> bytes:
+    machine = _machine()
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _folder() -> Path:
+    # llvmlite's version stands for numba's too: each numba release needs its own llvmlite.
+    key = hashlib.sha256(repr((llvmlite.__version__, llvm.get_process_triple(), _cpu())).encode())
+    for name in _SOURCES:
+        key.update(Path(__file__).with_name(name).read_bytes())
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("TPOSE_CACHE_DIR") or Path(cache, "tpose"), key.hexdigest()[:24])
+
+
+def _read(path: Path) -> bytes | None:
+    """The cached code, unless it is missing or damaged."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    code = content[_DIGEST:]
+    return code if hashlib.sha256(code).digest() == content[:_DIGEST] else None
+
+
+def _keep(path: Path, code: bytes) -> None:
+    """Store the code atomically. A cache that cannot be written costs only time."""
+    partial = path.with_suffix(f".{os.urandom(8).hex()}")
+    try:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            partial.write_bytes(hashlib.sha256(code).digest() + code)
+            partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,59 @@
+"""Counts what a grid of blocks reads and writes, and prices it in seconds."""
+
+from __future__ import annotations
+
+import math
+
+from tpose.core.access import Access
+from tpose.core.box import Shape
+from tpose.core.sizes import MIB
+
+_BLOCK_COST = 300e-6  # the interpreter's work for one block
+_FRESH_BYTE = 0.4e-9  # the system's work to hand over new memory
+_UNCACHED_BYTE = 0.15e-9  # a block that has left the cache before it is permuted
+_CACHED_BLOCK = 4 * MIB
+SCRATCH_BYTE = 0.8e-9  # writing or reading it, with the copy that goes with that
+SCRATCH_CALL = 60e-6
+
+
+def cells(shape: Shape, first: Shape, second: Shape) -> int:
+    """The number of parts that two grids together cut an array into."""
+    return math.prod(
+        -(-n // a) + -(-n // b) - -(-n // math.lcm(a, b))
+        for n, a, b in zip(shape, first, second, strict=True)
+    )
+
+
+def count(shape: Shape, block: Shape) -> int:
+    """The number of blocks."""
+    return math.prod(-(-n // b) for n, b in zip(shape, block, strict=True))
+
+
+def runs(shape: Shape, block: Shape, order: Shape) -> int:
+    """The number of contiguous runs that all blocks together have in contiguous storage."""
+    for depth in reversed(range(len(order))):
+        axis = order[depth]
+        if block[axis] < shape[axis]:
+            return math.prod(shape[a] for a in order[:depth]) * -(-shape[axis] // block[axis])
+    return 1
+
+
+def traffic(shape: Shape, block: Shape, access: Access) -> tuple[int, int]:
+    """The calls made and the items moved. A chunk counts in full each time that it is touched."""
+    if access.chunks is None:
+        return runs(shape, block, access.order), math.prod(shape)
+    calls = cells(shape, block, access.chunks)
+    return calls, calls * math.prod(access.chunks)
+
+
+def storage_cost(shape: Shape, block: Shape, access: Access, itemsize: int) -> float:
+    """The time to read or write every block."""
+    calls, items = traffic(shape, block, access)
+    return calls * access.call_cost + items * itemsize * access.byte_cost
+
+
+def holding_cost(shape: Shape, block: Shape, itemsize: int) -> float:
+    """The time that blocks of this size cost by being many, or large."""
+    nbytes = math.prod(block) * itemsize
+    uncached = max(0.0, 1 - _CACHED_BLOCK / nbytes) * math.prod(shape) * itemsize
+    return count(shape, block) * _BLOCK_COST + nbytes * _FRESH_BYTE + uncached * _UNCACHED_BYTE

@@ -1,0 +1,78 @@
+"""One trip of an array through memory, as a value. Every shape is in the source's axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tpose.core.access import Access
+from tpose.core.box import Box, Shape, corner, tiles, whole
+from tpose.planning import costs
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """How a block is cut into single calls: first along the array's `grid`, then to `shape`."""
+
+    grid: Shape
+    shape: Shape
+    order: Shape
+
+    def of(self, block: Box) -> Iterator[Box]:
+        """The pieces of a block, in the order of storage."""
+        for cell in tiles(block, self.grid, order=self.order):
+            yield from tiles(cell, self.shape, corner(cell), self.order)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Blocks are grouped into numbered units, which are independent of each other.
+
+    A unit is one block, unless the target's shards are larger than a block can be.
+    """
+
+    shape: Shape
+    itemsize: int
+    source: Access
+    target: Access
+    block: Shape
+    unit: Shape
+    reads: Pieces
+    writes: Pieces
+    lanes: int  # blocks in flight
+    threads: int
+    block_bytes: int
+    memory: int
+
+    @property
+    def visit(self) -> Shape:
+        """The order in which blocks are taken: the last of these axes runs fastest."""
+        return (self.source if self.source.ordered else self.target).order
+
+    @property
+    def units(self) -> int:
+        """How many units there are."""
+        return costs.count(self.shape, self.unit)
+
+    @property
+    def bytes_read(self) -> int:
+        """A chunk counts at its full, uncompressed size each time that it is read."""
+        return costs.traffic(self.shape, self.block, self.source)[1] * self.itemsize
+
+    @property
+    def bytes_written(self) -> int:
+        """Counted like `bytes_read`."""
+        return costs.traffic(self.shape, self.block, self.target)[1] * self.itemsize
+
+    def unit_box(self, number: int) -> Box:
+        """Where a unit lies."""
+        box = list(whole(self.shape))
+        for axis in reversed(self.visit):
+            extent, size = self.shape[axis], self.unit[axis]
+            number, place = divmod(number, -(-extent // size))
+            box[axis] = slice(place * size, min(extent, (place + 1) * size))
+        return tuple(box)
+
+    def blocks(self, number: int) -> Iterator[Box]:
+        """The blocks of a unit."""
+        return tiles(self.unit_box(number), self.block, order=self.visit)

@@ -1,0 +1,269 @@
+"""Plans one array: one pass, or two through scratch, whichever is cheaper within the budget."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+from tpose.core.access import Access
+from tpose.core.box import Shape, grown, slab
+from tpose.core.permutation import Permutation
+from tpose.core.sizes import KIB, MIB
+from tpose.planning import costs, search
+from tpose.planning.passes import Pass, Pieces
+
+_PIECE = 2 * MIB  # stays in the cache between the kernel and the write
+_LARGEST_PIECE = 16 * MIB
+_SOURCE_RUN = 128  # bytes of each source row that a piece takes, so that no cache line is wasted
+_TARGET_RUN = 256 * KIB
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a plan may use, beyond the interpreter and its libraries."""
+
+    memory: int
+    threads: int
+    buffers: int = 1  # copies of a block that the back end holds
+    lanes: int = 1  # blocks that it wants in flight
+    largest_block: int | None = None
+
+
+class TooLittleMemoryError(Exception):
+    """No plan fits. `needed` is a budget with which one would."""
+
+    def __init__(self, needed: int) -> None:
+        super().__init__(needed)
+        self.needed = needed
+
+
+@functools.lru_cache(maxsize=256)
+def plan_passes(
+    shape: Shape,
+    itemsize: int,
+    permutation: Permutation,
+    source: Access,
+    target: Access,
+    budget: Budget,
+    grids: tuple[Shape, ...] | None = None,
+) -> tuple[Pass, ...]:
+    """The passes for one array. `grids` fixes each pass's blocks, for work that is resumed."""
+    if 0 in shape or itemsize == 0:
+        return ()
+    back = permutation.inverse()
+    target = replace(
+        target,
+        order=tuple(permutation[axis] for axis in target.order),
+        chunks=target.chunks and back.apply(target.chunks),
+        shards=target.shards and back.apply(target.shards),
+    )
+
+    def attempt(memory: int) -> tuple[Pass, ...] | None:
+        return _Planner(shape, itemsize, source, target, replace(budget, memory=memory)).plan(grids)
+
+    if passes := attempt(budget.memory):
+        return passes
+    needed = max(budget.memory, MIB)
+    while not attempt(needed):
+        needed += max(MIB, needed // 8)
+        if needed > 1 << 70:  # the device's limit on a block, not memory, is what stands in the way
+            break
+    raise TooLittleMemoryError(needed)
+
+
+@dataclass(frozen=True)
+class _Room:
+    """How the budget of one pass is shared out."""
+
+    threads: int
+    piece: int  # items
+    fixed: int  # bytes that do not depend on the block
+    block: int  # items
+
+
+@dataclass(frozen=True)
+class _Planner:
+    shape: Shape
+    itemsize: int
+    source: Access
+    target: Access  # in the source's axes
+    budget: Budget
+
+    @property
+    def _held(self) -> int:
+        """The memory that an item takes."""
+        return max(self.itemsize, self.source.item_bytes)
+
+    @property
+    def _scratch(self) -> Access:
+        return Access(self.target.order, costs.SCRATCH_BYTE, costs.SCRATCH_CALL)
+
+    def plan(self, grids: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
+        grids = grids or self._choose()
+        if not grids:
+            return None
+        if len(grids) == 1:
+            passes = [self._pass(self.source, self.target, grids[0])]
+        else:
+            first, second = grids
+            passes = [
+                self._pass(self.source, self._scratch, first, write_grid=second),
+                self._pass(self._scratch, self.target, second, read_grid=first),
+            ]
+        return None if None in passes else tuple(each for each in passes if each)
+
+    def _choose(self) -> tuple[Shape, ...] | None:
+        shape, source, target = self.shape, self.source, self.target
+        room = self._room(source, target)
+        if math.prod(shape) <= min(room.block, _PIECE // self._held):
+            return (shape,)
+
+        def one_pass(block: Shape) -> float:
+            if source.ordered and target.ordered and not self._in_step(block):
+                return math.inf
+            return self._cost(block, source) + self._storage(block, target)
+
+        pipe = source if source.ordered else target
+        single = self._best(target, source.chunks, pipe, one_pass, room.block)
+        price = one_pass(single) if single else math.inf
+        floor = self._storage(shape, source) + self._storage(shape, target)
+        scratch = 2 * math.prod(shape) * self.itemsize * costs.SCRATCH_BYTE
+        # Variable-length items are pointers, which cannot wait in a file.
+        if price > floor + scratch and not source.item_bytes and (pair := self._two_passes()):
+            first, second = pair
+            if (
+                scratch + self._leg(source, second, first) + self._leg(target, first, second)
+                < price
+            ):
+                return pair
+        return (single,) if single and price < math.inf else None
+
+    def _two_passes(self) -> tuple[Shape, Shape] | None:
+        """Each pass's best block depends on the other's, so choose them in turn."""
+        source, target = replace(self.source, shards=None), self.target
+        reading, writing = self._room(source, self._scratch), self._room(self._scratch, target)
+        first: Shape | None = grown(self._grain(source), self.shape, source.order, reading.block)
+        second = None
+        for _ in range(2):
+            if first:
+                leg = functools.partial(self._leg, target, first)
+                second = self._best(target, None, target, leg, writing.block)
+            if second:
+                leg = functools.partial(self._leg, source, second)
+                first = self._best(source, None, source, leg, reading.block)
+        return (first, second) if first and second else None
+
+    def _leg(self, end: Access, other: Shape, block: Shape) -> float:
+        """The cost of a pass between scratch and `end`, when the other pass has blocks `other`."""
+        return self._cost(block, end) + costs.cells(self.shape, block, other) * costs.SCRATCH_CALL
+
+    def _cost(self, block: Shape, end: Access) -> float:
+        return self._storage(block, end) + costs.holding_cost(self.shape, block, self._held)
+
+    def _storage(self, block: Shape, end: Access) -> float:
+        return costs.storage_cost(self.shape, block, end, self.itemsize)
+
+    def _grain(self, end: Access) -> Shape:
+        return end.chunks or (1,) * len(self.shape)
+
+    def _best(
+        self, end: Access, other: Shape | None, pipe: Access, cost: search.Cost, items: int
+    ) -> Shape | None:
+        """The best block that is aligned to `end`: to its shards if one fits, else its chunks."""
+        grain, other = self._grain(end), other or (1,) * len(self.shape)
+        choices = list(map(search.sizes, self.shape, end.shards or grain, other))
+        if pipe.ordered:
+            return search.cheapest_slab(choices, pipe.order, cost, items)
+        block = search.cheapest(choices, cost, items)
+        if block is None and end.shards:
+            choices = list(map(search.divisors, self.shape, grain, end.shards))
+            block = search.cheapest(choices, cost, items)
+        return block
+
+    def _in_step(self, block: Shape) -> bool:
+        """Whether blocks that leave one pipe in order also enter the other in order."""
+        source, target = (
+            [axis for axis in end.order if self.shape[axis] > 1]
+            for end in (self.source, self.target)
+        )
+        cut = sum(size < extent for size, extent in zip(block, self.shape, strict=True))
+        return source[:cut] == target[:cut]
+
+    def _room(self, source: Access, target: Access) -> _Room:
+        budget, held = self.budget, self._held
+        memory = budget.memory - source.resident - target.resident
+        chunk = math.prod(map(min, self._grain(target), self.shape)) * held
+        # Two pieces: one permuted, and one where a reader or writer packs a strided part.
+        least = max(source.working, target.working) + 2 * max(chunk, 64 * KIB)
+        wanted = max(budget.threads, source.waiting, target.waiting)
+        threads = max(1, min(2 if target.ordered else wanted, wanted, memory // (2 * least)))
+        piece = max(chunk, min(_LARGEST_PIECE, memory // (16 * threads)))
+        fixed = threads * (max(source.working, target.working) + 2 * piece)
+        block = (memory - fixed) // (self._copies(target, threads, budget.lanes) * held)
+        block = min(block, (budget.largest_block or budget.memory) // held)
+        return _Room(threads, piece // held, fixed + source.resident + target.resident, block)
+
+    def _copies(self, target: Access, threads: int, lanes: int) -> int:
+        # A pipe takes a block in one piece, since only then can the kernel choose its own order.
+        return lanes * self.budget.buffers + (threads if target.ordered else 0)
+
+    def _pass(
+        self,
+        source: Access,
+        target: Access,
+        block: Shape,
+        read_grid: Shape | None = None,
+        write_grid: Shape | None = None,
+    ) -> Pass | None:
+        shape, room = self.shape, self._room(source, target)
+        if math.prod(block) > room.block:
+            return None
+        usual = max(1, min(room.piece, _PIECE // self._held))
+        if source.chunks:
+            per_call = 1 if source.waiting else usual
+            group = grown(source.chunks, self._cover(block, source.chunks), source.order, per_call)
+            reads = Pieces(group, group, source.order)
+        else:
+            cell = tuple(map(min, block, read_grid or shape))
+            reads = Pieces(read_grid or shape, slab(cell, source.order, usual), source.order)
+        cell = tuple(map(min, block, write_grid or shape))
+        piece = block if target.ordered else self._piece(source, target, cell, usual, room.piece)
+        writes = Pieces(write_grid or shape, piece, target.order)
+
+        block_bytes, blocks = math.prod(block) * self._held, costs.count(shape, block)
+        calls = max(costs.count(shape, reads.shape), costs.count(shape, piece), blocks)
+        threads = min(room.threads, calls)
+        spare = self.budget.memory - room.fixed - self._copies(target, threads, 0) * block_bytes
+        lanes = min(max(threads, self.budget.lanes), blocks)
+        lanes = min(lanes, spare // (block_bytes * self.budget.buffers))
+        if block_bytes > _LARGEST_PIECE:  # such blocks keep every thread busy; two overlap I/O
+            lanes = min(lanes, max(2, self.budget.lanes))
+        threads = max(threads, min(lanes, room.threads))
+        memory = room.fixed + self._copies(target, threads, lanes) * block_bytes
+        unit = tuple(map(max, block, map(min, target.shards or block, shape)))
+        return Pass(
+            shape, self.itemsize, source, target, block, unit, reads, writes,
+            lanes, threads, math.prod(block) * self.itemsize, memory,
+        )  # fmt: skip
+
+    def _cover(self, block: Shape, chunks: Shape) -> Shape:
+        """A block rounded up to whole chunks."""
+        return tuple(-(-size // chunk) * chunk for size, chunk in zip(block, chunks, strict=True))
+
+    def _piece(self, source: Access, target: Access, cell: Shape, usual: int, most: int) -> Shape:
+        """A piece to write: whole chunks, wide enough for the kernel on the source's side too."""
+        piece = list(map(min, self._grain(target), cell))
+        run = self.itemsize
+        for axis in reversed(source.order):
+            room = max(1, most // math.prod(piece))
+            wanted = -(-_SOURCE_RUN // (run * piece[axis]))
+            piece[axis] = min(cell[axis], piece[axis] * min(room, wanted))
+            run *= piece[axis]
+            if run >= _SOURCE_RUN or piece[axis] < cell[axis]:
+                break
+        if target.chunks:
+            return grown(piece, cell, target.order, 1 if target.waiting else usual // 4)
+        trial = grown(piece, cell, target.order, usual)
+        run = math.prod(cell) // costs.runs(cell, trial, target.order) * self.itemsize
+        return grown(piece, cell, target.order, min(most, usual * max(1, _TARGET_RUN // run)))
