@@ -177,6 +177,8 @@ def _listed(text: str, tokens: tuple[Token, ...]) -> Order:
 
 def _pattern(text: str, sides: list[str]) -> Order:
     remedy = "Write it like NCHW:NHWC or 'n c h w -> n h w c'."
+    if any("(" in side and "," not in side for side in sides):  # as einops groups axes
+        raise UsageError(f"{text} merges or splits axes, and tpose only reorders them.", remedy)
     names = [words(side) for side in sides]
     if all(len(side) == 1 for side in names):
         names = [re.findall(r"\.\.\.|.", side[0]) for side in names]
@@ -185,8 +187,7 @@ def _pattern(text: str, sides: list[str]) -> Order:
     for side in names:
         for word in side:
             if word != REST and not word.replace(" ", "_").isidentifier():
-                hint = "tpose reorders axes, and cannot merge or split them. " * ("(" in word)
-                raise UsageError(f"{brief(word)!r} in {text} is not an axis name.", hint + remedy)
+                raise UsageError(f"{brief(word)!r} in {text} is not an axis name.", remedy)
             if side.count(word) > 1:
                 raise UsageError(f"{text} has {word} twice on one side.", remedy)
     left, right = map(tuple, names)

@@ -13,7 +13,7 @@ from tpose.core.box import Shape
 Cost = Callable[[Shape], float]
 Choices = Sequence[Sequence[int]]
 
-_EXHAUSTIVE = 600  # shapes that are quicker to try than to search among
+_EXHAUSTIVE = 2000  # so many shapes take a few hundredths of a second to try
 
 
 def sizes(extent: int, grain: int, other: int) -> list[int]:
@@ -40,8 +40,9 @@ def cheapest(choices: Choices, cost: Cost, items: int) -> Shape | None:
     block = tuple(options[0] for options in choices)
     if math.prod(block) > items:
         return None
-    if math.prod(map(len, choices)) <= _EXHAUSTIVE:
-        return min((b for b in itertools.product(*choices) if math.prod(b) <= items), key=cost)
+    few = list(itertools.islice(_fitting(choices, items), _EXHAUSTIVE + 1))
+    if len(few) <= _EXHAUSTIVE:
+        return min(few, key=cost)
     cost = functools.cache(cost)
 
     def gain(larger: Shape) -> float:
@@ -68,6 +69,15 @@ def cheapest_slab(choices: Choices, order: Shape, cost: Cost, items: int) -> Sha
             break
         block[axis] = 1
     return min((slab for slab in slabs if math.prod(slab) <= items), key=cost, default=None)
+
+
+def _fitting(choices: Choices, items: int) -> Iterator[Shape]:
+    if not choices:
+        yield ()
+        return
+    for rest in _fitting(choices[1:], items // choices[0][0]):
+        room = bisect.bisect_right(choices[0], items // math.prod(rest))
+        yield from ((size, *rest) for size in choices[0][:room])
 
 
 def _with(block: Shape, axis: int, size: int) -> Shape:

@@ -18,7 +18,7 @@ STREAM_BYTES = 8 << 20
 THREAD_BYTES = 2 << 20
 """The least work that repays starting a thread."""
 
-LOAD_BYTES = 88 << 20
+LOAD_BYTES = 84 << 20
 """Resident memory that LLVM takes to load the kernels and to compile a mover."""
 
 _local = threading.local()

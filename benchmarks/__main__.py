@@ -1,0 +1,45 @@
+"""Runs the chosen benchmarks, prints their goals, and saves every figure as JSON."""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import importlib
+import json
+import tempfile
+from pathlib import Path
+
+import tpose
+from benchmarks.harness import Bench
+from tpose.core import machine
+
+SUITES = ("kernels", "npy_files", "large")
+RESULTS = Path(__file__).parent / "results"
+
+
+def main() -> None:
+    """Parse the arguments and run."""
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+    parser.add_argument("--quick", action="store_true", help="fewer cases and runs, for tuning")
+    parser.add_argument("--threads", type=int, default=machine.cores())
+    parser.add_argument("--folder", help="where the files go; about 20 GB are needed")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    compileall.compile_dir(Path(tpose.__file__).parent, quiet=1)  # as an installation does
+    RESULTS.mkdir(exist_ok=True)
+    for suite in arguments.suites or SUITES:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            bench = Bench(Path(folder), arguments.threads, arguments.quick)
+            importlib.import_module(f"benchmarks.{suite}").run(bench)
+        print(f"\n{suite}: goals")
+        for goal in bench.results.get("goals", []):
+            verdict = "met" if goal["met"] else "MISSED"
+            print(f"  {goal['name']:72} {goal['value']:8.3g}  {goal['goal']:8} {verdict}")
+        name = f"{suite}{'-quick' * arguments.quick}.json"
+        (RESULTS / name).write_text(json.dumps(bench.results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

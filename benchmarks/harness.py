@@ -1,0 +1,150 @@
+"""Timing, peak memory, and the tables that every benchmark reports in."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+TPOSE = [sys.executable, "-m", "tpose"]
+SHARED = Path(os.environ.get("TPOSE_SHARED") or Path(__file__).parents[2] / "shared")
+
+# A child inherits its parent's peak memory, so a small process stands between us and the command.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+Command = Sequence[Any]
+
+
+class Usage(NamedTuple):
+    """What one process took."""
+
+    seconds: float
+    peak_mib: float
+
+
+@dataclass
+class Bench:
+    """One run's settings and findings."""
+
+    folder: Path
+    threads: int
+    quick: bool
+    results: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+
+    def row(self, table: str, name: str, **values: Any) -> None:
+        """Record and print one measurement."""
+        if table not in self.results:
+            print(f"\n{table}")
+        self.results.setdefault(table, []).append({"name": name, **values})
+        shown = (f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in values.items())
+        print(f"  {name:52} {'  '.join(shown)}", flush=True)
+
+    def goal(self, name: str, value: float, *, least: float = 0, most: float = math.inf) -> None:
+        """Record a figure against its goal."""
+        goal = f">= {least:g}" if least else f"<= {most:g}"
+        met = bool(least <= value <= most)
+        self.results.setdefault("goals", []).append(
+            {"name": name, "value": float(value), "goal": goal, "met": met}
+        )
+
+    def race(self, runs: int, target: Path, commands: dict[str, Command]) -> dict[str, Usage]:
+        """The best of `runs` for each command, taken in turn. The last one's result is kept."""
+        found: dict[str, list[Usage]] = {name: [] for name in commands}
+        for _ in range(min(runs, 2) if self.quick else runs):
+            for name, command in commands.items():
+                remove(target)
+                os.sync()
+                found[name].append(measure(command))
+        return {
+            name: Usage(min(u.seconds for u in usages), max(u.peak_mib for u in usages))
+            for name, usages in found.items()
+        }
+
+    def tpose(self, *arguments: Any) -> Command:
+        """The command, on this run's threads."""
+        return [*TPOSE, *arguments, "--threads", self.threads]
+
+
+def python(code: str, *arguments: Any) -> Command:
+    """A script as a command."""
+    return [sys.executable, "-c", code, *arguments]
+
+
+def measure(command: Command, **environment: str) -> Usage:
+    """Run a whole process."""
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)],
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    seconds, peak = done.stdout.split()[-2:]
+    return Usage(float(seconds), int(peak) / 2**20)
+
+
+def fastest(functions: dict[str, Callable[[], object]], runs: int) -> dict[str, float]:
+    """The best time of each function, taken in turn so that noise falls on all alike."""
+    best = dict.fromkeys(functions, math.inf)
+    for _ in range(runs):
+        for name, function in functions.items():
+            start = time.perf_counter()
+            function()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    """Of ratios."""
+    return float(np.exp(np.mean(np.log(list(values)))))
+
+
+def listed_cases() -> list[dict[str, Any]]:
+    """The shared list of shapes, if it is there."""
+    path = SHARED / "bench-cases.json"
+    if not path.exists():
+        print(f"{path} is missing, so its cases are skipped; TPOSE_SHARED names its folder")
+        return []
+    cases: list[dict[str, Any]] = json.loads(path.read_text())["cases"]
+    return cases
+
+
+def remove(path: Path) -> None:
+    """A file or a store."""
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def random_npy(path: Path, shape: tuple[int, ...], dtype: str) -> Path:
+    """A file of random bytes, of any size."""
+    rng = np.random.default_rng(0)
+    left = math.prod(shape) * np.dtype(dtype).itemsize
+    with path.open("wb") as file:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        while left:
+            left -= file.write(rng.bit_generator.random_raw(1 << 21).view("u1")[:left].data)
+    return path
+
+
+def check_npy(source: Path, target: Path, axes: Sequence[int]) -> None:
+    """Compare a million scattered items and the last one with NumPy's view, by bytes."""
+    expected, found = np.load(source, mmap_mode="r").transpose(axes), np.load(target, mmap_mode="r")
+    rng = np.random.default_rng(1)
+    index = tuple(np.append(rng.integers(0, n, 10**6), n - 1) for n in expected.shape)
+    if found.shape != expected.shape or found[index].tobytes() != expected[index].tobytes():
+        raise AssertionError(f"{target} is wrong")

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Turns real photographs from NCHW to NHWC in ./demo. COUNT sets how many.
+set -eu
+samples=$(cd "$(dirname "$0")" && pwd)
+mkdir -p demo
+cd demo
+python "$samples/photographs.py" nchw.npy "${COUNT:-2000}"
+rm -f nhwc.npy
+set -x
+tpose nchw.npy nhwc.npy --axes 0,2,3,1 --dry-run
+tpose nchw.npy nhwc.npy --axes 0,2,3,1 --verify --progress
+python -c "import numpy, skimage.io; skimage.io.imsave('first.png', numpy.hstack(numpy.load('nhwc.npy', 'r')[:4]))"
+: "demo/first.png shows the first four results"

@@ -1,0 +1,71 @@
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support import CORPUS, contents
+from tpose import cli
+from tpose.api import job
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NO_COLOR", "1")
+
+
+@pytest.fixture
+def command(capfd, monkeypatch):
+    """Runs the command in this process, whose own memory is kept out of the cap."""
+    monkeypatch.setattr(job.machine, "resident_memory", lambda: 32 << 20)
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        found = cli.run([os.fspath(a) if isinstance(a, os.PathLike) else str(a) for a in arguments])
+        out, err = capfd.readouterr()
+        assert found == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def refused(command):
+    """Runs a command that must fail with a cause and a remedy, and change no file."""
+
+    def run(*arguments, status=1):
+        before = contents()
+        result = command(*arguments, status=status)
+        assert contents() == before
+        assert result.out == ""
+        assert result.err.startswith("tpose: ")
+        assert len(result.err.splitlines()) == 2, result.err
+        return result.err
+
+    return run
+
+
+@pytest.fixture
+def tight(monkeypatch):
+    """Gives the planner this many bytes, so that small arrays take many blocks and two passes."""
+
+    def limit(nbytes):
+        real = job.Budget
+        monkeypatch.setattr(job, "Budget", lambda _, *rest: real(nbytes, *rest))
+
+    return limit
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not CORPUS.exists():
+        pytest.skip("the corpus is missing; TPOSE_SHARED names the folder that holds corpus/")
+    return CORPUS
+
+
+def pytest_generate_tests(metafunc):
+    if "corpus_entry" in metafunc.fixturenames:
+        manifest = CORPUS / "manifest.json"
+        entries = json.loads(manifest.read_text()) if manifest.exists() else [{"file": "none"}]
+        metafunc.parametrize("corpus_entry", entries, ids=[entry["file"] for entry in entries])

@@ -1,0 +1,70 @@
+import threading
+
+import numpy as np
+import pytest
+
+import tpose
+from tests.support import assert_same, contents, random_array
+from tpose.formats.contiguous import FileReader, FileWriter
+from tpose.planning import costs
+
+
+@pytest.mark.parametrize("scratch_cost", [0.0, 1.0], ids=["two passes", "one pass"])
+def test_random_jobs_in_many_blocks(tight, monkeypatch, scratch_cost):
+    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost)
+    monkeypatch.setattr(costs, "SCRATCH_CALL", scratch_cost)
+    tight(600_000 + int(scratch_cost))  # plans are remembered by their budget
+    rng, passes = np.random.default_rng(4), set()
+    for seed in range(25):
+        rank, size = int(rng.integers(2, 6)), int(rng.choice([1, 2, 4, 8, 12]))
+        shape = [max(2, round((3e6 / size) ** share)) for share in rng.dirichlet([3.0] * rank)]
+        array, axes = random_array(shape, f"V{size}", seed), rng.permutation(rank)
+        np.save("a.npy", np.asfortranarray(array) if seed % 3 == 0 else array)
+        options = {"order": "CF"[seed % 2], "threads": 1 + seed % 4, "verify": seed % 5 == 0}
+        report = tpose.convert("a.npy", "b.npy", axes, overwrite=True, **options)
+        assert_same(np.load("b.npy"), array.transpose(axes))
+        passes.add(report.plan.passes)
+    assert max(passes) == (1 if scratch_cost else 2)
+    assert list(contents()) == ["a.npy", "b.npy"]
+
+
+def test_progress_is_monotonic_complete_and_on_the_calling_thread(tight):
+    tight(1 << 20)
+    np.save("a.npy", random_array((1500, 1500)))
+    seen = []
+
+    def listen(progress):
+        seen.append((progress.done, progress.total, threading.get_ident()))
+
+    tpose.convert("a.npy", "b.npy", verify=True, progress=listen)
+    assert seen == sorted(seen) and seen[-1][0] == seen[-1][1] >= 2 * 9_000_000
+    assert {thread for *_, thread in seen} == {threading.get_ident()}
+
+
+def test_verify_catches_one_wrong_bit(monkeypatch):
+    np.save("a.npy", random_array((5, 6, 7), "u1"))
+    write = FileWriter.write
+
+    def faulty(self, box, data, work):
+        data[3, 2, 1] ^= 1
+        write(self, box, data, work)
+
+    monkeypatch.setattr(FileWriter, "write", faulty)
+    with pytest.raises(tpose.TposeError, match=r"at \(3, 2, 1\)"):
+        tpose.convert("a.npy", "b.npy", verify=True)
+    assert list(contents()) == ["a.npy"]
+
+
+def test_a_source_that_changes_is_not_published(monkeypatch):
+    np.save("a.npy", np.eye(9))
+    read = FileReader.read
+
+    def meddling(self, box, out, work):
+        read(self, box, out, work)
+        with open("a.npy", "ab") as file:
+            file.write(b"x")
+
+    monkeypatch.setattr(FileReader, "read", meddling)
+    with pytest.raises(tpose.TposeError, match="changed while"):
+        tpose.convert("a.npy", "b.npy")
+    assert list(contents()) == ["a.npy"]

@@ -1,0 +1,106 @@
+import ctypes
+import functools
+import mmap
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.kernels.contract import check_copy, family_cases, random_cases
+from tests.support import ROOT, assert_same, random_array
+from tpose.kernels import cpu, reference
+
+KERNELS = {
+    "reference": reference.copy,
+    "cached": functools.partial(cpu.copy, stream=False),
+    "streaming": functools.partial(cpu.copy, stream=True),
+}
+each_kernel = pytest.mark.parametrize("copy", KERNELS.values(), ids=KERNELS)
+
+
+@each_kernel
+def test_contract_on_every_family(copy):
+    for seed, case in enumerate(family_cases()):
+        check_copy(copy, *case, seed)
+
+
+@each_kernel
+def test_contract_on_random_shapes_and_strides(copy):
+    for seed, case in enumerate(random_cases(900, seed=1)):
+        check_copy(copy, *case, seed, odd_source=seed % 3 == 1, odd_target=seed % 4 == 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_contract_on_threads(stream, monkeypatch):
+    monkeypatch.setattr(cpu, "THREAD_BYTES", 1000)
+    for seed, case in enumerate(random_cases(150, seed=2, most=3_000_000)):
+        check_copy(functools.partial(cpu.copy, threads=3, stream=stream), *case, seed)
+
+
+def test_contract_reads_nothing_beyond_the_source():
+    """The source ends at a page that cannot be read, so a wide load there would crash."""
+    size = 1 << 21
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(memory.ctypes.data + size)
+    assert ctypes.CDLL(None).mprotect(fence, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    memory[:size] = random_array((size,), "u1")
+    for shape, axes, item in family_cases():
+        nbytes = int(np.prod(shape)) * item
+        source = np.ndarray(shape, f"V{item}", memory, size - nbytes).transpose(axes)
+        target = np.empty(source.shape, source.dtype)
+        cpu.copy(target, source, stream=True)
+        assert_same(target, source)
+
+
+def test_the_contract_holds_for_a_plain_processor():
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", __file__, "-k", "test_contract and not reference"],
+        env={**os.environ, "NUMBA_CPU_NAME": "generic"},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_offsets_are_64_bits_wide():
+    memory = np.frombuffer(mmap.mmap(-1, 5 << 30), np.uint8)  # only touched pages take room
+    source = np.ndarray((40, 64), "u1", memory, 0, (128 << 20, 1))
+    source[...] = random_array(source.shape, "u1")
+    target = np.ndarray((64, 40), "u1", memory, 4096, (80 << 20, 1))
+    for stream in (False, True):
+        target[...] = 0
+        cpu.copy(target, source.T, stream=stream)
+        assert_same(target, source.T)
+
+
+_USE = """
+import sys, numpy as np, tpose
+a = np.arange(10**6, dtype="u4").reshape(1000, 1000)
+assert (tpose.transpose(a) == a.T).all() and "numba" not in sys.modules
+"""
+
+
+def _start(cache):
+    return subprocess.Popen(
+        [sys.executable, "-c", _USE], env={**os.environ, "TPOSE_CACHE_DIR": cache}
+    )
+
+
+def test_the_cache_survives_a_race_and_damage():
+    assert [child.wait() for child in [_start("cache"), _start("cache")]] == [0, 0]
+    files = {path.name: path for path in Path("cache").glob("*/*")}
+    assert sorted(files) == ["driver.o", "square-4-0.o"]
+    kept, good = files["driver.o"].stat().st_mtime_ns, files["square-4-0.o"].read_bytes()
+    files["square-4-0.o"].write_bytes(good[:-100] + bytes(100))
+    assert _start("cache").wait() == 0
+    assert files["square-4-0.o"].read_bytes() == good
+    assert files["driver.o"].stat().st_mtime_ns == kept
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time():
+    Path("file").touch()
+    assert _start("file/cache").wait() == 0
