@@ -35,3 +35,5 @@ $(BIN)/python:
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@
+
+include gpu.mk
