@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tpose.core.spelling import REVERSE, parse_order
 from tpose.kernels import cpu, parse_device, reference
 
 _SMALL = 256 * KIB  # below this, the kernel would never earn back the time that it takes to load
+_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
 
 def transpose(
@@ -30,10 +32,12 @@ def transpose(
     """A C-contiguous copy of `a` with its axes permuted; reversed, if no order is given.
 
     `axes` is a sequence or any spelling that the command takes. `out`, if given, has the result's
-    shape and type, and may overlap `a`.
+    shape and type, and may overlap `a`. An array on a GPU is permuted there, on the caller's
+    current stream; `device="gpu"` takes a NumPy array there and back.
     """
-    if device is not None and parse_device(device) is not None:
-        raise UsageError("this version of tpose has no GPU back end.", "Use device='cpu'.")
+    if (home := _home(a)) is not None:
+        return _transpose_on_gpu(a, axes, out, home, device)
+    gpu = None if device is None else parse_device(device)
     if isinstance(a, np.ma.MaskedArray if hasattr(a, "mask") else ()):
         raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
     view = permuted_view(np.asarray(a), axes)
@@ -43,14 +47,59 @@ def transpose(
         raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
     else:
         check_out(out, view)
-        if np.may_share_memory(out, view):
+        if gpu is None and np.may_share_memory(out, view):
             view = transpose(view, "...", threads=threads)
     count = parse_threads(threads) if threads is not None or view.nbytes > cpu.THREAD_BYTES else 1
-    if view.nbytes < _SMALL or view.dtype.hasobject:
+    if gpu is not None:
+        from tpose.kernels.gpu.arrays import copy_through_device
+        from tpose.kernels.gpu.device import open_gpu
+
+        copy_through_device(open_gpu(gpu), np.asarray(out), view)
+    elif view.nbytes < _SMALL or view.dtype.hasobject:
         reference.copy(np.asarray(out), view)
     else:
         cpu.copy(out, view, count)
     return out
+
+
+def _home(a: Any) -> int | None:
+    """The number of the GPU that holds `a`, if one does."""
+    if isinstance(a, np.ndarray) or not hasattr(a, "__dlpack_device__"):
+        return None
+    if (cupy := sys.modules.get("cupy")) and isinstance(a, cupy.ndarray):
+        return int(a.device.id)
+    try:
+        kind, number = a.__dlpack_device__()
+    except (BufferError, ValueError):  # spread over several devices, or on none
+        return None
+    return int(number) if kind in _DLPACK_CUDA else None
+
+
+def _transpose_on_gpu(a: Any, axes: Any, out: Any, home: int, device: str | None) -> Any:
+    from tpose.kernels.gpu import arrays
+    from tpose.kernels.gpu.device import open_gpu
+
+    if device is not None:
+        named = parse_device(device)
+        if named is None or (named != home and ":" in str(device)):
+            raise UsageError(
+                f"the array is on gpu:{home}, not on {device}.",
+                "Leave device out, or move the array first.",
+            )
+    gpu = open_gpu(home)
+    if out is not None:
+        # DLPack does not say whether an array may be written, nor on which stream it is read.
+        alike = arrays.is_tensor(out) if arrays.is_tensor(a) else isinstance(out, gpu.cupy.ndarray)
+        if not alike or _home(out) != home:
+            kind = "PyTorch tensor" if arrays.is_tensor(a) else "CuPy array"
+            raise UsageError(f"out is not a {kind} on gpu:{home}.", "Give one, or none.")
+    with arrays.callers_stream(gpu, a):
+        view = permuted_view(arrays.borrow(gpu, a), axes)
+        result = gpu.cupy.empty(view.shape, view.dtype) if out is None else arrays.borrow(gpu, out)
+        check_out(result, view)
+        arrays.copy_on_device(gpu, result, view)
+        returned = arrays.give_back(gpu, result, a)
+    return returned if out is None else out
 
 
 def permuted_view(a: Any, axes: Any) -> Any:

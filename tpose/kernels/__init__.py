@@ -125,6 +125,9 @@ def parse_device(device: object) -> int | None:
 
 def backend(gpu: int | None, *, compiled: bool) -> Backend:
     """The back end for a parsed `--device`."""
-    if gpu is not None:
-        raise UsageError("this version of tpose has no GPU back end.", "Use --device cpu.")
-    return Host(compiled)
+    if gpu is None:
+        return Host(compiled)
+    from tpose.kernels.gpu.device import open_gpu
+    from tpose.kernels.gpu.streaming import GpuBackend
+
+    return GpuBackend(open_gpu(gpu), Host(compiled))

@@ -1,0 +1,170 @@
+"""Files through the GPU: exact bytes, bounded memory, overlap, and plain failures."""
+
+import gc
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import tpose
+from tests.kernels.gpu.double import CUDARuntimeError
+from tests.support import PADDED, assert_same, random_array, raw
+from tpose import kernels
+from tpose.core.sizes import KIB, MIB
+from tpose.kernels.gpu import device
+
+
+@pytest.fixture
+def images():
+    array = random_array((40, 3, 61, 67), "u1")
+    np.save("in.npy", array)
+    return array
+
+
+JOB = ("in.npy", "out.npy", "--axes", "0,2,3,1", "--device", "gpu")
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "axes", "order"),
+    [
+        ((40, 3, 61, 67), "u1", (0, 2, 3, 1), "C"),
+        ((700, 500), ">f4", (1, 0), "C"),
+        ((30, 40, 50), PADDED, (2, 0, 1), "C"),
+        ((30, 40, 50), "c16", (1, 0, 2), "F"),
+        ((300, 500), "i2", (0, 1), "C"),
+        ((0, 5), "f4", (1, 0), "C"),
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_file_job_in_many_blocks(cupy, command, tight, shape, dtype, axes, order, threads):
+    array = random_array(shape, dtype) if order == "C" else random_array(shape[::-1], dtype).T
+    np.save("in.npy", array)
+    tight(900 * KIB)
+    spelled = ",".join(map(str, axes))
+    command("in.npy", "out.npy", "--axes", spelled, "--device", "gpu", "-j", threads, "--verify")
+    assert_same(np.load("out.npy", mmap_mode="r" if array.size else None), array.transpose(axes))
+
+
+def test_a_file_job_from_the_library(cupy, images):
+    report = tpose.convert("in.npy", "out.npy", "NCHW:NHWC", device="gpu:0", memory="2G")
+    assert report.plan.device == "gpu:0"
+    assert_same(np.load("out.npy"), images.transpose(0, 2, 3, 1))
+
+
+def test_memory_is_within_the_plan_and_is_given_back(machine, images, tight):
+    tight(600 * KIB)
+    np.save("in.npy", np.concatenate([images] * 4))
+    (each,) = tpose.convert("in.npy", "out.npy", "0,2,3,1", device="gpu:1").plan.arrays[0].passes
+    gc.collect()
+    tables = machine.held("device")
+    assert each.units > each.lanes == 3
+    assert machine.peak["pinned"] == each.lanes * each.block_bytes <= 600 * KIB
+    assert machine.peak["device"] <= 2 * each.lanes * (each.block_bytes + 256) + tables
+    assert tables < 200 * KIB
+    assert machine.held("pinned") == machine.pending == 0
+    assert {stream.home for _, stream in machine.launched} == {1}
+    assert machine.device == 0
+
+
+def test_blocks_are_on_the_device_together_on_their_own_streams(machine, images, tight):
+    tight(1200 * KIB)
+    np.save("in.npy", np.concatenate([images] * 4))
+    both = threading.Event()
+
+    def hold_until_two_kernels_are_queued(waiting):
+        busy = {stream for _, stream in machine.launched if stream.queue}
+        if len(busy) > 1:
+            both.set()
+        elif waiting in busy:
+            assert both.wait(20)
+
+    machine.before_wait = hold_until_two_kernels_are_queued
+    tpose.convert("in.npy", "out.npy", "0,2,3,1", device="gpu", threads=2)
+    assert both.is_set()
+    assert_same(np.load("out.npy")[-40:], images.transpose(0, 2, 3, 1))
+
+
+def test_blocks_shrink_to_suit_a_device_with_little_memory(machine):
+    machine.capacity = 200 * MIB
+    backend = kernels.backend(0, compiled=False)
+    backend.prepare(backend.lanes * backend.largest_block)
+    assert backend.largest_block == 16 * MIB
+    with pytest.raises(tpose.TposeError, match=r"has 200 MiB of memory free.*\n.*--memory"):
+        backend.prepare(100 * MIB)
+
+
+def test_objects_and_unmoved_blocks_stay_on_the_host(machine):
+    lane = kernels.backend(0, compiled=False).lane(64)
+    for view in (np.empty((2, 3), object).T, lane.buffer.reshape(8, 8)):
+        assert lane.permute(view) is view
+    assert not machine.launched
+
+
+def test_the_double_catches_a_missing_wait_for_the_result(machine, images, monkeypatch):
+    monkeypatch.setattr(machine.cupy.cuda.Event, "synchronize", lambda self: None)
+    tpose.convert("in.npy", "out.npy", "0,2,3,1", device="gpu")
+    wrong = raw(np.load("out.npy")) != raw(images.transpose(0, 2, 3, 1))
+    assert wrong
+
+
+def test_the_double_catches_a_missing_wait_for_a_table(machine, images, monkeypatch):
+    monkeypatch.setattr(machine.cupy.cuda.Stream, "synchronize", lambda self: None)
+    with pytest.raises(AssertionError, match="no table yet"):
+        tpose.convert("in.npy", "out.npy", "0,2,3,1", device="gpu")
+
+
+def test_without_cupy(refused, images, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    device.open_gpu.cache_clear()
+    message = refused(*JOB)
+    assert "CuPy, which is not installed" in message
+    assert "tpose[gpu]" in message
+
+
+def test_with_a_cupy_that_does_not_load(refused, images, monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("broken")
+    (folder / "cupy.py").write_text("raise ImportError('==\\nadvice') from OSError('no libcudart')")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    device.open_gpu.cache_clear()
+    assert "failed to load: no libcudart." in refused(*JOB)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        ("count", CUDARuntimeError(35), "driver is missing"),
+        ("count", CUDARuntimeError(100), "there is no gpu:0: CUDA sees none"),
+        ("compile", RuntimeError("no libnvrtc\nanywhere"), "cannot compile for gpu:0: no libnvrtc"),
+        ("pinned", CUDARuntimeError(2), "cannot pin"),
+        ("device", CUDARuntimeError(2), "ran out of memory"),
+        ("launch", CUDARuntimeError(719), "gpu:0 failed: cudaError719"),
+        ("download", CUDARuntimeError(214), "gpu:0 failed: cudaError214"),
+    ],
+)
+def test_a_failure_has_a_cause_and_a_remedy_and_leaves_nothing(
+    machine, refused, images, call, error, message
+):
+    machine.failures[call] = error
+    assert message in refused(*JOB)
+    assert machine.pending == 0
+
+
+def test_a_full_device_is_refused(machine, refused, images):
+    machine.capacity = 50 * MIB
+    assert "gpu:0 has 50 MiB of memory free" in refused(*JOB)
+
+
+def test_a_device_that_is_not_there_is_refused(cupy, refused, images):
+    assert "there is no gpu:99" in refused(*JOB[:-1], "gpu:99")
+
+
+def test_the_cpu_path_imports_nothing_for_the_gpu(images):
+    code = (
+        "import sys, numpy, tpose; tpose.convert('in.npy', 'out.npy');"
+        "tpose.transpose(numpy.eye(3));"
+        "print([name for name in sys.modules if 'cupy' in name or 'kernels.gpu' in name])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -1,0 +1,120 @@
+"""The GPU as the engine's back end: each lane is a pinned buffer, device memory and a stream."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tpose.core.access import Copy
+from tpose.core.box import Array
+from tpose.core.collapse import dense_strides
+from tpose.core.errors import TposeError
+from tpose.core.sizes import MIB, format_size
+from tpose.kernels.gpu.device import Gpu, Strided
+from tpose.kernels.gpu.variants import VARIANTS
+
+if TYPE_CHECKING:
+    from tpose.kernels import Backend
+
+_COMPILER_BYTES = 128 * MIB  # NVRTC 12.9 was measured at 80 MiB, over every variant
+_SPARE = 64 * MIB  # of the device: kernels, tables, and the rounding of allocations
+_LEAST = 64 * MIB  # for blocks; with less, the planner could fit few chunks
+
+
+class Shuttle:
+    """Takes blocks of up to `nbytes` to the device, permutes them there, and brings them back."""
+
+    def __init__(self, gpu: Gpu, nbytes: int) -> None:
+        self._gpu = gpu
+        with gpu.current():
+            self._source, self._target = gpu.allocate(nbytes), gpu.allocate(nbytes)
+            self._stream = gpu.stream()
+            # A thread that waits on this sleeps, and leaves its core to readers and writers.
+            self._done = gpu.cupy.cuda.Event(block=True, disable_timing=True)
+
+    def move(self, result: Array, view: Array) -> None:
+        """Fill the C-ordered `result` from `view`, which has no gaps. They may share memory."""
+        gpu, stream, shape, size = self._gpu, self._stream, view.shape, view.itemsize
+        source = Strided(self._source.ptr, view.strides)
+        target = Strided(self._target.ptr, dense_strides(shape, range(view.ndim), size))
+        with gpu.current(), stream:
+            try:
+                gpu.upload(source.address, view.ctypes.data, view.nbytes, stream)
+                gpu.copy(target, source, shape, size)
+                gpu.download(result.ctypes.data, target.address, view.nbytes, stream)
+                self._done.record(stream)
+                self._done.synchronize()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # the first failure is the one to report
+                    stream.synchronize()  # the memory is about to be freed
+                raise
+
+
+class GpuLane:
+    """See `Lane`. The result comes back into the buffer that the block left from."""
+
+    def __init__(self, gpu: Gpu, nbytes: int) -> None:
+        self._shuttle = Shuttle(gpu, nbytes)
+        cuda = gpu.cupy.cuda
+        with gpu.current():
+            try:
+                # Not from CuPy's pool, which rounds up to a power of two and would break the cap.
+                pinned = cuda.PinnedMemory(max(1, nbytes), cuda.runtime.hostAllocPortable)
+            except cuda.runtime.CUDARuntimeError as error:
+                raise TposeError(
+                    f"cannot pin {format_size(nbytes)} of the host's memory for the GPU: {error}.",
+                    "Give a smaller --memory, or use --device cpu.",
+                ) from error
+        self.buffer: Array = np.frombuffer(cuda.PinnedMemoryPointer(pinned, 0), np.uint8, nbytes)
+
+    def permute(self, view: Array) -> Array:
+        """See `Lane`. Only the calling thread waits, so other lanes read and write meanwhile."""
+        if view.dtype.hasobject or view.flags.c_contiguous:
+            return view
+        result: Array = np.ndarray(view.shape, view.dtype, self.buffer)
+        self._shuttle.move(result, view)
+        return result
+
+    def close(self) -> None:
+        """See `Lane`. Memory that a thread still uses goes when that thread lets go of it."""
+        del self.buffer, self._shuttle
+
+
+class GpuBackend:
+    """See `Backend`. `host` cuts blocks into chunks, and puts chunks into blocks."""
+
+    buffers = 1
+    lanes = 3  # one being read, one on the device, one being written
+
+    def __init__(self, gpu: Gpu, host: Backend) -> None:
+        self._gpu, self._host = gpu, host
+        with gpu.current():
+            gpu.require(_SPARE + _LEAST, "Free some of it, or choose another --device.")
+            share = max(_LEAST, gpu.free_memory() - _SPARE) // (2 * self.lanes)
+        # A power of two, so that the plan seldom depends on what else the device is doing.
+        self.largest_block = 1 << share.bit_length() - 1
+
+    @property
+    def copy(self) -> Copy:
+        """See `Backend`."""
+        return self._host.copy
+
+    @property
+    def reserve(self) -> int:
+        """See `Backend`. CuPy and its context are loaded already."""
+        return _COMPILER_BYTES + self._host.reserve
+
+    def prepare(self, nbytes: int) -> None:
+        """See `Backend`. One kernel is compiled now, so that a broken compiler fails early."""
+        with self._gpu.current():
+            self._gpu.require(
+                2 * nbytes + _SPARE, "Free some of it, or give a smaller --memory or --threads."
+            )
+            self._gpu.kernel(VARIANTS[0])
+        self._host.prepare(nbytes)
+
+    def lane(self, nbytes: int) -> GpuLane:
+        """See `Backend`."""
+        return GpuLane(self._gpu, nbytes)

@@ -1,0 +1,78 @@
+"""Builds the `packed` kernel's table: each word's offsets, and each unit's shared cell."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tpose.core.box import Array, Shape
+from tpose.kernels.gpu.banks import assign_banks
+from tpose.kernels.gpu.boxes import Side
+from tpose.kernels.gpu.variants import Variant
+
+_BANK_ROW = 128  # bytes that shared memory serves at once: 32 banks of 4
+
+
+class Table(NamedTuple):
+    """`Table` in `kernels.cu`, and what it asks of the kernel."""
+
+    data: bytes
+    aligned: bool  # every word is whole, and a multiple of four bytes from the tile's origin
+    far: bool
+
+
+class _Words(NamedTuple):
+    """One side of a tile, cut into words. A slot is a thread's step."""
+
+    offsets: Array  # by slot
+    left: Array  # by slot: the bytes from the word to the end of its run; 0 if unused
+    first: Array  # by slot: whether a run starts here
+    lanes: Array  # by unit of the tile in C order, then the unused: part * slots + slot
+
+
+def build_table(source: Side, target: Side, sizes: Shape, variant: Variant) -> Table:
+    """The table for tiles of `sizes`."""
+    slots, word = variant.slots, variant.word
+    loads, stores = (_cut(side, sizes, variant) for side in (source, target))
+
+    taken_by = np.empty_like(loads.lanes)
+    taken_by[loads.lanes] = stores.lanes
+    width = _BANK_ROW // word
+    part, slot = np.divmod(np.arange(taken_by.size), slots)
+    put = slot // width * _BANK_ROW + assign_banks(taken_by, width) * word + part * variant.unit
+    take = np.empty_like(put)
+    take[taken_by] = put
+
+    edges = np.zeros((variant.threads, 8), np.uint8)
+    flags = np.minimum(loads.left, 4) | np.minimum(stores.left, 5) << 3 | stores.first << 6
+    edges[:, : variant.steps] = flags.reshape(variant.steps, -1).T
+    offsets = np.stack([loads.offsets, stores.offsets])
+    far = bool(np.abs(offsets).max() >= 1 << 31)
+    fields = edges, offsets.astype(np.int64 if far else np.int32), (put | take << 16).astype("u4")
+    aligned = not (offsets % 4).any() and not ((loads.left | stores.left) % 4).any()
+    return Table(b"".join(field.tobytes() for field in fields), aligned, far)
+
+
+def _cut(side: Side, sizes: Shape, variant: Variant) -> _Words:
+    units, places, count = np.zeros(1, np.int64), np.zeros(1, np.int64), 1
+    weights = np.cumprod((1, *sizes[:0:-1]))[::-1]
+    for axis in side.order:
+        steps = np.arange(sizes[axis])[:, None]
+        units = (steps * weights[axis] + units).ravel()
+        places = (steps * side.strides[axis] + places).ravel()
+        count *= sizes[axis]
+
+    run, parts = side.run(sizes), variant.parts
+    number, within = np.divmod(np.arange(count), run)
+    slot, part = number * -(-run // parts) + within // parts, within % parts
+    offsets, left, first = np.zeros((3, variant.slots), np.int64)
+    leads = part == 0
+    offsets[slot[leads]] = places[leads]
+    left[slot[leads]] = (run - within[leads]) * side.unit
+    first[slot[within == 0]] = 1
+
+    lanes, unused = np.empty(count, np.int64), np.ones(variant.slots * parts, bool)
+    lanes[units] = part * variant.slots + slot
+    unused[lanes] = False
+    return _Words(offsets, left, first, np.concatenate([lanes, np.flatnonzero(unused)]))
