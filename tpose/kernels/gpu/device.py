@@ -18,7 +18,7 @@ from tpose.kernels.gpu.variants import OPTIONS, Variant
 
 _INSTALL = "pip install 'tpose[gpu]' (CUDA 12) or 'tpose[gpu-cuda13]'"
 _OUT_OF_MEMORY, _NO_DEVICE = 2, 100  # CUDA's runtime and its driver use the same numbers
-_TABLES = 64  # kept on the device; each is at most 82 KiB
+_TABLES = 64  # kept on the device; each is at most 84 KiB
 _PAGE = 256  # kernels read whole words, so an allocation never ends inside one
 
 
