@@ -61,7 +61,7 @@ def test_trailing_bytes_get_a_warning_and_are_not_overwritten(refused):
     np.save("a.npy", np.eye(2))
     Path("a.npy").write_bytes(Path("a.npy").read_bytes() + b"notes")
     assert "5 bytes" in tpose.convert("a.npy", "b.npy").warnings[0]
-    assert "holds more" in refused("a.npy", "a.npy", "-f")
+    assert "more of it" in refused("a.npy", "a.npy", "-f")
 
 
 def header(text):

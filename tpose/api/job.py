@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
-from tpose import kernels
+from tpose import formats, kernels
 from tpose.api.options import Options
 from tpose.api.results import ArrayPlan, Plan
-from tpose.api.target import Target, check_overlap
+from tpose.api.target import Target, check_overlap, is_pipe
 from tpose.core import machine
 from tpose.core.access import Reader
-from tpose.core.errors import TposeError, listing
+from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB, format_size
+from tpose.datasets.joined import Join, JoinedSource
 from tpose.datasets.selection import select
 from tpose.datasets.views import presented
-from tpose.formats.base import Losses, Source
+from tpose.formats.base import Losses, Reading, Source
+from tpose.formats.locations import Location
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 
 _SLACK = 20 * MIB  # the progress bar, threads' stacks, and what the allocator keeps
@@ -35,9 +38,39 @@ class Job:
     options: Options
 
 
-def source_label(source: Source) -> str:
-    """A source's name in messages."""
-    return "standard input" if source.location.path == "-" else str(source.location)
+@dataclass(frozen=True)
+class Sources:
+    """All that it takes to open a job's source, here or on another machine."""
+
+    locations: tuple[Location, ...]
+    reading: Reading
+    join: Join | None
+
+    @classmethod
+    def of(cls, locations: list[Location], target: Target, options: Options) -> Sources:
+        """The sources, read as this target needs them."""
+        reading = replace(
+            options.reading,
+            target_format=target.format.name,
+            joined=options.join is not None,
+            spool=options.verify,
+            scratch=options.scratch or target.folder,
+        )
+        return cls(tuple(locations), reading, options.join)
+
+    def open(self) -> Source:
+        """Open it."""
+        if self.join:
+            return JoinedSource(self.locations, self._open_part, self.join)
+        return formats.open_source(self.locations[0], self.reading)
+
+    def _open_part(self, location: Location) -> Source:
+        if is_pipe(location):
+            raise UsageError(
+                f"{location} is a pipe, and sources that are joined are read more than once.",
+                "Save it to a file first.",
+            )
+        return formats.open_source(location, self.reading)
 
 
 def array_reader(
@@ -50,7 +83,7 @@ def array_reader(
 
 def prepare(source: Source, target: Target, options: Options) -> Job:
     """Plan everything, and write nothing."""
-    label, form, warnings = source_label(source), target.format, list(source.warnings)
+    label, form, warnings = source.label, target.format, list(source.warnings)
     losses = Losses([], warnings.append)
     selection = select(source.dataset, label, options.request, form, target.location, losses)
     dataset = form.adapt(selection.dataset, options.request.storage, target.location, losses)
@@ -58,11 +91,13 @@ def prepare(source: Source, target: Target, options: Options) -> Job:
         lost = listing(list(dict.fromkeys(losses.metadata)), 20)
         warnings.append(f"{target.label} cannot hold {lost}.")
     complete = selection.complete and not source.warnings and not losses.metadata
-    check_overlap(target, source.location, complete=complete and source.location.name is None)
+    others = {move.source: tuple(source.other_files(move.source)) for move in selection.moves}
+    check_overlap(target, source.location, set().union(*others.values()), complete=complete)
 
+    root = next(iter(dataset.arrays), "")  # a format may have had to name a lone array
+    moves = [m if m.target in dataset.arrays else replace(m, target=root) for m in selection.moves]
     pairs = [
-        (move, source.dataset.arrays[move.source], dataset.arrays[move.target])
-        for move in selection.moves
+        (move, source.dataset.arrays[move.source], dataset.arrays[move.target]) for move in moves
     ]
     ends = [
         (
@@ -99,12 +134,15 @@ def prepare(source: Source, target: Target, options: Options) -> Job:
         except TooLittleMemoryError as error:
             shortages.append((error.needed, move.source, before, after))
             continue
-        others = tuple(source.other_files(move.source))
         arrays.append(
-            ArrayPlan(move.source, move.target, before, after, permutation, passes, others)
+            ArrayPlan(
+                move.source, move.target, before, after, permutation, passes, others[move.source]
+            )
         )
     if shortages:
-        raise _too_small(label, options, fixed, *max(shortages, key=lambda each: each[0]))
+        raise _too_small(
+            label, options, fixed, *max(shortages, key=lambda each: each[0] or math.inf)
+        )
 
     peak = fixed + max((each.memory for array in arrays for each in array.passes), default=0)
     device = "cpu" if options.gpu is None else f"gpu:{options.gpu}"
@@ -128,9 +166,14 @@ def _as_option(nbytes: int) -> str:
 
 
 def _too_small(
-    label: str, options: Options, fixed: int, needed: int, name: str, *ends: ArrayInfo
+    label: str, options: Options, fixed: int, needed: int | None, name: str, *ends: ArrayInfo
 ) -> TposeError:
     subject = f"{label}:{name}" if name and not label.endswith(name) else label
+    if needed is None:
+        return TposeError(
+            f"the GPU has too little free memory for one chunk of {subject}.",
+            "Free some of it, give smaller --chunks, or use --device cpu.",
+        )
     chunks = [
         f"{format_size(end.chunk_bytes)} in the {side}"
         for end, side in zip(ends, ("source", "target"), strict=True)

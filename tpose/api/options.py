@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import os
+import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from tpose import formats
 from tpose.core import machine
 from tpose.core.errors import UsageError, brief
+from tpose.core.model import ArrayInfo
 from tpose.core.sizes import GIB, parse_size
-from tpose.core.spelling import parse_order
+from tpose.core.spelling import MAX_RANK, MAX_TEXT, Order, parse_order, words
 from tpose.core.storage import Storage, parse_compression, parse_grid
+from tpose.datasets.joined import Join
+from tpose.datasets.matching import parse_rules
 from tpose.datasets.selection import Request
+from tpose.formats.base import Reading
 from tpose.kernels import parse_device
 
 MAX_THREADS = 1024
@@ -32,6 +41,11 @@ class Options:
     scratch: str | None
     overwrite: bool
     verify: bool
+    resume: bool
+    scheduler: Any
+    reading: Reading
+    join: Join | None
+    target_folder: str | None
 
 
 def parse_options(
@@ -41,6 +55,13 @@ def parse_options(
     swap: Any = (),
     inverse: bool = False,
     one_based: bool = False,
+    rule: Any = (),
+    extract: Any = (),
+    stack: bool = False,
+    concat: int | str | None = None,
+    target_folder: Any = None,
+    raw: str | None = None,
+    offset: int | str | None = None,
     format: str | None = None,
     chunks: Any = None,
     shards: Any = None,
@@ -53,6 +74,8 @@ def parse_options(
     scratch: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     verify: bool = False,
+    resume: bool = False,
+    scheduler: Any = None,
 ) -> Options:
     """The keywords are the command's options."""
     version = _choice(zarr_format, "--zarr-format", ("2", "3"))
@@ -66,8 +89,14 @@ def parse_options(
     folder = None if scratch is None else os.path.expanduser(scratch)
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"--scratch {folder} is not a folder.", "Create it, or name another.")
+    if sum([stack, concat is not None, target_folder is not None]) > 1:
+        raise UsageError("--stack, --concat and -t are different jobs.", "Use one of them.")
+    spelled = parse_order(axes, swap, inverse=inverse, one_based=one_based)
+    join = Join(None) if stack else _concat(concat, spelled, one_based)
+    rules = parse_rules(rule, inverse=inverse, one_based=one_based)
+    globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
     return Options(
-        request=Request(parse_order(axes, swap, inverse=inverse, one_based=one_based), storage),
+        request=Request(spelled, storage, rules, globs, needs_order=join is not None),
         format=None if format is None else formats.named(format),
         gpu=parse_device(device or "cpu"),
         memory=_memory(memory),
@@ -76,7 +105,50 @@ def parse_options(
         scratch=folder,
         overwrite=overwrite,
         verify=verify,
+        resume=resume,
+        scheduler=scheduler,
+        reading=parse_reading(raw, offset),
+        join=join,
+        target_folder=None if target_folder is None else os.path.expanduser(target_folder),
     )
+
+
+def _concat(axis: object, order: Order | None, one_based: bool) -> Join | None:
+    if axis is None:
+        return None
+    word = str(axis).strip()
+    if not re.fullmatch(r"[+-]?[0-9]{1,9}", word):
+        return Join(word, (order and order.labels) or ())
+    if one_based and int(word) == 0:
+        raise UsageError(
+            "--concat is 0, but with --one-based the first axis is 1.", "Count from 1."
+        )
+    return Join(int(word) - (one_based and int(word) > 0))
+
+
+def parse_reading(raw: object, offset: object) -> Reading:
+    """`--raw TYPE:SHAPE` and `--offset`."""
+    if raw is None:
+        if offset:
+            raise UsageError("--offset applies only to a source without a header.", "Add --raw.")
+        return Reading()
+    kind, _, extents = str(raw)[:MAX_TEXT].strip().rpartition(":")
+    try:
+        if not re.fullmatch(r"[<>=|]?[A-Za-z?][A-Za-z0-9_]{0,20}(\[\w{1,9}\])?", kind.strip()):
+            raise ValueError
+        with warnings.catch_warnings(action="error"):
+            dtype = np.dtype(kind.strip())
+        shape = tuple(int(word) for word in words(re.sub(r"(?<=[0-9])[x\u00d7]", ",", extents)))
+        sound = 0 < len(shape) <= MAX_RANK and min(shape) >= -1 and shape.count(-1) <= 1
+        if not sound or dtype.hasobject or not 0 < abs(math.prod(shape)) * dtype.itemsize < 2**63:
+            raise ValueError
+    except (ValueError, TypeError, Warning):
+        raise UsageError(
+            f"--raw {brief(raw)} is not a type and a shape.",
+            "Write it like i2:-1,385 or '>f4:512,512', with a NumPy type; one extent may be -1.",
+        ) from None
+    info = ArrayInfo(shape, dtype, (None,) * len(shape))
+    return Reading(raw=info, offset=parse_size(offset or 0, "--offset"))
 
 
 def parse_threads(threads: object) -> int:

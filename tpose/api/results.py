@@ -194,6 +194,11 @@ class Report:
     verified: bool
     warnings: tuple[str, ...]
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the values, uncompressed."""
+        return self.plan.nbytes
+
     def to_dict(self) -> dict[str, Any]:
         """The plan's values and the report's own, for JSON."""
         own = {name: value for name, value in vars(self).items() if name != "plan"}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-import tempfile
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from tpose import formats
 from tpose.api.options import Options
@@ -34,14 +35,29 @@ class Target:
             return None
         return os.path.dirname(self.location.path) or "."
 
+    @property
+    def exists(self) -> bool:
+        """Whether a local file or store is there. An empty folder is room for a store."""
+        path = self.location.path
+        with attempt(f"read {path}"):
+            empty = self.format.is_folder and os.path.isdir(path) and not os.listdir(path)
+        return os.path.exists(path) and not empty
+
+    @property
+    def base(self) -> str | None:
+        """The existing file or store that a named array joins."""
+        return self.location.path if self.location.name and self.exists else None
+
     def scratch_folder(self, options: Options) -> str:
         """Where a second pass keeps its data."""
+        import tempfile
+
         return options.scratch or self.folder or tempfile.gettempdir()
 
 
 def find_target(location: Location, options: Options) -> Target:
     """Settle a target's format, and refuse options that do not go with it."""
-    piped = location.path == "-" or (not location.is_remote and _is_stream(location.path))
+    piped = is_pipe(location)
     form = formats.target_format(location, options.format, piped=piped)
     target = Target(location, form, piped)
     if piped and not form.can_pipe:
@@ -66,40 +82,75 @@ def find_target(location: Location, options: Options) -> Target:
     return target
 
 
-def _is_stream(path: str) -> bool:
-    if path in ("/dev/stdout", "/dev/fd/1"):  # even where the shell has pointed it at a file
+def is_pipe(location: Location) -> bool:
+    """Whether it can be read or written only once."""
+    # Standard output counts even where the shell has pointed it at a file.
+    if location.path in ("-", "/dev/stdout", "/dev/fd/1"):
         return True
     try:
-        mode = os.stat(path).st_mode
+        mode = os.stat(location.path).st_mode
     except OSError:
         return False
     return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
 
 
+def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Location]) -> None:
+    """With several sources, a glob may have caught an earlier result."""
+    existing = {os.path.realpath(t.path): t for t in targets if os.path.exists(t.path)}
+    for source in sources if existing else ():
+        real = os.path.realpath(source.path)
+        for path in (real, *map(str, PurePath(real).parents)):
+            if path in existing:
+                raise UsageError(
+                    f"the target {existing[path]} is one of the sources, or holds {source}.",
+                    "Choose another target, or leave it out of the sources.",
+                )
+
+
 def check_replacement(target: Target, options: Options) -> None:
     """Refuse to replace what the user has not given up, or what is not ours to remove."""
-    path = target.location.path
-    if target.piped or not os.path.exists(path):
+    path, form = target.location.path, target.format
+    if target.piped or not target.exists:
         return
-    if os.path.isdir(path):
+    if os.path.isdir(path) and not (form.is_folder and formats.is_zarr_store(path)):
+        kind = "a folder that is not a Zarr store" if form.is_folder else "a folder"
         raise TposeError(
-            f"{target.label} is a folder, and tpose does not remove it.", "Choose another target."
+            f"{path} is {kind}, and tpose does not remove it.", "Choose another target."
         )
-    if not options.overwrite:
+    if form.is_folder and not os.path.isdir(path):
+        raise TposeError(
+            f"{path} is a file, not a Zarr store.", "Remove it, or choose another name."
+        )
+    taken = target.location.name is None or form.has_array(target.location)
+    if taken and not options.overwrite:
         raise TposeError(f"{target.label} already exists.", "Add -f to replace it.")
     if not os.access(path, os.W_OK):
-        raise TposeError(f"{target.label} is write-protected.", "Allow writing, or choose another.")
+        raise TposeError(f"{path} is write-protected.", "Allow writing, or choose another target.")
 
 
-def check_overlap(target: Target, source: Location, *, complete: bool) -> None:
-    """A source may be its own target only if the job carries all of it over."""
-    if target.piped or not os.path.exists(target.location.path):
+def check_overlap(
+    target: Target, source: Location, others: Iterable[str], *, complete: bool
+) -> None:
+    """A target may replace its source, or a file behind it, only if nothing is left behind."""
+    if target.piped or source.is_remote or not target.exists:
         return
-    with attempt(f"read {source}"):
-        status = os.fstat(0) if source.path == "-" else os.stat(source.path)
-        same = os.path.samestat(status, os.stat(target.location.path))
-    if same and not complete:
-        raise TposeError(
-            f"{target.label} is the source, and holds more than this job would write back.",
-            "Choose another target.",
-        )
+    path, name = target.location.path, target.location.name
+    replaced = os.path.join(path, name) if name and target.format.is_folder else path
+    for each in (source.path, *others):
+        with attempt(f"read {each}"):
+            status = os.fstat(0) if each == "-" else os.stat(each) if os.path.exists(each) else None
+            same = status is not None and os.path.samestat(status, os.stat(path))
+        inside = os.path.realpath(each).startswith(os.path.realpath(replaced) + os.sep)
+        if name is None:
+            whole = each == source.path and source.name is None and complete
+            lost = inside or (same and not whole)
+        else:
+            lost = inside or (same and each == source.path and source.name == name and not complete)
+        if lost:
+            named = (
+                f", or name the array, as in {source}" if same and source.name and not name else ""
+            )
+            raise TposeError(
+                f"{target.label} holds the source, and more of it than this job would write back.",
+                f"Choose another target{named}.",
+            )

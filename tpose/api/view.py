@@ -6,13 +6,15 @@ import bisect
 import itertools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from tpose import formats
 from tpose.api.in_memory import transpose
-from tpose.core.access import Workspace
+from tpose.api.options import parse_reading
+from tpose.core.access import Reader, Workspace
 from tpose.core.arrangement import Names, arrange
 from tpose.core.box import Array, Shape, grown, part, whole
 from tpose.core.errors import TposeError, UsageError, brief
@@ -20,7 +22,7 @@ from tpose.core.model import opaque
 from tpose.core.sizes import KIB, MIB
 from tpose.core.spelling import REVERSE, parse_order
 from tpose.datasets.selection import only_array
-from tpose.formats.base import Reading, Source
+from tpose.formats.base import Source
 from tpose.kernels import SMALL_JOB, Host
 
 Picks = range | Array  # ascending positions along one axis
@@ -33,11 +35,13 @@ class _IndexError(TposeError, IndexError):
 def open(source: Any, *, raw: str | None = None, offset: int = 0) -> ArrayView:
     """A view of the array at `source`. Values are read only when it is indexed."""
     location = formats.source_location(source)
-    opened = formats.open_source(location, Reading(raw=raw, offset=offset, spool=True))
+    opened = formats.open_source(location, replace(parse_reading(raw, offset), spool=True))
     try:
         name = only_array(opened.dataset, str(location))
         info = opened.dataset.arrays[name]
-        return ArrayView(opened, name, tuple(range(info.ndim)), info.names)
+        if info.problem:
+            raise TposeError(f"cannot read {location}: {info.problem}.", "Choose another array.")
+        return ArrayView(opened, opened.reader(name), name, tuple(range(info.ndim)), info.names)
     except BaseException:
         opened.close()
         raise
@@ -46,8 +50,10 @@ def open(source: Any, *, raw: str | None = None, offset: int = 0) -> ArrayView:
 class ArrayView:
     """A stored array in some order of axes. Indexing follows NumPy, and returns NumPy arrays."""
 
-    def __init__(self, source: Source, name: str, axes: tuple[int, ...], names: Names) -> None:
-        self._source, self._name = source, name
+    def __init__(
+        self, source: Source, reader: Reader, name: str, axes: tuple[int, ...], names: Names
+    ) -> None:
+        self._source, self._reader, self._name = source, reader, name
         self._info = source.dataset.arrays[name]
         self._axes = axes  # stored axes; numbers past the last stand for new ones
         stored = self._info.shape + (1,) * (len(axes) - self._info.ndim)
@@ -67,7 +73,9 @@ class ArrayView:
         order = parse_order(spelled) or REVERSE
         how = arrange(order, self.shape, self.names, str(self._source.location))
         longer = (*self._axes, *range(self.ndim, self.ndim + how.added))
-        return ArrayView(self._source, self._name, how.permutation.apply(longer), how.names)
+        return ArrayView(
+            self._source, self._reader, self._name, how.permutation.apply(longer), how.names
+        )
 
     @property
     def T(self) -> ArrayView:
@@ -107,7 +115,7 @@ class ArrayView:
         return (values if values.flags.c_contiguous else transpose(values, "..."))[rest]
 
     def _read(self, picks: list[Picks]) -> Array:
-        info, reader = self._info, self._source.reader(self._name)
+        info, reader = self._info, self._reader
         out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
         if out.nbytes:
             access, work = reader.access, Workspace(Host(out.nbytes >= SMALL_JOB).copy)

@@ -11,14 +11,19 @@ from tpose import __version__
 
 _EXAMPLES = """\
 Usage: tpose [OPTIONS] SOURCE TARGET
+       tpose [OPTIONS] -t FOLDER SOURCE...
+       tpose [OPTIONS] (--stack | --concat AXIS) -o TARGET SOURCE...
+       tpose --info SOURCE...
 
 Permute the axes of arrays in files, inside a memory cap.
 
   tpose in.npy out.npy --axes 0,2,3,1
-  tpose in.npy out.npy --axes NCHW:NHWC --memory 256M
-  tpose --info in.npy
+  tpose in.h5:/images out.zarr --axes NCHW:NHWC --memory 256M
+  tpose in.nc out.nc --axes lat,lon,time --chunks lat=16,lon=16
+  tpose --concat time -o year.zarr day*.nc --axes lat,lon,time
 
-A source or target is a .npy file, or - for a pipe.
+Formats: .npy .npz .h5 .nc .zarr .ome.zarr .safetensors .bin, and .mat as a
+source. FILE:NAME is one array, - is a pipe, and s3://... is Zarr in a bucket.
 """
 
 
@@ -49,6 +54,7 @@ def _section(title: str) -> Callable[..., _Option]:
 
 
 _order, _stored = _section("Which order"), _section("How the result is stored")
+_which = _section("Which arrays")
 _runs, _other = _section("How it runs"), _section("Other")
 
 _PARAMETERS: list[click.Parameter] = [
@@ -57,6 +63,28 @@ _PARAMETERS: list[click.Parameter] = [
     _order("--swap", "A,B", "Exchange two axes; may be repeated.", multiple=True),
     _order("--inverse", None, "Undo the given order."),
     _order("--one-based", None, "Count axes from 1."),
+    _order("--rule", "GLOB=ORDER", "An order for matching arrays; may be repeated.", multiple=True),
+    _which("--extract", "GLOB", "Only these arrays, with their coordinates.", multiple=True),
+    _which(
+        "-o --output",
+        "TARGET",
+        "The target, when every path is a source.",
+        type=click.Path(readable=False),
+    ),
+    _which(
+        "-t --target-folder",
+        "FOLDER",
+        "Convert each source into this folder.",
+        type=click.Path(readable=False),
+    ),
+    _which("--stack", None, "Join the sources along a new first axis."),
+    _which("--concat", "AXIS", "Join the sources along an axis that they have."),
+    _which("--raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385."),
+    _which("--offset", "N", "Bytes to skip at its start."),
+    _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep."),
+    _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks."),
+    _stored("--compress", "CODEC", "zstd:3, gzip:4, blosc-lz4, lz4 or none."),
+    _stored("--zarr-format", "2|3", "Default: the source's, else 3."),
     _stored("--format", "NAME", "The target's format, if its suffix does not say."),
     _stored("--order", "C|F", "Memory order of a .npy target."),
     _runs("-m --memory", "SIZE", "Cap on the process's memory. Default: 1G."),

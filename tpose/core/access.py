@@ -28,6 +28,7 @@ class Access:
     working: int = 0  # bytes that a thread holds while it handles one chunk
     resident: int = 0  # bytes held for as long as the array is open
     item_bytes: int = 0  # for variable-length items, an estimate of their size in memory
+    sparse: bool = False  # a target may leave out what is all fill
     waiting: int = 0  # calls to keep in flight, where latency is the limit
 
 
@@ -97,7 +98,7 @@ def allocate(nbytes: int) -> Array:
 
 
 def laid_out(
-    buffer: Array, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] = ()
+    buffer: Any, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] = ()
 ) -> Array:
     """An array over `buffer` whose axes lie in memory in `order`; objects get new memory."""
     stored = [shape[axis] for axis in order] or shape

@@ -13,6 +13,15 @@ import numpy as np
 from tpose.core.arrangement import Arrangement, Names
 from tpose.core.box import Shape
 
+MAX_DEPTH = 128  # of groups within groups
+
+TEXT = np.dtype(object, metadata={"vlen": str})
+"""Strings of any length, whose items are `str`."""
+
+
+class Opaque:
+    """The value of an attribute that only its own format can express."""
+
 
 @dataclass(frozen=True)
 class Compression:
@@ -46,7 +55,10 @@ class ArrayInfo:
     limits: tuple[int | None, ...] | None = None  # how far each axis may grow; None is unlimited
     scales: tuple[tuple[str, ...], ...] | None = None  # the nodes that give each axis coordinates
     type_name: str | None = None  # for types that NumPy lacks, such as bfloat16
+    packed_shape: Shape | None = None  # the true shape, where `shape` counts bytes of packed items
     problem: str | None = None  # why the values cannot be read
+    nested_keys: bool = False  # Zarr 2 chunks lie in folders, as OME-Zarr 0.4 wants
+    moved: bool = False  # whether its axes differ from its source's
     named_by_user: bool = False  # the names come from the order of axes, not from the file
     origin: Any = field(default=None, compare=False)  # for a target of the source's own format
 
@@ -59,6 +71,16 @@ class ArrayInfo:
     def nbytes(self) -> int:
         """The size of the values, uncompressed."""
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def marks(self) -> Mapping[str, Any]:
+        """What h5py records beside a NumPy type: `vlen` and `enum`."""
+        return self.dtype.metadata or {}
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the items are strings of any length."""
+        return self.marks.get("vlen") is str
 
     @property
     def chunk_bytes(self) -> int:
@@ -77,12 +99,15 @@ class ArrayInfo:
 
     def arranged(self, how: Arrangement) -> ArrayInfo:
         """The array after `how`: everything that belongs to an axis follows it."""
+        if self.packed_shape is not None:
+            return self
         return replace(
             self,
             shape=how.follow(self.shape, 1),
             names=how.names,
             named_by_user=self.named_by_user or not any(self.names),
             fortran=False,
+            moved=how.moves,
             chunks=self.chunks and how.follow(self.chunks, 1),
             shards=self.shards and how.follow(self.shards, 1),
             limits=self.limits and how.follow(self.limits, 1),
@@ -155,3 +180,13 @@ def opaque(dtype: np.dtype[Any]) -> np.dtype[Any]:
         return np.dtype(object)
     size = dtype.itemsize
     return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
+
+
+def with_groups(nodes: Mapping[str, Node]) -> dict[str, Node]:
+    """The nodes with an empty group wherever a parent is missing."""
+    complete: dict[str, Node] = {} if nodes else {"": Group()}
+    for name, node in nodes.items():
+        for group in ancestors(name):
+            complete.setdefault(group, nodes.get(group, Group()))
+        complete[name] = node
+    return complete

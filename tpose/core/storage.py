@@ -93,15 +93,17 @@ class Storage:
         names = (name for name, value in vars(self).items() if value is not None)
         return [f"--{name.replace('_', '-')}" for name in names]
 
-    def apply(self, info: ArrayInfo, moved: bool) -> ArrayInfo:
+    def apply(self, info: ArrayInfo) -> ArrayInfo:
         """Chunks, shards and codec for an array, whose source's own are already in its order."""
+        if not (self.chunks or self.shards or self.compress or info.chunks):
+            return info
         if not info.ndim:
             return replace(info, chunks=None, shards=None, compression=None)
         chunking, sharding = (g if g and g.fits(info) else None for g in (self.chunks, self.shards))
         ones = (1,) * info.ndim
         chunks = chunking.shape(info, ones, info.chunks) if chunking else None
         if chunks is None and info.chunks:
-            keep = not moved or (sharding and sharding.keeps)
+            keep = not info.moved or (sharding and sharding.keeps)
             chunks = info.chunks if keep else usual_chunks(info)
 
         shards = None

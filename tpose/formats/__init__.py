@@ -20,25 +20,46 @@ class _Entry:
     module: str
     suffixes: tuple[str, ...]
     signature: tuple[bytes, ...] = ()
+    attribute: str = "FORMAT"
 
 
+_HDF5 = b"\x89HDF\r\n\x1a\n"
 _FORMATS = {
     "npy": _Entry("npy", (".npy",), (b"\x93NUMPY",)),
+    "hdf5": _Entry("hdf5", (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nx5"), (_HDF5,)),
+    "netcdf": _Entry("hdf5", (".nc", ".nc4", ".netcdf", ".cdf"), attribute="NETCDF"),
+    "zarr": _Entry("zarr", (".zarr", ".ome.zarr")),
+    "npz": _Entry("npz", (".npz",)),
+    "safetensors": _Entry("safetensors", (".safetensors",)),
+    "raw": _Entry("raw", (".bin", ".raw", ".dat")),
+    "netcdf3": _Entry("netcdf3", (), (b"CDF\x01", b"CDF\x02", b"CDF\x05")),
+    "matlab": _Entry("matlab", (".mat",), (b"MATLAB ",)),
 }
-NAMES = tuple(_FORMATS)
+NAMES = tuple(name for name in _FORMATS if name not in ("netcdf3", "matlab"))  # those written
 _SUFFIXES = tuple(suffix for entry in _FORMATS.values() for suffix in entry.suffixes)
 
 
 @functools.cache
 def load(name: str) -> Format:
     """Import a format."""
-    found: Format = importlib.import_module(f"{__name__}.{_FORMATS[name].module}").FORMAT
+    entry = _FORMATS[name]
+    found: Format = getattr(importlib.import_module(f"{__name__}.{entry.module}"), entry.attribute)
     return found
 
 
 def source_location(given: object) -> Location:
     """Parse where a source is."""
-    return parse_location(given, _SUFFIXES, any_file=True)
+    location = parse_location(given, _SUFFIXES, any_file=True)
+    store, inside, name = location.path.partition(".zarr/")
+    plain = inside and location.name is None and not {"", ".", ".."} & set(name.split("/"))
+    if plain and not os.path.isfile(location.path) and is_zarr_store(f"{store}.zarr"):
+        return Location(f"{store}.zarr", name)
+    return location
+
+
+def is_zarr_store(path: str) -> bool:
+    """Whether a local folder is one, which needs no library to tell."""
+    return any(os.path.isfile(os.path.join(path, n)) for n in ("zarr.json", ".zarray", ".zgroup"))
 
 
 def target_location(given: object, *, format_given: bool) -> Location:
@@ -76,8 +97,13 @@ def split_suffix(path: str) -> tuple[str, str | None]:
 def target_format(location: Location, given: str | None, *, piped: bool) -> Format:
     """The format to write."""
     name = given or split_suffix(location.path)[1] or ("npy" if piped else None)
-    if name is not None:
+    if name in NAMES:
         return load(name)
+    if name is not None:
+        raise UsageError(
+            f"tpose reads {name} files, but cannot write {location} as one.",
+            "Write .h5 (for MATLAB's h5read), .nc (ncread) or .bin (fread) instead.",
+        )
     if os.path.isdir(location.path):
         raise UsageError(
             f"the target {location} is a folder.", f"To write into it, use -t {location}."
@@ -91,6 +117,8 @@ def target_format(location: Location, given: str | None, *, piped: bool) -> Form
 
 def open_source(location: Location, reading: Reading) -> Source:
     """Open whatever is at `location`."""
+    if location.path != "-" and os.path.isdir(location.path) and not reading.raw:
+        return load("zarr").open(location, None, reading)
     label = "standard input" if location.path == "-" else location.path
     file = File.open(location.path, label=label)
     try:
@@ -99,7 +127,7 @@ def open_source(location: Location, reading: Reading) -> Source:
         if file.size() is None and reading.spool:
             pipe, file = file, file.spooled(reading.scratch)
             pipe.close()
-        return load(_detect(file)).open(location, file, reading)
+        return load("raw" if reading.raw else _detect(file)).open(location, file, reading)
     except BaseException:
         file.close()
         raise
@@ -114,13 +142,24 @@ def _detect(file: File) -> str:
     for name, entry in _FORMATS.items():
         if start.startswith(entry.signature):
             return name
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        from tpose.formats.zips import zarr_root
+
+        return "npz" if zarr_root(file) is None else "zarr"
+    if start[8:9] == b"{" and (start[5:8] == bytes(3) or file.label.endswith(".safetensors")):
+        return "safetensors"
+    # HDF5 may begin after a user block, at 512 times a power of two.
+    if any(file.read_at(1 << bit, 8) == _HDF5 for bit in range(9, size.bit_length())):
+        return "hdf5"
     raise _unknown(file.label, start)
 
 
 def _unknown(label: str, start: bytes) -> TposeError:
     remedy = "If it holds bare values, describe them with --raw, as in --raw i2:-1,385."
-    if start.startswith(b"version https://git-lfs"):
+    if label.lower().endswith(".mat"):
+        remedy = "If it is an old MATLAB file, save it again with save('FILE.mat', '-v7.3')."
+    elif start.startswith(b"version https://git-lfs"):
         remedy = "It is a Git LFS pointer: fetch the data with git lfs pull."
     elif start.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")):
         remedy = "It is compressed: unpack it, or pipe it in, as in zcat a.npy.gz | tpose - b.npy."
-    return TposeError(f"{label} is in no format that tpose reads ({', '.join(NAMES)}).", remedy)
+    return TposeError(f"{label} is in no format that tpose reads.", remedy)

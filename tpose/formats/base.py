@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from tpose.core.access import Access, Reader, Writer
-from tpose.core.errors import TposeError, listing
-from tpose.core.model import ArrayInfo, Dataset, Group, Node, leaf
+from tpose.core.errors import TposeError, brief, listing
+from tpose.core.model import (
+    MAX_DEPTH,
+    ArrayInfo,
+    Compression,
+    Dataset,
+    Group,
+    Node,
+    ancestors,
+    leaf,
+)
 from tpose.core.storage import Storage
 from tpose.formats.files import File
 from tpose.formats.locations import Location
@@ -21,8 +31,10 @@ class Reading:
     """How a source is to be opened."""
 
     target_format: str | None = None  # a target of the same format takes stored bytes as they are
-    raw: str | None = None
+    raw: ArrayInfo | None = None  # for a headerless source; one extent may be -1
     offset: int = 0
+    joined: bool = False  # it is one of several that are stacked or concatenated
+    own: bool = False  # it is our own unpublished target, which we have locked
     spool: bool = False  # whether a pipe must be readable twice
     scratch: str | None = None
 
@@ -43,6 +55,11 @@ class Source(Protocol):
         """Release the file."""
 
     @property
+    def label(self) -> str:
+        """Its name in messages."""
+        return "standard input" if self.location.path == "-" else str(self.location)
+
+    @property
     def warnings(self) -> list[str]:
         """What the user should know about the file."""
         return []
@@ -50,6 +67,10 @@ class Source(Protocol):
     def other_files(self, name: str) -> list[str]:
         """The paths outside the source that an array's values come from."""
         return []
+
+    def stored_bytes(self, name: str) -> int:
+        """The room that an array takes on disk."""
+        return self.dataset.arrays[name].nbytes
 
     def following(self) -> Source | None:
         """For a pipe whose array has been read, the next array in it."""
@@ -65,6 +86,7 @@ class Place:
     file: File | None = None  # open for writing; None for a folder
     piped: bool = False
     base: str | None = None  # an existing target whose other arrays are kept
+    shared: bool = False  # several processes write it
     resuming: bool = False  # holds part of the same job
 
 
@@ -91,18 +113,31 @@ class Losses:
     warn: Warn
 
 
-class Format(Protocol):
-    """One file format."""
+class Readable(Protocol):
+    """A format that can be a source."""
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        """Open a source. It owns `file`, which is None for a folder."""
+
+
+class Format(Readable, Protocol):
+    """A format that can be a target too."""
 
     name: str
     holds_many: bool = False
+    keeps_attributes: bool = False
     is_folder: bool = False
     can_pipe: bool = False
     resumable: bool = True  # whether what was written survives a kill
     options: tuple[str, ...] = ()  # the storage options that it takes
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
-        """Open a source. It owns `file`, which is None for a folder."""
+    def has_array(self, location: Location) -> bool:
+        """Whether an existing target has the array that is named. Refuses what must not go."""
+        return False
+
+    def publishing(self, location: Location) -> AbstractContextManager[object]:
+        """Surrounds the moment at which a named array enters an existing store."""
+        return nullcontext()
 
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
@@ -141,3 +176,31 @@ def scoped(dataset: Dataset, location: Location) -> Dataset:
     return Dataset(
         dataset.format, {"": dataset.nodes.get(name, Group()), **inside}, dataset.version
     )
+
+
+def check_names(
+    nodes: Mapping[str, Node], format_name: str, reserved: Callable[[str], bool]
+) -> None:
+    """Refuse a name that would lead out of the target, or that the format cannot hold."""
+    for name in filter(None, nodes):
+        odd = any(p in ("", ".", "..") or "\0" in p or reserved(p) for p in name.split("/"))
+        inside = any(isinstance(nodes.get(group), ArrayInfo) for group in ancestors(name))
+        if odd or inside or name.count("/") >= MAX_DEPTH:
+            raise TposeError(
+                f"{format_name} cannot hold an array or group named {brief(name)!r}.",
+                "Convert that array alone, under a name of its own, as in SOURCE:NAME TARGET:x.",
+            )
+
+
+def fallback_codec(
+    codec: Compression, readable: bool, usual: Compression, name: str, losses: Losses
+) -> Compression:
+    """The source's codec where the target's readers have it; else the format's usual one."""
+    kept = readable and not (codec.omitted and codec.name == "none")
+    chosen = replace(codec, omitted=()) if kept else replace(usual, checksum=codec.checksum)
+    if codec.omitted:
+        losses.warn(
+            f"{name or 'the array'} was stored with {', '.join(codec.omitted)}, which is lossy or "
+            f"tied to its chunks; the same values are written with {chosen}."
+        )
+    return chosen

@@ -35,6 +35,13 @@ class Extent:
     offset: int
     shape: Shape
     order: Shape
+    pitch: int = 0  # the slowest axis's stride, where other data lies in between
+
+    def strides(self, itemsize: int) -> Shape:
+        """In the file."""
+        dense = dense_strides(self.shape, self.order, itemsize)
+        slowest = self.order[0] if self.pitch else None
+        return tuple([self.pitch if axis == slowest else step for axis, step in enumerate(dense)])
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         """As `Reader.read`."""
@@ -52,16 +59,15 @@ class Extent:
 
     def _runs(self, box: Box, itemsize: int) -> tuple[Iterator[int], int]:
         """Where the runs of a box start in the file, and their length."""
-        start, stride, run = self.offset, itemsize, itemsize
+        start, strides, run = self.offset, self.strides(itemsize), itemsize
         steps: list[range] = []
         for axis in reversed(self.order):
-            side = box[axis]
+            side, stride = box[axis], strides[axis]
             start += side.start * stride
             if run == stride:
                 run *= side.stop - side.start
             elif side.stop - side.start > 1:
                 steps.append(range(0, (side.stop - side.start) * stride, stride))
-            stride *= self.shape[axis]
         return _sums(start, steps), run
 
 
@@ -78,8 +84,8 @@ def _sums(start: int, steps: list[range]) -> Iterator[int]:
 class FileReader(Reader):
     """An array in a file."""
 
-    def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
-        self._extent, self._info = Extent(file, offset, info.shape, info.order), info
+    def __init__(self, file: File, offset: int, info: ArrayInfo, pitch: int = 0) -> None:
+        self._extent, self._info = Extent(file, offset, info.shape, info.order, pitch), info
 
     @property
     def access(self) -> Access:
@@ -94,9 +100,10 @@ class MappedReader(FileReader):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         extent = self._extent
-        strides = dense_strides(extent.shape, extent.order, out.itemsize)
+        strides = extent.strides(out.itemsize)
         # Mapped pages count as resident, so map only a window at a time.
-        window = slab(extent.shape, extent.order, max(1, 4 * MIB // out.itemsize))
+        spread = extent.pitch * extent.shape[0] // self._info.nbytes if extent.pitch else 1
+        window = slab(extent.shape, extent.order, max(1, 4 * MIB // (out.itemsize * spread)))
         for piece in tiles(box, window, order=extent.order):
             first = extent.offset + sum(map(operator.mul, corner(piece), strides))
             span = sum((n - 1) * stride for n, stride in zip(shape_of(piece), strides, strict=True))

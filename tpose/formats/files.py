@@ -65,7 +65,12 @@ class File:
     def read_at(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes."""
         with attempt(f"read {self.label}"):
-            return os.pread(self.descriptor, count, offset)
+            data = os.pread(self.descriptor, count, offset)
+            while 0 < len(data) < count:  # one call gives 2 GiB at most
+                if not (more := os.pread(self.descriptor, count - len(data), offset + len(data))):
+                    break
+                data += more
+            return data
 
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
         """Fill `memory` from runs of equal length."""
@@ -143,6 +148,12 @@ class File:
                 except OSError as error:
                     if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
                         raise
+            if size > (self.size() or 0):
+                os.ftruncate(self.descriptor, size)
+
+    def truncate(self, size: int) -> None:
+        """Set its length."""
+        with attempt(f"write {self.label}"):
             os.ftruncate(self.descriptor, size)
 
     def sync(self) -> None:

@@ -31,7 +31,7 @@ def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: 
             losses.metadata.append(f"axis names{of}")
         if node.fill and any(node.fill) and "_FillValue" not in node.attrs:
             losses.metadata.append(f"the fill value{of}")
-        if "enum" in (node.dtype.metadata or {}):
+        if "enum" in node.marks:
             losses.metadata.append(f"enumeration names{of}")
         dtype: np.dtype = np.lib.format.drop_metadata(node.dtype)
         arrays[name] = ArrayInfo(

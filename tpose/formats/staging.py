@@ -121,7 +121,7 @@ class Stage:
             self.file = None
 
     def _occupied(self, path: str, replace: bool) -> bool:
-        exists = os.path.lexists(path)
+        exists = os.path.lexists(path) and not (os.path.isdir(path) and not os.listdir(path))
         if exists and not replace:
             raise TposeError(
                 f"{self.label} appeared while tpose was working.", "Add -f to replace it."

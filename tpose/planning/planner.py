@@ -31,9 +31,9 @@ class Budget:
 
 
 class TooLittleMemoryError(Exception):
-    """No plan fits. `needed` is a budget with which one would."""
+    """No plan fits. `needed` is a budget with which one would, if any would do."""
 
-    def __init__(self, needed: int) -> None:
+    def __init__(self, needed: int | None) -> None:
         super().__init__(needed)
         self.needed = needed
 
@@ -68,7 +68,7 @@ def plan_passes(
     while not attempt(needed):
         needed += max(MIB, needed // 8)
         if needed > 1 << 70:  # the device's limit on a block, not memory, is what stands in the way
-            break
+            raise TooLittleMemoryError(None)
     raise TooLittleMemoryError(needed)
 
 
@@ -227,6 +227,7 @@ class _Planner:
         else:
             cell = tuple(map(min, block, read_grid or shape))
             reads = Pieces(read_grid or shape, slab(cell, source.order, usual), source.order)
+        write_grid = write_grid or target.shards  # so that few shards are open at a time
         cell = tuple(map(min, block, write_grid or shape))
         piece = block if target.ordered else self._piece(source, target, cell, usual, room.piece)
         writes = Pieces(write_grid or shape, piece, target.order)

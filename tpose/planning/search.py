@@ -18,7 +18,7 @@ _EXHAUSTIVE = 2000  # so many shapes take a few hundredths of a second to try
 
 def sizes(extent: int, grain: int, other: int) -> list[int]:
     """The extents worth trying: multiples of `grain`, among them those that suit `other` too."""
-    found = {extent}
+    found = {extent, *(-(-other // (parts * grain)) * grain for parts in (2, 3, 4))}
     for unit in {grain, math.lcm(grain, other)}:
         units, parts = -(-extent // unit), 1
         while parts < units:
@@ -98,7 +98,8 @@ def _larger(block: Shape, choices: Choices, items: int) -> Iterator[Shape]:
 def _trades(block: Shape, choices: Choices, items: int) -> Iterator[Shape]:
     for axis, (size, options) in enumerate(zip(block, choices, strict=True)):
         now = bisect.bisect_left(options, size)
-        for index in {0, now - 1, bisect.bisect_right(options, size // 2) - 1}:
+        few = {0, now - 1, bisect.bisect_right(options, size // 2) - 1}
+        for index in few if len(block) > 4 else range(now):
             if 0 <= index < now:
                 smaller = _with(block, axis, options[index])
                 yield smaller

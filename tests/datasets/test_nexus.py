@@ -1,0 +1,53 @@
+import h5py
+import numpy as np
+
+import tpose
+from tests.support import assert_same, random_array
+
+
+def test_axes_indices_and_companions_follow_a_shared_signal():
+    cube = random_array((3, 3, 3))
+    with h5py.File("scan.nxs", "w") as file:
+        file["entry/detector/counts"] = cube
+        for name in ("plot", "other"):
+            group = file.create_group(f"entry/{name}")
+            group.attrs.update(NX_class="NXdata", signal="data", axes=["angle", ".", "x"])
+        file["entry/other/data"] = h5py.SoftLink("/entry/detector/counts")
+        plot = file["entry/plot"]
+        plot["data"], plot["angle"], plot["x"] = (
+            file["entry/detector/counts"],
+            np.arange(3),
+            np.arange(4),
+        )
+        plot["data_errors"], plot["monitor"], plot["unrelated"] = cube[::-1], cube[:, ::-1], cube
+        plot["q"], plot["r"] = np.eye(3), np.triu(np.ones((3, 3)))
+        plot.attrs.update(auxiliary_signals=["monitor"], angle_indices=np.int32(0), x_indices=[2])
+        plot.attrs.update(q_indices=[0, 1], r_indices=[0, 1])
+    assert not tpose.convert("scan.nxs", "out.nxs", rule=["*/data=1,2,0", "*/r=1,0"]).warnings
+    with h5py.File("scan.nxs") as old, h5py.File("out.nxs") as new:
+        plot = new["entry/plot"]
+        for name in ("data", "data_errors", "monitor"):
+            assert_same(plot[name][...], old["entry/plot"][name][...].transpose(1, 2, 0))
+        assert_same(plot["unrelated"][...], cube)
+        assert plot["data"] == new["entry/detector/counts"] == new["entry/other/data"]
+        assert (
+            list(plot.attrs["axes"])
+            == list(new["entry/other"].attrs["axes"])
+            == [".", "x", "angle"]
+        )
+        found = {name: plot.attrs[f"{name}_indices"].tolist() for name in ("angle", "x", "q", "r")}
+        assert found == {"angle": 2, "x": [1], "q": [2, 0], "r": [0, 2]}
+
+
+def test_the_old_convention_gets_a_warning():
+    with h5py.File("scan.nxs", "w") as file:
+        file["plot/data"] = np.eye(2)
+        file["plot"].attrs["NX_class"] = "NXdata"
+        file["plot/data"].attrs.update(signal=1, axes="y:x")
+    assert "old way" in tpose.convert("scan.nxs", "out.nxs").warnings[0]
+
+
+def test_the_corpus_example(corpus):
+    tpose.convert(corpus / "hdf5/nexus_example.nxs", "out.nxs", "1,0")
+    with h5py.File("out.nxs") as file:
+        assert list(file["entry/data"].attrs["axes"]) == ["x", "y"]

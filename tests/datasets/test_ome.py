@@ -1,0 +1,102 @@
+import h5py
+import numpy as np
+import pytest
+import zarr
+from ome_zarr_models import v04, v05
+
+import tpose
+from tests.formats.oracles import load_zarr
+from tests.support import assert_same, random_array
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def validated(path, kind="Image"):
+    group = zarr.open_group(path, mode="r")
+    model = getattr(v04 if group.metadata.zarr_format == 2 else v05, kind).from_zarr(group)
+    return getattr(model.attributes, "ome", model.attributes).multiscales[0]
+
+
+def scales(image):
+    return [level.coordinateTransformations[0].scale for level in image.datasets]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stack_becomes_an_image(command, refused, version):
+    with h5py.File("in.h5", "w") as file:
+        file["stack"], file["volume"] = (
+            (stack := random_array((3, 3, 3, 3, 3), "u2")),
+            np.ones((2, 3, 4)),
+        )
+        file["volume"].attrs["element_size_um"] = [2.0, 0.5, 0.25]
+    options = ["--zarr-format", version, "--verify", "-f"]
+    assert (
+        "pixel sizes" in command("in.h5:/stack", "out.ome.zarr", "-a", "ZYXCT:TCZYX", *options).err
+    )
+    assert [axis.name for axis in validated("out.ome.zarr").axes] == list("tczyx")
+    assert_same(load_zarr("out.ome.zarr", "0"), stack.transpose(4, 3, 0, 1, 2))
+    assert not command("in.h5:volume", "out.ome.zarr", "-a", "ZYX:TCXYZ", *options).err
+    assert scales(validated("out.ome.zarr")) == [[1, 1, 0.25, 0.5, 2]]
+    for axes in ("ZYXCT:ZYXTC", "4,3,0,1,2"):
+        message = refused("in.h5:stack", "new.ome.zarr", "-a", axes, status=2)
+        assert "TCZYX" in message and "out.zarr" in message
+
+
+def pyramid(path, version):
+    def image(group, names, shape):
+        kinds = {"c": {"type": "channel"}}
+        axes = [{"name": n, **kinds.get(n, {"type": "space", "unit": "micrometer"})} for n in names]
+        levels = []
+        for level in range(2):
+            named = {"dimension_names": names} if version == 3 else {}
+            group.create_array(
+                str(level), data=random_array([n >> level for n in shape], "u2"), **named
+            )
+            vector = [(level + 1.0) * ("czyx".index(name) + 1) for name in names]
+            steps = [{"type": kind, kind: vector} for kind in ("scale", "translation")]
+            levels.append({"path": str(level), "coordinateTransformations": steps})
+        return {
+            "multiscales": [
+                {"axes": axes, "datasets": levels, **({"version": "0.4"} if version == 2 else {})}
+            ]
+        }
+
+    def describe(group, metadata):
+        group.attrs.update(metadata if version == 2 else {"ome": {"version": "0.5", **metadata}})
+
+    root = zarr.create_group(path, zarr_format=version)
+    describe(root, image(root, list("czyx"), (4, 4, 4, 4)))
+    describe(root.create_group("labels"), {"labels": ["cells"]})
+    cells = root.create_group("labels/cells")
+    describe(cells, {**image(cells, list("zyx"), (4, 4, 4)), "image-label": {}})
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 2), (3, 3), (2, 3), (3, 2)])
+@pytest.mark.parametrize("axes", ["y,x,z", "0,2,3,1", "CZYX:CYXZ"])
+def test_levels_transformations_and_labels_follow(before, after, axes):
+    pyramid("in.ome.zarr", before)
+    tpose.convert("in.ome.zarr", "out.ome.zarr", axes, zarr_format=after)
+    image, labels = validated("out.ome.zarr"), validated("out.ome.zarr/labels/cells", "ImageLabel")
+    assert [axis.name for axis in image.axes] == list("cyxz") and image.axes[1].unit == "micrometer"
+    assert scales(image) == [[1, 3, 4, 2], [2, 6, 8, 4]] and scales(labels)[0] == [3, 4, 2]
+    assert image.datasets[1].coordinateTransformations[1].translation == [2, 6, 8, 4]
+    for name, order in (("1", (0, 2, 3, 1)), ("labels/cells/0", (1, 2, 0))):
+        assert_same(
+            load_zarr("out.ome.zarr", name), load_zarr("in.ome.zarr", name).transpose(order)
+        )
+
+
+def test_new_axes_and_forbidden_orders(command, refused):
+    pyramid("in.ome.zarr", 3)
+    command("in.ome.zarr", "out.ome.zarr", "-a", "CZYX:TCZYX")
+    assert scales(validated("out.ome.zarr"))[1] == [1, 2, 4, 6, 8]
+    assert "SOURCE:0 out.zarr" in refused("in.ome.zarr", "new.ome.zarr", "-a", "...,c", status=2)
+    command("in.ome.zarr:0", "plain.zarr", "-a", "...,c")
+
+
+@pytest.mark.parametrize("name", ["ome_v04.zarr", "ome_v05.zarr"])
+def test_the_corpus(corpus, name):
+    tpose.convert(corpus / "zarr" / name, "out.ome.zarr", "x,y,z", verify=True)
+    labels = validated("out.ome.zarr/labels/nuclei")  # the whole is not valid in the source either
+    assert [axis.name for axis in labels.axes] == list("xyz")
+    assert load_zarr("out.ome.zarr", "labels/nuclei/0").shape == (16, 16, 8)

@@ -1,0 +1,104 @@
+"""Each format, written and read by its own library. A new format adds one row to `ORACLES`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import h5netcdf.legacyapi
+import h5py
+import hdf5plugin
+import netCDF4
+import numpy as np
+import safetensors.numpy
+import zarr
+
+
+class Oracle(NamedTuple):
+    suffix: str
+    save: Callable
+    load: Callable
+    options: tuple = ()  # that make tpose write the same kind
+
+
+def thirds(array):
+    return tuple(max(1, n // 3) for n in array.shape)
+
+
+def _hdf5(**options):
+    def save(path, array):
+        stored = {"chunks": thirds(array), **options} if options and array.size > 1 else {}
+        with h5py.File(path, "w") as file:
+            file.create_dataset("data", data=array, **stored)
+
+    return save
+
+
+def load_hdf5(path, name="data"):
+    with h5py.File(path) as file:
+        return file[name][...]
+
+
+def _zarr(version, sharded=False, **options):
+    def save(path, array):
+        shards = tuple(2 * n for n in thirds(array)) if sharded and array.ndim else None
+        zarr.create_array(
+            path, data=array, chunks=thirds(array), shards=shards, zarr_format=version,
+            config={"write_empty_chunks": True}, **options,
+        )  # fmt: skip
+
+    return save
+
+
+def load_zarr(path, name=None):
+    return np.asarray(zarr.open_array(path, path=name or "", mode="r")[...])
+
+
+def _save_netcdf(path, array):
+    with h5netcdf.legacyapi.Dataset(path, "w") as file:
+        names = [f"axis{n}" for n in range(array.ndim)]
+        for name, length in zip(names, array.shape, strict=True):
+            file.createDimension(name, length)
+        file.createVariable("data", array.dtype, names)[...] = array
+
+
+def load_netcdf(path, name="data"):
+    with netCDF4.Dataset(path) as file:
+        file.set_auto_maskandscale(False)
+        file.set_auto_chartostring(False)
+        return np.asarray(file[name][...])
+
+
+def _load_npz(path):
+    with np.load(path) as file:
+        return file["data"]
+
+
+ORACLES = {
+    "npy": Oracle(".npy", np.save, np.load),
+    "hdf5": Oracle(".h5", _hdf5(), load_hdf5),
+    "hdf5 gzip": Oracle(
+        ".h5", _hdf5(compression="gzip", shuffle=True), load_hdf5, ("--compress", "gzip")
+    ),
+    "hdf5 zstd": Oracle(
+        ".h5", _hdf5(**hdf5plugin.Zstd()), load_hdf5, ("--compress", "zstd", "--chunks", "1K")
+    ),
+    "netcdf": Oracle(".nc", _save_netcdf, load_netcdf),
+    "zarr 2": Oracle(
+        ".zarr", _zarr(2, order="F"), load_zarr, ("--zarr-format", "2", "--chunks", "1K")
+    ),
+    "zarr 3": Oracle(".zarr", _zarr(3), load_zarr),
+    "zarr shards": Oracle(
+        ".zarr",
+        _zarr(3, True),
+        load_zarr,
+        ("--zarr-format", "3", "--chunks", "600B", "--shards", "4K"),
+    ),
+    "npz": Oracle(".npz", lambda path, array: np.savez(path, data=array), _load_npz),
+    "npz deflated": Oracle(
+        ".npz", lambda p, a: np.savez_compressed(p, data=a), _load_npz, ("--compress", "gzip")
+    ),
+    "safetensors": Oracle(
+        ".safetensors",
+        lambda path, array: safetensors.numpy.save_file({"data": array}, path),
+        lambda path: safetensors.numpy.load_file(path)["data"],
+    ),
+}

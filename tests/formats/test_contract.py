@@ -1,0 +1,155 @@
+"""What every format must do, as a source and as a target."""
+
+import errno
+import functools
+import hashlib
+import os
+import re
+
+import numpy as np
+import pytest
+
+import tpose
+from tests.formats.oracles import ORACLES, load_zarr
+from tests.support import assert_same, contents, random_array, raw, tpose_command
+from tpose.core import storage
+from tpose.planning import costs
+
+CANNOT_HOLD = {("compound_datasets_latest", "out.zarr"), ("version2_large_header", "out.h5")}
+each_format = pytest.mark.parametrize("oracle", ORACLES.values(), ids=ORACLES)
+
+
+@each_format
+def test_every_format_goes_to_every_other(command, oracle):
+    array = random_array((9, 9, 9))  # equal lengths and a cycle, so that no mix-up can hide
+    oracle.save(source := f"in{oracle.suffix}", array)
+    for number, other in enumerate(ORACLES.values()):
+        target = f"out{number}{other.suffix}"
+        location = f"{source}:data" if oracle.suffix == ".nc" else source
+        command(location, target, "-a", "1,2,0", "--verify", *other.options)
+        assert_same(other.load(target), array.transpose(1, 2, 0))
+
+
+@each_format
+@pytest.mark.parametrize("scratch_cost", [0.0, 1.0], ids=["two passes", "one pass"])
+def test_many_blocks(command, tight, monkeypatch, oracle, scratch_cost):
+    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost)
+    monkeypatch.setattr(costs, "SCRATCH_CALL", scratch_cost)
+    monkeypatch.setattr(storage, "CHUNK_BYTES", 500_000)
+    tight((12 << 20) + int(scratch_cost))
+    array = random_array((130, 131, 129), "u8") % 7
+    oracle.save(source := f"in{oracle.suffix}", array)
+    options = [re.sub("^(1K|600B)$", "200K", o).replace("4K", "30M") for o in oracle.options]
+    command(source, target := f"out{oracle.suffix}", "-a", "2,0,1", "-j", 3, *options)
+    assert_same(oracle.load(target), array.transpose(2, 0, 1))
+
+
+@each_format
+@pytest.mark.parametrize("shape", [(), (5,), (3, 0, 2)])
+def test_edge_shapes(command, oracle, shape):
+    np.save("in.npy", array := random_array(shape, "i2"))
+    command("in.npy", target := f"out{oracle.suffix}", "-a", "reverse", "--verify", *oracle.options)
+    assert_same(oracle.load(target), array.T)
+    command(target, "back.npy", "-a", "...,new")
+    assert_same(np.load("back.npy"), array.T[..., None])
+
+
+@each_format
+def test_views_and_information(command, oracle):
+    oracle.save(source := f"in{oracle.suffix}", array := random_array((10, 11, 12)))
+    assert re.search("10, .*11, .*12. float32", command("--info", source).out)
+    with tpose.open(source) as view:
+        for key in (np.s_[2:9, 3, ::-5], np.s_[[7, 1], :, 4], np.s_[1, 2, 3]):
+            assert_same(
+                np.asarray(view.transpose(2, 0, 1)[key]), np.asarray(array.transpose(2, 0, 1)[key])
+            )
+
+
+@each_format
+def test_a_source_may_be_its_own_target(command, refused, oracle):
+    oracle.save(path := f"a{oracle.suffix}", array := random_array((6, 7, 8)))
+    assert "-f" in refused(path, path, "-a", "1,2,0")
+    command(path, path, "-a", "1,2,0", "-f")
+    assert_same(oracle.load(path), array.transpose(1, 2, 0))
+    assert os.listdir() == [path]
+
+
+@each_format
+def test_a_full_disk_keeps_the_old_target(refused, monkeypatch, oracle):
+    np.save("in.npy", random_array((40, 50, 60)))
+    oracle.save(target := f"out{oracle.suffix}", np.eye(3))
+    write, room = os.pwrite, [100_000]
+
+    def filling(descriptor, data, offset):
+        room[0] -= len(data)
+        if room[0] < 0:
+            raise OSError(errno.ENOSPC, "full")
+        return write(descriptor, data, offset)
+
+    monkeypatch.setattr(os, "pwrite", filling)
+    monkeypatch.setattr("zipfile._ZipWriteFile.write", lambda _, data: filling(-1, bytes(10**6), 0))
+    assert "no space left" in refused("in.npy", target, "-a", "reverse", "-f", *oracle.options)
+
+
+@pytest.mark.parametrize("kind", ["hdf5", "netcdf", "zarr 2", "zarr 3", "npz", "safetensors"])
+def test_a_named_array_leaves_its_neighbours(command, refused, kind):
+    path, first, second = (
+        f"out{ORACLES[kind].suffix}",
+        random_array((3, 4)),
+        random_array((5, 6), "u1"),
+    )
+    np.save("first.npy", first)
+    np.save("second.npy", second)
+    command("first.npy", f"{path}:/g/x", "-a", "1,0", *ORACLES[kind].options)
+    command("second.npy", f"{path}:g/h/y", "--verify")
+    command("first.npy", f"{path}:z")
+    assert "-f" in refused("second.npy", f"{path}:z")
+    command("second.npy", f"{path}:z", "-f")
+    command(f"{path}:g/x", f"{path}:g/x", "-f")
+    assert "more of it" in refused(f"{path}:z", path, "-f")
+    assert "g/h/y" in refused(f"{path}:w", "new.npy")
+    for name, expected in {"g/x": first, "g/h/y": second.T, "z": second.T}.items():
+        with tpose.open(f"{path}:{name}") as view:
+            assert_same(view[...], expected)
+    assert not [name for name in contents() if "tpose" in name]
+
+
+@pytest.mark.parametrize("kind", ["hdf5 gzip", "zarr shards"])
+def test_pipes(kind):
+    oracle, array = ORACLES[kind], random_array((6, 7, 8))
+    oracle.save(f"in{oracle.suffix}", array)
+    piped = tpose_command(f"in{oracle.suffix}", "-", "-a", "1,2,0").stdout
+    assert tpose_command("-", f"out{oracle.suffix}", "-a", "1,0,2", input=piped).returncode == 0
+    assert_same(oracle.load(f"out{oracle.suffix}"), array.transpose(2, 1, 0))
+    twice = tpose_command("-", f"two{oracle.suffix}", input=2 * piped)
+    assert "several arrays" in twice.stderr and not os.path.exists(f"two{oracle.suffix}")
+
+
+def test_the_corpus_gives_its_expected_values(corpus, corpus_entry):
+    path = corpus / corpus_entry["file"]
+    if not corpus_entry["arrays"]:  # rank 1: the header or the codec is the point
+        tpose.convert(path, "out.npy", verify=True)
+        load = functools.partial(np.load, max_header_size=10**6)
+        assert load("out.npy").tolist() == (load_zarr if path.is_dir() else load)(path).tolist()
+    for entry in corpus_entry["arrays"]:
+        source = f"{path}:{entry['name']}"
+        axes = "..." if path.suffix == ".mat" else "reverse"  # MATLAB's own shape is the reverse
+        for target in ("out.h5", "out.zarr", "out.npy")[: 3 if entry["reversed_sha256"] else 2]:
+            tpose.convert(source, target, axes, overwrite=True, verify=True)
+            with tpose.open(target) as view:
+                assert view.shape == tuple(entry["shape"][::-1])
+                digest = entry["reversed_sha256"] and hashlib.sha256(raw(view[...])).hexdigest()
+                assert digest == entry["reversed_sha256"]
+
+
+@pytest.mark.parametrize("target", ["out.h5", "out.zarr"])
+def test_the_corpus_converts_whole(corpus, corpus_entry, target):
+    path = corpus / corpus_entry["file"]
+    if (path.stem, target) in CANNOT_HOLD:
+        with pytest.raises(tpose.TposeError, match="cannot"):
+            tpose.convert(path, target, "reverse")
+        return
+    report = tpose.convert(path, target, "..." if "ome" in path.name else "reverse", verify=True)
+    assert {entry["name"] for entry in corpus_entry["arrays"]} <= {
+        a.name for a in report.plan.arrays
+    }

@@ -1,0 +1,68 @@
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.formats.oracles import load_zarr
+from tests.support import assert_same, random_array, tpose_command
+
+
+@pytest.mark.parametrize("layout", ["i2:-1,385", "int16:20x385", " <i2:(20, -1) "])
+def test_raw_files_in_and_out(command, layout):
+    array = random_array((20, 385), "i2")
+    Path("probe.bin").write_bytes(b"head" + array.tobytes())
+    for target in ("out.zarr", "out.DAT"):
+        command("probe.bin", target, "--raw", layout, "--offset", 4, "-a", "1,0", "--verify")
+    assert_same(load_zarr("out.zarr"), array.T)
+    assert Path("out.DAT").read_bytes() == array.T.tobytes()
+
+
+def test_raw_sizes_must_fit(refused):
+    Path("a.bin").write_bytes(bytes(1000))
+    assert (
+        "1000 bytes" in (message := refused("a.bin", "b.npy", "--raw", "i2:-1,385"))
+        and "770" in message
+    )
+    assert "takes 800" in refused("a.bin", "b.npy", "--raw", "f8:10,10")
+    assert "--raw" in refused("a.bin", "b.npy")
+    for layout in ("i2", "O:5", "zz:5", "i2:-1,-1", "i2:0,-1", "S:5"):
+        assert "not a type and a shape" in refused("a.bin", "b.npy", "--raw", layout, status=2)
+
+
+@pytest.mark.parametrize("count", [-1, 5])
+def test_raw_frames_on_a_pipe(count):
+    frames = random_array((5, 6, 8, 3), "u1")
+    arguments = ["-", "-", "--raw", f"u1:{count},6,8,3", "-a", "NHWC:NCHW"]
+    done = tpose_command(*arguments, input=frames.tobytes())
+    assert_same(np.load(io.BytesIO(done.stdout)), frames.transpose(0, 3, 1, 2))
+    done = tpose_command(*arguments, "--format", "raw", input=frames.tobytes() + b"x")
+    assert done.returncode == 1 and "721 bytes" in done.stderr
+
+
+def test_npz_keeps_every_array_and_its_compression(command, refused):
+    arrays = {
+        "a": random_array((3, 4, 5)),
+        "b": np.asfortranarray(random_array((4, 4))),
+        "c": np.arange(3),
+    }
+    np.savez_compressed("in.npz", **arrays)
+    command("in.npz", "out.npz", "-a", "1,2,0", "--rule", "b=1,0", "--verify")
+    with np.load("out.npz") as found:
+        assert list(found) == list(arrays)
+        for name, axes in {"a": (1, 2, 0), "b": (1, 0), "c": (0,)}.items():
+            assert_same(found[name], arrays[name].transpose(axes))
+        assert {m.compress_type for m in found.zip.infolist()} == {zipfile.ZIP_DEFLATED}
+    assert "no order" in refused("in.npz", "new.npz", status=2)
+
+
+def test_bad_npz_members(command, refused):
+    np.savez("in.npz", good=np.arange(9000).reshape(90, 100), objects=np.array([None]))
+    assert "never unpickles" in refused("in.npz", "out.npz", "-a", "1,0")
+    command("in.npz", "out.npz", "-a", "1,0", "--extract", "good")
+    content = Path("in.npz").read_bytes()
+    Path("in.npz").write_bytes(content.replace(np.arange(8000, 8002).tobytes(), bytes(16)))
+    assert "CRC" in refused("in.npz:good", "out.npy")
+    Path("in.npz").write_bytes(content[:5000])
+    assert "truncated" in refused("in.npz", "out.npy")

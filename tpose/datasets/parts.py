@@ -1,0 +1,132 @@
+"""Reads an array whose parts lie in many files, with only a few of them open at a time."""
+
+from __future__ import annotations
+
+import bisect
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box
+from tpose.core.errors import TposeError
+from tpose.core.sizes import MIB
+from tpose.formats.base import Source
+from tpose.formats.locations import Location
+
+_MOST_OPEN = 16
+
+
+@dataclass
+class _Open:
+    source: Source
+    users: int = 0
+    readers: dict[tuple[str, bool], Reader] = field(default_factory=dict)
+
+
+class OpenSources:
+    """The sources that were used last. `stamps` is how each one was when it was first seen."""
+
+    def __init__(
+        self, locations: Sequence[Location], open_one: Callable[[Location], Source]
+    ) -> None:
+        self._locations, self._open_one = locations, open_one
+        self._open: dict[int, _Open] = {}  # least recently used first
+        self._lock = threading.Lock()
+        self.stamps: list[str] = []
+
+    @contextmanager
+    def reader(self, number: int, name: str, plain: bool) -> Iterator[Reader]:
+        """A reader whose file stays open for the time being."""
+        with self._lock:
+            entry = self._open.pop(number) if number in self._open else self._reopen(number)
+            self._open[number] = entry
+            if (name, plain) not in entry.readers:
+                entry.readers = {(name, plain): entry.source.reader(name, plain=plain)}
+            reader = entry.readers[name, plain]
+            entry.users += 1
+            idle = [key for key, each in self._open.items() if not each.users]
+            for key in idle[: max(0, len(self._open) - _MOST_OPEN)]:
+                self._open.pop(key).source.close()
+        try:
+            yield reader
+        finally:
+            with self._lock:
+                entry.users -= 1
+
+    def _reopen(self, number: int) -> _Open:
+        source = self._open_one(self._locations[number])
+        if source.stamp() != self.stamps[number]:
+            source.close()
+            raise TposeError(
+                f"{self._locations[number]} changed while it was being read.",
+                "Run again once nothing is writing to it.",
+            )
+        return _Open(source)
+
+    def stamp(self) -> str:
+        """For all of them; those that are closed were checked when they were last opened."""
+        now = {number: entry.source.stamp() for number, entry in self._open.items()}
+        stamps = (now.get(number, stamp) for number, stamp in enumerate(self.stamps))
+        return hashlib.sha256(
+            repr(list(zip(self._locations, stamps, strict=True))).encode()
+        ).hexdigest()
+
+    def close(self) -> None:
+        """Close all that are open."""
+        while self._open:
+            self._open.popitem()[1].source.close()
+
+
+class PartsReader(Reader):
+    """Part `n` spans `edges[n]` to `edges[n + 1]` of `axis`; with no axis, of a new first one."""
+
+    def __init__(
+        self,
+        sources: OpenSources,
+        names: Sequence[str],
+        edges: Sequence[int],
+        axis: int | None,
+        access: Access,
+        *,
+        plain: bool,
+    ) -> None:
+        self._sources, self._names, self._edges = sources, names, edges
+        self._axis, self._access, self._plain = axis, access, plain
+
+    @property
+    def access(self) -> Access:
+        inner, chunks = self._access, self._access.chunks
+        if self._axis is None:
+            inner = replace(inner, order=(0, *(axis + 1 for axis in inner.order)))
+            chunks = chunks and (1, *chunks)
+        elif chunks:
+            longest = max(1, min(chunks[self._axis], self._edges[1]))
+            chunks = (*chunks[: self._axis], longest, *chunks[self._axis + 1 :])
+        many = len(self._names) > _MOST_OPEN
+        return replace(
+            inner,
+            chunks=chunks,
+            shards=None,
+            call_cost=inner.call_cost + many * (1e-3 if chunks else 100e-6),  # opening it again
+            resident=min(len(self._names), _MOST_OPEN) * (inner.resident + MIB),
+        )
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        axis, edges = self._axis or 0, self._edges
+        side = box[axis]
+        for number in range(
+            bisect.bisect(edges, side.start) - 1, bisect.bisect_left(edges, side.stop)
+        ):
+            start, stop = max(side.start, edges[number]), min(side.stop, edges[number + 1])
+            if start == stop:
+                continue
+            into = out[(*[slice(None)] * axis, slice(start - side.start, stop - side.start))]
+            own = slice(start - edges[number], stop - edges[number])
+            with self._sources.reader(number, self._names[number], self._plain) as reader:
+                if self._axis is None:
+                    reader.read(box[1:], into[0, ...], work)
+                else:
+                    reader.read((*box[:axis], own, *box[axis + 1 :]), into, work)

@@ -1,0 +1,78 @@
+"""HDF5 and netCDF-4. h5py owns the metadata; the bytes of common pipelines are moved by us."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+import h5py
+
+from tpose.core.access import Access
+from tpose.core.errors import TposeError
+from tpose.core.model import ArrayInfo, Dataset, ancestors
+from tpose.core.storage import Storage
+from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
+from tpose.formats.chunked import chunked_access
+from tpose.formats.contiguous import contiguous_access
+from tpose.formats.files import File
+from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5.adapt import adapt
+from tpose.formats.hdf5.nodes import encoded
+from tpose.formats.hdf5.sink import Hdf5Sink, can_skip_fill
+from tpose.formats.hdf5.source import Hdf5Source, open_file
+from tpose.formats.locations import Location
+
+
+class Hdf5(Format):
+    holds_many = True
+    keeps_attributes = True
+    resumable = False
+    options = ("--chunks", "--compress")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        return Hdf5Source(location, file, reading)
+
+    def has_array(self, location: Location) -> bool:
+        name = location.name or ""
+        with contextlib.closing(open_file(location.path, location.path)) as file:
+            for group in ancestors(name)[1:]:
+                link = file.get(encoded(group), getlink=True)
+                if link is None:
+                    return False
+                # Writing through an external link would change another file, and not safely.
+                inside = not isinstance(link, h5py.ExternalLink) and file.get(encoded(group))
+                if not isinstance(inside, h5py.Group) or inside.file != file:
+                    raise TposeError(
+                        f"{group} in {location.path} is not a group of that file.",
+                        "Choose another name.",
+                    )
+            if isinstance(file.get(encoded(name), getlink=True), h5py.HardLink) and not isinstance(
+                file[encoded(name)], h5py.Dataset
+            ):
+                raise TposeError(
+                    f"{location} is not an array, and tpose does not remove it.",
+                    "Choose another name.",
+                )
+            return bool(file.id.links.exists(encoded(name)))
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        return adapt(dataset, self.name, storage, losses)
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        if not info.chunks:
+            return contiguous_access(info, writing=True)
+        steps = filters.steps_for(info.compression, info.dtype.itemsize) or []
+        return replace(chunked_access(info, steps), sparse=can_skip_fill(info))
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        return Hdf5Sink(place, dataset)
+
+
+FORMAT = Hdf5("hdf5")
+NETCDF = Hdf5("netcdf")

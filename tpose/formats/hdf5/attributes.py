@@ -1,0 +1,87 @@
+"""Writes attributes: unchanged ones from HDF5 with their stored type, others from their values."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5s, h5t
+
+from tpose.core.model import Opaque
+from tpose.formats.hdf5.nodes import Origin, decoded, encoded
+from tpose.formats.hdf5.references import Linker, detached, has_references
+
+# CF wants these in the type of their variable, and JSON has forgotten it.
+_LIKE_THE_VARIABLE = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
+
+
+def write_attributes(
+    item: Any, attrs: Mapping[str, Any], origin: Any, linker: Linker, *, netcdf: bool
+) -> None:
+    """Give `item` its attributes, in the source's order."""
+    waiting = dict(attrs)
+    if isinstance(origin, Origin) and (origin.attrs or origin.hidden):
+        source = origin.open()
+        for name in map(decoded, source.attrs):
+            if name in origin.hidden or (
+                name in waiting and waiting[name] is origin.attrs.get(name)
+            ):
+                _copy(source, item, name, linker, origin)
+                waiting.pop(name, None)
+    for name, value in waiting.items():
+        if not isinstance(value, Opaque):
+            like = getattr(item, "dtype", None) if name in _LIKE_THE_VARIABLE else None
+            item.attrs[encoded(name)] = _stored(value, like, netcdf)
+
+
+def needs_json(value: Any) -> bool:
+    """Whether HDF5 has no type for a value, so that it is stored as JSON text."""
+    if isinstance(value, Opaque | np.ndarray | np.generic | bytes):
+        return False
+    try:
+        items = np.array(value, object).ravel().tolist()
+        kind = np.array(value).dtype.kind
+    except ValueError:  # ragged
+        return True
+    texts = all(isinstance(item, str) and "\0" not in item for item in items)
+    return kind not in "biuf" and not texts
+
+
+def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
+    value = json.dumps(value) if needs_json(value) else value
+    if isinstance(value, str):
+        if not netcdf or not value.isascii():  # as netCDF4 does; h5netcdf garbles other chars
+            return np.array(encoded(value), h5py.string_dtype())
+        return np.bytes_(encoded(value)) if value else h5py.Empty("S1")
+    array = np.asarray(value)
+    if array.dtype.kind == "U":
+        return np.frompyfunc(encoded, 1, 1)(array).astype(h5py.string_dtype())
+    if like is not None and like.kind in "iuf" and array.dtype.kind in "iuf":
+        with np.errstate(all="ignore"):
+            cast = array.astype(like.newbyteorder("="))
+        array = cast if np.array_equal(cast, array, equal_nan=True) else array
+    if netcdf and array.dtype.kind != "S":
+        array = array.astype("i1").ravel() if array.dtype.kind == "b" else array.ravel()
+    return array
+
+
+def _copy(source: Any, target: Any, name: str, linker: Linker, origin: Origin) -> None:
+    old = h5a.open(source.id, encoded(name))
+    stored, space = old.get_type().copy(), old.get_space()
+    new = h5a.create(target.id, encoded(name), stored, space)
+    if space.get_simple_extent_type() == h5s.NULL or not space.get_simple_extent_npoints():
+        return
+    values, kind = np.zeros(old.shape, f"V{stored.get_size()}"), stored
+    try:
+        if old.dtype.hasobject:  # these hold addresses in their file
+            values, kind = np.zeros(old.shape, old.dtype), h5t.py_create(old.dtype)
+    except TypeError:
+        pass  # NumPy has no such type, and its bytes will do
+    old.read(values, kind)
+    if has_references(stored):
+        holder = f"the attribute {name} of {decoded(source.name)}"
+        values = linker.attached(detached(values, source.file, origin.paths), holder)
+    new.write(values, kind)

@@ -1,0 +1,124 @@
+"""HDF5's filter pipelines: what they are called, how to undo them, and how to declare one."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, NamedTuple
+
+from h5py import h5z
+
+from tpose.core.model import Compression
+from tpose.formats import codecs
+from tpose.formats.codecs import Step
+
+_GZIP, _SHUFFLE, _FLETCHER = 1, 2, 3
+_BZIP2, _LZF, _BLOSC, _LZ4, _BITSHUFFLE, _ZSTD = 307, 32000, 32001, 32004, 32008, 32015
+_BLOSC_CODES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
+_BITSHUFFLE_CODES = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
+_SIMPLE = {"gzip": _GZIP, "bzip2": _BZIP2, "lzf": _LZF, "lz4": _LZ4, "zstd": _ZSTD}
+_USUAL_LEVEL = {"gzip": 4, "bzip2": 9, "zstd": 3}
+# Lossy, or with settings that hold only for the chunks that they were made for.
+_NEVER_AGAIN = {
+    4: "szip", 5: "n-bit", 6: "scale-offset", 32013: "zfp", 32017: "sz", 32024: "sz3",
+    32026: "blosc2", 32028: "sperr",
+}  # fmt: skip
+
+
+class Filter(NamedTuple):
+    """One stage of a dataset's pipeline."""
+
+    id: int
+    values: tuple[int, ...]
+
+    def value(self, index: int, default: int) -> int:
+        """A setting, which a file may leave out. They are stored unsigned."""
+        found = self.values[index] if index < len(self.values) else default
+        return found - (1 << 32) if found >= 1 << 31 else found
+
+
+def pipeline(creation: Any) -> list[Filter]:
+    """The filters of a creation property list, in the order in which they were applied."""
+    found = map(creation.get_filter, range(creation.get_nfilters()))
+    return [Filter(number, values) for number, _, values, _ in found]
+
+
+def available(number: int) -> bool:
+    """Whether the library can run a filter. The plugins are loaded only when one is missing."""
+    if not h5z.filter_avail(number):
+        importlib.import_module("hdf5plugin")
+    return bool(h5z.filter_avail(number))
+
+
+def describe(filters: list[Filter]) -> Compression:
+    """A pipeline in our terms."""
+    ids = [each.id for each in filters]
+    name, level, shuffle, omitted = "none", None, int(_SHUFFLE in ids), []
+    for each in filters:
+        if simple := next((key for key, number in _SIMPLE.items() if number == each.id), None):
+            name = simple
+            level = each.value(0, _USUAL_LEVEL[name]) if name in _USUAL_LEVEL else None
+        elif each.id == _BLOSC and 0 <= each.value(6, 0) < len(_BLOSC_CODES):
+            name, level = f"blosc-{_BLOSC_CODES[each.value(6, 0)]}", each.value(4, 5)
+            shuffle = min(2, max(shuffle, each.value(5, 1)))
+        elif each.id == _BITSHUFFLE and each.value(4, 0) in _BITSHUFFLE_CODES:
+            name, level = _BITSHUFFLE_CODES[each.value(4, 0)], each.value(5, 0) or None
+        elif each.id not in (_SHUFFLE, _FLETCHER):
+            omitted.append(_NEVER_AGAIN.get(each.id, f"filter {each.id}"))
+    return Compression(name, level, shuffle, _FLETCHER in ids, tuple(omitted))
+
+
+def filters_for(compression: Compression | None, itemsize: int) -> list[Filter] | None:
+    """A fresh pipeline from user-level settings; None if HDF5 has no such codec."""
+    if compression is None:
+        return []
+    name, level = compression.name, compression.level
+    found = [Filter(_SHUFFLE, (itemsize,))] if compression.shuffle else []
+    if name in _SIMPLE:
+        found.append(Filter(_SIMPLE[name], () if level is None else (level % (1 << 32),)))
+    elif name.startswith("blosc-") and name != "blosc-snappy":
+        code = _BLOSC_CODES.index(name.removeprefix("blosc-"))
+        found = [Filter(_BLOSC, (0, 0, itemsize, 0, level or 0, compression.shuffle, code))]
+    elif name in _BITSHUFFLE_CODES.values():
+        code = next(code for code, known in _BITSHUFFLE_CODES.items() if known == name)
+        found = [Filter(_BITSHUFFLE, (0, code, *([level] if level else [])))]
+    elif name != "none":
+        return None
+    return found + [Filter(_FLETCHER, ())] * compression.checksum
+
+
+def declare(creation: Any, filters: list[Filter]) -> None:
+    """Put a pipeline on a creation property list."""
+    for each in filters:
+        if each.id == _SHUFFLE:
+            creation.set_shuffle()
+        elif each.id == _FLETCHER:
+            creation.set_fletcher32()
+        else:
+            creation.set_filter(each.id, h5z.FLAG_OPTIONAL, each.values)
+
+
+def steps(filters: list[Filter], itemsize: int) -> list[Step] | None:
+    """Our own codecs for a pipeline; None if it takes the library."""
+    found: list[Step] = []
+    for each in filters:
+        if each.id == _GZIP:
+            found.append(codecs.Deflate(each.value(0, 4), "zlib"))
+        elif each.id == _SHUFFLE:
+            found.append(codecs.Shuffle(max(1, each.value(0, itemsize))))
+        elif each.id == _FLETCHER:
+            found.append(codecs.Checksum("fletcher32"))
+        elif each.id == _ZSTD:
+            found.append(codecs.Zstd(each.value(0, 3)))
+        elif each.id == _LZ4:
+            found.append(codecs.BlockedLz4())
+        elif each.id == _BLOSC and each.value(6, 0) in (0, 1, 2, 4, 5):  # numcodecs lacks snappy
+            compressor = _BLOSC_CODES[each.value(6, 0)]
+            found.append(codecs.Blosc(compressor, each.value(4, 5), each.value(5, 1), itemsize))
+        else:
+            return None
+    return found if codecs.usable(found) else None
+
+
+def steps_for(compression: Compression | None, itemsize: int) -> list[Step] | None:
+    """The steps that write an adapted array."""
+    return steps(filters_for(compression, itemsize) or [], itemsize)

@@ -1,0 +1,189 @@
+"""Describes the objects of an HDF5 file as nodes of a dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5l, h5t
+
+from tpose.core.errors import TposeError
+from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Extra, Group, Node, Opaque, join
+from tpose.formats.hdf5 import filters
+
+DIMENSION_MARK = "This is a netCDF dimension but not a netCDF variable."
+# These follow the axes, so they are rebuilt rather than copied.
+REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Coordinates", "_Netcdf4Dimid"}
+# These mean nothing in another format.
+_PRIVATE = {"_NCProperties", "_nc3_strict"}
+
+
+@dataclass
+class Origin:
+    """An object in its file, for an HDF5 target to copy from."""
+
+    file: Any
+    path: str
+    paths: dict[Any, str]  # of all objects that were walked, by `identity`
+    attrs: dict[str, Any] = field(default_factory=dict)  # the values that the node was given
+    hidden: list[str] = field(default_factory=list)  # attributes that are copied but not shown
+    exact: bool = True  # whether the stored items are laid out as the node's type says
+    is_scale: bool = False
+    labels: list[str] = field(default_factory=list)
+    dimension_id: int | None = None
+    shape: tuple[int, ...] = ()
+
+    def open(self) -> Any:
+        """The h5py object."""
+        return self.file[encoded(self.path)]
+
+
+def decoded(name: str | bytes) -> str:
+    """A name or a string as text, keeping bytes that are not UTF-8."""
+    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+
+
+def encoded(name: str) -> bytes:
+    """The inverse of `decoded`."""
+    return name.encode(errors="surrogateescape")
+
+
+def identity(item: Any) -> tuple[Any, Any]:
+    """Equal for all names of one object."""
+    status = h5g.get_objinfo(item.id)
+    return status.fileno, status.objno
+
+
+def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[str, Node]]:
+    """Every name below a group; soft and external links are not followed. Fills `paths`."""
+    seen = {identity(root): ""}
+    paths[identity(root)] = decoded(root.name)
+    base = decoded(root.name).rstrip("/")
+    yield "", describe(root, base or "/", paths, verbatim=verbatim)
+    stack = [("", root, iter(list(root)))]
+    while stack:
+        prefix, group, names = stack[-1]
+        if (stored := next(names, None)) is None:
+            stack.pop()
+            continue
+        name, link = join(prefix, decoded(stored)), encoded(decoded(stored))
+        kind = group.id.links.get_info(link).type
+        if kind == h5l.TYPE_SOFT:
+            to = decoded(group.id.links.get_val(link))
+            to = to.removeprefix(base) if to.startswith(f"{base}/") else to
+            within = to[1:] if to.startswith("/") else join(prefix, to.removeprefix("./"))
+            yield name, Extra("soft link", h5py.SoftLink(to), within)
+        elif kind == h5l.TYPE_EXTERNAL:
+            file, to = map(decoded, group.id.links.get_val(link))
+            yield name, Extra(f"link to {file}:{to} at", h5py.ExternalLink(file, to))
+        elif kind != h5l.TYPE_HARD:
+            yield name, Extra("user-defined link")
+        elif (key := identity(item := group[link])) in seen:
+            yield name, Extra("hard link", h5py.HardLink(), seen[key])
+        else:
+            seen[key], paths[key] = name, f"{base}/{name}"
+            yield name, describe(item, paths[key], paths, verbatim=verbatim)
+            if isinstance(item, h5py.Group):
+                if len(stack) >= MAX_DEPTH:
+                    raise TposeError(
+                        f"{root.file.filename} has groups nested more than {MAX_DEPTH} deep.",
+                        "Name one array in it.",
+                    )
+                stack.append((name, item, iter(list(item))))
+
+
+def describe(item: Any, path: str, paths: dict[Any, str], *, verbatim: bool) -> Node:
+    """One object. With `verbatim`, items that NumPy has no type for are described as bytes."""
+    origin = Origin(item.file, path, paths)
+    names = [decoded(name) for name in item.attrs]
+    origin.is_scale = "CLASS" in names and attribute(item, "CLASS") == "DIMENSION_SCALE"
+    if "DIMENSION_LABELS" in names and isinstance(item, h5py.Dataset):
+        labels = attribute(item, "DIMENSION_LABELS")
+        if isinstance(labels, list) and np.shape(labels) == (item.ndim,):
+            origin.labels = labels
+    for name in names:
+        if name in _PRIVATE or (origin.is_scale and name in ("CLASS", "NAME")):
+            origin.hidden.append(name)
+        elif name not in REBUILT and not (origin.labels and name == "DIMENSION_LABELS"):
+            origin.attrs[name] = attribute(item, name)
+    if isinstance(item, h5py.Group):
+        return Group(dict(origin.attrs), origin)
+    if isinstance(item, h5py.Datatype):
+        return Extra("named type", origin)
+    if item.shape is None:
+        return Extra("dataset with no shape", origin)
+    origin.shape = item.shape
+    if origin.is_scale and "_Netcdf4Dimid" in names:
+        origin.dimension_id = int(np.ravel(item.attrs["_Netcdf4Dimid"])[0])
+    if origin.is_scale and str(attribute(item, "NAME")).startswith(DIMENSION_MARK):
+        return Extra("dimension", origin)
+    return _array(item, origin, verbatim)
+
+
+def attribute(item: Any, name: str) -> Any:
+    """An attribute as text, numbers or lists of them, which every format understands."""
+    try:
+        value = item.attrs[encoded(name)]
+    except (OSError, TypeError, ValueError, KeyError):  # a type that h5py cannot convert
+        return Opaque()
+    if isinstance(value, h5py.Empty):
+        return "" if h5py.check_string_dtype(value.dtype) else np.empty(0, value.dtype)
+    if isinstance(value, str | bytes):
+        return decoded(value)
+    kind = np.asarray(value).dtype
+    if h5py.check_string_dtype(kind):
+        return np.frompyfunc(decoded, 1, 1)(value).tolist()
+    return value if kind.kind in "biuf" else Opaque()
+
+
+def chunk_count(item: Any) -> int:
+    """How many chunks a dataset has when all are written."""
+    return int(math.prod(-(-n // size) for n, size in zip(item.shape, item.chunks, strict=True)))
+
+
+def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
+    creation, stored = item.id.get_create_plist(), item.id.get_type()
+    dtype, origin.exact = _type(stored, verbatim)
+    fill: bytes | str | None = None
+    if declared := creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+        with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
+            if dtype.hasobject:
+                fill = decoded(item.fillvalue) if isinstance(item.fillvalue, bytes) else None
+            elif origin.exact or not verbatim:
+                fill = np.array(item.fillvalue, dtype).tobytes()
+    chunks = item.chunks
+    if chunks and not dtype.hasobject and not declared:  # absent chunks make zero the fill
+        fill = bytes(dtype.itemsize) if item.id.get_num_chunks() < chunk_count(item) else None
+    return ArrayInfo(
+        item.shape,
+        dtype,
+        tuple(label or None for label in origin.labels or [""] * item.ndim),
+        dict(origin.attrs),
+        chunks=chunks,
+        compression=filters.describe(filters.pipeline(creation)) if chunks else None,
+        fill=fill,
+        limits=item.maxshape if chunks and item.maxshape != item.shape else None,
+        origin=origin,
+    )
+
+
+def _type(stored: Any, verbatim: bool) -> tuple[np.dtype[Any], bool]:
+    """The type of the items that a reader gives, and whether the file lays them out so."""
+    try:
+        dtype = stored.dtype
+    except (TypeError, ValueError):
+        return np.dtype(f"V{stored.get_size()}"), False
+    if dtype.hasobject:
+        return (TEXT if h5py.check_string_dtype(dtype) else dtype), False
+    if dtype.kind == "S":  # NumPy pads with zeros, as all of HDF5's strings do but Fortran's
+        exact = stored.get_strpad() != h5t.STR_SPACEPAD
+    else:
+        exact = bool(stored == h5t.py_create(dtype, logical=True))
+    if verbatim and not exact and (dtype.kind != "S"):
+        return np.dtype(f"V{stored.get_size()}"), False
+    return (np.dtype([("value", dtype)]) if dtype.subdtype else dtype), exact

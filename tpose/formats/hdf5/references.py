@@ -1,0 +1,93 @@
+"""Object references, which hold addresses in one file and so travel as paths."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5r
+
+from tpose.core.errors import TposeError
+from tpose.core.model import leaf
+from tpose.formats.hdf5.nodes import decoded, identity
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Where a reference leads. Two are equal across files if they name the same object."""
+
+    name: str | None
+    path: str | None = field(default=None, compare=False)
+    region: Any = field(default=None, compare=False)
+
+
+def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """`value` with every `kind` in it changed, however deep in records and sequences."""
+    if isinstance(value, kind):
+        return change(value)
+    if not isinstance(value, np.ndarray | np.void) or not value.dtype.hasobject:
+        return value
+    array = np.array(value)
+    for name in array.dtype.names or ():
+        array[name] = _mapped(array[name], kind, change)
+    for index in () if array.dtype.names else np.ndindex(array.shape):
+        array[index] = _mapped(array[index], kind, change)
+    return array
+
+
+def has_references(stored: Any) -> bool:
+    """Whether an HDF5 type holds any."""
+    if stored.get_class() in (h5py.h5t.VLEN, h5py.h5t.ARRAY):
+        return has_references(stored.get_super())
+    if stored.get_class() == h5py.h5t.COMPOUND:
+        return any(has_references(stored.get_member_type(n)) for n in range(stored.get_nmembers()))
+    return bool(stored.get_class() == h5py.h5t.REFERENCE)
+
+
+def detached(values: Any, file: Any, paths: dict[Any, str]) -> Any:
+    """Values from `file` with their references as paths; `paths` spares a search for each."""
+
+    def detach(reference: Any) -> Reference:
+        try:
+            item = file[reference]
+        except (ValueError, KeyError):  # null, or its object was deleted
+            return Reference(None)
+        path = paths.get(identity(item)) or decoded(item.name or "")
+        region = isinstance(reference, h5py.RegionReference) and h5r.get_region(reference, file.id)
+        return Reference(leaf(path), path, region or None)
+
+    return _mapped(values, h5py.Reference, detach)
+
+
+class Linker:
+    """Makes references in a target, given what became of each of the source's objects."""
+
+    def __init__(self) -> None:
+        self.objects: dict[str, Callable[[], Any]] = {}
+        self.moved: set[str] = set()
+
+    def attached(self, values: Any, holder: str) -> Any:
+        """The inverse of `detached`. `holder` is what messages call the values."""
+
+        def attach(reference: Reference) -> Any:
+            if reference.path is None:
+                return None
+            if reference.path not in self.objects:
+                raise TposeError(
+                    f"{holder} refers to {reference.path}, which is not part of the target.",
+                    "Convert the whole file, or --extract that too.",
+                )
+            if reference.region and reference.path in self.moved:
+                raise TposeError(
+                    f"{holder} refers to a region of {reference.path}, whose axes would move.",
+                    f"Keep that array as it is with --rule '{reference.path[1:]}=...'.",
+                )
+            item = self.objects[reference.path]()
+            if reference.region:
+                return h5r.create(item.id, b".", h5r.DATASET_REGION, reference.region)
+            return item.ref
+
+        return _mapped(values, Reference, attach)

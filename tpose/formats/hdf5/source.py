@@ -1,0 +1,171 @@
+"""An HDF5 or netCDF-4 file as a source."""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import h5py
+from h5py import h5d, h5p
+
+from tpose.core.access import Reader
+from tpose.core.errors import TposeError, attempt, brief
+from tpose.core.model import ArrayInfo, Dataset, Extra, leaf, parent
+from tpose.formats.base import Reading, Source, missing_array
+from tpose.formats.chunked import decoding
+from tpose.formats.contiguous import FileReader
+from tpose.formats.files import File
+from tpose.formats.hdf5 import dimensions, filters, nodes, outside
+from tpose.formats.hdf5.readers import (
+    AskingChunkReader,
+    LibraryReader,
+    PaddedReader,
+    RawChunkReader,
+)
+from tpose.formats.locations import Location
+
+
+def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
+    """Open for reading, which keeps other programs from opening it for writing."""
+    try:
+        # No chunk cache: every chunk is read whole, and the cap could not account for one.
+        file = h5py.File(path, "r", rdcc_nbytes=0, locking=locking)
+    except OSError as error:
+        if error.errno == errno.EAGAIN or "already open for write" in str(error):
+            raise TposeError(
+                f"another program has {label} open for writing.",
+                "Close it there first; if that program crashed, run h5clear -s on the file.",
+            ) from None
+        if error.errno:
+            with attempt(f"read {label}"):
+                raise
+        raise TposeError(
+            f"{label} is damaged, or is not HDF5: {brief(error)}.",
+            "Restore it from a backup, or fetch it again.",
+        ) from None
+    if file.mode == "r+":  # this very process is writing it, and we read around the library
+        file.flush()
+    return file
+
+
+class Hdf5Source(Source):
+    def __init__(self, location: Location, file: File, reading: Reading) -> None:
+        self.location, self._raw_file = location, file
+        self._verbatim = reading.target_format in ("hdf5", "netcdf")
+        path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
+        self._file = open_file(path, file.label, locking=False if reading.own else None)
+        self._paths: dict[Any, str] = {}
+        self._outside: dict[str, outside.Outside] = {}
+        try:
+            with decoding(file.label, "its structure"):
+                self.dataset = self._describe(pad=not self._verbatim or reading.joined)
+        except BaseException:
+            self._file.close()
+            raise
+
+    def _describe(self, *, pad: bool) -> Dataset:
+        name = self.location.name or ""
+        hidden = f"{parent(name)}/{dimensions.NOT_COORDINATE}{leaf(name)}"
+        path = hidden if name and nodes.encoded(hidden) in self._file else f"/{name}"
+        try:
+            top = self._file[nodes.encoded(path)]
+        except (KeyError, RuntimeError):  # the latter for a loop of links
+            raise missing_array(self.location, list(self._all_arrays())) from None
+        if isinstance(top, h5py.Group):
+            found = dict(nodes.walk(top, self._paths, verbatim=self._verbatim))
+        else:
+            found = {
+                leaf(name): nodes.describe(
+                    top, nodes.decoded(top.name), self._paths, verbatim=self._verbatim
+                )
+            }
+            if isinstance(found[leaf(name)], Extra):
+                raise missing_array(self.location, list(self._all_arrays()))
+        return dimensions.resolve(found, self._file, self._paths, pad=pad)
+
+    def _all_arrays(self) -> Iterator[str]:
+        every = nodes.walk(self._file["/"], {}, verbatim=False)
+        return (name for name, node in every if isinstance(node, ArrayInfo))
+
+    def _label(self, name: str) -> str:
+        return f"{self._raw_file.label}:{self.dataset.arrays[name].origin.path}"
+
+    def _trace(self, name: str, item: Any) -> outside.Outside:
+        if name not in self._outside:
+            found = outside.trace(item, self._label(name), outside.Outside())
+            if item.file != self._file:  # reached through an external link
+                found.files[item.file.filename] = None
+            self._outside[name] = found
+        return self._outside[name]
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        info = self.dataset.arrays[name]
+        stored = replace(info, shape=info.origin.shape)
+        with decoding(self._label(name), "its structure"):
+            reader = self._reader(name, stored, plain)
+        return reader if stored.shape == info.shape else PaddedReader(reader, stored.shape, info)
+
+    def _reader(self, name: str, info: ArrayInfo, plain: bool) -> Reader:
+        item, label = info.origin.open(), self._label(name)
+        creation, behind = item.id.get_create_plist(), self._trace(name, item)
+        if creation.get_external_count():
+            access = h5p.create(h5p.DATASET_ACCESS)
+            access.set_efile_prefix(os.fsencode(outside.external_prefix(item)))
+            del item  # a dataset that is open already keeps its prefix
+            item = h5py.Dataset(
+                h5d.open(info.origin.file.id, nodes.encoded(info.origin.path), access)
+            )
+        pipeline = filters.pipeline(creation)
+        if missing := [str(each.id) for each in pipeline if not filters.available(each.id)]:
+            raise TposeError(
+                f"{label} needs HDF5 filter {', '.join(missing)}, which is not installed.",
+                "Install its plugin, and name the folder in HDF5_PLUGIN_PATH.",
+            )
+        typeless = info.dtype.kind == "V" and not info.dtype.names
+        raw = not info.dtype.hasobject and (info.origin.exact or self._verbatim or typeless)
+        library = LibraryReader(item, info, label, raw=raw)
+        library.grain = info.chunks or behind.chunks
+        if plain or not raw or behind.files or not info.nbytes:
+            return library
+        if creation.get_layout() == h5d.CONTIGUOUS and item.id.get_storage_size() == info.nbytes:
+            return FileReader(self._raw_file, item.id.get_offset(), info)
+        steps = filters.steps(pipeline, info.dtype.itemsize)
+        if not info.chunks or steps is None:
+            return library
+        if _listing_is_sound(item):
+            return RawChunkReader(item, info, self._raw_file, steps, library, label)
+        if item.id.get_num_chunks() == nodes.chunk_count(item):
+            return AskingChunkReader(item, info, self._raw_file, steps, library, label)
+        return library
+
+    def other_files(self, name: str) -> list[str]:
+        if name not in self._outside:
+            self._trace(name, self.dataset.arrays[name].origin.open())
+        return list(self._outside[name].files)
+
+    def stored_bytes(self, name: str) -> int:
+        info = self.dataset.arrays[name]
+        return int(info.origin.open().id.get_storage_size()) if info.chunks else info.nbytes
+
+    def stamp(self) -> str:
+        others = {path for name in self.dataset.arrays for path in self.other_files(name)}
+        stamps = (File.open(path).stamp() for path in sorted(others) if os.path.exists(path))
+        return " ".join([self._raw_file.stamp(), *stamps])
+
+    def close(self) -> None:
+        self._file.close()
+        self._raw_file.close()
+
+
+def _listing_is_sound(item: Any) -> bool:
+    """Whether `chunk_iter` exists, and gives true places and addresses for this dataset."""
+    if not hasattr(item.id, "chunk_iter") or math.prod(item.shape) >= 2**63:
+        return False
+    # With one unlimited axis that is not the first, HDF5 2.0 lists chunks at the wrong places.
+    if item.maxshape.count(None) == 1 and item.maxshape[0] is not None:
+        return False
+    return not item.file.userblock_size or h5py.version.hdf5_version_tuple >= (2, 0)

@@ -1,0 +1,108 @@
+"""MATLAB 7.3, as a source: HDF5 whose arrays are shown with MATLAB's shapes and types."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box
+from tpose.core.errors import TposeError
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors
+from tpose.core.spelling import MAX_RANK
+from tpose.formats.base import Readable, Reading, Source, scoped
+from tpose.formats.chunked import decoding
+from tpose.formats.files import File
+from tpose.formats.hdf5.source import Hdf5Source
+from tpose.formats.locations import Location
+
+_CLASSES = {"double": "f8", "single": "f4", "logical": "?", "char": "u2"}
+_CLASSES |= {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+class Matlab(Readable):
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        if file.read_at(512, 4) != b"\x89HDF":
+            raise TposeError(
+                f"{file.label} is a MATLAB file older than version 7.3.",
+                "Save it again in MATLAB with save('FILE.mat', '-v7.3').",
+            )
+        return _Source(location, Hdf5Source(Location(location.path), file, Reading()))
+
+
+class _Source(Source):
+    def __init__(self, location: Location, stored: Hdf5Source) -> None:
+        self.location, self._stored = location, stored
+        nodes: dict[str, Node] = {}
+        try:
+            for name, node in stored.dataset.nodes.items():
+                inside = all(isinstance(nodes.get(group), Group) for group in ancestors(name))
+                if inside and not name.startswith("#"):  # #refs# holds the contents of cells
+                    with decoding(location.path, name):
+                        nodes[name] = _shown(name, node)
+            if isinstance(other := nodes.get(location.name or ""), Extra):
+                raise TposeError(
+                    f"{location} is a {other.kind}, not an array.", "Save a full numeric array."
+                )
+            self.dataset = scoped(Dataset("matlab", nodes), location)
+        except BaseException:
+            stored.close()
+            raise
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        return _Reversed(self._stored.reader(self.dataset.arrays[name].origin, plain=plain))
+
+    def stamp(self) -> str:
+        return self._stored.stamp()
+
+    def close(self) -> None:
+        self._stored.close()
+
+
+def _shown(name: str, node: Node) -> Node:
+    if isinstance(node, Extra):
+        return Extra(node.kind)
+    kind = str(node.attrs.get("MATLAB_class", "struct" if isinstance(node, Group) else "double"))
+    attrs: dict[str, Any] = {k: v for k, v in node.attrs.items() if not k.startswith("MATLAB_")}
+    if isinstance(node, Group):
+        sparse = "MATLAB_sparse" in node.attrs
+        return Group(attrs) if kind == "struct" else Extra("sparse matrix" if sparse else kind)
+    if kind not in _CLASSES or node.dtype.hasobject:
+        return Extra("cell array" if kind == "cell" or node.dtype.hasobject else f"{kind} object")
+    attrs |= {"MATLAB_class": kind} if kind == "char" else {}
+    dtype, shape = node.dtype, node.shape[::-1]
+    if node.attrs.get("MATLAB_empty"):  # its values are its extents
+        shape = tuple(map(int, node.origin.open()[:MAX_RANK].ravel()))
+        if 0 not in shape:
+            raise ValueError("it is marked as empty, and is not")
+        return ArrayInfo(shape, np.dtype(_CLASSES[kind]), (None,) * len(shape), attrs, origin=name)
+    if dtype.names == ("real", "imag") and dtype[0].kind == "f" and dtype[0] == dtype[1]:
+        dtype = np.dtype(f"{dtype[0].byteorder}c{dtype.itemsize}")
+    elif kind == "logical" and dtype.itemsize == 1:
+        dtype = np.dtype(bool)
+    chunks = node.chunks and node.chunks[::-1]
+    names = (None,) * len(shape)
+    return ArrayInfo(shape, dtype, names, attrs, True, chunks, None, node.compression, origin=name)
+
+
+class _Reversed(Reader):
+    """MATLAB's arrays are in Fortran order, so HDF5 has their axes backward."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    @property
+    def access(self) -> Access:
+        inner = self._reader.access
+        return replace(inner, order=inner.order[::-1], chunks=inner.chunks and inner.chunks[::-1])
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self._reader.read(box[::-1], out.T, work)
+
+
+FORMAT = Matlab()

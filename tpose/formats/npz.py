@@ -1,0 +1,236 @@
+"""`.npz`: a zip file of `.npy` members, stored or deflated."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import struct
+import threading
+import zipfile
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+
+from tpose.core.access import Access, Reader, Workspace, Writer
+from tpose.core.box import Array, Box
+from tpose.core.errors import TposeError, UsageError, attempt
+from tpose.core.model import ArrayInfo, Compression, Dataset, Extra, Group, Node
+from tpose.core.sizes import MIB
+from tpose.core.storage import Storage
+from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, check_names, scoped
+from tpose.formats.chunked import decoding
+from tpose.formats.contiguous import (
+    FileReader,
+    MappedReader,
+    StreamReader,
+    StreamWriter,
+    contiguous_access,
+)
+from tpose.formats.files import File
+from tpose.formats.locations import Location
+from tpose.formats.npy import as_npy, truncated
+from tpose.formats.npy_header import MAGIC, header_for, read_header
+from tpose.formats.zips import open_zip
+
+_DEFLATED = Compression("gzip", 6)
+
+
+class Npz(Format):
+    name = "npz"
+    holds_many = True
+    resumable = False
+    options = ("--compress", "--order")
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        return _Source(location, file, reading)
+
+    def has_array(self, location: Location) -> bool:
+        with contextlib.closing(File.open(location.path)) as file, open_zip(file) as archive:
+            return f"{location.name}.npy" in archive.namelist()
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        if storage.compress and storage.compress.name not in ("gzip", "none"):
+            raise UsageError(
+                f".npz cannot hold {storage.compress}.", "Use --compress gzip or none."
+            )
+        nodes: dict[str, Node] = {}
+        for name, info in as_npy(dataset, self.name, storage, losses).arrays.items():
+            codec = dataset.arrays[name].compression
+            codec = (
+                replace(codec, shuffle=0, checksum=False)
+                if codec and codec.name == "gzip"
+                else None
+            )
+            nodes[name or "data"] = replace(info, compression=codec)
+        check_names(nodes, ".npz", lambda part: False)
+        return Dataset(self.name, nodes)
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        return contiguous_access(info, writing=True, ordered=True)  # a checksum runs over it
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        return _Sink(place, dataset)
+
+
+class _Source(Source):
+    def __init__(self, location: Location, file: File, reading: Reading) -> None:
+        self.location, self._file, self._reading = location, file, reading
+        self._zip = open_zip(file)
+        nodes: dict[str, Node] = {"": Group()}
+        for member in self._zip.infolist():
+            name = member.filename.removesuffix(".npy")
+            if not member.is_dir():
+                nodes[name or member.filename] = self._describe(member)
+        if not any(isinstance(node, ArrayInfo) for node in nodes.values()):
+            raise TposeError(
+                f"{file.label} is a zip file with no .npy arrays and no Zarr store in it.",
+                "A PyTorch checkpoint is pickled: save it as safetensors first.",
+            )
+        self.dataset = scoped(Dataset("npz", nodes), location)
+
+    def _describe(self, member: zipfile.ZipInfo) -> Node:
+        label = f"{self._file.label}:{member.filename}"
+        try:
+            with decoding(label, "its header"), self._zip.open(member) as stream:
+                if stream.read(len(MAGIC)) != MAGIC:
+                    return Extra("zip member")
+                info, length = read_header(stream.read, label)
+            if member.file_size - length < info.nbytes:
+                raise truncated(label, info, member.file_size - length)
+        except TposeError as error:
+            return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=error.cause.rstrip("."))
+        codec = None if member.compress_type == zipfile.ZIP_STORED else _DEFLATED
+        return replace(info, compression=codec, origin=(member, length))
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        info = self.dataset.arrays[name]
+        if info.compression is None:
+            return _Later(info, False, lambda: self._stored(info, plain))
+        if plain or self._reading.spool or self._reading.joined:
+            return _Later(info, False, lambda: self._spooled(info))
+        return _Later(info, True, lambda: StreamReader(self._stream(info), info, self._file.label))
+
+    def _stream(self, info: ArrayInfo) -> Callable[[memoryview], int]:
+        """Fills memory with what follows a member's header. zipfile checks the sum at the end."""
+        member, length = info.origin
+        stream: Any = self._zip.open(member)
+        stream.read(length)
+
+        def receive(memory: memoryview) -> int:
+            with decoding(self._file.label, member.filename):
+                return int(stream.readinto(memory))
+
+        return receive
+
+    def _stored(self, info: ArrayInfo, plain: bool) -> Reader:
+        member, length = info.origin
+        if self._reading.target_format:  # a job reads all of it anyway; a view must not
+            receive, memory = self._stream(info), memoryview(bytearray(MIB))
+            while receive(memory):
+                pass
+        # The local header's extra field differs from the central one's.
+        lengths = struct.unpack("<2H", self._file.read_at(member.header_offset + 26, 4))
+        offset = member.header_offset + 30 + sum(lengths) + length
+        return (MappedReader if plain else FileReader)(self._file, offset, info)
+
+    def _spooled(self, info: ArrayInfo) -> Reader:
+        copy, receive = File.temporary(self._reading.scratch), self._stream(info)
+        memory = memoryview(bytearray(MIB))
+        while count := receive(memory):
+            copy.send(memory[:count])
+        return FileReader(copy, 0, info)
+
+    def stamp(self) -> str:
+        return self._file.stamp()
+
+    def close(self) -> None:
+        self._zip.close()
+        self._file.close()
+
+
+class _Later(Reader):
+    """A reader that is made at the first read, since making it reads the member."""
+
+    def __init__(self, info: ArrayInfo, ordered: bool, make: Callable[[], Reader]) -> None:
+        self._access = contiguous_access(info, writing=False, ordered=ordered)
+        self._make, self._lock = make, threading.Lock()
+        self._reader: Reader | None = None
+
+    @property
+    def access(self) -> Access:
+        return replace(self._access, working=4 * MIB)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        with self._lock:
+            self._reader = self._reader or self._make()
+        self._reader.read(box, out, work)
+
+
+class _Sink(Sink):
+    def __init__(self, place: Place, dataset: Dataset) -> None:
+        assert place.file is not None
+        self._arrays, self._action = dataset.arrays, f"write {place.label}"
+        place.file.truncate(0)
+        self._stream = open(place.file.descriptor, "r+b", closefd=False)  # noqa: SIM115
+        self._zip = zipfile.ZipFile(self._stream, "w")
+        self._member: IO[bytes] | None = None
+        self._base = place.base
+
+    def _begin(self, member: zipfile.ZipInfo | str) -> IO[bytes]:
+        if self._member:
+            self._member.close()
+        self._member = self._zip.open(member, "w", force_zip64=True)
+        return self._member
+
+    def writer(self, name: str) -> Writer:
+        info = self._arrays[name]
+        self._zip.compression = zipfile.ZIP_DEFLATED if info.compression else zipfile.ZIP_STORED
+        self._zip.compresslevel = info.compression.level if info.compression else None
+        with attempt(self._action):
+            member = self._begin(f"{name}.npy")
+
+        def send(data: memoryview) -> None:
+            with attempt(self._action):
+                for start in range(0, len(data), MIB):  # zlib copies what it is given
+                    member.write(data[start : start + MIB])
+
+        return StreamWriter(send, info, header_for(info))
+
+    def finish(self) -> None:
+        with attempt(self._action):
+            if self._base:
+                self._keep_others(self._base)
+            if self._member:
+                self._member.close()
+            self._zip.close()
+            self._stream.flush()
+
+    def _keep_others(self, path: str) -> None:
+        with contextlib.closing(File.open(path)) as file, open_zip(file) as old:
+            for member in old.infolist():
+                if member.filename.removesuffix(".npy") not in self._arrays:
+                    copy = zipfile.ZipInfo(member.filename, member.date_time)
+                    copy.compress_type, copy.external_attr = (
+                        member.compress_type,
+                        member.external_attr,
+                    )
+                    with (
+                        decoding(path, member.filename),
+                        attempt(self._action),
+                        old.open(member) as data,
+                    ):
+                        shutil.copyfileobj(data, self._begin(copy))
+
+    def close(self) -> None:
+        for each in (self._member, self._zip, self._stream):
+            with contextlib.suppress(OSError, ValueError):
+                if each:
+                    each.close()
+
+
+FORMAT = Npz()

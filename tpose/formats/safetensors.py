@@ -1,0 +1,186 @@
+"""safetensors: a length, a JSON header, then little-endian tensors with no gaps."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Access, Reader, Writer
+from tpose.core.errors import TposeError, brief
+from tpose.core.model import ArrayInfo, Dataset, Group, Node
+from tpose.core.sizes import MIB
+from tpose.core.spelling import MAX_RANK
+from tpose.core.storage import Storage
+from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, scoped
+from tpose.formats.contiguous import FileReader, FileWriter, MappedReader, contiguous_access
+from tpose.formats.files import File
+from tpose.formats.locations import Location
+from tpose.formats.plain import values_only
+
+MAX_HEADER = 100_000_000
+_METADATA = "__metadata__"
+_NUMPY = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8"}
+_NUMPY |= {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "UI" for size in (1, 2, 4, 8)}
+_CODES = {np.dtype(dtype): code for code, dtype in _NUMPY.items()}
+_OTHERS = {  # whole bytes, but with no type in NumPy
+    "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
+    "F8_E8M0": "float8_e8m0fnu", "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
+}  # fmt: skip
+_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+
+
+class Safetensors(Format):
+    name = "safetensors"
+    holds_many = True
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        return _Source(location, file)
+
+    def has_array(self, location: Location) -> bool:
+        with contextlib.closing(File.open(location.path)) as file:
+            return location.name in _read(file).arrays
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        root, texts = dataset.nodes.get(""), {}
+        if isinstance(root, Group):
+            texts = {key: value for key, value in root.attrs.items() if isinstance(value, str)}
+            rest = {key: value for key, value in root.attrs.items() if key not in texts}
+            dataset = dataset.updated({"": Group(rest)})
+        nodes: dict[str, Node] = {"": Group(texts)}
+        for name, info in values_only(dataset, self.name, losses, fortran=False).arrays.items():
+            dtype = info.dtype.newbyteorder("<")
+            if name == _METADATA or (dtype not in _CODES and not info.type_name):
+                raise TposeError(
+                    f"safetensors cannot hold {name or 'the array'} ({brief(info.type_label)}).",
+                    "Write .npy, HDF5 or Zarr instead; values are never converted.",
+                )
+            packed = dataset.arrays[name].packed_shape
+            nodes[name or "data"] = replace(info, dtype=dtype, packed_shape=packed)
+        return Dataset(self.name, nodes)
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        return contiguous_access(info, writing=True)
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        return _Sink(place, dataset)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("it has a name twice")
+    return found
+
+
+def _read(file: File) -> Dataset:
+    size, length = file.size() or 0, int.from_bytes(file.read_at(0, 8), "little")
+    try:
+        if length > min(MAX_HEADER, size - 8):
+            raise ValueError(
+                f"it claims {length} bytes; the file has {size}, the limit is {MAX_HEADER}"
+            )
+        header = dict(json.loads(file.read_at(8, length).decode(), object_pairs_hook=_unique))
+        metadata = dict(header.pop(_METADATA, None) or {})
+        if not all(isinstance(value, str) for value in metadata.values()) or "" in header:
+            raise ValueError("its metadata is not all text, or a tensor has no name")
+        nodes: dict[str, Node] = {"": Group(metadata)}
+        end = 0
+        for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+            start, stop = entry["data_offsets"]
+            if start != end or type(stop) is not int or stop < start:
+                raise ValueError(f"{name} overlaps another tensor, or leaves a gap")
+            nodes[name], end = _tensor(name, entry, stop - start, 8 + length + end), stop
+        if 8 + length + end != size:
+            raise ValueError(f"it describes {end} bytes of data, and there are {size - 8 - length}")
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise TposeError(
+            f"{file.label} has a damaged safetensors header: {brief(error)}.",
+            "Fetch it or save it again.",
+        ) from None
+    return Dataset("safetensors", nodes)
+
+
+def _tensor(name: str, entry: Any, nbytes: int, offset: int) -> ArrayInfo:
+    code, shape = entry["dtype"], entry["shape"]
+    if not isinstance(code, str) or not isinstance(shape, list) or len(shape) > MAX_RANK:
+        raise ValueError(f"{name} has no valid type or shape")
+    if any(type(n) is not int or n < 0 for n in shape) or math.prod(filter(None, shape)) >= 2**60:
+        raise ValueError(f"{name} has no valid shape")
+    if code in _NUMPY or code in _OTHERS:
+        dtype = np.dtype(_NUMPY.get(code) or f"V{1 + (code == 'BF16')}")
+        info = ArrayInfo(tuple(shape), dtype, (None,) * len(shape), type_name=_OTHERS.get(code))
+        bits = 8 * info.nbytes
+    else:  # its bytes can be copied, but not permuted
+        info = ArrayInfo(
+            (nbytes,), np.dtype("u1"), (None,), type_name=code, packed_shape=tuple(shape)
+        )
+        bits = math.prod(shape) * _BITS[code] if code in _BITS else 8 * nbytes
+    if bits != 8 * nbytes:
+        raise ValueError(f"{name} has {nbytes} bytes, but its shape takes {bits / 8:.0f}")
+    return replace(info, origin=offset)
+
+
+class _Source(Source):
+    def __init__(self, location: Location, file: File) -> None:
+        self.location, self._file = location, file
+        self.dataset = scoped(_read(file), location)
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        info = self.dataset.arrays[name]
+        return (MappedReader if plain else FileReader)(self._file, info.origin, info)
+
+    def stamp(self) -> str:
+        return self._file.stamp()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _Sink(Sink):
+    def __init__(self, place: Place, dataset: Dataset) -> None:
+        assert place.file is not None
+        self._file, self._arrays = place.file, dataset.arrays
+        with contextlib.ExitStack() as stack:
+            old = place.base and stack.enter_context(contextlib.closing(File.open(place.base)))
+            kept = _read(old) if old else dataset
+            self._lay_out({**kept.arrays, **dataset.arrays}, kept.nodes[""].attrs)  # type: ignore[union-attr]
+            for name, info in kept.arrays.items():
+                for done in range(0, info.nbytes, MIB) if old and name not in self._arrays else ():
+                    assert old
+                    data = old.read_at(info.origin + done, min(MIB, info.nbytes - done))
+                    self._file.write_at(self._starts[name] + done, data)
+
+    def _lay_out(self, arrays: dict[str, ArrayInfo], metadata: Any) -> None:
+        header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
+        codes, end = {name: code for code, name in _OTHERS.items()}, 0
+        # Wider types first, as the library has them, so that every tensor is aligned.
+        for name, info in sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize):
+            code = (
+                codes.get(info.type_name, info.type_name) if info.type_name else _CODES[info.dtype]
+            )
+            shape = info.shape if info.packed_shape is None else info.packed_shape
+            header[name] = {"dtype": code, "shape": shape, "data_offsets": [end, end + info.nbytes]}
+            end += info.nbytes
+        text = json.dumps(header, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        if len(text) > MAX_HEADER:
+            raise TposeError(
+                f"{self._file.label} would have a header of over {MAX_HEADER} bytes.",
+                "Write fewer arrays with --extract, or another format.",
+            )
+        self._starts = {name: 8 + len(text) + header[name]["data_offsets"][0] for name in arrays}
+        self._file.reserve(8 + len(text) + end)
+        self._file.write_at(0, len(text).to_bytes(8, "little") + text)
+
+    def writer(self, name: str) -> Writer:
+        return FileWriter(self._file, self._starts[name], self._arrays[name])
+
+
+FORMAT = Safetensors()

@@ -1,0 +1,80 @@
+"""Zarr 2 and 3. zarr-python owns the metadata; the bytes of common pipelines are moved by us."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from tpose.core.access import Access
+from tpose.core.errors import TposeError, UsageError, attempt
+from tpose.core.model import ArrayInfo, Dataset, ancestors
+from tpose.core.storage import Storage
+from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
+from tpose.formats.chunked import decoding
+from tpose.formats.files import File
+from tpose.formats.locations import Location
+from tpose.formats.zarr.adapt import adapt
+from tpose.formats.zarr.chunks import store_access
+from tpose.formats.zarr.sink import ZarrSink, fresh_consolidation
+from tpose.formats.zarr.source import ZarrSource, read_document
+from tpose.formats.zarr.stores import Folder, Store, Zipped
+from tpose.formats.zips import zarr_root
+
+
+class Zarr(Format):
+    name = "zarr"
+    holds_many = True
+    keeps_attributes = True
+    is_folder = True
+    options = ("--chunks", "--shards", "--compress", "--zarr-format")
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        store: Store = Folder(location.path, location.path)
+        if file is not None:
+            with decoding(file.label, "its list of members"):
+                store = Zipped(location.path, zarr_root(file) or "")
+            file.close()
+        return ZarrSource(location, store)
+
+    def has_array(self, location: Location) -> bool:
+        store, name = Folder(location.path, location.path), location.name or ""
+        for path in (*ancestors(name), name):
+            if not os.path.lexists(os.path.join(location.path, path)):
+                return False
+            document = read_document(store, path, location.path) or {}
+            if document.get("node_type") != (wanted := "array" if path == name else "group"):
+                raise TposeError(
+                    f"/{path} in {location.path} is not a Zarr {wanted}, so it stays.",
+                    "Choose another name, or another store.",
+                )
+        return True
+
+    def publishing(self, location: Location) -> AbstractContextManager[object]:
+        return fresh_consolidation(location)
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        version = storage.zarr_format or (dataset.version if dataset.format == "zarr" else None)
+        existing = target.name and not target.is_remote and os.path.isdir(target.path)
+        if existing and (root := read_document(Folder(target.path, target.path), "", target.path)):
+            if storage.zarr_format not in (None, root["zarr_format"]):
+                raise UsageError(
+                    f"{target.path} is Zarr {root['zarr_format']}, and so are its arrays.",
+                    "Leave out --zarr-format, or write a new store.",
+                )
+            version = root["zarr_format"]
+        return adapt(dataset, version or 3, storage, losses, target.is_remote)
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        access = store_access(info, info.origin.layout, None)
+        return replace(access, chunks=info.chunks, sparse=info.fill is not None)
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        with attempt(f"write {place.label}"):
+            os.makedirs(place.path, exist_ok=True)
+        return ZarrSink(Folder(place.path, place.label, shared=place.shared), dataset)
+
+
+FORMAT = Zarr()

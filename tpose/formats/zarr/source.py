@@ -1,0 +1,203 @@
+"""A Zarr 2 or 3 store as a source."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+
+from tpose.core.access import Reader
+from tpose.core.errors import TposeError, brief
+from tpose.core.model import (
+    MAX_DEPTH,
+    TEXT,
+    ArrayInfo,
+    Dataset,
+    Extra,
+    Group,
+    Node,
+    join,
+    leaf,
+    parent,
+)
+from tpose.formats.base import Source, missing_array
+from tpose.formats.chunked import decoding
+from tpose.formats.locations import Location
+from tpose.formats.zarr import attributes
+from tpose.formats.zarr.chunks import LibraryReader, RawReader
+from tpose.formats.zarr.layout import Layout, layout_of
+from tpose.formats.zarr.stores import Store, fingerprint
+
+DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+BYTES = np.dtype(object, metadata={"vlen": bytes})
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A node in its store."""
+
+    store: Store
+    key: str
+    document: dict[str, Any]
+    attrs: dict[str, Any]
+    consolidated: bool = False
+    array: Any = None
+    layout: Layout | None = None
+
+
+def read_document(store: Store, key: str, label: str) -> dict[str, Any] | None:
+    """A node's metadata, with its attributes and kind where Zarr 3 has them."""
+    with decoding(label, f"the metadata of /{key}"):
+        for name, kind in (("zarr.json", None), (".zarray", "array"), (".zgroup", "group")):
+            if (text := store.get(join(key, name))) is not None:
+                document = dict(json.loads(bytes(text)))
+                if kind:
+                    attrs = json.loads(bytes(store.get(join(key, ".zattrs")) or b"{}"))
+                    document |= {"node_type": kind, "attributes": attrs}
+                document["attributes"] = dict(document.get("attributes") or {})
+                if document["zarr_format"] not in (2, 3) or not document["node_type"]:
+                    raise ValueError(f"it has version {document['zarr_format']}")
+                return document
+    return None
+
+
+def is_consolidated(store: Store, key: str, document: dict[str, Any]) -> bool:
+    """Whether a group keeps a copy of all the metadata below it."""
+    if document["zarr_format"] == 3:
+        return bool(document.get("consolidated_metadata"))
+    return store.get(join(key, ".zmetadata"), 0, 1) is not None
+
+
+class ZarrSource(Source):
+    def __init__(self, location: Location, store: Store) -> None:
+        self.location, self._store, self._label = location, store, location.file_label
+        self._warnings: list[str] = []
+        key = location.name or ""
+        document = read_document(store, key, self._label)
+        if document is None:
+            root = read_document(store, "", self._label) if key else None
+            if root is None:
+                raise TposeError(
+                    f"{self._label} is not a Zarr store: it has no zarr.json, .zarray or .zgroup.",
+                    "Check the path. For a folder of files, name them, as in -t out/ folder/*.npy.",
+                )
+            every = self._walk("", "", root)
+            raise missing_array(location, [n or "/" for n, i in every if isinstance(i, ArrayInfo)])
+        name = leaf(key) if document["node_type"] == "array" else ""
+        self.dataset = Dataset(
+            "zarr", dict(self._walk(key, name, document)), document["zarr_format"]
+        )
+
+    def _walk(self, key: str, name: str, document: dict[str, Any]) -> Iterator[tuple[str, Node]]:
+        store, attrs = self._store, document["attributes"]
+        if document["node_type"] == "array":
+            yield name, self._array(key, document)
+            return
+        if key.count("/") >= MAX_DEPTH:
+            raise TposeError(
+                f"{self._label} has groups nested more than {MAX_DEPTH} deep.", "Name one array."
+            )
+        consolidated = is_consolidated(store, key, document)
+        yield name, Group(attrs, Origin(store, key, document, attrs, consolidated))
+        children = store.children(key)
+        for child, is_folder in self._listed(key) if children is None else children:
+            below = join(key, child)
+            found = read_document(store, below, self._label) if is_folder else None
+            if found:
+                yield from self._walk(below, join(name, child), found)
+            elif child not in (*DOCUMENTS, ".DS_Store", "Thumbs.db"):
+                kind = "folder" if is_folder else "file"
+                yield join(name, child), Extra(kind, Origin(store, below, {}, {}))
+
+    def _listed(self, key: str) -> list[tuple[str, bool]]:
+        """A web server lists nothing, so take the names from consolidated metadata."""
+        top = self.location.name or ""
+        try:
+            store, path = self._store.for_library(top)
+            group = zarr.open_consolidated(store, path=path, mode="r")
+        except ValueError:
+            raise TposeError(
+                f"{self.location} cannot be listed, and has no consolidated metadata.",
+                f"Name one array, as in {self._label}:NAME.",
+            ) from None
+        paths = (join(top, path) for path, _ in group.members(max_depth=None))
+        return sorted((leaf(path), True) for path in paths if parent(path) == key)
+
+    def _array(self, key: str, document: dict[str, Any]) -> ArrayInfo:
+        version, attrs = document["zarr_format"], dict(document["attributes"])
+        try:
+            if "pickle" in layout_of(document, 1).names:
+                raise ValueError("it is pickled, and tpose never unpickles")
+            store, path = self._store.for_library(key)
+            with warnings.catch_warnings(action="ignore"):
+                array = zarr.open_array(store, path=path, mode="r", zarr_format=version)
+            dtype, layout = array.dtype, layout_of(document, array.dtype.itemsize)
+            if 0 in array.chunks and array.size:
+                raise ValueError("its chunks are empty")
+        except TposeError:
+            raise
+        except Exception as error:  # zarr-python raises every kind for metadata that it rejects
+            kind = document.get("data_type", document.get("dtype"))
+            problem = f"zarr-python cannot open it (type {brief(kind, 40)}): {brief(error)}"
+            return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=problem)
+
+        fill = array.fill_value
+        if dtype.hasobject:
+            dtype = BYTES if "vlen-bytes" in layout.names else TEXT
+            fill = fill if isinstance(fill, str | bytes) else None
+            if "transpose" in layout.names:
+                self._warnings.append(
+                    f"{self._label}:{key} has strings under a transpose codec, which zarr-python "
+                    "writes in the wrong order; check the result."
+                )
+        else:
+            dtype = dtype.newbyteorder(">") if layout.big_endian and not dtype.names else dtype
+            fill = None if fill is None else np.array(fill, dtype).tobytes()
+        names = document.get("dimension_names") or attrs.get(attributes.NAMES)
+        if isinstance(names, list) and len(names) == array.ndim:
+            attrs.pop(attributes.NAMES, None)
+            if version == 2 and fill is not None and dtype.kind in "iuf":
+                attrs.setdefault(attributes.MISSING, dtype.type(array.fill_value))
+        else:
+            names = [None] * array.ndim
+        if version == 3 and attributes.MISSING in attrs:
+            attrs[attributes.MISSING] = attributes.decode_missing(attrs[attributes.MISSING], dtype)
+        return ArrayInfo(
+            array.shape,
+            dtype,
+            tuple(str(name) if name else None for name in names),
+            attrs,
+            chunks=tuple(max(1, size) for size in array.chunks) or None,
+            shards=array.shards or None,
+            compression=layout.compression,
+            fill=fill,
+            origin=Origin(self._store, key, document, document["attributes"], False, array, layout),
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        info = self.dataset.arrays[name]
+        origin, label = info.origin, f"{self._label}:/{info.origin.key}"
+        if plain or origin.layout.steps is None or info.dtype.hasobject or not info.ndim:
+            return LibraryReader(origin.array, info, origin.layout, self._store, label)
+        key = origin.array.metadata.encode_chunk_key
+        return RawReader(
+            self._store, lambda i: join(origin.key, key(i)), info, origin.layout, label
+        )
+
+    def stored_bytes(self, name: str) -> int:
+        return sum(size for _, size, _ in self._store.listing(self.dataset.arrays[name].origin.key))
+
+    def stamp(self) -> str:
+        return fingerprint(self._store, self.location.name or "")
+
+    def close(self) -> None:
+        self._store.close()

@@ -1,0 +1,176 @@
+"""Where a Zarr store's keys live: a folder or a zip file."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from tpose.core.errors import attempt
+from tpose.core.model import join
+from tpose.formats.files import File
+from tpose.formats.staging import sync_disk
+
+
+class Store(Protocol):
+    """Bytes by key. Only "not found" means that a key is absent; other failures raise."""
+
+    waiting: int = 0  # requests to keep in flight
+    latency: float = 0.0
+
+    def get(self, key: str, start: int = 0, count: int | None = None) -> Any | None:
+        """A value or a part of it; a negative `start` counts from its end."""
+
+    def children(self, key: str) -> list[tuple[str, bool]] | None:
+        """The names below a key and whether each is a folder; None if it cannot be listed."""
+
+    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+        """Every key below one, with its size and something that changes when it does."""
+
+    def for_library(self, key: str) -> tuple[Any, str]:
+        """The store and path that zarr-python opens a node by."""
+
+    def close(self) -> None:
+        """Release it."""
+        return
+
+
+class WritableStore(Store, Protocol):
+    """A store that a target is built in."""
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        """Set a value."""
+
+    def begin(self, key: str) -> File:
+        """A file for a value that is written bit by bit."""
+
+    def end(self, key: str, file: File) -> None:
+        """Make such a file the value."""
+
+    def sync(self) -> None:
+        """Make all values durable."""
+
+
+def fingerprint(store: Store, key: str) -> str:
+    """Changes when any value below `key` does, whatever the order of the listing."""
+    digests = (
+        hashlib.blake2b(repr(entry).encode(), digest_size=16) for entry in store.listing(key)
+    )
+    return f"{sum(int.from_bytes(each.digest()) for each in digests):x}"
+
+
+class Folder(WritableStore):
+    """With `shared`, each value appears whole, so that writing it twice at once does no harm."""
+
+    def __init__(self, path: str, label: str, *, shared: bool = False) -> None:
+        self._path, self._label, self._shared = os.path.abspath(path), label, shared
+        self._partial: dict[str, str] = {}
+
+    def get(self, key: str, start: int = 0, count: int | None = None) -> bytes | None:
+        path = f"{self._path}/{key}"
+        with attempt(f"read {self._label}/{key}"):
+            try:
+                file = File(os.open(path, os.O_RDONLY), f"{self._label}/{key}")
+            except (FileNotFoundError, NotADirectoryError):
+                if os.path.islink(path):  # its content was never fetched, as with git-annex
+                    raise
+                return None
+        with contextlib.closing(file):
+            size = file.size() or 0
+            start = max(0, size + start) if start < 0 else min(start, size)
+            return file.read_at(start, size - start if count is None else min(count, size - start))
+
+    def children(self, key: str) -> list[tuple[str, bool]]:
+        with attempt(f"read {join(self._label, key)}"), os.scandir(f"{self._path}/{key}") as found:
+            return sorted((entry.name, entry.is_dir()) for entry in found)
+
+    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+        with attempt(f"read {join(self._label, key)}"), os.scandir(f"{self._path}/{key}") as found:
+            for entry in found:
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self.listing(join(key, entry.name))
+                elif entry.is_file():
+                    yield join(key, entry.name), entry.stat().st_size, entry.stat().st_mtime_ns
+
+    def for_library(self, key: str) -> tuple[Any, str]:
+        from zarr.storage import LocalStore
+
+        return LocalStore(os.path.join(self._path, key), read_only=True), ""
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        with contextlib.closing(self.begin(key)) as file:
+            file.write_at(0, data)
+            self.end(key, file)
+
+    def begin(self, key: str) -> File:
+        path, flags = f"{self._path}/{key}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        if self._shared:
+            path = self._partial[key] = f"{self._path}/{PARTIAL}/{os.urandom(12).hex()}"
+        with attempt(f"write {self._label}"):
+            try:
+                return File(os.open(path, flags, 0o666), self._label)
+            except FileNotFoundError:
+                self._make_parent(path)
+                return File(os.open(path, flags, 0o666), self._label)
+
+    def end(self, key: str, file: File) -> None:
+        file.close()
+        if self._shared:
+            with attempt(f"write {self._label}"):
+                self._make_parent(f"{self._path}/{key}")
+                os.replace(self._partial.pop(key), f"{self._path}/{key}")
+
+    def _make_parent(self, path: str) -> None:
+        os.stat(self._path)  # a late writer must not bring back a store that is gone
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+
+    def sync(self) -> None:
+        with contextlib.closing(File.open(self._path, label=self._label)) as folder:
+            sync_disk(folder)
+
+
+PARTIAL = ".tpose-partial"
+
+
+class Zipped(Store):
+    """A store in a zip file, perhaps inside one top folder."""
+
+    def __init__(self, path: str, root: str) -> None:
+        import zipfile
+
+        self._path, self._root, self._zip = path, root, zipfile.ZipFile(path)
+        self._members = {
+            member.filename.removeprefix(f"{root}/" if root else ""): member
+            for member in self._zip.infolist()
+            if not member.is_dir() and member.filename.startswith(root)
+        }
+        self._library: Any = None
+
+    def get(self, key: str, start: int = 0, count: int | None = None) -> bytes | None:
+        if (member := self._members.get(key)) is None:
+            return None
+        with self._zip.open(member) as value:
+            value.seek(max(0, member.file_size + start) if start < 0 else start)
+            return value.read(-1 if count is None else count)
+
+    def children(self, key: str) -> list[tuple[str, bool]]:
+        below = (name.removeprefix(f"{key}/" * bool(key)) for name, _, _ in self.listing(key))
+        return sorted({(name.partition("/")[0], "/" in name) for name in below})
+
+    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+        for name, member in self._members.items():
+            if not key or name.startswith(f"{key}/"):
+                yield name, member.file_size, member.CRC
+
+    def for_library(self, key: str) -> tuple[Any, str]:
+        from zarr.storage import ZipStore
+
+        self._library = self._library or ZipStore(self._path, mode="r")
+        return self._library, join(self._root, key)
+
+    def close(self) -> None:
+        self._zip.close()
+        if self._library:
+            self._library.close()

@@ -1,0 +1,27 @@
+"""Tells a zipped Zarr store from a `.npz` file."""
+
+from __future__ import annotations
+
+import zipfile
+
+from tpose.core.errors import TposeError, brief
+from tpose.formats.files import File
+
+
+def open_zip(file: File) -> zipfile.ZipFile:
+    """A file's list of members. The descriptor stays the caller's."""
+    try:
+        return zipfile.ZipFile(open(file.descriptor, "rb", closefd=False))
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise TposeError(
+            f"{file.label} is a damaged or truncated zip file: {brief(error)}.",
+            "Fetch it or save it again.",
+        ) from None
+
+
+def zarr_root(file: File) -> str | None:
+    """The folder in a zip file that is a Zarr store, if there is one."""
+    with open_zip(file) as archive:
+        parts = [name.rpartition("/") for name in archive.namelist()]
+    nodes = (folder for folder, _, name in parts if name in ("zarr.json", ".zarray", ".zgroup"))
+    return min(nodes, key=len, default=None)
