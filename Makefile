@@ -12,7 +12,7 @@ demo: $(VENV)/.demo ## Turn real photographs from NCHW to NHWC
 	PATH="$(abspath $(BIN)):$$PATH" sh samples/demo.sh
 
 test: $(VENV)/.test ## Run the tests
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint ## Check style and types
 	$(BIN)/ruff check

@@ -50,11 +50,13 @@ def test_to_zarr_and_back(version):
         xr.testing.assert_identical(xr.open_zarr(path, consolidated=True).load(), wanted)
     tpose.convert("other.zarr", "back.nc", "...", verify=True)
     assert_netcdf("back.nc", wanted)
+    assert xr.load_dataset("back.nc").encoding["unlimited_dims"] == {"time"}
 
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_from_xarrays_own_zarr(version):
     dataset = xr.load_dataset(write_record("in.nc")).drop_vars("label")
+    dataset["station"] = "lon", np.array(["a", "bb", "\u00e9", ""])
     dataset["land"] = dataset["count"] > 5
     dataset.to_zarr("in.zarr", zarr_format=version)
     tpose.convert("in.zarr", "out.nc", ORDER)
@@ -90,11 +92,9 @@ def test_netcdfs_odd_corners(refused):
         assert list(new.variables) == list(old.variables) and list(new.dimensions) == list(
             old.dimensions
         )
-        for name in ("long", "x", "words", "g/pairs"):
+        for name in ("long", "short", "x", "words", "g/pairs"):
             assert new[name].dimensions == old[name].dimensions[::-1]
             assert new[name][...].tolist() == old[name][...].T.tolist()
-    with h5py.File("out.nc") as file:
-        assert file["short"].shape == (3, 2)
     tpose.convert("in.nc", "out.zarr", "reverse", extract=["short", "long"])
     tpose.convert("in.nc:x", "x.nc")
     with tpose.open("out.zarr:short") as short, netCDF4.Dataset("x.nc") as file:
@@ -177,3 +177,30 @@ def test_the_corpus_opens_in_xarray(corpus):
                 axes = [variable.dimensions.index(axis) for axis in new[name].dimensions]
                 if len(set(axes)) == len(axes):
                     np.testing.assert_array_equal(new[name][...], np.transpose(variable[...], axes))
+
+
+def test_hdf5_that_netcdf_cannot_hold_as_it_is():
+    with h5py.File("in.h5", "w") as file:
+        file["names"] = np.array([[b"ab", b"c"]])
+        file["grid"] = np.eye(2)
+        file["grid"].attrs.update(matrix=np.eye(2), flag=True, phase=1j)
+    warnings = " ".join(tpose.convert("in.h5", "out.nc", "1,0", verify=True).warnings)
+    assert all(word in warnings for word in ("names", "matrix", "phase"))
+    found = xr.load_dataset("out.nc")
+    assert found["names"].values.tolist() == [["ab"], ["c"]] and found["grid"].attrs["flag"] == 1
+    assert_netcdf("out.nc", found)
+
+
+def test_parts_of_a_file_bring_their_types_or_name_what_stays():
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("t", None)
+        file.createDimension("x", 2)
+        file.createVariable("x", "f4", ["x"])[:] = 1
+        pair = file.createCompoundType(np.dtype("i4,i4"), "pair")
+        file.createGroup("g").createVariable("pairs", pair, ["t", "x"])[2, 1] = (1, 2)
+        file.createVariable("words", str, ["t", "x"], fill_value="NA")[2, 1] = "hi"
+    assert "/x" in tpose.convert("in.nc:g", "g.nc", "x,t").warnings[0]
+    with netCDF4.Dataset("g.nc") as file:
+        assert file["pairs"][1, 2].tolist() == (1, 2) and file.cmptypes
+    tpose.convert("in.nc", "out.zarr", "x,t", extract="words")
+    assert xr.open_zarr("out.zarr")["words"].values[1].tolist() == ["NA", "NA", "hi"]

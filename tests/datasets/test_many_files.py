@@ -3,6 +3,7 @@ import os
 import resource
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -126,3 +127,12 @@ def test_folder_jobs_that_are_refused_at_the_start(command, refused, frames):
     assert "both be written" in refused("-t", "out", "f0.npy", "f1.npy", "other/f1.npy", status=2)
     assert "one of the sources" in refused("-ft", "other", "f0.npy", "other/f1.npy", status=2)
     assert "f1.npy" in command("-nt", "out", "f0.npy", "f1.npy").out and not os.path.exists("out")
+
+
+def test_types_that_only_look_alike_are_not_joined(refused):
+    for number, (mapping, name) in enumerate([({"a": 0, "b": 1}, "tas"), ({"b": 0, "a": 1}, "pr")]):
+        with h5py.File(f"{number}.h5", "w") as file:
+            file.create_dataset("x", (2, 2), h5py.enum_dtype(mapping, "i1"))
+        xr.Dataset({name: (("t", "x"), np.eye(2))}).to_netcdf(f"{number}.nc")
+    assert "the type" in refused("--stack", "-o", "o.h5", "0.h5", "1.h5", "-a", "...")
+    assert "pr, tas" in refused("--concat", "t", "-o", "o.nc", "0.nc", "1.nc", "-a", "...")

@@ -51,3 +51,24 @@ def test_the_corpus_example(corpus):
     tpose.convert(corpus / "hdf5/nexus_example.nxs", "out.nxs", "1,0")
     with h5py.File("out.nxs") as file:
         assert list(file["entry/data"].attrs["axes"]) == ["x", "y"]
+
+
+def test_a_plot_is_never_left_half_turned(command, refused):
+    with h5py.File("scan.nxs", "w") as file:
+        for name in ("near", "far"):
+            file[f"{name}/data_errors"], file[f"{name}/x"] = np.eye(2, 3), np.arange(3)
+            file[name].attrs.update(
+                NX_class="NXdata", signal="data", axes=[".", "x"], default_slice=[1, 2]
+            )
+        file["detector"] = np.eye(2, 3)
+        file["near/data"], file["far/data"] = (
+            h5py.SoftLink("/detector"),
+            h5py.ExternalLink("d.h5", "/d"),
+        )
+    assert "signal of far" in command("scan.nxs", "out.nxs", "-a", "1,0").err
+    assert "--rule" in refused("scan.nxs:near/data", "scan.nxs:near/data", "-f", status=2)
+    assert "/detector" in command("scan.nxs:near", "near.nxs", "-a", "...").err
+    command("scan.nxs", "part.nxs", "--extract", "near/data", "-a", "1,0")
+    with h5py.File("part.nxs") as file:
+        assert file["near/data"].shape == (3, 2) and list(file["near"]) == ["data", "x"]
+        assert file["near"].attrs["default_slice"].tolist() == [2, 1]

@@ -100,3 +100,12 @@ def test_the_corpus(corpus, name):
     labels = validated("out.ome.zarr/labels/nuclei")  # the whole is not valid in the source either
     assert [axis.name for axis in labels.axes] == list("xyz")
     assert load_zarr("out.ome.zarr", "labels/nuclei/0").shape == (16, 16, 8)
+
+
+def test_one_level_keeps_its_scale_and_labels_follow_a_swap(command, refused):
+    pyramid("in.ome.zarr", 2)
+    command("in.ome.zarr", "small.ome.zarr", "--extract", "1", "--swap", "1,3")
+    assert scales(validated("small.ome.zarr")) == [[2, 8, 6, 4]]
+    command("in.ome.zarr", "out.ome.zarr", "--swap", "1,2")
+    assert scales(validated("out.ome.zarr/labels/cells", "ImageLabel"))[0] == [3, 2, 4]
+    assert "--rule" in refused("in.ome.zarr:0", "in.ome.zarr:0", "-fa", "0,2,3,1", status=2)

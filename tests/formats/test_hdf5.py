@@ -301,3 +301,34 @@ def test_hdf5_survives_a_write_that_fails(limit):
     )  # fmt: skip
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
     assert list(contents()) == ["in.npy"]
+
+
+def test_an_array_that_is_replaced_keeps_its_scales_and_types_stay_shared():
+    with h5py.File("a.h5", "w") as file:
+        file["z_type"], file["depth"] = np.dtype("i4"), [1.0, 2]
+        file["depth"].make_scale()
+        file.create_dataset("data", (2, 3), file["z_type"]).dims[0].attach_scale(file["depth"])
+    tpose.convert("a.h5", "whole.h5", "1,0")
+    tpose.convert("a.h5:data", "a.h5:data", overwrite=True)
+    with h5py.File("a.h5") as file, h5py.File("whole.h5") as whole:
+        assert file["data"].dims[1][0] == file["depth"] and whole["data"].id.get_type().committed()
+
+
+def test_big_endian_sequences_are_never_swapped(refused):
+    with h5py.File("in.h5", "w") as file:
+        file["data"] = np.eye(2)
+        ragged = file.create_dataset("ragged", (1, 1), h5py.vlen_dtype(">i4"))
+        ragged[0, 0] = np.array([1, 2], ">i4")
+        held = np.empty(1, ragged.dtype)
+        held[0] = np.array([1, 2], ">i4")
+        file["data"].attrs["ragged"] = held
+    assert "big-endian" in refused("in.h5:ragged", "out.h5")
+    tpose.convert("in.h5:data", "out.h5")
+    with h5py.File("in.h5") as old, h5py.File("out.h5") as new:
+        assert new["data"].attrs["ragged"][0].tobytes() == old["data"].attrs["ragged"][0].tobytes()
+
+
+def test_long_strings_far_from_the_start_count_against_the_cap():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("data", (40, 300), h5py.string_dtype())[30:] = "x" * 2000
+    assert tpose.plan("in.h5", "out.h5").arrays[0].passes[0].source.item_bytes > 2000

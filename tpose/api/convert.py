@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from tpose import formats
 from tpose.api.folder import Batch, complete, each_file
 from tpose.api.job import Sources, prepare
+from tpose.api.moving import Listener
 from tpose.api.options import Options, parse_options
 from tpose.api.results import Plan, Report
-from tpose.api.run import Listener, run
+from tpose.api.run import run
 from tpose.api.target import check_replacement, find_target, refuse_sources_as_targets
 from tpose.core import machine
 from tpose.core.errors import TposeError, UsageError
@@ -58,21 +59,39 @@ def convert_with(
 ) -> Report | Batch[Report]:
     """`convert`, with its options parsed."""
     sources, place = _locations(source, target, options)
-    if options.target_folder is None:
-        return _convert(sources, place, options, progress)
-    return each_file(
-        sources, place.path, options, lambda s, *rest: _convert([s], *rest), progress, create=True
-    )
+    with _on_cluster(options) as options:
+        if options.target_folder is None:
+            return _convert(sources, place, options, progress)
+        return each_file(
+            sources,
+            place.path,
+            options,
+            lambda s, *rest: _convert([s], *rest),
+            progress,
+            create=True,
+        )
 
 
 def plan_with(source: Any, target: Any, options: Options) -> Plan | Batch[Plan]:
     """`plan`, with its options parsed."""
     sources, place = _locations(source, target, options)
-    if options.target_folder is None:
-        return _plan(sources, place, options)
-    return each_file(
-        sources, place.path, options, lambda s, t, o, _: _plan([s], t, o), None, create=False
-    )
+    with _on_cluster(options) as options:
+        if options.target_folder is None:
+            return _plan(sources, place, options)
+        return each_file(
+            sources, place.path, options, lambda s, t, o, _: _plan([s], t, o), None, create=False
+        )
+
+
+@contextlib.contextmanager
+def _on_cluster(options: Options) -> Iterator[Options]:
+    if options.scheduler is None:
+        yield options
+        return
+    from tpose.api.cluster import connected
+
+    with connected(options.scheduler, options.gpu) as cluster:
+        yield replace(options, cluster=cluster, threads=options.threads or cluster.threads)
 
 
 def _convert(
@@ -88,6 +107,8 @@ def _plan(sources: list[Location], place: Location, options: Options) -> Plan:
         result = prepare(opened, target, options).plan
     try:
         check_replacement(target, options)
+        if place.is_remote:
+            target.stage(options).check()
     except TposeError as error:
         return replace(result, warnings=(*result.warnings, f"{error.cause} {error.remedy}"))
     return result

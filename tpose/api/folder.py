@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from tpose import formats
+from tpose.api.moving import Listener
 from tpose.api.options import Options
 from tpose.api.results import Plan, Progress, Report
-from tpose.api.run import Listener
 from tpose.api.target import refuse_sources_as_targets
 from tpose.core.errors import TposeError, UsageError, attempt, listing
 from tpose.core.sizes import format_size
@@ -43,8 +43,7 @@ class Batch(Generic[T]):
 
     def lines(self) -> list[str]:
         """Each plan's table."""
-        plans = (result for result in self.results if isinstance(result, Plan))
-        return [line for plan in plans for line in ("", *plan.lines())][1:]
+        return _tables(self.results)
 
     def __str__(self) -> str:
         results = self.results
@@ -55,6 +54,10 @@ class Batch(Generic[T]):
         return "\n".join([*self.lines(), summary])
 
     __repr__ = __str__
+
+
+def _tables(results: Sequence[object]) -> list[str]:
+    return [line for each in results if isinstance(each, Plan) for line in ("", *each.lines())][1:]
 
 
 class FolderError(TposeError):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tpose import formats, kernels
 from tpose.api.options import Options
 from tpose.api.results import ArrayPlan, Plan
-from tpose.api.target import Target, check_overlap, is_pipe
+from tpose.api.target import Target, check_neighbours, check_overlap, is_pipe
 from tpose.core import machine
 from tpose.core.access import Reader
+from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB, format_size
@@ -22,6 +25,7 @@ from tpose.formats.locations import Location
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 
 _SLACK = 20 * MIB  # the progress bar, threads' stacks, and what the allocator keeps
+_WORKER_IMPORTS = 48 * MIB  # h5py, zarr and the codecs
 _WORTHWHILE = 8 * MIB  # with less than this for blocks, the compiled kernel gains nothing
 
 
@@ -37,6 +41,11 @@ class Job:
     budget: Budget
     options: Options
 
+    @property
+    def scratch_folder(self) -> str:
+        """Where a second pass keeps its data."""
+        return self.target.scratch_folder(self.options)
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -49,14 +58,28 @@ class Sources:
     @classmethod
     def of(cls, locations: list[Location], target: Target, options: Options) -> Sources:
         """The sources, read as this target needs them."""
+        again = options.resume or options.scheduler is not None
+        if again and any(map(is_pipe, locations)):
+            raise UsageError(
+                "the source is a pipe, which --resume and --scheduler cannot read again.",
+                "Save it to a file first.",
+            )
         reading = replace(
             options.reading,
             target_format=target.format.name,
             joined=options.join is not None,
-            spool=options.verify,
+            spool=options.verify or again,
             scratch=options.scratch or target.folder,
         )
         return cls(tuple(locations), reading, options.join)
+
+    def absolute(self) -> Sources:
+        """The same from any working folder."""
+        paths = (
+            e if e.is_remote else replace(e, path=os.path.abspath(e.path)) for e in self.locations
+        )
+        scratch = self.reading.scratch and os.path.abspath(self.reading.scratch)
+        return Sources(tuple(paths), replace(self.reading, scratch=scratch), self.join)
 
     def open(self) -> Source:
         """Open it."""
@@ -81,76 +104,106 @@ def array_reader(
     return presented(reader, after.ndim - before.ndim, before.dtype, after.dtype)
 
 
-def prepare(source: Source, target: Target, options: Options) -> Job:
-    """Plan everything, and write nothing."""
-    label, form, warnings = source.label, target.format, list(source.warnings)
-    losses = Losses([], warnings.append)
-    selection = select(source.dataset, label, options.request, form, target.location, losses)
-    dataset = form.adapt(selection.dataset, options.request.storage, target.location, losses)
-    if losses.metadata:
-        lost = listing(list(dict.fromkeys(losses.metadata)), 20)
-        warnings.append(f"{target.label} cannot hold {lost}.")
-    complete = selection.complete and not source.warnings and not losses.metadata
-    others = {move.source: tuple(source.other_files(move.source)) for move in selection.moves}
-    check_overlap(target, source.location, set().union(*others.values()), complete=complete)
-
-    root = next(iter(dataset.arrays), "")  # a format may have had to name a lone array
-    moves = [m if m.target in dataset.arrays else replace(m, target=root) for m in selection.moves]
-    pairs = [
-        (move, source.dataset.arrays[move.source], dataset.arrays[move.target]) for move in moves
-    ]
+def prepare(
+    source: Source,
+    target: Target,
+    options: Options,
+    grids: Mapping[str, tuple[Shape, ...]] | None = None,
+) -> Job:
+    """Plan everything, and write nothing. `grids` are the blocks of arrays that were begun."""
+    warnings = list(source.warnings)
+    dataset, arrays = _describe(source, target, options, warnings)
     ends = [
         (
-            array_reader(source, move.source, before, after).access,
-            form.access(after, piped=target.piped),
+            array_reader(source, array.name, array.source, array.target).access,
+            target.format.access(array.target, piped=target.piped),
         )
-        for move, before, after in pairs
+        for array in arrays
     ]
-    nbytes = sum(after.nbytes for _, _, after in pairs)
     plain_copy = all(
-        move.how.permutation.is_identity and reading.order == writing.order and not writing.chunks
-        for (move, _, _), (reading, writing) in zip(pairs, ends, strict=True)
+        array.permutation.is_identity and reading.order == writing.order and not writing.chunks
+        for array, (reading, writing) in zip(arrays, ends, strict=True)
     )
-    backend = kernels.backend(options.gpu, compiled=nbytes >= kernels.SMALL_JOB and not plain_copy)
-    fixed = _in_use(options)
-    if options.gpu is None and backend.reserve > max(0, options.memory - fixed - _WORTHWHILE):
-        enough = _as_option(fixed + backend.reserve + 4 * _WORTHWHILE)
-        warnings.append(f"the cap leaves no room for the fast kernel; --memory {enough} would.")
-        backend = kernels.backend(None, compiled=False)
-    fixed += backend.reserve
-    budget = Budget(
-        options.memory - fixed,
-        options.threads,
-        backend.buffers,
-        backend.lanes,
-        backend.largest_block,
-    )
+    large = sum(array.target.nbytes for array in arrays) >= kernels.SMALL_JOB
+    backend, budget = _resources(options, large and not plain_copy, warnings)
+    fixed = options.memory - budget.memory
 
-    arrays, shortages = [], []
-    for (move, before, after), (reading, writing) in zip(pairs, ends, strict=True):
-        shape, permutation = before.shape + (1,) * move.how.added, move.how.permutation
+    planned, shortages = [], []
+    for array, (reading, writing) in zip(arrays, ends, strict=True):
+        begun = (grids or {}).get(array.target_name)
+        own = budget if begun else _array_budget(budget, array.target, options)
+        job = array.expanded, array.target.dtype.itemsize, array.permutation, reading, writing
         try:
-            passes = plan_passes(shape, after.dtype.itemsize, permutation, reading, writing, budget)
+            planned.append(replace(array, passes=plan_passes(*job, own, begun)))
         except TooLittleMemoryError as error:
-            shortages.append((error.needed, move.source, before, after))
-            continue
-        arrays.append(
-            ArrayPlan(
-                move.source, move.target, before, after, permutation, passes, others[move.source]
-            )
-        )
+            shortages.append((error.needed and error.needed + budget.memory - own.memory, array))
     if shortages:
+        needed, array = max(shortages, key=lambda each: each[0] or math.inf)
         raise _too_small(
-            label, options, fixed, *max(shortages, key=lambda each: each[0] or math.inf)
+            source.label, options, fixed, needed, array.name, array.source, array.target
         )
 
-    peak = fixed + max((each.memory for array in arrays for each in array.passes), default=0)
+    peak = fixed + max((each.memory for array in planned for each in array.passes), default=0)
     device = "cpu" if options.gpu is None else f"gpu:{options.gpu}"
+    device += f" on {options.cluster.workers} workers" if options.cluster else ""
     plan = Plan(
-        label, target.label, form.name, tuple(arrays), device,
+        source.label, target.label, target.format.name, tuple(planned), device,
         options.threads, peak, options.memory, tuple(warnings),
     )  # fmt: skip
     return Job(plan, source, target, dataset, backend, budget, options)
+
+
+def _describe(
+    source: Source, target: Target, options: Options, warnings: list[str]
+) -> tuple[Dataset, list[ArrayPlan]]:
+    """The target's dataset, and each array's plan but for its passes."""
+    form, request, losses = target.format, options.request, Losses([], warnings.append)
+    selection = select(source.dataset, source.label, request, form, target.location, losses)
+    dataset = form.adapt(selection.dataset, request.storage, target.location, losses)
+    if losses.metadata:
+        lost = listing(list(dict.fromkeys(losses.metadata)), 20)
+        warnings.append(f"{target.label} cannot hold {lost}.")
+    arrays = []
+    for move in selection.moves:
+        # A format may have had to give a lone array a name.
+        name = move.target if move.target in dataset.arrays else next(iter(dataset.arrays))
+        infos = source.dataset.arrays[move.source], dataset.arrays[name]
+        others = tuple(source.other_files(move.source))
+        arrays.append(ArrayPlan(move.source, name, *infos, move.how.permutation, (), others))
+    if arrays[0].target.moved:
+        check_neighbours(target)
+    complete = selection.complete and not source.warnings and not losses.metadata
+    behind = {path for array in arrays for path in array.other_files}
+    check_overlap(target, source.location, behind, complete=complete)
+    return dataset, arrays
+
+
+def _resources(
+    options: Options, compiled: bool, warnings: list[str]
+) -> tuple[kernels.Backend, Budget]:
+    """The back end, and what is left of the cap for blocks."""
+    needs: kernels.Backend | kernels.Needs
+    if options.cluster:
+        backend, needs = kernels.backend(None, compiled=False), options.cluster.backend
+        fixed = _WORKER_IMPORTS + _SLACK
+    else:
+        backend, fixed = kernels.backend(options.gpu, compiled=compiled), _in_use(options)
+        if options.gpu is None and backend.reserve > max(0, options.memory - fixed - _WORTHWHILE):
+            enough = _as_option(fixed + backend.reserve + 4 * _WORTHWHILE)
+            warnings.append(f"the cap leaves no room for the fast kernel; --memory {enough} would.")
+            backend = kernels.backend(None, compiled=False)
+        needs = backend
+    memory = options.memory - fixed - needs.reserve
+    return backend, Budget(memory, options.threads, needs.buffers, needs.lanes, needs.largest_block)
+
+
+def _array_budget(budget: Budget, target: ArrayInfo, options: Options) -> Budget:
+    if options.resume:  # so that the same blocks still fit a run that starts out a little larger
+        budget = replace(budget, memory=budget.memory - min(16 * MIB, max(0, budget.memory) // 4))
+    if options.cluster:  # so that every worker gets some
+        share = max(target.nbytes // (2 * options.cluster.workers), 32 * MIB, target.chunk_bytes)
+        budget = replace(budget, wanted_block=share)
+    return budget
 
 
 def _in_use(options: Options) -> int:

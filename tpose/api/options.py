@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from tpose.datasets.selection import Request
 from tpose.formats.base import Reading
 from tpose.kernels import parse_device
 
+if TYPE_CHECKING:
+    from tpose.api.cluster import Cluster
+
 MAX_THREADS = 1024
 
 
@@ -37,7 +40,7 @@ class Options:
     gpu: int | None
     memory: int
     baseline: int  # resident memory that does not count against the cap
-    threads: int
+    threads: int  # 0 leaves it to the cluster
     scratch: str | None
     overwrite: bool
     verify: bool
@@ -46,6 +49,7 @@ class Options:
     reading: Reading
     join: Join | None
     target_folder: str | None
+    cluster: Cluster | None = None  # once `scheduler` has answered
 
 
 def parse_options(
@@ -101,7 +105,7 @@ def parse_options(
         gpu=parse_device(device or "cpu"),
         memory=_memory(memory),
         baseline=baseline,
-        threads=parse_threads(threads),
+        threads=0 if threads is None and scheduler is not None else parse_threads(threads),
         scratch=folder,
         overwrite=overwrite,
         verify=verify,

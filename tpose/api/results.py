@@ -193,6 +193,7 @@ class Report:
     seconds: float
     verified: bool
     warnings: tuple[str, ...]
+    resumed: int = 0  # bytes, over all passes, that an earlier run had moved
 
     @property
     def nbytes(self) -> int:
@@ -216,6 +217,7 @@ class Report:
         rate = format_size(plan.nbytes / max(self.seconds, 1e-6))
         return (
             f"{plan.target}: {what}, {format_size(plan.nbytes)} in {self.seconds:.2f} s ({rate}/s)"
+            + ", resumed" * bool(self.resumed)
             + ", verified" * self.verified
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 from collections.abc import Iterable, Sequence
@@ -11,8 +12,11 @@ from pathlib import PurePath
 from tpose import formats
 from tpose.api.options import Options
 from tpose.core.errors import TposeError, UsageError, attempt
-from tpose.formats.base import Format
+from tpose.core.model import leaf, parent
+from tpose.datasets import nexus, ome
+from tpose.formats.base import Format, Reading
 from tpose.formats.locations import Location
+from tpose.formats.staging import Stage, Staging
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,14 @@ class Target:
         """The existing file or store that a named array joins."""
         return self.location.path if self.location.name and self.exists else None
 
+    def stage(self, options: Options) -> Staging:
+        """Where it is built."""
+        if not self.location.is_remote:
+            return Stage(self.location.path, self.label)
+        from tpose.formats.zarr.remote_staging import RemoteStage
+
+        return RemoteStage(self.location, self.scratch_folder(options))
+
     def scratch_folder(self, options: Options) -> str:
         """Where a second pass keeps its data."""
         import tempfile
@@ -64,10 +76,16 @@ def find_target(location: Location, options: Options) -> Target:
         raise UsageError(
             f"{form.name} cannot be written to a pipe.", "Name a file, or write .npy to the pipe."
         )
-    if piped and options.verify:
+    if piped and (options.verify or options.resume):
+        option = "--verify" if options.verify else "--resume"
         raise UsageError(
-            f"{target.label} is a pipe, which --verify cannot read back.",
-            "Write to a file, or leave out --verify.",
+            f"{target.label} is a pipe, which {option} cannot go back in.",
+            f"Write to a file, or leave out {option}.",
+        )
+    if (location.is_remote or options.scheduler is not None) and not form.is_folder:
+        way = "to an object store" if location.is_remote else "by a cluster"
+        raise UsageError(
+            f"only Zarr can be written {way}, and {location} is {form.name}.", "End it with .zarr."
         )
     if location.name is not None and not form.holds_many:
         raise UsageError(
@@ -126,6 +144,24 @@ def check_replacement(target: Target, options: Options) -> None:
         raise TposeError(f"{target.label} already exists.", "Add -f to replace it.")
     if not os.access(path, os.W_OK):
         raise TposeError(f"{path} is write-protected.", "Allow writing, or choose another target.")
+
+
+def check_neighbours(target: Target) -> None:
+    """Refuse to turn one array of a group whose metadata describes that array's axes."""
+    name = target.location.name
+    if not (name and target.base and target.format.keeps_attributes):
+        return
+    try:
+        source = formats.open_source(Location(target.base, parent(name) or None), Reading())
+    except TposeError:  # no such group yet, or what `check_replacement` will report
+        return
+    with contextlib.closing(source):
+        group = source.dataset
+    if leaf(name) in group.nodes and (nexus.is_plot(group) or ome.is_image(group)):
+        raise UsageError(
+            f"the group around {target.label} describes its axes, and would be left wrong.",
+            f"Convert the whole file, with --rule '{name}=ORDER', so that the rest follows.",
+        )
 
 
 def check_overlap(

@@ -8,6 +8,7 @@ import sys
 from typing import NoReturn
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_CLEANING = 60  # seconds
 _FAILED, _USAGE, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
 
 
@@ -18,6 +19,7 @@ class _Interrupted(BaseException):
 def _interrupt(_number: int, _frame: object) -> None:
     for number in _SIGNALS:  # a second one must not cut the cleaning up short
         signal.signal(number, signal.SIG_IGN)
+    signal.alarm(_CLEANING)  # but a server that is gone must not hold it up for ever
     raise _Interrupted
 
 

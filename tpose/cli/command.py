@@ -94,6 +94,8 @@ _PARAMETERS: list[click.Parameter] = [
     _runs("-f --overwrite", None, "Replace an existing target."),
     _runs("-n --dry-run", None, "Print the plan and write nothing."),
     _runs("--verify", None, "Compare the result with the source before publishing."),
+    _runs("--resume", None, "Keep finished work when stopped, and go on from it."),
+    _runs("--scheduler", "ADDRESS", "Run on a Dask cluster."),
     _other("--info", None, "Show what each source holds."),
     _other("--json", None, "Print the plan, information or report as JSON."),
     _other("-q --quiet", None, "No progress and no summary."),

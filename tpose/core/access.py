@@ -79,9 +79,10 @@ class Writer(Protocol):
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         """Store `data`, which has the shape of `box` and any strides."""
 
-    def sync(self) -> None:
-        """Put all that was written so far on disk."""
-        return
+    @property
+    def has_earlier_work(self) -> bool:
+        """False if it knows that what an earlier run wrote is gone."""
+        return True
 
     def close(self) -> None:
         """Release what the writer holds, whether or not all was written."""

@@ -55,6 +55,7 @@ class ArrayInfo:
     limits: tuple[int | None, ...] | None = None  # how far each axis may grow; None is unlimited
     scales: tuple[tuple[str, ...], ...] | None = None  # the nodes that give each axis coordinates
     type_name: str | None = None  # for types that NumPy lacks, such as bfloat16
+    stored_type: bytes | None = None  # tells apart types that all show as plain bytes
     packed_shape: Shape | None = None  # the true shape, where `shape` counts bytes of packed items
     problem: str | None = None  # why the values cannot be read
     nested_keys: bool = False  # Zarr 2 chunks lie in folders, as OME-Zarr 0.4 wants

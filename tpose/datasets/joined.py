@@ -83,8 +83,13 @@ class JoinedSource(Source):
                 pair = f"{self.location} and {location}"
                 if self._lone:
                     self._names.append(only_array(source.dataset, str(location)))
-                elif odd := sorted(first.arrays.keys() ^ source.dataset.arrays.keys()):
+                # In netCDF a name says what is measured, so it counts even for a lone array.
+                by_name = not self._lone or first.format.startswith("netcdf")
+                if by_name and (odd := sorted(first.arrays.keys() ^ source.dataset.arrays.keys())):
                     raise _mismatch(f"{pair} do not both have {listing(odd)}")
+                varying |= dict.fromkeys(
+                    _differing(first.nodes.get(""), source.dataset.nodes.get(""), "")
+                )
                 for name in kept:
                     own = self._names[-1] if self._lone else name
                     info, axis = source.dataset.arrays[own], self._axes.get(name)
@@ -103,7 +108,7 @@ class JoinedSource(Source):
                         )
         if varying:
             self._warnings.append(
-                f"{listing(list(varying))} vary; those of {self.location} are kept."
+                f"attributes vary ({listing(list(varying))}); those of {self.location} are kept."
             )
         self._edges = {n: [0, *itertools.accumulate(each)] for n, each in lengths.items()}
         self.dataset = self._describe(first)
@@ -211,7 +216,9 @@ def _compare(
         raise _mismatch(f"{pair} cannot both be read: {problem}")
     shapes = [info.shape if axis is None else _with(info.shape, axis, 0) for info in (first, other)]
     zero = bytes(first.dtype.itemsize)
-    types = [(info.dtype, info.type_name) for info in (first, other)]
+    types = [
+        (info.dtype, info.type_name, info.stored_type, dict(info.marks)) for info in (first, other)
+    ]
     checks: list[Any] = [
         (
             "the shape",
@@ -219,7 +226,11 @@ def _compare(
             first.shape,
             other.shape,
         ),
-        ("the type", types[0] == types[1], first.type_label, other.type_label),
+        (
+            "the type",
+            types[0] == types[1],
+            *(f"{i.type_label} {i.marks.get('enum', '')}".strip() for i in (first, other)),
+        ),
         ("the axes", first.names == other.names, first.names, other.names),
     ]
     for key in _MEANING:
@@ -230,8 +241,13 @@ def _compare(
             raise _mismatch(f"{pair} differ in {what}{of}: {brief(mine)} and {brief(theirs)}")
     if (first.fill or zero) != (other.fill or zero):
         raise _mismatch(f"{pair} differ in the fill value{of}")
-    keys = first.attrs.keys() | other.attrs.keys()
-    return [f"{k}{of}" for k in sorted(keys) if not _same(first.attrs.get(k), other.attrs.get(k))]
+    return _differing(first, other, of)
+
+
+def _differing(first: Node | None, other: Node | None, of: str) -> list[str]:
+    mine, theirs = (getattr(node, "attrs", {}) for node in (first, other))
+    keys = sorted(mine.keys() | theirs.keys())
+    return [key + of for key in keys if not _same(mine.get(key), theirs.get(key))]
 
 
 def _digest(source: Source, name: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -66,11 +66,20 @@ def matching(dataset: Dataset, glob: str) -> list[str]:
     return [name for name in dict.fromkeys(found) if name in dataset.arrays]
 
 
-def arrange_all(dataset: Dataset, rules: Iterable[Rule], label: str) -> dict[str, Arrangement]:
-    """The arrangement of each array that a rule matches. The first such rule wins."""
+def arrange_all(
+    dataset: Dataset, rules: Iterable[Rule], label: str, followers: Container[str] = ()
+) -> dict[str, Arrangement]:
+    """The arrangement of each array that a rule matches. The first such rule wins.
+
+    `followers` take their order from another array, unless a rule names them.
+    """
     pinned, hows = cf.pinned(dataset), dict[str, Arrangement]()
     for rule in rules:
-        names = list(dataset.arrays) if rule.glob is None else matching(dataset, rule.glob)
+        names = (
+            [n for n in dataset.arrays if n not in followers]
+            if rule.glob is None
+            else matching(dataset, rule.glob)
+        )
         _check_names(rule.order, [dataset.arrays[name] for name in names], label)
         fitted = {
             name: how

@@ -21,13 +21,32 @@ def _words(value: Any) -> list[str]:
     return [str(word).strip() for word in listed] if isinstance(listed, list) else []
 
 
-def _plots(dataset: Dataset) -> Iterator[tuple[str, Group, str]]:
-    """Each NXdata group, with the name that its signal has there."""
-    groups = {
+def _groups(dataset: Dataset) -> dict[str, Group]:
+    return {
         name: node
         for name, node in dataset.nodes.items()
         if isinstance(node, Group) and _words(node.attrs.get("NX_class")) == ["NXdata"]
     }
+
+
+def is_plot(dataset: Dataset) -> bool:
+    """Whether the root is an NXdata group."""
+    return "" in _groups(dataset)
+
+
+def support(dataset: Dataset, names: set[str]) -> set[str]:
+    """The axis fields of the plots whose signal is among `names`."""
+    return {
+        resolve(dataset, join(name, field))
+        for name, group, signal in _plots(dataset)
+        if resolve(dataset, join(name, signal)) in names
+        for field in _words(group.attrs.get("axes"))
+    } & dataset.arrays.keys()
+
+
+def _plots(dataset: Dataset) -> Iterator[tuple[str, Group, str]]:
+    """Each NXdata group, with the name that its signal has there."""
+    groups = _groups(dataset)
     marked = {}  # older files mark the signal itself
     for name in (name for name in dataset.nodes if name and parent(name) in groups):
         info = dataset.arrays.get(resolve(dataset, name))
@@ -94,5 +113,13 @@ def follow(source: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> dict
                 warn(
                     f"{name} names its axes in NeXus's old way, on its fields; that is not updated."
                 )
+        if how.moves and np.shape(chosen := attrs.get("default_slice", ())) == (rank,):
+            entries = np.asarray(chosen).tolist()
+            attrs["default_slice"] = list(how.follow(entries, type(entries[0])(0)))
         changed[name] = replace(group, attrs=attrs)
+    for name in _groups(source).keys() - changed.keys():
+        if any(how.moves and parent(field) == name for field, how in hows.items()):
+            warn(
+                f"the signal of {name} is in another file, so it stays as it is, unlike its fields."
+            )
     return changed

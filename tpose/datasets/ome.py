@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -74,14 +75,34 @@ def is_image(dataset: Dataset) -> bool:
 
 
 def named(dataset: Dataset) -> Dataset:
-    """The dataset with each level named by its image's axes."""
-    return dataset.updated(
-        {
-            level: replace(dataset.arrays[level], names=tuple(axes))
-            for _, axes, levels in _images(dataset)
-            for level in levels
-        }
+    """The dataset with each level named by its image's axes, and levels that it lacks unlisted."""
+    dataset = dataset.updated(
+        {n: _trimmed(dataset, n, g) for n, g in dataset.nodes.items() if isinstance(g, Group)}
     )
+    images = ((axes, level) for _, axes, levels in _images(dataset) for level in levels)
+    return dataset.updated({n: replace(dataset.arrays[n], names=tuple(axes)) for axes, n in images})
+
+
+def _trimmed(dataset: Dataset, name: str, group: Group) -> Group:
+    group = replace(group, attrs=copy.deepcopy(group.attrs))
+    metadata = _metadata(group)
+    with contextlib.suppress(KeyError, TypeError):  # `_images` says what is wrong
+        for entry in metadata["multiscales"]:
+            entry["datasets"] = [
+                d for d in entry["datasets"] if join(name, d["path"]) in dataset.arrays
+            ]
+        metadata["multiscales"] = [entry for entry in metadata["multiscales"] if entry["datasets"]]
+        if not metadata["multiscales"]:
+            del metadata["multiscales"]
+    return group
+
+
+def labels(dataset: Dataset) -> set[str]:
+    """The levels of images that lie within another image."""
+    images = {name: levels for name, _, levels in _images(dataset)}
+    return {
+        level for n, levels in images.items() if images.keys() & ancestors(n) for level in levels
+    }
 
 
 def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:

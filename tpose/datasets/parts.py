@@ -70,9 +70,7 @@ class OpenSources:
         """For all of them; those that are closed were checked when they were last opened."""
         now = {number: entry.source.stamp() for number, entry in self._open.items()}
         stamps = (now.get(number, stamp) for number, stamp in enumerate(self.stamps))
-        return hashlib.sha256(
-            repr(list(zip(self._locations, stamps, strict=True))).encode()
-        ).hexdigest()
+        return hashlib.sha256(repr(list(stamps)).encode()).hexdigest()
 
     def close(self) -> None:
         """Close all that are open."""

@@ -10,7 +10,7 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors
 from tpose.core.spelling import NEW, REVERSE, Order
 from tpose.core.storage import Storage
 from tpose.datasets import cf, nexus, ome
-from tpose.datasets.matching import Rule, arrange_all, matching
+from tpose.datasets.matching import Rule, arrange_all, matching, resolve
 from tpose.formats.base import Format, Losses, Warn
 from tpose.formats.locations import Location
 
@@ -160,11 +160,13 @@ def _subset(source: Dataset, wanted: list[str]) -> Dataset:
     """The wanted arrays with their coordinates, groups and types."""
     if len(wanted) == len(source.arrays):
         return source
-    kept, waiting = set[str](), set(wanted)
+    kept, waiting = set[str](), set(wanted) | nexus.support(source, set(wanted))
     while waiting:
         kept.add(name := waiting.pop())
         waiting |= (cf.support(source, name) if name in source.arrays else set()) - kept
     kept |= {n for n, node in source.nodes.items() if getattr(node, "kind", "") == "named type"}
+    links = (n for n, node in source.nodes.items() if isinstance(node, Extra) and node.points_to)
+    kept |= {name for name in links if resolve(source, name) in kept}
     kept |= {group for name in kept for group in ancestors(name)}
     return replace(
         source, nodes={name: node for name, node in source.nodes.items() if name in kept}
@@ -223,7 +225,7 @@ def _together(source: Dataset, label: str, request: Request, warn: Warn) -> dict
         raise _no_order(label)
     else:
         last = [Rule(None, request.order)] if request.order else []
-        hows = arrange_all(source, [*request.rules, *last], label)
+        hows = arrange_all(source, [*request.rules, *last], label, ome.labels(source))
     hows = ome.with_companions(source, nexus.with_companions(source, hows))
     cf.check_vertices(source, hows, warn)
     return {name: hows.get(name) or unchanged(info.names) for name, info in source.arrays.items()}

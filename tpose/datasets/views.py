@@ -44,7 +44,7 @@ class _Expanded(Reader):
 
 
 class _Repacked(Reader):
-    """Swaps bytes or drops padding, for a target that cannot hold the source's."""
+    """Swaps bytes, or drops padding, for a target that cannot hold the source's layout."""
 
     def __init__(self, reader: Reader, have: np.dtype[Any], want: np.dtype[Any]) -> None:
         self._reader, self._have, self._want = reader, have, want
@@ -52,12 +52,21 @@ class _Repacked(Reader):
     @property
     def access(self) -> Access:
         inner = self._reader.access
-        return replace(inner, working=2 * inner.working + (4 << 20))
+        held = self._want.hasobject * (3 * self._have.itemsize + 256)
+        return replace(inner, working=2 * inner.working + (4 << 20), item_bytes=held)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         stored = work.array("repacked", out.shape, opaque(self._have), self._reader.access.order)
         self._reader.read(box, stored, work)
-        out.view(self._want)[...] = stored.view(self._have)
+        values = stored.view(self._have)
+        if not self._want.hasobject:
+            out.view(self._want)[...] = values
+        else:
+            out[...] = (
+                np.strings.decode(values, errors="surrogateescape")
+                if self._have.kind == "S"
+                else values
+            )
 
     def holds(self, box: Box) -> bool:
         return self._reader.holds(box)

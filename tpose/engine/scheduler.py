@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -86,6 +87,8 @@ class _Run:
             else:
                 self._run_threads(watch)
             if self.failure:
+                with contextlib.suppress(Exception):  # finished units are still worth keeping
+                    self._report(watch)
                 raise self.failure
             self._report(watch)
         finally:

@@ -96,7 +96,7 @@ def split_suffix(path: str) -> tuple[str, str | None]:
 
 def target_format(location: Location, given: str | None, *, piped: bool) -> Format:
     """The format to write."""
-    name = given or split_suffix(location.path)[1] or ("npy" if piped else None)
+    name = given or split_suffix(location.file_label)[1] or ("npy" if piped else None)
     if name in NAMES:
         return load(name)
     if name is not None:
@@ -117,7 +117,15 @@ def target_format(location: Location, given: str | None, *, piped: bool) -> Form
 
 def open_source(location: Location, reading: Reading) -> Source:
     """Open whatever is at `location`."""
-    if location.path != "-" and os.path.isdir(location.path) and not reading.raw:
+    if location.is_remote and (
+        reading.raw or split_suffix(location.file_label)[1] not in ("zarr", None)
+    ):
+        raise UsageError(
+            f"only Zarr is read from object stores, and {location} is not.", "Fetch it first."
+        )
+    if location.is_remote or (
+        location.path != "-" and os.path.isdir(location.path) and not reading.raw
+    ):
         return load("zarr").open(location, None, reading)
     label = "standard input" if location.path == "-" else location.path
     file = File.open(location.path, label=label)

@@ -34,7 +34,7 @@ class Reading:
     raw: ArrayInfo | None = None  # for a headerless source; one extent may be -1
     offset: int = 0
     joined: bool = False  # it is one of several that are stacked or concatenated
-    own: bool = False  # it is our own unpublished target, which we have locked
+    own: Place | None = None  # set if it is our own unpublished target, which we have locked
     spool: bool = False  # whether a pipe must be readable twice
     scratch: str | None = None
 
@@ -87,7 +87,10 @@ class Place:
     piped: bool = False
     base: str | None = None  # an existing target whose other arrays are kept
     shared: bool = False  # several processes write it
-    resuming: bool = False  # holds part of the same job
+    resuming: bool = False  # may hold part of the same job
+    kept: Callable[[], str] | None = None  # makes a folder that a resumed run finds again
+    held: dict[str, bytes] | None = None  # in a bucket, takes the metadata until it is published
+    spool: str | None = None  # in a bucket, the local folder where shards are put together
 
 
 class Sink(Protocol):
@@ -128,8 +131,11 @@ class Format(Readable, Protocol):
     keeps_attributes: bool = False
     is_folder: bool = False
     can_pipe: bool = False
-    resumable: bool = True  # whether what was written survives a kill
     options: tuple[str, ...] = ()  # the storage options that it takes
+
+    def resumes(self, info: ArrayInfo) -> bool:
+        """Whether what was written of an adapted array survives a kill."""
+        return True
 
     def has_array(self, location: Location) -> bool:
         """Whether an existing target has the array that is named. Refuses what must not go."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace, Writer, as_bytes, laid_out
-from tpose.core.box import Array, Box, Shape, corner, part, tiles, whole
+from tpose.core.box import Array, Box, Shape, corner, part, relative, slab, tiles, whole
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, opaque
 from tpose.formats import codecs
 from tpose.formats.codecs import Data, Step
 
+_SAMPLES = 16
 _CHUNK_CALL = 60e-6
 _COPIES = 4  # of a chunk at once: stored, decompressed, unshuffled, and the codec's own state
 
@@ -124,6 +126,29 @@ class ChunkWriter(Writer):
                 chunk[...] = self._fill
                 work.copy(chunk[whole(values.shape)], values)
             self.store(index, codecs.encode(self.steps, self.serialised(chunk), work))
+
+
+def item_bytes(reader: Reader, info: ArrayInfo) -> int:
+    """The memory that a variable-length item takes, judged by samples from all over the array."""
+    if not info.dtype.hasobject or not info.nbytes:
+        return 0
+    extents, largest = (
+        slab(tuple(map(min, info.chunks or info.shape, info.shape)), info.order, 32),
+        0,
+    )
+    for sample in range(_SAMPLES):
+        # Each axis advances at its own pace, so that no row or column speaks for all.
+        shares = ((sample * (1 + 2 * axis)) % _SAMPLES for axis in range(info.ndim))
+        sides = zip(shares, info.shape, extents, strict=True)
+        starts = [(n - size) * share // (_SAMPLES - 1) for share, n, size in sides]
+        values = np.empty(extents, object)
+        reader.read(
+            relative(whole(extents), [-start for start in starts]), values, Workspace(np.copyto)
+        )
+        largest = max(largest, sum(map(sys.getsizeof, values.flat)) // values.size)
+        if info.nbytes <= values.nbytes:
+            break
+    return 4 * largest + 128  # as read, decoded, encoded, and in the library
 
 
 def is_all(values: Array, item: Array) -> bool:

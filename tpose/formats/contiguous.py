@@ -128,9 +128,6 @@ class FileWriter(Writer):
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         self._extent.write(box, data, work)
 
-    def sync(self) -> None:
-        self._extent.file.sync()
-
 
 class StreamReader(Reader):
     """An array that arrives in order. `receive` fills memory, and returns how much it had."""

@@ -40,12 +40,14 @@ _DEFLATED = Compression("gzip", 6)
 class Npz(Format):
     name = "npz"
     holds_many = True
-    resumable = False
     options = ("--compress", "--order")
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
         return _Source(location, file, reading)
+
+    def resumes(self, info: ArrayInfo) -> bool:
+        return False
 
     def has_array(self, location: Location) -> bool:
         with contextlib.closing(File.open(location.path)) as file, open_zip(file) as archive:

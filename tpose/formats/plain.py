@@ -25,7 +25,7 @@ def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: 
             raise TposeError(
                 f"{name or 'the array'} has items of variable length, "
                 f"which {format_name} cannot hold.",
-                "Write HDF5 or Zarr instead.",
+                "Write HDF5 or Zarr instead." if node.is_text else "Write HDF5 instead.",
             )
         if any(node.names) and not node.named_by_user:
             losses.metadata.append(f"axis names{of}")

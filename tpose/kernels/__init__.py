@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tpose.core.access import Copy, allocate
 from tpose.core.box import Array
@@ -64,6 +64,15 @@ class Backend(Protocol):
 
     def lane(self, nbytes: int) -> Lane:
         """Allocate room for a block."""
+
+
+class Needs(NamedTuple):
+    """What a back end on another machine asks of a plan."""
+
+    buffers: int
+    lanes: int
+    largest_block: int | None
+    reserve: int
 
 
 def host_copy(target: Array, source: Array) -> None:

@@ -28,6 +28,7 @@ class Budget:
     buffers: int = 1  # copies of a block that the back end holds
     lanes: int = 1  # blocks that it wants in flight
     largest_block: int | None = None
+    wanted_block: int | None = None  # a limit too, but one that yields to a larger chunk
 
 
 class TooLittleMemoryError(Exception):
@@ -60,7 +61,14 @@ def plan_passes(
     )
 
     def attempt(memory: int) -> tuple[Pass, ...] | None:
-        return _Planner(shape, itemsize, source, target, replace(budget, memory=memory)).plan(grids)
+        budgets = [replace(budget, memory=memory, wanted_block=None)]
+        if budget.wanted_block:
+            limit = min(budget.wanted_block, budget.largest_block or budget.wanted_block)
+            budgets.insert(0, replace(budgets[0], largest_block=limit))
+        while grids and budgets[-1].threads > 1:  # blocks that are given may need the threads' room
+            budgets.append(replace(budgets[-1], threads=budgets[-1].threads // 2))
+        plans = (_Planner(shape, itemsize, source, target, each).plan(grids) for each in budgets)
+        return next(filter(None, plans), None)
 
     if passes := attempt(budget.memory):
         return passes

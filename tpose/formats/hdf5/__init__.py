@@ -26,7 +26,6 @@ from tpose.formats.locations import Location
 class Hdf5(Format):
     holds_many = True
     keeps_attributes = True
-    resumable = False
     options = ("--chunks", "--compress")
 
     def __init__(self, name: str) -> None:
@@ -35,6 +34,10 @@ class Hdf5(Format):
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
         return Hdf5Source(location, file, reading)
+
+    def resumes(self, info: ArrayInfo) -> bool:
+        steps = filters.steps_for(info.compression, info.dtype.itemsize)
+        return bool(info.chunks) and steps is not None and not info.dtype.hasobject  # see ChunkLog
 
     def has_array(self, location: Location) -> bool:
         name = location.name or ""

@@ -9,7 +9,17 @@ import h5py
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError
-from tpose.core.model import ArrayInfo, Compression, Dataset, Extra, Node, leaf, with_groups
+from tpose.core.model import (
+    TEXT,
+    ArrayInfo,
+    Compression,
+    Dataset,
+    Extra,
+    Node,
+    Opaque,
+    leaf,
+    with_groups,
+)
 from tpose.core.sizes import GIB
 from tpose.core.storage import Storage, usual_chunks
 from tpose.formats.base import Losses, check_names, fallback_codec
@@ -38,8 +48,12 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
                 continue
         elif nested := [key for key, value in node.attrs.items() if needs_json(value)]:
             losses.warn(f"the attributes {', '.join(nested)} of /{name} are stored as JSON text.")
+        foreign = netcdf and dataset.format != "netcdf"
+        for key, value in node.attrs.items() if foreign and not isinstance(node, Extra) else ():
+            if isinstance(value, Opaque) or getattr(value, "ndim", 0) > 1:
+                what = "attribute" if isinstance(value, Opaque) else "shape of the attribute"
+                losses.metadata.append(f"the {what} {key} of /{name}")
         if isinstance(node, ArrayInfo):
-            foreign = netcdf and dataset.format != "netcdf"
             node = _stored(_typed(node, name, foreign, losses), name, storage, foreign, losses)
         nodes[name] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
@@ -59,6 +73,11 @@ def _typed(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInf
     if netcdf and dtype.kind == "b":  # as xarray does it
         attrs = {**info.attrs, "dtype": "bool"}
         return replace(info, dtype=np.dtype("i1"), attrs=attrs, origin=None)
+    if netcdf and dtype.kind in "SU" and dtype != "S1":  # netCDF-C crashes on these
+        losses.warn(
+            f"netCDF has no strings of fixed length, so those of {name} become its own kind."
+        )
+        return replace(info, dtype=TEXT, fill=None, origin=None)
     plain = dtype.kind in "iuS" or (dtype.kind == "f" and dtype.itemsize in (4, 8)) or info.is_text
     holds = plain if netcdf else native or info.is_text or not dtype.hasobject
     try:

@@ -16,6 +16,7 @@ from tpose.formats.hdf5.references import Linker, detached, has_references
 
 # CF wants these in the type of their variable, and JSON has forgotten it.
 _LIKE_THE_VARIABLE = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
+_LIKE_THE_VARIABLE |= {"flag_values", "flag_masks"}
 
 
 def write_attributes(
@@ -24,10 +25,10 @@ def write_attributes(
     """Give `item` its attributes, in the source's order."""
     waiting = dict(attrs)
     if isinstance(origin, Origin) and (origin.attrs or origin.hidden):
-        source = origin.open()
+        source, fit = origin.open(), origin.netcdf or not netcdf  # netCDF has fewer types
         for name in map(decoded, source.attrs):
             if name in origin.hidden or (
-                name in waiting and waiting[name] is origin.attrs.get(name)
+                fit and name in waiting and waiting[name] is origin.attrs.get(name)
             ):
                 _copy(source, item, name, linker, origin)
                 waiting.pop(name, None)
@@ -75,13 +76,10 @@ def _copy(source: Any, target: Any, name: str, linker: Linker, origin: Origin) -
     if space.get_simple_extent_type() == h5s.NULL or not space.get_simple_extent_npoints():
         return
     values, kind = np.zeros(old.shape, f"V{stored.get_size()}"), stored
-    try:
-        if old.dtype.hasobject:  # these hold addresses in their file
-            values, kind = np.zeros(old.shape, old.dtype), h5t.py_create(old.dtype)
-    except TypeError:
-        pass  # NumPy has no such type, and its bytes will do
+    if references := has_references(stored):  # these hold addresses in their file
+        values, kind = np.zeros(old.shape, old.dtype), h5t.py_create(old.dtype)
     old.read(values, kind)
-    if has_references(stored):
+    if references:
         holder = f"the attribute {name} of {decoded(source.name)}"
         values = linker.attached(detached(values, source.file, origin.paths), holder)
     new.write(values, kind)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,11 +19,12 @@ from tpose.formats.hdf5.nodes import DIMENSION_MARK, Origin, decoded, encoded, i
 NOT_COORDINATE = "_nc4_non_coord_"  # on disk, before a variable that only shares a dimension's name
 
 
-def resolve(found: dict[str, Node], file: Any, paths: dict[Any, str], *, pad: bool) -> Dataset:
+def resolve(found: dict[str, Node], paths: dict[Any, str]) -> Dataset:
     """Give each array the names and scales of its axes, and show a netCDF file as netCDF does."""
     origins = {n: node.origin for n, node in found.items() if isinstance(node.origin, Origin)}
-    marks = (origin.dimension_id is not None for origin in origins.values())
-    netcdf = any(marks) or any(mark in file.attrs for mark in ("_NCProperties", "_nc3_strict"))
+    file = next(iter(origins.values())).file
+    netcdf = any(origin.dimension_id is not None for origin in origins.values())
+    netcdf |= any(mark in file.attrs for mark in ("_NCProperties", "_nc3_strict"))
     netcdf |= any(isinstance(node, Extra) and node.kind == "dimension" for node in found.values())
     shown = {name: name for name in found}
     for name in found if netcdf else ():
@@ -31,36 +33,39 @@ def resolve(found: dict[str, Node], file: Any, paths: dict[Any, str], *, pad: bo
             shown[shown[name]] = f"{shown[name]} (dimension)"
     by_path = {origin.path: shown[name] for name, origin in origins.items()}
     by_id = {o.dimension_id: o.path for o in origins.values() if o.dimension_id is not None}
+    length = functools.cache(functools.partial(_length, file))
+    for origin in origins.values():
+        origin.netcdf = netcdf
 
     nodes: dict[str, Node] = {}
-    lengths: dict[str, int] = {}
-    attached: dict[str, list[list[str]]] = {}
     for name, node in found.items():
-        nodes[shown[name]] = node
+        if netcdf and not isinstance(node, Extra):
+            node = replace(node, attrs=_scalars(node.origin))
         if isinstance(node, ArrayInfo):
             axes = _scale_paths(node.origin, paths, by_id)
             own = [[node.origin.path]] if node.origin.is_scale and node.ndim == 1 else axes
             names = [n or (leaf(s[0]) if s else None) for n, s in zip(node.names, own, strict=True)]
             scales = tuple(tuple(by_path[p] for p in axis if p in by_path) for axis in axes)
-            nodes[shown[name]] = replace(node, names=tuple(names), scales=scales)
-            attached[shown[name]] = own
-            for axis, extent in zip(own, node.shape, strict=True):
-                lengths |= {path: max(extent, lengths.get(path, 0)) for path in axis}
-    for name, node in nodes.items() if netcdf else ():
-        if not isinstance(node, Extra):
-            node = nodes[name] = replace(node, attrs=_scalars(node.origin))
-        if isinstance(node, ArrayInfo) and pad and node.limits:
-            sides = zip(node.shape, attached[name], node.limits, strict=True)
-            shape = tuple(
-                _length(file, axis[0], lengths) if axis and limit is None else n
-                for n, axis, limit in sides
-            )
-            nodes[name] = replace(node, shape=shape)
+            node.origin.outer_scales = [p for axis in axes for p in axis if p not in by_path]
+            # A variable may be shorter than its unlimited dimension. It is padded with fill,
+            # because netCDF-C scrambles such a variable once that axis is no longer its first.
+            sides = zip(node.shape, own, node.limits or node.shape, strict=True)
+            shape = [
+                max(n, length(s[0])) if netcdf and s and most is None else n for n, s, most in sides
+            ]
+            node = replace(node, shape=tuple(shape), names=tuple(names), scales=scales)
+        nodes[shown[name]] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
 
 
-def _length(file: Any, path: str, lengths: dict[str, int]) -> int:
-    return max(lengths[path], int(file[encoded(path)].shape[0]))
+def _length(file: Any, path: str) -> int:
+    """An unlimited dimension is as long as the longest variable along it."""
+    scale = file[encoded(path)]
+    lengths = [scale.shape[0]]
+    for reference, axis in scale.attrs.get("REFERENCE_LIST", ()):
+        with contextlib.suppress(KeyError, ValueError, IndexError):  # a variable that is gone
+            lengths.append(file[reference].shape[axis])
+    return int(max(lengths))
 
 
 def _scalars(origin: Origin) -> dict[str, Any]:
@@ -94,8 +99,11 @@ class Dimensions:
         self._netcdf = dataset.format == "netcdf"
         self._next_id = 0
 
-    def attach_all(self, *, adding: bool) -> None:
-        """`adding` says that the file has other arrays, and perhaps dimensions, already."""
+    def attach_all(self, former: dict[str | None, list[Any]], *, adding: bool) -> None:
+        """`adding` says that the file has other arrays, and perhaps dimensions, already.
+
+        `former` are the scales of an array that is being replaced, by the name of their axis.
+        """
         if self._netcdf:
             if adding:
                 self._file.visititems(self._note_id)
@@ -109,6 +117,8 @@ class Dimensions:
                 [self._opened(scale) for scale in axis if scale in self._dataset.nodes]
                 for axis in (origin and info.scales) or [()] * info.ndim
             ]
+            for axis, called, extent in zip(scales, info.names, info.shape, strict=True):
+                axis += [scale for scale in former.get(called, ()) if len(scale) == extent]
             if h5ds.is_scale(item.id) and info.ndim:
                 scales[0] = [item]
             if self._netcdf:

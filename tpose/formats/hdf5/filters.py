@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
+import os
 from typing import Any, NamedTuple
 
 from h5py import h5z
@@ -13,6 +14,7 @@ from tpose.formats.codecs import Step
 
 _GZIP, _SHUFFLE, _FLETCHER = 1, 2, 3
 _BZIP2, _LZF, _BLOSC, _LZ4, _BITSHUFFLE, _ZSTD = 307, 32000, 32001, 32004, 32008, 32015
+_FIRST_PLUGIN = 256
 _BLOSC_CODES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
 _BITSHUFFLE_CODES = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
 _SIMPLE = {"gzip": _GZIP, "bzip2": _BZIP2, "lzf": _LZF, "lz4": _LZ4, "zstd": _ZSTD}
@@ -43,10 +45,20 @@ def pipeline(creation: Any) -> list[Filter]:
 
 
 def available(number: int) -> bool:
-    """Whether the library can run a filter. The plugins are loaded only when one is missing."""
-    if not h5z.filter_avail(number):
-        importlib.import_module("hdf5plugin")
+    """Whether the library can run a filter."""
+    if number >= _FIRST_PLUGIN and number != _LZF:
+        load_plugins()
     return bool(h5z.filter_avail(number))
+
+
+@functools.cache
+def load_plugins() -> None:
+    """Register hdf5plugin's filters."""
+    import hdf5plugin
+
+    # Importing netCDF4 points this at plugins that were built for another copy of HDF5.
+    if "netCDF4" in os.environ.get("HDF5_PLUGIN_PATH", ""):
+        hdf5plugin.register(force=True)
 
 
 def describe(filters: list[Filter]) -> Compression:

@@ -33,6 +33,8 @@ class Origin:
     attrs: dict[str, Any] = field(default_factory=dict)  # the values that the node was given
     hidden: list[str] = field(default_factory=list)  # attributes that are copied but not shown
     exact: bool = True  # whether the stored items are laid out as the node's type says
+    netcdf: bool = False
+    outer_scales: list[str] = field(default_factory=list)  # attached, but not in the dataset
     is_scale: bool = False
     labels: list[str] = field(default_factory=list)
     dimension_id: int | None = None
@@ -168,8 +170,23 @@ def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
         compression=filters.describe(filters.pipeline(creation)) if chunks else None,
         fill=fill,
         limits=item.maxshape if chunks and item.maxshape != item.shape else None,
+        stored_type=None if origin.exact or dtype.hasobject else stored.encode(),
+        problem=_problem(stored),
         origin=origin,
     )
+
+
+def _problem(stored: Any) -> str | None:
+    """h5py hands out big-endian sequences as if they were little-endian."""
+    if stored.get_class() == h5t.VLEN:
+        base = stored.get_super()
+        numeric = base.get_class() in (h5t.INTEGER, h5t.FLOAT) and base.get_size() > 1
+        if numeric and base.get_order() == h5t.ORDER_BE:
+            return "h5py misreads its variable-length sequences of big-endian numbers"
+    if stored.get_class() == h5t.COMPOUND:
+        members = map(stored.get_member_type, range(stored.get_nmembers()))
+        return next(filter(None, map(_problem, members)), None)
+    return None
 
 
 def _type(stored: Any, verbatim: bool) -> tuple[np.dtype[Any], bool]:

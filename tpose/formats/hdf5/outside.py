@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import h5py
 
 from tpose.core.errors import TposeError
+from tpose.formats.hdf5.filters import load_plugins
 from tpose.formats.hdf5.nodes import decoded
 
 _DEEPEST = 16  # virtual datasets made of virtual datasets
@@ -38,7 +38,7 @@ def trace(item: Any, label: str, found: Outside, depth: int = 0) -> Outside:
         return found
     if depth > _DEEPEST:
         raise _gone(label, "its virtual sources lead back to it")
-    importlib.import_module("hdf5plugin")
+    load_plugins()
     mapped = {
         (creation.get_virtual_filename(number), creation.get_virtual_dsetname(number)): None
         for number in range(creation.get_virtual_count())

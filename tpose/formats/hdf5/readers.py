@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import math
-import sys
 import threading
 from array import array
 from collections.abc import Sequence
@@ -17,9 +16,16 @@ import numpy as np
 from h5py import h5s, h5t
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of, slab, whole
+from tpose.core.box import Array, Box, Shape, corner, part, shape_of
 from tpose.core.model import ArrayInfo, opaque
-from tpose.formats.chunked import ChunkReader, chunked_access, chunks_in, decoding, fill_item
+from tpose.formats.chunked import (
+    ChunkReader,
+    chunked_access,
+    chunks_in,
+    decoding,
+    fill_item,
+    item_bytes,
+)
 from tpose.formats.codecs import Data, Step
 from tpose.formats.files import File
 from tpose.formats.hdf5.nodes import decoded
@@ -44,27 +50,32 @@ class LibraryReader(Reader):
 
     @cached_property
     def access(self) -> Access:
-        info, held = self._info, 0
-        if info.dtype.hasobject:  # judge the size of the items by the first few
-            sample = np.empty(
-                tuple(map(min, slab(info.shape, info.order, 256), info.shape)), object
-            )
-            self.read(whole(sample.shape), sample, Workspace(np.copyto))
-            held = 3 * max(map(sys.getsizeof, sample.flat), default=0) + 128
+        info, held = self._info, item_bytes(self, self._info)
         chunk = math.prod(self.grain or ()) * max(held, info.dtype.itemsize)
         # HDF5 has the file to itself, and the other threads wait.
         cost, call = (8e-9, 100e-6) if self.grain else (1e-9, 4e-6)
         return Access(info.order, cost, call, self.grain, working=4 * chunk, item_bytes=held)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        if not out.size:
-            return
+        if self._info.is_text and self._info.chunks:
+            for _, piece, _ in chunks_in(box, self._info.chunks):
+                self._read(piece, part(out, piece, corner(box)), work)
+        elif out.size:
+            self._read(box, out, work)
+
+    def _read(self, box: Box, out: Array, work: Workspace) -> None:
         item, dtype = self._item, self._info.dtype
         with decoding(self._label, f"the data at {corner(box)}"):
             # Zeros, because the library leaves alone what a file never stored or filled.
             values = np.zeros(out.shape, dtype)
             kind = item.id.get_type() if self._raw else h5t.py_create(item.dtype)
-            item.id.read(*spaces(item, box), values, kind)
+            try:
+                item.id.read(*spaces(item, box), values, kind)
+            except OSError as error:
+                # To fill a chunk of strings that was never written, HDF5 wants to write.
+                if not self._info.is_text or "no write intent" not in str(error):
+                    raise
+                values[...] = self._info.fill
         if not dtype.hasobject:
             work.copy(out, values.view(out.dtype))
         elif self._info.is_text:

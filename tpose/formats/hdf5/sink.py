@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import io
 import shutil
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from tpose.formats.contiguous import FileWriter
 from tpose.formats.files import File
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import write_attributes
+from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.dimensions import NOT_COORDINATE, Dimensions
 from tpose.formats.hdf5.nodes import Origin, encoded
 from tpose.formats.hdf5.readers import spaces
@@ -98,6 +100,8 @@ class Hdf5Sink(Sink):
         self._netcdf = dataset.format == "netcdf"
         self._linker, self._held = Linker(), contextlib.ExitStack()
         self._paths: dict[str, str] = {}
+        self._types: list[Any] = []  # those that have names
+        self._kept = place.kept
         try:
             with self._disk.checked("the structure"):
                 self._file = self._held.enter_context(self._open(place))
@@ -133,14 +137,19 @@ class Hdf5Sink(Sink):
 
     def _build(self, *, adding: bool) -> None:
         nodes = self._dataset.nodes
-        for name, node in nodes.items():
+        former: dict[str | None, list[Any]] = {}
+        ordered = list(nodes.items())
+        types = {name for name, node in ordered if getattr(node, "kind", "") == "named type"}
+        if types:  # they must exist before the datasets that share them
+            ordered.sort(key=lambda entry: not (entry[0] in types or isinstance(entry[1], Group)))
+        for name, node in ordered:
             origin = node.origin if isinstance(node.origin, Origin) else None
             # In a whole netCDF file, a variable and a dimension may share a name but not a path.
             shared = origin and self._netcdf and nodes[""].origin and name
             own = leaf(origin.path) if origin and shared else leaf(name)
             path = self._paths[name] = "/" + join(parent(name), own)
             if adding and isinstance(node, ArrayInfo):
-                self._remove(name)
+                former = self._remove(name)
             if not (isinstance(node, Group) and encoded(path) in self._file):
                 self._create(encoded(path), node, origin)
             if origin:
@@ -151,10 +160,11 @@ class Hdf5Sink(Sink):
                 attrs = node.origin.attrs if isinstance(node, Extra) else node.attrs
                 item = self._opened(name)
                 write_attributes(item, attrs, node.origin, self._linker, netcdf=self._netcdf)
-        Dimensions(self._file, self._dataset, self._opened).attach_all(adding=adding)
+        Dimensions(self._file, self._dataset, self._opened).attach_all(former, adding=adding)
 
-    def _remove(self, name: str) -> None:
-        """Take away the array that is being replaced, and its entries in its scales."""
+    def _remove(self, name: str) -> dict[str | None, list[Any]]:
+        """Take away the array that is being replaced, and return its scales by axis name."""
+        former: dict[str | None, list[Any]] = {}
         old = self._opened(name) if encoded(self._paths[name]) in self._file else None
         link = self._file.get(encoded(self._paths[name]), getlink=True)
         if isinstance(link, h5py.HardLink) and old is not None:
@@ -163,11 +173,14 @@ class Hdf5Sink(Sink):
                     f"{name} gives other arrays of {self._raw.label} their coordinates.",
                     "Choose another name, or convert the whole file.",
                 )
-            for axis in old.dims if h5py.h5o.get_info(old.id).rc == 1 else ():
-                for scale in axis.values():
+            for axis in old.dims:
+                if scales := axis.values():
+                    former[axis.label or leaf(scales[0].name)] = scales
+                for scale in scales if h5py.h5o.get_info(old.id).rc == 1 else ():
                     axis.detach_scale(scale)
         if link is not None:
             del self._file[old.name if isinstance(link, h5py.HardLink) and old else encoded(name)]
+        return former
 
     def _create(self, path: bytes, node: Any, origin: Origin | None) -> None:
         naming = h5p.create(h5p.LINK_CREATE)
@@ -183,7 +196,8 @@ class Hdf5Sink(Sink):
             hard = isinstance(node.origin, h5py.HardLink)
             self._file[path] = self._opened(node.points_to or "") if hard else node.origin
         elif origin and isinstance(node, Extra) and node.kind == "named type":
-            origin.open().id.copy().commit(self._file.id, path, naming)
+            self._types.append(origin.open().id.copy())
+            self._types[-1].commit(self._file.id, path, naming)
         elif origin and isinstance(node, Extra):  # a dataset without values
             old = origin.open().id
             kind, creation = old.get_type().copy(), old.get_create_plist()
@@ -203,7 +217,18 @@ class Hdf5Sink(Sink):
             return kind
         kind = origin.open().id.get_type()
         shared = kind.committed() and self._linker.objects.get(h5py.Datatype(kind).name)
-        return shared().id if shared else kind.copy()
+        if shared:
+            return shared().id
+        own = kind.get_class() in (h5t.ENUM, h5t.COMPOUND, h5t.VLEN, h5t.OPAQUE)
+        if not (self._netcdf and own) or kind in self._types:
+            return kind.copy()
+        # netCDF sees a variable of such a type only if the file has a name for the type.
+        name = leaf(h5py.Datatype(kind).name) if kind.committed() else f"{leaf(origin.path)}_type"
+        while encoded(name) in self._file or name in self._dataset.nodes:
+            name += "_"
+        self._types.append(kind.copy())
+        self._types[-1].commit(self._file.id, encoded(name))
+        return self._types[-1]
 
     def writer(self, name: str) -> Writer:
         info, item = self._dataset.arrays[name], self._opened(name)
@@ -211,7 +236,9 @@ class Hdf5Sink(Sink):
         if info.dtype.hasobject or steps is None or not info.nbytes:
             return _LibraryWriter(item, info, self._disk, self._linker)
         if info.chunks:
-            return _RawChunkWriter(item, info, steps, self._disk)
+            stem = hashlib.sha256(encoded(name)).hexdigest()[:32]
+            log = self._kept and ChunkLog(f"{self._kept()}/{stem}.chunks", info.ndim)
+            return _RawChunkWriter(item, info, steps, self._disk, log)
         self._raw.reserve(item.id.get_offset() + info.nbytes)
         return FileWriter(self._raw, item.id.get_offset(), info)
 
@@ -260,15 +287,34 @@ def _creation(info: ArrayInfo, origin: Origin | None) -> Any:
 
 
 class _RawChunkWriter(ChunkWriter):
-    def __init__(self, item: Any, info: ArrayInfo, steps: list[Step], disk: _Disk) -> None:
+    def __init__(
+        self, item: Any, info: ArrayInfo, steps: list[Step], disk: _Disk, log: ChunkLog | None
+    ) -> None:
         super().__init__(info, steps, sparse=can_skip_fill(info))
-        self._item, self._disk, self._name = item.id, disk, str(item.name)
+        self._item, self._disk, self._name, self._log = item.id, disk, str(item.name), log
+        self._replayed = False
+        for index, data in log.replay() if log else ():
+            self._put(index, data)
+            self._replayed = True
+
+    @property
+    def has_earlier_work(self) -> bool:
+        return self._replayed
 
     def store(self, index: Shape, data: memoryview | None) -> None:
         if data is not None:
-            start = tuple([place * size for place, size in zip(index, self.chunks, strict=True)])
-            with self._disk.checked(self._name):
-                self._item.write_direct_chunk(start, data)
+            self._put(index, data)
+            if self._log:
+                self._log.add(index, data)
+
+    def _put(self, index: Shape, data: bytes | memoryview) -> None:
+        start = tuple([place * size for place, size in zip(index, self.chunks, strict=True)])
+        with self._disk.checked(self._name):
+            self._item.write_direct_chunk(start, data)
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
 
 
 class _LibraryWriter(Writer):
@@ -281,6 +327,11 @@ class _LibraryWriter(Writer):
             if info.dtype.hasobject:
                 values = np.empty(data.shape, item.dtype)
                 values[...] = np.frompyfunc(encoded, 1, 1)(data) if info.is_text else data
+                if info.is_text and any("\0" in text for text in data.flat):
+                    raise TposeError(
+                        f"{item.name} has a string with a NUL in it, which HDF5 cannot hold.",
+                        "Write Zarr instead.",
+                    )
                 values = self._linker.attached(values, str(item.name))
                 item.id.write(*spaces(item, box), values, h5t.py_create(item.dtype))
                 return

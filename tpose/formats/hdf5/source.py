@@ -13,7 +13,7 @@ import h5py
 from h5py import h5d, h5p
 
 from tpose.core.access import Reader
-from tpose.core.errors import TposeError, attempt, brief
+from tpose.core.errors import TposeError, attempt, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf, parent
 from tpose.formats.base import Reading, Source, missing_array
 from tpose.formats.chunked import decoding
@@ -59,15 +59,16 @@ class Hdf5Source(Source):
         path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
         self._file = open_file(path, file.label, locking=False if reading.own else None)
         self._paths: dict[Any, str] = {}
+        self._warnings: list[str] = []
         self._outside: dict[str, outside.Outside] = {}
         try:
             with decoding(file.label, "its structure"):
-                self.dataset = self._describe(pad=not self._verbatim or reading.joined)
+                self.dataset = self._describe()
         except BaseException:
             self._file.close()
             raise
 
-    def _describe(self, *, pad: bool) -> Dataset:
+    def _describe(self) -> Dataset:
         name = self.location.name or ""
         hidden = f"{parent(name)}/{dimensions.NOT_COORDINATE}{leaf(name)}"
         path = hidden if name and nodes.encoded(hidden) in self._file else f"/{name}"
@@ -85,7 +86,16 @@ class Hdf5Source(Source):
             }
             if isinstance(found[leaf(name)], Extra):
                 raise missing_array(self.location, list(self._all_arrays()))
-        return dimensions.resolve(found, self._file, self._paths, pad=pad)
+        dataset = dimensions.resolve(found, self._paths)
+        if name and isinstance(top, h5py.Group) and (beyond := _beyond(dataset, top)):
+            self._warnings.append(
+                f"{self.location} leads to {listing(beyond)}, outside it and left out."
+            )
+        return dataset
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings
 
     def _all_arrays(self) -> Iterator[str]:
         every = nodes.walk(self._file["/"], {}, verbatim=False)
@@ -159,6 +169,20 @@ class Hdf5Source(Source):
     def close(self) -> None:
         self._file.close()
         self._raw_file.close()
+
+
+def _beyond(dataset: Dataset, top: Any) -> list[str]:
+    """The targets of a group's soft links, and its arrays' scales, that are not below it."""
+    found: dict[str, None] = {}
+    for name, node in dataset.nodes.items():
+        if isinstance(node, ArrayInfo):
+            found |= dict.fromkeys(node.origin.outer_scales)
+        elif isinstance(node, Extra) and node.kind == "soft link":
+            dangles = (
+                node.points_to not in dataset.nodes and top.get(nodes.encoded(name)) is not None
+            )
+            found |= {node.origin.path: None} if dangles else {}
+    return list(found)
 
 
 def _listing_is_sound(item: Any) -> bool:

@@ -18,8 +18,25 @@ from tpose.formats.zarr.adapt import adapt
 from tpose.formats.zarr.chunks import store_access
 from tpose.formats.zarr.sink import ZarrSink, fresh_consolidation
 from tpose.formats.zarr.source import ZarrSource, read_document
-from tpose.formats.zarr.stores import Folder, Store, Zipped
+from tpose.formats.zarr.stores import Folder, Store, WritableStore, Zipped
 from tpose.formats.zips import zarr_root
+
+
+def _store(location: Location, held: dict[str, bytes] | None = None) -> Store:
+    if not location.is_remote:
+        return Folder(location.path, location.path)
+    from tpose.formats.zarr.remote import Remote
+
+    return Remote(location, held)
+
+
+def writable_store(place: Place) -> WritableStore:
+    """The store that a target is being built in."""
+    if not Location(place.path).is_remote:
+        return Folder(place.path, place.label, shared=place.shared)
+    from tpose.formats.zarr.remote import Remote
+
+    return Remote(Location(place.path), scratch=place.spool)
 
 
 class Zarr(Format):
@@ -30,7 +47,7 @@ class Zarr(Format):
     options = ("--chunks", "--shards", "--compress", "--zarr-format")
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
-        store: Store = Folder(location.path, location.path)
+        store: Store = _store(location, reading.own.held if reading.own else None)
         if file is not None:
             with decoding(file.label, "its list of members"):
                 store = Zipped(location.path, zarr_root(file) or "")
@@ -57,24 +74,25 @@ class Zarr(Format):
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
         version = storage.zarr_format or (dataset.version if dataset.format == "zarr" else None)
-        existing = target.name and not target.is_remote and os.path.isdir(target.path)
-        if existing and (root := read_document(Folder(target.path, target.path), "", target.path)):
+        existing = target.name and (target.is_remote or os.path.isdir(target.path))
+        if existing and (root := read_document(_store(target), "", target.file_label)):
             if storage.zarr_format not in (None, root["zarr_format"]):
                 raise UsageError(
-                    f"{target.path} is Zarr {root['zarr_format']}, and so are its arrays.",
+                    f"{target.file_label} is Zarr {root['zarr_format']}, and so are its arrays.",
                     "Leave out --zarr-format, or write a new store.",
                 )
             version = root["zarr_format"]
         return adapt(dataset, version or 3, storage, losses, target.is_remote)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
-        access = store_access(info, info.origin.layout, None)
+        access = store_access(info, info.origin.layout, info.origin.remote)
         return replace(access, chunks=info.chunks, sparse=info.fill is not None)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
-        with attempt(f"write {place.label}"):
-            os.makedirs(place.path, exist_ok=True)
-        return ZarrSink(Folder(place.path, place.label, shared=place.shared), dataset)
+        if place.held is None:
+            with attempt(f"write {place.label}"):
+                os.makedirs(place.path, exist_ok=True)
+        return ZarrSink(writable_store(place), dataset, place)
 
 
 FORMAT = Zarr()

@@ -18,7 +18,7 @@ from tpose.core.model import ArrayInfo, Compression, Dataset, Extra, Group, Node
 from tpose.core.storage import Storage, usual_chunks
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.zarr import attributes
-from tpose.formats.zarr.attributes import MISSING, NAMES
+from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED
 from tpose.formats.zarr.layout import SHUFFLES, Layout, layout_of
 from tpose.formats.zarr.source import DOCUMENTS, Origin
 
@@ -44,6 +44,10 @@ def adapt(
     if storage.shards and version == 2:
         raise UsageError("Zarr 2 has no shards.", "Add --zarr-format 3, or leave out --shards.")
     nodes: dict[str, Node] = {}
+    axes = (
+        pair for i in dataset.arrays.values() for pair in zip(i.names, i.limits or (), strict=False)
+    )
+    unlimited = sorted({name for name, limit in axes if name and limit is None})
     named = any(any(info.names) for info in dataset.arrays.values())
     with warnings.catch_warnings(action="ignore"):  # that a type has no standard yet
         for name, node in with_groups(dataset.nodes).items():
@@ -56,9 +60,16 @@ def adapt(
             attrs, lost = attributes.to_json(node.attrs)
             losses.metadata.extend(f"the attribute {key} of /{name}" for key in lost)
             if isinstance(node, ArrayInfo):
+                if version == 3 and node.dtype.hasobject and attrs.pop(MISSING, None) is not None:
+                    losses.metadata.append(
+                        f"the attribute {MISSING} of /{name}"
+                    )  # xarray rejects it
                 info = _stored(_typed(node, name, version, losses), name, version, storage, losses)
                 nodes[name] = _prepared(info, name, attrs, version, remote)
                 continue
+            attrs |= (
+                {UNLIMITED: unlimited} if unlimited and not name and "" in dataset.nodes else {}
+            )
             held: dict[str, Any] = {}
             zarr.create_group(MemoryStore(held), zarr_format=version, attributes=attrs)  # type: ignore[arg-type]
             # xarray looks for consolidated metadata first.
@@ -172,9 +183,9 @@ def _prepared(
         if missing is not None and not (origin and same and MISSING in origin.attrs):
             del attrs[MISSING]
         # xarray masks whatever equals a Zarr 2 fill value, so only a declared one is safe.
-        fill = (
-            fill if same else missing if missing is not None else None if NAMES in attrs else fill
-        )
+        masks = NAMES in attrs and not (dtype.kind == "f" and fill is not None and np.isnan(fill))
+        if not same:
+            fill = missing if missing is not None else None if masks else fill
         nested = origin and same and origin.document.get("dimension_separator") == "/"
         separator = "/" if nested or info.nested_keys else "."
         options["chunk_key_encoding"] = {"name": "v2", "separator": separator}

@@ -12,6 +12,7 @@ import numpy as np
 from tpose.core.model import Opaque
 
 NAMES = "_ARRAY_DIMENSIONS"  # Zarr 2 only
+UNLIMITED = "_nc_unlimited"  # a root group's unlimited dimensions; xarray hides names with _nc
 MISSING = "_FillValue"  # in Zarr 2 it is the array's own fill value; in 3, an attribute
 
 

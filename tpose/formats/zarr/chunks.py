@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape, corner, slab, whole
+from tpose.core.box import Array, Box, Shape, corner
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.formats import codecs
@@ -24,6 +23,7 @@ from tpose.formats.chunked import (
     chunks_in,
     decoding,
     fill_item,
+    item_bytes,
 )
 from tpose.formats.codecs import Data, Step
 from tpose.formats.files import File
@@ -31,21 +31,28 @@ from tpose.formats.zarr.layout import Layout
 from tpose.formats.zarr.stores import Store, WritableStore
 
 _ABSENT = 2**64 - 1
+_WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and the seconds of one
 _INDEXES = 32  # shard indexes that a reader keeps
 _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 
 Keys = Callable[[Shape], str]
 
 
-def store_access(info: ArrayInfo, layout: Layout, store: Store | None) -> Access:
+def store_access(info: ArrayInfo, layout: Layout, remote: bool) -> Access:
     """The costs of the fast road, with the store's own."""
     access = chunked_access(info, layout.steps or (), layout.order)
     per_shard = math.prod(info.shards) // math.prod(info.chunks or ()) if info.shards else 0
     access = replace(access, resident=_INDEXES * 16 * per_shard)
-    if store is None or not store.waiting:
+    if not remote:
         return access
-    call, byte = access.call_cost + store.latency / store.waiting, access.byte_cost + 5e-9
-    return replace(access, waiting=store.waiting, call_cost=call, byte_cost=byte)
+    return replace(
+        access,
+        waiting=_WAITING,
+        call_cost=access.call_cost + _LATENCY / _WAITING,
+        byte_cost=access.byte_cost + 5e-9,
+        working=access.working + (12 << 20) * bool(info.shards),  # two parts of an upload
+        resident=access.resident + (24 << 20),  # connections, and the client's threads
+    )
 
 
 def _place(index: Shape, info: ArrayInfo) -> tuple[Shape, Shape, Shape]:
@@ -67,13 +74,13 @@ class RawReader(ChunkReader):
 
     @property
     def access(self) -> Access:
-        return store_access(self.info, self._layout, self._store)
+        return store_access(self.info, self._layout, self._store.remote)
 
     def absent(self) -> Array:
         return fill_item(self.info)
 
     def holds(self, box: Box) -> bool:
-        if self._store.waiting:  # asking would take as long as reading
+        if self._store.remote:  # asking would take as long as reading
             return True
         keys = (self._keys(i) for i, _, _ in chunks_in(box, self.info.shards or self.chunks))
         return any(self._store.get(key, 0, 1) is not None for key in keys)
@@ -110,16 +117,12 @@ class LibraryReader(Reader):
         self, array: Any, info: ArrayInfo, layout: Layout, store: Store, label: str
     ) -> None:
         self._array, self._info, self._label = array, info, label
-        self._access = store_access(info, replace(layout, order=info.order), store)
+        self._access = store_access(info, replace(layout, order=info.order), store.remote)
         self._access = replace(self._access, chunks=info.chunks)
 
     @functools.cached_property
     def access(self) -> Access:
-        info, held = self._info, 0
-        if info.dtype.hasobject and info.nbytes:  # judge the size of the items by the first few
-            sample = np.empty(slab(info.shape, info.order, 256), object)
-            self.read(whole(sample.shape), sample, _NO_WORK)
-            held = 3 * max(map(sys.getsizeof, sample.flat)) + 128
+        info, held = self._info, item_bytes(self, self._info)
         chunk = math.prod(info.chunks or ()) * max(held, info.dtype.itemsize)
         return replace(
             self._access,
@@ -197,9 +200,6 @@ class RawWriter(ChunkWriter):
             shard.file.write_at(shard.end, table)
             self._store.end(self._keys(place), shard.file)
         del self._open[place]
-
-    def sync(self) -> None:
-        self._store.sync()
 
     def close(self) -> None:
         for shard in self._open.values():

@@ -17,11 +17,12 @@ from tpose.core.access import Writer
 from tpose.core.errors import attempt
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, join
 from tpose.core.sizes import MIB
-from tpose.formats.base import Sink
+from tpose.formats.base import Place, Sink
 from tpose.formats.locations import Location
+from tpose.formats.staging import remove
 from tpose.formats.zarr.chunks import RawWriter
 from tpose.formats.zarr.source import is_consolidated, read_document
-from tpose.formats.zarr.stores import Folder, WritableStore
+from tpose.formats.zarr.stores import PARTIAL, Folder, WritableStore
 
 
 def array_writer(store: WritableStore, name: str, info: ArrayInfo) -> Writer:
@@ -31,8 +32,8 @@ def array_writer(store: WritableStore, name: str, info: ArrayInfo) -> Writer:
 
 
 class ZarrSink(Sink):
-    def __init__(self, store: WritableStore, dataset: Dataset) -> None:
-        self._store, self._dataset = store, dataset
+    def __init__(self, store: WritableStore, dataset: Dataset, place: Place) -> None:
+        self._store, self._dataset, self._place = store, dataset, place
 
     def writer(self, name: str) -> Writer:
         return array_writer(self._store, name, self._dataset.arrays[name])
@@ -47,10 +48,15 @@ class ZarrSink(Sink):
                 documents |= {join(name, k): cpu.Buffer.from_bytes(text) for k, text in found}
         for name, node in reversed(list(self._dataset.nodes.items())):
             if not isinstance(node, Extra) and node.origin.consolidated:
-                _consolidate(MemoryStore(documents), name, self._dataset.version)
+                consolidate(MemoryStore(documents), name, self._dataset.version)
         # The deepest first, and in each folder the document that makes it a node last.
         for key in sorted(documents, key=lambda k: (-k.count("/"), not k.endswith(".zattrs"))):
-            self._store.put(key, documents[key].to_bytes())
+            if self._place.held is None:
+                self._store.put(key, documents[key].to_bytes())
+            else:
+                self._place.held[key] = documents[key].to_bytes()
+        if self._place.held is None:
+            remove(os.path.join(self._place.path, PARTIAL))
 
     def _copy(self, name: str, node: Extra) -> None:
         """Files that lie in a store without being part of Zarr, such as OME-XML."""
@@ -66,7 +72,8 @@ class ZarrSink(Sink):
                 self._store.end(name + key.removeprefix(top), file)
 
 
-def _consolidate(store: Any, path: str, version: Any) -> None:
+def consolidate(store: Any, path: str, version: Any) -> None:
+    """Write a group's copy of all the metadata below it."""
     with warnings.catch_warnings(action="ignore"):  # that Zarr 3 has no standard for it yet
         zarr.consolidate_metadata(store, path or None, zarr_format=version)
 
@@ -97,4 +104,4 @@ def fresh_consolidation(location: Location) -> Iterator[None]:
     finally:
         with attempt(f"write {label}"):
             for group, version in reversed(dropped):
-                _consolidate(location.path, group, version)
+                consolidate(location.path, group, version)

@@ -70,13 +70,14 @@ def is_consolidated(store: Store, key: str, document: dict[str, Any]) -> bool:
     """Whether a group keeps a copy of all the metadata below it."""
     if document["zarr_format"] == 3:
         return bool(document.get("consolidated_metadata"))
-    return store.get(join(key, ".zmetadata"), 0, 1) is not None
+    return store.get(join(key, ".zmetadata")) is not None
 
 
 class ZarrSource(Source):
     def __init__(self, location: Location, store: Store) -> None:
         self.location, self._store, self._label = location, store, location.file_label
         self._warnings: list[str] = []
+        self._unlimited: Any = ()
         key = location.name or ""
         document = read_document(store, key, self._label)
         if document is None:
@@ -102,6 +103,8 @@ class ZarrSource(Source):
             raise TposeError(
                 f"{self._label} has groups nested more than {MAX_DEPTH} deep.", "Name one array."
             )
+        if not name and isinstance(attrs.get(attributes.UNLIMITED), list):
+            self._unlimited = attrs.pop(attributes.UNLIMITED)
         consolidated = is_consolidated(store, key, document)
         yield name, Group(attrs, Origin(store, key, document, attrs, consolidated))
         children = store.children(key)
@@ -110,7 +113,9 @@ class ZarrSource(Source):
             found = read_document(store, below, self._label) if is_folder else None
             if found:
                 yield from self._walk(below, join(name, child), found)
-            elif child not in (*DOCUMENTS, ".DS_Store", "Thumbs.db"):
+            elif child not in (*DOCUMENTS, ".DS_Store", "Thumbs.db") and not child.startswith(
+                ".tpose-"
+            ):
                 kind = "folder" if is_folder else "file"
                 yield join(name, child), Extra(kind, Origin(store, below, {}, {}))
 
@@ -167,6 +172,8 @@ class ZarrSource(Source):
             names = [None] * array.ndim
         if version == 3 and attributes.MISSING in attrs:
             attrs[attributes.MISSING] = attributes.decode_missing(attrs[attributes.MISSING], dtype)
+        sides = zip(names, array.shape, strict=True)
+        limits = tuple(None if name in self._unlimited else n for name, n in sides)
         return ArrayInfo(
             array.shape,
             dtype,
@@ -176,6 +183,7 @@ class ZarrSource(Source):
             shards=array.shards or None,
             compression=layout.compression,
             fill=fill,
+            limits=limits if None in limits else None,
             origin=Origin(self._store, key, document, document["attributes"], False, array, layout),
         )
 

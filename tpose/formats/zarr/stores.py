@@ -1,4 +1,4 @@
-"""Where a Zarr store's keys live: a folder or a zip file."""
+"""Where a Zarr store's keys live: the protocol, a folder, and a zip file."""
 
 from __future__ import annotations
 
@@ -11,14 +11,12 @@ from typing import Any, Protocol
 from tpose.core.errors import attempt
 from tpose.core.model import join
 from tpose.formats.files import File
-from tpose.formats.staging import sync_disk
 
 
 class Store(Protocol):
     """Bytes by key. Only "not found" means that a key is absent; other failures raise."""
 
-    waiting: int = 0  # requests to keep in flight
-    latency: float = 0.0
+    remote: bool = False
 
     def get(self, key: str, start: int = 0, count: int | None = None) -> Any | None:
         """A value or a part of it; a negative `start` counts from its end."""
@@ -48,9 +46,6 @@ class WritableStore(Store, Protocol):
 
     def end(self, key: str, file: File) -> None:
         """Make such a file the value."""
-
-    def sync(self) -> None:
-        """Make all values durable."""
 
 
 def fingerprint(store: Store, key: str) -> str:
@@ -125,10 +120,6 @@ class Folder(WritableStore):
     def _make_parent(self, path: str) -> None:
         os.stat(self._path)  # a late writer must not bring back a store that is gone
         os.makedirs(os.path.dirname(path), exist_ok=True)
-
-    def sync(self) -> None:
-        with contextlib.closing(File.open(self._path, label=self._label)) as folder:
-            sync_disk(folder)
 
 
 PARTIAL = ".tpose-partial"

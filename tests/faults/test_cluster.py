@@ -1,0 +1,107 @@
+"""With a real scheduler and worker processes on loopback."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster
+
+import tpose
+from tests.datasets.climate import write_record
+from tests.faults.test_resume import interrupt
+from tests.faults.victim import small_plans
+from tests.formats.oracles import ORACLES, load_zarr
+from tests.support import assert_same, random_array
+from tpose.api import cluster, worker
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+ARRAY, AXES = random_array((150, 150, 150), "u4"), (2, 0, 1)
+CHUNKS = {"chunks": "10,30,50", "compress": "zstd:1"}
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=2, **options) as local, Client(local) as each:
+        yield each
+
+
+@pytest.mark.parametrize(
+    ("kind", "passes"), [("npy", 2), ("hdf5 gzip", 1), ("zarr shards", 2), ("npz deflated", 1)]
+)
+def test_any_source_goes_to_zarr(client, monkeypatch, kind, passes):
+    small_plans(monkeypatch.setattr, passes, budget=6 << 20)
+    ORACLES[kind].save(source := f"in{ORACLES[kind].suffix}", ARRAY)
+    monkeypatch.setattr("tpose.api.moving.run_pass", None)  # nothing is moved here
+    seen = []
+    tpose.convert(
+        source, "out.zarr", AXES, scheduler=client, verify=True, progress=seen.append, **CHUNKS
+    )
+    assert_same(load_zarr("out.zarr"), ARRAY.transpose(AXES))
+    assert len(seen) > 4 and seen[-1].done == seen[-1].total
+    assert sorted(os.listdir()) == [source, "out.zarr"] and sorted(os.listdir("out.zarr")) == [
+        "c",
+        "zarr.json",
+    ]
+
+
+def test_a_joined_dataset_by_the_schedulers_address(client, command):
+    days = [write_record(f"{n}.nc", 4 * n) for n in range(2)]
+    job = ["--concat", "time", *days, "-a", "lat,lon,time"]
+    command(*job, "-o", "there.zarr", "--scheduler", client.scheduler.address)
+    command(*job, "-o", "here.zarr")
+    xr.testing.assert_identical(xr.open_zarr("there.zarr").load(), xr.open_zarr("here.zarr").load())
+
+
+def test_work_begun_on_the_cluster_is_resumed_here(client, monkeypatch):
+    small_plans(monkeypatch.setattr, 2)
+    np.save("in.npy", ARRAY)
+    interrupt("in.npy", "out.zarr", AXES, after=0.7, scheduler=client, **CHUNKS)
+    assert (
+        tpose.convert("in.npy", "out.zarr", AXES, resume=True, **CHUNKS).resumed > ARRAY.nbytes / 2
+    )
+    assert_same(load_zarr("out.zarr"), ARRAY.transpose(AXES))
+
+
+def test_a_task_that_runs_twice_does_no_harm(client, monkeypatch):
+    small_plans(monkeypatch.setattr, 2)
+    np.save("in.npy", ARRAY)
+    submit, twins = client.submit, []
+    monkeypatch.setattr(
+        client, "submit", lambda *a, **k: twins.append(submit(*a, **k)) or submit(*a, **k)
+    )
+    tpose.convert("in.npy", "out.zarr", AXES, scheduler=client, shards="20,60,150", **CHUNKS)
+    client.gather(twins, errors="skip")
+    assert_same(load_zarr("out.zarr"), ARRAY.transpose(AXES))
+    assert sorted(os.listdir()) == ["in.npy", "out.zarr"]
+
+
+def test_workers_are_checked_first(client, refused, monkeypatch):
+    np.save("in.npy", np.eye(3))
+    job = ["in.npy", "out.zarr", "--scheduler", client.scheduler.address]
+    assert "only Zarr" in refused("in.npy", "out.npy", *job[2:], status=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster, "__version__", "9.9")
+        assert "this is tpose 9.9" in refused(*job)
+    with monkeypatch.context() as patch:
+        patch.setattr("tpose.formats.files.File.stamp", lambda _: "another file by that name")
+        assert "not the same there" in refused(*job)
+    with pytest.raises(tpose.TposeError, match="not the same folder"):
+        worker.check(None, (str(Path("elsewhere/sign").absolute()),))
+
+
+def test_a_worker_is_killed_in_mid_run(client, monkeypatch):
+    small_plans(monkeypatch.setattr, 2)
+    np.save("in.npy", ARRAY)
+    victims = list(client.run(os.getpid).values())[:1]
+
+    def listen(progress):
+        if victims and progress.done > progress.total / 4:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    tpose.convert("in.npy", "out.zarr", AXES, scheduler=client, progress=listen, **CHUNKS)
+    assert not victims
+    assert_same(load_zarr("out.zarr"), ARRAY.transpose(AXES))

@@ -1,0 +1,42 @@
+"""`--verify`: opens the unpublished target anew, and compares it with the source."""
+
+from __future__ import annotations
+
+import contextlib
+
+from tpose import formats
+from tpose.api.job import Job, array_reader
+from tpose.api.moving import Meter
+from tpose.core.errors import TposeError
+from tpose.core.model import leaf, opaque
+from tpose.engine.verify import first_difference
+from tpose.formats.base import Place, Reading
+from tpose.formats.locations import Location
+
+
+def verify(job: Job, place: Place, meter: Meter) -> None:
+    """Raise if any item differs."""
+    meter.stage, named = "verifying", job.target.location.name
+    raw = job.plan.arrays[0].target if job.target.format.name == "raw" else None
+    reading = Reading(job.source.dataset.format, raw, own=place, scratch=job.scratch_folder)
+    with contextlib.closing(formats.open_source(Location(place.path, named), reading)) as written:
+        for array in job.plan.arrays:
+            name = leaf(array.target_name) if named else array.target_name
+            found = written.dataset.arrays[name]
+            where: object = "its shape or type"
+            if (found.shape, found.dtype) == (array.target.shape, array.target.dtype):
+                where = first_difference(
+                    array_reader(job.source, array.name, array.source, array.target, plain=True),
+                    written.reader(name, plain=True),
+                    array.expanded,
+                    opaque(array.target.dtype),
+                    array.permutation,
+                    job.budget.memory,
+                    lambda nbytes: meter.watch(2 * nbytes),
+                )
+            if where is not None:
+                raise TposeError(
+                    f"--verify found that {array.target_name or 'the result'} differs from the "
+                    f"source at {where}, so {job.target.label} was not written.",
+                    "Check the disk and the memory, and start again; if it repeats, report it.",
+                )

@@ -1,0 +1,62 @@
+"""Syncs a resumable job's data in batches, and only then records it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from tpose.core.access import Workspace, Writer
+from tpose.core.box import Array, Box
+from tpose.engine.journal import Units
+
+# A kill costs about a twentieth of the time so far, and a long job syncs twice a minute.
+_SHORTEST, _SHARE, _LONGEST = 0.1, 0.05, 30.0
+
+
+class Checkpoints:
+    """`sync` makes all that was written durable; `record` then stores the journal."""
+
+    def __init__(self, sync: Callable[[], None], record: Callable[[], None]) -> None:
+        self._sync, self._record = sync, record
+        self._started = self._last = time.monotonic()
+        self._waiting: list[tuple[Units, list[int]]] = []
+        self._open = threading.Event()
+        self._open.set()
+
+    def finished(self, done: Units, units: list[int]) -> None:
+        """These units are written, and join `done` at the next checkpoint."""
+        if units:
+            self._waiting.append((done, units))
+        now = time.monotonic()
+        if now - self._last >= min(_LONGEST, max(_SHORTEST, _SHARE * (now - self._started))):
+            self.save()
+
+    def save(self) -> None:
+        """Make a checkpoint now."""
+        waiting, self._waiting = self._waiting, []  # after a failed sync they must be redone
+        if not waiting:
+            return
+        self._open.clear()
+        try:
+            self._sync()
+        finally:
+            self._open.set()
+        for done, units in waiting:
+            for unit in units:
+                done.add(unit)
+        self._record()
+        self._last = time.monotonic()
+
+    def gated(self, writer: Writer) -> Writer:
+        """A writer that pauses during a sync; else the page cache would race ahead of the disk."""
+        return _Gated(writer, self._open)
+
+
+class _Gated(Writer):
+    def __init__(self, writer: Writer, gate: threading.Event) -> None:
+        self._writer, self._gate = writer, gate
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        self._gate.wait()
+        self._writer.write(box, data, work)

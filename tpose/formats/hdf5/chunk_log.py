@@ -1,0 +1,50 @@
+"""Encoded chunks, kept beside a resumable job. HDF5 does not survive a kill, but these do."""
+
+from __future__ import annotations
+
+import os
+import struct
+import threading
+from collections.abc import Iterator
+
+import deflate
+
+from tpose.core.box import Shape
+from tpose.formats.files import File
+
+
+class ChunkLog:
+    """Records of a checksum, a length, a chunk's index, and its bytes."""
+
+    def __init__(self, path: str, rank: int) -> None:
+        self._file = File.open(path, os.O_RDWR | os.O_CREAT, f"scratch in {os.path.dirname(path)}")
+        self._head = struct.Struct(f"<{1 + rank}Q")
+        self._end = 0
+        self._lock = threading.Lock()
+
+    def replay(self) -> Iterator[tuple[Shape, bytes]]:
+        """Every whole record. What follows them was never synced, and is cut off."""
+        size, fixed = self._file.size() or 0, 4 + self._head.size
+        while len(start := self._file.read_at(self._end, fixed)) == fixed:
+            length, *index = self._head.unpack(start[4:])
+            data = self._file.read_at(self._end + fixed, min(length, size))
+            if not length or self._checksum(start[4:], data) != start[:4]:
+                break
+            yield tuple(index), data
+            self._end += fixed + length
+        self._file.truncate(self._end)
+
+    def add(self, index: Shape, data: memoryview) -> None:
+        """Append a chunk. One at a time, so that a record never follows a hole."""
+        head = self._head.pack(len(data), *index)
+        record = b"".join([self._checksum(head, data), head, data])
+        with self._lock:
+            self._file.write_at(self._end, record)
+            self._end += len(record)
+
+    def _checksum(self, head: bytes, data: bytes | memoryview) -> bytes:
+        return struct.pack("<I", deflate.crc32(data, deflate.crc32(head)))
+
+    def close(self) -> None:
+        """Close it."""
+        self._file.close()
