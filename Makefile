@@ -19,10 +19,10 @@ lint: $(VENV)/.test $(VENV)/.lint ## Check style and types
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: $(VENV)/.test ## Measure speed and memory; ARGS=kernels picks a suite
+bench: $(VENV)/.bench ## Measure speed and memory; ARGS=kernels picks a suite
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-quick: $(VENV)/.test ## The same with fewer cases, for use while tuning
+bench-quick: $(VENV)/.bench ## The same with fewer cases, for use while tuning
 	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 clean: ## Remove what the other targets made

@@ -13,7 +13,7 @@ import tpose
 from benchmarks.harness import Bench
 from tpose.core import machine
 
-SUITES = ("kernels", "npy_files", "large")
+SUITES = ("kernels", "npy_files", "large", "chunked", "many", "weights", "long_jobs")
 RESULTS = Path(__file__).parent / "results"
 
 

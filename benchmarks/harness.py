@@ -124,6 +124,11 @@ def listed_cases() -> list[dict[str, Any]]:
     return cases
 
 
+def stored_size(path: Path) -> int:
+    """The bytes in a file or a store."""
+    return sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
+
+
 def remove(path: Path) -> None:
     """A file or a store."""
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from tpose.planning import costs
 
 @pytest.mark.parametrize("scratch_cost", [0.0, 1.0], ids=["two passes", "one pass"])
 def test_random_jobs_in_many_blocks(tight, monkeypatch, scratch_cost):
-    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost)
+    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost - 1e-6)
     monkeypatch.setattr(costs, "SCRATCH_CALL", scratch_cost)
     tight(600_000 + int(scratch_cost))  # plans are remembered by their budget
     rng, passes = np.random.default_rng(4), set()

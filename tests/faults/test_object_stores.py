@@ -124,7 +124,7 @@ def test_refusals_never_show_credentials(server, refused, monkeypatch):
 
 
 def test_an_unfinished_store_never_opens_and_can_be_resumed(server, monkeypatch):
-    small_plans(monkeypatch.setattr, 1, budget=28 << 20)
+    small_plans(monkeypatch.setattr, 1, budget=34 << 20)
     job = ("in.npy", "s3://bucket/a.zarr", "2,0,1")
 
     def second_run(_):

@@ -27,7 +27,7 @@ def small_plans(patch, passes, budget=BUDGET):
     """Many blocks and frequent checkpoints for a few megabytes. `patch` is like `setattr`."""
     real = job.Budget
     patch(job, "Budget", lambda _, *rest: real(budget + passes, *rest))
-    patch(costs, "SCRATCH_BYTE", 0.0 if passes == 2 else 1.0)
+    patch(costs, "SCRATCH_BYTE", -1e-6 if passes == 2 else 1.0)
     patch(costs, "SCRATCH_CALL", 0.0 if passes == 2 else 1.0)
     patch(checkpoints, "_SHORTEST", 0)
     patch(scheduler, "_TICK", 0.001)

@@ -33,7 +33,7 @@ def test_every_format_goes_to_every_other(command, oracle):
 @each_format
 @pytest.mark.parametrize("scratch_cost", [0.0, 1.0], ids=["two passes", "one pass"])
 def test_many_blocks(command, tight, monkeypatch, oracle, scratch_cost):
-    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost)
+    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost - 1e-6)
     monkeypatch.setattr(costs, "SCRATCH_CALL", scratch_cost)
     monkeypatch.setattr(storage, "CHUNK_BYTES", 500_000)
     tight((12 << 20) + int(scratch_cost))
