@@ -10,7 +10,7 @@ from typing import Any
 
 from tpose import formats
 from tpose.api.folder import Batch, complete, each_file
-from tpose.api.job import Sources, prepare
+from tpose.api.job import Planner, Sources, prepare
 from tpose.api.moving import Listener
 from tpose.api.options import Options, parse_options
 from tpose.api.results import Plan, Report
@@ -59,14 +59,15 @@ def convert_with(
 ) -> Report | Batch[Report]:
     """`convert`, with its options parsed."""
     sources, place = _locations(source, target, options)
+    planner = Planner(1 if options.target_folder is None else len(sources))
     with _on_cluster(options) as options:
         if options.target_folder is None:
-            return _convert(sources, place, options, progress)
+            return _convert(planner, sources, place, options, progress)
         return each_file(
             sources,
             place.path,
             options,
-            lambda s, *rest: _convert([s], *rest),
+            lambda s, *rest: _convert(planner, [s], *rest),
             progress,
             create=True,
         )
@@ -95,10 +96,14 @@ def _on_cluster(options: Options) -> Iterator[Options]:
 
 
 def _convert(
-    sources: list[Location], place: Location, options: Options, progress: Listener | None
+    planner: Planner,
+    sources: list[Location],
+    place: Location,
+    options: Options,
+    progress: Listener | None,
 ) -> Report:
     target = find_target(place, options)
-    return run(Sources.of(sources, target, options), target, options, progress)
+    return run(Sources.of(sources, target, options), target, options, progress, planner)
 
 
 def _plan(sources: list[Location], place: Location, options: Options) -> Plan:

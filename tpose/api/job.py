@@ -64,8 +64,9 @@ class Sources:
                 "the source is a pipe, which --resume and --scheduler cannot read again.",
                 "Save it to a file first.",
             )
-        reading = replace(
-            options.reading,
+        reading = Reading(
+            raw=options.reading.raw,
+            offset=options.reading.offset,
             target_format=target.format.name,
             joined=options.join is not None,
             spool=options.verify or again,
@@ -109,8 +110,12 @@ def prepare(
     target: Target,
     options: Options,
     grids: Mapping[str, tuple[Shape, ...]] | None = None,
+    alike: int = 1,
 ) -> Job:
-    """Plan everything, and write nothing. `grids` are the blocks of arrays that were begun."""
+    """Plan everything, and write nothing. `grids` are the blocks of arrays that were begun.
+
+    `alike` is how many such jobs the process expects, among which loading the kernel is shared.
+    """
     warnings = list(source.warnings)
     dataset, arrays = _describe(source, target, options, warnings)
     ends = [
@@ -124,7 +129,7 @@ def prepare(
         array.permutation.is_identity and reading.order == writing.order and not writing.chunks
         for array, (reading, writing) in zip(arrays, ends, strict=True)
     )
-    large = sum(array.target.nbytes for array in arrays) >= kernels.SMALL_JOB
+    large = sum(array.target.nbytes for array in arrays) * alike >= kernels.SMALL_JOB
     backend, budget = _resources(options, large and not plain_copy, warnings)
     fixed = options.memory - budget.memory
 
@@ -151,6 +156,30 @@ def prepare(
         options.threads, peak, options.memory, tuple(warnings),
     )  # fmt: skip
     return Job(plan, source, target, dataset, backend, budget, options)
+
+
+class Planner:
+    """Plans one job after another. The `.npy` files of a folder are mostly alike, and share one."""
+
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+        self._last: Job | None = None
+
+    def prepare(self, source: Source, target: Target, options: Options) -> Job:
+        """As the function of that name."""
+        last = self._last
+        if (
+            last is None
+            or source.dataset.format != "npy"
+            or (last.source.dataset, last.target.format) != (source.dataset, target.format)
+            or last.plan.warnings
+            or source.warnings
+            or target.format.is_folder  # whose name may ask for OME-Zarr
+        ):
+            self._last = prepare(source, target, options, alike=self._jobs)
+            return self._last
+        plan = replace(last.plan, source=source.label, target=target.label)
+        return Job(plan, source, target, last.dataset, last.backend, last.budget, options)
 
 
 def _describe(

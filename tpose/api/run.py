@@ -7,7 +7,7 @@ import os
 import time
 from dataclasses import replace
 
-from tpose.api.job import Job, Sources, prepare
+from tpose.api.job import Job, Planner, Sources, prepare
 from tpose.api.moving import Listener, Meter, Mover
 from tpose.api.options import Options
 from tpose.api.results import ArrayPlan, Report
@@ -20,14 +20,16 @@ from tpose.formats.base import Place
 from tpose.formats.files import File, require_space
 
 
-def run(sources: Sources, target: Target, options: Options, listener: Listener | None) -> Report:
+def run(
+    sources: Sources, target: Target, options: Options, listener: Listener | None, planner: Planner
+) -> Report:
     """Write one target."""
     started, meter = time.perf_counter(), Meter(listener)
     with contextlib.ExitStack() as stack:
         source = sources.open()
         stack.callback(source.close)
         stamp = source.stamp()
-        job = prepare(source, target, options)
+        job = planner.prepare(source, target, options)
         stage = journal = None
         if target.piped:
             file = _open_pipe(target)
@@ -88,6 +90,8 @@ def _open_pipe(target: Target) -> File:
 
 
 def _check_space(job: Job, place: Place) -> None:
+    if job.plan.nbytes <= MIB and not place.base:  # such a write fails as quickly as a check
+        return
     needs = [(job.scratch_folder, job.plan.scratch, "scratch")] if job.plan.scratch else []
     if job.target.folder:
         copied = os.path.getsize(place.base) if place.base and place.file else 0

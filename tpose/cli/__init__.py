@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import signal
 import sys
@@ -27,6 +29,7 @@ def main() -> NoReturn:
     """Run the command and exit."""
     # No linear algebra happens here, and OpenBLAS takes a while to start its threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
         for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -35,7 +38,11 @@ def main() -> NoReturn:
     except _Interrupted:
         print("tpose: interrupted.", file=sys.stderr)
         status = _INTERRUPTED
-    sys.exit(status)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, AttributeError):
+            stream.flush()
+    # Every file is closed by now, and unloading the libraries would take a tenth of a second.
+    os._exit(status)
 
 
 def run(arguments: list[str]) -> int:

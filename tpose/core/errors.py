@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 
 class TposeError(Exception):
@@ -43,17 +41,24 @@ _REMEDIES = {
 }
 
 
-@contextmanager
-def attempt(action: str) -> Iterator[None]:
-    """Turn the system's errors into ours. `action` completes the words "cannot ..."."""
-    try:
-        yield
-    except BrokenPipeError as error:
-        raise ClosedPipeError(f"cannot {action}: the pipe was closed.") from error
-    except OSError as error:
-        reason = os.strerror(error.errno).lower() if error.errno else str(error)
-        remedy = _REMEDIES.get(error.errno or 0, "Check the file and its disk, then try again.")
-        raise TposeError(f"cannot {action}: {reason}.", remedy) from error
+class attempt:
+    """Turns the system's errors into ours. `action` completes the words "cannot ..."."""
+
+    __slots__ = ("_action",)  # a class, as it surrounds every read and write
+
+    def __init__(self, action: str) -> None:
+        self._action = action
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, BrokenPipeError):
+            raise ClosedPipeError(f"cannot {self._action}: the pipe was closed.") from error
+        if isinstance(error, OSError):
+            reason = os.strerror(error.errno).lower() if error.errno else str(error)
+            remedy = _REMEDIES.get(error.errno or 0, "Check the file and its disk, then try again.")
+            raise TposeError(f"cannot {self._action}: {reason}.", remedy) from error
 
 
 def brief(value: object, limit: int = 200) -> str:

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Reader, Workspace, Writer, laid_out
-from tpose.core.box import Array, Box, corner, part, shape_of, size_of
+from tpose.core.box import Array, Box, corner, part, shape_of, size_of, whole
 from tpose.core.permutation import Permutation
-from tpose.kernels import Backend, Lane
-from tpose.planning import costs
+from tpose.kernels import Backend, Host, Lane
 from tpose.planning.passes import Pass
 
 Watch = Callable[[int, list[int]], None]
@@ -38,7 +37,16 @@ def run_pass(
     plan: Pass, route: Route, backend: Backend, units: Iterable[int], watch: Watch
 ) -> None:
     """Move the given units. When this returns or raises, no thread touches the writer any more."""
-    _Run(plan, route, backend, units).run(watch)
+    whole_pieces = plan.reads.shape == plan.writes.shape == plan.block == plan.shape
+    if not whole_pieces or not isinstance(backend, Host):
+        _Run(plan, route, backend, units).run(watch)
+        return
+    for unit in units:  # an array of one piece takes less time to move than to schedule
+        box, work, permutation = whole(plan.shape), Workspace(backend.copy), route.permutation
+        data = work.array("block", plan.shape, route.dtype, plan.source.order)
+        route.reader.read(box, data, work)
+        route.writer.write(permutation.apply(box), data.transpose(permutation.axes), work)
+        watch(2 * plan.block_bytes, [unit])
 
 
 class _Flight:
@@ -78,14 +86,14 @@ class _Run:
 
     def run(self, watch: Watch) -> None:
         plan = self.plan
+        # Once glibc has seen an allocation this large freed, it keeps such memory for the next,
+        # where it would hand it back and fault it in again for every chunk that a codec makes.
+        np.empty(min(max(plan.source.working, plan.target.working), 8 << 20), np.uint8)
         try:
             for _ in range(plan.lanes):
                 self.lanes.append(self.backend.lane(plan.block_bytes))
             self.free = list(self.lanes)
-            if plan.threads == 1 and costs.count(plan.shape, plan.block) == 1:
-                self._work()
-            else:
-                self._run_threads(watch)
+            self._run_threads(watch)
             if self.failure:
                 with contextlib.suppress(Exception):  # finished units are still worth keeping
                     self._report(watch)
@@ -126,7 +134,7 @@ class _Run:
             self.failure = self.failure or error
             self.changed.notify_all()
 
-    def _work(self, ended: threading.Event | None = None) -> None:
+    def _work(self, ended: threading.Event) -> None:
         work = Workspace(self.backend.copy)
         flight = None
         try:
@@ -143,8 +151,7 @@ class _Run:
         except BaseException as error:
             self._fail(error)
         finally:
-            if ended:
-                ended.set()
+            ended.set()
 
     def _choose(self, own: _Flight | None) -> _Flight | None:
         """A thread's own block, which is in its cache; else a new one; else another's."""

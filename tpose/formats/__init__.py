@@ -81,6 +81,7 @@ def usual_suffix(name: str) -> str:
     return _FORMATS[name].suffixes[0]
 
 
+@functools.lru_cache(maxsize=8)
 def split_suffix(path: str) -> tuple[str, str | None]:
     """A path without its known suffix, and the format which that stands for."""
     lower = path.lower()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import operator
 from collections.abc import Callable, Iterator
@@ -59,6 +60,8 @@ class Extent:
 
     def _runs(self, box: Box, itemsize: int) -> tuple[Iterator[int], int]:
         """Where the runs of a box start in the file, and their length."""
+        if shape_of(box) == self.shape and not self.pitch:
+            return iter([self.offset]), math.prod(self.shape) * itemsize
         start, strides, run = self.offset, self.strides(itemsize), itemsize
         steps: list[range] = []
         for axis in reversed(self.order):

@@ -176,9 +176,8 @@ def require_space(needs: Iterable[tuple[str, int, str]]) -> None:
     """Check (folder, bytes, purpose) needs, adding up those that share a disk."""
     disks: dict[int, list[tuple[str, int, str]]] = {}
     for need in needs:
-        if need[1] > MIB:  # a smaller write fails as quickly as this check would
-            with attempt(f"use {need[0]} for {need[2]}"):
-                disks.setdefault(os.stat(need[0]).st_dev, []).append(need)
+        with attempt(f"use {need[0]} for {need[2]}"):
+            disks.setdefault(os.stat(need[0]).st_dev, []).append(need)
     for shared in disks.values():
         folder, total = shared[0][0], sum(need[1] for need in shared)
         usage = shutil.disk_usage(folder)

@@ -92,7 +92,8 @@ class _FileSource(Source):
             raise TposeError(f"{file.label} is not a .npy array.", "Check what wrote it.")
         self._trailing = size - position
         names = [str(index) for index in range(len(found))] if len(found) > 1 else [""]
-        nodes = {n: replace(i, origin=at) for n, (i, at) in zip(names, found, strict=True)}
+        nodes = {name: info for name, (info, _) in zip(names, found, strict=True)}
+        self._offsets = {name: offset for name, (_, offset) in zip(names, found, strict=True)}
         self.dataset = scoped(Dataset("npy", nodes), location)
 
     @property
@@ -101,7 +102,7 @@ class _FileSource(Source):
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
-        return (MappedReader if plain else FileReader)(self._file, info.origin, info)
+        return (MappedReader if plain else FileReader)(self._file, self._offsets[name], info)
 
     def stamp(self) -> str:
         return self._file.stamp()

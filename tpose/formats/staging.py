@@ -126,7 +126,7 @@ class Stage(Staging):
     def clear(self) -> None:
         assert self.file is not None
         # Whoever deletes the part by hand may leave the rest.
-        if not self.fresh or os.path.lexists(self._prefix + "journal"):
+        if not self.fresh or os.access(self._prefix + "journal", os.F_OK):
             self._others = True
             with attempt(f"clear what an earlier run left beside {self.label}"):
                 self._remove_others()

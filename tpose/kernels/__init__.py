@@ -15,7 +15,7 @@ from tpose.kernels import cpu, reference
 SMALL_JOB = 8 * MIB
 """NumPy finishes a job below this size before the compiled kernel has loaded."""
 
-_SMALL_COPY = 16 * KIB  # below this, the call costs more than NumPy's whole copy
+_SMALL_COPY = 8 * KIB  # below this, the call costs more than NumPy's whole copy
 
 
 class Lane(Protocol):
