@@ -75,11 +75,13 @@ def _measure(
 
     times = fastest({"memcpy": memcpy, "tpose": ours}, 7 if source.size > 2e7 else 40)
     found = target.copy()
-    times |= fastest({"numpy": lambda: np.copyto(out, array.transpose(axes))}, 2)
+    times |= fastest(
+        {"numpy": lambda: np.copyto(out, array.transpose(axes))}, 1 if source.size > 2e7 else 5
+    )
     if not np.array_equal(found, target):
         raise AssertionError(f"wrong result for {case}")
     if array.dtype.kind != "V":
-        times |= fastest(_libraries(array, out, axes, bench.threads), 3)
+        times |= fastest(_libraries(array, out, axes, bench.threads), 2)
     shares = {name: times["memcpy"] / times[name] for name in times if name != "memcpy"}
     return {**shares, "memcpy_gb_s": source.size / times["memcpy"] / 1e9}
 

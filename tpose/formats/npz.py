@@ -86,7 +86,7 @@ class _Source(Source):
         nodes: dict[str, Node] = {"": Group()}
         for member in self._zip.infolist():
             name = member.filename.removesuffix(".npy")
-            if not member.is_dir():
+            if member.filename and not member.is_dir():
                 nodes[name or member.filename] = self._describe(member)
         if not any(isinstance(node, ArrayInfo) for node in nodes.values()):
             raise TposeError(

@@ -112,7 +112,7 @@ class Host:
     @property
     def reserve(self) -> int:
         """See `Backend`."""
-        return cpu.LOAD_BYTES if self.compiled else 0
+        return cpu.memory_to_come() if self.compiled else 0
 
     def prepare(self, nbytes: int) -> None:
         """See `Backend`. A first run compiles here, before any block takes memory."""

@@ -135,7 +135,7 @@ class Zipped(Store):
         self._members = {
             member.filename.removeprefix(f"{root}/" if root else ""): member
             for member in self._zip.infolist()
-            if not member.is_dir() and member.filename.startswith(root)
+            if member.filename and not member.is_dir() and member.filename.startswith(root)
         }
         self._library: Any = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 
 import numpy as np
@@ -18,10 +19,12 @@ STREAM_BYTES = 8 << 20
 THREAD_BYTES = 2 << 20
 """The least work that repays starting a thread."""
 
-LOAD_BYTES = 84 << 20
-"""Resident memory that LLVM takes to load the kernels and to compile a mover."""
-
 _local = threading.local()
+
+
+def memory_to_come() -> int:
+    """Resident memory that LLVM will still take: to compile a mover and, once, to load."""
+    return (28 if f"{__name__}.native" in sys.modules else 84) << 20
 
 
 def load() -> None:

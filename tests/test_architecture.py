@@ -1,0 +1,57 @@
+import ast
+import re
+
+import tpose
+from tests.support import ROOT
+
+LAYERS = {
+    "cli": 6,
+    "api": 5,
+    "engine": 4,
+    "datasets": 3,
+    "planning": 2,
+    "formats": 2,
+    "kernels": 2,
+    "core": 1,
+}
+OWNERS = {
+    "click": "cli", "rich": "cli", "h5py": "formats", "zarr": "formats", "obstore": "formats",
+    "numba": "kernels", "llvmlite": "kernels", "distributed": "api",
+}  # fmt: skip
+
+
+def imports():
+    for path in (ROOT / "tpose").glob("*/**/*.py"):
+        layer = path.relative_to(ROOT).parts[1]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                module = getattr(node, "module", None)
+                for alias in node.names:
+                    yield (
+                        path,
+                        layer,
+                        [*(module.split(".") if module else []), *alias.name.split(".")],
+                    )
+
+
+def test_imports_point_down_only():
+    own = [(path, layer, name[1]) for path, layer, name in imports() if name[0] == "tpose"]
+    assert len(own) > 100
+    for path, layer, other in own:
+        assert other == layer or LAYERS.get(other, 0) < LAYERS[layer], (path, other)
+
+
+def test_each_library_belongs_to_one_layer():
+    for path, layer, name in imports():
+        assert OWNERS.get(name[0], layer) == layer, (path, name)
+
+
+def test_little_is_exported():
+    assert tpose.__all__ == ["Permutation", "TposeError", "convert", "open", "plan", "transpose"]
+    assert all(getattr(tpose, name).__doc__ for name in tpose.__all__)
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), (page, link)

@@ -1,0 +1,59 @@
+"""Runs every shell and Python block of the docs, on small inputs with the names that they use."""
+
+import os
+import re
+import subprocess
+import sys
+
+import h5py
+import hdf5storage
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.datasets.climate import write_record
+from tests.support import ROOT, contents, random_array
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = {
+    f"{page.stem}-{number}": block
+    for page in PAGES
+    for number, block in enumerate(
+        re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+    )
+    if page.stem != "gpu"  # its examples need a device
+}
+
+
+def write_inputs():
+    images = random_array((4, 3, 8, 8), "u1")
+    for folder, array in {"frames": images[0], "shards": images}.items():
+        os.mkdir(folder)
+        for number in range(3):
+            np.save(f"{folder}/{number}.npy", array)
+    np.save("in.npy", images)
+    with h5py.File("in.h5", "w") as file:
+        file["images"], file["stack"] = images, random_array((4, 5, 6, 2, 3), "u2")
+    with h5py.File("scan.nxs", "w") as file:
+        file["entry/plot/data"] = images[0]
+        file["entry/plot"].attrs.update(NX_class="NXdata", signal="data", axes=["t", ".", "."])
+    for number, name in enumerate(["in.nc", "day1.nc", "day2.nc"]):
+        write_record(name, 4 * number)
+    safetensors.numpy.save_file({"conv1.weight": images}, "model.safetensors")
+    random_array((10, 385), "i2").tofile("probe.bin")
+    hdf5storage.savemat("in.mat", {"x": images[0]})
+
+
+@pytest.mark.parametrize(("language", "code"), BLOCKS.values(), ids=BLOCKS)
+def test_a_block_runs(language, code):
+    write_inputs()
+    before = contents()
+    if language == "python":
+        exec(code, {})
+    else:
+        path = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+        subprocess.run(
+            ["bash", "-eo", "pipefail", "-c", code], env={**os.environ, "PATH": path}, check=True
+        )
+        assert len(contents()) > len(before)
+    assert before.items() <= contents().items()

@@ -1,0 +1,83 @@
+"""Every input to a parser of ours gives a result or a TposeError. TPOSE_FUZZ scales the runs."""
+
+import contextlib
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import tpose
+from tpose.engine.journal import Journal
+
+RUNS = 400 * int(os.environ.get("TPOSE_FUZZ", 1))
+PIECES = [
+    *"0123,,, :=-.()[]{}'\"/*\\xKMGiB<>?\0\n", "...", "->", "new", "reverse", "keep", "lat", "NCHW",
+    "-1", "9" * 30, "1e9", "\u0663", "\u00b2", "\udcff", ".h5", ".zarr", "zstd", "i2", "None",
+    "True", "null",
+]  # fmt: skip
+TEXTS = {
+    "axes": ["0,2,1", "CHW:HWC", "a ... -> ... a", "...,new,0"],
+    "swap": ["0,1"],
+    "rule": ["*=1,0,2"],
+    "extract": ["*"],
+    "chunks": ["2,2,-1", "a=2", "4M"],
+    "shards": ["2,2,-1", "4M"],
+    "compress": ["zstd:3"],
+    "memory": ["1.5GiB"],
+    "concat": ["0"],
+    "raw": ["u1:-1,2,2"],
+    "source": ["a.npy", "a.npz:x"],
+    "target": ["b.zarr", "b.h5:/g/x"],
+}
+
+
+def mutated(rng, seed):
+    pieces = PIECES if isinstance(seed, str) else [p.encode(errors="replace") for p in PIECES]
+    for _ in range(rng.randint(1, 3)):
+        at, piece = rng.randint(0, len(seed)), rng.choice(pieces)
+        if isinstance(seed, bytes) and rng.random() < 0.7:  # keep the length, so that it parses on
+            piece = rng.choice([piece, rng.randbytes(1)])
+            seed = seed[:at] + piece + seed[at + len(piece) :]
+        else:
+            seed = seed[:at] + piece * rng.randint(0, 1) + seed[at + rng.randint(0, 2) :]
+    return seed
+
+
+@pytest.mark.parametrize("option", TEXTS)
+def test_options(option):
+    rng, accepted = random.Random(option), 0
+    np.save("a.npy", np.zeros((2, 3, 4)))
+    np.savez("a.npz", x=np.zeros((2, 3, 4)))
+    for _ in range(RUNS // 2):
+        given = {"source": "a.npy", "target": "b.zarr", "axes": None if option == "swap" else "..."}
+        given[option] = mutated(rng, rng.choice(TEXTS[option]))
+        with contextlib.suppress(tpose.TposeError):
+            accepted += bool(str(tpose.plan(**given)))
+    assert 0 < accepted < RUNS // 2
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors"])
+def test_headers(suffix):
+    rng, array, accepted = random.Random(suffix), np.zeros((2, 2), "u1"), 0
+    np.save("a.npy", np.zeros((2, 1), "u1,>i2"))
+    np.savez_compressed("a.npz", x=array)
+    safetensors.numpy.save_file({"x": array}, "a.safetensors", {"k": "v"})
+    for _ in range(RUNS):
+        Path(f"b{suffix}").write_bytes(mutated(rng, Path(f"a{suffix}").read_bytes()))
+        with contextlib.suppress(tpose.TposeError):
+            accepted += bool(tpose.convert(f"b{suffix}", os.devnull))
+    assert 0 < accepted < RUNS
+
+
+def test_the_journal():
+    rng, good = (
+        random.Random(0),
+        Path(__file__).with_name("faults").joinpath("journal-1.json").read_bytes(),
+    )
+    for _ in range(RUNS):
+        with contextlib.suppress(tpose.TposeError):
+            (journal := Journal({})).load(mutated(rng, good), "x")
+            assert journal.grids == {"x": ((4, 8), (8, 2))}
