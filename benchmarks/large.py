@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
+import subprocess
 import threading
 import time
 from pathlib import Path
 
-import tpose
 from benchmarks.harness import Bench, Command, check_npy, measure, random_npy, remove
 from benchmarks.npy_files import COPY
 
@@ -38,10 +39,14 @@ def run(bench: Bench) -> None:
     bench.goal(f"peak MiB under a cap of {_CAP}M, on a first run", first.peak_mib, most=_CAP)
 
     if hasattr(os, "posix_fadvise"):
-        passes = tpose.plan(source, target, memory=f"{_CAP // 2}M").passes
         copy = min(_uncached([*COPY, source, target], source, target) for _ in range(2))
+        _uncached(["true"], source, target)
+        planned = subprocess.check_output([*map(str, command), "--dry-run", "--json"])
+        passes = json.loads(planned)["passes"]
         ours = min(_uncached(command, source, target) for _ in range(2))
-        bench.row("source not cached, result synced", "largest", cp_s=copy, tpose_s=ours)
+        bench.row(
+            "source not cached, result synced", "largest", cp_s=copy, tpose_s=ours, passes=passes
+        )
         bench.goal("uncached: time for each pass over cp and sync", ours / passes / copy, most=1.25)
 
 

@@ -5,7 +5,9 @@ import pytest
 
 import tpose
 from tests.support import assert_same, contents, random_array
+from tpose.formats import contiguous
 from tpose.formats.contiguous import FileReader, FileWriter
+from tpose.formats.files import File
 from tpose.planning import costs
 
 
@@ -68,3 +70,16 @@ def test_a_source_that_changes_is_not_published(monkeypatch):
     with pytest.raises(tpose.TposeError, match="changed while"):
         tpose.convert("a.npy", "b.npy")
     assert list(contents()) == ["a.npy"]
+
+
+def test_a_source_that_is_not_cached_is_read_in_longer_runs(monkeypatch):
+    np.lib.format.open_memmap("a.npy", "w+", "u1", (40_000, 40_000))
+    runs = []
+    for cached in (True, False):
+        monkeypatch.setattr(File, "is_cached", lambda *_, cached=cached: cached)
+        first = tpose.plan("a.npy", "b.npy", memory="160M").arrays[0].passes[0]
+        runs.append(costs.runs(first.shape, first.block, (0, 1)))
+    assert runs[1] < runs[0]
+    monkeypatch.setattr(contiguous, "_WORTH_A_LOOK", 1)
+    np.save("a.npy", array := random_array((50, 3000)))
+    assert_same(tpose.open("a.npy")[:, 9:99], array[:, 9:99])

@@ -11,8 +11,9 @@ import zarr
 from zarr import codecs as z
 
 import tpose
+from benchmarks.harness import measure
 from tests.formats.oracles import load_zarr
-from tests.support import PADDED, assert_same, contents, random_array
+from tests.support import PADDED, TPOSE, assert_same, contents, random_array
 from tpose.formats import codecs, staging
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -209,3 +210,10 @@ def test_metadata_that_cannot_be_used(refused):
 def test_names_never_lead_outside_the_target(refused, name):
     np.savez("in.npz", **{name: np.eye(2), "ok": np.eye(2)})
     assert "cannot hold" in refused("in.npz", "out.zarr", "-a", "1,0")
+
+
+def test_large_chunks_fit_a_small_cap():
+    zarr.create_array("in.zarr", data=random_array((3650, 32, 128)), chunks=(50, 32, 128))
+    job = [*TPOSE, "in.zarr", "out.zarr", "-a", "1,2,0", "--chunks", "24,44,-1", "-m", "256M"]
+    assert measure(job).peak_mib <= 256
+    assert_same(load_zarr("out.zarr"), load_zarr("in.zarr").transpose(1, 2, 0))

@@ -42,10 +42,10 @@ class Target:
     @property
     def exists(self) -> bool:
         """Whether a local file or store is there. An empty folder is room for a store."""
-        path = self.location.path
+        if not os.access(path := self.location.path, os.F_OK):
+            return False
         with attempt(f"read {path}"):
-            empty = self.format.is_folder and os.path.isdir(path) and not os.listdir(path)
-        return os.path.exists(path) and not empty
+            return not (self.format.is_folder and os.path.isdir(path) and not os.listdir(path))
 
     @property
     def base(self) -> str | None:

@@ -53,7 +53,7 @@ class _Repacked(Reader):
     def access(self) -> Access:
         inner = self._reader.access
         held = self._want.hasobject * (3 * self._have.itemsize + 256)
-        return replace(inner, working=2 * inner.working + (4 << 20), item_bytes=held)
+        return replace(inner, working=3 * inner.working + (4 << 20), item_bytes=held)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         stored = work.array("repacked", out.shape, opaque(self._have), self._reader.access.order)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -80,6 +81,9 @@ class _Run:
         self.flights: deque[_Flight] = deque()  # oldest first
         self.changed = threading.Condition()
         self.failure: BaseException | None = None
+        # A writer permutes a single chunk straight into its own buffer.
+        chunks = plan.target.chunks
+        self.single_chunks = bool(chunks) and all(map(operator.le, plan.writes.shape, chunks or ()))
         self.moved = 0
         self.finished: list[int] = []
         self.back = sorted(range(len(plan.shape)), key=plan.target.order.__getitem__)
@@ -187,8 +191,11 @@ class _Run:
             self.changed.notify_all()
 
     def _write(self, flight: _Flight, piece: Box, work: Workspace) -> None:
-        stored = part(flight.data, piece, flight.origin).transpose(self.plan.target.order)
-        data = work.contiguous("piece", stored).transpose(self.back)
+        data = part(flight.data, piece, flight.origin)
+        if not self.single_chunks:
+            data = work.contiguous("piece", data.transpose(self.plan.target.order)).transpose(
+                self.back
+            )
         permutation = self.route.permutation
         self.route.writer.write(permutation.apply(piece), data.transpose(permutation.axes), work)
         with self.changed:

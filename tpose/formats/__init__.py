@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import re
 from dataclasses import dataclass
 
 from tpose.core.errors import TposeError, UsageError, brief
@@ -36,7 +37,9 @@ _FORMATS = {
     "matlab": _Entry("matlab", (".mat",), (b"MATLAB ",)),
 }
 NAMES = tuple(name for name in _FORMATS if name not in ("netcdf3", "matlab"))  # those written
-_SUFFIXES = tuple(suffix for entry in _FORMATS.values() for suffix in entry.suffixes)
+_BY_SUFFIX = {suffix: name for name, entry in _FORMATS.items() for suffix in entry.suffixes}
+_SUFFIXES = tuple(_BY_SUFFIX)
+_SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\Z", re.IGNORECASE | re.ASCII)
 
 
 @functools.cache
@@ -81,18 +84,10 @@ def usual_suffix(name: str) -> str:
     return _FORMATS[name].suffixes[0]
 
 
-@functools.lru_cache(maxsize=8)
 def split_suffix(path: str) -> tuple[str, str | None]:
     """A path without its known suffix, and the format which that stands for."""
-    lower = path.lower()
-    matches = [
-        (len(suffix), name)
-        for name, entry in _FORMATS.items()
-        for suffix in entry.suffixes
-        if lower.endswith(suffix)
-    ]
-    length, name = max(matches, default=(0, None))
-    return path[: len(path) - length], name
+    found = _SUFFIX.search(path)
+    return (path[: found.start()], _BY_SUFFIX[found[0].lower()]) if found else (path, None)
 
 
 def target_format(location: Location, given: str | None, *, piped: bool) -> Format:
@@ -131,9 +126,10 @@ def open_source(location: Location, reading: Reading) -> Source:
     label = "standard input" if location.path == "-" else location.path
     file = File.open(location.path, label=label)
     try:
-        if os.isatty(file.descriptor):
+        piped = file.size() is None
+        if piped and os.isatty(file.descriptor):
             raise UsageError(f"{label} is a terminal.", "Pipe an array in, or name a file.")
-        if file.size() is None and reading.spool:
+        if piped and reading.spool:
             pipe, file = file, file.spooled(reading.scratch)
             pipe.close()
         return load("raw" if reading.raw else _detect(file)).open(location, file, reading)

@@ -19,13 +19,14 @@ from tpose.formats.codecs import Data, Step
 
 _SAMPLES = 16
 _CHUNK_CALL = 60e-6
-_COPIES = 4  # of a chunk at once: stored, decompressed, unshuffled, and the codec's own state
 
 
-def chunked_access(info: ArrayInfo, steps: Sequence[Step], order: Shape = ()) -> Access:
+def chunked_access(
+    info: ArrayInfo, steps: Sequence[Step], order: Shape = (), *, writing: bool = False
+) -> Access:
     """The costs of the fast road."""
     cost = 0.4e-9 + sum(step.cost for step in steps)
-    working = _COPIES * info.chunk_bytes + (2 << 20) * bool(steps)
+    working = info.chunk_bytes + sum(step.memory(info.chunk_bytes, writing) for step in steps)
     chunks = info.chunks or ()
     return Access(order or info.order, cost, _CHUNK_CALL, chunks, info.shards, working=working)
 
@@ -153,4 +154,4 @@ def item_bytes(reader: Reader, info: ArrayInfo) -> int:
 
 def is_all(values: Array, item: Array) -> bool:
     """Whether all opaque items equal one; the first settles it for most chunks."""
-    return bool(values.flat[0] == item) and bool((values == item).all())
+    return bool(values[(0,) * values.ndim] == item) and bool((values == item).all())

@@ -20,6 +20,10 @@ class Step:
     adds: ClassVar[int | None] = None  # bytes that encoding adds; None for a compressor
     cost: ClassVar[float] = 0.3e-9  # seconds to decode a byte
 
+    def memory(self, size: int, writing: bool) -> int:
+        """What it holds for a chunk of `size`. A compressor copies its output to trim it."""
+        return size if self.adds is not None else (1 + writing) * size + (2 << 20)
+
     def encode(self, data: Data, work: Workspace) -> Data:
         raise NotImplementedError
 
@@ -51,6 +55,12 @@ class Zstd(Step):
     level: int
     checksum: bool = False
     cost = 1e-9
+
+    def memory(self, size: int, writing: bool) -> int:
+        # The tables of higher levels grow with the window, which is 8 MiB at most up to 19.
+        window = min(size, 128 << 20 if self.level > 19 else 8 << 20)
+        tables = window * (0 if self.level < 5 else 3 if self.level < 12 else 16)
+        return super().memory(size, writing) + tables * writing
 
     def encode(self, data: Data, work: Workspace) -> Data:
         from numcodecs import zstd

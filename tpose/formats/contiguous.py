@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import mmap
 import operator
@@ -12,20 +13,24 @@ import numpy as np
 
 from tpose.core import machine
 from tpose.core.access import Access, Reader, Workspace, Writer, as_bytes
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of, slab, tiles
+from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of, slab, tiles
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, attempt
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.files import File
 
+_WORTH_A_LOOK = 64 * MIB
 
-def contiguous_access(info: ArrayInfo, *, writing: bool, ordered: bool = False) -> Access:
-    """Short runs cost several times as much once an array is too large for the page cache."""
-    cold = info.nbytes > machine.total_memory() // 4
+
+def contiguous_access(
+    info: ArrayInfo, *, writing: bool, ordered: bool = False, cold: bool = False
+) -> Access:
+    """Short runs cost many times as much when they go to the disk rather than the page cache."""
+    cold = cold or info.nbytes > machine.total_memory() // 4
     if writing:
         return Access(info.order, 0.6e-9, 24e-6 if cold else 8e-6, ordered=ordered)
-    return Access(info.order, 0.5e-9 if cold else 0.2e-9, 24e-6 if cold else 4e-6, ordered=ordered)
+    return Access(info.order, 0.5e-9 if cold else 0.2e-9, 50e-6 if cold else 4e-6, ordered=ordered)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,12 @@ class Extent:
         """As `Writer.write`."""
         packed = work.contiguous("runs", data.transpose(self.order))
         self.file.write_runs(as_bytes(packed), *self._runs(box, data.itemsize))
+
+    def announce(self, box: Box, itemsize: int) -> None:
+        """See `File.announce`. The system reads ahead of a single run by itself."""
+        offsets, run = self._runs(box, itemsize)
+        if run < size_of(box) * itemsize:
+            self.file.announce(offsets, run)
 
     def _runs(self, box: Box, itemsize: int) -> tuple[Iterator[int], int]:
         """Where the runs of a box start in the file, and their length."""
@@ -92,9 +103,16 @@ class FileReader(Reader):
 
     @property
     def access(self) -> Access:
-        return contiguous_access(self._info, writing=False)
+        return contiguous_access(self._info, writing=False, cold=self._cold)
+
+    @functools.cached_property
+    def _cold(self) -> bool:
+        extent, nbytes = self._extent, self._info.nbytes
+        return nbytes >= _WORTH_A_LOOK and not extent.file.is_cached(extent.offset, nbytes)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
+        if self._cold:
+            self._extent.announce(box, out.itemsize)
         self._extent.read(box, out, work)
 
 

@@ -14,6 +14,8 @@ from collections.abc import Iterable
 from tpose.core.errors import TposeError, attempt
 from tpose.core.sizes import MIB, format_size
 
+_SAMPLES = 16
+
 
 class File:
     """A descriptor, with the name that messages call it by."""
@@ -71,6 +73,27 @@ class File:
                     break
                 data += more
             return data
+
+    def is_cached(self, offset: int, count: int) -> bool:
+        """Whether a part is mostly in the page cache, by samples. True if there is no telling."""
+        if sys.platform != "linux":
+            return True
+        # At random places, because a look at a page fetches it for the next run's look.
+        byte, missing = bytearray(1), 0
+        for _ in range(_SAMPLES):
+            place = offset + int.from_bytes(os.urandom(8)) % count
+            try:
+                os.preadv(self.descriptor, (byte,), place, os.RWF_NOWAIT)
+            except OSError as error:
+                missing += error.errno == errno.EAGAIN
+        return missing < _SAMPLES // 2
+
+    def announce(self, offsets: Iterable[int], run: int) -> None:
+        """Start to fetch runs from disk, all at once; read one by one, each would wait its turn."""
+        if hasattr(os, "posix_fadvise"):
+            with contextlib.suppress(OSError):
+                for offset in offsets:
+                    os.posix_fadvise(self.descriptor, offset, run, os.POSIX_FADV_WILLNEED)
 
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
         """Fill `memory` from runs of equal length."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.sizes import MIB
 from tpose.core.storage import Storage
 from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, scoped
 from tpose.formats.contiguous import (
@@ -160,7 +161,8 @@ class RowSink(Sink):
             for name, info in self._arrays.items():
                 self._starts[name] = end
                 end += len(headers[name]) + info.nbytes
-            self._file.reserve(end)
+            if end > MIB:  # writing a small file gives it its length as quickly
+                self._file.reserve(end)
 
     def writer(self, name: str) -> Writer:
         header, info = self._headers[name], self._arrays[name]

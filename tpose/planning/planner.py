@@ -201,13 +201,16 @@ class _Planner:
     def _room(self, source: Access, target: Access) -> _Room:
         budget, held = self.budget, self._held
         memory = budget.memory - source.resident - target.resident
-        chunk = math.prod(map(min, self._grain(target), self.shape)) * held
-        # Two pieces: one permuted, and one where a reader or writer packs a strided part.
-        least = max(source.working, target.working) + 2 * max(chunk, 64 * KIB)
+        # A chunk's own buffers are in `working`, but for the objects that its items point to.
+        working = max(
+            source.working, target.working + math.prod(self._grain(target)) * source.item_bytes
+        )
+        least = working + 2 * max(held, 64 * KIB)
         wanted = max(budget.threads, source.waiting, target.waiting)
         threads = max(1, min(2 if target.ordered else wanted, wanted, memory // (2 * least)))
-        piece = max(chunk, min(_LARGEST_PIECE, memory // (16 * threads)))
-        fixed = threads * (max(source.working, target.working) + 2 * piece)
+        # Two pieces: one permuted, and one where a reader or writer packs a strided part.
+        piece = max(held, min(_LARGEST_PIECE, memory // (16 * threads)))
+        fixed = threads * (working + 2 * piece)
         block = (memory - fixed) // (self._copies(target, threads, budget.lanes) * held)
         block = min(block, (budget.largest_block or budget.memory) // held)
         return _Room(threads, piece // held, fixed + source.resident + target.resident, block)

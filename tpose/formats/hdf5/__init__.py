@@ -70,8 +70,11 @@ class Hdf5(Format):
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         if not info.chunks:
             return contiguous_access(info, writing=True)
-        steps = filters.steps_for(info.compression, info.dtype.itemsize) or []
-        return replace(chunked_access(info, steps), sparse=can_skip_fill(info))
+        steps = filters.steps_for(info.compression, info.dtype.itemsize)
+        access = chunked_access(info, steps or [], writing=True)
+        # The library's own filters, and the copy of a chunk that a resumable job keeps.
+        more = info.chunk_bytes * (3 if steps is None else 1)
+        return replace(access, sparse=can_skip_fill(info), working=access.working + more)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         return Hdf5Sink(place, dataset)

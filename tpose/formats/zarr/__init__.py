@@ -85,7 +85,7 @@ class Zarr(Format):
         return adapt(dataset, version or 3, storage, losses, target.is_remote)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
-        access = store_access(info, info.origin.layout, info.origin.remote)
+        access = store_access(info, info.origin.layout, info.origin.remote, writing=True)
         return replace(access, chunks=info.chunks, sparse=info.fill is not None)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:

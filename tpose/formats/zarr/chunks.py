@@ -38,9 +38,9 @@ _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 Keys = Callable[[Shape], str]
 
 
-def store_access(info: ArrayInfo, layout: Layout, remote: bool) -> Access:
+def store_access(info: ArrayInfo, layout: Layout, remote: bool, *, writing: bool = False) -> Access:
     """The costs of the fast road, with the store's own."""
-    access = chunked_access(info, layout.steps or (), layout.order)
+    access = chunked_access(info, layout.steps or (), layout.order, writing=writing)
     per_shard = math.prod(info.shards) // math.prod(info.chunks or ()) if info.shards else 0
     access = replace(access, resident=_INDEXES * 16 * per_shard)
     if not remote:
