@@ -60,8 +60,10 @@ def test_kill_at_random_moments(kind, resume, monkeypatch):
             "threads": 2,
         }
         calls = strike("kill", math.inf, passes, "in.npy", reset(oracle), AXES, **options)
-        for at in [*rng.integers(calls, size=2), calls * 4 // 5, calls - rng.integers(1, 9)]:
-            strike("kill", at, passes, "in.npy", target := reset(oracle), AXES, **options)
+        moments = [*rng.integers(calls, size=2), calls - rng.integers(1, 9)]
+        last = ("kill after a checkpoint", 0) if resume else ("kill", calls * 4 // 5)
+        for fault, at in [*(("kill", at) for at in moments), last]:
+            strike(fault, at, passes, "in.npy", target := reset(oracle), AXES, **options)
             assert raw(oracle.load(target)) in (raw(OLD), new)
             with monkeypatch.context() as patch:
                 small_plans(patch.setattr, passes)
@@ -88,7 +90,10 @@ def test_failing_disks_in_either_pass(kind, fault):
     assert any("scratch" in m for m in messages) and not all(
         "scratch" in m.split(":")[0] for m in messages
     )
-    strike(fault, calls * 2 // 3, 2, "in.npy", target, AXES, **options, resume=True)
+    calls = strike(fault, math.inf, 2, "in.npy", target, AXES, **options, resume=True)
+    assert isinstance(
+        strike(fault, calls * 2 // 3, 2, "in.npy", reset(oracle), AXES, **options, resume=True), str
+    )
     assert_same(oracle.load(target), OLD)
     tpose.convert("in.npy", target, AXES, **options, resume=True)
     assert_same(oracle.load(target), ARRAY.transpose(AXES))

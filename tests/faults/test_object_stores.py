@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import http.server
+import itertools
 import os
 import shutil
 import socket
@@ -135,7 +136,7 @@ def test_an_unfinished_store_never_opens_and_can_be_resumed(server, monkeypatch)
     with pytest.raises(Stop):
         tpose.convert(*job, progress=second_run, **CHUNKS)
     assert not stored()
-    interrupt(*job, after=0.9, **CHUNKS)
+    interrupt(*job, after=1, **CHUNKS)
     assert not any(name.endswith("zarr.json") for name in stored())
     assert not any(SECRET.encode() in Path(name).read_bytes() for name in stored())
     assert tpose.convert(*job, resume=True, **CHUNKS).resumed
@@ -168,11 +169,13 @@ def test_a_server_that_stops_and_comes_back(server, monkeypatch, in_time):
     monkeypatch.setattr(Remote, "put", stopping)
     if not in_time:
         hasty = functools.partial(obstore.S3Store.from_url, retry_config={"max_retries": 0})
-        monkeypatch.setattr(obstore.S3Store, "from_url", hasty)
-        with pytest.raises(tpose.TposeError, match="no answer"):
+        with monkeypatch.context() as patch, pytest.raises(tpose.TposeError, match="cannot write"):
+            patch.setattr(obstore.S3Store, "from_url", hasty)
             tpose.convert(*job, **CHUNKS)
         assert not any(name.endswith("zarr.json") for name in stored())
+        server.stop()  # if one of its passing errors ended the run even sooner
         server.start()
+        next(itertools.islice(puts, 9, None))
     tpose.convert(*job, **CHUNKS)
     assert_same(load_zarr("s3/bucket/a.zarr"), ARRAY.transpose(2, 0, 1))
 

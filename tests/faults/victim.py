@@ -9,6 +9,7 @@ import signal
 import tpose
 from tpose.api import job
 from tpose.engine import checkpoints, scheduler
+from tpose.formats.staging import Stage
 from tpose.planning import costs
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -17,6 +18,7 @@ _CONTEXT.set_forkserver_preload(
 )
 _CALLS = {
     "kill": ("pwrite", "rename", "fsync", "unlink", "rmdir", "ftruncate"),
+    "kill after a checkpoint": (),
     "full disk": ("pwrite",),
     "read error": ("pread", "preadv"),
 }
@@ -50,6 +52,9 @@ def _run(pipe, fault, at, passes, arguments, options, environment):
 
     for name in _CALLS[fault]:
         setattr(os, name, striking(getattr(os, name)))
+    if fault == "kill after a checkpoint":
+        record = Stage.write_journal
+        Stage.write_journal = lambda *given: (record(*given), os.kill(os.getpid(), signal.SIGKILL))
     try:
         tpose.convert(*arguments, **options)
         pipe.send(next(counter))
