@@ -130,8 +130,7 @@ def open_source(location: Location, reading: Reading) -> Source:
         if piped and os.isatty(file.descriptor):
             raise UsageError(f"{label} is a terminal.", "Pipe an array in, or name a file.")
         if piped and reading.spool:
-            pipe, file = file, file.spooled(reading.scratch)
-            pipe.close()
+            file = file.spooled(reading.scratch)
         return load("raw" if reading.raw else _detect(file)).open(location, file, reading)
     except BaseException:
         file.close()

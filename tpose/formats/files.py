@@ -9,7 +9,7 @@ import select
 import shutil
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tpose.core.errors import TposeError, attempt
 from tpose.core.sizes import MIB, format_size
@@ -184,14 +184,20 @@ class File:
         with attempt(f"write {self.label}"):
             os.fsync(self.descriptor)
 
-    def spooled(self, folder: str | None) -> File:
-        """All that is left in this pipe, as a file in `folder`."""
-        copy = File.temporary(folder)
-        memory = memoryview(bytearray(MIB))
-        while count := self.receive(memory):
+    @classmethod
+    def filled(cls, receive: Callable[[memoryview], int], folder: str | None) -> File:
+        """A temporary file in `folder` with all that `receive` gives."""
+        copy, memory = cls.temporary(folder), memoryview(bytearray(MIB))
+        while count := receive(memory):
             copy.send(memory[:count])
         os.lseek(copy.descriptor, 0, os.SEEK_SET)
+        return copy
+
+    def spooled(self, folder: str | None) -> File:
+        """All that is left in this pipe, as a file in `folder`. The pipe is closed."""
+        copy = File.filled(self.receive, folder)
         copy.label = self.label
+        self.close()
         return copy
 
 

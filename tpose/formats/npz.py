@@ -141,11 +141,7 @@ class _Source(Source):
         return (MappedReader if plain else FileReader)(self._file, offset, info)
 
     def _spooled(self, info: ArrayInfo) -> Reader:
-        copy, receive = File.temporary(self._reading.scratch), self._stream(info)
-        memory = memoryview(bytearray(MIB))
-        while count := receive(memory):
-            copy.send(memory[:count])
-        return FileReader(copy, 0, info)
+        return FileReader(File.filled(self._stream(info), self._reading.scratch), 0, info)
 
     def stamp(self) -> str:
         return self._file.stamp()

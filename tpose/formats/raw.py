@@ -27,8 +27,7 @@ class Raw(Format):
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None and reading.raw is not None
         if file.size() is None and -1 in reading.raw.shape:  # its length is known only at its end
-            pipe, file = file, file.spooled(reading.scratch)
-            pipe.close()
+            file = file.spooled(reading.scratch)
         return _Source(location, file, reading.raw, reading.offset)
 
     def adapt(
