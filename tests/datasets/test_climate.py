@@ -204,3 +204,33 @@ def test_parts_of_a_file_bring_their_types_or_name_what_stays():
         assert file["pairs"][1, 2].tolist() == (1, 2) and file.cmptypes
     tpose.convert("in.nc", "out.zarr", "x,t", extract="words")
     assert xr.open_zarr("out.zarr")["words"].values[1].tolist() == ["NA", "NA", "hi"]
+
+
+def test_extract_follows_relative_paths_and_takes_no_term_for_a_variable():
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("y", 2)
+        file.createDimension("x", 3)
+        for name in ("grid/lat", "area", "cell_area", "run/tas"):
+            file.createVariable(name, "f4", ["y", "x"])[...] = 1
+        file["run/tas"].setncatts(
+            {"coordinates": "../grid/lat", "cell_measures": "area: cell_area"}
+        )
+    tpose.convert("in.nc", "out.nc", "x,y", extract="run/tas")
+    with netCDF4.Dataset("out.nc") as file:
+        assert list(file.variables) == ["cell_area"]
+        assert file["grid/lat"].dimensions == ("x", "y")
+
+
+def test_the_terms_of_a_formula_for_bounds_keep_their_vertices_last():
+    edges = ("lev", "nv"), np.eye(2)
+    record = xr.Dataset(
+        {
+            "lev_bnds": (*edges, {"formula_terms": "a: a_bnds ps: ps"}),
+            "a_bnds": edges,
+            "ps": (("y", "x"), np.eye(2)),
+        },
+        {"lev": ("lev", [0, 1], {"bounds": "lev_bnds"})},
+    )
+    record.to_netcdf("in.nc")
+    tpose.convert("in.nc", "out.nc", "reverse")
+    assert_netcdf("out.nc", record.assign(ps=record.ps.T))

@@ -136,3 +136,39 @@ def test_types_that_only_look_alike_are_not_joined(refused):
         xr.Dataset({name: (("t", "x"), np.eye(2))}).to_netcdf(f"{number}.nc")
     assert "the type" in refused("--stack", "-o", "o.h5", "0.h5", "1.h5", "-a", "...")
     assert "pr, tas" in refused("--concat", "t", "-o", "o.nc", "0.nc", "1.nc", "-a", "...")
+
+
+@pytest.mark.parametrize("forms", [("NETCDF3_CLASSIC", "NETCDF4"), ("NETCDF4", "NETCDF3_CLASSIC")])
+def test_classic_netcdf_is_joined_with_netcdf_4(command, forms):
+    days = [write_record(f"day{n}.nc", 4 * n, form=form) for n, form in enumerate(forms)]
+    parts = [xr.load_dataset(day) for day in days]
+    wanted = expected(xr.concat(parts, "time", data_vars="minimal", coords="minimal"))
+    for target in ("year.zarr", "year.nc"):
+        assert not command("--concat", "time", "-o", target, *days, "-a", ORDER, "--verify").err
+    xr.testing.assert_identical(xr.open_zarr("year.zarr").load(), wanted)
+    assert_netcdf("year.nc", wanted)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16", "U3"])
+@pytest.mark.parametrize("orders", ["<>", "><"])
+def test_parts_take_the_first_ones_byte_order_with_every_bit(dtype, orders):
+    whole = random_array((2, 30, 40), orders[0] + dtype)
+    np.save("0.npy", whole[0])
+    np.save("1.npy", whole[1].byteswap().view(orders[1] + dtype))
+    tpose.convert(["0.npy", "1.npy"], "out.npy", "2,0,1", stack=True, verify=True)
+    assert_same(np.load("out.npy"), whole.transpose(2, 0, 1))
+    tpose.convert(["0.npy", "1.npy"], "wide.npy", "...", concat=1, verify=True)
+    assert_same(np.load("wide.npy"), whole.transpose(1, 0, 2).reshape(30, 80))
+
+
+def test_fill_values_and_attributes_are_compared_as_values(command, refused):
+    for name, dtype, fill in (("a", "<i2", 1), ("b", ">i2", 1), ("c", ">i2", 256)):
+        with h5py.File(f"{name}.h5", "w") as file:
+            file.create_dataset("run/x", (2, 3), dtype, fillvalue=fill)
+            file["run/x"].attrs["missing_value"] = np.int16(-9)
+            file["run"].attrs["operator"] = name
+    options = ["--concat", "0", "-a", "1,0", "-fo", "o.h5"]
+    assert "operator of run" in command("a.h5", "b.h5", *options).err
+    assert "the fill value" in refused("a.h5", "c.h5", *options)
+    command("a.h5:run/x", "a.zarr", "-a", "...")
+    command("a.zarr", "b.h5", *options)

@@ -72,3 +72,20 @@ def test_a_plot_is_never_left_half_turned(command, refused):
     with h5py.File("part.nxs") as file:
         assert file["near/data"].shape == (3, 2) and list(file["near"]) == ["data", "x"]
         assert file["near"].attrs["default_slice"].tolist() == [2, 1]
+
+
+def test_fields_that_are_axes_only_by_their_indices_or_only_by_their_places():
+    with h5py.File("scan.nxs", "w") as file:
+        plot = file.create_group("plot")
+        plot["data"], plot["q"], plot["energy"] = np.ones((2, 3, 4)), np.eye(2, 3), np.arange(4)
+        plot["unrelated"] = np.arange(4)
+        plot.attrs.update(NX_class="NXdata", signal="data", axes=["q", "q", "."])
+        plot.attrs.update(energy_indices="2", odd_indices="-1,0")
+    report = tpose.convert("scan.nxs", "out.nxs", "2,1,0", extract="plot/data")
+    assert "odd_indices" in report.warnings[0]
+    with h5py.File("out.nxs") as file:
+        assert list(file["plot"]) == ["data", "energy", "q"]
+        attrs = file["plot"].attrs
+        assert list(attrs["axes"]) == [".", "q", "q"]
+        assert (list(attrs["q_indices"]), list(attrs["energy_indices"])) == ([2, 1], [0])
+        assert attrs["odd_indices"] == "-1,0"

@@ -109,3 +109,47 @@ def test_one_level_keeps_its_scale_and_labels_follow_a_swap(command, refused):
     command("in.ome.zarr", "out.ome.zarr", "--swap", "1,2")
     assert scales(validated("out.ome.zarr/labels/cells", "ImageLabel"))[0] == [3, 2, 4]
     assert "--rule" in refused("in.ome.zarr:0", "in.ome.zarr:0", "-fa", "0,2,3,1", status=2)
+
+
+@pytest.mark.parametrize(("before", "after"), [(2, 2), (3, 3), (2, 3), (3, 2)])
+@pytest.mark.parametrize("source", ["in.ome.zarr:1", "in.ome.zarr/1"])
+def test_a_named_level_brings_its_axes_and_its_place(command, before, after, source):
+    pyramid("in.ome.zarr", before)
+    assert not command(source, "out.ome.zarr", "-a", "CZYX:TCYXZ", "--zarr-format", after).err
+    image = validated("out.ome.zarr")
+    assert [axis.name for axis in image.axes] == list("tcyxz")
+    assert image.axes[2].unit == "micrometer"
+    assert scales(image) == [[1, 2, 6, 8, 4]]
+    assert image.datasets[0].coordinateTransformations[1].translation == [0, 2, 6, 8, 4]
+    level = load_zarr("in.ome.zarr", "1")
+    assert_same(load_zarr("out.ome.zarr", "0"), level.transpose(0, 2, 3, 1)[None])
+    with tpose.open(source) as view:
+        assert view.names == tuple("czyx")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_images_are_joined_by_axis_name(command, version):
+    for path in ("a.ome.zarr", "b.ome.zarr"):
+        pyramid(path, version)
+    zarr.open_array("b.ome.zarr/1")[...] = 7
+    options = ["--concat", "z", "-a", "y,x,z", "--verify"]
+    command("a.ome.zarr", "b.ome.zarr", "-o", "all.ome.zarr", *options)
+    command("a.ome.zarr:1", "b.ome.zarr:1", "-o", "one.ome.zarr", *options)
+    joined = np.concatenate([load_zarr(f"{name}.ome.zarr", "1") for name in "ab"], 1)
+    for path, level in (("all.ome.zarr", "1"), ("one.ome.zarr", "0")):
+        assert_same(load_zarr(path, level), joined.transpose(0, 2, 3, 1))
+        assert scales(validated(path))[-1] == [2, 6, 8, 4]
+    assert load_zarr("all.ome.zarr", "labels/cells/0").shape == (4, 4, 8)
+
+
+def test_attributes_that_only_look_like_omes_are_copied():
+    pyramid("in.ome.zarr", 2)
+    root = zarr.open_group("in.ome.zarr")
+    root.attrs["version"] = "7.1"
+    foreign = {"multiscales": {"layout": []}, "plate": "P1"}
+    root.create_group("map", attributes=foreign)["tiles"] = np.eye(2, 3)
+    tpose.convert("in.ome.zarr", "out.ome.zarr", "y,x,z")
+    tpose.convert("in.ome.zarr:map", "map.zarr", "1,0")
+    assert zarr.open_group("out.ome.zarr").attrs["version"] == "7.1"
+    for path in ("out.ome.zarr/map", "map.zarr"):
+        assert dict(zarr.open_group(path).attrs) == foreign

@@ -5,27 +5,36 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tpose import formats
 from tpose.api.in_memory import transpose
 from tpose.api.options import parse_reading
-from tpose.core.access import Reader, Workspace
+from tpose.core.access import Access, Reader, Workspace
 from tpose.core.arrangement import Names, arrange
-from tpose.core.box import Array, Shape, grown, part, whole
+from tpose.core.box import Array, Shape, grown, part, shape_of, whole
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import opaque
 from tpose.core.sizes import KIB, MIB
 from tpose.core.spelling import REVERSE, parse_order
-from tpose.datasets.selection import only_array
+from tpose.datasets import ome
+from tpose.datasets.choice import check_readable, only_array
 from tpose.formats.base import Source
 from tpose.kernels import SMALL_JOB, Host
 
 Picks = range | Array  # ascending positions along one axis
+
+
+class _Span(NamedTuple):
+    """What one read covers along one axis."""
+
+    side: slice  # in the stored array
+    place: slice  # in the result
+    taken: Array | None  # the wanted positions within `side`, unless all are
 
 
 class _IndexError(TposeError, IndexError):
@@ -38,9 +47,8 @@ def open(source: Any, *, raw: str | None = None, offset: int = 0) -> ArrayView:
     opened = formats.open_source(location, replace(parse_reading(raw, offset), spool=True))
     try:
         name = only_array(opened.dataset, str(location))
-        info = opened.dataset.arrays[name]
-        if info.problem:
-            raise TposeError(f"cannot read {location}: {info.problem}.", "Choose another array.")
+        info = ome.with_names(opened.dataset).arrays[name]
+        check_readable(info, str(location))
         return ArrayView(opened, opened.reader(name), name, tuple(range(info.ndim)), info.names)
     except BaseException:
         opened.close()
@@ -67,8 +75,8 @@ class ArrayView:
 
     def transpose(self, *axes: Any) -> ArrayView:
         """Another view. Takes axes one by one, as a sequence, or spelled as for the command."""
-        spelled = axes[0] if len(axes) == 1 and not hasattr(axes[0], "__int__") else axes or None
-        if len(axes) == 1 and isinstance(axes[0], np.ndarray):
+        spelled: Any = axes or None
+        if len(axes) == 1 and (isinstance(axes[0], np.ndarray) or not hasattr(axes[0], "__int__")):
             spelled = axes[0]
         order = parse_order(spelled) or REVERSE
         how = arrange(order, self.shape, self.names, str(self._source.location))
@@ -119,51 +127,55 @@ class ArrayView:
         out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
         if out.nbytes:
             access, work = reader.access, Workspace(Host(out.nbytes >= SMALL_JOB).copy)
-            parts = _parts(picks, info.shape, access.chunks, access.order, out.itemsize)
-            for cell in itertools.product(*parts):
-                box = tuple(side for side, _, _ in cell)
-                into = out[tuple(place for _, place, _ in cell) or ...]
-                if all(taken is None for _, _, taken in cell):
+            for cell in itertools.product(*_spans(picks, info.shape, access, out.itemsize)):
+                box = tuple(span.side for span in cell)
+                into = out[tuple(span.place for span in cell) or ...]
+                if all(span.taken is None for span in cell):
                     reader.read(box, into, work)
                     continue
-                shape = [side.stop - side.start for side in box]
-                values = work.array("view", shape, out.dtype, access.order)
+                values = work.array("view", shape_of(box), out.dtype, access.order)
                 reader.read(box, values, work)
-                for axis, (_, _, taken) in enumerate(cell):
-                    values = values if taken is None else values.take(taken, axis)
+                for axis, span in enumerate(cell):
+                    if span.taken is not None:
+                        values = values.take(span.taken, axis)
                 into[...] = values
         return out if info.dtype.hasobject else np.ndarray(out.shape, info.dtype, out)
 
 
-def _parts(
-    picks: list[Picks], shape: Shape, chunks: Shape | None, order: Shape, itemsize: int
-) -> list[list[tuple[slice, slice, Array | None]]]:
-    """For each axis: the spans to read, where each goes, and which of its positions are wanted."""
-    grain = list(chunks or [1] * len(shape))
-    filled, stride = set(), itemsize
-    for axis in () if chunks else reversed(order):
-        stride *= shape[axis]
-        if stride <= 4 * KIB:  # reading across so small a gap is quicker than another call
-            filled.add(axis)
-            grain[axis] = shape[axis]
-    dense = [pick[-1] - pick[0] < 4 * len(pick) for pick in picks]
-    spans = [
-        -(-int(pick[-1] - pick[0] + 1) // size) * size if together else size
-        for pick, size, together in zip(picks, grain, dense, strict=True)
+def _spans(picks: list[Picks], shape: Shape, access: Access, itemsize: int) -> list[list[_Span]]:
+    """For each axis, the spans to read. Every combination of them is one box of a few MiB."""
+    grain = list(access.chunks or [1] * len(shape))
+    read_whole, stride = set(), itemsize
+    if not access.chunks:
+        for axis in reversed(access.order):
+            stride *= shape[axis]
+            if stride <= 4 * KIB:  # reading across so small a gap is quicker than another call
+                read_whole.add(axis)
+                grain[axis] = shape[axis]
+    step = grown(grain, list(map(_reach, picks, grain)), access.order, 4 * MIB // itemsize)
+    return [
+        list(_cut(pick, step[axis], shape[axis] if axis in read_whole else None))
+        for axis, pick in enumerate(picks)
     ]
-    step = grown(grain, spans, order, 4 * MIB // itemsize)
-    parts = []
-    for axis, (pick, size) in enumerate(zip(picks, step, strict=True)):
-        cuts, start = [], 0
-        while start < len(pick):
-            stop = bisect.bisect_left(pick, (pick[start] // size + 1) * size, start)
-            low, high = int(pick[start]), int(pick[stop - 1]) + 1
-            low, high = (0, shape[axis]) if axis in filled else (low, high)
-            taken = None if high - low == stop - start else np.asarray(pick[start:stop]) - low
-            cuts.append((slice(low, high), slice(start, stop), taken))
-            start = stop
-        parts.append(cuts)
-    return parts
+
+
+def _reach(pick: Picks, grain: int) -> int:
+    """How far one read may extend along an axis: over all the positions, if they lie close."""
+    extent = int(pick[-1] - pick[0]) + 1
+    return -(-extent // grain) * grain if extent <= 4 * len(pick) else grain
+
+
+def _cut(pick: Picks, step: int, whole_extent: int | None) -> Iterator[_Span]:
+    """Group the positions that share a cell of `step`."""
+    start = 0
+    while start < len(pick):
+        stop = bisect.bisect_left(pick, (pick[start] // step + 1) * step, start)
+        low, high = (
+            (0, whole_extent) if whole_extent else (int(pick[start]), int(pick[stop - 1]) + 1)
+        )
+        taken = None if high - low == stop - start else np.asarray(pick[start:stop]) - low
+        yield _Span(slice(low, high), slice(start, stop), taken)
+        start = stop
 
 
 def _split_key(key: tuple[Any, ...], shape: Shape) -> tuple[list[Picks], tuple[Any, ...]]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator, Mapping
 
 from tpose.core.arrangement import Arrangement
-from tpose.core.model import Dataset, ancestors, join
+from tpose.core.model import Dataset, ancestors
 from tpose.formats.base import Warn
 
 _BOUNDS = ("bounds", "climatology")
@@ -13,15 +14,23 @@ _SUPPORT = ("coordinates", "grid_mapping", "cell_measures", "formula_terms", *_B
 
 
 def _find(dataset: Dataset, holder: str, word: str) -> str | None:
-    """The array that `holder` means by a name: the nearest one, from its own group upward."""
-    paths = [word[1:]] if word[:1] == "/" else [join(g, word) for g in reversed(ancestors(holder))]
-    return next((path for path in paths if path in dataset.arrays), None)
+    """The array that `holder` means by a name or a path: the nearest, from its own group upward."""
+    for group in reversed(ancestors(holder)):
+        path = posixpath.normpath(posixpath.join(f"/{group}", word)).lstrip("/")
+        if path in dataset.arrays:
+            return path
+    return None
 
 
-def _named_by(dataset: Dataset, holder: str, attributes: tuple[str, ...]) -> Iterator[str]:
-    values = map(dataset.nodes[holder].attrs.get, attributes)  # type: ignore[union-attr]
-    words = (word for value in values if isinstance(value, str) for word in value.split())
-    return filter(None, (_find(dataset, holder, word.rstrip(":")) for word in words))
+def _named_by(dataset: Dataset, holder: str, *attributes: str) -> Iterator[str]:
+    """The arrays that some attributes of `holder` list."""
+    for attribute in attributes:
+        value = dataset.arrays[holder].attrs.get(attribute)
+        for word in value.split() if isinstance(value, str) else ():
+            # In "area: cell_area" the first word is a term, but in "crs: x y" it is an array.
+            is_term = word.endswith(":") and attribute != "grid_mapping"
+            if not is_term and (path := _find(dataset, holder, word.rstrip(":"))):
+                yield path
 
 
 def support(dataset: Dataset, name: str) -> set[str]:
@@ -31,7 +40,7 @@ def support(dataset: Dataset, name: str) -> set[str]:
     for axis in filter(None, info.names):
         if (path := _find(dataset, name, axis)) and dataset.arrays[path].names[:1] == (axis,):
             found.add(path)
-    return found | set(_named_by(dataset, name, _SUPPORT))
+    return found | set(_named_by(dataset, name, *_SUPPORT))
 
 
 def coordinates(dataset: Dataset) -> set[str]:
@@ -40,7 +49,15 @@ def coordinates(dataset: Dataset) -> set[str]:
 
 
 def _bounds(dataset: Dataset) -> set[str]:
-    return {path for name in dataset.arrays for path in _named_by(dataset, name, _BOUNDS)}
+    """The arrays that hold cells' vertices, and those terms of their formulas that do."""
+    arrays = dataset.arrays
+    named = {path for name in arrays for path in _named_by(dataset, name, *_BOUNDS)}
+    return named | {
+        term
+        for name in named
+        for term in _named_by(dataset, name, "formula_terms")
+        if any(arrays[name].names[-1:]) and arrays[term].names[-1:] == arrays[name].names[-1:]
+    }
 
 
 def pinned(dataset: Dataset) -> set[str]:
@@ -53,12 +70,9 @@ def pinned(dataset: Dataset) -> set[str]:
 def check_vertices(dataset: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> None:
     """CF numbers the four corners of a cell by the order of its two axes."""
     for name in sorted(_bounds(dataset) & set(hows)):
-        shape, axes = dataset.arrays[name].shape, hows[name].permutation.axes
-        if (
-            len(shape) > 2
-            and shape[-1] == 4
-            and axes.index(len(shape) - 3) > axes.index(len(shape) - 2)
-        ):
+        info, place = dataset.arrays[name], hows[name].permutation.axes.index
+        four_cornered = info.ndim > 2 and info.shape[-1] == 4
+        if four_cornered and place(info.ndim - 3) > place(info.ndim - 2):
             warn(
                 f"the two axes of the cell corners in {name} have changed places, so CF would "
                 "number corners 1 and 3 the other way round; the values are as they were."

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tpose.core.arrangement import Arrangement, arrange, describe, unchanged
+from tpose.core.arrangement import Arrangement, Names, arrange, describe, unchanged
+from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, join
 from tpose.core.permutation import Permutation
 from tpose.core.spelling import NEW, REST, Order, parse_order
 from tpose.datasets import cf
+
+_MOST_LINKS = 16  # on one path; HDF5's own limit, which ends a loop
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,11 @@ class Rule:
 
 def parse_rules(given: Any, *, inverse: bool, one_based: bool) -> tuple[Rule, ...]:
     """From "GLOB=AXES", a list of those, or a mapping from globs to orders."""
-    texts = [given] if isinstance(given, str) else given or ()
-    pairs = (
-        given.items() if hasattr(given, "items") else (str(t).rpartition("=")[::2] for t in texts)
-    )
+    if hasattr(given, "items"):
+        pairs = given.items()
+    else:
+        texts = [given] if isinstance(given, str) else given or ()
+        pairs = [str(text).rpartition("=")[::2] for text in texts]
     rules = []
     for glob, axes in pairs:
         if not str(glob).strip():
@@ -45,15 +49,20 @@ def parse_rules(given: Any, *, inverse: bool, one_based: bool) -> tuple[Rule, ..
 
 def resolve(dataset: Dataset, name: str) -> str:
     """The node that a path leads to, through any links on the way."""
-    for _ in range(16):  # HDF5's own limit, which ends a loop
-        links = ((path, dataset.nodes.get(path)) for path in (*ancestors(name), name))
-        hops = (
-            (p, n.points_to) for p, n in links if isinstance(n, Extra) and n.points_to is not None
-        )
-        if (hop := next(hops, None)) is None:
-            break
-        name = join(hop[1], name[len(hop[0]) + 1 :])
+    for _ in range(_MOST_LINKS):
+        for path in (*ancestors(name), name):
+            node = dataset.nodes.get(path)
+            if isinstance(node, Extra) and node.points_to is not None:
+                name = join(node.points_to, name[len(path) + 1 :])
+                break
+        else:
+            return name
     return name
+
+
+def axis_names(infos: Iterable[ArrayInfo]) -> list[str]:
+    """Every name that some arrays have for an axis, once."""
+    return list(dict.fromkeys(name for info in infos for name in info.names if name))
 
 
 def matching(dataset: Dataset, glob: str) -> list[str]:
@@ -104,7 +113,7 @@ def arrange_all(
 
 
 def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:
-    known = list(dict.fromkeys(name for info in infos for name in info.names if name))
+    known = axis_names(infos)
     if infos and (unknown := [name for name in order.names if name not in known]):
         raise UsageError(
             f"{order.text} names {listing(unknown)}, which no array of {label} has as an axis.",
@@ -115,27 +124,39 @@ def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:
 
 
 def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> Arrangement | None:
+    """None if the order is not for this array. A `pinned` one keeps its last axis last."""
     order, shape = rule.order, info.packed_shape or info.shape
     names = info.names if info.packed_shape is None else (None,) * len(shape)
     if order.keeps:
         return unchanged(names)
-    if order.numbers or order.labels is not None or (order.tokens is not None and not order.names):
-        if not _has_room(order, len(shape)) or not set(order.names) <= set(names):
-            return None
-        how = arrange(order, shape, names, subject)
-        # Only a rule that names the array may move a vertex or string axis.
-        stays = not pinned or rule.glob is not None or how.permutation[-1] == len(shape) - 1
-        return how if stays else None
+    by_place = (
+        order.numbers or order.labels is not None or (order.tokens is not None and not order.names)
+    )
+    if not by_place:
+        return _fit_by_name(order, shape, names, pinned, subject)
+    if not _has_room(order, len(shape)) or not set(order.names) <= set(names):
+        return None
+    how = arrange(order, shape, names, subject)
+    # Only a rule that names the array may move a vertex or string axis.
+    allowed = not pinned or rule.glob is not None or how.permutation[-1] == len(shape) - 1
+    return how if allowed else None
 
-    free = len(shape) - pinned
-    if len(order.tokens or ()) == 1 and order.names[0] in names[:free] and free > 1:
+
+def _fit_by_name(
+    order: Order, shape: Shape, names: Names, pinned: bool, subject: str
+) -> Arrangement | None:
+    """An array orders whichever of the named axes it has."""
+    free = len(shape) - 1 if pinned else len(shape)
+    if free < 2:
+        return None
+    if len(order.tokens or ()) == 1 and order.names[0] in names[:free]:
         return arrange(order, shape, names, subject)  # explains why one name is not enough
-    if (own := _own_part(order, names[:free])) is None or free < 2:
+    if (own := _own_part(order, names[:free])) is None:
         return None
     how = arrange(own, shape[:free], names[:free], subject)
     if not pinned:
         return how
-    axes = [axis + (axis >= free) for axis in how.permutation]
+    axes = [axis if axis < free else axis + 1 for axis in how.permutation]  # new ones count last
     return Arrangement(Permutation([*axes, free]), (*how.names, names[-1]), how.added)
 
 
@@ -146,7 +167,7 @@ def _has_room(order: Order, rank: int) -> bool:
     return rank >= max(2, len(listed)) and all(-rank <= axis < rank for axis in order.numbers)
 
 
-def _own_part(order: Order, names: tuple[str | None, ...]) -> Order | None:
+def _own_part(order: Order, names: Names) -> Order | None:
     """An order by names, cut down to those that an array has."""
     if order.swaps:
         swaps = tuple(pair for pair in order.swaps if set(pair) <= set(names))

@@ -4,19 +4,175 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.arrangement import Arrangement
+from tpose.core.box import Array
 from tpose.core.errors import UsageError
-from tpose.core.model import Dataset, Group, Node, join, leaf, parent
+from tpose.core.model import ArrayInfo, Dataset, Group, Node, join, leaf, parent
 from tpose.datasets.matching import resolve
 from tpose.formats.base import Warn
 
+_INDICES = "_indices"  # ends the attribute that lists the signal's axes which a field spans
+_NO_AXIS = "."
+
+
+@dataclass(frozen=True)
+class _Plot:
+    """An NXdata group whose signal is in the dataset."""
+
+    dataset: Dataset
+    name: str
+    group: Group
+    signal: str  # its name in the group
+
+    def path(self, field: str) -> str:
+        """Where a field is stored, which is often elsewhere."""
+        return resolve(self.dataset, join(self.name, field))
+
+    @property
+    def info(self) -> ArrayInfo:
+        """The signal."""
+        return self.dataset.arrays[self.path(self.signal)]
+
+    @property
+    def axes(self) -> list[str]:
+        """The default coordinate of each axis of the signal."""
+        return _words(self.group.attrs.get("axes"))
+
+    @property
+    def indices(self) -> dict[str, Any]:
+        """By field, the axes of the signal that it is declared to span."""
+        attrs = self.group.attrs
+        return {key.removesuffix(_INDICES): attrs[key] for key in attrs if key.endswith(_INDICES)}
+
+    def shaped_alike(self) -> list[str]:
+        """The paths of the signal and of the arrays that must have its shape."""
+        signals = [self.signal, *_words(self.group.attrs.get("auxiliary_signals"))]
+        fields = [*signals, "errors", *(f"{each}_errors" for each in signals)]
+        arrays, shape = self.dataset.arrays, self.info.shape
+        return [p for p in map(self.path, fields) if p in arrays and arrays[p].shape == shape]
+
+
+def is_plot(dataset: Dataset) -> bool:
+    """Whether the root is an NXdata group."""
+    return "" in _groups(dataset)
+
+
+def support(dataset: Dataset, names: set[str]) -> set[str]:
+    """The axis fields of the plots whose signal is among `names`."""
+    plots = (plot for plot in _plots(dataset) if plot.path(plot.signal) in names)
+    fields = {plot.path(field) for plot in plots for field in (*plot.axes, *plot.indices)}
+    return fields & dataset.arrays.keys()
+
+
+def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
+    """Arrays that must have their signal's shape take its order."""
+    result = dict(hows)
+    for plot in _plots(dataset):
+        paths = plot.shaped_alike()
+        moved = {path: result[path] for path in paths if path in result and result[path].moves}
+        if not moved:
+            continue
+        if len({how.permutation for how in moved.values()}) > 1:
+            raise UsageError(
+                f"the signal of {plot.name} and its companions are given different orders.",
+                "Give the signal's order alone; the others follow it.",
+            )
+        how = next(iter(moved.values()))
+        for path in paths:
+            if path not in moved:
+                result[path] = replace(how, names=how.follow(dataset.arrays[path].names, None))
+    return result
+
+
+def follow(source: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> dict[str, Node]:
+    """The NXdata groups, with attributes that suit the new orders."""
+    changed: dict[str, Node] = {}
+    for plot in _plots(source):
+        how = hows[plot.path(plot.signal)]
+        attrs = {**plot.group.attrs, **_new_indices(plot, hows, warn)}
+        if how.moves:
+            attrs |= _new_lists(plot, how)
+            if _names_axes_on_fields(plot):
+                warn(
+                    f"{plot.name} names its axes in NeXus's old way, on its fields; "
+                    "that is not updated."
+                )
+        changed[plot.name] = replace(plot.group, attrs=attrs)
+    for name in _groups(source).keys() - changed.keys():
+        if any(how.moves and parent(field) == name for field, how in hows.items()):
+            warn(
+                f"the signal of {name} is in another file, so it stays as it is, unlike its fields."
+            )
+    return changed
+
+
+def _new_lists(plot: _Plot, how: Arrangement) -> dict[str, Any]:
+    """The attributes that have one entry for each axis of the signal."""
+    lists, axes, rank = dict[str, Any](), plot.axes, plot.info.ndim
+    if 0 < len(axes) <= rank:
+        lists["axes"] = list(how.follow(axes + [_NO_AXIS] * (rank - len(axes)), _NO_AXIS))
+    chosen = plot.group.attrs.get("default_slice", ())
+    if rank and np.shape(chosen) == (rank,):
+        entries = np.asarray(chosen).tolist()
+        start = "0" if isinstance(entries[0], str) else 0
+        lists["default_slice"] = list(how.follow(entries, start))
+    return lists
+
+
+def _new_indices(plot: _Plot, hows: Mapping[str, Arrangement], warn: Warn) -> dict[str, Any]:
+    """The `*_indices` attributes that change. A field may have an order of its own."""
+    how, rank, axes = hows[plot.path(plot.signal)], plot.info.ndim, plot.axes
+    place = how.permutation.axes.index
+    # Undeclared, they are a field's places in `axes`, which cannot say in what order it has them.
+    implied = {
+        field: [axis for axis, each in enumerate(axes) if each == field]
+        for field in axes
+        if field != _NO_AXIS and axes.count(field) > 1
+    }
+    changed = {}
+    for field, value in (implied | plot.indices).items():
+        spanned = _axis_numbers(value, rank)
+        if spanned is None:
+            warn(
+                f"{field}{_INDICES} of {plot.name} does not list axes of the signal, "
+                "and is left as it is."
+            )
+            continue
+        places = [place(axis) for axis in spanned.flat]
+        own = hows.get(plot.path(field))
+        if own and len(own.permutation) - own.added == len(places):
+            places = list(own.follow(places, place(rank) if how.added else 0))
+        if places != spanned.ravel().tolist():
+            scalar = not spanned.ndim and len(places) == 1
+            changed[field + _INDICES] = np.array(places[0] if scalar else places, spanned.dtype)
+    return changed
+
+
+def _axis_numbers(value: Any, rank: int) -> Array | None:
+    """An attribute as axes of the signal, if it is such. Some writers store them as text."""
+    if words := _words(value):
+        if not all(re.fullmatch("[0-9]{1,3}", word) for word in words):
+            return None
+        value = [int(word) for word in words]
+    numbers = np.array(value)
+    valid = numbers.dtype.kind in "iu" and all(0 <= axis < rank for axis in numbers.flat)
+    return numbers if valid else None
+
+
+def _names_axes_on_fields(plot: _Plot) -> bool:
+    if "axes" in plot.group.attrs:
+        return False
+    fields = (info for name, info in plot.dataset.arrays.items() if parent(name) == plot.name)
+    return "axes" in plot.info.attrs or any("axis" in field.attrs for field in fields)
+
 
 def _words(value: Any) -> list[str]:
+    """The entries of a list, or of one string in which older writers join them."""
     listed = re.split("[:,]", value.strip("[]")) if isinstance(value, str) else value
     return [str(word).strip() for word in listed] if isinstance(listed, list) else []
 
@@ -29,97 +185,18 @@ def _groups(dataset: Dataset) -> dict[str, Group]:
     }
 
 
-def is_plot(dataset: Dataset) -> bool:
-    """Whether the root is an NXdata group."""
-    return "" in _groups(dataset)
-
-
-def support(dataset: Dataset, names: set[str]) -> set[str]:
-    """The axis fields of the plots whose signal is among `names`."""
-    return {
-        resolve(dataset, join(name, field))
-        for name, group, signal in _plots(dataset)
-        if resolve(dataset, join(name, signal)) in names
-        for field in _words(group.attrs.get("axes"))
-    } & dataset.arrays.keys()
-
-
-def _plots(dataset: Dataset) -> Iterator[tuple[str, Group, str]]:
-    """Each NXdata group, with the name that its signal has there."""
+def _plots(dataset: Dataset) -> Iterator[_Plot]:
     groups = _groups(dataset)
-    marked = {}  # older files mark the signal itself
-    for name in (name for name in dataset.nodes if name and parent(name) in groups):
-        info = dataset.arrays.get(resolve(dataset, name))
-        if info and [str(mark) for mark in np.ravel(info.attrs.get("signal", 0))] == ["1"]:
-            marked[parent(name)] = leaf(name)
+    fields = (name for name in dataset.nodes if name and parent(name) in groups)
+    marked = {parent(name): leaf(name) for name in fields if _is_marked_signal(dataset, name)}
     for name, group in groups.items():
-        signal = next(iter(_words(group.attrs.get("signal"))), marked.get(name))
+        named = _words(group.attrs.get("signal"))
+        signal = named[0] if named else marked.get(name)
         if signal and resolve(dataset, join(name, signal)) in dataset.arrays:
-            yield name, group, signal
+            yield _Plot(dataset, name, group, signal)
 
 
-def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
-    """Arrays that must have their signal's shape take its order."""
-    result = dict(hows)
-    for name, group, signal in _plots(dataset):
-        signals = [signal, *_words(group.attrs.get("auxiliary_signals"))]
-        fields = [*signals, "errors", *(f"{each}_errors" for each in signals)]
-        paths = [resolve(dataset, join(name, field)) for field in fields]
-        shape = dataset.arrays[paths[0]].shape
-        paths = [p for p in paths if p in dataset.arrays and dataset.arrays[p].shape == shape]
-        moved = [result[path] for path in paths if path in result and result[path].moves]
-        if len({how.permutation for how in moved}) > 1:
-            raise UsageError(
-                f"the signal of {name} and its companions are given different orders.",
-                "Give the signal's order alone; the others follow it.",
-            )
-        for path in paths if moved else ():
-            if path not in result or not result[path].moves:
-                names = moved[0].follow(dataset.arrays[path].names, None)
-                result[path] = replace(moved[0], names=names)
-    return result
-
-
-def follow(source: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> dict[str, Node]:
-    """The NXdata groups whose attributes change."""
-    changed: dict[str, Node] = {}
-    for name, group, signal in _plots(source):
-        path, attrs = resolve(source, join(name, signal)), dict(group.attrs)
-        how, rank = hows[path], source.arrays[path].ndim
-        if how.moves and 0 < len(axes := _words(attrs.get("axes"))) <= rank:
-            attrs["axes"] = list(how.follow(axes + ["."] * (rank - len(axes)), "."))
-        for key, value in group.attrs.items():
-            if not key.endswith("_indices"):
-                continue
-            spanned = np.array([w for w in _words(value) if w.isdigit()] or value)
-            spanned = (
-                spanned.astype(int)
-                if spanned.dtype.kind == "U" and all(map(str.isdigit, spanned.flat))
-                else spanned
-            )
-            if spanned.dtype.kind not in "iu" or not all(0 <= axis < rank for axis in spanned.flat):
-                warn(f"{key} of {name} does not list axes of the signal, and is left as it is.")
-                continue
-            places = [how.permutation.axes.index(axis) for axis in spanned.flat]
-            own = hows.get(resolve(source, join(name, key.removesuffix("_indices"))))
-            if own and len(own.permutation) - own.added == len(places):
-                new = how.permutation.axes.index(rank) if how.added else 0
-                places = list(own.follow(places, new))
-            if places != spanned.ravel().tolist():
-                attrs[key] = np.array(places if spanned.ndim else places[0], spanned.dtype)
-        if how.moves and "axes" not in attrs:
-            fields = (info for key, info in source.arrays.items() if parent(key) == name)
-            if "axes" in source.arrays[path].attrs or any("axis" in f.attrs for f in fields):
-                warn(
-                    f"{name} names its axes in NeXus's old way, on its fields; that is not updated."
-                )
-        if how.moves and np.shape(chosen := attrs.get("default_slice", ())) == (rank,):
-            entries = np.asarray(chosen).tolist()
-            attrs["default_slice"] = list(how.follow(entries, type(entries[0])(0)))
-        changed[name] = replace(group, attrs=attrs)
-    for name in _groups(source).keys() - changed.keys():
-        if any(how.moves and parent(field) == name for field, how in hows.items()):
-            warn(
-                f"the signal of {name} is in another file, so it stays as it is, unlike its fields."
-            )
-    return changed
+def _is_marked_signal(dataset: Dataset, name: str) -> bool:
+    """Older files put `signal=1` on the field, as a number or as text."""
+    info = dataset.arrays.get(resolve(dataset, name))
+    return info is not None and list(map(str, np.ravel(info.attrs.get("signal", 0)))) == ["1"]

@@ -8,22 +8,37 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.errors import TposeError
 from tpose.core.sizes import MIB
+from tpose.datasets.views import Swapped
 from tpose.formats.base import Source
 from tpose.formats.locations import Location
 
 _MOST_OPEN = 16
+_REOPEN_CHUNKED, _REOPEN_PLAIN = 1e-3, 100e-6  # seconds
+
+
+class Part(NamedTuple):
+    """An array's part in one source."""
+
+    name: str
+    swapped: bool  # whether its byte order is not the first part's
+
+    def reader(self, source: Source, *, plain: bool = False) -> Reader:
+        """Its values, in the first part's byte order."""
+        reader = source.reader(self.name, plain=plain)
+        return Swapped(reader, source.dataset.arrays[self.name].dtype) if self.swapped else reader
 
 
 @dataclass
 class _Open:
     source: Source
     users: int = 0
-    readers: dict[tuple[str, bool], Reader] = field(default_factory=dict)
+    readers: dict[tuple[Part, bool], Reader] = field(default_factory=dict)
 
 
 class OpenSources:
@@ -38,14 +53,14 @@ class OpenSources:
         self.stamps: list[str] = []
 
     @contextmanager
-    def reader(self, number: int, name: str, plain: bool) -> Iterator[Reader]:
+    def reader(self, number: int, part: Part, plain: bool) -> Iterator[Reader]:
         """A reader whose file stays open for the time being."""
         with self._lock:
             entry = self._open.pop(number) if number in self._open else self._reopen(number)
             self._open[number] = entry
-            if (name, plain) not in entry.readers:
-                entry.readers = {(name, plain): entry.source.reader(name, plain=plain)}
-            reader = entry.readers[name, plain]
+            if (part, plain) not in entry.readers:  # arrays are read in turn, so one is enough
+                entry.readers = {(part, plain): part.reader(entry.source, plain=plain)}
+            reader = entry.readers[part, plain]
             entry.users += 1
             idle = [key for key, each in self._open.items() if not each.users]
             for key in idle[: max(0, len(self._open) - _MOST_OPEN)]:
@@ -84,14 +99,14 @@ class PartsReader(Reader):
     def __init__(
         self,
         sources: OpenSources,
-        names: Sequence[str],
+        parts: Sequence[Part],
         edges: Sequence[int],
         axis: int | None,
         access: Access,
         *,
         plain: bool,
     ) -> None:
-        self._sources, self._names, self._edges = sources, names, edges
+        self._sources, self._parts, self._edges = sources, parts, edges
         self._axis, self._access, self._plain = axis, access, plain
 
     @property
@@ -103,27 +118,26 @@ class PartsReader(Reader):
         elif chunks:
             longest = max(1, min(chunks[self._axis], self._edges[1]))
             chunks = (*chunks[: self._axis], longest, *chunks[self._axis + 1 :])
-        many = len(self._names) > _MOST_OPEN
+        reopening = _REOPEN_CHUNKED if chunks else _REOPEN_PLAIN
         return replace(
             inner,
             chunks=chunks,
             shards=None,
-            call_cost=inner.call_cost + many * (1e-3 if chunks else 100e-6),  # opening it again
-            resident=min(len(self._names), _MOST_OPEN) * (inner.resident + MIB),
+            call_cost=inner.call_cost + (reopening if len(self._parts) > _MOST_OPEN else 0),
+            resident=min(len(self._parts), _MOST_OPEN) * (inner.resident + MIB),
         )
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         axis, edges = self._axis or 0, self._edges
         side = box[axis]
-        for number in range(
-            bisect.bisect(edges, side.start) - 1, bisect.bisect_left(edges, side.stop)
-        ):
+        first, end = bisect.bisect(edges, side.start) - 1, bisect.bisect_left(edges, side.stop)
+        for number in range(first, end):
             start, stop = max(side.start, edges[number]), min(side.stop, edges[number + 1])
             if start == stop:
                 continue
             into = out[(*[slice(None)] * axis, slice(start - side.start, stop - side.start))]
             own = slice(start - edges[number], stop - edges[number])
-            with self._sources.reader(number, self._names[number], self._plain) as reader:
+            with self._sources.reader(number, self._parts[number], self._plain) as reader:
                 if self._axis is None:
                     reader.read(box[1:], into[0, ...], work)
                 else:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tpose.core.arrangement import Arrangement, arrange, unchanged
 from tpose.core.errors import TposeError, UsageError, listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.spelling import NEW, REVERSE, Order
 from tpose.core.storage import Storage
 from tpose.datasets import cf, nexus, ome
-from tpose.datasets.matching import Rule, arrange_all, matching, resolve
+from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
+from tpose.datasets.matching import Rule, arrange_all
 from tpose.formats.base import Format, Losses, Warn
 from tpose.formats.locations import Location
 
@@ -50,60 +52,39 @@ def select(
     source: Dataset, label: str, request: Request, form: Format, target: Location, losses: Losses
 ) -> Selection:
     """Apply a request to the dataset of the source called `label`."""
-    if not source.arrays:
-        raise TposeError(f"{label} holds no arrays.", "Check that it is the right file.")
-    wanted = _extracted(source, request.extract, label)
-    makes_image = target.path.lower().endswith(".ome.zarr") and form.is_folder and not target.name
-    makes_image = makes_image and not ome.is_image(source)
-    version = request.storage.zarr_format or (source.version if source.format == "zarr" else 3)
+    check_has_arrays(source, label)
+    wanted = extracted(source, request.extract, label)
+    makes_image = _asks_for_image(target, form) and not ome.is_image(source)
+    version = request.storage.zarr_format or (source.format == "zarr" and source.version) or 3
 
     if source.format == "npy" and len(source.arrays) > 1:
         if form.name != "npy":
             raise several_in_a_row(label)
-        hows = {name: _alone(source, name, label, request) for name in source.arrays}
-        names, nodes = {n: n for n in hows}, dict(source.nodes)
+        moves = [Move(name, name, _alone(source, name, label, request)) for name in source.arrays]
+        result = _moved(source, moves, source.nodes, label)
     elif target.name or not form.holds_many or makes_image or _is_lone(source, form):
-        name = wanted[0] if len(wanted) == 1 else only_array(_subset(source, wanted), label)
+        source = ome.with_names(source)
+        name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), label)
         _note_left_out(source, name, label, losses, quiet=bool(request.extract))
-        hows = {name: _alone(source, name, label, request)}
-        own = name if form.holds_many and not form.is_folder else ""
-        names = {name: target.name or own}
-        nodes = {names[name]: source.arrays[name]}
+        new_name = ome.LEVEL if makes_image else _lone_name(name, form, target)
+        moves = [Move(name, new_name, _alone(source, name, label, request))]
+        result = _moved(source, moves, {}, label)
+        if makes_image:
+            nodes = ome.image(result.arrays[new_name], source.format, version, losses.warn)
+            result = replace(result, nodes=nodes)
     else:
-        source = (
-            ome.named(_subset(source, wanted)) if ome.is_image(source) else _subset(source, wanted)
-        )
+        source = ome.trimmed(subset(source, wanted))
         hows = _together(source, label, request, losses.warn)
-        names, nodes = {n: n for n in hows}, dict(source.nodes)
-
-    for name, how in hows.items():
-        nodes[names[name]] = _arranged(
-            source.arrays[name], how, f"{label}:{name}" if name else label
-        )
-    result = Dataset(source.format, nodes, source.version)
-    if makes_image:
-        (name,) = hows
-        result = replace(
-            result, nodes=ome.image(result.arrays[names[name]], version or 3, losses.warn)
-        )
-        names[name] = "0"
-    elif isinstance(nodes.get(""), Group):
+        moves = [Move(name, name, how) for name, how in hows.items()]
+        result = _moved(source, moves, source.nodes, label)
         result = result.updated(nexus.follow(source, hows, losses.warn))
-        result = result.updated(
-            ome.follow(source, result, hows, version if form.is_folder else None)
-        )
+        result = result.updated(ome.follow(result, version if form.is_folder else None))
+
     if form.keeps_attributes:
         _warn_of_axis_attributes(result, losses.warn)
-    moves = tuple(
-        Move(
-            name,
-            names[name],
-            how if source.arrays[name].packed_shape is None else unchanged((None,)),
-        )
-        for name, how in hows.items()
-    )
-    complete = not request.extract and len(hows) == len(source.arrays)
-    return Selection(_stored(result, request.storage, target), moves, complete)
+    complete = not request.extract and len(moves) == len(source.arrays)
+    carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
+    return Selection(_stored(result, request.storage, target), carried, complete)
 
 
 def several_in_a_row(label: str) -> TposeError:
@@ -114,22 +95,13 @@ def several_in_a_row(label: str) -> TposeError:
     )
 
 
-def only_array(dataset: Dataset, label: str) -> str:
-    """The array that stands for a whole source."""
-    arrays = dataset.arrays
-    if len(arrays) == 1:
-        return next(iter(arrays))
-    coordinates = cf.coordinates(dataset)
-    data = [name for name, info in arrays.items() if info.ndim > 1 and name not in coordinates]
-    if len(data) == 1:
-        return data[0]
-    if not arrays:
-        raise TposeError(f"{label} holds no arrays.", "Check that it is the right file.")
-    shown = [f"{name} {arrays[name].shape}" for name in data or arrays]
-    raise UsageError(
-        f"{label} holds several arrays, and one is needed: {listing(shown)}.",
-        f"Name one, as in {label}:{(data or list(arrays))[0]}.",
-    )
+def _asks_for_image(target: Location, form: Format) -> bool:
+    return target.path.lower().endswith(".ome.zarr") and form.is_folder and not target.name
+
+
+def _lone_name(name: str, form: Format, target: Location) -> str:
+    """One array keeps its name where the target has names; in Zarr it becomes the root."""
+    return target.name or (name if form.holds_many and not form.is_folder else "")
 
 
 def _is_lone(source: Dataset, form: Format) -> bool:
@@ -141,36 +113,6 @@ def _is_lone(source: Dataset, form: Format) -> bool:
     (name,) = source.arrays
     others = (node for path, node in source.nodes.items() if path != name)
     return all(isinstance(node, Group) and not node.attrs for node in others)
-
-
-def _extracted(source: Dataset, globs: tuple[str, ...], label: str) -> list[str]:
-    wanted: dict[str, None] = {}
-    for glob in globs:
-        found = matching(source, glob) or matching(source, f"{glob.rstrip('/')}/*")
-        if not found:
-            raise UsageError(
-                f"--extract {glob} matches no array of {label}.",
-                f"It has {listing([name or '/' for name in source.arrays])}.",
-            )
-        wanted |= dict.fromkeys(found)
-    return list(wanted or source.arrays)
-
-
-def _subset(source: Dataset, wanted: list[str]) -> Dataset:
-    """The wanted arrays with their coordinates, groups and types."""
-    if len(wanted) == len(source.arrays):
-        return source
-    kept, waiting = set[str](), set(wanted) | nexus.support(source, set(wanted))
-    while waiting:
-        kept.add(name := waiting.pop())
-        waiting |= (cf.support(source, name) if name in source.arrays else set()) - kept
-    kept |= {n for n, node in source.nodes.items() if getattr(node, "kind", "") == "named type"}
-    links = (n for n, node in source.nodes.items() if isinstance(node, Extra) and node.points_to)
-    kept |= {name for name in links if resolve(source, name) in kept}
-    kept |= {group for name in kept for group in ancestors(name)}
-    return replace(
-        source, nodes={name: node for name, node in source.nodes.items() if name in kept}
-    )
 
 
 def _note_left_out(source: Dataset, name: str, label: str, losses: Losses, *, quiet: bool) -> None:
@@ -202,8 +144,7 @@ def _alone(source: Dataset, name: str, label: str, request: Request) -> Arrangem
     if order and source.format == "matlab":
         order = _with_trailing_axes(order, info.ndim)
     subject = label if not name or label.endswith(name) else f"{label}:{name}"
-    if info.problem:
-        raise _unreadable(info, subject)
+    check_readable(info, subject)
     names = None if info.packed_shape else info.names
     return arrange(order or REVERSE, info.packed_shape or info.shape, names, subject)
 
@@ -231,33 +172,41 @@ def _together(source: Dataset, label: str, request: Request, warn: Warn) -> dict
     return {name: hows.get(name) or unchanged(info.names) for name, info in source.arrays.items()}
 
 
-def _unreadable(info: ArrayInfo, subject: str) -> TposeError:
-    return TposeError(
-        f"cannot read {subject}: {info.problem}.", "Choose other arrays with --extract or :NAME."
-    )
+def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: str) -> Dataset:
+    """The nodes that are `kept`, with the arrays under their new names and in their new orders."""
+    nodes = dict(kept)
+    for move in moves:
+        info = source.arrays[move.source]
+        subject = f"{label}:{move.source}" if move.source else label
+        check_readable(info, subject)
+        if info.packed_shape is not None and move.how.moves:
+            raise TposeError(
+                f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
+                "Leave it out of the order with a --rule that ends in =...",
+            )
+        nodes[move.target] = info.arranged(move.how)
+    return replace(source, nodes=nodes)
 
 
-def _arranged(info: ArrayInfo, how: Arrangement, subject: str) -> ArrayInfo:
-    if info.problem:
-        raise _unreadable(info, subject)
-    if info.packed_shape is not None and how.moves:
-        raise TposeError(
-            f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
-            "Leave it out of the order with a --rule that ends in =...",
-        )
-    return info.arranged(how)
+def _as_stored(move: Move, info: ArrayInfo) -> Move:
+    """Packed items are copied as one row of bytes."""
+    return move if info.packed_shape is None else replace(move, how=unchanged((None,)))
 
 
 def _warn_of_axis_attributes(dataset: Dataset, warn: Warn) -> None:
     suspects = [
         f"{key} of {name or 'the array'}"
         for name, info in dataset.arrays.items()
-        for key, value in (info.attrs.items() if info.moved else ())
-        if key not in _NOT_BY_AXIS and (isinstance(value, list) or getattr(value, "ndim", 0) > 0)
-        if len(value) == info.ndim
+        if info.moved
+        for key, value in info.attrs.items()
+        if key not in _NOT_BY_AXIS and _is_sequence(value) and len(value) == info.ndim
     ]
     if suspects:
         warn(f"{listing(suspects)}: one entry for each axis, but left in the source's order.")
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list) or getattr(value, "ndim", 0) > 0
 
 
 def _stored(dataset: Dataset, storage: Storage, target: Location) -> Dataset:

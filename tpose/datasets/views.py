@@ -10,6 +10,7 @@ import numpy as np
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.model import opaque
+from tpose.core.sizes import MIB
 
 
 def presented(reader: Reader, added: int, have: np.dtype[Any], want: np.dtype[Any]) -> Reader:
@@ -19,6 +20,21 @@ def presented(reader: Reader, added: int, have: np.dtype[Any], want: np.dtype[An
     if have != want and not typeless and not have.hasobject:
         reader = _Repacked(reader, have, want)
     return _Expanded(reader, added) if added else reader
+
+
+class Swapped(Reader):
+    """The same values in the other byte order, swapped where they are read to."""
+
+    def __init__(self, reader: Reader, dtype: np.dtype[Any]) -> None:
+        self._reader, self._dtype = reader, dtype
+
+    @property
+    def access(self) -> Access:
+        return self._reader.access
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self._reader.read(box, out, work)
+        out.view(self._dtype).byteswap(inplace=True)
 
 
 class _Expanded(Reader):
@@ -44,7 +60,7 @@ class _Expanded(Reader):
 
 
 class _Repacked(Reader):
-    """Swaps bytes, or drops padding, for a target that cannot hold the source's layout."""
+    """Swaps bytes, drops padding or decodes text, for a target that needs it."""
 
     def __init__(self, reader: Reader, have: np.dtype[Any], want: np.dtype[Any]) -> None:
         self._reader, self._have, self._want = reader, have, want
@@ -52,8 +68,9 @@ class _Repacked(Reader):
     @property
     def access(self) -> Access:
         inner = self._reader.access
-        held = self._want.hasobject * (3 * self._have.itemsize + 256)
-        return replace(inner, working=3 * inner.working + (4 << 20), item_bytes=held)
+        # Text is held as read, as decoded and as encoded, each in an object of its own.
+        held = 3 * self._have.itemsize + 256 if self._want.hasobject else 0
+        return replace(inner, working=3 * inner.working + 4 * MIB, item_bytes=held)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         stored = work.array("repacked", out.shape, opaque(self._have), self._reader.access.order)
@@ -61,12 +78,10 @@ class _Repacked(Reader):
         values = stored.view(self._have)
         if not self._want.hasobject:
             out.view(self._want)[...] = values
+        elif self._have.kind == "S":
+            out[...] = np.strings.decode(values, errors="surrogateescape")
         else:
-            out[...] = (
-                np.strings.decode(values, errors="surrogateescape")
-                if self._have.kind == "S"
-                else values
-            )
+            out[...] = values
 
     def holds(self, box: Box) -> bool:
         return self._reader.holds(box)

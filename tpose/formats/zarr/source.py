@@ -21,6 +21,7 @@ from tpose.core.model import (
     Extra,
     Group,
     Node,
+    ancestors,
     join,
     leaf,
     parent,
@@ -48,6 +49,12 @@ class Origin:
     consolidated: bool = False
     array: Any = None
     layout: Layout | None = None
+
+    def groups_above(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The node's path within each group that holds it, and that group's attributes."""
+        for group in reversed(ancestors(self.key)):
+            if document := read_document(self.store, group, "the store"):
+                yield self.key.removeprefix(group).lstrip("/"), document["attributes"]
 
 
 def read_document(store: Store, key: str, label: str) -> dict[str, Any] | None:

@@ -1,0 +1,131 @@
+"""The JSON in which OME-Zarr 0.4 and 0.5 describe an image: reading it, and reordering it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tpose.core.arrangement import Names, describe
+from tpose.core.errors import UsageError
+from tpose.core.model import ArrayInfo
+
+Entry = dict[str, Any]
+"""One image in a group's list of `multiscales`."""
+
+_VERSIONS = {2: "0.4", 3: "0.5"}  # by the version of Zarr
+_KEYS = (
+    "multiscales",
+    "omero",
+    "labels",
+    "image-label",
+    "plate",
+    "well",
+    "series",
+    "bioformats2raw.layout",
+)
+SPACE = ("x", "y", "z")
+_TYPES = {"t": "time", "time": "time", "c": "channel", "channel": "channel"}
+_TYPES |= dict.fromkeys(SPACE, "space")
+_TIME, _OTHER, _SPACE = range(3)  # the kinds of axes, in the order in which they must come
+
+
+def split(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A group's attributes as OME's and the others. 0.5 nests its own under `ome`."""
+    if isinstance(attrs.get("ome"), dict):
+        return dict(attrs["ome"]), {key: attrs[key] for key in attrs if key != "ome"}
+    ours = {key: attrs[key] for key in attrs if key in _KEYS}
+    return ours, {key: attrs[key] for key in attrs if key not in ours}
+
+
+def versioned(metadata: Mapping[str, Any], zarr_version: int) -> dict[str, Any]:
+    """OME's metadata as attributes. 0.4 has a version in each part; 0.5 only in a plate."""
+    version = _VERSIONS[zarr_version]
+
+    def stamped(part: Any, needs_version: bool) -> Any:
+        if not isinstance(part, dict) or part.get("version") == version:
+            return part
+        if needs_version:
+            return {**part, "version": version}
+        return {key: value for key, value in part.items() if key != "version"}
+
+    result = {key: value for key, value in metadata.items() if key != "version"}
+    for key in result.keys() & {"image-label", "plate", "well"}:
+        result[key] = stamped(result[key], zarr_version == 2 or key == "plate")
+    if images := entries(result):
+        result["multiscales"] = [stamped(entry, zarr_version == 2) for entry in images]
+    return result if zarr_version == 2 else {"ome": {"version": version, **result}}
+
+
+def entries(metadata: Mapping[str, Any]) -> list[Any]:
+    """A group's images. Other conventions have a `multiscales` too, which is no list."""
+    found = metadata.get("multiscales")
+    return found if isinstance(found, list) else []
+
+
+def axis_names(metadata: Mapping[str, Any], entry: Entry) -> tuple[str, ...]:
+    """An image's axes. Raises a built-in error unless `reordered` can take the entry."""
+    version = metadata.get("version", entry.get("version", _VERSIONS[2]))
+    if version not in _VERSIONS.values():
+        raise ValueError(f"its version is {version}, and tpose knows 0.4 and 0.5")
+    names = tuple(axis["name"] for axis in entry["axes"])
+    if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
+        raise ValueError("its axes do not each have a name of their own")
+    for holder in (entry, *entry["datasets"]):
+        for step in holder.get("coordinateTransformations") or ():
+            if step["type"] != "identity" and len(list(step[step["type"]])) != len(names):
+                raise ValueError("its axes do not match its transformations")
+    return names
+
+
+def target_names(names: Names, known: Sequence[str]) -> Names:
+    """Names for an image's axes: those that it did not have are in lower case, as is usual."""
+    return tuple(name if name in known else name and name.lower() for name in names)
+
+
+def new_axis(name: str | None) -> dict[str, str]:
+    """An axis, with the type that its name suggests."""
+    name = name or ""
+    return {"name": name, "type": _TYPES[name]} if name in _TYPES else {"name": name}
+
+
+def reordered(entry: Entry, names: Names) -> Entry:
+    """An image with its axes in the order of `names`; those that it lacks are new."""
+    old = [axis["name"] for axis in entry["axes"]]
+
+    def by_name(values: Sequence[Any]) -> dict[str | None, Any]:
+        return dict(zip(old, values, strict=True))
+
+    def reordered_step(step: dict[str, Any]) -> dict[str, Any]:
+        if (kind := step["type"]) == "identity":
+            return step
+        vector, neutral = by_name(step[kind]), 1.0 if kind == "scale" else 0.0
+        return {**step, kind: [vector.get(name, neutral) for name in names]}
+
+    def with_steps(holder: dict[str, Any]) -> dict[str, Any]:
+        if not (steps := holder.get("coordinateTransformations")):
+            return holder
+        return {**holder, "coordinateTransformations": list(map(reordered_step, steps))}
+
+    axes = by_name(entry["axes"])
+    return {
+        **with_steps(entry),
+        "axes": [axes.get(name) or new_axis(name) for name in names],
+        "datasets": list(map(with_steps, entry["datasets"])),
+    }
+
+
+def check_order(entry: Entry, info: ArrayInfo, plain_job: str) -> None:
+    """Refuse axes that OME-Zarr forbids. `plain_job` writes the same without OME's metadata."""
+    kinds = [
+        _TIME if axis.get("type") == "time" else _SPACE if axis.get("type") == "space" else _OTHER
+        for axis in entry["axes"]
+    ]
+    counted = kinds.count(_TIME) <= 1 and kinds.count(_OTHER) <= 1 and kinds.count(_SPACE) in (2, 3)
+    names = [axis["name"] for axis in entry["axes"]]
+    if kinds != sorted(kinds) or not counted or not all(names) or len(set(names)) < len(names):
+        raise UsageError(
+            f"OME-Zarr does not allow an image of {describe(info.shape, info.names)}.",
+            "It takes time, then channel, then two or three space axes in any order: TCZYX, TZYX, "
+            f"CZYX, ZYX, TCYX, TYX, CYX or YX, named as in --axes ZYXC:CZYX. For any other "
+            f"order write a plain Zarr array, as in tpose {plain_job}.",
+        )
