@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+import scipy.io
 
 import tpose
 from tpose.engine.journal import Journal
@@ -59,12 +60,16 @@ def test_options(option):
     assert 0 < accepted < RUNS // 2
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".nc"])
 def test_headers(suffix):
     rng, array, accepted = random.Random(suffix), np.zeros((2, 2), "u1"), 0
     np.save("a.npy", np.zeros((2, 1), "u1,>i2"))
     np.savez_compressed("a.npz", x=array)
     safetensors.numpy.save_file({"x": array}, "a.safetensors", {"k": "v"})
+    with scipy.io.netcdf_file("a.nc", "w") as file:
+        file.createDimension("t", None)
+        file.createDimension("x", 2)
+        file.createVariable("v", "i2", ("t", "x"))[:] = array
     for _ in range(RUNS):
         Path(f"b{suffix}").write_bytes(mutated(rng, Path(f"a{suffix}").read_bytes()))
         with contextlib.suppress(tpose.TposeError):
@@ -73,10 +78,8 @@ def test_headers(suffix):
 
 
 def test_the_journal():
-    rng, good = (
-        random.Random(0),
-        Path(__file__).with_name("faults").joinpath("journal-1.json").read_bytes(),
-    )
+    rng = random.Random(0)
+    good = (Path(__file__).parent / "faults" / "journal-1.json").read_bytes()
     for _ in range(RUNS):
         with contextlib.suppress(tpose.TposeError):
             (journal := Journal({})).load(mutated(rng, good), "x")

@@ -1,9 +1,12 @@
 import io
+import pickle
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors
 
 import tpose
 from tests.support import PADDED, assert_same, random_array, raw
@@ -29,8 +32,9 @@ def test_every_rank(shape, order):
     array = random_array(shape)
     np.save("a.npy", array)
     tpose.convert("a.npy", "b.npy", "reverse", order=order, verify=True)
-    assert_same(np.load("b.npy"), array.T)
-    assert np.load("b.npy").flags[f"{order}_CONTIGUOUS"]
+    found = np.load("b.npy")
+    assert found.shape == array.T.shape and found.flags[f"{order}_CONTIGUOUS"]
+    assert_same(found.squeeze(), array.T.squeeze())  # NumPy 2.0's `tobytes` stops at 32 axes
 
 
 @pytest.mark.parametrize(
@@ -43,6 +47,13 @@ def test_the_file_is_the_one_that_numpy_writes(dtype):
         np.save("expected.npy", array.T.copy())
     tpose.convert("a.npy", "b.npy")
     assert Path("b.npy").read_bytes() == Path("expected.npy").read_bytes()
+
+
+def test_the_float8_that_numpy_saves_but_cannot_load():
+    np.save("a.npy", array := random_array((3, 5), ml_dtypes.float8_e5m2))
+    tpose.convert("a.npy", "b.safetensors")
+    ((_, found),) = safetensors.deserialize(Path("b.safetensors").read_bytes())
+    assert (found["dtype"], bytes(found["data"])) == ("F8_E5M2", raw(array.T))
 
 
 def test_arrays_in_a_row_are_each_permuted():
@@ -81,6 +92,9 @@ BAD = {
     "empty": (b"", "empty"),
     "text": (b"1,2\n3,4\n", "no format"),
     "gzip": (b"\x1f\x8b\x08", "zcat"),
+    "web page": (b"<!DOCTYPE html>", "download failed"),
+    "HDF4": (b"\x0e\x03\x13\x01\x00", "h4toh5"),
+    "pickle": (pickle.dumps(np.eye(2)), "pickled"),
     "short header": (saved(np.eye(9))[:40], "inside its header"),
     "short data": (saved(np.eye(9))[:-1], "needs 648 bytes"),
     "second array short": (saved(np.eye(9)) + saved(np.eye(9))[:-1], "truncated"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
+import scipy.io
 
 import tpose
 from tests.support import assert_same, random_array, raw
@@ -59,8 +60,25 @@ def test_big_endian_values_are_swapped():
     )
 
 
+def test_white_space_may_come_before_the_header(command):
+    write(" " + json.dumps({"a": entry(0, 6, [2, 3])}), range(6))
+    command("in.safetensors", "out.npy")
+    assert_same(np.load("out.npy"), safetensors.numpy.load_file("in.safetensors")["a"].T)
+
+
+def test_text_that_is_not_unicode_stays_out_of_the_header(command):
+    with scipy.io.netcdf_file("in.nc", "w") as file:
+        file.title, file.note = "kept", "20 \u00b0C".encode("latin1")
+        file.createDimension("x", 2)
+        file.createVariable("v", "f4", ("x",))[:] = 1
+    assert "note" in command("in.nc", "out.safetensors").err
+    with safetensors.safe_open("out.safetensors", "np") as file:
+        assert file.metadata() == {"title": "kept"}
+
+
 def test_packed_types_are_copied_but_not_permuted(command, refused):
     write({"a": entry(0, 4, [2, 4], "F4"), "b": entry(4, 10, [2, 3])}, range(10))
+    assert "(2, 4) F4" in command("--info", "in.safetensors").out
     assert "F4" in refused("in.safetensors", "out.safetensors", "-a", "1,0")
     command("in.safetensors", "out.safetensors", "--rule", "b=1,0")
     assert tensors("out.safetensors")["a"] == ("F4", [2, 4], bytes(range(4)))

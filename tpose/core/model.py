@@ -34,9 +34,12 @@ class Compression:
     omitted: tuple[str, ...] = ()  # filters of the source that are never applied again
 
     def __str__(self) -> str:
-        level = "" if self.level is None else f":{self.level}"
-        extras = [("", "shuffle", "bitshuffle")[self.shuffle], "checksum" * self.checksum]
-        return " + ".join(filter(None, [self.name + level, *extras, *self.omitted]))
+        parts = [self.name if self.level is None else f"{self.name}:{self.level}"]
+        if self.shuffle:
+            parts.append("shuffle" if self.shuffle == 1 else "bitshuffle")
+        if self.checksum:
+            parts.append("checksum")
+        return " + ".join([*parts, *self.omitted])
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,17 @@ class ArrayInfo:
     nested_keys: bool = False  # Zarr 2 chunks lie in folders, as OME-Zarr 0.4 wants
     moved: bool = False  # whether its axes differ from its source's
     named_by_user: bool = False  # the names come from the order of axes, not from the file
-    origin: Any = field(default=None, compare=False)  # for a target of the source's own format
+    origin: Any = field(default=None, compare=False)  # means something to its own format only
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
         return len(self.shape)
+
+    @property
+    def true_shape(self) -> Shape:
+        """The shape in items, even where they are packed."""
+        return self.shape if self.packed_shape is None else self.packed_shape
 
     @property
     def nbytes(self) -> int:

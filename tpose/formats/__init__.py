@@ -29,7 +29,8 @@ _FORMATS = {
     "npy": _Entry("npy", (".npy",), (b"\x93NUMPY",)),
     "hdf5": _Entry("hdf5", (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nx5"), (_HDF5,)),
     "netcdf": _Entry("hdf5", (".nc", ".nc4", ".netcdf", ".cdf"), attribute="NETCDF"),
-    "zarr": _Entry("zarr", (".zarr", ".ome.zarr")),
+    "zarr": _Entry("zarr", (".zarr",)),
+    "ome-zarr": _Entry("zarr", (".ome.zarr",)),
     "npz": _Entry("npz", (".npz",)),
     "safetensors": _Entry("safetensors", (".safetensors",)),
     "raw": _Entry("raw", (".bin", ".raw", ".dat")),
@@ -40,6 +41,22 @@ NAMES = tuple(name for name in _FORMATS if name not in ("netcdf3", "matlab"))  #
 _BY_SUFFIX = {suffix: name for name, entry in _FORMATS.items() for suffix in entry.suffixes}
 _SUFFIXES = tuple(_BY_SUFFIX)
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\Z", re.IGNORECASE | re.ASCII)
+_OTHER_NAMES = {"netcdf4": "netcdf", "numpy": "npy"}
+_LOOKALIKES = {  # how files begin that people take for ones of ours
+    (b"version https://git-lfs",): "It is a Git LFS pointer: fetch the data with git lfs pull.",
+    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh"): (
+        "It is compressed: unpack it, or pipe it in, as in zcat a.npy.gz | tpose - b.npy."
+    ),
+    (b"\x0e\x03\x13\x01",): "It is HDF4: convert it to HDF5 first, with h4toh5.",
+    (
+        b"<!DOCTYPE",
+        b"<!doctype",
+        b"<html",
+    ): "It is a web page: its download failed, so fetch it again.",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04\x95", b"\x80\x05\x95"): (
+        "It looks pickled, and tpose never unpickles: save it with numpy.save."
+    ),
+}
 
 
 @functools.cache
@@ -73,6 +90,7 @@ def target_location(given: object, *, format_given: bool) -> Location:
 def named(given: str) -> str:
     """The format that a `--format` value means: its name, or one of its suffixes."""
     word = str(given).strip().lower().lstrip(".")
+    word = _OTHER_NAMES.get(word, word)
     for name, entry in _FORMATS.items():
         if word == name or f".{word}" in entry.suffixes:
             return name
@@ -93,12 +111,19 @@ def split_suffix(path: str) -> tuple[str, str | None]:
 def target_format(location: Location, given: str | None, *, piped: bool) -> Format:
     """The format to write."""
     name = given or split_suffix(location.file_label)[1] or ("npy" if piped else None)
+    if name == "ome-zarr" and split_suffix(location.file_label)[1] != name:
+        raise UsageError(
+            f"OME-Zarr is written under a name that says so, and {location} does not.",
+            "End it with .ome.zarr.",
+        )
     if name in NAMES:
         return load(name)
     if name is not None:
         raise UsageError(
             f"tpose reads {name} files, but cannot write {location} as one.",
-            "Write .h5 (for MATLAB's h5read), .nc (ncread) or .bin (fread) instead.",
+            "Write .h5 (for MATLAB's h5read), .nc (ncread) or .bin (fread) instead."
+            if name == "matlab"
+            else "Write netCDF-4; nccopy -k classic converts that.",
         )
     if os.path.isdir(location.path):
         raise UsageError(
@@ -113,15 +138,13 @@ def target_format(location: Location, given: str | None, *, piped: bool) -> Form
 
 def open_source(location: Location, reading: Reading) -> Source:
     """Open whatever is at `location`."""
-    if location.is_remote and (
-        reading.raw or split_suffix(location.file_label)[1] not in ("zarr", None)
-    ):
-        raise UsageError(
-            f"only Zarr is read from object stores, and {location} is not.", "Fetch it first."
-        )
-    if location.is_remote or (
-        location.path != "-" and os.path.isdir(location.path) and not reading.raw
-    ):
+    if location.is_remote:
+        if reading.raw or split_suffix(location.file_label)[1] not in ("zarr", "ome-zarr", None):
+            raise UsageError(
+                f"only Zarr is read from object stores, and {location} is not.", "Fetch it first."
+            )
+        return load("zarr").open(location, None, reading)
+    if location.path != "-" and os.path.isdir(location.path) and not reading.raw:
         return load("zarr").open(location, None, reading)
     label = "standard input" if location.path == "-" else location.path
     file = File.open(location.path, label=label)
@@ -150,7 +173,8 @@ def _detect(file: File) -> str:
         from tpose.formats.zips import zarr_root
 
         return "npz" if zarr_root(file) is None else "zarr"
-    if start[8:9] == b"{" and (start[5:8] == bytes(3) or file.label.endswith(".safetensors")):
+    has_length = start[5:8] == bytes(3) or file.label.endswith(".safetensors")
+    if has_length and start[8:].lstrip().startswith(b"{"):
         return "safetensors"
     # HDF5 may begin after a user block, at 512 times a power of two.
     if any(file.read_at(1 << bit, 8) == _HDF5 for bit in range(9, size.bit_length())):
@@ -162,8 +186,7 @@ def _unknown(label: str, start: bytes) -> TposeError:
     remedy = "If it holds bare values, describe them with --raw, as in --raw i2:-1,385."
     if label.lower().endswith(".mat"):
         remedy = "If it is an old MATLAB file, save it again with save('FILE.mat', '-v7.3')."
-    elif start.startswith(b"version https://git-lfs"):
-        remedy = "It is a Git LFS pointer: fetch the data with git lfs pull."
-    elif start.startswith((b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")):
-        remedy = "It is compressed: unpack it, or pipe it in, as in zcat a.npy.gz | tpose - b.npy."
+    for signatures, hint in _LOOKALIKES.items():
+        if start.startswith(signatures):
+            remedy = hint
     return TposeError(f"{label} is in no format that tpose reads.", remedy)

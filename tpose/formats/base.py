@@ -170,18 +170,21 @@ def scoped(dataset: Dataset, location: Location) -> Dataset:
     name = location.name
     if name is None:
         return dataset
-    if name in dataset.arrays:
-        return Dataset(dataset.format, {leaf(name): dataset.arrays[name]}, dataset.version)
+    for path in (name, f"/{name}"):  # flat formats take names like ONNX's /conv/output
+        if path in dataset.arrays:
+            return replace(dataset, nodes={leaf(path): dataset.arrays[path]})
+    if "" in dataset.arrays:
+        raise TposeError(
+            f"{location.file_label} holds one array, which has no name.", f"Leave out :{name}."
+        )
     inside: dict[str, Node] = {
         path.removeprefix(f"{name}/"): node
         for path, node in dataset.nodes.items()
         if path.startswith(f"{name}/")
     }
     if not inside:
-        raise missing_array(location, [path for path in dataset.arrays if path])
-    return Dataset(
-        dataset.format, {"": dataset.nodes.get(name, Group()), **inside}, dataset.version
-    )
+        raise missing_array(location, list(dataset.arrays))
+    return replace(dataset, nodes={"": dataset.nodes.get(name, Group()), **inside})
 
 
 def check_names(

@@ -18,10 +18,11 @@ from tpose.formats.files import File
 from tpose.formats.hdf5.source import Hdf5Source
 from tpose.formats.locations import Location
 
-_CLASSES = {"double": "f8", "single": "f4", "logical": "?", "char": "u2"}
-_CLASSES |= {
-    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+_CLASSES = {
+    "double": "f8", "single": "f4", "logical": "?", "char": "u2",
+    "uint8": "u1", "uint16": "u2", "uint32": "u4", "uint64": "u8",
+    "int8": "i1", "int16": "i2", "int32": "i4", "int64": "i8",
+}  # fmt: skip
 
 
 class Matlab(Readable):
@@ -74,7 +75,8 @@ def _shown(name: str, node: Node) -> Node:
         return Group(attrs) if kind == "struct" else Extra("sparse matrix" if sparse else kind)
     if kind not in _CLASSES or node.dtype.hasobject:
         return Extra("cell array" if kind == "cell" or node.dtype.hasobject else f"{kind} object")
-    attrs |= {"MATLAB_class": kind} if kind == "char" else {}
+    if kind == "char":  # else it would pass for numbers
+        attrs["MATLAB_class"] = kind
     dtype, shape = node.dtype, node.shape[::-1]
     if node.attrs.get("MATLAB_empty"):  # its values are its extents
         shape = tuple(map(int, node.origin.open()[:MAX_RANK].ravel()))
@@ -85,9 +87,16 @@ def _shown(name: str, node: Node) -> Node:
         dtype = np.dtype(f"{dtype[0].byteorder}c{dtype.itemsize}")
     elif kind == "logical" and dtype.itemsize == 1:
         dtype = np.dtype(bool)
-    chunks = node.chunks and node.chunks[::-1]
-    names = (None,) * len(shape)
-    return ArrayInfo(shape, dtype, names, attrs, True, chunks, None, node.compression, origin=name)
+    return ArrayInfo(
+        shape,
+        dtype,
+        (None,) * len(shape),
+        attrs,
+        fortran=True,
+        chunks=node.chunks and node.chunks[::-1],
+        compression=node.compression,
+        origin=name,
+    )
 
 
 class _Reversed(Reader):

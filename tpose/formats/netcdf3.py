@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Reader
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Group, Node
-from tpose.formats.base import Readable, Reading, Source, scoped
+from tpose.formats.base import Readable, Reading, Source
 from tpose.formats.chunked import decoding
-from tpose.formats.contiguous import FileReader, MappedReader
 from tpose.formats.files import File
 from tpose.formats.locations import Location
+from tpose.formats.plain import FileSource
+
+_MARK = "@"
 
 
 class Netcdf3(Readable):
@@ -25,40 +26,38 @@ class Netcdf3(Readable):
                 f"{file.label} is netCDF with 64-bit data (CDF-5), which tpose does not read.",
                 "Convert it first: nccopy -k nc4 IN.nc OUT.nc.",
             )
-        return _Source(location, file)
-
-
-class _Source(Source):
-    def __init__(self, location: Location, file: File) -> None:
-        try:
-            from scipy.io import netcdf_file
-        except ImportError:
+        if file.read_at(4, 4) == b"\xff" * 4:  # SciPy would find no records, and say nothing
             raise TposeError(
-                f"{file.label} is classic netCDF, and reading that needs SciPy.",
-                "Install it: pip install scipy, or tpose's netcdf3 extra.",
-            ) from None
-        self.location, self._file = location, file
-        with (
-            decoding(file.label, "its header, or it is truncated"),
-            warnings.catch_warnings(action="ignore"),
-            netcdf_file(open(file.descriptor, "rb", closefd=False), mmap=True) as classic,
-        ):
-            # `_attributes` is SciPy's only list of them; xarray relies on it too.
-            nodes: dict[str, Node] = {"": Group(_attributes(classic._attributes))}
-            for name, variable in classic.variables.items():
-                nodes[_text(name)] = _describe(variable, classic.dimensions)
-        self.dataset = scoped(Dataset("netcdf3", nodes), location)
+                f"{file.label} is streamed netCDF, which does not say how many records it has.",
+                "Save it again as an ordinary file.",
+            )
+        return FileSource(location, file, _read(file))
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
-        info = self.dataset.arrays[name]
-        offset, pitch = info.origin
-        return (MappedReader if plain else FileReader)(self._file, offset, info, pitch)
 
-    def stamp(self) -> str:
-        return self._file.stamp()
+def _read(file: File) -> Dataset:
+    try:
+        from scipy.io import netcdf_file
+    except ImportError:
+        raise TposeError(
+            f"{file.label} is classic netCDF, and reading that needs SciPy.",
+            "Install it: pip install scipy, or tpose's netcdf3 extra.",
+        ) from None
 
-    def close(self) -> None:
-        self._file.close()
+    class Classic(netcdf_file):  # type: ignore[misc]
+        """SciPy makes attributes Python ones, so an unmarked `data` would replace the values."""
+
+        def _read_att_array(self) -> dict[str, Any]:
+            return {_MARK + name: value for name, value in super()._read_att_array().items()}
+
+    with (
+        decoding(file.label, "its header, or it is truncated"),
+        warnings.catch_warnings(action="ignore"),
+        Classic(open(file.descriptor, "rb", closefd=False), mmap=True) as classic,
+    ):
+        nodes: dict[str, Node] = {"": Group(_attributes(classic))}
+        for name, variable in classic.variables.items():
+            nodes[_text(name)] = _describe(variable, classic.dimensions)
+    return Dataset("netcdf3", nodes)
 
 
 def _text(name: str) -> str:
@@ -66,13 +65,15 @@ def _text(name: str) -> str:
     return name.encode("latin1").decode(errors="surrogateescape")
 
 
-def _attributes(found: dict[str, Any]) -> dict[str, Any]:
-    return {
-        _text(name): value.decode(errors="surrogateescape")
-        if isinstance(value, bytes)
-        else value.astype(value.dtype.newbyteorder("="))
-        for name, value in found.items()
-    }
+def _attributes(owner: Any) -> dict[str, Any]:
+    attributes = {}
+    for name, value in owner._attributes.items():  # SciPy's only list; xarray relies on it too
+        if isinstance(value, bytes):
+            value = value.decode(errors="surrogateescape")
+        else:
+            value = value.astype(value.dtype.newbyteorder("="))
+        attributes[_text(name.removeprefix(_MARK))] = value
+    return attributes
 
 
 def _describe(variable: Any, dimensions: dict[str, int | None]) -> ArrayInfo:
@@ -84,7 +85,7 @@ def _describe(variable: Any, dimensions: dict[str, int | None]) -> ArrayInfo:
         data.shape,
         np.dtype(data.dtype.str),
         tuple(map(_text, variable.dimensions)),
-        _attributes(variable._attributes),
+        _attributes(variable),
         limits=limits if None in limits else None,
         # The records of all variables are interleaved.
         origin=(data.ctypes.data - whole.ctypes.data, data.strides[0] if None in limits else 0),

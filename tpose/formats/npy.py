@@ -10,19 +10,12 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, scoped
-from tpose.formats.contiguous import (
-    FileReader,
-    FileWriter,
-    MappedReader,
-    StreamReader,
-    StreamWriter,
-    contiguous_access,
-)
+from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
+from tpose.formats.contiguous import FileWriter, StreamReader, StreamWriter, contiguous_access
 from tpose.formats.files import File
 from tpose.formats.locations import Location
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
-from tpose.formats.plain import values_only
+from tpose.formats.plain import FileSource, values_only
 
 
 class Npy(Format):
@@ -33,7 +26,7 @@ class Npy(Format):
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
         if file.size() is not None:
-            return _FileSource(location, file)
+            return _open_file(location, file)
         if not (magic := file.take(len(MAGIC))):
             raise TposeError(f"{file.label} is empty.", "Check the program that writes it.")
         if magic != MAGIC:
@@ -52,7 +45,8 @@ class Npy(Format):
         return contiguous_access(info, writing=True, ordered=piped)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
-        return RowSink(place, dataset, {n: header_for(i) for n, i in dataset.arrays.items()})
+        headers = {name: header_for(info) for name, info in dataset.arrays.items()}
+        return RowSink(place, dataset, headers)
 
 
 def as_npy(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) -> Dataset:
@@ -76,54 +70,37 @@ def truncated(label: str, info: ArrayInfo, present: int) -> TposeError:
     )
 
 
-class _FileSource(Source):
-    def __init__(self, location: Location, file: File) -> None:
-        self.location, self._file = location, file
-        size = file.size() or 0
-        position = os.lseek(file.descriptor, 0, os.SEEK_CUR)
-        found: list[tuple[ArrayInfo, int]] = []
-        while position < size and file.read_at(position, len(MAGIC)) == MAGIC:
-            os.lseek(file.descriptor, position + len(MAGIC), os.SEEK_SET)
-            info, length = read_header(file.take, file.label)
-            position += length + info.nbytes
-            if position > size:
-                raise truncated(file.label, info, size - position + info.nbytes)
-            found.append((info, position - info.nbytes))
-        if not found:
-            raise TposeError(f"{file.label} is not a .npy array.", "Check what wrote it.")
-        self._trailing = size - position
-        names = [str(index) for index in range(len(found))] if len(found) > 1 else [""]
-        nodes = {name: info for name, (info, _) in zip(names, found, strict=True)}
-        self._offsets = {name: offset for name, (_, offset) in zip(names, found, strict=True)}
-        self.dataset = scoped(Dataset("npy", nodes), location)
-
-    @property
-    def warnings(self) -> list[str]:
-        return [_trailing(self._file.label, f"{self._trailing} bytes")] if self._trailing else []
-
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
-        info = self.dataset.arrays[name]
-        return (MappedReader if plain else FileReader)(self._file, self._offsets[name], info)
-
-    def stamp(self) -> str:
-        return self._file.stamp()
-
-    def close(self) -> None:
-        self._file.close()
+def trailing(label: str, amount: str) -> str:
+    """The warning for what follows the last array."""
+    return f"{label} ends with {amount} that are no array; they are left out."
 
 
-class _PipeSource(Source):
+def _open_file(location: Location, file: File) -> Source:
+    size = file.size() or 0
+    position = os.lseek(file.descriptor, 0, os.SEEK_CUR)  # standard input may be part-way in
+    found: list[ArrayInfo] = []
+    while position < size and file.read_at(position, len(MAGIC)) == MAGIC:
+        os.lseek(file.descriptor, position + len(MAGIC), os.SEEK_SET)
+        info, length = read_header(file.take, file.label)
+        offset = position + length
+        position = offset + info.nbytes
+        if position > size:
+            raise truncated(file.label, info, size - offset)
+        found.append(replace(info, origin=(offset, 0)))
+    if not found:
+        raise TposeError(f"{file.label} is not a .npy array.", "Check what wrote it.")
+    names = map(str, range(len(found))) if len(found) > 1 else [""]
+    dataset = Dataset("npy", dict(zip(names, found, strict=True)))
+    warnings = [trailing(file.label, f"{size - position} bytes")] if position < size else []
+    return FileSource(location, file, dataset, warnings)
+
+
+class _PipeSource(FileSource):
     """The array whose magic string has just been taken from a pipe."""
 
     def __init__(self, location: Location, file: File) -> None:
-        self.location, self._file = location, file
-        self._warnings: list[str] = []
         file.widen_pipe()
-        self.dataset = Dataset("npy", {"": read_header(file.take, file.label)[0]})
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._warnings
+        super().__init__(location, file, _next_array(file))
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         return StreamReader(self._file.receive, self.dataset.arrays[name], self._file.label)
@@ -131,21 +108,16 @@ class _PipeSource(Source):
     def following(self) -> Source | None:
         magic = self._file.take(len(MAGIC))
         if magic == MAGIC:
-            self.dataset = Dataset("npy", {"": read_header(self._file.take, self._file.label)[0]})
+            self.dataset = _next_array(self._file)
             return self
         if magic:
-            self._warnings.append(_trailing(self._file.label, "bytes"))
+            self._warnings.append(trailing(self._file.label, "bytes"))
         return None
 
-    def stamp(self) -> str:
-        return ""
 
-    def close(self) -> None:
-        self._file.close()
-
-
-def _trailing(label: str, amount: str) -> str:
-    return f"{label} ends with {amount} that are no array; they are left out."
+def _next_array(pipe: File) -> Dataset:
+    info, _ = read_header(pipe.take, pipe.label)
+    return Dataset("npy", {"": info})
 
 
 class RowSink(Sink):

@@ -70,7 +70,9 @@ def _parse(header: bytes, encoding: str) -> ArrayInfo:
         fields = ast.literal_eval(text.strip())
         if not isinstance(fields, dict) or set(fields) != {"descr", "fortran_order", "shape"}:
             raise ValueError("it must hold descr, fortran_order and shape")
-        dtype = np.lib.format.descr_to_dtype(fields["descr"])
+        # NumPy saves ml_dtypes' float8_e5m2 under a code that it cannot load itself.
+        type_name = "float8_e5m2" if fields["descr"] in ("<f1", "|f1") else None
+        dtype = np.dtype("V1") if type_name else np.lib.format.descr_to_dtype(fields["descr"])
     shape, fortran = fields["shape"], fields["fortran_order"]
     if not isinstance(shape, tuple) or any(type(n) is not int or n < 0 for n in shape):
         raise ValueError(f"{shape!r} is not a shape")
@@ -78,7 +80,7 @@ def _parse(header: bytes, encoding: str) -> ArrayInfo:
         raise ValueError(f"no array can have the shape {shape}")
     if not isinstance(fortran, bool) or dtype.subdtype:
         raise ValueError("its order or type is not valid")
-    return ArrayInfo(shape, dtype, (None,) * len(shape), fortran=fortran)
+    return ArrayInfo(shape, dtype, (None,) * len(shape), fortran=fortran, type_name=type_name)
 
 
 def header_for(info: ArrayInfo) -> bytes:

@@ -15,23 +15,18 @@ import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace, Writer
 from tpose.core.box import Array, Box
-from tpose.core.errors import TposeError, UsageError, attempt
+from tpose.core.errors import TposeError, UsageError, attempt, brief
 from tpose.core.model import ArrayInfo, Compression, Dataset, Extra, Group, Node
 from tpose.core.sizes import MIB
 from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, check_names, scoped
+from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, Warn
 from tpose.formats.chunked import decoding
-from tpose.formats.contiguous import (
-    FileReader,
-    MappedReader,
-    StreamReader,
-    StreamWriter,
-    contiguous_access,
-)
+from tpose.formats.contiguous import FileReader, StreamReader, StreamWriter, contiguous_access
 from tpose.formats.files import File
 from tpose.formats.locations import Location
-from tpose.formats.npy import as_npy, truncated
+from tpose.formats.npy import as_npy, trailing, truncated
 from tpose.formats.npy_header import MAGIC, header_for, read_header
+from tpose.formats.plain import FileSource, is_unicode
 from tpose.formats.zips import open_zip
 
 _DEFLATED = Compression("gzip", 6)
@@ -62,14 +57,15 @@ class Npz(Format):
             )
         nodes: dict[str, Node] = {}
         for name, info in as_npy(dataset, self.name, storage, losses).arrays.items():
+            # NumPy takes any name, such as ONNX's /conv/output. But .. could lead unzip astray.
+            if ".." in name.split("/") or "\0" in name or not is_unicode(name):
+                raise TposeError(
+                    f".npz cannot hold an array named {brief(name)!r}.",
+                    "Convert that array alone, with --extract and a target like out.npz:x.",
+                )
             codec = dataset.arrays[name].compression
-            codec = (
-                replace(codec, shuffle=0, checksum=False)
-                if codec and codec.name == "gzip"
-                else None
-            )
-            nodes[name or "data"] = replace(info, compression=codec)
-        check_names(nodes, ".npz", lambda part: False)
+            deflated = Compression("gzip", codec.level) if codec and codec.name == "gzip" else None
+            nodes[name or "data"] = replace(info, compression=deflated)
         return Dataset(self.name, nodes)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
@@ -79,35 +75,44 @@ class Npz(Format):
         return _Sink(place, dataset)
 
 
-class _Source(Source):
+def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str, warn: Warn) -> Node:
+    """An array's `origin` is its member and the length of its header."""
+    try:
+        with decoding(label, "its header"), archive.open(member) as stream:
+            if stream.read(len(MAGIC)) != MAGIC:
+                return Extra("zip member")
+            info, length = read_header(stream.read, label)
+        present = member.file_size - length
+        if present < info.nbytes:
+            raise truncated(label, info, present)
+    except TposeError as error:  # the other members may be good
+        return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=error.cause.rstrip("."))
+    if present > info.nbytes:
+        warn(trailing(label, f"{present - info.nbytes} bytes"))
+    codec = None if member.compress_type == zipfile.ZIP_STORED else _DEFLATED
+    return replace(info, compression=codec, origin=(member, length))
+
+
+class _Source(FileSource):
     def __init__(self, location: Location, file: File, reading: Reading) -> None:
-        self.location, self._file, self._reading = location, file, reading
-        self._zip = open_zip(file)
+        self._zip, self._reading = open_zip(file), reading
         nodes: dict[str, Node] = {"": Group()}
+        warnings: list[str] = []
         for member in self._zip.infolist():
-            name = member.filename.removesuffix(".npy")
             if member.filename and not member.is_dir():
-                nodes[name or member.filename] = self._describe(member)
-        if not any(isinstance(node, ArrayInfo) for node in nodes.values()):
+                name = member.filename.removesuffix(".npy") or member.filename
+                label = f"{file.label}:{member.filename}"
+                nodes[name] = _describe(self._zip, member, label, warnings.append)
+        dataset = Dataset("npz", nodes)
+        if not dataset.arrays:
+            pickled = any(name.endswith("data.pkl") for name in nodes)
             raise TposeError(
                 f"{file.label} is a zip file with no .npy arrays and no Zarr store in it.",
-                "A PyTorch checkpoint is pickled: save it as safetensors first.",
+                "It is a PyTorch checkpoint, which is pickled: save it as safetensors first."
+                if pickled
+                else "Unpack it, and name a file from it.",
             )
-        self.dataset = scoped(Dataset("npz", nodes), location)
-
-    def _describe(self, member: zipfile.ZipInfo) -> Node:
-        label = f"{self._file.label}:{member.filename}"
-        try:
-            with decoding(label, "its header"), self._zip.open(member) as stream:
-                if stream.read(len(MAGIC)) != MAGIC:
-                    return Extra("zip member")
-                info, length = read_header(stream.read, label)
-            if member.file_size - length < info.nbytes:
-                raise truncated(label, info, member.file_size - length)
-        except TposeError as error:
-            return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=error.cause.rstrip("."))
-        codec = None if member.compress_type == zipfile.ZIP_STORED else _DEFLATED
-        return replace(info, compression=codec, origin=(member, length))
+        super().__init__(location, file, dataset, warnings)
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
@@ -138,17 +143,14 @@ class _Source(Source):
         # The local header's extra field differs from the central one's.
         lengths = struct.unpack("<2H", self._file.read_at(member.header_offset + 26, 4))
         offset = member.header_offset + 30 + sum(lengths) + length
-        return (MappedReader if plain else FileReader)(self._file, offset, info)
+        return self._reader_at(offset, 0, info, plain)
 
     def _spooled(self, info: ArrayInfo) -> Reader:
         return FileReader(File.filled(self._stream(info), self._reading.scratch), 0, info)
 
-    def stamp(self) -> str:
-        return self._file.stamp()
-
     def close(self) -> None:
         self._zip.close()
-        self._file.close()
+        super().close()
 
 
 class _Later(Reader):
@@ -211,18 +213,18 @@ class _Sink(Sink):
     def _keep_others(self, path: str) -> None:
         with contextlib.closing(File.open(path)) as file, open_zip(file) as old:
             for member in old.infolist():
-                if member.filename.removesuffix(".npy") not in self._arrays:
-                    copy = zipfile.ZipInfo(member.filename, member.date_time)
-                    copy.compress_type, copy.external_attr = (
-                        member.compress_type,
-                        member.external_attr,
-                    )
-                    with (
-                        decoding(path, member.filename),
-                        attempt(self._action),
-                        old.open(member) as data,
-                    ):
-                        shutil.copyfileobj(data, self._begin(copy))
+                if member.filename.removesuffix(".npy") in self._arrays:
+                    continue
+                copy = zipfile.ZipInfo(member.filename, member.date_time)
+                copy.compress_type = member.compress_type
+                copy.external_attr = member.external_attr
+                # `attempt` is inside, so that a full disk is not taken for a damaged member.
+                with (
+                    decoding(path, member.filename),
+                    attempt(self._action),
+                    old.open(member) as data,
+                ):
+                    shutil.copyfileobj(data, self._begin(copy))
 
     def close(self) -> None:
         for each in (self._member, self._zip, self._stream):

@@ -1,12 +1,55 @@
-"""The rules shared by formats that hold values and nothing else."""
+"""What the formats share whose arrays are bare runs of values in one file."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group
-from tpose.formats.base import Losses
+from tpose.formats.base import Losses, Source, scoped
+from tpose.formats.contiguous import FileReader, MappedReader
+from tpose.formats.files import File
+from tpose.formats.locations import Location
+
+
+class FileSource(Source):
+    """Arrays in one file. Each one's `origin` is its offset and its pitch, as in `Extent`."""
+
+    def __init__(
+        self, location: Location, file: File, dataset: Dataset, warnings: Iterable[str] = ()
+    ) -> None:
+        self.location, self.dataset = location, scoped(dataset, location)
+        self._file, self._warnings = file, list(warnings)
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        info = self.dataset.arrays[name]
+        offset, pitch = info.origin
+        return self._reader_at(offset, pitch, info, plain)
+
+    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
+        return (MappedReader if plain else FileReader)(self._file, offset, info, pitch)
+
+    def stamp(self) -> str:
+        return self._file.stamp()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def is_unicode(text: str) -> bool:
+    """Whether UTF-8 can hold it. Bytes that were not UTF-8 in a source are lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: bool) -> Dataset:

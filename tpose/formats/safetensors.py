@@ -10,27 +10,31 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Writer
+from tpose.core.access import Access, Writer
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
 from tpose.core.spelling import MAX_RANK
 from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, scoped
-from tpose.formats.contiguous import FileReader, FileWriter, MappedReader, contiguous_access
+from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
+from tpose.formats.contiguous import FileWriter, contiguous_access
 from tpose.formats.files import File
 from tpose.formats.locations import Location
-from tpose.formats.plain import values_only
+from tpose.formats.plain import FileSource, is_unicode, values_only
 
 MAX_HEADER = 100_000_000
 _METADATA = "__metadata__"
-_NUMPY = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8"}
-_NUMPY |= {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "UI" for size in (1, 2, 4, 8)}
-_CODES = {np.dtype(dtype): code for code, dtype in _NUMPY.items()}
+_NUMPY = {  # each code's type
+    "BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8",
+    "U8": "u1", "U16": "<u2", "U32": "<u4", "U64": "<u8",
+    "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8",
+}  # fmt: skip
 _OTHERS = {  # whole bytes, but with no type in NumPy
     "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
     "F8_E8M0": "float8_e8m0fnu", "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }  # fmt: skip
+_CODES = {np.dtype(dtype): code for code, dtype in _NUMPY.items()}
+_OTHER_CODES = {name: code for code, name in _OTHERS.items()}
 _BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
@@ -40,7 +44,7 @@ class Safetensors(Format):
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
-        return _Source(location, file)
+        return FileSource(location, file, _read(file))
 
     def has_array(self, location: Location) -> bool:
         with contextlib.closing(File.open(location.path)) as file:
@@ -51,13 +55,18 @@ class Safetensors(Format):
     ) -> Dataset:
         root, texts = dataset.nodes.get(""), {}
         if isinstance(root, Group):
-            texts = {key: value for key, value in root.attrs.items() if isinstance(value, str)}
+            texts = {key: value for key, value in root.attrs.items() if _is_text(key, value)}
             rest = {key: value for key, value in root.attrs.items() if key not in texts}
             dataset = dataset.updated({"": Group(rest)})
         nodes: dict[str, Node] = {"": Group(texts)}
         for name, info in values_only(dataset, self.name, losses, fortran=False).arrays.items():
             dtype = info.dtype.newbyteorder("<")
-            if name == _METADATA or (dtype not in _CODES and not info.type_name):
+            if name == _METADATA or not is_unicode(name):
+                raise TposeError(
+                    f"safetensors cannot hold an array named {brief(name)!r}.",
+                    "Convert that array alone, as in SOURCE:NAME TARGET:x.",
+                )
+            if dtype not in _CODES and not info.type_name:
                 raise TposeError(
                     f"safetensors cannot hold {name or 'the array'} ({brief(info.type_label)}).",
                     "Write .npy, HDF5 or Zarr instead; values are never converted.",
@@ -71,6 +80,11 @@ class Safetensors(Format):
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         return _Sink(place, dataset)
+
+
+def _is_text(*values: object) -> bool:
+    """The library rejects a whole file for one string that is not Unicode."""
+    return all(isinstance(value, str) and is_unicode(value) for value in values)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -97,7 +111,13 @@ def _read(file: File) -> Dataset:
             if start != end or type(stop) is not int or stop < start:
                 raise ValueError(f"{name} overlaps another tensor, or leaves a gap")
             nodes[name], end = _tensor(name, entry, stop - start, 8 + length + end), stop
-        if 8 + length + end != size:
+        if 8 + length + end > size:
+            raise TposeError(
+                f"{file.label} is truncated: its header describes {end} bytes of data, "
+                f"and there are {size - 8 - length}.",
+                "Fetch it or save it again.",
+            )
+        if 8 + length + end < size:
             raise ValueError(f"it describes {end} bytes of data, and there are {size - 8 - length}")
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise TposeError(
@@ -124,49 +144,45 @@ def _tensor(name: str, entry: Any, nbytes: int, offset: int) -> ArrayInfo:
         bits = math.prod(shape) * _BITS[code] if code in _BITS else 8 * nbytes
     if bits != 8 * nbytes:
         raise ValueError(f"{name} has {nbytes} bytes, but its shape takes {bits / 8:.0f}")
-    return replace(info, origin=offset)
+    return replace(info, origin=(offset, 0))
 
 
-class _Source(Source):
-    def __init__(self, location: Location, file: File) -> None:
-        self.location, self._file = location, file
-        self.dataset = scoped(_read(file), location)
-
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
-        info = self.dataset.arrays[name]
-        return (MappedReader if plain else FileReader)(self._file, info.origin, info)
-
-    def stamp(self) -> str:
-        return self._file.stamp()
-
-    def close(self) -> None:
-        self._file.close()
+def _code(info: ArrayInfo) -> str:
+    if info.type_name is None:
+        return _CODES[info.dtype]
+    return _OTHER_CODES.get(info.type_name, info.type_name)  # a packed type is named by its code
 
 
 class _Sink(Sink):
     def __init__(self, place: Place, dataset: Dataset) -> None:
         assert place.file is not None
         self._file, self._arrays = place.file, dataset.arrays
-        with contextlib.ExitStack() as stack:
-            old = place.base and stack.enter_context(contextlib.closing(File.open(place.base)))
-            kept = _read(old) if old else dataset
-            self._lay_out({**kept.arrays, **dataset.arrays}, kept.nodes[""].attrs)  # type: ignore[union-attr]
+        if place.base is None:
+            self._lay_out(dataset)
+            return
+        with contextlib.closing(File.open(place.base)) as old:
+            kept = _read(old)
+            self._lay_out(kept.updated(self._arrays))
             for name, info in kept.arrays.items():
-                for done in range(0, info.nbytes, MIB) if old and name not in self._arrays else ():
-                    assert old
-                    data = old.read_at(info.origin + done, min(MIB, info.nbytes - done))
-                    self._file.write_at(self._starts[name] + done, data)
+                if name not in self._arrays:
+                    self._copy(old, info, self._starts[name])
 
-    def _lay_out(self, arrays: dict[str, ArrayInfo], metadata: Any) -> None:
-        header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
-        codes, end = {name: code for code, name in _OTHERS.items()}, 0
+    def _copy(self, old: File, info: ArrayInfo, start: int) -> None:
+        offset, _ = info.origin
+        for done in range(0, info.nbytes, MIB):
+            data = old.read_at(offset + done, min(MIB, info.nbytes - done))
+            self._file.write_at(start + done, data)
+
+    def _lay_out(self, dataset: Dataset) -> None:
+        """Write the header, and give each tensor its place."""
+        arrays, root = dataset.arrays, dataset.nodes[""]
+        assert isinstance(root, Group)
+        header: dict[str, Any] = {_METADATA: root.attrs} if root.attrs else {}
+        end = 0
         # Wider types first, as the library has them, so that every tensor is aligned.
         for name, info in sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize):
-            code = (
-                codes.get(info.type_name, info.type_name) if info.type_name else _CODES[info.dtype]
-            )
-            shape = info.shape if info.packed_shape is None else info.packed_shape
-            header[name] = {"dtype": code, "shape": shape, "data_offsets": [end, end + info.nbytes]}
+            span = [end, end + info.nbytes]
+            header[name] = {"dtype": _code(info), "shape": info.true_shape, "data_offsets": span}
             end += info.nbytes
         text = json.dumps(header, separators=(",", ":")).encode()
         text += b" " * (-len(text) % 8)
