@@ -6,8 +6,10 @@ import pytest
 
 from tpose import Permutation, TposeError
 from tpose.core.arrangement import arrange
+from tpose.core.model import ArrayInfo
 from tpose.core.sizes import format_size, parse_size
 from tpose.core.spelling import parse_order
+from tpose.core.storage import Storage, parse_compression, parse_grid
 
 SHAPE, NAMES = (2, 3, 4, 5), ("time", "level", "lat", "lon")
 
@@ -24,7 +26,8 @@ def arranged(axes=None, names=NAMES, **options):
         "n c h w -> n h w c", "NCHW->NHWC", "n,c,h,w:n,h,w,c", "n c ... -> n ... c",
         "lat,lon,level", "time,...,level", "('lat', 'lon', 'level')", "0,lat,lon,1",
         (0, 2, 3, 1), [0, ..., 1], np.array([0, 2, 3, 1]), Permutation((0, 2, 3, 1)),
-        ("lat", "lon", "level"),
+        ("lat", "lon", "level"), "c(0, 2, 3, 1)", "{0,2,3,1}", "0;2;3;1", "0 2, 3 1",
+        "\u201c0,2,3,1\u201d",
     ],
 )  # fmt: skip
 def test_spellings_of_one_order(axes):
@@ -47,6 +50,7 @@ def test_spellings_of_one_order(axes):
         ({"swap": ["1,2", "2,3"]}, (0, 2, 3, 1)),
         ({"swap": ["level,lat", "level,lon"]}, (0, 2, 3, 1)),
         ({"swap": ["1,2", "2,3"], "inverse": True}, (0, 3, 1, 2)),
+        ({"swap": np.array([0, 3])}, (3, 1, 2, 0)),
         ({"swap": (0, -1)}, (3, 1, 2, 0)),
         ({"swap": "1,2", "one_based": True}, (1, 0, 2, 3)),
     ],
@@ -95,12 +99,43 @@ def test_errors_show_the_array_and_a_remedy(axes, hint):
         {"axes": "0,1", "one_based": True},
         {"axes": "1,0", "swap": ["0,1"]},
         {"swap": ["1"]},
+        {"axes": {1, 0}},
+        {"axes": "a b -> a 1 b"},
         {"axes": "0," * 10_000},
     ],
 )
 def test_orders_that_fit_no_array(options):
     with pytest.raises(TposeError):
         parse_order(**options)
+
+
+def test_a_name_that_is_no_axis_is_not_offered_a_place():
+    with pytest.raises(TposeError, match="records no names"):
+        arranged("NHWC", None)
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        "-1,-1,2,3", "(None, None, 2, 3)", "2x3x2x3", "2 \u00d7 3 \u00d7 2 \u00d7 3", "lat=2,lon=3",
+        "lat = 2, lon = 3", "lat=2 lon=3", "lat/2,lon/3", "{'lat': 2, 'lon': 3}",
+        {"lat": 2, "lon": 3, "time": None}, (None, -1, np.int64(2), 3),
+    ],
+)  # fmt: skip
+def test_spellings_of_one_chunk(chunks):
+    storage = Storage(chunks=parse_grid(chunks, "--chunks"))
+    assert storage.apply(ArrayInfo(SHAPE, np.dtype("f4"), NAMES)).chunks == (2, 3, 2, 3)
+
+
+@pytest.mark.parametrize("chunks", ["", "0M", "0,2", "lat=2,3", "lat=2,lat=3", "=2", "2,,3"])
+def test_what_is_no_chunk(chunks):
+    with pytest.raises(TposeError):
+        parse_grid(chunks, "--chunks")
+
+
+def test_codecs_as_other_tools_spell_them():
+    found = [str(parse_compression(text)) for text in ("GZIP=6", "blosc:zstd:2", "blosc:2")]
+    assert found == ["gzip:6", "blosc-zstd:2", "blosc-lz4:2"]
 
 
 def test_permutations_follow_numpy():

@@ -14,10 +14,11 @@ import numpy as np
 
 from tpose import formats
 from tpose.core import machine
+from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import GIB, parse_size
-from tpose.core.spelling import MAX_RANK, MAX_TEXT, Order, parse_order, words
+from tpose.core.spelling import MAX_RANK, MAX_TEXT, Order, parse_order, shape_words
 from tpose.core.storage import Storage, parse_compression, parse_grid
 from tpose.datasets.joined import Join
 from tpose.datasets.matching import parse_rules
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from tpose.api.cluster import Cluster
 
 MAX_THREADS = 1024
+# NumPy would take lists of fields too, whose commas belong to the shape here.
+_TYPE = re.compile(r"[<>=|]?[A-Za-z?][A-Za-z0-9_]{0,20}(\[\w{1,9}\])?")
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def parse_options(
         parse_grid(shards, "--shards"),
         parse_compression(compress),
         int(version) if version else None,
-        _choice(order, "--order", ("C", "F")),
+        _choice(order, "--order", ("C", "F"), " The order of the axes is --axes."),
     )
     folder = None if scratch is None else os.path.expanduser(scratch)
     if folder is not None and not os.path.isdir(folder):
@@ -123,11 +126,12 @@ def _concat(axis: object, order: Order | None, one_based: bool) -> Join | None:
     word = str(axis).strip()
     if not re.fullmatch(r"[+-]?[0-9]{1,9}", word):
         return Join(word, (order and order.labels) or ())
-    if one_based and int(word) == 0:
+    number = int(word)
+    if one_based and number == 0:
         raise UsageError(
             "--concat is 0, but with --one-based the first axis is 1.", "Count from 1."
         )
-    return Join(int(word) - (one_based and int(word) > 0))
+    return Join(number - 1 if one_based and number > 0 else number)
 
 
 def parse_reading(raw: object, offset: object) -> Reading:
@@ -136,23 +140,38 @@ def parse_reading(raw: object, offset: object) -> Reading:
         if offset:
             raise UsageError("--offset applies only to a source without a header.", "Add --raw.")
         return Reading()
-    kind, _, extents = str(raw)[:MAX_TEXT].strip().rpartition(":")
-    try:
-        if not re.fullmatch(r"[<>=|]?[A-Za-z?][A-Za-z0-9_]{0,20}(\[\w{1,9}\])?", kind.strip()):
-            raise ValueError
-        with warnings.catch_warnings(action="error"):
-            dtype = np.dtype(kind.strip())
-        shape = tuple(int(word) for word in words(re.sub(r"(?<=[0-9])[x\u00d7]", ",", extents)))
-        sound = 0 < len(shape) <= MAX_RANK and min(shape) >= -1 and shape.count(-1) <= 1
-        if not sound or dtype.hasobject or not 0 < abs(math.prod(shape)) * dtype.itemsize < 2**63:
-            raise ValueError
-    except (ValueError, TypeError, Warning):
-        raise UsageError(
-            f"--raw {brief(raw)} is not a type and a shape.",
-            "Write it like i2:-1,385 or '>f4:512,512', with a NumPy type; one extent may be -1.",
-        ) from None
+    kind, _, extents = str(raw)[:MAX_TEXT].rpartition(":")
+    dtype, shape = _raw_type(kind.strip()), _raw_shape(extents)
+    if dtype is None or shape is None or abs(math.prod(shape)) * dtype.itemsize >= 2**63:
+        remedy = (
+            "Write it like i2:-1,385 or '>f4:512,512', with a NumPy type; one extent may be -1."
+        )
+        if dtype is None and re.fullmatch(r"[<>]?[iufc](16|32|64|128)", kind.strip()):
+            remedy = "NumPy's short names count bytes: write i2 or int16, f4 or float32."
+        raise UsageError(f"--raw {brief(raw)} is not a type and a shape.", remedy)
     info = ArrayInfo(shape, dtype, (None,) * len(shape))
     return Reading(raw=info, offset=parse_size(offset or 0, "--offset"))
+
+
+def _raw_type(text: str) -> np.dtype[Any] | None:
+    if not _TYPE.fullmatch(text):
+        return None
+    try:
+        with warnings.catch_warnings(action="error"):
+            dtype = np.dtype(text)
+    except (ValueError, TypeError, Warning):
+        return None
+    return dtype if dtype.itemsize and not dtype.hasobject else None
+
+
+def _raw_shape(text: str) -> Shape | None:
+    try:
+        shape = tuple(map(int, shape_words(text)))
+    except ValueError:
+        return None
+    positive = sum(extent > 0 for extent in shape)
+    sound = positive + (-1 in shape) == len(shape)  # but for one -1
+    return shape if sound and 0 < len(shape) <= MAX_RANK else None
 
 
 def parse_threads(threads: object) -> int:
@@ -173,8 +192,11 @@ def _memory(memory: object) -> int:
     return parse_size(memory, "--memory")
 
 
-def _choice(value: object, option: str, choices: tuple[str, ...]) -> str | None:
-    word = None if value is None else str(value).strip().upper()
-    if word is not None and word not in choices:
-        raise UsageError(f"{option} {brief(value)} is not known.", f"Use {' or '.join(choices)}.")
+def _choice(value: object, option: str, choices: tuple[str, ...], hint: str = "") -> str | None:
+    if value is None:
+        return None
+    word = str(value).strip().upper()
+    if word not in choices:
+        remedy = f"Use {' or '.join(choices)}.{hint}"
+        raise UsageError(f"{option} {brief(value)} is not known.", remedy)
     return word

@@ -96,20 +96,21 @@ class _Array:
             remedy = "Use the names shown, or numbers."
             if not any(names):
                 remedy = "It records no names: give numbers, or both orders as in NCHW:NHWC."
+            elif token.isupper() and self.order.tokens == (token,):
+                remedy += " For a layout, give both orders, as in NCHW:NHWC."
             self.fail(f"names {brief(token)!r}, which is no axis of {self.subject}", remedy)
         return names.index(token)
 
     def by_list(self, tokens: tuple[Token, ...]) -> list[int]:
         rank = len(self.shape)
         markers = {REST, NEW} - set(self.names)
+        found = {token: self.find(token, self.names) for token in tokens if token not in markers}
         if len(tokens) == 1 and self.order.names and rank != 1:
             name = brief(tokens[0])
             self.fail(
                 f"does not say where {name} goes in {self.subject}",
-                f"Write --axes {name},... to put it first, or --axes ...,{name} to put it last. "
-                "For a layout, give both orders, as in NCHW:NHWC.",
+                f"Write --axes {name},... to put it first, or --axes ...,{name} to put it last.",
             )
-        found = {token: self.find(token, self.names) for token in tokens if token not in markers}
         given = [found[token] for token in tokens if token in found]
         if len(set(given)) < len(given):
             self.fail(f"names one axis of {self.subject} twice", "Name each axis once.")
@@ -122,14 +123,16 @@ class _Array:
         added = iter(range(rank, rank + len(tokens)))
         axes: list[int] = []
         for token in tokens:
-            axes += others if token == REST else [found[token] if token in found else next(added)]
+            if token == REST:
+                axes += others
+            else:
+                axes.append(found[token] if token in found else next(added))
         return axes
 
     def _too_short(self, count: int) -> NoReturn:
         numbers, base = sorted(self.order.numbers), int(self.order.one_based)
-        spelled = [
-            t + base if isinstance(t, int) and t >= 0 else t for t in self.order.tokens or ()
-        ]
+        tokens = self.order.tokens or ()
+        spelled = [t + base if isinstance(t, int) and t >= 0 else t for t in tokens]
         longer = ",".join(map(str, [*spelled, REST]))
         remedy = f"Name all {len(self.shape)}, or write --axes {longer} to leave the rest in place."
         if not base and len(numbers) > 1 and numbers == list(range(1, len(numbers) + 1)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,9 +19,12 @@ Token = int | str
 _ARROW = re.compile("->|:")
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
 # What word processors and web pages make of the characters that we read.
-_TYPESET = str.maketrans(
-    {"\u2026": "...", "\u2212": "-", "\u2013": "-", "\u2192": "->", "\uff0c": ","}
-)
+_TYPESET = str.maketrans({
+    "\u2026": "...", "\u2212": "-", "\u2013": "-", "\u2192": "->", "\uff0c": ",",
+    "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"',
+})  # fmt: skip
+_BRACKETED = re.compile(r"c?\((.*)\)|\[(.*)\]|\{(.*)\}", re.DOTALL)  # c(...) is R's
+_NUMBERS_ONLY = re.compile(r"[-+0-9.,;\s]+")
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,9 @@ class Order:
     @property
     def names(self) -> tuple[str, ...]:
         """The axis names that an array must supply."""
-        named = (t for t in self._mentioned if isinstance(t, str) and t not in (REST, NEW))
-        return () if self.labels is not None else tuple(named)
+        if self.labels is not None:
+            return ()
+        return tuple(t for t in self._mentioned if isinstance(t, str) and t not in (REST, NEW))
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -53,10 +57,11 @@ class Order:
     @property
     def rank(self) -> int | None:
         """The only rank that it fits, if there is just one."""
-        given = self.tokens if self.labels is None else self.labels
-        if given is None or REST in given or self.names:
+        if self.labels is not None:
+            return None if REST in self.labels else len(self.labels)
+        if self.tokens is None or REST in self.tokens or self.names:
             return None
-        return len(given) - (given.count(NEW) if self.labels is None else 0)
+        return len(self.tokens) - self.tokens.count(NEW)
 
     @property
     def keeps(self) -> bool:
@@ -87,13 +92,16 @@ def parse_order(
 
 def _pairs(swap: Any) -> list[Any]:
     """Accept "1,2", (1, 2), ("lat", "lon"), and lists of those."""
-    if not swap:
+    if swap is None:
         return []
     if isinstance(swap, str) or not isinstance(swap, Iterable):
         return [swap]
     items = list(swap)
-    single = (len(words(i)) == 1 if isinstance(i, str) else isinstance(i, int) for i in items)
-    return [items] if len(items) == 2 and all(single) else items
+    return [items] if len(items) == 2 and all(map(_is_one_axis, items)) else items
+
+
+def _is_one_axis(item: Any) -> bool:
+    return len(words(item)) == 1 if isinstance(item, str) else not isinstance(item, Iterable)
 
 
 def _swaps(pairs: list[Any]) -> Order:
@@ -113,18 +121,19 @@ def _from_sequence(axes: Any) -> Order:
     return _listed(f"--axes {_show(tokens) or '()'}", tokens)
 
 
+def _item(axis: Any) -> Token:
+    if axis is ...:
+        return REST
+    if axis is None:
+        return NEW
+    return axis if isinstance(axis, str) else operator.index(axis)
+
+
 def _items(axes: Any) -> tuple[Token, ...]:
     try:
-        return tuple(
-            REST
-            if a is ...
-            else NEW
-            if a is None
-            else a
-            if isinstance(a, str)
-            else operator.index(a)
-            for a in ([axes] if axes is ... else axes)
-        )
+        if isinstance(axes, Set | Mapping | bytes):  # they iterate, but not as they were written
+            raise TypeError
+        return (REST,) if axes is ... else tuple(map(_item, axes))
     except TypeError:
         raise UsageError(
             f"{brief(repr(axes))} is not an order of axes.",
@@ -151,11 +160,18 @@ def _from_text(given: str) -> Order:
 def words(text: str) -> list[str]:
     """The items of a list as people type one: with commas or spaces, in brackets or not."""
     text = text.translate(_TYPESET).strip()
-    if text[:1] + text[-1:] in ("()", "[]"):
-        text = text[1:-1].strip()
+    if inside := _BRACKETED.fullmatch(text):
+        text = inside[inside.lastindex or 0].strip()
+    if _NUMBERS_ONLY.fullmatch(text):  # no name can be cut in two, so any separator will do
+        text = re.sub(r"\s*[,;]\s*|\s+", ",", text)
     # With commas, a name may hold spaces, and a gap between two commas is kept to be refused.
     parts = text.removesuffix(",").split(",") if "," in text else text.split()
     return [part.strip().strip("'\"") for part in parts]
+
+
+def shape_words(text: str) -> list[str]:
+    """The extents of a shape, which may also be written like 512x512."""
+    return words(re.sub(r"(?<=[0-9])\s*[x\u00d7]\s*(?=[-0-9])", ",", text))
 
 
 def _tokens(text: str) -> tuple[Token, ...]:
@@ -177,6 +193,13 @@ def _listed(text: str, tokens: tuple[Token, ...]) -> Order:
 
 def _pattern(text: str, sides: list[str]) -> Order:
     remedy = "Write it like NCHW:NHWC or 'n c h w -> n h w c'."
+    if any(
+        re.search(r"\(\s*\)|(?<!\S)1(?!\S)", side) for side in sides[1:]
+    ):  # as einops adds an axis
+        raise UsageError(
+            f"{text} has an axis with no name.",
+            "Give it one: a name on the right only is a new axis of length 1.",
+        )
     if any("(" in side and "," not in side for side in sides):  # as einops groups axes
         raise UsageError(f"{text} merges or splits axes, and tpose only reorders them.", remedy)
     names = [words(side) for side in sides]

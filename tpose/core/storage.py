@@ -13,7 +13,7 @@ from tpose.core.box import Shape, grown, slab
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression
 from tpose.core.sizes import MIB, parse_size
-from tpose.core.spelling import MAX_TEXT, words
+from tpose.core.spelling import MAX_TEXT, shape_words, words
 
 CHUNK_BYTES = 4 * MIB
 
@@ -26,7 +26,9 @@ _LEVELS: dict[str, tuple[int, int, int] | None] = {  # least, usual, most
     **{f"blosc-{name}": (0, 5, 9) for name in _BLOSC},
 }
 _ALIASES = {"blosc": "blosc-lz4", "zlib": "gzip", "deflate": "gzip", "zstandard": "zstd"}
-_EXTENT = re.compile(r"-1|\+?0*[1-9][0-9]{0,17}")
+_SIZE = re.compile(r"[0-9.]{1,40} ?[A-Za-z]{1,3}")
+# Also lat:16 and None, as Python prints them, and nccopy's lat/16.
+_EXTENT = re.compile(r"""(?:(.+?)['"]?\s*[=:/]\s*)?(-1|None|\+?0*[1-9][0-9]{0,17})""")
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,14 @@ class Grid:
                 f"Use {listing(known)}, or numbers." if known else "Give numbers instead.",
             )
         if not any(map(self.fits, infos)):
-            raise UsageError(
-                f"{self.text} has {len(self.extents or ())} extents, "
-                f"which is not the rank of {subject}{shown}.",
-                "Give one extent for each axis, in the target's order; -1 is the whole axis.",
-            )
+            remedy = "Give one extent for each axis, in the target's order; -1 is the whole axis."
+            if len(self.extents or ()) == 1:
+                remedy += " A size needs its unit, as in 4M."
+            raise UsageError(f"{self.text} does not have the rank of {subject}{shown}.", remedy)
 
     def shape(self, info: ArrayInfo, unit: Shape, kept: Shape | None) -> Shape | None:
         """The extents for one array; a whole axis is rounded up to `unit`."""
-        full = [max(1, -(-n // size)) * size for n, size in zip(info.shape, unit, strict=True)]
+        full = _rounded_up(info.shape, unit)
         if self.size is not None:
             return grown(unit, full, info.order, self.size // max(1, info.dtype.itemsize))
         if self.keeps:
@@ -99,32 +100,17 @@ class Storage:
             return info
         if not info.ndim:
             return replace(info, chunks=None, shards=None, compression=None)
-        chunking, sharding = (g if g and g.fits(info) else None for g in (self.chunks, self.shards))
-        ones = (1,) * info.ndim
-        chunks = chunking.shape(info, ones, info.chunks) if chunking else None
+        chunking = self.chunks if self.chunks and self.chunks.fits(info) else None
+        sharding = self.shards if self.shards and self.shards.fits(info) else None
+        chunks = chunking.shape(info, (1,) * info.ndim, info.chunks) if chunking else None
         if chunks is None and info.chunks:
             keep = not info.moved or (sharding and sharding.keeps)
             chunks = info.chunks if keep else usual_chunks(info)
-
-        shards = None
         if sharding and (info.shards or not sharding.keeps):
             free = not chunking and sharding.size is None
-            chunks = chunks or usual_chunks(info)
-            shards = sharding.shape(info, ones if free else chunks, info.shards)
-            if shards and free:
-                chunks = tuple(map(_divisor, shards, chunks))
-            if shards and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
-                raise UsageError(
-                    f"shards of {shards} do not hold a whole number of chunks of {chunks}.",
-                    "Make each extent of --shards a multiple of that of --chunks.",
-                )
-        elif info.shards and chunks:
-            count = max(8, math.prod(info.shards) // math.prod(chunks))
-            full = [
-                max(1, -(-n // size)) * size for n, size in zip(info.shape, chunks, strict=True)
-            ]
-            larger = grown(chunks, full, info.order, count * math.prod(chunks))
-            shards = info.shards if chunks == info.chunks else larger
+            chunks, shards = _sharded(info, sharding, chunks or usual_chunks(info), free=free)
+        else:
+            shards = _inherited_shards(info, chunks)
         return replace(info, chunks=chunks, shards=shards, compression=self._codec(info))
 
     def _codec(self, info: ArrayInfo) -> Compression | None:
@@ -144,6 +130,35 @@ def usual_chunks(info: ArrayInfo) -> Shape:
     return slab(info.shape, info.order, CHUNK_BYTES // size)
 
 
+def _rounded_up(shape: Shape, unit: Shape) -> list[int]:
+    return [max(1, -(-n // size)) * size for n, size in zip(shape, unit, strict=True)]
+
+
+def _sharded(
+    info: ArrayInfo, sharding: Grid, chunks: Shape, *, free: bool
+) -> tuple[Shape, Shape | None]:
+    """Chunks and shards that fit each other. `free` chunks give way to the shards."""
+    shards = sharding.shape(info, (1,) * info.ndim if free else chunks, info.shards)
+    if shards and free:
+        chunks = tuple(map(_divisor, shards, chunks))
+    if shards and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
+        raise UsageError(
+            f"shards of {shards} do not hold a whole number of chunks of {chunks}.",
+            "Make each extent of --shards a multiple of that of --chunks.",
+        )
+    return chunks, shards
+
+
+def _inherited_shards(info: ArrayInfo, chunks: Shape | None) -> Shape | None:
+    """Shards of about the source's size, if it has any."""
+    if not info.shards or not chunks:
+        return None
+    if chunks == info.chunks:
+        return info.shards
+    count = max(8, math.prod(info.shards) // math.prod(chunks))
+    return grown(chunks, _rounded_up(info.shape, chunks), info.order, count * math.prod(chunks))
+
+
 def _divisor(shard: int, chunk: int) -> int:
     """The largest extent up to `chunk` that divides `shard`."""
     return next(size for size in range(min(shard, chunk), 0, -1) if shard % size == 0)
@@ -154,28 +169,24 @@ def parse_grid(value: Any, option: str) -> Grid | None:
     if value is None:
         return None
     if isinstance(value, Mapping):
-        value = ",".join(f"{name}={-1 if n is None else n}" for name, n in value.items())
+        value = ",".join(f"{name}={extent}" for name, extent in value.items())
     elif isinstance(value, Iterable) and not isinstance(value, str):
-        value = ",".join(str(-1 if n is None else n) for n in value)
-    plain = str(value).strip()
+        value = ",".join(map(str, value))
+    plain = str(value).strip()[:MAX_TEXT]
     text = f"{option} {brief(plain)}"
     if plain.lower() == "keep":
         return Grid(text)
-    if re.fullmatch(r"[0-9.]{1,40} ?[A-Za-z]{1,3}", plain):
-        return Grid(text, size=parse_size(plain, option))
-    plain = (
-        re.sub(r"(?<=[0-9])[x\u00d7](?=[-0-9])", ",", plain[:MAX_TEXT])
-        if "=" not in plain
-        else plain
-    )
-    parts = [word.rpartition("=") for word in words(plain[:MAX_TEXT])]
-    names = [name.strip() for name, _, _ in parts]
-    consistent = not any(names) or (all(names) and len(set(names)) == len(names))
-    if parts and consistent and all(_EXTENT.fullmatch(n.strip()) for _, _, n in parts):
-        extents = tuple(int(n) for _, _, n in parts)
-        if any(names):
+    if _SIZE.fullmatch(plain) and (size := parse_size(plain, option)):
+        return Grid(text, size=size)
+    items = words(plain) if re.search("[=:/]", plain) else shape_words(plain)
+    found = [match for item in items if (match := _EXTENT.fullmatch(item))]
+    if found and len(found) == len(items):
+        names = [match[1] for match in found]
+        extents = tuple(-1 if match[2] == "None" else int(match[2]) for match in found)
+        if not any(names):
+            return Grid(text, extents)
+        if all(names) and len(set(names)) == len(names):
             return Grid(text, named=tuple(zip(names, extents, strict=True)))
-        return Grid(text, extents)
     raise UsageError(
         f"{text} is not a shape.",
         "Write it like 16,16,-1 (-1 is the whole axis), lat=16,lon=16, a size like 4M, or keep.",
@@ -186,7 +197,8 @@ def parse_compression(value: Any) -> Compression | None:
     """A codec's name, with an optional level after a colon."""
     if value is None:
         return None
-    name, _, level = str(value).strip().lower().replace("_", "-").partition(":")
+    plain = str(value).strip().lower().replace("_", "-").replace("=", ":")  # GZIP=4 is h5repack's
+    name, _, level = re.sub(r"^blosc:(?=[a-z])", "blosc-", plain).partition(":")
     name = _ALIASES.get(name, name)
     if name not in _LEVELS:
         raise UsageError(
