@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import zarr
 
 import tpose
 from tests.support import PADDED, assert_same, contents, random_array
@@ -67,6 +68,20 @@ def test_plan_writes_nothing_and_is_what_convert_runs(capfd, tmp_path):
     assert report.plan.arrays == pickle.loads(pickle.dumps(plan)).arrays
     assert json.loads(json.dumps(report.to_dict()))["bytes_written"] == 3072
     assert report.warnings == () and capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("shape", "names", "layout"),
+    [
+        ((3, 20, 30), None, "CHW to HWC"),
+        ((365, 20, 30), None, None),
+        ((3, 20, 30), ["time", "lat", "lon"], None),
+        ((3, 20, 30), ["z", "y", "x"], "ZYX to YXZ"),
+    ],
+)
+def test_a_layout_is_named_only_where_it_is_plausible(shape, names, layout):
+    zarr.create_array("a.zarr", shape=shape, dtype="u1", dimension_names=names)
+    assert tpose.plan("a.zarr", "b.zarr", (1, 2, 0)).arrays[0].layout == layout
 
 
 KEYS = [

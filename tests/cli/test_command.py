@@ -1,16 +1,24 @@
+import contextlib
+import itertools
 import json
 import os
 import pty
 import re
+import shlex
 import subprocess
+import termios
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import zarr
 
 import tpose
 from benchmarks.harness import measure
 from tests.support import TPOSE, assert_same, contents, random_array, tpose_command
+from tpose.api.results import Progress
+from tpose.cli import progress
 
 
 @pytest.fixture
@@ -33,6 +41,35 @@ def test_names_as_people_give_them(command, images, name):
     assert_same(np.load("back.npy"), images)
 
 
+def test_short_options_take_an_equals_sign(command, images):
+    command("in.npy", "-o=out.npy", "-a=0,2,3,1", "-j=1")
+    assert_same(np.load("out.npy"), images.transpose(0, 2, 3, 1))
+
+
+def test_named_chunks_add_up(command, images):
+    command("in.npy", "out.zarr", "-a", "NCHW:NHWC", "--chunks", "H=4", "--chunks", "W=5")
+    assert zarr.open_array("out.zarr").chunks == (6, 4, 5, 3)
+
+
+def test_a_folder_job_can_write_ome_zarr(command, images):
+    command("-t", "out", "in.npy", "-a", "ZCYX:CZYX", "--format", "ome.zarr")
+    group = zarr.open_group("out/in.ome.zarr")
+    assert "multiscales" in group.attrs["ome"]
+    assert_same(group["0"][:], images.transpose(1, 0, 2, 3))
+
+
+def test_a_job_needs_no_listener(images):
+    line = shlex.join([*TPOSE, "in.npy", "-", "--progress"])
+    closed = subprocess.run(f"{line} 2>&-", shell=True, stdout=subprocess.PIPE)
+    reading, writing = os.pipe()
+    os.close(reading)
+    gone = subprocess.run(line, shell=True, stdout=subprocess.PIPE, stderr=writing)
+    os.close(writing)
+    np.save("expected.npy", images.T.copy())
+    for done in (closed, gone):
+        assert (done.returncode, done.stdout) == (0, Path("expected.npy").read_bytes())
+
+
 def test_dry_run_info_and_json(command, images):
     table = command("in.npy", "out.npy", "-a", "0,2,3,1", "-n").out
     assert all(word in table for word in ("NCHW to NHWC", "(6, 3, 80)", "narrow", "scratch"))
@@ -50,6 +87,17 @@ def test_dry_run_info_and_json(command, images):
         ("", 2, "no source"),
         ("in.npy", 2, "no target"),
         ("in.npy out.npy --axes 0 2 3 1", 2, "without spaces"),
+        ("--axes 0, 2, 3, 1 in.npy out.npy", 2, "without spaces"),
+        ("-t out in.npy --axes 0 2 3 1", 2, "without spaces"),
+        ("in.npy out.npy --axes lat lon", 2, "without spaces"),
+        ("in.npy out.npy NCHW:NHWC", 2, "after --axes"),
+        ("in.npy in.npy out.npy", 2, "-t FOLDER"),
+        ("-t out", 2, "no source"),
+        ("in.npy out.npy -threads 2", 2, "write --threads"),
+        ("in.npy out.npy \u2014axes 0,2,3,1", 2, "write --axes"),
+        ("in.npy out.npy --order 0,2,3,1", 2, "--axes"),
+        ("in.npy out.zarr --format ome.zarr", 2, ".ome.zarr"),
+        ("in.npy:x out.npy", 1, "has no name"),
         ("in.npy out.npy --axes 0,2,1", 2, "shape (6, 3, 8, 10)"),
         ("in.npy out.npy --axis 0", 2, "--axes"),
         ("in.npy out.npy --order F", 2, "reverse"),
@@ -110,6 +158,22 @@ def test_a_terminal_gets_a_bar_and_a_summary_but_no_data():
     for stream, paths in (("stdout", ["in.npy", "-"]), ("stdin", ["-", "new.npy"])):
         status, shown = on_terminal(*paths, stream=stream)
         assert status == 2 and "is a terminal" in shown
+
+
+def test_the_bar_follows_the_terminals_width(monkeypatch):
+    ours, theirs = pty.openpty()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    with open(theirs, "w") as terminal, contextlib.redirect_stderr(terminal):
+        display, lines = progress.Display(), []
+        for second, columns in enumerate((120, 100, 80, 40, 12)):
+            termios.tcsetwinsize(theirs, (24, columns))
+            display(Progress(second << 27, 1 << 30, "pass 1/2"))
+            lines += re.fullmatch(r"\r(.*)\x1b\[J\r", os.read(ours, 4096).decode()).groups()
+            assert len(lines[-1]) < columns
+    os.close(ours)
+    assert lines[2].rstrip().endswith("25%  256 MiB of 1 GiB  128 MiB/s  0:06 left")
+    assert lines[3].rstrip().endswith("37%  0:05 left")
 
 
 def test_progress_without_a_terminal_is_plain_lines(command, images):

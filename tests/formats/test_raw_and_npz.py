@@ -21,14 +21,20 @@ def test_raw_files_in_and_out(command, layout):
 
 def test_raw_sizes_must_fit(refused):
     Path("a.bin").write_bytes(bytes(1000))
-    assert (
-        "1000 bytes" in (message := refused("a.bin", "b.npy", "--raw", "i2:-1,385"))
-        and "770" in message
-    )
+    message = refused("a.bin", "b.npy", "--raw", "i2:-1,385")
+    assert "1000 bytes" in message and "770" in message
     assert "takes 800" in refused("a.bin", "b.npy", "--raw", "f8:10,10")
     assert "--raw" in refused("a.bin", "b.npy")
     for layout in ("i2", "O:5", "zz:5", "i2:-1,-1", "i2:0,-1", "S:5"):
         assert "not a type and a shape" in refused("a.bin", "b.npy", "--raw", layout, status=2)
+
+
+def test_types_that_are_counted_in_bits(command, refused):
+    Path("a.bin").write_bytes(bytes(80))
+    assert "float32" in refused("a.bin", "b.npy", "--raw", "f32:-1,5", status=2)
+    assert "uint8" in command("a.bin", "b.npy", "--raw", "u8:-1,5").err
+    assert np.load("b.npy").dtype == np.uint64
+    assert not command("a.bin", "c.npy", "--raw", "u8:2,5").err
 
 
 @pytest.mark.parametrize("count", [-1, 5])
@@ -55,6 +61,26 @@ def test_npz_keeps_every_array_and_its_compression(command, refused):
             assert_same(found[name], arrays[name].transpose(axes))
         assert {m.compress_type for m in found.zip.infolist()} == {zipfile.ZIP_DEFLATED}
     assert "no order" in refused("in.npz", "new.npz", status=2)
+
+
+def test_npz_takes_the_names_that_numpy_does(command, refused):
+    arrays = {name: random_array((2, 3), seed=len(name)) for name in ("/conv/out", "a", "a/b")}
+    np.savez("in.npz", **arrays)
+    command("in.npz", "out.npz", "-a", "1,0", "--verify")
+    for name, array in arrays.items():
+        command(f"in.npz:{name}", "one.npy", "-f")
+        assert_same(np.load("one.npy"), array.T)
+        assert_same(np.load("out.npz")[name], array.T)
+    np.savez("up.npz", **{"../a": np.eye(2), "b": np.eye(2)})
+    assert "../a" in refused("up.npz", "new.npz", "-a", "1,0")
+
+
+def test_what_follows_a_members_array_is_not_dropped_in_silence(command, refused):
+    with zipfile.ZipFile("in.npz", "w") as archive, archive.open("a.npy", "w") as member:
+        np.save(member, np.eye(2))
+        member.write(b"notes")
+    assert "5 bytes" in command("in.npz", "out.npz").err
+    assert "more of it" in refused("in.npz", "in.npz", "-f")
 
 
 def test_bad_npz_members(command, refused):

@@ -15,6 +15,8 @@ from tpose.planning import costs
 from tpose.planning.layouts import Form, collapsed_form, layout_name
 from tpose.planning.passes import Pass
 
+_MOST_CHANNELS = 4  # RGBA
+
 
 class Progress(NamedTuple):
     """Given to a `progress` callback. Bytes count once in each pass."""
@@ -50,8 +52,18 @@ class ArrayPlan:
 
     @property
     def layout(self) -> str | None:
-        """Such as "NCHW to NHWC"."""
-        return layout_name(self.expanded, self.permutation)
+        """Such as "NCHW to NHWC", where the axes' own names or extents do not speak against it."""
+        names = self.source.names
+        if any(names):
+            letters = [name.upper() for name in names if name and len(name) == 1]
+            if len(letters) != len(self.permutation) or self.permutation.is_identity:
+                return None
+            return f"{''.join(letters)} to {''.join(self.permutation.apply(letters))}"
+        name = layout_name(self.expanded, self.permutation)
+        # Three axes are as often a record or a volume as a picture.
+        if name and len(self.expanded) == 3 and self.expanded[name.index("C")] > _MOST_CHANNELS:
+            return None
+        return name
 
     @property
     def scratch(self) -> int:
@@ -97,12 +109,11 @@ class ArrayPlan:
             yield "collapsed", f"{form.shape} by {axes}, {form.itemsize}-byte items"
         yield "kernel", form.kernel
         for number, each in enumerate(self.passes, 1):
-            count = costs.count(each.shape, each.block)
-            yield (
-                f"pass {number}",
-                f"{count:,} block{'s' * (count > 1)} of {each.block}; "
-                f"reads {format_size(each.bytes_read)}, writes {format_size(each.bytes_written)}",
+            blocks = _counted(costs.count(each.shape, each.block), "block")
+            moved = (
+                f"reads {format_size(each.bytes_read)}, writes {format_size(each.bytes_written)}"
             )
+            yield f"pass {number}", f"{blocks} of {each.block}; {moved}"
         for path in self.other_files:
             yield "also reads", path
 
@@ -167,14 +178,12 @@ class Plan:
             else:
                 rows += [("array", array.name), *((f"  {k}", v) for k, v in array.rows())]
         moved = f"{format_size(self.bytes_read)} read, {format_size(self.bytes_written)} written"
+        peak, cap = format_size(self.memory), format_size(self.memory_cap)
         rows += [
-            ("in all", f"{self.passes} pass{'es' * (self.passes != 1)}, {moved}"),
-            (
-                "memory",
-                f"up to {format_size(self.memory)}; the cap is {format_size(self.memory_cap)}",
-            ),
+            ("in all", f"{_counted(self.passes, 'pass', 'es')}, {moved}"),
+            ("memory", f"up to {peak}; the cap is {cap}"),
             ("scratch", format_size(self.scratch) if self.scratch else "none"),
-            ("device", f"{self.device}, {self.threads} thread{'s' * (self.threads > 1)}"),
+            ("device", f"{self.device}, {_counted(self.threads, 'thread')}"),
         ]
         width = max(len(label) for label, _ in rows)
         return [f"{label:{width}}  {text}" for label, text in rows]
@@ -208,26 +217,31 @@ class Report:
     def __str__(self) -> str:
         plan, arrays = self.plan, self.plan.arrays
         if len(arrays) == 1:
-            what = f"{arrays[0].source.shape} -> {arrays[0].target.shape}"
-            what += f" {arrays[0].target.type_label[:40]}"
+            before, after = arrays[0].source, arrays[0].target
+            what = f"{before.true_shape} -> {after.true_shape} {brief(after.type_label, 40)}"
         else:
             moved = [array.name for array in arrays if not array.permutation.is_identity]
             shown = f" ({listing(moved, 4)})" if moved else ""
             what = f"{len(moved)} permuted{shown}, {len(arrays) - len(moved)} copied"
         rate = format_size(plan.nbytes / max(self.seconds, 1e-6))
-        return (
-            f"{plan.target}: {what}, {format_size(plan.nbytes)} in {self.seconds:.2f} s ({rate}/s)"
-            + ", resumed" * bool(self.resumed)
-            + ", verified" * self.verified
-        )
+        parts = [what, f"{format_size(plan.nbytes)} in {self.seconds:.2f} s ({rate}/s)"]
+        if self.resumed:
+            parts.append("resumed")
+        if self.verified:
+            parts.append("verified")
+        return f"{plan.target}: {', '.join(parts)}"
 
     __repr__ = __str__
+
+
+def _counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def describe_array(info: ArrayInfo) -> dict[str, Any]:
     """An array's description as plain values."""
     return {
-        "shape": info.shape,
+        "shape": info.true_shape,
         "dtype": info.type_label,
         "nbytes": info.nbytes,
         "names": info.names if any(info.names) else None,
@@ -240,14 +254,14 @@ def describe_array(info: ArrayInfo) -> dict[str, Any]:
 
 def summarise(info: ArrayInfo) -> str:
     """An array's description in one line."""
-    shape = str(info.shape)
+    shape = str(info.true_shape)
     if any(info.names):
         pairs = zip(info.names, info.shape, strict=True)
         shape = f"({', '.join(f'{name}: {n}' if name else str(n) for name, n in pairs)})"
     parts = [
         f"{shape} {brief(info.type_label, 60)}",
         format_size(info.nbytes),
-        "Fortran order" * info.fortran,
+        "Fortran order" if info.fortran else None,
         info.chunks and f"chunks {info.chunks}",
         info.shards and f"shards {info.shards}",
         info.compression and str(info.compression).replace("none", "uncompressed"),

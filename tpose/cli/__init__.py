@@ -30,13 +30,16 @@ def main() -> NoReturn:
     # No linear algebra happens here, and OpenBLAS takes a while to start its threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
+    if sys.stderr is None:  # closed by the caller; `print` would turn to standard output
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     try:
         for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, _interrupt)
         status = run(sys.argv[1:])
     except _Interrupted:
-        print("tpose: interrupted.", file=sys.stderr)
+        with contextlib.suppress(OSError):  # after a hang-up, the terminal is gone
+            print("tpose: interrupted.", file=sys.stderr)
         status = _INTERRUPTED
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, AttributeError):

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import sys
 from typing import Any
 
 from tpose import formats
 from tpose.api.convert import convert_with, plan_with
 from tpose.api.folder import Batch
-from tpose.api.options import parse_options
+from tpose.api.options import Options, parse_options
 from tpose.cli.messages import complain, say, show, show_json, warn
-from tpose.cli.progress import Display
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.formats.base import Reading
+
+_NUMBERS = re.compile(r"[-0-9.,()\[\]]*[0-9][-0-9.,()\[\]]*")
 
 
 def act(
@@ -32,16 +35,9 @@ def act(
     options = parse_options(axes, 0, **given)
     if info:
         return _info(paths, options.reading, json=json)
-    if options.join and output is None:
-        raise UsageError(
-            "--stack and --concat take their target as an option, so that no source becomes it.",
-            "Add -o TARGET.",
-        )
-    sources, target = paths, output
-    if output is None and options.target_folder is None:
-        if len(paths) != 2:
-            raise _wrong_paths(paths)
-        sources, target = paths[:1], paths[1]
+    sources, target = _ends(paths, output, options)
+    if given["raw"]:
+        warn(_doubts_of_type(given["raw"], options.reading))
     if json and not dry_run and target in ("-", "/dev/stdout"):
         raise UsageError(
             "--json and the array would share standard output.", "Leave out --json, or name a file."
@@ -50,9 +46,13 @@ def act(
     result: Any
     if dry_run:
         result = plan_with(sources, target, options)
-    else:
+    elif visible:
+        from tpose.cli.progress import Display
+
         with contextlib.closing(Display()) as display:
-            result = convert_with(sources, target, options, display if visible else None)
+            result = convert_with(sources, target, options, display)
+    else:
+        result = convert_with(sources, target, options, None)
     if json:
         show_json(result.to_dict())
     elif dry_run:
@@ -66,16 +66,49 @@ def act(
     return 1 if failures else 0
 
 
-def _wrong_paths(paths: tuple[str, ...]) -> UsageError:
-    if len(paths) < 2:
-        cause = f"{paths[0]} has no target." if paths else "no source and target are given."
-        return UsageError(cause, "Write tpose SOURCE TARGET --axes 0,2,3,1, or see tpose --help.")
-    remedy = (
-        "Give one source and one target; for several sources, add -t FOLDER, or --stack -o TARGET."
-    )
-    if all(word.strip("(),[]").lstrip("-").isdigit() for word in paths[-1:]):
-        remedy = "Write an order of axes without spaces, as in --axes 0,2,3,1, or in quotes."
-    return UsageError(f"{len(paths)} paths are given: {listing(list(paths), 5)}.", remedy)
+def _ends(
+    paths: tuple[str, ...], output: str | None, options: Options
+) -> tuple[tuple[str, ...], str | None]:
+    """The sources and the target."""
+    if options.join and output is None:
+        raise UsageError(
+            "--stack and --concat take their target as an option, so that no source becomes it.",
+            "Add -o TARGET.",
+        )
+    named = output is not None or options.target_folder is not None
+    if len(paths) < (1 if named else 2):
+        cause = f"{paths[0]} has no target." if paths else "no source is given."
+        raise UsageError(cause, "Write tpose SOURCE TARGET --axes 0,2,3,1, or see tpose --help.")
+    if len(paths) == 2 and not named:
+        return paths[:1], paths[1]
+    # Beside two paths, a word may be an axis name; among many sources, only numbers stand out.
+    if stray := [word for word in paths if _is_stray(word, numbers_only=named)]:
+        raise UsageError(
+            f"{listing(stray, 5)}: no such file, and not part of an option.",
+            "Write an order of axes after --axes, without spaces, as in --axes 0,2,3,1.",
+        )
+    if not named:
+        raise UsageError(
+            f"{len(paths)} paths are given: {listing(list(paths), 5)}.",
+            "Give one source and one target; "
+            "for several sources, add -t FOLDER, or --stack -o TARGET.",
+        )
+    return paths, output
+
+
+def _is_stray(word: str, *, numbers_only: bool) -> bool:
+    """Whether a path is more likely a piece of an order of axes or of a shape."""
+    likely = _NUMBERS.fullmatch(word) or (not numbers_only and re.fullmatch(r"\w[\w,:]*", word))
+    return bool(likely) and not os.path.lexists(word)
+
+
+def _doubts_of_type(raw: str, reading: Reading) -> list[str]:
+    """Rust and ffmpeg count bits where NumPy counts bytes, and a -1 lets the wrong one fit."""
+    kind = raw.partition(":")[0].strip().lstrip("<>=|")
+    meant = {"u8": "uint8", "i8": "int8", "f16": "float16"}.get(kind)
+    if meant is None or reading.raw is None or -1 not in reading.raw.shape:
+        return []
+    return [f"{kind} is read as NumPy's {reading.raw.dtype.name}; if you mean {meant}, write that."]
 
 
 def _info(paths: tuple[str, ...], reading: Reading, *, json: bool) -> int:
@@ -93,9 +126,10 @@ def _info(paths: tuple[str, ...], reading: Reading, *, json: bool) -> int:
             complain(error)
             status = 1
             continue
-        documents.append(as_dict(str(location), dataset)) if json else show(
-            as_tree(str(location), dataset)
-        )
+        if json:
+            documents.append(as_dict(str(location), dataset))
+        else:
+            show(as_tree(str(location), dataset))
         warn(warnings)
     if documents:
         show_json(documents if len(paths) > 1 else documents[0])

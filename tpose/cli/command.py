@@ -26,6 +26,8 @@ Formats: .npy .npz .h5 .nc .zarr .ome.zarr .safetensors .bin, and .mat as a
 source. FILE:NAME is one array, - is a pipe, and s3://... is Zarr in a bucket.
 """
 
+_DASHES = "-\u2013\u2014\u2212"  # as word processors and web pages set them
+
 
 class _Option(click.Option):
     def __init__(self, *args: Any, section: str, **kwargs: Any) -> None:
@@ -34,6 +36,20 @@ class _Option(click.Option):
 
 
 class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Catch what click would misread: -threads as -t hreads, and -o=a.npy as -o =a.npy."""
+        end = args.index("--") if "--" in args else len(args)
+        known = {name for param in self.get_params(ctx) for name in param.opts}
+        mended = []
+        for word in args[:end]:
+            name, equals, value = word.partition("=")
+            bare = name.lstrip(_DASHES)
+            meant = f"--{bare}" if len(bare) > 1 else f"-{bare}"
+            if meant in known and name not in (bare, meant) and not ctx.resilient_parsing:
+                raise click.UsageError(f"{name} is no option: write {meant}, with plain hyphens.")
+            mended += [name, value] if equals and len(name) == 2 and name in known else [word]
+        return super().parse_args(ctx, mended + args[end:])
+
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write(_EXAMPLES)
         sections: dict[str, list[tuple[str, str]]] = {}
@@ -43,6 +59,13 @@ class _Command(click.Command):
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=24)
+
+
+def _gathered(_ctx: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """Named extents add up, as in ncpdq; otherwise the last value wins, as for any option."""
+    if not values:
+        return None
+    return ",".join(values) if all("=" in value for value in values) else values[-1]
 
 
 def _section(title: str) -> Callable[..., _Option]:
@@ -57,32 +80,25 @@ _order, _stored = _section("Which order"), _section("How the result is stored")
 _which = _section("Which arrays")
 _runs, _other = _section("How it runs"), _section("Other")
 
+_PATH: dict[str, Any] = {"type": click.Path(readable=False, allow_dash=True)}  # for completion
+_GRID: dict[str, Any] = {"multiple": True, "callback": _gathered}
+
 _PARAMETERS: list[click.Parameter] = [
-    click.Argument(["paths"], nargs=-1, type=click.Path(readable=False, allow_dash=True)),
-    _order("-a --axes", "ORDER", "0,2,3,1 or 1,0,... or lat,lon,time or NCHW:NHWC or reverse."),
+    click.Argument(["paths"], nargs=-1, **_PATH),
+    _order("-a --axes", "ORDER", "0,2,3,1 or 1,0,... or lat,lon or NCHW:NHWC or reverse."),
     _order("--swap", "A,B", "Exchange two axes; may be repeated.", multiple=True),
     _order("--inverse", None, "Undo the given order."),
     _order("--one-based", None, "Count axes from 1."),
     _order("--rule", "GLOB=ORDER", "An order for matching arrays; may be repeated.", multiple=True),
     _which("--extract", "GLOB", "Only these arrays, with their coordinates.", multiple=True),
-    _which(
-        "-o --output",
-        "TARGET",
-        "The target, when every path is a source.",
-        type=click.Path(readable=False),
-    ),
-    _which(
-        "-t --target-folder",
-        "FOLDER",
-        "Convert each source into this folder.",
-        type=click.Path(readable=False),
-    ),
+    _which("-o --output", "TARGET", "The target, when every path is a source.", **_PATH),
+    _which("-t --target-folder", "FOLDER", "Convert each source into this folder.", **_PATH),
     _which("--stack", None, "Join the sources along a new first axis."),
     _which("--concat", "AXIS", "Join the sources along an axis that they have."),
     _which("--raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385."),
     _which("--offset", "N", "Bytes to skip at its start."),
-    _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep."),
-    _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks."),
+    _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep.", **_GRID),
+    _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks.", **_GRID),
     _stored("--compress", "CODEC", "zstd:3, gzip:4, blosc-lz4, lz4 or none."),
     _stored("--zarr-format", "2|3", "Default: the source's, else 3."),
     _stored("--format", "NAME", "The target's format, if its suffix does not say."),
@@ -90,7 +106,7 @@ _PARAMETERS: list[click.Parameter] = [
     _runs("-m --memory", "SIZE", "Cap on the process's memory. Default: 1G."),
     _runs("-j --threads", "N", "Default: every core.", type=int),
     _runs("--device", "cpu|gpu[:N]", "Default: cpu."),
-    _runs("--scratch", "DIR", "Where a second pass keeps its data.", type=click.Path()),
+    _runs("--scratch", "DIR", "Where a second pass keeps its data.", **_PATH),
     _runs("-f --overwrite", None, "Replace an existing target."),
     _runs("-n --dry-run", None, "Print the plan and write nothing."),
     _runs("--verify", None, "Compare the result with the source before publishing."),

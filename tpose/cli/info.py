@@ -30,12 +30,14 @@ def as_tree(label: str, dataset: Dataset) -> Iterator[str]:
         for name in children[group]:
             last = name == children[group][-1]
             shown = leaf(name) if group else name
-            yield f"{indent}{'└── ' if last else '├── '}{shown}{_details(dataset.nodes[name])}"
-            yield from branch(name, indent + ("    " if last else "│   "))
+            twig, trunk = ("└── ", "    ") if last else ("├── ", "│   ")
+            yield f"{indent}{twig}{shown}{_details(dataset.nodes[name])}"
+            yield from branch(name, indent + trunk)
 
     kind = f"{dataset.format} {dataset.version}" if dataset.version else dataset.format
     root = dataset.nodes.get("")
-    yield f"{label} [{kind}]{_details(root).removeprefix('/') if root else ''}"
+    details = _details(root).removeprefix("/") if root else ""
+    yield f"{label} [{kind}]{details}"
     yield from branch("", "")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Iterable
 
@@ -13,9 +14,16 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def emit(text: str) -> None:
+    """Text on standard error as it is. A job does not fail because nobody is listening."""
+    with contextlib.suppress(OSError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
 def say(text: str) -> None:
     """One line on standard error."""
-    print(printable(text), file=sys.stderr, flush=True)
+    emit(f"{printable(text)}\n")
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -34,9 +42,10 @@ def complain(error: TposeError) -> None:
 def show(lines: Iterable[str]) -> None:
     """Lines on standard output."""
     text = "".join(f"{printable(line)}\n" for line in lines)
+    encoding = sys.stdout.encoding if sys.stdout else None
     with (
         attempt("write standard output"),
-        open(1, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False) as out,
+        open(1, "w", encoding=encoding, errors="backslashreplace", closefd=False) as out,
     ):
         out.write(text)
 
