@@ -1,10 +1,15 @@
+import os
 import threading
+import time
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
 import tpose
 from tests.support import assert_same, contents, random_array
+from tpose.engine import verify
 from tpose.formats import contiguous
 from tpose.formats.contiguous import FileReader, FileWriter
 from tpose.formats.files import File
@@ -83,3 +88,71 @@ def test_a_source_that_is_not_cached_is_read_in_longer_runs(monkeypatch):
     monkeypatch.setattr(contiguous, "_WORTH_A_LOOK", 1)
     np.save("a.npy", array := random_array((50, 3000)))
     assert_same(tpose.open("a.npy")[:, 9:99], array[:, 9:99])
+
+
+def test_verify_compares_the_numbers_in_variable_length_records_by_their_bits():
+    fields = [("text", h5py.string_dtype()), ("real", "f4"), ("complex", "c8"), ("pair", "f4", 2)]
+    records = np.zeros((2, 3), fields)
+    records["text"] = "x"
+    records["real"] = records["complex"] = records["pair"] = np.nan
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = records
+    tpose.convert("a.h5", "b.h5", "1,0", verify=True)
+    with h5py.File("b.h5") as file:
+        assert_same(file["x"]["real"], records["real"].T)
+    assert not verify._same(("x", 0.0), ("x", -0.0))
+
+
+@pytest.mark.parametrize("suffix", [".npy", ""])
+def test_a_pipe_among_files_of_its_shape_is_read_in_order(tight, suffix):
+    tight(1 << 20)
+    np.save("a.npy", array := random_array((1500, 1500)))
+    os.mkfifo(pipe := f"b{suffix}")
+    content = Path("a.npy").read_bytes()
+    threading.Thread(target=Path(pipe).write_bytes, args=(content,), daemon=True).start()
+    tpose.convert(["a.npy", pipe], target_folder="out", threads=2)
+    assert_same(np.load(f"out/{pipe}"), array.T)
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_limit_on_threads(tight, monkeypatch, allowed):
+    tight(1 << 20)
+    np.save("a.npy", array := random_array((700, 700)))
+    start, started = threading.Thread.start, []
+
+    def limited(thread):
+        if sum(each.is_alive() for each in started) >= allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", limited)
+    monkeypatch.setattr(costs, "SCRATCH_BYTE", 1.0)
+    if allowed:
+        tpose.convert("a.npy", "b.npy", threads=3)
+        assert_same(np.load("b.npy"), array.T)
+    else:
+        with pytest.raises(tpose.TposeError, match="cannot start a thread"):
+            tpose.convert("a.npy", "b.npy", threads=3)
+
+
+def test_an_interrupt_while_a_thread_starts_waits_for_its_write(tight, monkeypatch):
+    tight(1 << 20)
+    np.save("a.npy", random_array((700, 700)))
+    start, writing, written = threading.Thread.start, threading.Event(), threading.Event()
+
+    def slow_write(*_):
+        writing.set()
+        time.sleep(0.2)
+        written.set()
+
+    def interrupted(thread):
+        start(thread)
+        writing.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(contiguous.Extent, "write", slow_write)
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tpose.convert("a.npy", "b.npy", threads=1)
+    assert written.is_set()

@@ -14,7 +14,7 @@ from tests.datasets.climate import write_record
 from tests.faults.test_resume import interrupt
 from tests.faults.victim import small_plans
 from tests.formats.oracles import ORACLES, load_zarr
-from tests.support import assert_same, random_array
+from tests.support import assert_same, random_array, tpose_command
 from tpose.api import cluster, worker
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -54,6 +54,21 @@ def test_a_joined_dataset_by_the_schedulers_address(client, command):
     command(*job, "-o", "there.zarr", "--scheduler", client.scheduler.address)
     command(*job, "-o", "here.zarr")
     xr.testing.assert_identical(xr.open_zarr("there.zarr").load(), xr.open_zarr("here.zarr").load())
+
+
+def test_the_command_in_a_process_that_has_no_client(client):
+    np.save("in.npy", ARRAY)
+    done = tpose_command("in.npy", "out.zarr", "--scheduler", client.scheduler.address)
+    assert done.returncode == 0, done.stderr
+    assert_same(load_zarr("out.zarr"), ARRAY.T)
+
+
+def test_a_client_that_is_closed(client):
+    np.save("in.npy", np.eye(3))
+    closed = Client(client.scheduler.address, set_as_default=False)
+    closed.close()
+    with pytest.raises(tpose.TposeError, match="closed"):
+        tpose.convert("in.npy", "out.zarr", scheduler=closed)
 
 
 def test_work_begun_on_the_cluster_is_resumed_here(client, monkeypatch):

@@ -1,11 +1,12 @@
 """Against a real S3 server on loopback, whose buckets are folders that zarr-python can check."""
 
 import contextlib
-import functools
 import http.server
 import itertools
+import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -16,14 +17,15 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from obstore import store as obstore
+from distributed import Client, LocalCluster
 
 import tpose
 from tests.datasets.climate import write_record
 from tests.faults.test_resume import Stop, interrupt
 from tests.faults.victim import small_plans, strike
 from tests.formats.oracles import load_zarr
-from tests.support import ROOT, assert_same, random_array
+from tests.support import ROOT, TPOSE, assert_same, random_array
+from tpose.formats.zarr import remote, remote_staging
 from tpose.formats.zarr.remote import Remote
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -36,11 +38,12 @@ class Server:
     def __init__(self):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
+        self.url, self.keys = f"http://127.0.0.1:{self.port}", ["--auth-key", f"{KEY},{SECRET}"]
 
     def start(self):
         self.process = subprocess.Popen(
             [RCLONE, "serve", "s3", "s3", "--addr", f"127.0.0.1:{self.port}", "--config", "",
-             "--auth-key", f"{KEY},{SECRET}"],
+             *self.keys],
             stderr=subprocess.DEVNULL,
         )  # fmt: skip
         for _ in range(400):
@@ -58,16 +61,16 @@ class Server:
 def server(monkeypatch):
     if not RCLONE:
         pytest.skip("rclone is not installed; .ci/run installs it")
-    for name in [
-        name for name in os.environ if name.upper().startswith("AWS_") or "PROXY" in name.upper()
-    ]:
-        monkeypatch.delenv(name)
+    for name in list(os.environ):
+        if name.upper().startswith(("AWS_", "GOOGLE_")) or "PROXY" in name.upper():
+            monkeypatch.delenv(name)
+    monkeypatch.setattr(remote, "_answered", set())
     os.makedirs("s3/bucket")
     np.save("in.npy", ARRAY)
     running = Server()
     settings = {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "REGION": "us-east-1"}
     settings |= {
-        "ENDPOINT_URL": f"http://127.0.0.1:{running.port}",
+        "ENDPOINT_URL": running.url,
         "EC2_METADATA_DISABLED": "true",
     }
     for name, value in settings.items():
@@ -103,6 +106,94 @@ def test_datasets_and_named_arrays(server, command):
     assert "turned" in command("--info", "s3://bucket/d.zarr").out
 
 
+def test_keys_are_taken_as_they_are_written(server, command):
+    names = ["a b", "température", "x#1", "50%25", "[k]"]
+    np.savez("in.npz", **dict.fromkeys(names, ARRAY[0]))
+    command("in.npz", "s3://bucket/run#1/a%20b.zarr", "-a", "1,0")
+    command("s3://bucket/run#1/a%20b.zarr", "back.npz", "-a", "1,0")
+    for name in names:
+        assert_same(load_zarr("s3/bucket/run#1/a%20b.zarr", name), ARRAY[0].T)
+        assert_same(np.load("back.npz")[name], ARRAY[0])
+
+
+def test_google_storage_by_the_part_of_its_interface_that_s3_shares(server, command, monkeypatch):
+    server.stop()
+    server.keys = []
+    server.start()
+    account = dict.fromkeys(["private_key", "private_key_id", "client_email"], "")
+    account |= {"gcs_base_url": server.url, "disable_oauth": True}
+    monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(account))
+    monkeypatch.setenv("GOOGLE_SKIP_SIGNATURE", "true")
+    monkeypatch.setenv("ALL_PROXY", server.url)  # so that nothing can leave the machine
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    storage = ["--chunks", "20,40,50", "--shards", "40,80,100"]
+    command("in.npy", "gs://bucket/in here/a.zarr:g/x", "-a", "2,0,1", "--verify", *storage)
+    assert_same(load_zarr("s3/bucket/in here/a.zarr", "g/x"), ARRAY.transpose(2, 0, 1))
+    assert not [name for name in stored() if "tpose" in name]
+    command("gs://bucket/in here/a.zarr", "back.npy", "-a", "1,2,0")
+    assert_same(np.load("back.npy"), ARRAY)
+
+
+def test_a_folder_job_skips_what_a_bucket_has(server):
+    tpose.convert("in.npy", "s3://bucket/out/in.zarr")
+    report = tpose.convert(["in.npy"], target_folder="s3://bucket/out", format="zarr", resume=True)
+    assert report.skipped == ("s3://bucket/out/in.zarr",)
+
+
+def test_a_suspended_run_keeps_its_target(server, monkeypatch):
+    job = ["-", "s3://bucket/a.zarr"]
+    content = Path("in.npy").read_bytes()
+    with subprocess.Popen([*TPOSE, *job], stdin=subprocess.PIPE) as first:
+        first.stdin.write(content[:-9])  # returns once the run has read most of it
+        first.send_signal(signal.SIGSTOP)
+        monkeypatch.setattr(remote_staging, "_SILENCE", 0 if os.path.exists("/proc") else 60)
+        try:
+            with pytest.raises(tpose.TposeError, match="another run"):
+                tpose.convert("in.npy", job[1], "...")
+            with pytest.raises(tpose.TposeError, match="unfinished target"):
+                tpose.convert("in.npy", f"{job[1]}:x")
+        finally:
+            first.send_signal(signal.SIGCONT)
+        first.stdin.write(content[-9:])
+    assert_same(load_zarr("s3/bucket/a.zarr"), ARRAY.T)
+
+
+def test_a_store_that_is_half_cleared_does_not_open(server, monkeypatch):
+    put, delete = Remote.put, Remote.delete
+
+    def interrupted(store, key, data):
+        put(store, key, data)
+        if key == "zarr.json":
+            raise Stop
+
+    def failing(store, keys):
+        delete(store, keys[:1])
+        raise tpose.TposeError("the server is gone.")
+
+    monkeypatch.setattr(Remote, "put", interrupted)
+    monkeypatch.setattr(Remote, "delete", failing)
+    with pytest.raises(Stop):
+        tpose.convert("in.npy", "s3://bucket/a.zarr", "...", **CHUNKS)
+    assert not any(name.endswith("zarr.json") for name in stored())
+
+
+def test_workers_must_reach_the_same_bucket(server, monkeypatch):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=1, **options) as local, Client(local) as client:
+        tpose.convert("in.npy", "s3://bucket/a.zarr", scheduler=client)
+        assert_same(load_zarr("s3/bucket/a.zarr"), ARRAY.T)
+        os.makedirs("other/s3/bucket")
+        monkeypatch.chdir("other")
+        other = Server()
+        other.start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", other.url)  # the worker keeps the first
+        try:
+            with pytest.raises(tpose.TposeError, match="not the same place"):
+                tpose.convert("../in.npy", "s3://bucket/b.zarr", scheduler=client)
+        finally:
+            other.stop()
+
+
 def test_credentials_from_a_profile(server, command, monkeypatch):
     Path("credentials").write_text(
         f"[lab]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}\n"
@@ -119,6 +210,8 @@ def test_refusals_never_show_credentials(server, refused, monkeypatch):
     assert "not a Zarr store" in refused("s3://bucket/none.zarr", "out.npy")
     assert "only Zarr" in refused("in.npy", "s3://bucket/a.npy", status=2)
     assert SECRET not in refused("in.npy", f"s3://{KEY}:{SECRET}@bucket/a.zarr", status=2)
+    assert "half" not in refused("in.npy", f"s3://{KEY}:half/half@bucket/a.zarr", status=2)
+    assert "not a bucket" in refused("in.npy", "s3://bucket/../a.zarr", status=2)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
     message = refused("in.npy", "s3://bucket/a.zarr")
     assert "credentials" in message and KEY not in message and "wrong-secret" not in message
@@ -163,14 +256,13 @@ def test_a_server_that_stops_and_comes_back(server, monkeypatch, in_time):
         if next(puts) == 9:
             server.stop()
             if in_time:
-                threading.Timer(0.3, server.start).start()
+                threading.Timer(1, server.start).start()
         put(*given)
 
     monkeypatch.setattr(Remote, "put", stopping)
     if not in_time:
-        hasty = functools.partial(obstore.S3Store.from_url, retry_config={"max_retries": 0})
         with monkeypatch.context() as patch, pytest.raises(tpose.TposeError, match="cannot write"):
-            patch.setattr(obstore.S3Store, "from_url", hasty)
+            patch.setattr(remote, "_PATIENT", {"max_retries": 0})
             tpose.convert(*job, **CHUNKS)
         assert not any(name.endswith("zarr.json") for name in stored())
         server.stop()  # if one of its passing errors ended the run even sooner

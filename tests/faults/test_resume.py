@@ -118,7 +118,7 @@ def test_data_is_synced_before_it_is_recorded(monkeypatch):
             staging.Stage, name, lambda *a, n=name, f=real: (f(*a), calls.append(n))
         )
     tpose.convert("in.npy", "out.npy", resume=True)
-    assert calls and calls == ["sync", "write_journal"] * (len(calls) // 2)
+    assert len(calls) > 2 and calls == ["sync", "write_journal"] * (len(calls) // 2) + ["sync"]
 
 
 def test_a_folder_job_skips_what_is_there_and_pipes_are_refused(command, refused):

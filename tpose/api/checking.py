@@ -35,8 +35,9 @@ def verify(job: Job, place: Place, meter: Meter) -> None:
                     lambda nbytes: meter.watch(2 * nbytes),
                 )
             if where is not None:
+                anew = "run with -f and without --resume" if job.options.resume else "start again"
                 raise TposeError(
                     f"--verify found that {array.target_name or 'the result'} differs from the "
                     f"source at {where}, so {job.target.label} was not written.",
-                    "Check the disk and the memory, and start again; if it repeats, report it.",
+                    f"Check the disk and the memory, and {anew}; if it repeats, report it.",
                 )

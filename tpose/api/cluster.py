@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 import pkgutil
+import queue
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +19,7 @@ from tpose.api import worker
 from tpose.api.job import Job, Sources
 from tpose.api.results import ArrayPlan
 from tpose.core.box import size_of
-from tpose.core.errors import TposeError, attempt, brief
+from tpose.core.errors import TposeError, UsageError, attempt, brief
 from tpose.core.sizes import MIB
 from tpose.engine.scheduler import Watch
 from tpose.formats.base import Place
@@ -58,27 +59,30 @@ class Cluster:
 
     def __init__(self, client: Any, gpu: int | None) -> None:
         self._client, self._gpu = client, gpu
+        if client.status in ("closing", "closed"):
+            raise UsageError("the Dask client is closed.", "Give an open one, or an address.")
         with self._talking():
-            if not (threads := client.nthreads()):
+            if not client.nthreads():
                 with contextlib.suppress(TimeoutError):
                     client.wait_for_workers(1, timeout=_PATIENCE)
-                threads = client.nthreads()
-            if not threads:
-                raise _no_workers()
-            # Asked without any code of ours, which a worker may not have.
-            asking = functools.partial(pkgutil.resolve_name, "tpose:__version__")
-            for address, version in client.run(asking, on_error="return").items():
-                if version != __version__:
-                    has = (
-                        "no tpose" if isinstance(version, Exception) else f"tpose {brief(version)}"
-                    )
-                    raise TposeError(
-                        f"the worker at {address} has {has}, and this is tpose {__version__}.",
-                        "Install the same version on every worker.",
-                    )
-        self.workers, self.threads = len(threads), min(threads.values())
+            threads = client.nthreads()
+            self._check_versions()
         needs = self._everywhere(worker.needs, gpu)
+        if not threads or not needs:
+            raise _no_workers()
+        self.workers, self.threads = len(threads), min(threads.values())
         self.backend = min(needs, key=lambda each: each.largest_block or 0)
+
+    def _check_versions(self) -> None:
+        # Asked without any code of ours, which a worker may not have.
+        asking = functools.partial(pkgutil.resolve_name, "tpose:__version__")
+        for address, version in self._client.run(asking, on_error="return").items():
+            if version != __version__ and not isinstance(version, OSError):  # which: it died
+                has = "no tpose" if isinstance(version, Exception) else f"tpose {brief(version)}"
+                raise TposeError(
+                    f"the worker at {address} has {has}, and this is tpose {__version__}.",
+                    "Install the same version on every worker.",
+                )
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
@@ -93,7 +97,13 @@ class Cluster:
                 "several workers died on the same task.",
                 "Give a --memory below the workers' own limit, and check their logs.",
             ) from None
-        except (OSError, CancelledError, asyncio.CancelledError) as error:
+        except TposeError:
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            # A client that has lost its scheduler fails in many ways.
+            lost = isinstance(error, OSError | CancelledError | asyncio.CancelledError)
+            if not lost and self._client.status == "running":
+                raise
             raise TposeError(
                 f"the Dask cluster stopped answering ({type(error).__name__}).",
                 "Run again once it is back; --resume keeps finished work.",
@@ -127,6 +137,8 @@ class Cluster:
                     os.mkdir(sign)
                     stack.callback(os.rmdir, sign)
                 self._everywhere(worker.check, self._job, signs)
+            if job.target.location.is_remote:
+                self._everywhere(worker.check_bucket, job.target.location)
             yield
         finally:
             with contextlib.suppress(TposeError):
@@ -143,52 +155,54 @@ class Cluster:
         watch: Watch,
     ) -> None:
         """As `engine.scheduler.run_pass`. Only a few batches exist at a time."""
-        from distributed import wait
-
         each, local = array.passes[index], job.target.folder is not None
         path = os.path.abspath(place.path) if local else place.path
-        task = worker.Task(
-            self._job,
-            Place(path, place.label, shared=True),
-            replace(
-                array,
-                source=replace(array.source, origin=None, attrs={}),
-                target=replace(array.target, attrs={}),
-            ),
-            index,
-            scratch and os.path.abspath(scratch),
+        bare = replace(
+            array,
+            source=replace(array.source, origin=None, attrs={}),
+            target=replace(array.target, attrs={}),
         )
+        folder = scratch and os.path.abspath(scratch)
+        task = worker.Task(self._job, Place(path, place.label, shared=True), bare, index, folder)
         size = max(1, min(_BATCH // each.block_bytes, each.units // (4 * self.workers)))
         flying: dict[Any, list[int]] = {}
-        seen = time.monotonic()
+        # Not `distributed.wait`, which works through the process's default client alone.
+        ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         try:
-            with self._talking():
-                while True:
-                    room = 2 * self.workers - len(flying)
-                    for _ in range(room):
-                        if batch := list(itertools.islice(units, size)):
-                            flying[self._client.submit(worker.move, task, batch, pure=False)] = (
-                                batch
-                            )
-                    if not flying:
-                        return
-                    try:
-                        finished = wait(list(flying), 1, "FIRST_COMPLETED").done
-                    except TimeoutError:
-                        finished, present = (), len(self._client.nthreads())
-                        self.workers = max(self.workers, present)
-                        seen = time.monotonic() if present else seen
-                        if time.monotonic() - seen > _PATIENCE:
-                            raise _no_workers() from None
-                    for future in finished:
-                        future.result()
-                        batch, seen = flying.pop(future), time.monotonic()
-                        watch(
-                            2 * each.itemsize * sum(size_of(each.unit_box(u)) for u in batch), batch
-                        )
+            while True:
+                while len(flying) < 2 * self.workers:
+                    if not (batch := list(itertools.islice(units, size))):
+                        break
+                    with self._talking():
+                        future = self._client.submit(worker.move, task, batch, pure=False)
+                    flying[future] = batch
+                    future.add_done_callback(ended.put)
+                if not flying:
+                    return
+                future = self._next_ended(ended, watch)
+                with self._talking():
+                    future.result()
+                batch = flying.pop(future)
+                items = sum(size_of(each.unit_box(unit)) for unit in batch)
+                watch(2 * items * each.itemsize, batch)
         finally:
             with contextlib.suppress(Exception):
                 self._client.cancel(list(flying))
+
+    def _next_ended(self, ended: queue.SimpleQueue[Any], watch: Watch) -> Any:
+        """Wait for a task for as long as there are workers."""
+        seen = time.monotonic()
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return ended.get(timeout=1)
+            watch(0, [])
+            with self._talking():
+                present = len(self._client.nthreads())
+            self.workers = max(self.workers, present)
+            if present:
+                seen = time.monotonic()
+            elif time.monotonic() - seen > _PATIENCE:
+                raise _no_workers()
 
 
 def _no_workers() -> TposeError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from tpose import formats
 from tpose.api.moving import Listener
 from tpose.api.options import Options
 from tpose.api.results import Plan, Progress, Report
-from tpose.api.target import refuse_sources_as_targets
+from tpose.api.target import find_target, is_pipe, refuse_sources_as_targets
 from tpose.core.errors import TposeError, UsageError, attempt, listing
 from tpose.core.sizes import format_size
 from tpose.formats.locations import Location
@@ -48,10 +49,15 @@ class Batch(Generic[T]):
     def __str__(self) -> str:
         results = self.results
         nbytes = sum(each.nbytes for each in results)
-        summary = f"{len(results)} file{'s' * (len(results) != 1)}, {format_size(nbytes)}"
-        summary += f", {len(self.skipped)} already there" * bool(self.skipped)
-        summary += f", {len(self.failures)} failed" * bool(self.failures)
-        return "\n".join([*self.lines(), summary])
+        summary = [
+            f"{len(results)} {'file' if len(results) == 1 else 'files'}",
+            format_size(nbytes),
+        ]
+        if self.skipped:
+            summary.append(f"{len(self.skipped)} already there")
+        if self.failures:
+            summary.append(f"{len(self.failures)} failed")
+        return "\n".join([*self.lines(), ", ".join(summary)])
 
     __repr__ = __str__
 
@@ -94,10 +100,11 @@ def each_file(
     listeners = _listeners(sources, listener)
     for source, target, watch in zip(sources, targets, listeners, strict=True):
         try:
-            if options.resume and os.path.exists(target.path):
+            own = _with_format(source, target, options)
+            if options.resume and find_target(target, own).stage(own).is_finished():
                 skipped.append(str(target))
             else:
-                results.append(job(source, target, _with_format(source, target, options), watch))
+                results.append(job(source, target, own, watch))
         except TposeError as error:
             failures.append((str(source), error.with_traceback(None)))
     return Batch(tuple(results), tuple(failures), tuple(skipped))
@@ -130,8 +137,11 @@ def _with_format(source: Location, target: Location, options: Options) -> Option
     """A name that does not say its format keeps the source's."""
     if options.format or formats.split_suffix(target.path)[1]:
         return options
+    if is_pipe(source):  # a look would take its start away
+        return replace(options, format="raw" if options.reading.raw else "npy")
     with contextlib.closing(formats.open_source(source, options.reading)) as opened:
-        return replace(options, format=formats.named(opened.dataset.format.rstrip("3")))
+        found = opened.dataset.format
+    return replace(options, format=formats.named("netcdf" if found == "netcdf3" else found))
 
 
 def _listeners(sources: Sequence[Location], listener: Listener | None) -> Iterator[Listener | None]:
@@ -142,12 +152,11 @@ def _listeners(sources: Sequence[Location], listener: Listener | None) -> Iterat
     sizes = [os.path.getsize(s.path) if os.path.isfile(s.path) else 1 << 20 for s in sources]
     before, total = 0, sum(sizes)
     for number, size in enumerate(sizes, 1):
-
-        def watch(
-            now: Progress, before: int = before, size: int = size, number: int = number
-        ) -> None:
-            share = size * now.done // now.total if now.total else size
-            listener(Progress(before + share, total, f"file {number}/{len(sizes)}"))
-
-        yield watch
+        start = Progress(before, total, f"file {number}/{len(sizes)}")
+        yield functools.partial(_tell_share, listener, start, size)
         before += size
+
+
+def _tell_share(listener: Listener, start: Progress, size: int, now: Progress) -> None:
+    share = size * now.done // now.total if now.total else size
+    listener(start._replace(done=start.done + share))

@@ -76,11 +76,12 @@ class Sources:
 
     def absolute(self) -> Sources:
         """The same from any working folder."""
-        paths = (
-            e if e.is_remote else replace(e, path=os.path.abspath(e.path)) for e in self.locations
+        locations = tuple(
+            each if each.is_remote else replace(each, path=os.path.abspath(each.path))
+            for each in self.locations
         )
         scratch = self.reading.scratch and os.path.abspath(self.reading.scratch)
-        return Sources(tuple(paths), replace(self.reading, scratch=scratch), self.join)
+        return Sources(locations, replace(self.reading, scratch=scratch), self.join)
 
     def open(self) -> Source:
         """Open it."""
@@ -164,22 +165,23 @@ class Planner:
     def __init__(self, jobs: int) -> None:
         self._jobs = jobs
         self._last: Job | None = None
+        self._kind: object = None
 
     def prepare(self, source: Source, target: Target, options: Options) -> Job:
         """As the function of that name."""
-        last = self._last
-        if (
-            last is None
-            or source.dataset.format != "npy"
-            or (last.source.dataset, last.target.format) != (source.dataset, target.format)
-            or last.plan.warnings
-            or source.warnings
-            or target.format.is_folder  # whose name may ask for OME-Zarr
-        ):
-            self._last = prepare(source, target, options, alike=self._jobs)
+        last, kind = self._last, _kind_of(source, target) if self._jobs > 1 else None
+        if last is None or kind is None or kind != self._kind or last.plan.warnings:
+            self._last, self._kind = prepare(source, target, options, alike=self._jobs), kind
             return self._last
         plan = replace(last.plan, source=source.label, target=target.label)
         return Job(plan, source, target, last.dataset, last.backend, last.budget, options)
+
+
+def _kind_of(source: Source, target: Target) -> object:
+    """All that decides a plan, or None where more does: a store's name may ask for OME-Zarr."""
+    if source.dataset.format != "npy" or source.warnings or target.format.is_folder:
+        return None
+    return source.dataset, is_pipe(source.location), target.format, target.piped
 
 
 def _describe(
@@ -263,7 +265,7 @@ def _too_small(
     ]
     because = f", where one chunk is {' and '.join(chunks)}" if chunks else ""
     enough = _as_option(fixed + needed + _SLACK + _WORTHWHILE)
-    smaller = ", or smaller --chunks" * (ends[1].chunk_bytes > ends[0].chunk_bytes + MIB)
+    smaller = ", or smaller --chunks" if ends[1].chunk_bytes > ends[0].chunk_bytes + MIB else ""
     return TposeError(
         f"a memory cap of {format_size(options.memory)} is too small for {subject}{because}.",
         f"Use --memory {enough} or more{smaller}.",

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from tpose.api.job import Job, array_reader
@@ -83,53 +84,72 @@ class Mover:
     def _array(
         self, number: int, array: ArrayPlan, writer: Writer, checkpoints: Checkpoints | None
     ) -> None:
-        job, last = self.job, len(array.passes) - 1
+        job = self.job
         reader = array_reader(job.source, array.name, array.source, array.target)
-        done = [Units() for _ in array.passes]
+        done = self._done(array, writer)
         survives = job.target.format.resumes(array.target)
-        if self.journal:
-            done = self.journal.done(array.target_name, [each.block for each in array.passes])
-            if done and done[last] and not writer.has_earlier_work:
-                done[last] = Units()
-                self._record()
-        with contextlib.ExitStack() as stack:
-            scratch, folder = None, None
-            if array.scratch and self.stage and (self.journal or job.options.cluster):
-                folder = os.path.join(self.stage.scratch(job.scratch_folder), str(number))
-                with attempt(f"write scratch in {folder}"):
-                    os.makedirs(folder, exist_ok=True)
-                scratch = Scratch.in_folder(folder, *array.passes)
-                if done[0] and len(done[1]) < array.passes[1].units:  # it may have been cleaned
-                    done[0] = Units.of(filter(scratch.has, done[0]))
-                    self._record()
-            elif array.scratch:
-                scratch = stack.enter_context(Scratch.unnamed(job.scratch_folder, *array.passes))
+        folder = self._scratch_folder(number) if array.scratch else None
+        with self._scratch(array, folder, done) as scratch:
             for index, each in enumerate(array.passes):
-                self.meter.stage = f"pass {index + 1}/{last + 1}"
-                self.meter.resumed += (
-                    sum(size_of(each.unit_box(u)) for u in done[index]) * each.itemsize
-                )
+                self.meter.stage = f"pass {index + 1}/{len(array.passes)}"
+                for unit in done[index]:
+                    self.meter.resumed += size_of(each.unit_box(unit)) * each.itemsize
                 units = self._with_values(array, index, reader, done[index].missing(each.units))
-                recorded = checkpoints if survives or index < last else None
+                recorded = checkpoints if survives or each is not array.passes[-1] else None
                 watch = functools.partial(self._watch, recorded, done[index])
                 if cluster := job.options.cluster:
                     cluster.run_pass(job, self.place, array, index, folder, units, watch)
-                else:
-                    route = route_for(
-                        index, reader, writer, scratch, array.permutation, array.target.dtype
-                    )
-                    if recorded:
-                        route = replace(route, writer=recorded.gated(route.writer))
-                    run_pass(each, route, job.backend, units, watch)
+                    continue
+                route = route_for(
+                    index, reader, writer, scratch, array.permutation, array.target.dtype
+                )
+                if recorded:
+                    route = replace(route, writer=recorded.gated(route.writer))
+                run_pass(each, route, job.backend, units, watch)
         if folder and (survives or not checkpoints):
-            if checkpoints:
+            if checkpoints:  # with the units that were all fill, or the first pass would be redone
+                checkpoints.finished(done[1], list(done[1].missing(array.passes[1].units)))
                 checkpoints.save()
             with attempt(f"clear scratch in {folder}"):
                 remove(folder)
 
+    def _done(self, array: ArrayPlan, writer: Writer) -> list[Units]:
+        """The units of each pass that earlier runs finished."""
+        if not self.journal:
+            return [Units() for _ in array.passes]
+        done = self.journal.done(array.target_name, [each.block for each in array.passes])
+        if done and done[-1] and not writer.has_earlier_work:
+            done[-1] = Units()
+            self._record()
+        return done
+
+    def _scratch_folder(self, number: int) -> str | None:
+        """For scratch that another process must find."""
+        if not (self.stage and (self.journal or self.job.options.cluster)):
+            return None
+        folder = os.path.join(self.stage.scratch(self.job.scratch_folder), str(number))
+        with attempt(f"write scratch in {folder}"):
+            os.makedirs(folder, exist_ok=True)
+        return folder
+
+    def _scratch(
+        self, array: ArrayPlan, folder: str | None, done: list[Units]
+    ) -> AbstractContextManager[Scratch | None]:
+        if not array.scratch:
+            return contextlib.nullcontext()
+        if folder is None:
+            return Scratch.unnamed(self.job.scratch_folder, *array.passes)
+        scratch = Scratch.in_folder(folder, *array.passes)
+        if done[0] and len(done[1]) < array.passes[1].units:  # it may have been cleaned
+            done[0] = Units.of(filter(scratch.has, done[0]))
+            self._record()
+        return contextlib.nullcontext(scratch)
+
     def _watch(
         self, checkpoints: Checkpoints | None, done: Units, moved: int, finished: list[int]
     ) -> None:
+        if self.stage:
+            self.stage.confirm_lock()
         if checkpoints:
             checkpoints.finished(done, finished)
         self.meter.watch(moved)

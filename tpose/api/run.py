@@ -10,14 +10,16 @@ from dataclasses import replace
 from tpose.api.job import Job, Planner, Sources, prepare
 from tpose.api.moving import Listener, Meter, Mover
 from tpose.api.options import Options
-from tpose.api.results import ArrayPlan, Report
+from tpose.api.results import ArrayPlan, Plan, Report
 from tpose.api.resuming import take_over
 from tpose.api.target import Target, check_replacement
 from tpose.core.errors import TposeError, UsageError
+from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.datasets.selection import several_in_a_row
 from tpose.formats.base import Place
 from tpose.formats.files import File, require_space
+from tpose.formats.staging import Staging
 
 
 def run(
@@ -25,55 +27,94 @@ def run(
 ) -> Report:
     """Write one target."""
     started, meter = time.perf_counter(), Meter(listener)
-    with contextlib.ExitStack() as stack:
-        source = sources.open()
-        stack.callback(source.close)
+    with contextlib.closing(sources.open()) as source:
         stamp = source.stamp()
         job = planner.prepare(source, target, options)
-        stage = journal = None
         if target.piped:
-            file = _open_pipe(target)
-            stack.callback(file.close)
-            place = Place(target.location.path, target.label, file, piped=True)
+            plan = _into_pipe(job, stamp, meter)
         else:
-            stage = target.stage(options)
-            stack.callback(stage.release)
-            stage.lock()
-            check_replacement(target, options)
-            place = stage.place(folder=target.format.is_folder, base=target.base)
-            if journal := take_over(stage, job, sources, stamp):
-                job = prepare(source, target, options, journal.grids) if journal.grids else job
-                place = replace(
-                    place, resuming=True, kept=lambda: stage.scratch(job.scratch_folder)
-                )
-            if options.cluster:
-                place = replace(place, shared=True)
-                stack.enter_context(options.cluster.working_on(job, sources, stamp, stage))
+            plan = _through_stage(job, sources, stamp, meter)
+        warnings = tuple(dict.fromkeys([*plan.warnings, *source.warnings]))
+    return Report(plan, time.perf_counter() - started, options.verify, warnings, meter.resumed)
 
-        if not (journal and journal.grids):  # else part of the room is taken already
-            _check_space(job, place)
-        Mover(job, place, meter, stage, journal).write()
-        plan = job.plan
-        while source.following():
-            if target.format.name != "npy":
-                raise several_in_a_row(plan.source)
-            _check_space(more := prepare(source, target, options), place)
-            Mover(more, place, meter).write()
-            plan = replace(plan, arrays=plan.arrays + more.plan.arrays)
+
+def _into_pipe(job: Job, stamp: str, meter: Meter) -> Plan:
+    target = job.target
+    with contextlib.closing(_open_pipe(target)) as file:
+        place = Place(target.location.path, target.label, file, piped=True)
+        plan = _write(Mover(job, place, meter))
+    _require_same_source(job, stamp)
+    return plan
+
+
+def _through_stage(job: Job, sources: Sources, stamp: str, meter: Meter) -> Plan:
+    target, options = job.target, job.options
+    stage = target.stage(options)
+    try:
+        stage.lock()
+        base_stamp = target.base_stamp()
+        check_replacement(target, options)
+        place = stage.place(folder=target.format.is_folder, base=target.base)
+        if journal := take_over(stage, job, sources, stamp):
+            if journal.grids:
+                job = prepare(job.source, target, options, journal.grids)
+            place = replace(place, resuming=True, kept=lambda: stage.scratch(job.scratch_folder))
+        if options.cluster:
+            place = replace(place, shared=True)
+            with options.cluster.working_on(job, sources, stamp, stage):
+                plan = _write(Mover(job, place, meter, stage, journal))
+        else:
+            plan = _write(Mover(job, place, meter, stage, journal))
         if options.verify:
             from tpose.api.checking import verify
 
             verify(job, place, meter)
-        if source.stamp() != stamp:
+        if journal:  # a folder job that is resumed takes a target that exists for a whole one
+            stage.sync()
+        _require_same_source(job, stamp)
+        if target.base_stamp() != base_stamp:
             raise TposeError(
-                f"{plan.source} changed while it was being read.",
-                "Run again once nothing is writing to it.",
+                f"{target.location.file_label} was changed while tpose was working.",
+                "Run again once nothing else is writing to it.",
             )
-        if stage:
-            around = target.format.publishing(target.location)
-            stage.publish(place, target.location.name, around, replace=options.overwrite)
-        warnings = tuple(dict.fromkeys([*plan.warnings, *source.warnings]))
-    return Report(plan, time.perf_counter() - started, options.verify, warnings, meter.resumed)
+        around = target.format.publishing(target.location)
+        stage.publish(place, target.location.name, around, replace=options.overwrite)
+    finally:
+        _release(stage)
+    return plan
+
+
+def _release(stage: Staging) -> None:
+    try:
+        stage.release()
+    except BaseException:  # a signal, since removing a large store takes a while
+        stage.release()
+        raise
+
+
+def _write(mover: Mover) -> Plan:
+    """Write the job's arrays, and any that follow them in a pipe."""
+    job, place = mover.job, mover.place
+    if not (mover.journal and mover.journal.grids):  # else part of the room is taken already
+        _check_space(job, place)
+    mover.write()
+    plan = job.plan
+    while job.source.following():
+        if job.target.format.name != "npy":
+            raise several_in_a_row(plan.source)
+        more = prepare(job.source, job.target, job.options)
+        _check_space(more, place)
+        Mover(more, place, mover.meter).write()
+        plan = replace(plan, arrays=plan.arrays + more.plan.arrays)
+    return plan
+
+
+def _require_same_source(job: Job, stamp: str) -> None:
+    if job.source.stamp() != stamp:
+        raise TposeError(
+            f"{job.plan.source} changed while it was being read.",
+            "Run again once nothing is writing to it.",
+        )
 
 
 def _open_pipe(target: Target) -> File:
@@ -102,12 +143,14 @@ def _check_space(job: Job, place: Place) -> None:
 
 def _least_room(job: Job, array: ArrayPlan) -> int:
     """How well data compresses is known only afterwards, unless the source shows it."""
-    before, after = (
-        bool(info.compression and info.compression.name != "none")
-        for info in (array.source, array.target)
-    )
-    if not after and (not array.target.chunks or array.target.nbytes < MIB):
+    before, after = _is_compressed(array.source), _is_compressed(array.target)
+    small = array.target.nbytes < MIB
+    if not after and (small or not array.target.chunks):
         return array.target.nbytes
-    if array.target.nbytes < MIB or (after and not before):
+    if small or (after and not before):
         return 0
     return job.source.stored_bytes(array.name) // (2 if after else 1)
+
+
+def _is_compressed(info: ArrayInfo) -> bool:
+    return info.compression is not None and info.compression.name != "none"

@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path
 
 from tpose import formats
 from tpose.api.options import Options
@@ -26,6 +26,7 @@ class Target:
     location: Location
     format: Format
     piped: bool
+    path: str  # where a link leads, since it is written through, as by cp
 
     @property
     def label(self) -> str:
@@ -37,7 +38,7 @@ class Target:
         """The local folder that it lies in, if any."""
         if self.piped or self.location.is_remote:
             return None
-        return os.path.dirname(self.location.path) or "."
+        return os.path.dirname(self.path) or "."
 
     @property
     def exists(self) -> bool:
@@ -52,10 +53,18 @@ class Target:
         """The existing file or store that a named array joins."""
         return self.location.path if self.location.name and self.exists else None
 
+    def base_stamp(self) -> object:
+        """Changes when what a named array joins does. A store is joined as it then is."""
+        if self.base is None or self.format.is_folder:
+            return self.base
+        with attempt(f"read {self.base}"):
+            status = os.stat(self.base)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
     def stage(self, options: Options) -> Staging:
         """Where it is built."""
         if not self.location.is_remote:
-            return Stage(self.location.path, self.label)
+            return Stage(self.path, self.label)
         from tpose.formats.zarr.remote_staging import RemoteStage
 
         return RemoteStage(self.location, self.scratch_folder(options))
@@ -71,7 +80,8 @@ def find_target(location: Location, options: Options) -> Target:
     """Settle a target's format, and refuse options that do not go with it."""
     piped = is_pipe(location)
     form = formats.target_format(location, options.format, piped=piped)
-    target = Target(location, form, piped)
+    path = os.path.realpath(location.path) if os.path.islink(location.path) else location.path
+    target = Target(location, form, piped, path)
     if piped and not form.can_pipe:
         raise UsageError(
             f"{form.name} cannot be written to a pipe.", "Name a file, or write .npy to the pipe."
@@ -117,7 +127,7 @@ def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Loc
     existing = {os.path.realpath(t.path): t for t in targets if os.path.exists(t.path)}
     for source in sources if existing else ():
         real = os.path.realpath(source.path)
-        for path in (real, *map(str, PurePath(real).parents)):
+        for path in (real, *map(str, Path(real).parents)):
             if path in existing:
                 raise UsageError(
                     f"the target {existing[path]} is one of the sources, or holds {source}.",
@@ -128,6 +138,11 @@ def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Loc
 def check_replacement(target: Target, options: Options) -> None:
     """Refuse to replace what the user has not given up, or what is not ours to remove."""
     path, form = target.location.path, target.format
+    if form.is_folder and os.path.ismount(target.path):
+        raise TposeError(
+            f"{path} is a mount point, so a store that is built beside it cannot be moved there.",
+            f"Write to a folder within it, as in {os.path.join(path, 'out.zarr')}.",
+        )
     if target.piped or not target.exists:
         return
     if os.path.isdir(path) and not (form.is_folder and formats.is_zarr_store(path)):
@@ -170,23 +185,41 @@ def check_overlap(
     """A target may replace its source, or a file behind it, only if nothing is left behind."""
     if target.piped or source.is_remote or not target.exists:
         return
-    path, name = target.location.path, target.location.name
-    replaced = os.path.join(path, name) if name and target.format.is_folder else path
-    for each in (source.path, *others):
-        with attempt(f"read {each}"):
-            status = os.fstat(0) if each == "-" else os.stat(each) if os.path.exists(each) else None
-            same = status is not None and os.path.samestat(status, os.stat(path))
-        inside = os.path.realpath(each).startswith(os.path.realpath(replaced) + os.sep)
-        if name is None:
-            whole = each == source.path and source.name is None and complete
-            lost = inside or (same and not whole)
-        else:
-            lost = inside or (same and each == source.path and source.name == name and not complete)
-        if lost:
-            named = (
-                f", or name the array, as in {source}" if same and source.name and not name else ""
-            )
-            raise TposeError(
-                f"{target.label} holds the source, and more of it than this job would write back.",
-                f"Choose another target{named}.",
-            )
+    loses = _store_loses if os.path.isdir(target.path) else _file_loses
+    if loses(target.location, source, others, complete):
+        unnamed = source.name and not target.location.name
+        other_way = f", or name the array, as in {source}" if unnamed else ""
+        raise TposeError(
+            f"{target.label} holds the source, and more of it than this job would write back.",
+            f"Choose another target{other_way}.",
+        )
+
+
+def _file_loses(target: Location, source: Location, others: Iterable[str], complete: bool) -> bool:
+    if target.name is not None:  # the rest of the file is kept
+        return source.name == target.name and not complete and _is_same(source.path, target.path)
+    if any(_is_same(path, target.path) for path in others):
+        return True
+    return _is_same(source.path, target.path) and not (complete and source.name is None)
+
+
+def _store_loses(target: Location, source: Location, others: Iterable[str], complete: bool) -> bool:
+    """A name in a store is a folder in it, so either spelling comes to the same."""
+    replaced, read = _resolved(target), _resolved(source)
+    paths = [read, *(Path(os.path.realpath(path)) for path in others)]
+    if any(_is_same(folder, replaced) for path in paths for folder in path.parents):
+        return True
+    # A target with a name is one array, which the user has given up.
+    holders = [replaced] if target.name else [replaced, *replaced.parents]
+    return not complete and any(_is_same(read, folder) for folder in holders)
+
+
+def _resolved(location: Location) -> Path:
+    return Path(os.path.realpath(os.path.join(location.path, location.name or "")))
+
+
+def _is_same(first: str | Path, second: str | Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(0) if first == "-" else os.stat(first), os.stat(second))
+    except OSError:
+        return False

@@ -16,14 +16,17 @@ from tpose.api.job import Sources, array_reader
 from tpose.api.results import ArrayPlan
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError
+from tpose.core.model import join
 from tpose.engine.scheduler import run_pass
 from tpose.engine.scratch import Scratch, route_for
 from tpose.formats.base import Place, Source
+from tpose.formats.locations import Location
 from tpose.formats.staging import sync_disk
 from tpose.formats.zarr import writable_store
 from tpose.formats.zarr.sink import array_writer
 
 _SHARED = "Put the source, the target and --scratch where every worker sees them by the same path."
+_OPEN_JOBS = 4  # a job whose client was killed is never ended
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,18 @@ def check(job: RemoteJob, signs: tuple[str, ...]) -> None:
         _open(job)
 
 
+def check_bucket(target: Location) -> None:
+    """Fail unless this worker's endpoint and credentials lead to the target that is being built."""
+    from tpose.formats.zarr.remote import Remote
+    from tpose.formats.zarr.remote_staging import MARK
+
+    if Remote(target).get(join(target.name or "", MARK)) is None:
+        raise TposeError(
+            f"{target} is not the same place there.",
+            "Give every worker the same endpoint and credentials.",
+        )
+
+
 def _open(job: RemoteJob) -> _Opened:
     if job.token not in _opened:
         try:
@@ -89,6 +104,8 @@ def _open(job: RemoteJob) -> _Opened:
         if source.stamp() != job.stamp:
             source.close()
             raise TposeError(f"{source.label} is not the same there, or has changed.", _SHARED)
+        if len(_opened) >= _OPEN_JOBS:
+            _opened.pop(next(iter(_opened))).source.close()
         _opened[job.token] = _Opened(source, kernels.backend(job.gpu, compiled=True))
     return _opened[job.token]
 

@@ -37,8 +37,8 @@ class Checkpoints:
         waiting, self._waiting = self._waiting, []  # after a failed sync they must be redone
         if not waiting:
             return
-        self._open.clear()
         try:
+            self._open.clear()
             self._sync()
         finally:
             self._open.set()

@@ -44,8 +44,14 @@ class Units:
             return
         joins_before = at > 0 and self.edges[at - 1] == unit
         joins_after = at < len(self.edges) and self.edges[at] == unit + 1
-        edges = [unit] * (not joins_before) + [unit + 1] * (not joins_after)
-        self.edges[at - joins_before : at + joins_after] = edges
+        if joins_before and joins_after:
+            del self.edges[at - 1 : at + 1]
+        elif joins_before:
+            self.edges[at - 1] = unit + 1
+        elif joins_after:
+            self.edges[at] = unit
+        else:
+            self.edges[at:at] = unit, unit + 1
 
     def __len__(self) -> int:
         return sum(self.edges[1::2]) - sum(self.edges[::2])

@@ -14,6 +14,7 @@ import numpy as np
 
 from tpose.core.access import Reader, Workspace, Writer, laid_out
 from tpose.core.box import Array, Box, corner, part, shape_of, size_of, whole
+from tpose.core.errors import TposeError
 from tpose.core.permutation import Permutation
 from tpose.kernels import Backend, Host, Lane
 from tpose.planning.passes import Pass
@@ -79,7 +80,10 @@ class _Run:
         self.lanes: list[Lane] = []
         self.free: list[Lane] = []
         self.flights: deque[_Flight] = deque()  # oldest first
-        self.changed = threading.Condition()
+        # Taken directly: a signal can leave a lock held that is taken through its condition.
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.working: list[threading.Event] = []  # for each thread that began: set when it ends
         self.failure: BaseException | None = None
         # A writer permutes a single chunk straight into its own buffer.
         chunks = plan.target.chunks
@@ -110,40 +114,50 @@ class _Run:
 
     def _run_threads(self, watch: Watch) -> None:
         # Events rather than Thread.join, which can lose track of a thread when interrupted.
-        ended: list[threading.Event] = []
         try:
-            for _ in range(self.plan.threads):
-                event = threading.Event()
-                threading.Thread(target=self._work, args=(event,), daemon=True).start()
-                ended.append(event)
-            for event in ended:
-                while not event.wait(_TICK) and not self.failure:
+            for ended in self._start_threads():
+                while not ended.wait(_TICK) and not self.failure:
                     self._report(watch)
         except BaseException as error:
             self._fail(error)
         finally:
             # A thread may wait on a pipe for ever. It will do nothing more when it wakes.
             piped = self.plan.source.ordered or self.plan.target.ordered
-            for event in ended:
-                event.wait(2 if piped else None)
+            for ended in self.working:
+                ended.wait(2 if piped else None)
+
+    def _start_threads(self) -> list[threading.Event]:
+        """As many of the plan's threads as the system allows."""
+        events: list[threading.Event] = []
+        with contextlib.suppress(RuntimeError):
+            for _ in range(self.plan.threads):
+                ended = threading.Event()
+                threading.Thread(target=self._work, args=(ended,), daemon=True).start()
+                events.append(ended)
+        if not events:
+            raise TposeError(
+                "cannot start a thread.", "Raise the limit on processes (ulimit -u) or on memory."
+            )
+        return events
 
     def _report(self, watch: Watch) -> None:
-        with self.changed:
+        with self.lock:
             moved, finished = self.moved, self.finished
             self.moved, self.finished = 0, []
         watch(moved, finished)
 
     def _fail(self, error: BaseException) -> None:
-        with self.changed:
+        with self.lock:
             self.failure = self.failure or error
             self.changed.notify_all()
 
     def _work(self, ended: threading.Event) -> None:
         work = Workspace(self.backend.copy)
         flight = None
+        self.working.append(ended)  # by itself, since a signal may cut its starter short
         try:
             while True:
-                with self.changed:
+                with self.lock:
                     while not self.failure and not (chosen := self._choose(flight)):
                         if not self.flights:
                             return
@@ -179,13 +193,13 @@ class _Run:
 
     def _read(self, flight: _Flight, piece: Box, work: Workspace) -> None:
         self.route.reader.read(piece, part(flight.data, piece, flight.origin), work)
-        with self.changed:
+        with self.lock:
             flight.busy -= 1
             self.moved += size_of(piece) * self.plan.itemsize
             if flight.busy or flight.next is not None:
                 return
         permuted = flight.lane.permute(flight.data.transpose(self.plan.target.order))
-        with self.changed:
+        with self.lock:
             flight.data, flight.writing = permuted.transpose(self.back), True
             flight.start(self.plan.writes.of(flight.box))
             self.changed.notify_all()
@@ -193,21 +207,20 @@ class _Run:
     def _write(self, flight: _Flight, piece: Box, work: Workspace) -> None:
         data = part(flight.data, piece, flight.origin)
         if not self.single_chunks:
-            data = work.contiguous("piece", data.transpose(self.plan.target.order)).transpose(
-                self.back
-            )
+            packed = work.contiguous("piece", data.transpose(self.plan.target.order))
+            data = packed.transpose(self.back)
         permutation = self.route.permutation
         self.route.writer.write(permutation.apply(piece), data.transpose(permutation.axes), work)
-        with self.changed:
+        with self.lock:
             flight.busy -= 1
             self.moved += size_of(piece) * self.plan.itemsize
             if flight.busy or flight.next is not None:
                 return
             self.flights.remove(flight)
             self.free.append(flight.lane)
-            waiting = [other.unit for other in self.flights]
-            if flight.unit not in waiting and not (
-                self.upcoming and self.upcoming[0] == flight.unit
-            ):
+            unfinished = [other.unit for other in self.flights]
+            if self.upcoming:
+                unfinished.append(self.upcoming[0])
+            if flight.unit not in unfinished:
                 self.finished.append(flight.unit)
             self.changed.notify_all()

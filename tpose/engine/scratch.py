@@ -62,10 +62,10 @@ class Scratch(Reader, Writer):
     def has(self, unit: int) -> bool:
         """Whether the file of a first-pass unit is there."""
         block = self._first.unit_box(unit)
-        path = self._path(block)
-        return (
-            os.path.exists(path) and os.path.getsize(path) == size_of(block) * self._first.itemsize
-        )
+        try:
+            return os.path.getsize(self._path(block)) == size_of(block) * self._first.itemsize
+        except OSError:
+            return False
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         for piece, extent, origin in self._cells(box, os.O_RDONLY):
@@ -118,10 +118,9 @@ def _around(box: Box, grid: Shape, within: Box) -> Box:
 
 def _before(tile: Box, outer: Box, order: Shape) -> int:
     """The items in all earlier tiles, when a grid's tiles are stored one after another."""
-    own, full = ([shape_of(box)[axis] for axis in order] for box in (tile, outer))
-    return sum(
-        math.prod(own[:depth])
-        * (tile[axis].start - outer[axis].start)
-        * math.prod(full[depth + 1 :])
-        for depth, axis in enumerate(order)
-    )
+    own, full = ([shape[axis] for axis in order] for shape in (shape_of(tile), shape_of(outer)))
+    items = 0
+    for depth, axis in enumerate(order):
+        passed = tile[axis].start - outer[axis].start
+        items += math.prod(own[:depth]) * passed * math.prod(full[depth + 1 :])
+    return items

@@ -36,9 +36,9 @@ def first_difference(
         found = _load(target, moved, "target", dtype, work)
         step = _cube(found.shape, MIB // 4 // held)  # stays in the cache, whatever the strides
         for piece in tiles(moved, step, corner(moved)):
-            pair = [work.contiguous(slot, part(array, piece, corner(moved))) for slot, array in
-                    (("expected", expected), ("found", found))]  # fmt: skip
-            if (index := _differs(*pair)) is not None:
+            wanted = work.contiguous("expected", part(expected, piece, corner(moved)))
+            stored = work.contiguous("found", part(found, piece, corner(moved)))
+            if (index := _differs(wanted, stored)) is not None:
                 return tuple(start + int(i) for start, i in zip(corner(piece), index, strict=True))
         watch(found.nbytes)
     return None
@@ -50,9 +50,10 @@ def _box(
     """Grow the longest runs on both sides in turn, with no regard for the plan."""
     orders = source.access.order, tuple(permutation[axis] for axis in target.access.order)
     chunks = target.access.chunks
-    box = grown(permutation.inverse().apply(chunks) if chunks else [1] * len(shape), shape, (), 1)
-    limits = [tuple(map(max, box, map(min, source.access.chunks or box, shape))), shape]
-    for limit in limits:
+    grain = permutation.inverse().apply(chunks) if chunks else (1,) * len(shape)
+    box = grown(grain, shape, (), 1)
+    source_chunk = map(min, source.access.chunks or box, shape)
+    for limit in (tuple(map(max, box, source_chunk)), shape):
         while True:
             before = box
             for order in orders:
@@ -94,9 +95,11 @@ def _differs(expected: Array, found: Array) -> tuple[Any, ...] | None:
 def _same(first: Any, second: Any) -> bool:
     """Variable-length items: text, sequences, or records that hold them."""
     if isinstance(first, tuple):
-        return all(map(_same, first, second))
-    if isinstance(first, np.ndarray | np.generic) and not isinstance(first, str | bytes):
-        if first.dtype.hasobject:
-            return all(map(_same, first.flat, second.flat))
-        return bool(first.tobytes() == second.tobytes())
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, str | bytes):
+        return bool(first == second)
+    if isinstance(first, np.ndarray) and first.dtype.hasobject:
+        return _same(tuple(first.astype(object).flat), tuple(second.astype(object).flat))
+    if isinstance(first, np.ndarray | np.generic | float | complex):  # a NaN equals nothing
+        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
     return bool(first == second)

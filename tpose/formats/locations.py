@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from tpose.core.errors import UsageError, brief
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
+# A user and password, in which a slash may be left unescaped; or a query, which may be a signature.
+_SECRETS = re.compile(r"(?<=://)(?:[^/]*@|[^/\[:]*:(?![0-9]+/)[^@]*@)|\?.*")
 _LONGEST = 8192
 
 
@@ -29,7 +31,7 @@ class Location:
         """The path, without any password or signature that a URL carries."""
         if not self.is_remote:
             return self.path
-        return re.sub(r"(?<=://)[^/]*@|[?#].*", "", self.path)
+        return _SECRETS.sub("", self.path)
 
     def __str__(self) -> str:
         return self.file_label if self.name is None else f"{self.file_label}:{self.name}"
@@ -38,7 +40,7 @@ class Location:
 def parse_location(given: object, suffixes: tuple[str, ...], *, any_file: bool) -> Location:
     """Split `a.h5:/x` after a known suffix or, with `any_file`, after any path that exists."""
     text = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else None
-    if not text or "\0" in text or len(text) > _LONGEST:
+    if not text or "\0" in text or len(text) > _LONGEST or not _is_encodable(text):
         raise UsageError(
             f"{brief(repr(given))} is not a path.",
             "Name a file; for an array in memory, use tpose.transpose.",
@@ -49,14 +51,23 @@ def parse_location(given: object, suffixes: tuple[str, ...], *, any_file: bool) 
     if ":" not in text or os.path.lexists(text):
         return Location(_trimmed(text))
     url = _URL.match(text)
-    start = text.find("/", url.end()) if url else 0  # a host may have a port
-    for colon in re.finditer(":", text):
-        path = _trimmed(text[: colon.start()])
-        if colon.start() > start >= 0 and "?" not in path * bool(url):
-            known = path.lower().endswith(suffixes)
-            if known or (any_file and not url and os.path.lexists(path)):
+    start, end = 0, len(text)
+    if url:  # a host may have a port, and a query may hold anything
+        start, end = text.find("/", url.end()), len(text.partition("?")[0])
+    for colon in re.finditer(":", text[:end]):
+        if colon.start() > start >= 0:
+            path = _trimmed(text[: colon.start()])
+            if path.lower().endswith(suffixes) or (any_file and not url and os.path.lexists(path)):
                 return Location(path, _name(text[colon.end() :], text) or None)
     return Location(_trimmed(text))
+
+
+def _is_encodable(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        return False
+    return True
 
 
 def _trimmed(path: str) -> str:

@@ -1,8 +1,8 @@
 """Builds a target under a temporary name, and publishes it whole or not at all.
 
 Beside a target `x`, the file `.x.tpose-part` is the lock. It is also the new target itself when
-that is a file, and is always the last of a run's files to go, so a run that has to create it
-knows that no earlier run left anything.
+that is a file, and is always the last of a run's files to go. So whatever lies there without it
+is the remainder of a deletion by hand, and is never trusted.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tpose.core.model import ancestors
 from tpose.formats.base import Place
 from tpose.formats.files import File
 
-_SCRATCH = ".tpose-scratch-"
+SCRATCH = ".tpose-scratch-"
 _AT_CWD, _EXCHANGE = -100, 2  # Linux's AT_FDCWD; its RENAME_EXCHANGE, and macOS's RENAME_SWAP
 
 
@@ -34,8 +34,15 @@ class Staging(Protocol):
         """Refuse, without writing, what `lock` would refuse for good."""
         return None
 
+    def is_finished(self) -> bool:
+        """Whether the target has been published."""
+
     def lock(self) -> None:
         """Take the lock, or fail at once."""
+
+    def confirm_lock(self) -> None:
+        """Fail if another run has taken the lock, which is possible only in a bucket."""
+        return
 
     def clear(self) -> None:
         """Remove what earlier runs left."""
@@ -76,105 +83,115 @@ def busy(label: str) -> TposeError:
     )
 
 
-def scratch_name(target: str) -> str:
-    """The same for each run on one target."""
-    return _SCRATCH + hashlib.sha256(os.fsencode(target)).hexdigest()[:24]
-
-
 class Stage(Staging):
-    """For a local file or folder."""
+    """For a local file or folder. `target` is no link."""
 
     def __init__(self, target: str, label: str) -> None:
-        # Write through a link, as cp does.
-        self.target = os.path.realpath(target) if os.path.islink(target) else target
-        self.label = label
-        self.folder, name = os.path.split(self.target)
-        self.folder = self.folder or "."
+        self._target, self._label = target, label
+        folder, name = os.path.split(target)
+        self._folder = folder or "."
         if len(os.fsencode(name)) > 200:
             name = hashlib.sha256(os.fsencode(name)).hexdigest()
-        self._prefix = os.path.join(self.folder, f".{name}.tpose-")
-        self.file: File | None = None
-        self.fresh, self._is_folder = True, False
-        self._others = False  # whether any file but the lock may exist
+        self._part = os.path.join(self._folder, f".{name}.tpose-part")
+        prefix = self._part.removesuffix("part")
+        self._store = prefix + "store"  # the new target, when that is a folder
+        self._old = prefix + "old"  # the former one, where two folders cannot be exchanged
+        self._journal = prefix + "journal"
+        self._next = prefix + "next"  # the journal, while it is written
+        self._scratch = prefix + "scratch"
+        self._file: File | None = None
+        self._is_folder = False
+        self._inherited = False  # whether an earlier run left the part
+        self._others = False  # whether anything but the part may exist
 
-    def path(self, role: str) -> str:
-        """The name of a temporary file: part, store, old, journal, next or scratch."""
-        self._others |= role != "part"
-        return self._prefix + role
+    @property
+    def _locked(self) -> File:
+        assert self._file is not None
+        return self._file
+
+    def is_finished(self) -> bool:
+        return _is_taken(self._target)
 
     def lock(self) -> None:
         """Take the lock, and put back a target that a killed run had moved aside."""
-        part, flags = self.path("part"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-        with attempt(f"write {self.label}"):
-            while self.file is None:
-                try:
-                    file = File(os.open(part, flags | os.O_EXCL, 0o666), self.label)
-                except FileExistsError:
-                    file, self.fresh = File(os.open(part, flags, 0o666), self.label), False
-                try:
-                    fcntl.flock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise busy(self.label) from None
-                except OSError:  # a file system without locks, as on some clusters
-                    pass
-                with contextlib.suppress(FileNotFoundError):  # its last holder just finished
-                    if os.path.samestat(os.fstat(file.descriptor), os.lstat(part)):
-                        self.file = file
-            if not self.fresh:
+        with attempt(f"write {self._label}"):
+            while self._file is None:
+                self._file = self._try_lock()
+            if self._inherited:
                 self._recover()
+            elif any(os.access(p, os.F_OK) for p in (self._journal, self._store, self._scratch)):
+                self._others = True
+                self._remove_others()
+
+    def _try_lock(self) -> File | None:
+        """None if the part's last holder has just finished with it."""
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        try:
+            file = File(os.open(self._part, flags | os.O_EXCL, 0o666), self._label)
+        except FileExistsError:
+            file = File(os.open(self._part, flags, 0o666), self._label)
+            self._inherited = self._others = True
+        try:
+            fcntl.flock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise busy(self._label) from None
+        except OSError:  # a file system without locks, as on some clusters
+            pass
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(file.descriptor), os.lstat(self._part)):
+                return file
+        return None
 
     def clear(self) -> None:
-        assert self.file is not None
-        # Whoever deletes the part by hand may leave the rest.
-        if not self.fresh or os.access(self._prefix + "journal", os.F_OK):
-            self._others = True
-            with attempt(f"clear what an earlier run left beside {self.label}"):
+        if self._inherited:
+            with attempt(f"clear what an earlier run left beside {self._label}"):
                 self._remove_others()
-                os.ftruncate(self.file.descriptor, 0)
+                os.ftruncate(self._locked.descriptor, 0)
 
     def place(self, *, folder: bool, base: str | None) -> Place:
-        self._is_folder = folder
-        path = self.path("store" if folder else "part")
-        return Place(path, self.label, None if folder else self.file, base=base)
+        if not folder:
+            return Place(self._part, self._label, self._file, base=base)
+        self._is_folder = self._others = True
+        return Place(self._store, self._label, base=base)
 
     def scratch(self, folder: str) -> str:
         """Reached through a link beside the target, so that any later run can clear it."""
-        link = self.path("scratch")
+        self._others = True
         with attempt(f"write scratch in {folder}"):
-            if not os.path.isdir(link):
+            if not os.path.isdir(self._scratch):
                 self._remove_scratch()
-                real = os.path.join(
-                    os.path.abspath(folder), scratch_name(os.path.abspath(self.target))
-                )
-                if os.path.samefile(folder, self.folder):
-                    os.mkdir(link)
-                else:
-                    os.symlink(real, link)
-                    remove(real)
-                    os.mkdir(real)
-            return os.path.realpath(link)
+                real = self._scratch
+                if not os.path.samefile(folder, self._folder):
+                    # At random, since targets on two machines may have one path and one scratch.
+                    real = os.path.join(os.path.realpath(folder), SCRATCH + os.urandom(12).hex())
+                    os.symlink(real, self._scratch)
+                os.mkdir(real)
+            return os.path.realpath(self._scratch)
 
     def sync(self) -> None:
-        assert self.file is not None
-        sync_disk(self.folder) if self._is_folder else self.file.sync()
-        if os.path.isdir(scratch := self._prefix + "scratch"):
-            sync_disk(scratch)
+        if self._is_folder:
+            sync_disk(self._folder)
+        else:
+            self._locked.sync()
+        if os.path.isdir(self._scratch):
+            sync_disk(self._scratch)
 
     def read_journal(self) -> bytes | None:
-        if self.fresh or not os.path.exists(journal := self.path("journal")):
+        if not self._inherited or not os.path.exists(self._journal):
             return None
-        if self._is_folder and not os.path.isdir(self.path("store")):
+        if self._is_folder and not os.path.isdir(self._store):
             return None
-        with attempt(f"read the journal of {self.label}"), open(journal, "rb") as file:
+        with attempt(f"read the journal of {self._label}"), open(self._journal, "rb") as file:
             return file.read()
 
     def write_journal(self, content: bytes) -> None:
-        flags, label = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, f"the journal of {self.label}"
-        with contextlib.closing(File.open(self.path("next"), flags, label)) as file:
+        self._others = True
+        flags, label = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, f"the journal of {self._label}"
+        with contextlib.closing(File.open(self._next, flags, label)) as file:
             file.write_at(0, content)
             file.sync()
         with attempt(f"write {label}"):
-            os.rename(self.path("next"), self.path("journal"))
+            os.rename(self._next, self._journal)
 
     def publish(
         self,
@@ -184,95 +201,100 @@ class Stage(Staging):
         *,
         replace: bool,
     ) -> None:
-        if place.file:
-            self._publish_file(replace=replace or place.base is not None)
-            return
-        # An exchange leaves the old store in the new one's place, where no journal may lead.
-        if os.path.exists(self.path("journal")):
-            remove(self.path("journal"))
-            sync_folder(self.folder)
-        if name is None or place.base is None:
-            self._publish_folder(place.path, "", replace=replace)
-            return
-        # Move in the array, or the first of its groups that the store lacks.
-        missing = (g for g in ancestors(name) if not os.path.exists(os.path.join(self.target, g)))
-        inner = next(missing, name)
-        with around:
-            self._publish_folder(os.path.join(place.path, inner), inner, replace=replace)
+        with attempt(f"write {self._label}"):
+            if place.file:
+                self._publish_file(replace=replace or place.base is not None)
+            elif name is None or place.base is None:
+                self._publish_folder("", replace=replace)
+            else:
+                # Move in the array, or the first of its groups that the store lacks.
+                missing = (g for g in ancestors(name) if not os.path.exists(_in(self._target, g)))
+                with around:
+                    self._publish_folder(next(missing, name), replace=replace)
 
     def _publish_file(self, *, replace: bool) -> None:
         """Rename the part. A file that it replaces stays until the new one is on disk."""
-        assert self.file is not None
-        with attempt(f"write {self.label}"):
-            if exists := self._occupied(self.target, replace):
-                with contextlib.suppress(PermissionError):
-                    os.fchmod(self.file.descriptor, stat.S_IMODE(os.stat(self.target).st_mode))
-                self.file.sync()
-            # Closing a copy reports late write errors, as on NFS, and keeps the lock.
-            os.close(os.dup(self.file.descriptor))
-            self._remove_others()
-            os.rename(self.path("part"), self.target)
-            file, self.file = self.file, None
-            file.close()
-            if exists:
-                sync_folder(self.folder)
+        file = self._locked
+        if exists := self._occupied(self._target, replace):
+            with contextlib.suppress(PermissionError):
+                os.fchmod(file.descriptor, stat.S_IMODE(os.stat(self._target).st_mode))
+            file.sync()
+        # Closing a copy reports late write errors, as on NFS, and keeps the lock.
+        os.close(os.dup(file.descriptor))
+        self._remove_others()
+        os.rename(self._part, self._target)
+        self._file = None
+        file.close()
+        if exists:
+            sync_folder(self._folder)
 
-    def _publish_folder(self, new: str, inner: str, *, replace: bool) -> None:
-        """Move the folder `new` to the target, or to the path `inner` within it."""
-        assert self.file is not None
-        destination = os.path.join(self.target, inner) if inner else self.target
-        with attempt(f"write {self.label}"):
-            if not self._occupied(destination, replace):
-                os.rename(new, destination)
-                return
+    def _publish_folder(self, inner: str, *, replace: bool) -> None:
+        """Move the new store, or the folder `inner` of it, to the same place in the target."""
+        new, destination = _in(self._store, inner), _in(self._target, inner)
+        if exists := self._occupied(destination, replace):
             shutil.copymode(destination, new)
-            sync_disk(self.folder)
-            if not _exchange(new, destination):
-                self.file.write_at(0, os.fsencode(inner))  # tells `_recover` where it belongs
-                self.file.sync()
-                os.rename(destination, self.path("old"))
-                os.rename(new, destination)
-            sync_folder(os.path.dirname(destination) or ".")
+            sync_disk(self._folder)
+        # An exchange leaves the old store in the new one's place, where no journal may lead.
+        if os.path.exists(self._journal):
+            remove(self._journal)
+            sync_folder(self._folder)
+        if not exists:
+            os.rename(new, destination)
+            return
+        if not _exchange(new, destination):
+            self._locked.write_at(0, os.fsencode(inner))  # tells `_recover` where it belongs
+            self._locked.sync()
+            os.rename(destination, self._old)
+            os.rename(new, destination)
+        sync_folder(os.path.dirname(destination) or ".")
 
     def release(self) -> None:
-        if self.file is not None:
+        if self._file is not None:
             with contextlib.suppress(OSError, TposeError):
                 self._recover()
-                if not os.path.exists(self._prefix + "journal"):
+                if not os.path.exists(self._journal):
                     self._remove_others()
-                    os.unlink(self.path("part"))
-            self.file.close()
-            self.file = None
+                    os.unlink(self._part)
+            file, self._file = self._file, None
+            file.close()
 
     def _occupied(self, path: str, replace: bool) -> bool:
-        exists = os.path.lexists(path) and not (os.path.isdir(path) and not os.listdir(path))
+        exists = _is_taken(path)
         if exists and not replace:
             raise TposeError(
-                f"{self.label} appeared while tpose was working.", "Add -f to replace it."
+                f"{self._label} appeared while tpose was working.", "Add -f to replace it."
             )
         return exists
 
     def _recover(self) -> None:
-        assert self.file is not None
-        if os.path.lexists(old := self._prefix + "old"):
-            inner = os.fsdecode(self.file.read_at(0, 8192))
-            destination = os.path.join(self.target, inner) if inner else self.target
+        if os.path.lexists(self._old):
+            destination = _in(self._target, os.fsdecode(self._locked.read_at(0, 8192)))
             if os.path.lexists(destination):
-                remove(old)
+                remove(self._old)
             else:
-                os.rename(old, destination)
+                os.rename(self._old, destination)
 
     def _remove_others(self) -> None:
-        if self._others or not self.fresh:
-            for role in ("journal", "next", "store"):
-                remove(self._prefix + role)
+        if self._others:
+            for path in (self._journal, self._next, self._store):
+                remove(path)
             self._remove_scratch()
 
     def _remove_scratch(self) -> None:
-        link = self._prefix + "scratch"
-        if os.path.islink(link) and os.path.basename(os.readlink(link)).startswith(_SCRATCH):
+        link = self._scratch
+        if os.path.islink(link) and os.path.basename(os.readlink(link)).startswith(SCRATCH):
             remove(os.readlink(link))
         remove(link)
+
+
+def _is_taken(path: str) -> bool:
+    """An empty folder is room for a store."""
+    with attempt(f"read {path}"):
+        return os.path.lexists(path) and not (os.path.isdir(path) and not os.listdir(path))
+
+
+def _in(store: str, inner: str) -> str:
+    return os.path.join(store, inner) if inner else store
 
 
 def remove(path: str) -> None:

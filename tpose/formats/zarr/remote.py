@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from zarr.storage import ObjectStore, WrapperStore
@@ -16,14 +17,21 @@ from tpose.core.model import join
 from tpose.core.sizes import MIB
 from tpose.formats.files import File
 from tpose.formats.locations import Location
-from tpose.formats.zarr.stores import WritableStore
+from tpose.formats.zarr.stores import WritableStore, names_below
 
 _WEB, _BUCKETS = ("http", "https"), ("s3", "gs")
+# obstore's own ten retries are over in seconds. That suits a wrong address, but not an outage.
+_PATIENT = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
+_answered: set[str] = set()  # the stores that this process has reached
 
 
-def _connect(location: Location) -> Any:
-    scheme, _, rest = location.path.partition("://")
-    if (scheme := scheme.lower()) not in (*_WEB, *_BUCKETS):
+def _scheme(location: Location) -> str:
+    return location.path.partition("://")[0].lower()
+
+
+def _connect(location: Location, *, patient: bool) -> Any:
+    scheme, rest = _scheme(location), location.path.partition("://")[2]
+    if scheme not in (*_WEB, *_BUCKETS):
         raise UsageError(
             f"{location} is not a kind of URL that tpose knows.", "Use s3, gs or https."
         )
@@ -34,28 +42,64 @@ def _connect(location: Location) -> Any:
             f"{location} is in an object store, and that needs obstore.",
             "Install tpose's cloud extra: pip install '.[cloud]' in a clone.",
         ) from None
+    options: dict[str, Any] = {"client_options": {"allow_http": True}}  # if an address says so
+    if patient:
+        options["retry_config"] = _PATIENT
     if scheme in _WEB:
-        return store.HTTPStore.from_url(f"{scheme}://{rest}", client_options={"allow_http": True})
-    if "@" in rest.partition("/")[0]:
+        return store.HTTPStore.from_url(f"{scheme}://{rest}", **options)
+    if location.file_label != location.path:
         raise UsageError(
-            f"{location} is given with credentials in it.", "Put them in the environment."
+            f"{location} is given with credentials or a query in it.",
+            "Put credentials and settings in the environment.",
+        )
+    # As for the providers' own tools, the rest is a key and no URL: # and % stand for themselves.
+    bucket, _, prefix = rest.partition("/")
+    if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII) or (
+        prefix and {"", ".", ".."} & set(prefix.split("/"))
+    ):
+        raise UsageError(
+            f"{location} is not a bucket and a path in it.",
+            f"Write it like {scheme}://bucket/a.zarr.",
         )
     if scheme == "gs":
-        return store.GCSStore.from_url(f"gs://{rest}")
-    options: dict[str, Any] = {"client_options": {"allow_http": True}}  # if an endpoint says so
-    files = os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"), "~/.aws/config"
-    profile = "AWS_PROFILE" in os.environ or any(
-        os.path.exists(os.path.expanduser(f)) for f in files
-    )
-    if profile and not os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}:
-        import boto3  # obstore reads the environment, but not these files
-        from obstore.auth.boto3 import Boto3CredentialProvider
+        return store.GCSStore(bucket, prefix=prefix or None, **options)
+    return store.S3Store(bucket, prefix=prefix or None, **options, **_aws_profile())
 
-        session = boto3.Session()
-        options["credential_provider"] = Boto3CredentialProvider(session)
-        endpoint = session.client("s3").meta.endpoint_url
-        options |= {} if endpoint.endswith(".amazonaws.com") else {"endpoint": endpoint}
-    return store.S3Store.from_url(f"s3://{rest}", **options)
+
+def _aws_profile() -> dict[str, Any]:
+    """obstore reads the environment, but not AWS's files."""
+    files = (
+        os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+        os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
+    )
+    has_files = any(os.path.exists(os.path.expanduser(path)) for path in files)
+    in_environment = os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}
+    if in_environment or not (has_files or "AWS_PROFILE" in os.environ):
+        return {}
+    import boto3
+    from obstore.auth.boto3 import Boto3CredentialProvider
+
+    session = boto3.Session()
+    options: dict[str, Any] = {"credential_provider": Boto3CredentialProvider(session)}
+    endpoint = session.client("s3").meta.endpoint_url
+    if not endpoint.endswith(".amazonaws.com"):
+        options["endpoint"] = endpoint
+    return options
+
+
+def _explained(error: Exception, scheme: str) -> tuple[str, str]:
+    """A cause and a remedy. Servers repeat keys and signatures, so only the kind is passed on."""
+    text, kind = str(error), type(error).__name__
+    code = re.search(r"<Code>(\w{1,40})</Code>|status code:? ([45]\d\d[A-Za-z ]{0,30})", text)
+    cause = (code[1] or code[2]).strip() if code else kind
+    if re.search("Permission|Unauth|Credential|Profile|Denied|Access|Signature", kind + cause):
+        if scheme in _WEB:
+            return cause, "Check the address, and any signature in it."
+        setting = f"{'GOOGLE' if scheme == 'gs' else 'AWS'}_SKIP_SIGNATURE"
+        return cause, f"Check your credentials; for a public bucket, set {setting}=true."
+    if not code and "request" in text.lower():
+        cause = "no answer"
+    return cause, "Check the address, the region, the endpoint and the network, then run again."
 
 
 class Remote(WritableStore):
@@ -66,41 +110,44 @@ class Remote(WritableStore):
     def __init__(
         self, location: Location, held: dict[str, bytes] | None = None, scratch: str | None = None
     ) -> None:
-        self._label, self._scratch, self.held = location.file_label, scratch, held or {}
-        self.read_only = location.path.partition("://")[0].lower() in _WEB
+        self._location, self._label = location, location.file_label
+        self._scratch, self.held = scratch, held or {}
+        self.read_only = _scheme(location) in _WEB
+        self._patient = self._label in _answered
         with self.requesting("reach"):
-            self.objects = _connect(location)
+            self.objects = _connect(location, patient=self._patient)
 
     @contextmanager
     def requesting(self, action: str, key: str = "") -> Iterator[None]:
-        """Servers repeat keys and signatures in their errors, so only the kind is passed on."""
+        """Surrounds every use of `objects`."""
         try:
             yield
         except TposeError:
             raise
         except Exception as error:
-            text = str(error)
-            code = re.search(
-                r"<Code>(\w{1,40})</Code>|status code:? ([45]\d\d[A-Za-z ]{0,30})", text
-            )
-            kind = type(error).__name__
-            cause = (code[1] or code[2]).strip() if code else kind
-            remedy = "Check the address, the region, the endpoint and the network, then run again."
-            if re.search(
-                "Permission|Unauth|Credential|Profile|Denied|Access|Signature", kind + cause
-            ):
-                remedy = "Check your credentials; for a public bucket, set AWS_SKIP_SIGNATURE=true."
-            elif not code:
-                cause = "no answer" if "request" in text.lower() else kind
+            cause, remedy = _explained(error, _scheme(self._location))
             raise TposeError(
                 f"cannot {action} {join(self._label, key)}: {cause}.", remedy
             ) from None
+        if not self._patient and action != "reach":
+            self._become_patient()
+
+    def _become_patient(self) -> None:
+        self._patient = True
+        _answered.add(self._label)
+        with self.requesting("reach"):
+            self.objects = _connect(self._location, patient=True)
 
     def get(self, key: str, start: int = 0, count: int | None = None) -> Any | None:
         if key in self.held:
             return self.held[key]
-        span: Any = (start, start + count) if count else {"offset": start} if start else None
-        options = {"range": {"suffix": -start} if start < 0 else span} if span else {}
+        options: dict[str, Any] = {}
+        if start < 0:
+            options["range"] = {"suffix": -start}
+        elif count:
+            options["range"] = start, start + count
+        elif start:
+            options["range"] = {"offset": start}
         with self.requesting("read", key):
             try:
                 return memoryview(self.objects.get(key, options=options).bytes())
@@ -132,13 +179,13 @@ class Remote(WritableStore):
             found = self.objects.list_with_delimiter(key or None)
         paths = [*(f"{path}/" for path in found["common_prefixes"]), *self.held]
         paths += [each["path"] for each in found["objects"]]
-        prefix = f"{key}/" if key else ""
-        below = (path.removeprefix(prefix) for path in paths if path.startswith(prefix))
-        return sorted({(name.partition("/")[0], "/" in name) for name in below if name})
+        return names_below(key, paths)
 
     def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+        if self.read_only:
+            return
         with self.requesting("list", key):
-            for batch in () if self.read_only else self.objects.list(key or None, chunk_size=1000):
+            for batch in self.objects.list(key or None, chunk_size=1000):
                 for each in batch:
                     yield each["path"], each["size"], each["e_tag"] or str(each["last_modified"])
 
@@ -150,6 +197,15 @@ class Remote(WritableStore):
     def put(self, key: str, data: bytes | memoryview) -> None:
         with self.requesting("write", key):
             self.objects.put(key, data, use_multipart=len(data) > 256 * MIB)
+
+    def create(self, key: str, data: bytes) -> None:
+        """Set a value unless there is one: atomically, where the server has the means."""
+        with self.requesting("write", key):
+            try:  # without patience, since a server that lacks them may answer as if it were down
+                _connect(self._location, patient=False).put(key, data, mode="create")
+            except Exception:
+                if self.get(key) is None:
+                    self.put(key, data)
 
     def begin(self, key: str) -> File:
         return File.temporary(self._scratch)

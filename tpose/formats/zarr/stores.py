@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from tpose.core.errors import attempt
 from tpose.core.model import join
+from tpose.formats.chunked import decoding
 from tpose.formats.files import File
+
+PARTIAL = ".tpose-partial"  # in a shared store, the folder of values that are being written
 
 
 class Store(Protocol):
@@ -48,12 +51,20 @@ class WritableStore(Store, Protocol):
         """Make such a file the value."""
 
 
+def names_below(key: str, paths: Iterable[str]) -> list[tuple[str, bool]]:
+    """`Store.children`, from whole keys."""
+    prefix = f"{key}/" if key else ""
+    below = (path.removeprefix(prefix) for path in paths if path.startswith(prefix))
+    return sorted({(name.partition("/")[0], "/" in name) for name in below if name})
+
+
 def fingerprint(store: Store, key: str) -> str:
     """Changes when any value below `key` does, whatever the order of the listing."""
-    digests = (
-        hashlib.blake2b(repr(entry).encode(), digest_size=16) for entry in store.listing(key)
-    )
-    return f"{sum(int.from_bytes(each.digest()) for each in digests):x}"
+    total = 0
+    for entry in store.listing(key):
+        if ".tpose-" not in entry[0]:  # a target may be built within the source's folder
+            total += int.from_bytes(hashlib.blake2b(repr(entry).encode(), digest_size=16).digest())
+    return f"{total:x}"
 
 
 class Folder(WritableStore):
@@ -69,7 +80,7 @@ class Folder(WritableStore):
             try:
                 file = File(os.open(path, os.O_RDONLY), f"{self._label}/{key}")
             except (FileNotFoundError, NotADirectoryError):
-                if os.path.islink(path):  # its content was never fetched, as with git-annex
+                if _is_behind_broken_link(path):
                     raise
                 return None
         with contextlib.closing(file):
@@ -82,10 +93,18 @@ class Folder(WritableStore):
             return sorted((entry.name, entry.is_dir()) for entry in found)
 
     def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
-        with attempt(f"read {join(self._label, key)}"), os.scandir(f"{self._path}/{key}") as found:
+        return self._walk(key, frozenset())
+
+    def _walk(self, key: str, above: frozenset[object]) -> Iterator[tuple[str, int, object]]:
+        """Through links too, but not round a loop of them."""
+        path = f"{self._path}/{key}"
+        with attempt(f"read {join(self._label, key)}"), os.scandir(path) as found:
+            status = os.stat(path)
+            if (folder := (status.st_dev, status.st_ino)) in above:
+                return
             for entry in found:
-                if entry.is_dir(follow_symlinks=False):
-                    yield from self.listing(join(key, entry.name))
+                if entry.is_dir():
+                    yield from self._walk(join(key, entry.name), above | {folder})
                 elif entry.is_file():
                     yield join(key, entry.name), entry.stat().st_size, entry.stat().st_mtime_ns
 
@@ -122,7 +141,13 @@ class Folder(WritableStore):
         os.makedirs(os.path.dirname(path), exist_ok=True)
 
 
-PARTIAL = ".tpose-partial"
+def _is_behind_broken_link(missing: str) -> bool:
+    """As for content that git-annex never fetched, or a folder on a disk that is not mounted."""
+    while not os.access(missing, os.F_OK):
+        if os.path.islink(missing):
+            return True
+        missing = os.path.dirname(missing)
+    return False
 
 
 class Zipped(Store):
@@ -132,23 +157,23 @@ class Zipped(Store):
         import zipfile
 
         self._path, self._root, self._zip = path, root, zipfile.ZipFile(path)
+        top = f"{root}/" if root else ""
         self._members = {
-            member.filename.removeprefix(f"{root}/" if root else ""): member
+            member.filename.removeprefix(top): member
             for member in self._zip.infolist()
-            if member.filename and not member.is_dir() and member.filename.startswith(root)
+            if member.filename and not member.is_dir() and member.filename.startswith(top)
         }
         self._library: Any = None
 
     def get(self, key: str, start: int = 0, count: int | None = None) -> bytes | None:
         if (member := self._members.get(key)) is None:
             return None
-        with self._zip.open(member) as value:
+        with decoding(self._path, key), self._zip.open(member) as value:
             value.seek(max(0, member.file_size + start) if start < 0 else start)
             return value.read(-1 if count is None else count)
 
     def children(self, key: str) -> list[tuple[str, bool]]:
-        below = (name.removeprefix(f"{key}/" * bool(key)) for name, _, _ in self.listing(key))
-        return sorted({(name.partition("/")[0], "/" in name) for name in below})
+        return names_below(key, self._members)
 
     def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
         for name, member in self._members.items():
