@@ -20,7 +20,6 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import GIB, parse_size
 from tpose.core.spelling import MAX_RANK, MAX_TEXT, Order, parse_order, shape_words
 from tpose.core.storage import Storage, parse_compression, parse_grid
-from tpose.datasets.joined import Join
 from tpose.datasets.matching import parse_rules
 from tpose.datasets.selection import Request
 from tpose.formats.base import Reading
@@ -28,6 +27,7 @@ from tpose.kernels import parse_device
 
 if TYPE_CHECKING:
     from tpose.api.cluster import Cluster
+    from tpose.datasets.joined import Join
 
 MAX_THREADS = 1024
 # NumPy would take lists of fields too, whose commas belong to the shape here.
@@ -99,7 +99,7 @@ def parse_options(
     if sum([stack, concat is not None, target_folder is not None]) > 1:
         raise UsageError("--stack, --concat and -t are different jobs.", "Use one of them.")
     spelled = parse_order(axes, swap, inverse=inverse, one_based=one_based)
-    join = Join(None) if stack else _concat(concat, spelled, one_based)
+    join = _join(concat, spelled, one_based) if stack or concat is not None else None
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
     globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
     return Options(
@@ -120,9 +120,12 @@ def parse_options(
     )
 
 
-def _concat(axis: object, order: Order | None, one_based: bool) -> Join | None:
+def _join(axis: object, order: Order | None, one_based: bool) -> Join:
+    """Along the axis of `--concat`, or with none, along a new one."""
+    from tpose.datasets.joined import Join
+
     if axis is None:
-        return None
+        return Join(None)
     word = str(axis).strip()
     if not re.fullmatch(r"[+-]?[0-9]{1,9}", word):
         return Join(word, (order and order.labels) or ())
