@@ -234,3 +234,12 @@ def test_the_terms_of_a_formula_for_bounds_keep_their_vertices_last():
     record.to_netcdf("in.nc")
     tpose.convert("in.nc", "out.nc", "reverse")
     assert_netcdf("out.nc", record.assign(ps=record.ps.T))
+
+
+def test_attributes_of_several_axes_become_lists_in_netcdf():
+    with h5py.File("in.h5", "w") as file:
+        file["x"] = np.eye(2, 3)
+        file["x"].attrs["table"] = [["a", "b"], ["c", "d"], ["e", "f"]]
+    assert "shape of the attribute table" in tpose.convert("in.h5", "out.nc").warnings[0]
+    with netCDF4.Dataset("out.nc") as file:
+        assert file["x"].table == list("abcdef")

@@ -332,3 +332,12 @@ def test_long_strings_far_from_the_start_count_against_the_cap():
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("data", (40, 300), h5py.string_dtype())[30:] = "x" * 2000
     assert tpose.plan("in.h5", "out.h5").arrays[0].passes[0].source.item_bytes > 2000
+
+
+def test_an_attribute_called_class_may_be_anything():
+    with h5py.File("in.h5", "w") as file:
+        file["data"] = np.eye(2, 3)
+        file["data"].attrs["CLASS"] = [1, 2, 3]
+    tpose.convert("in.h5", "out.h5")
+    with h5py.File("out.h5") as file:
+        assert file["data"].attrs["CLASS"].tolist() == [1, 2, 3]

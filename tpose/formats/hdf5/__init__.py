@@ -18,8 +18,9 @@ from tpose.formats.files import File
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.adapt import adapt
 from tpose.formats.hdf5.nodes import encoded
-from tpose.formats.hdf5.sink import Hdf5Sink, can_skip_fill
+from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.hdf5.source import Hdf5Source, open_file
+from tpose.formats.hdf5.writers import can_skip_fill
 from tpose.formats.locations import Location
 
 
@@ -53,7 +54,8 @@ class Hdf5(Format):
                         f"{group} in {location.path} is not a group of that file.",
                         "Choose another name.",
                     )
-            if isinstance(file.get(encoded(name), getlink=True), h5py.HardLink) and not isinstance(
+            link = file.get(encoded(name), getlink=True)
+            if isinstance(link, h5py.HardLink) and not isinstance(
                 file[encoded(name)], h5py.Dataset
             ):
                 raise TposeError(

@@ -20,16 +20,16 @@ _LIKE_THE_VARIABLE |= {"flag_values", "flag_masks"}
 
 
 def write_attributes(
-    item: Any, attrs: Mapping[str, Any], origin: Any, linker: Linker, *, netcdf: bool
+    item: Any, attrs: Mapping[str, Any], origin: Origin | None, linker: Linker, *, netcdf: bool
 ) -> None:
     """Give `item` its attributes, in the source's order."""
     waiting = dict(attrs)
-    if isinstance(origin, Origin) and (origin.attrs or origin.hidden):
-        source, fit = origin.open(), origin.netcdf or not netcdf  # netCDF has fewer types
+    if origin and (origin.attrs or origin.hidden):
+        source = origin.open()
+        types_fit = origin.netcdf or not netcdf  # netCDF has fewer
         for name in map(decoded, source.attrs):
-            if name in origin.hidden or (
-                fit and name in waiting and waiting[name] is origin.attrs.get(name)
-            ):
+            unchanged = name in waiting and waiting[name] is origin.attrs.get(name)
+            if name in origin.hidden or (unchanged and types_fit):
                 _copy(source, item, name, linker, origin)
                 waiting.pop(name, None)
     for name, value in waiting.items():
@@ -59,7 +59,8 @@ def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
         return np.bytes_(encoded(value)) if value else h5py.Empty("S1")
     array = np.asarray(value)
     if array.dtype.kind == "U":
-        return np.frompyfunc(encoded, 1, 1)(array).astype(h5py.string_dtype())
+        texts = array.ravel() if netcdf else array  # its attributes have one axis
+        return np.frompyfunc(encoded, 1, 1)(texts).astype(h5py.string_dtype())
     if like is not None and like.kind in "iuf" and array.dtype.kind in "iuf":
         with np.errstate(all="ignore"):
             cast = array.astype(like.newbyteorder("="))

@@ -18,6 +18,7 @@ _FIRST_PLUGIN = 256
 _BLOSC_CODES = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
 _BITSHUFFLE_CODES = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
 _SIMPLE = {"gzip": _GZIP, "bzip2": _BZIP2, "lzf": _LZF, "lz4": _LZ4, "zstd": _ZSTD}
+_SIMPLE_NAMES = {number: name for name, number in _SIMPLE.items()}
 _USUAL_LEVEL = {"gzip": 4, "bzip2": 9, "zstd": 3}
 # Lossy, or with settings that hold only for the chunks that they were made for.
 _NEVER_AGAIN = {
@@ -66,8 +67,8 @@ def describe(filters: list[Filter]) -> Compression:
     ids = [each.id for each in filters]
     name, level, shuffle, omitted = "none", None, int(_SHUFFLE in ids), []
     for each in filters:
-        if simple := next((key for key, number in _SIMPLE.items() if number == each.id), None):
-            name = simple
+        if each.id in _SIMPLE_NAMES:
+            name = _SIMPLE_NAMES[each.id]
             level = each.value(0, _USUAL_LEVEL[name]) if name in _USUAL_LEVEL else None
         elif each.id == _BLOSC and 0 <= each.value(6, 0) < len(_BLOSC_CODES):
             name, level = f"blosc-{_BLOSC_CODES[each.value(6, 0)]}", each.value(4, 5)

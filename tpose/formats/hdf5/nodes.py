@@ -16,11 +16,13 @@ from tpose.core.errors import TposeError
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Extra, Group, Node, Opaque, join
 from tpose.formats.hdf5 import filters
 
+DIMENSION, NAMED_TYPE = "dimension", "named type"  # kinds of `Extra`
 DIMENSION_MARK = "This is a netCDF dimension but not a netCDF variable."
+DIMENSION_ID = "_Netcdf4Dimid"  # the attribute that numbers a dimension
+DIMENSION_IDS = "_Netcdf4Coordinates"  # and the one that lists a variable's
+NETCDF_MARKS = ("_NCProperties", "_nc3_strict")  # these mean nothing in another format
 # These follow the axes, so they are rebuilt rather than copied.
-REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Coordinates", "_Netcdf4Dimid"}
-# These mean nothing in another format.
-_PRIVATE = {"_NCProperties", "_nc3_strict"}
+_REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", DIMENSION_IDS, DIMENSION_ID}
 
 
 @dataclass
@@ -45,6 +47,11 @@ class Origin:
         return self.file[encoded(self.path)]
 
 
+def origin_of(node: Node) -> Origin | None:
+    """Where a node comes from, if that is an object in an HDF5 file."""
+    return node.origin if isinstance(node.origin, Origin) else None
+
+
 def decoded(name: str | bytes) -> str:
     """A name or a string as text, keeping bytes that are not UTF-8."""
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
@@ -61,6 +68,11 @@ def identity(item: Any) -> tuple[Any, Any]:
     return status.fileno, status.objno
 
 
+def path_of(item: Any, paths: dict[Any, str]) -> str:
+    """An object's path. `paths` spares HDF5 a search of the file for those that were walked."""
+    return paths.get(identity(item)) or decoded(item.name or "")
+
+
 def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[str, Node]]:
     """Every name below a group; soft and external links are not followed. Fills `paths`."""
     seen = {identity(root): ""}
@@ -75,16 +87,8 @@ def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[
             continue
         name, link = join(prefix, decoded(stored)), encoded(decoded(stored))
         kind = group.id.links.get_info(link).type
-        if kind == h5l.TYPE_SOFT:
-            to = decoded(group.id.links.get_val(link))
-            to = to.removeprefix(base) if to.startswith(f"{base}/") else to
-            within = to[1:] if to.startswith("/") else join(prefix, to.removeprefix("./"))
-            yield name, Extra("soft link", h5py.SoftLink(to), within)
-        elif kind == h5l.TYPE_EXTERNAL:
-            file, to = map(decoded, group.id.links.get_val(link))
-            yield name, Extra(f"link to {file}:{to} at", h5py.ExternalLink(file, to))
-        elif kind != h5l.TYPE_HARD:
-            yield name, Extra("user-defined link")
+        if kind != h5l.TYPE_HARD:
+            yield name, _link(kind, group, link, prefix, base)
         elif (key := identity(item := group[link])) in seen:
             yield name, Extra("hard link", h5py.HardLink(), seen[key])
         else:
@@ -99,32 +103,55 @@ def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[
                 stack.append((name, item, iter(list(item))))
 
 
+def _link(kind: int, group: Any, link: bytes, prefix: str, base: str) -> Extra:
+    """A link that is not hard, in the group `prefix` below the walk's root `base`."""
+    if kind == h5l.TYPE_SOFT:
+        to = decoded(group.id.links.get_val(link))
+        to = to.removeprefix(base) if to.startswith(f"{base}/") else to
+        within = to[1:] if to.startswith("/") else join(prefix, to.removeprefix("./"))
+        return Extra("soft link", h5py.SoftLink(to), within)
+    if kind == h5l.TYPE_EXTERNAL:
+        file, to = map(decoded, group.id.links.get_val(link))
+        return Extra(f"link to {file}:{to} at", h5py.ExternalLink(file, to))
+    return Extra("user-defined link")
+
+
 def describe(item: Any, path: str, paths: dict[Any, str], *, verbatim: bool) -> Node:
     """One object. With `verbatim`, items that NumPy has no type for are described as bytes."""
+    origin = _origin(item, path, paths)
+    if isinstance(item, h5py.Group):
+        return Group(dict(origin.attrs), origin)
+    if isinstance(item, h5py.Datatype):
+        return Extra(NAMED_TYPE, origin)
+    if item.shape is None:
+        return Extra("dataset with no shape", origin)
+    origin.shape = item.shape
+    if origin.is_scale and DIMENSION_ID in item.attrs:
+        origin.dimension_id = int(np.ravel(item.attrs[DIMENSION_ID])[0])
+    if origin.is_scale and str(attribute(item, "NAME")).startswith(DIMENSION_MARK):
+        return Extra(DIMENSION, origin)
+    return _array(item, origin, verbatim)
+
+
+def _origin(item: Any, path: str, paths: dict[Any, str]) -> Origin:
+    """Sorts an object's attributes into the user's own and those of HDF5 and netCDF."""
     origin = Origin(item.file, path, paths)
     names = [decoded(name) for name in item.attrs]
-    origin.is_scale = "CLASS" in names and attribute(item, "CLASS") == "DIMENSION_SCALE"
+    origin.is_scale = "CLASS" in names and _is_text(attribute(item, "CLASS"), "DIMENSION_SCALE")
     if "DIMENSION_LABELS" in names and isinstance(item, h5py.Dataset):
         labels = attribute(item, "DIMENSION_LABELS")
         if isinstance(labels, list) and np.shape(labels) == (item.ndim,):
             origin.labels = labels
     for name in names:
-        if name in _PRIVATE or (origin.is_scale and name in ("CLASS", "NAME")):
+        if name in NETCDF_MARKS or (origin.is_scale and name in ("CLASS", "NAME")):
             origin.hidden.append(name)
-        elif name not in REBUILT and not (origin.labels and name == "DIMENSION_LABELS"):
+        elif name not in _REBUILT and not (origin.labels and name == "DIMENSION_LABELS"):
             origin.attrs[name] = attribute(item, name)
-    if isinstance(item, h5py.Group):
-        return Group(dict(origin.attrs), origin)
-    if isinstance(item, h5py.Datatype):
-        return Extra("named type", origin)
-    if item.shape is None:
-        return Extra("dataset with no shape", origin)
-    origin.shape = item.shape
-    if origin.is_scale and "_Netcdf4Dimid" in names:
-        origin.dimension_id = int(np.ravel(item.attrs["_Netcdf4Dimid"])[0])
-    if origin.is_scale and str(attribute(item, "NAME")).startswith(DIMENSION_MARK):
-        return Extra("dimension", origin)
-    return _array(item, origin, verbatim)
+    return origin
+
+
+def _is_text(value: Any, text: str) -> bool:
+    return isinstance(value, str) and value == text  # an array would compare item by item
 
 
 def attribute(item: Any, name: str) -> Any:
@@ -151,16 +178,7 @@ def chunk_count(item: Any) -> int:
 def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
     creation, stored = item.id.get_create_plist(), item.id.get_type()
     dtype, origin.exact = _type(stored, verbatim)
-    fill: bytes | str | None = None
-    if declared := creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
-        with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
-            if dtype.hasobject:
-                fill = decoded(item.fillvalue) if isinstance(item.fillvalue, bytes) else None
-            elif origin.exact or not verbatim:
-                fill = np.array(item.fillvalue, dtype).tobytes()
     chunks = item.chunks
-    if chunks and not dtype.hasobject and not declared:  # absent chunks make zero the fill
-        fill = bytes(dtype.itemsize) if item.id.get_num_chunks() < chunk_count(item) else None
     return ArrayInfo(
         item.shape,
         dtype,
@@ -168,12 +186,27 @@ def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
         dict(origin.attrs),
         chunks=chunks,
         compression=filters.describe(filters.pipeline(creation)) if chunks else None,
-        fill=fill,
+        fill=_fill(item, creation, dtype, as_stored=verbatim and not origin.exact),
         limits=item.maxshape if chunks and item.maxshape != item.shape else None,
         stored_type=None if origin.exact or dtype.hasobject else stored.encode(),
         problem=_problem(stored),
         origin=origin,
     )
+
+
+def _fill(item: Any, creation: Any, dtype: np.dtype[Any], *, as_stored: bool) -> bytes | str | None:
+    """h5py converts a fill value, so there is none for items that are wanted `as_stored`."""
+    if creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED:
+        sparse = (
+            item.chunks and not dtype.hasobject and item.id.get_num_chunks() < chunk_count(item)
+        )
+        return bytes(dtype.itemsize) if sparse else None  # absent chunks make zero the fill
+    with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
+        if dtype.hasobject:
+            return decoded(item.fillvalue) if isinstance(item.fillvalue, bytes) else None
+        if not as_stored:
+            return np.array(item.fillvalue, dtype).tobytes()
+    return None
 
 
 def _problem(stored: Any) -> str | None:

@@ -23,19 +23,33 @@ class Outside:
     chunks: tuple[int, ...] | None = None  # of a virtual dataset's sources, as a hint for planning
 
 
-def trace(item: Any, label: str, found: Outside, depth: int = 0) -> Outside:
-    """Check that all is there, and add it to `found`."""
+def trace(item: Any, label: str) -> Outside:
+    """Check that all of a dataset's values are there, and say where."""
+    found = Outside()
+    _trace(item, label, found, 0)
+    return found
+
+
+def _trace(item: Any, label: str, found: Outside, depth: int) -> None:
     creation = item.id.get_create_plist()
-    left = item.size * item.id.get_type().get_size() if creation.get_external_count() else 0
+    if creation.get_external_count():
+        _trace_external(item, creation, label, found)
+    if creation.get_layout() == h5py.h5d.VIRTUAL:
+        _trace_virtual(item, creation, label, found, depth)
+
+
+def _trace_external(item: Any, creation: Any, label: str, found: Outside) -> None:
+    left, folder = item.size * item.id.get_type().get_size(), external_prefix(item)
     for number in range(creation.get_external_count()):
         name, offset, size = creation.get_external(number)
-        path = os.path.join(external_prefix(item), decoded(name))
-        needed, left = min(size, left), max(0, left - size)
+        path, needed = os.path.join(folder, decoded(name)), min(size, left)
         if needed and (not os.path.isfile(path) or os.path.getsize(path) < offset + needed):
             raise _gone(label, f"{path} is missing or too short")
+        left -= needed
         found.files[path] = None
-    if creation.get_layout() != h5py.h5d.VIRTUAL:
-        return found
+
+
+def _trace_virtual(item: Any, creation: Any, label: str, found: Outside, depth: int) -> None:
     if depth > _DEEPEST:
         raise _gone(label, "its virtual sources lead back to it")
     load_plugins()
@@ -52,12 +66,11 @@ def trace(item: Any, label: str, found: Outside, depth: int = 0) -> Outside:
             with h5py.File(path, "r") as file:
                 source = file[name.replace("%%", "%")]
                 found.chunks = found.chunks or (source.chunks if source.ndim == item.ndim else None)
-                trace(source, label, found, depth + 1)
+                _trace(source, label, found, depth + 1)
         except (OSError, KeyError, AttributeError):
             raise _gone(label, f"its source {path}:{name} is missing or cannot be opened") from None
         if file_name != ".":
             found.files[path] = None
-    return found
 
 
 def external_prefix(item: Any) -> str:

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -41,20 +41,38 @@ def spaces(item: Any, box: Box) -> tuple[Any, Any]:
     return h5s.create_simple(shape_of(box)), stored
 
 
-class LibraryReader(Reader):
-    """Anything that h5py can read, one call at a time. `raw` asks for the stored bytes."""
+def chunk_start(index: Shape, chunks: Shape) -> Shape:
+    """HDF5 knows a chunk by its first point."""
+    return tuple([place * size for place, size in zip(index, chunks, strict=True)])
 
-    def __init__(self, item: Any, info: ArrayInfo, label: str, *, raw: bool) -> None:
-        self._item, self._info, self._label, self._raw = item, info, label, raw
-        self.grain = info.chunks
+
+class _Stored(NamedTuple):
+    """Where a chunk lies in the file."""
+
+    offset: int
+    size: int
+    skipped: int  # a bit for each filter that was not applied
+
+
+class LibraryReader(Reader):
+    """Anything that h5py can read, one call at a time.
+
+    `raw` asks for the stored bytes. `grain` is the shape of the chunks that the values come from.
+    """
+
+    def __init__(
+        self, item: Any, info: ArrayInfo, label: str, grain: Shape | None, *, raw: bool
+    ) -> None:
+        self._item, self._info, self._label = item, info, label
+        self._grain, self._raw = grain, raw
 
     @cached_property
     def access(self) -> Access:
         info, held = self._info, item_bytes(self, self._info)
-        chunk = math.prod(self.grain or ()) * max(held, info.dtype.itemsize)
+        chunk = math.prod(self._grain or ()) * max(held, info.dtype.itemsize)
         # HDF5 has the file to itself, and the other threads wait.
-        cost, call = (8e-9, 100e-6) if self.grain else (1e-9, 4e-6)
-        return Access(info.order, cost, call, self.grain, working=4 * chunk, item_bytes=held)
+        cost, call = (8e-9, 100e-6) if self._grain else (1e-9, 4e-6)
+        return Access(info.order, cost, call, self._grain, working=4 * chunk, item_bytes=held)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         if self._info.is_text and self._info.chunks:
@@ -116,8 +134,7 @@ class RawChunkReader(ChunkReader):
     def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
         if not (found := self._find(index)):
             return None
-        offset, size, skipped = found
-        return self._file.read_at(offset, size), self._applied(skipped)
+        return self._file.read_at(found.offset, found.size), self._applied(found.skipped)
 
     def _applied(self, skipped: int) -> list[Step]:
         return [step for bit, step in enumerate(self._steps) if not skipped >> bit & 1]
@@ -133,17 +150,19 @@ class RawChunkReader(ChunkReader):
     def read_chunk(
         self, index: Shape, piece: Box, origin: Shape, out: Array, work: Workspace
     ) -> None:
-        found = self._find(index)
-        sides = zip(origin, self.chunks, self.info.shape, strict=True)
-        # A file may keep its edge chunks unfiltered, and neither the mask nor h5py says so.
-        doubtful = found and self._steps and found[1] == self.info.chunk_bytes
-        if (doubtful and any(start + size > n for start, size, n in sides)) or (
-            not found
-            and not self.info.origin.exact  # only the library knows the fill's stored form
-        ):
+        if self._needs_library(index, origin):
             self._library.read(piece, out, work)
         else:
             super().read_chunk(index, piece, origin, out, work)
+
+    def _needs_library(self, index: Shape, origin: Shape) -> bool:
+        if (found := self._find(index)) is None:
+            return not self.info.origin.exact  # then only the library knows the fill's stored form
+        # A file may keep its edge chunks unfiltered, and neither the mask nor h5py says so.
+        if not self._steps or found.size != self.info.chunk_bytes:
+            return False
+        sides = zip(origin, self.chunks, self.info.shape, strict=True)
+        return any(start + size > extent for start, size, extent in sides)
 
     def _number(self, index: Sequence[int]) -> int:
         number = 0
@@ -151,15 +170,16 @@ class RawChunkReader(ChunkReader):
             number = number * count + place
         return number
 
-    def _find(self, index: Shape) -> tuple[int, int, int] | None:
+    def _find(self, index: Shape) -> _Stored | None:
         with self._lock, decoding(self.label, "its list of chunks"):
             self._table = self._table or self._list()
         numbers, offsets, sizes, masks = self._table
         at = bisect.bisect_left(numbers, number := self._number(index))
         found = at < len(numbers) and numbers[at] == number
-        return (offsets[at], sizes[at], masks[at]) if found else None
+        return _Stored(offsets[at], sizes[at], masks[at]) if found else None
 
     def _list(self) -> tuple[Sequence[int], ...]:
+        """Four columns, sorted by the first: each stored chunk's number, offset, size and mask."""
         rows = array("q")
 
         def note(chunk: Any) -> None:
@@ -177,12 +197,11 @@ class RawChunkReader(ChunkReader):
 class AskingChunkReader(RawChunkReader):
     """The same, asking the library for each raw chunk. Every chunk must be there."""
 
-    def _find(self, index: Shape) -> tuple[int, int, int]:
-        return 0, self.info.chunk_bytes, 0  # so that edge chunks take the library's road
+    def _find(self, index: Shape) -> _Stored:
+        return _Stored(0, self.info.chunk_bytes, 0)  # so that edge chunks take the library's road
 
     def stored(self, index: Shape) -> tuple[Data, Sequence[Step]]:
-        start = tuple(place * size for place, size in zip(index, self.chunks, strict=True))
-        skipped, data = self._item.id.read_direct_chunk(start)
+        skipped, data = self._item.id.read_direct_chunk(chunk_start(index, self.chunks))
         return data, self._applied(skipped)
 
 

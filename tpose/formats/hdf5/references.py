@@ -12,7 +12,7 @@ from h5py import h5r
 
 from tpose.core.errors import TposeError
 from tpose.core.model import leaf
-from tpose.formats.hdf5.nodes import decoded, identity
+from tpose.formats.hdf5.nodes import path_of
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,8 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     if not isinstance(value, np.ndarray | np.void) or not value.dtype.hasobject:
         return value
     array = np.array(value)
-    for name in array.dtype.names or ():
-        array[name] = _mapped(array[name], kind, change)
-    for index in () if array.dtype.names else np.ndindex(array.shape):
-        array[index] = _mapped(array[index], kind, change)
+    for part in array.dtype.names or np.ndindex(array.shape):  # its fields, or else its items
+        array[part] = _mapped(array[part], kind, change)
     return array
 
 
@@ -48,14 +46,14 @@ def has_references(stored: Any) -> bool:
 
 
 def detached(values: Any, file: Any, paths: dict[Any, str]) -> Any:
-    """Values from `file` with their references as paths; `paths` spares a search for each."""
+    """Values from `file` with their references as paths."""
 
     def detach(reference: Any) -> Reference:
         try:
             item = file[reference]
         except (ValueError, KeyError):  # null, or its object was deleted
             return Reference(None)
-        path = paths.get(identity(item)) or decoded(item.name or "")
+        path = path_of(item, paths)
         region = isinstance(reference, h5py.RegionReference) and h5r.get_region(reference, file.id)
         return Reference(leaf(path), path, region or None)
 

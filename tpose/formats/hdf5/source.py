@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from h5py import h5d, h5p
 
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, attempt, brief, listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, leaf, parent
+from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.formats.base import Reading, Source, missing_array
 from tpose.formats.chunked import decoding
 from tpose.formats.contiguous import FileReader
@@ -70,22 +70,21 @@ class Hdf5Source(Source):
 
     def _describe(self) -> Dataset:
         name = self.location.name or ""
-        hidden = f"{parent(name)}/{dimensions.NOT_COORDINATE}{leaf(name)}"
+        hidden = dimensions.non_coordinate_path(name)
         path = hidden if name and nodes.encoded(hidden) in self._file else f"/{name}"
         try:
             top = self._file[nodes.encoded(path)]
         except (KeyError, RuntimeError):  # the latter for a loop of links
-            raise missing_array(self.location, list(self._all_arrays())) from None
+            raise self._missing() from None
         if isinstance(top, h5py.Group):
             found = dict(nodes.walk(top, self._paths, verbatim=self._verbatim))
         else:
-            found = {
-                leaf(name): nodes.describe(
-                    top, nodes.decoded(top.name), self._paths, verbatim=self._verbatim
-                )
-            }
-            if isinstance(found[leaf(name)], Extra):
-                raise missing_array(self.location, list(self._all_arrays()))
+            node = nodes.describe(
+                top, nodes.decoded(top.name), self._paths, verbatim=self._verbatim
+            )
+            if isinstance(node, Extra):
+                raise self._missing()
+            found = {leaf(name): node}
         dataset = dimensions.resolve(found, self._paths)
         if name and isinstance(top, h5py.Group) and (beyond := _beyond(dataset, top)):
             self._warnings.append(
@@ -97,16 +96,18 @@ class Hdf5Source(Source):
     def warnings(self) -> list[str]:
         return self._warnings
 
-    def _all_arrays(self) -> Iterator[str]:
+    def _missing(self) -> TposeError:
         every = nodes.walk(self._file["/"], {}, verbatim=False)
-        return (name for name, node in every if isinstance(node, ArrayInfo))
+        return missing_array(
+            self.location, [name for name, node in every if isinstance(node, ArrayInfo)]
+        )
 
     def _label(self, name: str) -> str:
         return f"{self._raw_file.label}:{self.dataset.arrays[name].origin.path}"
 
     def _trace(self, name: str, item: Any) -> outside.Outside:
         if name not in self._outside:
-            found = outside.trace(item, self._label(name), outside.Outside())
+            found = outside.trace(item, self._label(name))
             if item.file != self._file:  # reached through an external link
                 found.files[item.file.filename] = None
             self._outside[name] = found
@@ -137,8 +138,7 @@ class Hdf5Source(Source):
             )
         typeless = info.dtype.kind == "V" and not info.dtype.names
         raw = not info.dtype.hasobject and (info.origin.exact or self._verbatim or typeless)
-        library = LibraryReader(item, info, label, raw=raw)
-        library.grain = info.chunks or behind.chunks
+        library = LibraryReader(item, info, label, info.chunks or behind.chunks, raw=raw)
         if plain or not raw or behind.files or not info.nbytes:
             return library
         if creation.get_layout() == h5d.CONTIGUOUS and item.id.get_storage_size() == info.nbytes:
@@ -163,8 +163,11 @@ class Hdf5Source(Source):
 
     def stamp(self) -> str:
         others = {path for name in self.dataset.arrays for path in self.other_files(name)}
-        stamps = (File.open(path).stamp() for path in sorted(others) if os.path.exists(path))
-        return " ".join([self._raw_file.stamp(), *stamps])
+        stamps = [self._raw_file.stamp()]
+        for path in filter(os.path.exists, sorted(others)):
+            with contextlib.closing(File.open(path)) as file:
+                stamps.append(file.stamp())
+        return " ".join(stamps)
 
     def close(self) -> None:
         self._file.close()
@@ -178,10 +181,9 @@ def _beyond(dataset: Dataset, top: Any) -> list[str]:
         if isinstance(node, ArrayInfo):
             found |= dict.fromkeys(node.origin.outer_scales)
         elif isinstance(node, Extra) and node.kind == "soft link":
-            dangles = (
-                node.points_to not in dataset.nodes and top.get(nodes.encoded(name)) is not None
-            )
-            found |= {node.origin.path: None} if dangles else {}
+            outside_it = node.points_to not in dataset.nodes
+            if outside_it and top.get(nodes.encoded(name)) is not None:
+                found[node.origin.path] = None
     return list(found)
 
 

@@ -1,0 +1,206 @@
+"""Makes a target's groups, links, types and datasets, with everything but their values."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5o, h5p, h5s, h5t
+
+from tpose.core.errors import TposeError
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf, parent
+from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5.attributes import write_attributes
+from tpose.formats.hdf5.dimensions import non_coordinate_path
+from tpose.formats.hdf5.nodes import NAMED_TYPE, Origin, encoded, origin_of
+from tpose.formats.hdf5.references import Linker
+from tpose.formats.hdf5.scales import Scales, ScalesByAxis
+
+_ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
+_USER_DEFINED = (h5t.ENUM, h5t.COMPOUND, h5t.VLEN, h5t.OPAQUE)  # in netCDF's words
+
+
+class Structure:
+    """A dataset's nodes in an open file, which messages call `label`."""
+
+    def __init__(self, file: Any, dataset: Dataset, label: str) -> None:
+        self._file, self._dataset, self._label = file, dataset, label
+        self._netcdf = dataset.format == "netcdf"
+        self._paths = {name: self._path(name, node) for name, node in dataset.nodes.items()}
+        self._named_types: list[Any] = []
+        self.linker = Linker()
+
+    def _path(self, name: str, node: Node) -> str:
+        origin, whole_file = origin_of(node), self._dataset.nodes[""].origin is not None
+        # In a whole netCDF file, a variable and a dimension may share a name but not a path.
+        as_stored = self._netcdf and whole_file and name
+        return "/" + join(parent(name), leaf(origin.path if origin and as_stored else name))
+
+    def opened(self, name: str) -> Any:
+        """The h5py object of a node."""
+        path = self._paths[name]
+        if self._netcdf and name in self._dataset.arrays:
+            aside = encoded(non_coordinate_path(path))  # once a dimension has taken its name
+            if aside in self._file:
+                return self._file[aside]
+        return self._file[encoded(path)]
+
+    def build(self, *, adding: bool) -> None:
+        """Make every node. With `adding` the file has others, and perhaps an array to replace."""
+        former: ScalesByAxis = {}
+        for name, node in _types_first(self._dataset):
+            if adding and isinstance(node, ArrayInfo):
+                former = self._remove(name)
+            self._create(encoded(self._paths[name]), node)
+            if origin := origin_of(node):
+                self.linker.objects[origin.path] = functools.partial(self.opened, name)
+                if isinstance(node, ArrayInfo) and node.moved:
+                    self.linker.moved.add(origin.path)
+        # Only now, since attributes may refer to any node.
+        for name, node in self._dataset.nodes.items():
+            origin = origin_of(node)
+            if not isinstance(node, Extra):
+                attrs = node.attrs
+            elif origin:
+                attrs = origin.attrs
+            else:  # a link
+                continue
+            write_attributes(self.opened(name), attrs, origin, self.linker, netcdf=self._netcdf)
+        Scales(self._file, self._dataset, self.opened).attach_all(former, adding=adding)
+
+    def _remove(self, name: str) -> ScalesByAxis:
+        """Take away the array that is being replaced, if there is one, and return its scales."""
+        link = self._file.get(encoded(self._paths[name]), getlink=True)
+        if not isinstance(link, h5py.HardLink):
+            if link is not None:
+                del self._file[encoded(name)]
+            return {}
+        old = self.opened(name)
+        if len(old.attrs.get("REFERENCE_LIST", ())):
+            raise TposeError(
+                f"{name} gives other arrays of {self._label} their coordinates.",
+                "Choose another name, or convert the whole file.",
+            )
+        former: ScalesByAxis = {}
+        has_other_names = h5o.get_info(old.id).rc > 1
+        for axis in old.dims:
+            if scales := axis.values():
+                former[axis.label or leaf(scales[0].name)] = scales
+            if not has_other_names:
+                for scale in scales:
+                    axis.detach_scale(scale)
+        del self._file[old.name]
+        return former
+
+    def _create(self, path: bytes, node: Node) -> None:
+        origin = origin_of(node)
+        naming = h5p.create(h5p.LINK_CREATE)
+        naming.set_char_encoding(h5t.CSET_ASCII if path.isascii() else h5t.CSET_UTF8)
+        link_order, attribute_order = (_ORDERED, _ORDERED) if self._netcdf else order_flags(origin)
+        if isinstance(node, Group):
+            if path not in self._file:
+                creation = h5p.create(h5p.GROUP_CREATE)
+                creation.set_link_creation_order(link_order)
+                creation.set_attr_creation_order(attribute_order)
+                h5g.create(self._file.id, path, naming, creation)
+        elif isinstance(node, ArrayInfo):
+            creation = _creation(node)
+            creation.set_attr_creation_order(attribute_order)
+            h5d.create(self._file.id, path, self._type(node), _space(node), creation, naming)
+        elif origin is None:  # a link
+            hard = isinstance(node.origin, h5py.HardLink)
+            self._file[path] = self.opened(node.points_to or "") if hard else node.origin
+        elif node.kind == NAMED_TYPE:
+            self._commit(origin.open().id, path, naming)
+        else:  # a dataset without values
+            old = origin.open().id
+            kind, creation = old.get_type().copy(), old.get_create_plist()
+            h5d.create(self._file.id, path, kind, old.get_space(), creation, naming)
+
+    def _commit(self, kind: Any, path: bytes, naming: Any = None) -> Any:
+        """Give a copy of a type a name in the file."""
+        named = kind.copy()
+        named.commit(self._file.id, path, naming)
+        self._named_types.append(named)
+        return named
+
+    def _type(self, info: ArrayInfo) -> Any:
+        if (origin := origin_of(info)) is None:
+            is_char = self._netcdf and info.dtype == "S1"
+            return h5t.C_S1.copy() if is_char else h5t.py_create(info.dtype, logical=True)
+        kind = origin.open().id.get_type()
+        path = h5py.Datatype(kind).name if kind.committed() else None
+        if path in self.linker.objects:
+            return self.linker.objects[path]().id
+        # netCDF sees a variable of such a type only if the file has a name for the type.
+        needs_name = self._netcdf and kind.get_class() in _USER_DEFINED
+        if not needs_name or kind in self._named_types:
+            return kind.copy()
+        name = leaf(path) if path else f"{leaf(origin.path)}_type"
+        while encoded(name) in self._file or name in self._dataset.nodes:
+            name += "_"
+        return self._commit(kind, encoded(name))
+
+
+def order_flags(origin: Origin | None) -> tuple[int, int]:
+    """Whether an object remembers the order of its links, and of its attributes."""
+    if origin is None:
+        return 0, 0
+    item = origin.open()
+    creation = item.id.get_create_plist()
+    links = creation.get_link_creation_order() if isinstance(item, h5py.Group) else 0
+    return links, creation.get_attr_creation_order()
+
+
+def _types_first(dataset: Dataset) -> list[tuple[str, Node]]:
+    """The nodes. Named types, and so groups, must exist before the datasets that share them."""
+
+    def is_type(node: Node) -> bool:
+        return isinstance(node, Extra) and node.kind == NAMED_TYPE
+
+    nodes = list(dataset.nodes.items())
+    if any(map(is_type, dataset.nodes.values())):
+        nodes.sort(key=lambda entry: not (is_type(entry[1]) or isinstance(entry[1], Group)))
+    return nodes
+
+
+def _space(info: ArrayInfo) -> Any:
+    if not info.ndim:
+        return h5s.create(h5s.SCALAR)
+    limits = info.limits and tuple(h5s.UNLIMITED if most is None else most for most in info.limits)
+    return h5s.create_simple(info.shape, limits)
+
+
+def _creation(info: ArrayInfo) -> Any:
+    """Always a fresh list: a copied one would keep external files and settings for old chunks."""
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_obj_track_times(False)
+    if info.chunks:
+        creation.set_chunk(info.chunks)
+        filters.declare(creation, filters.filters_for(info.compression, info.dtype.itemsize) or [])
+    elif not info.dtype.hasobject:  # we write these bytes ourselves, all of them
+        creation.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+        creation.set_fill_time(h5d.FILL_TIME_NEVER)
+    if (fill := _declared_fill(info)) is not None:
+        creation.set_fill_value(fill)
+    return creation
+
+
+def _declared_fill(info: ArrayInfo) -> Any:
+    """The fill value as h5py takes it, or None where HDF5's own zeros will do."""
+    origin = origin_of(info)
+    if isinstance(info.fill, str):
+        return np.array(encoded(info.fill), h5py.string_dtype())
+    if info.fill and info.dtype.kind == "S":  # h5py takes every string as one of any length
+        return np.array(info.fill.rstrip(b"\0"), h5py.string_dtype("ascii"))
+    if origin and not origin.exact and not info.dtype.hasobject:  # HDF5 converts it back
+        with contextlib.suppress(TypeError, ValueError):
+            old = origin.open()
+            if old.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+                return np.array(old.fillvalue, old.dtype)
+    elif info.fill and (any(info.fill) or not origin or "_FillValue" in info.attrs):
+        return np.frombuffer(info.fill, info.dtype)
+    return None

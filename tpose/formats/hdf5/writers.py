@@ -1,0 +1,93 @@
+"""The two roads into a chunked or variable-length dataset: raw chunks, or the library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from h5py import h5t
+
+from tpose.core.access import Workspace, Writer
+from tpose.core.box import Array, Box, Shape, corner, part
+from tpose.core.errors import TposeError
+from tpose.core.model import ArrayInfo
+from tpose.formats.chunked import ChunkWriter, chunks_in, fill_item, is_all
+from tpose.formats.codecs import Step
+from tpose.formats.hdf5.chunk_log import ChunkLog
+from tpose.formats.hdf5.disk import Disk
+from tpose.formats.hdf5.nodes import encoded, origin_of
+from tpose.formats.hdf5.readers import chunk_start, spaces
+from tpose.formats.hdf5.references import Linker
+
+
+def can_skip_fill(info: ArrayInfo) -> bool:
+    """Whether we know the stored bytes of the fill value."""
+    origin = origin_of(info)
+    return not info.dtype.hasobject and (origin is None or origin.exact)
+
+
+class RawChunkWriter(ChunkWriter):
+    """Hands HDF5 encoded chunks. It starts with those in `log`, and adds its own to it."""
+
+    def __init__(
+        self, item: Any, info: ArrayInfo, steps: list[Step], disk: Disk, log: ChunkLog | None
+    ) -> None:
+        super().__init__(info, steps, sparse=can_skip_fill(info))
+        self._item, self._disk, self._name, self._log = item.id, disk, str(item.name), log
+        self._replayed = False
+        for index, data in log.replay() if log else ():
+            self._put(index, data)
+            self._replayed = True
+
+    @property
+    def has_earlier_work(self) -> bool:
+        return self._replayed
+
+    def store(self, index: Shape, data: memoryview | None) -> None:
+        if data is not None:
+            self._put(index, data)
+            if self._log:
+                self._log.add(index, data)
+
+    def _put(self, index: Shape, data: bytes | memoryview) -> None:
+        with self._disk.checked(self._name):
+            self._item.write_direct_chunk(chunk_start(index, self.chunks), data)
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
+
+
+class LibraryWriter(Writer):
+    """Anything that h5py can write, one call at a time."""
+
+    def __init__(self, item: Any, info: ArrayInfo, disk: Disk, linker: Linker) -> None:
+        self._item, self._info, self._disk, self._linker = item, info, disk, linker
+        self._name = str(item.name)
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        with self._disk.checked(self._name):
+            if self._info.dtype.hasobject:
+                self._write_objects(box, data)
+            else:
+                self._write_bytes(box, data, work)
+
+    def _write_objects(self, box: Box, data: Array) -> None:
+        item, is_text = self._item, self._info.is_text
+        if is_text and any("\0" in text for text in data.flat):
+            raise TposeError(
+                f"{self._name} has a string with a NUL in it, which HDF5 cannot hold.",
+                "Write Zarr instead.",
+            )
+        values = np.empty(data.shape, item.dtype)
+        values[...] = np.frompyfunc(encoded, 1, 1)(data) if is_text else data
+        if not is_text:
+            values = self._linker.attached(values, self._name)
+        item.id.write(*spaces(item, box), values, h5t.py_create(item.dtype))
+
+    def _write_bytes(self, box: Box, data: Array, work: Workspace) -> None:
+        item, info = self._item, self._info
+        for _, piece, _ in chunks_in(box, info.chunks or info.shape):
+            values = work.contiguous("chunk", part(data, piece, corner(box)))
+            if not (can_skip_fill(info) and is_all(values, fill_item(info))):
+                item.id.write(*spaces(item, piece), values, item.id.get_type())
