@@ -3,10 +3,12 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numcodecs
 import numpy as np
 import pytest
 import tensorstore
+import xarray as xr
 import zarr
 from zarr import codecs as z
 
@@ -217,3 +219,22 @@ def test_large_chunks_fit_a_small_cap():
     job = [*TPOSE, "in.zarr", "out.zarr", "-a", "1,2,0", "--chunks", "24,44,-1", "-m", "256M"]
     assert measure(job).peak_mib <= 256
     assert_same(load_zarr("out.zarr"), load_zarr("in.zarr").transpose(1, 2, 0))
+
+
+def test_new_axis_names_in_version_2_do_not_make_xarray_mask_zeros():
+    zarr.create_group("in.zarr", zarr_format=2)["v"] = np.eye(2, 3, dtype="i2")
+    tpose.convert("in.zarr", "out.zarr", "y x -> x y", verify=True)
+    found = xr.open_zarr("out.zarr", consolidated=False)["v"]
+    assert found.dims == ("x", "y")
+    assert_same(found.values, np.eye(3, 2, dtype="i2"))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_complex_missing_value_stays_masked_in_the_other_version(version):
+    dataset = xr.Dataset({"v": (("y", "x"), [[1j, np.nan, 0]])})
+    dataset.to_zarr("in.zarr", zarr_format=version, encoding={"v": {"_FillValue": 9 + 8j}})
+    tpose.convert("in.zarr", "out.zarr", "x,y", zarr_format=5 - version, verify=True)
+    xr.testing.assert_identical(xr.open_zarr("out.zarr").load(), dataset.transpose())
+    tpose.convert("in.zarr", "out.h5", "x,y")
+    with h5py.File("out.h5") as file:
+        assert file["v"].attrs["_FillValue"] == 9 + 8j

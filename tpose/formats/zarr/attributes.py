@@ -25,6 +25,8 @@ def to_json(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
 def _plain(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
+    if isinstance(value, np.complexfloating):  # only a missing value is ever one
+        return encode_missing(value)
     if isinstance(value, np.ndarray | np.generic):
         return (value.astype(float) if value.dtype.kind == "f" else value).tolist()
     return value
@@ -34,16 +36,24 @@ def decode_missing(value: Any, dtype: np.dtype[Any]) -> Any:
     """Zarr 3's `_FillValue` attribute as a value: floats and bytes are in base 64."""
     try:
         if isinstance(value, str) and dtype.kind == "f":
-            return dtype.type(struct.unpack("<d", base64.b64decode(value))[0])
+            return dtype.type(_decode_float(value))
+        if isinstance(value, list) and len(value) == 2 and dtype.kind == "c":
+            return dtype.type(complex(*map(_decode_float, value)))
         if isinstance(value, str) and dtype.kind == "S":
             return base64.b64decode(value)
-    except (ValueError, struct.error):
+    except (TypeError, ValueError, struct.error):
         pass
     return value
 
 
+def _decode_float(text: str) -> float:
+    return float(struct.unpack("<d", base64.b64decode(text))[0])
+
+
 def encode_missing(item: Any) -> Any:
     """The inverse of `decode_missing`."""
+    if isinstance(item, np.complexfloating):
+        return [encode_missing(item.real), encode_missing(item.imag)]
     if isinstance(item, np.floating):
         return base64.b64encode(struct.pack("<d", item)).decode()
     return base64.b64encode(item).decode() if isinstance(item, bytes) else _plain(item)
@@ -57,8 +67,9 @@ def missing_item(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> Any:
             value.encode(errors="surrogateescape") if isinstance(value, str) else value
         )
     given = np.ravel(value if isinstance(value, int | float | np.generic | np.ndarray) else [])
-    if dtype.kind not in "biuf" or given.size != 1 or given.dtype.kind not in "biuf":
+    kinds = "biufc" if dtype.kind == "c" else "biuf"
+    if dtype.kind not in kinds or given.size != 1 or given.dtype.kind not in kinds:
         return None
     with np.errstate(all="ignore"):
         item = given.astype(dtype)[0]
-    return item if dtype.kind == "f" or item == given[0] else None
+    return item if dtype.kind in "fc" or item == given[0] else None

@@ -12,7 +12,8 @@ from tpose.formats.codecs import Step
 
 SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _LOSSLESS = {"bz2", "lzma", "adler32", "crc32", "jenkins_lookup3", "base64"}
-_STRUCTURE = {"bytes", "endian", "transpose", "vlen-utf8", "vlen-bytes", "sharding_indexed"}
+_SHARDING = "sharding_indexed"
+_STRUCTURE = {"bytes", "transpose", "vlen-utf8", "vlen-bytes", _SHARDING}
 
 Codec = tuple[str, dict[str, Any]]
 
@@ -32,39 +33,54 @@ class Layout:
 
 def layout_of(document: dict[str, Any], itemsize: int) -> Layout:
     """For a `.zarray` or a `zarr.json`."""
-    order = tuple(range(len(document["shape"])))
-    sharding: dict[str, Any] = {}
+    chain, sharding = _chain(document)
+    index = _named(sharding.get("index_codecs", ()))
+    found = [_step(name, settings, itemsize) for name, settings in chain if name not in _STRUCTURE]
+    steps = tuple(step for step in found if step)
+    ours = len(steps) == len(found) and _is_simple(document, chain, index) and codecs.usable(steps)
+    return Layout(
+        order=_order(document, chain),
+        steps=steps if ours else None,
+        compression=_compression(chain, itemsize),
+        names=tuple(name for name, _ in chain),
+        big_endian=any(name == "bytes" and each.get("endian") == "big" for name, each in chain),
+        index_at_start=sharding.get("index_location") == "start",
+        index_steps=tuple(codecs.Checksum(name) for name, _ in index if name == "crc32c"),
+    )
+
+
+def _chain(document: dict[str, Any]) -> tuple[list[Codec], dict[str, Any]]:
+    """The codecs, with those inside a shard in the shard's place, and the shard's settings."""
     if document["zarr_format"] == 2:
-        listed = filter(None, [*(document.get("filters") or ()), document.get("compressor")])
-        chain = [(codec["id"], codec) for codec in listed]
-        order = order[:: -1 if document.get("order") == "F" else 1]
-        plain = True
-    else:
-        chain = _named(document["codecs"])
-        plain = len(chain) == 1 or "sharding_indexed" not in dict(chain)
-        sharding = dict(chain).get("sharding_indexed", {})
-        chain = [c for c in chain if c[0] != "sharding_indexed"] + _named(
-            sharding.get("codecs", ())
-        )
-        plain &= not document.get("storage_transformers")
+        listed = [*(document.get("filters") or ()), document.get("compressor")]
+        return [(codec["id"], codec) for codec in listed if codec], {}
+    outer = _named(document["codecs"])
+    sharding = dict(outer).get(_SHARDING, {})
+    inner = _named(sharding.get("codecs", ()))
+    return [codec for codec in outer if codec[0] != _SHARDING] + inner, sharding
+
+
+def _is_simple(document: dict[str, Any], chain: list[Codec], index: list[Codec]) -> bool:
+    """Whether each chunk is a file, or a run of bytes that a usual shard index points to."""
+    if document["zarr_format"] == 2:
+        return True
+    outer = [name for name, _ in _named(document["codecs"])]
+    shard_is_wrapped = _SHARDING in outer and len(outer) > 1
+    shards_are_nested = _SHARDING in dict(chain)
+    usual_index = all(name == "crc32c" or each == {"endian": "little"} for name, each in index)
+    transformed = document.get("storage_transformers")
+    return usual_index and not (shard_is_wrapped or shards_are_nested or transformed)
+
+
+def _order(document: dict[str, Any], chain: list[Codec]) -> Shape:
+    """The axes as they lie within a chunk, slowest first."""
+    order = tuple(range(len(document["shape"])))
+    if document["zarr_format"] == 2 and document.get("order") == "F":
+        order = order[::-1]
     for name, settings in chain:
         if name == "transpose":
             order = tuple(order[axis] for axis in settings["order"])
-    index = _named(sharding.get("index_codecs", ()))
-    plain &= all(name == "crc32c" or settings == {"endian": "little"} for name, settings in index)
-    names = tuple(name for name, _ in chain)
-    plain &= "sharding_indexed" not in names
-    found = [_step(name, settings, itemsize) for name, settings in chain if name not in _STRUCTURE]
-    steps = tuple(step for step in found if step)
-    return Layout(
-        order,
-        steps if plain and len(steps) == len(found) and codecs.usable(steps) else None,
-        _compression(chain, itemsize),
-        names,
-        any(name == "bytes" and settings.get("endian") == "big" for name, settings in chain),
-        sharding.get("index_location") == "start",
-        tuple(codecs.Checksum(name) for name, _ in index if name == "crc32c"),
-    )
+    return order
 
 
 def _named(listed: Any) -> list[Codec]:
@@ -79,9 +95,7 @@ def _step(name: str, settings: dict[str, Any], itemsize: int) -> Step | None:
     if name == "zstd":
         return codecs.Zstd(settings.get("level", 0), bool(settings.get("checksum")))
     if name == "blosc":
-        shuffle = settings.get("shuffle", 1)
-        shuffle = SHUFFLES.index(shuffle) if shuffle in SHUFFLES else shuffle
-        shuffle = shuffle if shuffle in (0, 1, 2) else 2 if itemsize == 1 else 1  # automatic
+        shuffle = _blosc_shuffle(settings.get("shuffle", 1), itemsize)
         size = settings.get("typesize") or itemsize
         return codecs.Blosc(settings.get("cname", "lz4"), settings.get("clevel", 5), shuffle, size)
     if name == "shuffle":
@@ -89,6 +103,15 @@ def _step(name: str, settings: dict[str, Any], itemsize: int) -> Step | None:
     if name in ("crc32c", "fletcher32") and settings.get("location") in (None, "end"):
         return codecs.Checksum(name)
     return codecs.Lz4() if name == "lz4" else None
+
+
+def _blosc_shuffle(setting: int | str, itemsize: int) -> int:
+    """Zarr 3 names it. Zarr 2 numbers it, and -1 leaves the choice to the item's size."""
+    if setting in SHUFFLES:
+        return SHUFFLES.index(setting)
+    if setting in range(len(SHUFFLES)):
+        return int(setting)
+    return SHUFFLES.index("bitshuffle" if itemsize == 1 else "shuffle")
 
 
 def _compression(chain: list[Codec], itemsize: int) -> Compression:

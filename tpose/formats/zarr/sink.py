@@ -39,24 +39,32 @@ class ZarrSink(Sink):
         return array_writer(self._store, name, self._dataset.arrays[name])
 
     def finish(self) -> None:
-        documents: dict[str, Any] = {}
         for name, node in self._dataset.nodes.items():
             if isinstance(node, Extra):
                 self._copy(name, node)
-            else:
-                found = node.origin.documents.items()
-                documents |= {join(name, k): cpu.Buffer.from_bytes(text) for k, text in found}
-        for name, node in reversed(list(self._dataset.nodes.items())):
-            if not isinstance(node, Extra) and node.origin.consolidated:
-                consolidate(MemoryStore(documents), name, self._dataset.version)
+        documents = self._documents()
         # The deepest first, and in each folder the document that makes it a node last.
-        for key in sorted(documents, key=lambda k: (-k.count("/"), not k.endswith(".zattrs"))):
-            if self._place.held is None:
-                self._store.put(key, documents[key].to_bytes())
-            else:
-                self._place.held[key] = documents[key].to_bytes()
-        if self._place.held is None:
-            remove(os.path.join(self._place.path, PARTIAL))
+        keys = sorted(documents, key=lambda key: (-key.count("/"), not key.endswith(".zattrs")))
+        if self._place.held is not None:
+            self._place.held.update({key: documents[key] for key in keys})
+            return
+        for key in keys:
+            self._store.put(key, documents[key])
+        remove(os.path.join(self._place.path, PARTIAL))
+
+    def _documents(self) -> dict[str, bytes]:
+        """All the metadata by key, with the consolidated copies."""
+        nodes = self._dataset.nodes.items()
+        prepared = {name: node.origin for name, node in nodes if not isinstance(node, Extra)}
+        held: dict[str, Any] = {
+            join(name, file): cpu.Buffer.from_bytes(text)
+            for name, each in prepared.items()
+            for file, text in each.documents.items()
+        }
+        for name in reversed(prepared):
+            if prepared[name].consolidated:
+                consolidate(MemoryStore(held), name, self._dataset.version)
+        return {key: buffer.to_bytes() for key, buffer in held.items()}
 
     def _copy(self, name: str, node: Extra) -> None:
         """Files that lie in a store without being part of Zarr, such as OME-XML."""
@@ -64,12 +72,13 @@ class ZarrSink(Sink):
         for key in [key for key, _, _ in source.listing(top)] if node.kind == "folder" else [top]:
             if ".." in key.split("/"):  # only a zip file can have such a name
                 continue
-            with contextlib.closing(self._store.begin(name + key.removeprefix(top))) as file:
+            copy = name + key.removeprefix(top)
+            with contextlib.closing(self._store.begin(copy)) as file:
                 done = 0
                 while data := source.get(key, done, 8 * MIB):
                     file.write_at(done, data)
                     done += len(data)
-                self._store.end(name + key.removeprefix(top), file)
+                self._store.end(copy, file)
 
 
 def consolidate(store: Any, path: str, version: Any) -> None:
@@ -89,19 +98,19 @@ def fresh_consolidation(location: Location) -> Iterator[None]:
                 if not document or not is_consolidated(store, group, document):
                     continue
                 dropped.append((group, document["zarr_format"]))
-                folder = os.path.join(location.path, group)
-                if document["zarr_format"] == 2:
-                    os.unlink(os.path.join(folder, ".zmetadata"))
-                else:
-                    del document["consolidated_metadata"]
-                    store.put(
-                        join(group, ".zarr.json.new"), json.dumps(document, indent=2).encode()
-                    )
-                    os.replace(
-                        os.path.join(folder, ".zarr.json.new"), os.path.join(folder, "zarr.json")
-                    )
+                _drop_consolidated(store, location.path, group, document)
         yield
     finally:
         with attempt(f"write {label}"):
             for group, version in reversed(dropped):
                 consolidate(location.path, group, version)
+
+
+def _drop_consolidated(store: Folder, root: str, group: str, document: dict[str, Any]) -> None:
+    if document["zarr_format"] == 2:
+        os.unlink(os.path.join(root, group, ".zmetadata"))
+        return
+    del document["consolidated_metadata"]
+    new = join(group, ".zarr.json.new")
+    store.put(new, json.dumps(document, indent=2).encode())
+    os.replace(os.path.join(root, new), os.path.join(root, group, "zarr.json"))

@@ -12,6 +12,7 @@ import numpy as np
 import zarr
 
 from tpose.core.access import Reader
+from tpose.core.arrangement import Names
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import (
     MAX_DEPTH,
@@ -35,7 +36,8 @@ from tpose.formats.zarr.layout import Layout, layout_of
 from tpose.formats.zarr.stores import Store, fingerprint
 
 DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
-BYTES = np.dtype(object, metadata={"vlen": bytes})
+_NOT_CONTENT = (*DOCUMENTS, ".DS_Store", "Thumbs.db")
+_BYTES = np.dtype(object, metadata={"vlen": bytes})
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,15 @@ class Origin:
     store: Store
     key: str
     document: dict[str, Any]
-    attrs: dict[str, Any]
     consolidated: bool = False
     array: Any = None
     layout: Layout | None = None
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The attributes as they are stored."""
+        stored: dict[str, Any] = self.document["attributes"]
+        return stored
 
     def groups_above(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """The node's path within each group that holds it, and that group's attributes."""
@@ -113,18 +120,16 @@ class ZarrSource(Source):
         if not name and isinstance(attrs.get(attributes.UNLIMITED), list):
             self._unlimited = attrs.pop(attributes.UNLIMITED)
         consolidated = is_consolidated(store, key, document)
-        yield name, Group(attrs, Origin(store, key, document, attrs, consolidated))
+        yield name, Group(attrs, Origin(store, key, document, consolidated))
         children = store.children(key)
         for child, is_folder in self._listed(key) if children is None else children:
             below = join(key, child)
             found = read_document(store, below, self._label) if is_folder else None
             if found:
                 yield from self._walk(below, join(name, child), found)
-            elif child not in (*DOCUMENTS, ".DS_Store", "Thumbs.db") and not child.startswith(
-                ".tpose-"
-            ):
+            elif child not in _NOT_CONTENT and not child.startswith(".tpose-"):
                 kind = "folder" if is_folder else "file"
-                yield join(name, child), Extra(kind, Origin(store, below, {}, {}))
+                yield join(name, child), Extra(kind, Origin(store, below, {}))
 
     def _listed(self, key: str) -> list[tuple[str, bool]]:
         """A web server lists nothing, so take the names from consolidated metadata."""
@@ -141,16 +146,9 @@ class ZarrSource(Source):
         return sorted((leaf(path), True) for path in paths if parent(path) == key)
 
     def _array(self, key: str, document: dict[str, Any]) -> ArrayInfo:
-        version, attrs = document["zarr_format"], dict(document["attributes"])
         try:
-            if "pickle" in layout_of(document, 1).names:
-                raise ValueError("it is pickled, and tpose never unpickles")
-            store, path = self._store.for_library(key)
-            with warnings.catch_warnings(action="ignore"):
-                array = zarr.open_array(store, path=path, mode="r", zarr_format=version)
-            dtype, layout = array.dtype, layout_of(document, array.dtype.itemsize)
-            if 0 in array.chunks and array.size:
-                raise ValueError("its chunks are empty")
+            array = self._open_array(key, document)
+            layout = layout_of(document, array.dtype.itemsize)
         except TposeError:
             raise
         except Exception as error:  # zarr-python raises every kind for metadata that it rejects
@@ -158,41 +156,37 @@ class ZarrSource(Source):
             problem = f"zarr-python cannot open it (type {brief(kind, 40)}): {brief(error)}"
             return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=problem)
 
-        fill = array.fill_value
-        if dtype.hasobject:
-            dtype = BYTES if "vlen-bytes" in layout.names else TEXT
-            fill = fill if isinstance(fill, str | bytes) else None
-            if "transpose" in layout.names:
-                self._warnings.append(
-                    f"{self._label}:{key} has strings under a transpose codec, which zarr-python "
-                    "writes in the wrong order; check the result."
-                )
-        else:
-            dtype = dtype.newbyteorder(">") if layout.big_endian and not dtype.names else dtype
-            fill = None if fill is None else np.array(fill, dtype).tobytes()
-        names = document.get("dimension_names") or attrs.get(attributes.NAMES)
-        if isinstance(names, list) and len(names) == array.ndim:
-            attrs.pop(attributes.NAMES, None)
-            if version == 2 and fill is not None and dtype.kind in "iuf":
-                attrs.setdefault(attributes.MISSING, dtype.type(array.fill_value))
-        else:
-            names = [None] * array.ndim
-        if version == 3 and attributes.MISSING in attrs:
-            attrs[attributes.MISSING] = attributes.decode_missing(attrs[attributes.MISSING], dtype)
+        dtype, fill = _type_and_fill(array, layout)
+        if dtype.hasobject and "transpose" in layout.names:
+            self._warnings.append(
+                f"{self._label}:{key} has strings under a transpose codec, which zarr-python "
+                "writes in the wrong order; check the result."
+            )
+        names, attrs = _names_and_attributes(document, array, dtype)
         sides = zip(names, array.shape, strict=True)
-        limits = tuple(None if name in self._unlimited else n for name, n in sides)
+        limits = tuple(None if name in self._unlimited else extent for name, extent in sides)
         return ArrayInfo(
             array.shape,
             dtype,
-            tuple(str(name) if name else None for name in names),
+            names,
             attrs,
             chunks=tuple(max(1, size) for size in array.chunks) or None,
             shards=array.shards or None,
             compression=layout.compression,
             fill=fill,
             limits=limits if None in limits else None,
-            origin=Origin(self._store, key, document, document["attributes"], False, array, layout),
+            origin=Origin(self._store, key, document, array=array, layout=layout),
         )
+
+    def _open_array(self, key: str, document: dict[str, Any]) -> Any:
+        if "pickle" in layout_of(document, 1).names:
+            raise ValueError("it is pickled, and tpose never unpickles")
+        store, path = self._store.for_library(key)
+        with warnings.catch_warnings(action="ignore"):
+            array = zarr.open_array(store, path=path, mode="r", zarr_format=document["zarr_format"])
+        if 0 in array.chunks and array.size:
+            raise ValueError("its chunks are empty")
+        return array
 
     @property
     def warnings(self) -> list[str]:
@@ -216,3 +210,31 @@ class ZarrSource(Source):
 
     def close(self) -> None:
         self._store.close()
+
+
+def _type_and_fill(array: Any, layout: Layout) -> tuple[np.dtype[Any], bytes | str | None]:
+    """As they are stored; zarr-python shows every Zarr 3 array in this machine's byte order."""
+    dtype, fill = array.dtype, array.fill_value
+    if dtype.hasobject:
+        dtype = _BYTES if "vlen-bytes" in layout.names else TEXT
+        return dtype, fill if isinstance(fill, str | bytes) else None
+    if layout.big_endian and not dtype.names:
+        dtype = dtype.newbyteorder(">")
+    return dtype, None if fill is None else np.array(fill, dtype).tobytes()
+
+
+def _names_and_attributes(
+    document: dict[str, Any], array: Any, dtype: np.dtype[Any]
+) -> tuple[Names, dict[str, Any]]:
+    """With the axis names and the missing value as netCDF has them, whatever xarray wrote."""
+    version, attrs = document["zarr_format"], dict(document["attributes"])
+    names = document.get("dimension_names") or attrs.get(attributes.NAMES)
+    if isinstance(names, list) and len(names) == array.ndim:
+        attrs.pop(attributes.NAMES, None)
+        if version == 2 and array.fill_value is not None and dtype.kind in "iufc":
+            attrs.setdefault(attributes.MISSING, dtype.type(array.fill_value))
+    else:
+        names = [None] * array.ndim
+    if version == 3 and attributes.MISSING in attrs:
+        attrs[attributes.MISSING] = attributes.decode_missing(attrs[attributes.MISSING], dtype)
+    return tuple(str(name) if name else None for name in names), attrs

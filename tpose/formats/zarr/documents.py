@@ -1,0 +1,174 @@
+"""Has zarr-python make a target's metadata documents, in memory, to be written last."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numcodecs
+import numpy as np
+import zarr
+from zarr.storage import MemoryStore
+
+from tpose.core.model import ArrayInfo, Compression, Group
+from tpose.formats.zarr import attributes
+from tpose.formats.zarr.attributes import MISSING, NAMES
+from tpose.formats.zarr.layout import SHUFFLES, Layout, layout_of
+from tpose.formats.zarr.source import Origin
+
+_MAX_BLOSC_ITEM = 255
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A node of the target: its documents by file name, and how its chunks are written."""
+
+    documents: dict[str, bytes]
+    consolidated: bool = False
+    metadata: Any = None
+    layout: Layout | None = None
+    remote: bool = False
+
+
+def prepared_group(attrs: dict[str, Any], version: Any, *, consolidated: bool) -> Group:
+    """A group whose origin is `Prepared`."""
+    held: dict[str, Any] = {}
+    zarr.create_group(MemoryStore(held), zarr_format=version, attributes=attrs)
+    return Group(attrs, Prepared(_as_bytes(held), consolidated))
+
+
+def prepared_array(
+    info: ArrayInfo, name: str, attrs: dict[str, Any], version: Any, *, remote: bool
+) -> ArrayInfo:
+    """An array whose origin is `Prepared`. Raises a built-in error for a type that Zarr lacks."""
+    dtype = info.dtype
+    held: dict[str, Any] = {}
+    zarr.create_array(
+        MemoryStore(held),
+        shape=info.shape,
+        dtype=(str if info.is_text else "variable_length_bytes") if dtype.hasobject else dtype,
+        chunks=info.chunks or (),
+        shards=info.shards,
+        zarr_format=version,
+        **(_version_3(info, attrs) if version == 3 else _version_2(info, name, attrs)),
+    )
+    # As it reads back: the metadata has no room for a NaN's payload.
+    array = zarr.open_array(MemoryStore(held), mode="r", zarr_format=version)
+    fill = array.fill_value
+    if not dtype.hasobject:
+        if array.dtype.newbyteorder("<") != dtype.newbyteorder("<"):
+            raise ValueError("the type would change")
+        fill = None if fill is None else np.array(fill, dtype).tobytes()
+    documents = _as_bytes(held)
+    document = json.loads(documents["zarr.json" if version == 3 else ".zarray"])
+    layout = layout_of(document, _item_size(info))
+    prepared = Prepared(documents, metadata=array.metadata, layout=layout, remote=remote)
+    return replace(info, fill=fill, origin=prepared)
+
+
+def _version_3(info: ArrayInfo, attrs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `create_array` that are particular to Zarr 3."""
+    fill, missing = _fill(info), attributes.missing_item(info.attrs, info.dtype)
+    if missing is not None:
+        attrs = attrs | {MISSING: attributes.encode_missing(missing)}
+        fill = missing if info.fill is None else fill
+    if fill is None and not info.dtype.hasobject:
+        fill = np.zeros(1, info.dtype)[0]
+    arguments = {
+        "attributes": attrs,
+        "fill_value": fill,
+        "dimension_names": list(info.names) if any(info.names) else None,
+        "compressors": _compressors_3(info) or None,
+    }
+    if info.dtype.byteorder == ">":
+        arguments["serializer"] = {"name": "bytes", "configuration": {"endian": "big"}}
+    if origin := _origin(info, 3):
+        arguments["chunk_key_encoding"] = origin.document["chunk_key_encoding"]
+    return arguments
+
+
+def _version_2(info: ArrayInfo, name: str, attrs: dict[str, Any]) -> dict[str, Any]:
+    """The same for Zarr 2, where xarray masks the fill value of an array that has axis names."""
+    origin, attrs = _origin(info, 2), dict(attrs)
+    fill, missing = _fill(info), attributes.missing_item(info.attrs, info.dtype)
+    if _records_names(info, name, origin):
+        attrs[NAMES] = [axis or f"dim_{number}" for number, axis in enumerate(info.names)]
+    if missing is not None and not (origin and MISSING in origin.attrs):
+        del attrs[MISSING]
+    # xarray opens only groups, so it never sees a root array.
+    newly_masked = NAMES in attrs and name and origin and NAMES not in origin.attrs
+    if origin is None or newly_masked:
+        is_nan = info.dtype.kind in "fc" and fill is not None and np.isnan(fill)
+        if missing is not None or (NAMES in attrs and not is_nan):
+            fill = missing
+    nested = info.nested_keys or (origin and origin.document.get("dimension_separator") == "/")
+    return {
+        "attributes": attrs,
+        "fill_value": fill,
+        "compressors": _compressor_2(info),
+        "chunk_key_encoding": {"name": "v2", "separator": "/" if nested else "."},
+    }
+
+
+def _records_names(info: ArrayInfo, name: str, origin: Origin | None) -> bool:
+    """Whether a Zarr 2 array gets xarray's list of axes, which a scalar needs too."""
+    if origin is None or NAMES in origin.attrs:
+        return any(info.names) or not info.ndim
+    # A level of an OME-Zarr 0.4 image is named by its group, and so it stays.
+    is_level = not info.named_by_user and name and (info.nested_keys or name == origin.key)
+    return any(info.names) and not is_level
+
+
+def _origin(info: ArrayInfo, version: int) -> Origin | None:
+    """The source's array, if it is Zarr of the same version."""
+    same = isinstance(info.origin, Origin) and info.origin.document["zarr_format"] == version
+    return info.origin if same else None
+
+
+def _fill(info: ArrayInfo) -> Any:
+    """The fill value as zarr-python takes it."""
+    if info.dtype.hasobject or not isinstance(info.fill, bytes) or not info.fill:
+        return info.fill
+    return np.frombuffer(info.fill, info.dtype)[0]
+
+
+def _item_size(info: ArrayInfo) -> int:
+    """As the codecs see it: items of variable length are a stream of bytes."""
+    return 1 if info.dtype.hasobject else info.dtype.itemsize
+
+
+def _settings(codec: Compression) -> tuple[str, dict[str, Any]]:
+    """A codec's name and settings, as Zarr 2 spells them."""
+    name, _, inner = codec.name.partition("-")
+    if name != "blosc":
+        return name, {"level": codec.level}
+    return name, {"cname": inner, "clevel": codec.level, "shuffle": codec.shuffle, "blocksize": 0}
+
+
+def _compressor_2(info: ArrayInfo) -> Any:
+    assert info.compression
+    name, settings = _settings(info.compression)
+    before = info.origin.layout if isinstance(info.origin, Origin) else None
+    if name == "gzip" and before and "zlib" in before.names:  # the same but for its framing
+        name = "zlib"
+    return None if name == "none" else numcodecs.get_codec({"id": name, **settings})
+
+
+def _compressors_3(info: ArrayInfo) -> list[dict[str, Any]]:
+    assert info.compression
+    name, settings = _settings(info.compression)
+    if name == "blosc":
+        size = _item_size(info)
+        settings["shuffle"] = SHUFFLES[settings["shuffle"]]
+        settings["typesize"] = size if size <= _MAX_BLOSC_ITEM else 1
+    elif name == "zstd":
+        settings["checksum"] = False
+    chain: list[dict[str, Any]] = (
+        [] if name == "none" else [{"name": name, "configuration": settings}]
+    )
+    return [*chain, {"name": "crc32c"}] if info.compression.checksum else chain
+
+
+def _as_bytes(held: dict[str, Any]) -> dict[str, bytes]:
+    return {key: value.to_bytes() for key, value in held.items()}
