@@ -20,7 +20,7 @@ def test_axes_indices_and_companions_follow_a_shared_signal():
             np.arange(4),
         )
         plot["data_errors"], plot["monitor"], plot["unrelated"] = cube[::-1], cube[:, ::-1], cube
-        plot["q"], plot["r"] = np.eye(3), np.triu(np.ones((3, 3)))
+        plot["q"], plot["r"], plot["r_errors"] = np.eye(3), np.tri(3), np.tri(3)
         plot.attrs.update(auxiliary_signals=["monitor"], angle_indices=np.int32(0), x_indices=[2])
         plot.attrs.update(q_indices=[0, 1], r_indices=[0, 1])
     assert not tpose.convert("scan.nxs", "out.nxs", rule=["*/data=1,2,0", "*/r=1,0"]).warnings
@@ -29,6 +29,7 @@ def test_axes_indices_and_companions_follow_a_shared_signal():
         for name in ("data", "data_errors", "monitor"):
             assert_same(plot[name][...], old["entry/plot"][name][...].transpose(1, 2, 0))
         assert_same(plot["unrelated"][...], cube)
+        assert_same(plot["r_errors"][...], np.tri(3).T)
         assert plot["data"] == new["entry/detector/counts"] == new["entry/other/data"]
         assert (
             list(plot.attrs["axes"])

@@ -1,3 +1,5 @@
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -153,3 +155,21 @@ def test_attributes_that_only_look_like_omes_are_copied():
     assert zarr.open_group("out.ome.zarr").attrs["version"] == "7.1"
     for path in ("out.ome.zarr/map", "map.zarr"):
         assert dict(zarr.open_group(path).attrs) == foreign
+
+
+def test_levels_of_version_0_4_keep_their_fill_value_and_gain_no_attributes():
+    pyramid("in.ome.zarr", 2)
+    tpose.convert("in.ome.zarr", "out.ome.zarr", "y,x,z")
+    tpose.convert("in.ome.zarr:1", "one.ome.zarr", "y,x,z")
+    for path in ("out.ome.zarr/0", "one.ome.zarr/0"):
+        level = zarr.open_array(path)
+        assert (level.fill_value, dict(level.attrs)) == (0, {})
+
+
+def test_labels_that_are_not_extracted_are_unlisted():
+    pyramid("in.ome.zarr", 2)
+    shutil.copytree("in.ome.zarr/labels/cells", "in.ome.zarr/labels/nuclei")
+    zarr.open_group("in.ome.zarr/labels").attrs["labels"] = ["cells", "nuclei"]
+    tpose.convert("in.ome.zarr", "out.ome.zarr", "y,x,z", extract=["0", "labels/nuclei"])
+    assert zarr.open_group("out.ome.zarr/labels").attrs["labels"] == ["nuclei"]
+    validated("out.ome.zarr")

@@ -17,6 +17,7 @@ from tpose.datasets.matching import resolve
 from tpose.formats.base import Warn
 
 _INDICES = "_indices"  # ends the attribute that lists the signal's axes which a field spans
+_ERRORS = "_errors"  # ends the name of a field's uncertainties
 _NO_AXIS = "."
 
 
@@ -49,12 +50,17 @@ class _Plot:
         attrs = self.group.attrs
         return {key.removesuffix(_INDICES): attrs[key] for key in attrs if key.endswith(_INDICES)}
 
-    def shaped_alike(self) -> list[str]:
-        """The paths of the signal and of the arrays that must have its shape."""
+    def families(self) -> Iterator[tuple[str, list[str]]]:
+        """The signal and each axis field, with the paths of all that must have its shape."""
         signals = [self.signal, *_words(self.group.attrs.get("auxiliary_signals"))]
-        fields = [*signals, "errors", *(f"{each}_errors" for each in signals)]
-        arrays, shape = self.dataset.arrays, self.info.shape
-        return [p for p in map(self.path, fields) if p in arrays and arrays[p].shape == shape]
+        families = {"signal": [*signals, "errors", *(each + _ERRORS for each in signals)]}
+        for field in (*self.axes, *self.indices):
+            families[f"field {field}"] = [field, field + _ERRORS]
+        arrays = self.dataset.arrays
+        for title, fields in families.items():
+            paths = list(map(self.path, fields))
+            if head := arrays.get(paths[0]):
+                yield title, [p for p in paths if p in arrays and arrays[p].shape == head.shape]
 
 
 def is_plot(dataset: Dataset) -> bool:
@@ -70,22 +76,22 @@ def support(dataset: Dataset, names: set[str]) -> set[str]:
 
 
 def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
-    """Arrays that must have their signal's shape take its order."""
+    """Arrays that must have the shape of a signal, or of an axis field, take its order."""
     result = dict(hows)
     for plot in _plots(dataset):
-        paths = plot.shaped_alike()
-        moved = {path: result[path] for path in paths if path in result and result[path].moves}
-        if not moved:
-            continue
-        if len({how.permutation for how in moved.values()}) > 1:
-            raise UsageError(
-                f"the signal of {plot.name} and its companions are given different orders.",
-                "Give the signal's order alone; the others follow it.",
-            )
-        how = next(iter(moved.values()))
-        for path in paths:
-            if path not in moved:
-                result[path] = replace(how, names=how.follow(dataset.arrays[path].names, None))
+        for title, paths in plot.families():
+            moved = {path: result[path] for path in paths if path in result and result[path].moves}
+            if not moved:
+                continue
+            if len({how.permutation for how in moved.values()}) > 1:
+                raise UsageError(
+                    f"the {title} of {plot.name} and its companions are given different orders.",
+                    "Give its order alone; the others follow it.",
+                )
+            how = next(iter(moved.values()))
+            for path in paths:
+                if path not in moved:
+                    result[path] = replace(how, names=how.follow(dataset.arrays[path].names, None))
     return result
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tpose.core.arrangement import Arrangement
 from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.model import ArrayInfo, Dataset, Group, Node, ancestors, join
+from tpose.core.model import ArrayInfo, Dataset, Group, Node, ancestors, join, leaf
 from tpose.core.permutation import Permutation
 from tpose.datasets import multiscales
 from tpose.datasets.multiscales import Entry
@@ -54,11 +54,13 @@ def with_names(dataset: Dataset) -> Dataset:
 
 def trimmed(dataset: Dataset) -> Dataset:
     """The dataset with the levels that it lacks unlisted, and the others named."""
+    if not is_image(dataset):
+        return dataset
     groups: dict[str, Node] = {}
     for name, node in dataset.nodes.items():
-        if isinstance(node, Group) and dataset.format == "zarr":
+        if isinstance(node, Group):
             with contextlib.suppress(*_MALFORMED):  # `_images` says what is wrong
-                groups[name] = replace(node, attrs=_present_levels(dataset, name, node.attrs))
+                groups[name] = replace(node, attrs=_only_present(dataset, name, node.attrs))
     return with_names(dataset.updated(groups))
 
 
@@ -160,19 +162,26 @@ def _images(dataset: Dataset) -> Iterator[_Image]:
             yield _Image(group, axes, levels)
 
 
-def _present_levels(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A group's attributes with only the levels, and the images, that the dataset has."""
+def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A group's attributes with only the levels, images and labels that the dataset has."""
     metadata, others = multiscales.split(attrs)
-    if not multiscales.entries(metadata):
+    if listed := multiscales.entries(metadata):
+        images = []
+        for entry in listed:
+            levels = [
+                each for each in entry["datasets"] if join(group, each["path"]) in dataset.arrays
+            ]
+            if levels:
+                images.append({**entry, "datasets": levels})
+        metadata["multiscales"] = images
+        if not images:
+            del metadata["multiscales"]
+    elif leaf(group) == "labels" and isinstance(metadata.get("labels"), list):
+        metadata["labels"] = [
+            name for name in metadata["labels"] if join(group, name) in dataset.nodes
+        ]
+    else:
         return attrs
-    images = []
-    for entry in metadata["multiscales"]:
-        levels = [each for each in entry["datasets"] if join(group, each["path"]) in dataset.arrays]
-        if levels:
-            images.append({**entry, "datasets": levels})
-    metadata["multiscales"] = images
-    if not images:
-        del metadata["multiscales"]
     return others | ({"ome": metadata} if isinstance(attrs.get("ome"), dict) else metadata)
 
 
