@@ -15,13 +15,18 @@ from tests.datasets.climate import write_record
 from tests.support import ROOT, contents, random_array
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_blocks(page):
+    """Each fenced block of a page, as its language and its code."""
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
 BLOCKS = {
     f"{page.stem}-{number}": block
     for page in PAGES
-    for number, block in enumerate(
-        re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S)
-    )
-    if page.stem != "gpu"  # its examples need a device
+    for number, block in enumerate(code_blocks(page))
+    if page.stem != "gpu"  # tests/kernels/gpu runs these, where there is a device or its double
 }
 
 
