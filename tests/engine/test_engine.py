@@ -110,7 +110,8 @@ def test_a_pipe_among_files_of_its_shape_is_read_in_order(tight, suffix):
     os.mkfifo(pipe := f"b{suffix}")
     content = Path("a.npy").read_bytes()
     threading.Thread(target=Path(pipe).write_bytes, args=(content,), daemon=True).start()
-    tpose.convert(["a.npy", pipe], target_folder="out", threads=2)
+    batch = tpose.convert(["a.npy", pipe], target_folder="out", threads=2)
+    assert batch.results[1].plan.arrays[0].passes[0].source.ordered
     assert_same(np.load(f"out/{pipe}"), array.T)
 
 

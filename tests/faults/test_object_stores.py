@@ -217,6 +217,17 @@ def test_refusals_never_show_credentials(server, refused, monkeypatch):
     assert "credentials" in message and KEY not in message and "wrong-secret" not in message
 
 
+def test_the_time_for_a_request_is_set_in_the_environment(server, refused, monkeypatch):
+    monkeypatch.setattr(remote, "_answered", {"s3://bucket/a.zarr"})
+    monkeypatch.setattr(remote, "_PATIENT", {"max_retries": 0})
+    monkeypatch.setenv("AWS_TIMEOUT", "50ms")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        started = time.monotonic()
+        assert "AWS_TIMEOUT" in refused("s3://bucket/a.zarr", "out.npy")
+    assert time.monotonic() - started < 20
+
+
 def test_an_unfinished_store_never_opens_and_can_be_resumed(server, monkeypatch):
     small_plans(monkeypatch.setattr, 1, budget=34 << 20)
     job = ("in.npy", "s3://bucket/a.zarr", "2,0,1")

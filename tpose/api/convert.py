@@ -60,17 +60,17 @@ def convert_with(
     """`convert`, with its options parsed."""
     sources, place = _locations(source, target, options)
     planner = Planner(1 if options.target_folder is None else len(sources))
+
+    def one(
+        sources: list[Location], place: Location, options: Options, progress: Listener | None
+    ) -> Report:
+        target = find_target(place, options)
+        return run(Sources.of(sources, target, options), target, options, progress, planner)
+
     with _on_cluster(options) as options:
         if options.target_folder is None:
-            return _convert(planner, sources, place, options, progress)
-        return each_file(
-            sources,
-            place.path,
-            options,
-            lambda s, *rest: _convert(planner, [s], *rest),
-            progress,
-            create=True,
-        )
+            return one(sources, place, options, progress)
+        return each_file(sources, place.path, options, one, progress, create=True)
 
 
 def plan_with(source: Any, target: Any, options: Options) -> Plan | Batch[Plan]:
@@ -78,10 +78,8 @@ def plan_with(source: Any, target: Any, options: Options) -> Plan | Batch[Plan]:
     sources, place = _locations(source, target, options)
     with _on_cluster(options) as options:
         if options.target_folder is None:
-            return _plan(sources, place, options)
-        return each_file(
-            sources, place.path, options, lambda s, t, o, _: _plan([s], t, o), None, create=False
-        )
+            return _plan(sources, place, options, None)
+        return each_file(sources, place.path, options, _plan, None, create=False)
 
 
 @contextlib.contextmanager
@@ -95,18 +93,7 @@ def _on_cluster(options: Options) -> Iterator[Options]:
         yield replace(options, cluster=cluster, threads=options.threads or cluster.threads)
 
 
-def _convert(
-    planner: Planner,
-    sources: list[Location],
-    place: Location,
-    options: Options,
-    progress: Listener | None,
-) -> Report:
-    target = find_target(place, options)
-    return run(Sources.of(sources, target, options), target, options, progress, planner)
-
-
-def _plan(sources: list[Location], place: Location, options: Options) -> Plan:
+def _plan(sources: list[Location], place: Location, options: Options, _: Listener | None) -> Plan:
     target = find_target(place, options)
     with contextlib.closing(Sources.of(sources, target, options).open()) as opened:
         result = prepare(opened, target, options).plan

@@ -76,7 +76,7 @@ def each_file(
     sources: Sequence[Location],
     folder: str,
     options: Options,
-    job: Callable[[Location, Location, Options, Listener | None], T],
+    job: Callable[[list[Location], Location, Options, Listener | None], T],
     listener: Listener | None,
     *,
     create: bool,
@@ -104,7 +104,7 @@ def each_file(
             if options.resume and find_target(target, own).stage(own).is_finished():
                 skipped.append(str(target))
             else:
-                results.append(job(source, target, own, watch))
+                results.append(job([source], target, own, watch))
         except TposeError as error:
             failures.append((str(source), error.with_traceback(None)))
     return Batch(tuple(results), tuple(failures), tuple(skipped))

@@ -42,11 +42,10 @@ def _connect(location: Location, *, patient: bool) -> Any:
             f"{location} is in an object store, and that needs obstore.",
             "Install tpose's cloud extra: pip install '.[cloud]' in a clone.",
         ) from None
-    options: dict[str, Any] = {"client_options": {"allow_http": True}}  # if an address says so
-    if patient:
-        options["retry_config"] = _PATIENT
+    options: dict[str, Any] = {"retry_config": _PATIENT} if patient else {}
     if scheme in _WEB:
-        return store.HTTPStore.from_url(f"{scheme}://{rest}", **options)
+        url = f"{scheme}://{rest}"
+        return store.HTTPStore.from_url(url, client_options={"allow_http": True}, **options)
     if location.file_label != location.path:
         raise UsageError(
             f"{location} is given with credentials or a query in it.",
@@ -63,6 +62,8 @@ def _connect(location: Location, *, patient: bool) -> Any:
         )
     if scheme == "gs":
         return store.GCSStore(bucket, prefix=prefix or None, **options)
+    # For an endpoint that says so. As a client option it would displace the environment's.
+    options["allow_http"] = True
     return store.S3Store(bucket, prefix=prefix or None, **options, **_aws_profile())
 
 
@@ -92,11 +93,14 @@ def _explained(error: Exception, scheme: str) -> tuple[str, str]:
     text, kind = str(error), type(error).__name__
     code = re.search(r"<Code>(\w{1,40})</Code>|status code:? ([45]\d\d[A-Za-z ]{0,30})", text)
     cause = (code[1] or code[2]).strip() if code else kind
+    provider = "GOOGLE" if scheme == "gs" else "AWS"
     if re.search("Permission|Unauth|Credential|Profile|Denied|Access|Signature", kind + cause):
         if scheme in _WEB:
             return cause, "Check the address, and any signature in it."
-        setting = f"{'GOOGLE' if scheme == 'gs' else 'AWS'}_SKIP_SIGNATURE"
-        return cause, f"Check your credentials; for a public bucket, set {setting}=true."
+        public = f"for a public bucket, set {provider}_SKIP_SIGNATURE=true"
+        return cause, f"Check your credentials; {public}."
+    if not code and "TimedOut" in text and scheme in _BUCKETS:
+        return "it timed out", f"Check the network; if it is slow, set {provider}_TIMEOUT=10m."
     if not code and "request" in text.lower():
         cause = "no answer"
     return cause, "Check the address, the region, the endpoint and the network, then run again."

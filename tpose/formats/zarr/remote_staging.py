@@ -89,7 +89,7 @@ class RemoteStage(Staging):
 
     def _sign(self, alive: bool = True) -> bytes:
         pid, now = os.getpid(), time.time() if alive else 0
-        owner = {"token": self._token, "host": socket.gethostname(), "pid": pid}
+        owner = {"token": self._token, "host": _host(), "pid": pid}
         return json.dumps({**owner, "born": _birth(pid), "time": now}).encode()
 
     def _require_mark(self) -> None:
@@ -194,7 +194,7 @@ def _alive(mark: bytes) -> bool:
     """Whether the run that left a mark may still write."""
     try:
         owner = json.loads(mark)
-        if owner["time"] and owner["host"] == socket.gethostname():
+        if owner["time"] and owner["host"] == _host():
             if owner["pid"] == os.getpid():
                 return owner["token"] in _running
             if owner.get("born"):  # a run that is suspended is silent too, and would go on writing
@@ -204,6 +204,13 @@ def _alive(mark: bytes) -> bool:
         return bool(time.time() - owner["time"] < _SILENCE)
     except (ValueError, KeyError, TypeError, OSError):
         return False
+
+
+def _host() -> str:
+    """Where a process's number has its meaning. Containers may share a host's name."""
+    with contextlib.suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
 
 
 def _birth(pid: int) -> str | None:
