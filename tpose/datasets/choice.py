@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors
-from tpose.datasets import cf, nexus
+from tpose.datasets import cf
 from tpose.datasets.matching import matching, resolve
 
 
@@ -62,6 +62,8 @@ def subset(dataset: Dataset, wanted: Sequence[str]) -> Dataset:
     """The wanted arrays with their coordinates, groups, types and other names."""
     if len(wanted) == len(dataset.arrays):
         return dataset
+    from tpose.datasets import nexus
+
     kept: set[str] = set()
     waiting = set(wanted) | nexus.support(dataset, set(wanted))
     while waiting:

@@ -125,7 +125,7 @@ def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:
 
 def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> Arrangement | None:
     """None if the order is not for this array. A `pinned` one keeps its last axis last."""
-    order, shape = rule.order, info.packed_shape or info.shape
+    order, shape = rule.order, info.true_shape
     names = info.names if info.packed_shape is None else (None,) * len(shape)
     if order.keeps:
         return unchanged(names)

@@ -1,4 +1,7 @@
-"""Turns a source's dataset into the target's: which arrays go, under what names, in what order."""
+"""Turns a source's dataset into the target's: which arrays go, under what names, in what order.
+
+The conventions are imported where they apply, so that a job on one plain array starts sooner.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,6 @@ from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.spelling import NEW, REVERSE, Order
 from tpose.core.storage import Storage
-from tpose.datasets import cf, nexus, ome
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
 from tpose.datasets.matching import Rule, arrange_all
 from tpose.formats.base import Format, Losses, Warn
@@ -28,6 +30,11 @@ class Request:
     rules: tuple[Rule, ...] = ()
     extract: tuple[str, ...] = ()
     needs_order: bool = False  # whether even a lone array gets no default
+
+    @property
+    def all_rules(self) -> tuple[Rule, ...]:
+        """The rules, and then `--axes` as one for any array."""
+        return (*self.rules, Rule(None, self.order)) if self.order else self.rules
 
 
 @dataclass(frozen=True)
@@ -54,31 +61,19 @@ def select(
     """Apply a request to the dataset of the source called `label`."""
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
-    makes_image = _asks_for_image(target, form) and not ome.is_image(source)
-    version = request.storage.zarr_format or (source.format == "zarr" and source.version) or 3
-
     if source.format == "npy" and len(source.arrays) > 1:
         if form.name != "npy":
             raise several_in_a_row(label)
         moves = [Move(name, name, _alone(source, name, label, request)) for name in source.arrays]
         result = _moved(source, moves, source.nodes, label)
-    elif target.name or not form.holds_many or makes_image or _is_lone(source, form):
-        source = ome.with_names(source)
-        name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), label)
-        _note_left_out(source, name, label, losses, quiet=bool(request.extract))
-        new_name = ome.LEVEL if makes_image else _lone_name(name, form, target)
-        moves = [Move(name, new_name, _alone(source, name, label, request))]
-        result = _moved(source, moves, {}, label)
-        if makes_image:
-            nodes = ome.image(result.arrays[new_name], source.format, version, losses.warn)
-            result = replace(result, nodes=nodes)
+    elif _makes_image(source, form, target):
+        moves, result = _new_image(source, wanted, label, request, losses)
+    elif target.name or not form.holds_many or _is_lone(source, form):
+        # With no name from the target, it keeps its own; in Zarr it becomes the root.
+        new_name = target.name or (None if form.holds_many and not form.is_folder else "")
+        moves, result = _one_array(source, wanted, new_name, label, request, losses)
     else:
-        source = ome.trimmed(subset(source, wanted))
-        hows = _together(source, label, request, losses.warn)
-        moves = [Move(name, name, how) for name, how in hows.items()]
-        result = _moved(source, moves, source.nodes, label)
-        result = result.updated(nexus.follow(source, hows, losses.warn))
-        result = result.updated(ome.follow(result, version if form.is_folder else None))
+        moves, result = _whole(subset(source, wanted), label, request, form, losses.warn)
 
     if form.keeps_attributes:
         _warn_of_axis_attributes(result, losses.warn)
@@ -95,13 +90,66 @@ def several_in_a_row(label: str) -> TposeError:
     )
 
 
-def _asks_for_image(target: Location, form: Format) -> bool:
-    return target.path.lower().endswith(".ome.zarr") and form.is_folder and not target.name
+def _one_array(
+    source: Dataset,
+    wanted: list[str],
+    new_name: str | None,
+    label: str,
+    request: Request,
+    losses: Losses,
+) -> tuple[list[Move], Dataset]:
+    if source.format == "zarr":
+        from tpose.datasets import ome
+
+        source = ome.with_names(source)
+    name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), label)
+    _note_left_out(source, name, label, losses, quiet=bool(request.extract))
+    moves = [
+        Move(name, name if new_name is None else new_name, _alone(source, name, label, request))
+    ]
+    return moves, _moved(source, moves, {}, label)
 
 
-def _lone_name(name: str, form: Format, target: Location) -> str:
-    """One array keeps its name where the target has names; in Zarr it becomes the root."""
-    return target.name or (name if form.holds_many and not form.is_folder else "")
+def _new_image(
+    source: Dataset, wanted: list[str], label: str, request: Request, losses: Losses
+) -> tuple[list[Move], Dataset]:
+    from tpose.datasets import ome
+
+    moves, result = _one_array(source, wanted, ome.LEVEL, label, request, losses)
+    nodes = ome.image(
+        result.arrays[ome.LEVEL], source.format, _zarr_version(source, request), losses.warn
+    )
+    return moves, replace(result, nodes=nodes)
+
+
+def _whole(
+    source: Dataset, label: str, request: Request, form: Format, warn: Warn
+) -> tuple[list[Move], Dataset]:
+    """Every node, with the metadata of each convention made to follow the arrays."""
+    from tpose.datasets import cf, nexus, ome
+
+    source = ome.trimmed(source)
+    hows = _together(source, label, request, followers=ome.labels(source))
+    hows = ome.with_companions(source, nexus.with_companions(source, hows))
+    cf.check_vertices(source, hows, warn)
+    hows = {name: hows.get(name) or unchanged(info.names) for name, info in source.arrays.items()}
+    moves = [Move(name, name, how) for name, how in hows.items()]
+    result = _moved(source, moves, source.nodes, label).updated(nexus.follow(source, hows, warn))
+    version = _zarr_version(source, request) if form.is_folder else None
+    return moves, result.updated(ome.follow(result, version))
+
+
+def _zarr_version(source: Dataset, request: Request) -> int:
+    own = source.version if source.format == "zarr" else None
+    return request.storage.zarr_format or own or 3
+
+
+def _makes_image(source: Dataset, form: Format, target: Location) -> bool:
+    if not target.path.lower().endswith(".ome.zarr") or not form.is_folder or target.name:
+        return False
+    from tpose.datasets import ome
+
+    return not ome.is_image(source)
 
 
 def _is_lone(source: Dataset, form: Format) -> bool:
@@ -137,16 +185,15 @@ def _alone(source: Dataset, name: str, label: str, request: Request) -> Arrangem
     """One array by itself must fit the order that is given."""
     info, order = source.arrays[name], request.order
     if request.rules:
-        rules = [*request.rules, *([Rule(None, order)] if order else [])]
-        return arrange_all(source, rules, label).get(name) or unchanged(info.names)
+        return arrange_all(source, request.all_rules, label).get(name) or unchanged(info.names)
     if order is None and (request.storage.given or request.needs_order):
         raise _no_order(label)
     if order and source.format == "matlab":
         order = _with_trailing_axes(order, info.ndim)
     subject = label if not name or label.endswith(name) else f"{label}:{name}"
     check_readable(info, subject)
-    names = None if info.packed_shape else info.names
-    return arrange(order or REVERSE, info.packed_shape or info.shape, names, subject)
+    names = info.names if info.packed_shape is None else None
+    return arrange(order or REVERSE, info.true_shape, names, subject)
 
 
 def _with_trailing_axes(order: Order, rank: int) -> Order:
@@ -159,17 +206,15 @@ def _with_trailing_axes(order: Order, rank: int) -> Order:
     return replace(order, tokens=tuple(tokens))
 
 
-def _together(source: Dataset, label: str, request: Request, warn: Warn) -> dict[str, Arrangement]:
+def _together(
+    source: Dataset, label: str, request: Request, followers: set[str]
+) -> dict[str, Arrangement]:
+    """In a dataset, an order is for the arrays that it fits."""
     if len(source.arrays) == 1:
-        hows = {name: _alone(source, name, label, request) for name in source.arrays}
-    elif not request.order and not request.rules:
+        return {name: _alone(source, name, label, request) for name in source.arrays}
+    if not request.all_rules:
         raise _no_order(label)
-    else:
-        last = [Rule(None, request.order)] if request.order else []
-        hows = arrange_all(source, [*request.rules, *last], label, ome.labels(source))
-    hows = ome.with_companions(source, nexus.with_companions(source, hows))
-    cf.check_vertices(source, hows, warn)
-    return {name: hows.get(name) or unchanged(info.names) for name, info in source.arrays.items()}
+    return arrange_all(source, request.all_rules, label, followers)
 
 
 def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: str) -> Dataset:
