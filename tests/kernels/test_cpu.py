@@ -4,6 +4,7 @@ import mmap
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ import pytest
 
 from tests.kernels.contract import check_copy, family_cases, random_cases
 from tests.support import ROOT, assert_same, random_array
+from tpose.core.collapse import collapse, dense_strides
 from tpose.kernels import cpu, reference
+from tpose.kernels.cpu import fields, tables, tiling
 
 KERNELS = {
     "reference": reference.copy,
@@ -38,6 +41,64 @@ def test_contract_on_threads(stream, monkeypatch):
     monkeypatch.setattr(cpu, "THREAD_BYTES", 1000)
     for seed, case in enumerate(random_cases(150, seed=2, most=3_000_000)):
         check_copy(functools.partial(cpu.copy, threads=3, stream=stream), *case, seed)
+
+
+def _table(shape, axes, size, stream=True):
+    source = dense_strides(shape, range(len(shape)), size)
+    result = [shape[axis] for axis in axes]
+    target = dense_strides(result, range(len(shape)), size)
+    copy = collapse(result, [source[axis] for axis in axes], target, size)
+    return tables.Table(tiling.tile(copy, stream=stream, aligned=False), lambda block: 0)
+
+
+def test_the_contract_reaches_every_kind_of_mover():
+    cases = (case for case in family_cases() if 0 not in case[0])
+    kinds = {block.kind for case in cases for block in _table(*case).blocks}
+    assert kinds == {"items", "square", "crowded", "interleave", "split"}
+
+
+def test_tiles_of_huge_arrays_fit_the_stage_and_their_tables_stay_small():
+    for case in random_cases(1000, seed=3, most=10**12):
+        table = _table(*case)  # which refuses a tile that is larger than the stage
+        assert table.nbytes < 1 << 20, case
+        assert all(block.fetches <= fields.SPARE_LINES for block in table.blocks), case
+
+
+def test_callers_on_many_threads_share_the_helpers():
+    def check(seed):
+        source = random_array((1500 + seed, 1031), "u2", seed).T
+        target = np.empty(source.shape, source.dtype)
+        cpu.copy(target, source, threads=3)
+        assert_same(target, source)
+
+    with ThreadPoolExecutor(4) as callers:
+        list(callers.map(check, range(40)))
+
+
+def test_helpers_let_go_of_the_arrays_at_once():
+    source = random_array((2000, 2000), "u1").T
+    for _ in range(100):
+        memory = mmap.mmap(-1, source.nbytes)
+        cpu.copy(np.frombuffer(memory, "u1").reshape(source.shape), source, threads=4)
+        assert memory[-1] == source[-1, -1]
+        memory.close()  # raises while an array over it lives
+
+
+_LATE = """
+import atexit, os, numpy as np, tpose
+a = np.arange(2**21, dtype="u4").reshape(1024, 2048)
+check = lambda: print((tpose.transpose(a, threads=2) == a.T).all(), flush=True)
+check()
+if os.fork() == 0:
+    check()
+    os._exit(0)
+os.wait()
+atexit.register(check)
+"""
+
+
+def test_threads_work_after_a_fork_and_at_exit():
+    assert subprocess.check_output([sys.executable, "-c", _LATE], timeout=60) == b"True\n" * 3
 
 
 def test_contract_reads_nothing_beyond_the_source():
@@ -93,11 +154,11 @@ def _start(cache):
 def test_the_cache_survives_a_race_and_damage():
     assert [child.wait() for child in [_start("cache"), _start("cache")]] == [0, 0]
     files = {path.name: path for path in Path("cache").glob("*/*")}
-    assert sorted(files) == ["driver.o", "square-4-0.o"]
-    kept, good = files["driver.o"].stat().st_mtime_ns, files["square-4-0.o"].read_bytes()
-    files["square-4-0.o"].write_bytes(good[:-100] + bytes(100))
+    assert sorted(files) == ["driver.o", "square-4-8x8.o"]
+    kept, good = files["driver.o"].stat().st_mtime_ns, files["square-4-8x8.o"].read_bytes()
+    files["square-4-8x8.o"].write_bytes(good[:-100] + bytes(100))
     assert _start("cache").wait() == 0
-    assert files["square-4-0.o"].read_bytes() == good
+    assert files["square-4-8x8.o"].read_bytes() == good
     assert files["driver.o"].stat().st_mtime_ns == kept
 
 

@@ -16,6 +16,7 @@ SMALL_JOB = 8 * MIB
 """NumPy finishes a job below this size before the compiled kernel has loaded."""
 
 _SMALL_COPY = 8 * KIB  # below this, the call costs more than NumPy's whole copy
+_UNCACHED = 8 * MIB  # a smaller piece is still in the cache when its writer or codec reads it
 
 
 class Lane(Protocol):
@@ -81,7 +82,7 @@ def host_copy(target: Array, source: Array) -> None:
     if together or target.nbytes < _SMALL_COPY or source.dtype.hasobject:
         reference.copy(target, source)
     else:
-        cpu.copy(target, source)
+        cpu.copy(target, source, stream=target.nbytes >= _UNCACHED)
 
 
 @dataclass

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 import sys
 import threading
+from array import array
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tpose.core.box import Array
+from tpose.core.box import Array, Shape
 from tpose.core.collapse import collapse
 from tpose.kernels.cpu import fields
-from tpose.kernels.cpu.tiling import Tiling, tile
 
-STREAM_BYTES = 8 << 20
-"""A target this large would not stay in the cache, so it is written around it."""
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
-THREAD_BYTES = 2 << 20
-"""The least work that repays starting a thread."""
+    from tpose.kernels.cpu.tables import Table
 
+STREAM_BYTES = 2 << 20
+"""A target this large would not stay in a core's own cache, so it is written around it."""
+
+THREAD_BYTES = 1 << 20
+"""The least work that repays waking a thread."""
+
+_MOST_HELPERS = 255
+_CACHE_BYTES = 4 << 20  # of tables, which are kept since shapes come again and again
+_table_sizes: list[int] = []
 _local = threading.local()
 
 
@@ -47,58 +58,67 @@ def copy(
         stream = target.nbytes >= STREAM_BYTES
     addresses = source.ctypes.data, target.ctypes.data
     aligned = addresses[1] % fields.LINE == 0
-    tiling = _tiling(target.shape, source.strides, target.strides, target.itemsize, stream, aligned)
-    threads = min(threads, target.nbytes // THREAD_BYTES, tiling.tiles)
-    if threads <= 1:
-        _run(tiling, *addresses, 0, tiling.tiles)
+    table = _table(target.shape, source.strides, target.strides, target.itemsize, stream, aligned)
+    shared = array("q", [0] * fields.SHARED_LENGTH)
+    shared[fields.THREADS] = threads = max(1, min(threads, target.nbytes // THREAD_BYTES))
+    if threads == 1:
+        _work(table, *addresses, shared)
         return
 
-    # Several shares a thread, so that one slowed by a neighbour does not hold up the rest.
-    shares = min(tiling.tiles, 8 * threads, target.nbytes // THREAD_BYTES)
-    waiting = list(range(shares))[::-1]
-
-    def work(_alive: object = (source, target)) -> None:
-        while True:
-            try:
-                share = waiting.pop()
-            except IndexError:
-                return
-            first, last = (tiling.tiles * edge // shares for edge in (share, share + 1))
-            _run(tiling, *addresses, first, last)
-
-    helpers = [threading.Thread(target=work) for _ in range(threads - 1)]
-    for helper in helpers:
-        helper.start()
+    # A helper that wakes late finds no tile left, and is not waited for. So helpers hold the
+    # arrays through a list, which is emptied once they cannot touch them.
+    arrays = [source, target]
+    helpers = []
+    done = 0
     try:
-        work()
+        with contextlib.suppress(RuntimeError):  # no more threads, or the interpreter is ending
+            for _ in range(threads - 1):
+                helpers.append(_pool().submit(_work, table, *addresses, shared, arrays))
+        done = _work(table, *addresses, shared)
     finally:
-        waiting.clear()
-        for helper in helpers:
-            helper.join()
+        if done < table.tiles:
+            shared[fields.NEXT_TILE] = table.tiles
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+    arrays.clear()
 
 
-@functools.lru_cache(maxsize=256)
-def _tiling(
-    shape: tuple[int, ...],
-    source: tuple[int, ...],
-    target: tuple[int, ...],
-    itemsize: int,
-    stream: bool,
-    aligned: bool,
-) -> Tiling:
-    from tpose.kernels.cpu import native
+@functools.cache
+def _pool() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
 
-    tiling = tile(collapse(shape, source, target, itemsize), stream=stream, aligned=aligned)
-    if tiling.mover:
-        tiling.table[fields.MOVER] = native.mover(*tiling.mover)
-    return tiling
+    return ThreadPoolExecutor(_MOST_HELPERS, "tpose-kernel")
 
 
-def _run(tiling: Tiling, source: int, target: int, first: int, last: int) -> None:
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@functools.lru_cache(maxsize=1024)
+def _table(
+    shape: Shape, source: Shape, target: Shape, itemsize: int, stream: bool, aligned: bool
+) -> Table:
+    from tpose.kernels.cpu import native, tables, tiling
+
+    copy = collapse(shape, source, target, itemsize)
+    table = tables.Table(tiling.tile(copy, stream=stream, aligned=aligned), native.mover)
+    _table_sizes.append(table.nbytes)
+    if sum(_table_sizes) > _CACHE_BYTES:
+        _table_sizes.clear()
+        _table.cache_clear()
+    return table
+
+
+def _work(table: Table, source: int, target: int, shared: array[int], held: object = None) -> int:
+    """Copy tiles until none is left to claim. Returns how many all threads have finished."""
     if not hasattr(_local, "driver"):
         from tpose.kernels.cpu import native
 
         _local.memory = np.empty(fields.WORK_BYTES + fields.LINE, np.uint8)
         _local.work = _local.memory.ctypes.data + -_local.memory.ctypes.data % fields.LINE
         _local.driver = native.driver()
-    _local.driver(tiling.table.buffer_info()[0], _local.work, source, target, first, last)
+    counters, is_caller = shared.buffer_info()[0], held is None
+    while True:
+        done: int = _local.driver(table.address, _local.work, source, target, counters, is_caller)
+        if shared[fields.NEXT_TILE] >= table.tiles:
+            return done

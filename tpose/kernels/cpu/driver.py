@@ -12,296 +12,182 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from tpose.kernels.cpu import fields as f
-from tpose.kernels.cpu.movers import BYTES, I32, I64, MOVER_TYPE, load, store
+from tpose.kernels.cpu import intrinsics as cpu
+from tpose.kernels.cpu.intrinsics import words
 
 _inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)
-_BURST = 512  # bytes written between prefetches: few enough that reads and writes overlap
 
-
-def _address(builder: Any, value: Any) -> Any:
-    return builder.inttoptr(value, BYTES)
-
-
-def _copier(width: int, *, stream: bool = False) -> Any:
-    """An intrinsic that copies `width` bytes from one address to another."""
-
-    @intrinsic
-    def copy(_typing: Any, target: Any, source: Any) -> Any:
-        def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-            kind = ir.VectorType(I64, width // 8) if width > 8 else ir.IntType(8 * width)
-            value = load(builder, _address(builder, args[1]), kind)
-            written = store(builder, _address(builder, args[0]), value)
-            if stream:
-                written.align = width
-                written.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-
-        return types.void(types.int64, types.int64), emit
-
-    return copy
-
-
-_copy1, _copy4, _copy16, _copy64 = (_copier(width) for width in (1, 4, 16, 64))
-_stream_line = _copier(f.LINE, stream=True)
-
-
-@intrinsic
-def _prefetch(_typing: Any, address: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [BYTES, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [_address(builder, args[0]), I32(0), I32(2), I32(1)])  # into L2
-
-    return types.void(types.int64), emit
-
-
-@intrinsic
-def _fence(_typing: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
-        if llvm.get_process_triple().startswith("x86_64"):
-            # The portable fence may become a locked add, which need not order streaming stores.
-            kind = ir.FunctionType(ir.VoidType(), [])
-            sfence = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse.sfence")
-            builder.call(sfence, [])
-        else:
-            builder.fence("seq_cst")
-
-    return types.void(), emit
-
-
-@intrinsic
-def _move(_typing: Any, mover: Any, arguments: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        values = [
-            value if kind == I64 else builder.inttoptr(value, kind)
-            for value, kind in zip(
-                cgutils.unpack_tuple(builder, args[1]), MOVER_TYPE.args, strict=True
-            )
-        ]
-        builder.call(builder.inttoptr(args[0], MOVER_TYPE.as_pointer()), values)
-
-    return types.void(types.int64, types.UniTuple(types.int64, len(MOVER_TYPE.args))), emit
-
-
-@intrinsic
-def _words(_typing: Any, address: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], I64.as_pointer())
-
-    return types.CPointer(types.int64)(types.int64), emit
+_LEAST_SHARE, _MOST_SHARE = 128 << 10, 16 << 20  # bytes that a thread claims at a time
+_TURN = 256 << 20  # bytes after which the caller gets a turn, to see signals
+_PATIENCE = 200_000  # looks at the other threads' progress; together, less than a sleep costs
+_RUNS_AHEAD = 4
 
 
 @_inline
 def _copy_short(target: int, source: int, count: int) -> None:
     """Copy fewer than 64 bytes with overlapping moves."""
     if count >= 16:
-        _copy16(target, source)
+        cpu.copy16(target, source)
         if count > 32:
-            _copy16(target + 16, source + 16)
-            _copy16(target + count - 32, source + count - 32)
-        _copy16(target + count - 16, source + count - 16)
+            cpu.copy16(target + 16, source + 16)
+            cpu.copy16(target + count - 32, source + count - 32)
+        cpu.copy16(target + count - 16, source + count - 16)
     elif count >= 4:
-        _copy4(target, source)
+        cpu.copy4(target, source)
         if count > 8:
-            _copy4(target + 4, source + 4)
-            _copy4(target + count - 8, source + count - 8)
-        _copy4(target + count - 4, source + count - 4)
+            cpu.copy4(target + 4, source + 4)
+            cpu.copy4(target + count - 8, source + count - 8)
+        cpu.copy4(target + count - 4, source + count - 4)
     elif count > 0:
-        _copy1(target, source)
-        _copy1(target + (count >> 1), source + (count >> 1))
-        _copy1(target + count - 1, source + count - 1)
+        cpu.copy1(target, source)
+        cpu.copy1(target + (count >> 1), source + (count >> 1))
+        cpu.copy1(target + count - 1, source + count - 1)
 
 
 @_inline
-def _write(target: int, source: int, count: int, stream: int, ahead: Any) -> Any:
-    """Copy one run, prefetching as many bytes of the next tile as are written."""
-    done = min(count, -target & (f.LINE - 1))
-    _copy_short(target, source, done)
-    while count - done >= f.LINE:
-        burst = min(_BURST, (count - done) & -f.LINE)
-        ahead = _fetch(ahead, burst)
-        end = done + burst
-        if stream:
-            while done < end:
-                _stream_line(target + done, source + done)
-                done += f.LINE
-        else:
-            while done < end:
-                _copy64(target + done, source + done)
-                done += f.LINE
-    _copy_short(target + done, source + done, count - done)
-    return ahead
+def _prefetch_ends(start: int, end: int) -> None:
+    """A line that a run shares is read before it is written, and streaming stores would wait."""
+    if start & (f.LINE - 1):
+        cpu.prefetch(start)
+    if end & (f.LINE - 1):
+        cpu.prefetch(end)
 
 
 @_inline
-def _fetch(ahead: Any, budget: int) -> Any:
-    """Prefetch `budget` more bytes of the next tile, and return where that stopped."""
-    at, end, entry, last_entry, base, length = ahead
-    while budget > 0:
-        if at >= end:
-            if entry >= last_entry:
-                break
-            at = base + _words(entry)[0]
-            end = at + length
-            at &= -f.LINE
-            entry += 8
-        _prefetch(at)
-        at += f.LINE
-        budget -= f.LINE
-    return at, end, entry, last_entry, base, length
+def _write(
+    shape: Any, target: int, source: int, stream: int, own: Any, ahead: Any, fetched: int
+) -> int:
+    """Write a tile's runs, and prefetch the next tile from line `fetched` on.
+
+    `own` is the bytes from one tile to the next where they overlap, and whether there is a tile
+    before this one and after it.
+    """
+    runs, count, length = words(shape[f.RUNS]), shape[f.RUNS + 1], shape[f.RUN_BYTES]
+    step, after_another, before_another = own
+    next_source, lines, line_count = ahead
+    rate = ((line_count - fetched) << f.FRACTION) // (count * (length // f.LINE + 1))
+    rate = min(rate, 1 << f.FRACTION)
+    fetched <<= f.FRACTION
+    for run in range(count):
+        into = target + runs[2 * run + 1]
+        back = source + runs[2 * run] - into
+        end = into + length
+        if before_another:
+            end = (into + step + f.LINE - 1) & -f.LINE
+        if not (after_another and before_another) and run + _RUNS_AHEAD < count:
+            soon = target + runs[2 * (run + _RUNS_AHEAD) + 1]
+            _prefetch_ends(0 if after_another else soon, 0 if before_another else soon + length)
+        line = min(end, (into + f.LINE - 1) & -f.LINE)
+        if not after_another:
+            _copy_short(into, into + back, line - into)
+        while line + f.LINE <= end:
+            cpu.prefetch(next_source + lines[fetched >> f.FRACTION])
+            fetched += rate
+            if stream:
+                cpu.stream_line(line, line + back)
+            else:
+                cpu.copy_line(line, line + back)
+            line += f.LINE
+        _copy_short(line, line + back, end - line)
+    return fetched >> f.FRACTION
 
 
 @_inline
-def _tabulate(table: Any, digits: Any, side: Any, axes: int, first: int, count: int) -> None:
-    """Fill `table` with the offsets of rows `first` onward; `side` is extents, then strides."""
-    offset = 0
-    for axis in range(axes):
-        digits[axis] = first % side[axis]
-        first //= side[axis]
-        offset += digits[axis] * side[f.MAX_LOOPS + axis]
-    for entry in range(count):
-        table[entry] = offset
-        for axis in range(axes):
-            offset += side[f.MAX_LOOPS + axis]
-            digits[axis] += 1
-            if digits[axis] < side[axis]:
-                break
-            digits[axis] = 0
-            offset -= side[axis] * side[f.MAX_LOOPS + axis]
+def _loop(table: int, index: int) -> Any:
+    return words(table + 8 * (f.FIRST_LOOP + index * f.LOOP_LENGTH))
 
 
 @_inline
-def _advance(p: Any, counters: Any, source: int, target: int) -> tuple[int, int]:
-    """Step the loops to the next tile."""
-    for loop in range(p[f.LOOPS]):
-        source += p[f.LOOP_SOURCE + loop]
-        target += p[f.LOOP_TARGET + loop]
-        counters[loop] += 1
-        if counters[loop] < p[f.LOOP_EXTENT + loop]:
-            break
-        source -= counters[loop] * p[f.LOOP_SOURCE + loop]
-        target -= counters[loop] * p[f.LOOP_TARGET + loop]
-        counters[loop] = 0
-    return source, target
+def _locate(table: int, counters: Any, source: int, target: int) -> tuple[int, int, int]:
+    """The addresses of a tile's record, source and target."""
+    shape = 0
+    for index in range(words(table)[f.LOOPS]):
+        loop = _loop(table, index)
+        source += counters[index] * loop[f.SOURCE_STEP]
+        target += counters[index] * loop[f.TARGET_STEP]
+        if counters[index] == loop[f.EXTENT] - 1:
+            shape += loop[f.LAST_SHAPE]
+    return words(table)[f.SHAPES] + 8 * f.SHAPE_LENGTH * shape, source, target
 
 
-def run_tiles(table: int, work: int, source: int, target: int, first: int, last: int) -> None:
-    """Copy tiles `first` to `last` of the tiling at `table`. Pointers come as integers."""
-    p = _words(table)
-    counters, digits = _words(work + 8 * f.COUNTERS), _words(work + 8 * f.DIGITS)
-    columns_at = _words(work + 8 * f.COLUMN_TABLE)
-    row_side, column_side = _words(table + 8 * f.ROW_EXTENT), _words(table + 8 * f.COLUMN_EXTENT)
-    stage = work + 8 * f.STAGE
-    mover, size, step, pitch = p[f.MOVER], p[f.SIZE], p[f.STEP], p[f.PITCH]
-    mode, stream, strip = p[f.MODE], p[f.STREAM], p[f.STRIP]
-    column_stride, reach = p[f.COLUMN_TARGET], p[f.TILE_ROWS] + p[f.OVERLAP]
-
+@_inline
+def _copy_tiles(table: int, work: int, source: int, target: int, first: int, last: int) -> None:
+    head, counters = words(table), words(work)
+    route, overlap = head[f.ROUTE], head[f.OVERLAP_LOOP]
     rest = first
-    for loop in range(p[f.LOOPS]):
-        counters[loop] = rest % p[f.LOOP_EXTENT + loop]
-        rest //= p[f.LOOP_EXTENT + loop]
-        source += counters[loop] * p[f.LOOP_SOURCE + loop]
-        target += counters[loop] * p[f.LOOP_TARGET + loop]
-
-    # A side of one axis has the same table in every tile; the loops carry its offset.
-    rows_at = work + 8 * f.ROW_TABLES
-    spare_rows_at = rows_at + 8 * f.TABLE
-    row = counters[p[f.ROW_LOOP]] * p[f.TILE_ROWS]
-    if mover:
-        start = row if p[f.ROW_AXES] > 1 else 0
-        _tabulate(_words(rows_at), digits, row_side, p[f.ROW_AXES], start, reach)
-    tabulated = -1
-    joined_at, joined = 0, 0
+    for index in range(head[f.LOOPS]):
+        rest, counters[index] = divmod(rest, _loop(table, index)[f.EXTENT])
+    following = _locate(table, counters, source, target)
 
     for tile in range(first, last):
-        column = counters[p[f.COLUMN_LOOP]] * p[f.TILE_COLUMNS]
-        columns = min(p[f.TILE_COLUMNS], p[f.COLUMNS] - column)
-        rows = min(reach, p[f.ROWS] - row)
-        run = min(p[f.TILE_ROWS], rows) * size
-        start = column if p[f.COLUMN_AXES] > 1 else 0
-        if mode == f.SCATTERED and start != tabulated:
-            _tabulate(columns_at, digits, column_side, p[f.COLUMN_AXES], start, p[f.TILE_COLUMNS])
-            tabulated = start
+        record, taken, into = following
+        shape = words(record)
+        own = (0, False, False)
+        if overlap >= 0:
+            loop, place = _loop(table, overlap), counters[overlap]
+            own = (loop[f.TARGET_STEP], place > 0, place < loop[f.EXTENT] - 1)
 
-        next_source, next_target = _advance(p, counters, source, target)
-        next_row = counters[p[f.ROW_LOOP]] * p[f.TILE_ROWS]
-        next_rows_at = rows_at
-        if p[f.ROW_AXES] > 1 and next_row != row:
-            next_rows_at, spare_rows_at = spare_rows_at, rows_at
-            _tabulate(_words(next_rows_at), digits, row_side, p[f.ROW_AXES], next_row, reach)
-        ahead = (0, 0, 0, 0, 0, 0)
-        if p[f.FETCH] != f.NO_FETCH and tile + 1 < last:
-            count = min(reach, p[f.ROWS] - next_row)
-            length = p[f.COLUMNS] - counters[p[f.COLUMN_LOOP]] * p[f.TILE_COLUMNS]
-            length = min(p[f.TILE_COLUMNS], length) * size
-            if p[f.FETCH] == f.FETCH_RUN:
-                ahead = (next_source, next_source + count * length, 0, 0, 0, 0)
-            else:
-                ahead = (0, 0, next_rows_at, next_rows_at + 8 * count, next_source, length)
+        for index in range(head[f.LOOPS]):
+            counters[index] += 1
+            if counters[index] < _loop(table, index)[f.EXTENT]:
+                break
+            counters[index] = 0
+        following = _locate(table, counters, source, target)
+        next_source, lines = following[1], words(following[0])[f.LINES]
+        line_count = words(following[0])[f.LINES + 1] if tile + 1 < last else 0
 
-        done = 0
-        while done < columns:
-            # The last strip takes the remainder too, so that none is narrower than a vector.
-            width = strip if columns - done >= 2 * strip else columns - done
-            into = target + done * column_stride
-            staged, runs = stage, 0
-            if not mover:
-                staged, runs = source, 1
-            elif mode == f.SCATTERED:
-                runs = width
-            elif mode == f.JOINED:
-                if joined >= f.JOIN_BYTES or into != joined_at + joined:
-                    ahead = _write(joined_at, stage, joined, stream, ahead)
-                    joined_at, joined = into, 0
-                staged += joined
-                joined += width * run
-            else:
-                staged = into
-            if mover:
-                _move(
-                    mover, (source + done * step, rows_at, step, width, rows, staged, pitch, size)
-                )
+        if route != f.DIRECT:
+            for run in range(min(_RUNS_AHEAD, shape[f.RUNS + 1])):
+                soon = into + words(shape[f.RUNS])[2 * run + 1]
+                _prefetch_ends(0 if own[1] else soon, 0 if own[2] else soon + shape[f.RUN_BYTES])
+        fetched = 0
+        if route != f.UNMOVED:
+            # Half of the next tile is asked for while this one moves, half while it is written.
+            share = (line_count << f.FRACTION) >> (route == f.STAGED)
+            rate = min(share // shape[f.MOVE_STEPS], shape[f.MOVE_FETCHES] << f.FRACTION)
+            stage = work + f.STAGE if route == f.STAGED else into
+            cpu.move(shape[f.MOVER], record, taken, stage, next_source, lines, rate)
+            taken, fetched = stage, rate * shape[f.MOVE_STEPS] >> f.FRACTION
+        if route != f.DIRECT:
+            ahead = (next_source, words(lines), line_count)
+            fetched = _write(shape, into, taken, head[f.STREAM], own, ahead, fetched)
+        for line in range(fetched, line_count):
+            cpu.prefetch(next_source + words(lines)[line])
 
-            index = 0
-            while index < runs:
-                start, skip, length = index, 0, run
-                index += 1
-                if mover:
-                    into = target + columns_at[done + start]
-                    if p[f.OVERLAP]:
-                        skip = -into & (f.LINE - 1) if row else 0
-                        length = min(run + (-(into + run) & (f.LINE - 1)), rows * size)
-                        length = max(length - skip, 0)
-                    elif pitch == run:
-                        while index < runs and target + columns_at[done + index] == into + length:
-                            index += 1
-                            length += run
-                    if done + index + 4 < columns and not p[f.OVERLAP]:
-                        # Lines that a run shares with its neighbours are read before they are
-                        # written; asking early keeps the streaming stores from waiting for them.
-                        soon = target + columns_at[done + index + 4]
-                        if soon & (f.LINE - 1):
-                            _prefetch(soon)
-                        if (soon + run) & (f.LINE - 1):
-                            _prefetch(soon + run)
-                ahead = _write(into + skip, staged + start * pitch + skip, length, stream, ahead)
-            done += width
 
-        _fetch(ahead, 1 << 30)
-        source, target, row, rows_at = next_source, next_target, next_row, next_rows_at
+def run_tiles(table: int, work: int, source: int, target: int, shared: int, wait: int) -> int:
+    """Claim tiles and copy them, for a while. Returns how many are finished, by all threads.
 
-    _write(joined_at, stage, joined, stream, (0, 0, 0, 0, 0, 0))
-    _fence()
+    Shares shrink towards the end, so that the threads finish together however late they start.
+    With `wait`, the last ones are waited for briefly.
+    """
+    tiles, tile_bytes = words(table)[f.TILES], words(table)[f.TILE_BYTES]
+    threads = words(shared)[f.THREADS]
+    copied = 0
+    while copied < _TURN:
+        left = tiles - cpu.read_atomically(shared + 8 * f.NEXT_TILE)
+        share = left if threads == 1 else max(left // (2 * threads), _LEAST_SHARE // tile_bytes)
+        share = max(1, min(share, _MOST_SHARE // tile_bytes))
+        first = cpu.add_atomically(shared + 8 * f.NEXT_TILE, share)
+        if first >= tiles:
+            for _ in range(_PATIENCE * wait):
+                if cpu.read_atomically(shared + 8 * f.DONE_TILES) == tiles:
+                    break
+            break
+        last = min(tiles, first + share)
+        _copy_tiles(table, work, source, target, first, last)
+        cpu.add_atomically(shared + 8 * f.DONE_TILES, last - first)
+        copied += share * tile_bytes
+    done: int = cpu.read_atomically(shared + 8 * f.DONE_TILES)
+    return done
 
 
 def bitcode() -> bytes:
     """The driver as a module that exports `run_tiles` and needs nothing from numba's runtime."""
-    compiled = numba.cfunc(types.void(*[types.int64] * 6), error_model="numpy")(run_tiles)
+    compiled = numba.cfunc(types.int64(*[types.int64] * 6), error_model="numpy")(run_tiles)
     module = llvm.parse_assembly(compiled.inspect_llvm())
     for value in (*module.functions, *module.global_variables):
         if value.name == compiled.native_name:

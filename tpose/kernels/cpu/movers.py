@@ -1,12 +1,11 @@
-"""The vector code that transposes one strip of a tile, generated as LLVM IR.
+"""The vector code that moves a tile block by block, generated as LLVM IR.
 
 Loops over single items do not vectorise into a transpose, so the shuffles are spelled out, once,
-for any item size and channel count. LLVM lowers them to SSE, AVX or NEON alike. A mover takes
+for any item size and block. LLVM lowers them to SSE, AVX or NEON alike. A mover takes
 milliseconds to compile and needs no numba; the driver calls it through a pointer.
 
-Every mover does `target[a * pitch + b * size] = source[rows[b] + a * step]` for `a < columns`
-and `b < count`, and touches no other byte. A ragged end is covered by a last vector that overlaps
-the one before it.
+A mover touches no byte outside its blocks. Between blocks it prefetches the next tile, so that
+the memory is busy while it shuffles.
 """
 
 from __future__ import annotations
@@ -17,107 +16,222 @@ from typing import Any
 
 from llvmlite import ir
 
-I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-BYTES = I8.as_pointer()
-MOVER_TYPE = ir.FunctionType(ir.VoidType(), [BYTES, BYTES, I64, I64, I64, BYTES, I64, I64])
+from tpose.kernels.cpu import fields as f
+from tpose.kernels.cpu.blocks import FEW, LANE, VECTOR, Block, padded, pieces
+from tpose.kernels.cpu.emit import BYTES, I8, I32, I64, at, call, load, loop, prefetch, store, word
 
-LANE = 16  # bytes that every vector unit shuffles in one cheap instruction
+# The tile's record, source and target; the next tile's source and lines; lines to a step.
+MOVER_TYPE = ir.FunctionType(ir.VoidType(), [BYTES] * 5 + [I64])
 
-
-def load(builder: Any, address: Any, kind: Any) -> Any:
-    """Load a value from an address of any alignment."""
-    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
+_REGISTERS = 8  # for the offsets of rows. More are looked up again, which is as fast as a spill.
 
 
-def store(builder: Any, address: Any, value: Any) -> Any:
-    """Store a value at an address of any alignment."""
-    return builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
-
-
-def assembly(kind: str, size: int, channels: int) -> str:
-    """A module that exports the mover as `move`. `tiling.Mover` explains the arguments."""
-    mover = _Mover(size)
-    if kind == "items":
-        mover.items()
-    elif kind == "runs":
-        mover.runs()
-    elif kind == "square":
-        mover.square()
-    elif kind == "interleave":
-        mover.interleave(channels)
-    else:
-        mover.split(channels)
-    mover.b.ret_void()
+def assembly(block: Block) -> str:
+    """A module that exports the mover as `move`."""
+    mover = _Mover(block)
+    mover.walk()
     return str(mover.b.module)
 
 
 class _Mover:
-    def __init__(self, size: int) -> None:
+    # The block that is being moved: its entries in the two lists, and the addresses they add to.
+    band: Any
+    entry: Any
+    source: Any
+    target: Any
+    held: list[Any]  # the rows' offsets, where they stay in registers
+
+    def __init__(self, block: Block) -> None:
         function = ir.Function(ir.Module(), MOVER_TYPE, "move")
         function.attributes.add("nounwind")
         self.b = ir.IRBuilder(function.append_basic_block())
-        self.source, self.rows, self.step, self.columns, self.count = function.args[:5]
-        self.target, self.pitch, self.run = function.args[5:]
-        self.size = size
-        self.wide = 1 << (size - 1).bit_length()  # the next power of two
+        self.block, self.size = block, block.size
+        self.next_source, self.lines, self.rate = function.args[3:]
+        self.fetched = self.b.alloca(I64)
+        self.b.store(I64(0), self.fetched)
+        self.buffer = self.b.alloca(I8, block.rows * f.LINE)
+        self.buffer.align = f.LINE
 
-    def items(self) -> None:
-        """One item at a time: any size up to a vector, any step."""
-        b, size, wide = self.b, self.size, self.wide
-        first = I64(0)
-        if wide != size:
-            # An odd size is moved as the next power of two wherever the spare bytes are read
-            # from the next column and overwritten by the next row.
-            adjacent = b.icmp_signed("==", self.step, I64(size))
-            first = b.select(adjacent, b.sub(self.columns, I64(1)), first)
-            last = b.sub(self.count, I64(1))
-            with self._loop(first) as a:
-                with self._loop(last) as row:
-                    self._item(a, row, wide)
-                self._item(a, last, size)
-        with self._loop(self.columns, start=first) as a, self._loop(self.count) as row:
-            self._item(a, row, size)
+    def walk(self) -> None:
+        """Every block of every band."""
+        b, block = self.b, self.block
+        record, source, target = b.function.args[:3]
+        item_bytes = word(b, record, f.SIZE)
+        bands, across = self._list(record, f.ROWS), self._list(record, f.COLUMNS)
+        with self._entries(*bands, 1 + block.listed_rows) as self.band:
+            self.target = at(b, target, word(b, self.band, 0))
+            few = block.listed_rows if block.listed_rows <= _REGISTERS else 0
+            self.held = [word(b, self.band, 1 + row) for row in range(few)]
+            with self._entries(*across, 1 + block.listed_columns) as self.entry:
+                self.source = at(b, source, word(b, self.entry, 0))
+                if block.size:
+                    self._prefetch()
+                    getattr(self, f"_{block.kind}")()
+                else:
+                    self._long_item(item_bytes)
+        b.ret_void()
 
-    def runs(self) -> None:
-        """Items longer than `size`, whose length is known only at run time."""
-        b, vector = self.b, ir.VectorType(I8, self.size)
-        with self._loop(self.columns) as a, self._loop(self.count) as row:
-            source = self._at(self._row(row), b.mul(a, self.step))
-            target = self._at(self.target, b.mul(a, self.pitch), b.mul(row, self.run))
-            with self._cover(self.run, self.size) as byte:
-                store(b, self._at(target, byte), load(b, self._at(source, byte), vector))
+    def _list(self, record: Any, field: int) -> tuple[Any, Any]:
+        return self.b.inttoptr(word(self.b, record, field), BYTES), word(self.b, record, field + 1)
 
-    def square(self) -> None:
-        """Square tiles in registers, two above each other where the strip has the rows."""
-        side = LANE // self.wide
-        for lanes in (2, 1):
-            with self._if_at_least(side, lanes * side):
-                self._squares(side, lanes)
-        self.items()
+    @contextmanager
+    def _entries(self, first: Any, count: Any, words: int) -> Iterator[Any]:
+        with loop(self.b, count) as index:
+            yield at(self.b, first, self.b.mul(index, I64(8 * words)))
 
-    def _squares(self, side: int, lanes: int) -> None:
-        """Lanes are joined while loading, which is free, so that each store is a full vector."""
-        b, size, wide = self.b, self.size, self.wide
-        items = range(lanes * side)
-        as_items = ir.VectorType(ir.IntType(8 * wide), len(items))
-        as_bytes = ir.VectorType(I8, len(items) * wide)
-        pad = [item * size + min(byte, size - 1) for item in items for byte in range(wide)]
-        unpad = [item * wide + byte for item in items for byte in range(size)]
-        with self._cover(self.count, len(items)) as row:
-            starts = [self._row(b.add(row, I64(k))) for k in items]
-            target = self._at(self.target, b.mul(row, I64(size)))
-            with self._cover(self.columns, side) as a:
-                offset, part = b.mul(a, I64(size)), ir.VectorType(I8, side * size)
-                parts = [load(b, self._at(start, offset), part) for start in starts]
-                values = [
-                    b.bitcast(self._shuffle(parts[k], parts[k - side], pad), as_items)
-                    for k in range(side)
-                ]
-                into = self._at(target, b.mul(a, self.pitch))
-                for value in self._zip(values, side, lanes):
-                    padded = b.bitcast(value, as_bytes)
-                    store(b, into, self._shuffle(padded, padded, unpad))
-                    into = self._at(into, self.pitch)
+    def _row(self, row: int) -> Any:
+        offset = self.held[row] if self.held else word(self.b, self.band, 1 + row)
+        return at(self.b, self.source, offset)
+
+    def _column(self, column: int) -> Any:
+        return at(self.b, self.target, word(self.b, self.entry, 1 + column))
+
+    def _prefetch(self) -> None:
+        b = self.b
+        fetched = b.load(self.fetched)
+        b.store(b.add(fetched, self.rate), self.fetched)
+        entries = at(b, self.lines, b.mul(b.lshr(fetched, I64(f.FRACTION)), I64(8)))
+        for line in range(self.block.fetches):
+            prefetch(b, at(b, self.next_source, word(b, entries, line)))
+
+    def _long_item(self, size: Any) -> None:
+        """The last vector overlaps the one before it."""
+        b, source, target = self.b, self._row(0), self._column(0)
+        last = b.sub(size, I64(VECTOR))
+        with loop(b, last, VECTOR) as byte:
+            self._prefetch()
+            self._copy(at(b, target, byte), at(b, source, byte), VECTOR)
+        self._prefetch()
+        self._copy(at(b, target, last), at(b, source, last), VECTOR)
+
+    def _square(self) -> None:
+        block = self.block
+        for column, wide in pieces(block.columns, block.side):
+            for row, tall in pieces(block.rows, 2 * block.side):
+                parts = [self._part(self._row(row + k), column, wide) for k in range(tall)]
+                for k, value in enumerate(self._transpose(parts, wide)):
+                    store(self.b, at(self.b, self._column(column + k), row * self.size), value)
+
+    def _items(self) -> None:
+        """One item at a time.
+
+        An odd size is moved as the next power of two wherever the spare bytes are read from the
+        next column and overwritten by the next row.
+        """
+        b, (size, rows, columns, _) = self.b, self.block
+        sources = [self._row(row) for row in range(rows)]
+        for column in range(columns):
+            target = self._column(column)
+            for row, source in enumerate(sources):
+                width = padded(size) if row < rows - 1 and column < columns - 1 else size
+                self._copy(at(b, target, row * size), at(b, source, column * size), width)
+
+    def _crowded(self) -> None:
+        """Each source line is read once, into a buffer, before the next row can evict it."""
+        b = self.b
+        for row in range(self.block.rows):
+            line = load(b, self._row(row), ir.VectorType(I8, f.LINE))
+            store(b, at(b, self.buffer, row * f.LINE), line)
+        # The optimiser would read the source again in place of the buffer, were it not hidden.
+        kind = ir.FunctionType(self.buffer.type, [self.buffer.type])
+        self.source = b.asm(kind, "", "=r,0,~{memory}", [self.buffer], side_effect=True)
+        self.held = [row * f.LINE for row in range(self.block.rows)]
+        self._square()
+
+    def _interleave(self) -> None:
+        b, (size, channels, pixels, _) = self.b, self.block
+        sources, target = [self._row(row) for row in range(channels)], self._column(0)
+        if channels <= FEW:
+            width = min(pixels, VECTOR // size)
+            vector = ir.VectorType(ir.IntType(8 * size), width)
+            order = [(k % channels) * width + k // channels for k in range(channels * width)]
+            for first in range(0, pixels * size, width * size):
+                planes = [load(b, at(b, source, first), vector) for source in sources]
+                store(b, at(b, target, first * channels), self._pick(planes, order))
+            return
+        # Channels are padded to a power of two, and each pixel overwrites the last one's padding.
+        for first, wide in pieces(pixels, self.block.side):
+            parts = [self._part(source, first, wide) for source in sources]
+            parts += [ir.Constant(parts[0].type, ir.Undefined)] * (padded(channels) - channels)
+            for pixel, value in enumerate(self._transpose(parts, wide), first):
+                if pixel == pixels - 1:
+                    value = self._shuffle(value, value, range(channels * size))
+                store(b, at(b, target, pixel * channels * size), value)
+
+    def _split(self) -> None:
+        b, (size, pixels, channels, _) = self.b, self.block
+        source, targets = self._row(0), [self._column(column) for column in range(channels)]
+        if channels <= FEW:
+            width = min(pixels, VECTOR // size)
+            vector = ir.VectorType(ir.IntType(8 * size), width * channels)
+            for first in range(0, pixels * size, width * size):
+                values = load(b, at(b, source, first * channels), vector)
+                for channel, target in enumerate(targets):
+                    plane = self._shuffle(values, values, range(channel, vector.count, channels))
+                    store(b, at(b, target, first), plane)
+            return
+        # Each pixel but the last is read with the start of the next, as a power of two.
+        parts = [
+            self._part(
+                source, pixel * channels, padded(channels) if pixel < pixels - 1 else channels
+            )
+            for pixel in range(pixels)
+        ]
+        for target, value in zip(targets, self._transpose(parts, channels), strict=True):
+            store(b, target, value)
+
+    def _part(self, row: Any, first: int, count: int) -> Any:
+        """Items of a source row, as a lane of padded items."""
+        b, size, wide = self.b, self.size, padded(self.size)
+        start, nbytes = first * size, count * size
+        if wide != size and self.block.columns * size >= LANE:  # a whole lane is one load
+            start, nbytes = min(start, self.block.columns * size - LANE), LANE
+        if nbytes in (1, 2, 4, 8):  # as one integer, which the code generator does not take apart
+            value = load(b, at(b, row, start), ir.IntType(8 * nbytes))
+            lane = ir.Constant(ir.VectorType(value.type, LANE // nbytes), None)
+            value = b.bitcast(b.insert_element(lane, value, I32(0)), ir.VectorType(I8, LANE))
+        else:
+            value = load(b, at(b, row, start), ir.VectorType(I8, nbytes))
+        skip = first * size - start
+        mask = [skip + k // wide * size + min(k % wide, size - 1) for k in range(LANE)]
+        return self._shuffle(value, value, [min(k, value.type.count - 1) for k in mask])
+
+    def _transpose(self, parts: Sequence[Any], columns: int) -> list[Any]:
+        """The bytes of the first columns of a power of two of rows.
+
+        Twice a lane's rows are joined in pairs while loading, which is free, so that each store
+        is a full vector.
+        """
+        b, size, wide, side = self.b, self.size, padded(self.size), self.block.side
+        lanes, tall = (2, side) if len(parts) > side else (1, len(parts))
+        values = [
+            self._shuffle(parts[k], parts[k - tall], range(lanes * LANE)) for k in range(tall)
+        ]
+        as_items = ir.VectorType(ir.IntType(8 * wide), lanes * side)
+        values = self._zip(
+            [b.bitcast(self._apart(value), as_items) for value in values], side, lanes
+        )
+        values = [self._apart(value) for value in values]
+        found = []
+        for column in range(columns):
+            vector, first = divmod(column * tall, side)
+            value = b.bitcast(values[vector], ir.VectorType(I8, lanes * LANE))
+            items = range(first, first + len(parts))
+            mask = [item * wide + byte for item in items for byte in range(size)]
+            found.append(self._shuffle(value, value, mask))
+        return found
+
+    def _apart(self, value: Any) -> Any:
+        """Keep padding and transposing apart. Merged, their shuffles compile far worse."""
+        if padded(self.size) == self.size:
+            return value
+        b = self.b
+        count = value.type.count * value.type.element.width // 32
+        floats = ir.VectorType(ir.FloatType(), count)  # the fence takes no other type
+        return b.bitcast(
+            call(b, f"llvm.arithmetic.fence.v{count}f32", floats, b.bitcast(value, floats)),
+            value.type,
+        )
 
     def _zip(self, values: list[Any], side: int, lanes: int) -> list[Any]:
         """Interleave a power of two of vectors within each lane, by repeated perfect shuffles."""
@@ -135,38 +249,6 @@ class _Mover:
             values = [self._shuffle(x, y, mask) for x, y in pairs for mask in masks]
         return values
 
-    def interleave(self, channels: int) -> None:
-        """A few long source rows to target rows that lie back to back."""
-        b, size = self.b, self.size
-        width = self._narrow_width(channels)
-        vector = ir.VectorType(ir.IntType(8 * size), width)
-        with self._if_at_least(width, channels):
-            starts = [self._row(I64(channel)) for channel in range(channels)]
-            with self._cover(self.columns, width) as a:
-                offset = b.mul(a, I64(size))
-                planes = [load(b, self._at(start, offset), vector) for start in starts]
-                order = [(k % channels) * width + k // channels for k in range(channels * width)]
-                pixels = self._pick(planes, order)
-                store(b, self._at(self.target, b.mul(offset, I64(channels))), pixels)
-        self.items()
-
-    def split(self, channels: int) -> None:
-        """Short source rows that lie back to back to a few long target rows."""
-        b, size = self.b, self.size
-        width = self._narrow_width(channels)
-        vector = ir.VectorType(ir.IntType(8 * size), width * channels)
-        with self._if_at_least(channels, width), self._cover(self.count, width) as row:
-            offset = b.mul(row, I64(size))
-            pixels = load(b, self._at(self.source, b.mul(offset, I64(channels))), vector)
-            for channel in range(channels):
-                plane = self._shuffle(pixels, pixels, range(channel, width * channels, channels))
-                store(b, self._at(self.target, offset, b.mul(self.pitch, I64(channel))), plane)
-        self.items()
-
-    def _narrow_width(self, channels: int) -> int:
-        # Past four channels, shuffles that cross lanes cost more than the wider vector saves.
-        return (2 * LANE if channels <= 4 else LANE) // self.size
-
     def _pick(self, values: list[Any], order: Sequence[int]) -> Any:
         """Items of the concatenation of `values`, in `order`."""
         while len(values) > 2:
@@ -180,52 +262,9 @@ class _Mover:
     def _shuffle(self, x: Any, y: Any, mask: Sequence[int]) -> Any:
         return self.b.shuffle_vector(x, y, ir.Constant(ir.VectorType(I32, len(mask)), list(mask)))
 
-    def _item(self, a: Any, row: Any, width: int) -> None:
-        b = self.b
-        source = self._at(self._row(row), b.mul(a, self.step))
-        target = self._at(self.target, b.mul(a, self.pitch), b.mul(row, I64(self.size)))
-        part = 1 << (width.bit_length() - 1)
+    def _copy(self, target: Any, source: Any, width: int) -> None:
+        """Up to a vector's bytes, as one power of two, or two that overlap."""
+        b, part = self.b, 1 << (width.bit_length() - 1)
         kind = ir.IntType(8 * part) if part <= 8 else ir.VectorType(I8, part)
         for offset in sorted({0, width - part}):
-            store(b, self._at(target, I64(offset)), load(b, self._at(source, I64(offset)), kind))
-
-    def _row(self, row: Any) -> Any:
-        entry = self._at(self.rows, self.b.mul(row, I64(8)))
-        return self._at(self.source, load(self.b, entry, I64))
-
-    def _at(self, address: Any, *offsets: Any) -> Any:
-        for offset in offsets:
-            address = self.b.gep(address, [offset])
-        return address
-
-    @contextmanager
-    def _if_at_least(self, columns: int, rows: int) -> Iterator[None]:
-        """Run the body and return if the strip is this large; else fall through."""
-        b = self.b
-        wide = b.icmp_signed(">=", self.columns, I64(columns))
-        with b.if_then(b.and_(wide, b.icmp_signed(">=", self.count, I64(rows)))):
-            yield
-            b.ret_void()
-
-    @contextmanager
-    def _loop(self, stop: Any, step: int = 1, start: Any = None) -> Iterator[Any]:
-        b = self.b
-        before = b.block
-        test, body, after = (b.append_basic_block() for _ in range(3))
-        b.branch(test)
-        b.position_at_end(test)
-        index = b.phi(I64)
-        index.add_incoming(I64(0) if start is None else start, before)
-        b.cbranch(b.icmp_signed("<", index, stop), body, after)
-        b.position_at_end(body)
-        yield index
-        index.add_incoming(b.add(index, I64(step)), b.block)
-        b.branch(test)
-        b.position_at_end(after)
-
-    @contextmanager
-    def _cover(self, length: Any, width: int) -> Iterator[Any]:
-        """The starts of windows of `width` that cover `length`; the last one is moved back."""
-        last = self.b.sub(length, I64(width))
-        with self._loop(length, width) as index:
-            yield self.b.select(self.b.icmp_signed("<", index, last), index, last)
+            store(b, at(b, target, offset), load(b, at(b, source, offset), kind))

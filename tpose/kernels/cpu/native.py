@@ -20,29 +20,30 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from tpose.core.errors import TposeError
+from tpose.kernels.cpu.blocks import Block
 
-_SOURCES = ("driver.py", "fields.py", "movers.py", "native.py")
+_SOURCES = ("blocks", "driver", "emit", "fields", "intrinsics", "movers", "native")
 _DIGEST = hashlib.sha256().digest_size
 _lock = threading.Lock()
 _loaded: dict[str, tuple[int, Any]] = {}  # the address, and the engine that owns its memory
 
 
 @functools.cache
-def driver() -> Callable[[int, int, int, int, int, int], None]:
+def driver() -> Callable[[int, int, int, int, int, int], int]:
     """`driver.run_tiles`, which runs without the interpreter lock."""
     address = _function("driver", "run_tiles", _driver_module)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(address)
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(address)
 
 
-def mover(kind: str, size: int, channels: int) -> int:
+def mover(block: Block) -> int:
     """The address of a mover."""
 
     def module() -> Any:
         from tpose.kernels.cpu.movers import assembly
 
-        return llvm.parse_assembly(assembly(kind, size, channels))
+        return llvm.parse_assembly(assembly(block))
 
-    return _function(f"{kind}-{size}-{channels}", "move", module)
+    return _function(f"{block.kind}-{block.size}-{block.rows}x{block.columns}", "move", module)
 
 
 def _driver_module() -> Any:
@@ -122,7 +123,7 @@ def _folder() -> Path:
     # llvmlite's version stands for numba's too: each numba release needs its own llvmlite.
     key = hashlib.sha256(repr((llvmlite.__version__, llvm.get_process_triple(), _cpu())).encode())
     for name in _SOURCES:
-        key.update(Path(__file__).with_name(name).read_bytes())
+        key.update(Path(__file__).with_name(f"{name}.py").read_bytes())
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(os.environ.get("TPOSE_CACHE_DIR") or Path(cache, "tpose"), key.hexdigest()[:24])
 

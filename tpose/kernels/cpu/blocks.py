@@ -1,0 +1,196 @@
+"""Chooses the block: the small matrix that a mover transposes in registers, again and again.
+
+A block's *columns* are neighbours in the source and its *rows* are neighbours in the target:
+item `c` of source row `r` becomes item `r` of target column `c`. Several short axes may make up
+either side.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tpose.core.collapse import Axis
+from tpose.kernels.cpu.fields import LINE
+
+LANE = 16  # bytes that every vector unit shuffles in one cheap instruction
+VECTOR = 2 * LANE  # a longer item is moved by a loop
+FEW = 4  # up to this many channels are sorted by shuffles of their own
+
+# Rows and columns, by item size: enough bytes to repay the loop, few enough for the registers.
+_LARGEST = {1: (32, 16), 2: (16, 8), 3: (8, 8), 4: (8, 8), 6: (8, 4), 8: (8, 4), 16: (4, 4)}
+_LARGEST_ITEMS = (8, 8)
+_EXACT = 8  # a side up to this long gets a mover of its own
+_WAYS, _SETS = 8, 64  # of a common level 1 cache
+
+
+class Block(NamedTuple):
+    """What a mover is generated from."""
+
+    size: int  # of an item; 0 for any that is longer than a vector
+    rows: int
+    columns: int
+    # items: one at a time. square: shuffled. crowded: shuffled, from rows that compete for one set
+    # of the cache. interleave: the target's columns lie back to back. split: the source's rows do.
+    kind: str
+
+    @property
+    def side(self) -> int:
+        """Items in a lane, padded to a power of two."""
+        return LANE // padded(self.size)
+
+    @property
+    def listed_rows(self) -> int:
+        """Where a side lies back to back, its list holds only the first offset."""
+        return 1 if self.kind == "split" else self.rows
+
+    @property
+    def listed_columns(self) -> int:
+        """See `listed_rows`."""
+        return 1 if self.kind == "interleave" else self.columns
+
+    @property
+    def fetches(self) -> int:
+        """How many lines the mover prefetches at each step."""
+        return max(1, -(-self.size * self.rows * self.columns // (2 * LINE)))
+
+
+class Sides(NamedTuple):
+    """A block, and the axes that it is laid along, fastest first."""
+
+    block: Block
+    rows: Sequence[Axis]
+    columns: Sequence[Axis]
+
+
+def choose(axes: Sequence[Axis], size: int) -> Sides:
+    """The cheapest way to move a tile, whose axes are in the target's order, fastest first."""
+    if size > VECTOR:
+        return Sides(Block(0, 1, 1, "items"), (), ())
+    best = min(_candidates(axes, size), key=functools.partial(_cost, items=length(axes)))
+    if best.block[1:] == (*_LARGEST.get(size, ()), "square") and _is_crowded(best):
+        return best._replace(block=best.block._replace(columns=LINE // size, kind="crowded"))
+    return best
+
+
+def padded(count: int) -> int:
+    """The next power of two."""
+    return 1 << (count - 1).bit_length()
+
+
+def pieces(length: int, most: int) -> list[tuple[int, int]]:
+    """(start, count) of powers of two that cover `length`; the last may overlap the one before."""
+    most = min(most, 1 << (length.bit_length() - 1))
+    found = [(start, most) for start in range(0, length - most + 1, most)]
+    if rest := length % most:
+        found.append((length - padded(rest), padded(rest)))
+    return found
+
+
+def length(axes: Sequence[Axis]) -> int:
+    """The items in a side."""
+    return math.prod(axis.extent for axis in axes)
+
+
+def _candidates(axes: Sequence[Axis], size: int) -> Iterator[Sides]:
+    along_target = _gapless(axes, "target", size)
+    along_source = _gapless(sorted(axes, key=lambda axis: axis.source), "source", size)
+    # Rows may take all the axes that they can, or stop short of one that the columns want.
+    for count in range(len(along_target), -1, -1):
+        if count < len(along_target) and along_target[count] not in along_source:
+            continue
+        rows = along_target[:count]
+        clashes = [index for index, axis in enumerate(along_source) if axis in rows]
+        columns = along_source[: min(clashes, default=None)]
+        height, width = length(rows), length(columns)
+        for tall, wide in _shapes(height, width, _LARGEST_ITEMS):
+            yield Sides(Block(size, tall, wide, "items"), rows, columns)
+        if height == 1 or width == 1 or size not in _LARGEST:
+            continue
+        for tall, wide in _shapes(height, width, _LARGEST[size]):
+            yield Sides(Block(size, tall, wide, "square"), rows, columns)
+        if size not in (1, 2, 4, 8):
+            continue
+        if columns[0].target == height * size and (wide := _joined(height, columns[0], size)):
+            yield Sides(Block(size, height, wide, "interleave"), rows, columns[:1])
+        if rows[0].source == width * size and (tall := _joined(width, rows[0], size)):
+            yield Sides(Block(size, tall, width, "split"), rows[:1], columns)
+
+
+def _gapless(axes: Sequence[Axis], stride: str, size: int) -> list[Axis]:
+    """The axes that continue each other in memory."""
+    found = []
+    for axis in axes:
+        if getattr(axis, stride) == size and axis.extent > 1:
+            found.append(axis)
+            size *= axis.extent
+    return found
+
+
+def _shapes(height: int, width: int, most: tuple[int, int]) -> Iterator[tuple[int, int]]:
+    return itertools.product(_windows(height, most[0]), _windows(width, most[1]))
+
+
+def _windows(length: int, most: int) -> tuple[int, ...]:
+    """The lengths of a block's side that are worth trying."""
+    if length <= _EXACT or most < length < 1.5 * min(most, _EXACT):
+        return (length,)
+    window = min(most, 1 << (length.bit_length() - 1))
+    return (window,) if length % window == 0 or length > 4 * window else (window, window // 2)
+
+
+def _joined(channels: int, along: Axis, size: int) -> int:
+    """The pixels in a block of a few channels, or 0 if there are too many or the axis is short."""
+    if channels > FEW and channels * size >= LANE:
+        return 0
+    fitting = (count // size for count in (2 * VECTOR, VECTOR, LANE))
+    most = min(along.extent, (2 * VECTOR if channels <= FEW else VECTOR) // size)
+    return next((count for count in fitting if count <= most), 0)
+
+
+def _cost(sides: Sides, items: int) -> float:
+    """Instructions for each item, counting those that overlapping windows move twice."""
+    height, width = length(sides.rows), length(sides.columns)
+    bands, across = -(-height // sides.block.rows), -(-width // sides.block.columns)
+    listed = bands * (4 + 2 * sides.block.listed_rows)
+    return bands * across * _instructions(sides.block) / (height * width) + listed / items
+
+
+@functools.cache
+def _instructions(block: Block) -> float:
+    """A rough count, in which a store weighs double."""
+    size, rows, columns, kind = block
+    overhead = 8 + 2 * block.fetches
+    if kind in ("interleave", "split"):
+        channels, pixels = (rows, columns) if kind == "interleave" else (columns, rows)
+        if channels <= FEW:
+            return overhead + channels * (3 + channels) * -(-pixels * size // VECTOR)
+        return overhead + 2 * pixels + channels * 5 * pixels // block.side
+    overhead += columns + rows // 2
+    if kind == "items":
+        moves = rows * columns + (rows + columns - 1) * (padded(size) != size)
+        return overhead + (2 if size <= 8 else 3) * moves
+    for _, tall in pieces(rows, 2 * block.side):
+        vectors = min(tall, block.side)
+        for _, wide in pieces(columns, block.side):
+            shuffles = math.log2(vectors) * vectors * (1 + wide / block.side) / 2
+            overhead += round(tall + shuffles + 2 * wide) * (1 + (padded(size) != size))
+    return overhead
+
+
+def _is_crowded(sides: Sides) -> bool:
+    """Whether a block's rows would push each other out of the cache before their next use."""
+    size, rows = sides.block.size, sides.block.rows
+    if length(sides.columns) * size < LINE or rows <= _WAYS:
+        return False
+    offsets = [0]
+    for axis in sides.rows:
+        steps = range(min(axis.extent, rows))
+        offsets = [step * axis.source + offset for step in steps for offset in offsets]
+        if len(offsets) >= rows:
+            break
+    sets = [line % _SETS for line in {offset // LINE for offset in offsets[:rows]}]
+    return max(map(sets.count, sets)) > _WAYS

@@ -1,0 +1,87 @@
+"""What the driver needs of the processor and numba does not offer. Addresses are integers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from tpose.kernels.cpu import emit
+from tpose.kernels.cpu.emit import BYTES, I32, I64
+from tpose.kernels.cpu.fields import LINE
+from tpose.kernels.cpu.movers import MOVER_TYPE
+
+_X86 = llvm.get_process_triple().startswith("x86_64")
+
+
+def _intrinsic(result: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emitter(builder, *integers)` into a function that numba code can call."""
+
+    def decorate(emitter: Callable[..., Any]) -> Any:
+        def typed(_typing: Any, *integers: Any) -> Any:
+            def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+                return emitter(builder, *cgutils.unpack_tuple(builder, args[0]))
+
+            return result(types.StarArgTuple.from_types([types.int64] * len(integers))), generate
+
+        return intrinsic(typed)
+
+    return decorate
+
+
+def _copier(width: int, *, stream: bool = False) -> Any:
+    @_intrinsic(types.void)
+    def copy(builder: Any, target: Any, source: Any) -> None:
+        kind = ir.VectorType(I64, width // 8) if width > 8 else ir.IntType(8 * width)
+        value = emit.load(builder, builder.inttoptr(source, BYTES), kind)
+        written = emit.store(builder, builder.inttoptr(target, BYTES), value)
+        if stream:
+            written.align = width
+            written.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    return copy
+
+
+copy1, copy4, copy16, copy_line = (_copier(width) for width in (1, 4, 16, LINE))
+stream_line = _copier(LINE, stream=True)
+
+
+@_intrinsic(types.CPointer(types.int64))
+def words(builder: Any, address: Any) -> Any:
+    """The table at an address."""
+    return builder.inttoptr(address, I64.as_pointer())
+
+
+@_intrinsic(types.void)
+def prefetch(builder: Any, address: Any) -> None:
+    """Ask for a cache line."""
+    emit.prefetch(builder, builder.inttoptr(address, BYTES))
+
+
+@_intrinsic(types.int64)
+def add_atomically(builder: Any, address: Any, amount: Any) -> Any:
+    """Add to a word that threads share, and return what it held. Earlier stores land first."""
+    if _X86:  # a locked add need not order streaming stores
+        emit.call(builder, "llvm.x86.sse.sfence", emit.VOID)
+    return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
+
+
+@_intrinsic(types.int64)
+def read_atomically(builder: Any, address: Any) -> Any:
+    """A word that threads share."""
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "acquire", 8)
+
+
+@_intrinsic(types.void)
+def move(builder: Any, mover: Any, *arguments: Any) -> None:
+    """Call the mover at an address."""
+    values = [
+        value if kind == I64 else builder.inttoptr(value, kind)
+        for value, kind in zip(arguments, MOVER_TYPE.args, strict=True)
+    ]
+    builder.call(builder.inttoptr(mover, MOVER_TYPE.as_pointer()), values)
