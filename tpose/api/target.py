@@ -13,7 +13,6 @@ from tpose import formats
 from tpose.api.options import Options
 from tpose.core.errors import TposeError, UsageError, attempt
 from tpose.core.model import leaf, parent
-from tpose.datasets import nexus, ome
 from tpose.formats.base import Format, Reading
 from tpose.formats.locations import Location
 from tpose.formats.staging import Stage, Staging
@@ -166,6 +165,8 @@ def check_neighbours(target: Target) -> None:
     name = target.location.name
     if not (name and target.base and target.format.keeps_attributes):
         return
+    from tpose.datasets import nexus, ome
+
     try:
         source = formats.open_source(Location(target.base, parent(name) or None), Reading())
     except TposeError:  # no such group yet, or what `check_replacement` will report
