@@ -23,6 +23,7 @@ Watch = Callable[[int, list[int]], None]
 """Hears, on the calling thread, the bytes moved and the units finished since it last heard."""
 
 _TICK = 0.1  # seconds between reports
+_CACHED_BLOCK = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -172,17 +173,29 @@ class _Run:
             ended.set()
 
     def _choose(self, own: _Flight | None) -> _Flight | None:
-        """A thread's own block, which is in its cache; else a new one; else another's."""
-        if own and self._ready(own):
-            return own
+        """The block that a thread takes its next piece from."""
+        if self.plan.block_bytes <= _CACHED_BLOCK:  # its own block is in its cache
+            if own and self._ready(own):
+                return own
+            return self._begin() or next(filter(self._ready, self.flights), None)
+        # Large blocks are staggered, so that some threads read while others write: the disk
+        # is kept busy, and fewer threads queue at the lock that a file's writes share.
+        ready = list(filter(self._ready, self.flights))
+        writers = sum(flight.busy for flight in self.flights if flight.writing)
+        should_write = 2 * writers < self.plan.threads
+        wanted = (flight for flight in ready if should_write or not flight.writing)
+        return next(wanted, None) or self._begin() or next(iter(ready), None)
+
+    def _begin(self) -> _Flight | None:
+        """The next block, if it has a lane and may be read now."""
         reading = any(not flight.writing for flight in self.flights)
-        if self.free and self.upcoming and not (self.plan.source.ordered and reading):
-            (unit, box), self.upcoming = self.upcoming, next(self.blocks, None)
-            lane = self.free.pop()
-            data = laid_out(lane.buffer, shape_of(box), self.route.dtype, self.plan.source.order)
-            self.flights.append(_Flight(unit, box, lane, data, self.plan.reads.of(box)))
-            return self.flights[-1]
-        return next(filter(self._ready, self.flights), None)
+        if not (self.free and self.upcoming) or (self.plan.source.ordered and reading):
+            return None
+        (unit, box), self.upcoming = self.upcoming, next(self.blocks, None)
+        lane = self.free.pop()
+        data = laid_out(lane.buffer, shape_of(box), self.route.dtype, self.plan.source.order)
+        self.flights.append(_Flight(unit, box, lane, data, self.plan.reads.of(box)))
+        return self.flights[-1]
 
     def _ready(self, flight: _Flight) -> bool:
         if flight.next is None:
