@@ -238,3 +238,17 @@ def test_a_complex_missing_value_stays_masked_in_the_other_version(version):
     tpose.convert("in.zarr", "out.h5", "x,y")
     with h5py.File("out.h5") as file:
         assert file["v"].attrs["_FillValue"] == 9 + 8j
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_a_path_into_a_consolidated_store_is_refused_with_the_spelling_that_works(version):
+    values = np.arange(6, dtype="u1").reshape(2, 3)
+    np.save("in.npy", values)
+    zarr.create_group("a.zarr", zarr_format=version).create_array("g/x", data=values)
+    zarr.consolidate_metadata("a.zarr")
+    with pytest.raises(tpose.TposeError, match="left wrong") as refusal:
+        tpose.convert("in.npy", "a.zarr/g/x", (1, 0), format="zarr", overwrite=True)
+    assert zarr.open_consolidated("a.zarr")["g/x"][...].tobytes() == values.tobytes()
+    tpose.convert("in.npy", refusal.value.remedy.split()[2][:-1], (1, 0), overwrite=True)
+    assert zarr.open_consolidated("a.zarr")["g/x"][...].tolist() == values.T.tolist()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 
 from tpose.core.access import Access
 from tpose.core.errors import TposeError, UsageError, attempt
 from tpose.core.model import ArrayInfo, Dataset, ancestors
 from tpose.core.storage import Storage
+from tpose.formats import is_zarr_store
 from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
 from tpose.formats.chunked import decoding
 from tpose.formats.files import File
@@ -17,7 +19,7 @@ from tpose.formats.locations import Location
 from tpose.formats.zarr.adapt import adapt
 from tpose.formats.zarr.chunks import store_access
 from tpose.formats.zarr.sink import ZarrSink, fresh_consolidation
-from tpose.formats.zarr.source import ZarrSource, read_document
+from tpose.formats.zarr.source import ZarrSource, is_consolidated, read_document
 from tpose.formats.zarr.stores import Folder, Store, WritableStore, Zipped
 from tpose.formats.zips import zarr_root
 
@@ -37,6 +39,22 @@ def writable_store(place: Place) -> WritableStore:
     from tpose.formats.zarr.remote import Remote
 
     return Remote(Location(place.path), scratch=place.spool)
+
+
+def _refuse_stale_copies_above(target: Location) -> None:
+    """A store's path may lie in a group, whose copy of the metadata would then be wrong."""
+    path = Path(os.path.realpath(target.path))
+    for folder in path.parents:
+        if not is_zarr_store(str(folder)):
+            return
+        store = Folder(str(folder), str(folder))
+        document = read_document(store, "", str(folder))
+        if document and is_consolidated(store, "", document):
+            name = path.relative_to(folder) / (target.name or "")
+            raise UsageError(
+                f"{target} lies in {folder}, whose consolidated metadata would be left wrong.",
+                f"Write to {folder}:{name}, which brings that up to date.",
+            )
 
 
 class Zarr(Format):
@@ -73,6 +91,8 @@ class Zarr(Format):
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
+        if not target.is_remote:
+            _refuse_stale_copies_above(target)
         version = storage.zarr_format or (dataset.version if dataset.format == "zarr" else None)
         existing = target.name and (target.is_remote or os.path.isdir(target.path))
         if existing and (root := read_document(_store(target), "", target.file_label)):
