@@ -13,7 +13,7 @@ import numpy as np
 import zarr
 
 from benchmarks import records
-from benchmarks.harness import Bench, Command, measure, python, remove, stored_size
+from benchmarks.harness import Bench, Command, Usage, measure, python, remove, stored_size
 from tpose.core.access import Workspace
 from tpose.formats import codecs
 from tpose.kernels import host_copy
@@ -78,18 +78,21 @@ def run(bench: Bench) -> None:
 
 
 def _compare(
-    bench: Bench, table: str, target: Path, commands: dict[str, Command]
+    bench: Bench, table: str, target: Path, commands: dict[str, Command], floor: Callable[[], float]
 ) -> dict[str, float]:
-    """Ours come last, and the last one's result is left in place."""
-    seconds, sizes = {}, {}
-    for name, command in commands.items():
-        usage = bench.race(
-            3 if name.startswith("tpose") else 2 - bench.quick, target, {name: command}
-        )[name]
-        seconds[name], sizes[name] = usage.seconds, stored_size(target)
-        bench.row(
-            table, name, seconds=usage.seconds, peak_mib=usage.peak_mib, output_mb=sizes[name] / 1e6
-        )
+    """All take turns, the floor too. Ours come last, and the last one's result is left in place."""
+    usages: dict[str, list[Usage]] = {name: [] for name in commands}
+    floors, sizes = [], {}
+    for _ in range(1 if bench.quick else 4):
+        floors.append(floor())
+        for name, command in commands.items():
+            usages[name].append(bench.race(1, target, {name: command})[name])
+            sizes[name] = stored_size(target)
+    seconds = {"floor": min(floors)}
+    for name, found in usages.items():
+        seconds[name], peak = min(found)
+        bench.row(table, name, seconds=seconds[name], peak_mib=peak, output_mb=sizes[name] / 1e6)
+    bench.row("codecs and imports alone", table, seconds=seconds["floor"])
     least = min(size for name, size in sizes.items() if not name.startswith("tpose"))
     bench.goal(f"{table}: output size over the smallest peer's", sizes["tpose"] / least, most=1.03)
     return seconds
@@ -106,13 +109,13 @@ def _hdf5(bench: Bench) -> None:
         f"{source}:tas", target, "--format", "hdf5", *options
     )
     commands["tpose"] = bench.tpose(source, target, *options)
-    times = _compare(bench, "gzip 4 + shuffle", target, commands)
+    floor = _codec_floor(bench, [codecs.Shuffle(4), codecs.Deflate(4, "zlib")], "h5py, deflate")
+    times = _compare(bench, "gzip 4 + shuffle", target, commands, floor)
     records.check(f"{target}:tas", _STEPS)
     for name, ours, peer in (("HDF5", "tpose, one array", "h5py"), ("netCDF", "tpose", "xarray")):
         best = min(times[peer], times.get("ncpdq", times[peer]))
         bench.goal(f"{name}: times as fast as ncpdq and {peer}", best / times[ours], least=2.5)
-    floor = _codec_floor(bench, [codecs.Shuffle(4), codecs.Deflate(4, "zlib")], "h5py, deflate")
-    bench.goal("HDF5: time over codecs plus imports", times["tpose"] / floor, most=1.25)
+    bench.goal("HDF5: time over codecs plus imports", times["tpose"] / times["floor"], most=1.25)
 
 
 def _zarr(bench: Bench) -> float:
@@ -120,17 +123,17 @@ def _zarr(bench: Bench) -> float:
     peers = {"TensorStore": _TENSORSTORE, "zarrs": _ZARRS, "Dask": DASK}
     commands = {name: script(code, source, target) for name, code in peers.items()}
     commands["tpose"] = bench.tpose(source, target, "-a", "1,2,0", "--chunks", f"16,16,{_STEPS}")
-    times = _compare(bench, "zstd 3", target, commands)
+    floor = _codec_floor(bench, [codecs.Zstd(3)], "zarr")
+    times = _compare(bench, "zstd 3", target, commands, floor)
     records.check(str(target), _STEPS)
     best = min(times[name] for name in peers)
     bench.goal("Zarr: times as fast as the best peer", best / times["tpose"], least=1.4)
-    floor = _codec_floor(bench, [codecs.Zstd(3)], "zarr")
-    bench.goal("Zarr: time over codecs plus imports", times["tpose"] / floor, most=1.25)
+    bench.goal("Zarr: time over codecs plus imports", times["tpose"] / times["floor"], most=1.25)
     return times["tpose"]
 
 
-def _codec_floor(bench: Bench, steps: list[codecs.Step], imports: str) -> float:
-    """Decoding every source chunk and encoding every target chunk, in memory, plus the imports."""
+def _codec_floor(bench: Bench, steps: list[codecs.Step], imports: str) -> Callable[[], float]:
+    """Times decoding every source chunk and encoding every target chunk, plus the imports."""
     values = records.maps(0, _STEPS)
     padded = np.pad(values.transpose(1, 2, 0), [(0, 11), (0, 8), (0, 0)])
     series = [
@@ -151,13 +154,12 @@ def _codec_floor(bench: Bench, steps: list[codecs.Step], imports: str) -> float:
             list(pool.map(share, range(bench.threads)))
         return time.perf_counter() - start
 
-    decode = min(
-        timed(lambda d, w: codecs.decode(steps, d, values[0].nbytes, w), stored) for _ in range(3)
-    )
-    encode = min(timed(lambda d, w: codecs.encode(steps, d, w), series) for _ in range(3))
-    start_up = min(measure(python(f"import numpy, {imports}")).seconds for _ in range(3))
-    bench.row("codecs alone", imports, decode_s=decode, encode_s=encode, import_s=start_up)
-    return decode + encode + start_up
+    def floor() -> float:
+        decode = timed(lambda d, w: codecs.decode(steps, d, values[0].nbytes, w), stored)
+        encode = timed(lambda d, w: codecs.encode(steps, d, w), series)
+        return decode + encode + measure(python(f"import numpy, {imports}")).seconds
+
+    return floor
 
 
 def _longer(bench: Bench, short_seconds: float) -> None:

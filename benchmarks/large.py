@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import json
 import os
 import subprocess
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Bench, Command, check_npy, measure, random_npy, remove
@@ -51,22 +54,18 @@ def run(bench: Bench) -> None:
 
 
 def _uncached(command: Command, source: Path, target: Path) -> float:
-    """Run while the source's pages are evicted again and again, as if memory were full."""
+    """Run while source and scratch are evicted again and again, as if memory were full."""
     remove(target)
     os.sync()
+    _evict(source)
     done = threading.Event()
 
-    def evict() -> None:
-        with source.open("rb") as file:
-            while True:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                ready.set()
-                if done.wait(0.5):
-                    return
+    def keep_evicting() -> None:
+        while not done.wait(0.5):
+            for path in (source, *_scratch_files(target.parent)):
+                _evict(path)
 
-    ready = threading.Event()
-    threading.Thread(target=evict).start()
-    ready.wait()
+    threading.Thread(target=keep_evicting).start()
     start = time.perf_counter()
     try:
         measure(command)
@@ -74,3 +73,17 @@ def _uncached(command: Command, source: Path, target: Path) -> float:
     finally:
         done.set()
     return time.perf_counter() - start
+
+
+def _evict(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _scratch_files(folder: Path) -> Iterator[Path]:
+    """Scratch has no name, so it is found among the open files that lay in the folder."""
+    for link in glob.glob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):  # closed by now, or not ours
+            # Linux calls such a file by a number sign and its inode.
+            if os.readlink(link).startswith(f"{folder.resolve()}/#"):
+                yield Path(link)
