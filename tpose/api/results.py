@@ -15,8 +15,6 @@ from tpose.planning import costs
 from tpose.planning.layouts import Form, collapsed_form, layout_name
 from tpose.planning.passes import Pass
 
-_MOST_CHANNELS = 4  # RGBA
-
 
 class Progress(NamedTuple):
     """Given to a `progress` callback. Bytes count once in each pass."""
@@ -59,11 +57,7 @@ class ArrayPlan:
             if len(letters) != len(self.permutation) or self.permutation.is_identity:
                 return None
             return f"{''.join(letters)} to {''.join(self.permutation.apply(letters))}"
-        name = layout_name(self.expanded, self.permutation)
-        # Three axes are as often a record or a volume as a picture.
-        if name and len(self.expanded) == 3 and self.expanded[name.index("C")] > _MOST_CHANNELS:
-            return None
-        return name
+        return layout_name(self.expanded, self.permutation)
 
     @property
     def scratch(self) -> int:

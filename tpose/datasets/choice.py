@@ -52,7 +52,9 @@ def extracted(dataset: Dataset, globs: Sequence[str], label: str) -> list[str]:
         if not found:
             raise UsageError(
                 f"--extract {glob} matches no array of {label}.",
-                f"It has {listing([name or '/' for name in dataset.arrays])}.",
+                f"It has {listing(list(dataset.arrays))}."
+                if any(dataset.arrays)
+                else "It is one array with no name: leave --extract out.",
             )
         wanted |= dict.fromkeys(found)
     return list(wanted or dataset.arrays)

@@ -9,6 +9,7 @@ from tpose.core.collapse import collapse, dense_strides
 from tpose.core.permutation import Permutation
 
 _SPACE = {1: "W", 2: "HW", 3: "DHW"}
+_MOST_CHANNELS = 4  # RGBA. Three axes are as often a record or a volume as a picture.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ def layout_name(shape: Shape, permutation: Permutation) -> str | None:
         pair = [f"{batch}C{space}", f"{batch}{space}C"]
         # NCW to NWC is its own inverse: take the shorter axis for the channels.
         for before, after in (pair, pair[::-1])[:: 1 if shape[-2] <= shape[-1] else -1]:
-            if "".join(permutation.apply(before)) == after:
+            plausible = len(shape) > 3 or shape[before.index("C")] <= _MOST_CHANNELS
+            if plausible and "".join(permutation.apply(before)) == after:
                 return f"{before} to {after}"
     return None
