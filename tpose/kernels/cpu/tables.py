@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,20 @@ from tpose.core.box import Array
 from tpose.core.collapse import Axis
 from tpose.kernels.cpu import blocks
 from tpose.kernels.cpu import fields as f
-from tpose.kernels.cpu.tiling import Tiling, source_run
+from tpose.kernels.cpu.tiling import Cut, Tiling, source_run
 
 _ORIGIN = np.zeros(1, np.int64)
+_ARRAY_BYTES = 256  # what Python and NumPy add to a list
+
+
+class _Loop(NamedTuple):
+    """From tile to tile along one axis: the fields of the table, and whether the tiles overlap."""
+
+    extent: int
+    source_step: int
+    target_step: int
+    last_shape: int
+    overlaps: bool
 
 
 class Table:
@@ -25,35 +36,27 @@ class Table:
         self._tiling, self._mover = tiling, mover
         self._kept: list[Array] = []
         self.blocks: list[blocks.Block] = []
-        cuts = tiling.cuts
-        extents = [cut.extents for cut in cuts]
-        numbers = itertools.product(*(range(len(choices)) for choices in extents[::-1]))
-        shapes = [self._shape(chosen[::-1]) for chosen in numbers]
+        self.tiles = math.prod(cut.tiles for cut in tiling.cuts)
 
-        loops, place = [], 1
-        for cut, choices in zip(cuts, extents, strict=True):
-            if cut.tiles > 1:
-                steps = cut.step * cut.axis.source, cut.step * cut.axis.target
-                loops.append((cut.tiles, *steps, place * (len(choices) - 1), cut.overlap))
-            place *= len(choices)
-        # In the source's order: reads need the help of neighbours, and streaming writes do not.
-        loops.sort(key=lambda loop: abs(loop[f.SOURCE_STEP]))
+        # Shapes are numbered by their choices of extents, with the first cut's as the lowest digit.
+        choices = itertools.product(*(range(len(cut.extents)) for cut in reversed(tiling.cuts)))
+        shapes = [self._shape(chosen[::-1]) for chosen in choices]
+        loops = _loops(tiling.cuts)
 
-        self.tiles = math.prod(cut.tiles for cut in cuts)
         head = [0] * f.FIRST_LOOP
         head[f.TILES] = self.tiles
         head[f.LOOPS] = len(loops)
         head[f.ROUTE] = tiling.route
         head[f.STREAM] = tiling.stream
-        head[f.OVERLAP_LOOP] = next((index for index, loop in enumerate(loops) if loop[-1]), -1)
-        head[f.TILE_BYTES] = math.prod(cut.step for cut in cuts) * tiling.size
-        head[f.SHAPES] = self._keep(shapes)[0]
-        self.address = self._keep(head + [value for loop in loops for value in loop[:-1]])[0]
+        head[f.OVERLAP_LOOP] = next((n for n, loop in enumerate(loops) if loop.overlaps), -1)
+        head[f.TILE_BYTES] = math.prod(cut.step for cut in tiling.cuts) * tiling.size
+        head[f.SHAPES], _ = self._keep(shapes)
+        self.address, _ = self._keep(head + [n for loop in loops for n in loop[: f.LOOP_LENGTH]])
 
     @property
     def nbytes(self) -> int:
         """The memory that its lists take."""
-        return sum(kept.nbytes + 256 for kept in self._kept)
+        return sum(kept.nbytes + _ARRAY_BYTES for kept in self._kept)
 
     def _keep(self, values: Any) -> tuple[int, int]:
         """The address and length of a list."""
@@ -62,58 +65,59 @@ class Table:
 
     def _shape(self, chosen: Sequence[int]) -> list[int]:
         """The record of the tiles that have the chosen one of each cut's extents."""
-        size, cuts, route, _ = self._tiling
+        size, cuts, inside, route, _ = self._tiling
         box = [Axis(cut.extents[n], *cut.axis[1:]) for cut, n in zip(cuts, chosen, strict=True)]
+        run, outer = box[:inside], box[inside:]
+        needed = blocks.length(run)
         record = [0] * f.SHAPE_LENGTH
-        record[f.SIZE] = size
-
-        run, inside = size, 0
-        for axis in box[: 1 if route == f.UNMOVED else None]:
-            if axis.target != run:
-                break
-            run, inside = run * axis.extent, inside + 1
-        needed = run // size  # of the run's items; the rest of an overlap is never written
-        record[f.RUN_BYTES] = run
-        if inside and (cut := cuts[inside - 1]).overlap and not chosen[inside - 1]:
+        record[f.SIZE], record[f.RUN_BYTES] = size, needed * size
+        if run and (cut := cuts[inside - 1]).overlap and chosen[inside - 1] == 0:
+            # No more than a line of the overlap is ever written.
             needed = min(needed, -(-(cut.step * cut.axis.target + f.LINE) // size))
 
-        lines = _lines(box, inside, needed, size)
-        record[f.LINES : f.LINES + 2] = self._keep(lines)[0], len(lines) - f.SPARE_LINES
+        record[f.LINES], listed = self._keep(_lines(run, outer, needed, size))
+        record[f.LINES + 1] = listed - f.SPARE_LINES
+        placed = _on_stage(outer, record[f.RUN_BYTES]) if route == f.STAGED else outer
         if route != f.DIRECT:
-            outer = box[inside:]
-            if route == f.STAGED:
-                box = box[:inside] + _on_stage(outer, run)
-            taken = _offsets(box[inside:], "target" if route == f.STAGED else "source")
+            taken = _offsets(placed, "target" if route == f.STAGED else "source")
             runs = np.column_stack([taken, _offsets(outer, "target")])
-            record[f.RUNS : f.RUNS + 2] = self._keep(runs)
+            record[f.RUNS], record[f.RUNS + 1] = self._keep(runs)
         if route != f.UNMOVED:
-            self._list_blocks(record, box, inside, needed)
+            self._list_blocks(record, run, placed, needed)
         return record
 
-    def _list_blocks(self, record: list[int], box: list[Axis], inside: int, needed: int) -> None:
+    def _list_blocks(
+        self, record: list[int], run: list[Axis], outer: list[Axis], needed: int
+    ) -> None:
         size = self._tiling.size
-        block, rows, columns = blocks.choose(box, size)
-        rest = [axis for axis in box if axis.extent > 1 and axis not in (*rows, *columns)]
-        rest.sort(key=lambda axis: abs(axis.source))
+        block, rows, columns = blocks.choose(run + outer, size)
         row_offsets = _offsets(rows, "source")
-        if list(rows) == box[:inside]:
+        if list(rows) == run:
             row_offsets = row_offsets[: max(needed, block.rows)]
         bands = _windows(row_offsets, block.rows, size)[:, : 1 + block.listed_rows]
         across = _windows(_offsets(columns, "target"), block.columns, size)
-        across = across[:, : 1 + block.listed_columns]
-        if rest:
-            moved = np.repeat(_offsets(rest, "target"), across.shape[1]).reshape(
-                -1, across.shape[1]
-            )
-            moved[:, 0] = _offsets(rest, "source")
-            across = (moved[:, None] + across).reshape(-1, across.shape[1])
+        rest = [axis for axis in run + outer if axis.extent > 1 and axis not in (*rows, *columns)]
+        across = _repeated(across[:, : 1 + block.listed_columns], rest)
+
+        self.blocks.append(block)
         record[f.MOVER] = self._mover(block)
-        record[f.ROWS : f.ROWS + 2] = self._keep(bands)
-        record[f.COLUMNS : f.COLUMNS + 2] = self._keep(across)
+        record[f.ROWS], record[f.ROWS + 1] = self._keep(bands)
+        record[f.COLUMNS], record[f.COLUMNS + 1] = self._keep(across)
         steps = 1 if block.size else -(-size // blocks.VECTOR)
         record[f.MOVE_STEPS] = len(bands) * len(across) * steps
         record[f.MOVE_FETCHES] = block.fetches
-        self.blocks.append(block)
+
+
+def _loops(cuts: Sequence[Cut]) -> list[_Loop]:
+    """In the source's order: reads need the help of neighbours, and streaming writes do not."""
+    loops, digit = [], 1
+    for cut in cuts:
+        shapes = len(cut.extents)
+        if cut.tiles > 1:
+            steps = cut.step * cut.axis.source, cut.step * cut.axis.target
+            loops.append(_Loop(cut.tiles, *steps, digit * (shapes - 1), cut.overlap > 0))
+        digit *= shapes
+    return sorted(loops, key=lambda loop: abs(loop.source_step))
 
 
 def _offsets(axes: Sequence[Axis], stride: str) -> Array:
@@ -139,6 +143,16 @@ def _windows(offsets: Array, width: int, size: int) -> Array:
     return found
 
 
+def _repeated(across: Array, axes: Sequence[Axis]) -> Array:
+    """The blocks of a band again at each point of the axes that neither side has taken."""
+    if not axes:
+        return across
+    axes = sorted(axes, key=lambda axis: abs(axis.source))
+    repeated = _offsets(axes, "target")[:, None, None] + across
+    repeated[..., 0] = _offsets(axes, "source")[:, None] + across[:, 0]
+    return repeated.reshape(-1, across.shape[1])
+
+
 def _on_stage(axes: Sequence[Axis], run: int) -> list[Axis]:
     """Runs lie an odd number of lines apart, so that they spread over the cache's sets."""
     pitch = -(-run // f.LINE) * f.LINE | f.LINE
@@ -151,15 +165,16 @@ def _on_stage(axes: Sequence[Axis], run: int) -> list[Axis]:
     return placed
 
 
-def _lines(box: Sequence[Axis], inside: int, needed: int, size: int) -> Array:
+def _lines(run: list[Axis], outer: list[Axis], needed: int, size: int) -> Array:
     """An offset into each cache line of the source that a tile reads."""
-    along, span = source_run(box, size)
-    starts = _offsets([axis for axis in box if axis not in along], "source")
-    if not any(axis in along for axis in box[:inside]):
-        starts = starts.reshape(-1, blocks.length(box[:inside]))[:, :needed].ravel()
+    along, span = source_run(run + outer, size)
+    between = [axis for axis in run + outer if axis not in along]
+    starts = _offsets(between, "source")
+    if not any(axis in along for axis in run):
+        starts = starts.reshape(-1, blocks.length(run))[:, :needed].ravel()
     lowest = sum((axis.extent - 1) * min(axis.source, 0) for axis in along)
     # A run that may start anywhere in a line can reach into one more.
-    in_phase = not any(axis.source % f.LINE for axis in box if axis not in along)
+    in_phase = not any(axis.source % f.LINE for axis in between)
     within = np.minimum(np.arange(0, span + (f.LINE - 1) * (not in_phase), f.LINE), span - 1)
     lines = np.zeros(len(starts) * len(within) + f.SPARE_LINES, np.int64)
     lines[: -f.SPARE_LINES] = (np.sort(starts)[:, None] + (within + lowest)).ravel()

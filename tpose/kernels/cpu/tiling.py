@@ -36,9 +36,9 @@ class Cut(NamedTuple):
     def extents(self) -> tuple[int, ...]:
         """Of a tile, and of the last one where that differs."""
         last = self.axis.extent - (self.tiles - 1) * self.step
-        return (
-            (last,) if last == self.step and not self.overlap else (self.step + self.overlap, last)
-        )
+        if last == self.step and not self.overlap:
+            return (last,)
+        return self.step + self.overlap, last
 
 
 class Tiling(NamedTuple):
@@ -46,6 +46,7 @@ class Tiling(NamedTuple):
 
     size: int
     cuts: tuple[Cut, ...]
+    inside: int  # how many of the first axes make up a run of the target
     route: int
     stream: bool
 
@@ -57,7 +58,7 @@ def tile(copy: Collapsed, *, stream: bool, aligned: bool) -> Tiling:
         size, axes = 1, (Axis(size, 1, 1), *axes)
     cuts = [Cut(*pair) for pair in zip(axes, _steps(axes, size), strict=True)]
 
-    run, inside = size, 0  # the target's run, and how many axes it takes in
+    run, inside = size, 0
     for cut in cuts:
         if cut.axis.target != run or (unmoved and inside):
             break
@@ -70,13 +71,13 @@ def tile(copy: Collapsed, *, stream: bool, aligned: bool) -> Tiling:
     elif run >= 2 * f.LINE and (stream or _is_crowded(cuts)):
         route = f.STAGED
     else:
-        return Tiling(size, tuple(cuts), f.DIRECT, stream=False)
+        return Tiling(size, tuple(cuts), inside, f.DIRECT, stream=False)
 
     starts = [cut.axis.target for cut in cuts[inside:]]
     whole_lines = aligned and math.gcd(run, *starts) % f.LINE == 0
     if stream and inside and not whole_lines and run < _LONG_RUN:
         cuts[inside - 1] = _with_overlap(cuts, inside - 1, size)
-    return Tiling(size, tuple(cuts), route, stream)
+    return Tiling(size, tuple(cuts), inside, route, stream)
 
 
 def source_run(axes: Sequence[Axis], size: int) -> tuple[list[Axis], int]:
@@ -94,14 +95,19 @@ def _steps(axes: Sequence[Axis], size: int) -> list[int]:
     """A tile's extents. An axis that is fast on both sides serves both runs."""
     by_target = range(len(axes))
     by_source = sorted(by_target, key=lambda index: abs(axes[index].source))
-    goals = [_SOURCE_RUN, _TARGET_RUN]
+    source_unit = _unit(axis.source for axis in axes)
+    target_unit = _unit(axis.target for axis in axes)
+    source_goal, target_goal = _SOURCE_RUN, _TARGET_RUN
     while True:
-        for_source = _reach(axes, by_source, size, goals[0], _unit(axis.source for axis in axes))
-        for_target = _reach(axes, by_target, size, goals[1], _unit(axis.target for axis in axes))
+        for_source = _reach(axes, by_source, size, source_goal, source_unit)
+        for_target = _reach(axes, by_target, size, target_goal, target_unit)
         steps = list(map(max, for_source, for_target))
-        if math.prod(steps) * size >= _TILE_BYTES or min(goals) > _TILE_BYTES:
+        if math.prod(steps) * size >= _TILE_BYTES or target_goal > _TILE_BYTES:
             return steps
-        goals[goals[1] < goals[0]] *= 2
+        if source_goal <= target_goal:
+            source_goal *= 2
+        else:
+            target_goal *= 2
 
 
 def _reach(
@@ -115,7 +121,7 @@ def _reach(
             wanted = max(1, round(goal / size))
             whole = unit // math.gcd(size, unit)
             whole = whole if whole <= wanted else 1
-            even = -(-extent // -(-extent // wanted))
+            even = -(-extent // -(-extent // wanted))  # so that the last tile is no sliver
             steps[index] = min(extent, -(-even // whole) * whole)
             break
         steps[index] = extent
