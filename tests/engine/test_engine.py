@@ -9,15 +9,17 @@ import pytest
 
 import tpose
 from tests.support import assert_same, contents, random_array
-from tpose.engine import verify
+from tpose.engine import scheduler, verify
 from tpose.formats import contiguous
 from tpose.formats.contiguous import FileReader, FileWriter
 from tpose.formats.files import File
 from tpose.planning import costs
 
 
+@pytest.mark.parametrize("cached", [1 << 30, 0], ids=["side by side", "staggered"])
 @pytest.mark.parametrize("scratch_cost", [0.0, 1.0], ids=["two passes", "one pass"])
-def test_random_jobs_in_many_blocks(tight, monkeypatch, scratch_cost):
+def test_random_jobs_in_many_blocks(tight, monkeypatch, scratch_cost, cached):
+    monkeypatch.setattr(scheduler, "_CACHED_BLOCK", cached)
     monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost - 1e-6)
     monkeypatch.setattr(costs, "SCRATCH_CALL", scratch_cost)
     tight(600_000 + int(scratch_cost))  # plans are remembered by their budget
