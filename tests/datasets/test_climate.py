@@ -54,6 +54,7 @@ def test_to_zarr_and_back(version):
 
 
 @pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 def test_from_xarrays_own_zarr(version):
     dataset = xr.load_dataset(write_record("in.nc")).drop_vars("label")
     dataset["station"] = "lon", np.array(["a", "bb", "\u00e9", ""])

@@ -172,3 +172,20 @@ def test_fill_values_and_attributes_are_compared_as_values(command, refused):
     assert "the fill value" in refused("a.h5", "c.h5", *options)
     command("a.h5:run/x", "a.zarr", "-a", "...")
     command("a.zarr", "b.h5", *options)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("sources", [["a.zarr", "b.nc"], ["b.nc", "a.zarr"]])
+def test_fill_values_that_nobody_declared_do_not_keep_sources_apart(command, version, sources):
+    def part(value):
+        values = np.full((2, 3), value, "i4")
+        return xr.Dataset({"n": (("t", "x"), values), "v": (("t", "x"), values / 2), "s": 1})
+
+    parts = {"a.zarr": part(0), "b.nc": part(-2147483647)}  # the fill value of each format
+    parts["a.zarr"].to_zarr("a.zarr", zarr_format=version)
+    parts["b.nc"].to_netcdf("b.nc")
+    wanted = xr.concat([parts[name] for name in sources], "t", data_vars="minimal").transpose()
+    for target in ("out.zarr", "out.nc"):
+        command("--concat", "t", "-o", target, *sources, "-a", "x,t", "--verify")
+    xr.testing.assert_identical(xr.open_zarr("out.zarr").load(), wanted)
+    assert_netcdf("out.nc", wanted)

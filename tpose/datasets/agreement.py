@@ -65,9 +65,10 @@ class Pair:
         for key in _MEANING:
             if not _same(first.attrs.get(key), other.attrs.get(key)):
                 raise differ(f"the attribute {key}", first.attrs.get(key), other.attrs.get(key))
-        # Classic netCDF stores every value, and has no fill value but the attribute.
-        classic = "netcdf3" in (self.first.format, self.other.format)
-        if not classic and _fill(first) != _fill(other):
+        # In netCDF and xarray only `_FillValue` has a meaning; any other fill is just storage.
+        netcdf = any(each.format.startswith("netcdf") for each in (self.first, self.other))
+        storage_only = netcdf or any(first.names) or not first.ndim
+        if not storage_only and _fill(first) != _fill(other):
             raise self.mismatch(f"differ in the fill value{_of(name)}")
 
     def varying_attributes(self, name: str, other_name: str) -> list[str]:
