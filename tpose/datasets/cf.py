@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from tpose.core.arrangement import Arrangement
 from tpose.core.model import Dataset, ancestors
+from tpose.core.permutation import Permutation
 from tpose.formats.base import Warn
 
 _BOUNDS = ("bounds", "climatology")
 _SUPPORT = ("coordinates", "grid_mapping", "cell_measures", "formula_terms", *_BOUNDS)
+# Attributes that name more arrays: quality flags, gathered axes, tie points, geometries and meshes.
+_LINKS = {"ancillary_variables", "quantization", "compress", "coordinate_interpolation"}
+_LINKS |= {"tie_point_mapping", "interpolation_parameters", "bounds_tie_points"}
+_LINKS |= {"geometry", "nodes", "node_count", "part_node_count", "interior_ring"}
+_LINKS |= {"mesh", "location_index_set"}
+_CONNECTIVITY = "_connectivity"
+_KEYED_BY_ARRAY = ("grid_mapping", "coordinate_interpolation")
 
 
 def _find(dataset: Dataset, holder: str, word: str) -> str | None:
@@ -28,7 +36,7 @@ def _named_by(dataset: Dataset, holder: str, *attributes: str) -> Iterator[str]:
         value = dataset.arrays[holder].attrs.get(attribute)
         for word in value.split() if isinstance(value, str) else ():
             # In "area: cell_area" the first word is a term, but in "crs: x y" it is an array.
-            is_term = word.endswith(":") and attribute != "grid_mapping"
+            is_term = word.endswith(":") and attribute not in _KEYED_BY_ARRAY
             if not is_term and (path := _find(dataset, holder, word.rstrip(":"))):
                 yield path
 
@@ -41,6 +49,25 @@ def support(dataset: Dataset, name: str) -> set[str]:
         if (path := _find(dataset, name, axis)) and dataset.arrays[path].names[:1] == (axis,):
             found.add(path)
     return found | set(_named_by(dataset, name, *_SUPPORT))
+
+
+def needed(dataset: Dataset, name: str) -> set[str]:
+    """An array's `support`, and the other arrays that it names."""
+    attrs = dataset.arrays[name].attrs
+    links = [key for key in attrs if key in _LINKS or key.endswith(("_coordinates", _CONNECTIVITY))]
+    return support(dataset, name) | set(_named_by(dataset, name, *links))
+
+
+def ragged_indexes(dataset: Dataset, names: Container[str]) -> set[str]:
+    """The counts and indexes that say which feature each sample of the named arrays belongs to."""
+    arrays = dataset.arrays
+    axes = {axis for name, info in arrays.items() if name in names for axis in info.names if axis}
+    return {
+        name
+        for name, info in arrays.items()
+        if str(info.attrs.get("sample_dimension")) in axes
+        or ("instance_dimension" in info.attrs and axes.intersection(info.names))
+    }
 
 
 def coordinates(dataset: Dataset) -> set[str]:
@@ -60,11 +87,45 @@ def _bounds(dataset: Dataset) -> set[str]:
     }
 
 
+def _connectivities(dataset: Dataset) -> set[str]:
+    """A mesh's tables have a row for each face or edge, unless the mesh names that axis."""
+    return {
+        path
+        for name, info in dataset.arrays.items()
+        for key in info.attrs
+        if key.endswith(_CONNECTIVITY) and f"{key.partition('_')[0]}_dimension" not in info.attrs
+        for path in _named_by(dataset, name, key)
+    }
+
+
 def pinned(dataset: Dataset) -> set[str]:
     """The arrays whose last axis counts vertices, or the characters of a string."""
     arrays = dataset.arrays
     strings = {n for n, info in arrays.items() if info.dtype == "S1" and any(info.names[-1:])}
-    return {name for name in strings | _bounds(dataset) if arrays[name].ndim}
+    vertices = _bounds(dataset) | _connectivities(dataset)
+    return {name for name in strings | vertices if arrays[name].ndim}
+
+
+def with_bounds(
+    dataset: Dataset, hows: Mapping[str, Arrangement], ruled: Container[str]
+) -> dict[str, Arrangement]:
+    """Bounds have their coordinate's axes in its order, unless they are `ruled` by name."""
+    result = dict(hows)
+    for name, info in dataset.arrays.items():
+        for path in _named_by(dataset, name, *_BOUNDS):
+            names = dataset.arrays[path].names
+            if path not in ruled and names and names[:-1] == info.names:
+                result.pop(path, None)
+                if name in hows:
+                    result[path] = with_last_axis(hows[name], names[-1])
+    return result
+
+
+def with_last_axis(how: Arrangement, name: str | None) -> Arrangement:
+    """The same order for an array that has one more axis, which stays last."""
+    last = len(how.permutation) - how.added
+    axes = [axis if axis < last else axis + 1 for axis in how.permutation]  # new ones count last
+    return Arrangement(Permutation([*axes, last]), (*how.names, name), how.added)
 
 
 def check_vertices(dataset: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> None:

@@ -72,7 +72,8 @@ def subset(dataset: Dataset, wanted: Sequence[str]) -> Dataset:
         name = waiting.pop()
         kept.add(name)
         if name in dataset.arrays:
-            waiting |= cf.support(dataset, name) - kept
+            waiting |= cf.needed(dataset, name) - kept
+        waiting = waiting or cf.ragged_indexes(dataset, kept) - kept
     extras = {name: node for name, node in dataset.nodes.items() if isinstance(node, Extra)}
     kept |= {name for name, node in extras.items() if node.kind == "named type"}
     kept |= {

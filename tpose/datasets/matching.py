@@ -11,7 +11,6 @@ from tpose.core.arrangement import Arrangement, Names, arrange, describe, unchan
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, join
-from tpose.core.permutation import Permutation
 from tpose.core.spelling import NEW, REST, Order, parse_order
 from tpose.datasets import cf
 
@@ -83,6 +82,7 @@ def arrange_all(
     `followers` take their order from another array, unless a rule names them.
     """
     pinned, hows = cf.pinned(dataset), dict[str, Arrangement]()
+    ruled: set[str] = set()
     for rule in rules:
         names = (
             [n for n in dataset.arrays if n not in followers]
@@ -109,7 +109,9 @@ def arrange_all(
                 "Give a full list of numbers, axis names, or a --rule for each rank.",
             )
         hows |= taken
-    return hows
+        if rule.glob is not None:
+            ruled.update(taken)
+    return cf.with_bounds(dataset, hows, ruled)
 
 
 def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:
@@ -154,10 +156,7 @@ def _fit_by_name(
     if (own := _own_part(order, names[:free])) is None:
         return None
     how = arrange(own, shape[:free], names[:free], subject)
-    if not pinned:
-        return how
-    axes = [axis if axis < free else axis + 1 for axis in how.permutation]  # new ones count last
-    return Arrangement(Permutation([*axes, free]), (*how.names, names[-1]), how.added)
+    return cf.with_last_axis(how, names[-1]) if pinned else how
 
 
 def _has_room(order: Order, rank: int) -> bool:

@@ -27,7 +27,7 @@ from tpose.core.storage import Storage, usual_chunks
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import needs_json
-from tpose.formats.hdf5.nodes import Origin, origin_of
+from tpose.formats.hdf5.nodes import NAMED_TYPE, Origin, origin_of
 
 _MAX_RANK = 32
 _LINKS = (h5py.HardLink, h5py.SoftLink, h5py.ExternalLink)
@@ -46,7 +46,9 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
     nodes: dict[str, Node] = {}
     for name, node in with_groups(given).items():
         if isinstance(node, Extra):
-            if isinstance(node.origin, (Origin, *_LINKS)):
+            # netCDF-C cannot open a file with a loop, a broken link or a dataset with no shape.
+            fits = not into_netcdf or node.kind == NAMED_TYPE
+            if fits and isinstance(node.origin, (Origin, *_LINKS)):
                 nodes[name] = node
             else:
                 losses.metadata.append(f"the {node.kind} {name}")

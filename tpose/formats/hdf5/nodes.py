@@ -20,7 +20,8 @@ DIMENSION, NAMED_TYPE = "dimension", "named type"  # kinds of `Extra`
 DIMENSION_MARK = "This is a netCDF dimension but not a netCDF variable."
 DIMENSION_ID = "_Netcdf4Dimid"  # the attribute that numbers a dimension
 DIMENSION_IDS = "_Netcdf4Coordinates"  # and the one that lists a variable's
-NETCDF_MARKS = ("_NCProperties", "_nc3_strict")  # these mean nothing in another format
+CLASSIC_MARK = "_nc3_strict"  # on the root of a file that keeps to the classic model
+NETCDF_MARKS = ("_NCProperties", CLASSIC_MARK)  # these mean nothing in another format
 # These follow the axes, so they are rebuilt rather than copied.
 _REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", DIMENSION_IDS, DIMENSION_ID}
 

@@ -42,7 +42,7 @@ class Scales:
 
     def _attach(self, name: str, info: ArrayInfo, former: ScalesByAxis) -> None:
         item = self._opened(name)
-        scales = [self._scales_of(info, axis, former) for axis in range(info.ndim)]
+        scales = [self._scales_of(name, info, axis, former) for axis in range(info.ndim)]
         is_scale = h5ds.is_scale(item.id)
         if is_scale and scales:
             scales[0] = [item]
@@ -57,12 +57,22 @@ class Scales:
                 for scale in attached:
                     h5ds.attach_scale(item.id, scale.id, axis)
 
-    def _scales_of(self, info: ArrayInfo, axis: int, former: ScalesByAxis) -> list[Any]:
+    def _scales_of(
+        self, holder: str, info: ArrayInfo, axis: int, former: ScalesByAxis
+    ) -> list[Any]:
         """An axis's scales that came along with it, and those that it inherits."""
-        names = info.scales[axis] if info.scales and origin_of(info) else ()
+        origin = origin_of(info)
+        names = info.scales[axis] if info.scales and origin else ()
+        if self._netcdf and origin and not origin.netcdf:
+            names = tuple(n for n in names if self._can_be_dimension(n, holder, info.shape[axis]))
         own = [self._opened(name) for name in names if name in self._dataset.nodes]
         inherited = former.get(info.names[axis], ())
         return own + [scale for scale in inherited if len(scale) == info.shape[axis]]
+
+    def _can_be_dimension(self, scale: str, holder: str, length: int) -> bool:
+        """Unlike a scale, a dimension has its axis's length and lies in a group above its user."""
+        info = self._dataset.arrays.get(scale)
+        return info is not None and info.shape == (length,) and parent(scale) in ancestors(holder)
 
     def _note_id(self, _name: str, item: Any) -> None:
         if DIMENSION_ID in item.attrs:

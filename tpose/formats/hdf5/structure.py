@@ -15,7 +15,7 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf,
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import write_attributes
 from tpose.formats.hdf5.dimensions import non_coordinate_path
-from tpose.formats.hdf5.nodes import NAMED_TYPE, Origin, encoded, origin_of
+from tpose.formats.hdf5.nodes import CLASSIC_MARK, NAMED_TYPE, Origin, encoded, origin_of
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.hdf5.scales import Scales, ScalesByAxis
 
@@ -70,6 +70,9 @@ class Structure:
                 continue
             write_attributes(self.opened(name), attrs, origin, self.linker, netcdf=self._netcdf)
         Scales(self._file, self._dataset, self.opened).attach_all(former, adding=adding)
+        arrays = self._dataset.arrays.items()
+        if CLASSIC_MARK in self._file.attrs and not all(_is_classic(*each) for each in arrays):
+            del self._file.attrs[CLASSIC_MARK]
 
     def _remove(self, name: str) -> ScalesByAxis:
         """Take away the array that is being replaced, if there is one, and return its scales."""
@@ -143,6 +146,12 @@ class Structure:
         while encoded(name) in self._file or name in self._dataset.nodes:
             name += "_"
         return self._commit(kind, encoded(name))
+
+
+def _is_classic(name: str, info: ArrayInfo) -> bool:
+    """netCDF's classic model has no groups and six types, and only a first axis may grow."""
+    known = info.dtype.str[1:] in ("S1", "i1", "i2", "i4", "f4", "f8")
+    return known and not parent(name) and None not in (info.limits or ())[1:]
 
 
 def order_flags(origin: Origin | None) -> tuple[int, int]:
