@@ -90,3 +90,32 @@ def test_fields_that_are_axes_only_by_their_indices_or_only_by_their_places():
         assert list(attrs["axes"]) == [".", "q", "q"]
         assert (list(attrs["q_indices"]), list(attrs["energy_indices"])) == ([2, 1], [0])
         assert attrs["odd_indices"] == "-1,0"
+
+
+def test_corrections_follow_their_field_and_come_along_with_it():
+    cube = random_array((3, 3, 3))
+    corrections = ["data_scaling_factor", "data_offset", "data_weights", "data_mask"]
+    with h5py.File("scan.nxs", "w") as file:
+        plot = file.create_group("plot")
+        plot.update(dict.fromkeys(["data", "sigma", "monitor", *corrections], cube))
+        plot.attrs.update(NX_class="NXdata", signal="data", auxiliary_signals=["monitor"])
+        plot["data"].attrs["uncertainties"] = "sigma"
+    tpose.convert("scan.nxs", "out.nxs", rule="plot/data=1,2,0")
+    tpose.convert("scan.nxs", "part.nxs", "1,2,0", extract="plot/data")
+    with h5py.File("out.nxs") as file, h5py.File("part.nxs") as part:
+        for field in file["plot"].values():
+            assert_same(field[...], cube.transpose(1, 2, 0))
+        assert set(part["plot"]) == {"data", *corrections}
+        assert "auxiliary_signals" not in part["plot"].attrs
+
+
+def test_what_cannot_follow_the_signal_gets_a_warning():
+    with h5py.File("scan.nxs", "w") as file:
+        for name in ("both", "sas", "far"):
+            file[f"{name}/I"] = np.eye(2)
+            file[name].attrs.update(NX_class="NXdata", signal="I", axes=["y", "x"])
+        file["both/I"].attrs["axes"], file["sas"].attrs["I_axes"] = "y:x", "Q,Q"
+        file["far/I_errors"] = h5py.ExternalLink("d.h5", "/d")
+    warnings = tpose.convert("scan.nxs", "out.nxs", "1,0").warnings
+    for words in ("both names", "sas names", "far/I_errors"):
+        assert any(words in warning for warning in warnings)

@@ -12,12 +12,15 @@ import numpy as np
 from tpose.core.arrangement import Arrangement
 from tpose.core.box import Array
 from tpose.core.errors import UsageError
-from tpose.core.model import ArrayInfo, Dataset, Group, Node, join, leaf, parent
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf, parent
 from tpose.datasets.matching import resolve
 from tpose.formats.base import Warn
 
 _INDICES = "_indices"  # ends the attribute that lists the signal's axes which a field spans
 _ERRORS = "_errors"  # ends the name of a field's uncertainties
+# These end the names of fields without which a field's values would be misread.
+_CORRECTIONS = ("_scaling_factor", "_offset", "_weights", "_mask")
+_AUXILIARY = "auxiliary_signals"
 _NO_AXIS = "."
 
 
@@ -50,12 +53,23 @@ class _Plot:
         attrs = self.group.attrs
         return {key.removesuffix(_INDICES): attrs[key] for key in attrs if key.endswith(_INDICES)}
 
+    @property
+    def signal_fields(self) -> list[str]:
+        """The signal, and the fields that may have a value for each of its values."""
+        signals = [self.signal, *_words(self.group.attrs.get(_AUXILIARY))]
+        fields = [each for signal in signals for each in self._with_attendants(signal)]
+        return [*fields, "errors", "scaling_factor", "offset"]
+
+    def _with_attendants(self, field: str) -> list[str]:
+        info = self.dataset.arrays.get(self.path(field))
+        named = _words(info.attrs.get("uncertainties")) if info else []
+        return [field, *named, *(field + suffix for suffix in (_ERRORS, *_CORRECTIONS))]
+
     def families(self) -> Iterator[tuple[str, list[str]]]:
         """The signal and each axis field, with the paths of all that must have its shape."""
-        signals = [self.signal, *_words(self.group.attrs.get("auxiliary_signals"))]
-        families = {"signal": [*signals, "errors", *(each + _ERRORS for each in signals)]}
+        families = {"signal": self.signal_fields}
         for field in (*self.axes, *self.indices):
-            families[f"field {field}"] = [field, field + _ERRORS]
+            families[f"field {field}"] = self._with_attendants(field)
         arrays = self.dataset.arrays
         for title, fields in families.items():
             paths = list(map(self.path, fields))
@@ -69,10 +83,14 @@ def is_plot(dataset: Dataset) -> bool:
 
 
 def support(dataset: Dataset, names: set[str]) -> set[str]:
-    """The axis fields of the plots whose signal is among `names`."""
-    plots = (plot for plot in _plots(dataset) if plot.path(plot.signal) in names)
-    fields = {plot.path(field) for plot in plots for field in (*plot.axes, *plot.indices)}
-    return fields & dataset.arrays.keys()
+    """The axis fields and the corrections of the plots whose signal is among `names`."""
+    found: set[str] = set()
+    for plot in _plots(dataset):
+        if plot.path(plot.signal) in names:
+            fields = [plot.signal, *plot.axes, *plot.indices]
+            corrections = [field + suffix for field in fields for suffix in _CORRECTIONS]
+            found.update(map(plot.path, [*fields, *corrections, "scaling_factor", "offset"]))
+    return found & dataset.arrays.keys()
 
 
 def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
@@ -100,21 +118,40 @@ def follow(source: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> dict
     changed: dict[str, Node] = {}
     for plot in _plots(source):
         how = hows[plot.path(plot.signal)]
-        attrs = {**plot.group.attrs, **_new_indices(plot, hows, warn)}
+        attrs = _with_present_signals(plot) | _new_indices(plot, hows, warn)
         if how.moves:
             attrs |= _new_lists(plot, how)
-            if _names_axes_on_fields(plot):
-                warn(
-                    f"{plot.name} names its axes in NeXus's old way, on its fields; "
-                    "that is not updated."
-                )
+            _warn_of_what_stays(plot, warn)
         changed[plot.name] = replace(plot.group, attrs=attrs)
     for name in _groups(source).keys() - changed.keys():
         if any(how.moves and parent(field) == name for field, how in hows.items()):
             warn(
-                f"the signal of {name} is in another file, so it stays as it is, unlike its fields."
+                f"the signal of {name} is in another file or left out, so it stays as it is, "
+                "unlike its fields."
             )
     return changed
+
+
+def _with_present_signals(plot: _Plot) -> dict[str, Any]:
+    """The group's attributes. Every signal that it lists must exist."""
+    attrs = dict(plot.group.attrs)
+    listed = _words(attrs.get(_AUXILIARY))
+    present = [field for field in listed if join(plot.name, field) in plot.dataset.nodes]
+    if present != listed:
+        attrs[_AUXILIARY] = present
+        if not present:
+            del attrs[_AUXILIARY]
+    return attrs
+
+
+def _warn_of_what_stays(plot: _Plot, warn: Warn) -> None:
+    if _names_axes_on_fields(plot):
+        warn(f"{plot.name} names its axes in NeXus's old way, on its fields; that is not updated.")
+    if f"{plot.signal}_axes" in plot.group.attrs:
+        warn(f"{plot.name} names its axes in {plot.signal}_axes, which is not updated.")
+    for path in map(plot.path, plot.signal_fields):
+        if isinstance(node := plot.dataset.nodes.get(path), Extra):
+            warn(f"the {node.kind} {path} stays as it is, unlike the signal that it belongs to.")
 
 
 def _new_lists(plot: _Plot, how: Arrangement) -> dict[str, Any]:
@@ -171,8 +208,6 @@ def _axis_numbers(value: Any, rank: int) -> Array | None:
 
 
 def _names_axes_on_fields(plot: _Plot) -> bool:
-    if "axes" in plot.group.attrs:
-        return False
     fields = (info for name, info in plot.dataset.arrays.items() if parent(name) == plot.name)
     return "axes" in plot.info.attrs or any("axis" in field.attrs for field in fields)
 
