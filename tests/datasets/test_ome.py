@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -173,3 +174,45 @@ def test_labels_that_are_not_extracted_are_unlisted():
     tpose.convert("in.ome.zarr", "out.ome.zarr", "y,x,z", extract=["0", "labels/nuclei"])
     assert zarr.open_group("out.ome.zarr/labels").attrs["labels"] == ["nuclei"]
     validated("out.ome.zarr")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_labels_gain_the_axes_that_their_image_gains(version):
+    pyramid("in.ome.zarr", version)
+    tpose.convert("in.ome.zarr", "out.ome.zarr", "CZYX:TCYXZ")
+    labels = validated("out.ome.zarr/labels/cells", "ImageLabel")
+    assert [axis.name for axis in labels.axes] == list("tyxz")
+    cells = load_zarr("in.ome.zarr", "labels/cells/0")
+    assert_same(load_zarr("out.ome.zarr", "labels/cells/0"), cells.transpose(1, 2, 0)[None])
+
+
+@pytest.mark.parametrize(("axis", "wanted"), [("c", "aaaabbbb"), ("z", "aaaa")])
+def test_joined_channels_keep_their_names(axis, wanted):
+    window = {"min": 0, "max": 9, "start": 0, "end": 9}
+    for name in "ab":
+        pyramid(f"{name}.zarr", 2)
+        channel = {"label": name, "color": "FF0000", "window": window}
+        zarr.open_group(f"{name}.zarr").attrs["omero"] = {"channels": [channel] * 4}
+    report = tpose.convert(["a.zarr", "b.zarr"], "out.zarr", "...", concat=axis, zarr_format=3)
+    channels = zarr.open_group("out.zarr").attrs["ome"]["omero"]["channels"]
+    assert "".join(channel["label"] for channel in channels) == wanted
+    assert bool(report.warnings) == (axis == "z")
+
+
+def test_a_plate_lists_only_what_is_extracted_and_its_xml_gets_a_warning():
+    wells = [{"path": f"A/{n + 1}", "rowIndex": 0, "columnIndex": n} for n in range(2)]
+    plate = {"rows": [{"name": "A"}], "columns": [{"name": "1"}, {"name": "2"}], "wells": wells}
+    root = zarr.create_group("in.zarr", zarr_format=2, attributes={"plate": plate})
+    for well in wells:
+        root.create_group(well["path"]).attrs["well"] = {"images": [{"path": "0"}, {"path": "1"}]}
+        for field in "01":
+            pyramid(f"in.zarr/{well['path']}/{field}", 2)
+    root.create_group("OME")
+    Path("in.zarr/OME/METADATA.ome.xml").write_text("<OME/>")
+    assert not tpose.convert("in.zarr", "same.zarr", "...").warnings
+    assert "METADATA.ome.xml" in tpose.convert("in.zarr", "all.zarr", "y,x,z").warnings[0]
+    tpose.convert("in.zarr", "out.zarr", "y,x,z", extract="A/2/1")
+    result = zarr.open_group("out.zarr", mode="r")
+    assert result.attrs["plate"]["wells"] == wells[1:]
+    assert result["A/2"].attrs["well"]["images"] == [{"path": "1"}]
+    v04.HCS.from_zarr(result)

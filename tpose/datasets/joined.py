@@ -16,6 +16,7 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Node
 from tpose.core.spelling import NEW, REST, Order
 from tpose.datasets import ome
 from tpose.datasets.agreement import Pair, digest
+from tpose.datasets.channels import Channels
 from tpose.datasets.choice import only_array
 from tpose.datasets.matching import axis_names
 from tpose.datasets.parts import OpenSources, Part, PartsReader
@@ -87,10 +88,12 @@ class JoinedSource(Source):
 
     def _choose(self, join: Join) -> None:
         """Settle from the first source which arrays are joined, and which are written once."""
-        model = self._model = ome.with_names(self._first.dataset)
+        model = ome.with_names(self._first.dataset)
         self._stacked = join.axis is None
         axes = _joined_axes(model, join, str(self.location))
         self._joined = {name: _Joined(axis) for name, axis in axes.items()}
+        self._channels = Channels(model, axes)
+        self._model = self._channels.hidden(model)
         others = [name for name in model.arrays if name not in axes]
         if self._stacked and others:
             self._warnings.append(
@@ -108,7 +111,8 @@ class JoinedSource(Source):
         self._sources.stamps.append(source.stamp())
         self._warnings += source.warnings
         dataset = ome.with_names(source.dataset)
-        pair = Pair(self._model, dataset, f"{self.location} and {label}")
+        self._channels.add(dataset)
+        pair = Pair(self._model, self._channels.hidden(dataset), f"{self.location} and {label}")
         lone_name = only_array(dataset, label) if self._lone else None
         # In netCDF a name says what is measured, so it counts even for a lone array.
         if not self._lone or self._model.format.startswith("netcdf"):
@@ -128,7 +132,7 @@ class JoinedSource(Source):
         return varying
 
     def _describe(self) -> Dataset:
-        model = self._model
+        model = self._channels.joined(self._model)
         nodes: dict[str, Node] = {} if self._stacked else dict(model.nodes)
         for name, joined in self._joined.items():
             first = model.arrays[name]

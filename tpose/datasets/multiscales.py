@@ -37,6 +37,11 @@ def split(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return ours, {key: attrs[key] for key in attrs if key not in ours}
 
 
+def with_metadata(attrs: Mapping[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
+    """A group's attributes with OME's part replaced."""
+    return split(attrs)[1] | ({"ome": metadata} if isinstance(attrs.get("ome"), dict) else metadata)
+
+
 def versioned(metadata: Mapping[str, Any], zarr_version: int) -> dict[str, Any]:
     """OME's metadata as attributes. 0.4 has a version in each part; 0.5 only in a plate."""
     version = _VERSIONS[zarr_version]
@@ -72,6 +77,8 @@ def axis_names(metadata: Mapping[str, Any], entry: Entry) -> tuple[str, ...]:
         raise ValueError("its axes do not each have a name of their own")
     for holder in (entry, *entry["datasets"]):
         for step in holder.get("coordinateTransformations") or ():
+            if "path" in step:
+                raise ValueError("it keeps a transformation in an array")
             if step["type"] != "identity" and len(list(step[step["type"]])) != len(names):
                 raise ValueError("its axes do not match its transformations")
     return names

@@ -11,7 +11,7 @@ import numpy as np
 
 from tpose.core.arrangement import Arrangement
 from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.model import ArrayInfo, Dataset, Group, Node, ancestors, join, leaf
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, leaf
 from tpose.core.permutation import Permutation
 from tpose.datasets import multiscales
 from tpose.datasets.multiscales import Entry
@@ -20,6 +20,7 @@ from tpose.formats.base import Warn
 LEVEL = "0"  # the array of a new image
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 _OF_EVERY_LEVEL = ("omero", "image-label")  # channels and colours
+_MEMBERS = {"plate": "wells", "well": "images"}  # the list of groups in each
 _VOXEL_SIZE = "element_size_um"  # as Fiji and ilastik record it: z, y, x
 
 
@@ -112,6 +113,14 @@ def follow(target: Dataset, zarr_version: int | None) -> dict[str, Node]:
     return changed
 
 
+def check_xml(target: Dataset, warn: Warn) -> None:
+    """Bio-Formats records each image's sizes and order of axes a second time, in a file."""
+    if is_image(target) and any(info.moved for info in target.arrays.values()):
+        for name, node in target.nodes.items():
+            if isinstance(node, Extra) and leaf(name) in ("OME", "METADATA.ome.xml"):
+                warn(f"{name} is not updated, so its OME-XML gives the source's order of axes.")
+
+
 def image(info: ArrayInfo, source_format: str, zarr_version: int, warn: Warn) -> dict[str, Node]:
     """A new image of one level. A level of another image brings its axes and its place."""
     metadata = _image_around(info) if source_format == "zarr" else None
@@ -163,8 +172,8 @@ def _images(dataset: Dataset) -> Iterator[_Image]:
 
 
 def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A group's attributes with only the levels, images and labels that the dataset has."""
-    metadata, others = multiscales.split(attrs)
+    """A group's attributes with only the levels, images, labels and wells that the dataset has."""
+    metadata, _ = multiscales.split(attrs)
     if listed := multiscales.entries(metadata):
         images = []
         for entry in listed:
@@ -180,16 +189,24 @@ def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Map
         metadata["labels"] = [
             name for name in metadata["labels"] if join(group, name) in dataset.nodes
         ]
+    elif kind := next((key for key in _MEMBERS if key in metadata), None):
+        members = metadata[kind][_MEMBERS[kind]]
+        present = [each for each in members if join(group, each["path"]) in dataset.nodes]
+        metadata[kind] = {**metadata[kind], _MEMBERS[kind]: present}
     else:
         return attrs
-    return others | ({"ome": metadata} if isinstance(attrs.get("ome"), dict) else metadata)
+    return multiscales.with_metadata(attrs, metadata)
 
 
-def _ordered_like(image: Arrangement, axes: tuple[str, ...]) -> Arrangement:
-    """A label's axes that its image has too trade places; any others stay."""
+def _ordered_like(image: Arrangement, own: tuple[str, ...]) -> Arrangement:
+    """A label gains its image's new axes. Those that both have trade places; any others stay."""
+    rank = len(image.names) - image.added
+    places = zip(image.names, image.permutation, strict=True)
+    new = [name for name, axis in places if axis >= rank and name not in own]
+    axes = (*own, *new)
     shared = iter(axes.index(name) for name in image.names if name in axes)
     order = Permutation(next(shared) if name in image.names else n for n, name in enumerate(axes))
-    return Arrangement(order, order.apply(axes))
+    return Arrangement(order, order.apply(axes), len(new))
 
 
 def _image_around(info: ArrayInfo) -> dict[str, Any] | None:

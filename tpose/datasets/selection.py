@@ -136,6 +136,8 @@ def _whole(
     moves = [Move(name, name, how) for name, how in hows.items()]
     result = _moved(source, moves, source.nodes, label).updated(nexus.follow(source, hows, warn))
     version = _zarr_version(source, request) if form.is_folder else None
+    if form.is_folder:
+        ome.check_xml(result, warn)
     return moves, result.updated(ome.follow(result, version))
 
 
