@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numcodecs
 import numpy as np
 import pytest
@@ -252,3 +253,47 @@ def test_a_path_into_a_consolidated_store_is_refused_with_the_spelling_that_work
     assert zarr.open_consolidated("a.zarr")["g/x"][...].tobytes() == values.tobytes()
     tpose.convert("in.npy", refusal.value.remedy.split()[2][:-1], (1, 0), overwrite=True)
     assert zarr.open_consolidated("a.zarr")["g/x"][...].tolist() == values.T.tolist()
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_arrays_in_a_folder_that_is_no_group_are_permuted_too(version):
+    cube = random_array((3, 3, 3), "i4")
+    zarr.create_group("in.zarr", zarr_format=version)["a"] = cube
+    zarr.create_array("in.zarr/bare/deeper/b", data=cube, zarr_format=version)
+    zarr.create_array("in.zarr/.tpose-unfinished/c", data=cube, zarr_format=version)
+    tpose.convert("in.zarr", "out.zarr", "1,2,0")
+    assert not os.path.exists("out.zarr/.tpose-unfinished")
+    assert_same(zarr.open_group("out.zarr")["bare"]["deeper"]["b"][...], cube.transpose(1, 2, 0))
+
+
+def test_extensions_are_refused_or_named(command, refused):
+    def extend(path, **settings):
+        document = json.loads(Path(path).read_text())
+        Path(path).write_text(json.dumps(document | {"tiling": {"name": "tiling", **settings}}))
+
+    zarr.create_group("in.zarr")["a"] = np.eye(2)
+    extend("in.zarr/a/zarr.json", must_understand=False)
+    assert "tiling" in command("in.zarr", "out.zarr", "-a", "1,0").err
+    extend("in.zarr/zarr.json")
+    assert "tiling" in refused("in.zarr", "new.zarr", "-a", "1,0")
+
+
+def test_netcdf_sees_the_new_order_in_a_store_that_it_wrote():
+    def opened(path, mode):
+        return netCDF4.Dataset(f"{Path(path).absolute().as_uri()}#mode=nczarr,file", mode)
+
+    cube = np.arange(27.0).reshape(3, 3, 3)
+    try:
+        file = opened("in.zarr", "w")
+    except OSError:
+        pytest.skip("this netCDF-C has no NCZarr")
+    with file:
+        for group in (file, file.createGroup("g")):
+            for name in "xyz":
+                group.createDimension(name, 3)
+            group.createVariable("v", "f8", tuple("xyz"))[...] = cube
+    assert "NCZarr" in tpose.convert("in.zarr", "out.zarr", "y,z,x").warnings[0]
+    with opened("out.zarr", "r") as file:
+        for name in ("v", "g/v"):
+            assert file[name].dimensions == tuple("yzx")
+            assert_same(file[name][...].data, cube.transpose(1, 2, 0))

@@ -9,11 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.model import Opaque
+from tpose.core.model import Opaque, leaf
 
 NAMES = "_ARRAY_DIMENSIONS"  # Zarr 2 only
 UNLIMITED = "_nc_unlimited"  # a root group's unlimited dimensions; xarray hides names with _nc
 MISSING = "_FillValue"  # in Zarr 2 it is the array's own fill value; in 3, an attribute
+
+
+def without_nczarr(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """netCDF-C keeps lists of its own of axes and arrays, and believes those above xarray's."""
+    return {key: value for key, value in attrs.items() if not key.lower().startswith("_nczarr_")}
+
+
+def listed_names(attrs: Mapping[str, Any]) -> Any:
+    """An array's axes as netCDF-C lists them, or else as xarray does."""
+    record = attrs.get("_nczarr_array")
+    paths = record.get("dimension_references") if isinstance(record, dict) else None
+    if isinstance(paths, list) and paths:
+        return [leaf(str(path)) for path in paths]
+    return attrs.get(NAMES)
 
 
 def to_json(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:

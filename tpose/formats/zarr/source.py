@@ -37,6 +37,7 @@ from tpose.formats.zarr.stores import Store, fingerprint
 
 DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 _NOT_CONTENT = (*DOCUMENTS, ".DS_Store", "Thumbs.db")
+_GROUP_FIELDS = ("zarr_format", "node_type", "attributes")
 _BYTES = np.dtype(object, metadata={"vlen": bytes})
 
 
@@ -109,7 +110,9 @@ class ZarrSource(Source):
         )
 
     def _walk(self, key: str, name: str, document: dict[str, Any]) -> Iterator[tuple[str, Node]]:
-        store, attrs = self._store, document["attributes"]
+        store = self._store
+        self._note_nczarr(document["attributes"])
+        self._check_extensions(key, document)
         if document["node_type"] == "array":
             yield name, self._array(key, document)
             return
@@ -117,6 +120,7 @@ class ZarrSource(Source):
             raise TposeError(
                 f"{self._label} has groups nested more than {MAX_DEPTH} deep.", "Name one array."
             )
+        attrs = attributes.without_nczarr(document["attributes"])
         if not name and isinstance(attrs.get(attributes.UNLIMITED), list):
             self._unlimited = attrs.pop(attributes.UNLIMITED)
         consolidated = is_consolidated(store, key, document)
@@ -124,12 +128,45 @@ class ZarrSource(Source):
         children = store.children(key)
         for child, is_folder in self._listed(key) if children is None else children:
             below = join(key, child)
-            found = read_document(store, below, self._label) if is_folder else None
-            if found:
+            if is_folder and (found := self._node_in(below, document["zarr_format"])):
                 yield from self._walk(below, join(name, child), found)
             elif child not in _NOT_CONTENT and not child.startswith(".tpose-"):
                 kind = "folder" if is_folder else "file"
                 yield join(name, child), Extra(kind, Origin(store, below, {}))
+
+    def _node_in(self, folder: str, version: int) -> dict[str, Any] | None:
+        """A folder's metadata. Some writers give none to the folders above their arrays."""
+        if document := read_document(self._store, folder, self._label):
+            return document
+        if leaf(folder).startswith((".", "__")):  # hidden, or reserved for extensions
+            return None
+        if any(leaf(key) in ("zarr.json", ".zarray") for key, _, _ in self._store.listing(folder)):
+            return {"zarr_format": version, "node_type": "group", "attributes": {}}
+        return None
+
+    def _note_nczarr(self, attrs: dict[str, Any]) -> None:
+        warning = f"NCZarr's own records in {self._label} are left out; axes keep their names."
+        if (
+            attributes.without_nczarr(attrs).keys() != attrs.keys()
+            and warning not in self._warnings
+        ):
+            self._warnings.append(warning)
+
+    def _check_extensions(self, key: str, document: dict[str, Any]) -> None:
+        """Any of them may depend on the axes. zarr-python refuses those that an array needs."""
+        if document["zarr_format"] == 2:
+            return
+        for field, value in document.items():
+            if field in (*_GROUP_FIELDS, "consolidated_metadata"):
+                continue
+            subject = f"the Zarr extension {brief(field)} of {self._label}:/{key}"
+            if isinstance(value, dict) and value.get("must_understand") is False:
+                self._warnings.append(f"{subject} is left out.")
+            elif document["node_type"] != "array":
+                raise TposeError(
+                    f"{subject} must be understood, and tpose does not know it.",
+                    f"Name one array, as in {self._label}:NAME.",
+                )
 
     def _listed(self, key: str) -> list[tuple[str, bool]]:
         """A web server lists nothing, so take the names from consolidated metadata."""
@@ -227,8 +264,8 @@ def _names_and_attributes(
     document: dict[str, Any], array: Any, dtype: np.dtype[Any]
 ) -> tuple[Names, dict[str, Any]]:
     """With the axis names and the missing value as netCDF has them, whatever xarray wrote."""
-    version, attrs = document["zarr_format"], dict(document["attributes"])
-    names = document.get("dimension_names") or attrs.get(attributes.NAMES)
+    version, attrs = document["zarr_format"], attributes.without_nczarr(document["attributes"])
+    names = document.get("dimension_names") or attributes.listed_names(document["attributes"])
     if isinstance(names, list) and len(names) == array.ndim:
         attrs.pop(attributes.NAMES, None)
         if version == 2 and array.fill_value is not None and dtype.kind in "iufc":
