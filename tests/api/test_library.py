@@ -58,6 +58,8 @@ def test_transpose_refuses(options):
 def test_a_mask_is_never_dropped():
     with pytest.raises(tpose.TposeError, match="mask"):
         tpose.transpose(np.ma.masked_equal(np.eye(2), 1))
+    with pytest.raises(tpose.TposeError, match="mask"):
+        tpose.transpose(np.eye(2), out=np.ma.masked_all((2, 2)))
 
 
 def test_plan_writes_nothing_and_is_what_convert_runs(capfd, tmp_path):

@@ -125,6 +125,7 @@ def test_pipes(kind):
     assert "several arrays" in twice.stderr and not os.path.exists(f"two{oracle.suffix}")
 
 
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")  # NumPy, on a header from Python 2
 def test_the_corpus_gives_its_expected_values(corpus, corpus_entry):
     path = corpus / corpus_entry["file"]
     if not corpus_entry["arrays"]:  # rank 1: the header or the codec is the point

@@ -4,6 +4,8 @@ import mmap
 import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from tests.kernels.contract import check_copy, family_cases, random_cases
 from tests.support import ROOT, assert_same, random_array
 from tpose.core.collapse import collapse, dense_strides
 from tpose.kernels import cpu, reference
-from tpose.kernels.cpu import fields, tables, tiling
+from tpose.kernels.cpu import fields, tables, threads, tiling
 
 KERNELS = {
     "reference": reference.copy,
@@ -43,12 +45,12 @@ def test_contract_on_threads(stream, monkeypatch):
         check_copy(functools.partial(cpu.copy, threads=3, stream=stream), *case, seed)
 
 
-def _table(shape, axes, size, stream=True):
-    source = dense_strides(shape, range(len(shape)), size)
+def _table(shape, axes, size, source_step=1, target_step=1):
+    source = dense_strides(shape, range(len(shape)), size * source_step)
     result = [shape[axis] for axis in axes]
-    target = dense_strides(result, range(len(shape)), size)
+    target = dense_strides(result, range(len(shape)), size * target_step)
     copy = collapse(result, [source[axis] for axis in axes], target, size)
-    return tables.Table(tiling.tile(copy, stream=stream, aligned=False), lambda block: 0)
+    return tables.Table(tiling.tile(copy, stream=True, aligned=False), lambda block: 0)
 
 
 def test_the_contract_reaches_every_kind_of_mover():
@@ -57,10 +59,11 @@ def test_the_contract_reaches_every_kind_of_mover():
     assert kinds == {"items", "square", "crowded", "interleave", "split"}
 
 
-def test_tiles_of_huge_arrays_fit_the_stage_and_their_tables_stay_small():
-    for case in random_cases(1000, seed=3, most=10**12):
-        table = _table(*case)  # which refuses a tile that is larger than the stage
-        assert table.nbytes < 1 << 20, case
+@pytest.mark.parametrize("steps", [(1, 1), (-1, 1), (3, 1), (1, 2), (2, -1)])
+def test_tiles_of_huge_arrays_fit_the_stage_and_their_tables_stay_small(steps):
+    for case in [((1000, 750), (1, 0), 1), *random_cases(500, seed=3, most=10**12)]:
+        table = _table(*case, *steps)  # which refuses a tile that is larger than the stage
+        assert table.nbytes < 2 << 20, case
         assert all(block.fetches <= fields.SPARE_LINES for block in table.blocks), case
 
 
@@ -82,6 +85,36 @@ def test_helpers_let_go_of_the_arrays_at_once():
         cpu.copy(np.frombuffer(memory, "u1").reshape(source.shape), source, threads=4)
         assert memory[-1] == source[-1, -1]
         memory.close()  # raises while an array over it lives
+
+
+def test_a_copy_is_whole_when_no_thread_can_start(monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threads, "_helpers", threads._Helpers())
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    check_copy(functools.partial(cpu.copy, threads=4), (2000, 1500), (1, 0), 2)
+
+
+def test_nothing_is_written_after_an_interrupt(monkeypatch):
+    source, target = np.ones((6000, 6000), "u1").T, np.zeros((6000, 6000), "u1")
+    call = threads._helpers.call
+
+    def interrupted(job, wanted):
+        call(job, wanted)
+        while not target[0, 0]:  # until a helper has begun
+            time.sleep(0)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threads._helpers, "call", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            cpu.copy(target, source, threads=2)
+    written = np.count_nonzero(target)
+    time.sleep(0.1)
+    assert np.count_nonzero(target) == written
+    cpu.copy(target, source, threads=2)
+    assert target.all()
 
 
 _LATE = """
@@ -139,7 +172,8 @@ def test_offsets_are_64_bits_wide():
 
 
 _USE = """
-import sys, numpy as np, tpose
+import pathlib, sys, numpy as np, tpose
+sys.path.append(pathlib.Path("not a string"))
 a = np.arange(10**6, dtype="u4").reshape(1000, 1000)
 assert (tpose.transpose(a) == a.T).all() and "numba" not in sys.modules
 """
@@ -147,7 +181,8 @@ assert (tpose.transpose(a) == a.T).all() and "numba" not in sys.modules
 
 def _start(cache):
     return subprocess.Popen(
-        [sys.executable, "-c", _USE], env={**os.environ, "TPOSE_CACHE_DIR": cache}
+        [sys.executable, "-c", _USE],
+        env={**os.environ, "TPOSE_CACHE_DIR": cache, "NUMBA_DUMP_ANNOTATION": "1"},
     )
 
 

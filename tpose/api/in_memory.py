@@ -38,7 +38,7 @@ def transpose(
     if (home := _home(a)) is not None:
         return _transpose_on_gpu(a, axes, out, home, device)
     gpu = None if device is None else parse_device(device)
-    if isinstance(a, np.ma.MaskedArray if hasattr(a, "mask") else ()):
+    if _is_masked(a) or _is_masked(out):
         raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
     view = permuted_view(np.asarray(a), axes)
     if out is None:
@@ -60,6 +60,10 @@ def transpose(
     else:
         cpu.copy(out, view, count)
     return out
+
+
+def _is_masked(a: Any) -> bool:
+    return hasattr(a, "mask") and isinstance(a, np.ma.MaskedArray)  # np.ma is slow to import
 
 
 def _home(a: Any) -> int | None:

@@ -1,4 +1,4 @@
-"""Reduces a strided copy to its fewest axes, and names the family of kernel that it needs."""
+"""Reduces a strided copy to its fewest axes, and names the family that it belongs to."""
 
 from __future__ import annotations
 

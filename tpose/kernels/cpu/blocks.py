@@ -21,9 +21,10 @@ VECTOR = 2 * LANE  # a longer item is moved by a loop
 FEW = 4  # up to this many channels are sorted by shuffles of their own
 
 # Rows and columns, by item size: enough bytes to repay the loop, few enough for the registers.
-_LARGEST = {1: (32, 16), 2: (16, 8), 3: (8, 8), 4: (8, 8), 6: (8, 4), 8: (8, 4), 16: (4, 4)}
-_LARGEST_ITEMS = (8, 8)
+_USUAL = {1: (32, 16), 2: (16, 8), 3: (8, 8), 4: (8, 8), 6: (8, 4), 8: (8, 4), 16: (4, 4)}
+_USUAL_ITEMS = (8, 8)
 _EXACT = 8  # a side up to this long gets a mover of its own
+_LONG_SIDE = 256  # items; more axes would only lengthen its list
 _WAYS, _SETS = 8, 64  # of a common level 1 cache
 
 
@@ -71,7 +72,8 @@ def choose(axes: Sequence[Axis], size: int) -> Sides:
     if size > VECTOR:
         return Sides(Block(0, 1, 1, "items"), (), ())
     best = min(_candidates(axes, size), key=functools.partial(_cost, items=length(axes)))
-    if best.block[1:] == (*_LARGEST.get(size, ()), "square") and _is_crowded(best):
+    usual = size in _USUAL and best.block == Block(size, *_USUAL[size], "square")
+    if usual and _rows_collide(best):
         return best._replace(block=best.block._replace(columns=LINE // size, kind="crowded"))
     return best
 
@@ -106,11 +108,11 @@ def _candidates(axes: Sequence[Axis], size: int) -> Iterator[Sides]:
         clashes = [index for index, axis in enumerate(along_source) if axis in rows]
         columns = along_source[: min(clashes, default=None)]
         height, width = length(rows), length(columns)
-        for tall, wide in _shapes(height, width, _LARGEST_ITEMS):
+        for tall, wide in _shapes(height, width, _USUAL_ITEMS):
             yield Sides(Block(size, tall, wide, "items"), rows, columns)
-        if height == 1 or width == 1 or size not in _LARGEST:
+        if height == 1 or width == 1 or size not in _USUAL:
             continue
-        for tall, wide in _shapes(height, width, _LARGEST[size]):
+        for tall, wide in _shapes(height, width, _USUAL[size]):
             yield Sides(Block(size, tall, wide, "square"), rows, columns)
         if size not in (1, 2, 4, 8):
             continue
@@ -122,8 +124,10 @@ def _candidates(axes: Sequence[Axis], size: int) -> Iterator[Sides]:
 
 def _gapless(axes: Sequence[Axis], stride: str, size: int) -> list[Axis]:
     """The axes that continue each other in memory."""
-    found = []
+    found: list[Axis] = []
     for axis in axes:
+        if length(found) >= _LONG_SIDE and length(found) * axis.extent > 16 * _LONG_SIDE:
+            break
         if getattr(axis, stride) == size and axis.extent > 1:
             found.append(axis)
             size *= axis.extent
@@ -131,11 +135,11 @@ def _gapless(axes: Sequence[Axis], stride: str, size: int) -> list[Axis]:
 
 
 def _shapes(height: int, width: int, most: tuple[int, int]) -> Iterator[tuple[int, int]]:
-    return itertools.product(_windows(height, most[0]), _windows(width, most[1]))
+    return itertools.product(_side_lengths(height, most[0]), _side_lengths(width, most[1]))
 
 
-def _windows(length: int, most: int) -> tuple[int, ...]:
-    """The lengths of a block's side that are worth trying."""
+def _side_lengths(length: int, most: int) -> tuple[int, ...]:
+    """What is worth trying for a side of a block: all of it, if that is little more than usual."""
     if length <= _EXACT or most < length < 1.5 * min(most, _EXACT):
         return (length,)
     window = min(most, 1 << (length.bit_length() - 1))
@@ -181,7 +185,7 @@ def _instructions(block: Block) -> float:
     return overhead
 
 
-def _is_crowded(sides: Sides) -> bool:
+def _rows_collide(sides: Sides) -> bool:
     """Whether a block's rows would push each other out of the cache before their next use."""
     size, rows = sides.block.size, sides.block.rows
     if length(sides.columns) * size < LINE or rows <= _WAYS:

@@ -1,13 +1,14 @@
 """The numba kernel: walks the tiles of a copy, prefetches ahead, and writes whole cache lines.
 
 It serves every item size and family, so it is compiled once for each machine. Run as a
-program, this module prints its LLVM bitcode; `native` does that in a child process, which takes
-numba's import time and memory with it when it ends.
+program, this module writes its LLVM bitcode to a file; `native` does that in a child process,
+which takes numba's import time and memory with it when it ends.
 """
 
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -48,12 +49,13 @@ def _copy_short(target: int, source: int, count: int) -> None:
 
 
 @_inline
-def _prefetch_ends(start: int, end: int) -> None:
+def _prefetch_ends(start: int, length: int, own: Any) -> None:
     """A line that a run shares is read before it is written, and streaming stores would wait."""
-    if start & (f.LINE - 1):
+    _, after_another, before_another = own
+    if not after_another and start & (f.LINE - 1):
         cpu.prefetch(start)
-    if end & (f.LINE - 1):
-        cpu.prefetch(end)
+    if not before_another and (start + length) & (f.LINE - 1):
+        cpu.prefetch(start + length)
 
 
 @_inline
@@ -79,7 +81,7 @@ def _write(
             end = (into + step + f.LINE - 1) & -f.LINE
         if not (after_another and before_another) and run + _RUNS_AHEAD < count:
             soon = target + runs[2 * (run + _RUNS_AHEAD) + 1]
-            _prefetch_ends(0 if after_another else soon, 0 if before_another else soon + length)
+            _prefetch_ends(soon, length, own)
         line = min(end, (into + f.LINE - 1) & -f.LINE)
         if not after_another:
             _copy_short(into, into + back, line - into)
@@ -142,7 +144,7 @@ def _copy_tiles(table: int, work: int, source: int, target: int, first: int, las
         if route != f.DIRECT:
             for run in range(min(_RUNS_AHEAD, shape[f.RUNS + 1])):
                 soon = into + words(shape[f.RUNS])[2 * run + 1]
-                _prefetch_ends(0 if own[1] else soon, 0 if own[2] else soon + shape[f.RUN_BYTES])
+                _prefetch_ends(soon, shape[f.RUN_BYTES], own)
         fetched = 0
         if route != f.UNMOVED:
             # Half of the next tile is asked for while this one moves, half while it is written.
@@ -158,14 +160,16 @@ def _copy_tiles(table: int, work: int, source: int, target: int, first: int, las
             cpu.prefetch(next_source + words(lines)[line])
 
 
-def run_tiles(table: int, work: int, source: int, target: int, shared: int, wait: int) -> int:
+def run_tiles(table: int, work: int, source: int, target: int, shared: int, role: int) -> int:
     """Claim tiles and copy them, for a while. Returns how many are finished, by all threads.
 
     Shares shrink towards the end, so that the threads finish together however late they start.
-    With `wait`, the last ones are waited for briefly.
     """
     tiles, tile_bytes = words(table)[f.TILES], words(table)[f.TILE_BYTES]
     threads = words(shared)[f.THREADS]
+    if role == f.CANCEL:
+        unclaimed = max(0, tiles - cpu.add_atomically(shared + 8 * f.NEXT_TILE, tiles))
+        cpu.add_atomically(shared + 8 * f.DONE_TILES, unclaimed)
     copied = 0
     while copied < _TURN:
         left = tiles - cpu.read_atomically(shared + 8 * f.NEXT_TILE)
@@ -173,7 +177,7 @@ def run_tiles(table: int, work: int, source: int, target: int, shared: int, wait
         share = max(1, min(share, _MOST_SHARE // tile_bytes))
         first = cpu.add_atomically(shared + 8 * f.NEXT_TILE, share)
         if first >= tiles:
-            for _ in range(_PATIENCE * wait):
+            for _ in range(0 if role == f.HELP else _PATIENCE):
                 if cpu.read_atomically(shared + 8 * f.DONE_TILES) == tiles:
                     break
             break
@@ -198,4 +202,4 @@ def bitcode() -> bytes:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(bitcode())
+    Path(sys.argv[1]).write_bytes(bitcode())

@@ -1,9 +1,14 @@
 """The layout of the tables of 64-bit integers through which a tiling reaches the compiled code.
 
-A *tile* is a box of the array that fits the cache. A mover takes it from the source to the
-*stage*, where it lies in the target's order, and the driver writes it from there in long runs.
-All tiles have one shape, except that the last along an axis may be smaller. Each shape has a
-record, which points to lists of byte offsets from the tile's first item.
+A *tile* is a small box of the array. A mover takes it from the source to the *stage*, where it
+lies in the target's order, and the driver writes it from there in long runs; the other routes do
+without one of the two. All tiles have one shape, except that the last along an axis may be
+smaller. Each shape has a record, which points to lists of byte offsets from the tile's first item.
+
+A cache line that is written in part has to be read first. So tiles may *overlap* along the
+target's runs. Say that a run starts at address 20, and that tiles are 512 bytes apart. Each then
+takes 576 bytes to the stage: the first writes addresses 20 to 576, the second 576 to 1088, and so
+on, in whole lines, until the last ends where the run does.
 """
 
 # The head of the table.
@@ -11,9 +16,7 @@ TILES = 0
 LOOPS = 1
 ROUTE = 2
 STREAM = 3  # whether to write around the cache
-# Where tiles overlap along the target's runs, the loop that steps along them; else -1. A run then
-# ends on a cache line and the next tile starts there, so no line is read to have a part written.
-OVERLAP_LOOP = 4
+OVERLAP_LOOP = 4  # the loop along which tiles overlap, or -1
 TILE_BYTES = 5
 SHAPES = 6  # address of the records
 FIRST_LOOP = 7
@@ -35,7 +38,7 @@ ROWS = 2  # for each band of blocks: its target offset, then the source offset o
 COLUMNS = 4  # for each block of a band: its source offset, then the target offset of each column
 RUNS = 6  # for each run: where it is taken from, and where it goes
 LINES = 8  # the source's cache lines, to prefetch
-RUN_BYTES = 10  # without the overlap
+RUN_BYTES = 10  # with the overlap, if there is one
 MOVE_STEPS = 11  # how often the mover prefetches
 MOVE_FETCHES = 12  # how many lines at most, each time
 SHAPE_LENGTH = 13
@@ -44,6 +47,11 @@ SHAPE_LENGTH = 13
 NEXT_TILE, DONE_TILES, THREADS = 0, 1, 2
 SHARED_LENGTH = 3
 
+# What a thread asks of the driver.
+HELP = 0  # copy tiles
+LEAD = 1  # copy tiles, then wait briefly for the other threads
+CANCEL = 2  # count the unclaimed tiles as done, then wait likewise
+
 # The working memory of one thread: the loops' counters, then the stage.
 STAGE = 1024
 STAGE_BYTES = 2 << 20
@@ -51,4 +59,4 @@ WORK_BYTES = STAGE + STAGE_BYTES
 
 LINE = 64  # bytes in a cache line
 FRACTION = 16  # bits after the point in a rate of prefetching
-SPARE_LINES = 32  # entries past the end of LINES that a mover may read
+SPARE_LINES = 64  # entries past the end of LINES that a mover may read

@@ -19,13 +19,18 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from tpose.core.errors import TposeError
+from tpose.core.errors import TposeError, attempt
 from tpose.kernels.cpu.blocks import Block
 
 _SOURCES = ("blocks", "driver", "emit", "fields", "intrinsics", "movers", "native")
 _DIGEST = hashlib.sha256().digest_size
 _lock = threading.Lock()
 _loaded: dict[str, tuple[int, Any]] = {}  # the address, and the engine that owns its memory
+
+# A child that was forked in the middle of a compilation would wait for its end for ever.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 @functools.cache
@@ -48,25 +53,25 @@ def mover(block: Block) -> int:
 
 def _driver_module() -> Any:
     import subprocess
+    import tempfile
 
-    child = subprocess.run(
-        [sys.executable, "-P", "-m", "tpose.kernels.cpu.driver"],
-        env={
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *sys.path]),
-            "NUMBA_DISABLE_JIT": "0",
-        },
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        check=False,
-    )
-    if child.returncode:
-        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise TposeError(
-            f"numba could not compile the CPU kernel: {reason or f'status {child.returncode}'}.",
-            "Check that `python -c 'import numba'` works in this environment.",
+    paths = [str(Path(__file__).parents[3]), *map(str, sys.path)]
+    with attempt("compile the CPU kernel"), tempfile.TemporaryDirectory() as folder:
+        bitcode = Path(folder, "driver.bc")
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "tpose.kernels.cpu.driver", bitcode],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "NUMBA_DISABLE_JIT": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
         )
-    return llvm.parse_bitcode(child.stdout)
+        if child.returncode == 0:
+            return llvm.parse_bitcode(bitcode.read_bytes())
+    reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    raise TposeError(
+        f"numba could not compile the CPU kernel: {reason or f'status {child.returncode}'}.",
+        "Check that `python -c 'import numba'` works in this environment.",
+    )
 
 
 def _function(name: str, symbol: str, module: Callable[[], Any]) -> int:

@@ -16,6 +16,7 @@ from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.tiling import Cut, Tiling, source_run
 
 _ORIGIN = np.zeros(1, np.int64)
+_LONG_BAND = 32  # blocks, which repay the start of a band
 _ARRAY_BYTES = 256  # what Python and NumPy add to a list
 
 
@@ -97,7 +98,13 @@ class Table:
         bands = _windows(row_offsets, block.rows, size)[:, : 1 + block.listed_rows]
         across = _windows(_offsets(columns, "target"), block.columns, size)
         rest = [axis for axis in run + outer if axis.extent > 1 and axis not in (*rows, *columns)]
-        across = _repeated(across[:, : 1 + block.listed_columns], rest)
+        across = across[:, : 1 + block.listed_columns]
+        # The axes that neither side has taken repeat the blocks of a band, and then the bands.
+        for axis in sorted(rest, key=lambda axis: abs(axis.source)):
+            if len(across) < _LONG_BAND or len(across) * axis.extent <= 16 * _LONG_BAND:
+                across = _repeated(across, axis.extent, axis.source, axis.target)
+            else:
+                bands = _repeated(bands, axis.extent, axis.target, axis.source)
 
         self.blocks.append(block)
         record[f.MOVER] = self._mover(block)
@@ -143,14 +150,12 @@ def _windows(offsets: Array, width: int, size: int) -> Array:
     return found
 
 
-def _repeated(across: Array, axes: Sequence[Axis]) -> Array:
-    """The blocks of a band again at each point of the axes that neither side has taken."""
-    if not axes:
-        return across
-    axes = sorted(axes, key=lambda axis: abs(axis.source))
-    repeated = _offsets(axes, "target")[:, None, None] + across
-    repeated[..., 0] = _offsets(axes, "source")[:, None] + across[:, 0]
-    return repeated.reshape(-1, across.shape[1])
+def _repeated(entries: Array, count: int, first_step: int, other_step: int) -> Array:
+    """A list again and again, with the first offset of each entry moving by a step of its own."""
+    steps = np.full(entries.shape[1], other_step)
+    steps[0] = first_step
+    repeated: Array = np.arange(count)[:, None, None] * steps + entries
+    return repeated.reshape(-1, len(steps))
 
 
 def _on_stage(axes: Sequence[Axis], run: int) -> list[Axis]:

@@ -68,7 +68,7 @@ def tile(copy: Collapsed, *, stream: bool, aligned: bool) -> Tiling:
 
     if unmoved:
         route = f.UNMOVED
-    elif run >= 2 * f.LINE and (stream or _is_crowded(cuts)):
+    elif run >= 2 * f.LINE and (stream or _runs_collide(cuts)):
         route = f.STAGED
     else:
         return Tiling(size, tuple(cuts), inside, f.DIRECT, stream=False)
@@ -130,7 +130,7 @@ def _reach(
 
 
 def _unit(strides: Iterable[int]) -> int:
-    """The bytes that a run is a multiple of: a line if all runs can then start on one."""
+    """The bytes that a run is a multiple of: a line, if the slowest axis keeps to lines too."""
     return f.LINE if max(strides, key=abs) % f.LINE == 0 else VECTOR
 
 
@@ -147,6 +147,6 @@ def _with_overlap(cuts: Sequence[Cut], index: int, size: int) -> Cut:
     return cut._replace(overlap=overlap) if cheap else cut
 
 
-def _is_crowded(cuts: Sequence[Cut]) -> bool:
+def _runs_collide(cuts: Sequence[Cut]) -> bool:
     """Whether a tile's runs would compete for a few sets of the level 1 cache."""
     return math.prod(cut.step for cut in cuts if cut.axis.target % 1024 == 0) > 8
