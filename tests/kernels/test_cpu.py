@@ -63,7 +63,7 @@ def test_the_contract_reaches_every_kind_of_mover():
 def test_tiles_of_huge_arrays_fit_the_stage_and_their_tables_stay_small(steps):
     for case in [((1000, 750), (1, 0), 1), *random_cases(500, seed=3, most=10**12)]:
         table = _table(*case, *steps)  # which refuses a tile that is larger than the stage
-        assert table.nbytes < 2 << 20, case
+        assert table.nbytes < 1 << 20, case
         assert all(block.fetches <= fields.SPARE_LINES for block in table.blocks), case
 
 

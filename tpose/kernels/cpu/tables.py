@@ -16,7 +16,7 @@ from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.tiling import Cut, Tiling, source_run
 
 _ORIGIN = np.zeros(1, np.int64)
-_LONG_BAND = 32  # blocks, which repay the start of a band
+_LONG_BAND = 512  # blocks; past this, the shorter list grows, so that neither is huge
 _ARRAY_BYTES = 256  # what Python and NumPy add to a list
 
 
@@ -101,7 +101,7 @@ class Table:
         across = across[:, : 1 + block.listed_columns]
         # The axes that neither side has taken repeat the blocks of a band, and then the bands.
         for axis in sorted(rest, key=lambda axis: abs(axis.source)):
-            if len(across) < _LONG_BAND or len(across) * axis.extent <= 16 * _LONG_BAND:
+            if len(across) * axis.extent <= _LONG_BAND or len(across) <= max(4, len(bands)):
                 across = _repeated(across, axis.extent, axis.source, axis.target)
             else:
                 bands = _repeated(bands, axis.extent, axis.target, axis.source)

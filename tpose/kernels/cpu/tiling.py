@@ -97,9 +97,11 @@ def _steps(axes: Sequence[Axis], size: int) -> list[int]:
     by_source = sorted(by_target, key=lambda index: abs(axes[index].source))
     source_unit = _unit(axis.source for axis in axes)
     target_unit = _unit(axis.target for axis in axes)
+    # The gaps of a stepped source are fetched along with its items.
+    fetched = max(size, min(abs(axes[by_source[0]].source), f.LINE))
     source_goal, target_goal = _SOURCE_RUN, _TARGET_RUN
     while True:
-        for_source = _reach(axes, by_source, size, source_goal, source_unit)
+        for_source = _reach(axes, by_source, fetched, source_goal, source_unit)
         for_target = _reach(axes, by_target, size, target_goal, target_unit)
         steps = list(map(max, for_source, for_target))
         if math.prod(steps) * size >= _TILE_BYTES or target_goal > _TILE_BYTES:
