@@ -45,7 +45,7 @@ def test_a_stack_becomes_an_image(command, refused, version):
         assert "TCZYX" in message and "out.zarr" in message
 
 
-def pyramid(path, version):
+def pyramid(path, version, label_axes="zyx"):
     def image(group, names, shape):
         kinds = {"c": {"type": "channel"}}
         axes = [{"name": n, **kinds.get(n, {"type": "space", "unit": "micrometer"})} for n in names]
@@ -53,7 +53,7 @@ def pyramid(path, version):
         for level in range(2):
             named = {"dimension_names": names} if version == 3 else {}
             group.create_array(
-                str(level), data=random_array([n >> level for n in shape], "u2"), **named
+                str(level), data=random_array([max(1, n >> level) for n in shape], "u2"), **named
             )
             vector = [(level + 1.0) * ("czyx".index(name) + 1) for name in names]
             steps = [{"type": kind, kind: vector} for kind in ("scale", "translation")]
@@ -71,7 +71,8 @@ def pyramid(path, version):
     describe(root, image(root, list("czyx"), (4, 4, 4, 4)))
     describe(root.create_group("labels"), {"labels": ["cells"]})
     cells = root.create_group("labels/cells")
-    describe(cells, {**image(cells, list("zyx"), (4, 4, 4)), "image-label": {}})
+    shape = [1 if name == "c" else 4 for name in label_axes]
+    describe(cells, {**image(cells, list(label_axes), shape), "image-label": {}})
 
 
 @pytest.mark.parametrize(("before", "after"), [(2, 2), (3, 3), (2, 3), (3, 2)])
@@ -216,3 +217,11 @@ def test_a_plate_lists_only_what_is_extracted_and_its_xml_gets_a_warning():
     assert result.attrs["plate"]["wells"] == wells[1:]
     assert result["A/2"].attrs["well"]["images"] == [{"path": "1"}]
     v04.HCS.from_zarr(result)
+
+
+def test_labels_that_hold_for_all_channels_are_written_once():
+    for name in "ab":
+        pyramid(f"{name}.zarr", 3, "czyx")
+    tpose.convert(["a.zarr", "b.zarr"], "out.zarr", "...", concat="c")
+    assert load_zarr("out.zarr", "0").shape == (8, 4, 4, 4)
+    assert_same(load_zarr("out.zarr", "labels/cells/0"), load_zarr("a.zarr", "labels/cells/0"))

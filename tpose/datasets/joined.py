@@ -91,6 +91,8 @@ class JoinedSource(Source):
         model = ome.with_names(self._first.dataset)
         self._stacked = join.axis is None
         axes = _joined_axes(model, join, str(self.location))
+        for name in ome.spread_labels(model, axes):
+            del axes[name]
         self._joined = {name: _Joined(axis) for name, axis in axes.items()}
         self._channels = Channels(model, axes)
         self._model = self._channels.hidden(model)

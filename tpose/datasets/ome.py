@@ -73,6 +73,14 @@ def labels(dataset: Dataset) -> set[str]:
     return {level for image in inner for level in image.levels}
 
 
+def spread_labels(dataset: Dataset, axes: Mapping[str, int | None]) -> set[str]:
+    """Labels that have length 1 along the given axis of each array, and so hold for all of it."""
+    lengths = {n: dataset.arrays[n].shape[axis] for n, axis in axes.items() if axis is not None}
+    own = labels(dataset) & lengths.keys()
+    longest = max((length for name, length in lengths.items() if name not in own), default=1)
+    return {name for name in own if lengths[name] == 1 < longest}
+
+
 def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
     """All levels of an image take one order, and its labels take that order by axis name."""
     result, chosen = dict(hows), dict[str, Arrangement]()
