@@ -8,10 +8,10 @@ from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.sizes import MIB
 
-_BLOCK_COST = 300e-6  # the interpreter's work for one block
+_BLOCK_COST = 200e-6  # the interpreter's work for one block
 _FRESH_BYTE = 0.4e-9  # the system's work to hand over new memory
 _UNCACHED_BYTE = 0.15e-9  # a block that has left the cache before it is permuted
-_CACHED_BLOCK = 4 * MIB
+_CACHED_BLOCK = 2 * MIB
 SCRATCH_BYTE = 0.8e-9  # writing or reading it, with the copy that goes with that
 SCRATCH_CALL = 60e-6
 
