@@ -122,6 +122,17 @@ def test_maps_to_series_take_one_pass_if_they_fit_and_two_if_rereading_costs_mor
     assert first.bytes_read == second.bytes_read == 14600 * 181 * 360 * 4
 
 
+@pytest.mark.parametrize(
+    ("shape", "itemsize"), [((4000, 4001, 4003), 1), ((300, 301, 302, 303), 2), ((90,) * 5, 4)]
+)
+def test_two_passes_move_rows_of_a_cache_line_or_more(shape, itemsize):
+    disk = Access(tuple(range(len(shape))), 0.5e-9, 1e-4)
+    reverse = Permutation(reversed(disk.order))
+    first, second = plan_passes(shape, itemsize, reverse, disk, disk, Budget(100 * MIB, 2))
+    assert first.writes.shape[-1] * itemsize >= 64  # gathered from the source's fastest axis
+    assert second.reads.shape[0] * itemsize >= 64  # scattered along the target's
+
+
 def test_pipes_stream_when_they_can_and_spool_when_they_must():
     pipe, budget = access(3, ordered=True), Budget(64 * MIB, 2)
     assert len(plan_passes((10**5, 3, 10**4), 1, Permutation((0, 2, 1)), pipe, pipe, budget)) == 1

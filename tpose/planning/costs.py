@@ -14,6 +14,7 @@ _UNCACHED_BYTE = 0.15e-9  # a block that has left the cache before it is permute
 _CACHED_BLOCK = 2 * MIB
 SCRATCH_BYTE = 0.8e-9  # writing or reading it, with the copy that goes with that
 SCRATCH_CALL = 60e-6
+_ROW_COST = 10e-9  # a cache line that is fetched for only a part of it
 
 
 def cells(shape: Shape, first: Shape, second: Shape) -> int:
@@ -57,3 +58,8 @@ def holding_cost(shape: Shape, block: Shape, itemsize: int) -> float:
     nbytes = math.prod(block) * itemsize
     uncached = max(0.0, 1 - _CACHED_BLOCK / nbytes) * math.prod(shape) * itemsize
     return count(shape, block) * _BLOCK_COST + nbytes * _FRESH_BYTE + uncached * _UNCACHED_BYTE
+
+
+def cutting_cost(shape: Shape, block: Shape, part: Shape, order: Shape) -> float:
+    """The time lost to short rows, when blocks laid out in `order` are copied in parts."""
+    return math.prod(shape) / math.prod(block) * runs(block, part, order) * _ROW_COST

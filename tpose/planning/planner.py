@@ -85,7 +85,8 @@ class _Room:
     """How the budget of one pass is shared out."""
 
     threads: int
-    piece: int  # items
+    piece: int  # items, at most
+    usual: int  # items in a piece, where nothing calls for more
     fixed: int  # bytes that do not depend on the block
     block: int  # items
 
@@ -103,9 +104,14 @@ class _Planner:
         """The memory that an item takes."""
         return max(self.itemsize, self.source.item_bytes)
 
-    @property
+    @functools.cached_property
     def _scratch(self) -> Access:
         return Access(self.target.order, costs.SCRATCH_BYTE, costs.SCRATCH_CALL)
+
+    @functools.cached_property
+    def _first_room(self) -> _Room:
+        """Of the first of two passes."""
+        return self._room(self.source, self._scratch)
 
     def plan(self, grids: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
         grids = grids or self._choose()
@@ -138,33 +144,39 @@ class _Planner:
         floor = self._storage(shape, source) + self._storage(shape, target)
         scratch = 2 * math.prod(shape) * self.itemsize * costs.SCRATCH_BYTE
         # Variable-length items are pointers, which cannot wait in a file.
-        if price > floor + scratch and not source.item_bytes and (pair := self._two_passes()):
-            first, second = pair
-            if (
-                scratch + self._leg(source, second, first) + self._leg(target, first, second)
-                < price
-            ):
-                return pair
+        worth_trying = price > floor + scratch and not source.item_bytes
+        if worth_trying and (pair := self._two_passes()) and scratch + self._both(*pair) < price:
+            return pair
         return (single,) if single and price < math.inf else None
 
     def _two_passes(self) -> tuple[Shape, Shape] | None:
         """Each pass's best block depends on the other's, so choose them in turn."""
         source, target = replace(self.source, shards=None), self.target
-        reading, writing = self._room(source, self._scratch), self._room(self._scratch, target)
+        reading, writing = self._first_room, self._room(self._scratch, target)
         first: Shape | None = grown(self._grain(source), self.shape, source.order, reading.block)
         second = None
         for _ in range(2):
             if first:
-                leg = functools.partial(self._leg, target, first)
-                second = self._best(target, None, target, leg, writing.block)
+                cost = functools.partial(self._both, first)
+                second = self._best(target, None, target, cost, writing.block)
             if second:
-                leg = functools.partial(self._leg, source, second)
-                first = self._best(source, None, source, leg, reading.block)
+                cost = functools.partial(self._both, second=second)
+                first = self._best(source, None, source, cost, reading.block)
         return (first, second) if first and second else None
 
-    def _leg(self, end: Access, other: Shape, block: Shape) -> float:
-        """The cost of a pass between scratch and `end`, when the other pass has blocks `other`."""
-        return self._cost(block, end) + costs.cells(self.shape, block, other) * costs.SCRATCH_CALL
+    def _both(self, first: Shape, second: Shape) -> float:
+        """The cost of two passes with these blocks, but for the bytes of the scratch."""
+        shape, source, target = self.shape, self.source, self.target
+        cell = tuple(map(min, first, second))
+        piece = self._piece(source, self._scratch, cell, self._first_room)
+        calls = costs.cells(shape, first, second) * (costs.runs(cell, piece, target.order) + 1)
+        return (
+            self._cost(first, source)
+            + costs.cutting_cost(shape, first, piece, source.order)
+            + calls * costs.SCRATCH_CALL
+            + costs.cutting_cost(shape, second, cell, target.order)
+            + self._cost(second, target)
+        )
 
     def _cost(self, block: Shape, end: Access) -> float:
         return self._storage(block, end) + costs.holding_cost(self.shape, block, self._held)
@@ -213,7 +225,8 @@ class _Planner:
         fixed = threads * (working + 2 * piece)
         block = (memory - fixed) // (self._copies(target, threads, budget.lanes) * held)
         block = min(block, (budget.largest_block or budget.memory) // held)
-        return _Room(threads, piece // held, fixed + source.resident + target.resident, block)
+        fixed += source.resident + target.resident
+        return _Room(threads, piece // held, max(1, min(piece, _PIECE) // held), fixed, block)
 
     def _copies(self, target: Access, threads: int, lanes: int) -> int:
         # A pipe takes a block in one piece, since only then can the kernel choose its own order.
@@ -230,17 +243,16 @@ class _Planner:
         shape, room = self.shape, self._room(source, target)
         if math.prod(block) > room.block:
             return None
-        usual = max(1, min(room.piece, _PIECE // self._held))
         if source.chunks:
-            per_call = 1 if source.waiting else usual
+            per_call = 1 if source.waiting else room.usual
             group = grown(source.chunks, self._cover(block, source.chunks), source.order, per_call)
             reads = Pieces(group, group, source.order)
         else:
             cell = tuple(map(min, block, read_grid or shape))
-            reads = Pieces(read_grid or shape, slab(cell, source.order, usual), source.order)
+            reads = Pieces(read_grid or shape, slab(cell, source.order, room.usual), source.order)
         write_grid = write_grid or target.shards  # so that few shards are open at a time
         cell = tuple(map(min, block, write_grid or shape))
-        piece = block if target.ordered else self._piece(source, target, cell, usual, room.piece)
+        piece = block if target.ordered else self._piece(source, target, cell, room)
         writes = Pieces(write_grid or shape, piece, target.order)
 
         block_bytes, blocks = math.prod(block) * self._held, costs.count(shape, block)
@@ -263,14 +275,14 @@ class _Planner:
         """A block rounded up to whole chunks."""
         return tuple(-(-size // chunk) * chunk for size, chunk in zip(block, chunks, strict=True))
 
-    def _piece(self, source: Access, target: Access, cell: Shape, usual: int, most: int) -> Shape:
+    def _piece(self, source: Access, target: Access, cell: Shape, room: _Room) -> Shape:
         """A piece to write: whole chunks, wide enough for the kernel on the source's side too."""
         piece = list(map(min, self._grain(target), cell))
-        run = self.itemsize
+        run, usual, most = self.itemsize, room.usual, room.piece
         for axis in reversed(source.order):
-            room = max(1, most // math.prod(piece))
+            fitting = max(1, most // math.prod(piece))
             wanted = -(-_SOURCE_RUN // (run * piece[axis]))
-            piece[axis] = min(cell[axis], piece[axis] * min(room, wanted))
+            piece[axis] = min(cell[axis], piece[axis] * min(fitting, wanted))
             run *= piece[axis]
             if run >= _SOURCE_RUN or piece[axis] < cell[axis]:
                 break
