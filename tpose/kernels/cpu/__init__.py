@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from tpose.kernels.cpu.tables import Table
     from tpose.kernels.cpu.threads import Job
 
-STREAM_BYTES = 2 << 20
-"""A target this large would not stay in a core's own cache, so it is written around it."""
+STREAM_BYTES = 6 << 20
+"""A target this large is written around the cache. A smaller one is likely to be in it already,
+where plain stores are half again as fast, and its next reader finds it there."""
 
 THREAD_BYTES = 1 << 20
 """The least work that repays waking a thread."""
