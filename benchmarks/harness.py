@@ -98,14 +98,21 @@ def measure(command: Command, **environment: str) -> Usage:
     return Usage(float(seconds), int(peak) / 2**20)
 
 
-def fastest(functions: dict[str, Callable[[], object]], runs: int) -> dict[str, float]:
-    """The best time of each function, taken in turn so that noise falls on all alike."""
+def fastest(
+    functions: dict[str, Callable[[], object]], runs: int, in_a_row: int = 1
+) -> dict[str, float]:
+    """The best time of each function, taken in turn so that noise falls on all alike.
+
+    Data that fits the cache needs calls `in_a_row`, or each would meet the cache as its rival
+    left it: a kernel that writes around the cache would slow the memcpy that it is held against.
+    """
     best = dict.fromkeys(functions, math.inf)
     for _ in range(runs):
         for name, function in functions.items():
-            start = time.perf_counter()
-            function()
-            best[name] = min(best[name], time.perf_counter() - start)
+            for _ in range(in_a_row):
+                start = time.perf_counter()
+                function()
+                best[name] = min(best[name], time.perf_counter() - start)
     return best
 
 

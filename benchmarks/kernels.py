@@ -14,6 +14,7 @@ import tpose
 from benchmarks.harness import Bench, fastest, geometric_mean, listed_cases
 
 _PEERS = ("numpy", "torch", "jax")
+_CACHED = 20e6  # bytes up to which much of a copy stays in the last cache
 
 
 def random_cases(count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
@@ -41,7 +42,7 @@ def run(bench: Bench) -> None:
             shares = _measure(bench, case, source[:size], target[:size], pool)
             name = case.get("name") or f"{case['dtype']} {case['shape']} {case['axes']}"
             bench.row(f"kernels: {case['set']}", name.replace(", ", ","), **shares)
-            rows.append({"set": case["set"], **shares})
+            rows.append({"set": case["set"], "cached": size <= _CACHED, **shares})
     _summarise(bench, rows)
 
     small = np.random.default_rng(0).random((500, 524), np.float32)
@@ -73,15 +74,14 @@ def _measure(
     def ours() -> None:
         tpose.transpose(array, axes, out=out, threads=bench.threads)
 
-    times = fastest({"memcpy": memcpy, "tpose": ours}, 7 if source.size > 2e7 else 40)
+    in_a_row = 8 if source.size <= _CACHED else 1
+    times = fastest({"memcpy": memcpy, "tpose": ours}, 7, in_a_row)
     found = target.copy()
-    times |= fastest(
-        {"numpy": lambda: np.copyto(out, array.transpose(axes))}, 1 if source.size > 2e7 else 5
-    )
+    times |= fastest({"numpy": lambda: np.copyto(out, array.transpose(axes))}, 1, in_a_row)
     if not np.array_equal(found, target):
         raise AssertionError(f"wrong result for {case}")
     if array.dtype.kind != "V":
-        times |= fastest(_libraries(array, out, axes, bench.threads), 2)
+        times |= fastest(_libraries(array, out, axes, bench.threads), 2, in_a_row)
     shares = {name: times["memcpy"] / times[name] for name in times if name != "memcpy"}
     return {**shares, "memcpy_gb_s": source.size / times["memcpy"] / 1e9}
 
@@ -106,16 +106,24 @@ def _libraries(array: Any, out: Any, axes: Any, threads: int) -> dict[str, Calla
     return found
 
 
+def _means(bench: Bench, name: str, rows: list[dict[str, Any]]) -> float:
+    """Report every contender's mean, and return ours."""
+    means = {
+        who: geometric_mean(row[who] for row in rows if who in row)
+        for who in ("tpose", *_PEERS, "memcpy_gb_s")
+        if any(who in row for row in rows)
+    }
+    bench.row("kernels: geometric means", name, **means)
+    return means["tpose"]
+
+
 def _summarise(bench: Bench, rows: list[dict[str, Any]]) -> None:
     for name in dict.fromkeys(row["set"] for row in rows):
-        chosen = [row for row in rows if row["set"] == name]
-        means = {
-            who: geometric_mean(row[who] for row in chosen if who in row)
-            for who in ("tpose", *_PEERS, "memcpy_gb_s")
-            if any(who in row for row in chosen)
-        }
-        bench.row("kernels: geometric means", name, **means)
-        bench.goal(f"kernel, {name}: share of memcpy", means["tpose"], least=0.85)
+        mean = _means(bench, name, [row for row in rows if row["set"] == name])
+        bench.goal(f"kernel, {name}: share of memcpy", mean, least=0.85)
+    for name, cached in (("random, up to 20 MB", True), ("random, larger", False)):
+        if chosen := [row for row in rows if (row["set"], row["cached"]) == ("random", cached)]:
+            _means(bench, name, chosen)
     if listed := [row["tpose"] for row in rows if row["set"] != "random"]:
         bench.goal("kernel, worst listed case: share of memcpy", min(listed), least=0.5)
     leads = [row["tpose"] / max(row.get(peer, 0) for peer in _PEERS) for row in rows]
