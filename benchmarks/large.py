@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import json
+import math
 import os
 import subprocess
 import threading
@@ -12,10 +13,33 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, Command, check_npy, measure, random_npy, remove
+import numpy as np
+
+from benchmarks.harness import Bench, Command, check_npy, measure, python, random_npy, remove
 from benchmarks.npy_files import COPY
 
 _CAP = 256
+
+# What the system alone takes for a pass: a run from each row is read, then written, and so on.
+_RUNS_ALONE = """
+import os, sys
+from concurrent.futures import ThreadPoolExecutor
+source, target = os.open(sys.argv[1], os.O_RDONLY), os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT)
+rows, length, threads = map(int, sys.argv[3:])
+size = os.fstat(source).st_size
+os.posix_fallocate(target, 0, size)
+pitch = size // rows
+def copy(starts, count):
+    for start in starts:
+        os.posix_fadvise(source, start, count, os.POSIX_FADV_WILLNEED)
+    for start in starts:
+        os.pwrite(target, os.pread(source, count, start), start)
+with ThreadPoolExecutor(threads) as pool:
+    for first in range(0, pitch, length):
+        starts, count = range(first, rows * pitch, pitch), min(length, pitch - first)
+        parts = [starts[n : n + 32] for n in range(0, rows, 32)]
+        list(pool.map(copy, parts, [count] * len(parts)))
+"""
 
 
 def run(bench: Bench) -> None:
@@ -42,15 +66,37 @@ def run(bench: Bench) -> None:
     bench.goal(f"peak MiB under a cap of {_CAP}M, on a first run", first.peak_mib, most=_CAP)
 
     if hasattr(os, "posix_fadvise"):
-        copy = min(_uncached([*COPY, source, target], source, target) for _ in range(2))
+        _from_disk(bench, source, target)
+
+
+def _from_disk(bench: Bench, source: Path, target: Path) -> None:
+    """An order that keeps the slowest axis has long runs; the reversal has short ones."""
+    orders = {"long runs": (0, 2, 1), "reversed": (2, 1, 0)}
+    commands, passes = {"cp": [*COPY, source, target]}, {}
+    for name, axes in orders.items():
+        spelled = ",".join(map(str, axes))
+        commands[name] = [*bench.tpose(source, target, "--axes", spelled, "--memory", f"{_CAP}M")]
         _uncached(["true"], source, target)
-        planned = subprocess.check_output([*map(str, command), "--dry-run", "--json"])
-        passes = json.loads(planned)["passes"]
-        ours = min(_uncached(command, source, target) for _ in range(2))
-        bench.row(
-            "source not cached, result synced", "largest", cp_s=copy, tpose_s=ours, passes=passes
-        )
-        bench.goal("uncached: time for each pass over cp and sync", ours / passes / copy, most=1.25)
+        planned = subprocess.check_output([*map(str, commands[name]), "--dry-run", "--json"])
+        passes[name] = json.loads(planned)["arrays"][0]["passes"]
+    if len(passes["reversed"]) == 1:
+        rows, _, width = np.load(source, mmap_mode="r").shape
+        length = passes["reversed"][0]["block"][1] * width
+        script = python(_RUNS_ALONE, source, target, rows, length, bench.threads)
+        commands[f"its runs of {length // 1000} KB, copied unpermuted"] = script
+
+    best = dict.fromkeys(commands, math.inf)
+    for _ in range(1 if bench.quick else 3):
+        for name, command in commands.items():
+            best[name] = min(best[name], _uncached(command, source, target))
+            if name in orders:
+                check_npy(source, target, orders[name])
+    for name, seconds in best.items():
+        count = len(passes.get(name, [None]))
+        bench.row("source not cached, result synced", name, seconds=seconds, passes=count)
+        if name in orders:
+            ratio = seconds / count / best["cp"]
+            bench.goal(f"uncached, {name}: time for each pass over cp and sync", ratio, most=1.25)
 
 
 def _uncached(command: Command, source: Path, target: Path) -> float:
