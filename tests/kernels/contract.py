@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.support import random_array
 
-SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 5, 24, 33, 100, 1500)
+SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 5, 24, 33, 100, 129, 1500)
 GUARD, MARK = 256, 0xA5
 
 

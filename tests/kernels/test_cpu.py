@@ -45,6 +45,11 @@ def test_contract_on_threads(stream, monkeypatch):
         check_copy(functools.partial(cpu.copy, threads=3, stream=stream), *case, seed)
 
 
+def test_contract_on_every_item_size_that_has_a_mover_of_its_own():
+    for size in range(1, 131):
+        check_copy(KERNELS["cached"], (16, 20), (1, 0), size, seed=size)
+
+
 def _table(shape, axes, size, source_step=1, target_step=1):
     source = dense_strides(shape, range(len(shape)), size * source_step)
     result = [shape[axis] for axis in axes]

@@ -17,12 +17,14 @@ from tpose.core.collapse import Axis
 from tpose.kernels.cpu.fields import LINE
 
 LANE = 16  # bytes that every vector unit shuffles in one cheap instruction
-VECTOR = 2 * LANE  # a longer item is moved by a loop
+VECTOR = 2 * LANE
 FEW = 4  # up to this many channels are sorted by shuffles of their own
 
 # Rows and columns, by item size: enough bytes to repay the loop, few enough for the registers.
-_USUAL = {1: (32, 16), 2: (16, 8), 3: (8, 8), 4: (8, 8), 6: (8, 4), 8: (8, 4), 16: (4, 4)}
+_USUAL = {1: (32, 16), 2: (16, 8), 3: (8, 8), 4: (8, 8), 6: (8, 4), 8: (8, 4)}
 _USUAL_ITEMS = (8, 8)
+_FEW_ITEMS = 4  # to a side, of items longer than a vector; more would only be slow to compile
+_LONGEST_ITEM = 4 * VECTOR  # a longer one is moved by a loop, which it is long enough to repay
 _EXACT = 8  # a side up to this long gets a mover of its own
 _LONG_SIDE = 256  # items; more axes would only lengthen its list
 _WAYS, _SETS = 8, 64  # of a common level 1 cache
@@ -31,7 +33,7 @@ _WAYS, _SETS = 8, 64  # of a common level 1 cache
 class Block(NamedTuple):
     """What a mover is generated from."""
 
-    size: int  # of an item; 0 for any that is longer than a vector
+    size: int  # of an item; 0 for any that is moved by a loop
     rows: int
     columns: int
     # items: one at a time. square: shuffled. crowded: shuffled, from rows that compete for one set
@@ -69,7 +71,7 @@ class Sides(NamedTuple):
 
 def choose(axes: Sequence[Axis], size: int) -> Sides:
     """The cheapest way to move a tile, whose axes are in the target's order, fastest first."""
-    if size > VECTOR:
+    if size > _LONGEST_ITEM:
         return Sides(Block(0, 1, 1, "items"), (), ())
     best = min(_candidates(axes, size), key=functools.partial(_cost, items=length(axes)))
     usual = size in _USUAL and best.block == Block(size, *_USUAL[size], "square")
@@ -108,6 +110,10 @@ def _candidates(axes: Sequence[Axis], size: int) -> Iterator[Sides]:
         clashes = [index for index, axis in enumerate(along_source) if axis in rows]
         columns = along_source[: min(clashes, default=None)]
         height, width = length(rows), length(columns)
+        if size > VECTOR:
+            tall, wide = (math.ceil(n / math.ceil(n / _FEW_ITEMS)) for n in (height, width))
+            yield Sides(Block(size, tall, wide, "items"), rows, columns)
+            continue
         for tall, wide in _shapes(height, width, _USUAL_ITEMS):
             yield Sides(Block(size, tall, wide, "items"), rows, columns)
         if height == 1 or width == 1 or size not in _USUAL:
@@ -174,6 +180,8 @@ def _instructions(block: Block) -> float:
             return overhead + channels * (3 + channels) * -(-pixels * size // VECTOR)
         return overhead + 2 * pixels + channels * 5 * pixels // block.side
     overhead += columns + rows // 2
+    if size > VECTOR:
+        return overhead + 3 * rows * columns * len(pieces(size, VECTOR))
     if kind == "items":
         moves = rows * columns + (rows + columns - 1) * (padded(size) != size)
         return overhead + (2 if size <= 8 else 3) * moves

@@ -115,15 +115,16 @@ class _Mover:
     def _items(self) -> None:
         """One item at a time.
 
-        An odd size is moved as the next power of two wherever the spare bytes are read from the
-        next column and overwritten by the next row.
+        A short item of an odd size is moved as the next power of two wherever the spare bytes are
+        read from the next column and overwritten by the next row.
         """
         b, (size, rows, columns, _) = self.b, self.block
         sources = [self._row(row) for row in range(rows)]
+        roomy = padded(size) if size <= VECTOR else size
         for column in range(columns):
             target = self._column(column)
             for row, source in enumerate(sources):
-                width = padded(size) if row < rows - 1 and column < columns - 1 else size
+                width = roomy if row < rows - 1 and column < columns - 1 else size
                 self._copy(at(b, target, row * size), at(b, source, column * size), width)
 
     def _crowded(self) -> None:
@@ -263,8 +264,8 @@ class _Mover:
         return self.b.shuffle_vector(x, y, ir.Constant(ir.VectorType(I32, len(mask)), list(mask)))
 
     def _copy(self, target: Any, source: Any, width: int) -> None:
-        """Up to a vector's bytes, as one power of two, or two that overlap."""
-        b, part = self.b, 1 << (width.bit_length() - 1)
-        kind = ir.IntType(8 * part) if part <= 8 else ir.VectorType(I8, part)
-        for offset in sorted({0, width - part}):
+        """As powers of two, of which the last may overlap the one before."""
+        b = self.b
+        for offset, part in pieces(width, VECTOR):
+            kind = ir.IntType(8 * part) if part <= 8 else ir.VectorType(I8, part)
             store(b, at(b, target, offset), load(b, at(b, source, offset), kind))
