@@ -95,7 +95,9 @@ def test_no_access_leaves_the_arrays_and_every_near_variant_runs(kernels):
     for seed, case in enumerate([*random_cases(150, seed=2), *tile_cases(), *tile_cases()]):
         odd = seed < 150
         check_copy(copy, *case, seed, odd_source=odd and seed % 2, odd_target=odd and seed % 3 == 0)
-    for case in [*tile_cases(), *(each[1] for each in MEASURED), ((700, 3), (1, 0), 16)]:
+    narrow = [((2, 3, 16411), (0, 2, 1), 2), ((700, 3), (1, 0), 16)]
+    rows = [((9, 20, 129), (1, 0, 2), size) for size in (4, 8)]
+    for case in [*tile_cases(), *(each[1] for each in MEASURED), *narrow, *rows]:
         target, source = aligned_pair(*case)
         copy(target, source)
         assert_same(target, source)
