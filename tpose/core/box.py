@@ -72,6 +72,12 @@ def tiles(
             return
 
 
+def even_step(extent: int, most: int) -> int:
+    """The shortest step that covers `extent` in as few parts as `most` does, leaving no sliver."""
+    parts = -(-extent // most)
+    return -(-extent // parts)
+
+
 def grown(start: Sequence[int], limit: Sequence[int], order: Sequence[int], items: int) -> Shape:
     """Multiply `start` up to about `items` within `limit`, from the last axis of `order`."""
     shape = [max(1, min(size, most)) for size, most in zip(start, limit, strict=True)]
@@ -79,7 +85,7 @@ def grown(start: Sequence[int], limit: Sequence[int], order: Sequence[int], item
         count = max(1, -(-limit[axis] // shape[axis]))
         room = max(1, items // math.prod(shape))
         if room < count:
-            shape[axis] *= -(-count // -(-count // room))  # in even parts
+            shape[axis] *= even_step(count, room)
             break
         shape[axis] = max(1, limit[axis])
     return tuple(shape)

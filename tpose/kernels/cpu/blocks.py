@@ -13,6 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tpose.core.box import even_step
 from tpose.core.collapse import Axis
 from tpose.kernels.cpu.fields import LINE
 
@@ -111,7 +112,7 @@ def _candidates(axes: Sequence[Axis], size: int) -> Iterator[Sides]:
         columns = along_source[: min(clashes, default=None)]
         height, width = length(rows), length(columns)
         if size > VECTOR:
-            tall, wide = (math.ceil(n / math.ceil(n / _FEW_ITEMS)) for n in (height, width))
+            tall, wide = even_step(height, _FEW_ITEMS), even_step(width, _FEW_ITEMS)
             yield Sides(Block(size, tall, wide, "items"), rows, columns)
             continue
         for tall, wide in _shapes(height, width, _USUAL_ITEMS):

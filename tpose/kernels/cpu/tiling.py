@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tpose.core.box import even_step
 from tpose.core.collapse import Axis, Collapsed
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.blocks import VECTOR
@@ -123,7 +124,7 @@ def _reach(
             wanted = max(1, round(goal / size))
             whole = unit // math.gcd(size, unit)
             whole = whole if whole <= wanted else 1
-            even = -(-extent // -(-extent // wanted))  # so that the last tile is no sliver
+            even = even_step(extent, wanted)
             steps[index] = min(extent, -(-even // whole) * whole)
             break
         steps[index] = extent

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tpose.core.box import Shape
+from tpose.core.box import Shape, even_step
 from tpose.core.collapse import Axis
 from tpose.kernels.gpu.variants import Variant
 
@@ -49,7 +49,7 @@ class Side(NamedTuple):
             if wanted < extent:
                 if wanted > 1:
                     multiple = grain // math.gcd(grain, covered * self.unit)
-                    even = -(-extent // -(-extent // wanted))
+                    even = even_step(extent, wanted)
                     sizes[axis] = min(extent, -(-even // multiple) * multiple)
                 break
             sizes[axis] = extent
