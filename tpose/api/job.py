@@ -67,9 +67,8 @@ class Sources:
                 "the source is a pipe, which --resume and --scheduler cannot read again.",
                 "Save it to a file first.",
             )
-        reading = Reading(
-            raw=options.reading.raw,
-            offset=options.reading.offset,
+        reading = replace(
+            options.reading,
             target_format=target.format.name,
             joined=options.join is not None,
             spool=options.verify or again,

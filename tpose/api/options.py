@@ -7,7 +7,7 @@ import numbers
 import os
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,6 +69,7 @@ def parse_options(
     target_folder: Any = None,
     raw: str | None = None,
     offset: int | str | None = None,
+    forbidden_as_fill: bool = False,
     format: str | None = None,
     chunks: Any = None,
     shards: Any = None,
@@ -114,7 +115,7 @@ def parse_options(
         verify=verify,
         resume=resume,
         scheduler=scheduler,
-        reading=parse_reading(raw, offset),
+        reading=replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill),
         join=join,
         target_folder=None if target_folder is None else os.path.expanduser(target_folder),
     )

@@ -41,10 +41,13 @@ class _IndexError(TposeError, IndexError):
     """An index that NumPy would refuse too."""
 
 
-def open(source: Any, *, raw: str | None = None, offset: int = 0) -> ArrayView:
+def open(
+    source: Any, *, raw: str | None = None, offset: int = 0, forbidden_as_fill: bool = False
+) -> ArrayView:
     """A view of the array at `source`. Values are read only when it is indexed."""
     location = formats.source_location(source)
-    opened = formats.open_source(location, replace(parse_reading(raw, offset), spool=True))
+    reading = replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill, spool=True)
+    opened = formats.open_source(location, reading)
     try:
         name = only_array(opened.dataset, str(location))
         info = ome.with_names(opened.dataset).arrays[name]

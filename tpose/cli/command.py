@@ -97,6 +97,7 @@ _PARAMETERS: list[click.Parameter] = [
     _which("--concat", "AXIS", "Join the sources along an axis that they have."),
     _which("--raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385."),
     _which("--offset", "N", "Bytes to skip at its start."),
+    _which("--forbidden-as-fill", None, "Read a chunk that the server forbids (403) as fill."),
     _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep.", **_GRID),
     _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks.", **_GRID),
     _stored("--compress", "CODEC", "zstd:3, gzip:4, blosc-lz4, lz4 or none."),

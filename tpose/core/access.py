@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -71,6 +71,14 @@ class Reader(Protocol):
     def holds(self, box: Box) -> bool:
         """False only if nothing is stored in `box`, so that all of it is the fill value."""
         return True
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        """Boxes that together cover every stored value, or None where that is not known.
+
+        Everything outside the boxes is the fill value. A sparse array gives one box for each
+        stored chunk or shard, in any order, so that a job need not ask about every other one.
+        """
+        return None
 
 
 class Writer(Protocol):

@@ -33,6 +33,7 @@ class Reading:
     target_format: str | None = None  # a target of the same format takes stored bytes as they are
     raw: ArrayInfo | None = None  # for a headerless source; one extent may be -1
     offset: int = 0
+    forbidden_as_fill: bool = False  # a chunk that a server answers with 403 counts as absent
     joined: bool = False  # it is one of several that are stacked or concatenated
     own: Place | None = None  # set if it is our own unpublished target, which we have locked
     spool: bool = False  # whether a pipe must be readable twice
