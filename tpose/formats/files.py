@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import select
 import shutil
 import stat
-import sys
 from collections.abc import Callable, Iterable
 
 from tpose.core.errors import TposeError, attempt
 from tpose.core.sizes import MIB, format_size
+from tpose.formats import syscalls
 
 _SAMPLES = 16
 
@@ -67,30 +66,25 @@ class File:
     def read_at(self, offset: int, count: int) -> bytes:
         """Up to `count` bytes."""
         with attempt(f"read {self.label}"):
-            data = os.pread(self.descriptor, count, offset)
-            while 0 < len(data) < count:  # one call gives 2 GiB at most
-                if not (more := os.pread(self.descriptor, count - len(data), offset + len(data))):
+            largest = syscalls.LARGEST_TRANSFER
+            data = os.pread(self.descriptor, min(count, largest), offset)
+            while 0 < len(data) < count:
+                wanted = min(count - len(data), largest)
+                if not (more := os.pread(self.descriptor, wanted, offset + len(data))):
                     break
                 data += more
             return data
 
     def is_cached(self, offset: int, count: int) -> bool:
         """Whether a part is mostly in the page cache, by samples. True if there is no telling."""
-        if sys.platform != "linux":
-            return True
         # At random places, because a look at a page fetches it for the next run's look.
-        byte, missing = bytearray(1), 0
-        for _ in range(_SAMPLES):
-            place = offset + int.from_bytes(os.urandom(8)) % count
-            try:
-                os.preadv(self.descriptor, (byte,), place, os.RWF_NOWAIT)
-            except OSError as error:
-                missing += error.errno == errno.EAGAIN
+        places = (offset + int.from_bytes(os.urandom(8)) % count for _ in range(_SAMPLES))
+        missing = sum(syscalls.waits_for_disk(self.descriptor, place) for place in places)
         return missing < _SAMPLES // 2
 
     def announce(self, offsets: Iterable[int], run: int) -> None:
         """Start to fetch runs from disk, all at once; read one by one, each would wait its turn."""
-        if hasattr(os, "posix_fadvise"):
+        if hasattr(os, "posix_fadvise") and hasattr(os, "POSIX_FADV_WILLNEED"):
             with contextlib.suppress(OSError):
                 for offset in offsets:
                     os.posix_fadvise(self.descriptor, offset, run, os.POSIX_FADV_WILLNEED)
@@ -98,11 +92,13 @@ class File:
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
         """Fill `memory` from runs of equal length."""
         descriptor, end = self.descriptor, 0
+        is_direct = run <= syscalls.LARGEST_TRANSFER and hasattr(os, "preadv")
+        preadv = os.preadv if is_direct else syscalls.limited_preadv
         with attempt(f"read {self.label}"):
             for offset in offsets:
                 start, end = end, end + run
                 while start < end:
-                    if not (count := os.preadv(descriptor, (memory[start:end],), offset)):
+                    if not (count := preadv(descriptor, (memory[start:end],), offset)):
                         raise TposeError(
                             f"{self.label} ends before its data does.",
                             "It is damaged, or was changed while it was read: check it.",
@@ -113,11 +109,12 @@ class File:
     def write_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
         """Write `memory` to runs of equal length."""
         descriptor, end = self.descriptor, 0
+        pwrite = os.pwrite if run <= syscalls.LARGEST_TRANSFER else syscalls.limited_pwrite
         with attempt(f"write {self.label}"):
             for offset in offsets:
                 start, end = end, end + run
                 while start < end:
-                    count = os.pwrite(descriptor, memory[start:end], offset)
+                    count = pwrite(descriptor, memory[start:end], offset)
                     start += count
                     offset += count
 
@@ -130,8 +127,9 @@ class File:
         done = 0
         with attempt(f"read {self.label}"):
             while done < len(memory):
+                part = memory[done : done + syscalls.LARGEST_TRANSFER]
                 try:
-                    if not (count := os.readv(self.descriptor, (memory[done:],))):
+                    if not (count := os.readv(self.descriptor, (part,))):
                         break
                     done += count
                 except BlockingIOError:  # the program at the other end chose that mode
@@ -149,28 +147,21 @@ class File:
         with attempt(f"write {self.label}"):
             while memory:
                 try:
-                    memory = memory[os.write(self.descriptor, memory) :]
+                    count = os.write(self.descriptor, memory[: syscalls.LARGEST_TRANSFER])
+                    memory = memory[count:]
                 except BlockingIOError:
                     select.select([], [self.descriptor], [])
 
     def widen_pipe(self) -> None:
         """Ask for a larger pipe buffer, where the system has the means."""
-        if sys.platform == "linux":
-            import fcntl
-
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(self.descriptor, fcntl.F_SETPIPE_SZ, MIB)
+        with contextlib.suppress(OSError):
+            syscalls.set_pipe_size(self.descriptor, MIB)
 
     def reserve(self, size: int) -> None:
         """Give the file its length, with the disk's space behind it where that can be had."""
         with attempt(f"write {self.label}"):
-            if size > MIB and hasattr(os, "posix_fallocate"):
-                try:
-                    os.posix_fallocate(self.descriptor, 0, size)
-                    return
-                except OSError as error:
-                    if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
-                        raise
+            if size > MIB and syscalls.allocate(self.descriptor, size):
+                return
             if size > (self.size() or 0):
                 os.ftruncate(self.descriptor, size)
 
@@ -182,7 +173,7 @@ class File:
     def sync(self) -> None:
         """Put it on disk."""
         with attempt(f"write {self.label}"):
-            os.fsync(self.descriptor)
+            syscalls.sync_file(self.descriptor)
 
     @classmethod
     def filled(cls, receive: Callable[[memoryview], int], folder: str | None) -> File:

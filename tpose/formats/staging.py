@@ -8,13 +8,10 @@ is the remainder of a deletion by hand, and is never trusted.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import fcntl
 import hashlib
 import os
 import shutil
-import stat
-import sys
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -22,9 +19,11 @@ from tpose.core.errors import TposeError, attempt
 from tpose.core.model import ancestors
 from tpose.formats.base import Place
 from tpose.formats.files import File
+from tpose.formats.permissions import copy_permissions, copy_store_permissions
+from tpose.formats.syscalls import exchange as _exchange
+from tpose.formats.syscalls import sync_file_system
 
 SCRATCH = ".tpose-scratch-"
-_AT_CWD, _EXCHANGE = -100, 2  # Linux's AT_FDCWD; its RENAME_EXCHANGE, and macOS's RENAME_SWAP
 
 
 class Staging(Protocol):
@@ -216,8 +215,7 @@ class Stage(Staging):
         """Rename the part. A file that it replaces stays until the new one is on disk."""
         file = self._locked
         if exists := self._occupied(self._target, replace):
-            with contextlib.suppress(PermissionError):
-                os.fchmod(file.descriptor, stat.S_IMODE(os.stat(self._target).st_mode))
+            copy_permissions(self._target, self._part)
             file.sync()
         # Closing a copy reports late write errors, as on NFS, and keeps the lock.
         os.close(os.dup(file.descriptor))
@@ -232,7 +230,7 @@ class Stage(Staging):
         """Move the new store, or the folder `inner` of it, to the same place in the target."""
         new, destination = _in(self._store, inner), _in(self._target, inner)
         if exists := self._occupied(destination, replace):
-            shutil.copymode(destination, new)
+            copy_store_permissions(destination, new)
             sync_disk(self._folder)
         # An exchange leaves the old store in the new one's place, where no journal may lead.
         if os.path.exists(self._journal):
@@ -316,17 +314,5 @@ def sync_folder(path: str) -> None:
 
 def sync_disk(folder: str) -> None:
     """Put all that was written to a folder's disk on it: one call instead of one a chunk."""
-    if sys.platform != "linux":
-        os.sync()
-        return
     with contextlib.closing(File.open(folder)) as file, attempt(f"write in {folder}"):
-        if ctypes.CDLL(None, use_errno=True).syncfs(file.descriptor):
-            raise OSError(ctypes.get_errno(), "syncfs")
-
-
-def _exchange(first: str, second: str) -> bool:
-    """Swap two folders atomically, if the system can."""
-    libc, one, other = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
-    if hasattr(libc, "renameat2"):
-        return bool(libc.renameat2(_AT_CWD, one, _AT_CWD, other, _EXCHANGE) == 0)
-    return hasattr(libc, "renamex_np") and bool(libc.renamex_np(one, other, _EXCHANGE) == 0)
+        sync_file_system(file.descriptor)
