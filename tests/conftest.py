@@ -2,7 +2,6 @@ import json
 import os
 from types import SimpleNamespace
 
-import hdf5plugin  # noqa: F401  (before netCDF4, whose plugins h5py cannot use)
 import pytest
 
 from tests.support import CORPUS, contents

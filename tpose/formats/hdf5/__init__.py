@@ -18,8 +18,9 @@ from tpose.formats.files import File
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.adapt import adapt
 from tpose.formats.hdf5.nodes import encoded
+from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.sink import Hdf5Sink
-from tpose.formats.hdf5.source import Hdf5Source, open_file
+from tpose.formats.hdf5.source import Hdf5Source
 from tpose.formats.hdf5.writers import can_skip_fill
 from tpose.formats.locations import Location
 

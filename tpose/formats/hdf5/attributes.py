@@ -11,6 +11,7 @@ import numpy as np
 from h5py import h5a, h5s, h5t
 
 from tpose.core.model import Opaque
+from tpose.formats.hdf5.datatypes import portable_copy
 from tpose.formats.hdf5.nodes import Origin, decoded, encoded
 from tpose.formats.hdf5.references import Linker, detached, has_references
 
@@ -72,7 +73,7 @@ def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
 
 def _copy(source: Any, target: Any, name: str, linker: Linker, origin: Origin) -> None:
     old = h5a.open(source.id, encoded(name))
-    stored, space = old.get_type().copy(), old.get_space()
+    stored, space = portable_copy(old.get_type()), old.get_space()
     new = h5a.create(target.id, encoded(name), stored, space)
     if space.get_simple_extent_type() == h5s.NULL or not space.get_simple_extent_npoints():
         return

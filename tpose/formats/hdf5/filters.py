@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import os
 from typing import Any, NamedTuple
 
-from h5py import h5z
+from h5py import h5pl, h5z
 
 from tpose.core.model import Compression
 from tpose.formats import codecs
@@ -57,9 +57,22 @@ def load_plugins() -> None:
     """Register hdf5plugin's filters."""
     import hdf5plugin
 
-    # Importing netCDF4 points this at plugins that were built for another copy of HDF5.
-    if "netCDF4" in os.environ.get("HDF5_PLUGIN_PATH", ""):
-        hdf5plugin.register(force=True)
+    if _has_foreign_plugins():
+        for name, library in hdf5plugin.get_config().registered_filters.items():
+            if library == "unknown":  # HDF5 found it by itself
+                with contextlib.suppress(RuntimeError):  # a dataset of the caller's is using it
+                    hdf5plugin.register(name, force=True)
+
+
+def replace_foreign_plugins() -> None:
+    """Call before opening a file, since HDF5 cannot replace a filter that an open dataset uses."""
+    if _has_foreign_plugins():
+        load_plugins()
+
+
+def _has_foreign_plugins() -> bool:
+    """Importing netCDF4 before h5py shows h5py plugins that were built for another copy of HDF5."""
+    return any(b"netCDF4" in h5pl.get(number) for number in range(h5pl.size()))
 
 
 def describe(filters: list[Filter]) -> Compression:

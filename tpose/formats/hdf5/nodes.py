@@ -15,6 +15,7 @@ from h5py import h5d, h5g, h5l, h5t
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Extra, Group, Node, Opaque, join
 from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5.datatypes import parts
 
 DIMENSION, NAMED_TYPE = "dimension", "named type"  # kinds of `Extra`
 DIMENSION_MARK = "This is a netCDF dimension but not a netCDF variable."
@@ -212,14 +213,10 @@ def _fill(item: Any, creation: Any, dtype: np.dtype[Any], *, as_stored: bool) ->
 
 def _problem(stored: Any) -> str | None:
     """h5py hands out big-endian sequences as if they were little-endian."""
-    if stored.get_class() == h5t.VLEN:
-        base = stored.get_super()
+    for base in (part.get_super() for part in parts(stored) if part.get_class() == h5t.VLEN):
         numeric = base.get_class() in (h5t.INTEGER, h5t.FLOAT) and base.get_size() > 1
         if numeric and base.get_order() == h5t.ORDER_BE:
             return "h5py misreads its variable-length sequences of big-endian numbers"
-    if stored.get_class() == h5t.COMPOUND:
-        members = map(stored.get_member_type, range(stored.get_nmembers()))
-        return next(filter(None, map(_problem, members)), None)
     return None
 
 

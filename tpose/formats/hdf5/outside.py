@@ -11,6 +11,7 @@ import h5py
 from tpose.core.errors import TposeError
 from tpose.formats.hdf5.filters import load_plugins
 from tpose.formats.hdf5.nodes import decoded
+from tpose.formats.hdf5.opening import open_to_read
 
 _DEEPEST = 16  # virtual datasets made of virtual datasets
 
@@ -63,7 +64,7 @@ def _trace_virtual(item: Any, creation: Any, label: str, found: Outside, depth: 
             continue
         path = _virtual_path(item.file.filename, file_name.replace("%%", "%"))
         try:
-            with h5py.File(path, "r") as file:
+            with open_to_read(path) as file:
                 source = file[name.replace("%%", "%")]
                 found.chunks = found.chunks or (source.chunks if source.ndim == item.ndim else None)
                 _trace(source, label, found, depth + 1)

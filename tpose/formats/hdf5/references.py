@@ -12,6 +12,7 @@ from h5py import h5r
 
 from tpose.core.errors import TposeError
 from tpose.core.model import leaf
+from tpose.formats.hdf5.datatypes import parts
 from tpose.formats.hdf5.nodes import path_of
 
 
@@ -38,11 +39,7 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 def has_references(stored: Any) -> bool:
     """Whether an HDF5 type holds any."""
-    if stored.get_class() in (h5py.h5t.VLEN, h5py.h5t.ARRAY):
-        return has_references(stored.get_super())
-    if stored.get_class() == h5py.h5t.COMPOUND:
-        return any(has_references(stored.get_member_type(n)) for n in range(stored.get_nmembers()))
-    return bool(stored.get_class() == h5py.h5t.REFERENCE)
+    return any(part.get_class() == h5py.h5t.REFERENCE for part in parts(stored))
 
 
 def detached(values: Any, file: Any, paths: dict[Any, str]) -> Any:

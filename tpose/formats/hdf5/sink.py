@@ -19,12 +19,13 @@ from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.nodes import Origin, encoded, origin_of
-from tpose.formats.hdf5.source import open_file
+from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.structure import Structure, order_flags
 from tpose.formats.hdf5.writers import LibraryWriter, RawChunkWriter
 
-# Attributes may be large from 1.8 on, and 1.10 is the newest format that common tools all read.
-_OLDEST, _NEWEST = "v108", "v110"
+# Attributes may be large from 1.8 on. HDF5 writes each object in the oldest format that holds it,
+# so only a type that is new itself, such as the complex numbers of 2.0, needs a newer reader.
+_VERSIONS = ("v108", "latest")
 
 
 class Hdf5Sink(Sink):
@@ -49,7 +50,7 @@ class Hdf5Sink(Sink):
         self._held.enter_context(open_file(base, base))
         with attempt(f"write {self._place.label}"):
             shutil.copyfile(base, self._place.path)
-        return h5py.File(self._disk, "r+", libver=(_OLDEST, "latest"), rdcc_nbytes=0)
+        return h5py.File(self._disk, "r+", libver=_VERSIONS, rdcc_nbytes=0)
 
     def _open_new(self) -> Any:
         root = origin_of(self._dataset.nodes[""])
@@ -57,7 +58,7 @@ class Hdf5Sink(Sink):
         file = h5py.File(
             self._disk,
             "w",
-            libver=(_OLDEST, _NEWEST),
+            libver=_VERSIONS,
             rdcc_nbytes=0,
             track_order=self._dataset.format == "netcdf" or any(order_flags(root)),
             userblock_size=len(block),

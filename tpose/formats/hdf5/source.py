@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import math
 import os
 from dataclasses import replace
@@ -13,13 +12,14 @@ import h5py
 from h5py import h5d, h5p
 
 from tpose.core.access import Reader
-from tpose.core.errors import TposeError, attempt, brief, listing
+from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.formats.base import Reading, Source, missing_array
 from tpose.formats.chunked import decoding
 from tpose.formats.contiguous import FileReader
 from tpose.formats.files import File
-from tpose.formats.hdf5 import dimensions, filters, nodes, outside
+from tpose.formats.hdf5 import datatypes, dimensions, filters, nodes, outside
+from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.readers import (
     AskingChunkReader,
     LibraryReader,
@@ -29,32 +29,10 @@ from tpose.formats.hdf5.readers import (
 from tpose.formats.locations import Location
 
 
-def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
-    """Open for reading, which keeps other programs from opening it for writing."""
-    try:
-        # No chunk cache: every chunk is read whole, and the cap could not account for one.
-        file = h5py.File(path, "r", rdcc_nbytes=0, locking=locking)
-    except OSError as error:
-        if error.errno == errno.EAGAIN or "already open for write" in str(error):
-            raise TposeError(
-                f"another program has {label} open for writing.",
-                "Close it there first; if that program crashed, run h5clear -s on the file.",
-            ) from None
-        if error.errno:
-            with attempt(f"read {label}"):
-                raise
-        raise TposeError(
-            f"{label} is damaged, or is not HDF5: {brief(error)}.",
-            "Restore it from a backup, or fetch it again.",
-        ) from None
-    if file.mode == "r+":  # this very process is writing it, and we read around the library
-        file.flush()
-    return file
-
-
 class Hdf5Source(Source):
     def __init__(self, location: Location, file: File, reading: Reading) -> None:
         self.location, self._raw_file = location, file
+        self._reading = reading
         self._verbatim = reading.target_format in ("hdf5", "netcdf")
         path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
         self._file = open_file(path, file.label, locking=False if reading.own else None)
@@ -138,6 +116,8 @@ class Hdf5Source(Source):
             )
         typeless = info.dtype.kind == "V" and not info.dtype.names
         raw = not info.dtype.hasobject and (info.origin.exact or self._verbatim or typeless)
+        if datatypes.ends_early(item.id.get_type()) and not self._keeps_string_type(info):
+            raw = False
         library = LibraryReader(item, info, label, info.chunks or behind.chunks, raw=raw)
         if plain or not raw or behind.files or not info.nbytes:
             return library
@@ -151,6 +131,13 @@ class Hdf5Source(Source):
         if item.id.get_num_chunks() == nodes.chunk_count(item):
             return AskingChunkReader(item, info, self._raw_file, steps, library, label)
         return library
+
+    def _keeps_string_type(self, info: ArrayInfo) -> bool:
+        """Whether the target pads fixed-length strings as this array does, and takes its bytes."""
+        if self._reading.joined and info.origin.exact:  # the other sources may be padded with NULs
+            return False
+        into_netcdf = self._reading.target_format == "netcdf" and self.dataset.format != "netcdf"
+        return self._verbatim and not (into_netcdf and info.dtype.itemsize > 1)
 
     def other_files(self, name: str) -> list[str]:
         if name not in self._outside:

@@ -14,6 +14,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf, parent
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import write_attributes
+from tpose.formats.hdf5.datatypes import portable_copy
 from tpose.formats.hdf5.dimensions import non_coordinate_path
 from tpose.formats.hdf5.nodes import CLASSIC_MARK, NAMED_TYPE, Origin, encoded, origin_of
 from tpose.formats.hdf5.references import Linker
@@ -120,12 +121,12 @@ class Structure:
             self._commit(origin.open().id, path, naming)
         else:  # a dataset without values
             old = origin.open().id
-            kind, creation = old.get_type().copy(), old.get_create_plist()
+            kind, creation = portable_copy(old.get_type()), old.get_create_plist()
             h5d.create(self._file.id, path, kind, old.get_space(), creation, naming)
 
     def _commit(self, kind: Any, path: bytes, naming: Any = None) -> Any:
         """Give a copy of a type a name in the file."""
-        named = kind.copy()
+        named = portable_copy(kind)
         named.commit(self._file.id, path, naming)
         self._named_types.append(named)
         return named
@@ -141,7 +142,7 @@ class Structure:
         # netCDF sees a variable of such a type only if the file has a name for the type.
         needs_name = self._netcdf and kind.get_class() in _USER_DEFINED
         if not needs_name or kind in self._named_types:
-            return kind.copy()
+            return portable_copy(kind)
         name = leaf(path) if path else f"{leaf(origin.path)}_type"
         while encoded(name) in self._file or name in self._dataset.nodes:
             name += "_"

@@ -1,0 +1,57 @@
+"""Carries HDF5's datatypes from a source to a target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from h5py import h5t
+
+
+def parts(kind: Any) -> Iterator[Any]:
+    """A type, and every type within it."""
+    yield kind
+    if kind.get_class() in (h5t.VLEN, h5t.ARRAY):
+        yield from parts(kind.get_super())
+    elif kind.get_class() == h5t.COMPOUND:
+        for number in range(kind.get_nmembers()):
+            yield from parts(kind.get_member_type(number))
+
+
+def portable_copy(kind: Any) -> Any:
+    """An equal type, in the oldest encoding that can express it.
+
+    A type remembers the version of the file format that it was read from, and a plain copy would
+    bring that along: one boolean attribute could put a target out of reach of older readers.
+    """
+    if kind.get_class() == h5t.ENUM:
+        base = kind.get_super()
+        if base.get_size() == 8 and base.get_sign() == h5t.SGN_NONE:
+            return kind.copy()  # h5py passes a member's value as a signed 64-bit number
+        copy = h5t.enum_create(base)
+        for number in range(kind.get_nmembers()):
+            copy.enum_insert(kind.get_member_name(number), kind.get_member_value(number))
+    elif kind.get_class() == h5t.COMPOUND:
+        copy = h5t.create(h5t.COMPOUND, kind.get_size())
+        for number in range(kind.get_nmembers()):
+            member = portable_copy(kind.get_member_type(number))
+            copy.insert(kind.get_member_name(number), kind.get_member_offset(number), member)
+    elif kind.get_class() == h5t.ARRAY:
+        copy = h5t.array_create(portable_copy(kind.get_super()), kind.get_array_dims())
+    elif kind.get_class() == h5t.VLEN:
+        copy = h5t.vlen_create(portable_copy(kind.get_super()))
+    else:
+        return kind.copy()
+    return copy if copy == kind else kind.copy()
+
+
+def ends_early(kind: Any) -> bool:
+    """Whether a fixed-length string can end before bytes that are not zero.
+
+    HDF5 shows b"ab\\0xy" of a NUL-terminated type, and b"ab   " of a space-padded one, as b"ab".
+    """
+    if kind.get_class() != h5t.STRING or kind.is_variable_str():
+        return False
+    if kind.get_strpad() == h5t.STR_NULLTERM:
+        return bool(kind.get_size() > 1)
+    return bool(kind.get_strpad() == h5t.STR_SPACEPAD)
