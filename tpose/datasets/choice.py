@@ -26,14 +26,19 @@ def check_readable(info: ArrayInfo, subject: str) -> None:
         )
 
 
+def data_arrays(dataset: Dataset) -> list[str]:
+    """The arrays of two or more axes that are not the coordinates of another."""
+    coordinates = cf.coordinates(dataset)
+    return [n for n, info in dataset.arrays.items() if info.ndim > 1 and n not in coordinates]
+
+
 def only_array(dataset: Dataset, label: str) -> str:
     """The array that stands for a whole source."""
     check_has_arrays(dataset, label)
     arrays = dataset.arrays
     if len(arrays) == 1:
         return next(iter(arrays))
-    coordinates = cf.coordinates(dataset)
-    data = [name for name, info in arrays.items() if info.ndim > 1 and name not in coordinates]
+    data = data_arrays(dataset)
     if len(data) == 1:
         return data[0]
     candidates = data or list(arrays)

@@ -10,29 +10,25 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpose.core.access import Reader
-from tpose.core.arrangement import arrange, describe
-from tpose.core.errors import UsageError, brief, listing
+from tpose.core.arrangement import arrange
+from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
 from tpose.core.spelling import NEW, REST, Order
 from tpose.datasets import ome
 from tpose.datasets.agreement import Pair, digest
 from tpose.datasets.channels import Channels
 from tpose.datasets.choice import only_array
-from tpose.datasets.matching import axis_names
+from tpose.datasets.companions import find_companions
+from tpose.datasets.join_axes import Join, joined_axes
+from tpose.datasets.matching import fitted
 from tpose.datasets.parts import OpenSources, Part, PartsReader
 from tpose.formats.base import Source
 from tpose.formats.locations import Location
 
+__all__ = ["Join", "JoinedSource"]
+
 _CHUNK_COPIES = 4  # that a thread may hold while it decodes one
 _USUAL_COMPRESSION = 8
-
-
-@dataclass(frozen=True)
-class Join:
-    """`--concat`'s axis, by number or name, or None for `--stack`."""
-
-    axis: int | str | None
-    labels: tuple[str, ...] = ()  # the names that the order of axes gives the source's
 
 
 @dataclass
@@ -77,6 +73,7 @@ class JoinedSource(Source):
             for location in locations:
                 with contextlib.closing(open_one(location)) as source:
                     varying |= dict.fromkeys(self._admit(source, str(location)))
+            self._settle_companions(join)
             self.dataset = self._describe()
         except BaseException:
             self.close()
@@ -90,10 +87,12 @@ class JoinedSource(Source):
         """Settle from the first source which arrays are joined, and which are written once."""
         model = ome.with_names(self._first.dataset)
         self._stacked = join.axis is None
-        axes = _joined_axes(model, join, str(self.location))
+        axes = joined_axes(model, join, str(self.location))
         for name in ome.spread_labels(model, axes):
             del axes[name]
-        self._joined = {name: _Joined(axis) for name, axis in axes.items()}
+        self._companions = find_companions(model, axes)
+        every = axes | dict.fromkeys(self._companions, 0)
+        self._joined = {name: _Joined(axis) for name, axis in every.items()}
         self._channels = Channels(model, axes)
         self._model = self._channels.hidden(model)
         others = [name for name in model.arrays if name not in axes]
@@ -129,9 +128,39 @@ class JoinedSource(Source):
             part = Part(own, swapped=info.dtype != self._model.arrays[name].dtype)
             if joined:
                 joined.add(part, info)
-            elif digest(part.reader(source), info) != self._digests[name]:
+            if companion := self._companions.get(name):
+                companion.differs = companion.differs or not self._is_equal(name, part, source)
+            elif not joined and not self._is_equal(name, part, source):
                 raise pair.mismatch(f"differ in the values of {name}, which is written once")
+        for companion in self._companions.values():
+            companion.compare_lengths(dataset, label)
+            companion.check()
+        if self._digests:  # values were read from the source just now
+            self._sources.check(len(self._sources.stamps) - 1, source)
         return varying
+
+    def _is_equal(self, name: str, part: Part, source: Source) -> bool:
+        """Whether a source's part has the shape and the values of the first source's."""
+        info = source.dataset.arrays[part.name]
+        if info.shape != self._model.arrays[name].shape:
+            return False
+        return digest(part.reader(source), info) == self._digests[name]
+
+    def _settle_companions(self, join: Join) -> None:
+        """Once every source has been seen, leave out of the join those that are written once."""
+        named = [rule for rule in join.rules if rule.glob is not None]
+        one_based = any(rule.order.one_based for rule in join.rules)
+        demanded = fitted(self._model, named) if self._companions else {}
+        for name, companion in self._companions.items():
+            rule, info = demanded.get(name), self._model.arrays[name]
+            asked_for = rule is not None and rule.order.numbers == tuple(range(info.ndim))
+            if companion.is_joined or (companion.leaders and asked_for):
+                continue
+            del self._joined[name]
+            if companion.leaders and self._count > 1 and info.shape[0]:
+                self._warnings.append(
+                    companion.ambiguity(info.ndim, one_based=one_based, has_rules=bool(named))
+                )
 
     def _describe(self) -> Dataset:
         model = self._channels.joined(self._model)
@@ -169,7 +198,8 @@ class JoinedSource(Source):
         return self._joined[name].stored_bytes if name in self._joined else 0
 
     def stamp(self) -> str:
-        return self._sources.stamp()
+        # Arrays that are written once are read from `_first`, which stays open throughout.
+        return self._sources.stamp(first=self._first.stamp())
 
     def close(self) -> None:
         self._sources.close()
@@ -178,40 +208,6 @@ class JoinedSource(Source):
 
 def _with(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:
     return (*values[:axis], value, *values[axis + 1 :])
-
-
-def _joined_axes(dataset: Dataset, join: Join, label: str) -> dict[str, int | None]:
-    """The arrays that are joined, and along which of their axes; None is a new one."""
-    axis = join.axis
-    if axis is None:
-        return {only_array(dataset, label): None}
-    known = axis_names(dataset.arrays.values())
-    if axis not in known and axis in join.labels:
-        place = join.labels.index(str(axis))
-        axis = place - len(join.labels) if REST in join.labels[:place] else place
-    if isinstance(axis, int):
-        name = only_array(dataset, label)
-        info = dataset.arrays[name]
-        if not -info.ndim <= axis < info.ndim:
-            raise UsageError(
-                f"--concat names no axis of {label}: {describe(info.shape, info.names)}.",
-                "Name one that it has, or use --stack to add one.",
-            )
-        called = info.names[axis]
-        if called is None or len(dataset.arrays) == 1:
-            return {name: axis % info.ndim}
-        axis = called  # so that its coordinates are joined too
-    found: dict[str, int | None] = {
-        name: info.names.index(axis)
-        for name, info in dataset.arrays.items()
-        if info.names.count(axis) == 1
-    }
-    if not found:
-        hint = f"Its axes are {listing(known)}." if known else "Give a number."
-        raise UsageError(
-            f"--concat {brief(axis)} names no axis of {label}.", f"{hint} --stack adds one."
-        )
-    return found
 
 
 def _order_warning(names: list[str]) -> list[str]:

@@ -84,23 +84,21 @@ def arrange_all(
     pinned, hows = cf.pinned(dataset), dict[str, Arrangement]()
     ruled: set[str] = set()
     for rule in rules:
-        names = (
-            [n for n in dataset.arrays if n not in followers]
-            if rule.glob is None
-            else matching(dataset, rule.glob)
-        )
+        names = _named_by(rule, dataset, followers)
         _check_names(rule.order, [dataset.arrays[name] for name in names], label)
-        fitted = {
+        # An array that an earlier rule has taken need not suit this order, as with (band, band).
+        taken = {
             name: how
             for name in names
-            if (how := _fit(rule, dataset.arrays[name], name in pinned, f"{label}:{name}"))
+            if name not in hows
+            and (how := _fit(rule, dataset.arrays[name], name in pinned, f"{label}:{name}"))
         }
-        if not fitted:
+        earlier = (name for name in names if name in hows)
+        if not taken and not any(_would_fit(rule, dataset.arrays[n], n in pinned) for n in earlier):
             shown = [f"{n or '/'} {describe(i.shape, i.names)}" for n, i in dataset.arrays.items()]
             raise UsageError(
                 f"{rule.order.text} matches no array of {label}.", f"It has {listing(shown, 6)}."
             )
-        taken = {name: how for name, how in fitted.items() if name not in hows}
         by_rank = {len(how.permutation): name for name, how in taken.items()}
         if rule.order.numbers and len(by_rank) > 1:
             shown = [f"{name} {dataset.arrays[name].shape}" for name in by_rank.values()]
@@ -112,6 +110,30 @@ def arrange_all(
         if rule.glob is not None:
             ruled.update(taken)
     return cf.with_bounds(dataset, hows, ruled)
+
+
+def fitted(dataset: Dataset, rules: Iterable[Rule]) -> dict[str, Rule]:
+    """The first rule that fits each array. Faults in a rule are left for `arrange_all`."""
+    pinned, found = cf.pinned(dataset), dict[str, Rule]()
+    for rule in rules:
+        for name in _named_by(rule, dataset, ()):
+            if name not in found and _would_fit(rule, dataset.arrays[name], name in pinned):
+                found[name] = rule
+    return found
+
+
+def _named_by(rule: Rule, dataset: Dataset, followers: Container[str]) -> list[str]:
+    if rule.glob is None:
+        return [name for name in dataset.arrays if name not in followers]
+    return matching(dataset, rule.glob)
+
+
+def _would_fit(rule: Rule, info: ArrayInfo, pinned: bool) -> bool:
+    """Whether the order is meant for this array, even if it could not be applied."""
+    try:
+        return _fit(rule, info, pinned, "the array") is not None
+    except UsageError:
+        return True
 
 
 def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:

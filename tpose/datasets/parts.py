@@ -6,7 +6,7 @@ import bisect
 import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -42,7 +42,11 @@ class _Open:
 
 
 class OpenSources:
-    """The sources that were used last. `stamps` is how each one was when it was first seen."""
+    """Keeps the most recently used sources open, and notices if any source changes.
+
+    `stamps` holds the fingerprint that each source had when it was first seen. A source is compared
+    with its fingerprint when it is opened again, and when it is closed to make room.
+    """
 
     def __init__(
         self, locations: Sequence[Location], open_one: Callable[[Location], Source]
@@ -51,6 +55,8 @@ class OpenSources:
         self._open: dict[int, _Open] = {}  # least recently used first
         self._lock = threading.Lock()
         self.stamps: list[str] = []
+        self._read_here: set[int] = set()
+        self._just_admitted = True
 
     @contextmanager
     def reader(self, number: int, part: Part, plain: bool) -> Iterator[Reader]:
@@ -58,32 +64,48 @@ class OpenSources:
         with self._lock:
             entry = self._open.pop(number) if number in self._open else self._reopen(number)
             self._open[number] = entry
+            self._read_here.add(number)
             if (part, plain) not in entry.readers:  # arrays are read in turn, so one is enough
                 entry.readers = {(part, plain): part.reader(entry.source, plain=plain)}
             reader = entry.readers[part, plain]
-            entry.users += 1
-            idle = [key for key, each in self._open.items() if not each.users]
+            idle = [key for key, each in self._open.items() if not each.users and key != number]
             for key in idle[: max(0, len(self._open) - _MOST_OPEN)]:
-                self._open.pop(key).source.close()
+                with closing(self._open.pop(key).source) as source:
+                    self.check(key, source)
+            entry.users += 1
         try:
             yield reader
         finally:
             with self._lock:
                 entry.users -= 1
 
-    def _reopen(self, number: int) -> _Open:
-        source = self._open_one(self._locations[number])
+    def check(self, number: int, source: Source) -> None:
+        """Refuse a source that is no longer as it was first seen."""
         if source.stamp() != self.stamps[number]:
-            source.close()
             raise TposeError(
                 f"{self._locations[number]} changed while it was being read.",
                 "Run again once nothing is writing to it.",
             )
+
+    def _reopen(self, number: int) -> _Open:
+        source = self._open_one(self._locations[number])
+        try:
+            self.check(number, source)
+        except BaseException:
+            source.close()
+            raise
         return _Open(source)
 
-    def stamp(self) -> str:
-        """For all of them; those that are closed were checked when they were last opened."""
+    def stamp(self, first: str) -> str:
+        """One fingerprint for all sources. `first` is the present one of the first source."""
         now = {number: entry.source.stamp() for number, entry in self._open.items()}
+        if first != self.stamps[0]:
+            now[0] = first
+        if not self._just_admitted:
+            # On a cluster the workers do the reading, so nothing here has seen these since.
+            for number in set(range(len(self.stamps))) - self._read_here:
+                self._reopen(number).source.close()
+        self._just_admitted = False
         stamps = (now.get(number, stamp) for number, stamp in enumerate(self.stamps))
         return hashlib.sha256(repr(list(stamps)).encode()).hexdigest()
 
