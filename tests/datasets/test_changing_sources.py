@@ -9,7 +9,8 @@ import pytest
 from tpose import TposeError, formats
 from tpose.core.access import Workspace
 from tpose.core.box import whole
-from tpose.datasets.joined import Join, JoinedSource
+from tpose.datasets.join.axes import Join
+from tpose.datasets.join.source import JoinedSource
 from tpose.formats.base import Reading
 from tpose.kernels import reference
 

@@ -18,14 +18,14 @@ from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB, format_size
-from tpose.datasets.selection import select
+from tpose.datasets.select import select
 from tpose.datasets.views import presented
 from tpose.formats.base import Losses, Reading, Source
 from tpose.formats.locations import Location
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 
 if TYPE_CHECKING:
-    from tpose.datasets.joined import Join
+    from tpose.datasets.join.axes import Join
 
 _SLACK = 20 * MIB  # the progress bar, threads' stacks, and what the allocator keeps
 _WORKER_IMPORTS = 48 * MIB  # h5py, zarr and the codecs
@@ -88,7 +88,7 @@ class Sources:
     def open(self) -> Source:
         """Open it."""
         if self.join:
-            from tpose.datasets.joined import JoinedSource
+            from tpose.datasets.join.source import JoinedSource
 
             return JoinedSource(self.locations, self._open_part, self.join)
         return formats.open_source(self.locations[0], self.reading)

@@ -20,14 +20,14 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import GIB, parse_size
 from tpose.core.spelling import MAX_RANK, MAX_TEXT, Order, parse_order, shape_words
 from tpose.core.storage import Storage, parse_compression, parse_grid
-from tpose.datasets.matching import parse_rules
-from tpose.datasets.selection import Request
+from tpose.datasets.rules import parse_rules
+from tpose.datasets.select import Request
 from tpose.formats.base import Reading
 from tpose.kernels import parse_device
 
 if TYPE_CHECKING:
     from tpose.api.cluster import Cluster
-    from tpose.datasets.joined import Join
+    from tpose.datasets.join.axes import Join
 
 MAX_THREADS = 1024
 # NumPy would take lists of fields too, whose commas belong to the shape here.
@@ -123,7 +123,7 @@ def parse_options(
 
 def _join(axis: object, order: Order | None, one_based: bool) -> Join:
     """Along the axis of `--concat`, or with none, along a new one."""
-    from tpose.datasets.joined import Join
+    from tpose.datasets.join.axes import Join
 
     if axis is None:
         return Join(None)

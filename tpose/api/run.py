@@ -16,7 +16,7 @@ from tpose.api.target import Target, check_replacement
 from tpose.core.errors import TposeError, UsageError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
-from tpose.datasets.selection import several_in_a_row
+from tpose.datasets.select import several_in_a_row
 from tpose.formats.base import Place
 from tpose.formats.files import File, require_space
 from tpose.formats.staging import Staging

@@ -165,7 +165,8 @@ def check_neighbours(target: Target) -> None:
     name = target.location.name
     if not (name and target.base and target.format.keeps_attributes):
         return
-    from tpose.datasets import nexus, ome
+    from tpose.datasets.conventions import nexus
+    from tpose.datasets.conventions.ome import images as ome
 
     try:
         source = formats.open_source(Location(target.base, parent(name) or None), Reading())

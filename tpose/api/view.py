@@ -21,8 +21,8 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import opaque
 from tpose.core.sizes import KIB, MIB
 from tpose.core.spelling import REVERSE, parse_order
-from tpose.datasets import ome
 from tpose.datasets.choice import check_readable, only_array
+from tpose.datasets.conventions.ome import images as ome
 from tpose.formats.base import Source
 from tpose.kernels import SMALL_JOB, Host
 

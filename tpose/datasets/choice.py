@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors
-from tpose.datasets import cf
-from tpose.datasets.matching import matching, resolve
+from tpose.datasets.conventions import cf
+from tpose.datasets.rules import matching, resolve
 
 
 def check_has_arrays(dataset: Dataset, label: str) -> None:
@@ -69,7 +69,7 @@ def subset(dataset: Dataset, wanted: Sequence[str]) -> Dataset:
     """The wanted arrays with their coordinates, groups, types and other names."""
     if len(wanted) == len(dataset.arrays):
         return dataset
-    from tpose.datasets import nexus
+    from tpose.datasets.conventions import nexus
 
     kept: set[str] = set()
     waiting = set(wanted) | nexus.support(dataset, set(wanted))

@@ -14,7 +14,7 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.spelling import NEW, REVERSE, Order
 from tpose.core.storage import Storage
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
-from tpose.datasets.matching import Rule, arrange_all
+from tpose.datasets.rules import Rule, arrange_all
 from tpose.formats.base import Format, Losses, Warn
 from tpose.formats.locations import Location
 
@@ -99,7 +99,7 @@ def _one_array(
     losses: Losses,
 ) -> tuple[list[Move], Dataset]:
     if source.format == "zarr":
-        from tpose.datasets import ome
+        from tpose.datasets.conventions.ome import images as ome
 
         source = ome.with_names(source)
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), label)
@@ -113,7 +113,7 @@ def _one_array(
 def _new_image(
     source: Dataset, wanted: list[str], label: str, request: Request, losses: Losses
 ) -> tuple[list[Move], Dataset]:
-    from tpose.datasets import ome
+    from tpose.datasets.conventions.ome import images as ome
 
     moves, result = _one_array(source, wanted, ome.LEVEL, label, request, losses)
     nodes = ome.image(
@@ -126,7 +126,8 @@ def _whole(
     source: Dataset, label: str, request: Request, form: Format, warn: Warn
 ) -> tuple[list[Move], Dataset]:
     """Every node, with the metadata of each convention made to follow the arrays."""
-    from tpose.datasets import cf, nexus, ome
+    from tpose.datasets.conventions import cf, nexus
+    from tpose.datasets.conventions.ome import images as ome
 
     source = ome.trimmed(source)
     hows = _together(source, label, request, followers=ome.labels(source))
@@ -149,7 +150,7 @@ def _zarr_version(source: Dataset, request: Request) -> int:
 def _makes_image(source: Dataset, form: Format, target: Location) -> bool:
     if not target.path.lower().endswith(".ome.zarr") or not form.is_folder or target.name:
         return False
-    from tpose.datasets import ome
+    from tpose.datasets.conventions.ome import images as ome
 
     return not ome.is_image(source)
 

@@ -14,18 +14,16 @@ from tpose.core.arrangement import arrange
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
 from tpose.core.spelling import NEW, REST, Order
-from tpose.datasets import ome
-from tpose.datasets.agreement import Pair, digest
-from tpose.datasets.channels import Channels
 from tpose.datasets.choice import only_array
-from tpose.datasets.companions import find_companions
-from tpose.datasets.join_axes import Join, joined_axes
-from tpose.datasets.matching import fitted
-from tpose.datasets.parts import OpenSources, Part, PartsReader
+from tpose.datasets.conventions.ome import images as ome
+from tpose.datasets.conventions.ome.channels import Channels
+from tpose.datasets.join.agreement import Pair, digest
+from tpose.datasets.join.axes import Join, joined_axes
+from tpose.datasets.join.companions import find_companions
+from tpose.datasets.join.parts import OpenSources, Part, PartsReader
+from tpose.datasets.rules import fitted
 from tpose.formats.base import Source
 from tpose.formats.locations import Location
-
-__all__ = ["Join", "JoinedSource"]
 
 _CHUNK_COPIES = 4  # that a thread may hold while it decodes one
 _USUAL_COMPRESSION = 8

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpose.core.model import Dataset, Group, Node, join
-from tpose.datasets import multiscales
+from tpose.datasets.conventions.ome import multiscales
 
 
 class Channels:

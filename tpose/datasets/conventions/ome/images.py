@@ -13,8 +13,8 @@ from tpose.core.arrangement import Arrangement
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, leaf
 from tpose.core.permutation import Permutation
-from tpose.datasets import multiscales
-from tpose.datasets.multiscales import Entry
+from tpose.datasets.conventions.ome import multiscales
+from tpose.datasets.conventions.ome.multiscales import Entry
 from tpose.formats.base import Warn
 
 LEVEL = "0"  # the array of a new image

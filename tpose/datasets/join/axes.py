@@ -9,7 +9,7 @@ from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import Dataset
 from tpose.core.spelling import REST
 from tpose.datasets.choice import check_has_arrays, data_arrays, only_array
-from tpose.datasets.matching import Rule, axis_names, fitted
+from tpose.datasets.rules import Rule, axis_names, fitted
 
 
 @dataclass(frozen=True)

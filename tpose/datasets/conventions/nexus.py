@@ -13,7 +13,7 @@ from tpose.core.arrangement import Arrangement
 from tpose.core.box import Array
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf, parent
-from tpose.datasets.matching import resolve
+from tpose.datasets.rules import resolve
 from tpose.formats.base import Warn
 
 _INDICES = "_indices"  # ends the attribute that lists the signal's axes which a field spans

@@ -12,7 +12,7 @@ from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, join
 from tpose.core.spelling import NEW, REST, Order, parse_order
-from tpose.datasets import cf
+from tpose.datasets.conventions import cf
 
 _MOST_LINKS = 16  # on one path; HDF5's own limit, which ends a loop
 

@@ -1,0 +1,1 @@
+"""The conventions by which programs describe axes in their metadata."""
