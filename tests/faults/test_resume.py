@@ -11,7 +11,8 @@ import tpose
 from tests.faults.victim import small_plans
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, random_array
-from tpose.engine.journal import Journal, Units
+from tpose.engine.journal import Journal
+from tpose.engine.units import Units
 from tpose.formats import staging
 from tpose.formats.contiguous import FileReader
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from tpose.api.job import Job, array_reader
 from tpose.api.results import ArrayPlan, Progress
-from tpose.core.access import Reader, Writer
-from tpose.core.box import size_of
+from tpose.core.access import Writer
 from tpose.core.errors import TposeError, attempt
+from tpose.engine import sparse
 from tpose.engine.checkpoints import Checkpoints
-from tpose.engine.journal import Journal, Units
+from tpose.engine.journal import Journal
+from tpose.engine.kept import KeptTarget
 from tpose.engine.scheduler import run_pass
-from tpose.engine.scratch import Scratch, route_for
+from tpose.engine.scratch import Contents, Scratch, route_for
+from tpose.engine.units import Tiling, Units
 from tpose.formats.base import Place
 from tpose.formats.staging import Staging, remove
 
@@ -34,6 +36,14 @@ class Meter:
         self.resumed = 0  # bytes that an earlier run moved
         self.total = 0
         self.stage = ""
+
+    def begin(self, index: int, array: ArrayPlan, wanted: Units, done: Units) -> None:
+        """Start a pass, and count the units that it does not have to move."""
+        each = array.passes[index]
+        tiling = Tiling.of(each)
+        self.stage = f"pass {index + 1}/{len(array.passes)}"
+        self.skipped += array.target.nbytes - tiling.items(wanted) * each.itemsize
+        self.resumed += tiling.items(done & wanted) * each.itemsize
 
     def watch(self, moved: int) -> None:
         """Tell the listener."""
@@ -84,19 +94,32 @@ class Mover:
     def _array(
         self, number: int, array: ArrayPlan, writer: Writer, checkpoints: Checkpoints | None
     ) -> None:
-        job = self.job
+        if not array.passes:
+            return
+        job, last = self.job, array.passes[-1]
         reader = array_reader(job.source, array.name, array.source, array.target)
-        done = self._done(array, writer)
+        ends = reader, array.source, array.target
+        contents = sparse.scratch_contents(array.passes[0], *ends) if array.scratch else None
+        wanted = [*([contents.units] if contents else []), sparse.target_units(last, *ends)]
+        kept = self._kept(array, writer, wanted[-1])
+        done = kept.record.done if kept else [Units() for _ in array.passes]
         survives = job.target.format.resumes(array.target)
-        folder = self._scratch_folder(number) if array.scratch else None
-        with self._scratch(array, folder, done) as scratch:
+        folder = self._scratch_folder(number) if contents else None
+        with self._scratch(array, folder, contents) as scratch:
+            if scratch and not wanted[1] - done[1]:  # nothing is left that scratch is needed for
+                wanted[0] &= done[0]
+            elif scratch and done[0]:
+                done[0] = Units.of(filter(scratch.has, done[0] & wanted[0]))
+                self._record()
             for index, each in enumerate(array.passes):
-                self.meter.stage = f"pass {index + 1}/{len(array.passes)}"
-                for unit in done[index]:
-                    self.meter.resumed += size_of(each.unit_box(unit)) * each.itemsize
-                units = self._with_values(array, index, reader, done[index].missing(each.units))
-                recorded = checkpoints if survives or each is not array.passes[-1] else None
-                watch = functools.partial(self._watch, recorded, done[index])
+                self.meter.begin(index, array, wanted[index], done[index])
+                units = iter(wanted[index] - done[index])
+                recorded = checkpoints if survives or each is not last else None
+                if each is last:
+                    seal = kept.note if kept else None
+                else:  # a worker seals the scratch files that it writes
+                    seal = scratch.seal if scratch and not job.options.cluster else None
+                watch = functools.partial(self._watch, recorded, done[index], seal)
                 if cluster := job.options.cluster:
                     cluster.run_pass(job, self.place, array, index, folder, units, watch)
                     continue
@@ -107,21 +130,27 @@ class Mover:
                     route = replace(route, writer=recorded.gated(route.writer))
                 run_pass(each, route, job.backend, units, watch)
         if folder and (survives or not checkpoints):
-            if checkpoints:  # with the units that were all fill, or the first pass would be redone
-                checkpoints.finished(done[1], list(done[1].missing(array.passes[1].units)))
+            if checkpoints:
                 checkpoints.save()
             with attempt(f"clear scratch in {folder}"):
                 remove(folder)
 
-    def _done(self, array: ArrayPlan, writer: Writer) -> list[Units]:
-        """The units of each pass that earlier runs finished."""
+    def _kept(self, array: ArrayPlan, writer: Writer, wanted: Units) -> KeptTarget | None:
+        """A resumable job's record of an array, without the units that the target has lost."""
         if not self.journal:
-            return [Units() for _ in array.passes]
-        done = self.journal.done(array.target_name, [each.block for each in array.passes])
-        if done and done[-1] and not writer.has_earlier_work:
-            done[-1] = Units()
+            return None
+        record = self.journal.record(array.target_name, [each.block for each in array.passes])
+        found = writer.inventory(record.file_length)
+        if found is None and self.job.target.format.is_folder:
+            from tpose.formats.zarr.inventory import inventory
+
+            found = inventory(self.place, array.target_name, array.target)
+        kept = KeptTarget(record, array.passes[-1], array.permutation, found)
+        claimed = len(record.done[-1])
+        kept.forget_lost(wanted)
+        if len(record.done[-1]) < claimed:
             self._record()
-        return done
+        return kept
 
     def _scratch_folder(self, number: int) -> str | None:
         """For scratch that another process must find."""
@@ -133,39 +162,28 @@ class Mover:
         return folder
 
     def _scratch(
-        self, array: ArrayPlan, folder: str | None, done: list[Units]
+        self, array: ArrayPlan, folder: str | None, contents: Contents | None
     ) -> AbstractContextManager[Scratch | None]:
-        if not array.scratch:
+        if contents is None:
             return contextlib.nullcontext()
         if folder is None:
-            return Scratch.unnamed(self.job.scratch_folder, *array.passes)
-        scratch = Scratch.in_folder(folder, *array.passes)
-        if done[0] and len(done[1]) < array.passes[1].units:  # it may have been cleaned
-            done[0] = Units.of(filter(scratch.has, done[0]))
-            self._record()
-        return contextlib.nullcontext(scratch)
+            return Scratch.unnamed(self.job.scratch_folder, contents, *array.passes)
+        return contextlib.nullcontext(Scratch.in_folder(folder, contents, *array.passes))
 
     def _watch(
-        self, checkpoints: Checkpoints | None, done: Units, moved: int, finished: list[int]
+        self,
+        checkpoints: Checkpoints | None,
+        done: Units,
+        seal: Callable[[int], None] | None,
+        moved: int,
+        finished: list[int],
     ) -> None:
+        """`seal` notes what a later run needs in order to check a finished unit."""
         if self.stage:
             self.stage.confirm_lock()
         if checkpoints:
+            if seal:
+                for unit in finished:
+                    seal(unit)
             checkpoints.finished(done, finished)
         self.meter.watch(moved)
-
-    def _with_values(
-        self, array: ArrayPlan, index: int, reader: Reader, units: Iterator[int]
-    ) -> Iterator[int]:
-        """Without the units that are all fill, and that read so if they are never written."""
-        each, source, zero = array.passes[index], array.source, bytes(array.source.dtype.itemsize)
-        if index == len(array.passes) - 1:
-            skips = each.target.sparse and (source.fill or zero) == (array.target.fill or zero)
-        else:  # an unnamed scratch file reads as zeros
-            skips = (source.fill or zero) == zero and not (self.journal or self.job.options.cluster)
-        skips = skips and bool(source.chunks) and source.dtype == array.target.dtype
-        for unit in units:
-            if not skips or reader.holds(box := each.unit_box(unit)):
-                yield unit
-            else:
-                self.meter.skipped += size_of(box) * each.itemsize

@@ -7,7 +7,7 @@ import os
 import time
 from dataclasses import replace
 
-from tpose.api.job import Job, Planner, Sources, prepare
+from tpose.api.job import Job, Planner, Sources, array_reader, prepare
 from tpose.api.moving import Listener, Meter, Mover
 from tpose.api.options import Options
 from tpose.api.results import ArrayPlan, Plan, Report
@@ -17,6 +17,7 @@ from tpose.core.errors import TposeError, UsageError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.datasets.select import several_in_a_row
+from tpose.engine.sparse import scratch_contents
 from tpose.formats.base import Place
 from tpose.formats.files import File, require_space
 from tpose.formats.staging import Staging
@@ -58,6 +59,9 @@ def _through_stage(job: Job, sources: Sources, stamp: str, meter: Meter) -> Plan
         if journal := take_over(stage, job, sources, stamp):
             if journal.grids:
                 job = prepare(job.source, target, options, journal.grids)
+                if place.file:  # recorded before the sink gives the file its full length again
+                    journal.note_file_length(place.file.size() or 0)
+                    stage.write_journal(journal.dump())
             place = replace(place, resuming=True, kept=lambda: stage.scratch(job.scratch_folder))
         if options.cluster:
             place = replace(place, shared=True)
@@ -133,12 +137,20 @@ def _open_pipe(target: Target) -> File:
 def _check_space(job: Job, place: Place) -> None:
     if job.plan.nbytes <= MIB and not place.base:  # such a write fails as quickly as a check
         return
-    needs = [(job.scratch_folder, job.plan.scratch, "scratch")] if job.plan.scratch else []
+    scratch = max((_scratch_room(job, array) for array in job.plan.arrays), default=0)
+    needs = [(job.scratch_folder, scratch, "scratch")] if scratch else []
     if job.target.folder:
         copied = os.path.getsize(place.base) if place.base and place.file else 0
         room = copied + sum(_least_room(job, array) for array in job.plan.arrays)
         needs.insert(0, (job.target.folder, room, job.target.label))
     require_space(needs)
+
+
+def _scratch_room(job: Job, array: ArrayPlan) -> int:
+    if not array.scratch:
+        return 0
+    first, ends = array.passes[0], (array.source, array.target)
+    return scratch_contents(first, array_reader(job.source, array.name, *ends), *ends).nbytes(first)
 
 
 def _least_room(job: Job, array: ArrayPlan) -> int:

@@ -18,7 +18,8 @@ from tpose.core.access import Reader
 from tpose.core.errors import TposeError
 from tpose.core.model import join
 from tpose.engine.scheduler import run_pass
-from tpose.engine.scratch import Scratch, route_for
+from tpose.engine.scratch import Contents, Scratch, route_for
+from tpose.engine.sparse import scratch_contents
 from tpose.formats.base import Place, Source
 from tpose.formats.locations import Location
 from tpose.formats.staging import sync_disk
@@ -56,6 +57,7 @@ class _Opened:
     source: Source
     backend: kernels.Backend
     readers: dict[str, Reader] = field(default_factory=dict)
+    contents: Contents | None = None  # of the scratch of the array in `readers`
 
 
 _one_at_a_time = threading.Lock()  # the cap is for the process, however many threads Dask gives it
@@ -123,14 +125,22 @@ def move(task: Task, units: list[int]) -> None:
         opened = _open(task.job)
         if array.name not in opened.readers:
             reader = array_reader(opened.source, array.name, array.source, array.target)
-            opened.readers = {array.name: reader}
+            opened.readers, opened.contents = {array.name: reader}, None
         opened.backend.prepare(each.lanes * each.block_bytes)
-        scratch = Scratch.in_folder(task.scratch, *array.passes) if task.scratch else None
+        scratch = None
+        if task.scratch:
+            opened.contents = opened.contents or scratch_contents(
+                array.passes[0], opened.readers[array.name], array.source, array.target
+            )
+            scratch = Scratch.in_folder(task.scratch, opened.contents, *array.passes)
         writer = array_writer(writable_store(task.place), array.target_name, array.target)
         with contextlib.closing(writer):
             ends = opened.readers[array.name], writer, scratch
             route = route_for(task.index, *ends, array.permutation, array.target.dtype)
             run_pass(each, route, opened.backend, units, go_on)
+        if task.job.durable and scratch and route.writer is scratch:
+            for unit in units:
+                scratch.seal(unit)
         written = task.scratch if route.writer is scratch else task.place.path
         if task.job.durable and written and os.path.isdir(written):
             sync_disk(written)

@@ -81,16 +81,29 @@ class Reader(Protocol):
         return None
 
 
+class Inventory(Protocol):
+    """What an unfinished target holds, asked in boxes that split no chunk or shard."""
+
+    def has(self, box: Box) -> bool:
+        """Whether all of `box` is stored. A chunk that was left out as fill may count as lost."""
+
+    def fingerprint(self, box: Box) -> int | None:
+        """A number that changes when a part of `box` is lost, or None if `has` must decide."""
+        return None
+
+
 class Writer(Protocol):
     """Takes the values of one array, each once, in boxes that split no chunk."""
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         """Store `data`, which has the shape of `box` and any strides."""
 
-    @property
-    def has_earlier_work(self) -> bool:
-        """False if it knows that what an earlier run wrote is gone."""
-        return True
+    def inventory(self, file_length: int | None) -> Inventory | None:
+        """What is left of the work of earlier runs, or None if such work cannot be found again.
+
+        `file_length` is the length of the target's file before this run reserved room in it.
+        """
+        return None
 
     def close(self) -> None:
         """Release what the writer holds, whether or not all was written."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box
+from tpose.core.box import Array, Box, whole
 from tpose.core.model import opaque
 from tpose.core.sizes import MIB
 
@@ -36,6 +37,9 @@ class Swapped(Reader):
         self._reader.read(box, out, work)
         out.view(self._dtype).byteswap(inplace=True)
 
+    def stored_boxes(self) -> Iterable[Box] | None:
+        return self._reader.stored_boxes()
+
 
 class _Expanded(Reader):
     def __init__(self, reader: Reader, added: int) -> None:
@@ -57,6 +61,10 @@ class _Expanded(Reader):
 
     def holds(self, box: Box) -> bool:
         return self._reader.holds(box[: -self._added])
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        boxes, added = self._reader.stored_boxes(), whole((1,) * self._added)
+        return None if boxes is None else (box + added for box in boxes)
 
 
 class _Repacked(Reader):
@@ -85,3 +93,6 @@ class _Repacked(Reader):
 
     def holds(self, box: Box) -> bool:
         return self._reader.holds(box)
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        return self._reader.stored_boxes()

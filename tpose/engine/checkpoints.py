@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tpose.core.access import Workspace, Writer
 from tpose.core.box import Array, Box
-from tpose.engine.journal import Units
+from tpose.engine.units import Units
 
 # A kill costs about a twentieth of the time so far, and a long job syncs twice a minute.
 _SHORTEST, _SHARE, _LONGEST = 0.1, 0.05, 30.0

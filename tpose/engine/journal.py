@@ -6,63 +6,34 @@ Version 1 is one JSON document, replaced whole:
      "job": {"what it is called in messages": [digest, text to show], ...},
      "arrays": {"name": {"grids": [block of each pass], "done": [[first, end, ...] for each]}},
      "checksum": SHA-256 of the two above}
+
+An array may also have "fingerprints": [[unit, ...], [fingerprint, ...]] and "file_length",
+by which its kept work is checked.
 """
 
 from __future__ import annotations
 
-import bisect
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
+from tpose.engine.units import Units
 
 VERSION = 1
 _ANEW = "To start again instead, add -f and leave out --resume."
 
 
-class Units:
-    """A set of unit numbers, as the edges of its runs, which are few."""
+@dataclass
+class Record:
+    """What the journal knows of one array."""
 
-    def __init__(self, edges: Iterable[int] = ()) -> None:
-        self.edges = list(edges)
-
-    @classmethod
-    def of(cls, units: Iterable[int]) -> Units:
-        """The set of these."""
-        found = cls()
-        for unit in units:
-            found.add(unit)
-        return found
-
-    def add(self, unit: int) -> None:
-        """Add one."""
-        at = bisect.bisect_right(self.edges, unit)
-        if at % 2:
-            return
-        joins_before = at > 0 and self.edges[at - 1] == unit
-        joins_after = at < len(self.edges) and self.edges[at] == unit + 1
-        if joins_before and joins_after:
-            del self.edges[at - 1 : at + 1]
-        elif joins_before:
-            self.edges[at - 1] = unit + 1
-        elif joins_after:
-            self.edges[at] = unit
-        else:
-            self.edges[at:at] = unit, unit + 1
-
-    def __len__(self) -> int:
-        return sum(self.edges[1::2]) - sum(self.edges[::2])
-
-    def __iter__(self) -> Iterator[int]:
-        for first, end in zip(self.edges[::2], self.edges[1::2], strict=True):
-            yield from range(first, end)
-
-    def missing(self, count: int) -> Iterator[int]:
-        """The others below `count`, as they are now."""
-        return iter(Units([0, *self.edges, count]))
+    done: list[Units]  # the finished units of each pass
+    fingerprints: dict[int, int] = field(default_factory=dict)  # by unit of the last pass
+    file_length: int | None = None  # see `Journal.note_file_length`
 
 
 def _digest(value: object) -> str:
@@ -75,18 +46,36 @@ class Journal:
     def __init__(self, job: Mapping[str, tuple[object, str]]) -> None:
         self._job = {name: [_digest(value), brief(shown)] for name, (value, shown) in job.items()}
         self.grids: dict[str, tuple[Shape, ...]] = {}
-        self._done: dict[str, list[Units]] = {}
+        self._records: dict[str, Record] = {}
+
+    def record(self, array: str, grids: Sequence[Shape]) -> Record:
+        """The record of an array, to be added to."""
+        self.grids.setdefault(array, tuple(grids))
+        return self._records.setdefault(array, Record([Units() for _ in grids]))
 
     def done(self, array: str, grids: Sequence[Shape]) -> list[Units]:
         """The finished units of each pass, to be added to."""
-        self.grids.setdefault(array, tuple(grids))
-        return self._done.setdefault(array, [Units() for _ in grids])
+        return self.record(array, grids).done
+
+    def note_file_length(self, length: int) -> None:
+        """Remember how long the target's file was found to be, until each array has been checked.
+
+        Reserving room makes a file that was cut short look whole, and this run may be killed too.
+        """
+        for record in self._records.values():
+            if record.file_length is None or length < record.file_length:
+                record.file_length = length
 
     def dump(self) -> bytes:
         """The document."""
         arrays = {
-            name: {"grids": self.grids[name], "done": [units.edges for units in done]}
-            for name, done in self._done.items()
+            name: {
+                "grids": self.grids[name],
+                "done": [units.edges for units in record.done],
+                "fingerprints": [list(record.fingerprints), list(record.fingerprints.values())],
+                "file_length": record.file_length,
+            }
+            for name, record in self._records.items()
         }
         checksum = _digest([self._job, arrays])
         document = {"version": VERSION, "job": self._job, "arrays": arrays, "checksum": checksum}
@@ -115,4 +104,11 @@ class Journal:
                     f"cannot resume {label}: {name}{change}.", f"Run it as before. {_ANEW}"
                 )
         self.grids = {name: tuple(map(tuple, each["grids"])) for name, each in arrays.items()}
-        self._done = {name: list(map(Units, each["done"])) for name, each in arrays.items()}
+        self._records = {
+            name: Record(
+                list(map(Units, each["done"])),
+                dict(zip(*each.get("fingerprints", ((), ())), strict=True)),
+                each.get("file_length"),
+            )
+            for name, each in arrays.items()
+        }

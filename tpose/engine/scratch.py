@@ -2,15 +2,20 @@
 
 The two passes' grids cut the array into cells. Each cell is stored whole, in the target's memory
 order, and the cells of one first-pass block lie together. So the first pass writes from start to
-end, and the second reads one long run for each cell.
+end, and the second reads one long run for each cell. Of a sparse source, only the blocks that hold
+stored values are written, and the others read as fill.
 """
 
 from __future__ import annotations
 
+import bisect
 import math
+import operator
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -30,67 +35,128 @@ from tpose.core.box import (
 )
 from tpose.core.model import opaque
 from tpose.core.permutation import Permutation
+from tpose.core.sizes import MIB
 from tpose.engine.scheduler import Route
+from tpose.engine.units import Tiling, Units
 from tpose.formats.contiguous import Extent
 from tpose.formats.files import File
 from tpose.planning.passes import Pass
+
+_CHECKSUM = 4  # bytes
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The first-pass units that scratch holds, and the bytes of the item that fills the others."""
+
+    units: Units
+    fill: bytes
+
+    def nbytes(self, first: Pass) -> int:
+        """The room that these units take."""
+        return Tiling.of(first).items(self.units) * first.itemsize
 
 
 class Scratch(Reader, Writer):
     """Written by the first pass and read by the second."""
 
-    def __init__(self, file: File | None, folder: str, first: Pass, second: Pass) -> None:
+    def __init__(
+        self, file: File | None, folder: str, contents: Contents, first: Pass, second: Pass
+    ) -> None:
         self._file, self._folder, self._first, self._second = file, folder, first, second
+        self._contents, self._tiling = contents, Tiling.of(first)
+        # For each run of units in one file, the items of the blocks before it that are left out.
+        self._left_out: list[int] = []
+        if file:
+            edges = [0, *contents.units.edges[:-1]]
+            starts = [self._start(self._tiling.box(edge)) for edge in edges]
+            self._left_out = list(accumulate(map(operator.sub, starts[1::2], starts[::2])))
 
     @classmethod
     @contextmanager
-    def unnamed(cls, folder: str, *passes: Pass) -> Iterator[Scratch]:
+    def unnamed(cls, folder: str, contents: Contents, *passes: Pass) -> Iterator[Scratch]:
         """One file, which vanishes with the process."""
         with closing(File.temporary(folder)) as file:
-            file.reserve(math.prod(passes[0].shape) * passes[0].itemsize)
-            yield cls(file, folder, *passes)
+            file.reserve(contents.nbytes(passes[0]))
+            yield cls(file, folder, contents, *passes)
 
     @classmethod
-    def in_folder(cls, folder: str, *passes: Pass) -> Scratch:
+    def in_folder(cls, folder: str, contents: Contents, *passes: Pass) -> Scratch:
         """A file for each first-pass block: it outlives a kill, and no two hosts share a page."""
-        return cls(None, folder, *passes)
+        return cls(None, folder, contents, *passes)
 
     @property
     def access(self) -> Access:
         return self._second.source
 
+    def seal(self, unit: int) -> None:
+        """Append a checksum to the file of a finished first-pass unit, for `has` to check."""
+        block = self._tiling.box(unit)
+        length = size_of(block) * self._first.itemsize
+        with closing(self._open(block, os.O_RDWR)) as file:
+            file.write_at(length, _checksum(file, length))
+
     def has(self, unit: int) -> bool:
-        """Whether the file of a first-pass unit is there."""
-        block = self._first.unit_box(unit)
-        try:
-            return os.path.getsize(self._path(block)) == size_of(block) * self._first.itemsize
-        except OSError:
+        """Whether the file of a first-pass unit is there, whole and undamaged."""
+        block = self._tiling.box(unit)
+        length = size_of(block) * self._first.itemsize
+        if not os.path.isfile(self._path(block)):
             return False
+        with closing(self._open(block, os.O_RDONLY)) as file:
+            if file.size() == length + _CHECKSUM:
+                return file.read_at(length, _CHECKSUM) == _checksum(file, length)
+            return file.size() == length  # the first release of tpose appended no checksum
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        for piece, extent, origin in self._cells(box, os.O_RDONLY):
-            extent.read(relative(piece, origin), part(out, piece, corner(box)), work)
+        for in_block in tiles(box, self._first.block):
+            if self._tiling.number(in_block) not in self._contents.units:
+                fill = np.frombuffer(self._contents.fill, out.dtype)[0]
+                part(out, in_block, corner(box))[...] = fill
+                continue
+            for piece, extent, origin in self._cells(in_block, os.O_RDONLY):
+                extent.read(relative(piece, origin), part(out, piece, corner(box)), work)
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
-        for piece, extent, origin in self._cells(box, os.O_WRONLY | os.O_CREAT):
-            extent.write(relative(piece, origin), part(data, piece, corner(box)), work)
+        for in_block in tiles(box, self._first.block):
+            for piece, extent, origin in self._cells(in_block, os.O_WRONLY | os.O_CREAT):
+                extent.write(relative(piece, origin), part(data, piece, corner(box)), work)
+
+    def _start(self, block: Box) -> int:
+        """The items in all blocks before this one."""
+        return _before(block, whole(self._first.shape), self._first.visit)
 
     def _path(self, block: Box) -> str:
-        return f"{self._folder}/{_before(block, whole(self._first.shape), self._first.visit)}"
+        return f"{self._folder}/{self._start(block)}"
 
-    def _cells(self, box: Box, flags: int) -> Iterator[tuple[Box, Extent, Shape]]:
+    def _open(self, block: Box, flags: int) -> File:
+        return File.open(self._path(block), flags, f"scratch in {self._folder}")
+
+    def _cells(self, in_block: Box, flags: int) -> Iterator[tuple[Box, Extent, Shape]]:
+        """For each cell that a part of one block touches: the overlap, the cell and its corner."""
         first, second, order = self._first, self._second, self.access.order
-        everything = whole(first.shape)
-        for in_block in tiles(box, first.block):
-            block = _around(in_block, first.block, everything)
-            start = _before(block, everything, first.visit) if self._file else 0
-            file = self._file or File.open(self._path(block), flags, f"scratch in {self._folder}")
-            for piece in tiles(in_block, second.block):
-                cell = _around(piece, second.block, block)
-                offset = (start + _before(cell, block, order)) * first.itemsize
-                yield piece, Extent(file, offset, shape_of(cell), order), corner(cell)
-            if file is not self._file:
-                file.close()
+        block, start = _around(in_block, first.block, whole(first.shape)), 0
+        if self._file:
+            run = bisect.bisect_right(self._contents.units.edges, self._tiling.number(block)) // 2
+            start = self._start(block) - self._left_out[run]
+        file = self._file or self._open(block, flags)
+        for piece in tiles(in_block, second.block):
+            cell = _around(piece, second.block, block)
+            offset = (start + _before(cell, block, order)) * first.itemsize
+            yield piece, Extent(file, offset, shape_of(cell), order), corner(cell)
+        if file is not self._file:
+            file.close()
+
+
+def _checksum(file: File, length: int) -> bytes:
+    """The CRC-32 of the first `length` bytes of a file."""
+    import deflate
+
+    memory, crc = memoryview(bytearray(min(length, MIB))), 0
+    for offset in range(0, length, MIB):
+        data = memory[: length - offset]
+        file.read_runs(data, (offset,), len(data))
+        crc = deflate.crc32(data, crc)
+    return int(crc).to_bytes(_CHECKSUM, "little")
 
 
 def route_for(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tpose.core import machine
-from tpose.core.access import Access, Reader, Workspace, Writer, as_bytes
+from tpose.core.access import Access, Inventory, Reader, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of, slab, tiles
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, attempt
@@ -145,9 +145,25 @@ class FileWriter(Writer):
 
     def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
         self._extent = Extent(file, offset, info.shape, info.order)
+        self._itemsize = info.dtype.itemsize
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         self._extent.write(box, data, work)
+
+    def inventory(self, file_length: int | None) -> Inventory:
+        return _FilePrefix(self._extent, self._itemsize, file_length or 0)
+
+
+class _FilePrefix(Inventory):
+    """The boxes of an extent that lie within the first `length` bytes of its file."""
+
+    def __init__(self, extent: Extent, itemsize: int, length: int) -> None:
+        self._strides = extent.strides(itemsize)
+        self._last_start = length - extent.offset - itemsize
+
+    def has(self, box: Box) -> bool:
+        last_item = (side.stop - 1 for side in box)
+        return sum(map(operator.mul, last_item, self._strides)) <= self._last_start
 
 
 class StreamReader(Reader):

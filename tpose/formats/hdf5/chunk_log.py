@@ -14,7 +14,10 @@ from tpose.formats.files import File
 
 
 class ChunkLog:
-    """Records of a checksum, a length, a chunk's index, and its bytes."""
+    """Records of a checksum, a length, a chunk's index, and its bytes.
+
+    A record with no bytes stands for a chunk that is all fill, and was left out of the file.
+    """
 
     def __init__(self, path: str, rank: int) -> None:
         self._file = File.open(path, os.O_RDWR | os.O_CREAT, f"scratch in {os.path.dirname(path)}")
@@ -22,19 +25,24 @@ class ChunkLog:
         self._end = 0
         self._lock = threading.Lock()
 
-    def replay(self) -> Iterator[tuple[Shape, bytes]]:
-        """Every whole record. What follows them was never synced, and is cut off."""
-        size, fixed = self._file.size() or 0, 4 + self._head.size
+    def replay(self, largest: int) -> Iterator[tuple[Shape, bytes]]:
+        """The records up to the first that is damaged or incomplete, where the log is cut off.
+
+        No chunk takes more than `largest` bytes, so a damaged length is never acted upon.
+        """
+        fixed = 4 + self._head.size
         while len(start := self._file.read_at(self._end, fixed)) == fixed:
             length, *index = self._head.unpack(start[4:])
-            data = self._file.read_at(self._end + fixed, min(length, size))
-            if not length or self._checksum(start[4:], data) != start[:4]:
+            if length > largest:
+                break
+            data = self._file.read_at(self._end + fixed, length)
+            if self._checksum(start[4:], data) != start[:4]:
                 break
             yield tuple(index), data
             self._end += fixed + length
         self._file.truncate(self._end)
 
-    def add(self, index: Shape, data: memoryview) -> None:
+    def add(self, index: Shape, data: bytes | memoryview) -> None:
         """Append a chunk. One at a time, so that a record never follows a hole."""
         head = self._head.pack(len(data), *index)
         record = b"".join([self._checksum(head, data), head, data])

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from h5py import h5t
 
-from tpose.core.access import Workspace, Writer
+from tpose.core.access import Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, part
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
+from tpose.core.sizes import KIB
 from tpose.formats.chunked import ChunkWriter, chunks_in, fill_item, is_all
 from tpose.formats.codecs import Step
 from tpose.formats.hdf5.chunk_log import ChunkLog
@@ -18,12 +20,23 @@ from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.nodes import encoded, origin_of
 from tpose.formats.hdf5.readers import chunk_start, spaces
 from tpose.formats.hdf5.references import Linker
+from tpose.formats.key_set import KeySet
 
 
 def can_skip_fill(info: ArrayInfo) -> bool:
     """Whether we know the stored bytes of the fill value."""
     origin = origin_of(info)
     return not info.dtype.hasobject and (origin is None or origin.exact)
+
+
+class _Logged(Inventory):
+    """The chunks that a log held when it was replayed."""
+
+    def __init__(self, chunks: Shape, indices: KeySet) -> None:
+        self._chunks, self._indices = chunks, indices
+
+    def has(self, box: Box) -> bool:
+        return all(index in self._indices for index, _, _ in chunks_in(box, self._chunks))
 
 
 class RawChunkWriter(ChunkWriter):
@@ -34,20 +47,23 @@ class RawChunkWriter(ChunkWriter):
     ) -> None:
         super().__init__(info, steps, sparse=can_skip_fill(info))
         self._item, self._disk, self._name, self._log = item.id, disk, str(item.name), log
-        self._replayed = False
-        for index, data in log.replay() if log else ():
-            self._put(index, data)
-            self._replayed = True
+        self._logged = _Logged(self.chunks, KeySet(self._replay(log) if log else ()))
 
-    @property
-    def has_earlier_work(self) -> bool:
-        return self._replayed
+    def _replay(self, log: ChunkLog) -> Iterator[Shape]:
+        # No codec doubles a chunk, but for the header that it puts before a tiny one.
+        for index, data in log.replay(2 * self.info.chunk_bytes + 64 * KIB):
+            if data:
+                self._put(index, data)
+            yield index
+
+    def inventory(self, file_length: int | None) -> Inventory:
+        return self._logged
 
     def store(self, index: Shape, data: memoryview | None) -> None:
         if data is not None:
             self._put(index, data)
-            if self._log:
-                self._log.add(index, data)
+        if self._log:
+            self._log.add(index, b"" if data is None else data)
 
     def _put(self, index: Shape, data: bytes | memoryview) -> None:
         with self._disk.checked(self._name):

@@ -1,0 +1,59 @@
+"""Finds out which chunks or shards of an unfinished Zarr array are in its store."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+
+from tpose.core.access import Inventory
+from tpose.core.box import Box
+from tpose.core.errors import attempt
+from tpose.core.model import ArrayInfo, join
+from tpose.formats.base import Place
+from tpose.formats.chunked import chunks_in
+from tpose.formats.key_set import KeySet
+from tpose.formats.locations import Location
+from tpose.formats.zarr import writable_store
+
+
+def inventory(place: Place, name: str, info: ArrayInfo) -> Inventory:
+    """The inventory of the adapted array `name`, which is being built in `place`."""
+    return (_InBucket if Location(place.path).is_remote else _InFolder)(place, name, info)
+
+
+class _Objects:
+    def __init__(self, place: Place, name: str, info: ArrayInfo) -> None:
+        self._place, self._name, self._info = place, name, info
+
+    def _keys(self, box: Box) -> Iterator[str]:
+        info = self._info
+        for index, _, _ in chunks_in(box, info.shards or info.chunks or ()):
+            yield join(self._name, info.origin.metadata.encode_chunk_key(index))
+
+
+class _InFolder(_Objects, Inventory):
+    def has(self, box: Box) -> bool:
+        return all(map(self._size, self._keys(box)))
+
+    def fingerprint(self, box: Box) -> int:
+        return sum(map(self._size, self._keys(box)))
+
+    def _size(self, key: str) -> int:
+        with attempt(f"write {self._place.label}"):
+            try:
+                return os.path.getsize(f"{self._place.path}/{key}")
+            except FileNotFoundError:
+                return 0
+
+
+class _InBucket(_Objects, Inventory):
+    """Has no fingerprints, which would take a request for each chunk. Objects are never partial."""
+
+    def has(self, box: Box) -> bool:
+        return all(key in self._listed for key in self._keys(box))
+
+    @functools.cached_property
+    def _listed(self) -> KeySet:
+        listing = writable_store(self._place).listing(self._name)
+        return KeySet(key for key, size, _ in listing if size)
