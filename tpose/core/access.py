@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -33,10 +34,13 @@ class Access:
 
 
 class Workspace:
-    """One thread's kernel and its reusable buffers."""
+    """One thread's kernel and its reusable buffers.
 
-    def __init__(self, copy: Copy) -> None:
-        self.copy = copy
+    `stopped` is set when the thread's pass has failed. A call that may wait for ever watches it.
+    """
+
+    def __init__(self, copy: Copy, stopped: threading.Event | None = None) -> None:
+        self.copy, self.stopped = copy, stopped
         self._buffers: dict[str, Array] = {}
 
     def array(

@@ -86,6 +86,7 @@ class _Run:
         self.changed = threading.Condition(self.lock)
         self.working: list[threading.Event] = []  # for each thread that began: set when it ends
         self.failure: BaseException | None = None
+        self.stopped = threading.Event()  # set with `failure`
         # A writer permutes a single chunk straight into its own buffer.
         chunks = plan.target.chunks
         self.single_chunks = bool(chunks) and all(map(operator.le, plan.writes.shape, chunks or ()))
@@ -122,10 +123,22 @@ class _Run:
         except BaseException as error:
             self._fail(error)
         finally:
-            # A thread may wait on a pipe for ever. It will do nothing more when it wakes.
-            piped = self.plan.source.ordered or self.plan.target.ordered
-            for ended in self.working:
-                ended.wait(2 if piped else None)
+            self._wait_for_threads()
+
+    def _wait_for_threads(self) -> None:
+        """Wait, however long a disk takes and however many signals come.
+
+        The caller closes the files next, and a late write would land in whichever file then has
+        the descriptor's number. A thread that waits for a pipe gives up once `stopped` is set.
+        """
+        while True:
+            try:
+                for ended in self.working:
+                    ended.wait()
+                return
+            except BaseException as signal:
+                self._fail(signal)
+                self.failure = signal
 
     def _start_threads(self) -> list[threading.Event]:
         """As many of the plan's threads as the system allows."""
@@ -150,10 +163,11 @@ class _Run:
     def _fail(self, error: BaseException) -> None:
         with self.lock:
             self.failure = self.failure or error
+            self.stopped.set()
             self.changed.notify_all()
 
     def _work(self, ended: threading.Event) -> None:
-        work = Workspace(self.backend.copy)
+        work = Workspace(self.backend.copy, self.stopped)
         flight = None
         self.working.append(ended)  # by itself, since a signal may cut its starter short
         try:

@@ -18,6 +18,7 @@ from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, attempt
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
+from tpose.formats import pipes
 from tpose.formats.files import File
 
 _WORTH_A_LOOK = 64 * MIB
@@ -171,14 +172,20 @@ class StreamReader(Reader):
 
     def __init__(self, receive: Callable[[memoryview], int], info: ArrayInfo, label: str) -> None:
         self._receive, self._info, self._label = receive, info, label
-        self._received = 0
+        self._pipe, self._received = pipes.pipe_behind(receive), 0
 
     @property
     def access(self) -> Access:
         return contiguous_access(self._info, writing=False, ordered=True)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        count = self._receive(as_bytes(out.transpose(self._info.order)))
+        stored = out.transpose(self._info.order)
+        direct = stored.flags.c_contiguous
+        packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
+        if self._pipe and work.stopped:
+            count = pipes.receive(self._pipe, as_bytes(packed), work.stopped)
+        else:
+            count = self._receive(as_bytes(packed))
         self._received += count
         if count < out.nbytes:
             raise TposeError(
@@ -187,14 +194,20 @@ class StreamReader(Reader):
                 f"needs {self._info.nbytes}.",
                 "Check the program that writes it.",
             )
+        if not direct:
+            work.copy(stored, packed)
 
 
 class StreamWriter(Writer):
     """An array that leaves in order."""
 
     def __init__(self, send: Callable[[memoryview], object], info: ArrayInfo, head: bytes) -> None:
-        self._send, self._order = send, info.order
+        self._send, self._order, self._pipe = send, info.order, pipes.pipe_behind(send)
         send(memoryview(head))
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
-        self._send(as_bytes(work.contiguous("runs", data.transpose(self._order))))
+        memory = as_bytes(work.contiguous("runs", data.transpose(self._order)))
+        if self._pipe and work.stopped:
+            pipes.send(self._pipe, memory, work.stopped)
+        else:
+            self._send(memory)
