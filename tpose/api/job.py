@@ -147,6 +147,8 @@ def prepare(
             planned.append(replace(array, passes=plan_passes(*job, own, begun)))
         except TooLittleMemoryError as error:
             shortages.append((error.needed and error.needed + budget.memory - own.memory, array))
+        if options.verify and (least := _memory_to_verify(source, array)) > budget.memory:
+            shortages.append((least, array))
     if shortages:
         needed, array = max(shortages, key=lambda each: each[0] or math.inf)
         raise _too_small(
@@ -241,6 +243,14 @@ def _array_budget(budget: Budget, target: ArrayInfo, options: Options) -> Budget
     return budget
 
 
+def _memory_to_verify(source: Source, array: ArrayPlan) -> int:
+    from tpose.engine.verify import least_memory
+
+    reader = array_reader(source, array.name, array.source, array.target, plain=True)
+    target = array.target
+    return least_memory(array.expanded, target.dtype.itemsize, reader.access, target.chunks)
+
+
 def _in_use(options: Options) -> int:
     """What already counts against the cap, rounded so that a dry run and a run agree."""
     used = max(0, machine.resident_memory() - options.baseline)
@@ -267,6 +277,7 @@ def _too_small(
         for end, side in zip(ends, ("source", "target"), strict=True)
         if end.chunk_bytes > MIB
     ]
+    subject += " with --verify" if options.verify else ""
     because = f", where one chunk is {' and '.join(chunks)}" if chunks else ""
     enough = _as_option(fixed + needed + _SLACK + _WORTHWHILE)
     smaller = ", or smaller --chunks" if ends[1].chunk_bytes > ends[0].chunk_bytes + MIB else ""
