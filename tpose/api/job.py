@@ -151,6 +151,9 @@ def prepare(
             shortages.append((least, array))
     if shortages:
         needed, array = max(shortages, key=lambda each: each[0] or math.inf)
+        if large and not plain_copy and options.gpu is None and not options.cluster:
+            # A larger cap loads the compiled kernel, even if this one had no room for it.
+            fixed += kernels.backend(None, compiled=True).reserve - backend.reserve
         raise _too_small(
             source.label, options, fixed, needed, array.name, array.source, array.target
         )

@@ -14,9 +14,9 @@ import threading
 
 from tpose.core.errors import TposeError, attempt
 from tpose.formats.files import File
+from tpose.formats.syscalls import LARGEST_TRANSFER
 
 _PATIENCE = 50  # milliseconds between looks at whether the pass has stopped
-_LARGEST_CALL = 1 << 30  # macOS refuses 2 GiB or more
 
 
 def pipe_behind(method: object) -> File | None:
@@ -32,7 +32,7 @@ def receive(pipe: File, memory: memoryview, stopped: threading.Event) -> int:
         while done < len(memory):
             _wait(pipe, select.POLLIN, stopped)
             with contextlib.suppress(BlockingIOError):
-                if not (count := os.readv(pipe.descriptor, (memory[done:][:_LARGEST_CALL],))):
+                if not (count := os.readv(pipe.descriptor, (memory[done:][:LARGEST_TRANSFER],))):
                     break
                 done += count
     return done
@@ -48,7 +48,7 @@ def send(pipe: File, memory: memoryview, stopped: threading.Event) -> None:
             while memory:
                 _wait(pipe, select.POLLOUT, stopped)
                 with contextlib.suppress(BlockingIOError):
-                    memory = memory[os.write(pipe.descriptor, memory[:_LARGEST_CALL]) :]
+                    memory = memory[os.write(pipe.descriptor, memory[:LARGEST_TRANSFER]) :]
         finally:
             os.set_blocking(pipe.descriptor, blocking)
 
