@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +34,9 @@ class Matlab(Readable):
                 f"{file.label} is a MATLAB file older than version 7.3.",
                 "Save it again in MATLAB with save('FILE.mat', '-v7.3').",
             )
-        return _Source(location, Hdf5Source(Location(location.path), file, Reading()))
+        # No target takes MATLAB's types as they are stored, so every job reads them as for .npy.
+        inner = Reading(target_format="npy" if reading.target_format else None)
+        return _Source(location, Hdf5Source(Location(location.path), file, inner))
 
 
 class _Source(Source):
@@ -56,7 +59,9 @@ class _Source(Source):
             raise
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
-        return _Reversed(self._stored.reader(self.dataset.arrays[name].origin, plain=plain))
+        path = self.dataset.arrays[name].origin
+        zero_fill = not any(self._stored.dataset.arrays[path].fill or b"")
+        return _Reversed(self._stored.reader(path, plain=plain), zero_fill)
 
     def stamp(self) -> str:
         return self._stored.stamp()
@@ -102,8 +107,9 @@ def _shown(name: str, node: Node) -> Node:
 class _Reversed(Reader):
     """MATLAB's arrays are in Fortran order, so HDF5 has their axes backward."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, zero_fill: bool) -> None:
         self._reader = reader
+        self._zero_fill = zero_fill  # MATLAB declares no fill value, so only zeros can be skipped
 
     @property
     def access(self) -> Access:
@@ -112,6 +118,13 @@ class _Reversed(Reader):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         self._reader.read(box[::-1], out.T, work)
+
+    def holds(self, box: Box) -> bool:
+        return not self._zero_fill or self._reader.holds(box[::-1])
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        boxes = self._reader.stored_boxes() if self._zero_fill else None
+        return None if boxes is None else (box[::-1] for box in boxes)
 
 
 FORMAT = Matlab()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import replace
 
 import h5py
+import numpy as np
 
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
@@ -15,9 +17,10 @@ from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
 from tpose.formats.chunked import chunked_access
 from tpose.formats.contiguous import contiguous_access
 from tpose.formats.files import File
-from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.adapt import adapt
-from tpose.formats.hdf5.nodes import encoded
+from tpose.formats.hdf5.chunk_index import chunk_grid
+from tpose.formats.hdf5.nodes import encoded, origin_of
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.hdf5.source import Hdf5Source
@@ -71,13 +74,18 @@ class Hdf5(Format):
         return adapt(dataset, self.name, storage, losses)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        resident = memory.HEAP_CACHE if info.dtype.hasobject else 0
+        if origin_of(info) is None:  # an HDF5 source counts its own attributes, those of groups too
+            arrays = [value for value in info.attrs.values() if isinstance(value, np.ndarray)]
+            resident += memory.attribute_copies([array.nbytes for array in arrays])
         if not info.chunks:
-            return contiguous_access(info, writing=True)
+            return replace(contiguous_access(info, writing=True), resident=resident)
         steps = filters.steps_for(info.compression, info.dtype.itemsize)
         access = chunked_access(info, steps or [], writing=True)
         # The library's own filters, and the copy of a chunk that a resumable job keeps.
-        more = info.chunk_bytes * (3 if steps is None else 1)
-        return replace(access, sparse=can_skip_fill(info), working=access.working + more)
+        working = access.working + info.chunk_bytes * (3 if steps is None else 1)
+        resident += memory.index_cache(math.prod(chunk_grid(info.shape, info.chunks)))
+        return replace(access, sparse=can_skip_fill(info), working=working, resident=resident)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         return Hdf5Sink(place, dataset)

@@ -18,6 +18,13 @@ def parts(kind: Any) -> Iterator[Any]:
             yield from parts(kind.get_member_type(number))
 
 
+def is_pointer(kind: Any) -> bool:
+    """Whether an item stands for something that is stored elsewhere in its file."""
+    if kind.get_class() == h5t.STRING:
+        return bool(kind.is_variable_str())
+    return kind.get_class() in (h5t.VLEN, h5t.REFERENCE)
+
+
 def portable_copy(kind: Any) -> Any:
     """An equal type, in the oldest encoding that can express it.
 

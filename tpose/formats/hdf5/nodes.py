@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5g, h5l, h5t
+from h5py import h5a, h5d, h5g, h5l, h5t
 
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Extra, Group, Node, Opaque, join
+from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.datatypes import parts
 
@@ -25,6 +25,7 @@ CLASSIC_MARK = "_nc3_strict"  # on the root of a file that keeps to the classic 
 NETCDF_MARKS = ("_NCProperties", CLASSIC_MARK)  # these mean nothing in another format
 # These follow the axes, so they are rebuilt rather than copied.
 _REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", DIMENSION_IDS, DIMENSION_ID}
+_LARGE_ATTRIBUTE = 64 * KIB
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Origin:
     labels: list[str] = field(default_factory=list)
     dimension_id: int | None = None
     shape: tuple[int, ...] = ()
+    large_attributes: list[int] = field(default_factory=list)  # their sizes in bytes
 
     def open(self) -> Any:
         """The h5py object."""
@@ -145,6 +147,8 @@ def _origin(item: Any, path: str, paths: dict[Any, str]) -> Origin:
         if isinstance(labels, list) and np.shape(labels) == (item.ndim,):
             origin.labels = labels
     for name in names:
+        if (size := h5a.get_info(item.id, encoded(name)).data_size) > _LARGE_ATTRIBUTE:
+            origin.large_attributes.append(size)
         if name in NETCDF_MARKS or (origin.is_scale and name in ("CLASS", "NAME")):
             origin.hidden.append(name)
         elif name not in _REBUILT and not (origin.labels and name == "DIMENSION_LABELS"):
@@ -172,11 +176,6 @@ def attribute(item: Any, name: str) -> Any:
     return value if kind.kind in "biuf" else Opaque()
 
 
-def chunk_count(item: Any) -> int:
-    """How many chunks a dataset has when all are written."""
-    return int(math.prod(-(-n // size) for n, size in zip(item.shape, item.chunks, strict=True)))
-
-
 def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
     creation, stored = item.id.get_create_plist(), item.id.get_type()
     dtype, origin.exact = _type(stored, verbatim)
@@ -199,10 +198,7 @@ def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
 def _fill(item: Any, creation: Any, dtype: np.dtype[Any], *, as_stored: bool) -> bytes | str | None:
     """h5py converts a fill value, so there is none for items that are wanted `as_stored`."""
     if creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED:
-        sparse = (
-            item.chunks and not dtype.hasobject and item.id.get_num_chunks() < chunk_count(item)
-        )
-        return bytes(dtype.itemsize) if sparse else None  # absent chunks make zero the fill
+        return None
     with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
         if dtype.hasobject:
             return decoded(item.fillvalue) if isinstance(item.fillvalue, bytes) else None

@@ -1,4 +1,4 @@
-"""Opens an HDF5 file for reading, and keeps the library's caches within the memory cap."""
+"""Opens an HDF5 file for reading, also where files cannot be locked."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 
 from tpose.core.errors import TposeError, attempt, brief
-from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5 import filters, memory
 
 
 def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
@@ -35,6 +35,7 @@ def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
         ) from None
     if file.mode == "r+":  # this very process is writing it, and we read around the library
         file.flush()
+    memory.limit_metadata_cache(file)
     return file
 
 

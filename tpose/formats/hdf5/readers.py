@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import bisect
 import math
-import threading
-from array import array
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-import h5py
 import numpy as np
-from h5py import h5s, h5t
+from h5py import h5d, h5s, h5t
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of
+from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, tiles, whole
 from tpose.core.model import ArrayInfo, opaque
-from tpose.formats.chunked import (
-    ChunkReader,
-    chunked_access,
-    chunks_in,
-    decoding,
-    fill_item,
-    item_bytes,
-)
+from tpose.core.sizes import KIB
+from tpose.formats.chunked import ChunkReader, chunked_access, decoding, fill_item, item_bytes
 from tpose.formats.codecs import Data, Step
 from tpose.formats.files import File
+from tpose.formats.hdf5 import memory
+from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
+from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
 from tpose.formats.hdf5.nodes import decoded
 from tpose.formats.hdf5.references import detached, has_references
+
+# HDF5 keeps a selection of some kilobytes for every chunk that one call touches.
+_CHUNKS_PER_CALL, _SELECTION = 128, 8 * KIB
 
 
 def spaces(item: Any, box: Box) -> tuple[Any, Any]:
@@ -41,45 +38,77 @@ def spaces(item: Any, box: Box) -> tuple[Any, Any]:
     return h5s.create_simple(shape_of(box)), stored
 
 
-def chunk_start(index: Shape, chunks: Shape) -> Shape:
-    """HDF5 knows a chunk by its first point."""
-    return tuple([place * size for place, size in zip(index, chunks, strict=True)])
-
-
-class _Stored(NamedTuple):
-    """Where a chunk lies in the file."""
-
-    offset: int
-    size: int
-    skipped: int  # a bit for each filter that was not applied
+def reads_as_fill(item: Any, info: ArrayInfo) -> bool:
+    """Whether the parts of a dataset that were never written read as `fill_item(info)`."""
+    creation = item.id.get_create_plist()
+    if info.dtype.hasobject and not info.is_text:
+        return False
+    if creation.get_fill_time() == h5d.FILL_TIME_NEVER:  # they read as zeros
+        return not info.fill or (isinstance(info.fill, bytes) and not any(info.fill))
+    return info.fill is not None or creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED
 
 
 class LibraryReader(Reader):
     """Anything that h5py can read, one call at a time.
 
     `raw` asks for the stored bytes. `grain` is the shape of the chunks that the values come from.
+    With `file`, the lengths of variable-length items are read from it instead of being sampled.
     """
 
     def __init__(
-        self, item: Any, info: ArrayInfo, label: str, grain: Shape | None, *, raw: bool
+        self,
+        item: Any,
+        info: ArrayInfo,
+        label: str,
+        grain: Shape | None,
+        *,
+        raw: bool,
+        file: File | None = None,
     ) -> None:
         self._item, self._info, self._label = item, info, label
-        self._grain, self._raw = grain, raw
+        self._grain, self._raw, self._file = grain, raw, file
+        self._finest = grain  # the smallest chunks, where there are several kinds
 
     @cached_property
     def access(self) -> Access:
-        info, held = self._info, item_bytes(self, self._info)
-        chunk = math.prod(self._grain or ()) * max(held, info.dtype.itemsize)
+        info, held, resident = self._info, 0, 0
+        if info.dtype.hasobject and info.nbytes:
+            measured = memory.item_memory(self._item, self._file) if self._file else None
+            held, excess = measured or (item_bytes(self, info), 0)
+            resident = excess + min(memory.HEAP_CACHE, held * math.prod(info.shape))
+        working = 4 * math.prod(self._grain or ()) * max(held, info.dtype.itemsize)
+        if self._grain:
+            chunks = math.prod(chunk_grid(info.shape, self._grain))
+            resident += min(chunks, _CHUNKS_PER_CALL) * _SELECTION + memory.index_cache(chunks)
         # HDF5 has the file to itself, and the other threads wait.
         cost, call = (8e-9, 100e-6) if self._grain else (1e-9, 4e-6)
-        return Access(info.order, cost, call, self._grain, working=4 * chunk, item_bytes=held)
+        return Access(
+            info.order, cost, call, self._grain, working=working, resident=resident, item_bytes=held
+        )
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        creation = self._item.id.get_create_plist()
+        in_one_run = creation.get_layout() == h5d.CONTIGUOUS and not creation.get_external_count()
+        unwritten = in_one_run and not self._item.id.get_storage_size()
+        return [] if unwritten and reads_as_fill(self._item, self._info) else None
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        if self._info.is_text and self._info.chunks:
-            for _, piece, _ in chunks_in(box, self._info.chunks):
+        if out.size:
+            for piece in self._calls(box):
                 self._read(piece, part(out, piece, corner(box)), work)
-        elif out.size:
-            self._read(box, out, work)
+
+    def _calls(self, box: Box) -> Iterator[Box]:
+        """The parts of a box that are each read with one call."""
+        if not (chunks := self._finest):
+            return iter([box])
+        if self._info.is_text and self._info.chunks:  # each may be absent; see `_read`
+            return tiles(box, chunks)
+        origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
+        reach = tuple(side.stop - start for side, start in zip(box, origin, strict=True))
+        counts = grown(
+            [1] * len(box), chunk_grid(reach, chunks), self._info.order, _CHUNKS_PER_CALL
+        )
+        return tiles(box, chunk_start(counts, chunks), origin)
 
     def _read(self, box: Box, out: Array, work: Workspace) -> None:
         item, dtype = self._item, self._info.dtype
@@ -104,37 +133,30 @@ class LibraryReader(Reader):
             out[...] = values
 
 
-class RawChunkReader(ChunkReader):
-    """Chunks straight from the file, since h5py holds one lock while it decodes."""
+class _RawChunkReader(ChunkReader):
+    """Decodes chunks on the calling thread, since h5py holds one lock while it decodes."""
 
     def __init__(
         self,
         item: Any,
         info: ArrayInfo,
-        file: File,
+        index: ChunkIndex,
         steps: list[Step],
         library: LibraryReader,
         label: str,
     ) -> None:
         super().__init__(info, info.order, label)
-        self._item, self._file, self._steps, self._library = item, file, steps, library
-        self._grid = [-(-n // size) for n, size in zip(info.shape, self.chunks, strict=True)]
-        self._lock = threading.Lock()
-        self._table: tuple[Sequence[int], ...] | None = None
+        self._item, self._index, self._steps, self._library = item, index, steps, library
+
+    @abstractmethod
+    def _stored_size(self, index: Shape) -> int | None:
+        """The bytes that a chunk takes in the file, or None if it was never written."""
 
     @property
     def access(self) -> Access:
-        listing = 80 * self._item.id.get_num_chunks()  # four numbers a chunk, sorted once
-        return replace(chunked_access(self.info, self._steps), resident=listing)
-
-    def holds(self, box: Box) -> bool:
-        stored = any(self._find(index) for index, _, _ in chunks_in(box, self.chunks))
-        return stored or bool(self.absent() != fill_item(self.info))
-
-    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
-        if not (found := self._find(index)):
-            return None
-        return self._file.read_at(found.offset, found.size), self._applied(found.skipped)
+        access = chunked_access(self.info, self._steps)
+        chunks = math.prod(chunk_grid(self.info.shape, self.chunks))
+        return replace(access, resident=access.resident + memory.index_cache(chunks))
 
     def _applied(self, skipped: int) -> list[Step]:
         return [step for bit, step in enumerate(self._steps) if not skipped >> bit & 1]
@@ -144,7 +166,7 @@ class RawChunkReader(ChunkReader):
 
     @cached_property
     def _absent(self) -> Array:
-        never = self._item.id.get_create_plist().get_fill_time() == h5py.h5d.FILL_TIME_NEVER
+        never = self._item.id.get_create_plist().get_fill_time() == h5d.FILL_TIME_NEVER
         return np.zeros((), opaque(self.info.dtype)) if never else fill_item(self.info)
 
     def read_chunk(
@@ -156,53 +178,72 @@ class RawChunkReader(ChunkReader):
             super().read_chunk(index, piece, origin, out, work)
 
     def _needs_library(self, index: Shape, origin: Shape) -> bool:
-        if (found := self._find(index)) is None:
+        sides = zip(origin, self.chunks, self.info.shape, strict=True)
+        filtered_edge = bool(self._steps) and any(at + size > n for at, size, n in sides)
+        if self.info.origin.exact and not filtered_edge:
+            return False
+        with decoding(self.label, f"chunk {index}"):
+            size = self._stored_size(index)
+        if size is None:
             return not self.info.origin.exact  # then only the library knows the fill's stored form
         # A file may keep its edge chunks unfiltered, and neither the mask nor h5py says so.
-        if not self._steps or found.size != self.info.chunk_bytes:
-            return False
-        sides = zip(origin, self.chunks, self.info.shape, strict=True)
-        return any(start + size > extent for start, size, extent in sides)
-
-    def _number(self, index: Sequence[int]) -> int:
-        number = 0
-        for place, count in zip(index, self._grid, strict=True):
-            number = number * count + place
-        return number
-
-    def _find(self, index: Shape) -> _Stored | None:
-        with self._lock, decoding(self.label, "its list of chunks"):
-            self._table = self._table or self._list()
-        numbers, offsets, sizes, masks = self._table
-        at = bisect.bisect_left(numbers, number := self._number(index))
-        found = at < len(numbers) and numbers[at] == number
-        return _Stored(offsets[at], sizes[at], masks[at]) if found else None
-
-    def _list(self) -> tuple[Sequence[int], ...]:
-        """Four columns, sorted by the first: each stored chunk's number, offset, size and mask."""
-        rows = array("q")
-
-        def note(chunk: Any) -> None:
-            index = [at // size for at, size in zip(chunk.chunk_offset, self.chunks, strict=True)]
-            if all(place < count for place, count in zip(index, self._grid, strict=True)):
-                rows.extend((self._number(index), chunk.byte_offset, chunk.size, chunk.filter_mask))
-
-        self._item.id.chunk_iter(note)
-        table = np.array(rows).reshape(-1, 4)
-        del rows[:]
-        order = table[:, 0].argsort()
-        return tuple(table[order, column].data for column in range(4))
+        return filtered_edge and size == self.info.chunk_bytes
 
 
-class AskingChunkReader(RawChunkReader):
-    """The same, asking the library for each raw chunk. Every chunk must be there."""
+class ListedChunkReader(_RawChunkReader):
+    """Lists the chunks once, and then reads them from `file` on many threads at a time."""
 
-    def _find(self, index: Shape) -> _Stored:
-        return _Stored(0, self.info.chunk_bytes, 0)  # so that edge chunks take the library's road
+    def __init__(self, file: File, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._file = file
 
-    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]]:
-        skipped, data = self._item.id.read_direct_chunk(chunk_start(index, self.chunks))
-        return data, self._applied(skipped)
+    def _stored_size(self, index: Shape) -> int | None:
+        found = self._index.find(index)
+        return found.size if found else None
+
+    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
+        if not (found := self._index.find(index)):
+            return None
+        return self._file.read_at(found.offset, found.size), self._applied(found.skipped)
+
+
+class AskingChunkReader(_RawChunkReader):
+    """Asks the library for each raw chunk, which takes no listing, but one thread at a time."""
+
+    def _stored_size(self, index: Shape) -> int | None:
+        found = self._index.fetch(index)
+        return len(found[1]) if found else None
+
+    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
+        found = self._index.fetch(index)
+        return (found[1], self._applied(found[0])) if found else None
+
+
+class JobReader(Reader):
+    """A reader with what a job needs to know: its memory, and which chunks are stored.
+
+    `resident` is added to the reader's own. `sparse` is the index of a dataset whose absent chunks
+    read as fill.
+    """
+
+    def __init__(self, reader: Reader, resident: int, sparse: ChunkIndex | None) -> None:
+        self._reader, self._resident, self._sparse = reader, resident, sparse
+
+    @property
+    def access(self) -> Access:
+        inner = self._reader.access
+        return replace(inner, resident=inner.resident + self._resident)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self._reader.read(box, out, work)
+
+    def holds(self, box: Box) -> bool:
+        return not (self._sparse and self._sparse.knows_places) or self._sparse.holds(box)
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        if self._sparse and self._sparse.knows_places:
+            return self._sparse.boxes()
+        return self._reader.stored_boxes()
 
 
 class PaddedReader(Reader):
@@ -217,8 +258,21 @@ class PaddedReader(Reader):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         out[...] = fill_item(self._info)
-        inside = tuple(
-            slice(s.start, min(s.stop, n)) for s, n in zip(box, self._stored, strict=True)
-        )
-        if min(shape_of(inside)) > 0:
+        if inside := self._inside(box):
             self._reader.read(inside, part(out, inside, corner(box)), work)
+
+    def holds(self, box: Box) -> bool:
+        inside = self._inside(box)
+        return inside is not None and self._reader.holds(inside)
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        if 0 in self._stored:
+            return []
+        boxes = self._reader.stored_boxes()
+        return [whole(self._stored)] if boxes is None else boxes
+
+    def _inside(self, box: Box) -> Box | None:
+        """The part of a box that is stored, if there is one."""
+        sides = zip(box, self._stored, strict=True)
+        inside = tuple(slice(side.start, min(side.stop, extent)) for side, extent in sides)
+        return inside if min(shape_of(inside)) > 0 else None

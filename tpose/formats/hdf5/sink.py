@@ -15,7 +15,7 @@ from tpose.core.model import Dataset
 from tpose.formats.base import Place, Sink
 from tpose.formats.contiguous import FileWriter
 from tpose.formats.files import File
-from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.nodes import Origin, encoded, origin_of
@@ -39,6 +39,7 @@ class Hdf5Sink(Sink):
                 self._raw.truncate(0)
                 self._file = self._open_copy(place.base) if place.base else self._open_new()
                 self._held.enter_context(self._file)
+                memory.limit_metadata_cache(self._file)
                 self._structure = Structure(self._file, dataset, self._raw.label)
                 self._structure.build(adding=place.base is not None)
         except BaseException:

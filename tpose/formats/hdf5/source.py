@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import functools
 import os
 from dataclasses import replace
 from typing import Any
@@ -14,25 +14,34 @@ from h5py import h5d, h5p
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
+from tpose.core.sizes import KIB
 from tpose.formats.base import Reading, Source, missing_array
 from tpose.formats.chunked import decoding
 from tpose.formats.contiguous import FileReader
 from tpose.formats.files import File
-from tpose.formats.hdf5 import datatypes, dimensions, filters, nodes, outside
+from tpose.formats.hdf5 import datatypes, dimensions, filters, memory, nodes, outside
+from tpose.formats.hdf5.chunk_index import ChunkIndex
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.readers import (
     AskingChunkReader,
+    JobReader,
     LibraryReader,
+    ListedChunkReader,
     PaddedReader,
-    RawChunkReader,
+    reads_as_fill,
 )
+from tpose.formats.hdf5.virtual import VirtualReader
 from tpose.formats.locations import Location
+
+_MANY_CHUNKS, _SMALL_CHUNK = 100_000, 64 * KIB
 
 
 class Hdf5Source(Source):
     def __init__(self, location: Location, file: File, reading: Reading) -> None:
         self.location, self._raw_file = location, file
         self._reading = reading
+        # A job reads everything, and may walk a chunk index for that. A view must not.
+        self._for_job = reading.target_format is not None
         self._verbatim = reading.target_format in ("hdf5", "netcdf")
         path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
         self._file = open_file(path, file.label, locking=False if reading.own else None)
@@ -68,7 +77,7 @@ class Hdf5Source(Source):
             self._warnings.append(
                 f"{self.location} leads to {listing(beyond)}, outside it and left out."
             )
-        return dataset
+        return _with_implied_fills(dataset, self._raw_file.label) if self._for_job else dataset
 
     @property
     def warnings(self) -> list[str]:
@@ -95,12 +104,17 @@ class Hdf5Source(Source):
         info = self.dataset.arrays[name]
         stored = replace(info, shape=info.origin.shape)
         with decoding(self._label(name), "its structure"):
-            reader = self._reader(name, stored, plain)
+            item = self._open(stored, name)
+            index = ChunkIndex(item, self._label(name)) if info.chunks and stored.nbytes else None
+            reader = self._reader(name, item, stored, index, plain)
+            if self._for_job:
+                reader = self._job_reader(reader, item, stored, index)
         return reader if stored.shape == info.shape else PaddedReader(reader, stored.shape, info)
 
-    def _reader(self, name: str, info: ArrayInfo, plain: bool) -> Reader:
-        item, label = info.origin.open(), self._label(name)
-        creation, behind = item.id.get_create_plist(), self._trace(name, item)
+    def _open(self, info: ArrayInfo, name: str) -> Any:
+        item = info.origin.open()
+        creation = item.id.get_create_plist()
+        self._trace(name, item)
         if creation.get_external_count():
             access = h5p.create(h5p.DATASET_ACCESS)
             access.set_efile_prefix(os.fsencode(outside.external_prefix(item)))
@@ -108,6 +122,12 @@ class Hdf5Source(Source):
             item = h5py.Dataset(
                 h5d.open(info.origin.file.id, nodes.encoded(info.origin.path), access)
             )
+        return item
+
+    def _reader(
+        self, name: str, item: Any, info: ArrayInfo, index: ChunkIndex | None, plain: bool
+    ) -> Reader:
+        creation, label, behind = item.id.get_create_plist(), self._label(name), self._outside[name]
         pipeline = filters.pipeline(creation)
         if missing := [str(each.id) for each in pipeline if not filters.available(each.id)]:
             raise TposeError(
@@ -118,19 +138,39 @@ class Hdf5Source(Source):
         raw = not info.dtype.hasobject and (info.origin.exact or self._verbatim or typeless)
         if datatypes.ends_early(item.id.get_type()) and not self._keeps_string_type(info):
             raw = False
-        library = LibraryReader(item, info, label, info.chunks or behind.chunks, raw=raw)
+        if creation.get_layout() == h5d.VIRTUAL:
+            return VirtualReader(item, info, label, behind, raw=raw)
+        lengths_in = self._raw_file if self._for_job and not behind.files else None
+        library = LibraryReader(item, info, label, info.chunks, raw=raw, file=lengths_in)
         if plain or not raw or behind.files or not info.nbytes:
             return library
         if creation.get_layout() == h5d.CONTIGUOUS and item.id.get_storage_size() == info.nbytes:
             return FileReader(self._raw_file, item.id.get_offset(), info)
         steps = filters.steps(pipeline, info.dtype.itemsize)
-        if not info.chunks or steps is None:
+        if index is None or steps is None:
             return library
-        if _listing_is_sound(item):
-            return RawChunkReader(item, info, self._raw_file, steps, library, label)
-        if item.id.get_num_chunks() == nodes.chunk_count(item):
-            return AskingChunkReader(item, info, self._raw_file, steps, library, label)
-        return library
+        if self._for_job and index.can_find and _worth_listing(index, info):
+            return ListedChunkReader(self._raw_file, item, info, index, steps, library, label)
+        return AskingChunkReader(item, info, index, steps, library, label)
+
+    def _job_reader(
+        self, reader: Reader, item: Any, info: ArrayInfo, index: ChunkIndex | None
+    ) -> Reader:
+        resident, sparse = self._attribute_copies, None
+        if index:
+            if isinstance(reader, LibraryReader):
+                index.check_sizes()
+            sparse = index if index.is_sparse and reads_as_fill(item, info) else None
+            if sparse or isinstance(reader, ListedChunkReader):
+                resident += index.listing_bytes
+        return JobReader(reader, resident, sparse)
+
+    @functools.cached_property
+    def _attribute_copies(self) -> int:
+        """The memory that an HDF5 target takes to copy the large attributes."""
+        origins = filter(None, map(nodes.origin_of, self.dataset.nodes.values()))
+        sizes = [size for origin in origins for size in origin.large_attributes]
+        return memory.attribute_copies(sizes) if self._verbatim else 0
 
     def _keeps_string_type(self, info: ArrayInfo) -> bool:
         """Whether the target pads fixed-length strings as this array does, and takes its bytes."""
@@ -174,11 +214,20 @@ def _beyond(dataset: Dataset, top: Any) -> list[str]:
     return list(found)
 
 
-def _listing_is_sound(item: Any) -> bool:
-    """Whether `chunk_iter` exists, and gives true places and addresses for this dataset."""
-    if not hasattr(item.id, "chunk_iter") or math.prod(item.shape) >= 2**63:
-        return False
-    # With one unlimited axis that is not the first, HDF5 2.0 lists chunks at the wrong places.
-    if item.maxshape.count(None) == 1 and item.maxshape[0] is not None:
-        return False
-    return not item.file.userblock_size or h5py.version.hdf5_version_tuple >= (2, 0)
+def _worth_listing(index: ChunkIndex, info: ArrayInfo) -> bool:
+    """Very many small chunks are read as fast one by one, and their listing would fill the cap."""
+    return index.is_sparse or index.count <= _MANY_CHUNKS or info.chunk_bytes >= _SMALL_CHUNK
+
+
+def _with_implied_fills(dataset: Dataset, label: str) -> Dataset:
+    """Zero is the fill value of an array that declares none and has chunks that are absent."""
+    changed = {}
+    for name, info in dataset.arrays.items():
+        if info.chunks and info.fill is None and not info.dtype.hasobject:
+            item = info.origin.open()
+            declared = (
+                item.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+            )
+            if not declared and ChunkIndex(item, label).is_sparse:
+                changed[name] = replace(info, fill=bytes(info.dtype.itemsize))
+    return dataset.updated(changed)

@@ -1,0 +1,204 @@
+"""Which chunks of a dataset are stored, and where.
+
+HDF5 finds one chunk quickly only by reading it. Counting or listing chunks walks the whole index,
+so a job does that once, and a view never does.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+import threading
+from array import array
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from tpose.core.box import Array, Box, Shape
+from tpose.core.sizes import KIB
+from tpose.formats.chunked import decoding
+from tpose.formats.hdf5.datatypes import is_pointer, parts
+
+_LISTED_CHUNK = 80  # bytes of memory: four numbers, and their copies while they are sorted
+
+
+class StoredChunk(NamedTuple):
+    """Where a chunk lies in the file."""
+
+    offset: int
+    size: int
+    skipped: int  # a bit for each filter that was not applied
+
+
+def chunk_start(index: Shape, chunks: Shape) -> Shape:
+    """HDF5 knows a chunk by its first point."""
+    return tuple([place * size for place, size in zip(index, chunks, strict=True)])
+
+
+def chunk_grid(shape: Shape, chunks: Shape) -> Shape:
+    """How many chunks lie along each axis."""
+    return tuple([-(-extent // size) for extent, size in zip(shape, chunks, strict=True)])
+
+
+class ChunkIndex:
+    """The chunks of the h5py dataset `item`, which messages call `label`."""
+
+    def __init__(self, item: Any, label: str) -> None:
+        self._item, self._label = item, label
+        self._shape, self._chunks = item.shape, item.chunks
+        self._grid = chunk_grid(self._shape, self._chunks)
+        stored = item.id.get_type()
+        # A pointer in memory is a heap address of twice its size in the file.
+        itemsize = stored.get_size() * (2 if any(map(is_pointer, parts(stored))) else 1)
+        # No filter doubles the size of a chunk, so what is larger is refused before it is read.
+        self._largest = 2 * math.prod(self._chunks) * itemsize + 64 * KIB
+        self._lock = threading.Lock()
+        self._table: tuple[Sequence[int], ...] | None = None
+
+    @cached_property
+    def count(self) -> int:
+        """The number of stored chunks."""
+        with decoding(self._label, "its list of chunks"):
+            return int(self._item.id.get_num_chunks())
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether some chunks were never written."""
+        return self.count < math.prod(self._grid)
+
+    @property
+    def listing_bytes(self) -> int:
+        """The memory that `find`, `holds` and `boxes` need."""
+        return _LISTED_CHUNK * self.count
+
+    @cached_property
+    def can_find(self) -> bool:
+        """Whether HDF5 lists the true places and addresses of this dataset's chunks."""
+        item = self._item
+        # With one unlimited axis that is not the first, HDF5 2.0 may list the wrong places.
+        misplaced = item.maxshape.count(None) == 1 and item.maxshape[0] is not None
+        misaddressed = item.file.userblock_size and h5py.version.hdf5_version_tuple < (2, 0)
+        return self._can_list and not misplaced and not misaddressed
+
+    @cached_property
+    def knows_places(self) -> bool:
+        """Whether `holds` and `boxes` can be used. A doubtful listing is tested, chunk by chunk."""
+        if self.can_find or not self._can_list:
+            return self.can_find
+        numbers = self._columns()[0]
+        complete = len(np.unique(numbers)) == self.count
+        return complete and all(self._is_stored(self._index(number)) for number in numbers)
+
+    @property
+    def _can_list(self) -> bool:
+        return hasattr(self._item.id, "chunk_iter") and math.prod(self._shape) < 2**63
+
+    def find(self, index: Shape) -> StoredChunk | None:
+        """A chunk's place in the file, from the listing; None if it was never written."""
+        numbers, offsets, sizes, masks = self._columns()
+        at = bisect.bisect_left(numbers, number := self._number(index))
+        found = at < len(numbers) and numbers[at] == number
+        return StoredChunk(offsets[at], sizes[at], masks[at]) if found else None
+
+    def fetch(self, index: Shape) -> tuple[int, memoryview] | None:
+        """A chunk's skipped filters and bytes, without a listing; None if it was never written."""
+        try:
+            return self._read(index, np.empty(self._largest, np.uint8))
+        except ValueError:  # the buffer is too small
+            raise ValueError(f"it takes more than {self._largest} bytes in the file") from None
+
+    def holds(self, box: Box) -> bool:
+        """Whether any stored chunk touches a box."""
+        first = [side.start // size for side, size in zip(box, self._chunks, strict=True)]
+        last = [(side.stop - 1) // size for side, size in zip(box, self._chunks, strict=True)]
+        numbers = self._columns()[0]
+        low = bisect.bisect_left(numbers, self._number(first))
+        found = np.asarray(numbers[low : bisect.bisect_right(numbers, self._number(last))])
+        for count, start, end in zip(self._grid[::-1], first[::-1], last[::-1], strict=True):
+            found, place = np.divmod(found, count)
+            found = found[(start <= place) & (place <= end)]
+        return bool(found.size)
+
+    def boxes(self) -> Iterator[Box]:
+        """The part of the array that each stored chunk holds."""
+        for number in self._columns()[0]:
+            start = chunk_start(self._index(number), self._chunks)
+            sides = zip(start, self._chunks, self._shape, strict=True)
+            yield tuple([slice(at, min(at + size, extent)) for at, size, extent in sides])
+
+    def check_sizes(self) -> None:
+        """Refuse a chunk that is far larger than it can be, which HDF5 would read in full."""
+        if self._can_list:
+            with decoding(self._label, "its list of chunks"):
+                self._item.id.chunk_iter(self._check_size)
+
+    def _check_size(self, chunk: Any) -> None:
+        if chunk.size > self._largest:
+            raise ValueError(
+                f"the chunk at {chunk.chunk_offset} takes {chunk.size} bytes in the file, "
+                "far more than its values can"
+            )
+
+    def _is_stored(self, index: Shape) -> bool:
+        try:
+            return self._read(index, np.empty(1, np.uint8)) is not None
+        except ValueError:  # the chunk is there, and the buffer is too small for it
+            return True
+
+    def _read(self, index: Shape, buffer: Array) -> tuple[int, memoryview] | None:
+        if self._is_empty:  # HDF5 then reports a random size
+            return None
+        try:
+            skipped, data = self._item.id.read_direct_chunk(
+                chunk_start(index, self._chunks), out=buffer
+            )
+        except (RuntimeError, OSError) as error:
+            if "not allocated" in str(error):
+                return None
+            raise
+        return skipped, data
+
+    @cached_property
+    def _is_empty(self) -> bool:
+        if hasattr(self._item.id, "chunk_iter"):
+            return not self._item.id.chunk_iter(lambda _: True)  # stops at the first chunk
+        return not self.count
+
+    def _number(self, index: Sequence[int]) -> int:
+        """A chunk's position in C order: on a grid of (3, 4), (2, 1) is number 9."""
+        number = 0
+        for place, count in zip(index, self._grid, strict=True):
+            number = number * count + place
+        return number
+
+    def _index(self, number: int) -> Shape:
+        places = []
+        for count in reversed(self._grid):
+            number, place = divmod(number, count)
+            places.append(place)
+        return tuple(reversed(places))
+
+    def _columns(self) -> tuple[Sequence[int], ...]:
+        """Four columns, sorted by the first: each stored chunk's number, offset, size and mask."""
+        if self._table is None:
+            with self._lock, decoding(self._label, "its list of chunks"):
+                self._table = self._table or self._list()
+        return self._table
+
+    def _list(self) -> tuple[Sequence[int], ...]:
+        rows = array("q")
+
+        def note(chunk: Any) -> None:
+            index = [at // size for at, size in zip(chunk.chunk_offset, self._chunks, strict=True)]
+            if all(place < count for place, count in zip(index, self._grid, strict=True)):
+                self._check_size(chunk)
+                rows.extend((self._number(index), chunk.byte_offset, chunk.size, chunk.filter_mask))
+
+        self._item.id.chunk_iter(note)
+        table = np.array(rows).reshape(-1, 4)
+        del rows[:]
+        order = table[:, 0].argsort()
+        return tuple(table[order, column].data for column in range(4))
