@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,18 +15,22 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, with_groups
 from tpose.core.storage import Storage, usual_chunks
 from tpose.formats.base import Losses, check_names, fallback_codec
-from tpose.formats.zarr.attributes import MISSING, UNLIMITED, to_json
+from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED, stored_missing, to_json
+from tpose.formats.zarr.axis_names import with_usable_names
 from tpose.formats.zarr.documents import prepared_array, prepared_group
+from tpose.formats.zarr.json_text import escaped
 from tpose.formats.zarr.source import DOCUMENTS, Origin
 
 _USUAL = Compression("zstd", 3)
+_MAX_FILE_NAME = 255  # bytes, on nearly every file system
 
 
 def adapt(
     dataset: Dataset, version: int, storage: Storage, losses: Losses, remote: bool
 ) -> Dataset:
     """See `Format.adapt`."""
-    check_names(dataset.nodes, "Zarr", lambda part: part in DOCUMENTS or "\\" in part)
+    check_names(dataset.nodes, "Zarr", lambda part: _is_unusable(part, remote))
+    dataset = with_usable_names(dataset, version, losses)
     if storage.shards and version == 2:
         raise UsageError("Zarr 2 has no shards.", "Add --zarr-format 3, or leave out --shards.")
     nodes: dict[str, Node] = {}
@@ -41,21 +47,49 @@ def adapt(
     return Dataset("zarr", nodes, version)
 
 
-def _attributes(node: ArrayInfo | Group, name: str, losses: Losses) -> dict[str, Any]:
-    attrs, lost = to_json(node.attrs)
-    losses.metadata.extend(f"the attribute {key} of /{name}" for key in lost)
-    return attrs
+def _is_unusable(name: str, remote: bool) -> bool:
+    """Whether a part of a node's path cannot name a folder in a store."""
+    if name in DOCUMENTS or name.startswith(".tpose-") or "\\" in name or escaped(name) != name:
+        return True
+    return not remote and len(os.fsencode(name)) > _MAX_FILE_NAME
+
+
+def _attributes(
+    attrs: Mapping[str, Any], name: str, version: int, losses: Losses
+) -> dict[str, Any]:
+    kept, lost = to_json(attrs, name, version)
+    losses.metadata.extend(lost)
+    return kept
+
+
+def _array_attributes(info: ArrayInfo, name: str, version: int, losses: Losses) -> dict[str, Any]:
+    """The attributes, without those of xarray's own that would keep it from opening the group."""
+    attrs = dict(info.attrs)
+    if MISSING in attrs:
+        attrs[MISSING] = stored_missing(info, version)
+        if attrs[MISSING] is None:
+            del attrs[MISSING]
+            losses.metadata.append(f"the attribute {MISSING} of /{name}")
+    if version == 2 and NAMES in attrs and not _is_list_of_axes(attrs[NAMES], info):
+        del attrs[NAMES]
+        losses.metadata.append(f"the attribute {NAMES} of /{name}")
+    return _attributes(attrs, name, version, losses)
+
+
+def _is_list_of_axes(value: Any, info: ArrayInfo) -> bool:
+    is_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    return is_texts and len(value) == info.ndim
 
 
 def _group(group: Group, name: str, version: int, dataset: Dataset, losses: Losses) -> Group:
-    attrs = _attributes(group, name, losses)
+    attrs = _attributes(group.attrs, name, version, losses)
     consolidated = isinstance(group.origin, Origin) and group.origin.consolidated
     if not name and "" in dataset.nodes:  # the root of a whole dataset
         if unlimited := _unlimited_axes(dataset):
             attrs[UNLIMITED] = unlimited
         if dataset.format != "zarr":  # xarray looks for consolidated metadata first
             consolidated = any(any(info.names) for info in dataset.arrays.values())
-    return prepared_group(attrs, version, consolidated=consolidated)
+    return prepared_group(name, attrs, version, consolidated=consolidated)
 
 
 def _unlimited_axes(dataset: Dataset) -> list[str]:
@@ -72,10 +106,7 @@ def _unlimited_axes(dataset: Dataset) -> list[str]:
 def _array(
     info: ArrayInfo, name: str, version: int, storage: Storage, losses: Losses, remote: bool
 ) -> ArrayInfo:
-    attrs = _attributes(info, name, losses)
-    # In Zarr 3, xarray rejects a missing value for strings.
-    if version == 3 and info.dtype.hasobject and attrs.pop(MISSING, None) is not None:
-        losses.metadata.append(f"the attribute {MISSING} of /{name}")
+    attrs = _array_attributes(info, name, version, losses)
     info = _stored(_typed(info, name, version, losses), name, version, storage, losses)
     try:
         return prepared_array(info, name, attrs, version, remote=remote)
@@ -95,6 +126,9 @@ def _typed(info: ArrayInfo, name: str, version: int, losses: Losses) -> ArrayInf
     if dtype.hasobject:
         if info.marks.get("vlen") not in (str, bytes):
             raise _refusal(info, name, version, "Write HDF5 instead.")
+        if isinstance(info.fill, str) and escaped(info.fill) != info.fill:
+            losses.metadata.append(f"the fill value of /{name}, which is not UTF-8")
+            return replace(info, fill=None)
         return info
     if "enum" in info.marks:
         losses.metadata.append(f"the enumeration names of /{name}")
@@ -120,9 +154,12 @@ def _stored(
     info: ArrayInfo, name: str, version: int, storage: Storage, losses: Losses
 ) -> ArrayInfo:
     codec = _codec(info, name, version, storage, losses)
-    if info.dtype.names and storage.shards:
-        raise _refusal(info, name, version, "zarr-python cannot shard records: drop --shards.")
-    shards = info.shards if version == 3 and not info.dtype.names else None
+    shardable = info.dtype.kind != "V"  # zarr-python fails to read shards of records or raw bytes
+    if storage.shards and info.shards and not shardable:
+        raise _refusal(
+            info, name, version, "zarr-python cannot shard records or opaque items: drop --shards."
+        )
+    shards = info.shards if version == 3 and shardable else None
     chunks = (info.chunks or usual_chunks(info)) if info.ndim else None
     return replace(info, chunks=chunks, shards=shards, compression=codec, limits=None)
 

@@ -1,8 +1,14 @@
-"""Has zarr-python make a target's metadata documents, in memory, to be written last."""
+"""Has zarr-python make a target's metadata documents, in memory, to be written last.
+
+zarr-python would copy large attributes several times over, so it is given a placeholder for each
+node's attributes. `document_pieces` puts the real ones in while a document is written.
+"""
 
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,10 +20,13 @@ from zarr.storage import MemoryStore
 from tpose.core.model import ArrayInfo, Compression, Group
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.attributes import MISSING, NAMES
+from tpose.formats.zarr.json_text import object_members
 from tpose.formats.zarr.layout import SHUFFLES, Layout, layout_of
 from tpose.formats.zarr.source import Origin
 
 _MAX_BLOSC_ITEM = 255
+# The placeholder's key is NUL, which no node's name can hold. Its value is the node's path.
+_PLACEHOLDER = re.compile(r'(?<=\{)(\s*)"\\u0000": ("(?:[^"\\]|\\.)*")')
 
 
 @dataclass(frozen=True)
@@ -25,17 +34,33 @@ class Prepared:
     """A node of the target: its documents by file name, and how its chunks are written."""
 
     documents: dict[str, bytes]
+    attrs: Mapping[str, Any]
     consolidated: bool = False
     metadata: Any = None
     layout: Layout | None = None
     remote: bool = False
 
 
-def prepared_group(attrs: dict[str, Any], version: Any, *, consolidated: bool) -> Group:
+def document_pieces(document: bytes, nodes: Mapping[str, Prepared], version: Any) -> Iterator[str]:
+    """A document's text, with the attributes of `nodes` in place of their placeholders."""
+    text, done = document.decode(), 0
+    for found in _PLACEHOLDER.finditer(text):
+        yield text[done : found.start()]
+        attrs = nodes[json.loads(found[2])].attrs
+        yield from object_members(attrs, found[1], finite_only=version == 3)
+        done = found.end()
+    yield text[done:]
+
+
+def _placeholder(name: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {"\0": name} if attrs else {}
+
+
+def prepared_group(name: str, attrs: dict[str, Any], version: Any, *, consolidated: bool) -> Group:
     """A group whose origin is `Prepared`."""
     held: dict[str, Any] = {}
-    zarr.create_group(MemoryStore(held), zarr_format=version, attributes=attrs)
-    return Group(attrs, Prepared(_as_bytes(held), consolidated))
+    zarr.create_group(MemoryStore(held), zarr_format=version, attributes=_placeholder(name, attrs))
+    return Group(attrs, Prepared(_as_bytes(held), attrs, consolidated))
 
 
 def prepared_array(
@@ -43,6 +68,10 @@ def prepared_array(
 ) -> ArrayInfo:
     """An array whose origin is `Prepared`. Raises a built-in error for a type that Zarr lacks."""
     dtype = info.dtype
+    if version == 3:
+        arguments = _version_3(info)
+    else:
+        arguments, attrs = _version_2(info, name, attrs)
     held: dict[str, Any] = {}
     zarr.create_array(
         MemoryStore(held),
@@ -51,7 +80,8 @@ def prepared_array(
         chunks=info.chunks or (),
         shards=info.shards,
         zarr_format=version,
-        **(_version_3(info, attrs) if version == 3 else _version_2(info, name, attrs)),
+        attributes=_placeholder(name, attrs),
+        **arguments,
     )
     # As it reads back: the metadata has no room for a NaN's payload.
     array = zarr.open_array(MemoryStore(held), mode="r", zarr_format=version)
@@ -63,20 +93,18 @@ def prepared_array(
     documents = _as_bytes(held)
     document = json.loads(documents["zarr.json" if version == 3 else ".zarray"])
     layout = layout_of(document, _item_size(info))
-    prepared = Prepared(documents, metadata=array.metadata, layout=layout, remote=remote)
+    prepared = Prepared(documents, attrs, metadata=array.metadata, layout=layout, remote=remote)
     return replace(info, fill=fill, origin=prepared)
 
 
-def _version_3(info: ArrayInfo, attrs: dict[str, Any]) -> dict[str, Any]:
+def _version_3(info: ArrayInfo) -> dict[str, Any]:
     """The arguments of `create_array` that are particular to Zarr 3."""
     fill, missing = _fill(info), attributes.missing_item(info.attrs, info.dtype)
-    if missing is not None:
-        attrs = attrs | {MISSING: attributes.encode_missing(missing)}
-        fill = missing if info.fill is None else fill
+    if info.fill is None:
+        fill = missing
     if fill is None and not info.dtype.hasobject:
         fill = np.zeros(1, info.dtype)[0]
     arguments = {
-        "attributes": attrs,
         "fill_value": fill,
         "dimension_names": list(info.names) if any(info.names) else None,
         "compressors": _compressors_3(info) or None,
@@ -88,14 +116,19 @@ def _version_3(info: ArrayInfo, attrs: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def _version_2(info: ArrayInfo, name: str, attrs: dict[str, Any]) -> dict[str, Any]:
-    """The same for Zarr 2, where xarray masks the fill value of an array that has axis names."""
+def _version_2(
+    info: ArrayInfo, name: str, attrs: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments for Zarr 2, and the attributes with xarray's list of axes.
+
+    xarray masks the fill value of an array that has that list.
+    """
     origin, attrs = _origin(info, 2), dict(attrs)
     fill, missing = _fill(info), attributes.missing_item(info.attrs, info.dtype)
     if _records_names(info, name, origin):
         attrs[NAMES] = [axis or f"dim_{number}" for number, axis in enumerate(info.names)]
     if missing is not None and not (origin and MISSING in origin.attrs):
-        del attrs[MISSING]
+        attrs.pop(MISSING, None)
     # xarray opens only groups, so it never sees a root array.
     newly_masked = NAMES in attrs and name and origin and NAMES not in origin.attrs
     if origin is None or newly_masked:
@@ -103,12 +136,12 @@ def _version_2(info: ArrayInfo, name: str, attrs: dict[str, Any]) -> dict[str, A
         if missing is not None or (NAMES in attrs and not is_nan):
             fill = missing
     nested = info.nested_keys or (origin and origin.document.get("dimension_separator") == "/")
-    return {
-        "attributes": attrs,
+    arguments = {
         "fill_value": fill,
         "compressors": _compressor_2(info),
         "chunk_key_encoding": {"name": "v2", "separator": "/" if nested else "."},
     }
+    return arguments, attrs
 
 
 def _records_names(info: ArrayInfo, name: str, origin: Origin | None) -> bool:

@@ -6,11 +6,11 @@ import contextlib
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import zarr
-from zarr.core.buffer import cpu
+from zarr.buffer import cpu
 from zarr.storage import MemoryStore
 
 from tpose.core.access import Writer
@@ -21,8 +21,10 @@ from tpose.formats.base import Place, Sink
 from tpose.formats.locations import Location
 from tpose.formats.staging import remove
 from tpose.formats.zarr.chunks import RawWriter
-from tpose.formats.zarr.source import is_consolidated, read_document
-from tpose.formats.zarr.stores import PARTIAL, Folder, WritableStore
+from tpose.formats.zarr.documents import Prepared, document_pieces
+from tpose.formats.zarr.file_names import check_distinct, check_spelling
+from tpose.formats.zarr.source import DOCUMENTS, is_consolidated, read_document
+from tpose.formats.zarr.stores import PARTIAL, Folder, Store, WritableStore
 
 
 def array_writer(store: WritableStore, name: str, info: ArrayInfo) -> Writer:
@@ -34,6 +36,24 @@ def array_writer(store: WritableStore, name: str, info: ArrayInfo) -> Writer:
 class ZarrSink(Sink):
     def __init__(self, store: WritableStore, dataset: Dataset, place: Place) -> None:
         self._store, self._dataset, self._place = store, dataset, place
+        self._prepared: dict[str, Prepared] = {
+            name: node.origin for name, node in dataset.nodes.items() if not isinstance(node, Extra)
+        }
+        if not store.remote:
+            check_distinct(self._keys(), place.path, place.label)
+            if place.base:
+                for name in dataset.arrays:
+                    check_spelling(name, place.base)
+
+    def _keys(self) -> Iterator[str]:
+        """The paths that the store will have, but for those of chunks."""
+        for name, node in self._dataset.nodes.items():
+            if isinstance(node, Extra):
+                yield from (copy for _, copy in _files(name, node))
+            elif isinstance(node, ArrayInfo):
+                yield name
+            else:
+                yield from (join(name, document) for document in DOCUMENTS)
 
     def writer(self, name: str) -> Writer:
         return array_writer(self._store, name, self._dataset.arrays[name])
@@ -45,17 +65,28 @@ class ZarrSink(Sink):
         documents = self._documents()
         # The deepest first, and in each folder the document that makes it a node last.
         keys = sorted(documents, key=lambda key: (-key.count("/"), not key.endswith(".zattrs")))
-        if self._place.held is not None:
-            self._place.held.update({key: documents[key] for key in keys})
-            return
         for key in keys:
-            self._store.put(key, documents[key])
-        remove(os.path.join(self._place.path, PARTIAL))
+            self._write(key, document_pieces(documents[key], self._prepared, self._dataset.version))
+        if self._place.held is None:
+            remove(os.path.join(self._place.path, PARTIAL))
+
+    def _write(self, key: str, pieces: Iterable[str]) -> None:
+        if self._place.held is not None:
+            self._place.held[key] = b"".join(_batches(pieces))
+        else:
+            self._put(key, _batches(pieces))
+
+    def _put(self, key: str, parts: Iterable[bytes]) -> None:
+        with contextlib.closing(self._store.begin(key)) as file:
+            done = 0
+            for data in parts:
+                file.write_at(done, data)
+                done += len(data)
+            self._store.end(key, file)
 
     def _documents(self) -> dict[str, bytes]:
-        """All the metadata by key, with the consolidated copies."""
-        nodes = self._dataset.nodes.items()
-        prepared = {name: node.origin for name, node in nodes if not isinstance(node, Extra)}
+        """All the metadata by key, with the consolidated copies, and with placeholders in it."""
+        prepared = self._prepared
         held: dict[str, Any] = {
             join(name, file): cpu.Buffer.from_bytes(text)
             for name, each in prepared.items()
@@ -68,17 +99,34 @@ class ZarrSink(Sink):
 
     def _copy(self, name: str, node: Extra) -> None:
         """Files that lie in a store without being part of Zarr, such as OME-XML."""
-        source, top = node.origin.store, node.origin.key
-        for key in [key for key, _, _ in source.listing(top)] if node.kind == "folder" else [top]:
-            if ".." in key.split("/"):  # only a zip file can have such a name
-                continue
-            copy = name + key.removeprefix(top)
-            with contextlib.closing(self._store.begin(copy)) as file:
-                done = 0
-                while data := source.get(key, done, 8 * MIB):
-                    file.write_at(done, data)
-                    done += len(data)
-                self._store.end(copy, file)
+        for key, copy in _files(name, node):
+            self._put(copy, _contents(node.origin.store, key))
+
+
+def _files(name: str, node: Extra) -> Iterator[tuple[str, str]]:
+    """The key of each of a node's files in the source, and its key in the target."""
+    source, top = node.origin.store, node.origin.key
+    for key in [key for key, _, _ in source.listing(top)] if node.kind == "folder" else [top]:
+        if ".." not in key.split("/"):  # only a zip file can have such a name
+            yield key, name + key.removeprefix(top)
+
+
+def _contents(store: Store, key: str) -> Iterator[bytes]:
+    done = 0
+    while data := store.get(key, done, 8 * MIB):
+        yield data
+        done += len(data)
+
+
+def _batches(pieces: Iterable[str]) -> Iterator[bytes]:
+    """Short pieces of text, joined into writes of about 1 MiB."""
+    batch = bytearray()
+    for piece in pieces:
+        batch += piece.encode()
+        if len(batch) >= MIB:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)
 
 
 def consolidate(store: Any, path: str, version: Any) -> None:
