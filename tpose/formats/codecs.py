@@ -10,8 +10,25 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tpose.core.access import Workspace
+from tpose.core.sizes import MIB
+from tpose.formats.inflation import Data as Data
+from tpose.formats.inflation import blosc_size, inflate, zstd_size
 
-Data = Any  # anything with the buffer protocol, one byte an item
+# For levels 1 to 22, log2 of the entries in zstd's chain table and hash table (its clevels.h).
+_ZSTD_TABLES = (
+    (13, 14), (15, 16), (16, 17), (18, 18), (18, 19), (18, 19), (19, 20), (19, 20),
+    (20, 21), (21, 22), (21, 22), (22, 23), (22, 22), (22, 23), (23, 23), (22, 22),
+    (23, 22), (23, 22), (24, 22), (25, 23), (26, 24), (27, 25),
+)  # fmt: skip
+_BLOSC_BLOCK = MIB  # the largest block that Blosc chooses by itself
+
+
+def _zstd_context(level: int, size: int) -> int:
+    """The memory of zstd's match tables while it compresses `size` bytes."""
+    row = min(level, 22) - 1 if level > 0 else 2  # 0 stands for 3, and negative levels need less
+    most = (size - 1).bit_length() + 1  # the tables shrink to fit a small input
+    long_matches = 64 * MIB if level >= 22 and size > 64 * MIB else 0
+    return sum(4 << min(most, bits) for bits in _ZSTD_TABLES[row]) + long_matches
 
 
 class Step:
@@ -47,7 +64,14 @@ class Deflate(Step):
     def decode(self, data: Data, size: int, work: Workspace) -> Data:
         import deflate
 
-        return getattr(deflate, f"{self.framing}_decompress")(data, size)
+        if self.framing == "zlib":
+            return deflate.zlib_decompress(data, size)
+        # libdeflate stops after one member. A member ends with its own size, modulo 2**32.
+        if bytes(data[-4:]) == struct.pack("<I", size % (1 << 32)):
+            first = deflate.gzip_decompress(data, size)
+            if len(first) == size:
+                return first
+        return inflate("gzip", {}, data, size)
 
 
 @dataclass(frozen=True)
@@ -57,10 +81,7 @@ class Zstd(Step):
     cost = 1e-9
 
     def memory(self, size: int, writing: bool) -> int:
-        # The tables of higher levels grow with the window, which is 8 MiB at most up to 19.
-        window = min(size, 128 << 20 if self.level > 19 else 8 << 20)
-        tables = window * (0 if self.level < 5 else 3 if self.level < 12 else 16)
-        return super().memory(size, writing) + tables * writing
+        return super().memory(size, writing) + _zstd_context(self.level, size) * writing
 
     def encode(self, data: Data, work: Workspace) -> Data:
         from numcodecs import zstd
@@ -70,8 +91,11 @@ class Zstd(Step):
     def decode(self, data: Data, size: int, work: Workspace) -> Data:
         from numcodecs import zstd
 
-        # Given a buffer, numcodecs would not say how much of it was filled.
-        return zstd.decompress(data)
+        # numcodecs checks that the buffer is filled only where the frames do not state a size.
+        stated, exact = zstd_size(data)
+        if exact and stated != size:
+            raise ValueError(f"it holds {stated} bytes instead of {size}")
+        return zstd.decompress(data, np.empty(size, np.uint8))
 
 
 @dataclass(frozen=True)
@@ -81,6 +105,12 @@ class Blosc(Step):
     shuffle: int = 1
     itemsize: int = 1
     cost = 0.6e-9
+
+    def memory(self, size: int, writing: bool) -> int:
+        block, context = min(size, _BLOSC_BLOCK), 0
+        if writing and self.compressor == "zstd":  # Blosc spreads its 9 levels over zstd's 22
+            context = _zstd_context(22 if self.level >= 9 else 2 * self.level - 1, block)
+        return super().memory(size, writing) + context + block
 
     def encode(self, data: Data, work: Workspace) -> Data:
         from numcodecs import blosc
@@ -92,9 +122,7 @@ class Blosc(Step):
     def decode(self, data: Data, size: int, work: Workspace) -> Data:
         from numcodecs import blosc
 
-        # The library trusts its header, and would read past the end of a cut chunk.
-        decoded, _, encoded = struct.unpack_from("<3I", data, 4)
-        if decoded != size or encoded > len(data):
+        if blosc_size(data) != size:
             raise ValueError("its Blosc header does not match its size")
         return blosc.decompress(data)
 
@@ -165,6 +193,12 @@ class Checksum(Step):
         try:
             return self._codec().decode(np.frombuffer(data, np.uint8))
         except RuntimeError:
+            if self.name == "fletcher32":
+                # Before version 1.6.3, HDF5 swapped the two bytes in each half of the checksum.
+                payload = np.frombuffer(data, np.uint8)[:-4]
+                swapped = struct.pack("<2H", *struct.unpack(">2H", bytes(data[-4:])))
+                if bytes(self.encode(payload, work)[-4:]) == swapped:
+                    return payload
             raise ValueError(f"its {self.name} checksum does not match") from None
 
 

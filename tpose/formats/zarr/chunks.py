@@ -1,38 +1,30 @@
-"""Reads and writes the chunks and shards of one Zarr array."""
+"""Writes the chunks and shards of one Zarr array, and says what reading or writing them costs."""
 
 from __future__ import annotations
 
-import functools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape, corner
+from tpose.core.access import Access, Workspace
+from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.formats import codecs
 from tpose.formats.chunked import (
-    ChunkReader,
     ChunkWriter,
     chunked_access,
-    chunks_in,
-    decoding,
-    fill_item,
-    item_bytes,
 )
-from tpose.formats.codecs import Data, Step
+from tpose.formats.codecs import Data
 from tpose.formats.files import File
 from tpose.formats.zarr.layout import Layout
-from tpose.formats.zarr.stores import Store, WritableStore
+from tpose.formats.zarr.shards import ABSENT, CACHED_INDEXES
+from tpose.formats.zarr.stores import WritableStore
 
-_ABSENT = 2**64 - 1
 _WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and the seconds of one
-_INDEXES = 32  # shard indexes that a reader keeps
 _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 
 Keys = Callable[[Shape], str]
@@ -41,8 +33,12 @@ Keys = Callable[[Shape], str]
 def store_access(info: ArrayInfo, layout: Layout, remote: bool, *, writing: bool = False) -> Access:
     """The costs of the fast road, with the store's own."""
     access = chunked_access(info, layout.steps or (), layout.order, writing=writing)
-    per_shard = math.prod(info.shards) // math.prod(info.chunks or ()) if info.shards else 0
-    access = replace(access, resident=_INDEXES * 16 * per_shard)
+    if info.shards:
+        index = 16 * math.prod(info.shards) // math.prod(info.chunks or ())
+        shards = math.prod(-(-n // size) for n, size in zip(info.shape, info.shards, strict=True))
+        # A thread holds an index, its bytes and their checksummed copy; a reader also keeps some.
+        kept = min(shards, CACHED_INDEXES) * index
+        access = replace(access, working=access.working + 3 * index, resident=kept)
     if not remote:
         return access
     return replace(
@@ -60,85 +56,6 @@ def _place(index: Shape, info: ArrayInfo) -> tuple[Shape, Shape, Shape]:
     per = tuple(s // c for s, c in zip(info.shards or (), info.chunks or (), strict=True))
     shard, inner = zip(*map(divmod, index, per), strict=True)
     return shard, inner, per
-
-
-class RawReader(ChunkReader):
-    """zarr-python spends most of a millisecond on each chunk, so common ones are decoded here."""
-
-    def __init__(
-        self, store: Store, keys: Keys, info: ArrayInfo, layout: Layout, label: str
-    ) -> None:
-        super().__init__(info, layout.order, label)
-        self._store, self._keys, self._layout = store, keys, layout
-        self._index = functools.lru_cache(_INDEXES)(self._read_index)
-
-    @property
-    def access(self) -> Access:
-        return store_access(self.info, self._layout, self._store.remote)
-
-    def absent(self) -> Array:
-        return fill_item(self.info)
-
-    def holds(self, box: Box) -> bool:
-        if self._store.remote:  # asking would take as long as reading
-            return True
-        keys = (self._keys(i) for i, _, _ in chunks_in(box, self.info.shards or self.chunks))
-        return any(self._store.get(key, 0, 1) is not None for key in keys)
-
-    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
-        if not self.info.shards:
-            data = self._store.get(self._keys(index))
-            return None if data is None else (data, self._layout.steps or ())
-        shard, inner, per = _place(index, self.info)
-        table = self._index(shard, per)
-        offset, length = (_ABSENT, _ABSENT) if table is None else table[inner].tolist()
-        if offset == length == _ABSENT:
-            return None
-        data = self._store.get(self._keys(shard), offset, length)
-        if data is None or len(data) != length:
-            raise ValueError("its shard is shorter than its index says")
-        return data, self._layout.steps or ()
-
-    def _read_index(self, shard: Shape, per: Shape) -> Array | None:
-        size, steps = 16 * math.prod(per), self._layout.index_steps
-        length = size + 4 * len(steps)
-        data = self._store.get(
-            self._keys(shard), 0 if self._layout.index_at_start else -length, length
-        )
-        if data is None:
-            return None
-        return np.frombuffer(codecs.decode(steps, data, size, _NO_WORK), "<u8").reshape(*per, 2)
-
-
-class LibraryReader(Reader):
-    """Anything that zarr-python can read."""
-
-    def __init__(
-        self, array: Any, info: ArrayInfo, layout: Layout, store: Store, label: str
-    ) -> None:
-        self._array, self._info, self._label = array, info, label
-        self._access = store_access(info, replace(layout, order=info.order), store.remote)
-        self._access = replace(self._access, chunks=info.chunks)
-
-    @functools.cached_property
-    def access(self) -> Access:
-        info, held = self._info, item_bytes(self, self._info)
-        chunk = math.prod(info.chunks or ()) * max(held, info.dtype.itemsize)
-        return replace(
-            self._access,
-            call_cost=self._access.call_cost + 500e-6,
-            byte_cost=self._access.byte_cost + 3e-9,
-            working=5 * chunk + (8 << 20),
-            item_bytes=held,
-        )
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        with decoding(self._label, f"the chunks at {corner(box)}"):
-            values = self._array[box]
-        if out.dtype.hasobject:
-            out[...] = values
-        else:  # the library has swapped the bytes of a big-endian array in Zarr 3
-            work.copy(out, np.asarray(values, self._info.dtype).view(out.dtype))
 
 
 @dataclass
@@ -184,7 +101,7 @@ class RawWriter(ChunkWriter):
             if place not in self._open:
                 sides = zip(self.info.shape, self.chunks, place, per, strict=True)
                 count = math.prod(min(p, -(-n // size) - at * p) for n, size, at, p in sides)
-                self._open[place] = _Shard(np.full((*per, 2), _ABSENT, "<u8"), count)
+                self._open[place] = _Shard(np.full((*per, 2), ABSENT, "<u8"), count)
             shard = self._open[place]
         with shard.lock:
             if data is not None:

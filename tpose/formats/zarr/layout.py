@@ -12,8 +12,8 @@ from tpose.formats.codecs import Step
 
 SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _LOSSLESS = {"bz2", "lzma", "adler32", "crc32", "jenkins_lookup3", "base64"}
-_SHARDING = "sharding_indexed"
-_STRUCTURE = {"bytes", "transpose", "vlen-utf8", "vlen-bytes", _SHARDING}
+SHARDING = "sharding_indexed"
+_STRUCTURE = {"bytes", "transpose", "vlen-utf8", "vlen-bytes", SHARDING}
 
 Codec = tuple[str, dict[str, Any]]
 
@@ -29,12 +29,13 @@ class Layout:
     big_endian: bool = False
     index_at_start: bool = False
     index_steps: tuple[Step, ...] = ()
+    index_type: str | None = "<u8"  # None where only the library can decode a shard's index
 
 
 def layout_of(document: dict[str, Any], itemsize: int) -> Layout:
     """For a `.zarray` or a `zarr.json`."""
     chain, sharding = _chain(document)
-    index = _named(sharding.get("index_codecs", ()))
+    index = named_codecs(sharding.get("index_codecs", ()))
     found = [_step(name, settings, itemsize) for name, settings in chain if name not in _STRUCTURE]
     steps = tuple(step for step in found if step)
     ours = len(steps) == len(found) and _is_simple(document, chain, index) and codecs.usable(steps)
@@ -46,6 +47,7 @@ def layout_of(document: dict[str, Any], itemsize: int) -> Layout:
         big_endian=any(name == "bytes" and each.get("endian") == "big" for name, each in chain),
         index_at_start=sharding.get("index_location") == "start",
         index_steps=tuple(codecs.Checksum(name) for name, _ in index if name == "crc32c"),
+        index_type=_index_type(index),
     )
 
 
@@ -54,22 +56,29 @@ def _chain(document: dict[str, Any]) -> tuple[list[Codec], dict[str, Any]]:
     if document["zarr_format"] == 2:
         listed = [*(document.get("filters") or ()), document.get("compressor")]
         return [(codec["id"], codec) for codec in listed if codec], {}
-    outer = _named(document["codecs"])
-    sharding = dict(outer).get(_SHARDING, {})
-    inner = _named(sharding.get("codecs", ()))
-    return [codec for codec in outer if codec[0] != _SHARDING] + inner, sharding
+    outer = named_codecs(document["codecs"])
+    sharding = dict(outer).get(SHARDING, {})
+    inner = named_codecs(sharding.get("codecs", ()))
+    return [codec for codec in outer if codec[0] != SHARDING] + inner, sharding
 
 
 def _is_simple(document: dict[str, Any], chain: list[Codec], index: list[Codec]) -> bool:
     """Whether each chunk is a file, or a run of bytes that a usual shard index points to."""
     if document["zarr_format"] == 2:
         return True
-    outer = [name for name, _ in _named(document["codecs"])]
-    shard_is_wrapped = _SHARDING in outer and len(outer) > 1
-    shards_are_nested = _SHARDING in dict(chain)
-    usual_index = all(name == "crc32c" or each == {"endian": "little"} for name, each in index)
+    outer = [name for name, _ in named_codecs(document["codecs"])]
+    shard_is_wrapped = SHARDING in outer and len(outer) > 1
+    shards_are_nested = SHARDING in dict(chain)
+    usual_index = _index_type(index) is not None
     transformed = document.get("storage_transformers")
     return usual_index and not (shard_is_wrapped or shards_are_nested or transformed)
+
+
+def _index_type(index: list[Codec]) -> str | None:
+    """The NumPy type of the numbers in a shard's index, if they are stored plainly."""
+    if any(name not in ("bytes", "crc32c") for name, _ in index):
+        return None
+    return ">u8" if dict(index).get("bytes", {}).get("endian") == "big" else "<u8"
 
 
 def _order(document: dict[str, Any], chain: list[Codec]) -> Shape:
@@ -83,7 +92,8 @@ def _order(document: dict[str, Any], chain: list[Codec]) -> Shape:
     return order
 
 
-def _named(listed: Any) -> list[Codec]:
+def named_codecs(listed: Any) -> list[Codec]:
+    """Each codec of a Zarr 3 list as its name, without "numcodecs.", and its settings."""
     full: Any = ({"name": codec} if isinstance(codec, str) else codec for codec in listed)
     return [(c["name"].removeprefix("numcodecs."), c.get("configuration") or {}) for c in full]
 

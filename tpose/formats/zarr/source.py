@@ -31,12 +31,16 @@ from tpose.formats.base import Source, missing_array
 from tpose.formats.chunked import decoding
 from tpose.formats.locations import Location
 from tpose.formats.zarr import attributes
-from tpose.formats.zarr.chunks import LibraryReader, RawReader
+from tpose.formats.zarr.grid import grid_of, on_regular_grid
+from tpose.formats.zarr.keys import DOCUMENTS as DOCUMENTS
+from tpose.formats.zarr.keys import LITTER, ChunkKeys, with_surveys
 from tpose.formats.zarr.layout import Layout, layout_of
+from tpose.formats.zarr.library import LibraryReader, array_in_memory
+from tpose.formats.zarr.readers import MixedReader, RawReader
+from tpose.formats.zarr.shards import StoredChunks
 from tpose.formats.zarr.stores import Store, fingerprint
 
-DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
-_NOT_CONTENT = (*DOCUMENTS, ".DS_Store", "Thumbs.db")
+_NOT_CONTENT = (*DOCUMENTS, *LITTER)
 _GROUP_FIELDS = ("zarr_format", "node_type", "attributes")
 _BYTES = np.dtype(object, metadata={"vlen": bytes})
 
@@ -93,6 +97,8 @@ class ZarrSource(Source):
         self.location, self._store, self._label = location, store, location.file_label
         self._warnings: list[str] = []
         self._unlimited: Any = ()
+        self._keys: dict[str, ChunkKeys] = {}  # by the array's key in the store
+        self._surveyed = False
         key = location.name or ""
         document = read_document(store, key, self._label)
         if document is None:
@@ -186,13 +192,16 @@ class ZarrSource(Source):
         try:
             array = self._open_array(key, document)
             layout = layout_of(document, array.dtype.itemsize)
-        except TposeError:
+            grid = grid_of(document, array)
+        except (TposeError, MemoryError):
             raise
         except Exception as error:  # zarr-python raises every kind for metadata that it rejects
             kind = document.get("data_type", document.get("dtype"))
             problem = f"zarr-python cannot open it (type {brief(kind, 40)}): {brief(error)}"
             return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=problem)
 
+        label, declared = f"{self._label}:/{key}", array.metadata.encode_chunk_key
+        self._keys[key] = ChunkKeys(self._store, key, declared, grid, label)
         dtype, fill = _type_and_fill(array, layout)
         if dtype.hasobject and "transpose" in layout.names:
             self._warnings.append(
@@ -218,6 +227,8 @@ class ZarrSource(Source):
     def _open_array(self, key: str, document: dict[str, Any]) -> Any:
         if "pickle" in layout_of(document, 1).names:
             raise ValueError("it is pickled, and tpose never unpickles")
+        if regular := on_regular_grid(document):
+            return array_in_memory(regular, {})
         store, path = self._store.for_library(key)
         with warnings.catch_warnings(action="ignore"):
             array = zarr.open_array(store, path=path, mode="r", zarr_format=document["zarr_format"])
@@ -232,18 +243,30 @@ class ZarrSource(Source):
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         origin, label = info.origin, f"{self._label}:/{info.origin.key}"
-        if plain or origin.layout.steps is None or info.dtype.hasobject or not info.ndim:
-            return LibraryReader(origin.array, info, origin.layout, self._store, label)
-        key = origin.array.metadata.encode_chunk_key
-        return RawReader(
-            self._store, lambda i: join(origin.key, key(i)), info, origin.layout, label
-        )
+        layout, keys = origin.layout, self._keys[origin.key]
+        keys.require_plain()
+        stored = StoredChunks(keys, info, layout)
+        if layout.steps is not None and info.ndim and not (plain or info.dtype.hasobject):
+            return RawReader(stored, info, layout, label)
+        mixed = MixedReader(stored, info, layout, label, origin.document)
+        # Whether zarr-python swaps the fields of big-endian records depends on its version.
+        swapped_records = layout.big_endian and info.dtype.names
+        library_is_right = keys.are_as_declared and keys.grid.is_regular and not swapped_records
+        if plain and library_is_right:
+            return LibraryReader(origin.array, info, mixed, label)
+        return mixed
 
     def stored_bytes(self, name: str) -> int:
         return sum(size for _, size, _ in self._store.listing(self.dataset.arrays[name].origin.key))
 
     def stamp(self) -> str:
-        return fingerprint(self._store, self.location.name or "")
+        """A job asks for this first, so the same listing accounts for every stored object."""
+        entries = self._store.entries(self.location.name or "")
+        if self._surveyed:
+            return fingerprint(entries)
+        stamp, self._surveyed = fingerprint(with_surveys(entries, self._keys)), True
+        self._warnings += [text for keys in self._keys.values() for text in keys.warnings]
+        return stamp
 
     def close(self) -> None:
         self._store.close()
@@ -255,7 +278,7 @@ def _type_and_fill(array: Any, layout: Layout) -> tuple[np.dtype[Any], bytes | s
     if dtype.hasobject:
         dtype = _BYTES if "vlen-bytes" in layout.names else TEXT
         return dtype, fill if isinstance(fill, str | bytes) else None
-    if layout.big_endian and not dtype.names:
+    if layout.big_endian:
         dtype = dtype.newbyteorder(">")
     return dtype, None if fill is None else np.array(fill, dtype).tobytes()
 

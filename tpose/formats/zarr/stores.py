@@ -14,6 +14,9 @@ from tpose.formats.chunked import decoding
 from tpose.formats.files import File
 
 PARTIAL = ".tpose-partial"  # in a shared store, the folder of values that are being written
+UNREADABLE = -1  # the size of an entry such as a broken link
+
+Entry = tuple[str, int, object]
 
 
 class Store(Protocol):
@@ -24,11 +27,19 @@ class Store(Protocol):
     def get(self, key: str, start: int = 0, count: int | None = None) -> Any | None:
         """A value or a part of it; a negative `start` counts from its end."""
 
+    def get_at_most(self, key: str, limit: int) -> Any | None:
+        """A whole value, or only its start if it is longer than `limit`."""
+        return self.get(key, 0, limit)
+
     def children(self, key: str) -> list[tuple[str, bool]] | None:
         """The names below a key and whether each is a folder; None if it cannot be listed."""
 
     def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
         """Every key below one, with its size and something that changes when it does."""
+
+    def entries(self, key: str) -> Iterator[Entry]:
+        """The listing, and with a size of `UNREADABLE` what is there but is no value."""
+        return self.listing(key)
 
     def for_library(self, key: str) -> tuple[Any, str]:
         """The store and path that zarr-python opens a node by."""
@@ -58,11 +69,12 @@ def names_below(key: str, paths: Iterable[str]) -> list[tuple[str, bool]]:
     return sorted({(name.partition("/")[0], "/" in name) for name in below if name})
 
 
-def fingerprint(store: Store, key: str) -> str:
-    """Changes when any value below `key` does, whatever the order of the listing."""
+def fingerprint(entries: Iterable[Entry]) -> str:
+    """Changes when any of the values does, whatever the order of the listing."""
     total = 0
-    for entry in store.listing(key):
-        if ".tpose-" not in entry[0]:  # a target may be built within the source's folder
+    for entry in entries:
+        # A target may be built within the source's folder.
+        if ".tpose-" not in entry[0] and entry[1] != UNREADABLE:
             total += int.from_bytes(hashlib.blake2b(repr(entry).encode(), digest_size=16).digest())
     return f"{total:x}"
 
@@ -93,6 +105,9 @@ class Folder(WritableStore):
             return sorted((entry.name, entry.is_dir()) for entry in found)
 
     def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+        return (entry for entry in self.entries(key) if entry[1] != UNREADABLE)
+
+    def entries(self, key: str) -> Iterator[Entry]:
         return self._walk(key, frozenset())
 
     def _walk(self, key: str, above: frozenset[object]) -> Iterator[tuple[str, int, object]]:
@@ -107,6 +122,8 @@ class Folder(WritableStore):
                     yield from self._walk(join(key, entry.name), above | {folder})
                 elif entry.is_file():
                     yield join(key, entry.name), entry.stat().st_size, entry.stat().st_mtime_ns
+                else:
+                    yield join(key, entry.name), UNREADABLE, None
 
     def for_library(self, key: str) -> tuple[Any, str]:
         from zarr.storage import LocalStore

@@ -1,0 +1,297 @@
+"""Finds an array's chunks by their keys, and accounts for every other object in its folder.
+
+An absent chunk reads as the fill value, so keys that are spelled otherwise than the metadata
+declares would turn a whole array into fill without any error. Older writers did that: they stored
+chunk (1, 2) as `1/2`, and declared nothing, which means `1.2`.
+
+A job lists the whole folder before it begins. A view must not, and a web server cannot, so there
+the first absent chunk prompts a short listing, and absent chunks are sought under other spellings.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tpose.core.box import Shape
+from tpose.core.errors import TposeError, brief
+from tpose.core.model import join, leaf, parent
+from tpose.formats.zarr.grid import Grid
+from tpose.formats.zarr.stores import UNREADABLE, Entry, Store
+
+DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file managers leave in any folder
+
+_SAMPLE = 200  # entries that a view lists
+_NAMED_STRAYS = 100  # strays whose names a survey keeps
+_NUMBER = r"(?:0|[1-9][0-9]{0,18})"
+_ONLY_NUMBERS = re.compile(r"c?[-_.,/\\ ]*[0-9][-_.,/\\ 0-9]*")  # such as 0_1, 00.01 or 0.1.0
+
+Spell = Callable[[Shape], str]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """A plain way to write a chunk's index as a key: `1.2`, `1/2`, `c.1.2` or `c/1/2`."""
+
+    prefixed: bool
+    separator: str
+
+    def __call__(self, index: Shape) -> str:
+        parts = ["c", *map(str, index)] if self.prefixed else map(str, index)
+        return self.separator.join(parts) or "0"
+
+    def pattern(self, ndim: int) -> re.Pattern[str]:
+        """Matches the keys of an array of that rank, with a group for each number."""
+        parts = ["c"] * self.prefixed + [f"({_NUMBER})"] * ndim
+        return re.compile(re.escape(self.separator).join(parts) or "0")
+
+
+class Survey:
+    """Sorts the objects in an array's folder into chunks and strays, in bounded memory."""
+
+    def __init__(self, spellings: Iterable[Spelling], grid: Grid) -> None:
+        self._patterns = {each: each.pattern(len(grid.shape)) for each in spellings}
+        self._counts = grid.counts
+        self.entries = 0
+        self.chunks: Counter[Spelling] = Counter()
+        self.examples: dict[Spelling, str] = {}  # for spellings under which something is stored
+        self.largest = 0  # the size of the largest chunk
+        self.beyond: list[str] = []  # the first chunk that lies outside the shape, if any
+        self.strays: list[str] = []
+        self.stray_count = 0
+        self.misfit: str | None = None  # a stray that can only be a chunk
+
+    def parse(self, name: str) -> tuple[Spelling, Shape] | None:
+        """The spelling and the index of a key, if it is a chunk's."""
+        for spelling, pattern in self._patterns.items():
+            if match := pattern.fullmatch(name):
+                return spelling, tuple(map(int, match.groups()))
+        return None
+
+    def is_inside(self, index: Shape) -> bool:
+        """Whether a chunk lies within the array's shape."""
+        return all(map(operator.lt, index, self._counts))
+
+    def chunk_named_in(self, stray: str) -> Shape | None:
+        """The chunk that a stray is named after, as `0.1.gz` and `.0.1.icloud` are after (0, 1)."""
+        name = join(parent(stray), leaf(stray).removeprefix("."))
+        for pattern in self._patterns.values():
+            if (match := pattern.match(name)) and name[match.end() :][:1] in (".", " ", "_", "~"):
+                index = tuple(map(int, match.groups()))
+                return index if self.is_inside(index) else None
+        return None
+
+    def add(self, name: str, size: int) -> None:
+        """Take in one object, by its key within the array's folder."""
+        self.entries += 1
+        if found := self.parse(name):
+            spelling, index = found
+            if self.is_inside(index):
+                self.chunks[spelling] += 1
+                self.largest = max(self.largest, size)
+                self.examples.setdefault(spelling, name)
+            elif size:
+                self.beyond = self.beyond or [name]
+        elif size and not _holds_no_values(name):
+            self.stray_count += 1
+            if len(self.strays) < _NAMED_STRAYS:
+                self.strays.append(name)
+            # A broken link named `c` stands where all the chunks should be.
+            if _ONLY_NUMBERS.fullmatch(name) or (name == "c" and size == UNREADABLE):
+                self.misfit = self.misfit or name
+
+
+def _holds_no_values(name: str) -> bool:
+    """Metadata, tpose's own work, and what file managers and locking libraries leave behind."""
+    last = leaf(name)
+    is_litter = last in LITTER or last.startswith("._") or last.endswith(".lock")
+    return is_litter or name in DOCUMENTS or name.startswith(".ncz") or ".tpose-" in name
+
+
+class ChunkKeys:
+    """The stored chunks of one array, or its shards, by their index. Any thread may call."""
+
+    def __init__(self, store: Store, folder: str, declared: Spell, grid: Grid, label: str) -> None:
+        self.store, self.grid, self._folder, self._label = store, grid, folder, label
+        index = tuple(range(len(grid.shape)))
+        plain = (Spelling(prefixed, separator) for prefixed in (False, True) for separator in "./")
+        by_key = {each(index): each for each in plain}  # on one axis, some spellings coincide
+        self._declared = by_key.get(declared(index), declared)
+        # A spelling from a plugin of zarr-python cannot be parsed, and is taken at its word.
+        self._spellings = list(by_key.values()) if declared(index) in by_key else []
+        self._spelling: Spell | None = None if self._spellings else declared  # None while unknown
+        self._settled = not self._spellings  # whether no chunk can be spelled in another way
+        self._sampled = False
+        self._lock = threading.Lock()
+        self._problem: TposeError | None = None
+        self.survey: Survey | None = None  # of the whole folder
+        self.warnings: list[str] = []
+
+    @property
+    def are_as_declared(self) -> bool:
+        """Whether no chunk has turned up under another spelling."""
+        return self._spelling in (None, self._declared)
+
+    @property
+    def are_all_stored(self) -> bool:
+        """Whether a survey has found every chunk."""
+        found = self.survey.chunks.values() if self.survey else ()
+        return math.prod(self.grid.counts) in found
+
+    def require_plain(self) -> None:
+        """Raise if a listing has shown objects that may be chunks, and that cannot be placed."""
+        if self._problem:
+            raise self._problem
+
+    def get(self, index: Shape, start: int, count: int) -> Any | None:
+        """A part of an object, as `Store.get` gives it."""
+        return self._fetch(index, lambda key: self.store.get(key, start, count))
+
+    def get_at_most(self, index: Shape, limit: int) -> Any | None:
+        """An object, as `Store.get_at_most` gives it."""
+        return self._fetch(index, lambda key: self.store.get_at_most(key, limit))
+
+    def stored(self) -> Iterator[Shape] | None:
+        """The index of every stored object, from a fresh listing. None if there is none."""
+        if self.survey is None and self._spellings:
+            for _ in with_surveys(self.store.entries(self._folder), {self._folder: self}):
+                pass
+        if (survey := self.survey) is None:
+            return None
+        self.require_plain()
+        found = (survey.parse(self._name(key)) for key, _, _ in self.store.entries(self._folder))
+        return (i for s, i in filter(None, found) if s == self._spelling and survey.is_inside(i))
+
+    def new_survey(self) -> Survey:
+        """An empty survey of this array."""
+        return Survey(self._spellings, self.grid)
+
+    def settle(self, survey: Survey) -> None:
+        """Take a survey of the whole folder. It is empty if the store cannot be listed."""
+        if survey.entries and self._spellings:
+            self._judge(survey, complete=True)
+            self.survey = survey
+
+    def _name(self, key: str) -> str:
+        return key[len(self._folder) + 1 :] if self._folder else key
+
+    def _fetch(self, index: Shape, fetch: Callable[[str], Any]) -> Any | None:
+        first = self._spelling or self._declared
+        data = fetch(join(self._folder, first(index)))
+        if self._settled and first == self._spelling and not self._problem:
+            return data
+        if data is not None:
+            return self._adopted(first, index, data)
+        self._sample()
+        # A request costs too much to try every spelling once one of them has proved right.
+        known = self._spelling if self._settled or self.store.remote else None
+        for other in [known] if known else self._spellings:
+            if other != first and (data := fetch(join(self._folder, other(index)))) is not None:
+                return self._adopted(other, index, data)
+        return None
+
+    def _adopted(self, spelling: Spell, index: Shape, data: Any) -> Any:
+        with self._lock:
+            self._spelling = self._spelling or spelling
+            if spelling != self._spelling:
+                self._problem = self._mixed(spelling(index), self._spelling(index))
+        self.require_plain()
+        return data
+
+    def _sample(self) -> None:
+        with self._lock:
+            if not (self._sampled or self._settled):
+                survey = self.new_survey()
+                for key, size, _ in itertools.islice(self.store.entries(self._folder), _SAMPLE):
+                    survey.add(self._name(key), size)
+                self._judge(survey, complete=0 < survey.entries < _SAMPLE)
+                self._sampled = True
+        self.require_plain()
+
+    def _judge(self, survey: Survey, *, complete: bool) -> None:
+        """Choose the spelling, and note what is refused and what is only left out."""
+        total, examples = math.prod(self.grid.counts), dict(survey.examples)
+        strays = list(survey.strays)
+        if any(each == self._declared and n == total for each, n in survey.chunks.items()):
+            # No chunk reads as fill, so whatever else is there is a leftover.
+            strays += [name for each, name in examples.items() if each != self._declared]
+            spelling: Spell | None = self._declared
+        else:
+            spelling = next(iter(examples), self._declared if complete else None)
+            if len(examples) > 1:
+                self._problem = self._mixed(*sorted(examples.values())[:2])
+            elif total and (misfit := self._misfit(survey, spelling)):
+                self._problem = self._unplaced(misfit)
+        self._spelling = spelling or self._spelling
+        self._settled, self.warnings = complete, []
+        if survey.beyond:
+            self.warnings.append(
+                f"{self._label} has chunks beyond its shape, such as {survey.beyond[0]}, as "
+                "shrinking an array leaves them; they are left out."
+            )
+        if strays and not self._problem:
+            self.warnings.append(
+                f"{self._label} holds files that are not its chunks, such as "
+                f"{brief(min(strays))}; they are left out."
+            )
+
+    def _misfit(self, survey: Survey, spelling: Spell | None) -> str | None:
+        """A stray that may hold values which would otherwise read as fill."""
+        if survey.misfit:
+            return survey.misfit
+        for name in survey.strays:
+            if name.endswith((".partial", ".tmp")):  # a write that was never finished
+                continue
+            if not survey.chunks and re.search("[0-9]", name):
+                return name
+            index = survey.chunk_named_in(name)
+            if spelling and index is not None:
+                key = join(self._folder, spelling(index))
+                if self.store.get(key, 0, 1) is None:
+                    return name
+        return None
+
+    def _mixed(self, one: str, another: str) -> TposeError:
+        return TposeError(
+            f"{self._label} has chunk keys of two spellings, like {one} and like {another}, so "
+            "it is unclear which chunks hold its values.",
+            f"Move the stale chunks out of the store, and name the others like {self._example}.",
+        )
+
+    def _unplaced(self, name: str) -> TposeError:
+        try:
+            self.store.get(join(self._folder, name), 0, 1)
+        except TposeError as error:  # a broken link has a better explanation of its own
+            return error
+        return TposeError(
+            f"{self._label} holds {brief(name)}, which looks like a chunk but does not fit the "
+            f"array's metadata, by which chunks are named like {self._example}.",
+            "Rename such files or correct the metadata; if they are no chunks, move them away.",
+        )
+
+    @property
+    def _example(self) -> str:
+        return self._declared((0,) * len(self.grid.shape))
+
+
+def with_surveys(entries: Iterable[Entry], arrays: Mapping[str, ChunkKeys]) -> Iterator[Entry]:
+    """Pass a store's listing on, and settle the keys of its arrays, by folder, at the end."""
+    surveys = {folder: keys.new_survey() for folder, keys in arrays.items()}
+    for entry in entries:
+        key, size, _ = entry
+        folder = parent(key)
+        while folder and folder not in surveys:
+            folder = parent(folder)
+        if folder in surveys:
+            surveys[folder].add(key[len(folder) + 1 :] if folder else key, size)
+        yield entry
+    for folder, survey in surveys.items():
+        arrays[folder].settle(survey)

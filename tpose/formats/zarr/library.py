@@ -1,0 +1,102 @@
+"""Reading through zarr-python: a whole array for `--verify`, or one chunk that is in memory."""
+
+from __future__ import annotations
+
+import json
+import math
+import threading
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.core.buffer import cpu
+from zarr.storage import MemoryStore
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box, Shape, corner, grown, part, tiles
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.formats.chunked import decoding
+from tpose.formats.codecs import Data
+from tpose.formats.zarr.grid import regular
+
+# zarr-python makes a task of some kilobytes for each chunk of a call, and decodes many at once.
+_CHUNKS_A_CALL, _BYTES_A_CALL = 256, 2 * MIB
+_opening = threading.Lock()  # Python's warning filters are shared by all threads
+
+
+def array_in_memory(document: dict[str, Any], chunks: dict[str, Any]) -> Any:
+    """The array that a metadata document describes, whose store is the dictionary `chunks`."""
+    version = document["zarr_format"]
+    stored = {name: value for name, value in document.items() if name != "attributes"}
+    if version == 2:
+        stored.pop("node_type", None)
+    name = "zarr.json" if version == 3 else ".zarray"
+    chunks[name] = cpu.Buffer.from_bytes(json.dumps(stored).encode())
+    with _opening, warnings.catch_warnings(action="ignore"):
+        return zarr.open_array(MemoryStore(chunks), mode="r", zarr_format=version)
+
+
+class OneChunk:
+    """An array that is a single chunk of `shape`, through which one thread decodes chunks."""
+
+    def __init__(self, document: dict[str, Any], shape: Shape) -> None:
+        grid = {"chunk_grid": regular(shape)} if document["zarr_format"] == 3 else {"chunks": shape}
+        self.shape = shape
+        self._store: dict[str, Any] = {}
+        self._array = array_in_memory(document | grid | {"shape": shape}, self._store)
+        self._key = self._array.metadata.encode_chunk_key((0,) * len(shape))
+
+    def read(self, data: Data, box: Box) -> Any:
+        """The values in a part of the chunk whose bytes are `data`."""
+        self._store[self._key] = cpu.Buffer.from_bytes(data)
+        try:
+            return self._array[box]
+        finally:
+            del self._store[self._key]
+
+
+def deliver(values: Any, dtype: np.dtype[Any], out: Array, work: Workspace) -> None:
+    """Copy what the library has returned into `out`, as items of `dtype`."""
+    if out.dtype.hasobject:
+        out[...] = values
+    else:  # the library has swapped the bytes of a big-endian array in Zarr 3
+        work.copy(out, np.asarray(values, dtype).view(out.dtype))
+
+
+class LibraryReader(Reader):
+    """zarr-python from the store to the values. It sets no limit on what a chunk decodes to.
+
+    It therefore serves only to read again what `checked`, our reader of the same array, has read,
+    or what tpose has written.
+    """
+
+    def __init__(self, array: Any, info: ArrayInfo, checked: Reader, label: str) -> None:
+        self._array, self._info, self._checked, self._label = array, info, checked, label
+
+    @cached_property
+    def access(self) -> Access:
+        access = self._checked.access
+        return replace(access, working=access.working + 4 * _BYTES_A_CALL)
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        return self._checked.stored_boxes()
+
+    def holds(self, box: Box) -> bool:
+        return self._checked.holds(box)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        info, chunks = self._info, self._info.chunks or ()
+        most_items = _BYTES_A_CALL // max(1, info.dtype.itemsize, self.access.item_bytes)
+        items = min(_CHUNKS_A_CALL * math.prod(chunks), most_items)
+        sides = zip(box, chunks, strict=True)
+        cover = [-(-(side.stop - side.start) // size) * size for side, size in sides]
+        origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
+        for piece in tiles(box, grown(chunks, cover, info.order, items), origin):
+            with decoding(self._label, f"the chunks at {corner(piece)}"):
+                values = self._array[piece]
+            deliver(values, info.dtype, part(out, piece, corner(box)), work)

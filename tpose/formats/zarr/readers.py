@@ -1,0 +1,161 @@
+"""The readers of a Zarr array that jobs and views use. Both fetch and decompress within limits."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+import threading
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from tpose.core.access import Access, Reader, Workspace, laid_out
+from tpose.core.box import Array, Box, Shape, corner, part, relative
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.formats import codecs
+from tpose.formats.chunked import decoding, fill_item, item_bytes
+from tpose.formats.inflation import largest_encoding
+from tpose.formats.zarr.chunks import store_access
+from tpose.formats.zarr.layout import SHARDING, Layout, named_codecs
+from tpose.formats.zarr.library import OneChunk, deliver
+from tpose.formats.zarr.pipeline import Pipeline
+from tpose.formats.zarr.shards import OversizedChunkError, StoredChunks
+
+_PLANNING_LIMIT = 8 * MIB  # the largest chunk of strings that is held before there is a plan
+_REMOTE_SAMPLES = 32  # chunks of strings that are measured where each takes a request
+_TASK_BYTES = 8 << 10  # what zarr-python holds for each chunk within a shard that it decodes
+
+
+class _ChunksReader(Reader):
+    def __init__(self, stored: StoredChunks, info: ArrayInfo, layout: Layout, label: str) -> None:
+        self._stored, self._info, self._layout, self._label = stored, info, layout, label
+        self._fill = fill_item(info)
+
+    @abstractmethod
+    def _read_chunk(self, index: Shape, within: Box, out: Array, work: Workspace) -> None:
+        """Fill `out` with the part of a chunk that `within` names, counted from its corner."""
+
+    def holds(self, box: Box) -> bool:
+        return self._stored.holds(box)
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        return self._stored.boxes(self._label)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        start = corner(box)
+        for index, piece, origin in self._stored.chunks_in(box):
+            self._read_chunk(index, relative(piece, origin), part(out, piece, start), work)
+
+
+class RawReader(_ChunksReader):
+    """zarr-python spends most of a millisecond on each chunk, so common ones are decoded here."""
+
+    @property
+    def access(self) -> Access:
+        return store_access(self._info, self._layout, self._stored.keys.store.remote)
+
+    def _read_chunk(self, index: Shape, within: Box, out: Array, work: Workspace) -> None:
+        shape = self._stored.shape(index)
+        size = math.prod(shape) * out.itemsize
+        with decoding(self._label, f"chunk {index}"):
+            if (data := self._stored.get(index, largest_encoding(size))) is None:
+                out[...] = self._fill
+                return
+            data = codecs.decode(self._layout.steps or (), data, size, work)
+        work.copy(out, laid_out(data, shape, out.dtype, self._layout.order)[within])
+
+
+class MixedReader(_ChunksReader):
+    """Any other codecs: chunks are decompressed here, and zarr-python makes values of the bytes."""
+
+    def __init__(
+        self,
+        stored: StoredChunks,
+        info: ArrayInfo,
+        layout: Layout,
+        label: str,
+        document: dict[str, Any],
+    ) -> None:
+        super().__init__(stored, info, layout, label)
+        self._dtype = info.dtype  # as the library is to return it
+        if layout.big_endian and info.dtype.names:  # the bytes of such records pass unchanged
+            document = document | {"codecs": _little_endian(document["codecs"])}
+            self._dtype = info.dtype.newbyteorder("<")
+        self._pipeline = Pipeline(document, info.dtype, in_shards=stored.in_shards)
+        self._thread = threading.local()
+
+    @cached_property
+    def access(self) -> Access:
+        info, shape, held = self._info, self._stored.largest, 0
+        layout = replace(self._layout, order=info.order, steps=())
+        base = store_access(info, layout, self._stored.keys.store.remote)
+        size = self._pipeline.unwrapped_size(shape)
+        if info.dtype.hasobject:
+            largest = self._largest_chunk_of_strings()
+            held = 4 * (largest // math.prod(shape) + sys.getsizeof("")) + 128
+            if largest <= _PLANNING_LIMIT:  # long strings may lie together within a chunk
+                held = max(held, item_bytes(self, info))
+            size = math.prod(shape) * held // 2
+        # The chunk as stored, unwrapped, filtered and returned, and the decompressor's own state.
+        working = 5 * size + self._pipeline.inner_chunks(shape) * _TASK_BYTES + 8 * MIB
+        return replace(
+            base,
+            chunks=shape or None,
+            call_cost=base.call_cost + 500e-6,
+            byte_cost=base.byte_cost + 3e-9,
+            working=base.working + working,
+            item_bytes=held,
+        )
+
+    def _largest_chunk_of_strings(self) -> int:
+        """In bytes, decompressed, as nothing in the metadata tells. 0 unless a job is planned."""
+        stored, largest = self._stored, 0
+        if not stored.keys.survey:
+            return 0
+        boxes = stored.boxes(self._label) or ()
+        indexes = (index for box in boxes for index, _, _ in stored.chunks_in(box))
+        most = _REMOTE_SAMPLES if stored.keys.store.remote else None
+        for index in itertools.islice(indexes, most):
+            with decoding(self._label, f"chunk {index}"):
+                try:
+                    data, size = stored.get(index, 4 * _PLANNING_LIMIT), 0
+                    if data is not None:
+                        size = self._pipeline.measure(data, stored.shape(index), _PLANNING_LIMIT)
+                except OversizedChunkError as error:
+                    size = error.size * (4 if self._pipeline.wrappers else 1)  # as text compresses
+            largest = max(largest, size)
+        return largest
+
+    def _read_chunk(self, index: Shape, within: Box, out: Array, work: Workspace) -> None:
+        shape = self._stored.shape(index)
+        limit = sys.maxsize // 2 if out.dtype.hasobject else self._pipeline.limit(shape)
+        with decoding(self._label, f"chunk {index}"):
+            if (data := self._stored.get(index, limit)) is None:
+                out[...] = self._fill
+                return
+            data = self._pipeline.unwrap(data, shape, limit)
+            values = self._decoder(shape).read(data, within)
+        deliver(values, self._dtype, out, work)
+
+    def _decoder(self, shape: Shape) -> OneChunk:
+        decoder: OneChunk | None = getattr(self._thread, "decoder", None)
+        if decoder is None or decoder.shape != shape:
+            decoder = self._thread.decoder = OneChunk(self._pipeline.document, shape)
+        return decoder
+
+
+def _little_endian(listed: list[Any]) -> list[Any]:
+    """A Zarr 3 list of codecs in which the `bytes` codec says little-endian."""
+    changed = []
+    for codec, (name, settings) in zip(listed, named_codecs(listed), strict=True):
+        if name == "bytes":
+            codec = {"name": name, "configuration": {"endian": "little"}}
+        elif name == SHARDING:
+            inner = {"codecs": _little_endian(settings["codecs"])}
+            codec = {"name": name, "configuration": settings | inner}
+        changed.append(codec)
+    return changed
