@@ -44,8 +44,20 @@ def test_the_old_convention_gets_a_warning():
     with h5py.File("scan.nxs", "w") as file:
         file["plot/data"] = np.eye(2)
         file["plot"].attrs["NX_class"] = "NXdata"
+        file["plot/data"].attrs.update(signal=1)
+        file["plot/x"] = np.arange(2)
+        file["plot/x"].attrs["axis"] = 1
+    assert "old way" in tpose.convert("scan.nxs", "out.nxs", "1,0").warnings[0]
+
+
+def test_axes_on_the_signal_itself_follow_it():
+    with h5py.File("scan.nxs", "w") as file:
+        file["plot/data"] = np.eye(2)
+        file["plot"].attrs["NX_class"] = "NXdata"
         file["plot/data"].attrs.update(signal=1, axes="y:x")
-    assert "old way" in tpose.convert("scan.nxs", "out.nxs").warnings[0]
+    assert not tpose.convert("scan.nxs", "out.nxs").warnings
+    with h5py.File("out.nxs") as file:
+        assert file["plot/data"].attrs["axes"] == "x:y"
 
 
 def test_the_corpus_example(corpus):
@@ -114,7 +126,8 @@ def test_what_cannot_follow_the_signal_gets_a_warning():
         for name in ("both", "sas", "far"):
             file[f"{name}/I"] = np.eye(2)
             file[name].attrs.update(NX_class="NXdata", signal="I", axes=["y", "x"])
-        file["both/I"].attrs["axes"], file["sas"].attrs["I_axes"] = "y:x", "Q,Q"
+        file["both/y"] = np.arange(2)
+        file["both/y"].attrs["axis"], file["sas"].attrs["I_axes"] = 2, "Q,Q"
         file["far/I_errors"] = h5py.ExternalLink("d.h5", "/d")
     warnings = tpose.convert("scan.nxs", "out.nxs", "1,0").warnings
     for words in ("both names", "sas names", "far/I_errors"):

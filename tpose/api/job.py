@@ -211,7 +211,7 @@ def _describe(
         others = tuple(source.other_files(move.source))
         arrays.append(ArrayPlan(move.source, name, *infos, move.how.permutation, (), others))
     if arrays[0].target.moved:
-        check_neighbours(target)
+        check_neighbours(target, warnings.append)
     complete = selection.complete and not source.warnings and not losses.metadata
     behind = {path for array in arrays for path in array.other_files}
     check_overlap(target, source.location, behind, complete=complete)

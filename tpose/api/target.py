@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tpose import formats
 from tpose.api.options import Options
-from tpose.core.errors import TposeError, UsageError, attempt
+from tpose.core.errors import TposeError, UsageError, attempt, listing
 from tpose.core.model import leaf, parent
-from tpose.formats.base import Format, Reading
+from tpose.formats.base import Format, Reading, Warn
 from tpose.formats.locations import Location
 from tpose.formats.staging import Stage, Staging
 
@@ -160,13 +160,12 @@ def check_replacement(target: Target, options: Options) -> None:
         raise TposeError(f"{path} is write-protected.", "Allow writing, or choose another target.")
 
 
-def check_neighbours(target: Target) -> None:
-    """Refuse to turn one array of a group whose metadata describes that array's axes."""
+def check_neighbours(target: Target, warn: Warn) -> None:
+    """Refuse to turn one array of a group that describes its axes; warn if it only seems to."""
     name = target.location.name
     if not (name and target.base and target.format.keeps_attributes):
         return
-    from tpose.datasets.conventions import nexus
-    from tpose.datasets.conventions.ome import images as ome
+    from tpose.datasets import conventions
 
     try:
         source = formats.open_source(Location(target.base, parent(name) or None), Reading())
@@ -174,10 +173,15 @@ def check_neighbours(target: Target) -> None:
         return
     with contextlib.closing(source):
         group = source.dataset
-    if leaf(name) in group.nodes and (nexus.is_plot(group) or ome.is_image(group)):
+    if leaf(name) in group.nodes and conventions.describes_axes(group):
         raise UsageError(
             f"the group around {target.label} describes its axes, and would be left wrong.",
             f"Convert the whole file, with --rule '{name}=ORDER', so that the rest follows.",
+        )
+    if suspects := conventions.left_stale(group, leaf(name)):
+        warn(
+            f"within /{parent(name)}, {listing(suspects, 40)}: may describe the axes of "
+            f"{leaf(name)}, but left as before."
         )
 
 

@@ -21,8 +21,8 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import opaque
 from tpose.core.sizes import KIB, MIB
 from tpose.core.spelling import REVERSE, parse_order
+from tpose.datasets import conventions
 from tpose.datasets.choice import check_readable, only_array
-from tpose.datasets.conventions.ome import images as ome
 from tpose.formats.base import Source
 from tpose.kernels import SMALL_JOB, Host
 
@@ -50,7 +50,7 @@ def open(
     opened = formats.open_source(location, reading)
     try:
         name = only_array(opened.dataset, str(location))
-        info = ome.with_names(opened.dataset).arrays[name]
+        info = conventions.with_names(opened.dataset).arrays[name]
         check_readable(info, str(location))
         return ArrayView(opened, opened.reader(name), name, tuple(range(info.ndim)), info.names)
     except BaseException:

@@ -31,6 +31,12 @@ class Arrangement:
         """One value for each source axis in the target's order, with `new` for added axes."""
         return self.permutation.apply([*values, *[new] * self.added])
 
+    def with_last_axis(self, name: str | None) -> Arrangement:
+        """The same order for an array that has one more axis, which stays last."""
+        last = len(self.permutation) - self.added
+        axes = [axis if axis < last else axis + 1 for axis in self.permutation]  # new ones go last
+        return Arrangement(Permutation([*axes, last]), (*self.names, name), self.added)
+
 
 def unchanged(names: Names) -> Arrangement:
     """The arrangement of an array that is copied as it is."""

@@ -1,4 +1,7 @@
-"""Chooses among a source's arrays: the one that stands for all, or those that `--extract` names."""
+"""Chooses among a source's arrays: the one that stands for all, or those that `--extract` names.
+
+The conventions are imported only for sources of several arrays, so that a plain job starts sooner.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ from dataclasses import replace
 
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors
-from tpose.datasets.conventions import cf
-from tpose.datasets.rules import matching, resolve
+from tpose.datasets.links import resolve
+from tpose.datasets.rules import matching
 
 
 def check_has_arrays(dataset: Dataset, label: str) -> None:
@@ -28,7 +31,9 @@ def check_readable(info: ArrayInfo, subject: str) -> None:
 
 def data_arrays(dataset: Dataset) -> list[str]:
     """The arrays of two or more axes that are not the coordinates of another."""
-    coordinates = cf.coordinates(dataset)
+    from tpose.datasets import conventions
+
+    coordinates = conventions.coordinates(dataset)
     return [n for n, info in dataset.arrays.items() if info.ndim > 1 and n not in coordinates]
 
 
@@ -69,16 +74,9 @@ def subset(dataset: Dataset, wanted: Sequence[str]) -> Dataset:
     """The wanted arrays with their coordinates, groups, types and other names."""
     if len(wanted) == len(dataset.arrays):
         return dataset
-    from tpose.datasets.conventions import nexus
+    from tpose.datasets import conventions
 
-    kept: set[str] = set()
-    waiting = set(wanted) | nexus.support(dataset, set(wanted))
-    while waiting:
-        name = waiting.pop()
-        kept.add(name)
-        if name in dataset.arrays:
-            waiting |= cf.needed(dataset, name) - kept
-        waiting = waiting or cf.ragged_indexes(dataset, kept) - kept
+    kept = conventions.with_needed(dataset, set(wanted))
     extras = {name: node for name, node in dataset.nodes.items() if isinstance(node, Extra)}
     kept |= {name for name, node in extras.items() if node.kind == "named type"}
     kept |= {

@@ -10,11 +10,9 @@ from typing import Any
 from tpose.core.arrangement import Arrangement, Names, arrange, describe, unchanged
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, join
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.spelling import NEW, REST, Order, parse_order
-from tpose.datasets.conventions import cf
-
-_MOST_LINKS = 16  # on one path; HDF5's own limit, which ends a loop
+from tpose.datasets.links import resolve
 
 
 @dataclass(frozen=True)
@@ -46,19 +44,6 @@ def parse_rules(given: Any, *, inverse: bool, one_based: bool) -> tuple[Rule, ..
     return tuple(rules)
 
 
-def resolve(dataset: Dataset, name: str) -> str:
-    """The node that a path leads to, through any links on the way."""
-    for _ in range(_MOST_LINKS):
-        for path in (*ancestors(name), name):
-            node = dataset.nodes.get(path)
-            if isinstance(node, Extra) and node.points_to is not None:
-                name = join(node.points_to, name[len(path) + 1 :])
-                break
-        else:
-            return name
-    return name
-
-
 def axis_names(infos: Iterable[ArrayInfo]) -> list[str]:
     """Every name that some arrays have for an axis, once."""
     return list(dict.fromkeys(name for info in infos for name in info.names if name))
@@ -75,13 +60,18 @@ def matching(dataset: Dataset, glob: str) -> list[str]:
 
 
 def arrange_all(
-    dataset: Dataset, rules: Iterable[Rule], label: str, followers: Container[str] = ()
-) -> dict[str, Arrangement]:
-    """The arrangement of each array that a rule matches. The first such rule wins.
+    dataset: Dataset,
+    rules: Iterable[Rule],
+    label: str,
+    pinned: Container[str] = (),
+    followers: Container[str] = (),
+) -> tuple[dict[str, Arrangement], set[str]]:
+    """The arrangement of each array that a rule fits, and the arrays that a glob has named.
 
-    `followers` take their order from another array, unless a rule names them.
+    The first rule that fits wins. Unless a glob names them, `pinned` arrays keep their last axis
+    last, and `followers` are passed over because they take their order from another array.
     """
-    pinned, hows = cf.pinned(dataset), dict[str, Arrangement]()
+    hows: dict[str, Arrangement] = {}
     ruled: set[str] = set()
     for rule in rules:
         names = _named_by(rule, dataset, followers)
@@ -109,12 +99,12 @@ def arrange_all(
         hows |= taken
         if rule.glob is not None:
             ruled.update(taken)
-    return cf.with_bounds(dataset, hows, ruled)
+    return hows, ruled
 
 
-def fitted(dataset: Dataset, rules: Iterable[Rule]) -> dict[str, Rule]:
+def fitted(dataset: Dataset, rules: Iterable[Rule], pinned: Container[str]) -> dict[str, Rule]:
     """The first rule that fits each array. Faults in a rule are left for `arrange_all`."""
-    pinned, found = cf.pinned(dataset), dict[str, Rule]()
+    found: dict[str, Rule] = {}
     for rule in rules:
         for name in _named_by(rule, dataset, ()):
             if name not in found and _would_fit(rule, dataset.arrays[name], name in pinned):
@@ -178,7 +168,7 @@ def _fit_by_name(
     if (own := _own_part(order, names[:free])) is None:
         return None
     how = arrange(own, shape[:free], names[:free], subject)
-    return cf.with_last_axis(how, names[-1]) if pinned else how
+    return how.with_last_axis(names[-1]) if pinned else how
 
 
 def _has_room(order: Order, rank: int) -> bool:

@@ -1,6 +1,7 @@
 """Turns a source's dataset into the target's: which arrays go, under what names, in what order.
 
-The conventions are imported where they apply, so that a job on one plain array starts sooner.
+The conventions are imported only for a source that has metadata, so that a job on one plain array
+starts sooner.
 """
 
 from __future__ import annotations
@@ -15,10 +16,8 @@ from tpose.core.spelling import NEW, REVERSE, Order
 from tpose.core.storage import Storage
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
 from tpose.datasets.rules import Rule, arrange_all
-from tpose.formats.base import Format, Losses, Warn
+from tpose.formats.base import Format, Losses
 from tpose.formats.locations import Location
-
-_NOT_BY_AXIS = {"valid_range", "actual_range", "flag_values", "flag_masks", "missing_value"}
 
 
 @dataclass(frozen=True)
@@ -55,28 +54,38 @@ class Selection:
     complete: bool  # whether it carries all that the source has
 
 
+@dataclass(frozen=True)
+class _Job:
+    """What is asked of the source that messages call `label`, and where the result goes."""
+
+    label: str
+    request: Request
+    form: Format
+    target: Location
+    losses: Losses
+
+
 def select(
     source: Dataset, label: str, request: Request, form: Format, target: Location, losses: Losses
 ) -> Selection:
     """Apply a request to the dataset of the source called `label`."""
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
+    job = _Job(label, request, form, target, losses)
     if source.format == "npy" and len(source.arrays) > 1:
         if form.name != "npy":
             raise several_in_a_row(label)
         moves = [Move(name, name, _alone(source, name, label, request)) for name in source.arrays]
         result = _moved(source, moves, source.nodes, label)
-    elif _makes_image(source, form, target):
-        moves, result = _new_image(source, wanted, label, request, losses)
+    elif (path := _path_in_new_target(source, job)) is not None:
+        moves, result = _one_array(source, wanted, path, job)
     elif target.name or not form.holds_many or _is_lone(source, form):
         # With no name from the target, it keeps its own; in Zarr it becomes the root.
         new_name = target.name or (None if form.holds_many and not form.is_folder else "")
-        moves, result = _one_array(source, wanted, new_name, label, request, losses)
+        moves, result = _one_array(source, wanted, new_name, job)
     else:
-        moves, result = _whole(subset(source, wanted), label, request, form, losses.warn)
+        moves, result = _whole(source, wanted, job)
 
-    if form.keeps_attributes:
-        _warn_of_axis_attributes(result, losses.warn)
     complete = not request.extract and len(moves) == len(source.arrays)
     carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
     return Selection(_stored(result, request.storage, target), carried, complete)
@@ -90,69 +99,89 @@ def several_in_a_row(label: str) -> TposeError:
     )
 
 
+def _has_no_metadata(source: Dataset) -> bool:
+    """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
+    bare = all(not info.attrs and info.origin is None for info in source.arrays.values())
+    return bare and len(source.nodes) == 1
+
+
+def _path_in_new_target(source: Dataset, job: _Job) -> str | None:
+    """Where the one array goes, if the name of a store asks for a convention around the array."""
+    if not job.form.is_folder:
+        return None
+    from tpose.datasets import conventions
+
+    return conventions.path_in_new_target(source, job.form, job.target)
+
+
 def _one_array(
-    source: Dataset,
-    wanted: list[str],
-    new_name: str | None,
-    label: str,
-    request: Request,
-    losses: Losses,
+    source: Dataset, wanted: list[str], new_name: str | None, job: _Job
 ) -> tuple[list[Move], Dataset]:
-    if source.format == "zarr":
-        from tpose.datasets.conventions.ome import images as ome
+    """One array, without the groups around it."""
+    plain = _has_no_metadata(source) and not job.form.is_folder
+    if not plain:
+        from tpose.datasets import conventions
 
-        source = ome.with_names(source)
-    name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), label)
-    _note_left_out(source, name, label, losses, quiet=bool(request.extract))
+        source = conventions.with_names(source)
+    name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), job.label)
+    _note_left_out(source, name, job.label, job.losses, quiet=bool(job.request.extract))
+    how = _alone(source, name, job.label, job.request)
+    moves = [Move(name, name if new_name is None else new_name, how)]
+    if plain:
+        return moves, _moved(source, moves, {}, job.label)
+    return _with_metadata(source, moves, job, keeps_groups=False)
+
+
+def _whole(everything: Dataset, wanted: list[str], job: _Job) -> tuple[list[Move], Dataset]:
+    """The wanted arrays with all the nodes around them. An order is for the arrays that it fits."""
+    from tpose.datasets import conventions
+
+    label, rules = job.label, job.request.all_rules
+    source = conventions.trimmed(subset(everything, wanted))
+    followers = conventions.followers(source)
+    if len(source.arrays) == 1:
+        hows = {name: _alone(source, name, label, job.request) for name in source.arrays}
+        ruled: set[str] = set()
+    elif rules:
+        # An array that `--extract` has left out may be what shows that an axis is free to move.
+        pinned = conventions.pinned(source) & conventions.pinned(everything)
+        hows, ruled = arrange_all(source, rules, label, pinned, followers)
+    else:
+        raise _no_order(label)
+    found = conventions.with_companions(source, hows, ruled)
     moves = [
-        Move(name, name if new_name is None else new_name, _alone(source, name, label, request))
+        Move(name, name, found.get(name) or unchanged(info.names))
+        for name, info in source.arrays.items()
     ]
-    return moves, _moved(source, moves, {}, label)
+    return _with_metadata(source, moves, job, keeps_groups=True)
 
 
-def _new_image(
-    source: Dataset, wanted: list[str], label: str, request: Request, losses: Losses
+def _with_metadata(
+    source: Dataset, moves: list[Move], job: _Job, *, keeps_groups: bool
 ) -> tuple[list[Move], Dataset]:
-    from tpose.datasets.conventions.ome import images as ome
+    """The target's dataset, once the metadata of every convention has followed the arrays."""
+    from tpose.datasets import conventions
+    from tpose.datasets.conventions.protocol import Change
 
-    moves, result = _one_array(source, wanted, ome.LEVEL, label, request, losses)
-    nodes = ome.image(
-        result.arrays[ome.LEVEL], source.format, _zarr_version(source, request), losses.warn
+    change = Change(
+        source,
+        hows={move.source: move.how for move in moves},
+        paths={move.source: move.target for move in moves},
+        keeps_groups=keeps_groups,
+        in_place=job.label == str(job.target),
+        format=job.form,
+        location=job.target,
+        zarr_version=_zarr_version(source, job.request),
+        warn=job.losses.warn,
     )
-    return moves, replace(result, nodes=nodes)
-
-
-def _whole(
-    source: Dataset, label: str, request: Request, form: Format, warn: Warn
-) -> tuple[list[Move], Dataset]:
-    """Every node, with the metadata of each convention made to follow the arrays."""
-    from tpose.datasets.conventions import cf, nexus
-    from tpose.datasets.conventions.ome import images as ome
-
-    source = ome.trimmed(source)
-    hows = _together(source, label, request, followers=ome.labels(source))
-    hows = ome.with_companions(source, nexus.with_companions(source, hows))
-    cf.check_vertices(source, hows, warn)
-    hows = {name: hows.get(name) or unchanged(info.names) for name, info in source.arrays.items()}
-    moves = [Move(name, name, how) for name, how in hows.items()]
-    result = _moved(source, moves, source.nodes, label).updated(nexus.follow(source, hows, warn))
-    version = _zarr_version(source, request) if form.is_folder else None
-    if form.is_folder:
-        ome.check_xml(result, warn)
-    return moves, result.updated(ome.follow(result, version))
+    result = _moved(source, moves, source.nodes if keeps_groups else {}, job.label)
+    result = conventions.follow(change, result)
+    return [replace(move, target=change.paths[move.source]) for move in moves], result
 
 
 def _zarr_version(source: Dataset, request: Request) -> int:
     own = source.version if source.format == "zarr" else None
     return request.storage.zarr_format or own or 3
-
-
-def _makes_image(source: Dataset, form: Format, target: Location) -> bool:
-    if not target.path.lower().endswith(".ome.zarr") or not form.is_folder or target.name:
-        return False
-    from tpose.datasets.conventions.ome import images as ome
-
-    return not ome.is_image(source)
 
 
 def _is_lone(source: Dataset, form: Format) -> bool:
@@ -188,7 +217,7 @@ def _alone(source: Dataset, name: str, label: str, request: Request) -> Arrangem
     """One array by itself must fit the order that is given."""
     info, order = source.arrays[name], request.order
     if request.rules:
-        return arrange_all(source, request.all_rules, label).get(name) or unchanged(info.names)
+        return _by_rules(source, name, label, request)
     if order is None and (request.storage.given or request.needs_order):
         raise _no_order(label)
     if order and source.format == "matlab":
@@ -199,6 +228,19 @@ def _alone(source: Dataset, name: str, label: str, request: Request) -> Arrangem
     return arrange(order or REVERSE, info.true_shape, names, subject)
 
 
+def _by_rules(source: Dataset, name: str, label: str, request: Request) -> Arrangement:
+    """What the rules would do to one array if the whole source were converted."""
+    hows: Mapping[str, Arrangement]
+    if _has_no_metadata(source):
+        hows, _ = arrange_all(source, request.all_rules, label)
+    else:
+        from tpose.datasets import conventions
+
+        hows, ruled = arrange_all(source, request.all_rules, label, conventions.pinned(source))
+        hows = conventions.with_companions(source, hows, ruled)
+    return hows.get(name) or unchanged(source.arrays[name].names)
+
+
 def _with_trailing_axes(order: Order, rank: int) -> Order:
     """In MATLAB every array has any number of last axes of length 1."""
     if order.inverse or order.rank is None or sorted(order.numbers) != list(range(order.rank)):
@@ -207,17 +249,6 @@ def _with_trailing_axes(order: Order, rank: int) -> Order:
     while order.rank > rank and tokens[-1] == NEW:
         tokens.pop()
     return replace(order, tokens=tuple(tokens))
-
-
-def _together(
-    source: Dataset, label: str, request: Request, followers: set[str]
-) -> dict[str, Arrangement]:
-    """In a dataset, an order is for the arrays that it fits."""
-    if len(source.arrays) == 1:
-        return {name: _alone(source, name, label, request) for name in source.arrays}
-    if not request.all_rules:
-        raise _no_order(label)
-    return arrange_all(source, request.all_rules, label, followers)
 
 
 def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: str) -> Dataset:
@@ -239,22 +270,6 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
 def _as_stored(move: Move, info: ArrayInfo) -> Move:
     """Packed items are copied as one row of bytes."""
     return move if info.packed_shape is None else replace(move, how=unchanged((None,)))
-
-
-def _warn_of_axis_attributes(dataset: Dataset, warn: Warn) -> None:
-    suspects = [
-        f"{key} of {name or 'the array'}"
-        for name, info in dataset.arrays.items()
-        if info.moved
-        for key, value in info.attrs.items()
-        if key not in _NOT_BY_AXIS and _is_sequence(value) and len(value) == info.ndim
-    ]
-    if suspects:
-        warn(f"{listing(suspects)}: one entry for each axis, but left in the source's order.")
-
-
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, list) or getattr(value, "ndim", 0) > 0
 
 
 def _stored(dataset: Dataset, storage: Storage, target: Location) -> Dataset:

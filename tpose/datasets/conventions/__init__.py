@@ -1,1 +1,114 @@
-"""The conventions by which programs describe axes in their metadata."""
+"""The conventions by which programs describe axes in their metadata.
+
+A new convention is one module with a `Convention` (see `protocol.py`), and one entry in
+`CONVENTIONS`. The functions here ask every convention in turn, so no other code names one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from tpose.core.model import Dataset
+from tpose.datasets.conventions.axis_attributes import AxisAttributes
+from tpose.datasets.conventions.cf import CF
+from tpose.datasets.conventions.data_exchange import DataExchange
+from tpose.datasets.conventions.hyperspy import HyperSpy
+from tpose.datasets.conventions.nexus import NeXus
+from tpose.datasets.conventions.ome.convention import OmeZarr
+from tpose.datasets.conventions.protocol import (
+    Arrangements,
+    Change,
+    Convention,
+    JoinedAxes,
+    JoinedMetadata,
+)
+from tpose.datasets.conventions.unknown import Unknown, suspects_around
+from tpose.formats.base import Format
+from tpose.formats.locations import Location
+
+# `Unknown` is last, because it warns of whatever the others have left.
+CONVENTIONS: tuple[Convention, ...] = (
+    CF(),
+    NeXus(),
+    OmeZarr(),
+    HyperSpy(),
+    DataExchange(),
+    AxisAttributes(),
+    Unknown(),
+)
+
+
+def with_names(dataset: Dataset) -> Dataset:
+    """The dataset with the axis names that are recorded outside its arrays."""
+    for convention in CONVENTIONS:
+        dataset = convention.with_names(dataset)
+    return dataset
+
+
+def constant_along(dataset: Dataset, axes: JoinedAxes) -> set[str]:
+    """The arrays that have the joined axis, but hold for all of it and are written once."""
+    return {path for each in CONVENTIONS for path in each.constant_along(dataset, axes)}
+
+
+def joined_metadata(first: Dataset, axes: JoinedAxes) -> list[JoinedMetadata]:
+    """A collector for each kind of metadata that grows in a join."""
+    return [found for each in CONVENTIONS if (found := each.joined_metadata(first, axes))]
+
+
+def coordinates(dataset: Dataset) -> set[str]:
+    """The arrays that only describe other arrays."""
+    return {path for each in CONVENTIONS for path in each.coordinates(dataset)}
+
+
+def with_needed(dataset: Dataset, paths: set[str]) -> set[str]:
+    """These nodes, and all that they need in order to be understood."""
+    while more := {path for each in CONVENTIONS for path in each.needed(dataset, paths)} - paths:
+        paths = paths | more
+    return paths
+
+
+def path_in_new_target(source: Dataset, form: Format, target: Location) -> str | None:
+    """Where the one array goes, if the target's name asks for a convention around it."""
+    paths = (each.path_in_new_target(source, form, target) for each in CONVENTIONS)
+    return next((path for path in paths if path is not None), None)
+
+
+def trimmed(dataset: Dataset) -> Dataset:
+    """The dataset without references to nodes that were left out."""
+    for convention in CONVENTIONS:
+        dataset = convention.trimmed(dataset)
+    return dataset
+
+
+def pinned(dataset: Dataset) -> set[str]:
+    """The arrays whose last axis stays last, unless a `--rule` names the array."""
+    return {path for each in CONVENTIONS for path in each.pinned(dataset)}
+
+
+def followers(dataset: Dataset) -> set[str]:
+    """The arrays that `--axes` passes over, because they take another array's order."""
+    return {path for each in CONVENTIONS for path in each.followers(dataset)}
+
+
+def with_companions(dataset: Dataset, hows: Arrangements, ruled: Container[str]) -> Arrangements:
+    """`hows`, extended to the arrays that must match them. A `--rule` has named the `ruled`."""
+    for convention in CONVENTIONS:
+        hows = convention.with_companions(dataset, hows, ruled)
+    return hows
+
+
+def follow(change: Change, target: Dataset) -> Dataset:
+    """The target with its metadata in the new order of axes. A warning names what cannot follow."""
+    for convention in CONVENTIONS:
+        target = convention.follow(change, target)
+    return target
+
+
+def describes_axes(group: Dataset) -> bool:
+    """Whether a group describes its arrays' axes, so that none can be replaced alone."""
+    return any(each.describes_axes(group) for each in CONVENTIONS)
+
+
+def left_stale(group: Dataset, name: str) -> list[str]:
+    """What in a group seems to describe the axes of its array `name`, which is being replaced."""
+    return suspects_around(group, name) if name in group.arrays else []

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 
-from tpose.core.arrangement import Arrangement
 from tpose.core.model import Dataset, ancestors
-from tpose.core.permutation import Permutation
+from tpose.datasets.conventions.protocol import Arrangements, Change, Convention
 from tpose.formats.base import Warn
 
 _BOUNDS = ("bounds", "climatology")
@@ -18,7 +17,50 @@ _LINKS |= {"tie_point_mapping", "interpolation_parameters", "bounds_tie_points"}
 _LINKS |= {"geometry", "nodes", "node_count", "part_node_count", "interior_ring"}
 _LINKS |= {"mesh", "location_index_set"}
 _CONNECTIVITY = "_connectivity"
+_BY_NAME = {*_SUPPORT, "cell_methods"}
 _KEYED_BY_ARRAY = ("grid_mapping", "coordinate_interpolation")
+
+
+class CF(Convention):
+    def coordinates(self, dataset: Dataset) -> set[str]:
+        """The arrays that only describe others."""
+        return {path for name in dataset.arrays for path in _support(dataset, name) if path != name}
+
+    def needed(self, dataset: Dataset, paths: set[str]) -> set[str]:
+        found, waiting = set[str](), set(paths)
+        while waiting:
+            found.add(path := waiting.pop())
+            if path in dataset.arrays:
+                waiting |= _linked(dataset, path) - found
+        return found | _ragged_indexes(dataset, found)
+
+    def pinned(self, dataset: Dataset) -> set[str]:
+        """The arrays whose last axis counts vertices, or the characters of a string."""
+        paths = _strings(dataset) | _bounds(dataset) | _connectivities(dataset)
+        return {path for path in paths if dataset.arrays[path].ndim}
+
+    def with_companions(
+        self, dataset: Dataset, hows: Arrangements, ruled: Container[str]
+    ) -> Arrangements:
+        """Bounds have their coordinate's axes in its order, unless they are `ruled` by name."""
+        result = dict(hows)
+        for name, info in dataset.arrays.items():
+            for path in _named_by(dataset, name, *_BOUNDS):
+                names = dataset.arrays[path].names
+                if path not in ruled and names and names[:-1] == info.names:
+                    result.pop(path, None)
+                    if name in hows:
+                        result[path] = hows[name].with_last_axis(names[-1])
+        return result
+
+    def follow(self, change: Change, target: Dataset) -> Dataset:
+        for path, info, _ in change.moved():  # CF refers to axes by name, in any order
+            by_name = (key for key in info.attrs if _is_link(key) or key in _BY_NAME)
+            change.settle(path, (key for key in by_name if isinstance(info.attrs[key], str)))
+        if change.keeps_groups:
+            _check_vertices(change.source, change.hows, change.warn)
+            _check_geotransforms(change)
+        return target
 
 
 def _find(dataset: Dataset, holder: str, word: str) -> str | None:
@@ -41,7 +83,7 @@ def _named_by(dataset: Dataset, holder: str, *attributes: str) -> Iterator[str]:
                 yield path
 
 
-def support(dataset: Dataset, name: str) -> set[str]:
+def _support(dataset: Dataset, name: str) -> set[str]:
     """The nodes that give an array's axes their meaning: its dimensions, coordinates and bounds."""
     info = dataset.arrays[name]
     found = {scale for axis in info.scales or () for scale in axis}
@@ -51,14 +93,18 @@ def support(dataset: Dataset, name: str) -> set[str]:
     return found | set(_named_by(dataset, name, *_SUPPORT))
 
 
-def needed(dataset: Dataset, name: str) -> set[str]:
-    """An array's `support`, and the other arrays that it names."""
+def _is_link(key: str) -> bool:
+    return key in _LINKS or key.endswith(("_coordinates", _CONNECTIVITY))
+
+
+def _linked(dataset: Dataset, name: str) -> set[str]:
+    """An array's `_support`, and the other arrays that it names."""
     attrs = dataset.arrays[name].attrs
-    links = [key for key in attrs if key in _LINKS or key.endswith(("_coordinates", _CONNECTIVITY))]
-    return support(dataset, name) | set(_named_by(dataset, name, *links))
+    links = [key for key in attrs if _is_link(key)]
+    return _support(dataset, name) | set(_named_by(dataset, name, *links))
 
 
-def ragged_indexes(dataset: Dataset, names: Container[str]) -> set[str]:
+def _ragged_indexes(dataset: Dataset, names: Container[str]) -> set[str]:
     """The counts and indexes that say which feature each sample of the named arrays belongs to."""
     arrays = dataset.arrays
     axes = {axis for name, info in arrays.items() if name in names for axis in info.names if axis}
@@ -70,9 +116,25 @@ def ragged_indexes(dataset: Dataset, names: Container[str]) -> set[str]:
     }
 
 
-def coordinates(dataset: Dataset) -> set[str]:
-    """The arrays that only describe others."""
-    return {path for name in dataset.arrays for path in support(dataset, name) if path != name}
+def _strings(dataset: Dataset) -> set[str]:
+    """The arrays of single characters whose last axis spells a string.
+
+    As in xarray, an axis that numbers have too is no string's length: `base (variant, sample)`
+    beside `depth (variant, sample)` holds one letter for each sample.
+    """
+    arrays = dataset.arrays
+    shared = {
+        axis
+        for info in arrays.values()
+        if info.dtype != "S1"
+        for axis in zip(info.names, info.shape, strict=True)
+    }
+    return {
+        path
+        for path, info in arrays.items()
+        if info.dtype == "S1" and any(info.names[-1:])
+        if (info.names[-1], info.shape[-1]) not in shared
+    }
 
 
 def _bounds(dataset: Dataset) -> set[str]:
@@ -98,37 +160,7 @@ def _connectivities(dataset: Dataset) -> set[str]:
     }
 
 
-def pinned(dataset: Dataset) -> set[str]:
-    """The arrays whose last axis counts vertices, or the characters of a string."""
-    arrays = dataset.arrays
-    strings = {n for n, info in arrays.items() if info.dtype == "S1" and any(info.names[-1:])}
-    vertices = _bounds(dataset) | _connectivities(dataset)
-    return {name for name in strings | vertices if arrays[name].ndim}
-
-
-def with_bounds(
-    dataset: Dataset, hows: Mapping[str, Arrangement], ruled: Container[str]
-) -> dict[str, Arrangement]:
-    """Bounds have their coordinate's axes in its order, unless they are `ruled` by name."""
-    result = dict(hows)
-    for name, info in dataset.arrays.items():
-        for path in _named_by(dataset, name, *_BOUNDS):
-            names = dataset.arrays[path].names
-            if path not in ruled and names and names[:-1] == info.names:
-                result.pop(path, None)
-                if name in hows:
-                    result[path] = with_last_axis(hows[name], names[-1])
-    return result
-
-
-def with_last_axis(how: Arrangement, name: str | None) -> Arrangement:
-    """The same order for an array that has one more axis, which stays last."""
-    last = len(how.permutation) - how.added
-    axes = [axis if axis < last else axis + 1 for axis in how.permutation]  # new ones count last
-    return Arrangement(Permutation([*axes, last]), (*how.names, name), how.added)
-
-
-def check_vertices(dataset: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> None:
+def _check_vertices(dataset: Dataset, hows: Arrangements, warn: Warn) -> None:
     """CF numbers the four corners of a cell by the order of its two axes."""
     for name in sorted(_bounds(dataset) & set(hows)):
         info, place = dataset.arrays[name], hows[name].permutation.axes.index
@@ -138,3 +170,15 @@ def check_vertices(dataset: Dataset, hows: Mapping[str, Arrangement], warn: Warn
                 f"the two axes of the cell corners in {name} have changed places, so CF would "
                 "number corners 1 and 3 the other way round; the values are as they were."
             )
+
+
+def _check_geotransforms(change: Change) -> None:
+    """GDAL adds a matrix to the grid mapping, which takes column and row numbers to the map."""
+    stale: dict[str, None] = {}
+    for name, info, how in change.moved():
+        place = how.permutation.axes.index
+        if info.ndim > 1 and place(info.ndim - 2) > place(info.ndim - 1):
+            stale |= dict.fromkeys(_named_by(change.source, name, "grid_mapping"))
+    for path in stale:
+        if "GeoTransform" in change.source.arrays[path].attrs:
+            change.warn(f"GeoTransform of {path} is for the source's order of rows and columns.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,8 @@ from tpose.core.arrangement import Arrangement
 from tpose.core.box import Array
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf, parent
-from tpose.datasets.rules import resolve
+from tpose.datasets.conventions.protocol import Arrangements, Change, Convention
+from tpose.datasets.links import resolve
 from tpose.formats.base import Warn
 
 _INDICES = "_indices"  # ends the attribute that lists the signal's axes which a field spans
@@ -77,59 +78,76 @@ class _Plot:
                 yield title, [p for p in paths if p in arrays and arrays[p].shape == head.shape]
 
 
-def is_plot(dataset: Dataset) -> bool:
-    """Whether the root is an NXdata group."""
-    return "" in _groups(dataset)
+class NeXus(Convention):
+    def needed(self, dataset: Dataset, paths: set[str]) -> set[str]:
+        """The axis fields and the corrections of the plots whose signal is among `paths`."""
+        found: set[str] = set()
+        for plot in _plots(dataset):
+            if plot.path(plot.signal) in paths:
+                fields = [plot.signal, *plot.axes, *plot.indices]
+                corrections = [field + suffix for field in fields for suffix in _CORRECTIONS]
+                found.update(map(plot.path, [*fields, *corrections, "scaling_factor", "offset"]))
+        return found & dataset.arrays.keys()
 
+    def with_companions(
+        self, dataset: Dataset, hows: Arrangements, ruled: Container[str]
+    ) -> Arrangements:
+        """Arrays that must have the shape of a signal, or of an axis field, take its order."""
+        result = dict(hows)
+        for plot in _plots(dataset):
+            for title, paths in plot.families():
+                moved = {
+                    path: result[path] for path in paths if path in result and result[path].moves
+                }
+                if not moved:
+                    continue
+                if len({how.permutation for how in moved.values()}) > 1:
+                    raise UsageError(
+                        f"the {title} of {plot.name} and its companions are given "
+                        "different orders.",
+                        "Give its order alone; the others follow it.",
+                    )
+                how = next(iter(moved.values()))
+                for path in paths:
+                    if path not in moved:
+                        result[path] = replace(
+                            how, names=how.follow(dataset.arrays[path].names, None)
+                        )
+        return result
 
-def support(dataset: Dataset, names: set[str]) -> set[str]:
-    """The axis fields and the corrections of the plots whose signal is among `names`."""
-    found: set[str] = set()
-    for plot in _plots(dataset):
-        if plot.path(plot.signal) in names:
-            fields = [plot.signal, *plot.axes, *plot.indices]
-            corrections = [field + suffix for field in fields for suffix in _CORRECTIONS]
-            found.update(map(plot.path, [*fields, *corrections, "scaling_factor", "offset"]))
-    return found & dataset.arrays.keys()
-
-
-def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
-    """Arrays that must have the shape of a signal, or of an axis field, take its order."""
-    result = dict(hows)
-    for plot in _plots(dataset):
-        for title, paths in plot.families():
-            moved = {path: result[path] for path in paths if path in result and result[path].moves}
-            if not moved:
-                continue
-            if len({how.permutation for how in moved.values()}) > 1:
-                raise UsageError(
-                    f"the {title} of {plot.name} and its companions are given different orders.",
-                    "Give its order alone; the others follow it.",
+    def follow(self, change: Change, target: Dataset) -> Dataset:
+        """The NXdata groups, with attributes that suit the new orders."""
+        if not change.keeps_groups:
+            return target
+        source, hows, warn = change.source, change.hows, change.warn
+        changed: dict[str, Node] = {}
+        for plot in _plots(source):
+            how = hows[plot.path(plot.signal)]
+            attrs = _with_present_signals(plot) | _new_indices(plot, hows, warn)
+            if how.moves:
+                attrs |= _new_lists(plot, how)
+                _warn_of_what_stays(plot, warn)
+            change.settle(plot.name, (key for key in attrs if _is_standard(key, plot)))
+            for field in (*plot.axes, *plot.indices):
+                change.settle(join(plot.name, field), [None])
+            changed[plot.name] = replace(plot.group, attrs=attrs)
+        for name in _groups(source).keys() - changed.keys():
+            if any(how.moves and parent(field) == name for field, how in hows.items()):
+                change.settle(name, getattr(source.nodes[name], "attrs", ()))
+                warn(
+                    f"the signal of {name} is in another file or left out, so it stays as it is, "
+                    "unlike its fields."
                 )
-            how = next(iter(moved.values()))
-            for path in paths:
-                if path not in moved:
-                    result[path] = replace(how, names=how.follow(dataset.arrays[path].names, None))
-    return result
+        return target.updated(changed)
+
+    def describes_axes(self, group: Dataset) -> bool:
+        return "" in _groups(group)
 
 
-def follow(source: Dataset, hows: Mapping[str, Arrangement], warn: Warn) -> dict[str, Node]:
-    """The NXdata groups, with attributes that suit the new orders."""
-    changed: dict[str, Node] = {}
-    for plot in _plots(source):
-        how = hows[plot.path(plot.signal)]
-        attrs = _with_present_signals(plot) | _new_indices(plot, hows, warn)
-        if how.moves:
-            attrs |= _new_lists(plot, how)
-            _warn_of_what_stays(plot, warn)
-        changed[plot.name] = replace(plot.group, attrs=attrs)
-    for name in _groups(source).keys() - changed.keys():
-        if any(how.moves and parent(field) == name for field, how in hows.items()):
-            warn(
-                f"the signal of {name} is in another file or left out, so it stays as it is, "
-                "unlike its fields."
-            )
-    return changed
+def _is_standard(key: str, plot: _Plot) -> bool:
+    """Whether an attribute of the group is NeXus's own, and so is updated or warned of here."""
+    own = ("axes", "default_slice", _AUXILIARY, f"{plot.signal}_axes")
+    return key in own or key.endswith(_INDICES)
 
 
 def _with_present_signals(plot: _Plot) -> dict[str, Any]:
@@ -147,6 +165,8 @@ def _with_present_signals(plot: _Plot) -> dict[str, Any]:
 def _warn_of_what_stays(plot: _Plot, warn: Warn) -> None:
     if _names_axes_on_fields(plot):
         warn(f"{plot.name} names its axes in NeXus's old way, on its fields; that is not updated.")
+    if len(plot.axes) > plot.info.ndim:
+        warn(f"axes of {plot.name} has more entries than the signal has axes, and is not updated.")
     if f"{plot.signal}_axes" in plot.group.attrs:
         warn(f"{plot.name} names its axes in {plot.signal}_axes, which is not updated.")
     for path in map(plot.path, plot.signal_fields):
@@ -167,7 +187,7 @@ def _new_lists(plot: _Plot, how: Arrangement) -> dict[str, Any]:
     return lists
 
 
-def _new_indices(plot: _Plot, hows: Mapping[str, Arrangement], warn: Warn) -> dict[str, Any]:
+def _new_indices(plot: _Plot, hows: Arrangements, warn: Warn) -> dict[str, Any]:
     """The `*_indices` attributes that change. A field may have an order of its own."""
     how, rank, axes = hows[plot.path(plot.signal)], plot.info.ndim, plot.axes
     place = how.permutation.axes.index
@@ -209,7 +229,7 @@ def _axis_numbers(value: Any, rank: int) -> Array | None:
 
 def _names_axes_on_fields(plot: _Plot) -> bool:
     fields = (info for name, info in plot.dataset.arrays.items() if parent(name) == plot.name)
-    return "axes" in plot.info.attrs or any("axis" in field.attrs for field in fields)
+    return any("axis" in field.attrs for field in fields)
 
 
 def _words(value: Any) -> list[str]:

@@ -8,6 +8,7 @@ from tpose.core.arrangement import describe
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import Dataset
 from tpose.core.spelling import REST
+from tpose.datasets import conventions
 from tpose.datasets.choice import check_has_arrays, data_arrays, only_array
 from tpose.datasets.rules import Rule, axis_names, fitted
 
@@ -64,7 +65,7 @@ def _meant_by_a_number(dataset: Dataset, rules: tuple[Rule, ...]) -> list[str]:
     arrays = {name: dataset.arrays[name] for name in data_arrays(dataset) or dataset.arrays}
     ordered = [
         name
-        for name, rule in fitted(dataset, rules).items()
+        for name, rule in fitted(dataset, rules, conventions.pinned(dataset)).items()
         if not rule.order.keeps and (name in arrays or rule.glob is not None)
         if dataset.arrays[name].packed_shape is None  # its stored shape counts bytes
     ]

@@ -14,9 +14,8 @@ from tpose.core.arrangement import arrange
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
 from tpose.core.spelling import NEW, REST, Order
+from tpose.datasets import conventions
 from tpose.datasets.choice import only_array
-from tpose.datasets.conventions.ome import images as ome
-from tpose.datasets.conventions.ome.channels import Channels
 from tpose.datasets.join.agreement import Pair, digest
 from tpose.datasets.join.axes import Join, joined_axes
 from tpose.datasets.join.companions import find_companions
@@ -83,16 +82,16 @@ class JoinedSource(Source):
 
     def _choose(self, join: Join) -> None:
         """Settle from the first source which arrays are joined, and which are written once."""
-        model = ome.with_names(self._first.dataset)
+        model = conventions.with_names(self._first.dataset)
         self._stacked = join.axis is None
         axes = joined_axes(model, join, str(self.location))
-        for name in ome.spread_labels(model, axes):
+        for name in conventions.constant_along(model, axes):
             del axes[name]
         self._companions = find_companions(model, axes)
         every = axes | dict.fromkeys(self._companions, 0)
         self._joined = {name: _Joined(axis) for name, axis in every.items()}
-        self._channels = Channels(model, axes)
-        self._model = self._channels.hidden(model)
+        self._growing = conventions.joined_metadata(model, axes)
+        self._model = self._comparable(model)
         others = [name for name in model.arrays if name not in axes]
         if self._stacked and others:
             self._warnings.append(
@@ -109,9 +108,10 @@ class JoinedSource(Source):
         """Check a source against the first, and note its parts. Returns attributes that differ."""
         self._sources.stamps.append(source.stamp())
         self._warnings += source.warnings
-        dataset = ome.with_names(source.dataset)
-        self._channels.add(dataset)
-        pair = Pair(self._model, self._channels.hidden(dataset), f"{self.location} and {label}")
+        dataset = conventions.with_names(source.dataset)
+        for metadata in self._growing:
+            metadata.add(dataset)
+        pair = Pair(self._model, self._comparable(dataset), f"{self.location} and {label}")
         lone_name = only_array(dataset, label) if self._lone else None
         # In netCDF a name says what is measured, so it counts even for a lone array.
         if not self._lone or self._model.format.startswith("netcdf"):
@@ -137,6 +137,12 @@ class JoinedSource(Source):
             self._sources.check(len(self._sources.stamps) - 1, source)
         return varying
 
+    def _comparable(self, dataset: Dataset) -> Dataset:
+        """A source without the metadata that grows in a join, and so may differ."""
+        for metadata in self._growing:
+            dataset = metadata.hidden(dataset)
+        return dataset
+
     def _is_equal(self, name: str, part: Part, source: Source) -> bool:
         """Whether a source's part has the shape and the values of the first source's."""
         info = source.dataset.arrays[part.name]
@@ -148,7 +154,7 @@ class JoinedSource(Source):
         """Once every source has been seen, leave out of the join those that are written once."""
         named = [rule for rule in join.rules if rule.glob is not None]
         one_based = any(rule.order.one_based for rule in join.rules)
-        demanded = fitted(self._model, named) if self._companions else {}
+        demanded = fitted(self._model, named, ()) if self._companions else {}
         for name, companion in self._companions.items():
             rule, info = demanded.get(name), self._model.arrays[name]
             asked_for = rule is not None and rule.order.numbers == tuple(range(info.ndim))
@@ -161,7 +167,9 @@ class JoinedSource(Source):
                 )
 
     def _describe(self) -> Dataset:
-        model = self._channels.joined(self._model)
+        model = self._model
+        for metadata in self._growing:
+            model = metadata.joined(model)
         nodes: dict[str, Node] = {} if self._stacked else dict(model.nodes)
         for name, joined in self._joined.items():
             first = model.arrays[name]

@@ -1,4 +1,4 @@
-"""OME-Zarr 0.4 and 0.5: axes, transformations and label images follow the pixels."""
+"""The images of a store: their levels and label images, and the one order that all take."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tpose.core.arrangement import Arrangement
 from tpose.core.errors import TposeError, UsageError, brief
@@ -18,10 +16,9 @@ from tpose.datasets.conventions.ome.multiscales import Entry
 from tpose.formats.base import Warn
 
 LEVEL = "0"  # the array of a new image
-_MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 _OF_EVERY_LEVEL = ("omero", "image-label")  # channels and colours
 _MEMBERS = {"plate": "wells", "well": "images"}  # the list of groups in each
-_VOXEL_SIZE = "element_size_um"  # as Fiji and ilastik record it: z, y, x
 
 
 class _Image(NamedTuple):
@@ -48,7 +45,7 @@ def with_names(dataset: Dataset) -> Dataset:
             names = {level: image.axes for image in _images(dataset) for level in image.levels}
     elif dataset.version == 2:
         for name, info in dataset.arrays.items():
-            if not any(info.names) and (metadata := _image_around(info)):
+            if not any(info.names) and (metadata := image_around(dataset, info)):
                 names[name] = multiscales.axis_names(metadata, metadata["multiscales"][0])
     return dataset.updated({n: replace(dataset.arrays[n], names=names[n]) for n in names})
 
@@ -60,12 +57,12 @@ def trimmed(dataset: Dataset) -> Dataset:
     groups: dict[str, Node] = {}
     for name, node in dataset.nodes.items():
         if isinstance(node, Group):
-            with contextlib.suppress(*_MALFORMED):  # `_images` says what is wrong
+            with contextlib.suppress(*MALFORMED):  # `_images` says what is wrong
                 groups[name] = replace(node, attrs=_only_present(dataset, name, node.attrs))
     return with_names(dataset.updated(groups))
 
 
-def labels(dataset: Dataset) -> set[str]:
+def label_levels(dataset: Dataset) -> set[str]:
     """The levels of images that lie within another image."""
     images = list(_images(dataset))
     groups = {image.group for image in images}
@@ -73,15 +70,7 @@ def labels(dataset: Dataset) -> set[str]:
     return {level for image in inner for level in image.levels}
 
 
-def spread_labels(dataset: Dataset, axes: Mapping[str, int | None]) -> set[str]:
-    """Labels that have length 1 along the given axis of each array, and so hold for all of it."""
-    lengths = {n: dataset.arrays[n].shape[axis] for n, axis in axes.items() if axis is not None}
-    own = labels(dataset) & lengths.keys()
-    longest = max((length for name, length in lengths.items() if name not in own), default=1)
-    return {name for name in own if lengths[name] == 1 < longest}
-
-
-def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
+def with_one_order(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
     """All levels of an image take one order, and its labels take that order by axis name."""
     result, chosen = dict(hows), dict[str, Arrangement]()
     for group, axes, levels in _images(dataset):
@@ -96,11 +85,9 @@ def with_companions(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[s
     return result
 
 
-def follow(target: Dataset, zarr_version: int | None) -> dict[str, Node]:
+def in_new_order(target: Dataset, zarr_version: int | None) -> dict[str, Node]:
     """The nodes that change once the levels are in order. `zarr_version` is the target's."""
     changed: dict[str, Node] = {}
-    if not is_image(target):
-        return changed
     for name, node in target.nodes.items():
         if not isinstance(node, Group):
             continue
@@ -129,34 +116,15 @@ def check_xml(target: Dataset, warn: Warn) -> None:
                 warn(f"{name} is not updated, so its OME-XML gives the source's order of axes.")
 
 
-def image(info: ArrayInfo, source_format: str, zarr_version: int, warn: Warn) -> dict[str, Node]:
-    """A new image of one level. A level of another image brings its axes and its place."""
-    metadata = _image_around(info) if source_format == "zarr" else None
-    known = [axis["name"] for axis in metadata["multiscales"][0]["axes"]] if metadata else []
-    if not set(known) <= set(info.names):
-        metadata, known = None, []
-    names, attrs = multiscales.target_names(info.names, known), dict(info.attrs)
-    if metadata is None:
-        sizes = _voxel_sizes(info)
-        metadata, known = {"multiscales": [_new_entry(sizes)]}, list(sizes)
-        if sizes:
-            del attrs[_VOXEL_SIZE]
-    entry = multiscales.reordered(metadata["multiscales"][0], names)
-    multiscales.check_order(entry, info, "SOURCE out.zarr")
-    if unknown := [name for name in names if name in multiscales.SPACE and name not in known]:
-        warn(f"the pixel sizes along {', '.join(unknown)} are unknown, and are recorded as 1.")
-    return {
-        "": Group(multiscales.versioned(metadata | {"multiscales": [entry]}, zarr_version)),
-        LEVEL: replace(info, names=names, attrs=attrs, nested_keys=True),
-    }
+def described_groups(dataset: Dataset) -> Iterator[tuple[str, Group]]:
+    """The groups that may have OME's metadata, which are those of a Zarr store."""
+    if dataset.format == "zarr":
+        yield from ((name, node) for name, node in dataset.nodes.items() if isinstance(node, Group))
 
 
 def _described(dataset: Dataset) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each group of a Zarr store, with OME's part of its attributes."""
-    if dataset.format == "zarr":
-        for name, node in dataset.nodes.items():
-            if isinstance(node, Group):
-                yield name, multiscales.split(node.attrs)[0]
+    """Each group with OME's part of its attributes."""
+    return ((name, multiscales.split(group.attrs)[0]) for name, group in described_groups(dataset))
 
 
 def _levels(group: str, entry: Entry) -> list[str]:
@@ -170,7 +138,7 @@ def _images(dataset: Dataset) -> Iterator[_Image]:
                 axes, levels = multiscales.axis_names(metadata, entry), _levels(group, entry)
                 if {dataset.arrays[level].ndim for level in levels} != {len(axes)}:
                     raise ValueError("its axes do not match its arrays")
-            except _MALFORMED as error:
+            except MALFORMED as error:
                 cause = f"it lacks {error}" if isinstance(error, KeyError) else error
                 raise TposeError(
                     f"the OME-Zarr metadata of /{group} cannot follow the axes: {brief(cause)}.",
@@ -217,11 +185,11 @@ def _ordered_like(image: Arrangement, own: tuple[str, ...]) -> Arrangement:
     return Arrangement(order, order.apply(axes), len(new))
 
 
-def _image_around(info: ArrayInfo) -> dict[str, Any] | None:
+def image_around(dataset: Dataset, info: ArrayInfo) -> dict[str, Any] | None:
     """For a Zarr array that is a level of an image, the metadata of that level alone."""
-    if info.origin is None:
+    if dataset.format != "zarr" or info.origin is None:
         return None
-    with contextlib.suppress(TposeError, *_MALFORMED):
+    with contextlib.suppress(TposeError, *MALFORMED):
         for path, attrs in info.origin.groups_above():
             metadata, _ = multiscales.split(attrs)
             if entry := _level_alone(metadata, path, info.origin.array.ndim):
@@ -236,21 +204,3 @@ def _level_alone(metadata: Mapping[str, Any], path: str, rank: int) -> Entry | N
             if level["path"] == path and len(multiscales.axis_names(metadata, entry)) == rank:
                 return {**entry, "datasets": [{**level, "path": LEVEL}]}
     return None
-
-
-def _voxel_sizes(info: ArrayInfo) -> dict[str, float]:
-    """In micrometres, by axis."""
-    recorded = np.ravel(info.attrs.get(_VOXEL_SIZE, []))
-    if recorded.dtype.kind not in "iuf" or recorded.size not in (2, 3) or not (recorded > 0).all():
-        return {}
-    return dict(zip(multiscales.SPACE, recorded[::-1].astype(float).tolist(), strict=False))
-
-
-def _new_entry(sizes: Mapping[str, float]) -> Entry:
-    """An image with just the axes whose sizes are known."""
-    scale = {"type": "scale", "scale": list(sizes.values())}
-    return {
-        "name": "image",
-        "axes": [multiscales.new_axis(name) | {"unit": "micrometer"} for name in sizes],
-        "datasets": [{"path": LEVEL, "coordinateTransformations": [scale]}],
-    }

@@ -1,0 +1,71 @@
+"""OME-Zarr as a convention: whole images, new images, and levels that leave their image."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from tpose.core.model import Dataset
+from tpose.datasets.conventions.ome.channels import Channels
+from tpose.datasets.conventions.ome.images import (
+    LEVEL,
+    check_xml,
+    described_groups,
+    in_new_order,
+    is_image,
+    label_levels,
+    trimmed,
+    with_names,
+    with_one_order,
+)
+from tpose.datasets.conventions.ome.levels import new_image, with_voxel_sizes
+from tpose.datasets.conventions.ome.multiscales import split
+from tpose.datasets.conventions.protocol import Arrangements, Change, Convention, JoinedAxes
+from tpose.formats.base import Format
+from tpose.formats.locations import Location
+
+
+class OmeZarr(Convention):
+    def with_names(self, dataset: Dataset) -> Dataset:
+        return with_names(dataset)
+
+    def constant_along(self, dataset: Dataset, axes: JoinedAxes) -> set[str]:
+        """A label image of length 1 along an axis holds for all of that axis."""
+        lengths = {n: dataset.arrays[n].shape[axis] for n, axis in axes.items() if axis is not None}
+        own = label_levels(dataset) & lengths.keys()
+        longest = max((length for name, length in lengths.items() if name not in own), default=1)
+        return {name for name in own if lengths[name] == 1 < longest}
+
+    def joined_metadata(self, first: Dataset, axes: JoinedAxes) -> Channels:
+        return Channels(first, axes)
+
+    def path_in_new_target(self, source: Dataset, form: Format, target: Location) -> str | None:
+        asked = target.path.lower().endswith(".ome.zarr") and form.is_folder and not target.name
+        return LEVEL if asked and not is_image(source) else None
+
+    def trimmed(self, dataset: Dataset) -> Dataset:
+        return trimmed(dataset)
+
+    def followers(self, dataset: Dataset) -> set[str]:
+        return label_levels(dataset)
+
+    def with_companions(
+        self, dataset: Dataset, hows: Arrangements, ruled: Container[str]
+    ) -> Arrangements:
+        return with_one_order(dataset, hows)
+
+    def follow(self, change: Change, target: Dataset) -> Dataset:
+        if not change.keeps_groups:
+            if self.path_in_new_target(change.source, change.format, change.location):
+                return new_image(change, target)
+            return with_voxel_sizes(change, target)
+        if not is_image(target):
+            return target
+        for path, group in described_groups(target):
+            change.settle(path, group.attrs.keys() - split(group.attrs)[1].keys())
+        if change.format.is_folder:
+            check_xml(target, change.warn)
+        version = change.zarr_version if change.format.is_folder else None
+        return target.updated(in_new_order(target, version))
+
+    def describes_axes(self, group: Dataset) -> bool:
+        return is_image(group)
