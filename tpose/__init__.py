@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["Permutation", "TposeError", "convert", "open", "plan", "transpose"]
 
+_NOT_ON_WINDOWS = "tpose does not run on Windows itself: run it in WSL (wsl --install)."
 _HOMES = {
     "Permutation": "core.permutation",
     "TposeError": "core.errors",
@@ -29,6 +31,8 @@ def __getattr__(name: str) -> Any:
     """Import each name when it is first used, so that `tpose --help` loads no NumPy."""
     if name not in _HOMES:
         raise AttributeError(f"module 'tpose' has no attribute {name!r}")
+    if sys.platform == "win32" and _HOMES[name].startswith("api."):
+        raise ImportError(_NOT_ON_WINDOWS)
     globals()[name] = getattr(importlib.import_module(f"tpose.{_HOMES[name]}"), name)
     return globals()[name]
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import copy
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping
@@ -14,6 +16,7 @@ import numpy as np
 from tpose import formats
 from tpose.api.in_memory import transpose
 from tpose.api.options import parse_reading
+from tpose.api.target import is_pipe
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.arrangement import Names, arrange
 from tpose.core.box import Array, Shape, grown, part, shape_of, whole
@@ -23,7 +26,8 @@ from tpose.core.sizes import KIB, MIB
 from tpose.core.spelling import REVERSE, parse_order
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_readable, only_array
-from tpose.formats.base import Source
+from tpose.formats.base import Reading
+from tpose.formats.locations import Location
 from tpose.kernels import SMALL_JOB, Host
 
 Picks = range | Array  # ascending positions along one axis
@@ -47,25 +51,72 @@ def open(
     """A view of the array at `source`. Values are read only when it is indexed."""
     location = formats.source_location(source)
     reading = replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill, spool=True)
-    opened = formats.open_source(location, reading)
-    try:
-        name = only_array(opened.dataset, str(location))
-        info = conventions.with_names(opened.dataset).arrays[name]
-        check_readable(info, str(location))
-        return ArrayView(opened, opened.reader(name), name, tuple(range(info.ndim)), info.names)
-    except BaseException:
-        opened.close()
-        raise
+    stored = _StoredArray(location, reading)
+    return ArrayView(stored, tuple(range(stored.info.ndim)), stored.names)
+
+
+class _StoredArray:
+    """An open array, which the views made from one `open` call share.
+
+    A copy opens the file again, since a descriptor's number means nothing once it is closed,
+    or in another process.
+    """
+
+    def __init__(self, location: Location, reading: Reading, expected: object = None) -> None:
+        self._location, self._reading = location.absolute(), reading
+        self.is_pipe, self._closed = is_pipe(location), False
+        self.label = str(location)
+        self._source = formats.open_source(location, reading)
+        try:
+            name = only_array(self._source.dataset, self.label)
+            self.info = self._source.dataset.arrays[name]
+            self.names = conventions.with_names(self._source.dataset).arrays[name].names
+            check_readable(self.info, self.label)
+            if expected is not None and self._fingerprint != expected:
+                raise TposeError(
+                    f"{self.label} has changed since this view of it was made.",
+                    "Open it again with tpose.open.",
+                )
+            self._reader = self._source.reader(name)
+        except BaseException:
+            self.close()
+            raise
+
+    @functools.cached_property
+    def _fingerprint(self) -> object:
+        """Computed at the first copy, because for a store this lists every chunk."""
+        return self._source.stamp(), self.info.shape, str(self.info.dtype)
+
+    @property
+    def reader(self) -> Reader:
+        self._require_open()
+        return self._reader
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UsageError(
+                f"the view of {self.label} is closed.", "Open it again with tpose.open."
+            )
+
+    def close(self) -> None:
+        self._closed = True
+        self._source.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._require_open()
+        if self.is_pipe:
+            raise UsageError(
+                f"{self.label} is a pipe, which a copy of its view cannot open again.",
+                "Save it to a file first.",
+            )
+        return _StoredArray, (self._location, self._reading, self._fingerprint)
 
 
 class ArrayView:
     """A stored array in some order of axes. Indexing follows NumPy, and returns NumPy arrays."""
 
-    def __init__(
-        self, source: Source, reader: Reader, name: str, axes: tuple[int, ...], names: Names
-    ) -> None:
-        self._source, self._reader, self._name = source, reader, name
-        self._info = source.dataset.arrays[name]
+    def __init__(self, array: _StoredArray, axes: tuple[int, ...], names: Names) -> None:
+        self._array, self._info = array, array.info
         self._axes = axes  # stored axes; numbers past the last stand for new ones
         stored = self._info.shape + (1,) * (len(axes) - self._info.ndim)
         self.shape: Shape = tuple(stored[axis] for axis in axes)
@@ -82,11 +133,9 @@ class ArrayView:
         if len(axes) == 1 and (isinstance(axes[0], np.ndarray) or not hasattr(axes[0], "__int__")):
             spelled = axes[0]
         order = parse_order(spelled) or REVERSE
-        how = arrange(order, self.shape, self.names, str(self._source.location))
+        how = arrange(order, self.shape, self.names, self._array.label)
         longer = (*self._axes, *range(self.ndim, self.ndim + how.added))
-        return ArrayView(
-            self._source, self._reader, self._name, how.permutation.apply(longer), how.names
-        )
+        return ArrayView(self._array, how.permutation.apply(longer), how.names)
 
     @property
     def T(self) -> ArrayView:
@@ -95,7 +144,14 @@ class ArrayView:
 
     def close(self) -> None:
         """Close the file, for this view and for those made from it."""
-        self._source.close()
+        self._array.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayView, (self._array, self._axes, self.names)
+
+    def __copy__(self) -> ArrayView:
+        array = self._array if self._array.is_pipe else copy.copy(self._array)
+        return ArrayView(array, self._axes, self.names)
 
     def __enter__(self) -> Self:
         return self
@@ -109,7 +165,7 @@ class ArrayView:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<tpose view of {self._source.location}: {self.shape} {self._info.type_label}>"
+        return f"<tpose view of {self._array.label}: {self.shape} {self._info.type_label}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -126,7 +182,7 @@ class ArrayView:
         return (values if values.flags.c_contiguous else transpose(values, "..."))[rest]
 
     def _read(self, picks: list[Picks]) -> Array:
-        info, reader = self._info, self._reader
+        info, reader = self._info, self._array.reader
         out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
         if out.nbytes:
             access, work = reader.access, Workspace(Host(out.nbytes >= SMALL_JOB).copy)

@@ -5,39 +5,29 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import signal
 import sys
 from typing import NoReturn
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_CLEANING = 60  # seconds
+from tpose import _NOT_ON_WINDOWS
+
 _FAILED, _USAGE, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
-
-
-class _Interrupted(BaseException):
-    """A signal. Not a KeyboardInterrupt, which click would handle in its own way."""
-
-
-def _interrupt(_number: int, _frame: object) -> None:
-    for number in _SIGNALS:  # a second one must not cut the cleaning up short
-        signal.signal(number, signal.SIG_IGN)
-    signal.alarm(_CLEANING)  # but a server that is gone must not hold it up for ever
-    raise _Interrupted
 
 
 def main() -> NoReturn:
     """Run the command and exit."""
+    if sys.platform == "win32":
+        sys.exit(_NOT_ON_WINDOWS)
+    from tpose.cli.signals import Interrupted, raise_on_signals
+
     # No linear algebra happens here, and OpenBLAS takes a while to start its threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     if sys.stderr is None:  # closed by the caller; `print` would turn to standard output
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     try:
-        for number in _SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, _interrupt)
+        raise_on_signals()
         status = run(sys.argv[1:])
-    except _Interrupted:
+    except Interrupted:
         with contextlib.suppress(OSError):  # after a hang-up, the terminal is gone
             print("tpose: interrupted.", file=sys.stderr)
         status = _INTERRUPTED

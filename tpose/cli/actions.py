@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import stat
 import sys
 from typing import Any
 
@@ -38,7 +39,7 @@ def act(
     sources, target = _ends(paths, output, options)
     if given["raw"]:
         warn(_doubts_of_type(given["raw"], options.reading))
-    if json and not dry_run and target in ("-", "/dev/stdout"):
+    if json and not dry_run and target and _is_standard_output(target):
         raise UsageError(
             "--json and the array would share standard output.", "Leave out --json, or name a file."
         )
@@ -94,6 +95,17 @@ def _ends(
             "for several sources, add -t FOLDER, or --stack -o TARGET.",
         )
     return paths, output
+
+
+def _is_standard_output(target: str) -> bool:
+    """Whether a target is standard output under any name, such as /dev/fd/1 or a link to it."""
+    if target in ("-", "/dev/stdout"):
+        return True
+    try:
+        status = os.stat(target)
+        return os.path.samestat(status, os.fstat(1)) and not stat.S_ISCHR(status.st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def _is_stray(word: str, *, numbers_only: bool) -> bool:

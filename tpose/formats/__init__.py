@@ -98,7 +98,9 @@ def named(given: str) -> str:
 
 
 def usual_suffix(name: str) -> str:
-    """The suffix for a new file of a format."""
+    """The suffix for a new file of a format, which must be one that tpose writes."""
+    if name not in NAMES:
+        raise _read_only(name, "files")
     return _FORMATS[name].suffixes[0]
 
 
@@ -119,12 +121,7 @@ def target_format(location: Location, given: str | None, *, piped: bool) -> Form
     if name in NAMES:
         return load(name)
     if name is not None:
-        raise UsageError(
-            f"tpose reads {name} files, but cannot write {location} as one.",
-            "Write .h5 (for MATLAB's h5read), .nc (ncread) or .bin (fread) instead."
-            if name == "matlab"
-            else "Write netCDF-4; nccopy -k classic converts that.",
-        )
+        raise _read_only(name, str(location))
     if os.path.isdir(location.path):
         raise UsageError(
             f"the target {location} is a folder.", f"To write into it, use -t {location}."
@@ -133,6 +130,15 @@ def target_format(location: Location, given: str | None, *, piped: bool) -> Form
     raise UsageError(
         f"the name {location} does not say which format to write.",
         f"End it with one of {suffixes}, or give --format.",
+    )
+
+
+def _read_only(name: str, target: str) -> UsageError:
+    return UsageError(
+        f"tpose reads the format {name}, but cannot write {target} in it.",
+        "Write .h5 (for MATLAB's h5read), .nc (ncread) or .bin (fread) instead."
+        if name == "matlab"
+        else "Write netCDF-4; nccopy -k classic converts that.",
     )
 
 

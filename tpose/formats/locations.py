@@ -33,6 +33,10 @@ class Location:
             return self.path
         return _SECRETS.sub("", self.path)
 
+    def absolute(self) -> Location:
+        """The same place, as seen from any working directory."""
+        return self if self.is_remote else Location(os.path.abspath(self.path), self.name)
+
     def __str__(self) -> str:
         return self.file_label if self.name is None else f"{self.file_label}:{self.name}"
 

@@ -1,0 +1,67 @@
+"""The command under awkward signals, redirections and systems."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import TPOSE, contents
+
+RUN_COMMAND = "import runpy; runpy.run_module('tpose', run_name='__main__')"
+
+
+@pytest.fixture(autouse=True)
+def _source():
+    np.save("in.npy", np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "trigger",
+    [
+        "weakref.finalize(set(), signal.raise_signal, signal.SIGINT)",
+        "type('Doomed', (), {'__del__': lambda _: signal.raise_signal(signal.SIGHUP)})()",
+    ],
+    ids=["weak reference", "finalizer"],
+)
+def test_a_signal_stops_the_job_even_where_python_discards_exceptions(trigger):
+    script = f"""
+import os, signal, time, weakref
+def first_write(*arguments, real=os.pwrite):
+    os.pwrite = real
+    {trigger}
+    time.sleep(20)
+os.pwrite = first_write
+{RUN_COMMAND}"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, "in.npy", "out.npy"], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (130, "tpose: interrupted.\n")
+    assert list(contents()) == ["in.npy"]
+
+
+@pytest.mark.parametrize("target", ["-", "/dev/stdout", "/dev/fd/1", "link"])
+def test_the_json_report_never_joins_the_data(target):
+    os.symlink("/dev/stdout", "link")
+    done = subprocess.run([*TPOSE, "in.npy", target, "--json"], capture_output=True)
+    assert (done.returncode, done.stdout) == (2, b"")
+    assert b"share standard output" in done.stderr
+
+
+def test_the_report_and_the_data_may_both_be_discarded():
+    subprocess.run([*TPOSE, "in.npy", os.devnull, "--json"], stdout=subprocess.DEVNULL, check=True)
+
+
+@pytest.mark.parametrize("name", ["netcdf3", "matlab"])
+@pytest.mark.parametrize("target", [["out.nc"], ["-t", "out"]])
+def test_a_format_that_is_only_read_is_refused(refused, name, target):
+    assert "cannot write" in refused("in.npy", *target, "--format", name, status=2)
+
+
+@pytest.mark.parametrize("use", [RUN_COMMAND, "import tpose; tpose.convert"])
+def test_windows_is_sent_to_wsl(use):
+    script = f"import runpy, signal, sys; del signal.SIGHUP; sys.platform = 'win32'; {use}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 1 and "WSL" in done.stderr.splitlines()[-1]
+    assert use != RUN_COMMAND or len(done.stderr.splitlines()) == 1
