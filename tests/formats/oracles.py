@@ -17,6 +17,21 @@ class Oracle(NamedTuple):
     save: Callable
     load: Callable
     options: tuple = ()  # that make tpose write the same kind
+    headerless: bool = False  # `load` gives bare bytes, and tpose must be told the type and shape
+
+    def read(self, path, like):
+        """What a file holds. `like` gives a headerless file its type and shape."""
+        found = self.load(path)
+        return found.view(like.dtype).reshape(like.shape) if self.headerless else found
+
+    def keywords(self, array):
+        """What the library needs to open a file that holds `array`."""
+        shape = ",".join(map(str, array.shape))
+        return {"raw": f"{array.dtype.str}:{shape}"} if self.headerless else {}
+
+    def flags(self, array):
+        """The same for the command."""
+        return [f"--{name}={value}" for name, value in self.keywords(array).items()]
 
 
 def thirds(array):
@@ -74,6 +89,12 @@ def _load_npz(path):
 
 ORACLES = {
     "npy": Oracle(".npy", np.save, np.load),
+    "raw": Oracle(
+        ".bin",
+        lambda path, array: array.tofile(path),
+        lambda path: np.fromfile(path, "u1"),
+        headerless=True,
+    ),
     "hdf5": Oracle(".h5", _hdf5(), load_hdf5),
     "hdf5 gzip": Oracle(
         ".h5", _hdf5(compression="gzip", shuffle=True), load_hdf5, ("--compress", "gzip")

@@ -26,8 +26,8 @@ def test_every_format_goes_to_every_other(command, oracle):
     for number, other in enumerate(ORACLES.values()):
         target = f"out{number}{other.suffix}"
         location = f"{source}:data" if oracle.suffix == ".nc" else source
-        command(location, target, "-a", "1,2,0", "--verify", *other.options)
-        assert_same(other.load(target), array.transpose(1, 2, 0))
+        command(location, target, "-a", "1,2,0", "--verify", *oracle.flags(array), *other.options)
+        assert_same(other.read(target, array), array.transpose(1, 2, 0))
 
 
 @each_format
@@ -40,8 +40,9 @@ def test_many_blocks(command, tight, monkeypatch, oracle, scratch_cost):
     array = random_array((130, 131, 129), "u8") % 7
     oracle.save(source := f"in{oracle.suffix}", array)
     options = [re.sub("^(1K|600B)$", "200K", o).replace("4K", "30M") for o in oracle.options]
+    options += oracle.flags(array)
     command(source, target := f"out{oracle.suffix}", "-a", "2,0,1", "-j", 3, *options)
-    assert_same(oracle.load(target), array.transpose(2, 0, 1))
+    assert_same(oracle.read(target, array.transpose(2, 0, 1)), array.transpose(2, 0, 1))
 
 
 @each_format
@@ -49,16 +50,18 @@ def test_many_blocks(command, tight, monkeypatch, oracle, scratch_cost):
 def test_edge_shapes(command, oracle, shape):
     np.save("in.npy", array := random_array(shape, "i2"))
     command("in.npy", target := f"out{oracle.suffix}", "-a", "reverse", "--verify", *oracle.options)
-    assert_same(oracle.load(target), array.T)
-    command(target, "back.npy", "-a", "...,new")
+    assert_same(oracle.read(target, array.T), array.T)
+    if oracle.headerless and shape != (5,):  # --raw has no spelling for a scalar or an empty array
+        return
+    command(target, "back.npy", "-a", "...,new", *oracle.flags(array.T))
     assert_same(np.load("back.npy"), array.T[..., None])
 
 
 @each_format
 def test_views_and_information(command, oracle):
     oracle.save(source := f"in{oracle.suffix}", array := random_array((10, 11, 12)))
-    assert re.search("10, .*11, .*12. float32", command("--info", source).out)
-    with tpose.open(source) as view:
+    assert re.search("10, .*11, .*12. float32", command("--info", source, *oracle.flags(array)).out)
+    with tpose.open(source, **oracle.keywords(array)) as view:
         for key in (np.s_[2:9, 3, ::-5], np.s_[[7, 1], :, 4], np.s_[1, 2, 3]):
             assert_same(
                 np.asarray(view.transpose(2, 0, 1)[key]), np.asarray(array.transpose(2, 0, 1)[key])
@@ -68,9 +71,9 @@ def test_views_and_information(command, oracle):
 @each_format
 def test_a_source_may_be_its_own_target(command, refused, oracle):
     oracle.save(path := f"a{oracle.suffix}", array := random_array((6, 7, 8)))
-    assert "-f" in refused(path, path, "-a", "1,2,0")
-    command(path, path, "-a", "1,2,0", "-f")
-    assert_same(oracle.load(path), array.transpose(1, 2, 0))
+    assert "-f" in refused(path, path, "-a", "1,2,0", *oracle.flags(array))
+    command(path, path, "-a", "1,2,0", "-f", *oracle.flags(array))
+    assert_same(oracle.read(path, array.transpose(1, 2, 0)), array.transpose(1, 2, 0))
     assert os.listdir() == [path]
 
 
