@@ -30,21 +30,21 @@ _PIECE = 4 * MIB  # asked of a library in one call
 _PIECE_CHUNKS = 256  # in one call, since the libraries hold kilobytes for each
 _CACHED = MIB // 4  # bytes that stay in the cache, whatever their strides
 _PARTS = 4  # with little memory, a chunk is loaded in about so many parts, and decoded for each
-_LIBRARY_COPIES, _LIBRARY_BUFFERS = 5, 8 * MIB  # what h5py or zarr-python holds to decode a chunk
+_LIBRARY_COPIES = 5  # of a chunk, which h5py or zarr-python holds while it decodes one
+_LIBRARY_BUFFERS = 16 * MIB  # the most that a reader's `working` sets aside for large calls
 _DIGEST_BYTE, _DIGEST_CELL = 3e-9, 60e-6  # seconds, for both sides together
 
 
 def least_memory(shape: Shape, itemsize: int, source: Access, target_chunks: Shape | None) -> int:
     """The memory with which `first_difference` decodes no chunk more than a few times.
 
-    The libraries' fixed buffers do not count, since they take the room that a pass's threads had.
+    Buffers for large calls do not count, since with little memory the calls are small.
     """
     if 0 in shape:
         return 0
     held = max(itemsize, source.item_bytes)
     chunks = [math.prod(each or ()) * held for each in (source.chunks, target_chunks)]
-    target_working = _LIBRARY_COPIES * chunks[1] + _LIBRARY_BUFFERS
-    working = max(source.working, target_working) - _LIBRARY_BUFFERS
+    working = max(source.working - _LIBRARY_BUFFERS, _LIBRARY_COPIES * chunks[1])
     return source.resident + working + 3 * max(held, max(chunks) // _PARTS)
 
 
