@@ -169,3 +169,13 @@ def test_large_attributes_count_against_the_cap():
         return tpose.plan("in.h5", "out.h5", "1,0").arrays[0].passes[0].source.resident
 
     assert resident(1) == 0 and resident(1 << 20) > 4 << 20
+
+
+def test_attributes_that_do_not_fit_the_cap_are_refused_before_they_are_loaded(monkeypatch):
+    with h5py.File("in.h5", "w", libver="latest") as file:
+        file.create_dataset("g/data", data=np.eye(3)).attrs["table"] = np.zeros(8 << 20, "u1")
+    formats.open_source(Location("in.h5"), Reading("npy", memory=32 << 20)).close()
+    monkeypatch.delattr(h5py.AttributeManager, "__getitem__")
+    for name in (None, "g/data"):
+        with pytest.raises(tpose.TposeError, match="MiB of attributes"):
+            formats.open_source(Location("in.h5", name), Reading("npy", memory=20 << 20))

@@ -73,6 +73,8 @@ class Sources:
             joined=options.join is not None,
             spool=options.verify or again,
             scratch=options.scratch or target.folder,
+            # On a cluster the cap is that of each worker, and does not bind this process.
+            memory=options.memory - _in_use(options) if options.scheduler is None else None,
         )
         return cls(tuple(locations), reading, options.join)
 

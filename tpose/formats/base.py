@@ -38,6 +38,7 @@ class Reading:
     own: Place | None = None  # set if it is our own unpublished target, which we have locked
     spool: bool = False  # whether a pipe must be readable twice
     scratch: str | None = None
+    memory: int | None = None  # the bytes of the cap that are free for loading its metadata
 
 
 class Source(Protocol):

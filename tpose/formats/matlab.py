@@ -35,7 +35,9 @@ class Matlab(Readable):
                 "Save it again in MATLAB with save('FILE.mat', '-v7.3').",
             )
         # No target takes MATLAB's types as they are stored, so every job reads them as for .npy.
-        inner = Reading(target_format="npy" if reading.target_format else None)
+        inner = Reading(
+            target_format="npy" if reading.target_format else None, memory=reading.memory
+        )
         return _Source(location, Hdf5Source(Location(location.path), file, inner))
 
 

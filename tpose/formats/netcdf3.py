@@ -150,8 +150,8 @@ def _slab_bytes(info: ArrayInfo) -> int:
 
 
 def _text(data: bytes) -> str:
-    """C programs often store a string's closing NUL with it."""
-    return data.rstrip(b"\0").decode(errors="surrogateescape")
+    """C programs often store NULs with a string, and netCDF4 shows none of them."""
+    return data.replace(b"\0", b"").decode(errors="surrogateescape")
 
 
 FORMAT = Netcdf3()

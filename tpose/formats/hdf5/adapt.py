@@ -10,13 +10,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tpose.core.errors import TposeError, UsageError
+from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import (
     TEXT,
     ArrayInfo,
     Compression,
     Dataset,
     Extra,
+    Group,
     Node,
     Opaque,
     leaf,
@@ -26,10 +27,10 @@ from tpose.core.sizes import GIB
 from tpose.core.storage import Storage, usual_chunks
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
-from tpose.formats.hdf5.attributes import needs_json
-from tpose.formats.hdf5.nodes import NAMED_TYPE, Origin, origin_of
+from tpose.formats.hdf5.attributes import MAX_RANK, can_store, needs_json
+from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
+from tpose.formats.hdf5.nodes import NAMED_TYPE, Origin, is_encodable, origin_of
 
-_MAX_RANK = 32
 _LINKS = (h5py.HardLink, h5py.SoftLink, h5py.ExternalLink)
 _USUAL = Compression("gzip", 4, shuffle=1)
 
@@ -41,10 +42,13 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
     given = dict(dataset.nodes)
     if isinstance(given.get(""), ArrayInfo):
         given = {"data": given[""]}
-    check_names(given, format_name, lambda part: False)
+    check_names(given, format_name, lambda part: not is_encodable(part))
     into_netcdf = netcdf and dataset.format != "netcdf"  # so what it has may not fit
+    given = with_groups(given)
+    if netcdf:
+        check_netcdf_names(given, from_netcdf=not into_netcdf)
     nodes: dict[str, Node] = {}
-    for name, node in with_groups(given).items():
+    for name, node in given.items():
         if isinstance(node, Extra):
             # netCDF-C cannot open a file with a loop, a broken link or a dataset with no shape.
             fits = not into_netcdf or node.kind == NAMED_TYPE
@@ -53,13 +57,32 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
             else:
                 losses.metadata.append(f"the {node.kind} {name}")
             continue
+        if isinstance(node, ArrayInfo):
+            _check_axes(node, name)
+            node = _typed(node, name, into_netcdf, losses)
+        node = replace(node, attrs=_attributes(node, name, netcdf, into_netcdf, losses))
         _note_attributes(node.attrs, name, into_netcdf, losses)
         if isinstance(node, ArrayInfo):
-            _check_axes(node, name, into_netcdf)
-            node = _typed(node, name, into_netcdf, losses)
+            node = replace(node, fill=_fill(node))
             node = _stored(node, name, storage, into_netcdf, losses)
         nodes[name] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
+
+
+def _attributes(
+    node: ArrayInfo | Group, name: str, netcdf: bool, into_netcdf: bool, losses: Losses
+) -> dict[str, Any]:
+    """A node's attributes, without those that would make the target unreadable."""
+    kept = {}
+    for key, value in node.attrs.items():
+        fits = can_store(key, value, from_hdf5=origin_of(node) is not None and not netcdf)
+        if fits and netcdf and not isinstance(value, Opaque):
+            fits, value = netcdf_attribute(key, value, node, from_netcdf=not into_netcdf)
+        if fits:
+            kept[key] = value
+        else:
+            losses.metadata.append(f"the attribute {brief(key, 60)!r} of /{name}")
+    return kept
 
 
 def _note_attributes(attrs: Mapping[str, Any], name: str, netcdf: bool, losses: Losses) -> None:
@@ -74,10 +97,10 @@ def _note_attributes(attrs: Mapping[str, Any], name: str, netcdf: bool, losses: 
             losses.metadata.append(f"the shape of the attribute {key} of /{name}")
 
 
-def _check_axes(info: ArrayInfo, name: str, netcdf: bool) -> None:
-    if info.ndim > _MAX_RANK:
+def _check_axes(info: ArrayInfo, name: str) -> None:
+    if info.ndim > MAX_RANK:
         raise TposeError(
-            f"{name} has {info.ndim} axes, and HDF5 holds {_MAX_RANK}.", "Write .npy or Zarr."
+            f"{name} has {info.ndim} axes, and HDF5 holds {MAX_RANK}.", "Write .npy or Zarr."
         )
     origin = origin_of(info)
     if origin and origin.dimension_id is not None and info.names[0] != leaf(origin.path):
@@ -85,8 +108,11 @@ def _check_axes(info: ArrayInfo, name: str, netcdf: bool) -> None:
             f"{name} is the coordinate of its first axis, which netCDF does not let move.",
             f"Keep it as it is with --rule '{name}=...'.",
         )
-    if netcdf and any("/" in (axis or "") for axis in info.names):
-        raise TposeError(f"an axis of {name} has a / in its name.", "Write HDF5 or Zarr instead.")
+    if odd := [axis for axis in info.names if axis and not is_encodable(axis)]:
+        raise TposeError(
+            f"HDF5 cannot hold the name of the axis {brief(odd[0], 60)!r} of {name}.",
+            "Write Zarr instead.",
+        )
 
 
 def _typed(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInfo:
@@ -106,7 +132,7 @@ def _typed(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInf
         )
     if info.type_name:
         losses.metadata.append(f"the type {info.type_name} (written as opaque bytes)")
-    return replace(info, type_name=None, fill=_fill(info))
+    return replace(info, type_name=None)
 
 
 def _netcdf_holds(info: ArrayInfo) -> bool:
@@ -126,7 +152,8 @@ def _hdf5_holds(info: ArrayInfo) -> bool:
 def _fill(info: ArrayInfo) -> bytes | str | None:
     """netCDF expects the fill value to agree with the attribute `_FillValue`."""
     if "_FillValue" in info.attrs and info.dtype.kind in "iuf" and not origin_of(info):
-        declared = np.ravel(info.attrs["_FillValue"])
+        value = info.attrs["_FillValue"]
+        declared = np.ravel(() if needs_json(value) else value)
         if declared.size == 1 and declared.dtype.kind in "iuf":
             with np.errstate(all="ignore"):
                 return declared.astype(info.dtype).tobytes()

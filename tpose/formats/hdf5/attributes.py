@@ -12,12 +12,16 @@ from h5py import h5a, h5s, h5t
 
 from tpose.core.model import Opaque
 from tpose.formats.hdf5.datatypes import portable_copy
-from tpose.formats.hdf5.nodes import Origin, decoded, encoded
+from tpose.formats.hdf5.nodes import NETCDF_MARKS, REBUILT, Origin, decoded, encoded, is_encodable
 from tpose.formats.hdf5.references import Linker, detached, has_references
 
 # CF wants these in the type of their variable, and JSON has forgotten it.
 _LIKE_THE_VARIABLE = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
 _LIKE_THE_VARIABLE |= {"flag_values", "flag_masks"}
+# Readers trust these to have the form that the libraries give them, and crash on any other.
+_RESERVED = {*REBUILT, *NETCDF_MARKS, "DIMENSION_LABELS"}
+_LONGEST_NAME = 65_000  # bytes; the length is stored in 16 bits
+MAX_RANK = 32  # of a dataset, and of an attribute
 
 
 def write_attributes(
@@ -39,17 +43,35 @@ def write_attributes(
             item.attrs[encoded(name)] = _stored(value, like, netcdf)
 
 
+def can_store(name: str, value: Any, *, from_hdf5: bool) -> bool:
+    """Whether HDF5 can hold an attribute's name, and would not take it for one of its own.
+
+    `from_hdf5` says that the attribute goes from one plain HDF5 file to another.
+    """
+    if from_hdf5:
+        return name not in _RESERVED
+    if not name or not is_encodable(name) or len(encoded(name)) > _LONGEST_NAME:
+        return False
+    marks_scale = name == "CLASS" and isinstance(value, str) and value == "DIMENSION_SCALE"
+    return not marks_scale and name not in _RESERVED
+
+
 def needs_json(value: Any) -> bool:
     """Whether HDF5 has no type for a value, so that it is stored as JSON text."""
     if isinstance(value, Opaque | np.ndarray | np.generic | bytes):
         return False
     try:
         items = np.array(value, object).ravel().tolist()
-        kind = np.array(value).dtype.kind
-    except ValueError:  # ragged
+        if all(isinstance(item, str) and is_encodable(item) for item in items):
+            return np.array(value, object).ndim > MAX_RANK
+        array = np.array(value)
+    except (ValueError, RuntimeError):  # ragged, or nested too deep
         return True
-    texts = all(isinstance(item, str) and "\0" not in item for item in items)
-    return kind not in "biuf" and not texts
+    if array.dtype.kind not in "biuf" or array.ndim > MAX_RANK:
+        return True
+    # Beside a float, or beside an integer of the other sign, a large integer would be rounded.
+    pairs = zip(items, array.ravel().tolist(), strict=True)
+    return any(isinstance(item, int) and item != stored for item, stored in pairs)
 
 
 def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:

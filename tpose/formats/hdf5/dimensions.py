@@ -18,6 +18,7 @@ from tpose.formats.hdf5.nodes import (
     NETCDF_MARKS,
     Origin,
     encoded,
+    netcdf_text,
     origin_of,
     path_of,
 )
@@ -49,7 +50,7 @@ def resolve(found: dict[str, Node], paths: dict[Any, str]) -> Dataset:
     nodes: dict[str, Node] = {}
     for name, node in found.items():
         if netcdf and not isinstance(node, Extra):
-            node = replace(node, attrs=_scalars(node.origin))
+            node = replace(node, attrs=_netcdf_attributes(node.origin))
         if isinstance(node, ArrayInfo):
             scales = _scale_paths(node.origin, paths, by_id)
             dimensions = _dimensions(node.origin, scales)
@@ -106,11 +107,14 @@ def _length(file: Any, path: str) -> int:
     return int(max(lengths))
 
 
-def _scalars(origin: Origin) -> dict[str, Any]:
-    """netCDF stores a single value as a list of one."""
+def _netcdf_attributes(origin: Origin) -> dict[str, Any]:
+    """The attributes as netCDF shows them. It stores a single value as a list of one."""
     for name, value in origin.attrs.items():
         if isinstance(value, np.ndarray | list) and np.shape(value) == (1,):
             origin.attrs[name] = value[0]
+    item = origin.open() if origin.short_texts else None
+    for name in origin.short_texts:
+        origin.attrs[name] = netcdf_text(item, name) or origin.attrs[name]
     return dict(origin.attrs)
 
 
@@ -118,13 +122,14 @@ def _scale_paths(origin: Origin, paths: dict[Any, str], by_id: dict[int, str]) -
     """For each axis, the scales that are attached to it."""
     item = origin.open()
     axes: list[list[str]] = [[] for _ in item.shape]
-    if "DIMENSION_LIST" in item.attrs:
+    if "DIMENSION_LIST" in item.attrs and "DIMENSION_LIST" not in origin.attrs:
         for axis, references in zip(axes, item.attrs["DIMENSION_LIST"], strict=False):
             for reference in np.ravel(references):
                 with contextlib.suppress(KeyError, ValueError, TypeError):  # a scale that is gone
                     if path := path_of(item.file[reference], paths):
                         axis.append(path)
-    elif origin.is_scale and item.ndim > 1:  # HDF5 allows a scale no scales; netCDF lists ids
+    elif origin.is_scale and item.ndim > 1 and DIMENSION_IDS not in origin.attrs:
+        # HDF5 allows a scale no scales, so netCDF lists their ids.
         for axis, number in zip(axes, item.attrs.get(DIMENSION_IDS, ()), strict=False):
             if number in by_id:
                 axis.append(by_id[number])

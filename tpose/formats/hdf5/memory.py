@@ -7,12 +7,14 @@ from array import array
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
-from h5py import h5d, h5t
+from h5py import h5d, h5o, h5t
 
 from tpose.core.access import Workspace
 from tpose.core.box import Array
-from tpose.core.sizes import KIB, MIB
+from tpose.core.errors import TposeError
+from tpose.core.sizes import KIB, MIB, format_size
 from tpose.formats import codecs
 from tpose.formats.files import File
 from tpose.formats.hdf5 import filters
@@ -24,6 +26,9 @@ _CACHE, _LARGEST_CACHE = MIB, 4 * MIB
 _INDEX_GROWTH, _INDEXED_CHUNK = 10, 512
 _COPIES = 5  # of a variable-length item: two in the library, and as read, decoded and encoded
 _OBJECT = 384  # the overhead of those copies as Python objects
+_LOADING = 3  # copies of an attribute while it is loaded: two in the library, and ours
+_NOTABLE = 16 * MIB  # a cap that cannot spare this much is left to the planner to refuse
+_REST_OF_JOB = 384 * MIB  # the interpreter, its libraries, the kernel and some blocks
 _BLOCK_ITEMS = 1024  # blocks of fewer items are slow
 
 
@@ -47,6 +52,25 @@ def attribute_copies(sizes: list[int]) -> int:
     Each passes through our buffer and the library's, and `--verify` loads all of them again.
     """
     return 5 * max(sizes, default=0) + sum(sizes)
+
+
+def check_attributes(top: Any, free: int, label: str) -> None:
+    """Refuse attributes at or below `top` that would pass the cap before the job is even planned.
+
+    HDF5 loads an attribute even to tell its name or size, but knows the size of an object's heap.
+    """
+    if _LOADING * top.file.id.get_filesize() <= max(free, _NOTABLE):
+        return
+    sizes = [h5o.get_info(top.id).meta_size.attr.heap_size]
+    if isinstance(top, h5py.Group):
+        h5o.visit(top.id, lambda _, info: sizes.append(info.meta_size.attr.heap_size), info=True)
+    if sum(sizes) + (_LOADING - 1) * max(sizes) > max(free, _NOTABLE):
+        enough = sum(sizes) + attribute_copies(sizes) + _REST_OF_JOB
+        raise TposeError(
+            f"the memory cap is too small for {label}, "
+            f"which has {format_size(sum(sizes))} of attributes.",
+            f"Use --memory {math.ceil(enough / MIB)}M or more.",
+        )
 
 
 class ItemMemory(NamedTuple):

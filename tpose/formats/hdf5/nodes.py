@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +25,7 @@ DIMENSION_IDS = "_Netcdf4Coordinates"  # and the one that lists a variable's
 CLASSIC_MARK = "_nc3_strict"  # on the root of a file that keeps to the classic model
 NETCDF_MARKS = ("_NCProperties", CLASSIC_MARK)  # these mean nothing in another format
 # These follow the axes, so they are rebuilt rather than copied.
-_REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", DIMENSION_IDS, DIMENSION_ID}
+REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", DIMENSION_IDS, DIMENSION_ID}
 _LARGE_ATTRIBUTE = 64 * KIB
 
 
@@ -45,6 +46,7 @@ class Origin:
     dimension_id: int | None = None
     shape: tuple[int, ...] = ()
     large_attributes: list[int] = field(default_factory=list)  # their sizes in bytes
+    short_texts: list[str] = field(default_factory=list)  # attributes that may go on after a NUL
 
     def open(self) -> Any:
         """The h5py object."""
@@ -64,6 +66,14 @@ def decoded(name: str | bytes) -> str:
 def encoded(name: str) -> bytes:
     """The inverse of `decoded`."""
     return name.encode(errors="surrogateescape")
+
+
+def is_encodable(text: str) -> bool:
+    """Whether HDF5 can store text. It ends at a NUL, and JSON can spell half of a UTF-16 pair."""
+    try:
+        return b"\0" not in encoded(text)
+    except UnicodeEncodeError:
+        return False
 
 
 def identity(item: Any) -> tuple[Any, Any]:
@@ -130,7 +140,7 @@ def describe(item: Any, path: str, paths: dict[Any, str], *, verbatim: bool) -> 
     if item.shape is None:
         return Extra("dataset with no shape", origin)
     origin.shape = item.shape
-    if origin.is_scale and DIMENSION_ID in item.attrs:
+    if origin.is_scale and DIMENSION_ID in item.attrs and DIMENSION_ID not in origin.attrs:
         origin.dimension_id = int(np.ravel(item.attrs[DIMENSION_ID])[0])
     if origin.is_scale and str(attribute(item, "NAME")).startswith(DIMENSION_MARK):
         return Extra(DIMENSION, origin)
@@ -149,11 +159,28 @@ def _origin(item: Any, path: str, paths: dict[Any, str]) -> Origin:
     for name in names:
         if (size := h5a.get_info(item.id, encoded(name)).data_size) > _LARGE_ATTRIBUTE:
             origin.large_attributes.append(size)
-        if name in NETCDF_MARKS or (origin.is_scale and name in ("CLASS", "NAME")):
+        is_mark = name in NETCDF_MARKS and np.size(attribute(item, name)) == 1
+        if is_mark or (origin.is_scale and name in ("CLASS", "NAME")):
             origin.hidden.append(name)
-        elif name not in _REBUILT and not (origin.labels and name == "DIMENSION_LABELS"):
-            origin.attrs[name] = attribute(item, name)
+        elif not _is_rebuilt(item, name) and not (origin.labels and name == "DIMENSION_LABELS"):
+            origin.attrs[name] = value = attribute(item, name)
+            if isinstance(value, str) and size > len(value) + 1:
+                origin.short_texts.append(name)
     return origin
+
+
+def _is_rebuilt(item: Any, name: str) -> bool:
+    """Whether an attribute is one of `REBUILT`, and not a user's that only has such a name."""
+    if name not in REBUILT:
+        return False
+    stored = h5a.open(item.id, encoded(name))
+    classes = [part.get_class() for part in parts(stored.get_type())]
+    if stored.shape is None:
+        return False
+    if name == DIMENSION_ID:
+        return classes == [h5t.INTEGER] and math.prod(stored.shape) == 1
+    listed = classes == [h5t.INTEGER] if name == DIMENSION_IDS else h5t.REFERENCE in classes
+    return listed and len(stored.shape) == 1
 
 
 def _is_text(value: Any, text: str) -> bool:
@@ -174,6 +201,20 @@ def attribute(item: Any, name: str) -> Any:
     if h5py.check_string_dtype(kind):
         return np.frompyfunc(decoded, 1, 1)(value).tolist()
     return value if kind.kind in "biuf" else Opaque()
+
+
+def netcdf_text(item: Any, name: str) -> str | None:
+    """An attribute of characters as netCDF4 shows it: all of them but the NULs.
+
+    HDF5 would end the text at the first NUL. None if the attribute is of another type.
+    """
+    stored = h5a.open(item.id, encoded(name))
+    kind = stored.get_type()
+    if kind.is_variable_str() or stored.shape is None:
+        return None
+    data = np.zeros(stored.shape, f"V{kind.get_size()}")
+    stored.read(data, kind)
+    return decoded(data.tobytes().replace(b"\0", b""))
 
 
 def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:

@@ -98,7 +98,7 @@ class Scales:
 
     def _dimension(self, holder: str, info: ArrayInfo, axis: int) -> Any:
         """The nearest dimension of this axis's name, or a new one in the array's own group."""
-        name, length = _dimension_name(info, axis), info.shape[axis]
+        name, length = dimension_name(info, axis), info.shape[axis]
         own_group = self._file[encoded(f"/{parent(holder)}")]
         found = self._nearest(holder, name)
         if found is not None and (found.shape[0] == length or found.maxshape[0] is None):
@@ -136,7 +136,7 @@ def _label(item: Any, info: ArrayInfo, scales: list[list[Any]]) -> None:
             h5ds.set_label(item.id, axis, encoded(name))
 
 
-def _dimension_name(info: ArrayInfo, axis: int) -> str:
+def dimension_name(info: ArrayInfo, axis: int) -> str:
     """An axis with no name is called by its length: dim_4, and then dim_4_2."""
     if name := info.names[axis]:
         return name

@@ -18,6 +18,7 @@ from tpose.formats.files import File
 from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
+from tpose.formats.hdf5.netcdf_rules import Utf8Writer
 from tpose.formats.hdf5.nodes import Origin, encoded, origin_of
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.structure import Structure, order_flags
@@ -71,7 +72,11 @@ class Hdf5Sink(Sink):
         info, item = self._dataset.arrays[name], self._structure.opened(name)
         steps = filters.steps_for(info.compression, info.dtype.itemsize)
         if info.dtype.hasobject or steps is None or not info.nbytes:
-            return LibraryWriter(item, info, self._disk, self._structure.linker)
+            writer = LibraryWriter(item, info, self._disk, self._structure.linker)
+            origin = origin_of(info)
+            # A netCDF source may declare another encoding, which comes along.
+            into_netcdf = self._dataset.format == "netcdf" and not (origin and origin.netcdf)
+            return Utf8Writer(writer, name) if into_netcdf and info.is_text else writer
         if info.chunks:
             return RawChunkWriter(item, info, steps, self._disk, self._log(name, info.ndim))
         self._raw.reserve(item.id.get_offset() + info.nbytes)

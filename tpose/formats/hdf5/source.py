@@ -63,6 +63,8 @@ class Hdf5Source(Source):
             top = self._file[nodes.encoded(path)]
         except (KeyError, RuntimeError):  # the latter for a loop of links
             raise self._missing() from None
+        if self._reading.memory is not None:
+            memory.check_attributes(top, self._reading.memory, str(self.location))
         if isinstance(top, h5py.Group):
             found = dict(nodes.walk(top, self._paths, verbatim=self._verbatim))
         else:
