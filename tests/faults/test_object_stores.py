@@ -285,7 +285,8 @@ def test_a_server_that_stops_and_comes_back(server, monkeypatch, in_time):
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_web_server_is_a_source_only(command, refused, monkeypatch, version):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")
     zarr.create_array("a.zarr", name="g/x", data=ARRAY[0], chunks=(30, 50), zarr_format=version)
     monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "log_message", lambda *_: None)
     with http.server.ThreadingHTTPServer(

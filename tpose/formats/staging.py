@@ -3,27 +3,37 @@
 Beside a target `x`, the file `.x.tpose-part` is the lock. It is also the new target itself when
 that is a file, and is always the last of a run's files to go. So whatever lies there without it
 is the remainder of a deletion by hand, and is never trusted.
+
+Some file systems have no locks, and on others a lock holds for one host only. So a run that cannot
+lock the part, or that finds one already there, also takes a claim (see `claims.py`). The run before
+it may not be dead after all, so the two share nothing: the later run writes a new file, or a store
+with a private name. The earlier run finds that the part is no longer its own, and stops.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
 import shutil
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tpose.core.errors import TposeError, attempt
 from tpose.core.model import ancestors
 from tpose.formats.base import Place
 from tpose.formats.files import File
+from tpose.formats.folders import remove as remove
+from tpose.formats.folders import sync_disk as sync_disk
+from tpose.formats.folders import sync_folder
+from tpose.formats.kept_scratch import KeptScratch
 from tpose.formats.permissions import copy_permissions, copy_store_permissions
 from tpose.formats.syscalls import exchange as _exchange
-from tpose.formats.syscalls import sync_file_system
 
-SCRATCH = ".tpose-scratch-"
+if TYPE_CHECKING:
+    from tpose.formats.local_claims import LocalClaim
 
 
 class Staging(Protocol):
@@ -40,7 +50,7 @@ class Staging(Protocol):
         """Take the lock, or fail at once."""
 
     def confirm_lock(self) -> None:
-        """Fail if another run has taken the lock, which is possible only in a bucket."""
+        """Fail if another run has taken the lock."""
         return
 
     def clear(self) -> None:
@@ -93,11 +103,14 @@ class Stage(Staging):
             name = hashlib.sha256(os.fsencode(name)).hexdigest()
         self._part = os.path.join(self._folder, f".{name}.tpose-part")
         prefix = self._part.removesuffix("part")
-        self._store = prefix + "store"  # the new target, when that is a folder
+        self._kept_store = prefix + "store"  # where a later run looks for an unfinished store
+        self._store = self._kept_store  # the new target, when that is a folder
         self._old = prefix + "old"  # the former one, where two folders cannot be exchanged
         self._journal = prefix + "journal"
         self._next = prefix + "next"  # the journal, while it is written
-        self._scratch = prefix + "scratch"
+        self._scratch = KeptScratch(prefix + "scratch")
+        self._claims = prefix + "claims"
+        self._claim: LocalClaim | None = None
         self._file: File | None = None
         self._is_folder = False
         self._inherited = False  # whether an earlier run left the part
@@ -116,9 +129,12 @@ class Stage(Staging):
         with attempt(f"write {self._label}"):
             while self._file is None:
                 self._file = self._try_lock()
+            if self._claim:
+                self._take_over(self._claim)
+            others = (self._journal, self._store, self._scratch.path)
             if self._inherited:
                 self._recover()
-            elif any(os.access(p, os.F_OK) for p in (self._journal, self._store, self._scratch)):
+            elif any(os.access(path, os.F_OK) for path in others):
                 self._others = True
                 self._remove_others()
 
@@ -130,22 +146,78 @@ class Stage(Staging):
         except FileExistsError:
             file = File(os.open(self._part, flags, 0o666), self._label)
             self._inherited = self._others = True
+        has_flock = self._flock(file)
+        needs_claim = self._inherited or not has_flock or os.access(self._claims, os.F_OK)
+        if needs_claim and self._claim is None:
+            from tpose.formats.local_claims import LocalClaim
+
+            self._claim = LocalClaim(self._claims, self._label, has_flock=has_flock)
+            self._claim.acquire()
+            self._claim.keep_alive()
+        return file if _is_at(file, self._part) else None
+
+    def _flock(self, file: File) -> bool:
+        """Lock a file. False on a file system without locks, as some clusters have."""
         try:
             fcntl.flock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise busy(self._label) from None
-        except OSError:  # a file system without locks, as on some clusters
-            pass
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(file.descriptor), os.lstat(self._part)):
-                return file
-        return None
+        except OSError:
+            return False
+        return True
+
+    def _take_over(self, claim: LocalClaim) -> None:
+        """Put unfinished work out of reach of the run that began it."""
+        # Without a lock, another run may have used the part since this run created it.
+        self._inherited = self._inherited or bool(self._locked.size())
+        self._others = True
+        self._store = claim.take_store(self._kept_store)
+        if claim.displaced_a_silent_run and os.path.exists(self._journal):
+            self._renew_part(copy=True)
+            self._scratch.detach()
+
+    def _renew_part(self, *, copy: bool) -> None:
+        """Put a new file in the part's place, since an earlier run may still write the old one."""
+        assert self._claim is not None
+        path = self._claim.private_path("part")
+        if copy:
+            shutil.copyfile(self._part, path)
+        with contextlib.closing(File.open(path, os.O_RDWR | os.O_CREAT, self._label)) as new:
+            self._flock(new)
+            if copy:
+                new.sync()
+            self._require_lock()
+            os.rename(path, self._part)
+            # A place that was handed out holds the same `File`, so only its descriptor changes.
+            self._locked.descriptor, new.descriptor = new.descriptor, self._locked.descriptor
+
+    def confirm_lock(self) -> None:
+        if self._claim:
+            self._claim.confirm()
+        else:
+            self._require_lock()
+
+    def _has_lock(self) -> bool:
+        is_ours = self._claim.is_held() if self._claim else not os.access(self._claims, os.F_OK)
+        with attempt(f"write {self._label}"):
+            return is_ours and _is_at(self._locked, self._part)
+
+    def _require_lock(self) -> None:
+        if not self._has_lock():
+            raise self._lost()
+
+    def _lost(self) -> TposeError:
+        return TposeError(
+            f"another run of tpose, or another program, has taken the unfinished {self._label}.",
+            "Run again once nothing else is writing to it, or choose another target.",
+        )
 
     def clear(self) -> None:
         if self._inherited:
             with attempt(f"clear what an earlier run left beside {self._label}"):
+                self._require_lock()
                 self._remove_others()
-                os.ftruncate(self._locked.descriptor, 0)
+                self._renew_part(copy=False)
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         if not folder:
@@ -154,26 +226,16 @@ class Stage(Staging):
         return Place(self._store, self._label, base=base)
 
     def scratch(self, folder: str) -> str:
-        """Reached through a link beside the target, so that any later run can clear it."""
         self._others = True
         with attempt(f"write scratch in {folder}"):
-            if not os.path.isdir(self._scratch):
-                self._remove_scratch()
-                real = self._scratch
-                if not os.path.samefile(folder, self._folder):
-                    # At random, since targets on two machines may have one path and one scratch.
-                    real = os.path.join(os.path.realpath(folder), SCRATCH + os.urandom(12).hex())
-                    os.symlink(real, self._scratch)
-                os.mkdir(real)
-            return os.path.realpath(self._scratch)
+            return self._scratch.make(folder, private=self._claim is not None)
 
     def sync(self) -> None:
         if self._is_folder:
             sync_disk(self._folder)
         else:
             self._locked.sync()
-        if os.path.isdir(self._scratch):
-            sync_disk(self._scratch)
+        self._scratch.sync()
 
     def read_journal(self) -> bytes | None:
         if not self._inherited or not os.path.exists(self._journal):
@@ -184,6 +246,7 @@ class Stage(Staging):
             return file.read()
 
     def write_journal(self, content: bytes) -> None:
+        self._require_lock()
         self._others = True
         flags, label = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, f"the journal of {self._label}"
         with contextlib.closing(File.open(self._next, flags, label)) as file:
@@ -219,8 +282,15 @@ class Stage(Staging):
             file.sync()
         # Closing a copy reports late write errors, as on NFS, and keeps the lock.
         os.close(os.dup(file.descriptor))
+        self._require_lock()
         self._remove_others()
-        os.rename(self._part, self._target)
+        source = self._part
+        if self._claim:  # under a private name, no other file can take its place before the rename
+            source = self._claim.private_path("part")
+            os.rename(self._part, source)
+            if not _is_at(file, source):
+                raise self._lost()
+        os.rename(source, self._target)
         self._file = None
         file.close()
         if exists:
@@ -232,6 +302,7 @@ class Stage(Staging):
         if exists := self._occupied(destination, replace):
             copy_store_permissions(destination, new)
             sync_disk(self._folder)
+        self._require_lock()
         # An exchange leaves the old store in the new one's place, where no journal may lead.
         if os.path.exists(self._journal):
             remove(self._journal)
@@ -249,12 +320,23 @@ class Stage(Staging):
     def release(self) -> None:
         if self._file is not None:
             with contextlib.suppress(OSError, TposeError):
-                self._recover()
-                if not os.path.exists(self._journal):
-                    self._remove_others()
-                    os.unlink(self._part)
+                if self._has_lock():
+                    self._tidy()
+        if self._claim:
+            with contextlib.suppress(OSError):
+                self._claim.withdraw()
+        if self._file is not None:
             file, self._file = self._file, None
             file.close()
+
+    def _tidy(self) -> None:
+        self._recover()
+        if not os.path.exists(self._journal):
+            self._remove_others()
+            os.unlink(self._part)
+        elif self._store != self._kept_store and os.path.isdir(self._store):
+            remove(self._kept_store)
+            os.rename(self._store, self._kept_store)
 
     def _occupied(self, path: str, replace: bool) -> bool:
         exists = _is_taken(path)
@@ -274,15 +356,19 @@ class Stage(Staging):
 
     def _remove_others(self) -> None:
         if self._others:
-            for path in (self._journal, self._next, self._store):
+            for path in (self._journal, self._next, self._store, self._kept_store):
                 remove(path)
-            self._remove_scratch()
+            self._scratch.remove()
 
-    def _remove_scratch(self) -> None:
-        link = self._scratch
-        if os.path.islink(link) and os.path.basename(os.readlink(link)).startswith(SCRATCH):
-            remove(os.readlink(link))
-        remove(link)
+
+def _is_at(file: File, path: str) -> bool:
+    """Whether a path still leads to an open file."""
+    try:
+        return os.path.samestat(os.fstat(file.descriptor), os.lstat(path))
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):  # NFS gives the second
+            raise
+        return False
 
 
 def _is_taken(path: str) -> bool:
@@ -293,26 +379,3 @@ def _is_taken(path: str) -> bool:
 
 def _in(store: str, inner: str) -> str:
     return os.path.join(store, inner) if inner else store
-
-
-def remove(path: str) -> None:
-    """Remove a file or a folder, if it is there."""
-    with contextlib.suppress(FileNotFoundError):
-        if os.path.isdir(path) and not os.path.islink(path):
-            shutil.rmtree(path)
-        else:
-            os.unlink(path)
-
-
-def sync_folder(path: str) -> None:
-    """Put a rename on disk, where the file system has a way to."""
-    with contextlib.suppress(OSError, TposeError):
-        folder = File.open(path)
-        folder.sync()
-        folder.close()
-
-
-def sync_disk(folder: str) -> None:
-    """Put all that was written to a folder's disk on it: one call instead of one a chunk."""
-    with contextlib.closing(File.open(folder)) as file, attempt(f"write in {folder}"):
-        sync_file_system(file.descriptor)

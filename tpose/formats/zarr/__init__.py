@@ -24,12 +24,12 @@ from tpose.formats.zarr.stores import Folder, Store, WritableStore, Zipped
 from tpose.formats.zips import zarr_root
 
 
-def _store(location: Location, held: dict[str, bytes] | None = None) -> Store:
+def _store(location: Location) -> Store:
     if not location.is_remote:
         return Folder(location.path, location.path)
     from tpose.formats.zarr.remote import Remote
 
-    return Remote(location, held)
+    return Remote(location)
 
 
 def writable_store(place: Place) -> WritableStore:
@@ -37,8 +37,10 @@ def writable_store(place: Place) -> WritableStore:
     if not Location(place.path).is_remote:
         return Folder(place.path, place.label, shared=place.shared)
     from tpose.formats.zarr.remote import Remote
+    from tpose.formats.zarr.remote_staging import BucketPlace
 
-    return Remote(Location(place.path), scratch=place.spool)
+    guard = place.guard if isinstance(place, BucketPlace) else None
+    return Remote(Location(place.path), scratch=place.spool, guard=guard)
 
 
 def _refuse_stale_copies_above(target: Location) -> None:
@@ -65,7 +67,11 @@ class Zarr(Format):
     options = ("--chunks", "--shards", "--compress", "--zarr-format")
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
-        store: Store = _store(location, reading.own.held if reading.own else None)
+        if location.is_remote:
+            from tpose.formats.zarr.remote_reading import open_remote
+
+            return open_remote(location, reading)
+        store = _store(location)
         if file is not None:
             with decoding(file.label, "its list of members"):
                 store = Zipped(location.path, zarr_root(file) or "")

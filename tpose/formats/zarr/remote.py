@@ -3,107 +3,46 @@
 from __future__ import annotations
 
 import asyncio
-import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from zarr.storage import ObjectStore, WrapperStore
 
-from tpose.core.errors import TposeError, UsageError
+from tpose.core.errors import TposeError
 from tpose.core.model import join
 from tpose.core.sizes import MIB
 from tpose.formats.files import File
 from tpose.formats.locations import Location
+from tpose.formats.zarr.clients import WEB, connect, scheme_of
+from tpose.formats.zarr.failures import EXPIRED, STALLED, RequestError, explained
+from tpose.formats.zarr.ranges import part_of
 from tpose.formats.zarr.stores import WritableStore, names_below
 
-_WEB, _BUCKETS = ("http", "https"), ("s3", "gs")
+if TYPE_CHECKING:
+    from tpose.formats.zarr.web import WebClient
+
+T = TypeVar("T")
+
 # obstore's own ten retries are over in seconds. That suits a wrong address, but not an outage.
 _PATIENT = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
+# obstore retries no answer with status 400. These are the seconds before each of our own retries.
+_PAUSES = (0, 0.1, 0.2, 0.5, 1, 2, 4)
 _answered: set[str] = set()  # the stores that this process has reached
 
 
-def _scheme(location: Location) -> str:
-    return location.path.partition("://")[0].lower()
+class Guard(Protocol):
+    """Watches the writes to a target that is being built."""
 
+    def before_write(self) -> None:
+        """Fail if the run may no longer write."""
 
-def _connect(location: Location, *, patient: bool) -> Any:
-    scheme, rest = _scheme(location), location.path.partition("://")[2]
-    if scheme not in (*_WEB, *_BUCKETS):
-        raise UsageError(
-            f"{location} is not a kind of URL that tpose knows.", "Use s3, gs or https."
-        )
-    try:
-        from obstore import store
-    except ImportError:
-        raise TposeError(
-            f"{location} is in an object store, and that needs obstore.",
-            "Install tpose's cloud extra: pip install '.[cloud]' in a clone.",
-        ) from None
-    options: dict[str, Any] = {"retry_config": _PATIENT} if patient else {}
-    if scheme in _WEB:
-        url = f"{scheme}://{rest}"
-        return store.HTTPStore.from_url(url, client_options={"allow_http": True}, **options)
-    if location.file_label != location.path:
-        raise UsageError(
-            f"{location} is given with credentials or a query in it.",
-            "Put credentials and settings in the environment.",
-        )
-    # As for the providers' own tools, the rest is a key and no URL: # and % stand for themselves.
-    bucket, _, prefix = rest.partition("/")
-    if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII) or (
-        prefix and {"", ".", ".."} & set(prefix.split("/"))
-    ):
-        raise UsageError(
-            f"{location} is not a bucket and a path in it.",
-            f"Write it like {scheme}://bucket/a.zarr.",
-        )
-    if scheme == "gs":
-        return store.GCSStore(bucket, prefix=prefix or None, **options)
-    # For an endpoint that says so. As a client option it would displace the environment's.
-    options["allow_http"] = True
-    return store.S3Store(bucket, prefix=prefix or None, **options, **_aws_profile())
-
-
-def _aws_profile() -> dict[str, Any]:
-    """obstore reads the environment, but not AWS's files."""
-    files = (
-        os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
-        os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
-    )
-    has_files = any(os.path.exists(os.path.expanduser(path)) for path in files)
-    in_environment = os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}
-    if in_environment or not (has_files or "AWS_PROFILE" in os.environ):
-        return {}
-    import boto3
-    from obstore.auth.boto3 import Boto3CredentialProvider
-
-    session = boto3.Session()
-    options: dict[str, Any] = {"credential_provider": Boto3CredentialProvider(session)}
-    endpoint = session.client("s3").meta.endpoint_url
-    if not endpoint.endswith(".amazonaws.com"):
-        options["endpoint"] = endpoint
-    return options
-
-
-def _explained(error: Exception, scheme: str) -> tuple[str, str]:
-    """A cause and a remedy. Servers repeat keys and signatures, so only the kind is passed on."""
-    text, kind = str(error), type(error).__name__
-    code = re.search(r"<Code>(\w{1,40})</Code>|status code:? ([45]\d\d[A-Za-z ]{0,30})", text)
-    cause = (code[1] or code[2]).strip() if code else kind
-    provider = "GOOGLE" if scheme == "gs" else "AWS"
-    if re.search("Permission|Unauth|Credential|Profile|Denied|Access|Signature", kind + cause):
-        if scheme in _WEB:
-            return cause, "Check the address, and any signature in it."
-        public = f"for a public bucket, set {provider}_SKIP_SIGNATURE=true"
-        return cause, f"Check your credentials; {public}."
-    if not code and "TimedOut" in text and scheme in _BUCKETS:
-        return "it timed out", f"Check the network; if it is slow, set {provider}_TIMEOUT=10m."
-    if not code and "request" in text.lower():
-        cause = "no answer"
-    return cause, "Check the address, the region, the endpoint and the network, then run again."
+    def after_write(self, key: str, e_tag: str | None) -> None:
+        """Note an object that the run has stored."""
 
 
 class Remote(WritableStore):
@@ -112,39 +51,77 @@ class Remote(WritableStore):
     remote = True
 
     def __init__(
-        self, location: Location, held: dict[str, bytes] | None = None, scratch: str | None = None
+        self,
+        location: Location,
+        held: dict[str, bytes] | None = None,
+        scratch: str | None = None,
+        guard: Guard | None = None,
     ) -> None:
         self._location, self._label = location, location.file_label
-        self._scratch, self.held = scratch, held or {}
-        self.read_only = _scheme(location) in _WEB
+        self._scratch, self.held, self._guard = scratch, held or {}, guard
+        self.read_only = scheme_of(location) in WEB
         self._patient = self._label in _answered
-        with self.requesting("reach"):
-            self.objects = _connect(location, patient=self._patient)
+        self._web: WebClient | None = None  # replaces obstore once a web server shows the need
+        self._connecting = threading.Lock()
+        self.objects: Any = None
+        self._replace_client(None)
 
-    @contextmanager
-    def requesting(self, action: str, key: str = "") -> Iterator[None]:
-        """Surrounds every use of `objects`."""
+    def _replace_client(self, outdated: Any) -> None:
+        """Connect anew, unless another thread has just done so."""
+        with self._connecting, self._explaining("reach"):
+            if self.objects is outdated:
+                self.objects = connect(self._location, _PATIENT if self._patient else None)
+
+    @contextlib.contextmanager
+    def _explaining(self, action: str, key: str = "") -> Iterator[None]:
         try:
             yield
-        except TposeError:
+        except (TposeError, MemoryError):
             raise
         except Exception as error:
-            cause, remedy = _explained(error, _scheme(self._location))
-            raise TposeError(
-                f"cannot {action} {join(self._label, key)}: {cause}.", remedy
-            ) from None
-        if not self._patient and action != "reach":
-            self._become_patient()
+            request = f"{action} {join(self._label, key)}"
+            raise explained(error, request, scheme_of(self._location)) from None
 
-    def _become_patient(self) -> None:
-        self._patient = True
-        _answered.add(self._label)
-        with self.requesting("reach"):
-            self.objects = _connect(self._location, patient=True)
+    def request(self, action: str, key: str, call: Callable[[Any], T]) -> T:
+        """Give `call` the obstore client, and again after a failure that may pass."""
+        pauses = iter(_PAUSES)
+        while True:
+            objects = self.objects
+            try:
+                with self._explaining(action, key):
+                    result = call(objects)
+                break
+            except RequestError as error:
+                if error.code not in (STALLED, *EXPIRED) or (pause := next(pauses, None)) is None:
+                    raise
+                time.sleep(pause)
+                if error.code in EXPIRED:  # another program may have renewed the profile
+                    self._replace_client(objects)
+        if not self._patient:
+            self._patient = True
+            _answered.add(self._label)
+            self._replace_client(self.objects)
+        return result
 
     def get(self, key: str, start: int = 0, count: int | None = None) -> Any | None:
         if key in self.held:
             return self.held[key]
+
+        def read(objects: Any) -> Any | None:
+            try:
+                if (
+                    self._web is None
+                    and (data := self._fetch(objects, key, start, count)) is not None
+                ):
+                    return data
+                return self._web_client().get(key, start, count)
+            except FileNotFoundError:
+                return None
+
+        return self.request("read", key, read)
+
+    def _fetch(self, objects: Any, key: str, start: int, count: int | None) -> Any | None:
+        """A part of an object. None if a web server's answer is of a kind that obstore misreads."""
         options: dict[str, Any] = {}
         if start < 0:
             options["range"] = {"suffix": -start}
@@ -152,78 +129,117 @@ class Remote(WritableStore):
             options["range"] = start, start + count
         elif start:
             options["range"] = {"offset": start}
-        with self.requesting("read", key):
-            try:
-                return memoryview(self.objects.get(key, options=options).bytes())
-            except FileNotFoundError:
+        try:
+            answer, is_cut = objects.get(key, options=options), True
+        except Exception as error:
+            if "416 Range" in str(error):  # it ends before that
+                return b""
+            if self.read_only and "MissingContentLength" in str(error):
                 return None
-            except Exception as error:
-                if "416 Range" in str(error):  # it ends before that
-                    return b""
-                if "NotPartial" not in str(error):
-                    raise
-            return self._skimmed(key, start, count)
+            if "NotPartial" not in str(error):
+                raise
+            # The server serves no ranges. Reading up to the part is slow, but takes little memory.
+            if self.read_only:
+                return None
+            answer, is_cut = objects.get(key), False
+        if self.read_only and answer.attributes.get("Content-Encoding", "identity") != "identity":
+            return None
+        if is_cut:
+            return memoryview(answer.bytes())
+        return part_of(answer.stream(min_chunk_size=MIB), start, count)
 
-    def _skimmed(self, key: str, start: int, count: int | None) -> bytearray:
-        """A part of an object from a server that serves no ranges: slow, but in bounded memory."""
-        answer, kept, passed = self.objects.get(key), bytearray(), 0
-        size = answer.meta["size"]
-        start = max(0, size + start) if start < 0 else start
-        end = size if count is None else start + count
-        for data in answer.stream(min_chunk_size=MIB):
-            kept += memoryview(data)[max(0, start - passed) : end - passed]
-            if (passed := passed + len(data)) >= end:
-                break
-        return kept
+    def _web_client(self) -> WebClient:
+        from tpose.formats.zarr.web import WebClient
+
+        with self._connecting:
+            self._web = self._web or WebClient(self._location.path)
+            return self._web
 
     def children(self, key: str) -> list[tuple[str, bool]] | None:
         if self.read_only:
             return None
-        with self.requesting("list", key):
-            found = self.objects.list_with_delimiter(key or None)
+        found = self.request("list", key, lambda objects: objects.list_with_delimiter(key or None))
         paths = [*(f"{path}/" for path in found["common_prefixes"]), *self.held]
         paths += [each["path"] for each in found["objects"]]
         return names_below(key, paths)
 
     def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+        """Without folder markers: the empty objects named `folder/` that consoles make.
+
+        obstore drops the final slash, so a marker is known by the keys below it, which come next.
+        """
         if self.read_only:
             return
-        with self.requesting("list", key):
-            for batch in self.objects.list(key or None, chunk_size=1000):
-                for each in batch:
-                    yield each["path"], each["size"], each["e_tag"] or str(each["last_modified"])
+        for each, following in itertools.pairwise(
+            itertools.chain(self._objects_below(key), [None])
+        ):
+            assert each is not None
+            path = each["path"]
+            is_folder = path == key or (following and following["path"].startswith(f"{path}/"))
+            if each["size"] or not is_folder:
+                yield path, each["size"], each["e_tag"] or str(each["last_modified"])
+
+    def _objects_below(self, key: str) -> Iterator[dict[str, Any]]:
+        batches: Any = None
+        last: str | None = None
+
+        def next_batch(objects: Any) -> Any:
+            nonlocal batches
+            current, batches = batches, None  # after a failure, a new listing goes on from `last`
+            if current is None:
+                current = iter(objects.list(key or None, offset=last, chunk_size=1000))
+            batch = next(current, None)
+            batches = current
+            return batch
+
+        while batch := self.request("list", key, next_batch):
+            last = batch[-1]["path"]
+            yield from batch
 
     def for_library(self, key: str) -> tuple[Any, str]:
         store = _Asking(ObjectStore(self.objects, read_only=True))
         store.owner = self
         return store, key
 
-    def put(self, key: str, data: bytes | memoryview) -> None:
-        with self.requesting("write", key):
-            self.objects.put(key, data, use_multipart=len(data) > 256 * MIB)
+    def _write(self, key: str, send: Callable[[Any], Any]) -> None:
+        def guarded(objects: Any) -> Any:
+            if self._guard:
+                self._guard.before_write()
+            return send(objects)
 
-    def create(self, key: str, data: bytes) -> None:
-        """Set a value unless there is one: atomically, where the server has the means."""
-        with self.requesting("write", key):
-            try:  # without patience, since a server that lacks them may answer as if it were down
-                _connect(self._location, patient=False).put(key, data, mode="create")
-            except Exception:
-                if self.get(key) is None:
-                    self.put(key, data)
+        result = self.request("write", key, guarded)
+        if self._guard:
+            self._guard.after_write(key, result["e_tag"])
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        is_large = len(data) > 256 * MIB
+        self._write(key, lambda objects: objects.put(key, data, use_multipart=is_large))
 
     def begin(self, key: str) -> File:
         return File.temporary(self._scratch)
 
     def end(self, key: str, file: File) -> None:
         part = max(5 * MIB, (file.size() or 0) // 9000)  # S3's least part, and its most parts
-        with self.requesting("write", key), open(file.descriptor, "rb", closefd=False) as content:
-            self.objects.put(key, content, chunk_size=part, max_concurrency=1)
+
+        def upload(objects: Any) -> Any:
+            with open(file.descriptor, "rb", closefd=False) as content:
+                content.seek(0)
+                return objects.put(key, content, chunk_size=part, max_concurrency=1)
+
+        self._write(key, upload)
         file.close()
 
     def delete(self, keys: list[str]) -> None:
-        """Remove objects that exist."""
-        with self.requesting("clear"):
-            self.objects.delete(keys)
+        """Remove objects. Of several, all must exist, since some servers stop at an absent key."""
+
+        def remove(objects: Any) -> None:
+            try:
+                objects.delete(keys)
+            except FileNotFoundError:
+                if len(keys) > 1:
+                    raise
+
+        self.request("clear", "", remove)
 
 
 class _Asking(WrapperStore[Any]):

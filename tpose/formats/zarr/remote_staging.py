@@ -1,35 +1,46 @@
 """Stages a target in a bucket, where nothing can be renamed or locked.
 
-Chunks go straight to their keys, and the metadata is held back until all is well. An object
-`.tpose-run` marks the prefix as unfinished, and says which process is at work on it.
+Chunks go straight to their keys, and the metadata is held back until all is well. A claim keeps
+other runs out, and a mark says that the prefix is unfinished; `remote_claims.py` describes both.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
-import json
 import os
-import socket
-import threading
-import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
 
 from zarr.storage import ObjectStore
 
 from tpose.core.errors import TposeError, UsageError, attempt
 from tpose.core.model import ancestors, join, parent
 from tpose.formats.base import Place
+from tpose.formats.claims import Owner
+from tpose.formats.folders import remove, sync_disk
+from tpose.formats.kept_scratch import SCRATCH
 from tpose.formats.locations import Location
-from tpose.formats.staging import SCRATCH, Staging, busy, remove, sync_disk
-from tpose.formats.zarr.remote import Remote
+from tpose.formats.staging import Staging, busy
+from tpose.formats.zarr.remote import Guard, Remote
+from tpose.formats.zarr.remote_claims import MARK as MARK
+from tpose.formats.zarr.remote_claims import BucketClaim, Ledger
 from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import is_consolidated, read_document
 
-MARK, _JOURNAL = ".tpose-run", ".tpose-journal"
+_JOURNAL = ".tpose-journal"
 _BEAT, _SILENCE = 15.0, 60.0  # seconds between signs of life, and without one before a run is dead
-_running: set[str] = set()
+
+
+@dataclass(frozen=True)
+class BucketPlace(Place):
+    """A place in a bucket, with the guard of this process's writes to it."""
+
+    guard: Guard | None = None
 
 
 class RemoteStage(Staging):
@@ -41,27 +52,27 @@ class RemoteStage(Staging):
         self._mark, self._journal = join(self._top, MARK), join(self._top, _JOURNAL)
         digest = hashlib.sha256(os.fsencode(self._label)).hexdigest()  # the same for each run
         self._scratch = os.path.join(scratch, SCRATCH + digest[:24])
-        self._token, self._ended = os.urandom(12).hex(), threading.Event()
-        self._beating: threading.Thread | None = None
+        self._claim = BucketClaim(self._store, self._top, self._label, _BEAT, _SILENCE)
+        self._ledger = Ledger(self._claim)
+        self._locked = False
         self._held: dict[str, bytes] = {}
         self._offered: list[str] = []  # those of its own documents that may be stored by now
         self._fresh = True  # no earlier run left a mark
         self._kept = False  # there is a journal
         self._published = False
-        self._lost = False  # another run has taken the mark
+        self._may_be_touched = False  # a run that was taken for dead may have gone on writing
+        self._resumed = True  # until `clear` is called
 
     def is_finished(self) -> bool:
         return read_document(self._store, self._top, self._label) is not None
 
     def check(self) -> bytes | None:
         """Refuse a target that exists. Returns the mark of an unfinished one."""
+        # The mark is read last: a run writes it before anything that the listing could show.
+        is_empty = next(self._contents(), None) is None
         mark = self._store.get(self._mark)
-        finished = mark is not None and self.is_finished()
-        if finished or (mark is None and next(self._store.listing(self._top), None)):
-            raise TposeError(
-                f"{self._label} already exists, and a bucket has no safe way to replace it.",
-                "Choose another target, or remove this one first.",
-            )
+        if self.is_finished() if mark is not None else not is_empty:
+            raise self._exists()
         for group in ancestors(self._top):
             document = read_document(self._store, group, self._label)
             if document and document["node_type"] == "array":
@@ -74,40 +85,47 @@ class RemoteStage(Staging):
                 )
         return None if mark is None else bytes(mark)
 
+    def _exists(self) -> TposeError:
+        return TposeError(
+            f"{self._label} already exists, and a bucket has no safe way to replace it.",
+            "Choose another target, or remove this one first.",
+        )
+
+    def _contents(self) -> Iterator[tuple[str, int, object]]:
+        """The listing of the target, without the mark and the claims."""
+        for entry in self._store.listing(self._top):
+            if entry[0] != self._mark and not self._claim.is_claim(entry[0]):
+                yield entry
+
+    def _earlier_owner(self) -> Owner | None:
+        """What became of the run that left a mark, if any did. Refuses a run that is alive."""
+        mark = self.check()
+        owner = None if mark is None else self._claim.owner_of(mark)
+        if owner is Owner.ALIVE:
+            raise busy(self._label)
+        return owner
+
     def lock(self) -> None:
-        if (mark := self.check()) is not None:
-            if _alive(mark):
-                raise busy(self._label)
-            self._fresh, self._kept = False, self.read_journal() is not None
-            self._store.put(self._mark, self._sign())
-        else:
-            self._store.create(self._mark, self._sign())
-        self._require_mark()
-        _running.add(self._token)
-        self._beating = threading.Thread(target=self._beat, daemon=True)
-        self._beating.start()
-
-    def _sign(self, alive: bool = True) -> bytes:
-        pid, now = os.getpid(), time.time() if alive else 0
-        owner = {"token": self._token, "host": _host(), "pid": pid}
-        return json.dumps({**owner, "born": _birth(pid), "time": now}).encode()
-
-    def _require_mark(self) -> None:
-        if self._token.encode() not in bytes(self._store.get(self._mark) or b""):
-            self._lost = True
-        self.confirm_lock()
+        self._earlier_owner()
+        self._claim.acquire()
+        owner = self._earlier_owner()  # again, since another run may have come and gone
+        self._may_be_touched = Owner.SILENT in (owner, *self._claim.displaced.values())
+        if owner is not None:
+            self._fresh = False
+            self._kept = self.read_journal() is not None
+        self._claim.keep_alive()
+        # A run that writes a named array within this target either sees our mark or is seen here.
+        if self._fresh and next(self._contents(), None):
+            self._claim.stop()
+            self._store.delete([self._mark])
+            raise self._exists()
+        self._locked = True
 
     def confirm_lock(self) -> None:
-        if self._lost:
-            raise busy(self._label)
-
-    def _beat(self) -> None:
-        while not self._ended.wait(_BEAT):
-            with contextlib.suppress(TposeError):
-                self._require_mark()
-                self._store.put(self._mark, self._sign())
+        self._claim.confirm()
 
     def clear(self) -> None:
+        self._resumed = False
         if not self._fresh:
             self._empty()
 
@@ -119,12 +137,14 @@ class RemoteStage(Staging):
         self._drop_journal()
         with attempt(f"clear scratch in {self._scratch}"):
             remove(self._scratch)
-        keys = (key for key, _, _ in self._store.listing(self._top) if key != self._mark)
+        keys = (key for key, _, _ in self._contents())
         while batch := list(itertools.islice(keys, 1000)):
+            self.confirm_lock()
             self._store.delete(batch)
 
     def place(self, *, folder: bool, base: str | None) -> Place:
-        return Place(self._location.path, self._label, held=self._held, spool=parent(self._scratch))
+        path, spool = self._location.path, parent(self._scratch)
+        return BucketPlace(path, self._label, held=self._held, spool=spool, guard=self._ledger)
 
     def read_journal(self) -> bytes | None:
         stored = None if self._fresh else self._store.get(self._journal)
@@ -157,67 +177,57 @@ class RemoteStage(Staging):
         *,
         replace: bool,
     ) -> None:
-        self._require_mark()
+        self._claim.verify()
+        # A run whose work is resumed had the same job, so a late write of it has the same values.
+        # Of what a cluster's workers write, there is no record.
+        if self._may_be_touched and not self._resumed and not place.shared:
+            self._require_only_own_objects()
         groups = {g: read_document(self._store, g, self._label) for g in ancestors(self._top)}
         for key, content in self._held.items():
             if parent(key) not in groups:
                 self._offered.append(key)
             if not groups.get(parent(key)):
+                self.confirm_lock()
                 self._store.put(key, content)
         self._published = True
         for group, document in reversed(groups.items()):
             if document and is_consolidated(self._store, group, document):
-                with self._store.requesting("write", group):
-                    consolidate(ObjectStore(self._store.objects), group, document["zarr_format"])
+                refresh = functools.partial(_consolidate, group, document["zarr_format"])
+                self._store.request("write", group, refresh)
+
+    def _require_only_own_objects(self) -> None:
+        chunks = (entry for entry in self._contents() if entry[0] != self._journal)
+        if not self._ledger.agrees_with(chunks):
+            self._drop_journal()  # so that none of it is resumed
+            raise TposeError(
+                f"another run, which seemed to have died, has written to {self._label} meanwhile.",
+                "Run again once that run has ended, or choose another target.",
+            )
 
     def release(self) -> None:
-        if self._beating is None:
-            return
-        self._ended.set()
-        self._beating.join()
-        _running.discard(self._token)
+        self._claim.stop()
         with contextlib.suppress(TposeError, OSError):  # the next run clears what is left
-            if not self._lost and (self._published or not self._kept):
-                remove(self._scratch)
-            self._require_mark()
-            if self._published:
-                self._drop_journal()
-            elif self._kept:
-                self._store.put(self._mark, self._sign(alive=False))
-                return
-            else:
-                self._empty()
-            self._store.delete([self._mark])
+            if self._locked:
+                self._tidy()
+        # The claim goes last, so that no other run can have written the mark that is deleted.
+        with contextlib.suppress(TposeError):
+            self._claim.withdraw()
+        self._locked = False
+
+    def _tidy(self) -> None:
+        """Remove all that is not kept."""
+        if not self._claim.is_lost and (self._published or not self._kept):
+            remove(self._scratch)
+        self._claim.verify()
+        if self._published:
+            self._drop_journal()
+        elif self._kept:
+            self._store.put(self._mark, self._claim.record(time=0))
+            return
+        else:
+            self._empty()
+        self._store.delete([self._mark])
 
 
-def _alive(mark: bytes) -> bool:
-    """Whether the run that left a mark may still write."""
-    try:
-        owner = json.loads(mark)
-        if owner["time"] and owner["host"] == _host():
-            if owner["pid"] == os.getpid():
-                return owner["token"] in _running
-            if owner.get("born"):  # a run that is suspended is silent too, and would go on writing
-                return bool(_birth(owner["pid"]) == owner["born"])
-            with contextlib.suppress(PermissionError):
-                os.kill(owner["pid"], 0)  # sends nothing; fails if there is no such process
-        return bool(time.time() - owner["time"] < _SILENCE)
-    except (ValueError, KeyError, TypeError, OSError):
-        return False
-
-
-def _host() -> str:
-    """Where a process's number has its meaning. Containers may share a host's name."""
-    with contextlib.suppress(OSError):
-        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
-    return socket.gethostname()
-
-
-def _birth(pid: int) -> str | None:
-    """When a living process began, where the system tells. Its number alone may be used again."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            state, *fields = file.read().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return None if state == b"Z" else fields[18].decode()
+def _consolidate(group: str, version: int, objects: Any) -> None:
+    consolidate(ObjectStore(objects), group, version)

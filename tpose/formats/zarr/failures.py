@@ -1,0 +1,60 @@
+"""Turns a failed request to a bucket or a web server into a cause and a remedy.
+
+Servers repeat keys and signatures in their answers, so only the HTTP status and the provider's
+error code are passed on. obstore offers neither as an attribute, so both are read from its text.
+"""
+
+from __future__ import annotations
+
+import re
+
+from tpose.core.errors import TposeError
+
+EXPIRED = (
+    "ExpiredToken",
+    "TokenRefreshRequired",
+)  # S3's codes for temporary credentials that ended
+STALLED = "RequestTimeout"  # S3's code, with status 400, for an upload that paused for too long
+
+
+class RequestError(TposeError):
+    """A request that failed."""
+
+    status: int | None = None  # HTTP's, if the server answered
+    code: str | None = None  # the provider's own word for the failure, such as NoSuchBucket
+
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether the user lacks a right. A bad signature has status 403 too."""
+        return self.status == 403 and self.code in (None, "AccessDenied")
+
+
+def explained(error: Exception, request: str, scheme: str) -> RequestError:
+    """Our error for a library's. `request` completes the words "cannot ..."."""
+    text, kind = str(error), type(error).__name__
+    status = re.search(r"status code:? (([45]\d\d)[A-Za-z ]{0,30})", text)
+    found = re.search(r"<Code>(\w{1,40})</Code>", text)
+    code = found[1] if found else None
+    answer = status[1].strip() if status else None
+    cause = f"{code} ({answer})" if code and answer else code or answer or kind
+    provider, is_bucket = "GOOGLE" if scheme == "gs" else "AWS", scheme in ("s3", "gs")
+    remedy = "Check the address, the region, the endpoint and the network, then run again."
+    about_access = "Permission|Unauth|Credential|Profile|Denied|Access|Signature|Token|Forbidden"
+    if code == STALLED:
+        remedy = "Check the network, or make fewer requests at once with -j 1, then run again."
+    elif code == "RequestTimeTooSkewed":
+        remedy = "Set this machine's clock right, then run again."
+    elif code in EXPIRED and is_bucket:
+        remedy = "Renew your credentials, then run again."
+    elif re.search(about_access, kind + cause):
+        public = f"for a public bucket, set {provider}_SKIP_SIGNATURE=true"
+        for_web = "Check the address, and any signature in it."
+        remedy = f"Check your credentials; {public}." if is_bucket else for_web
+    elif not (code or answer) and "TimedOut" in text and is_bucket:
+        cause = "it timed out"
+        remedy = f"Check the network; if it is slow, set {provider}_TIMEOUT=10m."
+    elif not (code or answer) and re.search("request|retries", text, re.IGNORECASE):
+        cause = "no answer"
+    failure = RequestError(f"cannot {request}: {cause}.", remedy)
+    failure.status, failure.code = int(status[2]) if status else None, code
+    return failure
