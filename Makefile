@@ -2,8 +2,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The latest Python for which every library of the tests has wheels.
+NEWEST_PYTHON ?= 3.14
+NEWEST := .venv-newest
+OLDEST := .venv-oldest
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadfile
+# The tests that depend most on the interpreter and on the formats' own libraries.
+COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/datasets tests/cli/test_command.py
 
-.PHONY: help demo test lint bench bench-quick clean
+.PHONY: help demo test test-newest test-oldest lint bench bench-quick clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -12,7 +19,13 @@ demo: $(VENV)/.demo ## Turn real photographs from NCHW to NHWC
 	PATH="$(abspath $(BIN)):$$PATH" sh samples/demo.sh
 
 test: $(VENV)/.test ## Run the tests
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+test-newest: $(NEWEST)/.test ## Test on conda-forge's Python and the newest libraries; needs micromamba
+	$(NEWEST)/bin/python $(PYTEST) $(COMPATIBILITY_TESTS) $(ARGS)
+
+test-oldest: $(OLDEST)/.test ## Test on the oldest libraries that pyproject.toml allows
+	$(OLDEST)/bin/python $(PYTEST) $(COMPATIBILITY_TESTS) $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint ## Check style and types
 	$(BIN)/ruff check
@@ -26,7 +39,7 @@ bench-quick: $(VENV)/.bench ## The same with fewer cases, for use while tuning
 	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 clean: ## Remove what the other targets made
-	rm -rf $(VENV) .tools build demo dist *.egg-info benchmarks/results
+	rm -rf $(VENV) $(NEWEST) $(OLDEST) .tools build demo dist *.egg-info benchmarks/results
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -34,6 +47,20 @@ $(BIN)/python:
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+# conda-forge builds Python for an old glibc, so its `os` module lacks some calls of other builds.
+$(NEWEST)/.test: pyproject.toml
+	rm -rf $(NEWEST)
+	micromamba create --quiet --yes --prefix "$(abspath $(NEWEST))" \
+		--override-channels --channel conda-forge python=$(NEWEST_PYTHON) pip
+	$(NEWEST)/bin/python -m pip install --quiet --editable ".[test]"
+	@touch $@
+
+$(OLDEST)/.test: pyproject.toml .ci/floors.py
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python .ci/floors.py > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/floors.txt --editable ".[test]"
 	@touch $@
 
 include gpu.mk
