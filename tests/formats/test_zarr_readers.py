@@ -222,3 +222,16 @@ def test_a_large_attribute_is_written_inside_the_cap():
         file.create_dataset("v", data=np.eye(2)).attrs["table"] = table
     assert measure([*TPOSE, "in.h5:v", "out.zarr", "-a", "1,0", "-m", "192M"]).peak_mib <= 192
     assert_same(np.array(zarr.open_array("out.zarr").attrs["table"], "f4"), table)
+
+
+@pytest.mark.parametrize(("options", "size"), [([], 4 << 20), (["--chunks", "1M"], 1 << 20)])
+@pytest.mark.parametrize("source", ["in.h5:s", "in.zarr"])
+def test_chunks_of_long_strings_hold_few_of_them(command, source, options, size):
+    texts = np.array([f"{n:20000}" for n in range(600)], object).reshape(30, 20)
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("s", data=texts, dtype=h5py.string_dtype())
+    zarr.create_array("in.zarr", shape=texts.shape, dtype=str, chunks=(2, 20))[...] = texts
+    command(source, "out.zarr", "-a", "1,0", *options)
+    found = zarr.open_array("out.zarr")
+    assert size / 4 <= np.prod(found.chunks) * 20000 <= size
+    assert found[...].tolist() == texts.T.tolist()

@@ -200,7 +200,13 @@ def _describe(
 ) -> tuple[Dataset, list[ArrayPlan]]:
     """The target's dataset, and each array's plan but for its passes."""
     form, request, losses = target.format, options.request, Losses([], warnings.append)
-    selection = select(source.dataset, source.label, request, form, target.location, losses)
+
+    def item_bytes(name: str) -> int:
+        return source.reader(name).access.item_bytes
+
+    selection = select(
+        source.dataset, source.label, request, form, target.location, losses, item_bytes
+    )
     dataset = form.adapt(selection.dataset, request.storage, target.location, losses)
     if losses.metadata:
         lost = listing(list(dict.fromkeys(losses.metadata)), 20)

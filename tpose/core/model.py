@@ -64,6 +64,7 @@ class ArrayInfo:
     nested_keys: bool = False  # Zarr 2 chunks lie in folders, as OME-Zarr 0.4 wants
     moved: bool = False  # whether its axes differ from its source's
     named_by_user: bool = False  # the names come from the order of axes, not from the file
+    item_bytes: int = 0  # as in `Access`, once a variable-length array has been measured
     origin: Any = field(default=None, compare=False)  # means something to its own format only
 
     @property

@@ -16,6 +16,7 @@ from tpose.core.sizes import MIB, parse_size
 from tpose.core.spelling import MAX_TEXT, shape_words, words
 
 CHUNK_BYTES = 4 * MIB
+_SHORT_ITEM = 64  # bytes; the least that is assumed for an item of variable length
 
 _BLOSC = ("lz4", "lz4hc", "zstd", "zlib", "blosclz")
 _LEVELS: dict[str, tuple[int, int, int] | None] = {  # least, usual, most
@@ -70,7 +71,7 @@ class Grid:
         """The extents for one array; a whole axis is rounded up to `unit`."""
         full = _rounded_up(info.shape, unit)
         if self.size is not None:
-            return grown(unit, full, info.order, self.size // max(1, info.dtype.itemsize))
+            return grown(unit, full, info.order, self.size // _item_size(info))
         if self.keeps:
             return kept
         named = dict(self.named)
@@ -126,8 +127,14 @@ class Storage:
 
 def usual_chunks(info: ArrayInfo) -> Shape:
     """A few MiB, filled from the last axes."""
-    size = 64 if info.dtype.hasobject else max(1, info.dtype.itemsize)
-    return slab(info.shape, info.order, CHUNK_BYTES // size)
+    return slab(info.shape, info.order, CHUNK_BYTES // _item_size(info))
+
+
+def _item_size(info: ArrayInfo) -> int:
+    """The room that an item takes in a chunk, which for variable lengths is an estimate."""
+    if info.dtype.hasobject:  # `item_bytes` counts the four or so copies that a job holds
+        return max(_SHORT_ITEM, info.item_bytes // 4)
+    return max(1, info.dtype.itemsize)
 
 
 def _rounded_up(shape: Shape, unit: Shape) -> list[int]:

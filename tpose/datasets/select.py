@@ -6,7 +6,7 @@ starts sooner.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from tpose.core.arrangement import Arrangement, arrange, unchanged
@@ -66,9 +66,18 @@ class _Job:
 
 
 def select(
-    source: Dataset, label: str, request: Request, form: Format, target: Location, losses: Losses
+    source: Dataset,
+    label: str,
+    request: Request,
+    form: Format,
+    target: Location,
+    losses: Losses,
+    item_bytes: Callable[[str], int],
 ) -> Selection:
-    """Apply a request to the dataset of the source called `label`."""
+    """Apply a request to the dataset of the source called `label`.
+
+    `item_bytes` measures a source array of variable-length items, whose chunks depend on that.
+    """
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
     job = _Job(label, request, form, target, losses)
@@ -88,6 +97,7 @@ def select(
 
     complete = not request.extract and len(moves) == len(source.arrays)
     carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
+    result = _measured(result, moves, item_bytes)
     return Selection(_stored(result, request.storage, target), carried, complete)
 
 
@@ -270,6 +280,16 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
 def _as_stored(move: Move, info: ArrayInfo) -> Move:
     """Packed items are copied as one row of bytes."""
     return move if info.packed_shape is None else replace(move, how=unchanged((None,)))
+
+
+def _measured(result: Dataset, moves: list[Move], item_bytes: Callable[[str], int]) -> Dataset:
+    arrays = result.arrays
+    measured: dict[str, Node] = {
+        move.target: replace(arrays[move.target], item_bytes=item_bytes(move.source))
+        for move in moves
+        if arrays[move.target].dtype.hasobject
+    }
+    return result.updated(measured)
 
 
 def _stored(dataset: Dataset, storage: Storage, target: Location) -> Dataset:
