@@ -15,8 +15,8 @@ import zarr
 from benchmarks import records
 from benchmarks.harness import Bench, Command, Usage, measure, python, remove, stored_size
 from tpose.core.access import Workspace
-from tpose.formats import codecs
 from tpose.kernels import host_copy
+from tpose.storage import codecs
 
 _STEPS = 1460
 _HEAD = "import sys, numpy as np; source, target = sys.argv[1:]; chunks = (16, 16, 1460)\n"

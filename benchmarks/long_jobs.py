@@ -64,7 +64,7 @@ def _cluster(bench: Bench) -> None:
     for name, job in jobs.items():
         options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
         with LocalCluster(n_workers=bench.threads, **options) as cluster, Client(cluster) as client:
-            client.run(exec, "import zarr, dask.array, tpose.api.worker")
+            client.run(exec, "import zarr, dask.array, tpose.executors.worker")
             workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
             peak, done, seconds = [0], threading.Event(), []
             sampler = threading.Thread(target=_sample, args=(workers, peak, done))

@@ -6,19 +6,20 @@ import pytest
 
 from tests.support import CORPUS, contents
 from tpose import cli
-from tpose.api import job
+from tpose.job import tuning
 
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_COLOR", "1")
+    tuning.set_default(tuning.Tuning())
 
 
 @pytest.fixture
-def command(capfd, monkeypatch):
+def command(capfd):
     """Runs the command in this process, whose own memory is kept out of the cap."""
-    monkeypatch.setattr(job.machine, "resident_memory", lambda: 32 << 20)
+    tuning.set_default(resident_memory=lambda: 32 << 20)
 
     def run(*arguments, status=0):
         capfd.readouterr()
@@ -47,14 +48,9 @@ def refused(command):
 
 
 @pytest.fixture
-def tight(monkeypatch):
+def tight():
     """Gives the planner this many bytes, so that small arrays take many blocks and two passes."""
-
-    def limit(nbytes):
-        real = job.Budget
-        monkeypatch.setattr(job, "Budget", lambda _, *rest: real(nbytes, *rest))
-
-    return limit
+    return lambda nbytes, **more: tuning.set_default(block_memory=nbytes, **more)
 
 
 @pytest.fixture(scope="session")

@@ -8,11 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from tpose.planning.costs import CostModel
+
 ROOT = Path(__file__).parents[1]
 TPOSE = [sys.executable, "-m", "tpose"]
 CORPUS = Path(os.environ.get("TPOSE_SHARED") or ROOT.parent / "shared") / "corpus"
 
 PADDED = np.dtype([("a", "u1"), ("b", ">f4"), ("c", "<i2")], align=True)
+# Cost models under which a job that does not fit in memory takes this many passes.
+PASSES = {1: CostModel(1.0, 1.0), 2: CostModel(-1e-6, 0.0)}
 
 
 def random_array(shape, dtype="f4", seed=0):

@@ -5,19 +5,29 @@ import tpose
 from tests.support import ROOT
 
 LAYERS = {
-    "cli": 6,
-    "api": 5,
-    "engine": 4,
-    "datasets": 3,
-    "planning": 2,
-    "formats": 2,
-    "kernels": 2,
+    "cli": 10,
+    "api": 9,
+    "job": 8,
+    "executors": 7,
+    "engine": 6,
+    "datasets": 5,
+    "planning": 4,
+    "formats": 4,
+    "kernels": 3,
+    "storage": 3,
+    "axes": 2,
     "core": 1,
 }
 OWNERS = {
-    "click": "cli", "rich": "cli", "h5py": "formats", "zarr": "formats", "obstore": "formats",
-    "numba": "kernels", "llvmlite": "kernels", "distributed": "api",
-}  # fmt: skip
+    "click": {"cli"},
+    "rich": {"cli"},
+    "h5py": {"formats"},
+    "zarr": {"formats", "storage"},  # storage has zarr-python's stores, and nothing of the format
+    "obstore": {"storage"},
+    "numba": {"kernels"},
+    "llvmlite": {"kernels"},
+    "distributed": {"executors"},
+}
 
 
 def imports():
@@ -43,7 +53,7 @@ def test_imports_point_down_only():
 
 def test_each_library_belongs_to_one_layer():
     for path, layer, name in imports():
-        assert OWNERS.get(name[0], layer) == layer, (path, name)
+        assert layer in OWNERS.get(name[0], {layer}), (path, name)
 
 
 def test_little_is_exported():

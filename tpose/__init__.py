@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tpose.api.convert import convert, plan
-    from tpose.api.in_memory import transpose
+    from tpose.api.transpose import transpose
     from tpose.api.view import open
+    from tpose.axes.permutation import Permutation
     from tpose.core.errors import TposeError
-    from tpose.core.permutation import Permutation
 
 __version__ = "0.1.0"
 __all__ = ["Permutation", "TposeError", "convert", "open", "plan", "transpose"]
 
 _NOT_ON_WINDOWS = "tpose does not run on Windows itself: run it in WSL (wsl --install)."
 _HOMES = {
-    "Permutation": "core.permutation",
+    "Permutation": "axes.permutation",
     "TposeError": "core.errors",
     "convert": "api.convert",
     "open": "api.view",
     "plan": "api.convert",
-    "transpose": "api.in_memory",
+    "transpose": "api.transpose",
 }
 
 

@@ -17,8 +17,8 @@ import zarr
 import tpose
 from benchmarks.harness import measure
 from tests.support import TPOSE, assert_same, contents, random_array, tpose_command
-from tpose.api.results import Progress
 from tpose.cli import progress
+from tpose.engine.progress import Progress
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from tpose import Permutation, TposeError
-from tpose.core.arrangement import arrange
+from tpose.axes.arrange import arrange
+from tpose.axes.parse import parse_order
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import format_size, parse_size
-from tpose.core.spelling import parse_order
-from tpose.core.storage import Storage, parse_compression, parse_grid
+from tpose.storage.options import Storage, parse_compression, parse_grid
 
 SHAPE, NAMES = (2, 3, 4, 5), ("time", "level", "lat", "lon")
 
@@ -124,7 +124,12 @@ def test_a_name_that_is_no_axis_is_not_offered_a_place():
 )  # fmt: skip
 def test_spellings_of_one_chunk(chunks):
     storage = Storage(chunks=parse_grid(chunks, "--chunks"))
-    assert storage.apply(ArrayInfo(SHAPE, np.dtype("f4"), NAMES)).chunks == (2, 3, 2, 3)
+    assert storage.apply(ArrayInfo(SHAPE, np.dtype("f4"), NAMES), inherits=False).chunks == (
+        2,
+        3,
+        2,
+        3,
+    )
 
 
 @pytest.mark.parametrize("chunks", ["", "0M", "0,2", "lat=2,3", "lat=2,lat=3", "=2", "2,,3"])

@@ -39,9 +39,9 @@ def change(number):
 
 
 def test_sources_that_stay_as_they_are_keep_their_fingerprint(source):
-    before = source.stamp()
+    before = source.fingerprint()
     read(source, 0, COUNT)
-    assert source.stamp() == before
+    assert source.fingerprint() == before
 
 
 def test_a_source_is_checked_when_it_is_closed_to_make_room(source):
@@ -52,14 +52,14 @@ def test_a_source_is_checked_when_it_is_closed_to_make_room(source):
 
 
 def test_the_first_source_counts_to_the_end_since_it_gives_what_is_written_once(source):
-    before = source.stamp()
+    before = source.fingerprint()
     read(source, 0, COUNT)
     change(0)
-    assert source.stamp() != before
+    assert source.fingerprint() != before
 
 
 def test_a_source_that_only_other_processes_have_read_is_checked(source):
-    source.stamp()
+    source.fingerprint()
     change(25)
     with pytest.raises(TposeError, match=r"25\.npz changed"):
-        source.stamp()
+        source.fingerprint()

@@ -8,21 +8,20 @@ import numpy as np
 import pytest
 
 import tpose
-from tests.support import assert_same, contents, random_array
-from tpose.engine import scheduler, verify
-from tpose.formats import contiguous
-from tpose.formats.contiguous import FileReader, FileWriter
-from tpose.formats.files import File
+from tests.support import PASSES, assert_same, contents, random_array
+from tpose.engine import compare as verify
+from tpose.engine import scheduler
+from tpose.job import tuning
 from tpose.planning import costs
+from tpose.storage import contiguous
+from tpose.storage.contiguous import FileReader, FileWriter
+from tpose.storage.files import File
 
 
 @pytest.mark.parametrize("cached", [1 << 30, 0], ids=["side by side", "staggered"])
-@pytest.mark.parametrize("scratch_cost", [0.0, 1.0], ids=["two passes", "one pass"])
-def test_random_jobs_in_many_blocks(tight, monkeypatch, scratch_cost, cached):
-    monkeypatch.setattr(scheduler, "_CACHED_BLOCK", cached)
-    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost - 1e-6)
-    monkeypatch.setattr(costs, "SCRATCH_CALL", scratch_cost)
-    tight(600_000 + int(scratch_cost))  # plans are remembered by their budget
+@pytest.mark.parametrize("most_passes", [2, 1])
+def test_random_jobs_in_many_blocks(tight, most_passes, cached):
+    tight(600_000, costs=PASSES[most_passes], pace=scheduler.Pace(cached_block=cached))
     rng, passes = np.random.default_rng(4), set()
     for seed in range(25):
         rank, size = int(rng.integers(2, 6)), int(rng.choice([1, 2, 4, 8, 12]))
@@ -33,7 +32,7 @@ def test_random_jobs_in_many_blocks(tight, monkeypatch, scratch_cost, cached):
         report = tpose.convert("a.npy", "b.npy", axes, overwrite=True, **options)
         assert_same(np.load("b.npy"), array.transpose(axes))
         passes.add(report.plan.passes)
-    assert max(passes) == (1 if scratch_cost else 2)
+    assert max(passes) == most_passes
     assert list(contents()) == ["a.npy", "b.npy"]
 
 
@@ -130,7 +129,7 @@ def test_a_limit_on_threads(tight, monkeypatch, allowed):
         start(thread)
 
     monkeypatch.setattr(threading.Thread, "start", limited)
-    monkeypatch.setattr(costs, "SCRATCH_BYTE", 1.0)
+    tuning.set_default(costs=PASSES[1])
     if allowed:
         tpose.convert("a.npy", "b.npy", threads=3)
         assert_same(np.load("b.npy"), array.T)

@@ -11,7 +11,7 @@ from tests.faults.victim import small_plans
 from tests.support import assert_same, random_array
 from tpose.core.box import tiles, whole
 from tpose.engine.units import Tiling, Units
-from tpose.formats.files import File
+from tpose.storage.files import File
 
 SIDE, CHUNK, FILL = 10**7, 200, 7
 CORNERS = [(0, 0), (4_000_000, 200), (4_000_000, 400), (SIDE - CHUNK, 6_000_000)]
@@ -43,7 +43,7 @@ def assert_transposed(array, stored):
 @pytest.mark.parametrize("passes", [1, 2])
 @pytest.mark.parametrize(("source", "target"), [("in.zarr", "out.h5"), ("in.h5:x", "out.zarr")])
 def test_a_huge_shape_with_four_chunks(monkeypatch, source, target, passes):
-    small_plans(monkeypatch.setattr, passes, budget=32 << 20)
+    small_plans(passes, budget=32 << 20)
     stored, reserved, reserve = (
         save(source.partition(":")[0], (SIDE, SIDE), CORNERS),
         [],
@@ -65,7 +65,7 @@ def test_a_huge_shape_with_four_chunks(monkeypatch, source, target, passes):
 
 @pytest.mark.parametrize("stopped_after", [1, 2])
 def test_a_huge_shape_is_resumed(monkeypatch, stopped_after):
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2, 16 << 20)
     stored, job = save("in.zarr", (SIDE, SIDE), CORNERS), ("in.zarr", "out.zarr", "1,0")
     stop_after_pass(monkeypatch, stopped_after, *job, chunks="100,300")
     assert 0 < tpose.convert(*job, chunks="100,300", resume=True, verify=True).resumed < 64 << 20
@@ -75,7 +75,7 @@ def test_a_huge_shape_is_resumed(monkeypatch, stopped_after):
 @pytest.mark.parametrize("resume", [False, True])
 @pytest.mark.parametrize("corners", [[], [(200, 1000), (1400, 0)]])
 def test_blocks_that_scratch_leaves_out_reach_a_dense_target_as_fill(monkeypatch, corners, resume):
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2)
     save("in.zarr", (2100, 1900), corners)
     assert tpose.convert("in.zarr", "out.npy", "1,0", resume=resume).plan.passes == 2
     assert_same(np.load("out.npy"), zarr.open_array("in.zarr")[...].T)

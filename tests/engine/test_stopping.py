@@ -14,8 +14,8 @@ from tpose.core.access import Workspace
 from tpose.core.box import whole
 from tpose.core.model import ArrayInfo
 from tpose.engine import scheduler
-from tpose.formats import contiguous
-from tpose.formats.contiguous import StreamReader
+from tpose.storage import contiguous
+from tpose.storage.contiguous import StreamReader
 
 ARRAY = random_array((64, 128, 128))
 
@@ -26,8 +26,7 @@ class Stop(Exception):
 
 @pytest.fixture
 def pipe(tight, monkeypatch):
-    tight(1 << 20)
-    monkeypatch.setattr(scheduler, "_TICK", 0.01)
+    tight(1 << 20, pace=scheduler.Pace(tick=0.01))
     reading, writing = os.pipe()
     yield reading, writing
     os.close(reading)

@@ -10,10 +10,10 @@ import zarr
 
 import tpose
 from tests.support import contents, random_array
+from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, Reader
 from tpose.core.box import tiles, whole
-from tpose.core.permutation import Permutation
-from tpose.engine import verify
+from tpose.engine import compare as verify
 
 
 class Counting(Reader):

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
-from tpose.formats.zarr import remote
+from tpose.storage.bucket import store as remote
 
 
 class Bucket(ThreadingHTTPServer):

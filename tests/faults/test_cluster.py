@@ -15,7 +15,8 @@ from tests.faults.test_resume import interrupt
 from tests.faults.victim import small_plans
 from tests.formats.oracles import ORACLES, load_zarr
 from tests.support import assert_same, random_array, tpose_command
-from tpose.api import cluster, worker
+from tpose.executors import dask as cluster
+from tpose.executors import worker
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ARRAY, AXES = random_array((150, 150, 150), "u4"), (2, 0, 1)
@@ -33,9 +34,9 @@ def client():
     ("kind", "passes"), [("npy", 2), ("hdf5 gzip", 1), ("zarr shards", 2), ("npz deflated", 1)]
 )
 def test_any_source_goes_to_zarr(client, monkeypatch, kind, passes):
-    small_plans(monkeypatch.setattr, passes, budget=6 << 20)
+    small_plans(passes, budget=6 << 20)
     ORACLES[kind].save(source := f"in{ORACLES[kind].suffix}", ARRAY)
-    monkeypatch.setattr("tpose.api.moving.run_pass", None)  # nothing is moved here
+    monkeypatch.setattr("tpose.executors.local.run_pass", None)  # nothing is moved here
     seen = []
     tpose.convert(
         source, "out.zarr", AXES, scheduler=client, verify=True, progress=seen.append, **CHUNKS
@@ -72,7 +73,7 @@ def test_a_client_that_is_closed(client):
 
 
 def test_work_begun_on_the_cluster_is_resumed_here(client, monkeypatch):
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2)
     np.save("in.npy", ARRAY)
     interrupt("in.npy", "out.zarr", AXES, after=0.7, scheduler=client, **CHUNKS)
     assert (
@@ -82,7 +83,7 @@ def test_work_begun_on_the_cluster_is_resumed_here(client, monkeypatch):
 
 
 def test_a_task_that_runs_twice_does_no_harm(client, monkeypatch):
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2)
     np.save("in.npy", ARRAY)
     submit, twins = client.submit, []
     monkeypatch.setattr(
@@ -102,14 +103,14 @@ def test_workers_are_checked_first(client, refused, monkeypatch):
         patch.setattr(cluster, "__version__", "9.9")
         assert "this is tpose 9.9" in refused(*job)
     with monkeypatch.context() as patch:
-        patch.setattr("tpose.formats.files.File.stamp", lambda _: "another file by that name")
+        patch.setattr("tpose.storage.files.File.fingerprint", lambda _: "another file by that name")
         assert "not the same there" in refused(*job)
     with pytest.raises(tpose.TposeError, match="not the same folder"):
-        worker.check(None, (str(Path("elsewhere/sign").absolute()),))
+        worker.check(None, (str(Path("elsewhere/sign").absolute()),), None)
 
 
 def test_a_worker_is_killed_in_mid_run(client, monkeypatch):
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2)
     np.save("in.npy", ARRAY)
     victims = list(client.run(os.getpid).values())[:1]
 

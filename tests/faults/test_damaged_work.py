@@ -11,9 +11,11 @@ import tpose
 from tests.faults.victim import small_plans
 from tests.formats.oracles import ORACLES, load_hdf5, load_zarr
 from tests.support import assert_same, random_array
-from tpose.api import moving
 from tpose.engine import journal
-from tpose.formats.staging import Stage
+from tpose.engine.scratch import Scratch
+from tpose.executors import local
+from tpose.job import write
+from tpose.storage.staging import Stage
 
 ARRAY, AXES = random_array((120, 120, 120), "u4"), (2, 0, 1)
 CHUNKS = {"chunks": "20,30,60", "compress": "none"}
@@ -25,7 +27,7 @@ class Stop(Exception):
 
 def stop_after_pass(monkeypatch, count, *arguments, **options):
     """Run a resumable job until `count` passes are done, and the journal has all their units."""
-    passes, run_pass = [], moving.run_pass
+    passes, run_pass = [], local.run_pass
 
     def counted(*given):
         run_pass(*given)
@@ -34,7 +36,7 @@ def stop_after_pass(monkeypatch, count, *arguments, **options):
             raise Stop
 
     with monkeypatch.context() as patch, pytest.raises(Stop):
-        patch.setattr(moving, "run_pass", counted)
+        patch.setattr(local, "run_pass", counted)
         tpose.convert(*arguments, resume=True, **options)
 
 
@@ -68,7 +70,7 @@ def _source(_in_empty_folder):
 
 @pytest.mark.parametrize("damage", [cut, flip])
 def test_a_damaged_chunk_log(monkeypatch, damage):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     stop_after_pass(monkeypatch, 1, "in.npy", "out.h5:data", AXES, **CHUNKS)
     damage(*Path(".out.h5.tpose-scratch").iterdir())
     report = tpose.convert("in.npy", "out.h5:data", AXES, resume=True, **CHUNKS)
@@ -78,7 +80,7 @@ def test_a_damaged_chunk_log(monkeypatch, damage):
 
 @pytest.mark.parametrize("kind", ["npy", "safetensors"])
 def test_a_part_file_that_was_cut_short(monkeypatch, kind):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     job = "in.npy", f"out.{kind}", (0, 2, 1)
     stop_after_pass(monkeypatch, 1, *job)
     part = Path(f".out.{kind}.tpose-part")
@@ -90,7 +92,7 @@ def test_a_part_file_that_was_cut_short(monkeypatch, kind):
 
     # This run gives the file its length again, and ends before it has checked anything.
     with monkeypatch.context() as patch, pytest.raises(Stop):
-        patch.setattr(moving, "array_reader", killed)
+        patch.setattr(write._Passes, "run", killed)
         tpose.convert(*job, resume=True)
     assert part.stat().st_size == length
     assert 0 < tpose.convert(*job, resume=True).resumed < ARRAY.nbytes
@@ -108,7 +110,7 @@ def test_a_part_file_that_was_cut_short(monkeypatch, kind):
     ],
 )
 def test_a_store_that_lost_a_chunk(monkeypatch, damage, storage, old_journal):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     stop_after_pass(monkeypatch, 1, "in.npy", "out.zarr", AXES, **CHUNKS, **storage)
     damage(max(filter(Path.is_file, Path(".out.zarr.tpose-store").rglob("*"))))
     if old_journal:
@@ -120,7 +122,7 @@ def test_a_store_that_lost_a_chunk(monkeypatch, damage, storage, old_journal):
 
 @pytest.mark.parametrize("damage", [os.unlink, cut, flip])
 def test_a_damaged_scratch_file(monkeypatch, damage):
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2)
     stop_after_pass(monkeypatch, 1, "in.npy", "out.npy", AXES)
     damage(max(Path(".out.npy.tpose-scratch/0").iterdir()))
     assert 0 < tpose.convert("in.npy", "out.npy", AXES, resume=True).resumed < ARRAY.nbytes
@@ -128,8 +130,8 @@ def test_a_damaged_scratch_file(monkeypatch, damage):
 
 
 def test_scratch_without_checksums_is_still_used(monkeypatch):
-    small_plans(monkeypatch.setattr, 2)
-    monkeypatch.setattr(moving.Scratch, "seal", lambda *_: None)
+    small_plans(2)
+    monkeypatch.setattr(Scratch, "seal", lambda *_: None)
     stop_after_pass(monkeypatch, 1, "in.npy", "out.npy", AXES)
     as_first_released(Path(".out.npy.tpose-journal"))
     assert tpose.convert("in.npy", "out.npy", AXES, resume=True).resumed == ARRAY.nbytes
@@ -138,7 +140,7 @@ def test_scratch_without_checksums_is_still_used(monkeypatch):
 
 @pytest.mark.parametrize(("target", "load"), [("out.h5:data", load_hdf5), ("out.zarr", load_zarr)])
 def test_chunks_of_fill_are_not_taken_for_lost(monkeypatch, target, load):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     array = ARRAY.copy()
     array[:, :60] = 0
     np.save("in.npy", array)
@@ -151,7 +153,7 @@ def test_a_chunk_that_is_lost_after_its_scratch_was_cleared(monkeypatch):
     def killed(*_, **__):
         raise Stop
 
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2)
     source = {"chunks": "1,120,120", "compress": "none"}
     tpose.convert("in.npy", "in.zarr", (0, 1, 2), **source)
     with monkeypatch.context() as patch, pytest.raises(Stop):

@@ -12,7 +12,7 @@ import tpose
 from tests.faults.victim import small_plans, strike
 from tests.formats.oracles import ORACLES, Oracle
 from tests.support import assert_same, contents, random_array, raw
-from tpose.formats.contiguous import FileReader
+from tpose.storage.contiguous import FileReader
 
 AXES, ARRAY = (2, 0, 1), random_array((100, 100, 100), "u4")
 OLD = np.eye(3, dtype="u4")
@@ -65,9 +65,8 @@ def test_kill_at_random_moments(kind, resume, monkeypatch):
         for fault, at in [*(("kill", at) for at in moments), last]:
             strike(fault, at, passes, "in.npy", target := reset(oracle), AXES, **options)
             assert raw(oracle.load(target)) in (raw(OLD), new)
-            with monkeypatch.context() as patch:
-                small_plans(patch.setattr, passes)
-                resumed += tpose.convert("in.npy", target, AXES, **options | {"threads": 1}).resumed
+            small_plans(passes)
+            resumed += tpose.convert("in.npy", target, AXES, **options | {"threads": 1}).resumed
             assert raw(oracle.load(target)) == new
             assert sorted(os.listdir()) == ["in.npy", target, "scratch"] and not os.listdir(
                 "scratch"

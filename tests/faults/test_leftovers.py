@@ -13,7 +13,7 @@ from tests.faults.test_resume import interrupt
 from tests.faults.victim import small_plans
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, contents, random_array
-from tpose.formats import staging
+from tpose.storage import staging
 
 ARRAY, AXES = random_array((100, 100, 100), "u4"), (2, 0, 1)
 CHUNKS = {"chunks": "10,20,50", "compress": "none"}
@@ -25,7 +25,7 @@ def _source(_in_empty_folder):
 
 
 def test_a_journal_is_not_trusted_once_its_data_was_deleted(monkeypatch):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     np.save("out.npy", np.eye(2))
     interrupt("in.npy", "out.npy", AXES, overwrite=True)
     os.remove(".out.npy.tpose-part")
@@ -37,7 +37,7 @@ def test_a_journal_is_not_trusted_once_its_data_was_deleted(monkeypatch):
 
 @pytest.mark.parametrize(("target", "load"), [("out.zarr", load_zarr), ("out.h5", load_hdf5)])
 def test_folders_that_rm_left_behind_lend_no_chunks_to_another_job(monkeypatch, target, load):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     interrupt("in.npy", target, AXES, **CHUNKS)
     for path in filter(Path.is_file, Path().glob(".out.*")):
         path.unlink()

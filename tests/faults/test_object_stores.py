@@ -25,8 +25,9 @@ from tests.faults.test_resume import Stop, interrupt
 from tests.faults.victim import small_plans, strike
 from tests.formats.oracles import load_zarr
 from tests.support import ROOT, TPOSE, assert_same, random_array
-from tpose.formats.zarr import remote, remote_staging
-from tpose.formats.zarr.remote import Remote
+from tpose.formats.zarr import remote_staging
+from tpose.storage.bucket import store as remote
+from tpose.storage.bucket.store import Remote
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 RCLONE = shutil.which("rclone") or shutil.which("rclone", path=ROOT / ".tools/bin")
@@ -229,7 +230,7 @@ def test_the_time_for_a_request_is_set_in_the_environment(server, refused, monke
 
 
 def test_an_unfinished_store_never_opens_and_can_be_resumed(server, monkeypatch):
-    small_plans(monkeypatch.setattr, 1, budget=34 << 20)
+    small_plans(1, budget=34 << 20)
     job = ("in.npy", "s3://bucket/a.zarr", "2,0,1")
 
     def second_run(_):

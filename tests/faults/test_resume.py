@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import tpose
-from tests.faults.victim import small_plans
+from tests.faults.victim import small_plans, usual_plans
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, random_array
 from tpose.engine.journal import Journal
 from tpose.engine.units import Units
-from tpose.formats import staging
-from tpose.formats.contiguous import FileReader
+from tpose.storage import staging
+from tpose.storage.contiguous import FileReader
 
 ARRAY = random_array((150, 150, 150), "u4")
 JOB = ["in.npy", "out.zarr", "-a", "2,0,1", "--chunks", "10,30,50", "--compress", "none"]
@@ -36,9 +36,9 @@ def interrupt(*arguments, after=0.6, **options):
 @pytest.fixture
 def begun(monkeypatch):
     np.save("in.npy", ARRAY)
-    with monkeypatch.context() as patch:
-        small_plans(patch.setattr, 1)
-        interrupt("in.npy", "out.zarr", "2,0,1", chunks="10,30,50", compress="none")
+    small_plans(1)
+    interrupt("in.npy", "out.zarr", "2,0,1", chunks="10,30,50", compress="none")
+    usual_plans()
     assert not os.path.exists("out.zarr")
 
 
@@ -92,7 +92,7 @@ def test_kept_work_is_discarded_only_by_overwrite(begun, refused, command):
 @pytest.mark.parametrize("storage", [{}, {"chunks": "10,30,50"}])
 @pytest.mark.parametrize("cleaned", [False, True])
 def test_hdf5_keeps_its_first_pass_and_its_chunks(monkeypatch, storage, cleaned):
-    small_plans(monkeypatch.setattr, 2)
+    small_plans(2)
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("data", data=ARRAY, chunks=(1, 150, 150) if storage else None)
     os.mkdir("scratch")
@@ -110,7 +110,7 @@ def test_hdf5_keeps_its_first_pass_and_its_chunks(monkeypatch, storage, cleaned)
 
 
 def test_data_is_synced_before_it_is_recorded(monkeypatch):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     np.save("in.npy", ARRAY)
     calls = []
     for name in ("sync", "write_journal"):

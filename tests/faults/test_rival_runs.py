@@ -18,9 +18,9 @@ from tests.faults.test_resume import interrupt
 from tests.faults.victim import small_plans, strike
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, random_array
-from tpose.formats import local_claims
-from tpose.formats.contiguous import FileReader
 from tpose.formats.zarr import remote_staging
+from tpose.storage import local_claims
+from tpose.storage.contiguous import FileReader
 
 FIRST, AXES = random_array((100, 100, 100), "u4"), (2, 0, 1)
 SECOND = ~FIRST
@@ -122,7 +122,7 @@ def test_a_run_that_was_taken_for_dead_wakes_up(no_locks, monkeypatch, target, l
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_silent_run_cannot_reach_the_work_that_is_resumed(no_locks, monkeypatch, target):
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     options = TARGETS[target][1]
     interrupt("first.npy", target, AXES, **options)
     os.mkdir(claims := f".{target}.tpose-claims")
@@ -152,7 +152,7 @@ def test_a_killed_run_with_a_claim_is_cleared_or_resumed(no_locks, monkeypatch, 
     Path(f".{target}.tpose-part").touch()  # so that the run takes a claim
     strike("kill after a checkpoint", 0, 1, "first.npy", target, AXES, resume=True, **options)
     assert os.listdir(f".{target}.tpose-claims")
-    small_plans(monkeypatch.setattr, 1)
+    small_plans(1)
     source = "first.npy" if resume else "second.npy"
     report = tpose.convert(source, target, AXES, resume=resume, overwrite=True, **options)
     assert bool(report.resumed) == resume

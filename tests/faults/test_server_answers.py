@@ -16,8 +16,8 @@ import tpose
 from tests.faults.s3_server import serving
 from tests.formats.oracles import load_zarr
 from tests.support import assert_same, random_array
-from tpose.formats.zarr import remote
-from tpose.formats.zarr.ranges import part_of
+from tpose.storage.bucket import store as remote
+from tpose.storage.bucket.ranges import part_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ARRAY, STORE = random_array((40, 60), "u4"), "s3://bucket/a.zarr"

@@ -7,10 +7,10 @@ import os
 import signal
 
 import tpose
-from tpose.api import job
-from tpose.engine import checkpoints, scheduler
-from tpose.formats.staging import Stage
-from tpose.planning import costs
+from tests.support import PASSES
+from tpose.engine.scheduler import Pace
+from tpose.job import tuning
+from tpose.storage.staging import Stage
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -25,19 +25,20 @@ _CALLS = {
 BUDGET = 4 << 20
 
 
-def small_plans(patch, passes, budget=BUDGET):
-    """Many blocks and frequent checkpoints for a few megabytes. `patch` is like `setattr`."""
-    real = job.Budget
-    patch(job, "Budget", lambda _, *rest: real(budget + passes, *rest))
-    patch(costs, "SCRATCH_BYTE", -1e-6 if passes == 2 else 1.0)
-    patch(costs, "SCRATCH_CALL", 0.0 if passes == 2 else 1.0)
-    patch(checkpoints, "_SHORTEST", 0)
-    patch(scheduler, "_TICK", 0.001)
+def small_plans(passes, budget=BUDGET):
+    """Many blocks and frequent checkpoints for a few megabytes."""
+    tuning.set_default(
+        block_memory=budget, costs=PASSES[passes], shortest_checkpoint=0, pace=Pace(tick=0.001)
+    )
+
+
+def usual_plans():
+    tuning.set_default(tuning.Tuning(resident_memory=tuning.default().resident_memory))
 
 
 def _run(pipe, fault, at, passes, arguments, options, environment):
     os.environ.update(environment)
-    small_plans(setattr, passes, options.pop("budget", BUDGET))
+    small_plans(passes, options.pop("budget", BUDGET))
     counter = itertools.count()
 
     def striking(real):

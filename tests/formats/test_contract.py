@@ -11,9 +11,8 @@ import pytest
 
 import tpose
 from tests.formats.oracles import ORACLES, load_zarr
-from tests.support import assert_same, contents, random_array, raw, tpose_command
-from tpose.core import storage
-from tpose.planning import costs
+from tests.support import PASSES, assert_same, contents, random_array, raw, tpose_command
+from tpose.storage import options as storage
 
 CANNOT_HOLD = {("compound_datasets_latest", "out.zarr"), ("version2_large_header", "out.h5")}
 each_format = pytest.mark.parametrize("oracle", ORACLES.values(), ids=ORACLES)
@@ -31,12 +30,10 @@ def test_every_format_goes_to_every_other(command, oracle):
 
 
 @each_format
-@pytest.mark.parametrize("scratch_cost", [0.0, 1.0], ids=["two passes", "one pass"])
-def test_many_blocks(command, tight, monkeypatch, oracle, scratch_cost):
-    monkeypatch.setattr(costs, "SCRATCH_BYTE", scratch_cost - 1e-6)
-    monkeypatch.setattr(costs, "SCRATCH_CALL", scratch_cost)
+@pytest.mark.parametrize("passes", [2, 1])
+def test_many_blocks(command, tight, monkeypatch, oracle, passes):
     monkeypatch.setattr(storage, "CHUNK_BYTES", 500_000)
-    tight((12 << 20) + int(scratch_cost))
+    tight(12 << 20, costs=PASSES[passes])
     array = random_array((130, 131, 129), "u8") % 7
     oracle.save(source := f"in{oracle.suffix}", array)
     options = [re.sub("^(1K|600B)$", "200K", o).replace("4K", "30M") for o in oracle.options]

@@ -17,8 +17,8 @@ from zarr import codecs as z
 
 import tpose
 from tests.support import assert_same, random_array
-from tpose.formats import codecs
-from tpose.formats.chunked import decoding
+from tpose.storage import codecs
+from tpose.storage.chunked import report_as_damaged
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -184,7 +184,10 @@ def test_fletcher32_of_early_hdf5(refused):
     ],
 )
 def test_what_the_machine_lacks_is_not_called_damage(error, cause):
-    with pytest.raises(tpose.TposeError, match=cause) as failure, decoding("a.zarr", "chunk (0,)"):
+    with (
+        pytest.raises(tpose.TposeError, match=cause) as failure,
+        report_as_damaged("a.zarr", "chunk (0,)"),
+    ):
         raise error
     assert "damaged" not in str(failure.value)
 

@@ -14,8 +14,8 @@ from h5py import h5d, h5p, h5s, h5t
 import tpose
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import PADDED, assert_same, contents, random_array, tpose_command
-from tpose.formats import codecs
 from tpose.formats.hdf5 import filters
+from tpose.storage import codecs
 
 FAST = {
     "none": {},

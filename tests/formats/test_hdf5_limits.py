@@ -13,7 +13,7 @@ from tpose import formats
 from tpose.core.box import tiles, whole
 from tpose.formats.base import Reading
 from tpose.formats.hdf5 import chunk_index, readers, virtual
-from tpose.formats.locations import Location
+from tpose.storage.locations import Location
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ import pytest
 import tpose
 from tests.formats.oracles import load_zarr
 from tests.support import assert_same, random_array
-from tpose.formats import staging, syscalls
-from tpose.formats.files import File
+from tpose.storage import staging, syscalls
+from tpose.storage.files import File
 
 ARRAY = random_array((600, 700), "u4")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's system calls")

@@ -17,7 +17,7 @@ import tpose
 from benchmarks.harness import measure
 from tests.formats.oracles import load_zarr
 from tests.support import PADDED, TPOSE, assert_same, contents, random_array
-from tpose.formats import codecs, staging
+from tpose.storage import codecs, staging
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

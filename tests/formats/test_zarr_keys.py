@@ -15,9 +15,9 @@ import tpose
 from tests.support import assert_same, random_array
 from tpose import formats
 from tpose.formats.base import Reading
-from tpose.formats.locations import Location
 from tpose.formats.zarr import keys
-from tpose.formats.zarr.stores import Folder
+from tpose.storage.locations import Location
+from tpose.storage.stores import Folder
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -13,6 +13,7 @@ from tpose.planning.layouts import collapsed_form, layout_name
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 
 MIB = 1 << 20
+MODEL = costs.CostModel()
 
 
 def access(rank, **options):
@@ -40,10 +41,10 @@ def random_plan(seed):
     ends = end(shape, False), end(permutation.apply(shape), True)
     budget = Budget(int(rng.integers(1, 40)) * MIB, int(rng.integers(1, 5)))
     try:
-        return plan_passes(shape, 16384, permutation, *ends, budget), budget
+        return plan_passes(shape, 16384, permutation, *ends, budget, MODEL), budget
     except TooLittleMemoryError as error:
         budget = Budget(error.needed, budget.threads)
-        return plan_passes(shape, 16384, permutation, *ends, budget), budget
+        return plan_passes(shape, 16384, permutation, *ends, budget, MODEL), budget
 
 
 @pytest.mark.parametrize("batch", range(4))
@@ -111,7 +112,7 @@ def test_the_search_finds_nearly_the_least_rereading():
 def climate(steps, memory):
     source, target = access(3, chunks=(1, 181, 360)), access(3, chunks=(16, 16, steps))
     return plan_passes(
-        (steps, 181, 360), 4, Permutation((1, 2, 0)), source, target, Budget(memory, 2)
+        (steps, 181, 360), 4, Permutation((1, 2, 0)), source, target, Budget(memory, 2), MODEL
     )
 
 
@@ -128,15 +129,21 @@ def test_maps_to_series_take_one_pass_if_they_fit_and_two_if_rereading_costs_mor
 def test_two_passes_move_rows_of_a_cache_line_or_more(shape, itemsize):
     disk = Access(tuple(range(len(shape))), 0.5e-9, 1e-4)
     reverse = Permutation(reversed(disk.order))
-    first, second = plan_passes(shape, itemsize, reverse, disk, disk, Budget(100 * MIB, 2))
+    first, second = plan_passes(shape, itemsize, reverse, disk, disk, Budget(100 * MIB, 2), MODEL)
     assert first.writes.shape[-1] * itemsize >= 64  # gathered from the source's fastest axis
     assert second.reads.shape[0] * itemsize >= 64  # scattered along the target's
 
 
 def test_pipes_stream_when_they_can_and_spool_when_they_must():
     pipe, budget = access(3, ordered=True), Budget(64 * MIB, 2)
-    assert len(plan_passes((10**5, 3, 10**4), 1, Permutation((0, 2, 1)), pipe, pipe, budget)) == 1
-    assert len(plan_passes((10**5, 3, 10**4), 1, Permutation((2, 1, 0)), pipe, pipe, budget)) == 2
+    assert (
+        len(plan_passes((10**5, 3, 10**4), 1, Permutation((0, 2, 1)), pipe, pipe, budget, MODEL))
+        == 1
+    )
+    assert (
+        len(plan_passes((10**5, 3, 10**4), 1, Permutation((2, 1, 0)), pipe, pipe, budget, MODEL))
+        == 2
+    )
 
 
 @pytest.mark.parametrize(

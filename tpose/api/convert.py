@@ -2,56 +2,178 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal, Unpack, overload
 
 from tpose import formats
-from tpose.api.folder import Batch, complete, each_file
-from tpose.api.job import Planner, Sources, prepare
-from tpose.api.moving import Listener
-from tpose.api.options import Options, parse_options
-from tpose.api.results import Plan, Report
-from tpose.api.run import run
-from tpose.api.target import check_replacement, find_target, refuse_sources_as_targets
-from tpose.core import machine
-from tpose.core.errors import TposeError, UsageError
-from tpose.formats.locations import Location
+from tpose.api.batch import Batch, complete
+from tpose.api.keywords import Axes, Grid, Keywords, Path, Rules, Size, Swaps
+from tpose.api.options import parse_options
+from tpose.api.reports import Plan, Report, plan_of, report_of
+from tpose.core.errors import UsageError
+from tpose.engine.progress import Listener
+from tpose.job import tuning
+from tpose.job.batch import each_file
+from tpose.job.options import Options, executor_for
+from tpose.job.overlap import refuse_sources_as_targets
+from tpose.job.prepare import Preparer, Task
+from tpose.job.run import dry_run, run
+from tpose.storage.locations import Location
 
 
+@overload
 def convert(
-    source: Any,
-    target: Any = None,
-    axes: Any = None,
+    source: Path | Iterable[Path],
+    target: Path,
+    axes: Axes | None = None,
+    **keywords: Unpack[Keywords],
+) -> Report: ...
+@overload
+def convert(
+    source: Path | Iterable[Path],
+    target: None = None,
+    axes: Axes | None = None,
     *,
-    memory: int | str | None = None,
-    chunks: Any = None,
+    target_folder: Path,
+    **keywords: Unpack[Keywords],
+) -> Batch[Report]: ...
+def convert(
+    source: Path | Iterable[Path],
+    target: Path | None = None,
+    axes: Axes | None = None,
+    *,
+    swap: Swaps = (),
+    inverse: bool = False,
+    one_based: bool = False,
+    rule: Rules = (),
+    extract: str | Iterable[str] = (),
+    stack: bool = False,
+    concat: int | str | None = None,
+    target_folder: Path | None = None,
+    raw: str | None = None,
+    offset: Size | None = None,
+    forbidden_as_fill: bool = False,
+    format: str | None = None,
+    chunks: Grid | None = None,
+    shards: Grid | None = None,
+    compress: str | None = None,
+    zarr_format: Literal[2, 3, "2", "3"] | None = None,
+    order: Literal["C", "F"] | None = None,
+    device: str | None = None,
+    memory: Size | None = None,
+    threads: int | None = None,
+    scratch: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    verify: bool = False,
+    resume: bool = False,
+    scheduler: Any = None,
     progress: Listener | None = None,
-    **options: Any,
-) -> Any:
+) -> Report | Batch[Report]:
     """Permute the axes of the arrays at `source` into `target`, and return a report.
 
-    The keywords are the command's options, with underscores for hyphens. `source` is a list with
-    `stack`, `concat` or `target_folder`. `memory` caps what tpose adds to the process: 1G by
-    default, less on a small machine. `progress` is called on this thread with a named tuple
-    `(done, total, stage)`, in bytes.
+    `convert("in.npy", "out.zarr", "NCHW:NHWC")` turns the shape (1000, 3, 224, 224) into
+    (1000, 224, 224, 3). The keywords are the command's options, with underscores for hyphens.
+
+    Args:
+        source: A path or URL, with `:NAME` for one array or group in it. A list of them with
+            `stack`, `concat` or `target_folder`.
+        target: The path to write. Its suffix says the format.
+        axes: The new order, as `(0, 2, 3, 1)`, `("lat", "lon", "time")` or `"NCHW:NHWC"`.
+            A lone array is reversed if no order is given.
+        swap: Two axes to exchange, or a list of such pairs, in place of `axes`.
+        inverse: Undo the given order.
+        one_based: Count axes from 1.
+        rule: Orders for the arrays whose names match, as `{"*.weight": "OIHW:HWIO"}`.
+        extract: Write only the arrays that these globs match, with their coordinates.
+        stack: Join the sources along a new first axis.
+        concat: Join the sources along this axis.
+        target_folder: Convert each source into this folder, in place of `target`.
+        raw: The type and the shape of a source without a header, as `"i2:-1,385"`.
+        offset: Bytes to skip at the start of such a source.
+        forbidden_as_fill: Read a chunk that the server forbids (403) as the fill value.
+        format: The target's format, if its suffix does not say.
+        chunks: The target's chunks, as `(16, 16, -1)`, `{"lat": 16}`, `"4M"` or `"keep"`.
+        shards: The shards of a Zarr 3 target, spelled like `chunks`.
+        compress: The target's codec, as `"zstd:3"`, `"gzip:4"`, `"blosc-lz4"` or `"none"`.
+        zarr_format: 2 or 3. By default the source's, or else 3.
+        order: The memory order of a `.npy` or raw target.
+        device: `"cpu"`, `"gpu"` or `"gpu:1"`.
+        memory: A cap on what tpose adds to the process. By default 1G, or less on a small machine.
+        threads: By default, every core.
+        scratch: The folder where a second pass keeps its data. By default the target's.
+        overwrite: Replace an existing target.
+        verify: Compare the result with the source before publishing it.
+        resume: Keep finished work when stopped, and go on from it.
+        scheduler: A Dask client, or the address of a scheduler, to run on.
+        progress: Called on this thread with a `Progress`, several times a second.
+
+    Raises:
+        TposeError: The job was refused or failed, and an existing target is as it was.
     """
+    options = _parsed(locals())
     if progress and not callable(progress):
         raise UsageError("progress is not a function.", "Give one that takes (done, total, stage).")
-    options |= {"memory": memory, "chunks": chunks, "overwrite": overwrite}
-    given = parse_options(axes, machine.resident_memory(), **options)
-    result = convert_with(source, target, given, progress or None)
+    result = convert_with(source, target, options, progress or None)
     return complete(result) if isinstance(result, Batch) else result
 
 
-def plan(source: Any, target: Any = None, axes: Any = None, **options: Any) -> Any:
-    """What `convert` would do with the same arguments. Nothing is written."""
-    options.pop("progress", None)
-    result = plan_with(source, target, parse_options(axes, machine.resident_memory(), **options))
+@overload
+def plan(
+    source: Path | Iterable[Path],
+    target: Path,
+    axes: Axes | None = None,
+    **keywords: Unpack[Keywords],
+) -> Plan: ...
+@overload
+def plan(
+    source: Path | Iterable[Path],
+    target: None = None,
+    axes: Axes | None = None,
+    *,
+    target_folder: Path,
+    **keywords: Unpack[Keywords],
+) -> Batch[Plan]: ...
+def plan(
+    source: Path | Iterable[Path],
+    target: Path | None = None,
+    axes: Axes | None = None,
+    *,
+    swap: Swaps = (),
+    inverse: bool = False,
+    one_based: bool = False,
+    rule: Rules = (),
+    extract: str | Iterable[str] = (),
+    stack: bool = False,
+    concat: int | str | None = None,
+    target_folder: Path | None = None,
+    raw: str | None = None,
+    offset: Size | None = None,
+    forbidden_as_fill: bool = False,
+    format: str | None = None,
+    chunks: Grid | None = None,
+    shards: Grid | None = None,
+    compress: str | None = None,
+    zarr_format: Literal[2, 3, "2", "3"] | None = None,
+    order: Literal["C", "F"] | None = None,
+    device: str | None = None,
+    memory: Size | None = None,
+    threads: int | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    verify: bool = False,
+    resume: bool = False,
+    scheduler: Any = None,
+    progress: Listener | None = None,
+) -> Plan | Batch[Plan]:
+    """What `convert` would do with the same arguments, which it describes. Nothing is written."""
+    result = plan_with(source, target, _parsed(locals()))
     return complete(result) if isinstance(result, Batch) else result
+
+
+def _parsed(arguments: dict[str, Any]) -> Options:
+    keywords = {k: v for k, v in arguments.items() if k not in ("source", "target", "progress")}
+    return parse_options(baseline=tuning.default().resident_memory(), **keywords)
 
 
 def convert_with(
@@ -59,51 +181,31 @@ def convert_with(
 ) -> Report | Batch[Report]:
     """`convert`, with its options parsed."""
     sources, place = _locations(source, target, options)
-    planner = Planner(1 if options.target_folder is None else len(sources))
+    preparer = Preparer(1 if options.target_folder is None else len(sources))
+    with executor_for(options) as executor:
 
-    def one(
-        sources: list[Location], place: Location, options: Options, progress: Listener | None
-    ) -> Report:
-        target = find_target(place, options)
-        return run(Sources.of(sources, target, options), target, options, progress, planner)
+        def one(
+            sources: list[Location], place: Location, options: Options, progress: Listener | None
+        ) -> Report:
+            return report_of(run(Task.of(sources, place, options, executor), progress, preparer))
 
-    with _on_cluster(options) as options:
         if options.target_folder is None:
             return one(sources, place, options, progress)
-        return each_file(sources, place.path, options, one, progress, create=True)
+        return Batch(**vars(each_file(sources, place.path, options, one, progress, create=True)))
 
 
 def plan_with(source: Any, target: Any, options: Options) -> Plan | Batch[Plan]:
     """`plan`, with its options parsed."""
     sources, place = _locations(source, target, options)
-    with _on_cluster(options) as options:
+    preparer = Preparer(1 if options.target_folder is None else len(sources))
+    with executor_for(options) as executor:
+
+        def one(sources: list[Location], place: Location, options: Options, _: object) -> Plan:
+            return plan_of(dry_run(Task.of(sources, place, options, executor), preparer))
+
         if options.target_folder is None:
-            return _plan(sources, place, options, None)
-        return each_file(sources, place.path, options, _plan, None, create=False)
-
-
-@contextlib.contextmanager
-def _on_cluster(options: Options) -> Iterator[Options]:
-    if options.scheduler is None:
-        yield options
-        return
-    from tpose.api.cluster import connected
-
-    with connected(options.scheduler, options.gpu) as cluster:
-        yield replace(options, cluster=cluster, threads=options.threads or cluster.threads)
-
-
-def _plan(sources: list[Location], place: Location, options: Options, _: Listener | None) -> Plan:
-    target = find_target(place, options)
-    with contextlib.closing(Sources.of(sources, target, options).open()) as opened:
-        result = prepare(opened, target, options).plan
-    try:
-        check_replacement(target, options)
-        if place.is_remote:
-            target.stage(options).check()
-    except TposeError as error:
-        return replace(result, warnings=(*result.warnings, f"{error.cause} {error.remedy}"))
-    return result
+            return one(sources, place, options, None)
+        return Batch(**vars(each_file(sources, place.path, options, one, None, create=False)))
 
 
 def _locations(source: Any, target: Any, options: Options) -> tuple[list[Location], Location]:

@@ -7,52 +7,32 @@ import numbers
 import os
 import re
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tpose import formats
+from tpose.axes.parse import MAX_TEXT, Order, parse_order, shape_words
 from tpose.core import machine
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
-from tpose.core.model import ArrayInfo
+from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import GIB, parse_size
-from tpose.core.spelling import MAX_RANK, MAX_TEXT, Order, parse_order, shape_words
-from tpose.core.storage import Storage, parse_compression, parse_grid
 from tpose.datasets.rules import parse_rules
 from tpose.datasets.select import Request
 from tpose.formats.base import Reading
+from tpose.job import tuning
+from tpose.job.options import Options
 from tpose.kernels import parse_device
+from tpose.storage.options import Storage, parse_compression, parse_grid
 
 if TYPE_CHECKING:
-    from tpose.api.cluster import Cluster
     from tpose.datasets.join.axes import Join
 
 MAX_THREADS = 1024
 # NumPy would take lists of fields too, whose commas belong to the shape here.
 _TYPE = re.compile(r"[<>=|]?[A-Za-z?][A-Za-z0-9_]{0,20}(\[\w{1,9}\])?")
-
-
-@dataclass(frozen=True)
-class Options:
-    """A job's options, parsed."""
-
-    request: Request
-    format: str | None
-    gpu: int | None
-    memory: int
-    baseline: int  # resident memory that does not count against the cap
-    threads: int  # 0 leaves it to the cluster
-    scratch: str | None
-    overwrite: bool
-    verify: bool
-    resume: bool
-    scheduler: Any
-    reading: Reading
-    join: Join | None
-    target_folder: str | None
-    cluster: Cluster | None = None  # once `scheduler` has answered
 
 
 def parse_options(
@@ -109,7 +89,7 @@ def parse_options(
         gpu=parse_device(device or "cpu"),
         memory=_memory(memory),
         baseline=baseline,
-        threads=0 if threads is None and scheduler is not None else parse_threads(threads),
+        threads=None if threads is None else parse_threads(threads),
         scratch=folder,
         overwrite=overwrite,
         verify=verify,
@@ -118,6 +98,7 @@ def parse_options(
         reading=replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill),
         join=join,
         target_folder=None if target_folder is None else os.path.expanduser(target_folder),
+        tuning=tuning.default(),
     )
 
 

@@ -2,43 +2,31 @@
 
 from __future__ import annotations
 
-import bisect
 import copy
 import functools
-import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from tpose import formats
-from tpose.api.in_memory import transpose
 from tpose.api.options import parse_reading
-from tpose.api.target import is_pipe
-from tpose.core.access import Access, Reader, Workspace
-from tpose.core.arrangement import Names, arrange
-from tpose.core.box import Array, Shape, grown, part, shape_of, whole
+from tpose.api.transpose import transpose
+from tpose.axes.arrange import arrange
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.parse import REVERSE, parse_order
+from tpose.core.access import Workspace
+from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.model import opaque
-from tpose.core.sizes import KIB, MIB
-from tpose.core.spelling import REVERSE, parse_order
+from tpose.core.model import Names
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_readable, only_array
+from tpose.engine.gather import Picks, Take, gather, take_target
 from tpose.formats.base import Reading
-from tpose.formats.locations import Location
 from tpose.kernels import SMALL_JOB, Host
-
-Picks = range | Array  # ascending positions along one axis
-
-
-class _Span(NamedTuple):
-    """What one read covers along one axis."""
-
-    side: slice  # in the stored array
-    place: slice  # in the result
-    taken: Array | None  # the wanted positions within `side`, unless all are
+from tpose.storage.locations import Location
 
 
 class _IndexError(TposeError, IndexError):
@@ -52,7 +40,7 @@ def open(
     location = formats.source_location(source)
     reading = replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill, spool=True)
     stored = _StoredArray(location, reading)
-    return ArrayView(stored, tuple(range(stored.info.ndim)), stored.names)
+    return ArrayView(stored, ())
 
 
 class _StoredArray:
@@ -64,7 +52,7 @@ class _StoredArray:
 
     def __init__(self, location: Location, reading: Reading, expected: object = None) -> None:
         self._location, self._reading = location.absolute(), reading
-        self.is_pipe, self._closed = is_pipe(location), False
+        self.is_pipe, self._closed = location.is_pipe, False
         self.label = str(location)
         self._source = formats.open_source(location, reading)
         try:
@@ -85,12 +73,12 @@ class _StoredArray:
     @functools.cached_property
     def _fingerprint(self) -> object:
         """Computed at the first copy, because for a store this lists every chunk."""
-        return self._source.stamp(), self.info.shape, str(self.info.dtype)
+        return self._source.fingerprint(), self.info.shape, str(self.info.dtype)
 
-    @property
-    def reader(self) -> Reader:
+    def take(self, picks: Sequence[Picks]) -> Array:
         self._require_open()
-        return self._reader
+        nbytes = math.prod(map(len, picks)) * self.info.dtype.itemsize
+        return gather(self._reader, self.info, Workspace(Host(nbytes >= SMALL_JOB).copy), picks)
 
     def _require_open(self) -> None:
         if self._closed:
@@ -115,17 +103,19 @@ class _StoredArray:
 class ArrayView:
     """A stored array in some order of axes. Indexing follows NumPy, and returns NumPy arrays."""
 
-    def __init__(self, array: _StoredArray, axes: tuple[int, ...], names: Names) -> None:
-        self._array, self._info = array, array.info
-        self._axes = axes  # stored axes; numbers past the last stand for new ones
-        stored = self._info.shape + (1,) * (len(axes) - self._info.ndim)
-        self.shape: Shape = tuple(stored[axis] for axis in axes)
+    def __init__(self, array: _StoredArray, maps: tuple[AxisMap, ...]) -> None:
+        self._array, self._info, self._maps = array, array.info, maps
+        self.shape: Shape = array.info.shape
+        self._take: Take = array.take
+        for each in maps:
+            self._take = functools.partial(take_target, self._take, self.shape, each)
+            self.shape = each.target_shape(self.shape)
         self.dtype: np.dtype[Any] = self._info.dtype
-        self.names: Names = names
+        self.names: Names = maps[-1].names if maps else array.names
         self.attrs: Mapping[str, Any] = self._info.attrs
-        self.ndim: int = len(axes)
-        self.size: int = math.prod(stored)
-        self.nbytes: int = self._info.nbytes
+        self.ndim: int = len(self.shape)
+        self.size: int = math.prod(self.shape)
+        self.nbytes: int = self.size * self.dtype.itemsize
 
     def transpose(self, *axes: Any) -> ArrayView:
         """Another view. Takes axes one by one, as a sequence, or spelled as for the command."""
@@ -134,8 +124,7 @@ class ArrayView:
             spelled = axes[0]
         order = parse_order(spelled) or REVERSE
         how = arrange(order, self.shape, self.names, self._array.label)
-        longer = (*self._axes, *range(self.ndim, self.ndim + how.added))
-        return ArrayView(self._array, how.permutation.apply(longer), how.names)
+        return ArrayView(self._array, (*self._maps, how))
 
     @property
     def T(self) -> ArrayView:
@@ -147,11 +136,11 @@ class ArrayView:
         self._array.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArrayView, (self._array, self._axes, self.names)
+        return ArrayView, (self._array, self._maps)
 
     def __copy__(self) -> ArrayView:
         array = self._array if self._array.is_pipe else copy.copy(self._array)
-        return ArrayView(array, self._axes, self.names)
+        return ArrayView(array, self._maps)
 
     def __enter__(self) -> Self:
         return self
@@ -174,67 +163,10 @@ class ArrayView:
 
     def __getitem__(self, key: Any) -> Any:
         picks, rest = _split_key(key if isinstance(key, tuple) else (key,), self.shape)
-        stored = [picks[self._axes.index(axis)] for axis in range(self.ndim)]
-        values = self._read(stored[: self._info.ndim])
-        values = values[(..., *[None] * (self.ndim - values.ndim))]
-        values = part(values, whole([len(pick) for pick in stored]), [0] * self.ndim)
-        values = values.transpose(self._axes)
-        return (values if values.flags.c_contiguous else transpose(values, "..."))[rest]
-
-    def _read(self, picks: list[Picks]) -> Array:
-        info, reader = self._info, self._array.reader
-        out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
-        if out.nbytes:
-            access, work = reader.access, Workspace(Host(out.nbytes >= SMALL_JOB).copy)
-            for cell in itertools.product(*_spans(picks, info.shape, access, out.itemsize)):
-                box = tuple(span.side for span in cell)
-                into = out[tuple(span.place for span in cell) or ...]
-                if all(span.taken is None for span in cell):
-                    reader.read(box, into, work)
-                    continue
-                values = work.array("view", shape_of(box), out.dtype, access.order)
-                reader.read(box, values, work)
-                for axis, span in enumerate(cell):
-                    if span.taken is not None:
-                        values = values.take(span.taken, axis)
-                into[...] = values
-        return out if info.dtype.hasobject else np.ndarray(out.shape, info.dtype, out)
-
-
-def _spans(picks: list[Picks], shape: Shape, access: Access, itemsize: int) -> list[list[_Span]]:
-    """For each axis, the spans to read. Every combination of them is one box of a few MiB."""
-    grain = list(access.chunks or [1] * len(shape))
-    read_whole, stride = set(), itemsize
-    if not access.chunks:
-        for axis in reversed(access.order):
-            stride *= shape[axis]
-            if stride <= 4 * KIB:  # reading across so small a gap is quicker than another call
-                read_whole.add(axis)
-                grain[axis] = shape[axis]
-    step = grown(grain, list(map(_reach, picks, grain)), access.order, 4 * MIB // itemsize)
-    return [
-        list(_cut(pick, step[axis], shape[axis] if axis in read_whole else None))
-        for axis, pick in enumerate(picks)
-    ]
-
-
-def _reach(pick: Picks, grain: int) -> int:
-    """How far one read may extend along an axis: over all the positions, if they lie close."""
-    extent = int(pick[-1] - pick[0]) + 1
-    return -(-extent // grain) * grain if extent <= 4 * len(pick) else grain
-
-
-def _cut(pick: Picks, step: int, whole_extent: int | None) -> Iterator[_Span]:
-    """Group the positions that share a cell of `step`."""
-    start = 0
-    while start < len(pick):
-        stop = bisect.bisect_left(pick, (pick[start] // step + 1) * step, start)
-        low, high = (
-            (0, whole_extent) if whole_extent else (int(pick[start]), int(pick[stop - 1]) + 1)
-        )
-        taken = None if high - low == stop - start else np.asarray(pick[start:stop]) - low
-        yield _Span(slice(low, high), slice(start, stop), taken)
-        start = stop
+        values = self._take(picks)
+        values = values if values.flags.c_contiguous else transpose(values, "...")
+        typed = values if self.dtype.hasobject else np.ndarray(values.shape, self.dtype, values)
+        return typed[rest]
 
 
 def _split_key(key: tuple[Any, ...], shape: Shape) -> tuple[list[Picks], tuple[Any, ...]]:

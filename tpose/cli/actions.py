@@ -10,12 +10,13 @@ import sys
 from typing import Any
 
 from tpose import formats
+from tpose.api.batch import Batch
 from tpose.api.convert import convert_with, plan_with
-from tpose.api.folder import Batch
-from tpose.api.options import Options, parse_options
+from tpose.api.options import parse_options
 from tpose.cli.messages import complain, say, show, show_json, warn
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.formats.base import Reading
+from tpose.job.options import Options
 
 _NUMBERS = re.compile(r"[-0-9.,()\[\]]*[0-9][-0-9.,()\[\]]*")
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from tpose.api.results import describe_array, summarise
+from tpose.api.reports import describe_array, summarise
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, leaf, parent
 

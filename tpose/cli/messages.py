@@ -6,7 +6,7 @@ import contextlib
 import sys
 from collections.abc import Iterable
 
-from tpose.core.errors import TposeError, attempt
+from tpose.core.errors import TposeError, os_errors
 
 
 def printable(text: str) -> str:
@@ -44,7 +44,7 @@ def show(lines: Iterable[str]) -> None:
     text = "".join(f"{printable(line)}\n" for line in lines)
     encoding = sys.stdout.encoding if sys.stdout else None
     with (
-        attempt("write standard output"),
+        os_errors("write standard output"),
         open(1, "w", encoding=encoding, errors="backslashreplace", closefd=False) as out,
     ):
         out.write(text)

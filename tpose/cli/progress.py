@@ -12,7 +12,7 @@ from tpose.cli.messages import emit, say
 from tpose.core.sizes import format_size
 
 if TYPE_CHECKING:
-    from tpose.api.results import Progress
+    from tpose.engine.progress import Progress
 
 _BAR_INTERVAL, _LINE_INTERVAL = 0.2, 2.0  # seconds
 _LEAST_BAR = 10  # columns

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +31,27 @@ class Access:
     item_bytes: int = 0  # for variable-length items, an estimate of their size in memory
     sparse: bool = False  # a target may leave out what is all fill
     waiting: int = 0  # calls to keep in flight, where latency is the limit
+    origin: Shape | None = None  # a corner of a chunk, where a slice has moved it from zero
+    overread: float = 1  # items decoded for each item of `chunks`, where a slice skips some
+
+
+class ViewAxis(NamedTuple):
+    """An axis of a `View`, which takes `length` steps of `step` along a stored axis."""
+
+    source: int
+    length: int
+    step: int
+
+
+class View(NamedTuple):
+    """A strided view of a stored array. A split axis has several axes here, a dropped one none."""
+
+    start: Shape  # the stored position of its first item
+    axes: tuple[ViewAxis, ...]
+
+    def order(self, stored: Shape) -> Shape:
+        """How its axes lie in memory, if the stored axes lie in the order `stored`."""
+        return tuple(sorted(range(len(self.axes)), key=lambda n: stored.index(self.axes[n].source)))
 
 
 class Workspace:
@@ -72,6 +93,10 @@ class Reader(Protocol):
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         """Fill `out`, which has the shape of `box` and any strides."""
 
+    def strided(self, view: View) -> Reader | None:
+        """A reader of a view, if the storage has a better way than reading boxes that cover it."""
+        return None
+
     def holds(self, box: Box) -> bool:
         """False only if nothing is stored in `box`, so that all of it is the fill value."""
         return True
@@ -101,6 +126,10 @@ class Writer(Protocol):
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         """Store `data`, which has the shape of `box` and any strides."""
+
+    def reshaped(self, shape: Shape, order: Shape) -> Writer | None:
+        """If the storage is one run of bytes, a writer of that run as an array of another shape."""
+        return None
 
     def inventory(self, file_length: int | None) -> Inventory | None:
         """What is left of the work of earlier runs, or None if such work cannot be found again.

@@ -8,6 +8,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tpose.core.sizes import ceil_div
+
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
 """One slice for each axis, with a start and a stop inside the array and no step."""
@@ -72,17 +74,34 @@ def tiles(
             return
 
 
+def flat_boxes(start: int, stop: int, shape: Shape) -> Iterator[Box]:
+    """The few boxes that make up the items from `start` to `stop` of an array in C order."""
+    if not shape:
+        yield ()
+    row = math.prod(shape[1:])
+    while shape and start < stop:
+        number, within = divmod(start, row)
+        if rows := 0 if within else (stop - start) // row:
+            yield (slice(number, number + rows), *whole(shape[1:]))
+            start += rows * row
+        else:
+            end = min(row, stop - number * row)
+            for inner in flat_boxes(within, end, shape[1:]):
+                yield (slice(number, number + 1), *inner)
+            start += end - within
+
+
 def even_step(extent: int, most: int) -> int:
     """The shortest step that covers `extent` in as few parts as `most` does, leaving no sliver."""
-    parts = -(-extent // most)
-    return -(-extent // parts)
+    parts = ceil_div(extent, most)
+    return ceil_div(extent, parts)
 
 
 def grown(start: Sequence[int], limit: Sequence[int], order: Sequence[int], items: int) -> Shape:
     """Multiply `start` up to about `items` within `limit`, from the last axis of `order`."""
     shape = [max(1, min(size, most)) for size, most in zip(start, limit, strict=True)]
     for axis in reversed(order):
-        count = max(1, -(-limit[axis] // shape[axis]))
+        count = max(1, ceil_div(limit[axis], shape[axis]))
         room = max(1, items // math.prod(shape))
         if room < count:
             shape[axis] *= even_step(count, room)

@@ -41,7 +41,7 @@ _REMEDIES = {
 }
 
 
-class attempt:
+class os_errors:
     """Turns the system's errors into ours. `action` completes the words "cannot ..."."""
 
     __slots__ = ("_action",)  # a class, as it surrounds every read and write

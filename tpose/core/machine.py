@@ -9,6 +9,8 @@ import resource
 import sys
 from pathlib import Path
 
+from tpose.core.sizes import ceil_div
+
 
 @functools.cache
 def _cgroup_values(unified: str, controller: str, legacy: tuple[str, ...]) -> list[list[int]]:
@@ -34,7 +36,7 @@ def cores() -> int:
     """The cores that the process may run on, within its control group's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = _cgroup_values("cpu.max", "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
-    return min([count or 1, *(-(-quota // period) for quota, period in quotas)])
+    return min([count or 1, *(ceil_div(quota, period) for quota, period in quotas)])
 
 
 @functools.cache

@@ -10,9 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.arrangement import Arrangement, Names
 from tpose.core.box import Shape
+from tpose.core.geometry import Geometry
 
+Names = tuple[str | None, ...]
+"""The name of each axis, or None where it has none."""
+
+MAX_RANK = 64  # as in NumPy
 MAX_DEPTH = 128  # of groups within groups
 
 TEXT = np.dtype(object, metadata={"vlen": str})
@@ -57,6 +61,7 @@ class ArrayInfo:
     fill: bytes | str | None = None  # one item, as it is in memory
     limits: tuple[int | None, ...] | None = None  # how far each axis may grow; None is unlimited
     scales: tuple[tuple[str, ...], ...] | None = None  # the nodes that give each axis coordinates
+    geometry: Geometry | None = None  # voxel sizes and origins
     type_name: str | None = None  # for types that NumPy lacks, such as bfloat16
     stored_type: bytes | None = None  # tells apart types that all show as plain bytes
     packed_shape: Shape | None = None  # the true shape, where `shape` counts bytes of packed items
@@ -106,23 +111,6 @@ class ArrayInfo:
     def type_label(self) -> str:
         """The type, for people."""
         return self.type_name or ("variable-length" if self.dtype.hasobject else str(self.dtype))
-
-    def arranged(self, how: Arrangement) -> ArrayInfo:
-        """The array after `how`: everything that belongs to an axis follows it."""
-        if self.packed_shape is not None:
-            return self
-        return replace(
-            self,
-            shape=how.follow(self.shape, 1),
-            names=how.names,
-            named_by_user=self.named_by_user or not any(self.names),
-            fortran=False,
-            moved=how.moves,
-            chunks=self.chunks and how.follow(self.chunks, 1),
-            shards=self.shards and how.follow(self.shards, 1),
-            limits=self.limits and how.follow(self.limits, 1),
-            scales=self.scales and how.follow(self.scales, ()),
-        )
 
 
 @dataclass(frozen=True)

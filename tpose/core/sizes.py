@@ -14,6 +14,11 @@ _SIZE = re.compile(
 )
 
 
+def ceil_div(a: int, b: int) -> int:
+    """`a / b`, rounded up."""
+    return -(-a // b)
+
+
 def parse_size(value: object, option: str) -> int:
     """As in coreutils: K, M, G and KiB, MiB, GiB count in 1024s; KB, MB, GB in 1000s."""
     match = _SIZE.fullmatch(str(value).strip().upper())
@@ -26,6 +31,11 @@ def parse_size(value: object, option: str) -> int:
     whole, _, fraction = number.partition(".")
     scale: int = 10 ** len(fraction)
     return int(whole + fraction) * unit // scale
+
+
+def memory_option(nbytes: int) -> str:
+    """A value for `--memory` that is at least `nbytes`."""
+    return f"{ceil_div(nbytes, 16 * MIB) * 16}M"
 
 
 def format_size(count: float) -> str:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tpose.core.arrangement import Arrangement, Names, arrange, describe, unchanged
+from tpose.axes.arrange import arrange, describe
+from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.parse import NEW, REST, Order, parse_order
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.model import ArrayInfo, Dataset
-from tpose.core.spelling import NEW, REST, Order, parse_order
+from tpose.core.model import ArrayInfo, Dataset, Names
 from tpose.datasets.links import resolve
 
 
@@ -65,13 +66,13 @@ def arrange_all(
     label: str,
     pinned: Container[str] = (),
     followers: Container[str] = (),
-) -> tuple[dict[str, Arrangement], set[str]]:
+) -> tuple[dict[str, AxisMap], set[str]]:
     """The arrangement of each array that a rule fits, and the arrays that a glob has named.
 
     The first rule that fits wins. Unless a glob names them, `pinned` arrays keep their last axis
     last, and `followers` are passed over because they take their order from another array.
     """
-    hows: dict[str, Arrangement] = {}
+    hows: dict[str, AxisMap] = {}
     ruled: set[str] = set()
     for rule in rules:
         names = _named_by(rule, dataset, followers)
@@ -137,7 +138,7 @@ def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:
         )
 
 
-def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> Arrangement | None:
+def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> AxisMap | None:
     """None if the order is not for this array. A `pinned` one keeps its last axis last."""
     order, shape = rule.order, info.true_shape
     names = info.names if info.packed_shape is None else (None,) * len(shape)
@@ -158,7 +159,7 @@ def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> Arrangement
 
 def _fit_by_name(
     order: Order, shape: Shape, names: Names, pinned: bool, subject: str
-) -> Arrangement | None:
+) -> AxisMap | None:
     """An array orders whichever of the named axes it has."""
     free = len(shape) - 1 if pinned else len(shape)
     if free < 2:

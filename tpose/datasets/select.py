@@ -6,18 +6,20 @@ starts sooner.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tpose.core.arrangement import Arrangement, arrange, unchanged
+from tpose.axes.arrange import arrange
+from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.parse import NEW, REVERSE, Order
+from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
-from tpose.core.spelling import NEW, REVERSE, Order
-from tpose.core.storage import Storage
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
 from tpose.datasets.rules import Rule, arrange_all
 from tpose.formats.base import Format, Losses
-from tpose.formats.locations import Location
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Request:
     rules: tuple[Rule, ...] = ()
     extract: tuple[str, ...] = ()
     needs_order: bool = False  # whether even a lone array gets no default
+    # A resumed job keeps the default chunks and shards that it began with: those in its journal,
+    # by target array, or else those of the first release, whose journals do not list them.
+    resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None
+    first_release_chunks: bool = False
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:
@@ -42,7 +48,7 @@ class Move:
 
     source: str
     target: str
-    how: Arrangement
+    how: AxisMap
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ def select(
     complete = not request.extract and len(moves) == len(source.arrays)
     carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
     result = _measured(result, moves, item_bytes)
-    return Selection(_stored(result, request.storage, target), carried, complete)
+    return Selection(_stored(result, source, carried, job), carried, complete)
 
 
 def several_in_a_row(label: str) -> TposeError:
@@ -223,7 +229,7 @@ def _no_order(label: str) -> UsageError:
     )
 
 
-def _alone(source: Dataset, name: str, label: str, request: Request) -> Arrangement:
+def _alone(source: Dataset, name: str, label: str, request: Request) -> AxisMap:
     """One array by itself must fit the order that is given."""
     info, order = source.arrays[name], request.order
     if request.rules:
@@ -238,9 +244,9 @@ def _alone(source: Dataset, name: str, label: str, request: Request) -> Arrangem
     return arrange(order or REVERSE, info.true_shape, names, subject)
 
 
-def _by_rules(source: Dataset, name: str, label: str, request: Request) -> Arrangement:
+def _by_rules(source: Dataset, name: str, label: str, request: Request) -> AxisMap:
     """What the rules would do to one array if the whole source were converted."""
-    hows: Mapping[str, Arrangement]
+    hows: Mapping[str, AxisMap]
     if _has_no_metadata(source):
         hows, _ = arrange_all(source, request.all_rules, label)
     else:
@@ -273,7 +279,7 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
                 f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
                 "Leave it out of the order with a --rule that ends in =...",
             )
-        nodes[move.target] = info.arranged(move.how)
+        nodes[move.target] = move.how.apply(info)
     return replace(source, nodes=nodes)
 
 
@@ -292,8 +298,33 @@ def _measured(result: Dataset, moves: list[Move], item_bytes: Callable[[str], in
     return result.updated(measured)
 
 
-def _stored(dataset: Dataset, storage: Storage, target: Location) -> Dataset:
-    for grid in filter(None, (storage.chunks, storage.shards)):
-        grid.check(list(dataset.arrays.values()), str(target))
-    nodes: dict[str, Node] = {n: storage.apply(i) for n, i in dataset.arrays.items()}
-    return dataset.updated(nodes)
+def _stored(result: Dataset, source: Dataset, moves: Sequence[Move], job: _Job) -> Dataset:
+    """The result with the chunks, shards and codec of each array."""
+    request = job.request
+    for grid in filter(None, (request.storage.chunks, request.storage.shards)):
+        grid.check(list(result.arrays.values()), str(job.target))
+    inheriting = {
+        move.target
+        for move in moves
+        if not request.first_release_chunks and _suits_result(source.arrays[move.source], move.how)
+    }
+    nodes: dict[str, Node] = {}
+    for name, info in result.arrays.items():
+        info = request.storage.apply(info, inherits=not info.moved or name in inheriting)
+        if request.resumed_chunks and name in request.resumed_chunks:
+            chunks, shards = request.resumed_chunks[name]
+            info = replace(info, chunks=chunks, shards=shards)
+        nodes[name] = info
+    return result.updated(nodes)
+
+
+def _suits_result(info: ArrayInfo, how: AxisMap) -> bool:
+    """Whether the source's chunks, permuted, are a good default for the target.
+
+    They are if the first axis stays first, so that one image a chunk stays one image a chunk, and
+    if they are near-cubes, which suit any order.
+    """
+    if not info.chunks or not how.permutation:
+        return False
+    sides = [size for size, extent in zip(info.chunks, info.shape, strict=True) if extent > 1]
+    return how.permutation[0] == 0 or max(sides, default=1) <= 4 * min(sides, default=1)

@@ -1,4 +1,4 @@
-"""Readers that present another reader's array with more axes, or in another byte layout."""
+"""Readers that present another reader's array in another byte layout."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, whole
+from tpose.core.box import Array, Box
 from tpose.core.model import opaque
 from tpose.core.sizes import MIB
 
 
-def presented(reader: Reader, added: int, have: np.dtype[Any], want: np.dtype[Any]) -> Reader:
-    """`reader` with `added` last axes of length 1, and its items laid out as `want`."""
+def repacked(reader: Reader, have: np.dtype[Any], want: np.dtype[Any]) -> Reader:
+    """`reader` with its items laid out as `want`."""
     # Plain bytes stand for a type that NumPy lacks, and there is nothing to convert.
     typeless = any(kind.kind == "V" and kind.names is None for kind in (have, want))
     if have != want and not typeless and not have.hasobject:
-        reader = _Repacked(reader, have, want)
-    return _Expanded(reader, added) if added else reader
+        return _Repacked(reader, have, want)
+    return reader
 
 
 class Swapped(Reader):
@@ -39,32 +39,6 @@ class Swapped(Reader):
 
     def stored_boxes(self) -> Iterable[Box] | None:
         return self._reader.stored_boxes()
-
-
-class _Expanded(Reader):
-    def __init__(self, reader: Reader, added: int) -> None:
-        self._reader, self._added = reader, added
-
-    @property
-    def access(self) -> Access:
-        inner, ones = self._reader.access, (1,) * self._added
-        rank = len(inner.order)
-        return replace(
-            inner,
-            order=(*range(rank, rank + self._added), *inner.order),
-            chunks=(inner.chunks and inner.chunks + ones) or None,
-            shards=(inner.shards and inner.shards + ones) or None,
-        )
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        self._reader.read(box[: -self._added], out.squeeze(tuple(range(-self._added, 0))), work)
-
-    def holds(self, box: Box) -> bool:
-        return self._reader.holds(box[: -self._added])
-
-    def stored_boxes(self) -> Iterable[Box] | None:
-        boxes, added = self._reader.stored_boxes(), whole((1,) * self._added)
-        return None if boxes is None else (box + added for box in boxes)
 
 
 class _Repacked(Reader):

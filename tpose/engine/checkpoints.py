@@ -11,14 +11,16 @@ from tpose.core.box import Array, Box
 from tpose.engine.units import Units
 
 # A kill costs about a twentieth of the time so far, and a long job syncs twice a minute.
-_SHORTEST, _SHARE, _LONGEST = 0.1, 0.05, 30.0
+_SHARE, _LONGEST = 0.05, 30.0
 
 
 class Checkpoints:
     """`sync` makes all that was written durable; `record` then stores the journal."""
 
-    def __init__(self, sync: Callable[[], None], record: Callable[[], None]) -> None:
-        self._sync, self._record = sync, record
+    def __init__(
+        self, sync: Callable[[], None], record: Callable[[], None], shortest: float
+    ) -> None:
+        self._sync, self._record, self._shortest = sync, record, shortest
         self._started = self._last = time.monotonic()
         self._waiting: list[tuple[Units, list[int]]] = []
         self._open = threading.Event()
@@ -29,7 +31,7 @@ class Checkpoints:
         if units:
             self._waiting.append((done, units))
         now = time.monotonic()
-        if now - self._last >= min(_LONGEST, max(_SHORTEST, _SHARE * (now - self._started))):
+        if now - self._last >= min(_LONGEST, max(self._shortest, _SHARE * (now - self._started))):
             self.save()
 
     def save(self) -> None:

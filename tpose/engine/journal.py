@@ -8,7 +8,8 @@ Version 1 is one JSON document, replaced whole:
      "checksum": SHA-256 of the two above}
 
 An array may also have "fingerprints": [[unit, ...], [fingerprint, ...]] and "file_length",
-by which its kept work is checked.
+by which its kept work is checked. The document may also have "chunks": {"name": [chunks, shards]},
+so that a resumed job keeps them when the defaults change; the digests in "job" vouch for them.
 """
 
 from __future__ import annotations
@@ -26,6 +27,16 @@ from tpose.engine.units import Units
 VERSION = 1
 _ANEW = "To start again instead, add -f and leave out --resume."
 
+Chunks = Mapping[str, tuple[Shape | None, Shape | None]]
+"""The chunks and the shards of each target array."""
+
+
+class OtherJobError(TposeError):
+    """The journal is that of another job. `setting` is the first thing that differs."""
+
+    setting = ""
+    chunks: Chunks | None = None  # those of the other job, if its journal lists them
+
 
 @dataclass
 class Record:
@@ -40,10 +51,15 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def _grid(extents: Any) -> Shape | None:
+    return None if extents is None else tuple(max(1, int(extent)) for extent in extents)
+
+
 class Journal:
     """`job` maps each thing that must not change to its value and to how it is shown."""
 
-    def __init__(self, job: Mapping[str, tuple[object, str]]) -> None:
+    def __init__(self, job: Mapping[str, tuple[object, str]], chunks: Chunks | None = None) -> None:
+        self._chunks = chunks or {}
         self._job = {name: [_digest(value), brief(shown)] for name, (value, shown) in job.items()}
         self.grids: dict[str, tuple[Shape, ...]] = {}
         self._records: dict[str, Record] = {}
@@ -79,7 +95,7 @@ class Journal:
         }
         checksum = _digest([self._job, arrays])
         document = {"version": VERSION, "job": self._job, "arrays": arrays, "checksum": checksum}
-        return json.dumps(document).encode()
+        return json.dumps(document | {"chunks": self._chunks}).encode()
 
     def load(self, stored: bytes, label: str) -> None:
         """Take over an earlier run's work, if it was the same job."""
@@ -94,15 +110,21 @@ class Journal:
             job, arrays = document["job"], document["arrays"]
             if document["checksum"] != _digest([job, arrays]):
                 raise ValueError
-        except (ValueError, KeyError, TypeError, RecursionError):
+            chunks = {
+                name: (_grid(chunks), _grid(shards))
+                for name, (chunks, shards) in document.get("chunks", {}).items()
+            }
+        except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
             raise TposeError(f"the journal kept for {label} is damaged.", _ANEW) from None
         for name, (digest, shown) in self._job.items():
             before, was = job.get(name, (digest, shown))
             if before != digest:
                 change = f" was {was} and is now {shown}" if was != shown else " has changed"
-                raise TposeError(
+                error = OtherJobError(
                     f"cannot resume {label}: {name}{change}.", f"Run it as before. {_ANEW}"
                 )
+                error.setting, error.chunks = name, chunks
+                raise error
         self.grids = {name: tuple(map(tuple, each["grids"])) for name, each in arrays.items()}
         self._records = {
             name: Record(

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tpose.axes.permutation import Permutation
 from tpose.core.access import Inventory
 from tpose.core.box import Box
-from tpose.core.permutation import Permutation
 from tpose.engine.journal import Record
 from tpose.engine.units import Units
 from tpose.planning.passes import Pass

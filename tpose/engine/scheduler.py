@@ -12,18 +12,23 @@ from typing import Any
 
 import numpy as np
 
+from tpose.axes.permutation import Permutation
 from tpose.core.access import Reader, Workspace, Writer, laid_out
 from tpose.core.box import Array, Box, corner, part, shape_of, size_of, whole
 from tpose.core.errors import TposeError
-from tpose.core.permutation import Permutation
 from tpose.kernels import Backend, Host, Lane
 from tpose.planning.passes import Pass
 
 Watch = Callable[[int, list[int]], None]
 """Hears, on the calling thread, the bytes moved and the units finished since it last heard."""
 
-_TICK = 0.1  # seconds between reports
-_CACHED_BLOCK = 16 << 20
+
+@dataclass(frozen=True)
+class Pace:
+    """How the threads of a pass take turns."""
+
+    tick: float = 0.1  # seconds between reports
+    cached_block: int = 16 << 20  # a thread stays with a block of up to this many bytes
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,12 @@ class Route:
 
 
 def run_pass(
-    plan: Pass, route: Route, backend: Backend, units: Iterable[int], watch: Watch
+    plan: Pass, route: Route, backend: Backend, units: Iterable[int], watch: Watch, pace: Pace
 ) -> None:
     """Move the given units. When this returns or raises, no thread touches the writer any more."""
     whole_pieces = plan.reads.shape == plan.writes.shape == plan.block == plan.shape
     if not whole_pieces or not isinstance(backend, Host):
-        _Run(plan, route, backend, units).run(watch)
+        _Run(plan, route, backend, units, pace).run(watch)
         return
     for unit in units:  # an array of one piece takes less time to move than to schedule
         box, work, permutation = whole(plan.shape), Workspace(backend.copy), route.permutation
@@ -74,8 +79,10 @@ class _Flight:
 
 
 class _Run:
-    def __init__(self, plan: Pass, route: Route, backend: Backend, units: Iterable[int]) -> None:
-        self.plan, self.route, self.backend = plan, route, backend
+    def __init__(
+        self, plan: Pass, route: Route, backend: Backend, units: Iterable[int], pace: Pace
+    ) -> None:
+        self.plan, self.route, self.backend, self.pace = plan, route, backend, pace
         self.blocks = ((unit, box) for unit in units for box in plan.blocks(unit))
         self.upcoming = next(self.blocks, None)
         self.lanes: list[Lane] = []
@@ -118,7 +125,7 @@ class _Run:
         # Events rather than Thread.join, which can lose track of a thread when interrupted.
         try:
             for ended in self._start_threads():
-                while not ended.wait(_TICK) and not self.failure:
+                while not ended.wait(self.pace.tick) and not self.failure:
                     self._report(watch)
         except BaseException as error:
             self._fail(error)
@@ -188,7 +195,7 @@ class _Run:
 
     def _choose(self, own: _Flight | None) -> _Flight | None:
         """The block that a thread takes its next piece from."""
-        if self.plan.block_bytes <= _CACHED_BLOCK:  # its own block is in its cache
+        if self.plan.block_bytes <= self.pace.cached_block:  # its own block is in its cache
             if own and self._ready(own):
                 return own
             return self._begin() or next(filter(self._ready, self.flights), None)

@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
@@ -33,14 +32,11 @@ from tpose.core.box import (
     tiles,
     whole,
 )
-from tpose.core.model import opaque
-from tpose.core.permutation import Permutation
 from tpose.core.sizes import MIB
-from tpose.engine.scheduler import Route
 from tpose.engine.units import Tiling, Units
-from tpose.formats.contiguous import Extent
-from tpose.formats.files import File
 from tpose.planning.passes import Pass
+from tpose.storage.contiguous import Extent
+from tpose.storage.files import File
 
 _CHECKSUM = 4  # bytes
 
@@ -63,7 +59,7 @@ class Scratch(Reader, Writer):
     def __init__(
         self, file: File | None, folder: str, contents: Contents, first: Pass, second: Pass
     ) -> None:
-        self._file, self._folder, self._first, self._second = file, folder, first, second
+        self._file, self.folder, self._first, self._second = file, folder, first, second
         self._contents, self._tiling = contents, Tiling.of(first)
         # For each run of units in one file, the items of the blocks before it that are left out.
         self._left_out: list[int] = []
@@ -126,10 +122,10 @@ class Scratch(Reader, Writer):
         return _before(block, whole(self._first.shape), self._first.visit)
 
     def _path(self, block: Box) -> str:
-        return f"{self._folder}/{self._start(block)}"
+        return f"{self.folder}/{self._start(block)}"
 
     def _open(self, block: Box, flags: int) -> File:
-        return File.open(self._path(block), flags, f"scratch in {self._folder}")
+        return File.open(self._path(block), flags, f"scratch in {self.folder}")
 
     def _cells(self, in_block: Box, flags: int) -> Iterator[tuple[Box, Extent, Shape]]:
         """For each cell that a part of one block touches: the overlap, the cell and its corner."""
@@ -157,20 +153,6 @@ def _checksum(file: File, length: int) -> bytes:
         file.read_runs(data, (offset,), len(data))
         crc = deflate.crc32(data, crc)
     return int(crc).to_bytes(_CHECKSUM, "little")
-
-
-def route_for(
-    index: int,
-    reader: Reader,
-    writer: Writer,
-    scratch: Scratch | None,
-    permutation: Permutation,
-    dtype: np.dtype[Any],
-) -> Route:
-    """The two ends of an array's first or second pass."""
-    if scratch and index == 0:
-        return Route(reader, scratch, Permutation(range(len(permutation))), opaque(dtype))
-    return Route(scratch or reader, writer, permutation, opaque(dtype))
 
 
 def _around(box: Box, grid: Shape, within: Box) -> Box:

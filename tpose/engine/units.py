@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from tpose.core.access import Reader
 from tpose.core.box import Box, Shape, size_of, whole
+from tpose.core.sizes import ceil_div
 from tpose.planning import costs
 from tpose.planning.passes import Pass
 
@@ -138,7 +139,7 @@ class Tiling:
         return Units.of(sorted(found))
 
     def _along(self, axis: int) -> int:
-        return -(-self.shape[axis] // self.step[axis])
+        return ceil_div(self.shape[axis], self.step[axis])
 
 
 def stored_units(plan: Pass, reader: Reader) -> Units:

@@ -1,266 +1,84 @@
-"""Compares a finished target with its source, by a road that shares little with the engine's.
+"""Sets up `--verify` for one array: both sides are re-read through h5py, zarr-python or NumPy.
 
-Usually a box is loaded from each side, and the two are compared. But if the source's chunks are
-(1, 4000, 4000) and the target's are (4000, 1, 4000), every box that fits in memory cuts through
-thousands of chunks, and each would be decoded thousands of times. Then each side is read once, in
-boxes of its own. The two grids cut the array into cells, and the cells' digests are compared.
+Each side is presented as the parts of the array's `AxisMap`, by `gather.py` and not by the readers
+and writers that moved the data. `compare.py` then compares the two.
 """
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Workspace, as_bytes
-from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, size_of, slab, tiles
-from tpose.core.errors import TposeError
-from tpose.core.permutation import Permutation
-from tpose.core.sizes import MIB
-from tpose.engine.units import Tiling, Units
-from tpose.kernels import reference
-from tpose.planning import costs
-
-_PIECE = 4 * MIB  # asked of a library in one call
-_PIECE_CHUNKS = 256  # in one call, since the libraries hold kilobytes for each
-_CACHED = MIB // 4  # bytes that stay in the cache, whatever their strides
-_PARTS = 4  # with little memory, a chunk is loaded in about so many parts, and decoded for each
-_LIBRARY_COPIES = 5  # of a chunk, which h5py or zarr-python holds while it decodes one
-_LIBRARY_BUFFERS = 16 * MIB  # the most that a reader's `working` sets aside for large calls
-_DIGEST_BYTE, _DIGEST_CELL = 3e-9, 60e-6  # seconds, for both sides together
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.permutation import Permutation
+from tpose.core.access import Reader
+from tpose.core.box import Box
+from tpose.core.model import ArrayInfo, opaque
+from tpose.datasets.views import repacked
+from tpose.engine.compare import first_difference, least_memory
+from tpose.engine.gather import GatheringReader
+from tpose.engine.mapped import CoverReader, view_of, with_new_axes
+from tpose.engine.transfer import Transfer
+from tpose.formats.base import Source
 
 
-def least_memory(shape: Shape, itemsize: int, source: Access, target_chunks: Shape | None) -> int:
-    """The memory with which `first_difference` decodes no chunk more than a few times.
-
-    Buffers for large calls do not count, since with little memory the calls are small.
-    """
-    if 0 in shape:
-        return 0
-    held = max(itemsize, source.item_bytes)
-    chunks = [math.prod(each or ()) * held for each in (source.chunks, target_chunks)]
-    working = max(source.working - _LIBRARY_BUFFERS, _LIBRARY_COPIES * chunks[1])
-    return source.resident + working + 3 * max(held, max(chunks) // _PARTS)
+def memory_to_verify(source: Source, array: Transfer) -> int:
+    """The least memory with which `find_difference` works in reasonable time."""
+    shape, itemsize = array.axes.parts_shape(array.source.shape), array.target.dtype.itemsize
+    return least_memory(shape, itemsize, _expected(source, array).access, array.target.chunks)
 
 
-def first_difference(
-    source: Reader,
-    target: Reader,
-    shape: Shape,
-    dtype: np.dtype[Any],
-    permutation: Permutation,
+def find_difference(
+    array: Transfer,
+    source: Source,
+    written: Source,
+    name: str,
     memory: int,
     watch: Callable[[int], None],
-    stored: Callable[[], Iterable[Box] | None],
-) -> Shape | None:
-    """The target's index of an item that differs, or None if all are equal.
+) -> str | None:
+    """Where the array `name` of `written` is not what it should be, or None if all is right."""
+    found, permutation = written.dataset.arrays[name], array.axes.permutation
+    if (found.shape, found.dtype) != (array.target.shape, array.target.dtype):
+        return "its shape or type"
+    merge = array.merge
+    unmerged = AxisMap(Permutation(range(len(permutation))), (), factors=merge.lengths)
 
-    `stored` lists boxes, in the source's axes, outside which both sides hold only their fill.
-    """
-    if 0 in shape or dtype.itemsize == 0:
-        return None
-    sides = _Side.of(source, Permutation(range(len(shape)))), _Side.of(target, permutation)
-    ends = [side.access for side in sides]
-    held = max(dtype.itemsize, *(end.item_bytes for end in ends))
-    spare = memory - max(end.working for end in ends) - sum(end.resident for end in ends)
-    chunk = max(math.prod(map(min, end.chunks or (), shape)) for end in ends)
-    # Each side has a box, and the third is room for what the allocator keeps.
-    items = max(spare // (3 * held), -(-chunk // _PARTS), _CACHED // held, 1)
-    boxes = stored() if math.prod(shape) > items else None
-    sparse = boxes is not None and 2 * sum(map(size_of, boxes)) < math.prod(shape)
-    if sparse:
-        items = min(items, chunk)  # larger boxes would hold mostly fill
-    work = Workspace(reference.copy)
-    comparison = _Comparison(*sides, shape, dtype, held, work, stored if sparse else lambda: None)
+    def stored_boxes() -> Iterable[Box] | None:
+        if not (array.source.chunks and array.target.chunks):
+            return None
+        read = _parts(source.reader(array.name), array.source, array.axes).stored_boxes()
+        wrote = (
+            None if read is None else _parts(written.reader(name), found, unmerged).stored_boxes()
+        )
+        if read is None or wrote is None:
+            return None
+        return itertools.chain(read, map(permutation.inverse().apply, wrote))
 
-    common = _common_box(ends, shape, items)
-    own = [_own_box(end, shape, items) for end in ends]
-    directly = sum(costs.storage_cost(shape, common, end, held) for end in ends)
-    by_digests = (
-        sum(costs.storage_cost(shape, box, end, held) for box, end in zip(own, ends, strict=True))
-        + costs.cells(shape, *own) * _DIGEST_CELL
-        + math.prod(shape) * held * _DIGEST_BYTE
+    index = first_difference(
+        _expected(source, array),
+        _parts(written.reader(name, plain=True), found, unmerged),
+        array.axes.parts_shape(array.source.shape),
+        opaque(array.target.dtype),
+        permutation,
+        memory,
+        watch,
+        stored_boxes,
     )
-    suspects: Iterable[Box]
-    if by_digests < directly and not dtype.hasobject:
-        suspects = comparison.boxes_with_other_digests(own[0], own[1], watch)
-    else:
-        suspects = comparison.boxes(common, watch)
-    return next((i for box in suspects if (i := comparison.difference(box)) is not None), None)
-
-
-@dataclass(frozen=True)
-class _Side:
-    """The source or the target, seen in the source's axes."""
-
-    reader: Reader
-    permutation: Permutation  # from the source's axes to the reader's
-    access: Access
-
-    @classmethod
-    def of(cls, reader: Reader, permutation: Permutation) -> _Side:
-        own = reader.access
-        order = tuple(permutation[axis] for axis in own.order)
-        chunks = permutation.inverse().apply(own.chunks) if own.chunks else None
-        return cls(reader, permutation, replace(own, order=order, chunks=chunks, shards=None))
-
-    def load(self, box: Box, slot: str, dtype: np.dtype[Any], work: Workspace) -> Array:
-        access = self.access
-        values = work.array(slot, shape_of(box), dtype, access.order)
-        items = max(1, _PIECE // max(dtype.itemsize, access.item_bytes))
-        if access.chunks:
-            items = min(items, _PIECE_CHUNKS * math.prod(access.chunks))
-            sides = zip(values.shape, access.chunks, strict=True)
-            cover = [-(-extent // size) * size for extent, size in sides]
-            pieces = tiles(box, grown(access.chunks, cover, access.order, items))
-        else:
-            pieces = tiles(box, slab(values.shape, access.order, items), corner(box))
-        for piece in pieces:
-            out = part(values, piece, corner(box)).transpose(self.permutation.axes)
-            self.reader.read(self.permutation.apply(piece), out, work)
-        return values
-
-
-@dataclass(frozen=True)
-class _Comparison:
-    """Every box and shape is in the source's axes."""
-
-    source: _Side
-    target: _Side
-    shape: Shape
-    dtype: np.dtype[Any]
-    held: int  # the memory that an item takes
-    work: Workspace
-    stored: Callable[[], Iterable[Box] | None]
-
-    def difference(self, box: Box) -> Shape | None:
-        """The target's index of an item in `box` that differs."""
-        expected = self.source.load(box, "source", self.dtype, self.work)
-        found = self.target.load(box, "target", self.dtype, self.work)
-        for piece in self._pieces(box):
-            wanted = self._packed(part(expected, piece, corner(box)), "expected")
-            stored = self._packed(part(found, piece, corner(box)), "found")
-            if (index := _differs(wanted, stored)) is not None:
-                origin = self.target.permutation.apply(corner(piece))
-                return tuple(start + int(i) for start, i in zip(origin, index, strict=True))
+    if index is None:
         return None
-
-    def boxes(self, step: Shape, watch: Callable[[int], None]) -> Iterator[Box]:
-        """Every box that holds stored values, and one that holds only fill."""
-        tiling, units = self._select(step, self.target)
-        for box in map(tiling.box, units):
-            yield box
-            watch(size_of(box) * self.dtype.itemsize)
-        yield from self._rest(tiling, units, watch)
-
-    def boxes_with_other_digests(
-        self, source_step: Shape, target_step: Shape, watch: Callable[[int], None]
-    ) -> Iterator[Box]:
-        """The target's boxes whose cells have other digests in the source, and a box of fill."""
-        sources, source_units = self._select(source_step, self.source)
-        targets, target_units = self._select(target_step, self.target)
-        sums = dict.fromkeys(target_units, 0)
-        nbytes = targets.items(target_units) * self.dtype.itemsize
-        loads = len(source_units) + len(target_units)
-        share, remainder = divmod(nbytes, max(1, loads))  # of the progress, for each box
-        for box in map(sources.box, source_units):
-            values = self.source.load(box, "source", self.dtype, self.work)
-            for cell in tiles(box, target_step):
-                if (number := targets.number(cell)) in sums:
-                    sums[number] += self._digest(cell, part(values, cell, corner(box)))
-            watch(share)
-        for number in sums:
-            box = targets.box(number)
-            values = self.target.load(box, "target", self.dtype, self.work)
-            for cell in tiles(box, source_step):
-                if sources.number(cell) in source_units:
-                    sums[number] -= self._digest(cell, part(values, cell, corner(box)))
-            if sums[number]:
-                yield box  # the caller asks for no more boxes once it has found the item
-                raise TposeError(
-                    "--verify read the same place twice, and got other values the second time.",
-                    "Check the disk and the memory, and start again.",
-                )
-            watch(share)
-        watch(remainder)
-        yield from self._rest(targets, target_units, watch)
-
-    def _select(self, step: Shape, side: _Side) -> tuple[Tiling, Units]:
-        tiling, boxes = Tiling(self.shape, step, side.access.order), self.stored()
-        return tiling, tiling.every() if boxes is None else tiling.touching(boxes)
-
-    def _rest(self, tiling: Tiling, units: Units, watch: Callable[[int], None]) -> Iterator[Box]:
-        """Where neither side stores anything, one item shows whether their fill values agree."""
-        for number in itertools.islice(units.missing(tiling.count), 1):
-            yield tuple(slice(start, start + 1) for start in corner(tiling.box(number)))
-            watch((math.prod(self.shape) - tiling.items(units)) * self.dtype.itemsize)
-
-    def _digest(self, cell: Box, values: Array) -> int:
-        digest = hashlib.sha256(repr(corner(cell)).encode())
-        for piece in self._pieces(cell):
-            digest.update(as_bytes(self._packed(part(values, piece, corner(cell)), "found")))
-        return int.from_bytes(digest.digest())
-
-    def _pieces(self, box: Box) -> Iterator[Box]:
-        return tiles(box, _cube(shape_of(box), _CACHED // self.held), corner(box))
-
-    def _packed(self, values: Array, slot: str) -> Array:
-        """Contiguous, in the target's axes."""
-        return self.work.contiguous(slot, values.transpose(self.target.permutation.axes))
+    flat = np.ravel_multi_index(index, merge.parts_shape) if array.axes.groups else None
+    return str(index if flat is None else tuple(map(int, np.unravel_index(flat, found.shape))))
 
 
-def _own_box(end: Access, shape: Shape, items: int) -> Shape:
-    """A box of at most `items` that suits one side: whole chunks, or else a part of one."""
-    chunk = tuple(map(min, end.chunks or (1,) * len(shape), shape))
-    if math.prod(chunk) > items:
-        return slab(chunk, end.order, items)
-    return grown(chunk, shape, end.order, items)
+def _expected(source: Source, array: Transfer) -> Reader:
+    parts = _parts(source.reader(array.name, plain=True), array.source, array.axes)
+    return repacked(parts, array.source.dtype, array.target.dtype)
 
 
-def _common_box(ends: Sequence[Access], shape: Shape, items: int) -> Shape:
-    """Grow the longest runs on both sides in turn, with no regard for the plan."""
-    source, target = ends
-    box = _own_box(target, shape, min(items, math.prod(target.chunks or ())))
-    source_chunk = map(min, source.chunks or box, shape)
-    for limit in (tuple(map(max, box, source_chunk)), shape):
-        while True:
-            before = box
-            for end in ends:
-                box = grown(box, limit, end.order, min(items, 2 * math.prod(box)))
-            if box == before:
-                break
-    return box
-
-
-def _cube(shape: Shape, items: int) -> Shape:
-    sides = list(shape)
-    while math.prod(sides) > max(1, items):
-        longest = sides.index(max(sides))
-        sides[longest] = -(-sides[longest] // 2)
-    return tuple(sides)
-
-
-def _differs(expected: Array, found: Array) -> tuple[Any, ...] | None:
-    if expected.dtype.hasobject:
-        equal = np.array(list(map(_same, expected.flat, found.flat)))
-    else:
-        equal = (expected == found).reshape(-1)  # opaque items, so by bytes
-    return None if equal.all() else np.unravel_index(equal.argmin(), expected.shape)
-
-
-def _same(first: Any, second: Any) -> bool:
-    """Variable-length items: text, sequences, or records that hold them."""
-    if isinstance(first, tuple):
-        return len(first) == len(second) and all(map(_same, first, second))
-    if isinstance(first, str | bytes):
-        return bool(first == second)
-    if isinstance(first, np.ndarray) and first.dtype.hasobject:
-        return _same(tuple(first.astype(object).flat), tuple(second.astype(object).flat))
-    if isinstance(first, np.ndarray | np.generic | float | complex):  # a NaN equals nothing
-        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
-    return bool(first == second)
+def _parts(reader: Reader, info: ArrayInfo, axes: AxisMap) -> Reader:
+    if not (info.nbytes and (axes.selects or axes.factors)):
+        return with_new_axes(reader, axes.added)
+    guide = with_new_axes(CoverReader(reader, info, view_of(axes, info.shape)), axes.added)
+    return GatheringReader(reader, info, axes, guide)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.formats.base import Format, Reading, Source
-from tpose.formats.files import File
-from tpose.formats.locations import Location, parse_location
+from tpose.storage.files import File
+from tpose.storage.locations import Location, parse_location
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,11 @@ def named(given: str) -> str:
         if word == name or f".{word}" in entry.suffixes:
             return name
     raise UsageError(f"--format {brief(given)} is not a format.", f"Use {', '.join(NAMES)}.")
+
+
+def written_as(read: str) -> str:
+    """The format that a target gets if it is to keep that of a source."""
+    return named("netcdf" if read == "netcdf3" else read)
 
 
 def usual_suffix(name: str) -> str:

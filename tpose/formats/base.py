@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError, brief, listing
@@ -19,9 +19,11 @@ from tpose.core.model import (
     ancestors,
     leaf,
 )
-from tpose.core.storage import Storage
-from tpose.formats.files import File
-from tpose.formats.locations import Location
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
+from tpose.storage.staging import Staging
 
 Warn = Callable[[str], None]
 
@@ -46,11 +48,12 @@ class Source(Protocol):
 
     location: Location
     dataset: Dataset
+    is_bare: bool = False  # whether a shape and a type are all that the source says
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         """An array's values; `plain` asks for the road through the format's own library."""
 
-    def stamp(self) -> str:
+    def fingerprint(self) -> str:
         """Text that changes whenever the stored data does."""
 
     def close(self) -> None:
@@ -77,22 +80,6 @@ class Source(Protocol):
     def following(self) -> Source | None:
         """For a pipe whose array has been read, the next array in it."""
         return None
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a sink writes: a temporary name, which is published once all is well."""
-
-    path: str
-    label: str
-    file: File | None = None  # open for writing; None for a folder
-    piped: bool = False
-    base: str | None = None  # an existing target whose other arrays are kept
-    shared: bool = False  # several processes write it
-    resuming: bool = False  # may hold part of the same job
-    kept: Callable[[], str] | None = None  # makes a folder that a resumed run finds again
-    held: dict[str, bytes] | None = None  # in a bucket, takes the metadata until it is published
-    spool: str | None = None  # in a bucket, the local folder where shards are put together
 
 
 class Sink(Protocol):
@@ -133,6 +120,8 @@ class Format(Readable, Protocol):
     keeps_attributes: bool = False
     is_folder: bool = False
     can_pipe: bool = False
+    holds_sequence: bool = False  # whether unnamed arrays may follow each other, as in a pipe
+    headerless: bool = False  # whether reading it back takes a shape and a type
     options: tuple[str, ...] = ()  # the storage options that it takes
 
     def resumes(self, info: ArrayInfo) -> bool:
@@ -157,6 +146,24 @@ class Format(Readable, Protocol):
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         """Start writing an adapted dataset."""
+
+    def is_container(self, path: str) -> bool:
+        """Whether an existing folder is in this format, so that `-f` may remove it."""
+        return False
+
+
+@runtime_checkable
+class StoreFormat(Format, Protocol):
+    """A format of independent objects, which suits a bucket, and many processes at once."""
+
+    def remote_stage(self, location: Location, scratch_folder: str) -> Staging:
+        """The staging of a target in a bucket."""
+
+    def check_shared(self, location: Location) -> None:
+        """In another process: fail unless `location` leads to the target that is being built."""
+
+    def shared_writer(self, place: Place, name: str, info: ArrayInfo) -> Writer:
+        """In another process: a writer of an adapted array."""
 
 
 def missing_array(location: Location, present: list[str]) -> TposeError:

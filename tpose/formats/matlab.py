@@ -11,13 +11,12 @@ import numpy as np
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.errors import TposeError
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors
-from tpose.core.spelling import MAX_RANK
+from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Extra, Group, Node, ancestors
 from tpose.formats.base import Readable, Reading, Source, scoped
-from tpose.formats.chunked import decoding
-from tpose.formats.files import File
 from tpose.formats.hdf5.source import Hdf5Source
-from tpose.formats.locations import Location
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.files import File
+from tpose.storage.locations import Location
 
 _CLASSES = {
     "double": "f8", "single": "f4", "logical": "?", "char": "u2",
@@ -49,7 +48,7 @@ class _Source(Source):
             for name, node in stored.dataset.nodes.items():
                 inside = all(isinstance(nodes.get(group), Group) for group in ancestors(name))
                 if inside and not name.startswith("#"):  # #refs# holds the contents of cells
-                    with decoding(location.path, name):
+                    with report_as_damaged(location.path, name):
                         nodes[name] = _shown(name, node)
             if isinstance(other := nodes.get(location.name or ""), Extra):
                 raise TposeError(
@@ -65,8 +64,8 @@ class _Source(Source):
         zero_fill = not any(self._stored.dataset.arrays[path].fill or b"")
         return _Reversed(self._stored.reader(path, plain=plain), zero_fill)
 
-    def stamp(self) -> str:
-        return self._stored.stamp()
+    def fingerprint(self) -> str:
+        return self._stored.fingerprint()
 
     def close(self) -> None:
         self._stored.close()

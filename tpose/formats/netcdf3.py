@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 
 from tpose.core.errors import TposeError
-from tpose.core.model import ArrayInfo, Dataset, Group, Node
-from tpose.core.spelling import MAX_RANK
+from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.chunked import decoding
-from tpose.formats.files import File
-from tpose.formats.locations import Location
 from tpose.formats.plain import FileSource
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.files import File
+from tpose.storage.locations import Location
 
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12  # the tags of the header's three kinds of list
 _TYPES = {1: "i1", 2: "S1", 3: ">i2", 4: ">i4", 5: ">f4", 6: ">f8"}
@@ -41,7 +40,7 @@ class Netcdf3(Readable):
                 "Save it again as an ordinary file.",
             )
         with (
-            decoding(file.label, "its header, or it is truncated"),
+            report_as_damaged(file.label, "its header, or it is truncated"),
             open(file.descriptor, "rb", closefd=False) as stream,
         ):
             dataset = _Header(stream).dataset()

@@ -9,18 +9,20 @@ from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
-from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
-from tpose.formats.contiguous import FileWriter, StreamReader, StreamWriter, contiguous_access
-from tpose.formats.files import File
-from tpose.formats.locations import Location
+from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
 from tpose.formats.plain import FileSource, values_only
+from tpose.storage.contiguous import FileWriter, StreamReader, StreamWriter, contiguous_access
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
 
 
 class Npy(Format):
     name = "npy"
     can_pipe = True
+    holds_sequence = True
     options = ("--order",)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
@@ -92,7 +94,9 @@ def _open_file(location: Location, file: File) -> Source:
     names = map(str, range(len(found))) if len(found) > 1 else [""]
     dataset = Dataset("npy", dict(zip(names, found, strict=True)))
     warnings = [trailing(file.label, f"{size - position} bytes")] if position < size else []
-    return FileSource(location, file, dataset, warnings)
+    source = FileSource(location, file, dataset, warnings)
+    source.is_bare = True
+    return source
 
 
 class _PipeSource(FileSource):

@@ -17,9 +17,8 @@ import numpy as np
 
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
-from tpose.core.model import ArrayInfo
+from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import KIB, format_size
-from tpose.core.spelling import MAX_RANK
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER = 512 * KIB  # parsing takes about two hundred times as much memory

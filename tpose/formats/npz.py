@@ -15,19 +15,20 @@ import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace, Writer
 from tpose.core.box import Array, Box
-from tpose.core.errors import TposeError, UsageError, attempt, brief
+from tpose.core.errors import TposeError, UsageError, brief, os_errors
 from tpose.core.model import ArrayInfo, Compression, Dataset, Extra, Group, Node
 from tpose.core.sizes import MIB
-from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source, Warn
-from tpose.formats.chunked import decoding
-from tpose.formats.contiguous import FileReader, StreamReader, StreamWriter, contiguous_access
-from tpose.formats.files import File
-from tpose.formats.locations import Location
+from tpose.formats.base import Format, Losses, Reading, Sink, Source, Warn
 from tpose.formats.npy import as_npy, trailing, truncated
 from tpose.formats.npy_header import MAGIC, header_for, read_header
 from tpose.formats.plain import FileSource, is_unicode
 from tpose.formats.zips import open_zip
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.contiguous import FileReader, StreamReader, StreamWriter, contiguous_access
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
 
 _DEFLATED = Compression("gzip", 6)
 
@@ -78,7 +79,7 @@ class Npz(Format):
 def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str, warn: Warn) -> Node:
     """An array's `origin` is its member and the length of its header."""
     try:
-        with decoding(label, "its header"), archive.open(member) as stream:
+        with report_as_damaged(label, "its header"), archive.open(member) as stream:
             if stream.read(len(MAGIC)) != MAGIC:
                 return Extra("zip member")
             info, length = read_header(stream.read, label)
@@ -129,7 +130,7 @@ class _Source(FileSource):
         stream.read(length)
 
         def receive(memory: memoryview) -> int:
-            with decoding(self._file.label, member.filename):
+            with report_as_damaged(self._file.label, member.filename):
                 return int(stream.readinto(memory))
 
         return receive
@@ -179,7 +180,7 @@ class _Sink(Sink):
         self._stream = open(place.file.descriptor, "r+b", closefd=False)  # noqa: SIM115
         self._zip = zipfile.ZipFile(self._stream, "w")
         self._member: IO[bytes] | None = None
-        self._base = place.base
+        self._base = place.existing_container
 
     def _begin(self, member: zipfile.ZipInfo | str) -> IO[bytes]:
         if self._member:
@@ -191,18 +192,18 @@ class _Sink(Sink):
         info = self._arrays[name]
         self._zip.compression = zipfile.ZIP_DEFLATED if info.compression else zipfile.ZIP_STORED
         self._zip.compresslevel = info.compression.level if info.compression else None
-        with attempt(self._action):
+        with os_errors(self._action):
             member = self._begin(f"{name}.npy")
 
         def send(data: memoryview) -> None:
-            with attempt(self._action):
+            with os_errors(self._action):
                 for start in range(0, len(data), MIB):  # zlib copies what it is given
                     member.write(data[start : start + MIB])
 
         return StreamWriter(send, info, header_for(info))
 
     def finish(self) -> None:
-        with attempt(self._action):
+        with os_errors(self._action):
             if self._base:
                 self._keep_others(self._base)
             if self._member:
@@ -218,10 +219,10 @@ class _Sink(Sink):
                 copy = zipfile.ZipInfo(member.filename, member.date_time)
                 copy.compress_type = member.compress_type
                 copy.external_attr = member.external_attr
-                # `attempt` is inside, so that a full disk is not taken for a damaged member.
+                # `os_errors` is inside, so that a full disk is not taken for a damaged member.
                 with (
-                    decoding(path, member.filename),
-                    attempt(self._action),
+                    report_as_damaged(path, member.filename),
+                    os_errors(self._action),
                     old.open(member) as data,
                 ):
                     shutil.copyfileobj(data, self._begin(copy))

@@ -10,9 +10,9 @@ from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group
 from tpose.formats.base import Losses, Source, scoped
-from tpose.formats.contiguous import FileReader, MappedReader
-from tpose.formats.files import File
-from tpose.formats.locations import Location
+from tpose.storage.contiguous import FileReader, MappedReader
+from tpose.storage.files import File
+from tpose.storage.locations import Location
 
 
 class FileSource(Source):
@@ -36,8 +36,8 @@ class FileSource(Source):
     def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
         return (MappedReader if plain else FileReader)(self._file, offset, info, pitch)
 
-    def stamp(self) -> str:
-        return self._file.stamp()
+    def fingerprint(self) -> str:
+        return self._file.fingerprint()
 
     def close(self) -> None:
         self._file.close()

@@ -10,18 +10,20 @@ from tpose.core.access import Access, Reader
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
-from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
-from tpose.formats.contiguous import StreamReader, contiguous_access
-from tpose.formats.files import File
-from tpose.formats.locations import Location
+from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.npy import RowSink
 from tpose.formats.plain import FileSource, values_only
+from tpose.storage.contiguous import StreamReader, contiguous_access
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
 
 
 class Raw(Format):
     name = "raw"
     can_pipe = True
+    headerless = True
     options = ("--order",)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:

@@ -12,15 +12,15 @@ import numpy as np
 
 from tpose.core.access import Access, Writer
 from tpose.core.errors import TposeError, brief
-from tpose.core.model import ArrayInfo, Dataset, Group, Node
+from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
-from tpose.core.spelling import MAX_RANK
-from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
-from tpose.formats.contiguous import FileWriter, contiguous_access
-from tpose.formats.files import File
-from tpose.formats.locations import Location
+from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.plain import FileSource, is_unicode, values_only
+from tpose.storage.contiguous import FileWriter, contiguous_access
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
 
 MAX_HEADER = 100_000_000
 _METADATA = "__metadata__"
@@ -157,10 +157,10 @@ class _Sink(Sink):
     def __init__(self, place: Place, dataset: Dataset) -> None:
         assert place.file is not None
         self._file, self._arrays = place.file, dataset.arrays
-        if place.base is None:
+        if place.existing_container is None:
             self._lay_out(dataset)
             return
-        with contextlib.closing(File.open(place.base)) as old:
+        with contextlib.closing(File.open(place.existing_container)) as old:
             kept = _read(old)
             self._lay_out(kept.updated(self._arrays))
             for name, info in kept.arrays.items():

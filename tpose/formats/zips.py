@@ -5,7 +5,7 @@ from __future__ import annotations
 import zipfile
 
 from tpose.core.errors import TposeError, brief
-from tpose.formats.files import File
+from tpose.storage.files import File
 
 
 def open_zip(file: File) -> zipfile.ZipFile:

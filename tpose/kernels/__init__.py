@@ -133,6 +133,11 @@ def parse_device(device: object) -> int | None:
     return None if match[0] == "cpu" else int(match[1] or 0)
 
 
+def device_name(gpu: int | None) -> str:
+    """A parsed `--device`, as the plan shows it."""
+    return "cpu" if gpu is None else f"gpu:{gpu}"
+
+
 def backend(gpu: int | None, *, compiled: bool) -> Backend:
     """The back end for a parsed `--device`."""
     if gpu is None:

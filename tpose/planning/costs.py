@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from tpose.core.access import Access
 from tpose.core.box import Shape
-from tpose.core.sizes import MIB
+from tpose.core.sizes import MIB, ceil_div
 
 _BLOCK_COST = 200e-6  # the interpreter's work for one block
 _FRESH_BYTE = 0.4e-9  # the system's work to hand over new memory
 _UNCACHED_BYTE = 0.15e-9  # a block that has left the cache before it is permuted
 _CACHED_BLOCK = 2 * MIB
-SCRATCH_BYTE = 0.8e-9  # writing or reading it, with the copy that goes with that
-SCRATCH_CALL = 60e-6
 _ROW_COST = 10e-9  # a cache line that is fetched for only a part of it
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """The prices, in seconds, that decide between one pass and two."""
+
+    scratch_byte: float = 0.8e-9  # writing or reading it, with the copy that goes with that
+    scratch_call: float = 60e-6
 
 
 def cells(shape: Shape, first: Shape, second: Shape) -> int:
     """The number of parts that two grids together cut an array into."""
     return math.prod(
-        -(-n // a) + -(-n // b) - -(-n // math.lcm(a, b))
+        ceil_div(n, a) + ceil_div(n, b) - ceil_div(n, math.lcm(a, b))
         for n, a, b in zip(shape, first, second, strict=True)
     )
 
 
 def count(shape: Shape, block: Shape) -> int:
     """The number of blocks."""
-    return math.prod(-(-n // b) for n, b in zip(shape, block, strict=True))
+    return math.prod(ceil_div(n, b) for n, b in zip(shape, block, strict=True))
 
 
 def runs(shape: Shape, block: Shape, order: Shape) -> int:
@@ -35,7 +42,7 @@ def runs(shape: Shape, block: Shape, order: Shape) -> int:
     for depth in reversed(range(len(order))):
         axis = order[depth]
         if block[axis] < shape[axis]:
-            return math.prod(shape[a] for a in order[:depth]) * -(-shape[axis] // block[axis])
+            return math.prod(shape[a] for a in order[:depth]) * ceil_div(shape[axis], block[axis])
     return 1
 
 
@@ -43,8 +50,18 @@ def traffic(shape: Shape, block: Shape, access: Access) -> tuple[int, int]:
     """The calls made and the items moved. A chunk counts in full each time that it is touched."""
     if access.chunks is None:
         return runs(shape, block, access.order), math.prod(shape)
-    calls = cells(shape, block, access.chunks)
-    return calls, calls * math.prod(access.chunks)
+    if access.origin is None:
+        calls = cells(shape, block, access.chunks)
+    else:
+        calls = math.prod(map(_shifted_cells, shape, block, access.chunks, access.origin))
+    return calls, round(calls * math.prod(access.chunks) * access.overread)
+
+
+def _shifted_cells(extent: int, block: int, chunk: int, origin: int) -> int:
+    """The parts that blocks and chunks cut one axis into, if a chunk starts at `origin`."""
+    chunks = ceil_div(extent + -origin % chunk, chunk)
+    shared_edges = 0 if origin % math.gcd(block, chunk) else (extent - 1) // math.lcm(block, chunk)
+    return ceil_div(extent, block) + chunks - 1 - shared_edges
 
 
 def storage_cost(shape: Shape, block: Shape, access: Access, itemsize: int) -> float:

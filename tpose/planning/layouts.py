@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tpose.axes.permutation import Permutation
 from tpose.core.box import Shape
 from tpose.core.collapse import collapse, dense_strides
-from tpose.core.permutation import Permutation
 
 _SPACE = {1: "W", 2: "HW", 3: "DHW"}
 _MOST_CHANNELS = 4  # RGBA. Three axes are as often a record or a volume as a picture.

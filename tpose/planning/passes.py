@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tpose.core.access import Access
 from tpose.core.box import Box, Shape, corner, tiles, whole
+from tpose.core.sizes import ceil_div
 from tpose.planning import costs
 
 
@@ -17,10 +18,11 @@ class Pieces:
     grid: Shape
     shape: Shape
     order: Shape
+    origin: Shape | None = None  # of the grid
 
     def of(self, block: Box) -> Iterator[Box]:
         """The pieces of a block, in the order of storage."""
-        for cell in tiles(block, self.grid, order=self.order):
+        for cell in tiles(block, self.grid, self.origin, self.order):
             yield from tiles(cell, self.shape, corner(cell), self.order)
 
 
@@ -69,7 +71,7 @@ class Pass:
         box = list(whole(self.shape))
         for axis in reversed(self.visit):
             extent, size = self.shape[axis], self.unit[axis]
-            number, place = divmod(number, -(-extent // size))
+            number, place = divmod(number, ceil_div(extent, size))
             box[axis] = slice(place * size, min(extent, (place + 1) * size))
         return tuple(box)
 

@@ -6,10 +6,10 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
+from tpose.axes.permutation import Permutation
 from tpose.core.access import Access
 from tpose.core.box import Shape, grown, slab
-from tpose.core.permutation import Permutation
-from tpose.core.sizes import KIB, MIB
+from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.planning import costs, search
 from tpose.planning.passes import Pass, Pieces
 
@@ -47,6 +47,7 @@ def plan_passes(
     source: Access,
     target: Access,
     budget: Budget,
+    model: costs.CostModel,
     grids: tuple[Shape, ...] | None = None,
 ) -> tuple[Pass, ...]:
     """The passes for one array. `grids` fixes each pass's blocks, for work that is resumed."""
@@ -67,7 +68,9 @@ def plan_passes(
             budgets.insert(0, replace(budgets[0], largest_block=limit))
         while grids and budgets[-1].threads > 1:  # blocks that are given may need the threads' room
             budgets.append(replace(budgets[-1], threads=budgets[-1].threads // 2))
-        plans = (_Planner(shape, itemsize, source, target, each).plan(grids) for each in budgets)
+        plans = (
+            _Planner(shape, itemsize, source, target, each, model).plan(grids) for each in budgets
+        )
         return next(filter(None, plans), None)
 
     if passes := attempt(budget.memory):
@@ -98,6 +101,7 @@ class _Planner:
     source: Access
     target: Access  # in the source's axes
     budget: Budget
+    model: costs.CostModel
 
     @property
     def _held(self) -> int:
@@ -106,11 +110,10 @@ class _Planner:
 
     @functools.cached_property
     def _scratch(self) -> Access:
-        return Access(self.target.order, costs.SCRATCH_BYTE, costs.SCRATCH_CALL)
+        return Access(self.target.order, self.model.scratch_byte, self.model.scratch_call)
 
     @functools.cached_property
-    def _first_room(self) -> _Room:
-        """Of the first of two passes."""
+    def _first_pass_budget(self) -> _Room:
         return self._room(self.source, self._scratch)
 
     def plan(self, grids: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
@@ -142,7 +145,7 @@ class _Planner:
         single = self._best(target, source.chunks, pipe, one_pass, room.block)
         price = one_pass(single) if single else math.inf
         floor = self._storage(shape, source) + self._storage(shape, target)
-        scratch = 2 * math.prod(shape) * self.itemsize * costs.SCRATCH_BYTE
+        scratch = 2 * math.prod(shape) * self.itemsize * self.model.scratch_byte
         # Variable-length items are pointers, which cannot wait in a file.
         worth_trying = price > floor + scratch and not source.item_bytes
         if worth_trying and (pair := self._two_passes()) and scratch + self._both(*pair) < price:
@@ -152,7 +155,7 @@ class _Planner:
     def _two_passes(self) -> tuple[Shape, Shape] | None:
         """Each pass's best block depends on the other's, so choose them in turn."""
         source, target = replace(self.source, shards=None), self.target
-        reading, writing = self._first_room, self._room(self._scratch, target)
+        reading, writing = self._first_pass_budget, self._room(self._scratch, target)
         first: Shape | None = grown(self._grain(source), self.shape, source.order, reading.block)
         second = None
         for _ in range(2):
@@ -168,12 +171,12 @@ class _Planner:
         """The cost of two passes with these blocks, but for the bytes of the scratch."""
         shape, source, target = self.shape, self.source, self.target
         cell = tuple(map(min, first, second))
-        piece = self._piece(source, self._scratch, cell, self._first_room)
+        piece = self._piece(source, self._scratch, cell, self._first_pass_budget)
         calls = costs.cells(shape, first, second) * (costs.runs(cell, piece, target.order) + 1)
         return (
             self._cost(first, source)
             + costs.cutting_cost(shape, first, piece, source.order)
-            + calls * costs.SCRATCH_CALL
+            + calls * self.model.scratch_call
             + costs.cutting_cost(shape, second, cell, target.order)
             + self._cost(second, target)
         )
@@ -246,7 +249,7 @@ class _Planner:
         if source.chunks:
             per_call = 1 if source.waiting else room.usual
             group = grown(source.chunks, self._cover(block, source.chunks), source.order, per_call)
-            reads = Pieces(group, group, source.order)
+            reads = Pieces(group, group, source.order, source.origin)
         else:
             cell = tuple(map(min, block, read_grid or shape))
             reads = Pieces(read_grid or shape, slab(cell, source.order, room.usual), source.order)
@@ -273,7 +276,9 @@ class _Planner:
 
     def _cover(self, block: Shape, chunks: Shape) -> Shape:
         """A block rounded up to whole chunks."""
-        return tuple(-(-size // chunk) * chunk for size, chunk in zip(block, chunks, strict=True))
+        return tuple(
+            ceil_div(size, chunk) * chunk for size, chunk in zip(block, chunks, strict=True)
+        )
 
     def _piece(self, source: Access, target: Access, cell: Shape, room: _Room) -> Shape:
         """A piece to write: whole chunks, wide enough for the kernel on the source's side too."""
@@ -281,7 +286,7 @@ class _Planner:
         run, usual, most = self.itemsize, room.usual, room.piece
         for axis in reversed(source.order):
             fitting = max(1, most // math.prod(piece))
-            wanted = -(-_SOURCE_RUN // (run * piece[axis]))
+            wanted = ceil_div(_SOURCE_RUN, run * piece[axis])
             piece[axis] = min(cell[axis], piece[axis] * min(fitting, wanted))
             run *= piece[axis]
             if run >= _SOURCE_RUN or piece[axis] < cell[axis]:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tpose.core.box import Shape
+from tpose.core.sizes import ceil_div
 
 Cost = Callable[[Shape], float]
 Choices = Sequence[Sequence[int]]
@@ -18,11 +19,11 @@ _EXHAUSTIVE = 2000  # so many shapes take a few hundredths of a second to try
 
 def sizes(extent: int, grain: int, other: int) -> list[int]:
     """The extents worth trying: multiples of `grain`, among them those that suit `other` too."""
-    found = {extent, *(-(-other // (parts * grain)) * grain for parts in (2, 3, 4))}
+    found = {extent, *(ceil_div(other, parts * grain) * grain for parts in (2, 3, 4))}
     for unit in {grain, math.lcm(grain, other)}:
-        units, parts = -(-extent // unit), 1
+        units, parts = ceil_div(extent, unit), 1
         while parts < units:
-            found.add(-(-units // parts) * unit)
+            found.add(ceil_div(units, parts) * unit)
             parts = max(parts + 1, parts * 9 // 8)
         found.update(unit * small for small in range(1, 5))
     return sorted(size for size in found if size <= extent)

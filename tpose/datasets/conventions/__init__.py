@@ -16,7 +16,7 @@ from tpose.datasets.conventions.hyperspy import HyperSpy
 from tpose.datasets.conventions.nexus import NeXus
 from tpose.datasets.conventions.ome.convention import OmeZarr
 from tpose.datasets.conventions.protocol import (
-    Arrangements,
+    AxisMaps,
     Change,
     Convention,
     JoinedAxes,
@@ -24,7 +24,7 @@ from tpose.datasets.conventions.protocol import (
 )
 from tpose.datasets.conventions.unknown import Unknown, suspects_around
 from tpose.formats.base import Format
-from tpose.formats.locations import Location
+from tpose.storage.locations import Location
 
 # `Unknown` is last, because it warns of whatever the others have left.
 CONVENTIONS: tuple[Convention, ...] = (
@@ -90,7 +90,7 @@ def followers(dataset: Dataset) -> set[str]:
     return {path for each in CONVENTIONS for path in each.followers(dataset)}
 
 
-def with_companions(dataset: Dataset, hows: Arrangements, ruled: Container[str]) -> Arrangements:
+def with_companions(dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
     """`hows`, extended to the arrays that must match them. A `--rule` has named the `ruled`."""
     for convention in CONVENTIONS:
         hows = convention.with_companions(dataset, hows, ruled)

@@ -24,7 +24,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpose.core.arrangement import Arrangement
+from tpose.axes.axis_map import AxisMap
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.datasets.conventions.entries import Entries, entries, from_json
 from tpose.datasets.conventions.protocol import Change, Convention
@@ -57,7 +57,7 @@ class AxisAttributes(Convention):
 class _Axes:
     """One array's axes. `labels` are their names, from the format or else from an attribute."""
 
-    how: Arrangement
+    how: AxisMap
     labels: Sequence[str]
 
     @property
@@ -85,7 +85,7 @@ class _Axes:
         return found.spell([by_axis[axis] for axis in self.how.permutation if axis in by_axis])
 
 
-def _followed(attrs: Mapping[str, Any], info: ArrayInfo, how: Arrangement) -> dict[str, Any]:
+def _followed(attrs: Mapping[str, Any], info: ArrayInfo, how: AxisMap) -> dict[str, Any]:
     """The new value of each attribute that can follow the axes."""
     lists = {key: entries(attrs[key]) for key in (*_NAMES, *_NAMES_OF_FORMATS) if key in attrs}
     lists |= {key: _inner(attrs[key], "axes") for key in (_TAGS, "transform") if key in attrs}

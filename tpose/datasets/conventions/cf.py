@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Container, Iterator
 
 from tpose.core.model import Dataset, ancestors
-from tpose.datasets.conventions.protocol import Arrangements, Change, Convention
+from tpose.datasets.conventions.protocol import AxisMaps, Change, Convention
 from tpose.formats.base import Warn
 
 _BOUNDS = ("bounds", "climatology")
@@ -39,9 +39,7 @@ class CF(Convention):
         paths = _strings(dataset) | _bounds(dataset) | _connectivities(dataset)
         return {path for path in paths if dataset.arrays[path].ndim}
 
-    def with_companions(
-        self, dataset: Dataset, hows: Arrangements, ruled: Container[str]
-    ) -> Arrangements:
+    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
         """Bounds have their coordinate's axes in its order, unless they are `ruled` by name."""
         result = dict(hows)
         for name, info in dataset.arrays.items():
@@ -160,7 +158,7 @@ def _connectivities(dataset: Dataset) -> set[str]:
     }
 
 
-def _check_vertices(dataset: Dataset, hows: Arrangements, warn: Warn) -> None:
+def _check_vertices(dataset: Dataset, hows: AxisMaps, warn: Warn) -> None:
     """CF numbers the four corners of a cell by the order of its two axes."""
     for name in sorted(_bounds(dataset) & set(hows)):
         info, place = dataset.arrays[name], hows[name].permutation.axes.index

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.arrangement import Arrangement, Names
+from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
-from tpose.core.model import ArrayInfo
+from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.conventions.entries import from_json
 
 
@@ -62,7 +62,7 @@ class Permuted:
     order: tuple[int, ...] | None
 
     @classmethod
-    def of(cls, info: ArrayInfo, how: Arrangement | None) -> Permuted:
+    def of(cls, info: ArrayInfo, how: AxisMap | None) -> Permuted:
         """The array under an arrangement, whose names count too since the user may give them."""
         names = (*info.names, *(how.names if how else ()))
         return cls(info.shape, names, how.permutation.axes if how else None)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.arrangement import Arrangement
+from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf, parent
-from tpose.datasets.conventions.protocol import Arrangements, Change, Convention
+from tpose.datasets.conventions.protocol import AxisMaps, Change, Convention
 from tpose.datasets.links import resolve
 from tpose.formats.base import Warn
 
@@ -89,9 +89,7 @@ class NeXus(Convention):
                 found.update(map(plot.path, [*fields, *corrections, "scaling_factor", "offset"]))
         return found & dataset.arrays.keys()
 
-    def with_companions(
-        self, dataset: Dataset, hows: Arrangements, ruled: Container[str]
-    ) -> Arrangements:
+    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
         """Arrays that must have the shape of a signal, or of an axis field, take its order."""
         result = dict(hows)
         for plot in _plots(dataset):
@@ -174,7 +172,7 @@ def _warn_of_what_stays(plot: _Plot, warn: Warn) -> None:
             warn(f"the {node.kind} {path} stays as it is, unlike the signal that it belongs to.")
 
 
-def _new_lists(plot: _Plot, how: Arrangement) -> dict[str, Any]:
+def _new_lists(plot: _Plot, how: AxisMap) -> dict[str, Any]:
     """The attributes that have one entry for each axis of the signal."""
     lists, axes, rank = dict[str, Any](), plot.axes, plot.info.ndim
     if 0 < len(axes) <= rank:
@@ -187,7 +185,7 @@ def _new_lists(plot: _Plot, how: Arrangement) -> dict[str, Any]:
     return lists
 
 
-def _new_indices(plot: _Plot, hows: Arrangements, warn: Warn) -> dict[str, Any]:
+def _new_indices(plot: _Plot, hows: AxisMaps, warn: Warn) -> dict[str, Any]:
     """The `*_indices` attributes that change. A field may have an order of its own."""
     how, rank, axes = hows[plot.path(plot.signal)], plot.info.ndim, plot.axes
     place = how.permutation.axes.index

@@ -12,12 +12,12 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tpose.core.arrangement import Arrangement
+from tpose.axes.axis_map import AxisMap
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Format, Warn
-from tpose.formats.locations import Location
+from tpose.storage.locations import Location
 
-Arrangements = Mapping[str, Arrangement]
+AxisMaps = Mapping[str, AxisMap]
 """What happens to the axes of each array, by the array's path in the source."""
 
 JoinedAxes = Mapping[str, int | None]
@@ -29,7 +29,7 @@ class Change:
     """What a job does to a source. The conventions take turns to make their metadata follow."""
 
     source: Dataset
-    hows: Arrangements  # for every array that goes to the target
+    hows: AxisMaps  # for every array that goes to the target
     paths: dict[str, str]  # where each of those arrays goes; a convention may move one elsewhere
     keeps_groups: bool  # False if one array leaves the groups around it behind
     in_place: bool  # whether the target has the very name of the source
@@ -45,7 +45,7 @@ class Change:
         """Keep later conventions away from these attributes of a node of the source."""
         self.settled.update((path, name) for name in names)
 
-    def moved(self) -> Iterator[tuple[str, ArrayInfo, Arrangement]]:
+    def moved(self) -> Iterator[tuple[str, ArrayInfo, AxisMap]]:
         """Each array whose axes change, as the source has it."""
         for path, how in self.hows.items():
             if how.moves:
@@ -104,9 +104,7 @@ class Convention(Protocol):
         """The arrays that `--axes` passes over, because they take another array's order."""
         return set()
 
-    def with_companions(
-        self, dataset: Dataset, hows: Arrangements, ruled: Container[str]
-    ) -> Arrangements:
+    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
         """`hows`, extended to arrays that must match them. A `--rule` has named the `ruled`."""
         return hows
 

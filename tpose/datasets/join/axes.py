@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tpose.core.arrangement import describe
+from tpose.axes.arrange import describe
+from tpose.axes.parse import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import Dataset
-from tpose.core.spelling import REST
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_has_arrays, data_arrays, only_array
 from tpose.datasets.rules import Rule, axis_names, fitted

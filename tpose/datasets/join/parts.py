@@ -16,7 +16,7 @@ from tpose.core.errors import TposeError
 from tpose.core.sizes import MIB
 from tpose.datasets.views import Swapped
 from tpose.formats.base import Source
-from tpose.formats.locations import Location
+from tpose.storage.locations import Location
 
 _MOST_OPEN = 16
 _REOPEN_CHUNKED, _REOPEN_PLAIN = 1e-3, 100e-6  # seconds
@@ -44,7 +44,7 @@ class _Open:
 class OpenSources:
     """Keeps the most recently used sources open, and notices if any source changes.
 
-    `stamps` holds the fingerprint that each source had when it was first seen. A source is compared
+    `fingerprints` holds each source's fingerprint from when it was first seen. A source is compared
     with its fingerprint when it is opened again, and when it is closed to make room.
     """
 
@@ -54,7 +54,7 @@ class OpenSources:
         self._locations, self._open_one = locations, open_one
         self._open: dict[int, _Open] = {}  # least recently used first
         self._lock = threading.Lock()
-        self.stamps: list[str] = []
+        self.fingerprints: list[str] = []
         self._read_here: set[int] = set()
         self._just_admitted = True
 
@@ -81,7 +81,7 @@ class OpenSources:
 
     def check(self, number: int, source: Source) -> None:
         """Refuse a source that is no longer as it was first seen."""
-        if source.stamp() != self.stamps[number]:
+        if source.fingerprint() != self.fingerprints[number]:
             raise TposeError(
                 f"{self._locations[number]} changed while it was being read.",
                 "Run again once nothing is writing to it.",
@@ -96,18 +96,20 @@ class OpenSources:
             raise
         return _Open(source)
 
-    def stamp(self, first: str) -> str:
+    def fingerprint(self, first: str) -> str:
         """One fingerprint for all sources. `first` is the present one of the first source."""
-        now = {number: entry.source.stamp() for number, entry in self._open.items()}
-        if first != self.stamps[0]:
+        now = {number: entry.source.fingerprint() for number, entry in self._open.items()}
+        if first != self.fingerprints[0]:
             now[0] = first
         if not self._just_admitted:
             # On a cluster the workers do the reading, so nothing here has seen these since.
-            for number in set(range(len(self.stamps))) - self._read_here:
+            for number in set(range(len(self.fingerprints))) - self._read_here:
                 self._reopen(number).source.close()
         self._just_admitted = False
-        stamps = (now.get(number, stamp) for number, stamp in enumerate(self.stamps))
-        return hashlib.sha256(repr(list(stamps)).encode()).hexdigest()
+        fingerprints = (
+            now.get(number, fingerprint) for number, fingerprint in enumerate(self.fingerprints)
+        )
+        return hashlib.sha256(repr(list(fingerprints)).encode()).hexdigest()
 
     def close(self) -> None:
         """Close all that are open."""

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tpose.axes.arrange import arrange
+from tpose.axes.parse import NEW, REST, Order
 from tpose.core.access import Reader
-from tpose.core.arrangement import arrange
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
-from tpose.core.spelling import NEW, REST, Order
 from tpose.datasets import conventions
 from tpose.datasets.choice import only_array
 from tpose.datasets.join.agreement import Pair, digest
@@ -22,7 +22,7 @@ from tpose.datasets.join.companions import find_companions
 from tpose.datasets.join.parts import OpenSources, Part, PartsReader
 from tpose.datasets.rules import fitted
 from tpose.formats.base import Source
-from tpose.formats.locations import Location
+from tpose.storage.locations import Location
 
 _CHUNK_COPIES = 4  # that a thread may hold while it decodes one
 _USUAL_COMPRESSION = 8
@@ -48,7 +48,7 @@ class _Joined:
         """The whole array, given its first part."""
         info, axis, length = first, self.axis or 0, self.edges[-1]
         if self.axis is None:
-            info = info.arranged(arrange(Order("--stack", (NEW, REST)), info.shape, info.names))
+            info = arrange(Order("--stack", (NEW, REST)), info.shape, info.names).apply(info)
             info = replace(info, moved=False, named_by_user=False, scales=None)
         limits = info.limits and _with(info.limits, axis, info.limits[axis] and length)
         return replace(info, shape=_with(info.shape, axis, length), limits=limits)
@@ -106,7 +106,7 @@ class JoinedSource(Source):
 
     def _admit(self, source: Source, label: str) -> list[str]:
         """Check a source against the first, and note its parts. Returns attributes that differ."""
-        self._sources.stamps.append(source.stamp())
+        self._sources.fingerprints.append(source.fingerprint())
         self._warnings += source.warnings
         dataset = conventions.with_names(source.dataset)
         for metadata in self._growing:
@@ -134,7 +134,7 @@ class JoinedSource(Source):
             companion.compare_lengths(dataset, label)
             companion.check()
         if self._digests:  # values were read from the source just now
-            self._sources.check(len(self._sources.stamps) - 1, source)
+            self._sources.check(len(self._sources.fingerprints) - 1, source)
         return varying
 
     def _comparable(self, dataset: Dataset) -> Dataset:
@@ -203,9 +203,9 @@ class JoinedSource(Source):
     def stored_bytes(self, name: str) -> int:
         return self._joined[name].stored_bytes if name in self._joined else 0
 
-    def stamp(self) -> str:
+    def fingerprint(self) -> str:
         # Arrays that are written once are read from `_first`, which stays open throughout.
-        return self._sources.stamp(first=self._first.stamp())
+        return self._sources.fingerprint(first=self._first.fingerprint())
 
     def close(self) -> None:
         self._sources.close()

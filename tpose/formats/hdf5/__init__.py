@@ -12,11 +12,7 @@ import numpy as np
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, ancestors
-from tpose.core.storage import Storage
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
-from tpose.formats.chunked import chunked_access
-from tpose.formats.contiguous import contiguous_access
-from tpose.formats.files import File
+from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.adapt import adapt
 from tpose.formats.hdf5.chunk_index import chunk_grid
@@ -25,7 +21,12 @@ from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.hdf5.source import Hdf5Source
 from tpose.formats.hdf5.writers import can_skip_fill
-from tpose.formats.locations import Location
+from tpose.storage.chunked import chunked_access
+from tpose.storage.contiguous import contiguous_access
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
 
 
 class Hdf5(Format):

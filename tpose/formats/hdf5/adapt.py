@@ -24,12 +24,12 @@ from tpose.core.model import (
     with_groups,
 )
 from tpose.core.sizes import GIB
-from tpose.core.storage import Storage, usual_chunks
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import MAX_RANK, can_store, needs_json
 from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
 from tpose.formats.hdf5.nodes import NAMED_TYPE, Origin, is_encodable, origin_of
+from tpose.storage.options import Storage, usual_chunks
 
 _LINKS = (h5py.HardLink, h5py.SoftLink, h5py.ExternalLink)
 _USUAL = Compression("gzip", 4, shuffle=1)

@@ -18,9 +18,9 @@ import h5py
 import numpy as np
 
 from tpose.core.box import Array, Box, Shape
-from tpose.core.sizes import KIB
-from tpose.formats.chunked import decoding
+from tpose.core.sizes import KIB, ceil_div
 from tpose.formats.hdf5.datatypes import is_pointer, parts
+from tpose.storage.chunked import report_as_damaged
 
 _LISTED_CHUNK = 80  # bytes of memory: four numbers, and their copies while they are sorted
 
@@ -40,7 +40,7 @@ def chunk_start(index: Shape, chunks: Shape) -> Shape:
 
 def chunk_grid(shape: Shape, chunks: Shape) -> Shape:
     """How many chunks lie along each axis."""
-    return tuple([-(-extent // size) for extent, size in zip(shape, chunks, strict=True)])
+    return tuple([ceil_div(extent, size) for extent, size in zip(shape, chunks, strict=True)])
 
 
 class ChunkIndex:
@@ -61,7 +61,7 @@ class ChunkIndex:
     @cached_property
     def count(self) -> int:
         """The number of stored chunks."""
-        with decoding(self._label, "its list of chunks"):
+        with report_as_damaged(self._label, "its list of chunks"):
             return int(self._item.id.get_num_chunks())
 
     @property
@@ -132,7 +132,7 @@ class ChunkIndex:
     def check_sizes(self) -> None:
         """Refuse a chunk that is far larger than it can be, which HDF5 would read in full."""
         if self._can_list:
-            with decoding(self._label, "its list of chunks"):
+            with report_as_damaged(self._label, "its list of chunks"):
                 self._item.id.chunk_iter(self._check_size)
 
     def _check_size(self, chunk: Any) -> None:
@@ -184,7 +184,7 @@ class ChunkIndex:
     def _columns(self) -> tuple[Sequence[int], ...]:
         """Four columns, sorted by the first: each stored chunk's number, offset, size and mask."""
         if self._table is None:
-            with self._lock, decoding(self._label, "its list of chunks"):
+            with self._lock, report_as_damaged(self._label, "its list of chunks"):
                 self._table = self._table or self._list()
         return self._table
 

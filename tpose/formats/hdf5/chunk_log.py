@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import deflate
 
 from tpose.core.box import Shape
-from tpose.formats.files import File
+from tpose.storage.files import File
 
 
 class ChunkLog:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpose.core.errors import TposeError, brief
-from tpose.formats.files import File
+from tpose.storage.files import File
 
 
 class Disk(io.RawIOBase):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from h5py import h5pl, h5z
 
 from tpose.core.model import Compression
-from tpose.formats import codecs
-from tpose.formats.codecs import Step
+from tpose.storage import codecs
+from tpose.storage.codecs import Step
 
 _GZIP, _SHUFFLE, _FLETCHER = 1, 2, 3
 _BZIP2, _LZF, _BLOSC, _LZ4, _BITSHUFFLE, _ZSTD = 307, 32000, 32001, 32004, 32008, 32015

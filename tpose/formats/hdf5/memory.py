@@ -15,9 +15,9 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
 from tpose.core.sizes import KIB, MIB, format_size
-from tpose.formats import codecs
-from tpose.formats.files import File
 from tpose.formats.hdf5 import filters
+from tpose.storage import codecs
+from tpose.storage.files import File
 
 OPEN_FILE = 640 * KIB  # the tables of an open file, measured with HDF5 2.0
 HEAP_CACHE = 8 * MIB  # the metadata cache, once items of variable length have filled it

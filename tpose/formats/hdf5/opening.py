@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from tpose.core.errors import TposeError, attempt, brief
+from tpose.core.errors import TposeError, brief, os_errors
 from tpose.formats.hdf5 import filters, memory
 
 
@@ -27,7 +27,7 @@ def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
                 "Unset HDF5_USE_FILE_LOCKING, or set it to FALSE.",
             ) from None
         if error.errno:
-            with attempt(f"read {label}"):
+            with os_errors(f"read {label}"):
                 raise
         raise TposeError(
             f"{label} is damaged, or is not HDF5: {brief(error)}.",

@@ -16,14 +16,20 @@ from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, tiles, whole
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
-from tpose.formats.chunked import ChunkReader, chunked_access, decoding, fill_item, item_bytes
-from tpose.formats.codecs import Data, Step
-from tpose.formats.files import File
 from tpose.formats.hdf5 import memory
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
 from tpose.formats.hdf5.nodes import decoded
 from tpose.formats.hdf5.references import detached, has_references
+from tpose.storage.chunked import (
+    ChunkReader,
+    chunked_access,
+    fill_item,
+    item_bytes,
+    report_as_damaged,
+)
+from tpose.storage.codecs import Data, Step
+from tpose.storage.files import File
 
 # HDF5 keeps a selection of some kilobytes for every chunk that one call touches.
 _CHUNKS_PER_CALL, _SELECTION = 128, 8 * KIB
@@ -112,7 +118,7 @@ class LibraryReader(Reader):
 
     def _read(self, box: Box, out: Array, work: Workspace) -> None:
         item, dtype = self._item, self._info.dtype
-        with decoding(self._label, f"the data at {corner(box)}"):
+        with report_as_damaged(self._label, f"the data at {corner(box)}"):
             # Zeros, because the library leaves alone what a file never stored or filled.
             values = np.zeros(out.shape, dtype)
             kind = item.id.get_type() if self._raw else h5t.py_create(item.dtype)
@@ -182,7 +188,7 @@ class _RawChunkReader(ChunkReader):
         filtered_edge = bool(self._steps) and any(at + size > n for at, size, n in sides)
         if self.info.origin.exact and not filtered_edge:
             return False
-        with decoding(self.label, f"chunk {index}"):
+        with report_as_damaged(self.label, f"chunk {index}"):
             size = self._stored_size(index)
         if size is None:
             return not self.info.origin.exact  # then only the library knows the fill's stored form

@@ -10,11 +10,9 @@ from typing import Any
 import h5py
 
 from tpose.core.access import Writer
-from tpose.core.errors import attempt
+from tpose.core.errors import os_errors
 from tpose.core.model import Dataset
-from tpose.formats.base import Place, Sink
-from tpose.formats.contiguous import FileWriter
-from tpose.formats.files import File
+from tpose.formats.base import Sink
 from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
@@ -23,6 +21,9 @@ from tpose.formats.hdf5.nodes import Origin, encoded, origin_of
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.structure import Structure, order_flags
 from tpose.formats.hdf5.writers import LibraryWriter, RawChunkWriter
+from tpose.storage.contiguous import FileWriter
+from tpose.storage.files import File
+from tpose.storage.place import Place
 
 # Attributes may be large from 1.8 on. HDF5 writes each object in the oldest format that holds it,
 # so only a type that is new itself, such as the complex numbers of 2.0, needs a newer reader.
@@ -38,11 +39,15 @@ class Hdf5Sink(Sink):
         try:
             with self._disk.checked("the structure"):
                 self._raw.truncate(0)
-                self._file = self._open_copy(place.base) if place.base else self._open_new()
+                self._file = (
+                    self._open_copy(place.existing_container)
+                    if place.existing_container
+                    else self._open_new()
+                )
                 self._held.enter_context(self._file)
                 memory.limit_metadata_cache(self._file)
                 self._structure = Structure(self._file, dataset, self._raw.label)
-                self._structure.build(adding=place.base is not None)
+                self._structure.build(adding=place.existing_container is not None)
         except BaseException:
             self.close()
             raise
@@ -50,7 +55,7 @@ class Hdf5Sink(Sink):
     def _open_copy(self, base: str) -> Any:
         # Held open to the end, so that nobody changes the file that we are about to replace.
         self._held.enter_context(open_file(base, base))
-        with attempt(f"write {self._place.label}"):
+        with os_errors(f"write {self._place.label}"):
             shutil.copyfile(base, self._place.path)
         return h5py.File(self._disk, "r+", libver=_VERSIONS, rdcc_nbytes=0)
 
@@ -84,10 +89,10 @@ class Hdf5Sink(Sink):
 
     def _log(self, name: str, rank: int) -> ChunkLog | None:
         """Where a resumable job keeps an array's chunks."""
-        if self._place.kept is None:
+        if self._place.resume_folder is None:
             return None
         stem = hashlib.sha256(encoded(name)).hexdigest()[:32]
-        return ChunkLog(f"{self._place.kept()}/{stem}.chunks", rank)
+        return ChunkLog(f"{self._place.resume_folder()}/{stem}.chunks", rank)
 
     def finish(self) -> None:
         with self._disk.checked("the structure"):

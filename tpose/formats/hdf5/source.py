@@ -16,9 +16,6 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
 from tpose.formats.base import Reading, Source, missing_array
-from tpose.formats.chunked import decoding
-from tpose.formats.contiguous import FileReader
-from tpose.formats.files import File
 from tpose.formats.hdf5 import datatypes, dimensions, filters, memory, nodes, outside
 from tpose.formats.hdf5.chunk_index import ChunkIndex
 from tpose.formats.hdf5.opening import open_file
@@ -31,7 +28,10 @@ from tpose.formats.hdf5.readers import (
     reads_as_fill,
 )
 from tpose.formats.hdf5.virtual import VirtualReader
-from tpose.formats.locations import Location
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.contiguous import FileReader
+from tpose.storage.files import File
+from tpose.storage.locations import Location
 
 _MANY_CHUNKS, _SMALL_CHUNK = 100_000, 64 * KIB
 
@@ -49,7 +49,7 @@ class Hdf5Source(Source):
         self._warnings: list[str] = []
         self._outside: dict[str, outside.Outside] = {}
         try:
-            with decoding(file.label, "its structure"):
+            with report_as_damaged(file.label, "its structure"):
                 self.dataset = self._describe()
         except BaseException:
             self._file.close()
@@ -105,7 +105,7 @@ class Hdf5Source(Source):
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         stored = replace(info, shape=info.origin.shape)
-        with decoding(self._label(name), "its structure"):
+        with report_as_damaged(self._label(name), "its structure"):
             item = self._open(stored, name)
             index = ChunkIndex(item, self._label(name)) if info.chunks and stored.nbytes else None
             reader = self._reader(name, item, stored, index, plain)
@@ -190,13 +190,13 @@ class Hdf5Source(Source):
         info = self.dataset.arrays[name]
         return int(info.origin.open().id.get_storage_size()) if info.chunks else info.nbytes
 
-    def stamp(self) -> str:
+    def fingerprint(self) -> str:
         others = {path for name in self.dataset.arrays for path in self.other_files(name)}
-        stamps = [self._raw_file.stamp()]
+        fingerprints = [self._raw_file.fingerprint()]
         for path in filter(os.path.exists, sorted(others)):
             with contextlib.closing(File.open(path)) as file:
-                stamps.append(file.stamp())
-        return " ".join(stamps)
+                fingerprints.append(file.fingerprint())
+        return " ".join(fingerprints)
 
     def close(self) -> None:
         self._file.close()

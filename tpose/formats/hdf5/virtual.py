@@ -18,7 +18,7 @@ import numpy as np
 from tpose.core.access import Access, Workspace
 from tpose.core.box import Array, Box, corner, part, size_of
 from tpose.core.model import ArrayInfo
-from tpose.core.sizes import MIB
+from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.hdf5.outside import Outside
 from tpose.formats.hdf5.readers import LibraryReader, reads_as_fill
 
@@ -42,7 +42,7 @@ class VirtualReader(LibraryReader):
         self._lock = threading.Lock()
         # Sources whose frames are interleaved have bounds that overlap, and cannot be told apart.
         covered = sum(size_of(box) for box, _ in behind.mappings)
-        overlap = -(-covered // max(1, math.prod(info.shape)))
+        overlap = ceil_div(covered, max(1, math.prod(info.shape)))
         self._allowed = max(_OPEN_SOURCES, overlap * int(self._costs.max(initial=0)))
 
     @cached_property

@@ -13,14 +13,14 @@ from tpose.core.box import Array, Box, Shape, corner, part
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB
-from tpose.formats.chunked import ChunkWriter, chunks_in, fill_item, is_all
-from tpose.formats.codecs import Step
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.nodes import encoded, origin_of
 from tpose.formats.hdf5.readers import chunk_start, spaces
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.key_set import KeySet
+from tpose.storage.chunked import ChunkWriter, chunks_in, fill_item, is_all
+from tpose.storage.codecs import Step
 
 
 def can_skip_fill(info: ArrayInfo) -> bool:

@@ -7,27 +7,29 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from tpose.core.access import Access
-from tpose.core.errors import TposeError, UsageError, attempt
-from tpose.core.model import ArrayInfo, Dataset, ancestors
-from tpose.core.storage import Storage
+from tpose.core.access import Access, Writer
+from tpose.core.errors import TposeError, UsageError, os_errors
+from tpose.core.model import ArrayInfo, Dataset, ancestors, join
 from tpose.formats import is_zarr_store
-from tpose.formats.base import Format, Losses, Place, Reading, Sink, Source
-from tpose.formats.chunked import decoding
-from tpose.formats.files import File
-from tpose.formats.locations import Location
+from tpose.formats.base import Losses, Reading, Sink, Source, StoreFormat
 from tpose.formats.zarr.adapt import adapt
 from tpose.formats.zarr.chunks import store_access
-from tpose.formats.zarr.sink import ZarrSink, fresh_consolidation
+from tpose.formats.zarr.sink import ZarrSink, array_writer, fresh_consolidation
 from tpose.formats.zarr.source import ZarrSource, is_consolidated, read_document
-from tpose.formats.zarr.stores import Folder, Store, WritableStore, Zipped
 from tpose.formats.zips import zarr_root
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
+from tpose.storage.staging import Staging
+from tpose.storage.stores import Folder, Store, WritableStore, Zipped
 
 
 def _store(location: Location) -> Store:
     if not location.is_remote:
         return Folder(location.path, location.path)
-    from tpose.formats.zarr.remote import Remote
+    from tpose.storage.bucket.store import Remote
 
     return Remote(location)
 
@@ -36,8 +38,8 @@ def writable_store(place: Place) -> WritableStore:
     """The store that a target is being built in."""
     if not Location(place.path).is_remote:
         return Folder(place.path, place.label, shared=place.shared)
-    from tpose.formats.zarr.remote import Remote
     from tpose.formats.zarr.remote_staging import BucketPlace
+    from tpose.storage.bucket.store import Remote
 
     guard = place.guard if isinstance(place, BucketPlace) else None
     return Remote(Location(place.path), scratch=place.spool, guard=guard)
@@ -59,7 +61,7 @@ def _refuse_stale_copies_above(target: Location) -> None:
             )
 
 
-class Zarr(Format):
+class Zarr(StoreFormat):
     name = "zarr"
     holds_many = True
     keeps_attributes = True
@@ -73,7 +75,7 @@ class Zarr(Format):
             return open_remote(location, reading)
         store = _store(location)
         if file is not None:
-            with decoding(file.label, "its list of members"):
+            with report_as_damaged(file.label, "its list of members"):
                 store = Zipped(location.path, zarr_root(file) or "")
             file.close()
         return ZarrSource(location, store)
@@ -115,10 +117,32 @@ class Zarr(Format):
         return replace(access, chunks=info.chunks, sparse=info.fill is not None)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
-        if place.held is None:
-            with attempt(f"write {place.label}"):
+        if place.deferred_metadata is None:
+            with os_errors(f"write {place.label}"):
                 os.makedirs(place.path, exist_ok=True)
         return ZarrSink(writable_store(place), dataset, place)
+
+    def is_container(self, path: str) -> bool:
+        return is_zarr_store(path)
+
+    def remote_stage(self, location: Location, scratch_folder: str) -> Staging:
+        from tpose.formats.zarr.remote_staging import RemoteStage
+
+        return RemoteStage(location, scratch_folder)
+
+    def check_shared(self, location: Location) -> None:
+        if not location.is_remote:
+            return
+        from tpose.storage.bucket.claims import MARK
+
+        if _store(location).get(join(location.name or "", MARK)) is None:
+            raise TposeError(
+                f"{location} is not the same place there.",
+                "Give every worker the same endpoint and credentials.",
+            )
+
+    def shared_writer(self, place: Place, name: str, info: ArrayInfo) -> Writer:
+        return array_writer(writable_store(place), place, name, info)
 
 
 FORMAT = Zarr()

@@ -13,13 +13,13 @@ from numpy.lib.recfunctions import repack_fields
 
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, with_groups
-from tpose.core.storage import Storage, usual_chunks
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED, stored_missing, to_json
 from tpose.formats.zarr.axis_names import with_usable_names
 from tpose.formats.zarr.documents import prepared_array, prepared_group
 from tpose.formats.zarr.json_text import escaped
 from tpose.formats.zarr.source import DOCUMENTS, Origin
+from tpose.storage.options import Storage, usual_chunks
 
 _USUAL = Compression("zstd", 3)
 _MAX_FILE_NAME = 255  # bytes, on nearly every file system

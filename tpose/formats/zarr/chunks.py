@@ -9,20 +9,21 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tpose.core.access import Access, Workspace
+from tpose.core.access import Access, Inventory, Workspace
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
-from tpose.formats import codecs
-from tpose.formats.chunked import (
+from tpose.core.sizes import ceil_div
+from tpose.formats.zarr.layout import Layout
+from tpose.formats.zarr.shards import ABSENT, CACHED_INDEXES
+from tpose.storage import codecs
+from tpose.storage.chunked import (
     ChunkWriter,
     chunked_access,
 )
-from tpose.formats.codecs import Data
-from tpose.formats.files import File
-from tpose.formats.zarr.layout import Layout
-from tpose.formats.zarr.shards import ABSENT, CACHED_INDEXES
-from tpose.formats.zarr.stores import WritableStore
+from tpose.storage.codecs import Data
+from tpose.storage.files import File
+from tpose.storage.stores import WritableStore
 
 _WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and the seconds of one
 _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
@@ -35,7 +36,9 @@ def store_access(info: ArrayInfo, layout: Layout, remote: bool, *, writing: bool
     access = chunked_access(info, layout.steps or (), layout.order, writing=writing)
     if info.shards:
         index = 16 * math.prod(info.shards) // math.prod(info.chunks or ())
-        shards = math.prod(-(-n // size) for n, size in zip(info.shape, info.shards, strict=True))
+        shards = math.prod(
+            ceil_div(n, size) for n, size in zip(info.shape, info.shards, strict=True)
+        )
         # A thread holds an index, its bytes and their checksummed copy; a reader also keeps some.
         kept = min(shards, CACHED_INDEXES) * index
         access = replace(access, working=access.working + 3 * index, resident=kept)
@@ -71,12 +74,22 @@ class _Shard:
 
 class RawWriter(ChunkWriter):
     def __init__(
-        self, store: WritableStore, keys: Keys, info: ArrayInfo, layout: Layout, *, sparse: bool
+        self,
+        store: WritableStore,
+        keys: Keys,
+        info: ArrayInfo,
+        layout: Layout,
+        kept: Inventory,
+        *,
+        sparse: bool,
     ) -> None:
         super().__init__(info, layout.steps or (), sparse=sparse)
         self._store, self._keys, self._layout = store, keys, layout
         self._open: dict[Shape, _Shard] = {}
-        self._lock = threading.Lock()
+        self._lock, self._kept = threading.Lock(), kept
+
+    def inventory(self, file_length: int | None) -> Inventory:
+        return self._kept
 
     def serialised(self, chunk: Array) -> Data:
         if not chunk.dtype.hasobject:
@@ -100,7 +113,7 @@ class RawWriter(ChunkWriter):
         with self._lock:
             if place not in self._open:
                 sides = zip(self.info.shape, self.chunks, place, per, strict=True)
-                count = math.prod(min(p, -(-n // size) - at * p) for n, size, at, p in sides)
+                count = math.prod(min(p, ceil_div(n, size) - at * p) for n, size, at, p in sides)
                 self._open[place] = _Shard(np.full((*per, 2), ABSENT, "<u8"), count)
             shard = self._open[place]
         with shard.lock:

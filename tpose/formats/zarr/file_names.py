@@ -12,10 +12,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tpose.core.errors import TposeError, attempt, brief
+from tpose.core.errors import TposeError, brief, os_errors
 from tpose.core.model import ancestors, leaf, parent
-from tpose.formats.staging import remove
-from tpose.formats.zarr.stores import PARTIAL
+from tpose.storage.folders import remove
+from tpose.storage.stores import PARTIAL
 
 
 def check_distinct(keys: Iterable[str], store: str, label: str) -> None:
@@ -26,7 +26,7 @@ def check_distinct(keys: Iterable[str], store: str, label: str) -> None:
             similar[parent(path), _folded(leaf(path))].add(path)
     probe = os.path.join(store, PARTIAL, "names")
     for paths in (sorted(paths) for paths in similar.values() if len(paths) > 1):
-        with attempt(f"write {label}"):
+        with os_errors(f"write {label}"):
             remove(probe)  # a run that was killed may have left it
             os.makedirs(probe)
             for path in paths:
@@ -44,7 +44,7 @@ def check_spelling(name: str, store: str) -> None:
     for path in filter(None, (*ancestors(name), name)):
         if not os.path.lexists(os.path.join(store, path)):
             return
-        with attempt(f"read {store}"):
+        with os_errors(f"read {store}"):
             entries = os.listdir(os.path.join(store, parent(path)))
         similar = [entry for entry in entries if _folded(entry) == _folded(leaf(path))]
         if similar and leaf(path) not in similar:

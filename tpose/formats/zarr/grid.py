@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tpose.core.box import Box, Shape
-from tpose.formats.chunked import chunks_in
+from tpose.core.sizes import ceil_div
+from tpose.storage.chunked import chunks_in
 
 Run = tuple[int, int]  # an extent, and how many objects in a row have it
 
@@ -111,7 +112,7 @@ def _rectilinear_runs(document: dict[str, Any]) -> list[list[Run]] | None:
 def _runs(edges: Any, length: int) -> list[Run]:
     """One axis of `chunk_shapes`: a single extent, or a list of extents and of runs."""
     if not isinstance(edges, list):
-        edges = [[edges, max(1, -(-length // edges))]]
+        edges = [[edges, max(1, ceil_div(length, edges))]]
     runs = [tuple(edge) if isinstance(edge, list) else (edge, 1) for edge in edges]
     if not runs or not all(type(number) is int and number > 0 for run in runs for number in run):
         raise ValueError("the extents of its chunks are not positive whole numbers")

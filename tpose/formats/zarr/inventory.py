@@ -8,23 +8,22 @@ from collections.abc import Iterator
 
 from tpose.core.access import Inventory
 from tpose.core.box import Box
-from tpose.core.errors import attempt
+from tpose.core.errors import os_errors
 from tpose.core.model import ArrayInfo, join
-from tpose.formats.base import Place
-from tpose.formats.chunked import chunks_in
 from tpose.formats.key_set import KeySet
-from tpose.formats.locations import Location
-from tpose.formats.zarr import writable_store
+from tpose.storage.chunked import chunks_in
+from tpose.storage.place import Place
+from tpose.storage.stores import Store
 
 
-def inventory(place: Place, name: str, info: ArrayInfo) -> Inventory:
+def inventory(store: Store, place: Place, name: str, info: ArrayInfo) -> Inventory:
     """The inventory of the adapted array `name`, which is being built in `place`."""
-    return (_InBucket if Location(place.path).is_remote else _InFolder)(place, name, info)
+    return (_InBucket if store.remote else _InFolder)(store, place, name, info)
 
 
 class _Objects:
-    def __init__(self, place: Place, name: str, info: ArrayInfo) -> None:
-        self._place, self._name, self._info = place, name, info
+    def __init__(self, store: Store, place: Place, name: str, info: ArrayInfo) -> None:
+        self._store, self._place, self._name, self._info = store, place, name, info
 
     def _keys(self, box: Box) -> Iterator[str]:
         info = self._info
@@ -40,7 +39,7 @@ class _InFolder(_Objects, Inventory):
         return sum(map(self._size, self._keys(box)))
 
     def _size(self, key: str) -> int:
-        with attempt(f"write {self._place.label}"):
+        with os_errors(f"write {self._place.label}"):
             try:
                 return os.path.getsize(f"{self._place.path}/{key}")
             except FileNotFoundError:
@@ -55,5 +54,5 @@ class _InBucket(_Objects, Inventory):
 
     @functools.cached_property
     def _listed(self) -> KeySet:
-        listing = writable_store(self._place).listing(self._name)
+        listing = self._store.listing(self._name)
         return KeySet(key for key, size, _ in listing if size)

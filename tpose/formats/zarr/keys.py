@@ -24,7 +24,7 @@ from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import join, leaf, parent
 from tpose.formats.zarr.grid import Grid
-from tpose.formats.zarr.stores import UNREADABLE, Entry, Store
+from tpose.storage.stores import UNREADABLE, Entry, Store
 
 DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file managers leave in any folder

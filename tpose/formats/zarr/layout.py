@@ -7,8 +7,8 @@ from typing import Any
 
 from tpose.core.box import Shape
 from tpose.core.model import Compression
-from tpose.formats import codecs
-from tpose.formats.codecs import Step
+from tpose.storage import codecs
+from tpose.storage.codecs import Step
 
 SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _LOSSLESS = {"bz2", "lzma", "adler32", "crc32", "jenkins_lookup3", "base64"}

@@ -19,10 +19,10 @@ from zarr.storage import MemoryStore
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, tiles
 from tpose.core.model import ArrayInfo
-from tpose.core.sizes import MIB
-from tpose.formats.chunked import decoding
-from tpose.formats.codecs import Data
+from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.zarr.grid import regular
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.codecs import Data
 
 # zarr-python makes a task of some kilobytes for each chunk of a call, and decodes many at once.
 _CHUNKS_A_CALL, _BYTES_A_CALL = 256, 2 * MIB
@@ -94,9 +94,9 @@ class LibraryReader(Reader):
         most_items = _BYTES_A_CALL // max(1, info.dtype.itemsize, self.access.item_bytes)
         items = min(_CHUNKS_A_CALL * math.prod(chunks), most_items)
         sides = zip(box, chunks, strict=True)
-        cover = [-(-(side.stop - side.start) // size) * size for side, size in sides]
+        cover = [ceil_div(side.stop - side.start, size) * size for side, size in sides]
         origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
         for piece in tiles(box, grown(chunks, cover, info.order, items), origin):
-            with decoding(self._label, f"the chunks at {corner(piece)}"):
+            with report_as_damaged(self._label, f"the chunks at {corner(piece)}"):
                 values = self._array[piece]
             deliver(values, info.dtype, part(out, piece, corner(box)), work)

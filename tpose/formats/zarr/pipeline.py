@@ -14,10 +14,10 @@ import numcodecs
 import numpy as np
 
 from tpose.core.box import Shape
-from tpose.formats.codecs import Data
-from tpose.formats.inflation import COMPRESSORS, inflate, inflated_size, largest_encoding
 from tpose.formats.zarr.layout import SHARDING, Codec, layout_of, named_codecs
 from tpose.formats.zarr.shards import ABSENT, decoded_index, index_range
+from tpose.storage.codecs import Data
+from tpose.storage.inflation import COMPRESSORS, inflate, inflated_size, largest_encoding
 
 _NEVER_EXPANDING = (
     "shuffle", "base64", "adler32", "crc32", "crc32c", "fletcher32", "jenkins_lookup3",

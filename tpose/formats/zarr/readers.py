@@ -16,14 +16,14 @@ from tpose.core.access import Access, Reader, Workspace, laid_out
 from tpose.core.box import Array, Box, Shape, corner, part, relative
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
-from tpose.formats import codecs
-from tpose.formats.chunked import decoding, fill_item, item_bytes
-from tpose.formats.inflation import largest_encoding
 from tpose.formats.zarr.chunks import store_access
 from tpose.formats.zarr.layout import SHARDING, Layout, named_codecs
 from tpose.formats.zarr.library import OneChunk, deliver
 from tpose.formats.zarr.pipeline import Pipeline
 from tpose.formats.zarr.shards import OversizedChunkError, StoredChunks
+from tpose.storage import codecs
+from tpose.storage.chunked import fill_item, item_bytes, report_as_damaged
+from tpose.storage.inflation import largest_encoding
 
 _PLANNING_LIMIT = 8 * MIB  # the largest chunk of strings that is held before there is a plan
 _REMOTE_SAMPLES = 32  # chunks of strings that are measured where each takes a request
@@ -61,7 +61,7 @@ class RawReader(_ChunksReader):
     def _read_chunk(self, index: Shape, within: Box, out: Array, work: Workspace) -> None:
         shape = self._stored.shape(index)
         size = math.prod(shape) * out.itemsize
-        with decoding(self._label, f"chunk {index}"):
+        with report_as_damaged(self._label, f"chunk {index}"):
             if (data := self._stored.get(index, largest_encoding(size))) is None:
                 out[...] = self._fill
                 return
@@ -120,7 +120,7 @@ class MixedReader(_ChunksReader):
         indexes = (index for box in boxes for index, _, _ in stored.chunks_in(box))
         most = _REMOTE_SAMPLES if stored.keys.store.remote else None
         for index in itertools.islice(indexes, most):
-            with decoding(self._label, f"chunk {index}"):
+            with report_as_damaged(self._label, f"chunk {index}"):
                 try:
                     data, size = stored.get(index, 4 * _PLANNING_LIMIT), 0
                     if data is not None:
@@ -133,7 +133,7 @@ class MixedReader(_ChunksReader):
     def _read_chunk(self, index: Shape, within: Box, out: Array, work: Workspace) -> None:
         shape = self._stored.shape(index)
         limit = sys.maxsize // 2 if out.dtype.hasobject else self._pipeline.limit(shape)
-        with decoding(self._label, f"chunk {index}"):
+        with report_as_damaged(self._label, f"chunk {index}"):
             if (data := self._stored.get(index, limit)) is None:
                 out[...] = self._fill
                 return

@@ -14,10 +14,10 @@ from typing import Any
 from tpose.core.errors import TposeError
 from tpose.core.model import Extra, join, leaf, parent
 from tpose.formats.base import Reading, Source
-from tpose.formats.locations import Location
-from tpose.formats.zarr.failures import RequestError
-from tpose.formats.zarr.remote import Remote
 from tpose.formats.zarr.source import ZarrSource
+from tpose.storage.bucket.failures import RequestError
+from tpose.storage.bucket.store import Remote
+from tpose.storage.locations import Location
 
 _NODE_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
 _DOCUMENTS = (*_NODE_DOCUMENTS, ".zattrs", ".zmetadata")
@@ -39,7 +39,7 @@ def open_remote(location: Location, reading: Reading) -> Source:
 
 class _RemoteSourceStore(Remote):
     def __init__(self, location: Location, reading: Reading) -> None:
-        super().__init__(location, reading.own.held if reading.own else None)
+        super().__init__(location, reading.own.deferred_metadata if reading.own else None)
         self._forbidden_as_fill = reading.forbidden_as_fill
         self._forbidden_documents: dict[str, RequestError] = {}
         self._stored_documents: dict[str, set[str] | None] = {}  # by folder; None if not listable

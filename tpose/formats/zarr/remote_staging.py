@@ -18,19 +18,18 @@ from typing import Any
 
 from zarr.storage import ObjectStore
 
-from tpose.core.errors import TposeError, UsageError, attempt
+from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.model import ancestors, join, parent
-from tpose.formats.base import Place
-from tpose.formats.claims import Owner
-from tpose.formats.folders import remove, sync_disk
-from tpose.formats.kept_scratch import SCRATCH
-from tpose.formats.locations import Location
-from tpose.formats.staging import Staging, busy
-from tpose.formats.zarr.remote import Guard, Remote
-from tpose.formats.zarr.remote_claims import MARK as MARK
-from tpose.formats.zarr.remote_claims import BucketClaim, Ledger
 from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import is_consolidated, read_document
+from tpose.storage.bucket.claims import MARK, BucketClaim, Ledger
+from tpose.storage.bucket.store import Guard, Remote
+from tpose.storage.claims import Owner
+from tpose.storage.folders import remove, sync_disk
+from tpose.storage.kept_scratch import SCRATCH
+from tpose.storage.locations import Location
+from tpose.storage.place import Place
+from tpose.storage.staging import Staging, busy
 
 _JOURNAL = ".tpose-journal"
 _BEAT, _SILENCE = 15.0, 60.0  # seconds between signs of life, and without one before a run is dead
@@ -135,7 +134,7 @@ class RemoteStage(Staging):
             if self._store.get(key) is not None:
                 self._store.delete([key])
         self._drop_journal()
-        with attempt(f"clear scratch in {self._scratch}"):
+        with os_errors(f"clear scratch in {self._scratch}"):
             remove(self._scratch)
         keys = (key for key, _, _ in self._contents())
         while batch := list(itertools.islice(keys, 1000)):
@@ -144,7 +143,9 @@ class RemoteStage(Staging):
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         path, spool = self._location.path, parent(self._scratch)
-        return BucketPlace(path, self._label, held=self._held, spool=spool, guard=self._ledger)
+        return BucketPlace(
+            path, self._label, deferred_metadata=self._held, spool=spool, guard=self._ledger
+        )
 
     def read_journal(self) -> bytes | None:
         stored = None if self._fresh else self._store.get(self._journal)
@@ -161,7 +162,7 @@ class RemoteStage(Staging):
             self._kept = False
 
     def scratch(self, folder: str) -> str:
-        with attempt(f"write scratch in {folder}"):
+        with os_errors(f"write scratch in {folder}"):
             os.makedirs(self._scratch, exist_ok=True)
         return self._scratch
 

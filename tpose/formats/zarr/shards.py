@@ -12,12 +12,12 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array, Box, Shape, corner, shape_of, whole
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
-from tpose.formats import codecs
-from tpose.formats.chunked import chunks_in, decoding
-from tpose.formats.codecs import Data
 from tpose.formats.zarr.grid import overlap
 from tpose.formats.zarr.keys import ChunkKeys
 from tpose.formats.zarr.layout import Layout
+from tpose.storage import codecs
+from tpose.storage.chunked import chunks_in, report_as_damaged
+from tpose.storage.codecs import Data
 
 ABSENT = 2**64 - 1  # the offset and the length of a chunk that a shard does not hold
 CACHED_INDEXES = 32
@@ -112,7 +112,7 @@ class StoredChunks:
 
     def _boxes_in(self, shard: Shape, label: str) -> Iterator[Box]:
         """The chunks that a shard holds, or the shard itself if it holds most of them."""
-        with decoding(label, f"the index of shard {shard}"):
+        with report_as_damaged(label, f"the index of shard {shard}"):
             table = self._index(shard)
         box = self._grid.box(shard)
         if table is None or 2 * (stored := (table != ABSENT).any(axis=-1)).sum() > stored.size:

@@ -14,23 +14,27 @@ from zarr.buffer import cpu
 from zarr.storage import MemoryStore
 
 from tpose.core.access import Writer
-from tpose.core.errors import attempt
+from tpose.core.errors import os_errors
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, join
 from tpose.core.sizes import MIB
-from tpose.formats.base import Place, Sink
-from tpose.formats.locations import Location
-from tpose.formats.staging import remove
+from tpose.formats.base import Sink
 from tpose.formats.zarr.chunks import RawWriter
 from tpose.formats.zarr.documents import Prepared, document_pieces
 from tpose.formats.zarr.file_names import check_distinct, check_spelling
+from tpose.formats.zarr.inventory import inventory
 from tpose.formats.zarr.source import DOCUMENTS, is_consolidated, read_document
-from tpose.formats.zarr.stores import PARTIAL, Folder, Store, WritableStore
+from tpose.storage.folders import remove
+from tpose.storage.locations import Location
+from tpose.storage.place import Place
+from tpose.storage.stores import PARTIAL, Folder, Store, WritableStore
 
 
-def array_writer(store: WritableStore, name: str, info: ArrayInfo) -> Writer:
+def array_writer(store: WritableStore, place: Place, name: str, info: ArrayInfo) -> Writer:
     """The writer of one adapted array."""
     key, sparse = info.origin.metadata.encode_chunk_key, info.fill is not None
-    return RawWriter(store, lambda i: join(name, key(i)), info, info.origin.layout, sparse=sparse)
+    kept = inventory(store, place, name, info)
+    layout = info.origin.layout
+    return RawWriter(store, lambda i: join(name, key(i)), info, layout, kept, sparse=sparse)
 
 
 class ZarrSink(Sink):
@@ -41,9 +45,9 @@ class ZarrSink(Sink):
         }
         if not store.remote:
             check_distinct(self._keys(), place.path, place.label)
-            if place.base:
+            if place.existing_container:
                 for name in dataset.arrays:
-                    check_spelling(name, place.base)
+                    check_spelling(name, place.existing_container)
 
     def _keys(self) -> Iterator[str]:
         """The paths that the store will have, but for those of chunks."""
@@ -56,7 +60,7 @@ class ZarrSink(Sink):
                 yield from (join(name, document) for document in DOCUMENTS)
 
     def writer(self, name: str) -> Writer:
-        return array_writer(self._store, name, self._dataset.arrays[name])
+        return array_writer(self._store, self._place, name, self._dataset.arrays[name])
 
     def finish(self) -> None:
         for name, node in self._dataset.nodes.items():
@@ -67,12 +71,12 @@ class ZarrSink(Sink):
         keys = sorted(documents, key=lambda key: (-key.count("/"), not key.endswith(".zattrs")))
         for key in keys:
             self._write(key, document_pieces(documents[key], self._prepared, self._dataset.version))
-        if self._place.held is None:
+        if self._place.deferred_metadata is None:
             remove(os.path.join(self._place.path, PARTIAL))
 
     def _write(self, key: str, pieces: Iterable[str]) -> None:
-        if self._place.held is not None:
-            self._place.held[key] = b"".join(_batches(pieces))
+        if self._place.deferred_metadata is not None:
+            self._place.deferred_metadata[key] = b"".join(_batches(pieces))
         else:
             self._put(key, _batches(pieces))
 
@@ -140,7 +144,7 @@ def fresh_consolidation(location: Location) -> Iterator[None]:
     """A stale copy of the metadata would win over the new array's, so have none for the moment."""
     store, label, dropped = Folder(location.path, location.path), location.path, []
     try:
-        with attempt(f"write {label}"):
+        with os_errors(f"write {label}"):
             for group in ancestors(location.name or ""):
                 document = read_document(store, group, label)
                 if not document or not is_consolidated(store, group, document):
@@ -149,7 +153,7 @@ def fresh_consolidation(location: Location) -> Iterator[None]:
                 _drop_consolidated(store, location.path, group, document)
         yield
     finally:
-        with attempt(f"write {label}"):
+        with os_errors(f"write {label}"):
             for group, version in reversed(dropped):
                 consolidate(location.path, group, version)
 

@@ -12,7 +12,6 @@ import numpy as np
 import zarr
 
 from tpose.core.access import Reader
-from tpose.core.arrangement import Names
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import (
     MAX_DEPTH,
@@ -21,6 +20,7 @@ from tpose.core.model import (
     Dataset,
     Extra,
     Group,
+    Names,
     Node,
     ancestors,
     join,
@@ -28,8 +28,6 @@ from tpose.core.model import (
     parent,
 )
 from tpose.formats.base import Source, missing_array
-from tpose.formats.chunked import decoding
-from tpose.formats.locations import Location
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
 from tpose.formats.zarr.keys import DOCUMENTS as DOCUMENTS
@@ -38,7 +36,9 @@ from tpose.formats.zarr.layout import Layout, layout_of
 from tpose.formats.zarr.library import LibraryReader, array_in_memory
 from tpose.formats.zarr.readers import MixedReader, RawReader
 from tpose.formats.zarr.shards import StoredChunks
-from tpose.formats.zarr.stores import Store, fingerprint
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.locations import Location
+from tpose.storage.stores import Store, fingerprint_of
 
 _NOT_CONTENT = (*DOCUMENTS, *LITTER)
 _GROUP_FIELDS = ("zarr_format", "node_type", "attributes")
@@ -71,7 +71,7 @@ class Origin:
 
 def read_document(store: Store, key: str, label: str) -> dict[str, Any] | None:
     """A node's metadata, with its attributes and kind where Zarr 3 has them."""
-    with decoding(label, f"the metadata of /{key}"):
+    with report_as_damaged(label, f"the metadata of /{key}"):
         for name, kind in (("zarr.json", None), (".zarray", "array"), (".zgroup", "group")):
             if (text := store.get(join(key, name))) is not None:
                 document = dict(json.loads(bytes(text)))
@@ -259,14 +259,14 @@ class ZarrSource(Source):
     def stored_bytes(self, name: str) -> int:
         return sum(size for _, size, _ in self._store.listing(self.dataset.arrays[name].origin.key))
 
-    def stamp(self) -> str:
+    def fingerprint(self) -> str:
         """A job asks for this first, so the same listing accounts for every stored object."""
         entries = self._store.entries(self.location.name or "")
         if self._surveyed:
-            return fingerprint(entries)
-        stamp, self._surveyed = fingerprint(with_surveys(entries, self._keys)), True
+            return fingerprint_of(entries)
+        fingerprint, self._surveyed = fingerprint_of(with_surveys(entries, self._keys)), True
         self._warnings += [text for keys in self._keys.values() for text in keys.warnings]
-        return stamp
+        return fingerprint
 
     def close(self) -> None:
         self._store.close()

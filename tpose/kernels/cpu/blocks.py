@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from tpose.core.box import even_step
 from tpose.core.collapse import Axis
+from tpose.core.sizes import ceil_div
 from tpose.kernels.cpu.fields import LINE
 
 LANE = 16  # bytes that every vector unit shuffles in one cheap instruction
@@ -165,7 +166,7 @@ def _joined(channels: int, along: Axis, size: int) -> int:
 def _cost(sides: Sides, items: int) -> float:
     """Instructions for each item, counting those that overlapping windows move twice."""
     height, width = length(sides.rows), length(sides.columns)
-    bands, across = -(-height // sides.block.rows), -(-width // sides.block.columns)
+    bands, across = ceil_div(height, sides.block.rows), ceil_div(width, sides.block.columns)
     listed = bands * (4 + 2 * sides.block.listed_rows)
     return bands * across * _instructions(sides.block) / (height * width) + listed / items
 

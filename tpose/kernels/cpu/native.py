@@ -19,7 +19,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from tpose.core.errors import TposeError, attempt
+from tpose.core.errors import TposeError, os_errors
 from tpose.kernels.cpu.blocks import Block
 
 _SOURCES = ("blocks", "driver", "emit", "fields", "intrinsics", "movers", "native")
@@ -56,7 +56,7 @@ def _driver_module() -> Any:
     import tempfile
 
     paths = [str(Path(__file__).parents[3]), *map(str, sys.path)]
-    with attempt("compile the CPU kernel"), tempfile.TemporaryDirectory() as folder:
+    with os_errors("compile the CPU kernel"), tempfile.TemporaryDirectory() as folder:
         bitcode = Path(folder, "driver.bc")
         child = subprocess.run(
             [sys.executable, "-P", "-m", "tpose.kernels.cpu.driver", bitcode],

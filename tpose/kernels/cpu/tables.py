@@ -11,6 +11,7 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.collapse import Axis
+from tpose.core.sizes import ceil_div
 from tpose.kernels.cpu import blocks
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.tiling import Cut, Tiling, source_run
@@ -74,7 +75,7 @@ class Table:
         record[f.SIZE], record[f.RUN_BYTES] = size, needed * size
         if run and (cut := cuts[inside - 1]).overlap and chosen[inside - 1] == 0:
             # No more than a line of the overlap is ever written.
-            needed = min(needed, -(-(cut.step * cut.axis.target + f.LINE) // size))
+            needed = min(needed, ceil_div(cut.step * cut.axis.target + f.LINE, size))
 
         record[f.LINES], listed = self._keep(_lines(run, outer, needed, size))
         record[f.LINES + 1] = listed - f.SPARE_LINES
@@ -110,7 +111,7 @@ class Table:
         record[f.MOVER] = self._mover(block)
         record[f.ROWS], record[f.ROWS + 1] = self._keep(bands)
         record[f.COLUMNS], record[f.COLUMNS + 1] = self._keep(across)
-        steps = 1 if block.size else -(-size // blocks.VECTOR)
+        steps = 1 if block.size else ceil_div(size, blocks.VECTOR)
         record[f.MOVE_STEPS] = len(bands) * len(across) * steps
         record[f.MOVE_FETCHES] = block.fetches
 
@@ -160,7 +161,7 @@ def _repeated(entries: Array, count: int, first_step: int, other_step: int) -> A
 
 def _on_stage(axes: Sequence[Axis], run: int) -> list[Axis]:
     """Runs lie an odd number of lines apart, so that they spread over the cache's sets."""
-    pitch = -(-run // f.LINE) * f.LINE | f.LINE
+    pitch = ceil_div(run, f.LINE) * f.LINE | f.LINE
     placed = []
     for axis in axes:
         placed.append(Axis(axis.extent, axis.source, pitch))

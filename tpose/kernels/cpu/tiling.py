@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tpose.core.box import even_step
 from tpose.core.collapse import Axis, Collapsed
+from tpose.core.sizes import ceil_div
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.blocks import VECTOR
 
@@ -31,7 +32,7 @@ class Cut(NamedTuple):
     @property
     def tiles(self) -> int:
         """How many there are along the axis."""
-        return -(-(self.axis.extent - self.overlap) // self.step)
+        return ceil_div(self.axis.extent - self.overlap, self.step)
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -125,7 +126,7 @@ def _reach(
             whole = unit // math.gcd(size, unit)
             whole = whole if whole <= wanted else 1
             even = even_step(extent, wanted)
-            steps[index] = min(extent, -(-even // whole) * whole)
+            steps[index] = min(extent, ceil_div(even, whole) * whole)
             break
         steps[index] = extent
         size *= extent
@@ -140,7 +141,7 @@ def _unit(strides: Iterable[int]) -> int:
 def _with_overlap(cuts: Sequence[Cut], index: int, size: int) -> Cut:
     """The cut that ends the target's run, with a cache line of overlap if that comes cheap."""
     cut = cuts[index]
-    overlap = -(-f.LINE // cut.axis.target)
+    overlap = ceil_div(f.LINE, cut.axis.target)
     if cut.step + overlap >= cut.axis.extent:
         return cut
     box = [other.axis._replace(extent=other.step) for other in cuts]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tpose.core.box import Shape, even_step
 from tpose.core.collapse import Axis
+from tpose.core.sizes import ceil_div
 from tpose.kernels.gpu.variants import Variant
 
 SECTOR = 32
@@ -50,7 +51,7 @@ class Side(NamedTuple):
                 if wanted > 1:
                     multiple = grain // math.gcd(grain, covered * self.unit)
                     even = even_step(extent, wanted)
-                    sizes[axis] = min(extent, -(-even // multiple) * multiple)
+                    sizes[axis] = min(extent, ceil_div(even, multiple) * multiple)
                 break
             sizes[axis] = extent
             covered *= extent
@@ -70,7 +71,7 @@ def sides(axes: Sequence[Axis], unit: int) -> tuple[Side, Side]:
 
 def overlap(extents: Sequence[int], sizes: Sequence[int]) -> float:
     """Items moved over items there, given that the last tile on an axis overlaps another."""
-    return math.prod(-(-n // size) * size / n for n, size in zip(extents, sizes, strict=True))
+    return math.prod(ceil_div(n, size) * size / n for n, size in zip(extents, sizes, strict=True))
 
 
 def choose_box(source: Side, target: Side, variant: Variant) -> Shape:
@@ -87,7 +88,7 @@ def choose_box(source: Side, target: Side, variant: Variant) -> Shape:
         total = _IDLE_COST * slots * parts / volume
         for side in (source, target):
             run, grain = side.run(sizes), side.grain(sizes)
-            if volume // run * -(-run // parts) > slots:
+            if volume // run * ceil_div(run, parts) > slots:
                 return math.inf
             length = max(SECTOR, run * side.unit)
             total += 1 + _RUN_COST / length + (_SHIFT_COST if grain % 4 else 0)

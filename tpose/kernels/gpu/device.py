@@ -12,7 +12,7 @@ import numpy as np
 
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
-from tpose.core.sizes import format_size
+from tpose.core.sizes import ceil_div, format_size
 from tpose.kernels.gpu.geometry import alignment, launches
 from tpose.kernels.gpu.variants import OPTIONS, Variant
 
@@ -114,7 +114,7 @@ class Gpu:
 
     def allocate(self, nbytes: int) -> Any:
         """Plain device memory. It bypasses CuPy's allocator, which may be pooled or managed."""
-        return self.cupy.cuda.Memory(-(-max(1, nbytes) // _PAGE) * _PAGE)
+        return self.cupy.cuda.Memory(ceil_div(max(1, nbytes), _PAGE) * _PAGE)
 
     def stream(self) -> Any:
         """A stream that waits for no other."""

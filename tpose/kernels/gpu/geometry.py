@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tpose.core.box import Array, Shape
 from tpose.core.collapse import Axis, Collapsed, collapse
-from tpose.core.sizes import GIB, KIB
+from tpose.core.sizes import GIB, KIB, ceil_div
 from tpose.kernels.gpu.boxes import choose_box, overlap, sides
 from tpose.kernels.gpu.nest import Loop, pack, points, tile_loops
 from tpose.kernels.gpu.table import build_table
@@ -94,7 +94,9 @@ def _rows(copy: Collapsed, unit: int) -> Launch:
     else:
         variant, row = Variant("rows", unit), Axis(copy.itemsize // unit, unit, unit)
     loops = [Loop(axis) for axis in (row, *reversed(copy.axes))]
-    return Launch(variant, -(-points(loops) // variant.slots), pack(loops, row_bytes=copy.itemsize))
+    return Launch(
+        variant, ceil_div(points(loops), variant.slots), pack(loops, row_bytes=copy.itemsize)
+    )
 
 
 def _tile(axes: tuple[Axis, ...], unit: int, aligned: int) -> Launch | None:

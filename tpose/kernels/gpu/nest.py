@@ -10,6 +10,7 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.collapse import Axis
+from tpose.core.sizes import ceil_div
 
 _DEPTH = 32
 _LOOP = np.dtype(
@@ -33,7 +34,7 @@ class Loop(NamedTuple):
     @property
     def turns(self) -> int:
         """How many steps cover the axis."""
-        return -(-self.axis.extent // self.step)
+        return ceil_div(self.axis.extent, self.step)
 
     @property
     def last(self) -> int:

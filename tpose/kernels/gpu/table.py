@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tpose.core.box import Array, Shape
+from tpose.core.sizes import ceil_div
 from tpose.kernels.gpu.banks import assign_banks
 from tpose.kernels.gpu.boxes import Side
 from tpose.kernels.gpu.variants import Variant
@@ -65,7 +66,7 @@ def _cut(side: Side, sizes: Shape, variant: Variant) -> _Words:
 
     run, parts = side.run(sizes), variant.parts
     number, within = np.divmod(np.arange(count), run)
-    slot, part = number * -(-run // parts) + within // parts, within % parts
+    slot, part = number * ceil_div(run, parts) + within // parts, within % parts
     offsets, left, first = np.zeros((3, variant.slots), np.int64)
     leads = part == 0
     offsets[slot[leads]] = places[leads]

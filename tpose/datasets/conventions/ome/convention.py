@@ -19,9 +19,9 @@ from tpose.datasets.conventions.ome.images import (
 )
 from tpose.datasets.conventions.ome.levels import new_image, with_voxel_sizes
 from tpose.datasets.conventions.ome.multiscales import split
-from tpose.datasets.conventions.protocol import Arrangements, Change, Convention, JoinedAxes
+from tpose.datasets.conventions.protocol import AxisMaps, Change, Convention, JoinedAxes
 from tpose.formats.base import Format
-from tpose.formats.locations import Location
+from tpose.storage.locations import Location
 
 
 class OmeZarr(Convention):
@@ -48,9 +48,7 @@ class OmeZarr(Convention):
     def followers(self, dataset: Dataset) -> set[str]:
         return label_levels(dataset)
 
-    def with_companions(
-        self, dataset: Dataset, hows: Arrangements, ruled: Container[str]
-    ) -> Arrangements:
+    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
         return with_one_order(dataset, hows)
 
     def follow(self, change: Change, target: Dataset) -> Dataset:

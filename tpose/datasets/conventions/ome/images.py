@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tpose.core.arrangement import Arrangement
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.permutation import Permutation
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, leaf
-from tpose.core.permutation import Permutation
 from tpose.datasets.conventions.ome import multiscales
 from tpose.datasets.conventions.ome.multiscales import Entry
 from tpose.formats.base import Warn
@@ -70,9 +70,9 @@ def label_levels(dataset: Dataset) -> set[str]:
     return {level for image in inner for level in image.levels}
 
 
-def with_one_order(dataset: Dataset, hows: Mapping[str, Arrangement]) -> dict[str, Arrangement]:
+def with_one_order(dataset: Dataset, hows: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
     """All levels of an image take one order, and its labels take that order by axis name."""
-    result, chosen = dict(hows), dict[str, Arrangement]()
+    result, chosen = dict(hows), dict[str, AxisMap]()
     for group, axes, levels in _images(dataset):
         own = {hows[level] for level in levels if level in hows and hows[level].moves}
         above = [chosen[outer] for outer in ancestors(group) if outer in chosen]
@@ -174,7 +174,7 @@ def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Map
     return multiscales.with_metadata(attrs, metadata)
 
 
-def _ordered_like(image: Arrangement, own: tuple[str, ...]) -> Arrangement:
+def _ordered_like(image: AxisMap, own: tuple[str, ...]) -> AxisMap:
     """A label gains its image's new axes. Those that both have trade places; any others stay."""
     rank = len(image.names) - image.added
     places = zip(image.names, image.permutation, strict=True)
@@ -182,7 +182,7 @@ def _ordered_like(image: Arrangement, own: tuple[str, ...]) -> Arrangement:
     axes = (*own, *new)
     shared = iter(axes.index(name) for name in image.names if name in axes)
     order = Permutation(next(shared) if name in image.names else n for n, name in enumerate(axes))
-    return Arrangement(order, order.apply(axes), len(new))
+    return AxisMap(order, order.apply(axes), len(new))
 
 
 def image_around(dataset: Dataset, info: ArrayInfo) -> dict[str, Any] | None:

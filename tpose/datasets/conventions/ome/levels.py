@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.arrangement import Arrangement, Names
+from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
-from tpose.core.model import ArrayInfo, Dataset, Group
+from tpose.core.model import ArrayInfo, Dataset, Group, Names
 from tpose.datasets.conventions.ome.images import LEVEL, MALFORMED, image_around
 from tpose.datasets.conventions.ome.multiscales import (
     SPACE,
@@ -110,7 +110,7 @@ def _in_micrometres(entry: Entry, scales: list[float]) -> list[float | None]:
     return [None if unit is None else unit * n for unit, n in zip(units, scales, strict=True)]
 
 
-def _in_source_order(names: Names, how: Arrangement) -> Names:
+def _in_source_order(names: Names, how: AxisMap) -> Names:
     """The names that the target's axes have, for the source's axes alone."""
     return how.permutation.inverse().apply(names)[: len(names) - how.added]
 

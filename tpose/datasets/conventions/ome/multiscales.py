@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tpose.core.arrangement import Names, describe
+from tpose.axes.arrange import describe
 from tpose.core.errors import UsageError
-from tpose.core.model import ArrayInfo
+from tpose.core.model import ArrayInfo, Names
 
 Entry = dict[str, Any]
 """One image in a group's list of `multiscales`."""

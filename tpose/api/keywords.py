@@ -1,0 +1,48 @@
+"""The types of the keywords that `convert` and `plan` share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from types import EllipsisType
+from typing import Any, Literal, SupportsIndex, TypedDict
+
+from tpose.engine.progress import Listener
+
+Path = str | bytes | os.PathLike[str]
+Axis = SupportsIndex | str
+Axes = str | Iterable[Axis | EllipsisType | None] | EllipsisType
+Swaps = str | Iterable[Axis | Iterable[Axis]]
+Rules = str | Iterable[str] | Mapping[str, Axes]
+Grid = str | int | Sequence[int | None] | Mapping[str, int | None]
+Size = int | str
+
+
+class Keywords(TypedDict, total=False):
+    """For the overloads, whose result depends on the keywords that are not listed here."""
+
+    swap: Swaps
+    inverse: bool
+    one_based: bool
+    rule: Rules
+    extract: str | Iterable[str]
+    stack: bool
+    concat: int | str | None
+    raw: str | None
+    offset: Size | None
+    forbidden_as_fill: bool
+    format: str | None
+    chunks: Grid | None
+    shards: Grid | None
+    compress: str | None
+    zarr_format: Literal[2, 3, "2", "3"] | None
+    order: Literal["C", "F"] | None
+    device: str | None
+    memory: Size | None
+    threads: int | None
+    scratch: str | os.PathLike[str] | None
+    overwrite: bool
+    verify: bool
+    resume: bool
+    scheduler: Any
+    progress: Listener | None

@@ -1,0 +1,138 @@
+"""`transpose`: the kernels, for arrays that are already in memory."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from tpose.api.options import parse_threads
+from tpose.axes.arrange import arrange
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.parse import REVERSE, parse_order
+from tpose.core.access import allocate
+from tpose.core.box import Array, Shape
+from tpose.core.errors import UsageError
+from tpose.core.sizes import KIB
+from tpose.kernels import cpu, parse_device, reference
+
+_SMALL = 256 * KIB  # below this, the kernel would never earn back the time that it takes to load
+_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
+
+
+def transpose(
+    a: Any,
+    axes: Any = None,
+    *,
+    out: Any = None,
+    threads: int | None = None,
+    device: str | None = None,
+) -> Any:
+    """A C-contiguous copy of `a` with its axes permuted; reversed, if no order is given.
+
+    `axes` is a sequence or any spelling that the command takes. `out`, if given, has the result's
+    shape and type, and may overlap `a`. An array on a GPU is permuted there, on the caller's
+    current stream; `device="gpu"` takes a NumPy array there and back.
+    """
+    if (home := _home(a)) is not None:
+        return _transpose_on_gpu(a, axes, out, home, device)
+    gpu = None if device is None else parse_device(device)
+    if _is_masked(a) or _is_masked(out):
+        raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
+    view = permuted_view(np.asarray(a), axes)
+    if out is None:
+        out = _like(view)
+    elif not isinstance(out, np.ndarray) or not out.flags.writeable:
+        raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
+    else:
+        check_out(out, view)
+        if gpu is None and np.may_share_memory(out, view):
+            view = transpose(view, "...", threads=threads)
+    count = parse_threads(threads) if threads is not None or view.nbytes > cpu.THREAD_BYTES else 1
+    if gpu is not None:
+        from tpose.kernels.gpu.arrays import copy_through_device
+        from tpose.kernels.gpu.device import open_gpu
+
+        copy_through_device(open_gpu(gpu), np.asarray(out), view)
+    elif view.nbytes < _SMALL or view.dtype.hasobject:
+        reference.copy(np.asarray(out), view)
+    else:
+        cpu.copy(out, view, count)
+    return out
+
+
+def _is_masked(a: Any) -> bool:
+    return hasattr(a, "mask") and isinstance(a, np.ma.MaskedArray)  # np.ma is slow to import
+
+
+def _home(a: Any) -> int | None:
+    """The number of the GPU that holds `a`, if one does."""
+    if isinstance(a, np.ndarray) or not hasattr(a, "__dlpack_device__"):
+        return None
+    if (cupy := sys.modules.get("cupy")) and isinstance(a, cupy.ndarray):
+        return int(a.device.id)
+    try:
+        kind, number = a.__dlpack_device__()
+    except (BufferError, ValueError):  # spread over several devices, or on none
+        return None
+    return int(number) if kind in _DLPACK_CUDA else None
+
+
+def _transpose_on_gpu(a: Any, axes: Any, out: Any, home: int, device: str | None) -> Any:
+    from tpose.kernels.gpu import arrays
+    from tpose.kernels.gpu.device import open_gpu
+
+    if device is not None:
+        named = parse_device(device)
+        if named is None or (named != home and ":" in str(device)):
+            raise UsageError(
+                f"the array is on gpu:{home}, not on {device}.",
+                "Leave device out, or move the array first.",
+            )
+    gpu = open_gpu(home)
+    if out is not None:
+        # DLPack does not say whether an array may be written, nor on which stream it is read.
+        alike = arrays.is_tensor(out) if arrays.is_tensor(a) else isinstance(out, gpu.cupy.ndarray)
+        if not alike or _home(out) != home:
+            kind = "PyTorch tensor" if arrays.is_tensor(a) else "CuPy array"
+            raise UsageError(f"out is not a {kind} on gpu:{home}.", "Give one, or none.")
+    with arrays.callers_stream(gpu, a):
+        view = permuted_view(arrays.borrow(gpu, a), axes)
+        result = gpu.cupy.empty(view.shape, view.dtype) if out is None else arrays.borrow(gpu, out)
+        check_out(result, view)
+        arrays.copy_on_device(gpu, result, view)
+        returned = arrays.give_back(gpu, result, a)
+    return returned if out is None else out
+
+
+def permuted_view(a: Any, axes: Any) -> Any:
+    """The result as a strided view of `a`, which is a NumPy or CuPy array."""
+    plain = axes is None or isinstance(axes, str)
+    plain = plain or (type(axes) is tuple and all(type(axis) is int for axis in axes))
+    how = (_cached_arrangement if plain else _arrangement)(axes, a.shape)
+    return (a[(..., *[None] * how.added)] if how.added else a).transpose(how.permutation.axes)
+
+
+def check_out(out: Any, view: Any) -> None:
+    """Refuse an `out` that is not like the result."""
+    if (out.shape, out.dtype) != (view.shape, view.dtype):
+        raise UsageError(
+            f"out has shape {out.shape} and type {out.dtype}, "
+            f"but the result has shape {view.shape} and type {view.dtype}.",
+            "Give an array like the result: values are never converted.",
+        )
+
+
+def _arrangement(axes: Any, shape: Shape) -> AxisMap:
+    return arrange(parse_order(axes) or REVERSE, shape)
+
+
+_cached_arrangement = functools.lru_cache(maxsize=256)(_arrangement)
+
+
+def _like(view: Array) -> Array:
+    if view.nbytes < cpu.STREAM_BYTES or view.dtype.hasobject:
+        return np.empty_like(view, order="C")
+    return np.ndarray(view.shape, view.dtype, allocate(view.nbytes))

@@ -1,0 +1,1 @@
+"""From the text that spells an order of axes to the `AxisMap` of one array."""

@@ -1,0 +1,219 @@
+"""All that a job does to the axes of one array, as one value.
+
+The steps come in this order. The example is `--slice 1=::-1 --axes 'n c (h p=4) -> n h (p c)'`
+on an array of shape (10, 3, 32):
+
+    step      field         example                          shape afterwards
+    select    ranges        (None, range(2, -1, -1), None)   (10, 3, 32)
+    split     factors       (None, None, (8, 4))             (10, 3, 8, 4), the "parts"
+    append    added         0 new parts of length 1          (10, 3, 8, 4)
+    permute   permutation   (0, 2, 3, 1)                     (10, 8, 4, 3)
+    merge     groups        (1, 1, 2)                        (10, 8, 12)
+
+A reader is wrapped to select and split, and a writer to merge (see `engine/mapped.py`). So the
+planner, the scheduler and the kernels see nothing but a permutation of the parts.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from tpose.axes.permutation import Permutation
+from tpose.core.box import Shape
+from tpose.core.geometry import Geometry
+from tpose.core.model import ArrayInfo, Names
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class AxisMap:
+    """From the axes of a stored array to those of its target. An empty tuple skips its step."""
+
+    permutation: Permutation  # of the parts
+    names: Names  # of the target's axes
+    added: int = 0
+    # For each stored axis, the positions that are taken, or None for all of them in order.
+    ranges: tuple[range | None, ...] = ()
+    # For each stored axis, the lengths of its parts, or None if the axis is one part.
+    # An axis of length 1 that has no parts is dropped, as by an integer index.
+    factors: tuple[Shape | None, ...] = ()
+    groups: tuple[int, ...] = ()  # for each target axis, how many of the permuted parts it merges
+
+    def __post_init__(self) -> None:
+        """Give a step that does nothing one spelling, so that equal maps compare equal."""
+        factors = tuple(None if each and len(each) == 1 else each for each in self.factors)
+        if all(each is None for each in factors):
+            factors = ()
+        object.__setattr__(self, "factors", factors)
+        if all(each is None for each in self.ranges):
+            object.__setattr__(self, "ranges", ())
+        if all(count == 1 for count in self.groups):
+            object.__setattr__(self, "groups", ())
+
+    @classmethod
+    def selecting(cls, shape: Shape, names: Names, index: Sequence[range | int]) -> AxisMap:
+        """The map that takes these positions along each axis. An integer drops its axis."""
+        taken = [range(i, i + 1) if isinstance(i, int) else i for i in index]
+        kept = [name for name, i in zip(names, index, strict=True) if not isinstance(i, int)]
+        return cls(
+            Permutation(range(len(kept))),
+            tuple(kept),
+            ranges=tuple(None if r == range(n) else r for r, n in zip(taken, shape, strict=True)),
+            factors=tuple(() if isinstance(i, int) else None for i in index),
+        )
+
+    @property
+    def source_rank(self) -> int:
+        """The number of stored axes."""
+        return len(self.factors) or len(self.permutation) - self.added
+
+    @property
+    def selects(self) -> bool:
+        """Whether an axis is cut or flipped."""
+        return bool(self.ranges)
+
+    @property
+    def reshapes(self) -> bool:
+        """Whether an axis is split or dropped, or several are merged."""
+        return bool(self.factors or self.groups)
+
+    @property
+    def moves(self) -> bool:
+        """Whether the target's axes are other than the source's, or lie in another order."""
+        return bool(self.added) or self.reshapes or not self.permutation.is_identity
+
+    @property
+    def changes(self) -> bool:
+        """Whether the target is anything but a copy of the source."""
+        return self.moves or self.selects
+
+    def is_complete(self, shape: Shape) -> bool:
+        """Whether every item of an array reaches the target, as it does after a flip."""
+        return self.selected_shape(shape) == tuple(shape)
+
+    @cached_property
+    def part_sources(self) -> tuple[int | None, ...]:
+        """For each part, before the permutation, its stored axis; None for an added part."""
+        factors = self.factors or (None,) * self.source_rank
+        counts = (1 if each is None else len(each) for each in factors)
+        stored = [axis for axis, count in enumerate(counts) for _ in range(count)]
+        return (*stored, *[None] * self.added)
+
+    @cached_property
+    def target_parts(self) -> tuple[tuple[int, ...], ...]:
+        """For each target axis, the numbers of the parts that it merges, slowest first."""
+        parts = iter(self.permutation)
+        counts = self.groups or (1,) * len(self.permutation)
+        return tuple(tuple(itertools.islice(parts, count)) for count in counts)
+
+    @cached_property
+    def sources(self) -> tuple[int | None, ...]:
+        """For each target axis, the stored axis that it is; None if it is new, split or merged."""
+        stored = self.part_sources
+        alone = (stored[parts[0]] if len(parts) == 1 else None for parts in self.target_parts)
+        return tuple(axis if stored.count(axis) == 1 else None for axis in alone)
+
+    def follow(self, values: Sequence[T], new: T) -> tuple[T, ...]:
+        """One value for each stored axis, in the target's order. Other target axes get `new`."""
+        return tuple(new if axis is None else values[axis] for axis in self.sources)
+
+    def positions(self, shape: Shape) -> tuple[range, ...]:
+        """The positions that are taken along each axis of a stored array."""
+        pairs = zip(self.ranges or (None,) * len(shape), shape, strict=True)
+        return tuple(range(extent) if taken is None else taken for taken, extent in pairs)
+
+    def selected_shape(self, shape: Shape) -> Shape:
+        """The shape after the selection, in which a dropped axis still has length 1."""
+        return tuple(map(len, self.positions(shape))) if self.ranges else tuple(shape)
+
+    def split(self, shape: Shape) -> tuple[Shape, ...]:
+        """For each axis of a stored array, the lengths of its parts."""
+        pairs = zip(self.factors or (None,) * len(shape), self.selected_shape(shape), strict=True)
+        return tuple((extent,) if parts is None else parts for parts, extent in pairs)
+
+    def parts_shape(self, shape: Shape) -> Shape:
+        """The shape that the permutation applies to."""
+        return (*itertools.chain(*self.split(shape)), *[1] * self.added)
+
+    def target_shape(self, shape: Shape) -> Shape:
+        """The shape of the result."""
+        lengths = self.parts_shape(shape)
+        return tuple(math.prod(lengths[part] for part in parts) for parts in self.target_parts)
+
+    def after(self, selection: AxisMap) -> AxisMap:
+        """The map that does `selection` (see `selecting`), then this one, which cuts nothing."""
+        own = iter(self.factors or (None,) * self.source_rank)
+        dropped = selection.factors or (None,) * selection.source_rank
+        factors = tuple(() if each == () else next(own) for each in dropped)
+        return replace(self, ranges=selection.ranges, factors=factors)
+
+    def with_last_axis(self, name: str | None) -> AxisMap:
+        """The same map for an array that has one more axis, which stays last."""
+        last = len(self.permutation) - self.added
+        parts = [part if part < last else part + 1 for part in self.permutation]
+        return AxisMap(
+            Permutation([*parts, last]),
+            (*self.names, name),
+            self.added,
+            (*self.ranges, None),
+            (*self.factors, None),
+            (*self.groups, 1),
+        )
+
+    def apply(self, info: ArrayInfo) -> ArrayInfo:
+        """The description of the result: everything that belongs to an axis follows the axis."""
+        if info.packed_shape is not None:
+            return info
+        shape = self.target_shape(info.shape)
+        chunks = info.chunks and self._grid(info.chunks, info.shape)
+        shards = info.shards and self._grid(info.shards, info.shape)
+        if chunks and shards:  # a shard holds a whole number of chunks
+            shards = tuple(max(c, s - s % c) for s, c in zip(shards, chunks, strict=True))
+        return replace(
+            info,
+            shape=shape,
+            names=self.names,
+            named_by_user=info.named_by_user or not any(info.names),
+            fortran=False,
+            moved=self.moves,
+            chunks=chunks,
+            shards=shards,
+            limits=info.limits and self._limits(info, shape),
+            scales=info.scales and self.follow(info.scales, ()),
+            geometry=info.geometry and self._geometry(info.geometry, info.shape),
+        )
+
+    def _geometry(self, geometry: Geometry, shape: Shape) -> Geometry | None:
+        """Steps and origins take the selection. An axis that is split or merged has neither."""
+        pairs = zip(geometry, self.positions(shape), strict=True)
+        moved = self.follow([None if each is None else each.taken(at) for each, at in pairs], None)
+        return moved if any(moved) else None
+
+    def _limits(self, info: ArrayInfo, shape: Shape) -> tuple[int | None, ...]:
+        """An axis that may grow still may; any other is limited to its new length."""
+        pairs = zip(info.limits or (), info.shape, strict=True)
+        growing = self.follow([0 if limit == extent else limit for limit, extent in pairs], 0)
+        return tuple(n if limit == 0 else limit for limit, n in zip(growing, shape, strict=True))
+
+    def _grid(self, grid: Shape, shape: Shape) -> Shape:
+        """The target's chunks or shards that are most like those of the source."""
+        extents: list[int] = []
+        for size, parts, extent in zip(grid, self.split(shape), shape, strict=True):
+            if parts == (extent,):
+                extents.append(size)
+                continue
+            for depth, length in enumerate(parts):
+                extents.append(max(1, min(length, size // max(1, math.prod(parts[depth + 1 :])))))
+        extents += [1] * self.added
+        return tuple(math.prod(extents[part] for part in parts) for parts in self.target_parts)
+
+
+def unchanged(names: Names) -> AxisMap:
+    """The map of an array that is copied as it is."""
+    return AxisMap(Permutation(range(len(names))), names)

@@ -1,0 +1,49 @@
+"""Says where a job's sources are and how they are read, so that any process can open them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from tpose import formats
+from tpose.core.errors import UsageError
+from tpose.formats.base import Reading, Source
+from tpose.storage.locations import Location
+
+if TYPE_CHECKING:
+    from tpose.datasets.join.axes import Join
+
+
+@dataclass(frozen=True)
+class Sources:
+    """One source, or several with the way in which they are joined."""
+
+    locations: tuple[Location, ...]
+    reading: Reading
+    join: Join | None
+
+    def absolute(self) -> Sources:
+        """The same sources, as seen from any working directory."""
+        scratch = self.reading.scratch and os.path.abspath(self.reading.scratch)
+        return replace(
+            self,
+            locations=tuple(location.absolute() for location in self.locations),
+            reading=replace(self.reading, scratch=scratch),
+        )
+
+    def open(self) -> Source:
+        """Open them as one source."""
+        if self.join:
+            from tpose.datasets.join.source import JoinedSource
+
+            return JoinedSource(self.locations, self._open_part, self.join)
+        return formats.open_source(self.locations[0], self.reading)
+
+    def _open_part(self, location: Location) -> Source:
+        if location.is_pipe:
+            raise UsageError(
+                f"{location} is a pipe, and sources that are joined are read more than once.",
+                "Save it to a file first.",
+            )
+        return formats.open_source(location, self.reading)

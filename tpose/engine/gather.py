@@ -1,0 +1,196 @@
+"""Reads chosen positions of a stored array, and applies an `AxisMap` to them with NumPy alone.
+
+Views and `--verify` read this way. It shares no index arithmetic with the readers and writers that
+move a job's data, so a fault in those cannot hide from `--verify`.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tpose.axes.axis_map import AxisMap
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole
+from tpose.core.model import ArrayInfo, opaque
+from tpose.core.sizes import KIB, MIB, ceil_div
+
+Picks = range | Array
+"""Ascending positions along one axis."""
+
+Take = Callable[[Sequence[Picks]], Array]
+"""Gives the items at every combination of positions, as `a[np.ix_(*picks)]` does."""
+
+_READ = 4 * MIB  # in one call
+_MOST_POSITIONS = 1 << 17  # of one axis in a NumPy array, at 8 bytes each
+
+
+class _Span(NamedTuple):
+    """What one read covers along one axis."""
+
+    side: slice  # in the stored array
+    place: slice  # in the result
+    taken: slice | Array | None  # the wanted positions within `side`, unless all are
+
+
+def gather(reader: Reader, info: ArrayInfo, work: Workspace, picks: Sequence[Picks]) -> Array:
+    """A `Take` for a stored array, once the first three arguments are bound. Items are opaque."""
+    out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
+    if not out.nbytes:
+        return out
+    access = reader.access
+    for cell in itertools.product(*_spans(picks, info.shape, access, out.itemsize)):
+        box = tuple(span.side for span in cell)
+        into = out[tuple(span.place for span in cell) or ...]
+        if all(span.taken is None for span in cell):
+            reader.read(box, into, work)
+            continue
+        values = work.array("gathered", shape_of(box), out.dtype, access.order)
+        reader.read(box, values, work)
+        for axis, span in enumerate(cell):
+            if span.taken is not None:
+                values = values[(*[slice(None)] * axis, span.taken)]
+        into[...] = values
+    return out
+
+
+def _spans(
+    picks: Sequence[Picks], shape: Shape, access: Access, itemsize: int
+) -> list[list[_Span]]:
+    """For each axis, the spans to read. Every combination of them is one box of a few MiB."""
+    grain = list(access.chunks or [1] * len(shape))
+    read_whole, stride = set(), itemsize
+    if not access.chunks:
+        for axis in reversed(access.order):
+            stride *= shape[axis]
+            if stride <= 4 * KIB:  # reading across so small a gap is quicker than another call
+                read_whole.add(axis)
+                grain[axis] = shape[axis]
+    step = grown(grain, list(map(_reach, picks, grain)), access.order, _READ // itemsize)
+    return [
+        list(_cut(pick, step[axis], shape[axis] if axis in read_whole else None))
+        for axis, pick in enumerate(picks)
+    ]
+
+
+def _reach(pick: Picks, grain: int) -> int:
+    """How far one read may extend along an axis: over all the positions, if they lie close."""
+    extent = int(pick[-1] - pick[0]) + 1
+    return ceil_div(extent, grain) * grain if extent <= 4 * len(pick) else grain
+
+
+def _cut(pick: Picks, step: int, whole_extent: int | None) -> Iterator[_Span]:
+    """Group the positions that share a cell of `step`."""
+    start = 0
+    while start < len(pick):
+        stop = bisect.bisect_left(pick, (pick[start] // step + 1) * step, start)
+        first, last = int(pick[start]), int(pick[stop - 1])
+        low, high = (0, whole_extent) if whole_extent else (first, last + 1)
+        taken: slice | Array | None = None
+        if high - low > stop - start:
+            evenly = isinstance(pick, range) and slice(first - low, last - low + 1, pick.step)
+            taken = evenly or np.asarray(pick[start:stop]) - low
+        yield _Span(slice(low, high), slice(start, stop), taken)
+        start = stop
+
+
+def take_parts(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks]) -> Array:
+    """A `Take` for the parts of `axes`, from one for the stored array of `shape`."""
+    remaining = iter(picks)
+    stored: list[Picks] = []
+    for taken, lengths in zip(axes.positions(shape), axes.split(shape), strict=True):
+        flat = _flat(list(itertools.islice(remaining, len(lengths))), lengths)
+        if isinstance(flat, range):
+            positions: Picks = taken[flat.start : flat.stop : flat.step] if flat else range(0)
+        else:
+            positions = taken.start + taken.step * flat
+        stored.append(positions[:: 1 if taken.step > 0 else -1])
+    values = take(stored)
+    flips = tuple(axis for axis, taken in enumerate(axes.positions(shape)) if taken.step < 0)
+    values = np.flip(values, flips) if flips else values
+    extents = [len(pick) for pick in picks]
+    values = values.reshape(extents[: len(extents) - axes.added] + [1] * axes.added)
+    return part(values, whole(extents), [0] * len(extents))  # a new axis may be picked empty
+
+
+def _flat(picks: Sequence[Picks], lengths: Shape) -> Picks:
+    """The positions on an axis of every combination of positions in its parts."""
+    if len(picks) == 1:
+        return picks[0]
+    if not all(map(len, picks)):
+        return range(0)
+    first, last = (np.ravel_multi_index([p[end] for p in picks], lengths) for end in (0, -1))
+    if last - first + 1 == math.prod(map(len, picks)):
+        return range(int(first), int(last) + 1)
+    return np.ravel_multi_index(np.ix_(*picks), lengths).reshape(-1)
+
+
+def take_target(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks]) -> Array:
+    """A `Take` for the result of `axes`, from one for the stored array of `shape`."""
+    lengths = axes.parts_shape(shape)
+    in_parts: dict[int, Picks] = {}
+    within: dict[int, Array] = {}  # for a merged axis, where the picks are among its parts' picks
+    for axis, (pick, parts) in enumerate(zip(picks, axes.target_parts, strict=True)):
+        own = [lengths[number] for number in parts]
+        if len(parts) == 1:
+            in_parts[parts[0]] = pick
+        elif len(pick) == math.prod(own):
+            in_parts |= zip(parts, map(range, own), strict=True)
+        else:
+            digits = np.unravel_index(np.asarray(pick, np.int64), own)
+            unique = [np.unique(digit, return_inverse=True) for digit in digits]
+            in_parts |= zip(parts, (values for values, _ in unique), strict=True)
+            counts = [max(1, len(values)) for values, _ in unique]
+            within[axis] = np.ravel_multi_index([places for _, places in unique], counts)
+    values = take_parts(take, shape, axes, [in_parts[number] for number in range(len(lengths))])
+    merged = [math.prod(values.shape[number] for number in parts) for parts in axes.target_parts]
+    values = values.transpose(axes.permutation.axes).reshape(merged)
+    for axis, places in within.items():
+        values = values.take(places, axis)
+    return values
+
+
+class GatheringReader(Reader):
+    """The parts of `axes`. `guide` is another reader of them, which only says where data lies."""
+
+    def __init__(self, reader: Reader, info: ArrayInfo, axes: AxisMap, guide: Reader) -> None:
+        self._reader, self._info, self._axes, self._guide = reader, info, axes, guide
+
+    @property
+    def access(self) -> Access:
+        access = self._guide.access
+        return replace(access, working=access.working + 3 * _READ)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        if (number := self._too_scattered(box)) is not None:
+            side = box[number]
+            middle = (side.start + side.stop) // 2
+            for half in (slice(side.start, middle), slice(middle, side.stop)):
+                piece = (*box[:number], half, *box[number + 1 :])
+                self.read(piece, part(out, piece, corner(box)), work)
+            return
+        take = functools.partial(gather, self._reader, self._info, work)
+        picks = [range(side.start, side.stop) for side in box]
+        work.copy(out, take_parts(take, self._info.shape, self._axes, picks))
+
+    def _too_scattered(self, box: Box) -> int | None:
+        """A part to halve, if the positions of a split axis would take too much memory."""
+        first, extents = 0, shape_of(box)
+        for lengths in self._axes.split(self._info.shape):
+            own = extents[first : first + len(lengths)]
+            if math.prod(own) > _MOST_POSITIONS:
+                depth = next(depth for depth, extent in enumerate(own) if extent > 1)
+                if own[depth + 1 :] != lengths[depth + 1 :]:
+                    return first + depth
+            first += len(lengths)
+        return None
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        return self._guide.stored_boxes()

@@ -1,0 +1,90 @@
+"""One array's way from a source to a target: its axes, its passes, and the two ends of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.permutation import Permutation
+from tpose.core.access import Access, Reader, Writer
+from tpose.core.box import Shape
+from tpose.core.model import ArrayInfo, opaque
+from tpose.datasets.views import repacked
+from tpose.engine.mapped import parts_reader
+from tpose.engine.merging import Merge, MergingReader, merging_writer
+from tpose.engine.scheduler import Route
+from tpose.engine.scratch import Scratch
+from tpose.formats.base import Source
+from tpose.planning.passes import Pass
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """The plan for one array. Its passes move blocks of `shape` by `block_permutation`."""
+
+    name: str  # in the source
+    target_name: str
+    source: ArrayInfo
+    target: ArrayInfo
+    axes: AxisMap
+    passes: tuple[Pass, ...] = ()
+    other_files: tuple[str, ...] = ()  # outside the source, that the values come from
+    merged_on_reading: bool = False  # see `merging.py`
+
+    @property
+    def shape(self) -> Shape:
+        """The shape that is cut into blocks."""
+        if self.merged_on_reading:
+            return self.target.shape
+        return self.axes.parts_shape(self.source.shape)
+
+    @property
+    def block_permutation(self) -> Permutation:
+        """From the axes of `reader` to those of `writer`."""
+        if self.merged_on_reading:
+            return Permutation(range(self.target.ndim))
+        return self.axes.permutation
+
+    @property
+    def scratch(self) -> int:
+        """Bytes of scratch space."""
+        return self.target.nbytes if len(self.passes) > 1 else 0
+
+    @property
+    def merge(self) -> Merge:
+        """The lengths of the parts of each target axis."""
+        return Merge.of(self.axes, self.source.shape)
+
+    def reader(self, source: Source, spool_folder: str | None) -> Reader:
+        """The source's array with `shape`, and with its items laid out as the target's."""
+        stored, merging = source.reader(self.name), self.merged_on_reading
+        reader = parts_reader(stored, self.source, self.axes, spool_folder, any_order=merging)
+        if merging:
+            reader = MergingReader(reader, self.axes, self.merge)
+        return repacked(reader, self.source.dtype, self.target.dtype)
+
+    def writer(self, stored: Writer) -> Writer:
+        """A writer of the target's array that takes the permuted blocks."""
+        if self._merged_on_writing:
+            return merging_writer(stored, self.merge, self.target.order)
+        return stored
+
+    def writing(self, stored: Access) -> Access:
+        """How `writer` writes, given how the target's format does."""
+        return self.merge.access(stored) if self._merged_on_writing else stored
+
+    @property
+    def _merged_on_writing(self) -> bool:
+        return bool(self.axes.groups and self.target.nbytes) and not self.merged_on_reading
+
+    def route(self, index: int, reader: Reader, writer: Writer, scratch: Scratch | None) -> Route:
+        """The two ends of the first or the second pass."""
+        dtype = opaque(self.target.dtype)
+        if scratch and index == 0:
+            return Route(reader, scratch, Permutation(range(len(self.shape))), dtype)
+        return Route(scratch or reader, writer, self.block_permutation, dtype)
+
+    def for_another_process(self) -> Transfer:
+        """Without the attributes, which may be large, and the source's open handles."""
+        source = replace(self.source, origin=None, attrs={})
+        return replace(self, source=source, target=replace(self.target, attrs={}))

@@ -1,0 +1,1 @@
+"""Where the passes of a job run: on this machine's threads, or on a Dask cluster."""

@@ -1,0 +1,89 @@
+"""What a job asks of the place where it runs. The job itself never asks which place that is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.datasets.sources import Sources
+from tpose.engine.scheduler import Route, Watch
+from tpose.engine.scratch import Scratch
+from tpose.engine.transfer import Transfer
+from tpose.formats.base import Format, Warn
+from tpose.planning.planner import Budget
+from tpose.storage.locations import Location
+from tpose.storage.place import Place
+
+SLACK = 20 * MIB
+"""Memory for the progress bar, the threads' stacks, and what the allocator keeps."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """How the memory cap of one process is shared out."""
+
+    budget: Budget  # for blocks and codecs
+    overhead: int  # the rest: the interpreter, its libraries and the kernel
+    compiled: bool  # whether the compiled kernel is loaded
+    forgone: int = 0  # what the compiled kernel would add, if it was wanted and had no room
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What an executor is told before the first pass of a job."""
+
+    sources: Sources
+    fingerprint: str  # of the source, when the job opened it
+    format: Format
+    target: Location
+    place: Place
+    arrays: tuple[Transfer, ...]
+    resources: Resources
+    durable: bool  # whether finished units will be recorded in a journal
+    scratch_folder: Callable[[], str]  # makes the job's own folder for scratch files
+
+
+@dataclass(frozen=True)
+class PassWork:
+    """One pass of one array. Another process builds a route of its own from the rest."""
+
+    array: Transfer
+    index: int
+    route: Route
+    scratch: Scratch | None
+
+
+class Session(Protocol):
+    """An executor at work on one job. Once the session has ended, nothing writes any more."""
+
+    def run_pass(self, work: PassWork, units: Iterator[int], watch: Watch) -> None:
+        """Move these units. For a durable job, a scratch file is sealed before `watch` hears."""
+
+
+class Executor(Protocol):
+    """Local threads, or a Dask cluster."""
+
+    device: str  # as the plan shows it
+    threads: int  # in each process
+    shares_files: bool  # whether other processes open the source, the scratch and the target
+
+    def check(self, sources: Sources, form: Format, target: Location) -> None:
+        """Refuse sources or a target that this executor cannot work with."""
+        return
+
+    def memory_for_metadata(self) -> int | None:
+        """What the cap leaves this process for opening a source; None if no cap binds it."""
+
+    def resources(self, wants_kernel: bool, warn: Warn) -> Resources:
+        """Share out the cap. A job that is small, or a plain copy, does not want the kernel."""
+
+    def wanted_block(self, target: ArrayInfo) -> int | None:
+        """A size in bytes that the blocks of an array should stay below."""
+        return None
+
+    def session(self, assignment: Assignment) -> AbstractContextManager[Session]:
+        """Get ready to run the passes of a job."""

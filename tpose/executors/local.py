@@ -1,0 +1,79 @@
+"""Runs passes on threads of this process."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tpose import kernels
+from tpose.core.sizes import MIB, ceil_div, memory_option
+from tpose.engine.scheduler import Pace, Watch, run_pass
+from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
+from tpose.formats.base import Warn
+from tpose.planning.planner import Budget
+
+_WORTHWHILE = 8 * MIB  # with less than this for blocks, the compiled kernel gains nothing
+
+
+@dataclass
+class LocalExecutor(Executor):
+    """`baseline` is the resident memory that does not count against `cap`: the caller's own."""
+
+    gpu: int | None
+    threads: int
+    cap: int
+    baseline: int
+    resident_memory: Callable[[], int]
+    pace: Pace
+    shares_files = False
+
+    def __post_init__(self) -> None:
+        self.device = kernels.device_name(self.gpu)
+
+    def memory_for_metadata(self) -> int:
+        return self.cap - self._in_use()
+
+    def resources(self, wants_kernel: bool, warn: Warn) -> Resources:
+        backend, in_use = kernels.backend(self.gpu, compiled=wants_kernel), self._in_use()
+        compiled, forgone = wants_kernel, 0
+        if self.gpu is None and backend.reserve > max(0, self.cap - in_use - _WORTHWHILE):
+            enough = memory_option(in_use + backend.reserve + 4 * _WORTHWHILE)
+            warn(f"the cap leaves no room for the fast kernel; --memory {enough} would.")
+            compiled, forgone = False, backend.reserve
+            backend = kernels.backend(None, compiled=False)
+        overhead = in_use + backend.reserve
+        limits = backend.buffers, backend.lanes, backend.largest_block
+        return Resources(
+            Budget(self.cap - overhead, self.threads, *limits), overhead, compiled, forgone
+        )
+
+    def _in_use(self) -> int:
+        """What already counts against the cap, rounded so that a dry run and a run agree."""
+        used = max(0, self.resident_memory() - self.baseline)
+        if self.baseline:  # the library draws no bar, and may be given a cap of a few MiB
+            return used // MIB * MIB + min(SLACK, self.cap // 8)
+        return ceil_div(used, 8 * MIB) * 8 * MIB + SLACK
+
+    @contextlib.contextmanager
+    def session(self, assignment: Assignment) -> Iterator[Session]:
+        backend = kernels.backend(self.gpu, compiled=assignment.resources.compiled)
+        passes = [each for array in assignment.arrays for each in array.passes]
+        backend.prepare(max((each.lanes * each.block_bytes for each in passes), default=0))
+        yield _Session(backend, self.pace, assignment.durable)
+
+
+@dataclass(frozen=True)
+class _Session(Session):
+    backend: kernels.Backend
+    pace: Pace
+    durable: bool
+
+    def run_pass(self, work: PassWork, units: Iterator[int], watch: Watch) -> None:
+        def sealing(moved: int, finished: list[int]) -> None:
+            if self.durable and work.scratch and work.index == 0:
+                for unit in finished:
+                    work.scratch.seal(unit)
+            watch(moved, finished)
+
+        run_pass(work.array.passes[work.index], work.route, self.backend, units, sealing, self.pace)

@@ -1,0 +1,142 @@
+"""What a Dask worker does for a job: the same readers, writers and engine as a local run."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpose import kernels
+from tpose.core.access import Reader
+from tpose.core.errors import TposeError
+from tpose.datasets.sources import Sources
+from tpose.engine.scheduler import Pace, run_pass
+from tpose.engine.scratch import Contents, Scratch
+from tpose.engine.sparse import scratch_contents
+from tpose.engine.transfer import Transfer
+from tpose.formats.base import Source, StoreFormat
+from tpose.storage.folders import sync_disk
+from tpose.storage.locations import Location
+from tpose.storage.place import Place
+
+_SHARED = "Put the source, the target and --scratch where every worker sees them by the same path."
+_OPEN_JOBS = 4  # a job whose client was killed is never ended
+
+
+@dataclass(frozen=True)
+class RemoteJob:
+    """What a worker needs to open a job's source and target for itself."""
+
+    token: str
+    sources: Sources
+    fingerprint: str
+    format: StoreFormat
+    place: Place
+    gpu: int | None
+    durable: bool
+
+
+@dataclass(frozen=True)
+class RemotePass:
+    """One pass of one array."""
+
+    job: RemoteJob
+    array: Transfer
+    index: int
+    scratch: str | None
+
+
+@dataclass
+class _Opened:
+    source: Source
+    backend: kernels.Backend
+    readers: dict[str, Reader] = field(default_factory=dict)
+    contents: Contents | None = None  # of the scratch of the array in `readers`
+
+
+_one_at_a_time = threading.Lock()  # the cap is for the process, however many threads Dask gives it
+_opened: dict[str, _Opened] = {}
+_ended: deque[str] = deque(maxlen=1000)
+
+
+async def in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Keeps the worker's event loop free."""
+    return await asyncio.to_thread(function, *arguments)
+
+
+def needs(gpu: int | None) -> kernels.Needs:
+    """What this worker's back end asks of a plan."""
+    backend = kernels.backend(gpu, compiled=True)
+    return kernels.Needs(backend.buffers, backend.lanes, backend.largest_block, backend.reserve)
+
+
+def check(job: RemoteJob, signs: tuple[str, ...], target: Location) -> None:
+    """Fail unless this worker sees the same source, and the folders that were just made."""
+    for sign in signs:
+        if not os.path.isdir(sign):
+            raise TposeError(f"{os.path.dirname(sign)} is not the same folder there.", _SHARED)
+    with _one_at_a_time:
+        _open(job)
+    job.format.check_shared(target)
+
+
+def _open(job: RemoteJob) -> _Opened:
+    if job.token not in _opened:
+        try:
+            source = job.sources.open()
+        except TposeError as error:
+            raise TposeError(error.cause, _SHARED) from None
+        if source.fingerprint() != job.fingerprint:
+            source.close()
+            raise TposeError(f"{source.label} is not the same there, or has changed.", _SHARED)
+        if len(_opened) >= _OPEN_JOBS:
+            _opened.pop(next(iter(_opened))).source.close()
+        _opened[job.token] = _Opened(source, kernels.backend(job.gpu, compiled=True))
+    return _opened[job.token]
+
+
+def move(task: RemotePass, units: list[int]) -> None:
+    """Move some units. Doing it twice, even at once, writes the same bytes to the same places."""
+    array, each = task.array, task.array.passes[task.index]
+
+    def go_on(*_: object) -> None:
+        if task.job.token in _ended:
+            raise TposeError("the job has ended.")
+
+    with _one_at_a_time:
+        go_on()
+        opened = _open(task.job)
+        if array.name not in opened.readers:
+            reader = array.reader(opened.source, task.job.sources.reading.scratch)
+            opened.readers, opened.contents = {array.name: reader}, None
+        opened.backend.prepare(each.lanes * each.block_bytes)
+        scratch = None
+        if task.scratch:
+            opened.contents = opened.contents or scratch_contents(
+                array.passes[0], opened.readers[array.name], array.source, array.target
+            )
+            scratch = Scratch.in_folder(task.scratch, opened.contents, *array.passes)
+        writer = task.job.format.shared_writer(task.job.place, array.target_name, array.target)
+        with contextlib.closing(writer):
+            reader = opened.readers[array.name]
+            route = array.route(task.index, reader, array.writer(writer), scratch)
+            run_pass(each, route, opened.backend, units, go_on, Pace())
+        if task.job.durable and scratch and route.writer is scratch:
+            for unit in units:
+                scratch.seal(unit)
+        written = task.scratch if route.writer is scratch else task.job.place.path
+        if task.job.durable and written and os.path.isdir(written):
+            sync_disk(written)
+
+
+def end(token: str) -> None:
+    """Stop the job's tasks, wait for the one at work, and close its source."""
+    _ended.append(token)
+    with _one_at_a_time:
+        if token in _opened:
+            _opened.pop(token).source.close()

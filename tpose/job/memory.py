@@ -1,0 +1,138 @@
+"""Fits the passes of every array into the memory cap, or says which cap would do."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tpose import kernels
+from tpose.core.access import Access
+from tpose.core.box import Shape
+from tpose.core.errors import TposeError
+from tpose.core.sizes import MIB, format_size, memory_option
+from tpose.engine.transfer import Transfer
+from tpose.executors.base import SLACK, Executor, Resources
+from tpose.formats.base import Source, Warn
+from tpose.job.options import Options
+from tpose.job.target import Target
+from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
+
+Grids = Mapping[str, tuple[Shape, ...]]
+"""For each array that an earlier run began, the block of each pass."""
+
+_MARGIN = 8 * MIB  # added to the cap that a refusal suggests
+
+
+@dataclass(frozen=True)
+class _Ends:
+    """An array, with how it is read and written."""
+
+    array: Transfer
+    reading: Access
+    writing: Access
+
+    @classmethod
+    def of(cls, array: Transfer, source: Source, target: Target) -> _Ends:
+        stored = target.format.access(array.target, piped=target.piped)
+        return cls(array, array.reader(source, None).access, array.writing(stored))
+
+    @property
+    def is_plain_copy(self) -> bool:
+        same_order = self.reading.order == self.writing.order
+        return not self.array.axes.changes and same_order and not self.writing.chunks
+
+
+def fit_passes(
+    arrays: Sequence[Transfer],
+    source: Source,
+    target: Target,
+    options: Options,
+    executor: Executor,
+    warn: Warn,
+    *,
+    grids: Grids,
+    similar_jobs: int,
+) -> tuple[tuple[Transfer, ...], Resources]:
+    """The arrays with their passes. The kernel's loading time is shared by `similar_jobs`."""
+    ends = [_Ends.of(array, source, target) for array in arrays]
+    large = sum(array.target.nbytes for array in arrays) * similar_jobs >= kernels.SMALL_JOB
+    resources = executor.resources(large and not all(each.is_plain_copy for each in ends), warn)
+    if (memory := options.tuning.block_memory) is not None:
+        resources = replace(resources, budget=replace(resources.budget, memory=memory))
+    budget = resources.budget
+
+    planned: list[Transfer] = []
+    shortages: list[tuple[int | None, Transfer]] = []
+    for each in ends:
+        begun = grids.get(each.array.target_name)
+        own = budget if begun else _array_budget(budget, each.array, options, executor)
+        try:
+            planned.append(_with_passes(each, source, target, options, own, begun))
+        except TooLittleMemoryError as error:
+            needed = error.needed + budget.memory - own.memory if error.needed else None
+            shortages.append((needed, each.array))
+        if options.verify:
+            from tpose.engine.verify import memory_to_verify
+
+            if (needed := memory_to_verify(source, each.array)) > budget.memory:
+                shortages.append((needed, each.array))
+    if shortages:
+        needed, array = max(shortages, key=lambda shortage: shortage[0] or math.inf)
+        raise _too_small(source.label, array, options, resources, needed)
+    return tuple(planned), resources
+
+
+def _array_budget(budget: Budget, array: Transfer, options: Options, executor: Executor) -> Budget:
+    memory = budget.memory
+    if options.resume:  # so that the same blocks still fit a run that starts out a little larger
+        memory -= min(16 * MIB, max(0, memory) // 4)
+    return replace(budget, memory=memory, wanted_block=executor.wanted_block(array.target))
+
+
+def _with_passes(
+    ends: _Ends,
+    source: Source,
+    target: Target,
+    options: Options,
+    budget: Budget,
+    begun: tuple[Shape, ...] | None,
+) -> Transfer:
+    """Axes are merged as they are written, unless that takes too much memory."""
+
+    def planned(ends: _Ends) -> Transfer:
+        array = ends.array
+        problem = array.shape, array.target.dtype.itemsize, array.block_permutation
+        sides = ends.reading, ends.writing
+        passes = plan_passes(*problem, *sides, budget, options.tuning.costs, begun)
+        return replace(array, passes=passes)
+
+    if not ends.array.axes.groups:
+        return planned(ends)
+    if not begun or len(begun[0]) == len(ends.array.shape):
+        with contextlib.suppress(*[] if begun else [TooLittleMemoryError]):
+            return planned(ends)
+    return planned(_Ends.of(replace(ends.array, merged_on_reading=True), source, target))
+
+
+def _too_small(
+    label: str, array: Transfer, options: Options, resources: Resources, needed: int | None
+) -> TposeError:
+    subject = f"{label}:{array.name}" if array.name and not label.endswith(array.name) else label
+    if needed is None:
+        return TposeError(
+            f"the GPU has too little free memory for one chunk of {subject}.",
+            "Free some of it, give smaller --chunks, or use --device cpu.",
+        )
+    sizes = {"source": array.source.chunk_bytes, "target": array.target.chunk_bytes}
+    chunks = [f"{format_size(size)} in the {side}" for side, size in sizes.items() if size > MIB]
+    subject += " with --verify" if options.verify else ""
+    because = f", where one chunk is {' and '.join(chunks)}" if chunks else ""
+    # A larger cap loads the compiled kernel, even if this one had no room for it.
+    enough = memory_option(resources.overhead + resources.forgone + needed + SLACK + _MARGIN)
+    smaller = ", or smaller --chunks" if sizes["target"] > sizes["source"] + MIB else ""
+    return TposeError(
+        f"a memory cap of {format_size(options.memory)} is too small for {subject}{because}.",
+        f"Use --memory {enough} or more{smaller}.",
+    )

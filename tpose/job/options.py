@@ -1,0 +1,59 @@
+"""A job's options as values. `api/options.py` parses them; no text that a user typed comes here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tpose.core import machine
+from tpose.datasets.select import Request
+from tpose.executors.base import Executor
+from tpose.executors.local import LocalExecutor
+from tpose.formats.base import Reading
+from tpose.job.tuning import Tuning
+
+if TYPE_CHECKING:
+    from tpose.datasets.join.axes import Join
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of a command or of a call to `convert`."""
+
+    request: Request
+    format: str | None
+    gpu: int | None
+    memory: int
+    baseline: int  # resident memory that does not count against the cap
+    threads: int | None  # None is every core of each process
+    scratch: str | None
+    overwrite: bool
+    verify: bool
+    resume: bool
+    scheduler: Any
+    reading: Reading
+    join: Join | None
+    target_folder: str | None
+    tuning: Tuning
+
+
+@contextlib.contextmanager
+def executor_for(options: Options) -> Iterator[Executor]:
+    """The executor that the options ask for. This is the one place that chooses."""
+    if options.scheduler is None:
+        threads, tuning = options.threads or machine.cores(), options.tuning
+        yield LocalExecutor(
+            options.gpu,
+            threads,
+            options.memory,
+            options.baseline,
+            tuning.resident_memory,
+            tuning.pace,
+        )
+        return
+    from tpose.executors.dask import DaskExecutor, connected
+
+    with connected(options.scheduler) as client:
+        yield DaskExecutor(client, options.gpu, options.threads, options.memory)

@@ -1,0 +1,117 @@
+"""The second step of a job: asks once whether the target may be written, and takes its lock."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import dataclass, replace
+
+from tpose import formats
+from tpose.core.errors import TposeError, UsageError, listing
+from tpose.core.model import leaf, parent
+from tpose.engine.journal import Journal
+from tpose.formats.base import Reading, Warn
+from tpose.job.options import Options
+from tpose.job.overlap import check_overlap
+from tpose.job.prepare import Job
+from tpose.job.resume import take_over
+from tpose.job.space import check_space
+from tpose.job.target import Target
+from tpose.storage.locations import Location
+from tpose.storage.place import Place
+from tpose.storage.staging import Staging
+
+
+class NeighbourError(UsageError):
+    """The group around the target describes its axes, and would be left wrong."""
+
+
+@dataclass(frozen=True)
+class Clearance:
+    """The right to write a target: its lock is held, and its place is ready."""
+
+    stage: Staging
+    place: Place
+    journal: Journal | None  # for a resumable job
+    container_fingerprint: object  # see `Target.container_fingerprint`
+
+    def save_journal(self) -> None:
+        """Store the journal as it is now."""
+        if self.journal:
+            self.stage.write_journal(self.journal.dump())
+
+
+def preflight(job: Job, stage: Staging, warn: Warn) -> tuple[Job, Clearance]:
+    """Refuse a job that would lose or spoil something. A resumed job comes back replanned."""
+    task, target = job.task, job.task.target
+    if job.arrays[0].axes.changes:
+        _check_neighbours(target, warn)
+    behind = {path for array in job.arrays for path in array.other_files}
+    check_overlap(target, job.source.location, behind, complete=job.complete)
+
+    stage.lock()
+    fingerprint = target.container_fingerprint()
+    _check_replacement(target, task.options)
+    place = stage.place(folder=target.format.is_folder, base=target.existing_container)
+    place = replace(place, shared=task.executor.shares_files)
+    job, journal = take_over(job, stage, place)
+    if journal:
+        place = replace(
+            place, resuming=True, resume_folder=lambda: stage.scratch(task.scratch_folder)
+        )
+    if not (journal and journal.grids):  # else a part of the room is taken already
+        check_space(job)
+    return job, Clearance(stage, place, journal, fingerprint)
+
+
+def _check_replacement(target: Target, options: Options) -> None:
+    """Refuse to replace what the user has not given up, or what is not ours to remove."""
+    path, form = target.location.path, target.format
+    if form.is_folder and os.path.ismount(target.path):
+        raise TposeError(
+            f"{path} is a mount point, so a store that is built beside it cannot be moved there.",
+            f"Write to a folder within it, as in {os.path.join(path, 'out.zarr')}.",
+        )
+    if target.piped or not target.exists:
+        return
+    if os.path.isdir(path) and not form.is_container(path):
+        kind = "a folder that is not a Zarr store" if form.is_folder else "a folder"
+        raise TposeError(
+            f"{path} is {kind}, and tpose does not remove it.", "Choose another target."
+        )
+    if form.is_folder and not os.path.isdir(path):
+        raise TposeError(
+            f"{path} is a file, not a Zarr store.", "Remove it, or choose another name."
+        )
+    taken = target.location.name is None or form.has_array(target.location)
+    if taken and not options.overwrite:
+        raise TposeError(f"{target.label} already exists.", "Add -f to replace it.")
+    if not os.access(path, os.W_OK):
+        raise TposeError(f"{path} is write-protected.", "Allow writing, or choose another target.")
+
+
+def _check_neighbours(target: Target, warn: Warn) -> None:
+    """Refuse to turn one array of a group that describes its axes; warn if it only seems to."""
+    name = target.location.name
+    if not (name and target.existing_container and target.format.keeps_attributes):
+        return
+    from tpose.datasets import conventions
+
+    try:
+        source = formats.open_source(
+            Location(target.existing_container, parent(name) or None), Reading()
+        )
+    except TposeError:  # no such group yet, or what `_check_replacement` will report
+        return
+    with contextlib.closing(source):
+        group = source.dataset
+    if leaf(name) in group.nodes and conventions.describes_axes(group):
+        raise NeighbourError(
+            f"the group around {target.label} describes its axes, and would be left wrong.",
+            f"Convert the whole file, with --rule '{name}=ORDER', so that the rest follows.",
+        )
+    if suspects := conventions.left_stale(group, leaf(name)):
+        warn(
+            f"within /{parent(name)}, {listing(suspects, 40)}: may describe the axes of "
+            f"{leaf(name)}, but left as before."
+        )

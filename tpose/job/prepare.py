@@ -1,0 +1,135 @@
+"""The first step of a job: from its open source and its target to the passes of each array."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tpose.core.errors import UsageError, listing
+from tpose.core.model import Dataset
+from tpose.datasets.select import select
+from tpose.datasets.sources import Sources
+from tpose.engine.transfer import Transfer
+from tpose.executors.base import Executor, Resources
+from tpose.formats.base import Losses, Source
+from tpose.job.memory import Grids, fit_passes
+from tpose.job.options import Options
+from tpose.job.target import Target
+from tpose.storage.locations import Location
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is asked for: these sources are to become this target. Nothing is open yet."""
+
+    sources: Sources
+    target: Target
+    options: Options
+    executor: Executor
+
+    @classmethod
+    def of(
+        cls, sources: list[Location], location: Location, options: Options, executor: Executor
+    ) -> Task:
+        """Settle the target's format, and how the sources must be read for it."""
+        target = Target.find(location, options)
+        if options.resume and any(each.is_pipe for each in sources):
+            raise UsageError(
+                "the source is a pipe, which --resume cannot read again.",
+                "Save it to a file first.",
+            )
+        reading = replace(
+            options.reading,
+            target_format=target.format.name,
+            joined=options.join is not None,
+            spool=options.verify or options.resume or executor.shares_files,
+            scratch=options.scratch or target.folder,
+            memory=executor.memory_for_metadata(),
+        )
+        found = Sources(tuple(sources), reading, options.join)
+        executor.check(found, target.format, location)
+        return cls(found, target, options, executor)
+
+    @property
+    def scratch_folder(self) -> str:
+        """Where a second pass keeps its data."""
+        return self.target.scratch_folder(self.options)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A task whose source is open and whose arrays are planned."""
+
+    task: Task
+    source: Source
+    fingerprint: str  # of the source, from before any of its values were read
+    dataset: Dataset  # the target's
+    arrays: tuple[Transfer, ...]
+    resources: Resources
+    complete: bool  # whether the target holds all that the source does
+    warnings: tuple[str, ...]
+
+    @property
+    def peak_memory(self) -> int:
+        """The most memory that the job is expected to take."""
+        passes = (each.memory for array in self.arrays for each in array.passes)
+        return self.resources.overhead + max(passes, default=0)
+
+
+def prepare(
+    task: Task, source: Source, fingerprint: str, grids: Grids | None = None, similar_jobs: int = 1
+) -> Job:
+    """Plan everything, and write nothing. A resumed job keeps the `grids` of its journal."""
+    target, request, warnings = task.target, task.options.request, list(source.warnings)
+    losses = Losses([], warnings.append)
+
+    def item_bytes(name: str) -> int:
+        return source.reader(name).access.item_bytes
+
+    selection = select(
+        source.dataset, source.label, request, target.format, target.location, losses, item_bytes
+    )
+    dataset = target.format.adapt(selection.dataset, request.storage, target.location, losses)
+    if losses.metadata:
+        lost = listing(list(dict.fromkeys(losses.metadata)), 20)
+        warnings.append(f"{target.label} cannot hold {lost}.")
+
+    described = []
+    for move in selection.moves:
+        # A format may have had to give a lone array a name.
+        name = move.target if move.target in dataset.arrays else next(iter(dataset.arrays))
+        infos = source.dataset.arrays[move.source], dataset.arrays[name]
+        others = tuple(source.other_files(move.source))
+        described.append(Transfer(move.source, name, *infos, move.how, other_files=others))
+    complete = selection.complete and not source.warnings and not losses.metadata
+    complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)
+
+    arrays, resources = fit_passes(
+        described, source, target, task.options, task.executor, warnings.append,
+        grids=grids or {}, similar_jobs=similar_jobs,
+    )  # fmt: skip
+    return Job(task, source, fingerprint, dataset, arrays, resources, complete, tuple(warnings))
+
+
+class Preparer:
+    """Prepares the jobs of a folder. Its bare arrays are mostly alike, and then share one plan."""
+
+    def __init__(self, jobs: int = 1) -> None:
+        self._jobs = jobs
+        self._last: Job | None = None
+        self._kind: object = None
+
+    def prepare(self, task: Task, source: Source, fingerprint: str) -> Job:
+        """As the function of that name."""
+        last, kind = self._last, _kind_of(task, source) if self._jobs > 1 else None
+        if last and kind is not None and kind == self._kind and not last.warnings:
+            return replace(last, task=task, source=source, fingerprint=fingerprint)
+        self._last, self._kind = prepare(task, source, fingerprint, similar_jobs=self._jobs), kind
+        return self._last
+
+
+def _kind_of(task: Task, source: Source) -> object:
+    """All that decides a plan, or None where more does: a store's name may ask for OME-Zarr."""
+    target = task.target
+    if not source.is_bare or source.warnings or target.format.is_folder:
+        return None
+    return source.dataset, source.location.is_pipe, target.format, target.piped

@@ -1,0 +1,94 @@
+"""Says what a resumable job is, and picks up the work that an earlier run of it kept."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+from tpose.axes.axis_map import AxisMap
+from tpose.core.errors import TposeError, listing
+from tpose.engine.journal import Journal, OtherJobError
+from tpose.job.prepare import Job, prepare
+from tpose.storage.place import Place
+from tpose.storage.staging import Staging
+
+
+def take_over(job: Job, stage: Staging, place: Place) -> tuple[Job, Journal | None]:
+    """The job as it must go on, and its journal, if any. Work that is not resumed is cleared."""
+    options, label, stored = job.task.options, job.task.target.label, stage.read_journal()
+    if stored is not None and not options.resume and not options.overwrite:
+        raise TposeError(
+            f"an earlier run kept unfinished work for {label}.",
+            "Add --resume to go on with it, or -f to discard it.",
+        )
+    if stored is None or not options.resume:
+        stage.clear()
+        return job, _new_journal(job) if options.resume else None
+    job, journal = _load(job, stored)
+    if journal.grids:
+        job = prepare(job.task, job.source, job.fingerprint, journal.grids)
+        if place.file:  # recorded before the sink gives the file its full length again
+            journal.note_file_length(place.file.size() or 0)
+            stage.write_journal(journal.dump())
+    return job, journal
+
+
+def _load(job: Job, stored: bytes) -> tuple[Job, Journal]:
+    """Default chunks may have changed since the job began. It then keeps its own."""
+    task, journal = job.task, _new_journal(job)
+    try:
+        journal.load(stored, task.target.label)
+    except OtherJobError as error:
+        request = task.options.request
+        chosen = request.storage.chunks or request.storage.shards
+        if chosen or error.setting not in ("--chunks", "--shards"):
+            raise
+        request = replace(request, resumed_chunks=error.chunks, first_release_chunks=True)
+        task = replace(task, options=replace(task.options, request=request))
+        job = prepare(task, job.source, job.fingerprint)
+        journal = _new_journal(job)
+        journal.load(stored, task.target.label)
+    return job, journal
+
+
+def _new_journal(job: Job) -> Journal:
+    chunks = {each.target_name: (each.target.chunks, each.target.shards) for each in job.arrays}
+    return Journal(_identity(job), chunks)
+
+
+def _identity(job: Job) -> dict[str, tuple[object, str]]:
+    """All that decides the target's bytes. Threads, device and memory do not."""
+    arrays, sources, target = job.arrays, job.task.sources, job.task.target
+    places = [str(each) for each in sources.absolute().locations]
+    base = None if target.format.is_folder else target.existing_container
+    found: dict[str, tuple[object, str]] = {
+        "the source": (places, listing(places, 3)),
+        "the source's content": (job.fingerprint, ""),
+        "the rest of the target's file": (base and os.stat(base).st_mtime_ns, ""),
+    }
+    settings: dict[str, list[object]] = {
+        "the format": [f"{job.dataset.format} {job.dataset.version or ''}".strip()],
+        "the list of arrays": [f"{a.name}>{a.target_name}" for a in arrays],
+        "the source's layout": [f"{a.source.dtype} {a.source.shape}" for a in arrays],
+        "--offset": [sources.reading.offset],
+        "the order of axes": [_spelled(a.axes) for a in arrays],
+        "--chunks": [a.target.chunks for a in arrays],
+        "--shards": [a.target.shards for a in arrays],
+        "--compress": [a.target.compression for a in arrays],
+        "--order": ["CF"[a.target.fortran] for a in arrays],
+    }
+    for name, values in settings.items():
+        texts = list(map(str, values))
+        found[name] = texts, listing(list(dict.fromkeys(texts)), 3)
+    return found
+
+
+def _spelled(axes: AxisMap) -> str:
+    """A plain permutation is spelled as in the first release, so that its journals still match."""
+    text = ",".join(map(str, axes.permutation))
+    if axes.selects:
+        sides = (":" if r is None else f"{r.start}:{r.stop}:{r.step}" for r in axes.ranges)
+        text += f" of the selection [{', '.join(sides)}]"
+    if axes.reshapes:
+        text += f" split as {axes.factors} and merged as {axes.groups}"
+    return text

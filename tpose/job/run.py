@@ -1,0 +1,95 @@
+"""A job from top to bottom: prepare, preflight, write, verify, publish."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tpose.core.errors import TposeError
+from tpose.engine.progress import Listener, Meter
+from tpose.job.overlap import OverlapError
+from tpose.job.preflight import Clearance, NeighbourError, preflight
+from tpose.job.prepare import Job, Preparer, Task
+from tpose.job.write import write
+from tpose.storage.staging import Staging
+from tpose.storage.unstaged import DryStage
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a job did."""
+
+    job: Job
+    seconds: float
+    resumed: int  # bytes, over all passes, that an earlier run had moved
+    warnings: tuple[str, ...]  # the job's own, and those that reading the source has added
+
+
+def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
+    """Write one target, whole or not at all."""
+    started, meter = time.perf_counter(), Meter(listener)
+    warnings: list[str] = []
+    stage = task.target.stage(task.options)
+    with contextlib.closing(task.sources.open()) as source, _released(stage):
+        job = preparer.prepare(task, source, source.fingerprint())
+        job, clearance = preflight(job, stage, warnings.append)
+        job = write(job, clearance, meter)
+        if task.options.verify:
+            from tpose.job.verify import verify
+
+            verify(job, clearance.place, meter)
+        _publish(job, clearance)
+        job = replace(job, warnings=(*job.warnings, *warnings))
+        every_warning = tuple(dict.fromkeys([*job.warnings, *source.warnings]))
+    return Outcome(job, time.perf_counter() - started, meter.resumed, every_warning)
+
+
+def dry_run(task: Task, preparer: Preparer) -> Job:
+    """The first two steps of `run`, with nothing written.
+
+    An obstacle that the user can clear away, such as an existing target, becomes a warning.
+    """
+    warnings: list[str] = []
+    with contextlib.closing(task.sources.open()) as source:
+        job = preparer.prepare(task, source, fingerprint="")  # which would list a whole store
+        try:
+            stage = DryStage(task.target.stage(task.options), task.target.label)
+            preflight(job, stage, warnings.append)
+        except TposeError as error:
+            if isinstance(error, OverlapError | NeighbourError):
+                raise
+            warnings.append(f"{error.cause} {error.remedy}")
+    return replace(job, warnings=(*job.warnings, *warnings))
+
+
+def _publish(job: Job, clearance: Clearance) -> None:
+    """Give the result the target's name, unless the source or the target's file has changed."""
+    target, stage = job.task.target, clearance.stage
+    if clearance.journal:  # a folder job that is resumed takes a target that exists for a whole one
+        stage.sync()
+    if job.source.fingerprint() != job.fingerprint:
+        raise TposeError(
+            f"{job.source.label} changed while it was being read.",
+            "Run again once nothing is writing to it.",
+        )
+    if target.container_fingerprint() != clearance.container_fingerprint:
+        raise TposeError(
+            f"{target.location.file_label} was changed while tpose was working.",
+            "Run again once nothing else is writing to it.",
+        )
+    around = target.format.publishing(target.location)
+    stage.publish(clearance.place, target.location.name, around, replace=job.task.options.overwrite)
+
+
+@contextlib.contextmanager
+def _released(stage: Staging) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        try:
+            stage.release()
+        except BaseException:  # a signal may come, since removing a large store takes a while
+            stage.release()
+            raise

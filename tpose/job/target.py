@@ -1,0 +1,106 @@
+"""Where a job writes, and in which format."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from tpose import formats
+from tpose.core.errors import UsageError, os_errors
+from tpose.formats.base import Format, StoreFormat
+from tpose.job.options import Options
+from tpose.storage.locations import Location
+from tpose.storage.staging import Stage, Staging
+from tpose.storage.unstaged import PipeStage
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how a job writes."""
+
+    location: Location
+    format: Format
+    piped: bool
+    path: str  # where a link leads, since it is written through, as by cp
+
+    @classmethod
+    def find(cls, location: Location, options: Options) -> Target:
+        """Settle a target's format, and refuse options that do not go with it."""
+        piped = location.is_pipe
+        form = formats.target_format(location, options.format, piped=piped)
+        path = os.path.realpath(location.path) if os.path.islink(location.path) else location.path
+        target = cls(location, form, piped, path)
+        if piped and not form.can_pipe:
+            raise UsageError(
+                f"{form.name} cannot be written to a pipe.",
+                "Name a file, or write .npy to the pipe.",
+            )
+        if piped and (options.verify or options.resume):
+            option = "--verify" if options.verify else "--resume"
+            raise UsageError(
+                f"{target.label} is a pipe, which {option} cannot go back in.",
+                f"Write to a file, or leave out {option}.",
+            )
+        if location.is_remote and not isinstance(form, StoreFormat):
+            raise UsageError(
+                f"only Zarr can be written to an object store, and {location} is {form.name}.",
+                "End it with .zarr.",
+            )
+        if location.name is not None and not form.holds_many:
+            raise UsageError(
+                f"{location} names an array, but {form.name} holds one array with no name.",
+                f"Write to {location.file_label}.",
+            )
+        if unusable := [name for name in options.request.storage.given if name not in form.options]:
+            raise UsageError(
+                f"{unusable[0]} does not apply to {target.label}, which is {form.name}.",
+                "Leave it out, or write another format.",
+            )
+        return target
+
+    @property
+    def label(self) -> str:
+        """Its name in messages."""
+        return "standard output" if self.location.path == "-" else str(self.location)
+
+    @property
+    def folder(self) -> str | None:
+        """The local folder that it lies in, if any."""
+        if self.piped or self.location.is_remote:
+            return None
+        return os.path.dirname(self.path) or "."
+
+    @property
+    def exists(self) -> bool:
+        """Whether a local file or store is there. An empty folder is room for a store."""
+        if not os.access(path := self.location.path, os.F_OK):
+            return False
+        with os_errors(f"read {path}"):
+            return not (self.format.is_folder and os.path.isdir(path) and not os.listdir(path))
+
+    @property
+    def existing_container(self) -> str | None:
+        """The existing file or store that a named array is added to."""
+        return self.location.path if self.location.name and self.exists else None
+
+    def container_fingerprint(self) -> object:
+        """Inode, size and mtime of the file that the array is added to. A store may change."""
+        if self.existing_container is None or self.format.is_folder:
+            return self.existing_container
+        with os_errors(f"read {self.existing_container}"):
+            status = os.stat(self.existing_container)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def stage(self, options: Options) -> Staging:
+        """Where it is built. Nothing is locked or written yet."""
+        if self.piped:
+            return PipeStage(self.location.path, self.label)
+        if self.location.is_remote and isinstance(self.format, StoreFormat):
+            return self.format.remote_stage(self.location, self.scratch_folder(options))
+        return Stage(self.path, self.label)
+
+    def scratch_folder(self, options: Options) -> str:
+        """Where a second pass keeps its data."""
+        import tempfile
+
+        return options.scratch or self.folder or tempfile.gettempdir()

@@ -1,0 +1,40 @@
+"""The fourth step, for `--verify`: opens the unpublished target anew, and compares it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from tpose import formats
+from tpose.core.errors import TposeError
+from tpose.core.model import leaf
+from tpose.engine.progress import Meter
+from tpose.engine.verify import find_difference
+from tpose.formats.base import Reading
+from tpose.job.prepare import Job
+from tpose.storage.locations import Location
+from tpose.storage.place import Place
+
+
+def verify(job: Job, place: Place, meter: Meter) -> None:
+    """Raise if any item of the target differs from its item of the source."""
+    task, named = job.task, job.task.target.location.name
+    meter.stage = "verifying"
+    raw = job.arrays[0].target if task.target.format.headerless else None
+    if raw and not raw.nbytes and not os.path.getsize(place.path):
+        return  # an empty file is the right result, and cannot be opened as a source
+    reading = Reading(job.source.dataset.format, raw, own=place, scratch=task.scratch_folder)
+    with contextlib.closing(formats.open_source(Location(place.path, named), reading)) as written:
+        for array in job.arrays:
+            name = leaf(array.target_name) if named else array.target_name
+            memory = job.resources.budget.memory
+            where = find_difference(
+                array, job.source, written, name, memory, lambda nbytes: meter.watch(2 * nbytes)
+            )
+            if where is not None:
+                anew = "run with -f and without --resume" if task.options.resume else "start again"
+                raise TposeError(
+                    f"--verify found that {array.target_name or 'the result'} differs from the "
+                    f"source at {where}, so {task.target.label} was not written.",
+                    f"Check the disk and the memory, and {anew}; if it repeats, report it.",
+                )

@@ -1,0 +1,173 @@
+"""The third step of a job: takes each array through its passes, into the target's place."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+from tpose.core.access import Writer
+from tpose.core.errors import TposeError, os_errors
+from tpose.datasets.select import several_in_a_row
+from tpose.engine import sparse
+from tpose.engine.checkpoints import Checkpoints
+from tpose.engine.kept import KeptTarget
+from tpose.engine.progress import Meter
+from tpose.engine.scratch import Contents, Scratch
+from tpose.engine.transfer import Transfer
+from tpose.engine.units import Units
+from tpose.executors.base import Assignment, PassWork, Session
+from tpose.job.preflight import Clearance
+from tpose.job.prepare import Job, prepare
+from tpose.job.space import check_space
+from tpose.storage.folders import remove
+
+
+def write(job: Job, clearance: Clearance, meter: Meter) -> Job:
+    """Write the job's arrays, and any that follow them in a pipe. The result lists them all."""
+    _write_dataset(job, clearance, meter)
+    while job.source.following():
+        if not job.task.target.format.holds_sequence:
+            raise several_in_a_row(job.source.label)
+        more = prepare(job.task, job.source, job.fingerprint)
+        check_space(more)
+        _write_dataset(more, clearance, meter)
+        job = replace(job, arrays=job.arrays + more.arrays)
+    return job
+
+
+def _write_dataset(job: Job, clearance: Clearance, meter: Meter) -> None:
+    task, target = job.task, job.task.target
+    for array in job.arrays:
+        meter.total += array.target.nbytes * (len(array.passes) + task.options.verify)
+    assignment = Assignment(
+        task.sources,
+        job.fingerprint,
+        target.format,
+        target.location,
+        clearance.place,
+        job.arrays,
+        job.resources,
+        durable=clearance.journal is not None,
+        scratch_folder=lambda: clearance.stage.scratch(task.scratch_folder),
+    )
+    checkpoints = None
+    if clearance.journal:
+        shortest = task.options.tuning.shortest_checkpoint
+        checkpoints = Checkpoints(clearance.stage.sync, clearance.save_journal, shortest)
+    with (
+        task.executor.session(assignment) as session,
+        contextlib.closing(target.format.create(clearance.place, job.dataset)) as sink,
+    ):
+        passes = _Passes(job, clearance, session, meter, checkpoints)
+        try:
+            for number, array in enumerate(job.arrays):
+                with contextlib.closing(sink.writer(array.target_name)) as writer:
+                    if array.passes:
+                        passes.run(number, array, array.writer(writer))
+        except BaseException:
+            if checkpoints:
+                with contextlib.suppress(TposeError):  # the first failure is the one to report
+                    checkpoints.save()
+            raise
+        if checkpoints:
+            checkpoints.save()
+        sink.finish()
+
+
+@dataclass(frozen=True)
+class _Passes:
+    """Runs the passes of one array after another. With a journal, finished units are skipped."""
+
+    job: Job
+    clearance: Clearance
+    session: Session
+    meter: Meter
+    checkpoints: Checkpoints | None
+
+    def run(self, number: int, array: Transfer, writer: Writer) -> None:
+        task, checkpoints = self.job.task, self.checkpoints
+        reader = array.reader(self.job.source, task.sources.reading.scratch)
+        ends = reader, array.source, array.target
+        contents = sparse.scratch_contents(array.passes[0], *ends) if array.scratch else None
+        wanted = [contents.units] if contents else []
+        wanted.append(sparse.target_units(array.passes[-1], *ends))
+        kept = self._kept_target(array, writer, wanted[-1])
+        done = kept.record.done if kept else [Units() for _ in array.passes]
+        target_survives = task.target.format.resumes(array.target)
+        folder = self._named_scratch_folder(number) if contents else None
+        with self._scratch(array, folder, contents) as scratch:
+            if scratch and not wanted[1] - done[1]:  # nothing is left that scratch is needed for
+                wanted[0] &= done[0]
+            elif scratch and done[0]:
+                done[0] = Units.of(filter(scratch.has, done[0] & wanted[0]))
+                self.clearance.save_journal()
+            for index in range(len(array.passes)):
+                is_last = index == len(array.passes) - 1
+                recording = checkpoints if target_survives or not is_last else None
+                route = array.route(index, reader, writer, scratch)
+                if recording:
+                    route = replace(route, writer=recording.gated(route.writer))
+                self.meter.begin(index, array, wanted[index], done[index])
+                self.session.run_pass(
+                    PassWork(array, index, route, scratch),
+                    iter(wanted[index] - done[index]),
+                    functools.partial(
+                        self._watch, recording, done[index], kept if is_last else None
+                    ),
+                )
+        if folder and (target_survives or not checkpoints):
+            if checkpoints:
+                checkpoints.save()
+            with os_errors(f"clear scratch in {folder}"):
+                remove(folder)
+
+    def _kept_target(self, array: Transfer, writer: Writer, wanted: Units) -> KeptTarget | None:
+        """A resumable job's record of an array, without the units that the target has lost."""
+        if not (journal := self.clearance.journal):
+            return None
+        record = journal.record(array.target_name, [each.block for each in array.passes])
+        inventory = writer.inventory(record.file_length)
+        kept = KeptTarget(record, array.passes[-1], array.block_permutation, inventory)
+        claimed = len(record.done[-1])
+        kept.forget_lost(wanted)
+        if len(record.done[-1]) < claimed:
+            self.clearance.save_journal()
+        return kept
+
+    def _named_scratch_folder(self, number: int) -> str | None:
+        """A folder for an array's scratch, if a later run or another process must find it."""
+        clearance = self.clearance
+        if not (clearance.journal or clearance.place.shared):
+            return None
+        folder = os.path.join(clearance.stage.scratch(self.job.task.scratch_folder), str(number))
+        with os_errors(f"write scratch in {folder}"):
+            os.makedirs(folder, exist_ok=True)
+        return folder
+
+    def _scratch(
+        self, array: Transfer, folder: str | None, contents: Contents | None
+    ) -> AbstractContextManager[Scratch | None]:
+        if contents is None:
+            return contextlib.nullcontext()
+        if folder is None:
+            return Scratch.unnamed(self.job.task.scratch_folder, contents, *array.passes)
+        return contextlib.nullcontext(Scratch.in_folder(folder, contents, *array.passes))
+
+    def _watch(
+        self,
+        recording: Checkpoints | None,
+        done: Units,
+        kept: KeptTarget | None,
+        moved: int,
+        finished: list[int],
+    ) -> None:
+        self.clearance.stage.confirm_lock()
+        if recording:
+            if kept:
+                for unit in finished:
+                    kept.note(unit)
+            recording.finished(done, finished)
+        self.meter.watch(moved)

@@ -1,0 +1,254 @@
+"""A Zarr store in a bucket or on a web server, through obstore."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from zarr.storage import ObjectStore, WrapperStore
+
+from tpose.core.errors import TposeError
+from tpose.core.model import join
+from tpose.core.sizes import MIB
+from tpose.storage.bucket.clients import WEB, connect, scheme_of
+from tpose.storage.bucket.failures import EXPIRED, STALLED, RequestError, explained
+from tpose.storage.bucket.ranges import part_of
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.stores import WritableStore, names_below
+
+if TYPE_CHECKING:
+    from tpose.storage.bucket.web import WebClient
+
+T = TypeVar("T")
+
+# obstore's own ten retries are over in seconds. That suits a wrong address, but not an outage.
+_PATIENT = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
+# obstore retries no answer with status 400. These are the seconds before each of our own retries.
+_PAUSES = (0, 0.1, 0.2, 0.5, 1, 2, 4)
+_answered: set[str] = set()  # the stores that this process has reached
+
+
+class Guard(Protocol):
+    """Watches the writes to a target that is being built."""
+
+    def before_write(self) -> None:
+        """Fail if the run may no longer write."""
+
+    def after_write(self, key: str, e_tag: str | None) -> None:
+        """Note an object that the run has stored."""
+
+
+class Remote(WritableStore):
+    """`held` are documents that read as if they were stored, which they are not yet."""
+
+    remote = True
+
+    def __init__(
+        self,
+        location: Location,
+        held: dict[str, bytes] | None = None,
+        scratch: str | None = None,
+        guard: Guard | None = None,
+    ) -> None:
+        self._location, self._label = location, location.file_label
+        self._scratch, self.held, self._guard = scratch, held or {}, guard
+        self.read_only = scheme_of(location) in WEB
+        self._patient = self._label in _answered
+        self._web: WebClient | None = None  # replaces obstore once a web server shows the need
+        self._connecting = threading.Lock()
+        self.objects: Any = None
+        self._replace_client(None)
+
+    def _replace_client(self, outdated: Any) -> None:
+        """Connect anew, unless another thread has just done so."""
+        with self._connecting, self._explaining("reach"):
+            if self.objects is outdated:
+                self.objects = connect(self._location, _PATIENT if self._patient else None)
+
+    @contextlib.contextmanager
+    def _explaining(self, action: str, key: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (TposeError, MemoryError):
+            raise
+        except Exception as error:
+            request = f"{action} {join(self._label, key)}"
+            raise explained(error, request, scheme_of(self._location)) from None
+
+    def request(self, action: str, key: str, call: Callable[[Any], T]) -> T:
+        """Give `call` the obstore client, and again after a failure that may pass."""
+        pauses = iter(_PAUSES)
+        while True:
+            objects = self.objects
+            try:
+                with self._explaining(action, key):
+                    result = call(objects)
+                break
+            except RequestError as error:
+                if error.code not in (STALLED, *EXPIRED) or (pause := next(pauses, None)) is None:
+                    raise
+                time.sleep(pause)
+                if error.code in EXPIRED:  # another program may have renewed the profile
+                    self._replace_client(objects)
+        if not self._patient:
+            self._patient = True
+            _answered.add(self._label)
+            self._replace_client(self.objects)
+        return result
+
+    def get(self, key: str, start: int = 0, count: int | None = None) -> Any | None:
+        if key in self.held:
+            return self.held[key]
+
+        def read(objects: Any) -> Any | None:
+            try:
+                if (
+                    self._web is None
+                    and (data := self._fetch(objects, key, start, count)) is not None
+                ):
+                    return data
+                return self._web_client().get(key, start, count)
+            except FileNotFoundError:
+                return None
+
+        return self.request("read", key, read)
+
+    def _fetch(self, objects: Any, key: str, start: int, count: int | None) -> Any | None:
+        """A part of an object. None if a web server's answer is of a kind that obstore misreads."""
+        options: dict[str, Any] = {}
+        if start < 0:
+            options["range"] = {"suffix": -start}
+        elif count:
+            options["range"] = start, start + count
+        elif start:
+            options["range"] = {"offset": start}
+        try:
+            answer, is_cut = objects.get(key, options=options), True
+        except Exception as error:
+            if "416 Range" in str(error):  # it ends before that
+                return b""
+            if self.read_only and "MissingContentLength" in str(error):
+                return None
+            if "NotPartial" not in str(error):
+                raise
+            # The server serves no ranges. Reading up to the part is slow, but takes little memory.
+            if self.read_only:
+                return None
+            answer, is_cut = objects.get(key), False
+        if self.read_only and answer.attributes.get("Content-Encoding", "identity") != "identity":
+            return None
+        if is_cut:
+            return memoryview(answer.bytes())
+        return part_of(answer.stream(min_chunk_size=MIB), start, count)
+
+    def _web_client(self) -> WebClient:
+        from tpose.storage.bucket.web import WebClient
+
+        with self._connecting:
+            self._web = self._web or WebClient(self._location.path)
+            return self._web
+
+    def children(self, key: str) -> list[tuple[str, bool]] | None:
+        if self.read_only:
+            return None
+        found = self.request("list", key, lambda objects: objects.list_with_delimiter(key or None))
+        paths = [*(f"{path}/" for path in found["common_prefixes"]), *self.held]
+        paths += [each["path"] for each in found["objects"]]
+        return names_below(key, paths)
+
+    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+        """Without folder markers: the empty objects named `folder/` that consoles make.
+
+        obstore drops the final slash, so a marker is known by the keys below it, which come next.
+        """
+        if self.read_only:
+            return
+        for each, following in itertools.pairwise(
+            itertools.chain(self._objects_below(key), [None])
+        ):
+            assert each is not None
+            path = each["path"]
+            is_folder = path == key or (following and following["path"].startswith(f"{path}/"))
+            if each["size"] or not is_folder:
+                yield path, each["size"], each["e_tag"] or str(each["last_modified"])
+
+    def _objects_below(self, key: str) -> Iterator[dict[str, Any]]:
+        batches: Any = None
+        last: str | None = None
+
+        def next_batch(objects: Any) -> Any:
+            nonlocal batches
+            current, batches = batches, None  # after a failure, a new listing goes on from `last`
+            if current is None:
+                current = iter(objects.list(key or None, offset=last, chunk_size=1000))
+            batch = next(current, None)
+            batches = current
+            return batch
+
+        while batch := self.request("list", key, next_batch):
+            last = batch[-1]["path"]
+            yield from batch
+
+    def for_library(self, key: str) -> tuple[Any, str]:
+        store = _Asking(ObjectStore(self.objects, read_only=True))
+        store.owner = self
+        return store, key
+
+    def _write(self, key: str, send: Callable[[Any], Any]) -> None:
+        def guarded(objects: Any) -> Any:
+            if self._guard:
+                self._guard.before_write()
+            return send(objects)
+
+        result = self.request("write", key, guarded)
+        if self._guard:
+            self._guard.after_write(key, result["e_tag"])
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        is_large = len(data) > 256 * MIB
+        self._write(key, lambda objects: objects.put(key, data, use_multipart=is_large))
+
+    def begin(self, key: str) -> File:
+        return File.temporary(self._scratch)
+
+    def end(self, key: str, file: File) -> None:
+        part = max(5 * MIB, (file.size() or 0) // 9000)  # S3's least part, and its most parts
+
+        def upload(objects: Any) -> Any:
+            with open(file.descriptor, "rb", closefd=False) as content:
+                content.seek(0)
+                return objects.put(key, content, chunk_size=part, max_concurrency=1)
+
+        self._write(key, upload)
+        file.close()
+
+    def delete(self, keys: list[str]) -> None:
+        """Remove objects. Of several, all must exist, since some servers stop at an absent key."""
+
+        def remove(objects: Any) -> None:
+            try:
+                objects.delete(keys)
+            except FileNotFoundError:
+                if len(keys) > 1:
+                    raise
+
+        self.request("clear", "", remove)
+
+
+class _Asking(WrapperStore[Any]):
+    """The library's view of a `Remote`: its held documents, and its discreet errors."""
+
+    owner: Remote
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        suffix, end = getattr(byte_range, "suffix", 0), getattr(byte_range, "end", None)
+        start = getattr(byte_range, "start", getattr(byte_range, "offset", -suffix))
+        data = await asyncio.to_thread(self.owner.get, key, start, end and end - start)
+        return None if data is None else prototype.buffer.from_bytes(data)

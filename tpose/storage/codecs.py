@@ -1,0 +1,247 @@
+"""The common codecs, as steps that run on any thread without the interpreter lock."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tpose.core.access import Workspace
+from tpose.core.sizes import MIB
+from tpose.storage.inflation import Data as Data
+from tpose.storage.inflation import blosc_size, inflate, zstd_size
+
+# For levels 1 to 22, log2 of the entries in zstd's chain table and hash table (its clevels.h).
+_ZSTD_TABLES = (
+    (13, 14), (15, 16), (16, 17), (18, 18), (18, 19), (18, 19), (19, 20), (19, 20),
+    (20, 21), (21, 22), (21, 22), (22, 23), (22, 22), (22, 23), (23, 23), (22, 22),
+    (23, 22), (23, 22), (24, 22), (25, 23), (26, 24), (27, 25),
+)  # fmt: skip
+_BLOSC_BLOCK = MIB  # the largest block that Blosc chooses by itself
+
+
+def _zstd_context(level: int, size: int) -> int:
+    """The memory of zstd's match tables while it compresses `size` bytes."""
+    row = min(level, 22) - 1 if level > 0 else 2  # 0 stands for 3, and negative levels need less
+    most = (size - 1).bit_length() + 1  # the tables shrink to fit a small input
+    long_matches = 64 * MIB if level >= 22 and size > 64 * MIB else 0
+    return sum(4 << min(most, bits) for bits in _ZSTD_TABLES[row]) + long_matches
+
+
+class Step:
+    """One stage of a pipeline. `decode` is told how many bytes must come out, if that is known."""
+
+    adds: ClassVar[int | None] = None  # bytes that encoding adds; None for a compressor
+    cost: ClassVar[float] = 0.3e-9  # seconds to decode a byte
+
+    def memory(self, size: int, writing: bool) -> int:
+        """What it holds for a chunk of `size`. A compressor copies its output to trim it."""
+        return size if self.adds is not None else (1 + writing) * size + (2 << 20)
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        raise NotImplementedError
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Deflate(Step):
+    """Through libdeflate, in zlib's framing or in gzip's."""
+
+    level: int
+    framing: str
+    cost = 2e-9
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        import deflate
+
+        return getattr(deflate, f"{self.framing}_compress")(data, self.level)
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        import deflate
+
+        if self.framing == "zlib":
+            return deflate.zlib_decompress(data, size)
+        # libdeflate stops after one member. A member ends with its own size, modulo 2**32.
+        if bytes(data[-4:]) == struct.pack("<I", size % (1 << 32)):
+            first = deflate.gzip_decompress(data, size)
+            if len(first) == size:
+                return first
+        return inflate("gzip", {}, data, size)
+
+
+@dataclass(frozen=True)
+class Zstd(Step):
+    level: int
+    checksum: bool = False
+    cost = 1e-9
+
+    def memory(self, size: int, writing: bool) -> int:
+        return super().memory(size, writing) + _zstd_context(self.level, size) * writing
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        from numcodecs import zstd
+
+        return zstd.compress(data, self.level, self.checksum)
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        from numcodecs import zstd
+
+        # numcodecs checks that the buffer is filled only where the frames do not state a size.
+        stated, exact = zstd_size(data)
+        if exact and stated != size:
+            raise ValueError(f"it holds {stated} bytes instead of {size}")
+        return zstd.decompress(data, np.empty(size, np.uint8))
+
+
+@dataclass(frozen=True)
+class Blosc(Step):
+    compressor: str = "lz4"
+    level: int = 5
+    shuffle: int = 1
+    itemsize: int = 1
+    cost = 0.6e-9
+
+    def memory(self, size: int, writing: bool) -> int:
+        block, context = min(size, _BLOSC_BLOCK), 0
+        if writing and self.compressor == "zstd":  # Blosc spreads its 9 levels over zstd's 22
+            context = _zstd_context(22 if self.level >= 9 else 2 * self.level - 1, block)
+        return super().memory(size, writing) + context + block
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        from numcodecs import blosc
+
+        return blosc.compress(
+            data, self.compressor.encode(), self.level, self.shuffle, typesize=self.itemsize
+        )
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        from numcodecs import blosc
+
+        if blosc_size(data) != size:
+            raise ValueError("its Blosc header does not match its size")
+        return blosc.decompress(data)
+
+
+@dataclass(frozen=True)
+class Lz4(Step):
+    """numcodecs' framing: the decoded size, then one block."""
+
+    cost = 0.5e-9
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        from numcodecs import lz4
+
+        return lz4.compress(data)
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        from numcodecs import lz4
+
+        if struct.unpack_from("<I", data) != (size,):
+            raise ValueError("its LZ4 header does not match its size")
+        return lz4.decompress(data)
+
+
+@dataclass(frozen=True)
+class BlockedLz4(Lz4):
+    """The HDF5 filter's framing: two sizes, then blocks, each stored raw if that is no longer."""
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        view, step = memoryview(data), min(len(data), 1 << 30)
+        parts = [struct.pack(">QI", len(view), step)]
+        for start in range(0, len(view), step):
+            plain = view[start : start + step]
+            block = min(plain, memoryview(super().encode(plain, work))[4:], key=len)
+            parts += [struct.pack(">I", len(block)), bytes(block)]
+        return b"".join(parts)
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        total, step = struct.unpack_from(">QI", data)
+        if total != size:
+            raise ValueError("its LZ4 header does not match its size")
+        parts, at = [], 12
+        for start in range(0, size, step):
+            wanted, (length,) = min(step, size - start), struct.unpack_from(">I", data, at)
+            block, at = memoryview(data)[at + 4 : at + 4 + length], at + 4 + length
+            framed = None if length == wanted else struct.pack("<I", wanted) + block
+            parts.append(super().decode(framed, wanted, work) if framed else block)
+        return b"".join(parts)
+
+
+@dataclass(frozen=True)
+class Checksum(Step):
+    """Four bytes at the end, by one of numcodecs' names: fletcher32 or crc32c."""
+
+    name: str
+    adds = 4
+
+    def _codec(self) -> Any:
+        import numcodecs
+
+        return numcodecs.get_codec({"id": self.name})
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        return self._codec().encode(np.frombuffer(data, np.uint8))
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        if len(data) <= 4:
+            raise ValueError("it is too short to hold a checksum")
+        try:
+            return self._codec().decode(np.frombuffer(data, np.uint8))
+        except RuntimeError:
+            if self.name == "fletcher32":
+                # Before version 1.6.3, HDF5 swapped the two bytes in each half of the checksum.
+                payload = np.frombuffer(data, np.uint8)[:-4]
+                swapped = struct.pack("<2H", *struct.unpack(">2H", bytes(data[-4:])))
+                if bytes(self.encode(payload, work)[-4:]) == swapped:
+                    return payload
+            raise ValueError(f"its {self.name} checksum does not match") from None
+
+
+@dataclass(frozen=True)
+class Shuffle(Step):
+    """Groups the bytes of items, which is itself a narrow transpose."""
+
+    itemsize: int
+    adds = 0
+
+    def encode(self, data: Data, work: Workspace) -> Data:
+        return self._transposed(data, (-1, self.itemsize), work)
+
+    def decode(self, data: Data, size: int, work: Workspace) -> Data:
+        return self._transposed(data, (self.itemsize, -1), work)
+
+    def _transposed(self, data: Data, shape: tuple[int, int], work: Workspace) -> Data:
+        source = np.frombuffer(data, np.uint8)
+        target = work.array("shuffle", source.shape, source.dtype)
+        end = source.size - source.size % self.itemsize
+        work.copy(target[:end].reshape(shape[::-1]), source[:end].reshape(shape).T)
+        target[end:] = source[end:]
+        return target
+
+
+def usable(steps: Sequence[Step]) -> bool:
+    """Whether `decode` can know each step's size: nothing but checksums follows a compressor."""
+    after = next((n + 1 for n, step in enumerate(steps) if step.adds is None), len(steps))
+    shuffles = sum(isinstance(step, Shuffle) for step in steps)
+    return shuffles <= 1 and all(isinstance(step, Checksum) for step in steps[after:])
+
+
+def encode(steps: Sequence[Step], data: Data, work: Workspace) -> memoryview:
+    """Apply the steps in order."""
+    for step in steps:
+        data = step.encode(data, work)
+    return memoryview(data).cast("B")
+
+
+def decode(steps: Sequence[Step], data: Data, size: int, work: Workspace) -> Data:
+    """Undo the steps. Any exception means that the data is damaged."""
+    for count in reversed(range(len(steps))):
+        data = steps[count].decode(data, size + sum(s.adds or 0 for s in steps[:count]), work)
+    if len(data) != size:
+        raise ValueError(f"it holds {len(data)} bytes instead of {size}")
+    return data

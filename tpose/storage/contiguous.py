@@ -1,0 +1,230 @@
+"""Reads and writes arrays that are stored as one run of bytes, in a file or a pipe."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import mmap
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tpose.core import machine
+from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer, as_bytes
+from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of, slab, tiles
+from tpose.core.collapse import dense_strides
+from tpose.core.errors import TposeError, os_errors
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.storage import pipes
+from tpose.storage.files import File
+from tpose.storage.strided import StridedReader, run_offsets
+
+_WORTH_A_LOOK = 64 * MIB
+
+
+def contiguous_access(
+    info: ArrayInfo, *, writing: bool, ordered: bool = False, cold: bool = False
+) -> Access:
+    """Short runs cost many times as much when they go to the disk rather than the page cache."""
+    cold = cold or info.nbytes > machine.total_memory() // 4
+    if writing:
+        return Access(info.order, 0.6e-9, 24e-6 if cold else 8e-6, ordered=ordered)
+    return Access(info.order, 0.5e-9 if cold else 0.2e-9, 50e-6 if cold else 4e-6, ordered=ordered)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """An array at `offset` in a file, whose axes lie in `order`."""
+
+    file: File
+    offset: int
+    shape: Shape
+    order: Shape
+    pitch: int = 0  # the slowest axis's stride, where other data lies in between
+
+    def strides(self, itemsize: int) -> Shape:
+        """In the file."""
+        dense = dense_strides(self.shape, self.order, itemsize)
+        slowest = self.order[0] if self.pitch else None
+        return tuple([self.pitch if axis == slowest else step for axis, step in enumerate(dense)])
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        """As `Reader.read`."""
+        stored = out.transpose(self.order)
+        direct = stored.flags.c_contiguous
+        packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
+        self.file.read_runs(as_bytes(packed), *self._runs(box, out.itemsize))
+        if not direct:
+            work.copy(stored, packed)
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        """As `Writer.write`."""
+        packed = work.contiguous("runs", data.transpose(self.order))
+        self.file.write_runs(as_bytes(packed), *self._runs(box, data.itemsize))
+
+    def prefetch(self, box: Box, itemsize: int) -> None:
+        """See `File.prefetch`. The system reads ahead of a single run by itself."""
+        offsets, run = self._runs(box, itemsize)
+        if run < size_of(box) * itemsize:
+            self.file.prefetch(offsets, run)
+
+    def _runs(self, box: Box, itemsize: int) -> tuple[Iterator[int], int]:
+        """Where the runs of a box start in the file, and their length."""
+        if shape_of(box) == self.shape and not self.pitch:
+            return iter([self.offset]), math.prod(self.shape) * itemsize
+        start, strides, run = self.offset, self.strides(itemsize), itemsize
+        counts: list[int] = []
+        steps: list[int] = []
+        for axis in reversed(self.order):
+            side, stride = box[axis], strides[axis]
+            start += side.start * stride
+            if run == stride:
+                run *= side.stop - side.start
+            elif side.stop - side.start > 1:
+                counts.insert(0, side.stop - side.start)
+                steps.insert(0, stride)
+        return run_offsets(start, tuple(counts), steps), run
+
+
+class FileReader(Reader):
+    """An array in a file."""
+
+    def __init__(self, file: File, offset: int, info: ArrayInfo, pitch: int = 0) -> None:
+        self._extent, self._info = Extent(file, offset, info.shape, info.order, pitch), info
+
+    @property
+    def access(self) -> Access:
+        return contiguous_access(self._info, writing=False, cold=self._cold)
+
+    @functools.cached_property
+    def _cold(self) -> bool:
+        extent, nbytes = self._extent, self._info.nbytes
+        return nbytes >= _WORTH_A_LOOK and not extent.file.is_cached(extent.offset, nbytes)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        if self._cold:
+            self._extent.prefetch(box, out.itemsize)
+        self._extent.read(box, out, work)
+
+    def strided(self, view: View) -> Reader:
+        extent = self._extent
+        strides = extent.strides(self._info.dtype.itemsize)
+        return StridedReader(self._read_runs, extent.offset, strides, view, self.access)
+
+    def _read_runs(
+        self, memory: memoryview, offsets: Iterable[int], run: int, _: Workspace
+    ) -> None:
+        if self._cold and run < len(memory):
+            offsets = list(offsets)
+            self._extent.file.prefetch(offsets, run)
+        self._extent.file.read_runs(memory, offsets, run)
+
+
+class MappedReader(FileReader):
+    """The same through NumPy's own indexing of a mapping, as a second opinion for `--verify`."""
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        extent = self._extent
+        strides = extent.strides(out.itemsize)
+        # Mapped pages count as resident, so map only a window at a time.
+        spread = extent.pitch * extent.shape[0] // self._info.nbytes if extent.pitch else 1
+        window = slab(extent.shape, extent.order, max(1, 4 * MIB // (out.itemsize * spread)))
+        for piece in tiles(box, window, order=extent.order):
+            first = extent.offset + sum(map(operator.mul, corner(piece), strides))
+            span = sum((n - 1) * stride for n, stride in zip(shape_of(piece), strides, strict=True))
+            skip = first % mmap.ALLOCATIONGRANULARITY
+            with os_errors(f"read {extent.file.label}"):
+                mapping = mmap.mmap(
+                    extent.file.descriptor,
+                    skip + span + out.itemsize,
+                    access=mmap.ACCESS_READ,
+                    offset=first - skip,
+                )
+            values = np.ndarray(shape_of(piece), out.dtype, mapping, skip, strides)
+            part(out, piece, corner(box))[...] = values
+
+
+class FileWriter(Writer):
+    """An array in a file that someone else opens and closes."""
+
+    def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
+        self._extent = Extent(file, offset, info.shape, info.order)
+        self._itemsize = info.dtype.itemsize
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        self._extent.write(box, data, work)
+
+    def reshaped(self, shape: Shape, order: Shape) -> Writer:
+        other = copy.copy(self)
+        other._extent = replace(self._extent, shape=shape, order=order)
+        return other
+
+    def inventory(self, file_length: int | None) -> Inventory:
+        return _FilePrefix(self._extent, self._itemsize, file_length or 0)
+
+
+class _FilePrefix(Inventory):
+    """The boxes of an extent that lie within the first `length` bytes of its file."""
+
+    def __init__(self, extent: Extent, itemsize: int, length: int) -> None:
+        self._strides = extent.strides(itemsize)
+        self._last_start = length - extent.offset - itemsize
+
+    def has(self, box: Box) -> bool:
+        last_item = (side.stop - 1 for side in box)
+        return sum(map(operator.mul, last_item, self._strides)) <= self._last_start
+
+
+class StreamReader(Reader):
+    """An array that arrives in order. `receive` fills memory, and returns how much it had."""
+
+    def __init__(self, receive: Callable[[memoryview], int], info: ArrayInfo, label: str) -> None:
+        self._receive, self._info, self._label = receive, info, label
+        self._pipe, self._received = pipes.pipe_behind(receive), 0
+
+    @property
+    def access(self) -> Access:
+        return contiguous_access(self._info, writing=False, ordered=True)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        stored = out.transpose(self._info.order)
+        direct = stored.flags.c_contiguous
+        packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
+        if self._pipe and work.stopped:
+            count = pipes.receive(self._pipe, as_bytes(packed), work.stopped)
+        else:
+            count = self._receive(as_bytes(packed))
+        self._received += count
+        if count < out.nbytes:
+            raise TposeError(
+                f"{self._label} is truncated: it ended after {self._received} bytes of data, "
+                f"but shape {self._info.shape} of {self._info.type_label} "
+                f"needs {self._info.nbytes}.",
+                "Check the program that writes it.",
+            )
+        if not direct:
+            work.copy(stored, packed)
+
+
+class StreamWriter(Writer):
+    """An array that leaves in order."""
+
+    def __init__(self, send: Callable[[memoryview], object], info: ArrayInfo, head: bytes) -> None:
+        self._send, self._order, self._pipe = send, info.order, pipes.pipe_behind(send)
+        send(memoryview(head))
+
+    def reshaped(self, shape: Shape, order: Shape) -> Writer:
+        other = copy.copy(self)
+        other._order = order
+        return other
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        memory = as_bytes(work.contiguous("runs", data.transpose(self._order)))
+        if self._pipe and work.stopped:
+            pipes.send(self._pipe, memory, work.stopped)
+        else:
+            self._send(memory)

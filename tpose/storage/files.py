@@ -1,0 +1,211 @@
+"""Open files and pipes whose reads and writes are whole, and whose failures name them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import shutil
+import stat
+from collections.abc import Callable, Iterable
+
+from tpose.core.errors import TposeError, os_errors
+from tpose.core.sizes import MIB, format_size
+from tpose.storage import syscalls
+
+_SAMPLES = 16
+
+
+class File:
+    """A descriptor, with the name that messages call it by."""
+
+    def __init__(self, descriptor: int, label: str) -> None:
+        self.descriptor = descriptor
+        self.label = label
+
+    @classmethod
+    def open(cls, path: str, flags: int = os.O_RDONLY, label: str | None = None) -> File:
+        """Open `path`; "-" is standard input or output."""
+        label = label or path
+        with os_errors(f"{'write' if flags else 'read'} {label}"):
+            if path == "-":
+                return cls(os.dup(1 if flags else 0), label)
+            return cls(os.open(path, flags, 0o666), label)
+
+    @classmethod
+    def temporary(cls, folder: str | None) -> File:
+        """A file with no name, so that not even a kill can leave it behind."""
+        import tempfile
+
+        label = f"scratch in {folder or tempfile.gettempdir()}"
+        with os_errors(f"write {label}"), tempfile.TemporaryFile(dir=folder) as file:
+            return cls(os.dup(file.fileno()), label)
+
+    def close(self) -> None:
+        """Close it, once. Network file systems report failed writes here."""
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            with os_errors(f"close {self.label}"):
+                os.close(descriptor)
+
+    def __del__(self) -> None:
+        if self.descriptor >= 0:
+            with contextlib.suppress(OSError):
+                os.close(self.descriptor)
+
+    def size(self) -> int | None:
+        """Its length, or None for a pipe or a device."""
+        status = os.fstat(self.descriptor)
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+    def fingerprint(self) -> str:
+        """Changes when the file does."""
+        status = os.fstat(self.descriptor)
+        return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else ""
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        """Up to `count` bytes."""
+        with os_errors(f"read {self.label}"):
+            largest = syscalls.LARGEST_TRANSFER
+            data = os.pread(self.descriptor, min(count, largest), offset)
+            while 0 < len(data) < count:
+                wanted = min(count - len(data), largest)
+                if not (more := os.pread(self.descriptor, wanted, offset + len(data))):
+                    break
+                data += more
+            return data
+
+    def is_cached(self, offset: int, count: int) -> bool:
+        """Whether a part is mostly in the page cache, by samples. True if there is no telling."""
+        # At random places, because a look at a page fetches it for the next run's look.
+        places = (offset + int.from_bytes(os.urandom(8)) % count for _ in range(_SAMPLES))
+        missing = sum(syscalls.waits_for_disk(self.descriptor, place) for place in places)
+        return missing < _SAMPLES // 2
+
+    def prefetch(self, offsets: Iterable[int], run: int) -> None:
+        """Start to fetch runs from disk, all at once; read one by one, each would wait its turn."""
+        if hasattr(os, "posix_fadvise") and hasattr(os, "POSIX_FADV_WILLNEED"):
+            with contextlib.suppress(OSError):
+                for offset in offsets:
+                    os.posix_fadvise(self.descriptor, offset, run, os.POSIX_FADV_WILLNEED)
+
+    def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
+        """Fill `memory` from runs of equal length."""
+        descriptor, end = self.descriptor, 0
+        is_direct = run <= syscalls.LARGEST_TRANSFER and hasattr(os, "preadv")
+        preadv = os.preadv if is_direct else syscalls.limited_preadv
+        with os_errors(f"read {self.label}"):
+            for offset in offsets:
+                start, end = end, end + run
+                while start < end:
+                    if not (count := preadv(descriptor, (memory[start:end],), offset)):
+                        raise TposeError(
+                            f"{self.label} ends before its data does.",
+                            "It is damaged, or was changed while it was read: check it.",
+                        )
+                    start += count
+                    offset += count
+
+    def write_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
+        """Write `memory` to runs of equal length."""
+        descriptor, end = self.descriptor, 0
+        pwrite = os.pwrite if run <= syscalls.LARGEST_TRANSFER else syscalls.limited_pwrite
+        with os_errors(f"write {self.label}"):
+            for offset in offsets:
+                start, end = end, end + run
+                while start < end:
+                    count = pwrite(descriptor, memory[start:end], offset)
+                    start += count
+                    offset += count
+
+    def write_at(self, offset: int, data: bytes | memoryview) -> None:
+        """Write all of `data`."""
+        self.write_runs(memoryview(data), (offset,), len(data))
+
+    def receive(self, memory: memoryview) -> int:
+        """Read onward until `memory` is full or the input ends; the count is returned."""
+        done = 0
+        with os_errors(f"read {self.label}"):
+            while done < len(memory):
+                part = memory[done : done + syscalls.LARGEST_TRANSFER]
+                try:
+                    if not (count := os.readv(self.descriptor, (part,))):
+                        break
+                    done += count
+                except BlockingIOError:  # the program at the other end chose that mode
+                    select.select([self.descriptor], [], [])
+        return done
+
+    def take(self, count: int) -> bytes:
+        """The next `count` bytes, or fewer at the end."""
+        memory = memoryview(bytearray(count))
+        return bytes(memory[: self.receive(memory)])
+
+    def send(self, data: bytes | memoryview) -> None:
+        """Write onward."""
+        memory = memoryview(data)
+        with os_errors(f"write {self.label}"):
+            while memory:
+                try:
+                    count = os.write(self.descriptor, memory[: syscalls.LARGEST_TRANSFER])
+                    memory = memory[count:]
+                except BlockingIOError:
+                    select.select([], [self.descriptor], [])
+
+    def widen_pipe(self) -> None:
+        """Ask for a larger pipe buffer, where the system has the means."""
+        with contextlib.suppress(OSError):
+            syscalls.set_pipe_size(self.descriptor, MIB)
+
+    def reserve(self, size: int) -> None:
+        """Give the file its length, with the disk's space behind it where that can be had."""
+        with os_errors(f"write {self.label}"):
+            if size > MIB and syscalls.allocate(self.descriptor, size):
+                return
+            if size > (self.size() or 0):
+                os.ftruncate(self.descriptor, size)
+
+    def truncate(self, size: int) -> None:
+        """Set its length."""
+        with os_errors(f"write {self.label}"):
+            os.ftruncate(self.descriptor, size)
+
+    def sync(self) -> None:
+        """Put it on disk."""
+        with os_errors(f"write {self.label}"):
+            syscalls.sync_file(self.descriptor)
+
+    @classmethod
+    def filled(cls, receive: Callable[[memoryview], int], folder: str | None) -> File:
+        """A temporary file in `folder` with all that `receive` gives."""
+        copy, memory = cls.temporary(folder), memoryview(bytearray(MIB))
+        while count := receive(memory):
+            copy.send(memory[:count])
+        os.lseek(copy.descriptor, 0, os.SEEK_SET)
+        return copy
+
+    def spooled(self, folder: str | None) -> File:
+        """All that is left in this pipe, as a file in `folder`. The pipe is closed."""
+        copy = File.filled(self.receive, folder)
+        copy.label = self.label
+        self.close()
+        return copy
+
+
+def require_space(needs: Iterable[tuple[str, int, str]]) -> None:
+    """Check (folder, bytes, purpose) needs, adding up those that share a disk."""
+    disks: dict[int, list[tuple[str, int, str]]] = {}
+    for need in needs:
+        with os_errors(f"use {need[0]} for {need[2]}"):
+            disks.setdefault(os.stat(need[0]).st_dev, []).append(need)
+    for shared in disks.values():
+        folder, total = shared[0][0], sum(need[1] for need in shared)
+        usage = shutil.disk_usage(folder)
+        if usage.total and total > usage.free:  # some network file systems report nothing
+            purposes = " and ".join(need[2] for need in shared)
+            elsewhere = " --scratch DIR moves the scratch file." * ("scratch" in purposes)
+            raise TposeError(
+                f"not enough space in {folder}: {format_size(total)} is needed for {purposes}, "
+                f"and {format_size(usage.free)} is free.",
+                f"Free some space, or choose another disk.{elsewhere}",
+            )

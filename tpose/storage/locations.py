@@ -1,0 +1,98 @@
+"""Where arrays are: a path, and perhaps a name inside it."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+
+from tpose.core.errors import UsageError, brief
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
+# A user and password, in which a slash may be left unescaped; or a query, which may be a signature.
+_SECRETS = re.compile(r"(?<=://)(?:[^/]*@|[^/\[:]*:(?![0-9]+/)[^@]*@)|\?.*")
+_LONGEST = 8192
+
+
+@dataclass(frozen=True)
+class Location:
+    """`name` is None for all that the file holds."""
+
+    path: str
+    name: str | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is a URL."""
+        return _URL.match(self.path) is not None
+
+    @property
+    def is_pipe(self) -> bool:
+        """Whether it can be read or written only once."""
+        # Standard output counts even where the shell has pointed it at a file.
+        if self.path in ("-", "/dev/stdout", "/dev/fd/1"):
+            return True
+        try:
+            mode = os.stat(self.path).st_mode
+        except OSError:
+            return False
+        return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
+
+    @property
+    def file_label(self) -> str:
+        """The path, without any password or signature that a URL carries."""
+        if not self.is_remote:
+            return self.path
+        return _SECRETS.sub("", self.path)
+
+    def absolute(self) -> Location:
+        """The same place, as seen from any working directory."""
+        return self if self.is_remote else Location(os.path.abspath(self.path), self.name)
+
+    def __str__(self) -> str:
+        return self.file_label if self.name is None else f"{self.file_label}:{self.name}"
+
+
+def parse_location(given: object, suffixes: tuple[str, ...], *, any_file: bool) -> Location:
+    """Split `a.h5:/x` after a known suffix or, with `any_file`, after any path that exists."""
+    text = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else None
+    if not text or "\0" in text or len(text) > _LONGEST or not _is_encodable(text):
+        raise UsageError(
+            f"{brief(repr(given))} is not a path.",
+            "Name a file; for an array in memory, use tpose.transpose.",
+        )
+    text = text.removeprefix("file://")
+    if text.startswith("~") and not os.path.lexists(text):
+        text = os.path.expanduser(text)
+    if ":" not in text or os.path.lexists(text):
+        return Location(_trimmed(text))
+    url = _URL.match(text)
+    start, end = 0, len(text)
+    if url:  # a host may have a port, and a query may hold anything
+        start, end = text.find("/", url.end()), len(text.partition("?")[0])
+    for colon in re.finditer(":", text[:end]):
+        if colon.start() > start >= 0:
+            path = _trimmed(text[: colon.start()])
+            if path.lower().endswith(suffixes) or (any_file and not url and os.path.lexists(path)):
+                return Location(path, _name(text[colon.end() :], text) or None)
+    return Location(_trimmed(text))
+
+
+def _is_encodable(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        return False
+    return True
+
+
+def _trimmed(path: str) -> str:
+    return path.rstrip("/") or path
+
+
+def _name(inner: str, text: str) -> str:
+    parts = [part for part in inner.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise UsageError(f"{brief(text)} has .. in the array's name.", "Give its full name.")
+    return "/".join(parts)

@@ -1,0 +1,25 @@
+"""The temporary name under which a target is built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tpose.storage.files import File
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a sink writes. The job publishes the place under the target's name once all is well."""
+
+    path: str
+    label: str  # the target's name in messages
+    file: File | None = None  # open for writing; None for a folder
+    piped: bool = False
+    existing_container: str | None = None  # an existing target whose other arrays are kept
+    shared: bool = False  # whether several processes write to the place
+    resuming: bool = False  # whether the place may hold earlier work of the same job
+    resume_folder: Callable[[], str] | None = None  # makes a folder that a resumed run finds again
+    # In a bucket, the metadata documents wait here until the target is published.
+    deferred_metadata: dict[str, bytes] | None = None
+    spool: str | None = None  # in a bucket, the local folder where shards are put together
