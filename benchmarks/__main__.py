@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import tpose
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, processor
 from tpose.core import machine
 
 SUITES = ("kernels", "npy_files", "large", "chunked", "many", "weights", "long_jobs")
@@ -32,6 +32,7 @@ def main() -> None:
     for suite in arguments.suites or SUITES:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             bench = Bench(Path(folder), arguments.threads, arguments.quick)
+            bench.row("machine", processor(), threads=bench.threads)
             importlib.import_module(f"benchmarks.{suite}").run(bench)
         print(f"\n{suite}: goals")
         for goal in bench.results.get("goals", []):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -79,6 +81,13 @@ class Bench:
     def tpose(self, *arguments: Any) -> Command:
         """The command, on this run's threads."""
         return [*TPOSE, *arguments, "--threads", self.threads]
+
+
+def processor() -> str:
+    """The processor's name, which belongs beside every figure."""
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return found[1] if found else platform.processor()
 
 
 def python(code: str, *arguments: Any) -> Command:

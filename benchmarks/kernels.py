@@ -14,6 +14,7 @@ import tpose
 from benchmarks.harness import Bench, fastest, geometric_mean, listed_cases
 
 _PEERS = ("numpy", "torch", "jax")
+_TURNS = 3  # for every contender; the first also pays for compiling, where there is any
 _CACHED = 20e6  # bytes up to which much of a copy stays in the last cache
 
 
@@ -34,8 +35,9 @@ def run(bench: Bench) -> None:
     """Every figure is the memcpy's time over the contender's, so 1 is the speed of a copy."""
     cases = [*listed_cases(), *random_cases(60)][:: 6 if bench.quick else 1]
     sizes = [math.prod(case["shape"]) * np.dtype(case["dtype"]).itemsize for case in cases]
-    source, target = (_page_aligned(max(sizes)) for _ in range(2))
-    source[:] = np.random.default_rng(0).integers(0, 256, source.size, np.uint8)
+    # As NumPy allocates them: with glibc, a large array starts 16 bytes into a page.
+    source = np.random.default_rng(0).integers(0, 256, max(sizes), np.uint8).copy()
+    target = np.ones_like(source)
     rows = []
     with ThreadPoolExecutor(bench.threads) as pool:
         for case, size in zip(cases, sizes, strict=True):
@@ -48,11 +50,6 @@ def run(bench: Bench) -> None:
     small = np.random.default_rng(0).random((500, 524), np.float32)
     times = fastest({"tpose": lambda: tpose.transpose(small), "numpy": small.T.copy}, 300)
     bench.goal("1 MB in memory: times as fast as NumPy", times["numpy"] / times["tpose"], least=1)
-
-
-def _page_aligned(size: int) -> Any:
-    raw = np.ones(size + 4096, np.uint8)
-    return raw[-raw.ctypes.data % 4096 :][:size]
 
 
 def _measure(
@@ -74,14 +71,15 @@ def _measure(
     def ours() -> None:
         tpose.transpose(array, axes, out=out, threads=bench.threads)
 
-    in_a_row = 8 if source.size <= _CACHED else 1
-    times = fastest({"memcpy": memcpy, "tpose": ours}, 7, in_a_row)
-    found = target.copy()
-    times |= fastest({"numpy": lambda: np.copyto(out, array.transpose(axes))}, 1, in_a_row)
-    if not np.array_equal(found, target):
-        raise AssertionError(f"wrong result for {case}")
+    contenders: dict[str, Callable[[], object]] = {"memcpy": memcpy, "tpose": ours}
     if array.dtype.kind != "V":
-        times |= fastest(_libraries(array, out, axes, bench.threads), 2, in_a_row)
+        contenders |= _libraries(array, out, axes, bench.threads)
+    contenders["numpy"] = lambda: np.copyto(out, array.transpose(axes))
+    ours()
+    found = target.copy()
+    times = fastest(contenders, _TURNS, in_a_row=8 if source.size <= _CACHED else 1)
+    if not np.array_equal(found, target):  # NumPy was the last to write
+        raise AssertionError(f"wrong result for {case}")
     shares = {name: times["memcpy"] / times[name] for name in times if name != "memcpy"}
     return {**shares, "memcpy_gb_s": source.size / times["memcpy"] / 1e9}
 

@@ -15,11 +15,11 @@ COPY = ["cp", "--reflink=never"] if sys.platform == "linux" else ["cp"]
 
 
 def run(bench: Bench) -> None:
-    """Best of five each."""
+    """Every contender has the same number of turns, and its best one counts."""
     source, target = bench.folder / "in.npy", bench.folder / "out.npy"
     for name, shape, dtype, axes, most in (
-        ("1 GB of images, NCHW to NHWC", (7168, 3, 224, 224), "u1", (0, 2, 3, 1), 1.2),
-        ("1 GB square matrix", (16384, 16384), "f4", (1, 0), 1.75),
+        ("1 GB of images, NCHW to NHWC", (7168, 3, 224, 224), "u1", (0, 2, 3, 1), 1.0),
+        ("1 GB square matrix", (16384, 16384), "f4", (1, 0), 1.4),
         ("small file", (8, 3, 32, 32), "u1", (0, 2, 3, 1), 2),
     ):
         random_npy(source, shape, dtype)
@@ -27,11 +27,11 @@ def run(bench: Bench) -> None:
         commands = {
             "cp": [*COPY, source, target],
             "import": python("import numpy"),
+            "numpy": python(_ONE_LINER, source, target, spelled),
             "tpose": bench.tpose(source, target, "--axes", spelled),
         }
         times = bench.race(15 if small else 5, target, commands)
         check_npy(source, target, axes)
-        times |= bench.race(1, target, {"numpy": python(_ONE_LINER, source, target, spelled)})
         seconds = {f"{who}_s": usage.seconds for who, usage in times.items()}
         peaks = {f"{who}_mib": times[who].peak_mib for who in ("tpose", "numpy")}
         bench.row(".npy files", name, **seconds, **peaks)
