@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,25 @@ TEXT = np.dtype(object, metadata={"vlen": str})
 
 class Opaque:
     """The value of an attribute that only its own format can express."""
+
+
+class Details:
+    """What a format knows about a node beyond this model, such as where its values lie.
+
+    Each format has a subclass of its own. Other code carries the details along unread, so that a
+    target of the same format can take over what the model has no words for.
+    """
+
+    @classmethod
+    def find(cls, node: Node) -> Self | None:
+        """The node's details, if they are of this kind."""
+        return node.details if isinstance(node.details, cls) else None
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        """The details of a node that this format has described itself."""
+        assert isinstance(node.details, cls)
+        return node.details
 
 
 @dataclass(frozen=True)
@@ -70,7 +89,7 @@ class ArrayInfo:
     moved: bool = False  # whether its axes differ from its source's
     named_by_user: bool = False  # the names come from the order of axes, not from the file
     item_bytes: int = 0  # as in `Access`, once a variable-length array has been measured
-    origin: Any = field(default=None, compare=False)  # means something to its own format only
+    details: Details | None = field(default=None, compare=False)
 
     @property
     def ndim(self) -> int:
@@ -118,7 +137,7 @@ class Group:
     """A folder of nodes."""
 
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    origin: Any = None
+    details: Details | None = None
 
 
 @dataclass(frozen=True)
@@ -126,7 +145,7 @@ class Extra:
     """A node that only its own format can hold, such as a link."""
 
     kind: str
-    origin: Any = None
+    details: Details | None = None
     points_to: str | None = None  # the node that it is another name for
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tpose import formats
 from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.parse import NEW, REVERSE, Order
@@ -87,8 +88,8 @@ def select(
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
     job = _Job(label, request, form, target, losses)
-    if source.format == "npy" and len(source.arrays) > 1:
-        if form.name != "npy":
+    if formats.traits(source).sequence and len(source.arrays) > 1:
+        if not form.holds_sequence:
             raise several_in_a_row(label)
         moves = [Move(name, name, _alone(source, name, label, request)) for name in source.arrays]
         result = _moved(source, moves, source.nodes, label)
@@ -117,8 +118,8 @@ def several_in_a_row(label: str) -> TposeError:
 
 def _has_no_metadata(source: Dataset) -> bool:
     """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
-    bare = all(not info.attrs and info.origin is None for info in source.arrays.values())
-    return bare and len(source.nodes) == 1
+    bare = not any(a.attrs or a.geometry or any(a.names) for a in source.arrays.values())
+    return bare and len(source.nodes) == 1 and not formats.traits(source).store
 
 
 def _path_in_new_target(source: Dataset, job: _Job) -> str | None:
@@ -196,7 +197,7 @@ def _with_metadata(
 
 
 def _zarr_version(source: Dataset, request: Request) -> int:
-    own = source.version if source.format == "zarr" else None
+    own = source.version if formats.traits(source).store else None
     return request.storage.zarr_format or own or 3
 
 
@@ -204,7 +205,8 @@ def _is_lone(source: Dataset, form: Format) -> bool:
     """Whether the source is one array with nothing around it that the target should keep."""
     if not isinstance(source.nodes.get(""), Group):
         return True
-    if len(source.arrays) > 1 or not form.is_folder or source.format.startswith(("zarr", "netcdf")):
+    traits = formats.traits(source)
+    if len(source.arrays) > 1 or not form.is_folder or traits.store or traits.dimensions:
         return False
     (name,) = source.arrays
     others = (node for path, node in source.nodes.items() if path != name)
@@ -236,7 +238,7 @@ def _alone(source: Dataset, name: str, label: str, request: Request) -> AxisMap:
         return _by_rules(source, name, label, request)
     if order is None and (request.storage.given or request.needs_order):
         raise _no_order(label)
-    if order and source.format == "matlab":
+    if order and formats.traits(source).trailing_axes:
         order = _with_trailing_axes(order, info.ndim)
     subject = label if not name or label.endswith(name) else f"{label}:{name}"
     check_readable(info, subject)

@@ -86,5 +86,5 @@ class Transfer:
 
     def for_another_process(self) -> Transfer:
         """Without the attributes, which may be large, and the source's open handles."""
-        source = replace(self.source, origin=None, attrs={})
+        source = replace(self.source, details=None, attrs={})
         return replace(self, source=source, target=replace(self.target, attrs={}))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import abc
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError, brief, listing
@@ -14,6 +15,7 @@ from tpose.core.model import (
     ArrayInfo,
     Compression,
     Dataset,
+    Details,
     Group,
     Node,
     ancestors,
@@ -41,6 +43,19 @@ class Reading:
     spool: bool = False  # whether a pipe must be readable twice
     scratch: str | None = None
     memory: int | None = None  # the bytes of the cap that are free for loading its metadata
+
+
+class InStore(Details, abc.ABC):
+    """The details of a node that was taken out of a store, whose groups may describe it."""
+
+    @property
+    @abc.abstractmethod
+    def stored_rank(self) -> int:
+        """The number of axes that the array has in its store."""
+
+    @abc.abstractmethod
+    def groups_above(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The node's path within each group that holds it, and that group's attributes."""
 
 
 class Source(Protocol):
@@ -118,6 +133,7 @@ class Format(Readable, Protocol):
     name: str
     holds_many: bool = False
     keeps_attributes: bool = False
+    keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
     is_folder: bool = False
     can_pipe: bool = False
     holds_sequence: bool = False  # whether unnamed arrays may follow each other, as in a pipe

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.errors import TposeError
-from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Extra, Group, Node, ancestors
+from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, ancestors
 from tpose.formats.base import Readable, Reading, Source, scoped
+from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.source import Hdf5Source
 from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
@@ -23,6 +24,13 @@ _CLASSES = {
     "uint8": "u1", "uint16": "u2", "uint32": "u4", "uint64": "u8",
     "int8": "i1", "int16": "i2", "int32": "i4", "int64": "i8",
 }  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Path(Details):
+    """A variable's path in the HDF5 file."""
+
+    path: str
 
 
 class Matlab(Readable):
@@ -60,7 +68,7 @@ class _Source(Source):
             raise
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
-        path = self.dataset.arrays[name].origin
+        path = _Path.of(self.dataset.arrays[name]).path
         zero_fill = not any(self._stored.dataset.arrays[path].fill or b"")
         return _Reversed(self._stored.reader(path, plain=plain), zero_fill)
 
@@ -85,10 +93,12 @@ def _shown(name: str, node: Node) -> Node:
         attrs["MATLAB_class"] = kind
     dtype, shape = node.dtype, node.shape[::-1]
     if node.attrs.get("MATLAB_empty"):  # its values are its extents
-        shape = tuple(map(int, node.origin.open()[:MAX_RANK].ravel()))
+        shape = tuple(map(int, Hdf5Details.of(node).open()[:MAX_RANK].ravel()))
         if 0 not in shape:
             raise ValueError("it is marked as empty, and is not")
-        return ArrayInfo(shape, np.dtype(_CLASSES[kind]), (None,) * len(shape), attrs, origin=name)
+        return ArrayInfo(
+            shape, np.dtype(_CLASSES[kind]), (None,) * len(shape), attrs, details=_Path(name)
+        )
     if dtype.names == ("real", "imag") and dtype[0].kind == "f" and dtype[0] == dtype[1]:
         dtype = np.dtype(f"{dtype[0].byteorder}c{dtype.itemsize}")
     elif kind == "logical" and dtype.itemsize == 1:
@@ -101,7 +111,7 @@ def _shown(name: str, node: Node) -> Node:
         fortran=True,
         chunks=node.chunks and node.chunks[::-1],
         compression=node.compression,
-        origin=name,
+        details=_Path(name),
     )
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.plain import FileSource
+from tpose.formats.plain import FileSource, Placement
 from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -55,7 +55,7 @@ class _Header:
         stream.seek(0)
 
     def dataset(self) -> Dataset:
-        """The file's variables. The `origin` of each is its offset and its pitch."""
+        """The file's variables. Those with records lie interleaved."""
         offset_bytes = {b"CDF\x01": 4, b"CDF\x02": 8}[self._bytes(4)]
         records = self._number()
         # A length of 0 marks the record dimension, which is unlimited.
@@ -71,13 +71,13 @@ class _Header:
         pitch = slabs[0] if len(slabs) == 1 else sum(map(_padded, slabs))
         nodes: dict[str, Node] = {"": root}
         for name, info in variables.items():
-            begin = info.origin
+            begin = Placement.of(info).offset
             end = begin + (
                 (records - 1) * pitch + _slab_bytes(info) if info.limits else info.nbytes
             )
             if info.nbytes and (begin < self._stream.tell() or end > self._size):
                 raise ValueError(f"the values of {name} do not lie within the file")
-            nodes[name] = replace(info, origin=(begin, pitch if info.limits else 0))
+            nodes[name] = replace(info, details=Placement(begin, pitch if info.limits else 0))
         return Dataset("netcdf3", nodes)
 
     def _variable(
@@ -97,7 +97,7 @@ class _Header:
             tuple(name for name, _ in axes),
             attrs,
             limits=limits if None in limits else None,
-            origin=self._number(offset_bytes),
+            details=Placement(self._number(offset_bytes)),
         )
 
     def _attributes(self) -> dict[str, Any]:

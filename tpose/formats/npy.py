@@ -11,7 +11,7 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
-from tpose.formats.plain import FileSource, values_only
+from tpose.formats.plain import FileSource, Placement, values_only
 from tpose.storage.contiguous import FileWriter, StreamReader, StreamWriter, contiguous_access
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -88,7 +88,7 @@ def _open_file(location: Location, file: File) -> Source:
         position = offset + info.nbytes
         if position > size:
             raise truncated(file.label, info, size - offset)
-        found.append(replace(info, origin=(offset, 0)))
+        found.append(replace(info, details=Placement(offset)))
     if not found:
         raise TposeError(f"{file.label} is not a .npy array.", "Check what wrote it.")
     names = map(str, range(len(found))) if len(found) > 1 else [""]

@@ -8,7 +8,7 @@ import struct
 import threading
 import zipfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from tpose.core.access import Access, Reader, Workspace, Writer
 from tpose.core.box import Array, Box
 from tpose.core.errors import TposeError, UsageError, brief, os_errors
-from tpose.core.model import ArrayInfo, Compression, Dataset, Extra, Group, Node
+from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source, Warn
 from tpose.formats.npy import as_npy, trailing, truncated
@@ -31,6 +31,14 @@ from tpose.storage.options import Storage
 from tpose.storage.place import Place
 
 _DEFLATED = Compression("gzip", 6)
+
+
+@dataclass(frozen=True)
+class _Member(Details):
+    """An array's `.npy` file within the zip file."""
+
+    entry: zipfile.ZipInfo
+    header_bytes: int
 
 
 class Npz(Format):
@@ -91,7 +99,7 @@ def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str, war
     if present > info.nbytes:
         warn(trailing(label, f"{present - info.nbytes} bytes"))
     codec = None if member.compress_type == zipfile.ZIP_STORED else _DEFLATED
-    return replace(info, compression=codec, origin=(member, length))
+    return replace(info, compression=codec, details=_Member(member, length))
 
 
 class _Source(FileSource):
@@ -125,7 +133,7 @@ class _Source(FileSource):
 
     def _stream(self, info: ArrayInfo) -> Callable[[memoryview], int]:
         """Fills memory with what follows a member's header. zipfile checks the sum at the end."""
-        member, length = info.origin
+        member, length = _Member.of(info).entry, _Member.of(info).header_bytes
         stream: Any = self._zip.open(member)
         stream.read(length)
 
@@ -136,7 +144,7 @@ class _Source(FileSource):
         return receive
 
     def _stored(self, info: ArrayInfo, plain: bool) -> Reader:
-        member, length = info.origin
+        member, length = _Member.of(info).entry, _Member.of(info).header_bytes
         if self._reading.target_format:  # a job reads all of it anyway; a view must not
             receive, memory = self._stream(info), memoryview(bytearray(MIB))
             while receive(memory):

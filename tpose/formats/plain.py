@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group
+from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group
 from tpose.formats.base import Losses, Source, scoped
 from tpose.storage.contiguous import FileReader, MappedReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
 
+@dataclass(frozen=True)
+class Placement(Details):
+    """Where an array's values lie in its file."""
+
+    offset: int
+    pitch: int = 0  # bytes from one index of the slowest axis to the next, if there are gaps
+
+
 class FileSource(Source):
-    """Arrays in one file. Each one's `origin` is its offset and its pitch, as in `Extent`."""
+    """Arrays in one file, whose details are each a `Placement`."""
 
     def __init__(
         self, location: Location, file: File, dataset: Dataset, warnings: Iterable[str] = ()
@@ -30,8 +39,8 @@ class FileSource(Source):
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
-        offset, pitch = info.origin
-        return self._reader_at(offset, pitch, info, plain)
+        placement = Placement.of(info)
+        return self._reader_at(placement.offset, placement.pitch, info, plain)
 
     def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
         return (MappedReader if plain else FileReader)(self._file, offset, info, pitch)

@@ -12,7 +12,7 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.npy import RowSink
-from tpose.formats.plain import FileSource, values_only
+from tpose.formats.plain import FileSource, Placement, values_only
 from tpose.storage.contiguous import StreamReader, contiguous_access
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -34,7 +34,9 @@ class Raw(Format):
             return _PipeSource(location, file, reading.raw, reading.offset)
         start = os.lseek(file.descriptor, 0, os.SEEK_CUR) + reading.offset
         info = _fitted(reading.raw, max(0, size - start), file.label, reading.offset)
-        return FileSource(location, file, Dataset("raw", {"": replace(info, origin=(start, 0))}))
+        return FileSource(
+            location, file, Dataset("raw", {"": replace(info, details=Placement(start))})
+        )
 
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses

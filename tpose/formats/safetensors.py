@@ -15,7 +15,7 @@ from tpose.core.errors import TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.plain import FileSource, is_unicode, values_only
+from tpose.formats.plain import FileSource, Placement, is_unicode, values_only
 from tpose.storage.contiguous import FileWriter, contiguous_access
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -144,7 +144,7 @@ def _tensor(name: str, entry: Any, nbytes: int, offset: int) -> ArrayInfo:
         bits = math.prod(shape) * _BITS[code] if code in _BITS else 8 * nbytes
     if bits != 8 * nbytes:
         raise ValueError(f"{name} has {nbytes} bytes, but its shape takes {bits / 8:.0f}")
-    return replace(info, origin=(offset, 0))
+    return replace(info, details=Placement(offset))
 
 
 def _code(info: ArrayInfo) -> str:
@@ -168,7 +168,7 @@ class _Sink(Sink):
                     self._copy(old, info, self._starts[name])
 
     def _copy(self, old: File, info: ArrayInfo, start: int) -> None:
-        offset, _ = info.origin
+        offset = Placement.of(info).offset
         for done in range(0, info.nbytes, MIB):
             data = old.read_at(offset + done, min(MIB, info.nbytes - done))
             self._file.write_at(start + done, data)

@@ -89,6 +89,9 @@ def prepare(
         source.dataset, source.label, request, target.format, target.location, losses, item_bytes
     )
     dataset = target.format.adapt(selection.dataset, request.storage, target.location, losses)
+    if not target.format.keeps_geometry:
+        sized = (name for name, info in selection.dataset.arrays.items() if info.geometry)
+        losses.metadata.extend(f"the voxel sizes of {name or 'the array'}" for name in sized)
     if losses.metadata:
         lost = listing(list(dict.fromkeys(losses.metadata)), 20)
         warnings.append(f"{target.label} cannot hold {lost}.")

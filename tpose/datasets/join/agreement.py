@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose import formats
 from tpose.core.access import Reader, Workspace, as_bytes
 from tpose.core.box import shape_of, slab, tiles, whole
 from tpose.core.errors import TposeError, brief, listing
@@ -66,7 +67,7 @@ class Pair:
             if not _same(first.attrs.get(key), other.attrs.get(key)):
                 raise differ(f"the attribute {key}", first.attrs.get(key), other.attrs.get(key))
         # In netCDF and xarray only `_FillValue` has a meaning; any other fill is just storage.
-        netcdf = any(each.format.startswith("netcdf") for each in (self.first, self.other))
+        netcdf = any(formats.traits(each).dimensions for each in (self.first, self.other))
         storage_only = netcdf or any(first.names) or not first.ndim
         if not storage_only and _fill(first) != _fill(other):
             raise self.mismatch(f"differ in the fill value{_of(name)}")

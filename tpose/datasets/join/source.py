@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tpose import formats
 from tpose.axes.arrange import arrange
 from tpose.axes.parse import NEW, REST, Order
 from tpose.core.access import Reader
@@ -114,7 +115,7 @@ class JoinedSource(Source):
         pair = Pair(self._model, self._comparable(dataset), f"{self.location} and {label}")
         lone_name = only_array(dataset, label) if self._lone else None
         # In netCDF a name says what is measured, so it counts even for a lone array.
-        if not self._lone or self._model.format.startswith("netcdf"):
+        if not self._lone or formats.traits(self._model).dimensions:
             pair.check_names()
         varying = pair.varying_group_attributes()
         for name, other_files in self._other_files.items():

@@ -16,7 +16,7 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.adapt import adapt
 from tpose.formats.hdf5.chunk_index import chunk_grid
-from tpose.formats.hdf5.nodes import encoded, origin_of
+from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.hdf5.source import Hdf5Source
@@ -76,7 +76,9 @@ class Hdf5(Format):
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         resident = memory.HEAP_CACHE if info.dtype.hasobject else 0
-        if origin_of(info) is None:  # an HDF5 source counts its own attributes, those of groups too
+        if (
+            Hdf5Details.find(info) is None
+        ):  # an HDF5 source counts its own attributes, those of groups too
             arrays = [value for value in info.attrs.values() if isinstance(value, np.ndarray)]
             resident += memory.attribute_copies([array.nbytes for array in arrays])
         if not info.chunks:

@@ -28,10 +28,9 @@ from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import MAX_RANK, can_store, needs_json
 from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
-from tpose.formats.hdf5.nodes import NAMED_TYPE, Origin, is_encodable, origin_of
+from tpose.formats.hdf5.nodes import NAMED_TYPE, Hdf5Details, Link, is_encodable
 from tpose.storage.options import Storage, usual_chunks
 
-_LINKS = (h5py.HardLink, h5py.SoftLink, h5py.ExternalLink)
 _USUAL = Compression("gzip", 4, shuffle=1)
 
 
@@ -52,7 +51,7 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
         if isinstance(node, Extra):
             # netCDF-C cannot open a file with a loop, a broken link or a dataset with no shape.
             fits = not into_netcdf or node.kind == NAMED_TYPE
-            if fits and isinstance(node.origin, (Origin, *_LINKS)):
+            if fits and isinstance(node.details, Hdf5Details | Link):
                 nodes[name] = node
             else:
                 losses.metadata.append(f"the {node.kind} {name}")
@@ -75,7 +74,7 @@ def _attributes(
     """A node's attributes, without those that would make the target unreadable."""
     kept = {}
     for key, value in node.attrs.items():
-        fits = can_store(key, value, from_hdf5=origin_of(node) is not None and not netcdf)
+        fits = can_store(key, value, from_hdf5=Hdf5Details.find(node) is not None and not netcdf)
         if fits and netcdf and not isinstance(value, Opaque):
             fits, value = netcdf_attribute(key, value, node, from_netcdf=not into_netcdf)
         if fits:
@@ -102,7 +101,7 @@ def _check_axes(info: ArrayInfo, name: str) -> None:
         raise TposeError(
             f"{name} has {info.ndim} axes, and HDF5 holds {MAX_RANK}.", "Write .npy or Zarr."
         )
-    origin = origin_of(info)
+    origin = Hdf5Details.find(info)
     if origin and origin.dimension_id is not None and info.names[0] != leaf(origin.path):
         raise UsageError(
             f"{name} is the coordinate of its first axis, which netCDF does not let move.",
@@ -119,12 +118,12 @@ def _typed(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInf
     dtype = info.dtype
     if netcdf and dtype.kind == "b":  # as xarray does it
         attrs = {**info.attrs, "dtype": "bool"}
-        return replace(info, dtype=np.dtype("i1"), attrs=attrs, origin=None)
+        return replace(info, dtype=np.dtype("i1"), attrs=attrs, details=None)
     if netcdf and dtype.kind in "SU" and dtype != "S1":  # netCDF-C crashes on these
         losses.warn(
             f"netCDF has no strings of fixed length, so those of {name} become its own kind."
         )
-        return replace(info, dtype=TEXT, fill=None, origin=None)
+        return replace(info, dtype=TEXT, fill=None, details=None)
     if not (_netcdf_holds(info) if netcdf else _hdf5_holds(info)):
         raise TposeError(
             f"{'netCDF' if netcdf else 'HDF5'} cannot hold {name}, of type {info.type_label}.",
@@ -141,7 +140,7 @@ def _netcdf_holds(info: ArrayInfo) -> bool:
 
 
 def _hdf5_holds(info: ArrayInfo) -> bool:
-    if origin_of(info) or info.is_text:
+    if Hdf5Details.find(info) or info.is_text:
         return True
     try:
         return not info.dtype.hasobject and bool(h5py.h5t.py_create(info.dtype, logical=True))
@@ -151,7 +150,7 @@ def _hdf5_holds(info: ArrayInfo) -> bool:
 
 def _fill(info: ArrayInfo) -> bytes | str | None:
     """netCDF expects the fill value to agree with the attribute `_FillValue`."""
-    if "_FillValue" in info.attrs and info.dtype.kind in "iuf" and not origin_of(info):
+    if "_FillValue" in info.attrs and info.dtype.kind in "iuf" and not Hdf5Details.find(info):
         value = info.attrs["_FillValue"]
         declared = np.ravel(() if needs_json(value) else value)
         if declared.size == 1 and declared.dtype.kind in "iuf":
@@ -168,7 +167,7 @@ def _codec(
         return None
     if not storage.compress:
         # Whoever has a file with a plugin's codec has the plugin; others may not.
-        plugins = origin_of(info) is not None and not netcdf
+        plugins = Hdf5Details.find(info) is not None and not netcdf
         readable = codec.name in ("none", "gzip") or (
             plugins and bool(filters.filters_for(codec, info.dtype.itemsize))
         )

@@ -12,7 +12,14 @@ from h5py import h5a, h5s, h5t
 
 from tpose.core.model import Opaque
 from tpose.formats.hdf5.datatypes import portable_copy
-from tpose.formats.hdf5.nodes import NETCDF_MARKS, REBUILT, Origin, decoded, encoded, is_encodable
+from tpose.formats.hdf5.nodes import (
+    NETCDF_MARKS,
+    REBUILT,
+    Hdf5Details,
+    decoded,
+    encoded,
+    is_encodable,
+)
 from tpose.formats.hdf5.references import Linker, detached, has_references
 
 # CF wants these in the type of their variable, and JSON has forgotten it.
@@ -25,7 +32,7 @@ MAX_RANK = 32  # of a dataset, and of an attribute
 
 
 def write_attributes(
-    item: Any, attrs: Mapping[str, Any], origin: Origin | None, linker: Linker, *, netcdf: bool
+    item: Any, attrs: Mapping[str, Any], origin: Hdf5Details | None, linker: Linker, *, netcdf: bool
 ) -> None:
     """Give `item` its attributes, in the source's order."""
     waiting = dict(attrs)
@@ -93,7 +100,7 @@ def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
     return array
 
 
-def _copy(source: Any, target: Any, name: str, linker: Linker, origin: Origin) -> None:
+def _copy(source: Any, target: Any, name: str, linker: Linker, origin: Hdf5Details) -> None:
     old = h5a.open(source.id, encoded(name))
     stored, space = portable_copy(old.get_type()), old.get_space()
     new = h5a.create(target.id, encoded(name), stored, space)

@@ -16,10 +16,9 @@ from tpose.formats.hdf5.nodes import (
     DIMENSION,
     DIMENSION_IDS,
     NETCDF_MARKS,
-    Origin,
+    Hdf5Details,
     encoded,
     netcdf_text,
-    origin_of,
     path_of,
 )
 
@@ -33,7 +32,7 @@ def non_coordinate_path(path: str) -> str:
 
 def resolve(found: dict[str, Node], paths: dict[Any, str]) -> Dataset:
     """Give each array the names and scales of its axes, and show a netCDF file as netCDF does."""
-    origins = {name: origin for name, node in found.items() if (origin := origin_of(node))}
+    origins = {name: origin for name, node in found.items() if (origin := Hdf5Details.find(node))}
     file = next(iter(origins.values())).file
     by_id = {o.dimension_id: o.path for o in origins.values() if o.dimension_id is not None}
     netcdf = (
@@ -50,11 +49,13 @@ def resolve(found: dict[str, Node], paths: dict[Any, str]) -> Dataset:
     nodes: dict[str, Node] = {}
     for name, node in found.items():
         if netcdf and not isinstance(node, Extra):
-            node = replace(node, attrs=_netcdf_attributes(node.origin))
+            node = replace(node, attrs=_netcdf_attributes(Hdf5Details.of(node)))
         if isinstance(node, ArrayInfo):
-            scales = _scale_paths(node.origin, paths, by_id)
-            dimensions = _dimensions(node.origin, scales)
-            node.origin.outer_scales = [p for axis in scales for p in axis if p not in by_path]
+            scales = _scale_paths(Hdf5Details.of(node), paths, by_id)
+            dimensions = _dimensions(Hdf5Details.of(node), scales)
+            Hdf5Details.of(node).outer_scales = [
+                p for axis in scales for p in axis if p not in by_path
+            ]
             node = replace(
                 node,
                 shape=_padded(node, dimensions, length) if netcdf else node.shape,
@@ -78,7 +79,7 @@ def _shown_names(found: Mapping[str, Node]) -> dict[str, str]:
     return renamed
 
 
-def _dimensions(origin: Origin, scales: list[list[str]]) -> list[str | None]:
+def _dimensions(origin: Hdf5Details, scales: list[list[str]]) -> list[str | None]:
     """For each axis, the path of the scale that names it."""
     if origin.is_scale and len(scales) == 1:
         return [origin.path]
@@ -107,7 +108,7 @@ def _length(file: Any, path: str) -> int:
     return int(max(lengths))
 
 
-def _netcdf_attributes(origin: Origin) -> dict[str, Any]:
+def _netcdf_attributes(origin: Hdf5Details) -> dict[str, Any]:
     """The attributes as netCDF shows them. It stores a single value as a list of one."""
     for name, value in origin.attrs.items():
         if isinstance(value, np.ndarray | list) and np.shape(value) == (1,):
@@ -118,7 +119,9 @@ def _netcdf_attributes(origin: Origin) -> dict[str, Any]:
     return dict(origin.attrs)
 
 
-def _scale_paths(origin: Origin, paths: dict[Any, str], by_id: dict[int, str]) -> list[list[str]]:
+def _scale_paths(
+    origin: Hdf5Details, paths: dict[Any, str], by_id: dict[int, str]
+) -> list[list[str]]:
     """For each axis, the scales that are attached to it."""
     item = origin.open()
     axes: list[list[str]] = [[] for _ in item.shape]

@@ -13,7 +13,7 @@ import numpy as np
 from h5py import h5a, h5d, h5g, h5l, h5t
 
 from tpose.core.errors import TposeError
-from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Extra, Group, Node, Opaque, join
+from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, Opaque, join
 from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.datatypes import parts
@@ -30,7 +30,7 @@ _LARGE_ATTRIBUTE = 64 * KIB
 
 
 @dataclass
-class Origin:
+class Hdf5Details(Details):
     """An object in its file, for an HDF5 target to copy from."""
 
     file: Any
@@ -53,9 +53,11 @@ class Origin:
         return self.file[encoded(self.path)]
 
 
-def origin_of(node: Node) -> Origin | None:
-    """Where a node comes from, if that is an object in an HDF5 file."""
-    return node.origin if isinstance(node.origin, Origin) else None
+@dataclass(frozen=True)
+class Link(Details):
+    """A link, as h5py creates it again."""
+
+    link: Any
 
 
 def decoded(name: str | bytes) -> str:
@@ -104,7 +106,7 @@ def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[
         if kind != h5l.TYPE_HARD:
             yield name, _link(kind, group, link, prefix, base)
         elif (key := identity(item := group[link])) in seen:
-            yield name, Extra("hard link", h5py.HardLink(), seen[key])
+            yield name, Extra("hard link", Link(h5py.HardLink()), seen[key])
         else:
             seen[key], paths[key] = name, f"{base}/{name}"
             yield name, describe(item, paths[key], paths, verbatim=verbatim)
@@ -123,10 +125,10 @@ def _link(kind: int, group: Any, link: bytes, prefix: str, base: str) -> Extra:
         to = decoded(group.id.links.get_val(link))
         to = to.removeprefix(base) if to.startswith(f"{base}/") else to
         within = to[1:] if to.startswith("/") else join(prefix, to.removeprefix("./"))
-        return Extra("soft link", h5py.SoftLink(to), within)
+        return Extra("soft link", Link(h5py.SoftLink(to)), within)
     if kind == h5l.TYPE_EXTERNAL:
         file, to = map(decoded, group.id.links.get_val(link))
-        return Extra(f"link to {file}:{to} at", h5py.ExternalLink(file, to))
+        return Extra(f"link to {file}:{to} at", Link(h5py.ExternalLink(file, to)))
     return Extra("user-defined link")
 
 
@@ -147,9 +149,9 @@ def describe(item: Any, path: str, paths: dict[Any, str], *, verbatim: bool) -> 
     return _array(item, origin, verbatim)
 
 
-def _origin(item: Any, path: str, paths: dict[Any, str]) -> Origin:
+def _origin(item: Any, path: str, paths: dict[Any, str]) -> Hdf5Details:
     """Sorts an object's attributes into the user's own and those of HDF5 and netCDF."""
-    origin = Origin(item.file, path, paths)
+    origin = Hdf5Details(item.file, path, paths)
     names = [decoded(name) for name in item.attrs]
     origin.is_scale = "CLASS" in names and _is_text(attribute(item, "CLASS"), "DIMENSION_SCALE")
     if "DIMENSION_LABELS" in names and isinstance(item, h5py.Dataset):
@@ -217,7 +219,7 @@ def netcdf_text(item: Any, name: str) -> str | None:
     return decoded(data.tobytes().replace(b"\0", b""))
 
 
-def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
+def _array(item: Any, origin: Hdf5Details, verbatim: bool) -> ArrayInfo:
     creation, stored = item.id.get_create_plist(), item.id.get_type()
     dtype, origin.exact = _type(stored, verbatim)
     chunks = item.chunks
@@ -232,7 +234,7 @@ def _array(item: Any, origin: Origin, verbatim: bool) -> ArrayInfo:
         limits=item.maxshape if chunks and item.maxshape != item.shape else None,
         stored_type=None if origin.exact or dtype.hasobject else stored.encode(),
         problem=_problem(stored),
-        origin=origin,
+        details=origin,
     )
 
 

@@ -19,7 +19,7 @@ from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import memory
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
-from tpose.formats.hdf5.nodes import decoded
+from tpose.formats.hdf5.nodes import Hdf5Details, decoded
 from tpose.formats.hdf5.references import detached, has_references
 from tpose.storage.chunked import (
     ChunkReader,
@@ -134,7 +134,7 @@ class LibraryReader(Reader):
         elif self._info.is_text:
             out[...] = np.frompyfunc(lambda text: decoded(text or ""), 1, 1)(values)
         elif has_references(item.id.get_type()):
-            out[...] = detached(values, item.file, self._info.origin.paths)
+            out[...] = detached(values, item.file, Hdf5Details.of(self._info).paths)
         else:
             out[...] = values
 
@@ -186,12 +186,14 @@ class _RawChunkReader(ChunkReader):
     def _needs_library(self, index: Shape, origin: Shape) -> bool:
         sides = zip(origin, self.chunks, self.info.shape, strict=True)
         filtered_edge = bool(self._steps) and any(at + size > n for at, size, n in sides)
-        if self.info.origin.exact and not filtered_edge:
+        if Hdf5Details.of(self.info).exact and not filtered_edge:
             return False
         with report_as_damaged(self.label, f"chunk {index}"):
             size = self._stored_size(index)
         if size is None:
-            return not self.info.origin.exact  # then only the library knows the fill's stored form
+            return not Hdf5Details.of(
+                self.info
+            ).exact  # then only the library knows the fill's stored form
         # A file may keep its edge chunks unfiltered, and neither the mask nor h5py says so.
         return filtered_edge and size == self.info.chunk_bytes
 

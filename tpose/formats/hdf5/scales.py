@@ -13,7 +13,13 @@ from h5py import h5ds
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, ancestors, leaf, parent
 from tpose.formats.hdf5.dimensions import NOT_COORDINATE
-from tpose.formats.hdf5.nodes import DIMENSION_ID, DIMENSION_IDS, DIMENSION_MARK, encoded, origin_of
+from tpose.formats.hdf5.nodes import (
+    DIMENSION_ID,
+    DIMENSION_IDS,
+    DIMENSION_MARK,
+    Hdf5Details,
+    encoded,
+)
 
 ScalesByAxis = dict[str | None, list[Any]]
 """h5py's datasets, by the name of the axis that they belong to."""
@@ -61,7 +67,7 @@ class Scales:
         self, holder: str, info: ArrayInfo, axis: int, former: ScalesByAxis
     ) -> list[Any]:
         """An axis's scales that came along with it, and those that it inherits."""
-        origin = origin_of(info)
+        origin = Hdf5Details.find(info)
         names = info.scales[axis] if info.scales and origin else ()
         if self._netcdf and origin and not origin.netcdf:
             names = tuple(n for n in names if self._can_be_dimension(n, holder, info.shape[axis]))
@@ -87,7 +93,7 @@ class Scales:
         """Ids keep the source's order, with no gaps; netCDF-C would otherwise mix them up."""
         old_ids: dict[str, float] = {}  # those that had none come last
         for name, node in self._dataset.nodes.items():
-            origin = origin_of(node)
+            origin = Hdf5Details.find(node)
             if origin and origin.is_scale:
                 old_ids[name] = math.inf if origin.dimension_id is None else origin.dimension_id
             elif isinstance(node, ArrayInfo) and node.names == (leaf(name),):  # a coordinate
@@ -130,7 +136,7 @@ class Scales:
 
 def _label(item: Any, info: ArrayInfo, scales: list[list[Any]]) -> None:
     """Record the names, except those that only an attached scale gave."""
-    origin = origin_of(info)
+    origin = Hdf5Details.find(info)
     for axis, name in enumerate(info.names):
         if name and (not scales[axis] or (origin and name in origin.labels)):
             h5ds.set_label(item.id, axis, encoded(name))

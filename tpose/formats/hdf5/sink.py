@@ -17,7 +17,7 @@ from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.netcdf_rules import Utf8Writer
-from tpose.formats.hdf5.nodes import Origin, encoded, origin_of
+from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.structure import Structure, order_flags
 from tpose.formats.hdf5.writers import LibraryWriter, RawChunkWriter
@@ -60,7 +60,7 @@ class Hdf5Sink(Sink):
         return h5py.File(self._disk, "r+", libver=_VERSIONS, rdcc_nbytes=0)
 
     def _open_new(self) -> Any:
-        root = origin_of(self._dataset.nodes[""])
+        root = Hdf5Details.find(self._dataset.nodes[""])
         block = _user_block(root)
         file = h5py.File(
             self._disk,
@@ -78,7 +78,7 @@ class Hdf5Sink(Sink):
         steps = filters.steps_for(info.compression, info.dtype.itemsize)
         if info.dtype.hasobject or steps is None or not info.nbytes:
             writer = LibraryWriter(item, info, self._disk, self._structure.linker)
-            origin = origin_of(info)
+            origin = Hdf5Details.find(info)
             # A netCDF source may declare another encoding, which comes along.
             into_netcdf = self._dataset.format == "netcdf" and not (origin and origin.netcdf)
             return Utf8Writer(writer, name) if into_netcdf and info.is_text else writer
@@ -103,7 +103,7 @@ class Hdf5Sink(Sink):
             self._held.close()
 
 
-def _user_block(root: Origin | None) -> bytes:
+def _user_block(root: Hdf5Details | None) -> bytes:
     """What comes before HDF5's own data in a source that is copied whole."""
     if root is None or root.path != "/" or not root.file.userblock_size:
         return b""

@@ -18,6 +18,7 @@ from tpose.core.sizes import KIB
 from tpose.formats.base import Reading, Source, missing_array
 from tpose.formats.hdf5 import datatypes, dimensions, filters, memory, nodes, outside
 from tpose.formats.hdf5.chunk_index import ChunkIndex
+from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.readers import (
     AskingChunkReader,
@@ -92,7 +93,7 @@ class Hdf5Source(Source):
         )
 
     def _label(self, name: str) -> str:
-        return f"{self._raw_file.label}:{self.dataset.arrays[name].origin.path}"
+        return f"{self._raw_file.label}:{Hdf5Details.of(self.dataset.arrays[name]).path}"
 
     def _trace(self, name: str, item: Any) -> outside.Outside:
         if name not in self._outside:
@@ -104,7 +105,7 @@ class Hdf5Source(Source):
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
-        stored = replace(info, shape=info.origin.shape)
+        stored = replace(info, shape=Hdf5Details.of(info).shape)
         with report_as_damaged(self._label(name), "its structure"):
             item = self._open(stored, name)
             index = ChunkIndex(item, self._label(name)) if info.chunks and stored.nbytes else None
@@ -114,7 +115,7 @@ class Hdf5Source(Source):
         return reader if stored.shape == info.shape else PaddedReader(reader, stored.shape, info)
 
     def _open(self, info: ArrayInfo, name: str) -> Any:
-        item = info.origin.open()
+        item = Hdf5Details.of(info).open()
         creation = item.id.get_create_plist()
         self._trace(name, item)
         if creation.get_external_count():
@@ -122,7 +123,9 @@ class Hdf5Source(Source):
             access.set_efile_prefix(os.fsencode(outside.external_prefix(item)))
             del item  # a dataset that is open already keeps its prefix
             item = h5py.Dataset(
-                h5d.open(info.origin.file.id, nodes.encoded(info.origin.path), access)
+                h5d.open(
+                    Hdf5Details.of(info).file.id, nodes.encoded(Hdf5Details.of(info).path), access
+                )
             )
         return item
 
@@ -137,7 +140,9 @@ class Hdf5Source(Source):
                 "Install its plugin, and name the folder in HDF5_PLUGIN_PATH.",
             )
         typeless = info.dtype.kind == "V" and not info.dtype.names
-        raw = not info.dtype.hasobject and (info.origin.exact or self._verbatim or typeless)
+        raw = not info.dtype.hasobject and (
+            Hdf5Details.of(info).exact or self._verbatim or typeless
+        )
         if datatypes.ends_early(item.id.get_type()) and not self._keeps_string_type(info):
             raw = False
         if creation.get_layout() == h5d.VIRTUAL:
@@ -170,25 +175,29 @@ class Hdf5Source(Source):
     @functools.cached_property
     def _attribute_copies(self) -> int:
         """The memory that an HDF5 target takes to copy the large attributes."""
-        origins = filter(None, map(nodes.origin_of, self.dataset.nodes.values()))
+        origins = filter(None, map(Hdf5Details.find, self.dataset.nodes.values()))
         sizes = [size for origin in origins for size in origin.large_attributes]
         return memory.attribute_copies(sizes) if self._verbatim else 0
 
     def _keeps_string_type(self, info: ArrayInfo) -> bool:
         """Whether the target pads fixed-length strings as this array does, and takes its bytes."""
-        if self._reading.joined and info.origin.exact:  # the other sources may be padded with NULs
+        if (
+            self._reading.joined and Hdf5Details.of(info).exact
+        ):  # the other sources may be padded with NULs
             return False
         into_netcdf = self._reading.target_format == "netcdf" and self.dataset.format != "netcdf"
         return self._verbatim and not (into_netcdf and info.dtype.itemsize > 1)
 
     def other_files(self, name: str) -> list[str]:
         if name not in self._outside:
-            self._trace(name, self.dataset.arrays[name].origin.open())
+            self._trace(name, Hdf5Details.of(self.dataset.arrays[name]).open())
         return list(self._outside[name].files)
 
     def stored_bytes(self, name: str) -> int:
         info = self.dataset.arrays[name]
-        return int(info.origin.open().id.get_storage_size()) if info.chunks else info.nbytes
+        return (
+            int(Hdf5Details.of(info).open().id.get_storage_size()) if info.chunks else info.nbytes
+        )
 
     def fingerprint(self) -> str:
         others = {path for name in self.dataset.arrays for path in self.other_files(name)}
@@ -208,11 +217,11 @@ def _beyond(dataset: Dataset, top: Any) -> list[str]:
     found: dict[str, None] = {}
     for name, node in dataset.nodes.items():
         if isinstance(node, ArrayInfo):
-            found |= dict.fromkeys(node.origin.outer_scales)
+            found |= dict.fromkeys(Hdf5Details.of(node).outer_scales)
         elif isinstance(node, Extra) and node.kind == "soft link":
             outside_it = node.points_to not in dataset.nodes
             if outside_it and top.get(nodes.encoded(name)) is not None:
-                found[node.origin.path] = None
+                found[Hdf5Details.of(node).path] = None
     return list(found)
 
 
@@ -226,7 +235,7 @@ def _with_implied_fills(dataset: Dataset, label: str) -> Dataset:
     changed = {}
     for name, info in dataset.arrays.items():
         if info.chunks and info.fill is None and not info.dtype.hasobject:
-            item = info.origin.open()
+            item = Hdf5Details.of(info).open()
             declared = (
                 item.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
             )

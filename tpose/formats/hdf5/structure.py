@@ -16,7 +16,7 @@ from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import write_attributes
 from tpose.formats.hdf5.datatypes import portable_copy
 from tpose.formats.hdf5.dimensions import non_coordinate_path
-from tpose.formats.hdf5.nodes import CLASSIC_MARK, NAMED_TYPE, Origin, encoded, origin_of
+from tpose.formats.hdf5.nodes import CLASSIC_MARK, NAMED_TYPE, Hdf5Details, Link, encoded
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.hdf5.scales import Scales, ScalesByAxis
 
@@ -35,7 +35,7 @@ class Structure:
         self.linker = Linker()
 
     def _path(self, name: str, node: Node) -> str:
-        origin, whole_file = origin_of(node), self._dataset.nodes[""].origin is not None
+        origin, whole_file = Hdf5Details.find(node), self._dataset.nodes[""].details is not None
         # In a whole netCDF file, a variable and a dimension may share a name but not a path.
         as_stored = self._netcdf and whole_file and name
         return "/" + join(parent(name), leaf(origin.path if origin and as_stored else name))
@@ -56,13 +56,13 @@ class Structure:
             if adding and isinstance(node, ArrayInfo):
                 former = self._remove(name)
             self._create(encoded(self._paths[name]), node)
-            if origin := origin_of(node):
+            if origin := Hdf5Details.find(node):
                 self.linker.objects[origin.path] = functools.partial(self.opened, name)
                 if isinstance(node, ArrayInfo) and node.moved:
                     self.linker.moved.add(origin.path)
         # Only now, since attributes may refer to any node.
         for name, node in self._dataset.nodes.items():
-            origin = origin_of(node)
+            origin = Hdf5Details.find(node)
             if not isinstance(node, Extra):
                 attrs = node.attrs
             elif origin:
@@ -100,7 +100,7 @@ class Structure:
         return former
 
     def _create(self, path: bytes, node: Node) -> None:
-        origin = origin_of(node)
+        origin = Hdf5Details.find(node)
         naming = h5p.create(h5p.LINK_CREATE)
         naming.set_char_encoding(h5t.CSET_ASCII if path.isascii() else h5t.CSET_UTF8)
         link_order, attribute_order = (_ORDERED, _ORDERED) if self._netcdf else order_flags(origin)
@@ -115,8 +115,9 @@ class Structure:
             creation.set_attr_creation_order(attribute_order)
             h5d.create(self._file.id, path, self._type(node), _space(node), creation, naming)
         elif origin is None:  # a link
-            hard = isinstance(node.origin, h5py.HardLink)
-            self._file[path] = self.opened(node.points_to or "") if hard else node.origin
+            link = Link.of(node).link
+            hard = isinstance(link, h5py.HardLink)
+            self._file[path] = self.opened(node.points_to or "") if hard else link
         elif node.kind == NAMED_TYPE:
             self._commit(origin.open().id, path, naming)
         else:  # a dataset without values
@@ -132,7 +133,7 @@ class Structure:
         return named
 
     def _type(self, info: ArrayInfo) -> Any:
-        if (origin := origin_of(info)) is None:
+        if (origin := Hdf5Details.find(info)) is None:
             is_char = self._netcdf and info.dtype == "S1"
             return h5t.C_S1.copy() if is_char else h5t.py_create(info.dtype, logical=True)
         kind = origin.open().id.get_type()
@@ -155,7 +156,7 @@ def _is_classic(name: str, info: ArrayInfo) -> bool:
     return known and not parent(name) and None not in (info.limits or ())[1:]
 
 
-def order_flags(origin: Origin | None) -> tuple[int, int]:
+def order_flags(origin: Hdf5Details | None) -> tuple[int, int]:
     """Whether an object remembers the order of its links, and of its attributes."""
     if origin is None:
         return 0, 0
@@ -201,7 +202,7 @@ def _creation(info: ArrayInfo) -> Any:
 
 def _declared_fill(info: ArrayInfo) -> Any:
     """The fill value as h5py takes it, or None where HDF5's own zeros will do."""
-    origin = origin_of(info)
+    origin = Hdf5Details.find(info)
     if isinstance(info.fill, str):
         return np.array(encoded(info.fill), h5py.string_dtype())
     if info.fill and info.dtype.kind == "S":  # h5py takes every string as one of any length

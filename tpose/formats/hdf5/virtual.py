@@ -19,6 +19,7 @@ from tpose.core.access import Access, Workspace
 from tpose.core.box import Array, Box, corner, part, size_of
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
+from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.outside import Outside
 from tpose.formats.hdf5.readers import LibraryReader, reads_as_fill
 
@@ -71,7 +72,7 @@ class VirtualReader(LibraryReader):
             return
         if self._costs[needed | self._open].sum() > self._allowed and (needed > self._open).any():
             self._item = None  # closes the dataset, and with it the sources
-            self._item, self._open[:] = self._info.origin.open(), False
+            self._item, self._open[:] = Hdf5Details.of(self._info).open(), False
         self._open |= needed
         super().read(box, out, work)
 

@@ -15,7 +15,7 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
-from tpose.formats.hdf5.nodes import encoded, origin_of
+from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.readers import chunk_start, spaces
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.key_set import KeySet
@@ -25,7 +25,7 @@ from tpose.storage.codecs import Step
 
 def can_skip_fill(info: ArrayInfo) -> bool:
     """Whether we know the stored bytes of the fill value."""
-    origin = origin_of(info)
+    origin = Hdf5Details.find(info)
     return not info.dtype.hasobject and (origin is None or origin.exact)
 
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from tpose.core.access import Access, Writer
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.model import ArrayInfo, Dataset, ancestors, join
-from tpose.formats import is_zarr_store
+from tpose.formats import is_store
 from tpose.formats.base import Losses, Reading, Sink, Source, StoreFormat
 from tpose.formats.zarr.adapt import adapt
 from tpose.formats.zarr.chunks import store_access
+from tpose.formats.zarr.documents import Prepared
 from tpose.formats.zarr.sink import ZarrSink, array_writer, fresh_consolidation
 from tpose.formats.zarr.source import ZarrSource, is_consolidated, read_document
 from tpose.formats.zips import zarr_root
@@ -49,7 +50,7 @@ def _refuse_stale_copies_above(target: Location) -> None:
     """A store's path may lie in a group, whose copy of the metadata would then be wrong."""
     path = Path(os.path.realpath(target.path))
     for folder in path.parents:
-        if not is_zarr_store(str(folder)):
+        if not is_store(str(folder)):
             return
         store = Folder(str(folder), str(folder))
         document = read_document(store, "", str(folder))
@@ -113,7 +114,9 @@ class Zarr(StoreFormat):
         return adapt(dataset, version or 3, storage, losses, target.is_remote)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
-        access = store_access(info, info.origin.layout, info.origin.remote, writing=True)
+        access = store_access(
+            info, Prepared.of(info).array_layout, Prepared.of(info).remote, writing=True
+        )
         return replace(access, chunks=info.chunks, sparse=info.fill is not None)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
@@ -123,7 +126,7 @@ class Zarr(StoreFormat):
         return ZarrSink(writable_store(place), dataset, place)
 
     def is_container(self, path: str) -> bool:
-        return is_zarr_store(path)
+        return is_store(path)
 
     def remote_stage(self, location: Location, scratch_folder: str) -> Staging:
         from tpose.formats.zarr.remote_staging import RemoteStage

@@ -18,7 +18,7 @@ from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED, stored_miss
 from tpose.formats.zarr.axis_names import with_usable_names
 from tpose.formats.zarr.documents import prepared_array, prepared_group
 from tpose.formats.zarr.json_text import escaped
-from tpose.formats.zarr.source import DOCUMENTS, Origin
+from tpose.formats.zarr.source import DOCUMENTS, ZarrDetails
 from tpose.storage.options import Storage, usual_chunks
 
 _USUAL = Compression("zstd", 3)
@@ -40,7 +40,7 @@ def adapt(
                 nodes[name] = _array(node, name, version, storage, losses, remote)
             elif isinstance(node, Group):
                 nodes[name] = _group(node, name, version, dataset, losses)
-            elif isinstance(node.origin, Origin):  # a file that lies in the source's store
+            elif ZarrDetails.find(node):  # a file that lies in the source's store
                 nodes[name] = node
             elif node.kind != "dimension":
                 losses.metadata.append(f"the {node.kind} {name}")
@@ -83,7 +83,7 @@ def _is_list_of_axes(value: Any, info: ArrayInfo) -> bool:
 
 def _group(group: Group, name: str, version: int, dataset: Dataset, losses: Losses) -> Group:
     attrs = _attributes(group.attrs, name, version, losses)
-    consolidated = isinstance(group.origin, Origin) and group.origin.consolidated
+    consolidated = bool((stored := ZarrDetails.find(group)) and stored.consolidated)
     if not name and "" in dataset.nodes:  # the root of a whole dataset
         if unlimited := _unlimited_axes(dataset):
             attrs[UNLIMITED] = unlimited

@@ -17,12 +17,12 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore
 
-from tpose.core.model import ArrayInfo, Compression, Group
+from tpose.core.model import ArrayInfo, Compression, Details, Group
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.attributes import MISSING, NAMES
 from tpose.formats.zarr.json_text import object_members
 from tpose.formats.zarr.layout import SHUFFLES, Layout, layout_of
-from tpose.formats.zarr.source import Origin
+from tpose.formats.zarr.source import ZarrDetails
 
 _MAX_BLOSC_ITEM = 255
 # The placeholder's key is NUL, which no node's name can hold. Its value is the node's path.
@@ -30,7 +30,7 @@ _PLACEHOLDER = re.compile(r'(?<=\{)(\s*)"\\u0000": ("(?:[^"\\]|\\.)*")')
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Prepared(Details):
     """A node of the target: its documents by file name, and how its chunks are written."""
 
     documents: dict[str, bytes]
@@ -39,6 +39,12 @@ class Prepared:
     metadata: Any = None
     layout: Layout | None = None
     remote: bool = False
+
+    @property
+    def array_layout(self) -> Layout:
+        """The layout, which only a group lacks."""
+        assert self.layout is not None
+        return self.layout
 
 
 def document_pieces(document: bytes, nodes: Mapping[str, Prepared], version: Any) -> Iterator[str]:
@@ -57,7 +63,7 @@ def _placeholder(name: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def prepared_group(name: str, attrs: dict[str, Any], version: Any, *, consolidated: bool) -> Group:
-    """A group whose origin is `Prepared`."""
+    """A group whose details are `Prepared`."""
     held: dict[str, Any] = {}
     zarr.create_group(MemoryStore(held), zarr_format=version, attributes=_placeholder(name, attrs))
     return Group(attrs, Prepared(_as_bytes(held), attrs, consolidated))
@@ -66,7 +72,7 @@ def prepared_group(name: str, attrs: dict[str, Any], version: Any, *, consolidat
 def prepared_array(
     info: ArrayInfo, name: str, attrs: dict[str, Any], version: Any, *, remote: bool
 ) -> ArrayInfo:
-    """An array whose origin is `Prepared`. Raises a built-in error for a type that Zarr lacks."""
+    """An array whose details are `Prepared`. Raises a built-in error for a type that Zarr lacks."""
     dtype = info.dtype
     if version == 3:
         arguments = _version_3(info)
@@ -94,7 +100,7 @@ def prepared_array(
     document = json.loads(documents["zarr.json" if version == 3 else ".zarray"])
     layout = layout_of(document, _item_size(info))
     prepared = Prepared(documents, attrs, metadata=array.metadata, layout=layout, remote=remote)
-    return replace(info, fill=fill, origin=prepared)
+    return replace(info, fill=fill, details=prepared)
 
 
 def _version_3(info: ArrayInfo) -> dict[str, Any]:
@@ -144,7 +150,7 @@ def _version_2(
     return arguments, attrs
 
 
-def _records_names(info: ArrayInfo, name: str, origin: Origin | None) -> bool:
+def _records_names(info: ArrayInfo, name: str, origin: ZarrDetails | None) -> bool:
     """Whether a Zarr 2 array gets xarray's list of axes, which a scalar needs too."""
     if origin is None or NAMES in origin.attrs:
         return any(info.names) or not info.ndim
@@ -153,10 +159,10 @@ def _records_names(info: ArrayInfo, name: str, origin: Origin | None) -> bool:
     return any(info.names) and not is_level
 
 
-def _origin(info: ArrayInfo, version: int) -> Origin | None:
+def _origin(info: ArrayInfo, version: int) -> ZarrDetails | None:
     """The source's array, if it is Zarr of the same version."""
-    same = isinstance(info.origin, Origin) and info.origin.document["zarr_format"] == version
-    return info.origin if same else None
+    stored = ZarrDetails.find(info)
+    return stored if stored and stored.document["zarr_format"] == version else None
 
 
 def _fill(info: ArrayInfo) -> Any:
@@ -182,7 +188,7 @@ def _settings(codec: Compression) -> tuple[str, dict[str, Any]]:
 def _compressor_2(info: ArrayInfo) -> Any:
     assert info.compression
     name, settings = _settings(info.compression)
-    before = info.origin.layout if isinstance(info.origin, Origin) else None
+    before = stored.layout if (stored := ZarrDetails.find(info)) else None
     if name == "gzip" and before and "zlib" in before.names:  # the same but for its framing
         name = "zlib"
     return None if name == "none" else numcodecs.get_codec({"id": name, **settings})

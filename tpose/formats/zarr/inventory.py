@@ -11,6 +11,7 @@ from tpose.core.box import Box
 from tpose.core.errors import os_errors
 from tpose.core.model import ArrayInfo, join
 from tpose.formats.key_set import KeySet
+from tpose.formats.zarr.documents import Prepared
 from tpose.storage.chunked import chunks_in
 from tpose.storage.place import Place
 from tpose.storage.stores import Store
@@ -28,7 +29,7 @@ class _Objects:
     def _keys(self, box: Box) -> Iterator[str]:
         info = self._info
         for index, _, _ in chunks_in(box, info.shards or info.chunks or ()):
-            yield join(self._name, info.origin.metadata.encode_chunk_key(index))
+            yield join(self._name, Prepared.of(info).metadata.encode_chunk_key(index))
 
 
 class _InFolder(_Objects, Inventory):

@@ -14,7 +14,7 @@ from typing import Any
 from tpose.core.errors import TposeError
 from tpose.core.model import Extra, join, leaf, parent
 from tpose.formats.base import Reading, Source
-from tpose.formats.zarr.source import ZarrSource
+from tpose.formats.zarr.source import ZarrDetails, ZarrSource
 from tpose.storage.bucket.failures import RequestError
 from tpose.storage.bucket.store import Remote
 from tpose.storage.locations import Location
@@ -33,7 +33,7 @@ def open_remote(location: Location, reading: Reading) -> Source:
         raise
     for node in source.dataset.nodes.values():
         if isinstance(node, Extra):  # an array that consolidated metadata names may be hidden
-            store.refuse_if_hidden(node.origin.key)
+            store.refuse_if_hidden(ZarrDetails.of(node).key)
     return source
 
 

@@ -22,7 +22,7 @@ from tpose.formats.zarr.chunks import RawWriter
 from tpose.formats.zarr.documents import Prepared, document_pieces
 from tpose.formats.zarr.file_names import check_distinct, check_spelling
 from tpose.formats.zarr.inventory import inventory
-from tpose.formats.zarr.source import DOCUMENTS, is_consolidated, read_document
+from tpose.formats.zarr.source import DOCUMENTS, ZarrDetails, is_consolidated, read_document
 from tpose.storage.folders import remove
 from tpose.storage.locations import Location
 from tpose.storage.place import Place
@@ -31,9 +31,9 @@ from tpose.storage.stores import PARTIAL, Folder, Store, WritableStore
 
 def array_writer(store: WritableStore, place: Place, name: str, info: ArrayInfo) -> Writer:
     """The writer of one adapted array."""
-    key, sparse = info.origin.metadata.encode_chunk_key, info.fill is not None
+    key, sparse = Prepared.of(info).metadata.encode_chunk_key, info.fill is not None
     kept = inventory(store, place, name, info)
-    layout = info.origin.layout
+    layout = Prepared.of(info).array_layout
     return RawWriter(store, lambda i: join(name, key(i)), info, layout, kept, sparse=sparse)
 
 
@@ -41,7 +41,9 @@ class ZarrSink(Sink):
     def __init__(self, store: WritableStore, dataset: Dataset, place: Place) -> None:
         self._store, self._dataset, self._place = store, dataset, place
         self._prepared: dict[str, Prepared] = {
-            name: node.origin for name, node in dataset.nodes.items() if not isinstance(node, Extra)
+            name: Prepared.of(node)
+            for name, node in dataset.nodes.items()
+            if not isinstance(node, Extra)
         }
         if not store.remote:
             check_distinct(self._keys(), place.path, place.label)
@@ -104,12 +106,12 @@ class ZarrSink(Sink):
     def _copy(self, name: str, node: Extra) -> None:
         """Files that lie in a store without being part of Zarr, such as OME-XML."""
         for key, copy in _files(name, node):
-            self._put(copy, _contents(node.origin.store, key))
+            self._put(copy, _contents(ZarrDetails.of(node).store, key))
 
 
 def _files(name: str, node: Extra) -> Iterator[tuple[str, str]]:
     """The key of each of a node's files in the source, and its key in the target."""
-    source, top = node.origin.store, node.origin.key
+    source, top = ZarrDetails.of(node).store, ZarrDetails.of(node).key
     for key in [key for key, _, _ in source.listing(top)] if node.kind == "folder" else [top]:
         if ".." not in key.split("/"):  # only a zip file can have such a name
             yield key, name + key.removeprefix(top)

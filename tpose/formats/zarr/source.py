@@ -27,7 +27,7 @@ from tpose.core.model import (
     leaf,
     parent,
 )
-from tpose.formats.base import Source, missing_array
+from tpose.formats.base import InStore, Source, missing_array
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
 from tpose.formats.zarr.keys import DOCUMENTS as DOCUMENTS
@@ -46,7 +46,7 @@ _BYTES = np.dtype(object, metadata={"vlen": bytes})
 
 
 @dataclass(frozen=True)
-class Origin:
+class ZarrDetails(InStore):
     """A node in its store."""
 
     store: Store
@@ -62,8 +62,11 @@ class Origin:
         stored: dict[str, Any] = self.document["attributes"]
         return stored
 
+    @property
+    def stored_rank(self) -> int:
+        return int(self.array.ndim)
+
     def groups_above(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The node's path within each group that holds it, and that group's attributes."""
         for group in reversed(ancestors(self.key)):
             if document := read_document(self.store, group, "the store"):
                 yield self.key.removeprefix(group).lstrip("/"), document["attributes"]
@@ -130,7 +133,7 @@ class ZarrSource(Source):
         if not name and isinstance(attrs.get(attributes.UNLIMITED), list):
             self._unlimited = attrs.pop(attributes.UNLIMITED)
         consolidated = is_consolidated(store, key, document)
-        yield name, Group(attrs, Origin(store, key, document, consolidated))
+        yield name, Group(attrs, ZarrDetails(store, key, document, consolidated))
         children = store.children(key)
         for child, is_folder in self._listed(key) if children is None else children:
             below = join(key, child)
@@ -138,7 +141,7 @@ class ZarrSource(Source):
                 yield from self._walk(below, join(name, child), found)
             elif child not in _NOT_CONTENT and not child.startswith(".tpose-"):
                 kind = "folder" if is_folder else "file"
-                yield join(name, child), Extra(kind, Origin(store, below, {}))
+                yield join(name, child), Extra(kind, ZarrDetails(store, below, {}))
 
     def _node_in(self, folder: str, version: int) -> dict[str, Any] | None:
         """A folder's metadata. Some writers give none to the folders above their arrays."""
@@ -221,7 +224,7 @@ class ZarrSource(Source):
             compression=layout.compression,
             fill=fill,
             limits=limits if None in limits else None,
-            origin=Origin(self._store, key, document, array=array, layout=layout),
+            details=ZarrDetails(self._store, key, document, array=array, layout=layout),
         )
 
     def _open_array(self, key: str, document: dict[str, Any]) -> Any:
@@ -242,8 +245,9 @@ class ZarrSource(Source):
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
-        origin, label = info.origin, f"{self._label}:/{info.origin.key}"
+        origin, label = ZarrDetails.of(info), f"{self._label}:/{ZarrDetails.of(info).key}"
         layout, keys = origin.layout, self._keys[origin.key]
+        assert layout is not None  # only a group has none
         keys.require_plain()
         stored = StoredChunks(keys, info, layout)
         if layout.steps is not None and info.ndim and not (plain or info.dtype.hasobject):
@@ -257,7 +261,10 @@ class ZarrSource(Source):
         return mixed
 
     def stored_bytes(self, name: str) -> int:
-        return sum(size for _, size, _ in self._store.listing(self.dataset.arrays[name].origin.key))
+        return sum(
+            size
+            for _, size, _ in self._store.listing(ZarrDetails.of(self.dataset.arrays[name]).key)
+        )
 
     def fingerprint(self) -> str:
         """A job asks for this first, so the same listing accounts for every stored object."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tpose import formats
 from tpose.core.model import Dataset, Group, Node, join
 from tpose.datasets.conventions.ome import multiscales
 
@@ -36,7 +37,7 @@ def _listed(dataset: Dataset, axes: Mapping[str, int | None]) -> dict[str, list[
     """By group, the channels of each image whose arrays are joined along them."""
     found = {}
     for name, node in dataset.nodes.items():
-        if dataset.format == "zarr" and isinstance(node, Group):
+        if formats.traits(dataset).store and isinstance(node, Group):
             metadata, _ = multiscales.split(node.attrs)
             with contextlib.suppress(LookupError, TypeError, AttributeError):  # it lists none
                 entry = metadata["multiscales"][0]

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, leaf
 from tpose.datasets.conventions.ome import multiscales
 from tpose.datasets.conventions.ome.multiscales import Entry
-from tpose.formats.base import Warn
+from tpose.formats.base import InStore, Warn
 
 LEVEL = "0"  # the array of a new image
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
@@ -37,7 +38,7 @@ def with_names(dataset: Dataset) -> Dataset:
 
     Metadata that cannot be used is passed over here, since a job may not need it.
     """
-    if dataset.format != "zarr":
+    if not formats.traits(dataset).store:
         return dataset
     names: dict[str, tuple[str, ...]] = {}
     if isinstance(dataset.nodes.get(""), Group):
@@ -118,7 +119,7 @@ def check_xml(target: Dataset, warn: Warn) -> None:
 
 def described_groups(dataset: Dataset) -> Iterator[tuple[str, Group]]:
     """The groups that may have OME's metadata, which are those of a Zarr store."""
-    if dataset.format == "zarr":
+    if formats.traits(dataset).store:
         yield from ((name, node) for name, node in dataset.nodes.items() if isinstance(node, Group))
 
 
@@ -187,12 +188,12 @@ def _ordered_like(image: AxisMap, own: tuple[str, ...]) -> AxisMap:
 
 def image_around(dataset: Dataset, info: ArrayInfo) -> dict[str, Any] | None:
     """For a Zarr array that is a level of an image, the metadata of that level alone."""
-    if dataset.format != "zarr" or info.origin is None:
+    if (stored := InStore.find(info)) is None:
         return None
     with contextlib.suppress(TposeError, *MALFORMED):
-        for path, attrs in info.origin.groups_above():
+        for path, attrs in stored.groups_above():
             metadata, _ = multiscales.split(attrs)
-            if entry := _level_alone(metadata, path, info.origin.array.ndim):
+            if entry := _level_alone(metadata, path, stored.stored_rank):
                 kept = {key: value for key, value in metadata.items() if key in _OF_EVERY_LEVEL}
                 return {"multiscales": [entry], **kept}
     return None

@@ -1,0 +1,71 @@
+"""Recognises formats by a file's first bytes, without importing their libraries."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Callable
+from functools import cached_property
+
+from tpose.storage.files import File
+
+GZIP = b"\x1f\x8b"
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_SAMPLE_BYTES = 4096
+
+
+class Sample:
+    """What a probe may look at: a regular file that is not empty."""
+
+    def __init__(self, file: File, size: int) -> None:
+        self.file, self.size = file, size
+        # Standard input may be part-way into its file.
+        self.start = file.read_at(os.lseek(file.descriptor, 0, os.SEEK_CUR), _SAMPLE_BYTES)
+
+    @cached_property
+    def content(self) -> bytes:
+        """The first bytes, inflated if the file is gzipped."""
+        if not self.start.startswith(GZIP):
+            return self.start
+        try:
+            return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(self.start, _SAMPLE_BYTES)
+        except zlib.error:
+            return b""
+
+
+Probe = Callable[[Sample], bool]
+
+
+def starts_with(*signatures: bytes) -> Probe:
+    """The probe of a format whose files begin with one of these signatures."""
+    return lambda sample: sample.start.startswith(signatures)
+
+
+def is_hdf5(sample: Sample) -> bool:
+    """HDF5 begins at 0 or, after a user block, at 512 times a power of two."""
+    if sample.start.startswith(_HDF5):
+        return True
+    offsets = (1 << bit for bit in range(9, sample.size.bit_length()))
+    return any(sample.file.read_at(offset, len(_HDF5)) == _HDF5 for offset in offsets)
+
+
+def is_zip(sample: Sample) -> bool:
+    """A zip file begins with its first member or, if it has none, with its directory's end."""
+    return sample.start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def is_zipped_zarr(sample: Sample) -> bool:
+    """A zip file that has a Zarr metadata document among its members."""
+    if not is_zip(sample):
+        return False
+    from tpose.formats.zips import zarr_root
+
+    return zarr_root(sample.file) is not None
+
+
+def is_safetensors(sample: Sample) -> bool:
+    """A header length in eight bytes, then a JSON object. The suffix excuses a damaged length."""
+    if sample.start.startswith(_HDF5):
+        return False
+    has_length = sample.start[5:8] == bytes(3) or sample.file.label.endswith(".safetensors")
+    return has_length and sample.start[8:64].lstrip().startswith(b"{")

@@ -1,0 +1,95 @@
+"""The table of formats: enough to recognise and choose each one without importing it.
+
+A new format is one module in this package, with a `FORMAT` (see `base.py`), and one row in `ROWS`.
+A source's format is that of the first row whose probe accepts the file's content. A target's is
+that of the row which lists its suffix.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from tpose.formats import probes
+from tpose.formats.probes import Probe, starts_with
+
+
+class Container(enum.Enum):
+    """What holds a format's data on a disk."""
+
+    FILE = "file"
+    FOLDER = "folder"
+    PAIR = "pair of files"  # a header, and a data file beside it
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How a format's datasets differ from a plain tree of named arrays."""
+
+    sequence: bool = False  # its arrays have no names, and follow each other as in a pipe
+    trailing_axes: bool = False  # every array has any number of last axes of length 1
+    dimensions: bool = False  # an axis name is a dimension that the arrays of a group share
+    store: bool = False  # its attributes are JSON, and its root may be an array or a group
+
+
+@dataclass(frozen=True)
+class Row:
+    """One format. Its first suffix is the one that new files get."""
+
+    name: str
+    module: str  # "hdf5" stands for `formats.hdf5.FORMAT`, and "hdf5:NETCDF" for another name
+    suffixes: tuple[str, ...] = ()
+    probe: Probe | None = None  # None if another row's module recognises it, or the user must
+    container: Container = Container.FILE
+    traits: Traits = Traits()
+    aliases: tuple[str, ...] = ()  # what else `--format` may call it
+    written_as: str | None = None  # if tpose cannot write it, the format that takes its place
+    # Whether files in other formats have its suffixes too, as `model.st` may be safetensors.
+    shares_suffixes: bool = False
+    needs_suffix: bool = False  # whether `--format` cannot ask for it under another name
+
+
+_NETCDF, _ZARR = Traits(dimensions=True), Traits(store=True)
+
+# Rows with a sure signature come first, since the first probe that accepts a file decides.
+ROWS: tuple[Row, ...] = (
+    Row(
+        "npy",
+        "npy",
+        (".npy",),
+        starts_with(b"\x93NUMPY"),
+        traits=Traits(sequence=True),
+        aliases=("numpy",),
+    ),
+    Row(
+        "matlab",
+        "matlab",
+        (".mat",),
+        starts_with(b"MATLAB "),
+        traits=Traits(trailing_axes=True),
+        written_as="hdf5",
+    ),
+    Row(
+        "netcdf3",
+        "netcdf3",
+        probe=starts_with(b"CDF\x01", b"CDF\x02", b"CDF\x05"),
+        traits=_NETCDF,
+        written_as="netcdf",
+    ),
+    Row("zarr", "zarr", (".zarr",), probes.is_zipped_zarr, Container.FOLDER, _ZARR),
+    Row("ome-zarr", "zarr", (".ome.zarr",), None, Container.FOLDER, _ZARR, needs_suffix=True),
+    Row("npz", "npz", (".npz",), probes.is_zip),
+    Row("safetensors", "safetensors", (".safetensors",), probes.is_safetensors),
+    Row("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nx5"), probes.is_hdf5),
+    Row(
+        "netcdf",
+        "hdf5:NETCDF",
+        (".nc", ".nc4", ".netcdf", ".cdf"),
+        traits=_NETCDF,
+        aliases=("netcdf4",),
+    ),
+    Row("raw", "raw", (".bin", ".raw", ".dat")),
+)
+
+BY_NAME = {row.name: row for row in ROWS}
+BY_SUFFIX = {suffix: row for row in ROWS for suffix in row.suffixes}
