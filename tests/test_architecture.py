@@ -5,8 +5,9 @@ import tpose
 from tests.support import ROOT
 
 LAYERS = {
-    "cli": 10,
-    "api": 9,
+    "cli": 11,
+    "api": 10,
+    "text": 9,
     "job": 8,
     "executors": 7,
     "engine": 6,
@@ -57,7 +58,19 @@ def test_each_library_belongs_to_one_layer():
 
 
 def test_little_is_exported():
-    assert tpose.__all__ == ["Permutation", "TposeError", "convert", "open", "plan", "transpose"]
+    assert tpose.__all__ == [
+        "Permutation",
+        "Plan",
+        "Progress",
+        "Report",
+        "TposeError",
+        "UsageError",
+        "View",
+        "convert",
+        "open",
+        "plan",
+        "transpose",
+    ]
     assert all(getattr(tpose, name).__doc__ for name in tpose.__all__)
 
 

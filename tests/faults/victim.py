@@ -14,7 +14,7 @@ from tpose.storage.staging import Stage
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    [__name__, "tpose.api.convert", "tpose.formats.hdf5", "tpose.formats.zarr"]
+    [__name__, "tpose.api.jobs", "tpose.formats.hdf5", "tpose.formats.zarr"]
 )
 _CALLS = {
     "kill": ("pwrite", "rename", "fsync", "unlink", "rmdir", "ftruncate"),

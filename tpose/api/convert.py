@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, Unpack, overload
 
-from tpose import formats
-from tpose.api.batch import Batch, complete
+from tpose.api.batch import Batch, T, complete
+from tpose.api.boundary import LOGGER, library_call, respelled
+from tpose.api.jobs import convert_with, plan_with
 from tpose.api.keywords import Axes, Grid, Keywords, Path, Rules, Size, Swaps
 from tpose.api.options import parse_options
-from tpose.api.reports import Plan, Report, plan_of, report_of
+from tpose.api.reports import Plan, Report
 from tpose.core.errors import UsageError
 from tpose.engine.progress import Listener
 from tpose.job import tuning
-from tpose.job.batch import each_file
-from tpose.job.options import Options, executor_for
-from tpose.job.overlap import refuse_sources_as_targets
-from tpose.job.prepare import Preparer, Task
-from tpose.job.run import dry_run, run
-from tpose.storage.locations import Location
+from tpose.job.options import Options
 
 
 @overload
@@ -27,6 +24,8 @@ def convert(
     source: Path | Iterable[Path],
     target: Path,
     axes: Axes | None = None,
+    *,
+    target_folder: None = None,
     **keywords: Unpack[Keywords],
 ) -> Report: ...
 @overload
@@ -109,13 +108,11 @@ def convert(
         progress: Called on this thread with a `Progress`, several times a second.
 
     Raises:
-        TposeError: The job was refused or failed, and an existing target is as it was.
+        TposeError: The job was refused or failed, and an existing target is as it was. Wrong
+            arguments give a `UsageError`, which is a `ValueError`. A missing source is also a
+            `FileNotFoundError`, and an existing target a `FileExistsError`.
     """
-    options = _parsed(locals())
-    if progress and not callable(progress):
-        raise UsageError("progress is not a function.", "Give one that takes (done, total, stage).")
-    result = convert_with(source, target, options, progress or None)
-    return complete(result) if isinstance(result, Batch) else result
+    return _call(locals(), functools.partial(convert_with, progress=progress or None))
 
 
 @overload
@@ -123,6 +120,8 @@ def plan(
     source: Path | Iterable[Path],
     target: Path,
     axes: Axes | None = None,
+    *,
+    target_folder: None = None,
     **keywords: Unpack[Keywords],
 ) -> Plan: ...
 @overload
@@ -167,61 +166,18 @@ def plan(
     progress: Listener | None = None,
 ) -> Plan | Batch[Plan]:
     """What `convert` would do with the same arguments, which it describes. Nothing is written."""
-    result = plan_with(source, target, _parsed(locals()))
-    return complete(result) if isinstance(result, Batch) else result
+    return _call(locals(), plan_with)
 
 
-def _parsed(arguments: dict[str, Any]) -> Options:
+def _call(
+    arguments: dict[str, Any], start: Callable[[Any, Any, Options], T | Batch[T]]
+) -> T | Batch[T]:
     keywords = {k: v for k, v in arguments.items() if k not in ("source", "target", "progress")}
-    return parse_options(baseline=tuning.default().resident_memory(), **keywords)
-
-
-def convert_with(
-    source: Any, target: Any, options: Options, progress: Listener | None
-) -> Report | Batch[Report]:
-    """`convert`, with its options parsed."""
-    sources, place = _locations(source, target, options)
-    preparer = Preparer(1 if options.target_folder is None else len(sources))
-    with executor_for(options) as executor:
-
-        def one(
-            sources: list[Location], place: Location, options: Options, progress: Listener | None
-        ) -> Report:
-            return report_of(run(Task.of(sources, place, options, executor), progress, preparer))
-
-        if options.target_folder is None:
-            return one(sources, place, options, progress)
-        return Batch(**vars(each_file(sources, place.path, options, one, progress, create=True)))
-
-
-def plan_with(source: Any, target: Any, options: Options) -> Plan | Batch[Plan]:
-    """`plan`, with its options parsed."""
-    sources, place = _locations(source, target, options)
-    preparer = Preparer(1 if options.target_folder is None else len(sources))
-    with executor_for(options) as executor:
-
-        def one(sources: list[Location], place: Location, options: Options, _: object) -> Plan:
-            return plan_of(dry_run(Task.of(sources, place, options, executor), preparer))
-
-        if options.target_folder is None:
-            return one(sources, place, options, None)
-        return Batch(**vars(each_file(sources, place.path, options, one, None, create=False)))
-
-
-def _locations(source: Any, target: Any, options: Options) -> tuple[list[Location], Location]:
-    listed = isinstance(source, Iterable) and not isinstance(source, str | bytes | os.PathLike)
-    given = list(source) if listed and not hasattr(source, "shape") else [source]
-    sources = [formats.source_location(each) for each in given]
-    if not sources or (len(sources) > 1 and not options.join and options.target_folder is None):
-        raise UsageError(
-            f"{len(sources)} sources are given for one target.",
-            "Give one source, or join several with --stack or --concat, or use -t FOLDER.",
-        )
-    if (target is None) == (options.target_folder is None):
-        raise UsageError("a job has one target, or one target folder.", "Give exactly one of them.")
-    if options.target_folder is not None:
-        return sources, Location(options.target_folder)
-    place = formats.target_location(target, format_given=options.format is not None)
-    if options.join:
-        refuse_sources_as_targets(sources, [place])
-    return sources, place
+    with library_call(*arguments.values()) as respell:
+        if arguments["progress"] and not callable(arguments["progress"]):
+            raise UsageError("progress= is not a function.", "Give one that takes a Progress.")
+        options = parse_options(baseline=tuning.default().resident_memory(), **keywords)
+        result = respelled(start(arguments["source"], arguments["target"], options), respell)
+    for warning in result.warnings:
+        LOGGER.warning("%s", warning)
+    return complete(result) if isinstance(result, Batch) else result

@@ -1,7 +1,5 @@
 """The types of the keywords that `convert` and `plan` share."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from types import EllipsisType
@@ -46,3 +44,9 @@ class Keywords(TypedDict, total=False):
     resume: bool
     scheduler: Any
     progress: Listener | None
+
+
+SWITCHES = {"axes": False, "target_folder": False} | {
+    name: kind is bool for name, kind in Keywords.__annotations__.items()
+}
+"""Every keyword, and whether the command spells it as a flag with no value."""

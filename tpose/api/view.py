@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from tpose import formats
+from tpose.api.boundary import library_call
 from tpose.api.options import parse_reading
 from tpose.api.transpose import transpose
 from tpose.axes.arrange import arrange
@@ -35,12 +36,12 @@ class _IndexError(TposeError, IndexError):
 
 def open(
     source: Any, *, raw: str | None = None, offset: int = 0, forbidden_as_fill: bool = False
-) -> ArrayView:
+) -> View:
     """A view of the array at `source`. Values are read only when it is indexed."""
-    location = formats.source_location(source)
-    reading = replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill, spool=True)
-    stored = _StoredArray(location, reading)
-    return ArrayView(stored, ())
+    with library_call(source, raw):
+        reading = replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill)
+        stored = _StoredArray(formats.source_location(source), replace(reading, spool=True))
+    return View(stored, ())
 
 
 class _StoredArray:
@@ -100,8 +101,13 @@ class _StoredArray:
         return _StoredArray, (self._location, self._reading, self._fingerprint)
 
 
-class ArrayView:
-    """A stored array in some order of axes. Indexing follows NumPy, and returns NumPy arrays."""
+class View:
+    """A stored array in some order of axes, as `tpose.open` returns it.
+
+    Indexing follows NumPy, reads only what is asked for, and returns a NumPy array. A view has an
+    array's `shape`, `dtype`, `ndim`, `size` and `nbytes`, the `names` of its axes, and the `attrs`
+    that the file gives it. A copied or unpickled view opens the file again.
+    """
 
     def __init__(self, array: _StoredArray, maps: tuple[AxisMap, ...]) -> None:
         self._array, self._info, self._maps = array, array.info, maps
@@ -117,17 +123,19 @@ class ArrayView:
         self.size: int = math.prod(self.shape)
         self.nbytes: int = self.size * self.dtype.itemsize
 
-    def transpose(self, *axes: Any) -> ArrayView:
+    def transpose(self, *axes: Any) -> View:
         """Another view. Takes axes one by one, as a sequence, or spelled as for the command."""
         spelled: Any = axes or None
         if len(axes) == 1 and (isinstance(axes[0], np.ndarray) or not hasattr(axes[0], "__int__")):
             spelled = axes[0]
-        order = parse_order(spelled) or REVERSE
-        how = arrange(order, self.shape, self.names, self._array.label)
-        return ArrayView(self._array, (*self._maps, how))
+        with library_call(spelled, self.names, self._array.label):
+            how = arrange(
+                parse_order(spelled) or REVERSE, self.shape, self.names, self._array.label
+            )
+        return View(self._array, (*self._maps, how))
 
     @property
-    def T(self) -> ArrayView:
+    def T(self) -> View:
         """The view with its axes reversed."""
         return self.transpose()
 
@@ -136,11 +144,11 @@ class ArrayView:
         self._array.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArrayView, (self._array, self._maps)
+        return View, (self._array, self._maps)
 
-    def __copy__(self) -> ArrayView:
+    def __copy__(self) -> View:
         array = self._array if self._array.is_pipe else copy.copy(self._array)
-        return ArrayView(array, self._maps)
+        return View(array, self._maps)
 
     def __enter__(self) -> Self:
         return self
@@ -163,7 +171,8 @@ class ArrayView:
 
     def __getitem__(self, key: Any) -> Any:
         picks, rest = _split_key(key if isinstance(key, tuple) else (key,), self.shape)
-        values = self._take(picks)
+        with library_call(self._array.label):
+            values = self._take(picks)
         values = values if values.flags.c_contiguous else transpose(values, "...")
         typed = values if self.dtype.hasobject else np.ndarray(values.shape, self.dtype, values)
         return typed[rest]

@@ -11,7 +11,7 @@ from typing import Any
 
 from tpose import formats
 from tpose.api.batch import Batch
-from tpose.api.convert import convert_with, plan_with
+from tpose.api.jobs import convert_with, plan_with
 from tpose.api.options import parse_options
 from tpose.cli.messages import complain, say, show, show_json, warn
 from tpose.core.errors import TposeError, UsageError, listing

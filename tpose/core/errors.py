@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import errno
 import os
+from typing import Any
+
+from tpose.core.quoted import note_quoted
 
 
 class TposeError(Exception):
@@ -19,7 +22,24 @@ class TposeError(Exception):
 
 
 class UsageError(TposeError, ValueError):
-    """The request is wrong, rather than the files."""
+    """The request is wrong, rather than the files. It is a `ValueError` too."""
+
+
+class _PathError(TposeError):
+    def __init__(self, cause: str, remedy: str = "", filename: str | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.filename = filename
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.remedy, self.filename)
+
+
+class MissingError(_PathError):
+    """A file or a store is not there. The library makes it a `FileNotFoundError` too."""
+
+
+class ExistsError(_PathError):
+    """A target is there already. The library makes it a `FileExistsError` too."""
 
 
 class ClosedPipeError(TposeError):
@@ -58,7 +78,10 @@ class os_errors:
         if isinstance(error, OSError):
             reason = os.strerror(error.errno).lower() if error.errno else str(error)
             remedy = _REMEDIES.get(error.errno or 0, "Check the file and its disk, then try again.")
-            raise TposeError(f"cannot {self._action}: {reason}.", remedy) from error
+            cause = f"cannot {self._action}: {reason}."
+            if error.errno == errno.ENOENT:
+                raise MissingError(cause, remedy, error.filename) from error
+            raise TposeError(cause, remedy) from error
 
 
 def brief(value: object, limit: int = 200) -> str:
@@ -69,5 +92,6 @@ def brief(value: object, limit: int = 200) -> str:
 
 def listing(names: list[str], limit: int = 12) -> str:
     """Names joined for a message; a long list ends with the number left out."""
+    note_quoted(names[:limit])
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(brief(name) for name in names[:limit]) + more

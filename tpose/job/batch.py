@@ -12,8 +12,10 @@ from typing import Generic, TypeVar
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.engine.progress import Listener, Progress
+from tpose.executors.base import Executor
 from tpose.job.options import Options
 from tpose.job.overlap import refuse_sources_as_targets
+from tpose.job.prepare import Preparer, Task
 from tpose.job.target import Target
 from tpose.storage.locations import Location
 
@@ -31,14 +33,16 @@ class FolderOutcome(Generic[T]):
 
 def each_file(
     sources: Sequence[Location],
-    folder: str,
+    place: Location,
     options: Options,
-    job: Callable[[list[Location], Location, Options, Listener | None], T],
+    executor: Executor,
+    work: Callable[[Task, Listener | None, Preparer], T],
     listener: Listener | None,
     *,
-    create: bool,
+    writes: bool,
 ) -> FolderOutcome[T]:
-    """Do `job` for each source."""
+    """Do `work` for each source."""
+    folder, preparer = place.path, Preparer(len(sources))
     targets = [_target(source, folder, options) for source in sources]
     seen: dict[Location, Location] = {}
     for source, target in zip(sources, targets, strict=True):
@@ -49,7 +53,7 @@ def each_file(
             )
         seen[target] = source
     refuse_sources_as_targets(sources, targets)
-    if create and not Location(folder).is_remote:
+    if writes and not Location(folder).is_remote:
         with os_errors(f"create the folder {folder}"):
             os.makedirs(folder, exist_ok=True)
 
@@ -61,7 +65,7 @@ def each_file(
             if options.resume and Target.find(target, own).stage(own).is_finished():
                 skipped.append(str(target))
             else:
-                results.append(job([source], target, own, watch))
+                results.append(work(Task.of([source], target, own, executor), watch, preparer))
         except TposeError as error:
             failures.append((str(source), error.with_traceback(None)))
     return FolderOutcome(tuple(results), tuple(failures), tuple(skipped))

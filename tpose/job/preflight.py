@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass, replace
 
 from tpose import formats
-from tpose.core.errors import TposeError, UsageError, listing
+from tpose.core.errors import ExistsError, TposeError, UsageError, listing
 from tpose.core.model import leaf, parent
 from tpose.engine.journal import Journal
 from tpose.formats.base import Reading, Warn
@@ -85,7 +85,7 @@ def _check_replacement(target: Target, options: Options) -> None:
         )
     taken = target.location.name is None or form.has_array(target.location)
     if taken and not options.overwrite:
-        raise TposeError(f"{target.label} already exists.", "Add -f to replace it.")
+        raise ExistsError(f"{target.label} already exists.", "Add -f to replace it.", path)
     if not os.access(path, os.W_OK):
         raise TposeError(f"{path} is write-protected.", "Allow writing, or choose another target.")
 

@@ -21,7 +21,7 @@ import shutil
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
-from tpose.core.errors import TposeError, os_errors
+from tpose.core.errors import ExistsError, TposeError, os_errors
 from tpose.core.model import ancestors
 from tpose.storage.files import File
 from tpose.storage.folders import remove, sync_disk, sync_folder
@@ -339,8 +339,8 @@ class Stage(Staging):
     def _occupied(self, path: str, replace: bool) -> bool:
         exists = _is_taken(path)
         if exists and not replace:
-            raise TposeError(
-                f"{self._label} appeared while tpose was working.", "Add -f to replace it."
+            raise ExistsError(
+                f"{self._label} appeared while tpose was working.", "Add -f to replace it.", path
             )
         return exists
 

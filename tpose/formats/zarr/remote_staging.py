@@ -18,7 +18,7 @@ from typing import Any
 
 from zarr.storage import ObjectStore
 
-from tpose.core.errors import TposeError, UsageError, os_errors
+from tpose.core.errors import ExistsError, TposeError, UsageError, os_errors
 from tpose.core.model import ancestors, join, parent
 from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import is_consolidated, read_document
@@ -85,7 +85,7 @@ class RemoteStage(Staging):
         return None if mark is None else bytes(mark)
 
     def _exists(self) -> TposeError:
-        return TposeError(
+        return ExistsError(
             f"{self._label} already exists, and a bucket has no safe way to replace it.",
             "Choose another target, or remove this one first.",
         )

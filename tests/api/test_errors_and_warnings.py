@@ -1,0 +1,146 @@
+import ast
+import errno
+import logging
+import pickle
+import re
+
+import numpy as np
+import pytest
+
+import tpose
+from tests.support import ROOT
+from tpose.api.keywords import SWITCHES
+from tpose.text.keywords import Respelling
+
+
+@pytest.fixture(autouse=True)
+def _source():
+    np.save("in.npy", np.zeros((2, 3, 4), "u1"))
+
+
+def failure(*arguments, **keywords):
+    with pytest.raises(tpose.TposeError) as raised:
+        tpose.convert(*arguments, **keywords)
+    return raised.value
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "kind", "number"),
+    [
+        ("gone.npy", "out.npy", FileNotFoundError, errno.ENOENT),
+        ("gone.zarr", "out.npy", FileNotFoundError, errno.ENOENT),
+        ("in.npy", "in.npy", FileExistsError, errno.EEXIST),
+    ],
+)
+def test_errors_fit_python_and_pickle(source, target, kind, number):
+    error = failure(source, target)
+    for each in (error, pickle.loads(pickle.dumps(error))):
+        assert isinstance(each, kind) and isinstance(each, tpose.TposeError)
+        assert (each.errno, each.filename) == (number, source)
+        assert str(each) == f"{error.cause}\n{error.remedy}"
+
+
+def test_a_missing_source_is_not_found_by_plan_and_open():
+    with pytest.raises(FileNotFoundError):
+        tpose.plan("gone.npy", "out.npy")
+    with pytest.raises(FileNotFoundError):
+        tpose.open("gone.h5:/x")
+
+
+@pytest.mark.parametrize(
+    ("target", "keywords", "expected"),
+    [
+        ("in.npy", {}, "Add overwrite=True to replace it."),
+        ("out.npy", {"axes": (0, 0, 1)}, "axes='0,0,1'"),
+        ("out.npy", {"axes": "1,2,3"}, "one_based=True"),
+        ("out.npy", {"threads": 0}, "threads=0 is not"),
+        ("out.npy", {"memory": "a lot"}, "memory='a lot' is not"),
+        ("out.npy", {"scratch": "no such folder"}, "scratch='no such folder' is not"),
+        ("out.npy", {"offset": 4}, "Add raw="),
+        ("out.npy", {"axes": "...", "chunks": 4}, "chunks= does not apply"),
+        ("out.txt", {}, "format="),
+    ],
+)
+def test_errors_name_keywords(target, keywords, expected):
+    text = str(failure("in.npy", target, **keywords))
+    assert expected in text and "--" not in text
+
+
+def test_transpose_and_views_name_keywords():
+    with pytest.raises(tpose.UsageError, match="threads=0"):
+        tpose.transpose(np.eye(2), threads=0)
+    with tpose.open("in.npy") as view, pytest.raises(ValueError, match="axes='0,0,1'"):
+        view.transpose(0, 0, 1)
+
+
+def test_the_command_still_names_flags(refused):
+    failure("in.npy", "in.npy")
+    assert "Add -f to" in refused("in.npy", "in.npy")
+
+
+@pytest.mark.parametrize("name", ["a -f b.npy", "--axes 0,1.npy", "x --memory 1G " * 9 + ".npy"])
+def test_a_users_path_is_never_respelled(name, tmp_path):
+    np.save(name, np.eye(2))
+    for path in (name, tmp_path / name):
+        error = failure("in.npy", path)
+        assert str(path) in error.cause and "overwrite=True" in error.remedy
+
+
+def test_names_from_a_file_are_never_respelled():
+    np.savez("in.npz", **{"--resume": np.eye(2), "the -f array": np.eye(3)})
+    text = str(failure("in.npz", "out.npy"))
+    assert "--resume (2, 2), the -f array (3, 3)" in text and "=" not in text
+    assert "--resume, the -f array" in failure("in.npz:other", "out.npy").remedy
+
+
+def test_warnings_name_keywords_and_are_logged(caplog, capfd):
+    with caplog.at_level(logging.WARNING, "tpose"):
+        (warning,) = tpose.plan("in.npy", "in.npy").warnings
+    assert "overwrite=True" in warning
+    assert caplog.record_tuples == [("tpose", logging.WARNING, warning)]
+    assert [type(each) for each in logging.getLogger("tpose").handlers] == [logging.NullHandler]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_failures_of_a_folder_job_are_respelled_and_pickle():
+    tpose.convert(["in.npy"], target_folder="out")
+    error = pickle.loads(pickle.dumps(failure(["in.npy", "gone.npy"], target_folder="out")))
+    (_, exists), (_, missing) = error.report.failures
+    assert isinstance(exists, FileExistsError) and "overwrite=True" in exists.remedy
+    assert isinstance(missing, FileNotFoundError)
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("Use --memory 256M or more.", "Use memory='256M' or more."),
+        ("Add --zarr-format 3, or leave out --shards.", "Add zarr_format=3, or leave out shards=."),
+        ("Write --axes lat,... or --axes ...,lat.", "Write axes='lat,...' or axes='...,lat'."),
+        ("Keep it with --rule 'a b=...'.", "Keep it with rule='a b=...'."),
+        ("Leave --extract out.", "Leave extract= out."),
+        ("--axes and --swap each give an order.", "axes= and swap= each give an order."),
+        ("Use --device cpu, as in --concat lev.", "Use device='cpu', as in concat='lev'."),
+        ("--offset N skips it; use -j 1.", "offset=... skips it; use threads=1."),
+        ("Raise the limit (ulimit -f).", "Raise the limit (ulimit -f)."),
+    ],
+)
+def test_flags_with_and_without_values(message, expected):
+    assert Respelling(SWITCHES)(message) == expected
+
+
+def test_every_flag_in_a_message_below_the_command_has_a_keyword():
+    """A new flag needs its keyword, and a message must not name one that only the command has."""
+    respell, seen = Respelling(SWITCHES), 0
+    for path in (ROOT / "tpose").rglob("*.py"):
+        if path.parent.name in ("cli", "text") or not re.search(
+            r"--[a-z]", code := path.read_text()
+        ):
+            continue
+        nodes = list(ast.walk(ast.parse(code)))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and " " in str(node.value) and node not in docstrings:
+                text = respell(str(node.value))
+                seen += text != node.value
+                assert not re.search(r"(^| )--[a-z]", re.sub(r"tpose .*", "", text)), (path, text)
+    assert seen > 50

@@ -1,0 +1,53 @@
+"""Starts a job whose options are parsed. The command and the library meet here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tpose.api.batch import Batch, T
+from tpose.api.reports import Plan, Report, plan_of, report_of
+from tpose.engine.progress import Listener
+from tpose.job.ends import locate
+from tpose.job.options import Options, executor_for
+from tpose.job.prepare import Preparer, Task
+from tpose.job.run import dry_run, run
+
+
+def convert_with(
+    source: Any, target: Any, options: Options, progress: Listener | None
+) -> Report | Batch[Report]:
+    """`convert`, with its options parsed."""
+
+    def work(task: Task, listener: Listener | None, preparer: Preparer) -> Report:
+        return report_of(run(task, listener, preparer))
+
+    return _start(source, target, options, work, progress, writes=True)
+
+
+def plan_with(source: Any, target: Any, options: Options) -> Plan | Batch[Plan]:
+    """`plan`, with its options parsed."""
+
+    def work(task: Task, _: Listener | None, preparer: Preparer) -> Plan:
+        return plan_of(dry_run(task, preparer))
+
+    return _start(source, target, options, work, None, writes=False)
+
+
+def _start(
+    source: Any,
+    target: Any,
+    options: Options,
+    work: Callable[[Task, Listener | None, Preparer], T],
+    progress: Listener | None,
+    *,
+    writes: bool,
+) -> T | Batch[T]:
+    sources, place = locate(source, target, options)
+    with executor_for(options) as executor:
+        if options.target_folder is None:
+            return work(Task.of(sources, place, options, executor), progress, Preparer())
+        from tpose.job.batch import each_file
+
+        outcome = each_file(sources, place, options, executor, work, progress, writes=writes)
+        return Batch(**vars(outcome))
