@@ -51,6 +51,7 @@ def write_inputs():
 
 @pytest.mark.parametrize(("language", "code"), BLOCKS.values(), ids=BLOCKS)
 def test_a_block_runs(language, code):
+    assert not re.search(r"\b(s3|gs|https?|tcp)://", code), "indent a block that needs a network"
     write_inputs()
     before = contents()
     if language == "python":

@@ -37,7 +37,7 @@ def test_trailing_axes_of_length_one_are_implied(command, axes, shape):
 def test_what_cannot_be_done(command, refused):
     scipy.io.savemat("old.mat", {"x": REAL})
     assert "-v7.3" in refused("old.mat", "x.npy")
-    assert "h5read" in refused("in.mat:real", "out.mat", status=2)
+    assert "--format hdf5" in refused("in.mat:real", "out.mat", status=2)
     assert "cell array" in refused("in.mat:cell", "x.npy")
     assert "cell array cell" in command("in.mat", "all.npz", "-a", "...").err
     assert sorted(np.load("all.npz")) == sorted([*ARRAYS, "matrix"])
