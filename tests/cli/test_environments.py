@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support import TPOSE, contents
+from tests.support import TPOSE, contents, tpose_command
 
 RUN_COMMAND = "import runpy; runpy.run_module('tpose', run_name='__main__')"
 
@@ -65,3 +66,13 @@ def test_windows_is_sent_to_wsl(use):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 1 and "WSL" in done.stderr.splitlines()[-1]
     assert use != RUN_COMMAND or len(done.stderr.splitlines()) == 1
+
+
+def test_a_job_on_the_cpu_does_not_load_cupy_through_zarr():
+    Path("cupy.py").write_text("open('cupy was loaded', 'w').close(); raise ImportError")
+    np.save("in.npy", np.eye(3))
+    path = os.pathsep.join([".", *sys.path])
+    assert (
+        tpose_command("in.npy", "out.zarr", env=os.environ | {"PYTHONPATH": path}).returncode == 0
+    )
+    assert not Path("cupy was loaded").exists()

@@ -21,6 +21,9 @@ def main() -> NoReturn:
 
     # No linear algebra happens here, and OpenBLAS takes a while to start its threads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if not any(word.startswith("--device") for word in sys.argv):
+        # zarr-python imports CuPy if it can, which takes a second and 100 MB of the cap.
+        sys.modules["cupy"] = None  # type: ignore[assignment]
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     if sys.stderr is None:  # closed by the caller; `print` would turn to standard output
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115

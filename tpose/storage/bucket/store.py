@@ -32,6 +32,7 @@ T = TypeVar("T")
 _PATIENT = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
 # obstore retries no answer with status 400. These are the seconds before each of our own retries.
 _PAUSES = (0, 0.1, 0.2, 0.5, 1, 2, 4)
+_NO_RANGES = ("NotPartial", "RangeNotSupported")  # obstore's errors for a bucket and a web server
 _answered: set[str] = set()  # the stores that this process has reached
 
 
@@ -136,7 +137,7 @@ class Remote(WritableStore):
                 return b""
             if self.read_only and "MissingContentLength" in str(error):
                 return None
-            if "NotPartial" not in str(error):
+            if not any(word in str(error) for word in _NO_RANGES):
                 raise
             # The server serves no ranges. Reading up to the part is slow, but takes little memory.
             if self.read_only:
