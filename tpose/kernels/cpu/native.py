@@ -12,7 +12,7 @@ import hashlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from tpose.kernels.cpu.blocks import Block
 _SOURCES = ("blocks", "driver", "emit", "fields", "intrinsics", "movers", "native")
 _DIGEST = hashlib.sha256().digest_size
 _lock = threading.Lock()
-_loaded: dict[str, tuple[int, Any]] = {}  # the address, and the engine that owns its memory
+_loaded: dict[str, Any] = {}  # the engines, which own the memory of the loaded code
 
 # A child that was forked in the middle of a compilation would wait for its end for ever.
 os.register_at_fork(
@@ -36,8 +36,18 @@ os.register_at_fork(
 @functools.cache
 def driver() -> Callable[[int, int, int, int, int, int], int]:
     """`driver.run_tiles`, which runs without the interpreter lock."""
-    address = _function("driver", "run_tiles", _driver_module)
+    address = _function("driver", "run_tiles", lambda: _numba_module("tpose.kernels.cpu.driver"))
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(address)
+
+
+def program(module: str, sources: Iterable[Path], symbols: Iterable[str]) -> list[int]:
+    """The addresses of functions of another numba program, compiled again if `sources` change.
+
+    Like the driver, `python -m module FILE` must write the program's LLVM bitcode to FILE.
+    """
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    name = f"{module}-{digest[:16]}"
+    return [_function(name, symbol, lambda: _numba_module(module)) for symbol in symbols]
 
 
 def mover(block: Block) -> int:
@@ -51,7 +61,7 @@ def mover(block: Block) -> int:
     return _function(f"{block.kind}-{block.size}-{block.rows}x{block.columns}", "move", module)
 
 
-def _driver_module() -> Any:
+def _numba_module(module: str) -> Any:
     import subprocess
     import tempfile
 
@@ -59,7 +69,7 @@ def _driver_module() -> Any:
     with os_errors("compile the CPU kernel"), tempfile.TemporaryDirectory() as folder:
         bitcode = Path(folder, "driver.bc")
         child = subprocess.run(
-            [sys.executable, "-P", "-m", "tpose.kernels.cpu.driver", bitcode],
+            [sys.executable, "-P", "-m", module, bitcode],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "NUMBA_DISABLE_JIT": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -85,8 +95,8 @@ def _function(name: str, symbol: str, module: Callable[[], Any]) -> int:
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
-            _loaded[name] = engine.get_function_address(symbol), engine
-        return _loaded[name][0]
+            _loaded[name] = engine
+        return int(_loaded[name].get_function_address(symbol))
 
 
 @functools.cache
