@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, Unpack, overload
 
+from numpy.typing import DTypeLike
+
 from tpose.api.batch import Batch, T, complete
 from tpose.api.boundary import LOGGER, library_call, respelled
 from tpose.api.jobs import convert_with, plan_with
@@ -49,6 +51,8 @@ def convert(
     extract: str | Iterable[str] = (),
     stack: bool = False,
     concat: int | str | None = None,
+    sort: bool = False,
+    unpack: DTypeLike | None = None,
     target_folder: Path | None = None,
     raw: str | None = None,
     offset: Size | None = None,
@@ -86,7 +90,10 @@ def convert(
         rule: Orders for the arrays whose names match, as `{"*.weight": "OIHW:HWIO"}`.
         extract: Write only the arrays that these globs match, with their coordinates.
         stack: Join the sources along a new first axis.
-        concat: Join the sources along this axis.
+        concat: Join the sources along this axis, or along a scalar coordinate of this name.
+        sort: Join them in the order of their coordinate, or else by name, with 2 before 10.
+        unpack: `"float32"` or `"float64"`: apply each array's scale and offset, with NaN for
+            missing values.
         target_folder: Convert each source into this folder, in place of `target`.
         raw: The type and the shape of a source without a header, as `"i2:-1,385"`.
         offset: Bytes to skip at the start of such a source.
@@ -145,6 +152,8 @@ def plan(
     extract: str | Iterable[str] = (),
     stack: bool = False,
     concat: int | str | None = None,
+    sort: bool = False,
+    unpack: DTypeLike | None = None,
     target_folder: Path | None = None,
     raw: str | None = None,
     offset: Size | None = None,

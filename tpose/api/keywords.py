@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, SupportsIndex, TypedDict
 
+from numpy.typing import DTypeLike
+
 from tpose.engine.progress import Listener
 
 Path = str | bytes | os.PathLike[str]
@@ -26,6 +28,8 @@ class Keywords(TypedDict, total=False):
     extract: str | Iterable[str]
     stack: bool
     concat: int | str | None
+    sort: bool
+    unpack: DTypeLike | None
     raw: str | None
     offset: Size | None
     forbidden_as_fill: bool

@@ -46,6 +46,8 @@ def parse_options(
     extract: Any = (),
     stack: bool = False,
     concat: int | str | None = None,
+    sort: bool = False,
+    unpack: Any = None,
     target_folder: Any = None,
     raw: str | None = None,
     offset: int | str | None = None,
@@ -80,8 +82,12 @@ def parse_options(
     if sum([stack, concat is not None, target_folder is not None]) > 1:
         raise UsageError("--stack, --concat and -t are different jobs.", "Use one of them.")
     spelled = parse_order(axes, swap, inverse=inverse, one_based=one_based)
-    join = _join(concat, spelled, one_based) if stack or concat is not None else None
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
+    if unpack is not None and spelled is None and not rules:
+        spelled = parse_order("...", (), inverse=False, one_based=one_based)
+    join = _join(concat, spelled, one_based) if stack or concat is not None else None
+    if sort and not join:
+        raise UsageError("--sort orders the sources of a join.", "Add --stack or --concat.")
     globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
     return Options(
         request=Request(spelled, storage, rules, globs, needs_order=join is not None),
@@ -96,7 +102,8 @@ def parse_options(
         resume=resume,
         scheduler=scheduler,
         reading=replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill),
-        join=join,
+        join=join and replace(join, sort=sort),
+        unpack=None if unpack is None else _unpacked_type(unpack),
         target_folder=None if target_folder is None else os.path.expanduser(target_folder),
         tuning=tuning.default(),
     )
@@ -117,6 +124,18 @@ def _join(axis: object, order: Order | None, one_based: bool) -> Join:
             "--concat is 0, but with --one-based the first axis is 1.", "Count from 1."
         )
     return Join(number - 1 if one_based and number > 0 else number)
+
+
+def _unpacked_type(given: Any) -> np.dtype[Any]:
+    word = given.strip().lower() if isinstance(given, str) else given
+    for dtype in (np.dtype("f4"), np.dtype("f8")):
+        if any(
+            word is each or str(word) == each for each in (dtype.type, dtype.name, dtype.str[1:])
+        ):
+            return dtype
+    raise UsageError(
+        f"--unpack {brief(given)} is not a type to unpack to.", "Use float32 or float64."
+    )
 
 
 def parse_reading(raw: object, offset: object) -> Reading:

@@ -74,12 +74,15 @@ class ArrayPlan(Transfer):
                 for each in self.passes
             ],
             "other_files": self.other_files,
+            "changed": self.source.changed,
         }
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """As labelled lines."""
         yield "from", summarise(self.source)
         yield "to", summarise(self.target)
+        if self.source.changed:
+            yield "values", self.source.changed
         if self.permutation.is_identity:
             yield "axes", "kept as they are"
         else:
@@ -115,6 +118,11 @@ class Plan:
     warnings: tuple[str, ...]
 
     @property
+    def changed(self) -> dict[str, str]:
+        """The arrays whose values are not those in the files, each with what was done to it."""
+        return {each.name: each.source.changed for each in self.arrays if each.source.changed}
+
+    @property
     def passes(self) -> int:
         """The most passes that any array takes."""
         return max((len(array.passes) for array in self.arrays), default=0)
@@ -141,7 +149,7 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, for JSON."""
-        totals = ("passes", "nbytes", "bytes_read", "bytes_written", "scratch")
+        totals = ("passes", "nbytes", "bytes_read", "bytes_written", "scratch", "changed")
         return {
             **vars(self),
             "arrays": [array.to_dict() for array in self.arrays],
@@ -156,6 +164,7 @@ class Plan:
                 rows += array.rows()
             elif array.permutation.is_identity and array.source.chunks == array.target.chunks:
                 rows.append(("copy", f"{array.name}: {summarise(array.target)}"))
+                rows += [("  values", array.source.changed)] if array.source.changed else []
                 rows += [("  also reads", path) for path in array.other_files]
             else:
                 rows += [("array", array.name), *((f"  {k}", v) for k, v in array.rows())]
@@ -191,6 +200,11 @@ class Report:
         """The size of the values, uncompressed."""
         return self.plan.nbytes
 
+    @property
+    def changed(self) -> dict[str, str]:
+        """As in the plan."""
+        return self.plan.changed
+
     def to_dict(self) -> dict[str, Any]:
         """The plan's values and the report's own, for JSON."""
         own = {name: value for name, value in vars(self).items() if name != "plan"}
@@ -207,6 +221,9 @@ class Report:
             what = f"{len(moved)} permuted{shown}, {len(arrays) - len(moved)} copied"
         rate = format_size(plan.nbytes / max(self.seconds, 1e-6))
         parts = [what, f"{format_size(plan.nbytes)} in {self.seconds:.2f} s ({rate}/s)"]
+        for change in dict.fromkeys(plan.changed.values()):
+            names = [name for name, own in plan.changed.items() if name and own == change]
+            parts.append(f"{listing(names, 4)} {change}".strip())
         if self.resumed:
             parts.append("resumed")
         if self.verified:

@@ -15,8 +15,10 @@ from tpose.api.jobs import convert_with, plan_with
 from tpose.api.options import parse_options
 from tpose.cli.messages import complain, say, show, show_json, warn
 from tpose.core.errors import TposeError, UsageError, listing
+from tpose.datasets.globs import source_locations
 from tpose.formats.base import Reading
 from tpose.job.options import Options
+from tpose.storage.locations import Location
 
 _NUMBERS = re.compile(r"[-0-9.,()\[\]]*[0-9][-0-9.,()\[\]]*")
 
@@ -130,9 +132,15 @@ def _info(paths: tuple[str, ...], reading: Reading, *, json: bool) -> int:
     if not paths:
         raise UsageError("--info has no source.", "Write tpose --info SOURCE.")
     documents, status = [], 0
+    locations: list[Location] = []
     for path in paths:
         try:
-            location = formats.source_location(path)
+            locations += source_locations([path])
+        except TposeError as error:
+            complain(error)
+            status = 1
+    for location in locations:
+        try:
             with contextlib.closing(formats.open_source(location, reading)) as source:
                 dataset, warnings = source.dataset, source.warnings
         except TposeError as error:
@@ -145,5 +153,5 @@ def _info(paths: tuple[str, ...], reading: Reading, *, json: bool) -> int:
             show(as_tree(str(location), dataset))
         warn(warnings)
     if documents:
-        show_json(documents if len(paths) > 1 else documents[0])
+        show_json(documents if max(len(paths), len(locations)) > 1 else documents[0])
     return status

@@ -95,6 +95,8 @@ _PARAMETERS: list[click.Parameter] = [
     _which("-t --target-folder", "FOLDER", "Convert each source into this folder.", **_PATH),
     _which("--stack", None, "Join the sources along a new first axis."),
     _which("--concat", "AXIS", "Join the sources along an axis that they have."),
+    _which("--sort", None, "Join them in the order of their coordinate, or else by name."),
+    _which("--unpack", "TYPE", "Apply scale and offset, giving float32 or float64."),
     _which("--raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385."),
     _which("--offset", "N", "Bytes to skip at its start."),
     _which("--forbidden-as-fill", None, "Read a chunk that the server forbids (403) as fill."),

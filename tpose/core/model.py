@@ -89,6 +89,7 @@ class ArrayInfo:
     moved: bool = False  # whether its axes differ from its source's
     named_by_user: bool = False  # the names come from the order of axes, not from the file
     item_bytes: int = 0  # as in `Access`, once a variable-length array has been measured
+    changed: str | None = None  # how the values differ from those in the file, as by --unpack
     details: Details | None = field(default=None, compare=False)
 
     @property

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tpose import formats
 from tpose.core.errors import UsageError
@@ -14,6 +17,9 @@ from tpose.storage.locations import Location
 if TYPE_CHECKING:
     from tpose.datasets.join.axes import Join
 
+Opening = Callable[[int, int, int], None]
+"""Hears how many sources have been opened, of how many, and the bytes that the first one holds."""
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -22,6 +28,7 @@ class Sources:
     locations: tuple[Location, ...]
     reading: Reading
     join: Join | None
+    unpack: np.dtype[Any] | None = None
 
     def absolute(self) -> Sources:
         """The same sources, as seen from any working directory."""
@@ -32,13 +39,13 @@ class Sources:
             reading=replace(self.reading, scratch=scratch),
         )
 
-    def open(self) -> Source:
+    def open(self, opening: Opening | None = None) -> Source:
         """Open them as one source."""
         if self.join:
             from tpose.datasets.join.source import JoinedSource
 
             return JoinedSource(self.locations, self._open_part, self.join)
-        return formats.open_source(self.locations[0], self.reading)
+        return self._open_one(self.locations[0])
 
     def _open_part(self, location: Location) -> Source:
         if location.is_pipe:
@@ -46,4 +53,12 @@ class Sources:
                 f"{location} is a pipe, and sources that are joined are read more than once.",
                 "Save it to a file first.",
             )
-        return formats.open_source(location, self.reading)
+        return self._open_one(location)
+
+    def _open_one(self, location: Location) -> Source:
+        source = formats.open_source(location, self.reading)
+        if self.unpack is None:
+            return source
+        from tpose.datasets.unpack import unpacked
+
+        return unpacked(source, self.unpack)

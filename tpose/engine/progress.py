@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tpose.core.sizes import MIB, ceil_div
 from tpose.engine.transfer import Transfer
 from tpose.engine.units import Tiling, Units
 
@@ -30,6 +31,19 @@ class Meter:
         self.resumed = 0  # bytes that an earlier run moved
         self.total = 0
         self.stage = ""
+        self._opened = self._expected = 0  # see `opening`
+
+    def opening(self, opened: int, count: int, each: int) -> None:
+        """Tell the listener how many sources of a join, of about `each` bytes, have been opened.
+
+        Opening a file takes about as long as moving a MiB. The job has no plan yet, so the total
+        expects one pass over the sources.
+        """
+        weight = max(1, min(each, MIB))
+        self._opened, self._expected = opened * weight, count * max(1, each)
+        if self._listener:
+            total = count * weight + self._expected
+            self._listener(Progress(self._opened, total, "opening files"))
 
     def begin(self, index: int, array: Transfer, wanted: Units, done: Units) -> None:
         """Start a pass, and count the units that it does not have to move."""
@@ -44,4 +58,8 @@ class Meter:
         self._halves += moved
         if self._listener:
             done = self._halves // 2 + self.skipped + self.resumed
-            self._listener(Progress(min(done, self.total), self.total, self.stage))
+            # If there is more to move than was expected, opening keeps its share of the bar.
+            before = max(self._opened, ceil_div(self._opened * self.total, self._expected or 1))
+            self._listener(
+                Progress(before + min(done, self.total), before + self.total, self.stage)
+            )

@@ -58,6 +58,23 @@ class InStore(Details, abc.ABC):
         """The node's path within each group that holds it, and that group's attributes."""
 
 
+class Located(Protocol):
+    """Where an array lies in its file: what a reader needs once the source has been closed.
+
+    A join of thousands of files keeps one for each part, so it is small, and hashable.
+    """
+
+    __slots__ = ()
+
+    @property
+    def memory(self) -> int:
+        """The bytes that keeping it takes."""
+        return 128
+
+    def reader(self, file: File, info: ArrayInfo) -> Reader:
+        """A reader from the file, opened anew. Of `info`, only the layout of the items counts."""
+
+
 class Source(Protocol):
     """An open file. Where its location names an array, the dataset is that array alone."""
 
@@ -83,6 +100,10 @@ class Source(Protocol):
     def warnings(self) -> list[str]:
         """What the user should know about the file."""
         return []
+
+    def located(self, name: str) -> Located | None:
+        """Where an array lies in the source's own file, if it can be read without the source."""
+        return None
 
     def other_files(self, name: str) -> list[str]:
         """The paths outside the source that an array's values come from."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,18 +11,21 @@ import numpy as np
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group
-from tpose.formats.base import Losses, Source, scoped
+from tpose.formats.base import Located, Losses, Source, scoped
 from tpose.storage.contiguous import FileReader, MappedReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
 
 @dataclass(frozen=True)
-class Placement(Details):
+class Placement(Details, Located):
     """Where an array's values lie in its file."""
 
     offset: int
     pitch: int = 0  # bytes from one index of the slowest axis to the next, if there are gaps
+
+    def reader(self, file: File, info: ArrayInfo) -> Reader:
+        return FileReader(file, self.offset, info, self.pitch)
 
 
 class FileSource(Source):
@@ -45,11 +49,23 @@ class FileSource(Source):
     def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
         return (MappedReader if plain else FileReader)(self._file, offset, info, pitch)
 
+    def located(self, name: str) -> Located | None:
+        # A subclass reads in a way of its own, and `file` may be a decompressed copy.
+        is_direct = type(self) is FileSource and _is_at(self._file, self.location.path)
+        return Placement.of(self.dataset.arrays[name]) if is_direct else None
+
     def fingerprint(self) -> str:
         return self._file.fingerprint()
 
     def close(self) -> None:
         self._file.close()
+
+
+def _is_at(file: File, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.descriptor), os.stat(path))
+    except OSError:
+        return False
 
 
 def is_unicode(text: str) -> bool:

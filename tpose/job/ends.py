@@ -8,6 +8,7 @@ from typing import Any
 
 from tpose import formats
 from tpose.core.errors import UsageError
+from tpose.datasets.globs import source_locations
 from tpose.job.options import Options
 from tpose.job.overlap import refuse_sources_as_targets
 from tpose.storage.locations import Location
@@ -17,7 +18,7 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
     """The sources, and the target or the target folder."""
     listed = isinstance(source, Iterable) and not isinstance(source, str | bytes | os.PathLike)
     given = list(source) if listed and not hasattr(source, "shape") else [source]
-    sources = [formats.source_location(each) for each in given]
+    sources = source_locations(given)
     if not sources or (len(sources) > 1 and not options.join and options.target_folder is None):
         raise UsageError(
             f"{len(sources)} sources are given for one target.",

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tpose.core import machine
 from tpose.datasets.select import Request
 from tpose.executors.base import Executor
@@ -35,6 +37,7 @@ class Options:
     scheduler: Any
     reading: Reading
     join: Join | None
+    unpack: np.dtype[Any] | None
     target_folder: str | None
     tuning: Tuning
 

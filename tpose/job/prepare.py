@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tpose.core.errors import UsageError, listing
 from tpose.core.model import Dataset
 from tpose.datasets.select import select
@@ -45,7 +47,7 @@ class Task:
             scratch=options.scratch or target.folder,
             memory=executor.memory_for_metadata(),
         )
-        found = Sources(tuple(sources), reading, options.join)
+        found = Sources(tuple(sources), reading, options.join, options.unpack)
         executor.check(found, target.format, location)
         return cls(found, target, options, executor)
 
@@ -103,6 +105,11 @@ def prepare(
         infos = source.dataset.arrays[move.source], dataset.arrays[name]
         others = tuple(source.other_files(move.source))
         described.append(Transfer(move.source, name, *infos, move.how, other_files=others))
+    if bare := [each.name or "the array" for each in described if _loses_its_scale(each)]:
+        warnings.append(
+            f"{target.label} has no place for the scale and offset of {listing(bare)}, so it gets "
+            "the packed numbers; for the values that they stand for, add --unpack float32."
+        )
     complete = selection.complete and not source.warnings and not losses.metadata
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)
 
@@ -111,6 +118,12 @@ def prepare(
         grids=grids or {}, similar_jobs=similar_jobs,
     )  # fmt: skip
     return Job(task, source, fingerprint, dataset, arrays, resources, complete, tuple(warnings))
+
+
+def _loses_its_scale(array: Transfer) -> bool:
+    neutral = {"scale_factor": 1, "add_offset": 0}
+    lost = [key for key in neutral if key in array.source.attrs and key not in array.target.attrs]
+    return not all(np.array_equal(np.ravel(array.source.attrs[k]), [neutral[k]]) for k in lost)
 
 
 class Preparer:

@@ -32,7 +32,7 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
     stage = task.target.stage(task.options)
-    with contextlib.closing(task.sources.open()) as source, _released(stage):
+    with contextlib.closing(task.sources.open(meter.opening)) as source, _released(stage):
         job = preparer.prepare(task, source, source.fingerprint())
         job, clearance = preflight(job, stage, warnings.append)
         job = write(job, clearance, meter)

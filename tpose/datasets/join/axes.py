@@ -20,6 +20,7 @@ class Join:
     axis: int | str | None  # the axis of `--concat`, by number or name; None for `--stack`
     labels: tuple[str, ...] = ()  # the names that the order of axes gives the source's
     rules: tuple[Rule, ...] = ()  # the job's orders; a number refers to the arrays that they fit
+    sort: bool = False
 
 
 def joined_axes(dataset: Dataset, join: Join, label: str) -> dict[str, int | None]:
