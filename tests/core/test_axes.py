@@ -90,7 +90,7 @@ def test_errors_show_the_array_and_a_remedy(axes, hint):
     "options",
     [
         {"axes": text}
-        for text in ("", "0,,1", "...,0,...", "NCHW:NHW", "a:b:c", "NCC:CCN", "a b -> (a b)", 1.5)
+        for text in ("", "0,,1", "...,0,...", "NCHW:NHW", "a:b:c", "NCC:CCN", "a b -> (a b", 1.5)
     ]
     + [
         {"axes": "lat,lon", "inverse": True},
@@ -100,7 +100,7 @@ def test_errors_show_the_array_and_a_remedy(axes, hint):
         {"axes": "1,0", "swap": ["0,1"]},
         {"swap": ["1"]},
         {"axes": {1, 0}},
-        {"axes": "a b -> a 1 b"},
+        {"axes": "a b -> a 2 b"},
         {"axes": "0," * 10_000},
     ],
 )

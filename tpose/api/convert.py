@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tpose.api.batch import Batch, T, complete
 from tpose.api.boundary import LOGGER, library_call, respelled
 from tpose.api.jobs import convert_with, plan_with
-from tpose.api.keywords import Axes, Grid, Keywords, Path, Rules, Size, Swaps
+from tpose.api.keywords import Axes, Flips, Grid, Keywords, Path, Ranges, Rules, Size, Slices, Swaps
 from tpose.api.options import parse_options
 from tpose.api.reports import Plan, Report
 from tpose.core.errors import UsageError
@@ -48,6 +48,9 @@ def convert(
     inverse: bool = False,
     one_based: bool = False,
     rule: Rules = (),
+    slice: Slices | None = None,
+    range: Ranges | None = None,
+    flip: Flips | None = None,
     extract: str | Iterable[str] = (),
     stack: bool = False,
     concat: int | str | None = None,
@@ -88,6 +91,9 @@ def convert(
         inverse: Undo the given order.
         one_based: Count axes from 1.
         rule: Orders for the arrays whose names match, as `{"*.weight": "OIHW:HWIO"}`.
+        slice: The positions to take, as `np.s_[:1000, ::2]` or `{"time": slice(0, 100)}`.
+        range: The coordinate values to take, both ends included, as `{"lat": (30, 60)}`.
+        flip: The axes to reverse, as `1` or `("lat", "lon")`.
         extract: Write only the arrays that these globs match, with their coordinates.
         stack: Join the sources along a new first axis.
         concat: Join the sources along this axis, or along a scalar coordinate of this name.
@@ -149,6 +155,9 @@ def plan(
     inverse: bool = False,
     one_based: bool = False,
     rule: Rules = (),
+    slice: Slices | None = None,
+    range: Ranges | None = None,
+    flip: Flips | None = None,
     extract: str | Iterable[str] = (),
     stack: bool = False,
     concat: int | str | None = None,

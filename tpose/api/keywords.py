@@ -14,6 +14,17 @@ Axis = SupportsIndex | str
 Axes = str | Iterable[Axis | EllipsisType | None] | EllipsisType
 Swaps = str | Iterable[Axis | Iterable[Axis]]
 Rules = str | Iterable[str] | Mapping[str, Axes]
+Index = SupportsIndex | slice
+Slices = (
+    str
+    | Sequence[str]
+    | Index
+    | EllipsisType
+    | tuple[Index | EllipsisType | None, ...]
+    | Mapping[Any, Index | str]
+)
+Ranges = str | Sequence[str] | Mapping[Any, object]
+Flips = Axis | Iterable[Axis]
 Grid = str | int | Sequence[int | None] | Mapping[str, int | None]
 Size = int | str
 
@@ -25,6 +36,9 @@ class Keywords(TypedDict, total=False):
     inverse: bool
     one_based: bool
     rule: Rules
+    slice: Slices | None
+    range: Ranges | None
+    flip: Flips | None
     extract: str | Iterable[str]
     stack: bool
     concat: int | str | None

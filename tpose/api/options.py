@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpose import formats
-from tpose.axes.parse import MAX_TEXT, Order, parse_order, shape_words
+from tpose.axes.cuts import parse_cuts
+from tpose.axes.parse import KEEP, MAX_TEXT, Order, parse_order, shape_words
 from tpose.core import machine
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import GIB, parse_size
+from tpose.datasets.request import Request
 from tpose.datasets.rules import parse_rules
-from tpose.datasets.select import Request
 from tpose.formats.base import Reading
 from tpose.job import tuning
 from tpose.job.options import Options
@@ -43,6 +44,9 @@ def parse_options(
     inverse: bool = False,
     one_based: bool = False,
     rule: Any = (),
+    slice: Any = None,
+    range: Any = None,
+    flip: Any = None,
     extract: Any = (),
     stack: bool = False,
     concat: int | str | None = None,
@@ -83,14 +87,15 @@ def parse_options(
         raise UsageError("--stack, --concat and -t are different jobs.", "Use one of them.")
     spelled = parse_order(axes, swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
-    if unpack is not None and spelled is None and not rules:
-        spelled = parse_order("...", (), inverse=False, one_based=one_based)
+    cuts = parse_cuts(slice, range, flip, one_based=one_based)
+    if (cuts or unpack is not None) and spelled is None and not rules:
+        spelled = KEEP
     join = _join(concat, spelled, one_based) if stack or concat is not None else None
     if sort and not join:
         raise UsageError("--sort orders the sources of a join.", "Add --stack or --concat.")
     globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
     return Options(
-        request=Request(spelled, storage, rules, globs, needs_order=join is not None),
+        request=Request(spelled, storage, rules, globs, needs_order=join is not None, cuts=cuts),
         format=None if format is None else formats.named(format),
         gpu=parse_device(device or "cpu"),
         memory=_memory(memory),

@@ -32,9 +32,10 @@ def transpose(
 ) -> Any:
     """A C-contiguous copy of `a` with its axes permuted; reversed, if no order is given.
 
-    `axes` is a sequence or any spelling that the command takes. `out`, if given, has the result's
-    shape and type, and may overlap `a`. An array on a GPU is permuted there, on the caller's
-    current stream; `device="gpu"` takes a NumPy array there and back.
+    `axes` is a sequence or any spelling that the command takes, such as the einops pattern
+    `"n c (h p=16) w -> n h w (p c)"`. `out`, if given, has the result's shape and type, and may
+    overlap `a`. An array on a GPU is permuted there, on the caller's current stream;
+    `device="gpu"` takes a NumPy array there and back.
     """
     try:
         return _transpose(a, axes, out, threads, device)
@@ -51,25 +52,27 @@ def _transpose(a: Any, axes: Any, out: Any, threads: int | None, device: str | N
     gpu = None if device is None else parse_device(device)
     if _is_masked(a) or _is_masked(out):
         raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
-    view = permuted_view(np.asarray(a), axes)
+    view, shape = permuted_view(np.asarray(a), axes)
     if out is None:
-        out = _like(view)
+        out = _empty(shape, view)
     elif not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
     else:
-        check_out(out, view)
+        check_out(out, shape, view.dtype)
         if gpu is None and np.may_share_memory(out, view):
             view = transpose(view, "...", threads=threads)
     count = parse_threads(threads) if threads is not None or view.nbytes > cpu.THREAD_BYTES else 1
+    # To split the merged axes of `out` into their parts never takes a copy.
+    parts = np.asarray(out) if shape == view.shape else np.asarray(out).reshape(view.shape)
     if gpu is not None:
         from tpose.kernels.gpu.arrays import copy_through_device
         from tpose.kernels.gpu.device import open_gpu
 
-        copy_through_device(open_gpu(gpu), np.asarray(out), view)
+        copy_through_device(open_gpu(gpu), parts, view)
     elif view.nbytes < _SMALL or view.dtype.hasobject:
-        reference.copy(np.asarray(out), view)
+        reference.copy(parts, view)
     else:
-        cpu.copy(out, view, count)
+        cpu.copy(parts, view, count)
     return out
 
 
@@ -109,28 +112,37 @@ def _transpose_on_gpu(a: Any, axes: Any, out: Any, home: int, device: str | None
             kind = "PyTorch tensor" if arrays.is_tensor(a) else "CuPy array"
             raise UsageError(f"out is not a {kind} on gpu:{home}.", "Give one, or none.")
     with arrays.callers_stream(gpu, a):
-        view = permuted_view(arrays.borrow(gpu, a), axes)
-        result = gpu.cupy.empty(view.shape, view.dtype) if out is None else arrays.borrow(gpu, out)
-        check_out(result, view)
-        arrays.copy_on_device(gpu, result, view)
+        view, shape = permuted_view(arrays.borrow(gpu, a), axes)
+        result = gpu.cupy.empty(shape, view.dtype) if out is None else arrays.borrow(gpu, out)
+        check_out(result, shape, view.dtype)
+        arrays.copy_on_device(
+            gpu, result if shape == view.shape else result.reshape(view.shape), view
+        )
         returned = arrays.give_back(gpu, result, a)
     return returned if out is None else out
 
 
-def permuted_view(a: Any, axes: Any) -> Any:
-    """The result as a strided view of `a`, which is a NumPy or CuPy array."""
+def axis_map(axes: Any, shape: Shape) -> AxisMap:
+    """What an order does to an array of this shape. Repeated calls are answered from a cache."""
     plain = axes is None or isinstance(axes, str)
     plain = plain or (type(axes) is tuple and all(type(axis) is int for axis in axes))
-    how = (_cached_arrangement if plain else _arrangement)(axes, a.shape)
-    return (a[(..., *[None] * how.added)] if how.added else a).transpose(how.permutation.axes)
+    return (_cached_arrangement if plain else _arrangement)(axes, shape)
 
 
-def check_out(out: Any, view: Any) -> None:
+def permuted_view(a: Any, axes: Any) -> tuple[Any, Shape]:
+    """A strided view of `a` whose items are in the result's order, and the result's shape."""
+    how = axis_map(axes, a.shape)
+    parts = a.reshape(how.parts_shape(a.shape)) if how.added or how.factors else a
+    view = parts.transpose(how.permutation.axes)
+    return view, how.target_shape(a.shape) if how.groups else view.shape
+
+
+def check_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
     """Refuse an `out` that is not like the result."""
-    if (out.shape, out.dtype) != (view.shape, view.dtype):
+    if (out.shape, out.dtype) != (shape, dtype):
         raise UsageError(
             f"out has shape {out.shape} and type {out.dtype}, "
-            f"but the result has shape {view.shape} and type {view.dtype}.",
+            f"but the result has shape {shape} and type {dtype}.",
             "Give an array like the result: values are never converted.",
         )
 
@@ -142,7 +154,7 @@ def _arrangement(axes: Any, shape: Shape) -> AxisMap:
 _cached_arrangement = functools.lru_cache(maxsize=256)(_arrangement)
 
 
-def _like(view: Array) -> Array:
+def _empty(shape: Shape, view: Array) -> Array:
     if view.nbytes < cpu.STREAM_BYTES or view.dtype.hasobject:
-        return np.empty_like(view, order="C")
-    return np.ndarray(view.shape, view.dtype, allocate(view.nbytes))
+        return np.empty(shape, view.dtype)
+    return np.ndarray(shape, view.dtype, allocate(view.nbytes))

@@ -7,27 +7,35 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from tpose.axes.axis_map import AxisMap
+from tpose.axes.names import describe
 from tpose.axes.parse import NEW, REST, Order, Token
 from tpose.axes.permutation import Permutation
+from tpose.axes.reshape import pattern_map
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import MAX_RANK, Names
 
-
-def describe(shape: Sequence[int], names: Names) -> str:
-    """An array's shape and names, as every message about axes shows them."""
-    named = f", axes ({', '.join(brief(name or '?') for name in names)})" if any(names) else ""
-    return f"shape {tuple(shape)}{named}"
+__all__ = ["arrange", "describe"]
 
 
 def arrange(
     order: Order, shape: Sequence[int], names: Names | None = None, subject: str = "the array"
 ) -> AxisMap:
     """Apply `order` to an array that messages call `subject`."""
-    array = _Array(order, tuple(shape), names or (None,) * len(shape), subject)
-    known = list(array.names)
-    if order.labels is not None:
-        axes, known = array.by_pattern()
-    elif order.tokens is not None:
+    shape, names = tuple(shape), names or (None,) * len(shape)
+    order, flips = order.resolved(names)
+    array = _Array(order, shape, names, subject)
+    if order.pattern:
+        return pattern_map(order.pattern, shape, names, subject, array.fail)
+    how = _permuted(array)
+    if not flips:
+        return how
+    index = [range(n)[:: -1 if name in flips else 1] for n, name in zip(shape, names, strict=True)]
+    return how.after(AxisMap.selecting(shape, names, index))
+
+
+def _permuted(array: _Array) -> AxisMap:
+    order, shape, subject, known = array.order, array.shape, array.subject, list(array.names)
+    if order.tokens is not None:
         axes = array.by_list(order.tokens)
     elif order.swaps:
         axes = list(range(len(shape)))
@@ -72,6 +80,8 @@ class _Array:
             remedy = "Use the names shown, or numbers."
             if not any(names):
                 remedy = "It records no names: give numbers, or both orders as in NCHW:NHWC."
+                if token.startswith("-"):
+                    remedy = "It records no names: to reverse an axis, give --flip its number."
             elif token.isupper() and self.order.tokens == (token,):
                 remedy += " For a layout, give both orders, as in NCHW:NHWC."
             self.fail(f"names {brief(token)!r}, which is no axis of {self.subject}", remedy)
@@ -115,30 +125,3 @@ class _Array:
             remedy += " To count from 1, add --one-based."
         axes = "axis" if count == 1 else "axes"
         self.fail(f"names {count} {axes}, but {self.subject} has {len(self.shape)}", remedy)
-
-    def by_pattern(self) -> tuple[list[int], list[str | None]]:
-        left, right = list(self.order.labels or ()), [str(t) for t in self.order.tokens or ()]
-        rank, count = len(self.shape), len(left) - left.count(REST)
-        if count > rank or (count < rank and REST not in left):
-            self.fail(
-                f"names {count} source axes, but {self.subject} has {rank}",
-                "Give one name for each axis on the left.",
-            )
-        if REST in left:
-            unnamed = [str(number) for number in range(rank - count)]
-            for side in (left, right):
-                side[side.index(REST) : side.index(REST) + 1] = unnamed
-        folded = [label.lower() for label in left]
-        for label, name in zip(folded, self.names, strict=True):
-            if name and name.lower() != label and name.lower() in folded:
-                self.fail(
-                    f"disagrees with the names that {self.subject} records",
-                    "Put the recorded order on the left, or give the new order alone.",
-                )
-        left += [label for label in right if label not in left]
-        recorded = [*self.names, *[None] * (len(left) - rank)]
-        known = [
-            name or (None if label.isdigit() or label in recorded else label)
-            for name, label in zip(recorded, left, strict=True)
-        ]
-        return [left.index(label) for label in right], known

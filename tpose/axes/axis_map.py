@@ -57,15 +57,19 @@ class AxisMap:
             object.__setattr__(self, "groups", ())
 
     @classmethod
-    def selecting(cls, shape: Shape, names: Names, index: Sequence[range | int]) -> AxisMap:
-        """The map that takes these positions along each axis. An integer drops its axis."""
-        taken = [range(i, i + 1) if isinstance(i, int) else i for i in index]
-        kept = [name for name, i in zip(names, index, strict=True) if not isinstance(i, int)]
+    def selecting(cls, shape: Shape, names: Names, index: Sequence[range | int | None]) -> AxisMap:
+        """The map of a NumPy index with an entry for each axis, and None for each new axis."""
+        own = [i for i in index if i is not None]
+        taken = [range(i, i + 1) if isinstance(i, int) else i for i in own]
+        known = [name for name, i in zip(names, own, strict=True) if not isinstance(i, int)]
+        kept, added = itertools.count(), itertools.count(len(known))
+        parts = [next(added if i is None else kept) for i in index if not isinstance(i, int)]
         return cls(
-            Permutation(range(len(kept))),
-            tuple(kept),
+            Permutation(parts),
+            tuple(known[part] if part < len(known) else None for part in parts),
+            len(parts) - len(known),
             ranges=tuple(None if r == range(n) else r for r, n in zip(taken, shape, strict=True)),
-            factors=tuple(() if isinstance(i, int) else None for i in index),
+            factors=tuple(() if isinstance(i, int) else None for i in own),
         )
 
     @property
@@ -148,10 +152,16 @@ class AxisMap:
 
     def after(self, selection: AxisMap) -> AxisMap:
         """The map that does `selection` (see `selecting`), then this one, which cuts nothing."""
-        own = iter(self.factors or (None,) * self.source_rank)
-        dropped = selection.factors or (None,) * selection.source_rank
-        factors = tuple(() if each == () else next(own) for each in dropped)
-        return replace(self, ranges=selection.ranges, factors=factors)
+        if not selection.changes:
+            return self
+        own = self.factors or (None,) * self.source_rank
+        by_stored = dict(zip(selection.sources, own, strict=True))
+        factors = tuple(by_stored.get(axis, ()) for axis in range(selection.source_rank))
+        # The parts of an axis that the selection adds become added parts, which come last.
+        is_new = [axis is None or selection.sources[axis] is None for axis in self.part_sources]
+        renumbered = sorted(range(len(is_new)), key=is_new.__getitem__)
+        permutation = Permutation(map(renumbered.index, self.permutation))
+        return AxisMap(permutation, self.names, sum(is_new), selection.ranges, factors, self.groups)
 
     def with_last_axis(self, name: str | None) -> AxisMap:
         """The same map for an array that has one more axis, which stays last."""

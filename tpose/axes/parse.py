@@ -3,56 +3,54 @@
 from __future__ import annotations
 
 import operator
-import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Container, Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tpose.axes.names import match_name
+from tpose.axes.pattern import ARROW, Pattern, parse_pattern
+from tpose.axes.words import MAX_TEXT, NEW, REST, Token, plain, shape_words, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import MAX_RANK
 
-MAX_TEXT = 10_000
-REST, NEW = "...", "new"
-
-Token = int | str
-
-_ARROW = re.compile("->|:")
-_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
-# What word processors and web pages make of the characters that we read.
-_TYPESET = str.maketrans({
-    "\u2026": "...", "\u2212": "-", "\u2013": "-", "\u2192": "->", "\uff0c": ",",
-    "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"',
-})  # fmt: skip
-_BRACKETED = re.compile(r"c?\((.*)\)|\[(.*)\]|\{(.*)\}", re.DOTALL)  # c(...) is R's
-_NUMBERS_ONLY = re.compile(r"[-+0-9.,;\s]+")
+__all__ = [
+    "KEEP", "MAX_TEXT", "NEW", "REST", "REVERSE", "Order", "Token", "parse_order", "shape_words",
+    "words",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Order:
-    """An order of axes that is not yet tied to an array. With no tokens or swaps, a reversal."""
+    """An order of axes that is not yet tied to an array.
+
+    It is a list of `tokens`, a `pattern` or some `swaps`. With none of them, it is a reversal.
+    """
 
     text: str  # as the user would type it, for messages
     tokens: tuple[Token, ...] | None = None  # numbers count from 0
-    labels: tuple[str, ...] | None = None  # the left side of a pattern
+    pattern: Pattern | None = None
     swaps: tuple[tuple[Token, Token], ...] = ()
     inverse: bool = False
     one_based: bool = False
 
     @property
     def _mentioned(self) -> tuple[Token, ...]:
-        return self.tokens or tuple(token for pair in self.swaps for token in pair)
+        return self.tokens or tuple(axis for pair in self.swaps for axis in pair)
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """What a pattern calls the source's axes."""
+        return self.pattern.labels if self.pattern else None
 
     @property
     def names(self) -> tuple[str, ...]:
         """The axis names that an array must supply."""
-        if self.labels is not None:
-            return ()
         return tuple(t for t in self._mentioned if isinstance(t, str) and t not in (REST, NEW))
 
     @property
     def numbers(self) -> tuple[int, ...]:
         """The axis numbers that it mentions."""
-        return tuple(token for token in self._mentioned if isinstance(token, int))
+        return tuple(axis for axis in self._mentioned if isinstance(axis, int))
 
     @property
     def rank(self) -> int | None:
@@ -68,8 +66,44 @@ class Order:
         """Whether it is `...` alone."""
         return self.tokens == (REST,)
 
+    def resolved(self, known: Iterable[str | None]) -> tuple[Order, tuple[str, ...]]:
+        """The order with its names spelled as the source has them, and the axes that it flips.
+
+        `time,-LAT` becomes `time,lat` and flips `lat`. A flipped name alone keeps the order.
+        """
+        if not self.names:
+            return self, ()
+        names, flips = tuple(known), []
+
+        def spelled(axis: Token, *, may_flip: bool) -> Token:
+            if isinstance(axis, int) or axis in (REST, NEW):
+                return axis
+            if found := match_name(axis, names):
+                return found
+            if may_flip and axis.startswith("-") and (found := match_name(axis[1:], names)):
+                flips.append(found)
+            return found or axis
+
+        tokens = self.tokens and tuple(spelled(axis, may_flip=True) for axis in self.tokens)
+        swaps = tuple(
+            (spelled(a, may_flip=False), spelled(b, may_flip=False)) for a, b in self.swaps
+        )
+        if flips and len(tokens or ()) == 1:
+            tokens = (REST,)
+        return replace(self, tokens=tokens, swaps=swaps), tuple(flips)
+
+    def without(self, names: Container[str]) -> Order:
+        """The order for arrays that have lost these axes to an integer index."""
+        if self.pattern:
+            return replace(self, pattern=self.pattern.without(names))
+        if not self.tokens or not any(name in names for name in self.names):
+            return self
+        tokens = tuple(t for t in self.tokens if isinstance(t, int) or t not in names)
+        return replace(self, tokens=tokens if len(tokens) > 1 else (REST,))
+
 
 REVERSE = Order("--axes reverse")
+KEEP = Order("--axes ...", (REST,))
 
 
 def parse_order(
@@ -147,31 +181,15 @@ def _from_text(given: str) -> Order:
             f"the order of axes is longer than {MAX_TEXT} characters.",
             "Write it like --axes 0,2,3,1.",
         )
-    plain = given.translate(_TYPESET).strip().strip("'\"")
-    text = f"--axes {brief(repr(plain) if ' ' in plain else plain)}"
-    if not plain:
+    value = plain(given)
+    text = f"--axes {brief(repr(value) if ' ' in value else value)}"
+    if not value:
         raise UsageError("--axes is empty.", "Write it like --axes 0,2,3,1.")
-    if plain.lower() == "reverse":
+    if value.lower() == "reverse":
         return REVERSE
-    sides = _ARROW.split(plain)
-    return _pattern(text, sides) if len(sides) > 1 else _listed(text, _tokens(plain))
-
-
-def words(text: str) -> list[str]:
-    """The items of a list as people type one: with commas or spaces, in brackets or not."""
-    text = text.translate(_TYPESET).strip()
-    if inside := _BRACKETED.fullmatch(text):
-        text = inside[inside.lastindex or 0].strip()
-    if _NUMBERS_ONLY.fullmatch(text):  # no name can be cut in two, so any separator will do
-        text = re.sub(r"\s*[,;]\s*|\s+", ",", text)
-    # With commas, a name may hold spaces, and a gap between two commas is kept to be refused.
-    parts = text.removesuffix(",").split(",") if "," in text else text.split()
-    return [part.strip().strip("'\"") for part in parts]
-
-
-def shape_words(text: str) -> list[str]:
-    """The extents of a shape, which may also be written like 512x512."""
-    return words(re.sub(r"(?<=[0-9])\s*[x\u00d7]\s*(?=[-0-9])", ",", text))
+    if ARROW.search(value):
+        return Order(text, pattern=parse_pattern(value, text))
+    return _listed(text, _tokens(value))
 
 
 def _tokens(text: str) -> tuple[Token, ...]:
@@ -180,7 +198,7 @@ def _tokens(text: str) -> tuple[Token, ...]:
         raise UsageError(
             f"{brief(text)} has a comma with no axis beside it.", "Write it like 0,2,3,1."
         )
-    return tuple(int(word) if _NUMBER.fullmatch(word) else word for word in items)
+    return tuple(map(token, items))
 
 
 def _listed(text: str, tokens: tuple[Token, ...]) -> Order:
@@ -191,38 +209,6 @@ def _listed(text: str, tokens: tuple[Token, ...]) -> Order:
     return Order(text, tokens)
 
 
-def _pattern(text: str, sides: list[str]) -> Order:
-    remedy = "Write it like NCHW:NHWC or 'n c h w -> n h w c'."
-    if any(
-        re.search(r"\(\s*\)|(?<!\S)1(?!\S)", side) for side in sides[1:]
-    ):  # as einops adds an axis
-        raise UsageError(
-            f"{text} has an axis with no name.",
-            "Give it one: a name on the right only is a new axis of length 1.",
-        )
-    if any("(" in side and "," not in side for side in sides):  # as einops groups axes
-        raise UsageError(f"{text} merges or splits axes, and tpose only reorders them.", remedy)
-    names = [words(side) for side in sides]
-    if all(len(side) == 1 for side in names):
-        names = [re.findall(r"\.\.\.|.", side[0]) for side in names]
-    if len(names) != 2 or not all(names):
-        raise UsageError(f"{text} needs names on each side of one colon or arrow.", remedy)
-    for side in names:
-        for word in side:
-            if word != REST and not word.replace(" ", "_").isidentifier():
-                raise UsageError(f"{brief(word)!r} in {text} is not an axis name.", remedy)
-            if side.count(word) > 1:
-                raise UsageError(f"{text} has {word} twice on one side.", remedy)
-    left, right = map(tuple, names)
-    if dropped := [word for word in left if word not in right]:
-        raise UsageError(
-            f"{text} drops {', '.join(dropped)}.", "Put every name of the left on the right too."
-        )
-    if REST in right and REST not in left:
-        raise UsageError(f"{text} has ... on the right only.", "Put it on both sides.")
-    return replace(_listed(text, right), labels=left)
-
-
 def _from_one(order: Order) -> Order:
     if 0 in order.numbers:
         raise UsageError(
@@ -230,8 +216,8 @@ def _from_one(order: Order) -> Order:
             "Count from 1, or leave out --one-based.",
         )
 
-    def lower(token: Token) -> Token:
-        return token - 1 if isinstance(token, int) and token > 0 else token
+    def lower(axis: Token) -> Token:
+        return axis - 1 if isinstance(axis, int) and axis > 0 else axis
 
     tokens = order.tokens and tuple(map(lower, order.tokens))
     swaps = tuple((lower(first), lower(second)) for first, second in order.swaps)
@@ -239,17 +225,16 @@ def _from_one(order: Order) -> Order:
 
 
 def _inverted(order: Order) -> Order:
-    tokens = order.tokens or ()
-    adds = NEW in tokens if order.labels is None else len(tokens) > len(order.labels)
+    adds = order.pattern.new_names if order.pattern else NEW in (order.tokens or ())
     if order.names or adds:
         cause = "adds an axis" if adds else "does not say what the order was before"
         raise UsageError(
             f"--inverse cannot undo {order.text}, which {cause}.",
-            "Give numbers, or both orders as in NCHW:NHWC, with no new axis.",
+            "Give numbers, or both orders as in NCHW:NHWC; in a pattern, write 1 for a new axis.",
         )
     text = f"{order.text} --inverse"
-    if order.labels is not None:
-        return replace(order, text=text, tokens=order.labels, labels=tuple(map(str, tokens)))
+    if order.pattern:
+        return replace(order, text=text, pattern=order.pattern.inverse())
     return replace(order, text=text, inverse=True)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,10 @@ class _Command(click.Command):
         end = args.index("--") if "--" in args else len(args)
         known = {name for param in self.get_params(ctx) for name in param.opts}
         mended = []
-        for word in args[:end]:
+        for before, word in itertools.pairwise(["", *args[:end]]):
+            if before in ("-a", "--axes") and word[1:2] != "-":  # as in --axes -range
+                mended.append(word)
+                continue
             name, equals, value = word.partition("=")
             bare = name.lstrip(_DASHES)
             meant = f"--{bare}" if len(bare) > 1 else f"-{bare}"
@@ -77,7 +81,7 @@ def _section(title: str) -> Callable[..., _Option]:
 
 
 _order, _stored = _section("Which order"), _section("How the result is stored")
-_which = _section("Which arrays")
+_part, _which = _section("Which part"), _section("Which arrays")
 _runs, _other = _section("How it runs"), _section("Other")
 
 _PATH: dict[str, Any] = {"type": click.Path(readable=False, allow_dash=True)}  # for completion
@@ -90,6 +94,9 @@ _PARAMETERS: list[click.Parameter] = [
     _order("--inverse", None, "Undo the given order."),
     _order("--one-based", None, "Count axes from 1."),
     _order("--rule", "GLOB=ORDER", "An order for matching arrays; may be repeated.", multiple=True),
+    _part("--slice", "INDEX", "As in NumPy: '::2, :100', or time=0:100.", multiple=True),
+    _part("--range", "AXIS=A..B", "By coordinate: lat=30..60, time=2020-03.", multiple=True),
+    _part("--flip", "AXES", "Reverse these axes: lat, or 0,2.", multiple=True),
     _which("--extract", "GLOB", "Only these arrays, with their coordinates.", multiple=True),
     _which("-o --output", "TARGET", "The target, when every path is a source.", **_PATH),
     _which("-t --target-folder", "FOLDER", "Convert each source into this folder.", **_PATH),

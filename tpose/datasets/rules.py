@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -30,7 +31,7 @@ def parse_rules(given: Any, *, inverse: bool, one_based: bool) -> tuple[Rule, ..
         pairs = given.items()
     else:
         texts = [given] if isinstance(given, str) else given or ()
-        pairs = [str(text).rpartition("=")[::2] for text in texts]
+        pairs = [_glob_and_order(str(text)) for text in texts]
     rules = []
     for glob, axes in pairs:
         if not str(glob).strip():
@@ -43,6 +44,21 @@ def parse_rules(given: Any, *, inverse: bool, one_based: bool) -> tuple[Rule, ..
             text = order.text.replace("--axes ", f"--rule {brief(glob)}=", 1)
             rules.append(Rule(str(glob).strip(), replace(order, text=text)))
     return tuple(rules)
+
+
+def _glob_and_order(text: str) -> tuple[str, str]:
+    """Split at the last `=` outside parentheses, since a glob may hold one, and so may a group."""
+    depth = 0
+    for match in reversed(list(re.finditer("[()=]", text))):
+        depth = max(0, depth + (match[0] == ")") - (match[0] == "("))
+        if match[0] == "=" and not depth:
+            return text[: match.start()], text[match.end() :]
+    return "", text
+
+
+def subject_of(label: str, path: str) -> str:
+    """What messages call an array of the source `label`."""
+    return label if not path or label.endswith(path) else f"{label}:{path}"
 
 
 def axis_names(infos: Iterable[ArrayInfo]) -> list[str]:
@@ -106,7 +122,8 @@ def arrange_all(
 def fitted(dataset: Dataset, rules: Iterable[Rule], pinned: Container[str]) -> dict[str, Rule]:
     """The first rule that fits each array. Faults in a rule are left for `arrange_all`."""
     found: dict[str, Rule] = {}
-    for rule in rules:
+    known = axis_names(dataset.arrays.values())
+    for rule in (replace(each, order=each.order.resolved(known)[0]) for each in rules):
         for name in _named_by(rule, dataset, ()):
             if name not in found and _would_fit(rule, dataset.arrays[name], name in pinned):
                 found[name] = rule
@@ -153,7 +170,7 @@ def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> AxisMap | N
         return None
     how = arrange(order, shape, names, subject)
     # Only a rule that names the array may move a vertex or string axis.
-    allowed = not pinned or rule.glob is not None or how.permutation[-1] == len(shape) - 1
+    allowed = not pinned or rule.glob is not None or how.sources[-1:] == (len(shape) - 1,)
     return how if allowed else None
 
 

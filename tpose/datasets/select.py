@@ -6,41 +6,20 @@ starts sooner.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tpose import formats
-from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap, unchanged
-from tpose.axes.parse import NEW, REVERSE, Order
-from tpose.core.box import Shape
-from tpose.core.errors import TposeError, UsageError, listing
+from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
+from tpose.datasets.arrangement import Arranger, has_no_metadata
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
-from tpose.datasets.rules import Rule, arrange_all
-from tpose.formats.base import Format, Losses
+from tpose.datasets.links import resolve
+from tpose.datasets.request import Request
+from tpose.datasets.sources import Sources
+from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
-from tpose.storage.options import Storage
-
-
-@dataclass(frozen=True)
-class Request:
-    """The options that shape the result."""
-
-    order: Order | None
-    storage: Storage
-    rules: tuple[Rule, ...] = ()
-    extract: tuple[str, ...] = ()
-    needs_order: bool = False  # whether even a lone array gets no default
-    # A resumed job keeps the default chunks and shards that it began with: those in its journal,
-    # by target array, or else those of the first release, whose journals do not list them.
-    resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None
-    first_release_chunks: bool = False
-
-    @property
-    def all_rules(self) -> tuple[Rule, ...]:
-        """The rules, and then `--axes` as one for any array."""
-        return (*self.rules, Rule(None, self.order)) if self.order else self.rules
 
 
 @dataclass(frozen=True)
@@ -70,28 +49,26 @@ class _Job:
     form: Format
     target: Location
     losses: Losses
+    arranger: Arranger
 
 
 def select(
-    source: Dataset,
-    label: str,
+    opened: Source,
+    sources: Sources,
     request: Request,
     form: Format,
     target: Location,
     losses: Losses,
-    item_bytes: Callable[[str], int],
 ) -> Selection:
-    """Apply a request to the dataset of the source called `label`.
-
-    `item_bytes` measures a source array of variable-length items, whose chunks depend on that.
-    """
+    """Apply a request to the source that was `opened` from `sources`."""
+    source, label = opened.dataset, opened.label
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
-    job = _Job(label, request, form, target, losses)
+    job = _Job(label, request, form, target, losses, Arranger(request, opened, sources))
     if formats.traits(source).sequence and len(source.arrays) > 1:
         if not form.holds_sequence:
             raise several_in_a_row(label)
-        moves = [Move(name, name, _alone(source, name, label, request)) for name in source.arrays]
+        moves = [Move(name, name, job.arranger.alone(source, name)) for name in source.arrays]
         result = _moved(source, moves, source.nodes, label)
     elif (path := _path_in_new_target(source, job)) is not None:
         moves, result = _one_array(source, wanted, path, job)
@@ -104,7 +81,8 @@ def select(
 
     complete = not request.extract and len(moves) == len(source.arrays)
     carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
-    result = _measured(result, moves, item_bytes)
+    result = _measured(result, moves, opened)
+    _warn_of_reversal(source, moves, job)
     return Selection(_stored(result, source, carried, job), carried, complete)
 
 
@@ -114,12 +92,6 @@ def several_in_a_row(label: str) -> TposeError:
         f"{label} holds several arrays in a row, which only a .npy target can take.",
         "Write to .npy, or give the files one by one with --stack or -t.",
     )
-
-
-def _has_no_metadata(source: Dataset) -> bool:
-    """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
-    bare = not any(a.attrs or a.geometry or any(a.names) for a in source.arrays.values())
-    return bare and len(source.nodes) == 1 and not formats.traits(source).store
 
 
 def _path_in_new_target(source: Dataset, job: _Job) -> str | None:
@@ -135,14 +107,14 @@ def _one_array(
     source: Dataset, wanted: list[str], new_name: str | None, job: _Job
 ) -> tuple[list[Move], Dataset]:
     """One array, without the groups around it."""
-    plain = _has_no_metadata(source) and not job.form.is_folder
+    plain = has_no_metadata(source) and not job.form.is_folder
     if not plain:
         from tpose.datasets import conventions
 
         source = conventions.with_names(source)
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), job.label)
     _note_left_out(source, name, job.label, job.losses, quiet=bool(job.request.extract))
-    how = _alone(source, name, job.label, job.request)
+    how = job.arranger.alone(source, name)
     moves = [Move(name, name if new_name is None else new_name, how)]
     if plain:
         return moves, _moved(source, moves, {}, job.label)
@@ -153,24 +125,20 @@ def _whole(everything: Dataset, wanted: list[str], job: _Job) -> tuple[list[Move
     """The wanted arrays with all the nodes around them. An order is for the arrays that it fits."""
     from tpose.datasets import conventions
 
-    label, rules = job.label, job.request.all_rules
     source = conventions.trimmed(subset(everything, wanted))
-    followers = conventions.followers(source)
-    if len(source.arrays) == 1:
-        hows = {name: _alone(source, name, label, job.request) for name in source.arrays}
-        ruled: set[str] = set()
-    elif rules:
-        # An array that `--extract` has left out may be what shows that an axis is free to move.
-        pinned = conventions.pinned(source) & conventions.pinned(everything)
-        hows, ruled = arrange_all(source, rules, label, pinned, followers)
-    else:
-        raise _no_order(label)
-    found = conventions.with_companions(source, hows, ruled)
-    moves = [
-        Move(name, name, found.get(name) or unchanged(info.names))
-        for name, info in source.arrays.items()
-    ]
+    hows = job.arranger.together(source, everything)
+    if any(how.selects or how.reshapes for how in hows.values()):
+        source = _without(source, conventions.left_out(source, hows, job.losses.warn))
+    moves = [Move(name, name, hows[name]) for name in source.arrays]
     return _with_metadata(source, moves, job, keeps_groups=True)
+
+
+def _without(source: Dataset, paths: set[str]) -> Dataset:
+    """The source without these arrays, and without the links to them."""
+    from tpose.datasets import conventions
+
+    kept = {path: node for path, node in source.nodes.items() if resolve(source, path) not in paths}
+    return conventions.trimmed(replace(source, nodes=kept)) if paths else source
 
 
 def _with_metadata(
@@ -224,49 +192,14 @@ def _note_left_out(source: Dataset, name: str, label: str, losses: Losses, *, qu
             losses.metadata.append(f"attributes of /{path} ({listing(list(node.attrs), 6)})")
 
 
-def _no_order(label: str) -> UsageError:
-    return UsageError(
-        f"no order of axes is given for {label}.",
-        "Give --axes: an order like 0,2,3,1, or reverse, or ... to keep the order.",
-    )
-
-
-def _alone(source: Dataset, name: str, label: str, request: Request) -> AxisMap:
-    """One array by itself must fit the order that is given."""
-    info, order = source.arrays[name], request.order
-    if request.rules:
-        return _by_rules(source, name, label, request)
-    if order is None and (request.storage.given or request.needs_order):
-        raise _no_order(label)
-    if order and formats.traits(source).trailing_axes:
-        order = _with_trailing_axes(order, info.ndim)
-    subject = label if not name or label.endswith(name) else f"{label}:{name}"
-    check_readable(info, subject)
-    names = info.names if info.packed_shape is None else None
-    return arrange(order or REVERSE, info.true_shape, names, subject)
-
-
-def _by_rules(source: Dataset, name: str, label: str, request: Request) -> AxisMap:
-    """What the rules would do to one array if the whole source were converted."""
-    hows: Mapping[str, AxisMap]
-    if _has_no_metadata(source):
-        hows, _ = arrange_all(source, request.all_rules, label)
-    else:
-        from tpose.datasets import conventions
-
-        hows, ruled = arrange_all(source, request.all_rules, label, conventions.pinned(source))
-        hows = conventions.with_companions(source, hows, ruled)
-    return hows.get(name) or unchanged(source.arrays[name].names)
-
-
-def _with_trailing_axes(order: Order, rank: int) -> Order:
-    """In MATLAB every array has any number of last axes of length 1."""
-    if order.inverse or order.rank is None or sorted(order.numbers) != list(range(order.rank)):
-        return order
-    tokens = [NEW if isinstance(t, int) and t >= rank else t for t in order.tokens or ()]
-    while order.rank > rank and tokens[-1] == NEW:
-        tokens.pop()
-    return replace(order, tokens=tuple(tokens))
+def _warn_of_reversal(source: Dataset, moves: list[Move], job: _Job) -> None:
+    """Whoever changes the format and gives no order may want only the new format."""
+    reversed_by_default = not job.request.all_rules and any(move.how.moves for move in moves)
+    if reversed_by_default and formats.written_as(source.format) != job.form.name:
+        job.losses.warn(
+            "the axes are reversed, since no order is given; to change only the format, add "
+            "--axes ... (three dots)."
+        )
 
 
 def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: str) -> Dataset:
@@ -290,10 +223,13 @@ def _as_stored(move: Move, info: ArrayInfo) -> Move:
     return move if info.packed_shape is None else replace(move, how=unchanged((None,)))
 
 
-def _measured(result: Dataset, moves: list[Move], item_bytes: Callable[[str], int]) -> Dataset:
+def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:
+    """The result with the size of variable-length items, on which their chunks depend."""
     arrays = result.arrays
     measured: dict[str, Node] = {
-        move.target: replace(arrays[move.target], item_bytes=item_bytes(move.source))
+        move.target: replace(
+            arrays[move.target], item_bytes=source.reader(move.source).access.item_bytes
+        )
         for move in moves
         if arrays[move.target].dtype.hasobject
     }

@@ -114,7 +114,8 @@ class CoverReader(Reader):
             [number for number, axis in enumerate(view.axes) if axis.source == source]
             for source in range(info.ndim)
         ]
-        self._largest_cover = max(_COVER // itemsize, math.prod(stored.chunks or ()))
+        usual_cover = min(_COVER // itemsize, math.prod(info.shape))
+        self._largest_cover = max(usual_cover, math.prod(stored.chunks or ()))
         # Along each stored axis, a gap of this many positions is worth a call to skip.
         self._wide_gap = stored.chunks or tuple(
             ceil_div(_WIDE_GAP, stride)

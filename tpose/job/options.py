@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpose.core import machine
-from tpose.datasets.select import Request
+from tpose.datasets.request import Request
 from tpose.executors.base import Executor
 from tpose.executors.local import LocalExecutor
 from tpose.formats.base import Reading

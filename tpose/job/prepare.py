@@ -83,13 +83,7 @@ def prepare(
     """Plan everything, and write nothing. A resumed job keeps the `grids` of its journal."""
     target, request, warnings = task.target, task.options.request, list(source.warnings)
     losses = Losses([], warnings.append)
-
-    def item_bytes(name: str) -> int:
-        return source.reader(name).access.item_bytes
-
-    selection = select(
-        source.dataset, source.label, request, target.format, target.location, losses, item_bytes
-    )
+    selection = select(source, task.sources, request, target.format, target.location, losses)
     dataset = target.format.adapt(selection.dataset, request.storage, target.location, losses)
     if not target.format.keeps_geometry:
         sized = (name for name, info in selection.dataset.arrays.items() if info.geometry)

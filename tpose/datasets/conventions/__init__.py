@@ -16,6 +16,7 @@ from tpose.datasets.conventions.hyperspy import HyperSpy
 from tpose.datasets.conventions.nexus import NeXus
 from tpose.datasets.conventions.ome.convention import OmeZarr
 from tpose.datasets.conventions.protocol import (
+    AxisLink,
     AxisMaps,
     Change,
     Convention,
@@ -23,7 +24,7 @@ from tpose.datasets.conventions.protocol import (
     JoinedMetadata,
 )
 from tpose.datasets.conventions.unknown import Unknown, suspects_around
-from tpose.formats.base import Format
+from tpose.formats.base import Format, Warn
 from tpose.storage.locations import Location
 
 # `Unknown` is last, because it warns of whatever the others have left.
@@ -80,6 +81,23 @@ def trimmed(dataset: Dataset) -> Dataset:
     return dataset
 
 
+def axis_links(dataset: Dataset) -> list[AxisLink]:
+    """The axes that different arrays share, and that are therefore cut together."""
+    return [link for each in CONVENTIONS for link in each.axis_links(dataset)]
+
+
+def cut_followers(dataset: Dataset) -> set[str]:
+    """The arrays that a cut passes over, because they take theirs from another array."""
+    return {path for each in CONVENTIONS for path in each.cut_followers(dataset)}
+
+
+def with_companion_cuts(dataset: Dataset, selections: AxisMaps) -> AxisMaps:
+    """The selections, with those of the `cut_followers`."""
+    for convention in CONVENTIONS:
+        selections = convention.with_companion_cuts(dataset, selections)
+    return selections
+
+
 def pinned(dataset: Dataset) -> set[str]:
     """The arrays whose last axis stays last, unless a `--rule` names the array."""
     return {path for each in CONVENTIONS for path in each.pinned(dataset)}
@@ -95,6 +113,11 @@ def with_companions(dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> 
     for convention in CONVENTIONS:
         hows = convention.with_companions(dataset, hows, ruled)
     return hows
+
+
+def left_out(dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+    """The arrays that cannot follow a cut or a reshape. A warning names them."""
+    return {path for each in CONVENTIONS for path in each.left_out(dataset, hows, warn)}
 
 
 def follow(change: Change, target: Dataset) -> Dataset:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Container, Iterator
 
+from tpose.axes.axis_map import AxisMap
 from tpose.core.model import Dataset, ancestors
-from tpose.datasets.conventions.protocol import AxisMaps, Change, Convention
+from tpose.datasets.conventions.protocol import AxisLink, AxisMaps, Change, Convention
 from tpose.formats.base import Warn
 
 _BOUNDS = ("bounds", "climatology")
@@ -33,6 +34,18 @@ class CF(Convention):
             if path in dataset.arrays:
                 waiting |= _linked(dataset, path) - found
         return found | _ragged_indexes(dataset, found)
+
+    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
+        """Coordinate variables, dimension scales, and the bounds of coordinates."""
+        arrays = dataset.arrays
+        for path, info in arrays.items():
+            for axis, length in enumerate(info.shape):
+                for other in _axis_coordinates(dataset, path, axis):
+                    if other != path and other in arrays and arrays[other].shape == (length,):
+                        yield AxisLink(path, axis, other)
+            for other in _named_by(dataset, path, *_BOUNDS):
+                if arrays[other].shape[:-1] == info.shape:
+                    yield from (AxisLink(path, n, other, n, False) for n in range(info.ndim))
 
     def pinned(self, dataset: Dataset) -> set[str]:
         """The arrays whose last axis counts vertices, or the characters of a string."""
@@ -83,12 +96,22 @@ def _named_by(dataset: Dataset, holder: str, *attributes: str) -> Iterator[str]:
 
 def _support(dataset: Dataset, name: str) -> set[str]:
     """The nodes that give an array's axes their meaning: its dimensions, coordinates and bounds."""
-    info = dataset.arrays[name]
-    found = {scale for axis in info.scales or () for scale in axis}
-    for axis in filter(None, info.names):
-        if (path := _find(dataset, name, axis)) and dataset.arrays[path].names[:1] == (axis,):
-            found.add(path)
+    axes = range(dataset.arrays[name].ndim)
+    found = {path for axis in axes for path in _axis_coordinates(dataset, name, axis)}
     return found | set(_named_by(dataset, name, *_SUPPORT))
+
+
+def _axis_coordinates(dataset: Dataset, holder: str, axis: int) -> Iterator[str]:
+    """The coordinate variable of an axis, and then the nodes that are attached to it as scales."""
+    info = dataset.arrays[holder]
+    name = info.names[axis]
+    if (
+        name
+        and (path := _find(dataset, holder, name))
+        and dataset.arrays[path].names[:1] == (name,)
+    ):
+        yield path
+    yield from info.scales[axis] if info.scales else ()
 
 
 def _is_link(key: str) -> bool:
@@ -158,12 +181,16 @@ def _connectivities(dataset: Dataset) -> set[str]:
     }
 
 
+def _exchanges(how: AxisMap, first: int, second: int) -> bool:
+    return [axis for axis in how.sources if axis in (first, second)] == [second, first]
+
+
 def _check_vertices(dataset: Dataset, hows: AxisMaps, warn: Warn) -> None:
     """CF numbers the four corners of a cell by the order of its two axes."""
     for name in sorted(_bounds(dataset) & set(hows)):
-        info, place = dataset.arrays[name], hows[name].permutation.axes.index
+        info = dataset.arrays[name]
         four_cornered = info.ndim > 2 and info.shape[-1] == 4
-        if four_cornered and place(info.ndim - 3) > place(info.ndim - 2):
+        if four_cornered and _exchanges(hows[name], info.ndim - 3, info.ndim - 2):
             warn(
                 f"the two axes of the cell corners in {name} have changed places, so CF would "
                 "number corners 1 and 3 the other way round; the values are as they were."
@@ -174,8 +201,7 @@ def _check_geotransforms(change: Change) -> None:
     """GDAL adds a matrix to the grid mapping, which takes column and row numbers to the map."""
     stale: dict[str, None] = {}
     for name, info, how in change.moved():
-        place = how.permutation.axes.index
-        if info.ndim > 1 and place(info.ndim - 2) > place(info.ndim - 1):
+        if info.ndim > 1 and _exchanges(how, info.ndim - 2, info.ndim - 1):
             stale |= dict.fromkeys(_named_by(change.source, name, "grid_mapping"))
     for path in stale:
         if "GeoTransform" in change.source.arrays[path].attrs:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.model import ArrayInfo, Dataset
@@ -22,6 +22,16 @@ AxisMaps = Mapping[str, AxisMap]
 
 JoinedAxes = Mapping[str, int | None]
 """The axis along which each array is joined. None stands for a new first axis."""
+
+
+class AxisLink(NamedTuple):
+    """Says that an axis of `array` is an axis of `companion` too, and has the same length there."""
+
+    array: str
+    axis: int
+    companion: str
+    companion_axis: int = 0
+    is_coordinate: bool = True  # whether the companion has one axis, and gives its positions values
 
 
 @dataclass(frozen=True)
@@ -46,9 +56,13 @@ class Change:
         self.settled.update((path, name) for name in names)
 
     def moved(self) -> Iterator[tuple[str, ArrayInfo, AxisMap]]:
-        """Each array whose axes change, as the source has it."""
+        """Each array whose axes are reordered, split, merged or dropped, as the source has it."""
+        return (each for each in self.changed() if each[2].moves)
+
+    def changed(self) -> Iterator[tuple[str, ArrayInfo, AxisMap]]:
+        """Each array that is moved, cut or flipped, as the source has it."""
         for path, how in self.hows.items():
-            if how.moves:
+            if how.changes:
                 yield path, self.source.arrays[path], how
 
 
@@ -96,6 +110,18 @@ class Convention(Protocol):
         """The dataset without references to nodes that were left out."""
         return dataset
 
+    def axis_links(self, dataset: Dataset) -> Iterable[AxisLink]:
+        """The axes that different arrays share, other than by name alone. They are cut together."""
+        return ()
+
+    def cut_followers(self, dataset: Dataset) -> set[str]:
+        """The arrays that `--slice`, `--range` and `--flip` pass over, such as smaller levels."""
+        return set()
+
+    def with_companion_cuts(self, dataset: Dataset, selections: AxisMaps) -> AxisMaps:
+        """The selections (see `AxisMap.selecting`), with those of the `cut_followers`."""
+        return selections
+
     def pinned(self, dataset: Dataset) -> set[str]:
         """The arrays whose last axis stays last, unless a `--rule` names the array."""
         return set()
@@ -105,8 +131,15 @@ class Convention(Protocol):
         return set()
 
     def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
-        """`hows`, extended to arrays that must match them. A `--rule` has named the `ruled`."""
+        """`hows`, extended to arrays that must match them. A `--rule` has named the `ruled`.
+
+        The dataset is as the selection leaves it, and the maps are of the order alone.
+        """
         return hows
+
+    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+        """The arrays that cannot follow a cut or a reshape. A warning must name them."""
+        return set()
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         """The target, with this convention's metadata in the new order of axes."""

@@ -1,0 +1,197 @@
+"""Ties cuts to one array, which gives the positions that are taken along each of its axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.cuts import Cut, Flip, Interval, NewAxis
+from tpose.axes.names import describe
+from tpose.axes.pattern import Parts, Pattern
+from tpose.axes.reshape import Fail, expanded, part_lengths
+from tpose.core.box import Shape
+from tpose.core.errors import UsageError, brief
+from tpose.core.model import MAX_RANK, Names
+
+Index = list[range | int | None]
+"""As in NumPy: an integer drops its axis, and None adds one."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The array that is cut. Messages call it `label`."""
+
+    label: str
+    shape: Shape
+    names: Names
+
+    def failure(self, text: str) -> Fail:
+        """Raises errors about the option `text`."""
+
+        def fail(cause: str, remedy: str) -> NoReturn:
+            raise UsageError(f"{text} {cause}: {describe(self.shape, self.names)}.", remedy)
+
+        return fail
+
+    def has_axis_of(self, cut: Cut) -> bool:
+        """Whether the array has the axes that a cut by number or by position needs."""
+        rank = len(self.shape)
+        if isinstance(cut.take, NewAxis) or cut.least_rank:
+            return cut.least_rank <= rank
+        return isinstance(cut.axis, int) and -rank <= cut.axis < rank
+
+    def axis_of(self, cut: Cut) -> int:
+        """The axis of a cut by number or by position; for a new axis, the one that it precedes."""
+        rank, fail = len(self.shape), self.failure(cut.text)
+        if cut.least_rank > rank:
+            fail(
+                f"indexes {cut.least_rank} {'axis' if cut.least_rank == 1 else 'axes'}, but "
+                f"{self.label} has {rank}",
+                "Give at most one index for each axis.",
+            )
+        if not self.has_axis_of(cut):
+            fail(
+                f"names an axis that {self.label} does not have",
+                f"Its axes are 0 to {rank - 1}, or 1 to {rank} with --one-based."
+                if rank
+                else "It has no axes.",
+            )
+        return int(cut.axis) % (rank + isinstance(cut.take, NewAxis))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A cut on one axis of one array, or on one of the `parts` that a pattern splits it into."""
+
+    cut: Cut
+    axis: int
+    part: str | None = None
+    parts: Parts = ()
+    lengths: tuple[tuple[str, int], ...] = ()  # the pattern's
+
+
+def place_labels(
+    subject: Subject, cuts: Iterable[Cut], pattern: Pattern, text: str, others: Sequence[Placed]
+) -> list[Placed]:
+    """Place cuts that use the names on the left of a pattern, which messages call `text`.
+
+    The pattern describes the axes that the `others` leave.
+    """
+    rank = len(subject.shape)
+    dropped = {each.axis for each in others if isinstance(each.cut.take, int)}
+    added = [each.axis for each in others if isinstance(each.cut.take, NewAxis)]
+    axes: list[int | None] = []
+    for axis in range(rank + 1):
+        axes += [None] * added.count(axis) + [axis] * (axis < rank and axis not in dropped)
+    left, _ = expanded(pattern, len(axes), subject.label, subject.failure(text))
+    placed = []
+    for cut in cuts:
+        for stored, parts in zip(axes, left, strict=True):
+            if cut.axis not in parts:
+                continue
+            if stored is None:
+                subject.failure(cut.text)(
+                    f"cuts an axis that {subject.label} gains", "Leave it out."
+                )
+            part = str(cut.axis) if len(parts) > 1 else None
+            placed.append(Placed(cut, stored, part, parts, pattern.lengths))
+    return placed
+
+
+def selection(
+    subject: Subject, placed: Sequence[Placed], locate: Callable[[int, Cut], range]
+) -> AxisMap:
+    """The map that does these cuts. `locate` gives the positions of a range on an axis."""
+    index: Index = []
+    for axis in range(len(subject.shape) + 1):
+        own = [each for each in placed if each.axis == axis]
+        index += [None for each in own if isinstance(each.cut.take, NewAxis)]
+        if axis < len(subject.shape):
+            cuts = [e.cut for e in own if not e.part and not isinstance(e.cut.take, NewAxis)]
+            taken = _taken(subject, subject.shape[axis], cuts, lambda cut: locate(axis, cut))  # noqa: B023
+            of_parts = [each for each in own if each.part]
+            index.append(_within_parts(subject, taken, of_parts) if of_parts else taken)
+    if len(index) > MAX_RANK:
+        fail = subject.failure(placed[0].cut.text)
+        fail(f"gives more than {MAX_RANK} axes to {subject.label}", "Add fewer new axes.")
+    return AxisMap.selecting(subject.shape, subject.names, index)
+
+
+def _taken(
+    subject: Subject, extent: int, cuts: Sequence[Cut], locate: Callable[[Cut], range]
+) -> range | int:
+    """A range comes first, a slice counts within it, and a flip reverses what is left."""
+    ranges = [cut for cut in cuts if isinstance(cut.take, Interval)]
+    slices = [c for c in cuts if isinstance(c.take, slice | int) and c.take != slice(None)]
+    for same in (ranges, slices):
+        if len(same) > 1 and any(cut.take != same[0].take for cut in same):
+            texts = " with ".join(dict.fromkeys(cut.text for cut in same))
+            subject.failure(brief(texts))(
+                f"cuts one axis of {subject.label} twice", "Write one cut that does both."
+            )
+    taken = locate(ranges[0]) if ranges else range(extent)
+    for cut in slices[:1]:
+        fail, count = subject.failure(cut.text), len(taken)
+        what = f"{'a range' if ranges else 'an axis'} of length {count} in {subject.label}"
+        if isinstance(cut.take, int):
+            if not -count <= cut.take < count:
+                fail(
+                    f"has the position {cut.take}, which is beyond {what}",
+                    f"Give 0 to {count - 1}, or -1 for the last." if count else "Leave it out.",
+                )
+            return taken[cut.take]
+        assert isinstance(cut.take, slice)
+        taken = taken[cut.take]
+        if count and not taken:
+            fail(
+                f"selects nothing from {what}",
+                f"Give START:STOP with START below both STOP and {count}; STOP is not included."
+                if (cut.take.step or 1) > 0
+                else "With a negative step, START must be above STOP, as in 9:4:-1.",
+            )
+    if abs(taken.step) > extent:  # such a step would overflow as a stride
+        taken = range(taken.start, taken.start + len(taken))
+    return taken[::-1] if any(isinstance(cut.take, Flip) for cut in cuts) else taken
+
+
+def _within_parts(subject: Subject, taken: range | int, placed: Sequence[Placed]) -> range | int:
+    """The positions of an axis whose parts are cut, provided that they are evenly spaced.
+
+    With `(t z=5 c=2)`, `t=:3` takes the positions 0:30 and `c=1` takes 1::2.
+    """
+    first = placed[0]
+    fail = subject.failure(first.cut.text)
+
+    def no_coordinate(cut: Cut) -> NoReturn:
+        subject.failure(cut.text)(
+            f"is for a part of a split axis of {subject.label}, which has no coordinate",
+            "Use --slice, or give the range for the whole axis.",
+        )
+
+    assert isinstance(taken, range)  # a pattern does not describe an axis that is dropped
+    lengths = part_lengths(first.parts, len(taken), dict(first.lengths), subject.label, fail)
+    start, count, step, dropped = 0, 1, 1, 0
+    for depth in reversed(range(len(lengths))):
+        cuts = [each.cut for each in placed if each.part == first.parts[depth]]
+        own, stride = (
+            _taken(subject, lengths[depth], cuts, no_coordinate),
+            math.prod(lengths[depth + 1 :]),
+        )
+        if isinstance(own, int):
+            own, dropped = range(own, own + 1), dropped + 1
+        start += own.start * stride
+        if len(own) > 1 and count == 1:
+            step = own.step * stride
+        elif len(own) > 1 and own.step * stride != step * count:
+            fail(
+                f"takes unevenly spaced positions from a split axis of {subject.label}",
+                "Split the axis in one command, and cut the result in a second.",
+            )
+        count *= len(own)
+    if dropped == len(lengths):
+        return taken[start]
+    stored = taken.start + start * taken.step
+    return range(stored, stored + count * step * taken.step, step * taken.step)

@@ -1,0 +1,167 @@
+"""Decides the `AxisMap` of each array: first what is selected from it, and then its order.
+
+The conventions are imported only for a source that has metadata, and the code for cuts only for a
+job that has some, so that a plain job starts sooner.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tpose import formats
+from tpose.axes.arrange import arrange
+from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.cuts import Cut, Flip
+from tpose.axes.parse import NEW, REVERSE, Order
+from tpose.core.errors import UsageError, brief
+from tpose.core.model import Dataset
+from tpose.datasets.choice import check_readable
+from tpose.datasets.request import Request
+from tpose.datasets.rules import Rule, arrange_all, axis_names, subject_of
+from tpose.datasets.sources import Sources
+from tpose.formats.base import Source
+
+
+def has_no_metadata(source: Dataset) -> bool:
+    """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
+    bare = not any(a.attrs or a.geometry or any(a.names) for a in source.arrays.values())
+    return bare and len(source.nodes) == 1 and not formats.traits(source).store
+
+
+@dataclass(frozen=True)
+class Arranger:
+    """Applies a request to the arrays of an open source."""
+
+    request: Request
+    source: Source
+    sources: Sources  # what `source` was opened from
+
+    def alone(self, dataset: Dataset, name: str) -> AxisMap:
+        """One array by itself must fit the order that is given."""
+        self._check_has_order(dataset, name)
+        selections, rules = self._selections(
+            replace(dataset, nodes={name: dataset.arrays[name]}), dataset
+        )
+        how = self._order_of_one(_selected(dataset, selections), name, rules)
+        return how.after(selections[name]) if name in selections else how
+
+    def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
+        """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
+        from tpose.datasets import conventions
+
+        label = self.source.label
+        only = next(iter(dataset.arrays)) if len(dataset.arrays) == 1 else None
+        self._check_has_order(dataset, only)
+        # An array that `--extract` has left out may be what shows that an axis is free to move.
+        pinned = conventions.pinned(dataset) & conventions.pinned(everything)
+        followers = conventions.cut_followers(dataset)
+        selections, rules = self._selections(dataset, everything, pinned, followers)
+        if selections:
+            selections = conventions.with_companion_cuts(dataset, selections)
+        selected = _selected(dataset, selections)
+        pinned -= {path for path, how in selections.items() if not _keeps_last_axis(how)}
+        if only is None:
+            passed_over = conventions.followers(selected)
+            hows, ruled = arrange_all(selected, rules, label, pinned, passed_over)
+        else:
+            hows, ruled = {only: self._order_of_one(selected, only, rules)}, set()
+        found = conventions.with_companions(selected, hows, ruled)
+        every = {path: found.get(path) or unchanged(i.names) for path, i in selected.arrays.items()}
+        return every | {path: every[path].after(how) for path, how in selections.items()}
+
+    def _check_has_order(self, dataset: Dataset, only: str | None) -> None:
+        """Only one array by itself, with no storage option, is reversed by default."""
+        request, label = self.request, self.source.label
+        if not request.all_rules and (only is None or request.storage.given or request.needs_order):
+            raise _no_order(label)
+        if only is not None:
+            check_readable(dataset.arrays[only], subject_of(label, only))
+
+    def _order_of_one(self, dataset: Dataset, name: str, rules: Sequence[Rule]) -> AxisMap:
+        if self.request.rules:
+            return _by_rules(dataset, name, self.source.label, rules)
+        return _by_order(dataset, name, self.source.label, rules[0].order if rules else REVERSE)
+
+    def _selections(
+        self,
+        dataset: Dataset,
+        everything: Dataset,
+        pinned: Container[str] = (),
+        followers: Container[str] = (),
+    ) -> tuple[Mapping[str, AxisMap], Sequence[Rule]]:
+        """What is selected from the arrays that are cut, and the rules for what is left."""
+        named = any(rule.order.names for rule in self.request.all_rules)
+        known = axis_names(everything.arrays.values()) if named else []
+        rules, flips = _resolved(self.request.all_rules, known)
+        if not (cuts := (*self.request.cuts, *flips)):
+            return {}, rules
+        from tpose.datasets.cutting import Scope, cut_arrays
+        from tpose.datasets.ranges import Ranges
+        from tpose.datasets.shared_axes import SharedAxes
+
+        shared = SharedAxes(everything)
+        scope = Scope(dataset, self.source.label, shared, pinned, followers)
+        return cut_arrays(scope, cuts, rules, Ranges(self.source, self.sources, shared).locate)
+
+
+def _resolved(rules: Sequence[Rule], known: list[str]) -> tuple[list[Rule], list[Cut]]:
+    """The rules with the source's spelling of each name, and the flips that `--axes -lat` means."""
+    resolved, flips = [], []
+    for rule in rules:
+        order, names = rule.order.resolved(known)
+        if names and rule.glob is not None:
+            raise UsageError(
+                f"{order.text} flips {brief(names[0])} in some arrays, but not in all.",
+                f"Leave out the minus, and add --flip {brief(names[0])}.",
+            )
+        resolved.append(replace(rule, order=order))
+        flips += [Cut(name, Flip(), order.text) for name in names]
+    return resolved, flips
+
+
+def _selected(dataset: Dataset, selections: Mapping[str, AxisMap]) -> Dataset:
+    arrays = dataset.arrays
+    cut = {path: how.apply(arrays[path]) for path, how in selections.items()}
+    return dataset.updated(cut) if cut else dataset
+
+
+def _keeps_last_axis(how: AxisMap) -> bool:
+    return how.sources[-1:] == (how.source_rank - 1,)
+
+
+def _by_order(dataset: Dataset, name: str, label: str, order: Order) -> AxisMap:
+    info, subject = dataset.arrays[name], subject_of(label, name)
+    if formats.traits(dataset).trailing_axes:
+        order = _with_trailing_axes(order, info.ndim)
+    return arrange(order, info.true_shape, None if info.packed_shape else info.names, subject)
+
+
+def _by_rules(dataset: Dataset, name: str, label: str, rules: Sequence[Rule]) -> AxisMap:
+    """What the rules would do to one array if the whole source were converted."""
+    hows: Mapping[str, AxisMap]
+    if has_no_metadata(dataset):
+        hows, _ = arrange_all(dataset, rules, label)
+    else:
+        from tpose.datasets import conventions
+
+        hows, ruled = arrange_all(dataset, rules, label, conventions.pinned(dataset))
+        hows = conventions.with_companions(dataset, hows, ruled)
+    return hows.get(name) or unchanged(dataset.arrays[name].names)
+
+
+def _with_trailing_axes(order: Order, rank: int) -> Order:
+    """In MATLAB every array has any number of last axes of length 1."""
+    if order.inverse or not order.rank or sorted(order.numbers) != list(range(order.rank)):
+        return order
+    tokens = [NEW if isinstance(t, int) and t >= rank else t for t in order.tokens or ()]
+    while order.rank > rank and tokens and tokens[-1] == NEW:
+        tokens.pop()
+    return replace(order, tokens=tuple(tokens))
+
+
+def _no_order(label: str) -> UsageError:
+    return UsageError(
+        f"no order of axes is given for {label}.",
+        "Give --axes: an order like 0,2,3,1, or reverse, or ... to keep the order.",
+    )

@@ -1,0 +1,33 @@
+"""The options that shape a job's result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tpose.axes.cuts import Cut
+from tpose.axes.parse import Order
+from tpose.core.box import Shape
+from tpose.datasets.rules import Rule
+from tpose.storage.options import Storage
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which arrays are written, what is taken from them, in what order, and how it is stored."""
+
+    order: Order | None
+    storage: Storage
+    rules: tuple[Rule, ...] = ()
+    extract: tuple[str, ...] = ()
+    needs_order: bool = False  # whether even a lone array gets no default
+    cuts: tuple[Cut, ...] = ()  # from --slice, --range and --flip
+    # A resumed job keeps the default chunks and shards that it began with: those in its journal,
+    # by target array, or else those of the first release, whose journals do not list them.
+    resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None
+    first_release_chunks: bool = False
+
+    @property
+    def all_rules(self) -> tuple[Rule, ...]:
+        """The rules, and then `--axes` as one for any array."""
+        return (*self.rules, Rule(None, self.order)) if self.order else self.rules

@@ -1,0 +1,88 @@
+"""Finds the axes of different arrays that are one and the same, so that they are cut together.
+
+`temperature (time, lat)` shares its first axis with `time (time,)` by name, with a dimension scale
+by attachment, and with a NeXus axis field by the attributes of their group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tpose.axes.names import match_name
+from tpose.core.model import Dataset, leaf
+
+AxisOf = tuple[str, int]
+"""The path of an array, and the number of one of its axes."""
+
+
+class SharedAxes:
+    """Which axes of a dataset go together, and which arrays are their coordinates."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._linked: dict[AxisOf, list[AxisOf]] = {}
+        self._coordinates: dict[AxisOf, str] = {}
+        self._describers: set[str] = set()
+        self._named: dict[tuple[str, int], list[AxisOf]] = {}
+        self._found: dict[AxisOf, list[AxisOf]] = {}
+        for path, info in dataset.arrays.items():
+            for axis, name in enumerate(info.names):
+                if name:
+                    self._named.setdefault((name, info.shape[axis]), []).append((path, axis))
+        if len(dataset.arrays) > 1:
+            self._follow_conventions()
+
+    def _follow_conventions(self) -> None:
+        from tpose.datasets import conventions
+
+        self._describers = conventions.coordinates(self._dataset)
+        for link in conventions.axis_links(self._dataset):
+            one, other = (link.array, link.axis), (link.companion, link.companion_axis)
+            self._linked.setdefault(one, []).append(other)
+            self._linked.setdefault(other, []).append(one)
+            if link.is_coordinate:
+                self._coordinates.setdefault(one, link.companion)
+                self._coordinates.setdefault(other, link.companion)
+                self._describers.add(link.companion)
+
+    def describes(self, path: str) -> bool:
+        """Whether an array only describes the axes of others."""
+        return path in self._describers
+
+    def same_as(self, axes: Iterable[AxisOf]) -> list[AxisOf]:
+        """These axes, and then all that are the same as one of them, the nearest first."""
+        found = list(dict.fromkeys(axes))
+        seen, names = set(found), set[tuple[str | None, int]]()
+        for path, axis in found:  # it grows
+            info, more = self._dataset.arrays[path], self._linked.get((path, axis), [])
+            if (name := info.names[axis]) and (key := (name, info.shape[axis])) not in names:
+                names.add(key)
+                more = more + self._named[key]
+            found += [each for each in dict.fromkeys(more) if each not in seen]
+            seen.update(more)
+        return found
+
+    def coordinate(self, axis: AxisOf) -> str | None:
+        """The array of one axis that gives the positions along `axis` their values."""
+        if axis in self._coordinates:
+            return self._coordinates[axis]
+        path = axis[0]
+        if self._dataset.arrays[path].names == (leaf(path),):
+            return path
+        if axis not in self._found:
+            self._found |= dict.fromkeys(same := self.same_as([axis]), same)
+        return next(filter(None, map(self._coordinates.get, self._found[axis])), None)
+
+    def coordinates_called(self, typed: str) -> list[str]:
+        """The coordinates of one axis that have this name, such as a NeXus field `energy`."""
+        paths = list(self._one_axis_describers())
+        name = match_name(typed, map(leaf, paths))
+        return [path for path in paths if leaf(path) == name]
+
+    def coordinate_names(self) -> list[str]:
+        """The names by which `coordinates_called` finds anything."""
+        return list(dict.fromkeys(map(leaf, self._one_axis_describers())))
+
+    def _one_axis_describers(self) -> Iterator[str]:
+        arrays = self._dataset.arrays
+        return (path for path in arrays if path in self._describers and arrays[path].ndim == 1)
