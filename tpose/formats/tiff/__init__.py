@@ -1,0 +1,44 @@
+"""TIFF: plain, BigTIFF, ImageJ and OME. tifffile reads and writes the headers; we move the values."""
+
+from __future__ import annotations
+
+from tpose.core.access import Access
+from tpose.core.model import ArrayInfo, Dataset
+from tpose.formats.base import Format, Losses, Reading, Sink, Source
+from tpose.formats.tiff import sink
+from tpose.formats.tiff.adapt import Layout, adapt
+from tpose.formats.tiff.source import TiffSource
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
+
+_OME_SUFFIXES = (".ome.tif", ".ome.tiff", ".ome.btf")
+
+
+class Tiff(Format):
+    name = "tiff"
+    holds_series = True
+    keeps_geometry = True
+    options = ("--chunks", "--compress")
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        return TiffSource(location, file, reading)
+
+    def resumes(self, info: ArrayInfo) -> bool:
+        return not Layout.of(info).spooled
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        return adapt(dataset, storage, losses, is_ome=target.path.lower().endswith(_OME_SUFFIXES))
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        return sink.access(info)
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        return sink.TiffSink(place, dataset)
+
+
+FORMAT = Tiff()

@@ -1,0 +1,263 @@
+"""Chooses a target's flavour, and turns each array's metadata into keywords for tifffile."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tpose.axes.arrange import describe
+from tpose.core.box import Shape
+from tpose.core.errors import TposeError, UsageError, brief, listing
+from tpose.core.imaging import Kind, axis_kinds
+from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group
+from tpose.core.sizes import KIB
+from tpose.formats.base import Losses, fallback_codec
+from tpose.formats.plain import values_only
+from tpose.formats.tiff import imagej, ome, tags
+from tpose.formats.tiff.description import Wanted
+from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
+from tpose.formats.tiff.pages import Frame
+from tpose.formats.tiff.readers import has_codecs, missing_codecs
+from tpose.formats.tiff.source import Series
+from tpose.storage.options import Storage
+
+PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
+_OME_TYPES = ("b1", "i1", "i2", "i4", "u1", "u2", "u4", "f4", "f8", "c8", "c16")
+_TYPES = (*_OME_TYPES, "i8", "u8", "f2")
+_STRIP_BYTES = 256 * KIB
+_TILE_STEP = 16  # the sides of a tile are multiples of this
+_SAMPLES_OF = {"MINISWHITE": (1,), "SEPARATED": (4, 5), "CIELAB": (3,), "YCBCR": (3,)}
+
+
+@dataclass(frozen=True)
+class Layout(Details):
+    """How an array of a target is written."""
+
+    flavour: str
+    keywords: dict[str, Any]  # for `TiffWriter.write`
+    frame: Frame
+    segment: Shape | None  # a strip or a tile; None if the values are one run of bytes
+    spooled: bool = False  # whether the file is put together only once all its values are there
+
+
+def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -> Dataset:
+    """Every array with its `Layout`."""
+    if storage.compress and storage.compress.name not in ("none", "gzip", "zstd"):
+        raise UsageError(
+            f"TIFF cannot hold {storage.compress}.", "Use --compress gzip, zstd or none."
+        )
+    others = {name: node for name, node in dataset.nodes.items() if name not in dataset.arrays}
+    values_only(Dataset(dataset.format, others), "TIFF", losses, fortran=False)
+    orders = (info.dtype.str[0] for info in dataset.arrays.values() if info.dtype.itemsize > 1)
+    byte_order = next(orders, "<")
+    nodes: dict[str, Any] = {"": Group()} if len(dataset.arrays) > 1 else {}
+    for name, info in dataset.arrays.items():
+        _check_type(info, name, is_ome)
+        of = f" of {name}" if len(dataset.arrays) > 1 else ""
+        flavour, letters = _flavour(info, is_ome=is_ome, is_alone=len(dataset.arrays) == 1)
+        wanted = Wanted(info, letters, dict(info.attrs), losses, of)
+        keywords = _keywords(wanted, flavour)
+        codec = _codec(info, storage, name, losses)
+        frame = _frame(info.shape, letters)
+        segment = _segment(info, frame, letters, storage, codec, keywords)
+        nodes[name] = ArrayInfo(
+            info.shape,
+            np.dtype(info.dtype.str).newbyteorder(byte_order),
+            tuple(letters) if flavour != PLAIN else info.names,
+            chunks=segment and frame.chunks(tuple(map(min, segment, frame.page)), info.ndim),
+            compression=segment and (codec or Compression("none")),
+            details=Layout(flavour, keywords, frame, segment),
+        )
+    layouts = {name: Layout.of(nodes[name]) for name in dataset.arrays}
+    if any(layout.segment for layout in layouts.values()):
+        for name, layout in layouts.items():
+            nodes[name] = replace(nodes[name], details=replace(layout, spooled=True))
+    return Dataset("tiff", nodes)
+
+
+def _check_type(info: ArrayInfo, name: str, is_ome: bool) -> None:
+    code = None if info.type_name else info.dtype.str[1:]
+    if code not in (_OME_TYPES if is_ome else _TYPES):
+        instead = "a plain .tif, HDF5 or Zarr" if code in _TYPES else ".npy, HDF5 or Zarr"
+        raise TposeError(
+            f"{'OME-' * is_ome}TIFF cannot hold {name or 'the array'} ({brief(info.type_label)}).",
+            f"Write {instead} instead; values are never converted.",
+        )
+    if max(info.shape[-3:], default=0) >= 2**32:
+        raise TposeError(
+            f"TIFF cannot hold shape {info.shape}: the sides of a page end below 2**32.",
+            "Write .npy, HDF5 or Zarr instead.",
+        )
+
+
+def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str]:
+    """The flavour, and the letter of each axis. In a plain file only a page's axes have one."""
+    if is_ome:
+        if not info.nbytes or (letters := letters_for(info, planar=True)) is None:
+            raise UsageError(
+                f"OME-TIFF cannot hold {describe(info.shape, info.names)}.",
+                "It takes planes of Y and X, with or without samples, and up to three axes before "
+                "them. For any other shape write a plain TIFF, whose name does not end in .ome.tif.",
+            )
+        return OME, letters
+    series = Series.find(info)
+    page_bytes = math.prod(info.shape[-3:][-len(page_letters(info, planar=False)) :])
+    fits = is_alone and 0 < page_bytes * info.dtype.itemsize < 2**32 - 2**24 and info.nbytes
+    if fits and (info.geometry or (series and series.display is not None)):
+        letters = letters_for(info, planar=False)
+        if letters and suits_imagej(info, letters):
+            return IMAGEJ, letters
+    shape, page = info.shape, page_letters(info, planar=True)
+    ones = 0  # tifffile makes its pages of the axes before any last ones of length 1
+    while page == "YX" and len(shape) - ones > 2 and shape[-1 - ones] == 1:
+        ones += 1
+    return PLAIN, (page + "-" * ones).rjust(info.ndim, "-")[max(0, 2 - info.ndim) :]
+
+
+def _frame(shape: Shape, letters: str) -> Frame:
+    sides = dict(zip(letters, shape, strict=True))
+    planar, contiguous = (1, sides.get("S", 1)) if letters.endswith("S") else (sides.get("S", 1), 1)
+    frame = Frame.of(shape, (planar, 1, sides.get("Y", 1), sides.get("X", 1), contiguous))
+    assert frame is not None
+    return frame
+
+
+def _keywords(wanted: Wanted, flavour: str) -> dict[str, Any]:
+    info, attrs, series = wanted.info, wanted.attrs, Series.find(wanted.info)
+    if flavour == PLAIN:
+        keywords = _plain_keywords(wanted)
+    else:
+        keywords = (
+            ome.keywords(wanted)
+            if flavour == OME
+            else imagej.keywords(wanted, (series and series.display) or {})
+        )
+        for axis in misnamed(info, wanted.letters):
+            name, letter = info.names[axis] or f"number {axis}", wanted.letters[axis]
+            wanted.lose(f"the axis {brief(name)} as such (it is called {letter} there)")
+    keywords = _colours(wanted, flavour, "colormap" in keywords) | keywords
+    extra = tags.extra_tags(attrs)
+    page = [info.names[axis] for axis, letter in enumerate(wanted.letters) if letter in "YX"]
+    if [(name or "").upper() for name in page] != ["Y", "X"]:  # a map's tags speak of the page
+        extra = {name: tag for name, tag in extra.items() if name not in tags.GEOTIFF}
+    if rest := [key for key in attrs if key not in extra]:
+        wanted.losses.metadata.append(f"attributes{wanted.of} ({listing(rest, 6)})")
+    if info.fill and any(info.fill) and not {"_FillValue", "GDAL_NODATA"} & info.attrs.keys():
+        wanted.lose("the fill value")
+    if "enum" in info.marks:
+        wanted.lose("enumeration names")
+    return keywords | {"extratags": list(extra.values())}
+
+
+def _colours(wanted: Wanted, flavour: str, has_palette: bool) -> dict[str, Any]:
+    """Left to itself, tifffile takes any axis of length 3 or 4 near the end for colours."""
+    info, attrs, series = wanted.info, wanted.attrs, Series.find(wanted.info)
+    samples = info.shape[wanted.letters.index("S")] if "S" in wanted.letters else 1
+    keywords: dict[str, Any] = {"photometric": "minisblack"}
+    if samples > 1:
+        keywords["planarconfig"] = "contig" if wanted.letters.endswith("S") else "separate"
+    is_rgb = series.is_rgb if series and "S" in info.names else info.dtype.str[1:] in ("u1", "u2")
+    colours, palette = str(attrs.get(tags.COLOURS)), tags.numbers(attrs.get(tags.COLOUR_MAP), "u2")
+    if flavour != IMAGEJ and samples in _SAMPLES_OF.get(colours, ()):
+        keywords["photometric"] = attrs.pop(tags.COLOURS).lower()
+    elif samples in (3, 4) and (is_rgb or flavour == IMAGEJ):
+        keywords["photometric"] = "rgb"
+        if samples == 4 and str(attrs.get(tags.EXTRA_SAMPLES)) == "ASSOCALPHA":
+            keywords["extrasamples"] = [attrs.pop(tags.EXTRA_SAMPLES).lower()]
+    elif palette is not None and samples == 1 and info.dtype.kind == "u" and not has_palette:
+        is_hyperstack = flavour == IMAGEJ and (len(wanted.page_axes) > 1 or info.dtype != "u1")
+        if palette.shape == (3, 256**info.dtype.itemsize) and not is_hyperstack:
+            keywords |= {"photometric": "palette", "colormap": palette}
+            del attrs[tags.COLOUR_MAP]
+    return keywords
+
+
+def _plain_keywords(wanted: Wanted) -> dict[str, Any]:
+    """tifffile's own description has the shape and one letter for each axis."""
+    info, keywords = wanted.info, dict[str, Any](metadata={})
+    letters = [_own_letter(*pair) for pair in zip(info.names, axis_kinds(info), strict=True)]
+    if any(info.names):
+        keywords["metadata"]["axes"] = "".join(letters)
+    pairs = zip(info.names, letters, strict=True)
+    if not info.named_by_user and any(name and name.upper() != letter for name, letter in pairs):
+        wanted.lose("axis names")
+    if isinstance(wanted.attrs.get(tags.DESCRIPTION), str):
+        # As a key of that description, so that no reader takes the text for a header.
+        keywords["metadata"][tags.DESCRIPTION] = wanted.attrs.pop(tags.DESCRIPTION)
+
+    samplings = wanted.samplings
+    sides = [wanted.unflipped(letter) for letter in "XY" if {"X", "Y"} <= samplings.keys()]
+    in_inches = all(side.unit == "inch" for side in sides)
+    unit = "inch" if in_inches else "centimeter" if any(side.unit for side in sides) else None
+    converted = [side.converted(unit) if unit else side for side in sides]
+    fractions = [side and tags.pixels_per_unit(side.step) for side in converted]
+    written = "XY" if sides and all(fractions) else ""
+    if written:
+        keywords |= {"resolution": tuple(fractions), "resolutionunit": unit or "none"}
+    for axis, sampling in enumerate(info.geometry or ()):
+        name = info.names[axis] or f"axis {axis}"
+        if sampling and wanted.letters[axis] not in written:
+            wanted.lose(f"the spacing along {name} (a name that ends in .ome.tif may)")
+        elif sampling and sampling.origin:
+            wanted.lose(f"the origin along {name}")
+    return keywords
+
+
+def _own_letter(name: str | None, kind: Kind) -> str:
+    if name and len(name) == 1 and name.isascii() and name.isalpha():
+        return name.upper()
+    return {Kind.TIME: "T", Kind.CHANNEL: "C"}.get(kind, "Q")
+
+
+def _codec(info: ArrayInfo, storage: Storage, name: str, losses: Losses) -> Compression | None:
+    """Most programs map or read TIFF fastest uncompressed, so only TIFF hands its codec on."""
+    codec = storage.compress
+    if codec is None and Series.find(info) and info.compression:
+        is_known = info.compression.name in ("none", "gzip", "zstd")
+        codec = fallback_codec(info.compression, is_known, Compression("gzip", 4), name, losses)
+    if codec and codec.name == "zstd" and not has_codecs():
+        raise missing_codecs("TIFF with zstd")
+    return Compression(codec.name, codec.level) if codec and codec.name != "none" else None
+
+
+def _segment(
+    info: ArrayInfo,
+    frame: Frame,
+    letters: str,
+    storage: Storage,
+    codec: Compression | None,
+    keywords: dict[str, Any],
+) -> Shape | None:
+    """The shape of a strip or a tile, which is added to `keywords`, if the array needs any."""
+    _, _, length, width, samples = frame.page
+    series = Series.find(info)
+    rows, columns = max(1, _STRIP_BYTES // max(1, width * samples * info.dtype.itemsize)), width
+    if not info.nbytes:
+        return None
+    if storage.chunks and info.chunks and not storage.chunks.keeps:
+        sides = dict(zip(letters, info.chunks, strict=True))
+        rows, columns = sides.get("Y", 1), min(width, sides.get("X", 1))
+        if columns < width and storage.chunks.size:
+            rows, columns = 1, width
+        if columns < width and (rows % _TILE_STEP or columns % _TILE_STEP):
+            raise UsageError(
+                f"TIFF cannot hold tiles of {rows} by {columns}.",
+                "Give --chunks multiples of 16 along the page's two axes, or -1 for its width.",
+            )
+    elif series and series.tile and (codec or storage.chunks):
+        tile_rows, tile_columns = series.tile
+        if tile_rows <= length and tile_columns < width and not np.any(np.mod(series.tile, 16)):
+            rows, columns = series.tile
+    elif not codec and info.dtype.kind != "b":
+        return None
+    if columns < width:
+        keywords["tile"] = (rows, columns)
+    elif not codec and info.dtype.kind != "b":
+        return None
+    else:
+        keywords["rowsperstrip"] = rows = min(rows, length)
+    keywords["compression"] = codec and {"gzip": "zlib"}.get(codec.name, codec.name)
+    return (1, 1, rows, columns, samples)

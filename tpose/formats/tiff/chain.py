@@ -1,0 +1,72 @@
+"""Checks the chain of image file directories (IFDs), one for each page, before tifffile reads it.
+
+tifffile takes a chain that leads out of the file for a shorter one, passes over a tag whose value
+is cut off, and follows a long cycle for ever. Each of those would turn a damaged file into a
+smaller array, so the chain is walked here first.
+"""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+
+from tpose.core.errors import TposeError
+from tpose.storage.files import File
+
+_MOST_TAGS = 4096  # in one IFD, as in tifffile
+_SEGMENT_OFFSETS = (273, 324)  # StripOffsets and TileOffsets
+# Without one of these, the file would be read as another array: BitsPerSample, ImageDescription,
+# SampleFormat, JPEGTables, and the offsets and lengths of strips and tiles.
+_NEEDED = {258, 270, 339, 347, 273, 279, 324, 325}
+_TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 7: 1, 16: 8}
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The size of a file's index."""
+
+    pages: int
+    segments: int  # strips or tiles of the first page
+
+
+def damaged(label: str, cause: str) -> TposeError:
+    """The error for a file that holds less than its headers claim."""
+    return TposeError(f"{label} is truncated or damaged: {cause}.", "Fetch it or save it again.")
+
+
+def walk(file: File) -> Chain:
+    """Count the pages, and refuse a chain that does not end inside the file."""
+    size, start = file.size() or 0, file.read_at(0, 16)
+    order = ">" if start.startswith(b"MM") else "<"
+    is_big = b"+" in start[2:4]
+    count = struct.Struct(order + ("Q" if is_big else "H"))
+    pointer = struct.Struct(order + ("Q" if is_big else "I"))
+    entry = struct.Struct(order + ("HHQQ" if is_big else "HHII"))
+    if len(start) < 2 * pointer.size:
+        raise damaged(file.label, "it ends within its header")
+    (offset,) = pointer.unpack_from(start, pointer.size)
+    pages, segments, landmark = 0, 0, None
+    while offset:
+        data = file.read_at(offset, 1024) if offset < size else b""
+        tags = count.unpack_from(data)[0] if len(data) >= count.size else 0
+        end = count.size + tags * entry.size
+        if not 0 < tags <= _MOST_TAGS or offset + end + pointer.size > size:
+            cause = f"page {pages} should start at byte {offset} of {size}, and is not there"
+            raise damaged(file.label, cause)
+        if len(data) < end + pointer.size:
+            data = file.read_at(offset, end + pointer.size)
+        if not pages:
+            for code, kind, items, place in entry.iter_unpack(data[count.size : end]):
+                nbytes = items * _TYPE_SIZES.get(kind, 0)
+                if code in _NEEDED and nbytes > pointer.size and place + nbytes > size:
+                    raise damaged(file.label, f"the value of its tag {code} lies beyond its end")
+                segments = items if code in _SEGMENT_OFFSETS else segments
+        pages += 1
+        if pages.bit_count() == 1:  # Brent's way to find a cycle in constant memory
+            landmark = offset
+        (offset,) = pointer.unpack_from(data, end)
+        if offset == landmark:
+            raise damaged(file.label, "its pages form a cycle")
+    if not pages:
+        raise damaged(file.label, "it has no pages")
+    return Chain(pages, segments)

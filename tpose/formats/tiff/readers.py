@@ -1,0 +1,125 @@
+"""Reads a series whose pages are not one run of bytes: scattered, compressed, tiled or absent."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box, corner, part, relative, tiles
+from tpose.core.errors import TposeError, brief
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import KIB, MIB
+from tpose.formats.tiff.opening import listening
+from tpose.formats.tiff.pages import LENGTH, PAGE_RANK, Frame, Page
+from tpose.storage.chunked import fill_item, report_as_damaged
+from tpose.storage.contiguous import FileReader, MappedReader, contiguous_access
+from tpose.storage.files import File
+
+_PAGE_CALL, _SEGMENT_CALL = 10e-6, 40e-6  # seconds
+_DECODE_BYTE = 4e-9  # seconds; LZW and Deflate are about equally slow
+_COPIES = 4  # of a segment: as stored, inflated, in native byte order, and in the file's
+_FEWEST_BYTES = 64 * KIB  # thinner strips are read several at a time
+
+
+def missing_codecs(subject: str) -> TposeError:
+    """The error for a codec that tifffile does not have by itself."""
+    return TposeError(
+        f"{subject} needs imagecodecs, which is not installed.",
+        "Install it with pip install 'tpose[tiff]'.",
+    )
+
+
+def has_codecs() -> bool:
+    """Whether the extra `tiff` is installed."""
+    return importlib.util.find_spec("imagecodecs") is not None
+
+
+@contextlib.contextmanager
+def _decoding(label: str, what: str) -> Iterator[None]:
+    """tifffile asks for imagecodecs with exceptions of several classes, but always by name."""
+    with report_as_damaged(label, what):
+        try:
+            yield
+        except Exception as error:
+            if "imagecodecs" in str(error) and not has_codecs():
+                raise missing_codecs(f"the compression of {label}") from error
+            raise
+
+
+class PageReader(Reader):
+    """`plain` reads uncompressed pages through NumPy, as a second opinion for `--verify`."""
+
+    def __init__(
+        self, file: File, info: ArrayInfo, frame: Frame, pages: Sequence[Page | None], plain: bool
+    ) -> None:
+        self._file, self._info, self._frame, self._pages = file, info, frame, pages
+        self._page = ArrayInfo(frame.page, info.dtype, (None,) * PAGE_RANK)
+        self._run_reader = MappedReader if plain else FileReader
+        self._codings = {page.coding for page in pages if page and page.lengths is not None}
+        for coding in self._codings:
+            try:
+                coding.decode(None, 0)  # an absent segment, which fails only for want of a codec
+            except (ValueError, NotImplementedError) as error:
+                if "imagecodecs" in str(error) and not has_codecs():
+                    raise missing_codecs(f"the compression of {file.label}") from error
+                raise TposeError(
+                    f"tifffile cannot decode {file.label}: {brief(error)}.",
+                    "Save it again with another compression, such as Deflate.",
+                ) from error
+
+    @property
+    def access(self) -> Access:
+        info = self._info
+        if not self._codings:
+            plain = contiguous_access(info, writing=False)
+            return replace(plain, call_cost=plain.call_cost + _PAGE_CALL)
+        segment = list(max((coding.segment for coding in self._codings), key=math.prod))
+        nbytes = math.prod(segment) * info.dtype.itemsize
+        together = max(1, _FEWEST_BYTES // nbytes)
+        segment[LENGTH] *= together
+        chunks = self._frame.chunks(tuple(map(min, segment, self._frame.page)), info.ndim)
+        working = _COPIES * nbytes + MIB
+        return Access(info.order, _DECODE_BYTE, together * _SEGMENT_CALL, chunks, working=working)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        numbers, inner, values = self._frame.split(box, out)
+        for place, number in np.ndenumerate(numbers):
+            page = self._pages[number]
+            if page is None:
+                values[place] = fill_item(self._info)
+            elif page.path is None:
+                self._read_page(self._file, page, inner, values[place], work)
+            else:  # a set may have more files than a process can keep open
+                with contextlib.closing(File.open(page.path)) as file:
+                    self._read_page(file, page, inner, values[place], work)
+
+    def _read_page(self, file: File, page: Page, box: Box, out: Array, work: Workspace) -> None:
+        if page.lengths is None:
+            self._run_reader(file, int(page.offsets[0]), self._page).read(box, out, work)
+            if page.coding.dtype != self._info.dtype:
+                out.view(self._info.dtype).byteswap(inplace=True)
+            return
+        coding, start = page.coding, corner(box)
+        with listening(), _decoding(file.label, "a strip or tile"):
+            for piece in tiles(box, coding.segment):
+                index = tuple(s.start // n for s, n in zip(piece, coding.segment, strict=True))
+                number = self._frame.segment_number(index, coding.segment)
+                offset, length = int(page.offsets[number]), int(page.lengths[number])
+                if not (offset and length):
+                    part(out, piece, start)[...] = fill_item(self._info)
+                    continue
+                decoded, origin, _ = coding.decode(
+                    file.read_at(offset, length),
+                    number,
+                    jpegtables=page.jpeg_tables,
+                    jpegheader=coding.jpeg_header,
+                )
+                # tifffile gives native byte order, and pads the tiles at the edges.
+                wanted = decoded[None][relative(piece, origin)].astype(self._info.dtype, copy=False)
+                part(out, piece, start)[...] = wanted.view(out.dtype)

@@ -1,0 +1,210 @@
+"""Writes TIFF: tifffile lays the file out, and the values are ours to put in.
+
+Uncompressed values are one run of bytes behind the first header, and are written in place.
+Compressed segments are finished in any order, so they wait in a temporary file until tifffile
+takes them in the order of the pages.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from tpose.core.access import Access, Workspace, Writer, as_bytes
+from tpose.core.box import Array, Box, corner, part, tiles, whole
+from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.sizes import KIB, MIB, ceil_div
+from tpose.formats.base import Sink
+from tpose.formats.tiff.adapt import IMAGEJ, OME, Layout
+from tpose.formats.tiff.pages import LENGTH
+from tpose.storage import codecs
+from tpose.storage.chunked import chunked_access
+from tpose.storage.contiguous import FileWriter, contiguous_access
+from tpose.storage.files import File
+from tpose.storage.place import Place
+
+CLASSIC_LIMIT = 2**32 - 2**25  # bytes; the rest of what 32 bits can address is for descriptions
+_IFD_BYTES = 512  # at most, in the file and in tifffile's memory, for each page
+_SEGMENT_BYTES = 16  # an offset and a length
+
+
+def _steps(info: ArrayInfo) -> list[codecs.Step]:
+    codec = info.compression
+    if codec is None or codec.name == "none":
+        return []
+    level = codec.level or 0
+    return [codecs.Deflate(level, "zlib") if codec.name == "gzip" else codecs.Zstd(level)]
+
+
+def _segment_count(layout: Layout) -> int:
+    frame = layout.frame
+    each = map(ceil_div, frame.page, layout.segment) if layout.segment else frame.page[:1]
+    return math.prod(frame.leading) * math.prod(each)
+
+
+def _header_bytes(layout: Layout) -> int:
+    return math.prod(layout.frame.leading) * _IFD_BYTES + _segment_count(layout) * _SEGMENT_BYTES
+
+
+def access(info: ArrayInfo) -> Access:
+    """How an adapted array is written."""
+    layout = Layout.of(info)
+    if layout.segment is None:
+        return replace(contiguous_access(info, writing=True), resident=_header_bytes(layout))
+    found = chunked_access(info, _steps(info), writing=True)
+    padded = math.prod(layout.segment) * info.dtype.itemsize
+    resident = _segment_count(layout) * _SEGMENT_BYTES
+    return replace(found, working=found.working + 3 * (padded - info.chunk_bytes), resident=resident)
+
+
+class _Stream(io.RawIOBase):
+    """The target as tifffile's file, so that a failed write names the target."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position, self._end = file, 0, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._end)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read_at(self._position, self._end - self._position if size < 0 else size)
+        self._position += len(data)
+        return data
+
+    def write(self, data: Any) -> int:
+        memory = memoryview(data).cast("B")
+        # tifffile makes room for values by writing a zero over the last one, which a resumed job
+        # may have written already.
+        if memory != b"\0" or self._position >= (self._file.size() or 0):
+            self._file.write_at(self._position, memory)
+        self._position += len(memory)
+        self._end = max(self._end, self._position)
+        return len(memory)
+
+
+class _SegmentWriter(Writer):
+    """Encodes strips or tiles, and appends them to `spool`."""
+
+    def __init__(self, info: ArrayInfo, spool: File) -> None:
+        layout = Layout.of(info)
+        self._frame, self._steps, self._spool = layout.frame, _steps(info), spool
+        self._segment = layout.segment or ()
+        self._is_tiled, self._is_bilevel = "tile" in layout.keywords, info.dtype.kind == "b"
+        self._places = np.zeros((_segment_count(layout), 2), np.int64)  # offset and length
+        self._per_page = len(self._places) // math.prod(layout.frame.leading)
+        self._lock, self.end = threading.Lock(), spool.size() or 0
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        numbers, inner, values = self._frame.split(box, data)
+        for piece in tiles(inner, self._segment):
+            index = tuple(s.start // n for s, n in zip(piece, self._segment, strict=True))
+            number = self._frame.segment_number(index, self._segment)
+            for place, page in np.ndenumerate(numbers):
+                encoded = self._encoded(part(values[place], piece, corner(inner)), work)
+                with self._lock:
+                    offset, self.end = self.end, self.end + len(encoded)
+                self._spool.write_at(offset, encoded)
+                self._places[page * self._per_page + number] = offset, len(encoded)
+
+    def _encoded(self, values: Array, work: Workspace) -> memoryview:
+        if self._is_tiled and values.shape != self._segment:  # the last strip alone may be short
+            segment = work.array("segment", self._segment, values.dtype)
+            segment[...] = 0
+            work.copy(segment[whole(values.shape)], values)
+        else:
+            segment = work.contiguous("segment", values)
+        if self._is_bilevel:  # eight to a byte, and every row starts a new one
+            segment = np.packbits(segment.reshape(segment.shape[LENGTH], -1), axis=1)
+        return codecs.encode(self._steps, as_bytes(segment), work)
+
+    def segments(self) -> Iterator[bytes]:
+        """All that were written, in the order of the file."""
+        return (self._spool.read_at(int(offset), int(length)) for offset, length in self._places)
+
+
+class _RunInSpool(FileWriter):
+    """An uncompressed series in a file that has compressed ones too."""
+
+    def __init__(self, info: ArrayInfo, spool: File) -> None:
+        self._spool, self._start = spool, spool.size() or 0
+        self._stop = self._start + info.nbytes
+        spool.truncate(self._stop)
+        super().__init__(spool, self._start, info)
+
+    def segments(self) -> Iterator[bytes]:
+        """The values in pieces."""
+        for start in range(self._start, self._stop, MIB):
+            yield self._spool.read_at(start, min(MIB, self._stop - start))
+
+
+class TiffSink(Sink):
+    def __init__(self, place: Place, dataset: Dataset) -> None:
+        assert place.file is not None
+        self._file, self._arrays = place.file, dataset.arrays
+        self._waiting: dict[str, _SegmentWriter | _RunInSpool] = {}
+        self._spool: File | None = None
+        if any(Layout.of(info).spooled for info in self._arrays.values()):
+            self._spool = File.temporary(os.path.dirname(place.path) or ".")
+            self._spool.label = place.label
+            return
+        self._starts = self._lay_out({}, sum(info.nbytes for info in self._arrays.values()))
+        self._file.reserve(self._file.size() or 0)
+
+    def writer(self, name: str) -> Writer:
+        info = self._arrays[name]
+        if self._spool is None:
+            return FileWriter(self._file, self._starts[name], info)
+        kind = _SegmentWriter if Layout.of(info).segment else _RunInSpool
+        self._waiting[name] = kind(info, self._spool)
+        return self._waiting[name]
+
+    def finish(self) -> None:
+        if self._spool:
+            self._file.truncate(0)
+            segments = {name: writer.segments() for name, writer in self._waiting.items()}
+            self._lay_out(segments, self._spool.size() or 0)
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
+
+    def _lay_out(self, segments: Mapping[str, Iterator[bytes]], nbytes: int) -> dict[str, int]:
+        """Write the headers, and any `segments`. Returns where each array's values start."""
+        first, layouts = next(iter(self._arrays.values())), map(Layout.of, self._arrays.values())
+        is_large = nbytes + sum(map(_header_bytes, layouts)) > CLASSIC_LIMIT
+        flavour, starts = Layout.of(first).flavour, {}
+        # ImageJ reads no BigTIFF. Its own large files have one header, and all planes behind it.
+        one_header = is_large and flavour == IMAGEJ and not segments
+        is_big_endian = any(info.dtype.str[0] == ">" for info in self._arrays.values())
+        with (
+            warnings.catch_warnings(action="ignore"),  # of empty arrays, and ImageJ in BigTIFF
+            tifffile.TiffWriter(
+                _Stream(self._file),
+                bigtiff=is_large and not one_header,
+                byteorder=">" if is_big_endian else "<",
+                imagej=flavour == IMAGEJ,
+                ome=flavour == OME,
+            ) as tiff,
+        ):
+            for name, info in self._arrays.items():
+                found = tiff.write(
+                    segments.get(name) if info.nbytes else None,
+                    shape=info.shape,
+                    dtype=info.dtype,
+                    truncate=one_header,
+                    align=4 * KIB if info.nbytes > MIB and not segments else None,
+                    returnoffset=True,
+                    **Layout.of(info).keywords,
+                )
+                starts[name] = found[0] if found else 0
+        return starts

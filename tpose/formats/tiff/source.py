@@ -1,0 +1,222 @@
+"""A TIFF file as a source. Its arrays are tifffile's series."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Reader
+from tpose.core.box import Shape, slab
+from tpose.core.errors import os_errors
+from tpose.core.geometry import Geometry
+from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group, Names, Node
+from tpose.formats.base import Reading
+from tpose.formats.plain import FileSource
+from tpose.formats.tiff import imagej, ome, tags
+from tpose.formats.tiff.chain import damaged
+from tpose.formats.tiff.companions import beside
+from tpose.formats.tiff.description import Found
+from tpose.formats.tiff.opening import Opened, opened
+from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame, Page, index_pages
+from tpose.formats.tiff.readers import PageReader
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import CHUNK_BYTES
+
+_CODECS = {5: "lzw", 8: "gzip", 32946: "gzip", 50013: "gzip", 32773: "packbits", 50000: "zstd"}
+_LEVELS = {"gzip": 4, "zstd": 3}  # the usual ones, since TIFF does not record a level
+_OF_SHAPE = ("shape", "axes", "truncated")  # in tifffile's own description
+
+
+@dataclass(frozen=True)
+class Series(Details):
+    """Where the values of a series lie: in one run from `offset`, or else in `pages`."""
+
+    offset: int | None
+    frame: Frame | None = None
+    pages: Sequence[Page | None] = ()
+    display: dict[str, Any] | None = None  # ImageJ's settings; None in any other flavour
+    is_rgb: bool = False
+    tile: Shape | None = None
+
+
+@dataclass
+class _Describer:
+    """Describes the series of one open file."""
+
+    file: File
+    path: str
+    headers: Opened
+    warnings: list[str]
+    sizes: dict[str, int] = field(default_factory=dict)  # of the other files that hold pages
+
+    def array(self, number: int, series: Any, shape: Shape | None) -> ArrayInfo:
+        """`shape`, if given, has the axes of length 1 that tifffile leaves out."""
+        page, found = series.keyframe, self._metadata(number, series)
+        if page.dtype is None:
+            problem = f"tifffile knows no type of {page.bitspersample} bits in its sample format"
+            return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=problem)
+        dtype = series.dtype.newbyteorder(page.parent.byteorder)
+        if shape is None or [n for n in shape if n != 1] != [n for n in series.shape if n != 1]:
+            shape, names, geometry = found.shape, _names(found.letters), _geometry(found, page)
+        else:
+            names, geometry = (None,) * len(shape), None
+        details = self._located(series, shape, math.prod(shape) * dtype.itemsize)
+        is_cut_up = any(each and each.lengths is not None for each in details.pages)
+        return ArrayInfo(
+            shape,
+            dtype,
+            names,
+            found.attrs,
+            chunks=_chunks(details, len(shape), dtype.itemsize) if is_cut_up else None,
+            compression=_compression(page) if is_cut_up else None,
+            fill=np.array(page.nodata).astype(dtype).tobytes() if page.nodata else None,
+            geometry=geometry,
+            named_by_user=series.kind not in ("imagej", "ome") and not found.axes("TZC"),
+            details=details,
+        )
+
+    def _located(self, series: Any, shape: Shape, nbytes: int) -> Series:
+        page, label = series.keyframe, self.file.label
+        settings = self.headers.tiff.imagej_metadata if series.kind == "imagej" else None
+        looks = {
+            "display": settings and {k: settings[k] for k in imagej.DISPLAY if k in settings},
+            "is_rgb": page.photometric in (2, 6),
+            "tile": (page.tilelength, page.tilewidth) if page.is_tiled else None,
+        }
+        if not nbytes:
+            return Series(0, **looks)
+        offset, size = series.dataoffset, self.file.size() or 0
+        is_own = not series.is_multifile and self._locate(page.parent)[0] is None
+        if offset and is_own and all(page.databytecounts):
+            if offset + nbytes > size or sum(page.databytecounts) < page.nbytes:
+                cause = f"shape {shape} of {series.dtype} needs {nbytes} bytes of data"
+                raise damaged(label, f"{cause}, which it does not have")
+            return Series(offset, **looks)
+        if (frame := Frame.of(shape, page.shaped)) is None:
+            raise damaged(label, f"its pages of shape {page.shape} do not make shape {shape}")
+        pages = index_pages(series, frame, self.file, self._locate)
+        if absent := sum(each is None for each in pages):
+            self.warnings.append(f"{label} lacks {absent} of {len(pages)} planes; they read as 0.")
+        return Series(None, frame, pages, **looks)
+
+    def _locate(self, tiff: Any) -> tuple[str | None, int]:
+        """The path and the size of one of tifffile's files. The source's own has no path."""
+        handle = tiff.filehandle
+        if tiff is self.headers.tiff:
+            return None, handle.size
+        if handle.path not in self.sizes:  # Micro-Manager's sets name their files in other ways
+            folder = os.path.realpath(os.path.dirname(self.path))
+            beside(self.path, os.path.relpath(handle.path, folder), self.file.label)
+            self.sizes[handle.path] = handle.size
+        return handle.path, handle.size
+
+    def _metadata(self, number: int, series: Any) -> Found:
+        tiff, page, label = self.headers.tiff, series.keyframe, self.file.label
+        found = Found(series.axes, tuple(map(int, series.shape)), attrs=tags.attributes(page))
+        images = ome.images(self.headers.ome.root) if self.headers.ome else []
+        if self.headers.ome and len(images) == len(tiff.series) and series.kind != "generic":
+            ome.read(self.headers.ome.root, images[number], found)
+        elif series.kind == "imagej":
+            imagej.read(tiff.imagej_metadata, page, found)
+        elif series.kind == "shaped":
+            own = tiff.shaped_metadata[number]
+            found.attrs |= {key: own[key] for key in own if key not in _OF_SHAPE}
+            if page.description != page.shaped_description:
+                found.attrs[tags.DESCRIPTION] = page.description
+        elif page.description:
+            found.attrs[tags.DESCRIPTION] = page.description
+        if series.is_pyramidal:
+            self.warnings.append(f"the reduced resolutions in {label} are left out.")
+        if series.transform:
+            self.warnings.append(f"{label} is read as stored, without the scaling in its header.")
+        return found
+
+
+def _names(letters: str) -> Names:
+    """tifffile calls every axis that it knows nothing about Q. Two of those have no name."""
+    return tuple(letter if letters.count(letter) == 1 else None for letter in letters)
+
+
+def _geometry(found: Found, page: Any) -> Geometry | None:
+    geometry = [found.samplings.get(letter) for letter in found.letters]
+    if not any(geometry) and not page.is_imagej:
+        # The tags speak of the page, whatever letters a description gives the page's axes.
+        frame = Frame.of(found.shape, page.shaped)
+        slots = (frame.slots[LENGTH], frame.slots[WIDTH]) if frame else ()
+        for axis, sampling in zip(slots, tags.resolution(page), strict=False):
+            if axis is not None:
+                geometry[axis] = sampling
+    return tuple(geometry) if any(geometry) else None
+
+
+def _chunks(series: Series, rank: int, itemsize: int) -> Shape:
+    """The chunks that a target may inherit. Strips are too thin for that, so they count as a page."""
+    assert series.frame is not None
+    separate, _, *plane = series.frame.page
+    if series.tile:
+        plane[:2] = map(min, series.tile, plane)
+    else:
+        plane = list(slab(plane, range(3), CHUNK_BYTES // itemsize))
+    return series.frame.chunks((min(1, separate), 1, *plane), rank)
+
+
+def _compression(page: Any) -> Compression:
+    if name := _CODECS.get(page.compression):
+        return Compression(name, _LEVELS.get(name))
+    name = str(getattr(page.compression, "name", page.compression)).lower()
+    return Compression("none", omitted=() if name == "none" else (name,))
+
+
+class TiffSource(FileSource):
+    """One series is an array without a name; several are named 0, 1 and so on."""
+
+    def __init__(self, location: Location, file: File, reading: Reading) -> None:
+        warnings: list[str] = []
+        with opened(file, location.path, reading.memory, warnings.append) as headers:
+            describer = _Describer(file, location.path, headers, warnings)
+            found = headers.tiff.series
+            names = list(map(str, range(len(found)))) if len(found) > 1 else [""]
+            shapes: list[Shape | None] = [None] * len(found)
+            if reading.own_arrays and len(reading.own_arrays) == len(found):
+                names, shapes = list(reading.own_arrays), list(reading.own_arrays.values())
+            nodes: dict[str, Node] = {"": Group()} if len(found) > 1 else {}
+            for number, series in enumerate(found):
+                nodes[names[number]] = describer.array(number, series, shapes[number])
+            others = [*(headers.ome.files if headers.ome else ()), *describer.sizes]
+        own = os.path.realpath(location.path) if others else ""
+        self._others = sorted(set(map(os.path.realpath, others)) - {own})
+        if reading.joined and describer.sizes.keys() - {own}:
+            warnings.append(
+                "a source is one file of an OME-TIFF set, and stands for the whole set; "
+                "to convert one set, name one of its files and join nothing."
+            )
+        super().__init__(location, file, Dataset("tiff", nodes), dict.fromkeys(warnings))
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        info = self.dataset.arrays[name]
+        series = Series.of(info)
+        if series.frame is None:
+            return self._reader_at(series.offset or 0, 0, info, plain)
+        return PageReader(self._file, info, series.frame, series.pages, plain)
+
+    def fingerprint(self) -> str:
+        with os_errors(f"read the other files of {self._file.label}"):
+            others = [f"{s.st_size}:{s.st_mtime_ns}" for s in map(os.stat, self._others)]
+        return " ".join([super().fingerprint(), *others])
+
+    def other_files(self, name: str) -> list[str]:
+        return self._others
+
+    def stored_bytes(self, name: str) -> int:
+        info = self.dataset.arrays[name]
+        series = Series.find(info)
+        if not series or not series.pages:
+            return info.nbytes
+        whole, pages = info.nbytes // len(series.pages), filter(None, series.pages)
+        return sum(whole if each.lengths is None else int(each.lengths.sum()) for each in pages)

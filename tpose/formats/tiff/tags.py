@@ -1,0 +1,138 @@
+"""The tags of a page that are no part of its layout, as attributes, and its resolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tpose.core.geometry import Sampling
+from tpose.core.model import Opaque
+
+_TEXT, _SHORT, _DOUBLE = 2, 3, 12
+# The tags that a target gets again, with their codes and types.
+_KEPT = {
+    "DocumentName": (269, _TEXT),
+    "Make": (271, _TEXT),
+    "Model": (272, _TEXT),
+    "DateTime": (306, _TEXT),
+    "Artist": (315, _TEXT),
+    "Copyright": (33432, _TEXT),
+    "GDAL_NODATA": (42113, _TEXT),
+}
+GEOTIFF = {
+    "ModelPixelScaleTag": (33550, _DOUBLE),
+    "ModelTiepointTag": (33922, _DOUBLE),
+    "ModelTransformationTag": (34264, _DOUBLE),
+    "GeoKeyDirectoryTag": (34735, _SHORT),
+    "GeoDoubleParamsTag": (34736, _DOUBLE),
+    "GeoAsciiParamsTag": (34737, _TEXT),
+}
+_BY_CODE = {code: name for name, (code, _) in (_KEPT | GEOTIFF).items()}
+# These say how the values are stored or which program stored them, or are read in other ways.
+_LAYOUT = {
+    *range(254, 260), 262, 263, 266, 270, 273, 277, 278, 279, 280, 281, 282, 283, 284, 292, 293,
+    296, 297, 305, 317, 320, 322, 323, 324, 325, 330, 338, 339, 347, *range(512, 522), 529, 530,
+    531, 532, 32997, 32998, 50674, 50838, 50839,
+}  # fmt: skip
+_ORIENTATION, _TOP_LEFT = 274, 1
+_UNITS = {1: None, 2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}
+_DEFAULT_DPI = (1, 72, 96)  # what programs write when they do not know
+_JPEG = (6, 7, 33007, 34892)
+
+DESCRIPTION = "ImageDescription"
+COLOURS = "PhotometricInterpretation"
+EXTRA_SAMPLES = "ExtraSamples"
+COLOUR_MAP = "ColorMap"
+
+
+def attributes(page: Any) -> dict[str, Any]:
+    """A page's tags. One that a target cannot be given has no value, so that a warning names it."""
+    attrs: dict[str, Any] = {}
+    for tag in page.tags:
+        if tag.code in _BY_CODE:
+            value = tag.value
+            is_text = isinstance(value, str | bytes)
+            attrs[_BY_CODE[tag.code]] = text(value) if is_text else np.ravel(value).tolist()
+        elif tag.code not in _LAYOUT and (tag.code != _ORIENTATION or tag.value != _TOP_LEFT):
+            attrs[tag.name] = Opaque()
+    is_rgb = page.photometric == 2 or (page.photometric == 6 and page.compression in _JPEG)
+    if 262 in page.tags and page.photometric not in (1, 3) and not is_rgb:
+        attrs[COLOURS] = str(getattr(page.photometric, "name", page.photometric))
+    if tuple(page.extrasamples) == (1,):  # colours that are multiplied by alpha
+        attrs[EXTRA_SAMPLES] = "ASSOCALPHA"
+    if page.photometric == 3 and page.colormap is not None:
+        attrs[COLOUR_MAP] = page.colormap.tolist()
+    return attrs
+
+
+def text(value: str | bytes) -> str:
+    """tifffile gives bytes for text that is neither UTF-8 nor Windows-1252."""
+    return value if isinstance(value, str) else value.decode("latin-1")
+
+
+def extra_tags(attrs: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
+    """By attribute, the tags that tifffile is to add to the first page."""
+    tags: dict[str, tuple[Any, ...]] = {}
+    for name, (code, kind) in (_KEPT | GEOTIFF).items():
+        value = attrs.get(name)
+        if kind == _TEXT:
+            if isinstance(value, str):
+                tags[name] = (code, kind, 0, value.encode(errors="replace"), True)
+        elif (items := numbers(value, "u2" if kind == _SHORT else "f8")) is not None:
+            tags[name] = (code, kind, items.size, items.ravel().tolist(), True)
+    return tags
+
+
+def numbers(value: Any, dtype: str) -> np.ndarray[Any, Any] | None:
+    """An attribute as an array of `dtype`, or None if it is anything else."""
+    try:
+        found = np.asarray(value)
+    except ValueError:
+        return None
+    if found.dtype.kind not in "iuf" or not found.size or not np.isfinite(found).all():
+        return None
+    with np.errstate(all="ignore"):
+        converted = found.astype(dtype)
+    return converted if np.array_equal(converted, found) else None
+
+
+def number(value: Any) -> float | None:
+    """A finite number from a header, which may hold anything."""
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def pixel_sizes(page: Any) -> tuple[float | None, float | None]:
+    """The height and the width of a pixel. The tags hold pixels per unit, as fractions."""
+    sizes = []
+    for code in (283, 282):
+        value = page.tags.valueof(code)
+        pixels, units = value[:2] if isinstance(value, tuple) and len(value) > 1 else (0, 0)
+        sizes.append(units / pixels if pixels > 0 and units > 0 else None)
+    return sizes[0], sizes[1]
+
+
+def resolution(page: Any) -> tuple[Sampling | None, Sampling | None]:
+    """The sampling along Y and X that the resolution tags give."""
+    height, width = pixel_sizes(page)
+    unit = _UNITS.get(page.resolutionunit)
+    defaults = [1 / dpi for dpi in _DEFAULT_DPI]
+    if not height or not width or (height == width in defaults and unit in (None, "inch")):
+        return None, None
+    return Sampling(height, unit), Sampling(width, unit)
+
+
+def pixels_per_unit(size: float) -> tuple[int, int] | None:
+    """The fraction for a resolution tag, or None if 32 bits cannot come near enough."""
+    from fractions import Fraction
+
+    smaller = Fraction(min(size, 1 / size)).limit_denominator(2**32 - 1)
+    if not math.isclose(smaller, min(size, 1 / size), rel_tol=1e-7):
+        return None
+    pair = smaller.numerator, smaller.denominator
+    return pair if size >= 1 else (pair[1], pair[0])
