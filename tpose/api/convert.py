@@ -12,7 +12,19 @@ from numpy.typing import DTypeLike
 from tpose.api.batch import Batch, T, complete
 from tpose.api.boundary import LOGGER, library_call, respelled
 from tpose.api.jobs import convert_with, plan_with
-from tpose.api.keywords import Axes, Flips, Grid, Keywords, Path, Ranges, Rules, Size, Slices, Swaps
+from tpose.api.keywords import (
+    Axes,
+    Flips,
+    Grid,
+    Keywords,
+    Path,
+    Ranges,
+    Rules,
+    Size,
+    Slices,
+    Source,
+    Swaps,
+)
 from tpose.api.options import parse_options
 from tpose.api.reports import Plan, Report
 from tpose.core.errors import UsageError
@@ -23,7 +35,7 @@ from tpose.job.options import Options
 
 @overload
 def convert(
-    source: Path | Iterable[Path],
+    source: Source | Iterable[Source],
     target: Path,
     axes: Axes | None = None,
     *,
@@ -32,7 +44,7 @@ def convert(
 ) -> Report: ...
 @overload
 def convert(
-    source: Path | Iterable[Path],
+    source: Source | Iterable[Source],
     target: None = None,
     axes: Axes | None = None,
     *,
@@ -40,7 +52,7 @@ def convert(
     **keywords: Unpack[Keywords],
 ) -> Batch[Report]: ...
 def convert(
-    source: Path | Iterable[Path],
+    source: Source | Iterable[Source],
     target: Path | None = None,
     axes: Axes | None = None,
     *,
@@ -82,7 +94,8 @@ def convert(
     (1000, 224, 224, 3). The keywords are the command's options, with underscores for hyphens.
 
     Args:
-        source: A path or URL, with `:NAME` for one array or group in it. A list of them with
+        source: A path or URL, with `:NAME` for one array or group in it, or an array object,
+            such as a memmap or a Dask or xarray array. A list of sources goes with
             `stack`, `concat` or `target_folder`.
         target: The path to write. Its suffix says the format.
         axes: The new order, as `(0, 2, 3, 1)`, `("lat", "lon", "time")` or `"NCHW:NHWC"`.
@@ -130,7 +143,7 @@ def convert(
 
 @overload
 def plan(
-    source: Path | Iterable[Path],
+    source: Source | Iterable[Source],
     target: Path,
     axes: Axes | None = None,
     *,
@@ -139,7 +152,7 @@ def plan(
 ) -> Plan: ...
 @overload
 def plan(
-    source: Path | Iterable[Path],
+    source: Source | Iterable[Source],
     target: None = None,
     axes: Axes | None = None,
     *,
@@ -147,7 +160,7 @@ def plan(
     **keywords: Unpack[Keywords],
 ) -> Batch[Plan]: ...
 def plan(
-    source: Path | Iterable[Path],
+    source: Source | Iterable[Source],
     target: Path | None = None,
     axes: Axes | None = None,
     *,

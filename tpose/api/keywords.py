@@ -3,13 +3,24 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Literal, SupportsIndex, TypedDict
+from typing import Any, Literal, Protocol, SupportsIndex, TypedDict
 
 from numpy.typing import DTypeLike
 
 from tpose.engine.progress import Listener
 
 Path = str | bytes | os.PathLike[str]
+
+
+class ArrayObject(Protocol):
+    """An array of NumPy, h5py, zarr-python, Dask or xarray, an xarray dataset, or a `View`."""
+
+    @property
+    def nbytes(self) -> Any: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+Source = Path | ArrayObject
 Axis = SupportsIndex | str
 Axes = str | Iterable[Axis | EllipsisType | None] | EllipsisType
 Swaps = str | Iterable[Axis | Iterable[Axis]]

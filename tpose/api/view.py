@@ -20,8 +20,8 @@ from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import REVERSE, parse_order
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Shape
-from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.model import Names
+from tpose.core.errors import TposeError, UsageError, brief, listing
+from tpose.core.model import ArrayInfo, Names
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_readable, only_array
 from tpose.engine.gather import Picks, Take, gather, take_target
@@ -54,7 +54,7 @@ class _StoredArray:
     def __init__(self, location: Location, reading: Reading, expected: object = None) -> None:
         self._location, self._reading = location.absolute(), reading
         self.is_pipe, self._closed = location.is_pipe, False
-        self.label = str(location)
+        self.label, self.path = str(location), self._location.path
         self._source = formats.open_source(location, reading)
         try:
             name = only_array(self._source.dataset, self.label)
@@ -142,6 +142,15 @@ class View:
     def close(self) -> None:
         """Close the file, for this view and for those made from it."""
         self._array.close()
+
+    def _contents(self) -> tuple[ArrayInfo, str, tuple[str, ...]]:
+        """For `convert`: the view as an array, the path of its file, and any warning."""
+        info = replace(self._info, names=self._array.names, scales=None, details=None)
+        stale = conventions.own_suspects(info) if any(each.changes for each in self._maps) else []
+        for each in self._maps:
+            info = each.apply(info)
+        warning = f"{listing(stale)}: may describe the axes, but left in the file's order."
+        return replace(info, moved=False), self._array.path, (warning,) if stale else ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self._array, self._maps)

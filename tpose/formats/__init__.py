@@ -13,7 +13,7 @@ from tpose.formats.base import Format, Reading, Source
 from tpose.formats.probes import Sample
 from tpose.formats.registry import BY_NAME, BY_SUFFIX, ROWS, Container, Traits
 from tpose.storage.files import File
-from tpose.storage.locations import Location, parse_location
+from tpose.storage.locations import Location, ObjectLocation, is_array_object, parse_location
 
 NAMES = tuple(row.name for row in ROWS if row.written_as is None)
 """The formats that can be written."""
@@ -54,6 +54,10 @@ def traits(dataset: Dataset) -> Traits:
 
 def source_location(given: object) -> Location:
     """Parse where a source is."""
+    if is_array_object(given):
+        from tpose.formats.objects import location_of
+
+        return location_of(given)
     location = parse_location(given, _SUFFIXES, any_file=True)
     store, inside, name = location.path.partition(".zarr/")
     plain = inside and location.name is None and not {"", ".", ".."} & set(name.split("/"))
@@ -131,6 +135,8 @@ def _read_only(name: str, target: str) -> UsageError:
 
 def open_source(location: Location, reading: Reading) -> Source:
     """Open whatever is at `location`."""
+    if isinstance(location, ObjectLocation):
+        return load("array").open(location, None, reading)
     if location.is_remote:
         suggested = split_suffix(location.file_label)[1] or _STORE.name
         if reading.raw or BY_NAME[suggested].container is not Container.FOLDER:

@@ -89,6 +89,8 @@ ROWS: tuple[Row, ...] = (
         aliases=("netcdf4",),
     ),
     Row("raw", "raw", (".bin", ".raw", ".dat")),
+    Row("array", "objects", written_as="npy"),
+    Row("xarray", "objects", traits=_NETCDF, written_as="netcdf"),
 )
 
 BY_NAME = {row.name: row for row in ROWS}

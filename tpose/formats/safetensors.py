@@ -35,6 +35,7 @@ _OTHERS = {  # whole bytes, but with no type in NumPy
 }  # fmt: skip
 _CODES = {np.dtype(dtype): code for code, dtype in _NUMPY.items()}
 _OTHER_CODES = {name: code for code, name in _OTHERS.items()}
+NAMED_TYPES = frozenset(_OTHER_CODES)  # the values that `ArrayInfo.type_name` has for whole bytes
 _BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 

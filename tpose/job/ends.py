@@ -11,13 +11,13 @@ from tpose.core.errors import UsageError
 from tpose.datasets.globs import source_locations
 from tpose.job.options import Options
 from tpose.job.overlap import refuse_sources_as_targets
-from tpose.storage.locations import Location
+from tpose.storage.locations import Location, ObjectLocation, is_array_object
 
 
 def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], Location]:
     """The sources, and the target or the target folder."""
     listed = isinstance(source, Iterable) and not isinstance(source, str | bytes | os.PathLike)
-    given = list(source) if listed and not hasattr(source, "shape") else [source]
+    given = list(source) if listed and not is_array_object(source) else [source]
     sources = source_locations(given)
     if not sources or (len(sources) > 1 and not options.join and options.target_folder is None):
         raise UsageError(
@@ -26,9 +26,27 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
         )
     if (target is None) == (options.target_folder is None):
         raise UsageError("a job has one target, or one target folder.", "Give exactly one of them.")
+    _check_objects(sources, options)
     if options.target_folder is not None:
         return sources, Location(options.target_folder)
     place = formats.target_location(target, format_given=options.format is not None)
     if options.join:
         refuse_sources_as_targets(sources, [place])
     return sources, place
+
+
+def _check_objects(sources: list[Location], options: Options) -> None:
+    """An array object has no name, and cannot be found again by a later run or another process."""
+    needing_files = {
+        "--resume": options.resume,
+        "--scheduler": options.scheduler is not None,
+        "--target-folder": options.target_folder is not None,
+        "--raw": options.reading.raw is not None,
+    }
+    objects = [each for each in sources if isinstance(each, ObjectLocation)]
+    for option, given in needing_files.items():
+        if objects and given:
+            raise UsageError(
+                f"{option} needs a source in a file, and {objects[0]} is an object.",
+                f"Give the path of its file, or leave out {option}.",
+            )

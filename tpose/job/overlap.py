@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tpose.core.errors import TposeError, UsageError
 from tpose.job.target import Target
-from tpose.storage.locations import Location
+from tpose.storage.locations import Location, ObjectLocation
 
 
 class OverlapError(TposeError):
@@ -19,6 +19,8 @@ def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Loc
     """With several sources, a glob may have caught an earlier result."""
     existing = {os.path.realpath(t.path): t for t in targets if os.path.exists(t.path)}
     for source in sources if existing else ():
+        if isinstance(source, ObjectLocation):
+            continue
         real = os.path.realpath(source.path)
         for path in (real, *map(str, Path(real).parents)):
             if path in existing:
@@ -34,6 +36,8 @@ def check_overlap(
     """A target may replace its source, or a file behind it, only if nothing is left behind."""
     if target.piped or source.is_remote or not target.exists:
         return
+    if isinstance(source, ObjectLocation):  # its path is only a label
+        source = Location(os.devnull)
     loses = _store_loses if os.path.isdir(target.path) else _file_loses
     if loses(target.location, source, others, complete):
         unnamed = source.name and not target.location.name

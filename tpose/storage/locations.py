@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tpose.core.errors import UsageError, brief
 
@@ -54,13 +55,34 @@ class Location:
         return self.file_label if self.name is None else f"{self.file_label}:{self.name}"
 
 
+@dataclass(frozen=True)
+class ObjectLocation(Location):
+    """An array object that the library was given. Its `path` only names it in messages."""
+
+    array: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def is_pipe(self) -> bool:
+        return False
+
+    def absolute(self) -> Location:
+        return self
+
+
+def is_array_object(given: object) -> bool:
+    """Whether a source is an array or an xarray dataset, and not a path or a list of paths."""
+    if isinstance(given, str | bytes | os.PathLike):  # NumPy's strings have a shape too
+        return False
+    return hasattr(given, "data_vars") or (hasattr(given, "shape") and hasattr(given, "dtype"))
+
+
 def parse_location(given: object, suffixes: tuple[str, ...], *, any_file: bool) -> Location:
     """Split `a.h5:/x` after a known suffix or, with `any_file`, after any path that exists."""
     text = os.fsdecode(given) if isinstance(given, str | bytes | os.PathLike) else None
     if not text or "\0" in text or len(text) > _LONGEST or not _is_encodable(text):
         raise UsageError(
             f"{brief(repr(given))} is not a path.",
-            "Name a file; for an array in memory, use tpose.transpose.",
+            "Name a file. A source may also be an array, and tpose.transpose returns one.",
         )
     text = text.removeprefix("file://")
     if text.startswith("~") and not os.path.lexists(text):

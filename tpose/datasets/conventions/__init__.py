@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from tpose.core.model import Dataset
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.datasets.conventions.axis_attributes import AxisAttributes
 from tpose.datasets.conventions.cf import CF
+from tpose.datasets.conventions.clues import Permuted
+from tpose.datasets.conventions.clues import describes_axes as describes
 from tpose.datasets.conventions.data_exchange import DataExchange
 from tpose.datasets.conventions.hyperspy import HyperSpy
 from tpose.datasets.conventions.nexus import NeXus
@@ -135,3 +137,9 @@ def describes_axes(group: Dataset) -> bool:
 def left_stale(group: Dataset, name: str) -> list[str]:
     """What in a group seems to describe the axes of its array `name`, which is being replaced."""
     return suspects_around(group, name) if name in group.arrays else []
+
+
+def own_suspects(info: ArrayInfo) -> list[str]:
+    """The attributes of an array that seem to describe its axes."""
+    array = Permuted.of(info, None)
+    return [key for key, value in info.attrs.items() if describes(key, value, array, own=True)]

@@ -1,0 +1,213 @@
+"""Finds what an array object knows about itself: its type, chunks, axis names and attributes.
+
+Libraries are looked up in `sys.modules`, since a caller who has such an object has imported them.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.errors import UsageError, brief, listing
+from tpose.core.model import TEXT, ArrayInfo, Dataset, Group, Names, Node, Opaque, opaque
+from tpose.formats import is_store
+from tpose.formats.safetensors import NAMED_TYPES
+from tpose.storage.locations import Location
+
+# HDF5's own bookkeeping for dimension scales and netCDF, which means nothing outside its file.
+_STRUCTURAL = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "_Netcdf4Coordinates")
+_XARRAY_NAMES = "_ARRAY_DIMENSIONS"
+# What xarray's encoding may hold that leaves the values as they are in memory.
+_KEPT_ENCODING = ("coordinates", "bounds", "grid_mapping")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """An object as a dataset."""
+
+    dataset: Dataset
+    values: Mapping[str, Any]  # for each array, something that takes a tuple of slices
+    files: tuple[str, ...] = ()  # that the values come from, as far as is known
+    warnings: tuple[str, ...] = ()
+
+
+def _is_instance(value: object, module: str, *classes: str) -> bool:
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, c) for c in classes))
+
+
+def stored_at(array: Any) -> Location | None:
+    """The array's place in a local file, if the file certainly holds what the object shows."""
+    if _is_instance(array, "h5py", "Dataset") and array and array.name:
+        file = array.file
+        if file.mode == "r" and file.driver == "sec2" and not file.swmr_mode:
+            # The name may lead elsewhere by now, as after a change of directory.
+            opened = os.fstat(file.id.get_vfd_handle())
+            if os.path.exists(file.filename) and os.path.samestat(opened, os.stat(file.filename)):
+                return Location(file.filename, array.name.strip("/"))
+    is_zarr = _is_instance(array, "zarr", "Array")
+    if is_zarr and type(array.store) is sys.modules["zarr.storage"].LocalStore:
+        root = str(array.store.root)
+        if is_store(root):
+            return Location(root, array.path or None)
+        return Location(os.path.join(root, array.path))
+    return None
+
+
+def contents_of(array: Any, label: str) -> Contents:
+    """Describe an object. Our own views do so themselves."""
+    if hasattr(array, "_contents"):
+        info, path, warnings = array._contents()
+        return Contents(Dataset("array", {"": info}), {"": array}, (path,), warnings)
+    if _is_instance(array, "xarray", "DataArray", "Dataset"):
+        return _of_xarray(array, label)
+    if _is_instance(array, "h5py", "Dataset"):
+        return _of_h5py(array, label)
+    if isinstance(array, np.ma.MaskedArray):
+        if np.ma.is_masked(array):
+            raise UsageError(
+                f"{label} has masked items, and its mask would be lost.",
+                "Give array.filled(value), or array.data for the values under the mask.",
+            )
+        array = array.data
+    info = _described(array, label)
+    if _is_instance(array, "zarr", "Array"):
+        attrs = dict(info.attrs)
+        names = attrs.pop(_XARRAY_NAMES, None) or getattr(array.metadata, "dimension_names", None)
+        plain = not info.dtype.hasobject and array.fill_value is not None
+        fill = np.array(array.fill_value, array.dtype).tobytes() if plain else None
+        info = replace(info, names=_names(names, info.ndim), attrs=attrs, fill=fill)
+    mapped = getattr(array, "filename", None) if isinstance(array, np.memmap) else None
+    return Contents(Dataset("array", {"": info}), {"": array}, (str(mapped),) if mapped else ())
+
+
+def _described(array: Any, label: str) -> ArrayInfo:
+    """What the usual attributes of an array say."""
+    if not isinstance(array.dtype, np.dtype) or hasattr(array, "__cuda_array_interface__"):
+        raise UsageError(
+            f"{label} is not an array of a NumPy type in the host's memory.",
+            "Give it as a NumPy array, as from tensor.cpu().numpy(), or use tpose.transpose.",
+        )
+    if not all(isinstance(extent, int | np.integer) for extent in array.shape):
+        raise UsageError(
+            f"{label} has the unknown shape {brief(array.shape)}.",
+            "For a Dask array, call compute_chunk_sizes() first.",
+        )
+    shape, dtype, type_name = tuple(map(int, array.shape)), array.dtype, None
+    if dtype.name in NAMED_TYPES:
+        dtype, type_name = opaque(dtype), dtype.name
+    elif dtype.kind in "OT":
+        dtype = TEXT  # the reader refuses any item that is not a string
+    elif dtype.hasobject or dtype.isbuiltin == 2:
+        raise UsageError(
+            f"{label} has the type {brief(dtype)}, which no file format holds.",
+            "View it as plain integers, or convert it with astype.",
+        )
+    attrs = getattr(array, "attrs", None) or {}
+    return ArrayInfo(
+        shape,
+        dtype,
+        _names(getattr(array, "dims", None), len(shape)),
+        _attributes({key: attrs[key] for key in attrs if key not in _STRUCTURAL}),
+        chunks=_chunks(array, len(shape)),
+        type_name=type_name,
+    )
+
+
+def _names(names: Any, rank: int) -> Names:
+    fits = isinstance(names, tuple | list) and len(names) == rank
+    return tuple(str(name) if name else None for name in names) if fits else (None,) * rank
+
+
+def _chunks(array: Any, rank: int) -> tuple[int, ...] | None:
+    """Dask lists the extent of every chunk along each axis, of which the largest counts."""
+    chunks = getattr(array, "chunks", None)
+    if not isinstance(chunks, tuple) or len(chunks) != rank or not rank:
+        return None
+    return tuple(max(1, int(np.max(extents))) for extents in chunks)
+
+
+def _attributes(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """A value that is not data, such as a reference, is one that no target can hold."""
+    return {str(key): value if _is_data(value) else Opaque() for key, value in attrs.items()}
+
+
+def _is_data(value: object, depth: int = 0) -> bool:
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return False
+    if isinstance(value, dict):
+        return all(isinstance(key, str) for key in value) and _is_data([*value.values()], depth)
+    if isinstance(value, list | tuple):
+        return depth < 32 and all(_is_data(item, depth + 1) for item in value)
+    return value is None or isinstance(value, str | bytes | int | float | np.generic | np.ndarray)
+
+
+def _of_h5py(array: Any, label: str) -> Contents:
+    """A dataset of a file that is in memory or open for writing."""
+    if not array or array.shape is None:
+        raise UsageError(f"{label} is closed or has no shape.", "Give a dataset of an open file.")
+    info = _described(array, label)
+    texts = {
+        key: value.tolist()
+        for key, value in array.attrs.items()
+        if key in info.attrs and isinstance(value, np.ndarray) and _is_data(value.tolist())
+        if value.dtype.hasobject
+    }
+    fill = None if info.dtype.hasobject else np.array(array.fillvalue, array.dtype).tobytes()
+    names = tuple(axis.label or None for axis in array.dims)
+    info = replace(info, names=names, attrs={**info.attrs, **texts}, fill=fill)
+    scales = [scale.name for axis in array.dims for scale in axis.values()]
+    warnings = [f"the dimension scales of {label} are left out: {listing(scales)}."] * bool(scales)
+    is_text = (array.dtype.metadata or {}).get("vlen") in (str, bytes)
+    values = array.asstr(errors="surrogateescape") if is_text else array
+    files = (array.file.filename,)
+    return Contents(Dataset("array", {"": info}), {"": values}, files, tuple(warnings))
+
+
+def _of_xarray(given: Any, label: str) -> Contents:
+    """The values are taken as xarray shows them, but for times, which are encoded as in CF."""
+    xarray = sys.modules["xarray"]
+    files = tuple(filter(None, [given.encoding.get("source")]))
+    if isinstance(given, xarray.DataArray):
+        if not given.coords:
+            variable = _encoded(given.variable)
+            lone = Dataset("array", {"": _of_variable(variable, label)})
+            return Contents(lone, {"": variable}, files)
+        name = given.name if given.name and given.name not in given.coords else "data"
+        given = given.to_dataset(name=name)
+    nodes: dict[str, Node] = {"": Group(_attributes(given.attrs))}
+    values = {}
+    auxiliary = [name for name in given.coords if name not in given.dims]
+    for name, variable in given.variables.items():
+        values[str(name)] = encoded = _encoded(variable)
+        info = _of_variable(encoded, f"{name} of {label}")
+        attrs = {
+            key: variable.encoding[key] for key in _KEPT_ENCODING if variable.encoding.get(key)
+        }
+        own = [str(each) for each in auxiliary if set(given[each].dims) <= set(variable.dims)]
+        attrs.pop("coordinates", None)
+        if own and name in given.data_vars:
+            attrs["coordinates"] = " ".join(own)
+        nodes[str(name)] = replace(info, attrs={**attrs, **info.attrs})
+    return Contents(Dataset("xarray", nodes), values, files)
+
+
+def _encoded(variable: Any) -> Any:
+    if variable.dtype.kind not in "MmO":
+        return variable
+    coders = sys.modules["xarray"].coders
+    return coders.CFTimedeltaCoder().encode(coders.CFDatetimeCoder().encode(variable))
+
+
+def _of_variable(variable: Any, label: str) -> ArrayInfo:
+    """A variable that is still on disk has its file's chunks in its encoding."""
+    info = _described(variable, label)
+    preferred = variable.encoding.get("preferred_chunks") or {}
+    if info.chunks is None and info.ndim and set(variable.dims) <= set(preferred):
+        info = replace(info, chunks=tuple(int(np.max(preferred[name])) for name in variable.dims))
+    return info

@@ -1,0 +1,150 @@
+"""Reads boxes of array objects, holding only a little of a lazy or mapped array at a time."""
+
+from __future__ import annotations
+
+import functools
+import math
+import mmap
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box, corner, grown, part, shape_of, tiles
+from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.storage.chunked import item_bytes
+
+_PIECE = 8 * MIB  # asked of an object, or touched in a mapping, at one time
+
+
+def reader_of(values: Any, info: ArrayInfo, label: str, *, plain: bool) -> Reader:
+    """`plain` asks for NumPy's own copying, as a second opinion for `--verify`."""
+    if isinstance(values, np.ndarray) and not info.dtype.hasobject:
+        return _MemoryReader(values, plain)
+    return _IndexingReader(values, info, label)
+
+
+class _MemoryReader(Reader):
+    """A NumPy array with any strides, which the kernel reads where it lies."""
+
+    def __init__(self, array: Array, plain: bool) -> None:
+        self._array, self._plain = np.asarray(array), plain
+        self._mapping = _shared_mapping(array)
+
+    @property
+    def access(self) -> Access:
+        strides = self._array.strides
+        order = tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+        if self._mapping is None:
+            return Access(order, 0.15e-9, 0.05e-6)
+        return Access(order, 0.5e-9, 8e-6, working=min(2 * _PIECE, len(self._mapping)))
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self._copy(out, self._array[box or ...].view(out.dtype), work)
+
+    def _copy(self, out: Array, values: Array, work: Workspace) -> None:
+        """Mapped pages count as resident, so they are let go after each piece."""
+        reaches = [
+            (n - 1) * abs(step) for n, step in zip(values.shape, values.strides, strict=True)
+        ]
+        if self._mapping is not None and sum(reaches) > _PIECE:
+            axis = max(range(values.ndim), key=lambda a: reaches[a] and abs(values.strides[a]))
+            count = min(values.shape[axis], math.ceil(sum(reaches) / _PIECE))
+            pieces = np.array_split(out, count, axis), np.array_split(values, count, axis)
+            for target, source in zip(*pieces, strict=True):
+                self._copy(target, source, work)
+            return
+        (np.copyto if self._plain else work.copy)(out, values)
+        if self._mapping is not None and values.size:
+            self._release(self._mapping, values)
+
+    @staticmethod
+    def _release(mapping: mmap.mmap, values: Array) -> None:
+        """The system maps up to a huge page around each fault, so a margin is let go as well."""
+        base = np.frombuffer(mapping, np.uint8).ctypes.data
+        low, high = (address - base for address in np.lib.array_utils.byte_bounds(values))
+        start = max(0, low - 2 * MIB) // mmap.PAGESIZE * mmap.PAGESIZE
+        mapping.madvise(mmap.MADV_DONTNEED, start, high + 2 * MIB - start)
+
+
+def _shared_mapping(array: Any) -> mmap.mmap | None:
+    """The mapping behind a memmap, unless it is private: letting those pages go loses changes."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    shared = isinstance(array, np.memmap) and array.mode != "c"
+    return array.base if shared and isinstance(array.base, mmap.mmap) else None
+
+
+class _IndexingReader(Reader):
+    """Any object that gives a box for a tuple of slices."""
+
+    def __init__(self, values: Any, info: ArrayInfo, label: str) -> None:
+        self._values, self._info, self._label = values, info, label
+        # Few libraries promise that one object may be indexed by several threads at once.
+        safe = isinstance(values, np.ndarray) or hasattr(values, "__dask_graph__")
+        self._turns = threading.Semaphore(1 << 30 if safe else 1)
+
+    @functools.cached_property
+    def access(self) -> Access:
+        info = self._info
+        # A piece is held as the library reads it, as it joins its chunks, and as it returns it.
+        working = 3 * min(max(_PIECE, info.chunk_bytes), max(info.nbytes, info.chunk_bytes))
+        access = Access(info.order, 1e-9, 200e-6 if info.chunks else 5e-6, info.chunks)
+        return replace(access, working=working, item_bytes=item_bytes(self, info))
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        info = self._info
+        unit = info.chunks or (1,) * info.ndim
+        start = [side.start - side.start % size for side, size in zip(box, unit, strict=True)]
+        reach = [
+            side.stop - first + size for side, first, size in zip(box, start, unit, strict=True)
+        ]
+        limit = [(n - 1) // size * size for n, size in zip(reach, unit, strict=True)]
+        step = grown(unit, limit, info.order, max(1, _PIECE // max(1, out.itemsize)))
+        for piece in tiles(box, step, start):
+            target, values = part(out, piece, corner(box)), self._take(piece)
+            if info.dtype.hasobject:
+                target[...] = values
+            else:
+                work.copy(target, values.view(out.dtype))
+
+    def _take(self, box: Box) -> Array:
+        try:
+            with self._turns:
+                values = np.asarray(self._values[box])
+        except (TposeError, MemoryError):
+            raise
+        except Exception as error:
+            raise TposeError(
+                f"cannot read {self._label}: {type(error).__name__}: {brief(error)}.",
+                "Check that it can be indexed, and that its file is still open.",
+            ) from error
+        if self._info.dtype.hasobject:
+            return self._texts(values.astype(object))
+        if values.shape != shape_of(box) or not self._has_declared_type(values):
+            raise TposeError(
+                f"{self._label} gave shape {values.shape} of {values.dtype} for a box of shape "
+                f"{shape_of(box)} of {self._info.type_label}.",
+                "Correct the shape, the chunks or the type that it declares.",
+            )
+        return values if self._info.type_name else values.astype(self._info.dtype, copy=False)
+
+    def _has_declared_type(self, values: Array) -> bool:
+        """Some libraries return the machine's byte order, whichever the array declares."""
+        if self._info.type_name:
+            return values.itemsize == self._info.dtype.itemsize
+        if values.dtype.kind in "SU":  # one string alone comes back without its padding
+            return np.can_cast(values.dtype, self._info.dtype) and self._info.dtype.kind in "SU"
+        return np.can_cast(values.dtype, self._info.dtype, "equiv")
+
+    def _texts(self, values: Array) -> Array:
+        if not all(isinstance(item, str) for item in values.flat):
+            raise UsageError(
+                f"{self._label} holds objects that are not strings, and tpose never pickles.",
+                "Convert it to numbers or strings with astype.",
+            )
+        return values
