@@ -2,10 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from h5py import h5t
+
+T = TypeVar("T")
+_MOST_TYPES = 256
+
+
+def cached_by_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Remember a function of a stored type by the type's encoding, which outlives its file."""
+    known: dict[bytes, T] = {}
+
+    @functools.wraps(function)
+    def cached(kind: Any) -> T:
+        if (result := known.get(encoding := kind.encode())) is None:
+            if len(known) >= _MOST_TYPES:
+                known.clear()
+            result = known[encoding] = function(kind)
+        return result
+
+    return cached
 
 
 def parts(kind: Any) -> Iterator[Any]:

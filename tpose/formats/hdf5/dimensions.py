@@ -9,18 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from h5py import h5i, h5r
 
 from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, join, leaf, parent
-from tpose.formats.hdf5.nodes import (
-    DIMENSION,
-    DIMENSION_IDS,
-    NETCDF_MARKS,
-    Hdf5Details,
-    encoded,
-    netcdf_text,
-    path_of,
-)
+from tpose.formats.hdf5.nodes import DIMENSION, NETCDF_MARKS, Hdf5Details, identity
+from tpose.formats.hdf5.stored_attributes import StoredAttribute, decoded, encoded
 
 NOT_COORDINATE = "_nc4_non_coord_"  # on disk, before a variable that only shares a dimension's name
 
@@ -42,22 +36,24 @@ def resolve(found: dict[str, Node], paths: dict[Any, str]) -> Dataset:
     )
     renamed = _shown_names(found) if netcdf else {}
     by_path = {origin.path: renamed.get(name, name) for name, origin in origins.items()}
-    length = functools.cache(functools.partial(_length, file))
     for origin in origins.values():
         origin.netcdf = netcdf
+    arrays = {name: origins[name] for name, node in found.items() if isinstance(node, ArrayInfo)}
+    attached = {name: _scale_paths(origin, paths, by_id) for name, origin in arrays.items()}
+    if "/" in by_path:  # the walk has met every variable of the file
+        length: Callable[[str], int] = _lengths(origins, attached).__getitem__
+    else:
+        length = functools.cache(functools.partial(_length, file))
 
     nodes: dict[str, Node] = {}
     for name, node in found.items():
-        if netcdf and not isinstance(node, Extra):
-            node = replace(node, attrs=_netcdf_attributes(Hdf5Details.of(node)))
         if isinstance(node, ArrayInfo):
-            scales = _scale_paths(Hdf5Details.of(node), paths, by_id)
-            dimensions = _dimensions(Hdf5Details.of(node), scales)
-            Hdf5Details.of(node).outer_scales = [
-                p for axis in scales for p in axis if p not in by_path
-            ]
+            origin, scales = origins[name], attached[name]
+            dimensions = _dimensions(origin, scales)
+            origin.outer_scales = [p for axis in scales for p in axis if p not in by_path]
             node = replace(
                 node,
+                attrs=_netcdf_attributes(origin) if netcdf else node.attrs,
                 shape=_padded(node, dimensions, length) if netcdf else node.shape,
                 names=tuple(
                     label or (dimension and leaf(dimension))
@@ -65,6 +61,8 @@ def resolve(found: dict[str, Node], paths: dict[Any, str]) -> Dataset:
                 ),
                 scales=tuple(tuple(by_path[p] for p in axis if p in by_path) for axis in scales),
             )
+        elif netcdf and not isinstance(node, Extra):
+            node = replace(node, attrs=_netcdf_attributes(origins[name]))
         nodes[renamed.get(name, name)] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
 
@@ -98,8 +96,20 @@ def _padded(info: ArrayInfo, dimensions: list[str | None], length: Callable[[str
     )
 
 
-def _length(file: Any, path: str) -> int:
+def _lengths(
+    origins: Mapping[str, Hdf5Details], attached: Mapping[str, list[list[str]]]
+) -> dict[str, int]:
     """An unlimited dimension is as long as the longest variable along it."""
+    lengths = {origin.path: origin.shape[0] for origin in origins.values() if origin.shape}
+    for name, scales in attached.items():
+        for extent, axis in zip(origins[name].shape, scales, strict=True):
+            for path in axis:
+                lengths[path] = max(lengths.get(path, 0), extent)
+    return lengths
+
+
+def _length(file: Any, path: str) -> int:
+    """The same for one dimension, whose variables may lie outside the part that was walked."""
     scale = file[encoded(path)]
     lengths = [scale.shape[0]]
     for reference, axis in scale.attrs.get("REFERENCE_LIST", ()):
@@ -111,11 +121,12 @@ def _length(file: Any, path: str) -> int:
 def _netcdf_attributes(origin: Hdf5Details) -> dict[str, Any]:
     """The attributes as netCDF shows them. It stores a single value as a list of one."""
     for name, value in origin.attrs.items():
-        if isinstance(value, np.ndarray | list) and np.shape(value) == (1,):
+        if isinstance(value, (np.ndarray, list)) and np.shape(value) == (1,):
             origin.attrs[name] = value[0]
-    item = origin.open() if origin.short_texts else None
     for name in origin.short_texts:
-        origin.attrs[name] = netcdf_text(item, name) or origin.attrs[name]
+        origin.attrs[name] = (
+            StoredAttribute(origin.identifier(), name).netcdf_text() or origin.attrs[name]
+        )
     return dict(origin.attrs)
 
 
@@ -123,17 +134,18 @@ def _scale_paths(
     origin: Hdf5Details, paths: dict[Any, str], by_id: dict[int, str]
 ) -> list[list[str]]:
     """For each axis, the scales that are attached to it."""
-    item = origin.open()
-    axes: list[list[str]] = [[] for _ in item.shape]
-    if "DIMENSION_LIST" in item.attrs and "DIMENSION_LIST" not in origin.attrs:
-        for axis, references in zip(axes, item.attrs["DIMENSION_LIST"], strict=False):
+    axes: list[list[str]] = [[] for _ in origin.shape]
+    if origin.scale_references is not None:
+        file = origin.file.id
+        for axis, references in zip(axes, origin.scale_references, strict=False):
             for reference in np.ravel(references):
                 with contextlib.suppress(KeyError, ValueError, TypeError):  # a scale that is gone
-                    if path := path_of(item.file[reference], paths):
+                    if (scale := h5r.dereference(reference, file)) is None:
+                        continue
+                    if path := paths.get(identity(scale)) or decoded(h5i.get_name(scale) or ""):
                         axis.append(path)
-    elif origin.is_scale and item.ndim > 1 and DIMENSION_IDS not in origin.attrs:
-        # HDF5 allows a scale no scales, so netCDF lists their ids.
-        for axis, number in zip(axes, item.attrs.get(DIMENSION_IDS, ()), strict=False):
+    else:  # HDF5 allows a scale no scales, so netCDF lists their ids.
+        for axis, number in zip(axes, origin.dimension_ids, strict=False):
             if number in by_id:
                 axis.append(by_id[number])
     return axes

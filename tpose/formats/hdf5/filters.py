@@ -33,6 +33,11 @@ class Filter(NamedTuple):
     id: int
     values: tuple[int, ...]
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the filter is HDF5's own, and no plugin."""
+        return self.id < _FIRST_PLUGIN
+
     def value(self, index: int, default: int) -> int:
         """A setting, which a file may leave out. They are stored unsigned."""
         found = self.values[index] if index < len(self.values) else default

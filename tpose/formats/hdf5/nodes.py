@@ -1,4 +1,8 @@
-"""Describes the objects of an HDF5 file as nodes of a dataset."""
+"""Describes the objects of an HDF5 file as nodes of a dataset.
+
+A join describes thousands of files, so objects are handled by their low-level identifiers: h5py's
+`Dataset` and `Group` take several times as long to make and to ask.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +14,16 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5t
+from h5py import h5, h5d, h5g, h5l, h5o, h5p, h5s, h5t
 
 from tpose.core.errors import TposeError
-from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, Opaque, join
+from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, join
 from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import filters
-from tpose.formats.hdf5.datatypes import parts
+from tpose.formats.hdf5.datatypes import cached_by_type, parts
+from tpose.formats.hdf5.stored_attributes import StoredAttribute, attribute_sizes
+from tpose.formats.hdf5.stored_attributes import decoded as decoded
+from tpose.formats.hdf5.stored_attributes import encoded as encoded
 
 DIMENSION, NAMED_TYPE = "dimension", "named type"  # kinds of `Extra`
 DIMENSION_MARK = "This is a netCDF dimension but not a netCDF variable."
@@ -27,6 +34,7 @@ NETCDF_MARKS = ("_NCProperties", CLASSIC_MARK)  # these mean nothing in another 
 # These follow the axes, so they are rebuilt rather than copied.
 REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", DIMENSION_IDS, DIMENSION_ID}
 _LARGE_ATTRIBUTE = 64 * KIB
+_KEPT_OPEN = 128  # datasets of one file; each takes some 16 KiB
 
 
 @dataclass
@@ -47,6 +55,16 @@ class Hdf5Details(Details):
     shape: tuple[int, ...] = ()
     large_attributes: list[int] = field(default_factory=list)  # their sizes in bytes
     short_texts: list[str] = field(default_factory=list)  # attributes that may go on after a NUL
+    scale_references: Any = None  # for each axis, references to its scales
+    dimension_ids: Any = ()  # netCDF's ids of the axes of a scale that has several
+    pipeline: tuple[filters.Filter, ...] = ()
+    declares_fill: bool = False
+    is_elsewhere: bool = False  # whether the values are virtual, or in external storage
+    kept_open: Any = None  # the dataset's identifier
+
+    def identifier(self) -> Any:
+        """The low-level identifier of the object."""
+        return self.kept_open or h5o.open(self.file.id, encoded(self.path))
 
     def open(self) -> Any:
         """The h5py object."""
@@ -60,16 +78,6 @@ class Link(Details):
     link: Any
 
 
-def decoded(name: str | bytes) -> str:
-    """A name or a string as text, keeping bytes that are not UTF-8."""
-    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
-
-
-def encoded(name: str) -> bytes:
-    """The inverse of `decoded`."""
-    return name.encode(errors="surrogateescape")
-
-
 def is_encodable(text: str) -> bool:
     """Whether HDF5 can store text. It ends at a NUL, and JSON can spell half of a UTF-16 pair."""
     try:
@@ -78,176 +86,199 @@ def is_encodable(text: str) -> bool:
         return False
 
 
-def identity(item: Any) -> tuple[Any, Any]:
+def identity(identifier: Any) -> tuple[Any, Any]:
     """Equal for all names of one object."""
-    status = h5g.get_objinfo(item.id)
+    status = h5g.get_objinfo(identifier)
     return status.fileno, status.objno
 
 
 def path_of(item: Any, paths: dict[Any, str]) -> str:
     """An object's path. `paths` spares HDF5 a search of the file for those that were walked."""
-    return paths.get(identity(item)) or decoded(item.name or "")
+    return paths.get(identity(item.id)) or decoded(item.name or "")
 
 
 def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[str, Node]]:
     """Every name below a group; soft and external links are not followed. Fills `paths`."""
-    seen = {identity(root): ""}
-    paths[identity(root)] = decoded(root.name)
-    base = decoded(root.name).rstrip("/")
-    yield "", describe(root, base or "/", paths, verbatim=verbatim)
-    stack = [("", root, iter(list(root)))]
+    file, top, base = root.file, identity(root.id), decoded(root.name).rstrip("/")
+    seen, paths[top] = {top: ""}, base or "/"
+    yield "", _describe(root.id, Hdf5Details(file, paths[top], paths), verbatim)
+    stack = [("", root.id, _links(root.id))]
     while stack:
-        prefix, group, names = stack[-1]
-        if (stored := next(names, None)) is None:
+        prefix, group, links = stack[-1]
+        if (found := next(links, None)) is None:
             stack.pop()
             continue
-        name, link = join(prefix, decoded(stored)), encoded(decoded(stored))
-        kind = group.id.links.get_info(link).type
+        link, kind = found
+        name = join(prefix, decoded(link))
         if kind != h5l.TYPE_HARD:
             yield name, _link(kind, group, link, prefix, base)
-        elif (key := identity(item := group[link])) in seen:
+        elif (key := identity(item := h5o.open(group, link))) in seen:
             yield name, Extra("hard link", Link(h5py.HardLink()), seen[key])
         else:
             seen[key], paths[key] = name, f"{base}/{name}"
-            yield name, describe(item, paths[key], paths, verbatim=verbatim)
-            if isinstance(item, h5py.Group):
+            yield name, _describe(item, Hdf5Details(file, paths[key], paths), verbatim)
+            if isinstance(item, h5g.GroupID):
                 if len(stack) >= MAX_DEPTH:
                     raise TposeError(
-                        f"{root.file.filename} has groups nested more than {MAX_DEPTH} deep.",
+                        f"{file.filename} has groups nested more than {MAX_DEPTH} deep.",
                         "Name one array in it.",
                     )
-                stack.append((name, item, iter(list(item))))
+                stack.append((name, item, _links(item)))
+
+
+def _links(group: Any) -> Iterator[tuple[bytes, int]]:
+    """The name and the kind of each link, in the order in which h5py lists them."""
+    links: list[tuple[bytes, int]] = []
+    tracked = group.get_create_plist().get_link_creation_order() & h5p.CRT_ORDER_TRACKED
+    group.links.iterate(
+        lambda name, info: links.append((name, info.type)),
+        info=True,
+        idx_type=h5.INDEX_CRT_ORDER if tracked else h5.INDEX_NAME,
+    )
+    return iter(links)
 
 
 def _link(kind: int, group: Any, link: bytes, prefix: str, base: str) -> Extra:
     """A link that is not hard, in the group `prefix` below the walk's root `base`."""
     if kind == h5l.TYPE_SOFT:
-        to = decoded(group.id.links.get_val(link))
+        to = decoded(group.links.get_val(link))
         to = to.removeprefix(base) if to.startswith(f"{base}/") else to
         within = to[1:] if to.startswith("/") else join(prefix, to.removeprefix("./"))
         return Extra("soft link", Link(h5py.SoftLink(to)), within)
     if kind == h5l.TYPE_EXTERNAL:
-        file, to = map(decoded, group.id.links.get_val(link))
+        file, to = map(decoded, group.links.get_val(link))
         return Extra(f"link to {file}:{to} at", Link(h5py.ExternalLink(file, to)))
     return Extra("user-defined link")
 
 
 def describe(item: Any, path: str, paths: dict[Any, str], *, verbatim: bool) -> Node:
     """One object. With `verbatim`, items that NumPy has no type for are described as bytes."""
-    origin = _origin(item, path, paths)
-    if isinstance(item, h5py.Group):
-        return Group(dict(origin.attrs), origin)
-    if isinstance(item, h5py.Datatype):
-        return Extra(NAMED_TYPE, origin)
-    if item.shape is None:
-        return Extra("dataset with no shape", origin)
-    origin.shape = item.shape
-    if origin.is_scale and DIMENSION_ID in item.attrs and DIMENSION_ID not in origin.attrs:
-        origin.dimension_id = int(np.ravel(item.attrs[DIMENSION_ID])[0])
-    if origin.is_scale and str(attribute(item, "NAME")).startswith(DIMENSION_MARK):
-        return Extra(DIMENSION, origin)
-    return _array(item, origin, verbatim)
+    return _describe(item.id, Hdf5Details(item.file, path, paths), verbatim)
 
 
-def _origin(item: Any, path: str, paths: dict[Any, str]) -> Hdf5Details:
-    """Sorts an object's attributes into the user's own and those of HDF5 and netCDF."""
-    origin = Hdf5Details(item.file, path, paths)
-    names = [decoded(name) for name in item.attrs]
-    origin.is_scale = "CLASS" in names and _is_text(attribute(item, "CLASS"), "DIMENSION_SCALE")
-    if "DIMENSION_LABELS" in names and isinstance(item, h5py.Dataset):
-        labels = attribute(item, "DIMENSION_LABELS")
-        if isinstance(labels, list) and np.shape(labels) == (item.ndim,):
-            origin.labels = labels
-    for name in names:
-        if (size := h5a.get_info(item.id, encoded(name)).data_size) > _LARGE_ATTRIBUTE:
-            origin.large_attributes.append(size)
-        is_mark = name in NETCDF_MARKS and np.size(attribute(item, name)) == 1
-        if is_mark or (origin.is_scale and name in ("CLASS", "NAME")):
-            origin.hidden.append(name)
-        elif not _is_rebuilt(item, name) and not (origin.labels and name == "DIMENSION_LABELS"):
-            origin.attrs[name] = value = attribute(item, name)
+def _describe(item: Any, details: Hdf5Details, verbatim: bool) -> Node:
+    creation = item.get_create_plist()
+    space = item.get_space() if isinstance(item, h5d.DatasetID) else None
+    shape = None if space is None else space.shape
+    is_dimension = _sort_attributes(item, creation, details, shape)
+    if isinstance(item, h5g.GroupID):
+        return Group(dict(details.attrs), details)
+    if space is None:
+        return Extra(NAMED_TYPE, details)
+    if shape is None:
+        return Extra("dataset with no shape", details)
+    details.shape = shape
+    details.pipeline = tuple(filters.pipeline(creation))
+    details.is_elsewhere = creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() > 0
+    # While a dataset is open, HDF5 keeps its prefix for other files, and its filter plugins.
+    is_settled = not details.is_elsewhere and all(each.is_built_in for each in details.pipeline)
+    if is_settled and len(details.paths) <= _KEPT_OPEN:
+        details.kept_open = item
+    if is_dimension:
+        return Extra(DIMENSION, details)
+    return _array(item, creation, space, details, verbatim)
+
+
+def _sort_attributes(
+    item: Any, creation: Any, details: Hdf5Details, shape: tuple[int, ...] | None
+) -> bool:
+    """Tell the user's attributes from those of HDF5 and netCDF.
+
+    Returns whether they mark a netCDF dimension that has no values.
+    """
+    sizes, is_dimension = attribute_sizes(item, creation), False
+    mark = StoredAttribute(item, "CLASS").value() if "CLASS" in sizes else None
+    details.is_scale = isinstance(mark, str) and mark == "DIMENSION_SCALE"
+    for name, size in sizes.items():
+        if size > _LARGE_ATTRIBUTE:
+            details.large_attributes.append(size)
+        if details.is_scale and name == "CLASS":
+            details.hidden.append(name)
+            continue
+        stored = StoredAttribute(item, name)
+        if name in REBUILT and _is_rebuilt(stored, name):
+            if shape is not None:
+                _note_dimensions(stored, name, details, len(shape))
+            continue
+        value = stored.value()
+        if details.is_scale and name == "NAME":
+            details.hidden.append(name)
+            is_dimension = str(value).startswith(DIMENSION_MARK)
+        elif name in NETCDF_MARKS and np.size(value) == 1:
+            details.hidden.append(name)
+        elif name == "DIMENSION_LABELS" and _are_labels(value, shape):
+            details.labels = value
+        else:
+            details.attrs[name] = value
             if isinstance(value, str) and size > len(value) + 1:
-                origin.short_texts.append(name)
-    return origin
+                details.short_texts.append(name)
+    return is_dimension
 
 
-def _is_rebuilt(item: Any, name: str) -> bool:
+def _are_labels(value: Any, shape: tuple[int, ...] | None) -> bool:
+    return bool(shape) and isinstance(value, list) and np.shape(value) == (len(shape or ()),)
+
+
+def _is_rebuilt(stored: StoredAttribute, name: str) -> bool:
     """Whether an attribute is one of `REBUILT`, and not a user's that only has such a name."""
-    if name not in REBUILT:
-        return False
-    stored = h5a.open(item.id, encoded(name))
-    classes = [part.get_class() for part in parts(stored.get_type())]
     if stored.shape is None:
         return False
+    integers = stored.classes == (h5t.INTEGER,)
     if name == DIMENSION_ID:
-        return classes == [h5t.INTEGER] and math.prod(stored.shape) == 1
-    listed = classes == [h5t.INTEGER] if name == DIMENSION_IDS else h5t.REFERENCE in classes
+        return integers and math.prod(stored.shape) == 1
+    listed = integers if name == DIMENSION_IDS else h5t.REFERENCE in stored.classes
     return listed and len(stored.shape) == 1
 
 
-def _is_text(value: Any, text: str) -> bool:
-    return isinstance(value, str) and value == text  # an array would compare item by item
+def _note_dimensions(stored: StoredAttribute, name: str, details: Hdf5Details, rank: int) -> None:
+    if name == "DIMENSION_LIST":
+        details.scale_references = stored.items()
+    elif name == DIMENSION_ID and details.is_scale:
+        details.dimension_id = int(stored.items().item())
+    elif name == DIMENSION_IDS and details.is_scale and rank > 1:
+        details.dimension_ids = stored.items()
 
 
-def attribute(item: Any, name: str) -> Any:
-    """An attribute as text, numbers or lists of them, which every format understands."""
-    try:
-        value = item.attrs[encoded(name)]
-    except (OSError, TypeError, ValueError, KeyError):  # a type that h5py cannot convert
-        return Opaque()
-    if isinstance(value, h5py.Empty):
-        return "" if h5py.check_string_dtype(value.dtype) else np.empty(0, value.dtype)
-    if isinstance(value, str | bytes):
-        return decoded(value)
-    kind = np.asarray(value).dtype
-    if h5py.check_string_dtype(kind):
-        return np.frompyfunc(decoded, 1, 1)(value).tolist()
-    return value if kind.kind in "biuf" else Opaque()
-
-
-def netcdf_text(item: Any, name: str) -> str | None:
-    """An attribute of characters as netCDF4 shows it: all of them but the NULs.
-
-    HDF5 would end the text at the first NUL. None if the attribute is of another type.
-    """
-    stored = h5a.open(item.id, encoded(name))
-    kind = stored.get_type()
-    if kind.is_variable_str() or stored.shape is None:
-        return None
-    data = np.zeros(stored.shape, f"V{kind.get_size()}")
-    stored.read(data, kind)
-    return decoded(data.tobytes().replace(b"\0", b""))
-
-
-def _array(item: Any, origin: Hdf5Details, verbatim: bool) -> ArrayInfo:
-    creation, stored = item.id.get_create_plist(), item.id.get_type()
-    dtype, origin.exact = _type(stored, verbatim)
-    chunks = item.chunks
+def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim: bool) -> ArrayInfo:
+    stored, shape = item.get_type(), details.shape
+    dtype, details.exact, problem = _item_types(stored)[verbatim]
+    chunks = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
+    limits = tuple([None if n == h5s.UNLIMITED else n for n in space.get_simple_extent_dims(True)])
+    details.declares_fill = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+    as_stored = verbatim and not details.exact
     return ArrayInfo(
-        item.shape,
+        shape,
         dtype,
-        tuple(label or None for label in origin.labels or [""] * item.ndim),
-        dict(origin.attrs),
+        tuple([label or None for label in details.labels or [""] * len(shape)]),
+        dict(details.attrs),
         chunks=chunks,
-        compression=filters.describe(filters.pipeline(creation)) if chunks else None,
-        fill=_fill(item, creation, dtype, as_stored=verbatim and not origin.exact),
-        limits=item.maxshape if chunks and item.maxshape != item.shape else None,
-        stored_type=None if origin.exact or dtype.hasobject else stored.encode(),
-        problem=_problem(stored),
-        details=origin,
+        compression=filters.describe(list(details.pipeline)) if chunks else None,
+        fill=_fill(item, creation, dtype, as_stored=as_stored) if details.declares_fill else None,
+        limits=limits if chunks and limits != shape else None,
+        stored_type=None if details.exact or dtype.hasobject else stored.encode(),
+        problem=problem,
+        details=details,
     )
 
 
 def _fill(item: Any, creation: Any, dtype: np.dtype[Any], *, as_stored: bool) -> bytes | str | None:
     """h5py converts a fill value, so there is none for items that are wanted `as_stored`."""
-    if creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED:
-        return None
     with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
+        if dtype.kind in "iuf" and not as_stored:
+            creation.get_fill_value(fill := np.zeros(1, dtype))
+            return fill.tobytes()
+        value = h5py.Dataset(item).fillvalue
         if dtype.hasobject:
-            return decoded(item.fillvalue) if isinstance(item.fillvalue, bytes) else None
+            return decoded(value) if isinstance(value, bytes) else None
         if not as_stored:
-            return np.array(item.fillvalue, dtype).tobytes()
+            return np.array(value, dtype).tobytes()
     return None
+
+
+@cached_by_type
+def _item_types(stored: Any) -> dict[bool, tuple[np.dtype[Any], bool, str | None]]:
+    """What `_type` and `_problem` say, with `verbatim` and without."""
+    return {verbatim: (*_type(stored, verbatim), _problem(stored)) for verbatim in (False, True)}
 
 
 def _problem(stored: Any) -> str | None:

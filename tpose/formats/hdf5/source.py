@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 from dataclasses import replace
 from typing import Any
@@ -15,9 +16,9 @@ from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
-from tpose.formats.base import Reading, Source, missing_array
-from tpose.formats.hdf5 import datatypes, dimensions, filters, memory, nodes, outside
-from tpose.formats.hdf5.chunk_index import ChunkIndex
+from tpose.formats.base import Located, Reading, Source, missing_array
+from tpose.formats.hdf5 import datatypes, dimensions, filters, located, memory, nodes, outside
+from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.readers import (
@@ -80,7 +81,8 @@ class Hdf5Source(Source):
             self._warnings.append(
                 f"{self.location} leads to {listing(beyond)}, outside it and left out."
             )
-        return _with_implied_fills(dataset, self._raw_file.label) if self._for_job else dataset
+        self._is_linked = bool(name) and top.file != self._file  # through an external link
+        return _with_implied_fills(dataset) if self._for_job else dataset
 
     @property
     def warnings(self) -> list[str]:
@@ -105,6 +107,9 @@ class Hdf5Source(Source):
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
+        is_small_part = plain and self._reading.joined and not self._is_linked
+        if is_small_part and (small := located.small_reader(info, self._label(name))):
+            return small
         stored = replace(info, shape=Hdf5Details.of(info).shape)
         with report_as_damaged(self._label(name), "its structure"):
             item = self._open(stored, name)
@@ -188,7 +193,15 @@ class Hdf5Source(Source):
         into_netcdf = self._reading.target_format == "netcdf" and self.dataset.format != "netcdf"
         return self._verbatim and not (into_netcdf and info.dtype.itemsize > 1)
 
+    def located(self, name: str) -> Located | None:
+        if self._is_linked:
+            return None
+        with report_as_damaged(self._label(name), "its list of chunks"):
+            return located.locate(self.dataset.arrays[name])
+
     def other_files(self, name: str) -> list[str]:
+        if not self._is_linked and not Hdf5Details.of(self.dataset.arrays[name]).is_elsewhere:
+            return []
         if name not in self._outside:
             self._trace(name, Hdf5Details.of(self.dataset.arrays[name]).open())
         return list(self._outside[name].files)
@@ -230,15 +243,13 @@ def _worth_listing(index: ChunkIndex, info: ArrayInfo) -> bool:
     return index.is_sparse or index.count <= _MANY_CHUNKS or info.chunk_bytes >= _SMALL_CHUNK
 
 
-def _with_implied_fills(dataset: Dataset, label: str) -> Dataset:
+def _with_implied_fills(dataset: Dataset) -> Dataset:
     """Zero is the fill value of an array that declares none and has chunks that are absent."""
     changed = {}
     for name, info in dataset.arrays.items():
-        if info.chunks and info.fill is None and not info.dtype.hasobject:
-            item = Hdf5Details.of(info).open()
-            declared = (
-                item.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-            )
-            if not declared and ChunkIndex(item, label).is_sparse:
+        details = Hdf5Details.of(info)
+        if info.chunks and not details.declares_fill and not info.dtype.hasobject:
+            count = math.prod(chunk_grid(details.shape, info.chunks))
+            if details.identifier().get_num_chunks() < count:
                 changed[name] = replace(info, fill=bytes(info.dtype.itemsize))
-    return dataset.updated(changed)
+    return dataset.updated(changed) if changed else dataset

@@ -1,0 +1,173 @@
+"""Two short roads to a dataset's values, for a join of many small files.
+
+Opening and describing an HDF5 file takes longer than reading a small dataset from it. So a join
+notes where the bytes of each dataset lie, and later reads them without the library.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5s
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box, Shape
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import KIB, MIB
+from tpose.formats.base import Located
+from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5.chunk_index import chunk_grid
+from tpose.formats.hdf5.nodes import Hdf5Details
+from tpose.formats.plain import Placement
+from tpose.storage.chunked import ChunkReader, chunked_access, fill_item, report_as_damaged
+from tpose.storage.codecs import Data, Step
+from tpose.storage.files import File
+
+_SMALL = 64 * KIB
+# Many small chunks are read faster in batches, which repays opening the file again.
+_FEW_CHUNKS, _MOST_CHUNKS = 64, 1 << 16
+_PLACE = struct.Struct("qq")  # a chunk's offset and size
+
+
+def _is_ordinary(info: ArrayInfo) -> bool:
+    """Whether an array's items are numbers that lie, all of them and as they are, in its file."""
+    details = Hdf5Details.of(info)
+    is_whole = details.shape == info.shape and info.nbytes > 0 and not details.is_elsewhere
+    return is_whole and details.exact and info.dtype.kind in "biufc"
+
+
+def locate(info: ArrayInfo) -> Located | None:
+    """Where an array's bytes lie, or None if it takes one of the readers that use the library."""
+    if not _is_ordinary(info):
+        return None
+    details = Hdf5Details.of(info)
+    identifier = details.identifier()
+    if info.chunks:
+        places = _chunk_places(identifier, info, details)
+        return _LocatedChunks(_shared(details.pipeline), places) if places else None
+    offset = identifier.get_offset()  # None for compact storage
+    is_stored = offset is not None and identifier.get_storage_size() == info.nbytes
+    return Placement(offset) if is_stored else None
+
+
+def _chunk_places(identifier: Any, info: ArrayInfo, details: Hdf5Details) -> bytes | None:
+    """The place of each chunk in C order, if all are stored and have passed all filters."""
+    chunks, pipeline = info.chunks or (), details.pipeline
+    grid = chunk_grid(info.shape, chunks)
+    count = math.prod(grid)
+    if count > (_MOST_CHUNKS if info.chunk_bytes >= _SMALL else _FEW_CHUNKS):
+        return None
+    if _steps(pipeline, info.dtype.itemsize) is None or not _lists_truly(identifier, info, details):
+        return None
+    found: list[Any] = []
+
+    def note(chunk: Any) -> bool | None:
+        found.append(chunk)
+        return len(found) > count or None  # True ends the listing
+
+    identifier.chunk_iter(note)
+    found.sort()  # by their first field, which is the chunk's first point
+    starts = (
+        [tuple(np.multiply(index, chunks)) for index in np.ndindex(grid)] if count > 1 else None
+    )
+    if [chunk.chunk_offset for chunk in found] != (starts or [(0,) * info.ndim]):
+        return None
+    has_edges = any(extent % size for extent, size in zip(info.shape, chunks, strict=True))
+    for chunk in found:
+        # A file may keep its edge chunks unfiltered, and only the library knows if it does.
+        is_doubtful = pipeline and has_edges and chunk.size == info.chunk_bytes
+        if chunk.filter_mask or is_doubtful or chunk.size > 2 * info.chunk_bytes + _SMALL:
+            return None
+    return b"".join([_PLACE.pack(chunk.byte_offset, chunk.size) for chunk in found])
+
+
+def _lists_truly(identifier: Any, info: ArrayInfo, details: Hdf5Details) -> bool:
+    """Whether the listing is free of the faults that `ChunkIndex.can_find` describes."""
+    limits = info.limits or info.shape
+    misplaced = limits.count(None) == 1 and limits[0] is not None
+    misaddressed = h5py.version.hdf5_version_tuple < (2, 0) and details.file.userblock_size
+    return hasattr(identifier, "chunk_iter") and not misplaced and not misaddressed
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(pipeline: tuple[filters.Filter, ...]) -> tuple[filters.Filter, ...]:
+    """One object for equal pipelines, which thousands of parts then refer to."""
+    return pipeline
+
+
+@functools.lru_cache(maxsize=64)
+def _steps(pipeline: tuple[filters.Filter, ...], itemsize: int) -> list[Step] | None:
+    return filters.steps(list(pipeline), itemsize)
+
+
+@dataclass(frozen=True, slots=True)
+class _LocatedChunks(Located):
+    pipeline: tuple[filters.Filter, ...]
+    places: bytes
+
+    @property
+    def memory(self) -> int:
+        return 128 + len(self.places)
+
+    def reader(self, file: File, info: ArrayInfo) -> Reader:
+        steps = _steps(self.pipeline, info.dtype.itemsize) or []
+        return _LocatedChunkReader(file, info, steps, self.places)
+
+
+class _LocatedChunkReader(ChunkReader):
+    def __init__(self, file: File, info: ArrayInfo, steps: list[Step], places: bytes) -> None:
+        super().__init__(info, info.order, file.label)
+        self._file, self._steps, self._places = file, steps, places
+        self._grid = chunk_grid(info.shape, self.chunks)
+
+    @property
+    def access(self) -> Access:
+        return chunked_access(self.info, self._steps)
+
+    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]]:
+        number = 0
+        for place, count in zip(index, self._grid, strict=True):
+            number = number * count + place
+        offset, size = _PLACE.unpack_from(self._places, number * _PLACE.size)
+        return self._file.read_at(offset, size), self._steps
+
+    def absent(self) -> Array:
+        return fill_item(self.info)
+
+
+def small_reader(info: ArrayInfo, label: str) -> Reader | None:
+    """A reader through the library that needs no preparation, if the array is small."""
+    if max(info.nbytes, info.chunk_bytes) > _SMALL or not _is_ordinary(info):
+        return None
+    details = Hdf5Details.of(info)
+    if info.chunks and math.prod(chunk_grid(info.shape, info.chunks)) > _FEW_CHUNKS:
+        return None
+    if _steps(details.pipeline, info.dtype.itemsize) is None:
+        return None
+    if not all(filters.available(each.id) for each in details.pipeline):
+        return None
+    identifier = details.identifier()
+    return _SmallReader(identifier, info, label) if identifier.get_storage_size() < MIB else None
+
+
+class _SmallReader(Reader):
+    def __init__(self, identifier: Any, info: ArrayInfo, label: str) -> None:
+        self._identifier, self._info, self._label = identifier, info, label
+
+    @property
+    def access(self) -> Access:
+        return Access(self._info.order, 8e-9, 50e-6, self._info.chunks, working=4 * _SMALL)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        # Zeros, because the library leaves alone what a file never stored or filled.
+        values = np.zeros(self._info.shape, out.dtype)
+        with report_as_damaged(self._label, "its data"):
+            self._identifier.read(h5s.ALL, h5s.ALL, values, self._identifier.get_type())
+        out[...] = values[box]
