@@ -72,6 +72,8 @@ def select(
         result = _moved(source, moves, source.nodes, label)
     elif (path := _path_in_new_target(source, job)) is not None:
         moves, result = _one_array(source, wanted, path, job)
+    elif form.holds_series and source.format == form.name and len(wanted) > 1:
+        moves, result = _whole(source, wanted, job)
     elif target.name or not form.holds_many or _is_lone(source, form):
         # With no name from the target, it keeps its own; in Zarr it becomes the root.
         new_name = target.name or (None if form.holds_many and not form.is_folder else "")

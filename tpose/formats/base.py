@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 from tpose.core.access import Access, Reader, Writer
+from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.model import (
     MAX_DEPTH,
@@ -40,6 +41,9 @@ class Reading:
     forbidden_as_fill: bool = False  # a chunk that a server answers with 403 counts as absent
     joined: bool = False  # it is one of several that are stacked or concatenated
     own: Place | None = None  # set if it is our own unpublished target, which we have locked
+    # The shapes that were written to that target, for a format that records no names of arrays,
+    # or no axes of length 1.
+    own_arrays: Mapping[str, Shape] | None = None
     spool: bool = False  # whether a pipe must be readable twice
     scratch: str | None = None
     memory: int | None = None  # the bytes of the cap that are free for loading its metadata
@@ -153,6 +157,7 @@ class Format(Readable, Protocol):
 
     name: str
     holds_many: bool = False
+    holds_series: bool = False  # whether it takes several arrays from a source of its own format
     keeps_attributes: bool = False
     keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
     is_folder: bool = False

@@ -23,7 +23,10 @@ def verify(job: Job, place: Place, meter: Meter) -> None:
     raw = job.arrays[0].target if task.target.format.headerless else None
     if raw and not raw.nbytes and not os.path.getsize(place.path):
         return  # an empty file is the right result, and cannot be opened as a source
-    reading = Reading(job.source.dataset.format, raw, own=place, scratch=task.scratch_folder)
+    shapes = {name: info.shape for name, info in job.dataset.arrays.items()}
+    reading = Reading(
+        job.source.dataset.format, raw, own=place, own_arrays=shapes, scratch=task.scratch_folder
+    )
     with contextlib.closing(formats.open_source(Location(place.path, named), reading)) as written:
         for array in job.arrays:
             name = leaf(array.target_name) if named else array.target_name

@@ -75,6 +75,8 @@ def _attributes(
     kept = {}
     for key, value in node.attrs.items():
         fits = can_store(key, value, from_hdf5=Hdf5Details.find(node) is not None and not netcdf)
+        if isinstance(value, Opaque) and Hdf5Details.find(node) is None:
+            fits = False  # only its own format could express it
         if fits and netcdf and not isinstance(value, Opaque):
             fits, value = netcdf_attribute(key, value, node, from_netcdf=not into_netcdf)
         if fits:

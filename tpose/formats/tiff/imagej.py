@@ -131,7 +131,9 @@ def keywords(wanted: Wanted, display: dict[str, Any]) -> dict[str, Any]:
     wanted.lose_other_keys(planes, ["Label"], "planes")
 
     attrs = wanted.attrs
-    if text_key := next((k for k in (_INFO, tags.DESCRIPTION) if isinstance(attrs.get(k), str)), ""):
+    if text_key := next(
+        (k for k in (_INFO, tags.DESCRIPTION) if isinstance(attrs.get(k), str)), ""
+    ):
         metadata[_INFO] = _text(attrs.pop(text_key))
     if isinstance(attrs.get(_PROPERTIES), dict):
         metadata[_PROPERTIES] = {_text(k): _text(v) for k, v in attrs.pop(_PROPERTIES).items()}

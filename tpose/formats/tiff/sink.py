@@ -63,7 +63,9 @@ def access(info: ArrayInfo) -> Access:
     found = chunked_access(info, _steps(info), writing=True)
     padded = math.prod(layout.segment) * info.dtype.itemsize
     resident = _segment_count(layout) * _SEGMENT_BYTES
-    return replace(found, working=found.working + 3 * (padded - info.chunk_bytes), resident=resident)
+    return replace(
+        found, working=found.working + 3 * (padded - info.chunk_bytes), resident=resident
+    )
 
 
 class _Stream(io.RawIOBase):
