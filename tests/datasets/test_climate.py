@@ -126,11 +126,10 @@ def test_a_variable_is_replaced_within_its_file(command):
 
 def test_the_plan_shows_what_is_permuted_and_what_is_copied(command):
     write_record("in.nc")
-    lines = [
-        line.split() for line in command("in.nc", "out.nc", "-a", "1,0", "-n").out.splitlines()
-    ]
-    assert [line[1] for line in lines if line[0] == "array"] == ["count"]
-    assert {"lat_bnds:", "label:", "tas:"} <= {line[1] for line in lines if line[0] == "copy"}
+    plan = tpose.plan("in.nc", "out.nc", "1,0")
+    assert [array.name for array in plan.arrays if array.steps] == ["count"]
+    rows = command("in.nc", "out.nc", "-a", "1,0", "-n").out.splitlines()
+    assert [row.split()[0] for row in rows if " axes " in row] == ["count"]
 
 
 @pytest.mark.parametrize(

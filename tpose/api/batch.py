@@ -2,73 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from tpose.api.reports import Plan, Report
-from tpose.core.errors import TposeError, listing
-from tpose.core.sizes import format_size
-from tpose.job.batch import FolderOutcome
+from tpose.core.errors import TposeError
+from tpose.job.batch.outcome import FolderOutcome
+from tpose.text import folders, tables
 
 T = TypeVar("T", Plan, Report)
 
 
 @dataclass(frozen=True)
 class Batch(FolderOutcome[T]):
-    """The plans or reports of a folder job."""
+    """What a job with `target_folder` or `recursive` did, or would do.
+
+    Attributes:
+        results: The report or the plan of each file that is converted.
+        failures: Each source that failed, with its error.
+        skipped: The targets that `resume` found finished.
+        copied: The files that are copied as they are, with `source`, `target` and `holds_arrays`.
+        unruled: As `Plan.unruled`, over all the files.
+    """
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Those of all files."""
-        return tuple(dict.fromkeys(text for result in self.results for text in result.warnings))
+        """The warnings of all files, each once."""
+        own: list[str] = [text for result in self.results for text in result.warnings]
+        return tuple(dict.fromkeys([*self.folder_warnings, *own]))
 
     def to_dict(self) -> dict[str, Any]:
-        """As plain values, for JSON."""
+        """As plain values, as `--json` prints them."""
         return {
             "files": [result.to_dict() for result in self.results],
             "failures": [{"source": name, "error": str(error)} for name, error in self.failures],
             "skipped": self.skipped,
+            "copied": [asdict(each) for each in self.copied],
+            "unruled": self.unruled,
+            "warnings": self.warnings,
         }
 
-    def lines(self) -> list[str]:
-        """Each plan's table."""
-        return _tables(self.results)
+    def lines(self, *, verbose: bool = False) -> list[str]:
+        """The plan as one table for all files, without the warnings."""
+        plans, arrays = self._plans(), self._arrays()
+        head = [("target", self.folder), ("files", self._counts())]
+        memory = max(((plan.memory, plan.memory_cap) for plan in plans), default=None)
+        tail = tables.totals([array for _, array in arrays], *memory) if memory else []
+        table = tables.dataset_plan(head, arrays, tail, self.unruled, verbose=verbose)
+        return table + folders.unfitted_lines(self)
+
+    def summary(self) -> list[str]:
+        """The lines that the command prints when the job is done."""
+        lines: list[str] = [f"{self.folder}: {self._counts()}"]
+        arrays = self._arrays()
+        if len(arrays) > len(self.results) or any(array.changed for _, array in arrays):
+            lines.append(f"arrays: {tables.changes(arrays)}")
+        return [*lines, *folders.unfitted_lines(self), *tables.unruled_lines(self.unruled)]
+
+    def _plans(self) -> list[Plan]:
+        return [each.plan if isinstance(each, Report) else each for each in self.results]
+
+    def _arrays(self) -> list[tables.Named]:
+        files = (folders.named_arrays(self.folder, p.target, p.arrays) for p in self._plans())
+        return [array for file in files for array in file]
+
+    def _counts(self) -> str:
+        return folders.counts(self, sum(each.nbytes for each in self.results), done=self.written)
 
     def __str__(self) -> str:
-        results = self.results
-        nbytes = sum(each.nbytes for each in results)
-        summary = [
-            f"{len(results)} {'file' if len(results) == 1 else 'files'}",
-            format_size(nbytes),
-        ]
-        if self.skipped:
-            summary.append(f"{len(self.skipped)} already there")
-        if self.failures:
-            summary.append(f"{len(self.failures)} failed")
-        return "\n".join([*self.lines(), ", ".join(summary)])
+        return "\n".join(self.summary() if self.written else self.lines())
 
     __repr__ = __str__
 
 
-def _tables(results: Sequence[object]) -> list[str]:
-    return [line for each in results if isinstance(each, Plan) for line in ("", *each.lines())][1:]
-
-
 class FolderError(TposeError):
-    """Some files of a folder job failed. `report` tells of all of them."""
+    """Some files of a folder job failed. `report` is the `Batch` of all of them."""
 
     report: Any = None
 
 
 def complete(batch: Batch[T]) -> Batch[T]:
     """The batch, unless a file failed."""
-    if batch.failures:
-        causes = listing([error.cause.rstrip(".") for _, error in batch.failures], 3)
-        error = FolderError(
-            f"{len(batch.failures)} of the files failed: {causes}.",
-            "The others are done; this error's report attribute lists them all.",
-        )
-        error.report = batch
-        raise error
-    return batch
+    if not batch.failures:
+        return batch
+    first = batch.failures[0][1]
+    error = FolderError(
+        f"{len(batch.failures)} of the files failed. The first: {first.cause}",
+        f"{first.remedy} The others went on; this error's report attribute lists them all.",
+    )
+    error.report = batch
+    raise error

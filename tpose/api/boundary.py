@@ -63,7 +63,12 @@ def respelled(result: Any, respell: Respelling) -> Any:
     if isinstance(result, Batch):
         results = tuple(respelled(each, respell) for each in result.results)
         failures = tuple((name, public_error(error, respell)) for name, error in result.failures)
-        return replace(result, results=results, failures=failures)
+        return replace(
+            result,
+            results=results,
+            failures=failures,
+            folder_warnings=tuple(map(respell, result.folder_warnings)),
+        )
     if isinstance(result, Report):
         result = replace(result, plan=respelled(result.plan, respell))
     return replace(result, warnings=tuple(map(respell, result.warnings)))

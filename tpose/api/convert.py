@@ -40,6 +40,7 @@ def convert(
     axes: Axes | None = None,
     *,
     target_folder: None = None,
+    recursive: Literal[False] = False,
     **keywords: Unpack[Keywords],
 ) -> Report: ...
 @overload
@@ -49,6 +50,16 @@ def convert(
     axes: Axes | None = None,
     *,
     target_folder: Path,
+    recursive: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Batch[Report]: ...
+@overload
+def convert(
+    source: Path,
+    target: Path,
+    axes: Axes | None = None,
+    *,
+    recursive: Literal[True],
     **keywords: Unpack[Keywords],
 ) -> Batch[Report]: ...
 def convert(
@@ -69,6 +80,7 @@ def convert(
     sort: bool = False,
     unpack: DTypeLike | None = None,
     target_folder: Path | None = None,
+    recursive: bool = False,
     raw: str | None = None,
     offset: Size | None = None,
     forbidden_as_fill: bool = False,
@@ -114,6 +126,8 @@ def convert(
         unpack: `"float32"` or `"float64"`: apply each array's scale and offset, with NaN for
             missing values.
         target_folder: Convert each source into this folder, in place of `target`.
+        recursive: Convert the folder tree `source` into the folder `target`. Files that no order
+            or rule fits are copied.
         raw: The type and the shape of a source without a header, as `"i2:-1,385"`.
         offset: Bytes to skip at the start of such a source.
         forbidden_as_fill: Read a chunk that the server forbids (403) as the fill value.
@@ -133,6 +147,9 @@ def convert(
         scheduler: A Dask client, or the address of a scheduler, to run on.
         progress: Called on this thread with a `Progress`, several times a second.
 
+    Returns:
+        A `Report`. With `target_folder` or `recursive`, a batch whose `results` are reports.
+
     Raises:
         TposeError: The job was refused or failed, and an existing target is as it was. Wrong
             arguments give a `UsageError`, which is a `ValueError`. A missing source is also a
@@ -148,6 +165,7 @@ def plan(
     axes: Axes | None = None,
     *,
     target_folder: None = None,
+    recursive: Literal[False] = False,
     **keywords: Unpack[Keywords],
 ) -> Plan: ...
 @overload
@@ -157,6 +175,16 @@ def plan(
     axes: Axes | None = None,
     *,
     target_folder: Path,
+    recursive: bool = False,
+    **keywords: Unpack[Keywords],
+) -> Batch[Plan]: ...
+@overload
+def plan(
+    source: Path,
+    target: Path,
+    axes: Axes | None = None,
+    *,
+    recursive: Literal[True],
     **keywords: Unpack[Keywords],
 ) -> Batch[Plan]: ...
 def plan(
@@ -177,6 +205,7 @@ def plan(
     sort: bool = False,
     unpack: DTypeLike | None = None,
     target_folder: Path | None = None,
+    recursive: bool = False,
     raw: str | None = None,
     offset: Size | None = None,
     forbidden_as_fill: bool = False,

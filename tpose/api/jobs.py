@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from tpose.api.batch import Batch, T
+from tpose.api.options import parse_folder
 from tpose.api.reports import Plan, Report, plan_of, report_of
 from tpose.engine.progress import Listener
 from tpose.job.ends import locate
@@ -43,11 +45,13 @@ def _start(
     *,
     writes: bool,
 ) -> T | Batch[T]:
+    if options.recursive and options.target_folder is None and target is not None:
+        options, target = replace(options, target_folder=parse_folder(target)), None
     sources, place = locate(source, target, options)
     with executor_for(options) as executor:
         if options.target_folder is None:
             return work(Task.of(sources, place, options, executor), progress, Preparer())
-        from tpose.job.batch import each_file
+        from tpose.job.batch.run import each_file
 
         outcome = each_file(sources, place, options, executor, work, progress, writes=writes)
         return Batch(**vars(outcome))

@@ -75,7 +75,7 @@ class Keywords(TypedDict, total=False):
     progress: Listener | None
 
 
-SWITCHES = {"axes": False, "target_folder": False} | {
+SWITCHES = {"axes": False, "target_folder": False, "recursive": True} | {
     name: kind is bool for name, kind in Keywords.__annotations__.items()
 }
 """Every keyword, and whether the command spells it as a flag with no value."""

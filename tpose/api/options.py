@@ -26,6 +26,7 @@ from tpose.formats.base import Reading
 from tpose.job import tuning
 from tpose.job.options import Options
 from tpose.kernels import parse_device
+from tpose.storage.locations import parse_location
 from tpose.storage.options import Storage, parse_compression, parse_grid
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def parse_options(
     sort: bool = False,
     unpack: Any = None,
     target_folder: Any = None,
+    recursive: bool = False,
     raw: str | None = None,
     offset: int | str | None = None,
     forbidden_as_fill: bool = False,
@@ -83,12 +85,13 @@ def parse_options(
     folder = None if scratch is None else os.path.expanduser(scratch)
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"--scratch {folder} is not a folder.", "Create it, or name another.")
-    if sum([stack, concat is not None, target_folder is not None]) > 1:
-        raise UsageError("--stack, --concat and -t are different jobs.", "Use one of them.")
+    if sum([stack, concat is not None, recursive or target_folder is not None]) > 1:
+        folders = "-r" if recursive else "-t"
+        raise UsageError(f"--stack, --concat and {folders} are different jobs.", "Use one of them.")
     spelled = parse_order(axes, swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
     cuts = parse_cuts(slice, range, flip, one_based=one_based)
-    if (cuts or unpack is not None) and spelled is None and not rules:
+    if (cuts or recursive or unpack is not None) and spelled is None and not rules:
         spelled = KEEP
     join = _join(concat, spelled, one_based) if stack or concat is not None else None
     if sort and not join:
@@ -109,7 +112,8 @@ def parse_options(
         reading=replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill),
         join=join and replace(join, sort=sort),
         unpack=None if unpack is None else _unpacked_type(unpack),
-        target_folder=None if target_folder is None else os.path.expanduser(target_folder),
+        target_folder=None if target_folder is None else parse_folder(target_folder),
+        recursive=recursive,
         tuning=tuning.default(),
     )
 
@@ -141,6 +145,11 @@ def _unpacked_type(given: Any) -> np.dtype[Any]:
     raise UsageError(
         f"--unpack {brief(given)} is not a type to unpack to.", "Use float32 or float64."
     )
+
+
+def parse_folder(given: object) -> str:
+    """The folder of a folder job, in whose path a colon means nothing."""
+    return parse_location(given, (), any_file=False).path
 
 
 def parse_reading(raw: object, offset: object) -> Reading:

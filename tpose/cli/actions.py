@@ -32,13 +32,14 @@ def act(
     dry_run: bool,
     json: bool,
     quiet: bool,
+    verbose: bool,
     progress: bool,
     **given: Any,
 ) -> int:
     """Returns the exit status."""
     options = parse_options(axes, 0, **given)
     if info:
-        return _info(paths, options.reading, json=json)
+        return _info(paths, options.reading, json=json, verbose=verbose)
     sources, target = _ends(paths, output, options)
     if given["raw"]:
         warn(_doubts_of_type(given["raw"], options.reading))
@@ -60,13 +61,13 @@ def act(
     if json:
         show_json(result.to_dict())
     elif dry_run:
-        show(result.lines())
+        show(result.lines(verbose=verbose))
     warn(result.warnings)
     failures = result.failures if isinstance(result, Batch) else ()
-    for _, error in failures:
-        complain(error)
-    if visible:
-        say(str(result))
+    complain(*(error for _, error in failures))
+    if visible or (verbose and not dry_run and not quiet):
+        for line in result.summary():
+            say(line)
     return 1 if failures else 0
 
 
@@ -126,8 +127,9 @@ def _doubts_of_type(raw: str, reading: Reading) -> list[str]:
     return [f"{kind} is read as NumPy's {reading.raw.dtype.name}; if you mean {meant}, write that."]
 
 
-def _info(paths: tuple[str, ...], reading: Reading, *, json: bool) -> int:
-    from tpose.cli.info import as_dict, as_tree
+def _info(paths: tuple[str, ...], reading: Reading, *, json: bool, verbose: bool) -> int:
+    from tpose.cli.info import Contents
+    from tpose.datasets.extents import extents
 
     if not paths:
         raise UsageError("--info has no source.", "Write tpose --info SOURCE.")
@@ -142,15 +144,16 @@ def _info(paths: tuple[str, ...], reading: Reading, *, json: bool) -> int:
     for location in locations:
         try:
             with contextlib.closing(formats.open_source(location, reading)) as source:
-                dataset, warnings = source.dataset, source.warnings
+                warnings = list(source.warnings)
+                found = Contents(str(location), source.dataset, extents(source, warnings.append))
         except TposeError as error:
             complain(error)
             status = 1
             continue
         if json:
-            documents.append(as_dict(str(location), dataset))
+            documents.append(found.to_dict())
         else:
-            show(as_tree(str(location), dataset))
+            show(found.lines(verbose=verbose))
         warn(warnings)
     if documents:
         show_json(documents if max(len(paths), len(locations)) > 1 else documents[0])

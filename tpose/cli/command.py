@@ -12,6 +12,7 @@ from tpose import __version__
 
 _EXAMPLES = """\
 Usage: tpose [OPTIONS] SOURCE TARGET
+       tpose [OPTIONS] -r SOURCE_FOLDER TARGET_FOLDER
        tpose [OPTIONS] -t FOLDER SOURCE...
        tpose [OPTIONS] (--stack | --concat AXIS) -o TARGET SOURCE...
        tpose --info SOURCE...
@@ -100,6 +101,7 @@ _PARAMETERS: list[click.Parameter] = [
     _which("--extract", "GLOB", "Only these arrays, with their coordinates.", multiple=True),
     _which("-o --output", "TARGET", "The target, when every path is a source.", **_PATH),
     _which("-t --target-folder", "FOLDER", "Convert each source into this folder.", **_PATH),
+    _which("-r --recursive", None, "Convert a folder tree, and copy what nothing fits."),
     _which("--stack", None, "Join the sources along a new first axis."),
     _which("--concat", "AXIS", "Join the sources along an axis that they have."),
     _which("--sort", None, "Join them in the order of their coordinate, or else by name."),
@@ -124,6 +126,7 @@ _PARAMETERS: list[click.Parameter] = [
     _runs("--scheduler", "ADDRESS", "Run on a Dask cluster."),
     _other("--info", None, "Show what each source holds."),
     _other("--json", None, "Print the plan, information or report as JSON."),
+    _other("-v --verbose", None, "All the detail of a plan, or of --info."),
     _other("-q --quiet", None, "No progress and no summary."),
     _other("--progress", None, "Show progress even without a terminal."),
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterable
 
@@ -32,11 +33,13 @@ def warn(warnings: Iterable[str]) -> None:
         say(f"tpose: warning: {text}")
 
 
-def complain(error: TposeError) -> None:
-    """The cause, then the remedy."""
-    say(f"tpose: {error.cause}")
-    if error.remedy:
-        say(error.remedy)
+def complain(*errors: TposeError) -> None:
+    """Each cause, then its remedy. Failures in a row that have one remedy share it."""
+    for remedy, alike in itertools.groupby(errors, lambda error: error.remedy):
+        for error in alike:
+            say(f"tpose: {error.cause}")
+        if remedy:
+            say(remedy)
 
 
 def show(lines: Iterable[str]) -> None:

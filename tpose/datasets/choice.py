@@ -54,11 +54,16 @@ def only_array(dataset: Dataset, label: str) -> str:
     )
 
 
+def matches_of(dataset: Dataset, glob: str) -> list[str]:
+    """The arrays that a glob of `--extract` matches, or that lie in a group that it matches."""
+    return matching(dataset, glob) or matching(dataset, f"{glob.rstrip('/')}/*")
+
+
 def extracted(dataset: Dataset, globs: Sequence[str], label: str) -> list[str]:
     """The arrays that the globs match, or that lie in a group that they match; all without any."""
     wanted: dict[str, None] = {}
     for glob in globs:
-        found = matching(dataset, glob) or matching(dataset, f"{glob.rstrip('/')}/*")
+        found = matches_of(dataset, glob)
         if not found:
             raise UsageError(
                 f"--extract {glob} matches no array of {label}.",

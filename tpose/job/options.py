@@ -39,6 +39,7 @@ class Options:
     join: Join | None
     unpack: np.dtype[Any] | None
     target_folder: str | None
+    recursive: bool  # whether the source is a folder tree, to be written into `target_folder`
     tuning: Tuning
 
 

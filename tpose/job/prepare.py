@@ -76,6 +76,18 @@ class Job:
         passes = (each.memory for array in self.arrays for each in array.passes)
         return self.resources.overhead + max(passes, default=0)
 
+    @property
+    def unruled(self) -> tuple[str, ...]:
+        """The arrays that no rule takes, though a rule takes others of their rank."""
+        if not self.task.options.request.rules:
+            return ()
+        from tpose.datasets.fit import fit
+
+        left = {array.name for array in self.arrays if not array.axes.moves}
+        return tuple(
+            n for n in fit(self.source.dataset, self.task.options.request).unruled if n in left
+        )
+
 
 def prepare(
     task: Task, source: Source, fingerprint: str, grids: Grids | None = None, similar_jobs: int = 1

@@ -32,7 +32,7 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
     stage = task.target.stage(task.options)
-    with contextlib.closing(task.sources.open(meter.opening)) as source, _released(stage):
+    with contextlib.closing(task.sources.open(meter.opening)) as source, released(stage):
         job = preparer.prepare(task, source, source.fingerprint())
         job, clearance = preflight(job, stage, warnings.append)
         job = write(job, clearance, meter)
@@ -84,7 +84,8 @@ def _publish(job: Job, clearance: Clearance) -> None:
 
 
 @contextlib.contextmanager
-def _released(stage: Staging) -> Iterator[None]:
+def released(stage: Staging) -> Iterator[None]:
+    """Give up a stage at the end of the block, whatever happens in it."""
     try:
         yield
     finally:

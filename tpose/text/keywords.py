@@ -21,6 +21,7 @@ SHORT_FLAGS = {
     "f": "overwrite",
     "j": "threads",
     "m": "memory",
+    "r": "recursive",
     "t": "target_folder",
 }
 

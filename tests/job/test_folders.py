@@ -1,0 +1,278 @@
+"""Folder jobs: `-r`, and rules that are judged over all the files of `-r` and `-t`."""
+
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import safetensors.numpy
+import zarr
+from einops import rearrange
+
+import tpose
+from tests.datasets.climate import write_record
+from tests.support import assert_same, contents, random_array
+from tpose.storage.files import File
+
+RULE = "*q_proj.weight=(h two=2 d=4) i -> (h d two) i"
+IMAGES = random_array((2, 3, 4, 5), "u2")
+
+
+def write(path, content=b"text"):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, bytes):
+        Path(path).write_bytes(content)
+    else:
+        with open(path, "wb") as file:
+            np.save(file, content)
+
+
+def files(folder):
+    return {os.path.relpath(path, folder): data for path, data in contents(folder).items()}
+
+
+@pytest.fixture
+def checkpoint():
+    """Three shards as a model hub's cache has them: links to blobs. One has no q_proj."""
+    shards = [["embed.weight"], ["0.q_proj.weight", "0.k_proj.weight"], ["1.q_proj.weight"]]
+    tensors, index = {}, {}
+    os.makedirs("blobs")
+    write("model/config.json", b'{"hidden_size": 16}')
+    write("model/training_args.bin", b"\x80\x02 pickled")
+    for number, names in enumerate(shards, 1):
+        shard = {name: random_array((16, 6), "f2", seed=len(name) + number) for name in names}
+        safetensors.numpy.save_file(shard, f"blobs/{number}", {"format": "pt"})
+        os.symlink(f"../blobs/{number}", f"model/model-{number}.safetensors")
+        tensors |= shard
+        index |= dict.fromkeys(names, f"model-{number}.safetensors")
+    write("model/model.safetensors.index.json", json.dumps({"weight_map": index}).encode())
+    return tensors
+
+
+@pytest.fixture
+def tree():
+    write("in/a.npy", IMAGES)
+    write("in/deep/er/b.npy", IMAGES[::-1])
+    write("in/labels.npy", np.arange(2))
+    write("in/.hidden")
+    os.mkdir("in/empty")
+    zarr.create_array("in/deep/c.zarr", data=IMAGES)
+    zarr.create_array("in/table.zarr", data=np.eye(3), chunks=(1, 3))
+
+
+def test_a_sharded_checkpoint_loads_through_its_index(command, checkpoint):
+    summary = command("-r", "model/", "out/", "--rule", RULE, "--verify", "--progress").err
+    index = json.loads(Path("out/model.safetensors.index.json").read_text())["weight_map"]
+    assert index.keys() == checkpoint.keys()
+    for name, file in index.items():
+        expected = checkpoint[name]
+        if "q_proj" in name:
+            expected = rearrange(expected, "(h two d) i -> (h d two) i", two=2, d=4)
+        with safetensors.safe_open(f"out/{file}", "np") as shard:
+            assert_same(shard.get_tensor(name), expected)
+            assert shard.metadata() == {"format": "pt"}
+    before, after = files("model"), files("out")
+    assert after.keys() == before.keys() and not any(p.is_symlink() for p in Path("out").iterdir())
+    changed = [name for name in after if after[name] != before[name]]
+    assert changed == ["model-2.safetensors", "model-3.safetensors"]
+    assert "fits 1 array file: model/model-1.safetensors\n" in summary
+    assert "model/model-1.safetensors:embed.weight" in summary and "0.k_proj.weight" in summary
+
+
+@pytest.mark.parametrize("job", ["-r model out", "-t out model/*.safetensors"])
+def test_rules_are_judged_over_the_whole_job(command, refused, checkpoint, job):
+    rules = ["--rule", "embed.*=1,0", "--rule", "1.*=1,0"]
+    assert "v_proj=1,0 matches no" in refused(
+        *job.split(), *rules, "--rule", "*v_proj=1,0", status=2
+    )
+    command(*job.split(), *rules)
+    for path in Path("out").glob("*.safetensors"):
+        for name, found in safetensors.numpy.load_file(path).items():
+            assert_same(found, checkpoint[name] if name[0] == "0" else checkpoint[name].T)
+
+
+def test_a_length_that_does_not_divide_fails_and_is_not_copied(command, checkpoint):
+    command("-r", "model", "out", "--rule", "*q_proj.weight=(h d=5) i -> (d h) i", status=1)
+    assert [path.name for path in Path("out").glob("*.safetensors")] == ["model-1.safetensors"]
+
+
+def test_with_t_a_file_that_the_order_does_not_fit_still_fails(command, tree):
+    assert "labels.npy" in command("-t", "out", "in/*.npy", "-a", "0,2,3,1", status=1).err
+    assert os.listdir("out") == ["a.npy"]
+
+
+def test_a_tree_keeps_its_paths_and_a_store_is_one_source(tree):
+    Path("in/.hidden").chmod(0o700)
+    seen = []
+    batch = tpose.convert("in", "new/out", "NCHW:NHWC", recursive=True, progress=seen.append)
+    assert_same(np.load("new/out/a.npy"), IMAGES.transpose(0, 2, 3, 1))
+    assert_same(np.load("new/out/deep/er/b.npy"), IMAGES[::-1].transpose(0, 2, 3, 1))
+    assert_same(zarr.open_array("new/out/deep/c.zarr")[:], IMAGES.transpose(0, 2, 3, 1))
+    assert files("new/out/table.zarr") == files("in/table.zarr") and os.path.isdir("new/out/empty")
+    assert os.stat("new/out/.hidden").st_mode & 0o777 == 0o700
+    copied = {each.source: each.holds_arrays for each in batch.copied}
+    assert copied == {"in/.hidden": False, "in/labels.npy": True, "in/table.zarr": True}
+    done = [each.done for each in seen]
+    assert done == sorted(done) and {each.total for each in seen} == {done[-1]}
+    assert seen[-1].stage == "file 6/6" and len(set(done)) > 5
+
+
+def test_format_changes_the_suffixes_and_no_order_keeps_the_axes(command, tree):
+    command("-r", "in", "out", "--format", "h5")
+    found = {name for name, data in files("out").items() if data is not None}
+    assert found == {".hidden", "a.h5", "labels.h5", "table.h5", "deep/c.h5", "deep/er/b.h5"}
+    with h5py.File("out/deep/c.h5") as file:
+        assert_same(file["data"][:], IMAGES)
+
+
+def test_a_file_keeps_the_format_that_it_was_read_in(command, tree):
+    safetensors.numpy.save_file({"x": IMAGES}, "in/model.st")
+    write("in/images.bin", IMAGES)
+    with zarr.storage.ZipStore("in/packed.zarr.zip", mode="w") as store:
+        zarr.create_array(store, data=IMAGES)
+    with zipfile.ZipFile("in/notes.docx", "w") as document:
+        document.writestr("a.xml", "<a/>")
+    shutil.copytree("in/deep", "in/.git/lfs")
+    assert command("-r", "in", "out", "-a", "3,2,1,0").err == ""
+    assert_same(safetensors.numpy.load_file("out/model.st")["x"], IMAGES.T)
+    assert_same(np.load("out/images.bin"), IMAGES.T)
+    assert_same(zarr.open_array("out/packed.zarr")[:], IMAGES.T)
+    assert files("out")["notes.docx"] == files("in")["notes.docx"]
+    assert files("out/.git") == files("in/.git")
+
+
+def test_raw_is_for_the_files_with_a_raw_suffix(command):
+    write("in/probe.bin", IMAGES.tobytes())
+    write("in/probe.meta", b"0123456789")
+    command("-r", "in", "out", "--raw", "u2:-1,5", "-a", "1,0")
+    assert files("out") == {
+        "probe.bin": IMAGES.reshape(-1, 5).T.tobytes(),
+        "probe.meta": b"0123456789",
+    }
+
+
+def test_bad_files_fail_and_the_rest_is_done(command, tree):
+    write("in/bad.npy")
+    write("in/cut.bin", Path("in/a.npy").read_bytes()[:-1])
+    os.symlink("nowhere", "in/broken.txt")
+    os.mkfifo("in/pipe")
+    result = command("-r", "in", "out", "-a", "0,2,3,1", "--json", status=1)
+    failures = json.loads(result.out)["failures"]
+    assert [each["source"] for each in failures] == ["in/bad.npy", "in/broken.txt"]
+    assert "in/pipe" in result.err and "in/cut.bin is truncated" in result.err
+    assert {"a.npy", "cut.bin"} <= {*os.listdir("out")} and "bad.npy" not in os.listdir("out")
+
+
+def test_a_stopped_job_leaves_whole_files_and_resumes(command, tree):
+    def stop(progress):
+        if progress.stage == "file 4/6":  # in the middle of the store that is copied
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tpose.convert("in", "out", "0,2,3,1", recursive=True, resume=True, progress=stop)
+    finished = {name for name, data in files("out").items() if data is not None}
+    assert finished == {".hidden", "a.npy", "labels.npy"}
+    inodes = [os.stat(f"out/{name}").st_ino for name in finished]
+    job = ("-r", "in", "out", "-a", "0,2,3,1")
+    assert len(json.loads(command(*job, "--resume", "--json").out)["skipped"]) == 3
+    assert inodes == [os.stat(f"out/{name}").st_ino for name in finished]
+    command("-r", "in", "once", "-a", "0,2,3,1")
+    assert files("out") == files("once")
+    again = command(*job, status=1).err.splitlines()
+    assert len(again) == 7 and "--resume to skip" in again[-1]
+    write("in/.hidden", b"new")
+    command(*job, "-f")
+    assert files("out") == files("once") | {".hidden": b"new"}
+
+
+def test_a_dry_run_writes_nothing_and_groups_the_files(command, tree):
+    before = contents()
+    lines = command("-nr", "in", "out", "-a", "0,2,3,1").out.splitlines()
+    assert contents() == before
+    assert "3 files to convert" in lines[1] and "3 to copy" in lines[1]
+    assert any(line.startswith("a.npy, deep/er/b.npy ") for line in lines)
+    assert lines[-1].endswith("in/labels.npy, in/table.zarr")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "link", "hint"),
+    [
+        ("in in/out", None, "inside"),
+        ("in in -f", None, "inside"),
+        ("in alias/out", ("in/deep", "alias"), "inside"),
+        ("in out -f", ("../in/deep", "out/deep"), "inside"),
+        ("in out/sub", ("../out", "in/back"), "inside"),
+        ("in out -f", ("../in/a.npy", "out/labels.npy"), "one of the sources"),
+        ("in out", ("..", "in/deep/up"), "loop of links"),
+        ("in out", ("self", "in/self"), "loop of links"),
+        ("in out --format zarr", ("a.npy", "in/table.npy"), "both be written"),
+        ("in out -a 1,0,2", None, "in/a.npy shape (2, 3, 4, 5)"),
+        ("in out --flip lat", None, "--flip lat matches no"),
+        ("in/a.npy out", None, "Leave out -r"),
+        ("in/table.zarr out", None, "Leave out -r"),
+        ("in in/a.npy", None, "not a folder"),
+        ("in -o out --stack", None, "different jobs"),
+        ("in s3://bucket/out --format zarr", None, "cannot be copied"),
+    ],
+)
+def test_refusals_at_the_start(command, tree, arguments, link, hint):
+    os.mkdir("out")
+    if link:
+        os.symlink(*link)
+    before = sorted(os.walk("."))
+    assert hint in command("-r", *arguments.split(), status=2).err
+    assert sorted(os.walk(".")) == before
+
+
+def test_a_missing_folder_and_one_without_arrays(refused):
+    with pytest.raises(FileNotFoundError):
+        tpose.convert("in", "out", recursive=True)
+    write("in/a.txt")
+    assert "no file with arrays" in refused("-r", "in", "out")
+
+
+def test_names_cut_and_order_the_files_that_have_them(command):
+    os.mkdir("in")
+    write_record("in/day.nc")
+    zarr.create_array("in/mask.zarr", data=IMAGES[0, 0], dimension_names=["lat", "x"])
+    write("in/other.npy", IMAGES)
+    command("-r", "in", "out", "-a", "lat,lon,time", "--flip", "lat")
+    with netCDF4.Dataset("in/day.nc") as before, netCDF4.Dataset("out/day.nc") as after:
+        assert np.array_equal(after["tas"][:], before["tas"][:, ::-1].transpose(1, 2, 0))
+    assert_same(zarr.open_array("out/mask.zarr")[:], IMAGES[0, 0, ::-1])
+    assert files("out")["other.npy"] == files("in")["other.npy"]
+
+
+def test_the_order_is_for_what_an_index_leaves(command, tree):
+    command("-r", "in", "out", "--slice", "1", "-a", "1,2,0")
+    assert_same(np.load("out/a.npy"), IMAGES[1].transpose(1, 2, 0))
+    assert_same(np.load("out/labels.npy"), np.arange(2))
+
+
+def test_packed_files_are_unpacked_though_no_rule_fits_them(checkpoint):
+    write_record("model/day.nc")
+    batch = tpose.convert("model", "out", rule=RULE, unpack="float32", recursive=True)
+    with netCDF4.Dataset("out/day.nc") as file:
+        assert file["tas"].dtype == "f4"
+    assert "unpacked to float32 (day.nc:tas" in str(batch)
+
+
+def test_extract_is_judged_over_the_tree(command, checkpoint):
+    assert "model-1" in command("-r", "model", "out", "--extract", "*q_proj*").err
+    assert list(safetensors.numpy.load_file("out/model-2.safetensors")) == ["0.q_proj.weight"]
+
+
+def test_verify_finds_a_copy_that_differs(command, tree, monkeypatch):
+    write_at = File.write_at
+
+    def spoil(file, offset, data):
+        write_at(file, offset, b"TEXT" if bytes(data) == b"text" else data)
+
+    monkeypatch.setattr(File, "write_at", spoil)
+    assert "copy of in/.hidden differs" in command("-r", "in", "out", "--verify", status=1).err
+    assert not any(name.startswith(".") for name in os.listdir("out"))

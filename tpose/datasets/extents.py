@@ -1,0 +1,70 @@
+"""Reads the first and the last value of each coordinate, for `--info`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Workspace
+from tpose.core.errors import TposeError
+from tpose.core.model import ArrayInfo, Dataset, leaf, opaque
+from tpose.core.sizes import MIB
+from tpose.formats.base import Source, Warn
+from tpose.kernels import reference
+
+_LARGEST_CHUNK = 64 * MIB  # to decode for the sake of one value
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The two ends of a coordinate, unpacked, as `--range` takes them."""
+
+    ends: tuple[Any, Any]
+    dates: tuple[str, str] | None = None  # where the numbers count time
+
+
+def extents(source: Source, warn: Warn) -> dict[str, Extent]:
+    """The extent of each coordinate that has one axis, or none."""
+    found = {}
+    for path in [] if source.location.is_pipe else _coordinates(source.dataset):
+        info = source.dataset.arrays[path]
+        plain = info.dtype.kind in "biufmMSU" and not (info.type_name or info.problem)
+        if info.ndim < 2 and info.nbytes and plain and info.chunk_bytes <= _LARGEST_CHUNK:
+            try:
+                found[path] = _extent(source, path, info)
+            except TposeError as error:
+                warn(error.cause)
+    return found
+
+
+def _coordinates(dataset: Dataset) -> list[str]:
+    own = {path for path, info in dataset.arrays.items() if info.names == (leaf(path),)}
+    if len(dataset.arrays) > 1:
+        from tpose.datasets.shared_axes import SharedAxes
+
+        own |= set(filter(SharedAxes(dataset).describes, dataset.arrays))
+    return [path for path in dataset.arrays if path in own]
+
+
+def _extent(source: Source, path: str, info: ArrayInfo) -> Extent:
+    from tpose.datasets.dates import calendar_of
+
+    reader, work = source.reader(path), Workspace(reference.copy)
+    stored = np.empty((2, *[1] * info.ndim), opaque(info.dtype))
+    for end in (0, 1):
+        box = tuple(slice(end * (n - 1), end * (n - 1) + 1) for n in info.shape)
+        reader.read(box, stored[end, ...], work)
+    values = stored.reshape(2).view(info.dtype)
+    if info.dtype.kind not in "iuf":
+        return Extent((values[0], values[1]))
+    for key, operation in (("scale_factor", np.multiply), ("add_offset", np.add)):
+        number = info.attrs.get(key)
+        number = number.flat[0] if isinstance(number, np.ndarray) and number.size == 1 else number
+        if isinstance(number, int | float | np.integer | np.floating):
+            with np.errstate(all="ignore"):
+                values = operation(values, number, dtype=np.result_type(values, number, "f4"))
+    calendar = calendar_of(info)
+    first, last = (calendar.show(value) if calendar else None for value in values)
+    return Extent((values[0], values[1]), (first, last) if first and last else None)

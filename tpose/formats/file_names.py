@@ -1,0 +1,71 @@
+"""Relates the name of a file to its format, for folder jobs, which name their own targets."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from tpose import formats
+from tpose.core.errors import TposeError
+from tpose.formats.base import Reading
+from tpose.formats.probes import Sample, is_zip
+from tpose.formats.registry import BY_NAME, ROWS, Container, Row
+from tpose.storage.files import File
+
+
+def renamed(name: str, format_name: str) -> str:
+    """A file's name with a suffix of this format: `a.h5` becomes `a.zarr`."""
+    stem, known = formats.split_suffix(name)
+    return name if known == format_name else stem + formats.usual_suffix(format_name)
+
+
+def suffix_is_sure(name: str) -> bool:
+    """Whether a name has a suffix that stands for one format only."""
+    row = _row(name)
+    return row is not None and not row.shares_suffixes
+
+
+def kept_format(name: str, read_as: str) -> str:
+    """The format for a target of this name that keeps the format of its source.
+
+    The suffix still chooses among a format's variants, such as `.ome.tif` or `.nii.gz`.
+    """
+    own, row = BY_NAME[formats.written_as(read_as)], _row(name)
+    is_variant = row and row.module.partition(":")[0] == own.module.partition(":")[0]
+    return row.name if row and is_variant else own.name
+
+
+def format_of_pipe(reading: Reading) -> str:
+    """The format of a source that cannot be looked at before its job."""
+    return "raw" if reading.raw else "npy"
+
+
+def unzipped(name: str, format_name: str) -> str:
+    """A store that was read from `a.zarr.zip` is written as the folder `a.zarr`."""
+    is_store = BY_NAME[format_name].container is Container.FOLDER
+    is_zipped = is_store and name.lower().endswith(".zip")
+    return renamed(name[: -len(".zip")], format_name) if is_zipped else name
+
+
+def has_headerless_suffix(name: str) -> bool:
+    """Whether a name ends like `.bin`, which says nothing of what the file holds."""
+    row = _row(name)
+    return row is not None and row.name == "raw"
+
+
+def promises_arrays(path: str) -> bool:
+    """Whether a path is a store, or has the suffix of a format that tpose recognises."""
+    return os.path.isdir(path) or (_row(path) is not None and not has_headerless_suffix(path))
+
+
+def resembled_format(path: str) -> str | None:
+    """The format that a file begins like. A zip file may hold anything, and resembles none."""
+    with contextlib.suppress(TposeError), contextlib.closing(File.open(path)) as file:
+        if (size := file.size()) and not is_zip(sample := Sample(file, size)):
+            return next((row.name for row in ROWS if row.probe and row.probe(sample)), None)
+    return None
+
+
+def _row(name: str) -> Row | None:
+    known = formats.split_suffix(name)[1]
+    return BY_NAME[known] if known else None

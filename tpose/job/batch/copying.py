@@ -1,0 +1,121 @@
+"""Copies a file or a Zarr store byte for byte, and publishes the copy whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from tpose import formats
+from tpose.core.errors import ExistsError, TposeError, os_errors
+from tpose.core.sizes import MIB
+from tpose.job.batch.tree import walk
+from tpose.job.options import Options
+from tpose.job.run import released
+from tpose.storage.files import File, require_space
+from tpose.storage.staging import Stage
+
+Count = Callable[[int], object]
+"""Is told of each number of bytes that have been copied."""
+
+
+def size_on_disk(path: str) -> int:
+    """The bytes in a file, or in all the files of a store."""
+    with os_errors(f"read {path}"):
+        if not os.path.isdir(path):
+            return os.path.getsize(path)
+        tree = walk(path)
+        return sum(os.path.getsize(tree.path(name)) for name in tree.files)
+
+
+def stage_of(target: str) -> Stage:
+    """Where a copy is built. A target that is a link is written through, as by `cp`."""
+    return Stage(os.path.realpath(target) if os.path.islink(target) else target, target)
+
+
+def check_replacement(source: str, target: str, options: Options) -> None:
+    """Refuse to replace what the user has not given up, or what is of another kind."""
+    is_store = os.path.isdir(source)
+    if not os.path.exists(target) or (is_store and not stage_of(target).is_finished()):
+        return
+    if not (formats.is_store(target) if is_store else os.path.isfile(target)):
+        kind = "a Zarr store" if is_store else "a file"
+        raise TposeError(
+            f"{target} is in the way, and is not {kind}.", "Remove it, or choose another target."
+        )
+    if not options.overwrite:
+        raise ExistsError(f"{target} already exists.", "Add -f to replace it.", target)
+    if not os.access(target, os.W_OK):
+        raise TposeError(
+            f"{target} is write-protected.", "Allow writing, or choose another target."
+        )
+
+
+def copy(source: str, target: str, nbytes: int, options: Options, count: Count) -> None:
+    """Copy `source`, which takes `nbytes`. With `--verify`, both sides are read again."""
+    stage = stage_of(target)
+    with released(stage):
+        stage.lock()
+        check_replacement(source, target, options)
+        stage.clear()
+        if nbytes > MIB:
+            require_space([(os.path.dirname(target) or ".", nbytes, target)])
+        place = stage.place(folder=os.path.isdir(source), base=None)
+        if place.file:
+            _copy_file(source, place.file, options, count)
+        else:
+            _copy_store(source, place.path, target, options, count)
+        if options.resume:  # the next run takes a target that exists for a whole one
+            stage.sync()
+        stage.publish(place, None, contextlib.nullcontext(), replace=options.overwrite)
+
+
+def _copy_store(source: str, folder: str, label: str, options: Options, count: Count) -> None:
+    tree = walk(source)
+    with os_errors(f"write {label}"):
+        for name in tree.folders:
+            os.makedirs(os.path.join(folder, name), exist_ok=True)
+    for name in tree.files:
+        path, flags = os.path.join(folder, name), os.O_RDWR | os.O_CREAT
+        with contextlib.closing(File.open(path, flags, os.path.join(label, name))) as file:
+            _copy_file(tree.path(name), file, options, count)
+    if walk(source) != tree:
+        raise _changed(source)
+
+
+def _copy_file(source: str, written: File, options: Options, count: Count) -> None:
+    with contextlib.closing(File.open(source)) as read:
+        fingerprint, size = read.fingerprint(), 0
+        buffer = memoryview(bytearray(min(MIB, (read.size() or 0) + 1)))
+        while received := read.receive(buffer):
+            written.write_at(size, buffer[:received])
+            size += received
+            count(received)
+        differs = False
+        for offset in range(0, size, MIB) if options.verify else ():
+            differs |= read.read_at(offset, MIB) != written.read_at(offset, MIB)
+            count(0)
+        if read.fingerprint() != fingerprint:
+            raise _changed(source)
+        if differs:
+            raise TposeError(
+                f"--verify found that the copy of {source} differs, so {written.label} "
+                "was not written.",
+                "Check the disk and the memory, and start again.",
+            )
+        _copy_mode(read, written)
+
+
+def _copy_mode(read: File, written: File) -> None:
+    """As `cp` does: a script stays executable and a private file private, within the umask."""
+    source, default = (os.fstat(each.descriptor).st_mode & 0o777 for each in (read, written))
+    mode = (source | 0o600) & (default | (default & 0o444) >> 2)
+    if mode != default:
+        with contextlib.suppress(OSError):  # some file systems have no modes
+            os.fchmod(written.descriptor, mode)
+
+
+def _changed(source: str) -> TposeError:
+    return TposeError(
+        f"{source} changed while it was being read.", "Run again once nothing is writing to it."
+    )

@@ -1,0 +1,34 @@
+"""What became of each file of a folder job."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from tpose.core.errors import TposeError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A file or a Zarr store that is copied as it is."""
+
+    source: str
+    target: str
+    nbytes: int
+    holds_arrays: bool  # whether tpose reads it, though no order or rule fits it
+
+
+@dataclass(frozen=True)
+class FolderOutcome(Generic[T]):
+    """What became of each file."""
+
+    folder: str
+    written: bool  # False for a dry run
+    results: tuple[T, ...]
+    failures: tuple[tuple[str, TposeError], ...]  # by source
+    skipped: tuple[str, ...]  # targets that `resume` found there
+    copied: tuple[Copy, ...]
+    unruled: tuple[str, ...]  # as `Plan.unruled`, over the whole job, each as FILE:NAME
+    folder_warnings: tuple[str, ...]  # those that belong to no result

@@ -1,0 +1,164 @@
+"""A folder job from top to bottom: survey, refuse what cannot work, then take each file in turn."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
+from tpose.engine.progress import Listener, Progress
+from tpose.executors.base import Executor
+from tpose.job.batch import copying
+from tpose.job.batch.outcome import Copy, FolderOutcome
+from tpose.job.batch.survey import Conversion, Failure, Step, Survey
+from tpose.job.batch.tree import source_tree
+from tpose.job.options import Options
+from tpose.job.overlap import refuse_sources_as_targets
+from tpose.job.prepare import Preparer, Task
+from tpose.job.target import Target
+from tpose.storage.locations import Location
+
+T = TypeVar("T")
+
+
+def each_file(
+    sources: Sequence[Location],
+    folder: Location,
+    options: Options,
+    executor: Executor,
+    work: Callable[[Task, Listener | None, Preparer], T],
+    listener: Listener | None,
+    *,
+    writes: bool,
+) -> FolderOutcome[T]:
+    """Do `work` for each file that is converted. Unless the job `writes`, nothing is copied."""
+    survey, subfolders = Survey(folder.path, options), [""]
+    if options.recursive:
+        if len(sources) > 1:
+            raise UsageError(
+                f"-r takes one folder, and {len(sources)} sources are given.",
+                "Name the folder that holds them, or leave out -r.",
+            )
+        tree = source_tree(sources[0], folder)
+        survey.add_tree(tree)
+        subfolders = tree.folders
+    else:
+        survey.add_sources(sources)
+    folders = [os.path.join(folder.path, name) if name else folder.path for name in subfolders]
+    _check_targets(survey.steps, folder, folders)
+    for path in folders if writes and not folder.is_remote else ():
+        with os_errors(f"create the folder {path}"):
+            os.makedirs(path, exist_ok=True)
+
+    results, failures, skipped, copied = [], [], [], []
+    preparer = Preparer(sum(isinstance(step, Conversion) for step in survey.steps))
+    bar = _Bar(listener, sum(map(_weight, survey.steps)), len(survey.steps))
+    for step in survey.steps:
+        bar.begin(_weight(step))
+        try:
+            if isinstance(step, Failure):
+                raise step.error
+            if options.resume and _is_finished(step):
+                skipped.append(str(step.target))
+            elif isinstance(step, Conversion):
+                task = Task.of([step.source], step.target, step.options, executor)
+                results.append(work(task, listener and bar.converted, preparer))
+            else:
+                if writes:
+                    copying.copy(step.source, step.target, step.nbytes, options, bar.copied)
+                else:
+                    _warn_if_in_the_way(step, options, survey.warnings)
+                copied.append(step)
+        except TposeError as error:
+            failures.append((str(step.source), _in_folder_job(error, options)))
+    bar.finish()
+    done = tuple(results), tuple(failures), tuple(skipped), tuple(copied)
+    return FolderOutcome(folder.file_label, writes, *done, survey.unruled, tuple(survey.warnings))
+
+
+def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[str]) -> None:
+    """Refuse two sources with one target, and a target that would replace a source."""
+    if folder.is_remote and (copies := [step.source for step in steps if isinstance(step, Copy)]):
+        raise UsageError(
+            f"only Zarr is written to an object store, so {listing(copies, 3)} cannot be copied.",
+            "Name the files to convert, with -t FOLDER and --format zarr in place of -r.",
+        )
+    seen = dict.fromkeys(folders, "a folder of the source")
+    ends = [(step.source, step.target) for step in steps if not isinstance(step, Failure)]
+    for source, target in ends:
+        if str(target) in seen:
+            raise UsageError(
+                f"{seen[str(target)]} and {source} would both be written to {target}.",
+                "Rename one of them, or convert them into different folders.",
+            )
+        seen[str(target)] = str(source)
+    read, written = [_location(step.source) for step in steps], [_location(t) for _, t in ends]
+    refuse_sources_as_targets(read, written)
+
+
+def _location(place: Location | str) -> Location:
+    return place if isinstance(place, Location) else Location(place)
+
+
+def _is_finished(step: Conversion | Copy) -> bool:
+    if isinstance(step, Copy):
+        return copying.stage_of(step.target).is_finished()
+    return Target.find(step.target, step.options).stage(step.options).is_finished()
+
+
+def _warn_if_in_the_way(step: Copy, options: Options, warnings: list[str]) -> None:
+    try:
+        copying.check_replacement(step.source, step.target, options)
+    except TposeError as error:
+        warnings.append(f"{error.cause} {error.remedy}")
+
+
+def _in_folder_job(error: TposeError, options: Options) -> TposeError:
+    """A file's error without its traceback, which would keep the file's buffers alive."""
+    if isinstance(error, ExistsError) and error.filename and not options.resume:
+        remedy = "Add -f to replace what exists, or --resume to skip it."
+        return ExistsError(error.cause, remedy, error.filename)
+    return error.with_traceback(None)
+
+
+def _weight(step: Step) -> int:
+    return 0 if isinstance(step, Failure) else step.nbytes
+
+
+@dataclass
+class _Bar:
+    """One measure of progress for the whole job, in which each file has a share by its size."""
+
+    listener: Listener | None
+    total: int
+    files: int
+    number: int = 0  # of the current file
+    start: int = 0  # of its share
+    size: int = 0
+    done: int = 0
+
+    def begin(self, size: int) -> None:
+        """Go on to the next file."""
+        self.number += 1
+        self.start += self.size
+        self.size, self.done = size, self.start
+
+    def converted(self, now: Progress) -> None:
+        """The listener of a file's own job."""
+        self._reach(self.start + (self.size * now.done // now.total if now.total else self.size))
+
+    def copied(self, nbytes: int) -> None:
+        """Count the bytes of a copy."""
+        self._reach(self.done + nbytes)
+
+    def finish(self) -> None:
+        """Reach the end, even if the last files were skipped or failed."""
+        self.size = self.total - self.start
+        self._reach(self.total)
+
+    def _reach(self, done: int) -> None:
+        self.done = max(self.done, min(done, self.start + self.size))
+        if self.listener:
+            self.listener(Progress(self.done, self.total, f"file {self.number}/{self.files}"))

@@ -1,0 +1,189 @@
+"""What a job does to one array, in words and as plain values for JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tpose.axes.permutation import Permutation
+from tpose.core.box import Shape
+from tpose.core.sizes import format_size
+from tpose.engine.transfer import Transfer
+from tpose.planning import costs
+from tpose.planning.layouts import Form, collapsed_form, layout_name
+from tpose.text.arrays import counted, describe_array, spacing, summarise
+
+
+@dataclass(frozen=True)
+class ArrayPlan(Transfer):
+    """The plan for one array.
+
+    `name` and `target_name` are its paths in the two files, and `source` and `target` describe it
+    there, with `shape`, `dtype`, `names`, `chunks` and `attrs`. `passes` has one entry for each
+    pass over its values.
+    """
+
+    @property
+    def changed(self) -> str | None:
+        """Such as "unpacked to float32", or None if every bit of the values is kept."""
+        return self.source.changed
+
+    @property
+    def permutation(self) -> Permutation:
+        """Of the source's axes, or of their parts. New axes count on from the last."""
+        return self.axes.permutation
+
+    @property
+    def expanded(self) -> Shape:
+        """The shape that `permutation` applies to."""
+        return self.axes.parts_shape(self.source.shape)
+
+    @property
+    def form(self) -> Form:
+        """The permutation with neighbouring axes merged, as the kernel sees it."""
+        stored, sources = self.source.order, self.axes.part_sources
+        places = [len(stored) if axis is None else stored.index(axis) for axis in sources]
+        order = tuple(sorted(range(len(places)), key=places.__getitem__))
+        size, target_order = self.target.dtype.itemsize, self.merge.parts_order(self.target.order)
+        return collapsed_form(self.expanded, size, self.permutation, order, target_order)
+
+    @property
+    def layout(self) -> str | None:
+        """Such as "NCHW to NHWC": from one-letter axis names or, with no names, by a guess."""
+        if self.axes.reshapes:
+            return None
+        if not any(self.source.names):
+            return layout_name(self.expanded, self.permutation)
+        letters = [name.upper() for name in self.source.names if name and len(name) == 1]
+        if len(letters) != len(self.permutation) or self.permutation.is_identity:
+            return None
+        return f"{''.join(letters)} to {''.join(self.permutation.apply(letters))}"
+
+    @property
+    def layout_is_guess(self) -> bool:
+        """Whether `layout` rests on the shape alone, as neither the file nor the order names it."""
+        if self.layout is None or any(self.source.names):
+            return False
+        return not self.layout.endswith(" " + "".join(n or "?" for n in self.axes.names).upper())
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """What is done to its axes, in order, such as ("sliced", "permuted")."""
+        axes, split = self.axes, self.axes.split(self.source.shape)
+        kinds = {
+            "sliced": not axes.is_complete(self.source.shape) or () in split,
+            "flipped": any(map(_is_flip, axes.ranges)),
+            "split": any(len(parts) > 1 for parts in split),
+            "permuted": bool(axes.added) or not self.permutation.is_identity,
+            "merged": bool(axes.groups),
+        }
+        return tuple(kind for kind, applies in kinds.items() if applies)
+
+    def selection(self) -> str:
+        """What is taken from the source, such as "time=0:100, lat flipped"."""
+        pairs = zip(self.axes.positions(self.source.shape), self.source.shape, strict=True)
+        split, phrases = self.axes.split(self.source.shape), []
+        for axis, (taken, length) in enumerate(pairs):
+            name = self.source.names[axis] or f"axis {axis}"
+            if not split[axis] and (self.axes.selects or length > 1):
+                phrases.append(f"{name}={taken.start}")
+            elif _is_flip(taken) and len(taken) == length:
+                phrases.append(f"{name} flipped")
+            elif taken != range(length):
+                phrases.append(f"{name}={_as_slice(taken)}")
+        return ", ".join(phrases)
+
+    def order(self) -> str:
+        """The new order by the source's axis numbers, or by lengths where axes split or merge.
+
+        Examples are "0,2,3,1" and "3 (14 16) (14 16) -> (14 14) (16 16 3)". It is empty if the
+        axes keep their order.
+        """
+        axes, lengths = self.axes, self.expanded
+        if {"split", "merged"} & set(self.steps):
+            before = (_group(parts) for parts in axes.split(self.source.shape) if parts)
+            after = (_group([lengths[part] for part in parts]) for parts in axes.target_parts)
+            return f"{' '.join(before)} -> {' '.join(after)}"
+        if "permuted" not in self.steps:
+            return ""
+        return ",".join("new" if axis is None else str(axis) for axis in axes.sources)
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        """All the detail, as labelled lines."""
+        yield "from", summarise(self.source)
+        yield "to", summarise(self.target)
+        if self.changed:
+            yield "values", self.changed
+        if selection := self.selection():
+            yield "takes", selection
+        yield "axes", (self.order() or "kept in their order") + self._layout_note()
+        if sizes := spacing(self.target):
+            yield "spacing", sizes
+        form = self.form
+        if form.shape:
+            axes = ",".join(map(str, form.axes))
+            yield "collapsed", f"{form.shape} by {axes}, {form.itemsize}-byte items"
+        yield "kernel", form.kernel
+        for number, each in enumerate(self.passes, 1):
+            blocks = counted(costs.count(each.shape, each.block), "block")
+            read, written = format_size(each.bytes_read), format_size(each.bytes_written)
+            yield f"pass {number}", f"{blocks} of {each.block}; reads {read}, writes {written}"
+        for path in self.other_files:
+            yield "also reads", path
+
+    def _layout_note(self) -> str:
+        if not self.layout_is_guess:
+            return f" ({self.layout})" if self.layout else ""
+        if any(self.axes.names):  # the user has called the axes something else
+            return ""
+        return f" (perhaps {self.layout}; a guess, since the axes have no names)"
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values, for JSON."""
+        form, axes, shape = asdict(self.form), self.axes, self.source.shape
+        taken = [{"start": r.start, "step": r.step, "count": len(r)} for r in axes.positions(shape)]
+        return {
+            "name": self.name,
+            "target_name": self.target_name,
+            "source": describe_array(self.source),
+            "target": describe_array(self.target),
+            "steps": self.steps,
+            "changed": self.changed,
+            "selection": taken if axes.selects else None,
+            "split": axes.split(shape) if axes.factors else None,
+            "axes": self.permutation.axes,
+            "merge": axes.groups or None,
+            "layout": self.layout,
+            "layout_is_guess": self.layout_is_guess,
+            "kernel": form.pop("kernel"),
+            "collapsed": form,
+            "passes": [
+                {
+                    "block": each.block,
+                    "blocks": costs.count(each.shape, each.block),
+                    "bytes_read": each.bytes_read,
+                    "bytes_written": each.bytes_written,
+                }
+                for each in self.passes
+            ],
+            "other_files": self.other_files,
+        }
+
+
+def _is_flip(taken: range | None) -> bool:
+    return taken is not None and taken.step < 0 and len(taken) > 1
+
+
+def _as_slice(taken: range) -> str:
+    """Positions as `--slice` spells them."""
+    if not taken:
+        return "0:0"
+    stop = taken[-1] + (1 if taken.step > 0 else -1)
+    step = "" if taken.step == 1 else f":{taken.step}"
+    return f"{taken.start}:{stop if stop >= 0 else ''}{step}"
+
+
+def _group(lengths: Shape | list[int]) -> str:
+    text = " ".join(map(str, lengths))
+    return text if len(lengths) == 1 else f"({text})"
