@@ -1,4 +1,4 @@
-"""TIFF: plain, BigTIFF, ImageJ and OME. tifffile reads and writes the headers; we move the values."""
+"""TIFF: plain, BigTIFF, ImageJ and OME. tifffile handles the headers, and we the values."""
 
 from __future__ import annotations
 

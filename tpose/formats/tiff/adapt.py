@@ -52,7 +52,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
     others = {name: node for name, node in dataset.nodes.items() if name not in dataset.arrays}
     values_only(Dataset(dataset.format, others), "TIFF", losses, fortran=False)
     orders = (info.dtype.str[0] for info in dataset.arrays.values() if info.dtype.itemsize > 1)
-    byte_order = next(orders, "<")
+    byte_order: Any = next(orders, "<")
     nodes: dict[str, Any] = {"": Group()} if len(dataset.arrays) > 1 else {}
     for name, info in dataset.arrays.items():
         _check_type(info, name, is_ome)
@@ -68,7 +68,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
             np.dtype(info.dtype.str).newbyteorder(byte_order),
             tuple(letters) if flavour != PLAIN else info.names,
             chunks=segment and frame.chunks(tuple(map(min, segment, frame.page)), info.ndim),
-            compression=segment and (codec or Compression("none")),
+            compression=(codec or Compression("none")) if segment else None,
             details=Layout(flavour, keywords, frame, segment),
         )
     layouts = {name: Layout.of(nodes[name]) for name in dataset.arrays}
@@ -100,7 +100,7 @@ def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str
             raise UsageError(
                 f"OME-TIFF cannot hold {describe(info.shape, info.names)}.",
                 "It takes planes of Y and X, with or without samples, and up to three axes before "
-                "them. For any other shape write a plain TIFF, whose name does not end in .ome.tif.",
+                "them. For any other shape write a plain .tif.",
             )
         return OME, letters
     series = Series.find(info)

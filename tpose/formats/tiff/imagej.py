@@ -31,7 +31,7 @@ def read(metadata: dict[str, Any], page: Any, found: Found) -> None:
     channel_axes = found.axes("C")
     count = found.shape[channel_axes[0]] if channel_axes else 1
     channels: list[dict[str, Any]] = [{} for _ in range(count)]
-    ranges = metadata.get("Ranges") or (metadata.get("min"), metadata.get("max"))
+    ranges: Any = metadata.get("Ranges") or (metadata.get("min"), metadata.get("max"))
     for channel, *limits in zip(channels, ranges[::2], ranges[1::2], strict=False):
         if None not in map(tags.number, limits):
             channel["Range"] = list(map(float, limits))
@@ -42,7 +42,7 @@ def read(metadata: dict[str, Any], page: Any, found: Found) -> None:
     for channel, lut in zip(channels, luts if isinstance(luts, list) else [luts], strict=False):
         if lut.shape == (3, 256):
             channel["Color"] = lut[:, -1].tobytes().hex().upper()
-            if not np.array_equal(lut, _lut(channel)):
+            if (lut != _lut(channel)).any():
                 channel["LUT"] = lut.tobytes().hex()
     found.add_table(CHANNELS, channel_axes, channels)
 

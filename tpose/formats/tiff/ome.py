@@ -23,7 +23,8 @@ _SIZES = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T":
 _POSITIONS = {"X": "PositionX", "Y": "PositionY", "Z": "PositionZ", "T": "DeltaT"}
 _LENGTHS = ("pm", "\u00c5", "nm", "\u00b5m", "mm", "cm", "in", "m", "km")
 _TIMES = ("ns", "\u00b5s", "ms", "s", "min", "h", "d")
-_LENGTH_SYMBOLS = {None: "pixel", **{unit_name(symbol): symbol for symbol in _LENGTHS}}
+_LENGTH_SYMBOLS: dict[str | None, str] = {unit_name(symbol): symbol for symbol in _LENGTHS}
+_LENGTH_SYMBOLS[None] = "pixel"
 _TIME_SYMBOLS: dict[str | None, str] = {unit_name(symbol): symbol for symbol in _TIMES}
 _NO_UNIT = ("pixel", "reference frame")
 # What tifffile writes, each with its unit if it has one.

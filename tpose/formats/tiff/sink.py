@@ -87,7 +87,7 @@ class _Stream(io.RawIOBase):
         memory = memoryview(data).cast("B")
         # tifffile makes room for values by writing a zero over the last one, which a resumed job
         # may have written already.
-        if memory != b"\0" or self._position >= (self._file.size() or 0):
+        if len(memory) != 1 or memory[0] or self._position >= (self._file.size() or 0):
             self._file.write_at(self._position, memory)
         self._position += len(memory)
         self._end = max(self._end, self._position)

@@ -84,7 +84,7 @@ class _Describer:
     def _located(self, series: Any, shape: Shape, nbytes: int) -> Series:
         page, label = series.keyframe, self.file.label
         settings = self.headers.tiff.imagej_metadata if series.kind == "imagej" else None
-        looks = {
+        looks: dict[str, Any] = {
             "display": settings and {k: settings[k] for k in imagej.DISPLAY if k in settings},
             "is_rgb": page.photometric in (2, 6),
             "tile": (page.tilelength, page.tilewidth) if page.is_tiled else None,
@@ -156,7 +156,7 @@ def _geometry(found: Found, page: Any) -> Geometry | None:
 
 
 def _chunks(series: Series, rank: int, itemsize: int) -> Shape:
-    """The chunks that a target may inherit. Strips are too thin for that, so they count as a page."""
+    """The chunks that a target may inherit. Strips are too thin, so a page stands for them."""
     assert series.frame is not None
     separate, _, *plane = series.frame.page
     if series.tile:
