@@ -23,6 +23,7 @@ from tpose.api.keywords import (
     Size,
     Slices,
     Source,
+    Spacings,
     Swaps,
 )
 from tpose.api.options import parse_options
@@ -74,6 +75,7 @@ def convert(
     slice: Slices | None = None,
     range: Ranges | None = None,
     flip: Flips | None = None,
+    spacing: Spacings | None = None,
     extract: str | Iterable[str] = (),
     stack: bool = False,
     concat: int | str | None = None,
@@ -119,6 +121,7 @@ def convert(
         slice: The positions to take, as `np.s_[:1000, ::2]` or `{"time": slice(0, 100)}`.
         range: The coordinate values to take, both ends included, as `{"lat": (30, 60)}`.
         flip: The axes to reverse, as `1` or `("lat", "lon")`.
+        spacing: Voxel sizes by the source's axes, as `{"z": "2um", "y": "0.5um", "x": "0.5um"}`.
         extract: Write only the arrays that these globs match, with their coordinates.
         stack: Join the sources along a new first axis.
         concat: Join the sources along this axis, or along a scalar coordinate of this name.
@@ -199,6 +202,7 @@ def plan(
     slice: Slices | None = None,
     range: Ranges | None = None,
     flip: Flips | None = None,
+    spacing: Spacings | None = None,
     extract: str | Iterable[str] = (),
     stack: bool = False,
     concat: int | str | None = None,

@@ -37,6 +37,7 @@ Slices = (
 Ranges = str | Sequence[str] | Mapping[Any, object]
 Flips = Axis | Iterable[Axis]
 Grid = str | int | Sequence[int | None] | Mapping[str, int | None]
+Spacings = str | Mapping[str, str | float | tuple[float, str]] | Mapping[int, str | float]
 Size = int | str
 
 
@@ -50,6 +51,7 @@ class Keywords(TypedDict, total=False):
     slice: Slices | None
     range: Ranges | None
     flip: Flips | None
+    spacing: Spacings | None
     extract: str | Iterable[str]
     stack: bool
     concat: int | str | None

@@ -30,6 +30,7 @@ from tpose.storage.locations import parse_location
 from tpose.storage.options import Storage, parse_compression, parse_grid
 
 if TYPE_CHECKING:
+    from tpose.axes.spacing import Spacing
     from tpose.datasets.join.axes import Join
 
 MAX_THREADS = 1024
@@ -48,6 +49,7 @@ def parse_options(
     slice: Any = None,
     range: Any = None,
     flip: Any = None,
+    spacing: Any = None,
     extract: Any = (),
     stack: bool = False,
     concat: int | str | None = None,
@@ -91,14 +93,17 @@ def parse_options(
     spelled = parse_order(axes, swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
     cuts = parse_cuts(slice, range, flip, one_based=one_based)
-    if (cuts or recursive or unpack is not None) and spelled is None and not rules:
+    sizes = () if spacing in (None, ()) else _spacing(spacing, one_based)
+    if (cuts or sizes or recursive or unpack is not None) and spelled is None and not rules:
         spelled = KEEP
     join = _join(concat, spelled, one_based) if stack or concat is not None else None
     if sort and not join:
         raise UsageError("--sort orders the sources of a join.", "Add --stack or --concat.")
     globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
     return Options(
-        request=Request(spelled, storage, rules, globs, needs_order=join is not None, cuts=cuts),
+        request=Request(
+            spelled, storage, rules, globs, needs_order=join is not None, cuts=cuts, spacing=sizes
+        ),
         format=None if format is None else formats.named(format),
         gpu=parse_device(device or "cpu"),
         memory=_memory(memory),
@@ -116,6 +121,12 @@ def parse_options(
         recursive=recursive,
         tuning=tuning.default(),
     )
+
+
+def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:
+    from tpose.axes.spacing import parse_spacing
+
+    return parse_spacing(value, one_based=one_based)
 
 
 def _join(axis: object, order: Order | None, one_based: bool) -> Join:

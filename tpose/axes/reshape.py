@@ -12,7 +12,7 @@ from tpose.axes.permutation import Permutation
 from tpose.axes.words import REST
 from tpose.core.box import Shape
 from tpose.core.errors import brief
-from tpose.core.model import MAX_RANK, Names
+from tpose.core.model import MAX_RANK, Names, Placeholder
 
 Fail = Callable[[str, str], NoReturn]
 """Raises the error for a cause and a remedy. It adds the pattern and the shape to the cause."""
@@ -125,6 +125,7 @@ def _target_names(
     left: list[Parts], right: list[Parts], names: Names, subject: str, fail: Fail
 ) -> Names:
     """A whole axis keeps its recorded name. A merged axis joins those of its parts with `_`."""
+    names = tuple(None if isinstance(name, Placeholder) else name for name in names)
     recorded = {p[0]: name for p, name in zip(left, names, strict=True) if len(p) == 1 and name}
     split = {label for parts in left if len(parts) > 1 for label in parts}
 

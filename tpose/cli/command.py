@@ -114,6 +114,7 @@ _PARAMETERS: list[click.Parameter] = [
     _stored("--compress", "CODEC", "zstd:3, gzip:4, blosc-lz4, lz4 or none."),
     _stored("--zarr-format", "2|3", "Default: the source's, else 3."),
     _stored("--format", "NAME", "The target's format, if its suffix does not say."),
+    _stored("--spacing", "SIZES", "Voxel sizes, as in z=2um,y=0.5um,x=0.5um.", multiple=True),
     _stored("--order", "C|F", "Memory order of a .npy target."),
     _runs("-m --memory", "SIZE", "Cap on the process's memory. Default: 1G."),
     _runs("-j --threads", "N", "Default: every core.", type=int),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.box import Array, Shape
-from tpose.core.model import ArrayInfo
+from tpose.core.model import ArrayInfo, Placeholder
 
 CHANNELS = "channel_metadata"
 """The attribute with a `Table` of channels.
@@ -40,7 +40,6 @@ _NAMES = {
     Kind.CHANNEL: "c s ch channel channels band bands stokes",
     Kind.SPACE: "x y z i j k d h w depth height width row col column line sample slice section "
     "ra dec glon glat elon elat lat lon latitude longitude",
-    Kind.UNKNOWN: "q",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
@@ -50,7 +49,7 @@ def axis_kinds(info: ArrayInfo) -> list[Kind]:
     kinds = []
     for name, sampling in zip(info.names, info.geometry or (None,) * info.ndim, strict=True):
         kind = _KINDS.get(name.lower(), Kind.OTHER) if name else Kind.UNKNOWN
-        if name == "I":  # tifffile's letter for pages that nothing describes; NIfTI has i
+        if isinstance(name, Placeholder):
             kind = Kind.UNKNOWN
         if sampling and sampling.is_time and kind is not Kind.CHANNEL:
             kind = Kind.TIME

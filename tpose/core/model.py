@@ -23,6 +23,10 @@ TEXT = np.dtype(object, metadata={"vlen": str})
 """Strings of any length, whose items are `str`."""
 
 
+class Placeholder(str):
+    """A name that a format gives an axis that it knows nothing about. A pattern may rename it."""
+
+
 class Opaque:
     """The value of an attribute that only its own format can express."""
 

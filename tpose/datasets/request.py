@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tpose.axes.cuts import Cut
 from tpose.axes.parse import Order
 from tpose.core.box import Shape
 from tpose.datasets.rules import Rule
 from tpose.storage.options import Storage
+
+if TYPE_CHECKING:
+    from tpose.axes.spacing import Spacing
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Request:
     extract: tuple[str, ...] = ()
     needs_order: bool = False  # whether even a lone array gets no default
     cuts: tuple[Cut, ...] = ()  # from --slice, --range and --flip
+    spacing: tuple[Spacing, ...] = ()
     # A resumed job keeps the default chunks and shards that it began with: those in its journal,
     # by target array, or else those of the first release, whose journals do not list them.
     resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None

@@ -109,7 +109,7 @@ def _one_array(
     source: Dataset, wanted: list[str], new_name: str | None, job: _Job
 ) -> tuple[list[Move], Dataset]:
     """One array, without the groups around it."""
-    plain = has_no_metadata(source) and not job.form.is_folder
+    plain = has_no_metadata(source) and not job.form.is_folder and not job.request.spacing
     if not plain:
         from tpose.datasets import conventions
 
@@ -162,6 +162,11 @@ def _with_metadata(
         warn=job.losses.warn,
     )
     result = _moved(source, moves, source.nodes if keeps_groups else {}, job.label)
+    if job.request.spacing:
+        from tpose.datasets.spacing import with_spacing
+
+        smaller = conventions.cut_followers(source) if keeps_groups else set()
+        result = with_spacing(change, result, job.request, job.label, smaller)
     result = conventions.follow(change, result)
     return [replace(move, target=change.paths[move.source]) for move in moves], result
 

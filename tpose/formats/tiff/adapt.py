@@ -207,7 +207,7 @@ def _plain_keywords(wanted: Wanted) -> dict[str, Any]:
 
 
 def _own_letter(name: str | None, kind: Kind) -> str:
-    if name and len(name) == 1 and name.isascii() and name.isalpha():
+    if name and len(name) == 1 and name != "i" and name.isascii() and name.isalpha():
         return name.upper()
     return {Kind.TIME: "T", Kind.CHANNEL: "C"}.get(kind, "Q")
 

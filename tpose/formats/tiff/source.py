@@ -14,7 +14,16 @@ from tpose.core.access import Reader
 from tpose.core.box import Shape, slab
 from tpose.core.errors import os_errors
 from tpose.core.geometry import Geometry
-from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group, Names, Node
+from tpose.core.model import (
+    ArrayInfo,
+    Compression,
+    Dataset,
+    Details,
+    Group,
+    Names,
+    Node,
+    Placeholder,
+)
 from tpose.formats.base import Reading
 from tpose.formats.plain import FileSource
 from tpose.formats.tiff import imagej, ome, tags
@@ -139,8 +148,9 @@ class _Describer:
 
 
 def _names(letters: str) -> Names:
-    """tifffile calls every axis that it knows nothing about Q. Two of those have no name."""
-    return tuple(letter if letters.count(letter) == 1 else None for letter in letters)
+    """tifffile calls an axis that it knows nothing about I or Q. Two of those have no name."""
+    names = (Placeholder(letter) if letter in "IQ" else letter for letter in letters)
+    return tuple(name if letters.count(name) == 1 else None for name in names)
 
 
 def _geometry(found: Found, page: Any) -> Geometry | None:

@@ -1,0 +1,109 @@
+"""Gives the target's arrays the geometry that `--spacing` asks for.
+
+A size is that of the source's axis, so `--spacing z=2um --slice z=::3` leaves planes 6 um apart.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping
+from dataclasses import replace
+
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.names import describe, match_name
+from tpose.axes.pattern import Pattern
+from tpose.axes.spacing import Spacing
+from tpose.axes.words import REST
+from tpose.core.errors import UsageError, brief, listing
+from tpose.core.geometry import Sampling
+from tpose.core.model import ArrayInfo, Dataset
+from tpose.datasets.conventions.protocol import Change
+from tpose.datasets.request import Request
+
+
+def with_spacing(
+    change: Change, target: Dataset, request: Request, label: str, passed_over: Container[str]
+) -> Dataset:
+    """The target with the sizes of every array that has the axes, but for those `passed_over`."""
+    source = change.source.arrays
+    rank = max(source[path].ndim for path in change.hows)
+    paths = [p for p in change.hows if p not in passed_over and source[p].ndim >= min(2, rank)]
+    arrays = {path: target.arrays[change.paths[path]] for path in paths}
+    pattern = request.order and request.order.pattern
+    for spacing in request.spacing:
+        is_used = False
+        for path in paths:
+            info, how = source[path], change.hows[path]
+            if isinstance(spacing.axis, int) and info.ndim < rank:
+                continue
+            stored, axis = _find(spacing, info, how, pattern)
+            is_used = is_used or (stored, axis) != (None, None)
+            if axis is not None:
+                arrays[path] = _resized(arrays[path], axis, _sampling(spacing, info, how, stored))
+            elif stored is not None and how.selected_shape(info.shape)[stored] > 1:
+                raise UsageError(
+                    f"{spacing.text} is for an axis that {label} loses in a split or a merge.",
+                    f"Name an axis of the result: {describe(arrays[path].shape, how.names)}.",
+                )
+        if not is_used:
+            raise _unknown(spacing, {path: source[path] for path in paths}, label)
+    return target.updated({change.paths[path]: info for path, info in arrays.items()})
+
+
+def _find(
+    spacing: Spacing, info: ArrayInfo, how: AxisMap, pattern: Pattern | None
+) -> tuple[int | None, int | None]:
+    """The axis in the source and in the target. A part of a split axis is only in the target."""
+    typed, stored, axis = spacing.axis, None, None
+    if isinstance(typed, int):
+        stored = typed % info.ndim if -info.ndim <= typed < info.ndim else None
+    elif name := match_name(typed, info.names):
+        stored = info.names.index(name)
+    if stored is not None and stored in how.sources:
+        return stored, how.sources.index(stored)
+    if isinstance(typed, str):
+        if name := match_name(typed, how.names):
+            axis = how.names.index(name)
+        elif pattern and stored is None:
+            axis = _labelled(typed, pattern, len(how.names))
+    return (stored, None) if axis is None else (how.sources[axis], axis)
+
+
+def _labelled(typed: str, pattern: Pattern, rank: int) -> int | None:
+    """The target's axis that a pattern calls by another name than the one recorded."""
+    right = pattern.right
+    label = (match_name(typed, pattern.source_names),)
+    if label not in right or (REST not in right and len(right) != rank):
+        return None
+    place = right.index(label)
+    axis = place + rank - len(right) if REST in right[:place] else place
+    return axis if 0 <= axis < rank else None
+
+
+def _sampling(spacing: Spacing, info: ArrayInfo, how: AxisMap, stored: int | None) -> Sampling:
+    """An axis keeps its direction, and its origin in the world or else in samples."""
+    if stored is None:
+        return Sampling(spacing.size, spacing.unit)
+    old = (info.geometry and info.geometry[stored]) or Sampling(1.0)
+    unit = spacing.unit or old.unit
+    if unit and (converted := old.converted(unit)):
+        origin = converted.origin
+    else:
+        origin = old.origin / abs(old.step or 1) * spacing.size
+    new = Sampling(math.copysign(spacing.size, old.step), unit, origin)
+    return new.taken(how.positions(info.shape)[stored])
+
+
+def _resized(info: ArrayInfo, axis: int, sampling: Sampling) -> ArrayInfo:
+    geometry = list(info.geometry or (None,) * info.ndim)
+    geometry[axis] = sampling
+    return replace(info, geometry=tuple(geometry))
+
+
+def _unknown(spacing: Spacing, arrays: Mapping[str, ArrayInfo], label: str) -> UsageError:
+    shown = [f"{path} {describe(i.shape, i.names)}".strip() for path, i in arrays.items()]
+    return UsageError(
+        f"{spacing.text} names {brief(spacing.axis)!r}, which is no axis of {label}: "
+        f"{listing(shown, 6)}.",
+        "Use the names shown or numbers, or name the axes as in --axes ZYX:ZYX.",
+    )
