@@ -29,7 +29,7 @@ def with_spacing(
     rank = max(source[path].ndim for path in change.hows)
     paths = [p for p in change.hows if p not in passed_over and source[p].ndim >= min(2, rank)]
     arrays = {path: target.arrays[change.paths[path]] for path in paths}
-    pattern = request.order and request.order.pattern
+    pattern = request.order.pattern if request.order else None
     for spacing in request.spacing:
         is_used = False
         for path in paths:
