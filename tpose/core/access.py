@@ -11,9 +11,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tpose.core.box import Array, Box, Shape
+from tpose.core.in_file import InFile
 
 Copy = Callable[[Array, Array], None]
 """A kernel: `copy(target, source)` for two arrays of one shape and item size, with any strides."""
+
+Relay = Callable[["Array | InFile", "Array | InFile", "Workspace"], None]
+"""`relay(target, source, work)`: the same where one end or both lie in files, in compiled code."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,10 @@ class Workspace:
     `stopped` is set when the thread's pass has failed. A call that may wait for ever watches it.
     """
 
-    def __init__(self, copy: Copy, stopped: threading.Event | None = None) -> None:
-        self.copy, self.stopped = copy, stopped
+    def __init__(
+        self, copy: Copy, stopped: threading.Event | None = None, relay: Relay | None = None
+    ) -> None:
+        self.copy, self.stopped, self.relay = copy, stopped, relay
         self._buffers: dict[str, Array] = {}
 
     def array(
@@ -97,6 +103,14 @@ class Reader(Protocol):
         """A reader of a view, if the storage has a better way than reading boxes that cover it."""
         return None
 
+    def in_file(self) -> InFile | None:
+        """The array, if `read` does nothing but fetch its bytes from one open file."""
+        return None
+
+    def prefetch(self, box: Box) -> None:
+        """Start to fetch `box` from disk, since it will be read soon."""
+        return
+
     def holds(self, box: Box) -> bool:
         """False only if nothing is stored in `box`, so that all of it is the fill value."""
         return True
@@ -129,6 +143,13 @@ class Writer(Protocol):
 
     def reshaped(self, shape: Shape, order: Shape) -> Writer | None:
         """If the storage is one run of bytes, a writer of that run as an array of another shape."""
+        return None
+
+    def in_file(self) -> InFile | None:
+        """The array, if `write` does nothing but put its bytes in one open file.
+
+        A caller that writes to that file itself asks again before each part.
+        """
         return None
 
     def inventory(self, file_length: int | None) -> Inventory | None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tpose.core.access import Workspace, Writer
 from tpose.core.box import Array, Box
+from tpose.core.in_file import InFile
 from tpose.engine.units import Units
 
 # A kill costs about a twentieth of the time so far, and a long job syncs twice a minute.
@@ -62,3 +63,7 @@ class _Gated(Writer):
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         self._gate.wait()
         self._writer.write(box, data, work)
+
+    def in_file(self) -> InFile | None:
+        self._gate.wait()
+        return self._writer.in_file()

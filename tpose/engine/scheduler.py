@@ -2,43 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import operator
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tpose.axes.permutation import Permutation
-from tpose.core.access import Reader, Workspace, Writer, laid_out
+from tpose.core.access import Workspace, laid_out
 from tpose.core.box import Array, Box, corner, part, shape_of, size_of, whole
-from tpose.core.errors import TposeError
+from tpose.engine.crew import Crew, Pace, Route, Watch
+from tpose.engine.through import StraightThrough
 from tpose.kernels import Backend, Host, Lane
 from tpose.planning.passes import Pass
+from tpose.planning.relayed import needs_no_block, permuted_on_reading
 
-Watch = Callable[[int, list[int]], None]
-"""Hears, on the calling thread, the bytes moved and the units finished since it last heard."""
-
-
-@dataclass(frozen=True)
-class Pace:
-    """How the threads of a pass take turns."""
-
-    tick: float = 0.1  # seconds between reports
-    cached_block: int = 16 << 20  # a thread stays with a block of up to this many bytes
-
-
-@dataclass(frozen=True)
-class Route:
-    """The two ends of a pass. `permutation` leads from the reader's axes to the writer's."""
-
-    reader: Reader
-    writer: Writer
-    permutation: Permutation
-    dtype: np.dtype[Any]
+__all__ = ["Pace", "Route", "Watch", "run_pass"]
 
 
 def run_pass(
@@ -46,9 +24,23 @@ def run_pass(
 ) -> None:
     """Move the given units. When this returns or raises, no thread touches the writer any more."""
     whole_pieces = plan.reads.shape == plan.writes.shape == plan.block == plan.shape
-    if not whole_pieces or not isinstance(backend, Host):
+    if _between_files(route, backend) and not whole_pieces and needs_no_block(plan):
+        StraightThrough(plan, route, backend, units, pace).run(watch)
+    elif not whole_pieces or not isinstance(backend, Host):
         _Run(plan, route, backend, units, pace).run(watch)
-        return
+    else:
+        _run_at_once(plan, route, backend, units, watch)
+
+
+def _between_files(route: Route, backend: Backend) -> bool:
+    """Whether the compiled relay can serve both ends."""
+    compiled = isinstance(backend, Host) and backend.compiled
+    return compiled and route.reader.in_file() is not None and route.writer.in_file() is not None
+
+
+def _run_at_once(
+    plan: Pass, route: Route, backend: Backend, units: Iterable[int], watch: Watch
+) -> None:
     for unit in units:  # an array of one piece takes less time to move than to schedule
         box, work, permutation = whole(plan.shape), Workspace(backend.copy), route.permutation
         data = work.array("block", plan.shape, route.dtype, plan.source.order)
@@ -78,27 +70,22 @@ class _Flight:
         return piece
 
 
-class _Run:
+class _Run(Crew):
     def __init__(
         self, plan: Pass, route: Route, backend: Backend, units: Iterable[int], pace: Pace
     ) -> None:
-        self.plan, self.route, self.backend, self.pace = plan, route, backend, pace
+        super().__init__(plan, route, backend, pace)
+        self.layout = plan.source.order  # of a block in memory
+        if _between_files(route, backend):
+            self.plan, self.layout = permuted_on_reading(plan), plan.target.order
         self.blocks = ((unit, box) for unit in units for box in plan.blocks(unit))
         self.upcoming = next(self.blocks, None)
         self.lanes: list[Lane] = []
         self.free: list[Lane] = []
         self.flights: deque[_Flight] = deque()  # oldest first
-        # Taken directly: a signal can leave a lock held that is taken through its condition.
-        self.lock = threading.RLock()
-        self.changed = threading.Condition(self.lock)
-        self.working: list[threading.Event] = []  # for each thread that began: set when it ends
-        self.failure: BaseException | None = None
-        self.stopped = threading.Event()  # set with `failure`
         # A writer permutes a single chunk straight into its own buffer.
         chunks = plan.target.chunks
         self.single_chunks = bool(chunks) and all(map(operator.le, plan.writes.shape, chunks or ()))
-        self.moved = 0
-        self.finished: list[int] = []
         self.back = sorted(range(len(plan.shape)), key=plan.target.order.__getitem__)
 
     def run(self, watch: Watch) -> None:
@@ -110,88 +97,24 @@ class _Run:
             for _ in range(plan.lanes):
                 self.lanes.append(self.backend.lane(plan.block_bytes))
             self.free = list(self.lanes)
-            self._run_threads(watch)
-            if self.failure:
-                with contextlib.suppress(Exception):  # finished units are still worth keeping
-                    self._report(watch)
-                raise self.failure
-            self._report(watch)
+            super().run(watch)
         finally:
             self.flights.clear()
             for lane in self.lanes:
                 lane.close()
 
-    def _run_threads(self, watch: Watch) -> None:
-        # Events rather than Thread.join, which can lose track of a thread when interrupted.
-        try:
-            for ended in self._start_threads():
-                while not ended.wait(self.pace.tick) and not self.failure:
-                    self._report(watch)
-        except BaseException as error:
-            self._fail(error)
-        finally:
-            self._wait_for_threads()
-
-    def _wait_for_threads(self) -> None:
-        """Wait, however long a disk takes and however many signals come.
-
-        The caller closes the files next, and a late write would land in whichever file then has
-        the descriptor's number. A thread that waits for a pipe gives up once `stopped` is set.
-        """
-        while True:
-            try:
-                for ended in self.working:
-                    ended.wait()
-                return
-            except BaseException as signal:
-                self._fail(signal)
-                self.failure = signal
-
-    def _start_threads(self) -> list[threading.Event]:
-        """As many of the plan's threads as the system allows."""
-        events: list[threading.Event] = []
-        with contextlib.suppress(RuntimeError):
-            for _ in range(self.plan.threads):
-                ended = threading.Event()
-                threading.Thread(target=self._work, args=(ended,), daemon=True).start()
-                events.append(ended)
-        if not events:
-            raise TposeError(
-                "cannot start a thread.", "Raise the limit on processes (ulimit -u) or on memory."
-            )
-        return events
-
-    def _report(self, watch: Watch) -> None:
-        with self.lock:
-            moved, finished = self.moved, self.finished
-            self.moved, self.finished = 0, []
-        watch(moved, finished)
-
-    def _fail(self, error: BaseException) -> None:
-        with self.lock:
-            self.failure = self.failure or error
-            self.stopped.set()
-            self.changed.notify_all()
-
-    def _work(self, ended: threading.Event) -> None:
-        work = Workspace(self.backend.copy, self.stopped)
+    def _move(self, work: Workspace) -> None:
         flight = None
-        self.working.append(ended)  # by itself, since a signal may cut its starter short
-        try:
-            while True:
-                with self.lock:
-                    while not self.failure and not (chosen := self._choose(flight)):
-                        if not self.flights:
-                            return
-                        self.changed.wait()
-                    if self.failure or not chosen:
+        while True:
+            with self.lock:
+                while not self.failure and not (chosen := self._choose(flight)):
+                    if not self.flights:
                         return
-                    flight, piece = chosen, chosen.take()
-                (self._write if flight.writing else self._read)(flight, piece, work)
-        except BaseException as error:
-            self._fail(error)
-        finally:
-            ended.set()
+                    self.changed.wait()
+                if self.failure or not chosen:
+                    return
+                flight, piece = chosen, chosen.take()
+            (self._write if flight.writing else self._read)(flight, piece, work)
 
     def _choose(self, own: _Flight | None) -> _Flight | None:
         """The block that a thread takes its next piece from."""
@@ -214,7 +137,7 @@ class _Run:
             return None
         (unit, box), self.upcoming = self.upcoming, next(self.blocks, None)
         lane = self.free.pop()
-        data = laid_out(lane.buffer, shape_of(box), self.route.dtype, self.plan.source.order)
+        data = laid_out(lane.buffer, shape_of(box), self.route.dtype, self.layout)
         self.flights.append(_Flight(unit, box, lane, data, self.plan.reads.of(box)))
         return self.flights[-1]
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from tpose.core.access import Copy, allocate
+from tpose.core.access import Copy, Relay, allocate
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief
 from tpose.core.sizes import KIB, MIB
@@ -109,6 +110,14 @@ class Host:
     def copy(self) -> Copy:
         """See `Backend`."""
         return host_copy if self.compiled else reference.copy
+
+    def relay(self, limit: int) -> Relay | None:
+        """The compiled copy from and to files, with buffers of at most `limit` bytes."""
+        if not self.compiled:
+            return None
+        from tpose.kernels.cpu.relay import relay
+
+        return functools.partial(relay, limit=limit)
 
     @property
     def reserve(self) -> int:

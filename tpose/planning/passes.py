@@ -45,6 +45,7 @@ class Pass:
     threads: int
     block_bytes: int
     memory: int
+    buffer_bytes: int  # `memory` has room for two buffers of this size on each thread
 
     @property
     def visit(self) -> Shape:

@@ -271,7 +271,7 @@ class _Planner:
         unit = tuple(map(max, block, map(min, target.shards or block, shape)))
         return Pass(
             shape, self.itemsize, source, target, block, unit, reads, writes,
-            lanes, threads, math.prod(block) * self.itemsize, memory,
+            lanes, threads, math.prod(block) * self.itemsize, memory, room.piece * self._held,
         )  # fmt: skip
 
     def _cover(self, block: Shape, chunks: Shape) -> Shape:

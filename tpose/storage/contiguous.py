@@ -7,23 +7,26 @@ import functools
 import math
 import mmap
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tpose.core import machine
 from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer, as_bytes
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of, slab, tiles
+from tpose.core.box import Array, Box, Shape, corner, part, shape_of, slab, tiles
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, os_errors
+from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.storage import pipes
 from tpose.storage.files import File
-from tpose.storage.strided import StridedReader, run_offsets
+from tpose.storage.strided import StridedFileReader, prefetch, run_offsets
 
 _WORTH_A_LOOK = 64 * MIB
+# For less than either, Python makes the calls in less time than it takes to set up the relay.
+_FEW_RUNS, _WORTH_A_RELAY = 16, MIB // 4
 
 
 def contiguous_access(
@@ -52,25 +55,32 @@ class Extent:
         slowest = self.order[0] if self.pitch else None
         return tuple([self.pitch if axis == slowest else step for axis, step in enumerate(dense)])
 
+    def in_file(self, itemsize: int) -> InFile:
+        """The same array, as the compiled relay takes it."""
+        file, strides = self.file, self.strides(itemsize)
+        return InFile(file.descriptor, file.label, self.offset, self.shape, strides, itemsize)
+
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         """As `Reader.read`."""
         stored = out.transpose(self.order)
         direct = stored.flags.c_contiguous
+        offsets, run = self._runs(box, out.itemsize)
+        if work.relay and out.nbytes > (_FEW_RUNS * run if direct else _WORTH_A_RELAY):
+            work.relay(out, self.in_file(out.itemsize).part(box), work)
+            return
         packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
-        self.file.read_runs(as_bytes(packed), *self._runs(box, out.itemsize))
+        self.file.read_runs(as_bytes(packed), offsets, run)
         if not direct:
             work.copy(stored, packed)
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         """As `Writer.write`."""
+        offsets, run = self._runs(box, data.itemsize)
+        if work.relay and data.nbytes > _FEW_RUNS * run:
+            work.relay(self.in_file(data.itemsize).part(box), data, work)
+            return
         packed = work.contiguous("runs", data.transpose(self.order))
-        self.file.write_runs(as_bytes(packed), *self._runs(box, data.itemsize))
-
-    def prefetch(self, box: Box, itemsize: int) -> None:
-        """See `File.prefetch`. The system reads ahead of a single run by itself."""
-        offsets, run = self._runs(box, itemsize)
-        if run < size_of(box) * itemsize:
-            self.file.prefetch(offsets, run)
+        self.file.write_runs(as_bytes(packed), offsets, run)
 
     def _runs(self, box: Box, itemsize: int) -> tuple[Iterator[int], int]:
         """Where the runs of a box start in the file, and their length."""
@@ -106,26 +116,26 @@ class FileReader(Reader):
         return nbytes >= _WORTH_A_LOOK and not extent.file.is_cached(extent.offset, nbytes)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        if self._cold:
-            self._extent.prefetch(box, out.itemsize)
+        self.prefetch(box)
         self._extent.read(box, out, work)
 
-    def strided(self, view: View) -> Reader:
-        extent = self._extent
-        strides = extent.strides(self._info.dtype.itemsize)
-        return StridedReader(self._read_runs, extent.offset, strides, view, self.access)
+    def in_file(self) -> InFile | None:
+        return self._extent.in_file(self._info.dtype.itemsize)
 
-    def _read_runs(
-        self, memory: memoryview, offsets: Iterable[int], run: int, _: Workspace
-    ) -> None:
-        if self._cold and run < len(memory):
-            offsets = list(offsets)
-            self._extent.file.prefetch(offsets, run)
-        self._extent.file.read_runs(memory, offsets, run)
+    def prefetch(self, box: Box) -> None:
+        if self._cold:
+            prefetch(self._extent.in_file(self._info.dtype.itemsize).part(box))
+
+    def strided(self, view: View) -> Reader:
+        stored = self._extent.in_file(self._info.dtype.itemsize)
+        return StridedFileReader(self._extent.file, stored, view, self.access, cold=self._cold)
 
 
 class MappedReader(FileReader):
     """The same through NumPy's own indexing of a mapping, as a second opinion for `--verify`."""
+
+    def in_file(self) -> None:
+        return None
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         extent = self._extent
@@ -157,6 +167,9 @@ class FileWriter(Writer):
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         self._extent.write(box, data, work)
+
+    def in_file(self) -> InFile | None:
+        return self._extent.in_file(self._itemsize)
 
     def reshaped(self, shape: Shape, order: Shape) -> Writer:
         other = copy.copy(self)

@@ -10,6 +10,7 @@ import stat
 from collections.abc import Callable, Iterable
 
 from tpose.core.errors import TposeError, os_errors
+from tpose.core.in_file import ends_early
 from tpose.core.sizes import MIB, format_size
 from tpose.storage import syscalls
 
@@ -84,10 +85,7 @@ class File:
 
     def prefetch(self, offsets: Iterable[int], run: int) -> None:
         """Start to fetch runs from disk, all at once; read one by one, each would wait its turn."""
-        if hasattr(os, "posix_fadvise") and hasattr(os, "POSIX_FADV_WILLNEED"):
-            with contextlib.suppress(OSError):
-                for offset in offsets:
-                    os.posix_fadvise(self.descriptor, offset, run, os.POSIX_FADV_WILLNEED)
+        syscalls.will_need(self.descriptor, offsets, run)
 
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
         """Fill `memory` from runs of equal length."""
@@ -99,10 +97,7 @@ class File:
                 start, end = end, end + run
                 while start < end:
                     if not (count := preadv(descriptor, (memory[start:end],), offset)):
-                        raise TposeError(
-                            f"{self.label} ends before its data does.",
-                            "It is damaged, or was changed while it was read: check it.",
-                        )
+                        raise ends_early(self.label)
                     start += count
                     offset += count
 

@@ -16,7 +16,10 @@ import numpy as np
 from tpose.core.access import Access, Reader, View, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, even_step
 from tpose.core.collapse import dense_strides
+from tpose.core.in_file import InFile
 from tpose.core.sizes import KIB, MIB
+from tpose.storage import syscalls
+from tpose.storage.files import File
 
 ReadRuns = Callable[[memoryview, Iterable[int], int, Workspace], None]
 """`read(memory, offsets, run, work)` fills memory from runs of `run` bytes."""
@@ -72,6 +75,53 @@ class StridedReader(Reader):
             for start in range(0, shape[axis], step):
                 part = out[(*[slice(None)] * axis, slice(start, start + step))]
                 self._read_forwards(offset + start * strides[axis], strides, part, work)
+
+
+class StridedFileReader(StridedReader):
+    """`view` of an array in a file. `cold` says that the file is not in the page cache."""
+
+    def __init__(
+        self, file: File, stored: InFile, view: View, access: Access, *, cold: bool
+    ) -> None:
+        def read_runs(memory: memoryview, offsets: Iterable[int], run: int, _: Workspace) -> None:
+            file.read_runs(memory, offsets, run)
+
+        super().__init__(read_runs, stored.offset, stored.strides, view, access)
+        shape, strides = tuple(axis.length for axis in view.axes), tuple(self._strides)
+        self._in_file = stored._replace(offset=self._offset, shape=shape, strides=strides)
+        self._cold = cold
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self.prefetch(box)
+        if work.relay:
+            work.relay(out, self._in_file.part(box), work)
+        else:
+            super().read(box, out, work)
+
+    def in_file(self) -> InFile:
+        return self._in_file
+
+    def prefetch(self, box: Box) -> None:
+        if self._cold:
+            prefetch(self._in_file.part(box))
+
+
+def prefetch(values: InFile) -> None:
+    """Start to fetch the runs of an array from disk; read one by one, each would wait its turn."""
+    start, run = values.offset, values.itemsize
+    counts: list[int] = []
+    steps: list[int] = []
+    for extent, stride in sorted(
+        zip(values.shape, values.strides, strict=True), key=lambda axis: abs(axis[1])
+    ):
+        start += (extent - 1) * min(0, stride)
+        if not counts and abs(stride) - run <= _SMALL_GAP:
+            run += (extent - 1) * abs(stride)
+        elif extent > 1:
+            counts.insert(0, extent)
+            steps.insert(0, abs(stride))
+    if counts:  # the system reads ahead of a single run by itself
+        syscalls.will_need(values.descriptor, run_offsets(start, tuple(counts), steps), run)
 
 
 def run_offsets(start: int, shape: Shape, strides: list[int]) -> Iterator[int]:

@@ -6,12 +6,14 @@ old system headers, so its Python lacks calls that the system has. The C library
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import fcntl
 import functools
 import os
 import sys
+from collections.abc import Iterable
 
 # macOS refuses a read or a write of 2 GiB or more, where Linux would do a part of it.
 LARGEST_TRANSFER = 1 << 30
@@ -56,6 +58,14 @@ def waits_for_disk(descriptor: int, offset: int) -> bool:
     vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)  # a struct iovec
     count = libc().preadv2(descriptor, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT)
     return bool(count < 0 and ctypes.get_errno() == errno.EAGAIN)
+
+
+def will_need(descriptor: int, offsets: Iterable[int], run: int) -> None:
+    """Start to fetch runs of a file into the page cache, where the system has the means."""
+    if hasattr(os, "posix_fadvise") and hasattr(os, "POSIX_FADV_WILLNEED"):
+        with contextlib.suppress(OSError):
+            for offset in offsets:
+                os.posix_fadvise(descriptor, offset, run, os.POSIX_FADV_WILLNEED)
 
 
 def allocate(descriptor: int, size: int) -> bool:

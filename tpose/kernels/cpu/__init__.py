@@ -53,9 +53,9 @@ def copy(
         stream = target.nbytes >= STREAM_BYTES
     addresses = source.ctypes.data, target.ctypes.data
     aligned = addresses[1] % LINE == 0
-    table = _table(target.shape, source.strides, target.strides, target.itemsize, stream, aligned)
+    tiles = table(target.shape, source.strides, target.strides, target.itemsize, stream, aligned)
     threads = max(1, min(threads, target.nbytes // THREAD_BYTES))
-    _job_type()(table, (source, target), *addresses).run(threads)
+    _job_type()(tiles, (source, target), *addresses).run(threads)
 
 
 @functools.cache
@@ -67,15 +67,16 @@ def _job_type() -> type[Job]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _table(
+def table(
     shape: Shape, source: Shape, target: Shape, itemsize: int, stream: bool, aligned: bool
 ) -> Table:
+    """The tiles of a copy between these strides. `aligned`: the target starts on a cache line."""
     from tpose.kernels.cpu import native, tables, tiling
 
     copy = collapse(shape, source, target, itemsize)
-    table = tables.Table(tiling.tile(copy, stream=stream, aligned=aligned), native.mover)
-    _table_sizes.append(table.nbytes)
+    made = tables.Table(tiling.tile(copy, stream=stream, aligned=aligned), native.mover)
+    _table_sizes.append(made.nbytes)
     if sum(_table_sizes) > _CACHE_BYTES:
         del _table_sizes[:-1]
-        _table.cache_clear()
-    return table
+        table.cache_clear()
+    return made

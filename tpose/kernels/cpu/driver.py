@@ -25,6 +25,7 @@ _LEAST_SHARE, _MOST_SHARE = 128 << 10, 16 << 20  # bytes that a thread claims at
 _TURN = 256 << 20  # bytes after which the caller gets a turn, to see signals
 _PATIENCE = 200_000  # looks at the other threads' progress; together, less than a sleep costs
 _RUNS_AHEAD = 4
+_LARGEST_TRANSFER = 1 << 30  # macOS refuses a read or a write of 2 GiB
 
 
 @_inline
@@ -115,7 +116,7 @@ def _locate(table: int, counters: Any, source: int, target: int) -> tuple[int, i
     return words(table)[f.SHAPES] + 8 * f.SHAPE_LENGTH * shape, source, target
 
 
-@_inline
+@numba.njit(error_model="numpy", no_cpython_wrapper=True)
 def _copy_tiles(table: int, work: int, source: int, target: int, first: int, last: int) -> None:
     head, counters = words(table), words(work)
     route, overlap = head[f.ROUTE], head[f.OVERLAP_LOOP]
@@ -189,16 +190,79 @@ def run_tiles(table: int, work: int, source: int, target: int, shared: int, role
     return done
 
 
+@_inline
+def _point(nest: Any, number: int) -> tuple[int, int]:
+    """The two offsets of a point of a loop nest."""
+    first = second = 0
+    for depth in range(nest[f.DEPTH]):
+        loop = f.FIRST_NESTED + 3 * depth
+        number, index = divmod(number, nest[loop])
+        first += index * nest[loop + 1]
+        second += index * nest[loop + 2]
+    return first, second
+
+
+@_inline
+def _transfer_runs(function: int, descriptor: int, end: Any, offset: int, memory: int) -> int:
+    """Read or write the runs of a step. Returns 1, or the result of a call that moved nothing."""
+    nest, length = words(end[f.LOOP_NEST]), end[f.RUN_LENGTH]
+    for run in range(nest[f.POINTS]):
+        in_file, in_memory = _point(nest, run)
+        in_file += offset + end[f.IN_FILE]
+        in_memory += memory + end[f.IN_BUFFER]
+        done = 0
+        while done < length:
+            wanted = min(length - done, _LARGEST_TRANSFER)
+            count: int = cpu.transfer(
+                function, descriptor, in_memory + done, wanted, in_file + done
+            )
+            if count <= 0:
+                return count
+            done += count
+    return 1
+
+
+def run_relay(program: int, arguments: int) -> int:
+    """Take the steps of a program; see `relay.py`. Returns 0, or what went wrong."""
+    call, table, steps = words(arguments), words(program)[f.TILING], words(words(program)[f.STEPS])
+    reads, writes = words(program + 8 * f.READS), words(program + 8 * f.WRITES)
+    buffer = call[f.BUFFER]
+    for step in range(steps[f.POINTS]):
+        source, target = _point(steps, step)
+        source += call[f.SOURCE]
+        target += call[f.TARGET]
+        if reads[f.LOOP_NEST]:
+            into = buffer if table else target
+            result = _transfer_runs(call[f.READ], call[f.SOURCE_FILE], reads, source, into)
+            if result <= 0:
+                return f.READ_FAILED if result else f.SOURCE_ENDED
+            source = buffer + reads[f.FIRST_ITEM]
+        if table:
+            into = buffer + writes[f.FIRST_ITEM] if writes[f.LOOP_NEST] else target
+            _copy_tiles(table, call[f.WORK], source, into, 0, words(table)[f.TILES])
+            cpu.fence()
+            source = buffer
+        if writes[f.LOOP_NEST] and (
+            _transfer_runs(call[f.WRITE], call[f.TARGET_FILE], writes, target, source) <= 0
+        ):
+            return f.WRITE_FAILED
+    return 0
+
+
 def bitcode() -> bytes:
-    """The driver as a module that exports `run_tiles` and needs nothing from numba's runtime."""
-    compiled = numba.cfunc(types.int64(*[types.int64] * 6), error_model="numpy")(run_tiles)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    for value in (*module.functions, *module.global_variables):
-        if value.name == compiled.native_name:
-            value.name = "run_tiles"
+    """A module that exports `run_tiles` and `run_relay`, and needs nothing from numba's runtime."""
+    linked, exported = llvm.parse_assembly(""), {}
+    for function, arguments in ((run_tiles, 6), (run_relay, 2)):
+        signature = types.int64(*[types.int64] * arguments)
+        compiled = numba.cfunc(signature, error_model="numpy")(function)
+        linked.link_in(llvm.parse_assembly(compiled.inspect_llvm()))
+        exported[compiled.native_name] = function.__name__
+    for value in (*linked.functions, *linked.global_variables):
+        if value.name in exported:
+            value.name = exported[value.name]
         elif not value.is_declaration:
             value.linkage = "internal"
-    return bytes(module.as_bitcode())
+    return bytes(linked.as_bitcode())
 
 
 if __name__ == "__main__":

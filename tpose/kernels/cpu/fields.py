@@ -57,6 +57,32 @@ STAGE = 1024
 STAGE_BYTES = 2 << 20
 WORK_BYTES = STAGE + STAGE_BYTES
 
+# A program of the relay: steps of one shape, each of which reads, permutes and writes.
+STEPS = 0  # address of a loop nest, whose two offsets are the source's and the target's
+TILING = 1  # address of the table that permutes a step, or 0 if its runs need no buffer
+READS, WRITES = 2, 7  # where the fields of each end begin
+PROGRAM_LENGTH = 12
+
+# The fields of one end of a program.
+LOOP_NEST = 0  # address of a nest over the runs, in the file and in memory; 0 if there is no file
+RUN_LENGTH = 1
+IN_FILE = 2  # offset of the first run from the step's first item
+IN_BUFFER = 3  # offset of the first run in the buffer
+FIRST_ITEM = 4  # offset of the step's first item in the buffer
+
+# A loop nest. Each of its loops has an extent and two steps; the fastest comes first.
+POINTS, DEPTH, FIRST_NESTED = 0, 1, 2
+
+# One call of the relay.
+SOURCE, TARGET = 0, 1  # of the first step: an offset in a file, or an address
+SOURCE_FILE, TARGET_FILE = 2, 3  # descriptors
+READ, WRITE = 4, 5  # addresses of pread and pwrite
+BUFFER, WORK = 6, 7
+CALL_LENGTH = 8
+
+# What the relay returns, other than 0. After a failure, errno has the reason.
+SOURCE_ENDED, READ_FAILED, WRITE_FAILED = 1, 2, 3
+
 LINE = 64  # bytes in a cache line
 FRACTION = 16  # bits after the point in a rate of prefetching
 SPARE_LINES = 64  # entries past the end of LINES that a mover may read

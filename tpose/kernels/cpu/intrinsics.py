@@ -63,11 +63,28 @@ def prefetch(builder: Any, address: Any) -> None:
     emit.prefetch(builder, builder.inttoptr(address, BYTES))
 
 
+def _fence(builder: Any) -> None:
+    if _X86:  # elsewhere, non-temporal stores are ordered like any others
+        emit.call(builder, "llvm.x86.sse.sfence", emit.VOID)
+
+
+fence = _intrinsic(types.void)(_fence)
+"""Make the non-temporal stores so far visible to other threads."""
+
+
+@_intrinsic(types.int64)
+def transfer(builder: Any, function: Any, descriptor: Any, *arguments: Any) -> Any:
+    """Call `pread` or `pwrite` by its address."""
+    kind = ir.FunctionType(I64, [I32, I64, I64, I64]).as_pointer()
+    return builder.call(
+        builder.inttoptr(function, kind), [builder.trunc(descriptor, I32), *arguments]
+    )
+
+
 @_intrinsic(types.int64)
 def add_atomically(builder: Any, address: Any, amount: Any) -> Any:
     """Add to a word that threads share, and return what it held. Earlier stores land first."""
-    if _X86:  # a locked add need not order streaming stores
-        emit.call(builder, "llvm.x86.sse.sfence", emit.VOID)
+    _fence(builder)  # a locked add need not order non-temporal stores
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
 
 

@@ -36,8 +36,17 @@ os.register_at_fork(
 @functools.cache
 def driver() -> Callable[[int, int, int, int, int, int], int]:
     """`driver.run_tiles`, which runs without the interpreter lock."""
-    address = _function("driver", "run_tiles", lambda: _numba_module("tpose.kernels.cpu.driver"))
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(address)
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(_in_driver("run_tiles"))
+
+
+@functools.cache
+def relay() -> Callable[[int, int], int]:
+    """`driver.run_relay`, likewise. `ctypes.get_errno` gives the reason for a failure."""
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3, use_errno=True)(_in_driver("run_relay"))
+
+
+def _in_driver(symbol: str) -> int:
+    return _function("driver", symbol, lambda: _numba_module("tpose.kernels.cpu.driver"))
 
 
 def program(module: str, sources: Iterable[Path], symbols: Iterable[str]) -> list[int]:

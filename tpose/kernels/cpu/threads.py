@@ -24,6 +24,14 @@ _NAP = 1e-4  # seconds between looks at a helper that takes long over its last t
 _local = threading.local()
 
 
+def working_memory() -> int:
+    """The address of the memory that the driver works in on this thread."""
+    if not hasattr(_local, "work"):
+        _local.memory = allocate(f.WORK_BYTES)
+        _local.work = _local.memory.ctypes.data
+    return int(_local.work)
+
+
 class Job:
     """One copy, from and to the given addresses of `arrays`."""
 
@@ -60,11 +68,10 @@ class Job:
 
     def _turn(self, role: int) -> int:
         """See `driver.run_tiles`."""
-        if not hasattr(_local, "work"):
-            _local.memory = allocate(f.WORK_BYTES)
-            _local.work = _local.memory.ctypes.data
         shared = self._shared.buffer_info()[0]
-        return native.driver()(self._table.address, _local.work, *self._addresses, shared, role)
+        return native.driver()(
+            self._table.address, working_memory(), *self._addresses, shared, role
+        )
 
 
 class _Helpers:
