@@ -37,6 +37,7 @@ class Access:
     waiting: int = 0  # calls to keep in flight, where latency is the limit
     origin: Shape | None = None  # a corner of a chunk, where a slice has moved it from zero
     overread: float = 1  # items decoded for each item of `chunks`, where a slice skips some
+    batched: bool = False  # many chunks are handled in one compiled call
 
 
 class ViewAxis(NamedTuple):

@@ -292,7 +292,8 @@ class _Planner:
             if run >= _SOURCE_RUN or piece[axis] < cell[axis]:
                 break
         if target.chunks:
-            return grown(piece, cell, target.order, 1 if target.waiting else usual // 4)
+            share = usual // (2 if target.batched else 4)
+            return grown(piece, cell, target.order, 1 if target.waiting else share)
         trial = grown(piece, cell, target.order, usual)
         run = math.prod(cell) // costs.runs(cell, trial, target.order) * self.itemsize
         return grown(piece, cell, target.order, min(most, usual * max(1, _TARGET_RUN // run)))

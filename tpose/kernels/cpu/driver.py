@@ -1,7 +1,7 @@
 """The numba kernel: walks the tiles of a copy, prefetches ahead, and writes whole cache lines.
 
 It serves every item size and family, so it is compiled once for each machine. Run as a
-program, this module writes its LLVM bitcode to a file; `native` does that in a child process,
+program, this module writes its machine code to a file; `native` does that in a child process,
 which takes numba's import time and memory with it when it ends.
 """
 
@@ -17,6 +17,7 @@ from numba import types
 
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu import intrinsics as cpu
+from tpose.kernels.cpu import native
 from tpose.kernels.cpu.intrinsics import words
 
 _inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)
@@ -249,7 +250,7 @@ def run_relay(program: int, arguments: int) -> int:
     return 0
 
 
-def bitcode() -> bytes:
+def module() -> Any:
     """A module that exports `run_tiles` and `run_relay`, and needs nothing from numba's runtime."""
     linked, exported = llvm.parse_assembly(""), {}
     for function, arguments in ((run_tiles, 6), (run_relay, 2)):
@@ -262,8 +263,8 @@ def bitcode() -> bytes:
             value.name = exported[value.name]
         elif not value.is_declaration:
             value.linkage = "internal"
-    return bytes(linked.as_bitcode())
+    return linked
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(bitcode())
+    Path(sys.argv[1]).write_bytes(native.machine_code(module()))

@@ -46,46 +46,46 @@ def relay() -> Callable[[int, int], int]:
 
 
 def _in_driver(symbol: str) -> int:
-    return _function("driver", symbol, lambda: _numba_module("tpose.kernels.cpu.driver"))
+    return _function("driver", symbol, lambda: _compile_in_child("tpose.kernels.cpu.driver"))
 
 
 def program(module: str, sources: Iterable[Path], symbols: Iterable[str]) -> list[int]:
     """The addresses of functions of another numba program, compiled again if `sources` change.
 
-    Like the driver, `python -m module FILE` must write the program's LLVM bitcode to FILE.
+    Like the driver, `python -m module FILE` must write the program's `machine_code` to FILE.
     """
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     name = f"{module}-{digest[:16]}"
-    return [_function(name, symbol, lambda: _numba_module(module)) for symbol in symbols]
+    return [_function(name, symbol, lambda: _compile_in_child(module)) for symbol in symbols]
 
 
 def mover(block: Block) -> int:
     """The address of a mover."""
 
-    def module() -> Any:
+    def build() -> bytes:
         from tpose.kernels.cpu.movers import assembly
 
-        return llvm.parse_assembly(assembly(block))
+        return machine_code(llvm.parse_assembly(assembly(block)))
 
-    return _function(f"{block.kind}-{block.size}-{block.rows}x{block.columns}", "move", module)
+    return _function(f"{block.kind}-{block.size}-{block.rows}x{block.columns}", "move", build)
 
 
-def _numba_module(module: str) -> Any:
+def _compile_in_child(module: str) -> bytes:
     import subprocess
     import tempfile
 
     paths = [str(Path(__file__).parents[3]), *map(str, sys.path)]
     with os_errors("compile the CPU kernel"), tempfile.TemporaryDirectory() as folder:
-        bitcode = Path(folder, "driver.bc")
+        code = Path(folder, "program.o")
         child = subprocess.run(
-            [sys.executable, "-P", "-m", module, bitcode],
+            [sys.executable, "-P", "-m", module, code],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "NUMBA_DISABLE_JIT": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
         )
         if child.returncode == 0:
-            return llvm.parse_bitcode(bitcode.read_bytes())
+            return code.read_bytes()
     reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     raise TposeError(
         f"numba could not compile the CPU kernel: {reason or f'status {child.returncode}'}.",
@@ -93,13 +93,13 @@ def _numba_module(module: str) -> Any:
     )
 
 
-def _function(name: str, symbol: str, module: Callable[[], Any]) -> int:
+def _function(name: str, symbol: str, build: Callable[[], bytes]) -> int:
     with _lock:
         if name not in _loaded:
             path = _folder() / f"{name}.o"
             code = _read(path)
             if code is None:
-                code = _compile(module())
+                code = build()
                 _keep(path, code)
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -132,11 +132,12 @@ def _machine() -> Any:
     return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
 
 
-def _compile(module: Any) -> bytes:
+def machine_code(module: Any, *, vectorize: bool = False) -> bytes:
+    """An LLVM module, optimised and compiled for this processor."""
     machine = _machine()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_vectorization, options.slp_vectorization = vectorize, False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))
