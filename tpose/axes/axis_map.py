@@ -123,6 +123,12 @@ class AxisMap:
         alone = (stored[parts[0]] if len(parts) == 1 else None for parts in self.target_parts)
         return tuple(axis if stored.count(axis) == 1 else None for axis in alone)
 
+    @cached_property
+    def regrouped_axes(self) -> tuple[int, ...]:
+        """The stored axes that are split or merged, as opposed to kept whole or dropped."""
+        having_parts = (axis for axis in dict.fromkeys(self.part_sources) if axis is not None)
+        return tuple(axis for axis in having_parts if axis not in self.sources)
+
     def follow(self, values: Sequence[T], new: T) -> tuple[T, ...]:
         """One value for each stored axis, in the target's order. Other target axes get `new`."""
         return tuple(new if axis is None else values[axis] for axis in self.sources)
@@ -191,7 +197,7 @@ class AxisMap:
             names=self.names,
             named_by_user=info.named_by_user or not any(info.names),
             fortran=False,
-            moved=self.moves,
+            moved=self.changes,
             chunks=chunks,
             shards=shards,
             limits=info.limits and self._limits(info, shape),

@@ -60,6 +60,11 @@ class Pattern:
         left = set(names_in(self.left))
         return [name for name in names_in(self.right) if name not in left]
 
+    @property
+    def splits(self) -> bool:
+        """Whether an axis on the left has several parts."""
+        return any(len(axis) > 1 for axis in self.left if not isinstance(axis, str))
+
     def inverse(self) -> Pattern:
         """The pattern with its sides exchanged."""
         return replace(self, left=self.right, right=self.left)

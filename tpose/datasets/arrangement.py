@@ -14,8 +14,8 @@ from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.cuts import Cut, Flip
 from tpose.axes.parse import NEW, REVERSE, Order
-from tpose.core.errors import UsageError, brief
-from tpose.core.model import Dataset
+from tpose.core.errors import UsageError, brief, listing
+from tpose.core.model import Dataset, parent
 from tpose.datasets.choice import check_readable
 from tpose.datasets.request import Request
 from tpose.datasets.rules import Rule, arrange_all, axis_names, subject_of
@@ -62,7 +62,7 @@ class Arranger:
         selected = _selected(dataset, selections)
         pinned -= {path for path, how in selections.items() if not _keeps_last_axis(how)}
         if only is None:
-            passed_over = conventions.followers(selected)
+            passed_over = conventions.followers(selected) | _unsplit_coordinates(selected, rules)
             hows, ruled = arrange_all(selected, rules, label, pinned, passed_over)
         else:
             hows, ruled = {only: self._order_of_one(selected, only, rules)}, set()
@@ -118,6 +118,39 @@ def _resolved(rules: Sequence[Rule], known: list[str]) -> tuple[list[Rule], list
         resolved.append(replace(rule, order=order))
         flips += [Cut(name, Flip(), order.text) for name in names]
     return resolved, flips
+
+
+def _unsplit_coordinates(dataset: Dataset, rules: Sequence[Rule]) -> set[str]:
+    """A pattern such as `(day hour=24) -> day hour` is for the data, not for its coordinates."""
+    from tpose.datasets import conventions
+
+    if not any(rule.order.pattern and rule.order.pattern.splits for rule in rules):
+        return set()
+    found = conventions.coordinates(dataset)
+    found |= {link.companion for link in conventions.axis_links(dataset) if link.is_coordinate}
+    return {path for path, info in dataset.arrays.items() if path in found and info.ndim == 1}
+
+
+def check_new_names(dataset: Dataset, hows: Mapping[str, AxisMap], label: str) -> None:
+    """Refuse to name a split or merged axis as another axis of its group with another length."""
+    lengths: dict[tuple[str, str], dict[int, str]] = {}
+    new = []
+    for path, info in dataset.arrays.items():
+        how = hows[path]
+        for name, length, axis in zip(
+            how.names, how.target_shape(info.true_shape), how.sources, strict=True
+        ):
+            if name and (axis is None or info.names[axis : axis + 1] == (name,)):
+                lengths.setdefault((parent(path), name), {}).setdefault(length, path)
+                new += [(parent(path), name)] * bool(axis is None and how.regrouped_axes)
+    recorded = set(axis_names(dataset.arrays.values()))
+    for group, name in new:
+        if name in recorded and len(lengths[group, name]) > 1:
+            shown = listing([f"{n} in {path}" for n, path in lengths[group, name].items()])
+            raise UsageError(
+                f"the axis {brief(name)} of {label} would have several lengths: {shown}.",
+                f"Give the new axis another name than {brief(name)} in the pattern.",
+            )
 
 
 def _selected(dataset: Dataset, selections: Mapping[str, AxisMap]) -> Dataset:

@@ -1,7 +1,7 @@
 """Turns a `--range` of coordinate values into positions along its axis.
 
-The coordinate is read in blocks, so it may be longer than memory allows. Because it is monotonic,
-two counts give the answer: how many of its values lie below the range, and how many above.
+Because the coordinate is monotonic, two counts give the answer: how many of its values lie below
+the range, and how many above.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -20,71 +20,18 @@ import numpy as np
 from tpose.axes.cuts import Cut, Interval
 from tpose.axes.reshape import Fail
 from tpose.axes.selection import Subject
-from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.errors import brief
-from tpose.core.geometry import Sampling
-from tpose.core.model import join, leaf, opaque
+from tpose.core.model import join
 from tpose.datasets.choice import check_readable
-from tpose.datasets.dates import Calendar, calendar_of, is_date
+from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_coordinate
+from tpose.datasets.dates import is_date
 from tpose.datasets.shared_axes import AxisOf, SharedAxes
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Source
-from tpose.kernels import reference
 
-_BLOCK = 1 << 18  # values that are read at once
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?")
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
-_LONGITUDE = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Coordinate:
-    """The values along one axis."""
-
-    name: str
-    blocks: Callable[[], Iterator[Array]]
-    calendar: Calendar | None = None
-    is_longitude: bool = False
-
-    def show(self, value: Any) -> str:
-        """A value as it would be typed in a range."""
-        return (self.calendar and self.calendar.show(value)) or str(value)
-
-
-def stored_coordinate(source: Source, path: str) -> Coordinate | None:
-    """An array of one axis as a coordinate, unpacked; None unless it holds numbers or dates."""
-    info = source.dataset.arrays[path]
-    if info.dtype.kind not in "iufM" or info.problem:
-        return None
-    packing = [np.ravel(info.attrs.get(key, ())) for key in ("scale_factor", "add_offset")]
-    scale, offset = (p[0] if p.size == 1 and p.dtype.kind in "iuf" else None for p in packing)
-    calendar = calendar_of(info)
-
-    def blocks() -> Iterator[Array]:
-        reader, work = source.reader(path), Workspace(reference.copy)
-        for start in range(0, info.shape[0], _BLOCK):
-            stored = np.empty(min(_BLOCK, info.shape[0] - start), opaque(info.dtype))
-            reader.read((slice(start, start + len(stored)),), stored, work)
-            values = stored.view(info.dtype)
-            if calendar and info.dtype.kind == "M":
-                values = calendar.numbers(values)
-            values = values if scale is None else values * scale
-            yield values if offset is None else values + offset
-
-    clues = (leaf(path), str(info.attrs.get("units")), str(info.attrs.get("standard_name")))
-    return Coordinate(leaf(path), blocks, calendar, any(map(_LONGITUDE.fullmatch, clues)))
-
-
-def _sampled_coordinate(name: str, sampling: Sampling, length: int) -> Coordinate:
-    def blocks() -> Iterator[Array]:
-        # Rounded, so that the fourth sample at a step of 0.1 lies at 0.3.
-        digits = 9 - math.floor(math.log10(abs(sampling.step) or 1))
-        for start in range(0, length, _BLOCK):
-            positions = np.arange(start, min(length, start + _BLOCK), dtype=float)
-            yield np.round(sampling.origin + positions * sampling.step, digits)
-
-    return Coordinate(name, blocks)
 
 
 class Ranges:
@@ -106,7 +53,7 @@ class Ranges:
             return taken
         geometry = self._source.dataset.arrays[path].geometry
         if sampling := geometry[number] if geometry else None:
-            coordinate = _sampled_coordinate(name, sampling, subject.shape[number])
+            coordinate = sampled_coordinate(name, sampling, subject.shape[number])
             return positions(coordinate, cut, subject.label, fail)
         fail(
             f"needs a coordinate, and {brief(name)} of {subject.label} has none",

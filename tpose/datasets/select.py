@@ -8,18 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
-from tpose.datasets.arrangement import Arranger, has_no_metadata
+from tpose.core.sizes import KIB
+from tpose.datasets.arrangement import Arranger, check_new_names, has_no_metadata
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
 from tpose.datasets.links import resolve
 from tpose.datasets.request import Request
+from tpose.datasets.rules import axis_names
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
+
+_SMALL_CHUNK = 64 * KIB
+_MOST_SHRINKING = 32
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,7 @@ def _whole(everything: Dataset, wanted: list[str], job: _Job) -> tuple[list[Move
     hows = job.arranger.together(source, everything)
     if any(how.selects or how.reshapes for how in hows.values()):
         source = _without(source, conventions.left_out(source, hows, job.losses.warn))
+        check_new_names(source, hows, job.label)
     moves = [Move(name, name, hows[name]) for name in source.arrays]
     return _with_metadata(source, moves, job, keeps_groups=True)
 
@@ -150,9 +157,16 @@ def _with_metadata(
     from tpose.datasets import conventions
     from tpose.datasets.conventions.protocol import Change
 
+    hows = {move.source: move.how for move in moves}
+
+    def extremes(path: str) -> tuple[Any, Any] | None:
+        from tpose.datasets import coordinates
+
+        return coordinates.extremes(job.arranger.source, path, hows[path])
+
     change = Change(
         source,
-        hows={move.source: move.how for move in moves},
+        hows=hows,
         paths={move.source: move.target for move in moves},
         keeps_groups=keeps_groups,
         in_place=job.label == str(job.target),
@@ -160,6 +174,7 @@ def _with_metadata(
         location=job.target,
         zarr_version=_zarr_version(source, job.request),
         warn=job.losses.warn,
+        extremes=extremes,
     )
     result = _moved(source, moves, source.nodes if keeps_groups else {}, job.label)
     if job.request.spacing:
@@ -246,7 +261,8 @@ def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:
 def _stored(result: Dataset, source: Dataset, moves: Sequence[Move], job: _Job) -> Dataset:
     """The result with the chunks, shards and codec of each array."""
     request = job.request
-    for grid in filter(None, (request.storage.chunks, request.storage.shards)):
+    storage = request.storage.resolved(axis_names(result.arrays.values()))
+    for grid in filter(None, (storage.chunks, storage.shards)):
         grid.check(list(result.arrays.values()), str(job.target))
     inheriting = {
         move.target
@@ -255,7 +271,7 @@ def _stored(result: Dataset, source: Dataset, moves: Sequence[Move], job: _Job) 
     }
     nodes: dict[str, Node] = {}
     for name, info in result.arrays.items():
-        info = request.storage.apply(info, inherits=not info.moved or name in inheriting)
+        info = storage.apply(info, inherits=not info.moved or name in inheriting)
         if request.resumed_chunks and name in request.resumed_chunks:
             chunks, shards = request.resumed_chunks[name]
             info = replace(info, chunks=chunks, shards=shards)
@@ -267,9 +283,14 @@ def _suits_result(info: ArrayInfo, how: AxisMap) -> bool:
     """Whether the source's chunks, permuted, are a good default for the target.
 
     They are if the first axis stays first, so that one image a chunk stays one image a chunk, and
-    if they are near-cubes, which suit any order.
+    if they are near-cubes, which suit any order. Chunks that a cut has made tiny are not.
     """
     if not info.chunks or not how.permutation:
         return False
+    # One pixel of each image would leave a chunk for every value.
+    if how.apply(info).chunk_bytes < min(_SMALL_CHUNK, info.chunk_bytes // _MOST_SHRINKING):
+        return False
+    if not how.moves:
+        return True
     sides = [size for size, extent in zip(info.chunks, info.shape, strict=True) if extent > 1]
     return how.permutation[0] == 0 or max(sides, default=1) <= 4 * min(sides, default=1)

@@ -23,6 +23,7 @@ class SharedAxes:
         self._linked: dict[AxisOf, list[AxisOf]] = {}
         self._coordinates: dict[AxisOf, str] = {}
         self._describers: set[str] = set()
+        self._companions: set[str] = set()
         self._named: dict[tuple[str, int], list[AxisOf]] = {}
         self._found: dict[AxisOf, list[AxisOf]] = {}
         for path, info in dataset.arrays.items():
@@ -36,7 +37,10 @@ class SharedAxes:
         from tpose.datasets import conventions
 
         self._describers = conventions.coordinates(self._dataset)
-        for link in conventions.axis_links(self._dataset):
+        links = conventions.axis_links(self._dataset)
+        leaders = {link.array for link in links if not link.is_coordinate}
+        self._companions = {link.companion for link in links} - leaders
+        for link in links:
             one, other = (link.array, link.axis), (link.companion, link.companion_axis)
             self._linked.setdefault(one, []).append(other)
             self._linked.setdefault(other, []).append(one)
@@ -46,8 +50,8 @@ class SharedAxes:
                 self._describers.add(link.companion)
 
     def describes(self, path: str) -> bool:
-        """Whether an array only describes the axes of others."""
-        return path in self._describers
+        """Whether an array only describes or accompanies others, and so is cut along with them."""
+        return path in self._describers or path in self._companions
 
     def same_as(self, axes: Iterable[AxisOf]) -> list[AxisOf]:
         """These axes, and then all that are the same as one of them, the nearest first."""

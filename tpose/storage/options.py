@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpose.axes.arrange import describe
+from tpose.axes.names import describe, match_name
 from tpose.axes.parse import MAX_TEXT, shape_words, words
 from tpose.core.box import Shape, grown, slab
 from tpose.core.errors import UsageError, brief, listing
@@ -94,6 +94,17 @@ class Storage:
         """The options that were given, as the command spells them."""
         names = (name for name, value in vars(self).items() if value is not None)
         return [f"--{name.replace('_', '-')}" for name in names]
+
+    def resolved(self, known: list[str]) -> Storage:
+        """The options with each axis name spelled as the target has it, whatever its case."""
+
+        def spelled(grid: Grid | None) -> Grid | None:
+            if grid is None:
+                return None
+            named = tuple((match_name(name, known) or name, size) for name, size in grid.named)
+            return replace(grid, named=named)
+
+        return replace(self, chunks=spelled(self.chunks), shards=spelled(self.shards))
 
     def apply(self, info: ArrayInfo, *, inherits: bool) -> ArrayInfo:
         """Chunks, shards and codec for an array, whose source's own are already in its order.

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Container, Iterator
 
 from tpose.axes.axis_map import AxisMap
-from tpose.core.model import Dataset, ancestors
+from tpose.core.model import Dataset
+from tpose.datasets.conventions import cf_cuts
+from tpose.datasets.conventions.cf_references import (
+    BOUNDS,
+    CONNECTIVITY,
+    SUPPORT,
+    axis_coordinates,
+    bounds,
+    describers,
+    is_link,
+    named_by,
+    support,
+)
 from tpose.datasets.conventions.protocol import AxisLink, AxisMaps, Change, Convention
 from tpose.formats.base import Warn
 
-_BOUNDS = ("bounds", "climatology")
-_SUPPORT = ("coordinates", "grid_mapping", "cell_measures", "formula_terms", *_BOUNDS)
-# Attributes that name more arrays: quality flags, gathered axes, tie points, geometries and meshes.
-_LINKS = {"ancillary_variables", "quantization", "compress", "coordinate_interpolation"}
-_LINKS |= {"tie_point_mapping", "interpolation_parameters", "bounds_tie_points"}
-_LINKS |= {"geometry", "nodes", "node_count", "part_node_count", "interior_ring"}
-_LINKS |= {"mesh", "location_index_set"}
-_CONNECTIVITY = "_connectivity"
-_BY_NAME = {*_SUPPORT, "cell_methods"}
-_KEYED_BY_ARRAY = ("grid_mapping", "coordinate_interpolation")
+_BY_NAME = {*SUPPORT, "cell_methods"}
 
 
 class CF(Convention):
     def coordinates(self, dataset: Dataset) -> set[str]:
-        """The arrays that only describe others."""
-        return {path for name in dataset.arrays for path in _support(dataset, name) if path != name}
+        return describers(dataset)
 
     def needed(self, dataset: Dataset, paths: set[str]) -> set[str]:
         found, waiting = set[str](), set(paths)
@@ -40,23 +41,23 @@ class CF(Convention):
         arrays = dataset.arrays
         for path, info in arrays.items():
             for axis, length in enumerate(info.shape):
-                for other in _axis_coordinates(dataset, path, axis):
+                for other in axis_coordinates(dataset, path, axis):
                     if other != path and other in arrays and arrays[other].shape == (length,):
                         yield AxisLink(path, axis, other)
-            for other in _named_by(dataset, path, *_BOUNDS):
+            for other in named_by(dataset, path, *BOUNDS):
                 if arrays[other].shape[:-1] == info.shape:
                     yield from (AxisLink(path, n, other, n, False) for n in range(info.ndim))
 
     def pinned(self, dataset: Dataset) -> set[str]:
         """The arrays whose last axis counts vertices, or the characters of a string."""
-        paths = _strings(dataset) | _bounds(dataset) | _connectivities(dataset)
+        paths = _strings(dataset) | bounds(dataset) | _connectivities(dataset)
         return {path for path in paths if dataset.arrays[path].ndim}
 
     def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
         """Bounds have their coordinate's axes in its order, unless they are `ruled` by name."""
         result = dict(hows)
         for name, info in dataset.arrays.items():
-            for path in _named_by(dataset, name, *_BOUNDS):
+            for path in named_by(dataset, name, *BOUNDS):
                 names = dataset.arrays[path].names
                 if path not in ruled and names and names[:-1] == info.names:
                     result.pop(path, None)
@@ -64,65 +65,25 @@ class CF(Convention):
                         result[path] = hows[name].with_last_axis(names[-1])
         return result
 
+    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+        regroups = any(how.regrouped_axes for how in hows.values())
+        return cf_cuts.left_out(dataset, hows, warn) if regroups else set()
+
     def follow(self, change: Change, target: Dataset) -> Dataset:
-        for path, info, _ in change.moved():  # CF refers to axes by name, in any order
-            by_name = (key for key in info.attrs if _is_link(key) or key in _BY_NAME)
+        for path, info, _ in change.changed():  # CF refers to axes by name, in any order
+            by_name = (key for key in info.attrs if is_link(key) or key in _BY_NAME)
             change.settle(path, (key for key in by_name if isinstance(info.attrs[key], str)))
         if change.keeps_groups:
             _check_vertices(change.source, change.hows, change.warn)
-            _check_geotransforms(change)
-        return target
-
-
-def _find(dataset: Dataset, holder: str, word: str) -> str | None:
-    """The array that `holder` means by a name or a path: the nearest, from its own group upward."""
-    for group in reversed(ancestors(holder)):
-        path = posixpath.normpath(posixpath.join(f"/{group}", word)).lstrip("/")
-        if path in dataset.arrays:
-            return path
-    return None
-
-
-def _named_by(dataset: Dataset, holder: str, *attributes: str) -> Iterator[str]:
-    """The arrays that some attributes of `holder` list."""
-    for attribute in attributes:
-        value = dataset.arrays[holder].attrs.get(attribute)
-        for word in value.split() if isinstance(value, str) else ():
-            # In "area: cell_area" the first word is a term, but in "crs: x y" it is an array.
-            is_term = word.endswith(":") and attribute not in _KEYED_BY_ARRAY
-            if not is_term and (path := _find(dataset, holder, word.rstrip(":"))):
-                yield path
-
-
-def _support(dataset: Dataset, name: str) -> set[str]:
-    """The nodes that give an array's axes their meaning: its dimensions, coordinates and bounds."""
-    axes = range(dataset.arrays[name].ndim)
-    found = {path for axis in axes for path in _axis_coordinates(dataset, name, axis)}
-    return found | set(_named_by(dataset, name, *_SUPPORT))
-
-
-def _axis_coordinates(dataset: Dataset, holder: str, axis: int) -> Iterator[str]:
-    """The coordinate variable of an axis, and then the nodes that are attached to it as scales."""
-    info = dataset.arrays[holder]
-    name = info.names[axis]
-    if (
-        name
-        and (path := _find(dataset, holder, name))
-        and dataset.arrays[path].names[:1] == (name,)
-    ):
-        yield path
-    yield from info.scales[axis] if info.scales else ()
-
-
-def _is_link(key: str) -> bool:
-    return key in _LINKS or key.endswith(("_coordinates", _CONNECTIVITY))
+            target = cf_cuts.follow_geotransforms(change, target)
+        return cf_cuts.follow_cuts(change, target)
 
 
 def _linked(dataset: Dataset, name: str) -> set[str]:
-    """An array's `_support`, and the other arrays that it names."""
+    """An array's `support`, and the other arrays that it names."""
     attrs = dataset.arrays[name].attrs
-    links = [key for key in attrs if _is_link(key)]
-    return _support(dataset, name) | set(_named_by(dataset, name, *links))
+    links = [key for key in attrs if is_link(key)]
+    return support(dataset, name) | set(named_by(dataset, name, *links))
 
 
 def _ragged_indexes(dataset: Dataset, names: Container[str]) -> set[str]:
@@ -158,26 +119,14 @@ def _strings(dataset: Dataset) -> set[str]:
     }
 
 
-def _bounds(dataset: Dataset) -> set[str]:
-    """The arrays that hold cells' vertices, and those terms of their formulas that do."""
-    arrays = dataset.arrays
-    named = {path for name in arrays for path in _named_by(dataset, name, *_BOUNDS)}
-    return named | {
-        term
-        for name in named
-        for term in _named_by(dataset, name, "formula_terms")
-        if any(arrays[name].names[-1:]) and arrays[term].names[-1:] == arrays[name].names[-1:]
-    }
-
-
 def _connectivities(dataset: Dataset) -> set[str]:
     """A mesh's tables have a row for each face or edge, unless the mesh names that axis."""
     return {
         path
         for name, info in dataset.arrays.items()
         for key in info.attrs
-        if key.endswith(_CONNECTIVITY) and f"{key.partition('_')[0]}_dimension" not in info.attrs
-        for path in _named_by(dataset, name, key)
+        if key.endswith(CONNECTIVITY) and f"{key.partition('_')[0]}_dimension" not in info.attrs
+        for path in named_by(dataset, name, key)
     }
 
 
@@ -187,7 +136,7 @@ def _exchanges(how: AxisMap, first: int, second: int) -> bool:
 
 def _check_vertices(dataset: Dataset, hows: AxisMaps, warn: Warn) -> None:
     """CF numbers the four corners of a cell by the order of its two axes."""
-    for name in sorted(_bounds(dataset) & set(hows)):
+    for name in sorted(bounds(dataset) & set(hows)):
         info = dataset.arrays[name]
         four_cornered = info.ndim > 2 and info.shape[-1] == 4
         if four_cornered and _exchanges(hows[name], info.ndim - 3, info.ndim - 2):
@@ -195,14 +144,3 @@ def _check_vertices(dataset: Dataset, hows: AxisMaps, warn: Warn) -> None:
                 f"the two axes of the cell corners in {name} have changed places, so CF would "
                 "number corners 1 and 3 the other way round; the values are as they were."
             )
-
-
-def _check_geotransforms(change: Change) -> None:
-    """GDAL adds a matrix to the grid mapping, which takes column and row numbers to the map."""
-    stale: dict[str, None] = {}
-    for name, info, how in change.moved():
-        if info.ndim > 1 and _exchanges(how, info.ndim - 2, info.ndim - 1):
-            stale |= dict.fromkeys(_named_by(change.source, name, "grid_mapping"))
-    for path in stale:
-        if "GeoTransform" in change.source.arrays[path].attrs:
-            change.warn(f"GeoTransform of {path} is for the source's order of rows and columns.")

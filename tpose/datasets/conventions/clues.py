@@ -19,31 +19,32 @@ from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.conventions.entries import from_json
 
 
-def _set(words: str) -> frozenset[str]:
+def word_set(words: str) -> frozenset[str]:
+    """The words of a text."""
     return frozenset(words.split())
 
 
 # Words in the name of an attribute.
-_STRONG = _set("axes axis axistags dim dims dimension dimensions dimnames dimorder axisorder")
-_ORDER = _set("order ordering layout orientation interleave format")
-_WEAK = _set(
+_STRONG = word_set("axes axis axistags dim dims dimension dimensions dimnames dimorder axisorder")
+_ORDER = word_set("order ordering layout orientation interleave format")
+_WEAK = word_set(
     "shape size sizes chunk chunks chunksizes resolution res spacing spacings voxel voxelsize "
     "pixel pixelsize pixdim offset offsets origin scale scales translate translation transform "
     "geotransform affine stride strides step steps extent bbox roi direction directions "
     "downsampling downsample sampling delta perm permutation"
 )
-_OF_VALUES = _set("range flag flags missing fill minmax color colour rgb version")
-_COUNTS = _set("n num number count rank size length len")
-_PROSE = _set("history source references title long standard command software")
+OF_VALUES = word_set("range flag flags missing fill minmax color colour rgb version")
+_COUNTS = word_set("n num number count rank size length len")
+_PROSE = word_set("history source references title long standard command software")
 # Words in a value.
-_AXIS_NAMES = _set(
+_AXIS_NAMES = word_set(
     "x y z t c time lat lon latitude longitude level lev depth height width theta angle channel "
     "channels band bands row rows col cols column columns frame frames slice slices batch sample "
     "samples line lines energy wavelength frequency freq kx ky kz qx qy qz"
 )
-_LAYOUTS = _set("channels_first channels_last bsq bil bip interlace_pixel interlace_plane")
+_LAYOUTS = word_set("channels_first channels_last bsq bil bip interlace_pixel interlace_plane")
 _LETTERS = re.compile(r"(?=.*(?:x.*y|y.*x|h.*w|w.*h|n.*c.*l|n.*l.*c))[xyztcnhwdlsbqoi]{2,8}")
-_NUMBERED_KEY = re.compile(
+NUMBERED_KEY = re.compile(
     r"(?:^|[^a-z])(?:n?axis|dim|dimension|cdelt|crpix|crval|ctype|cunit)[-_ ]?[0-9]{1,2}(?![0-9])"
 )
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?", re.IGNORECASE)
@@ -55,29 +56,31 @@ _LONGEST_TEXT = 2000  # characters that are searched for axis names
 
 @dataclass(frozen=True)
 class Permuted:
-    """An array as the source has it. `order` is its new order of axes, or None if unknown."""
+    """An array as the source has it. `order` is `AxisMap.sources`, or None if unknown."""
 
     shape: Shape
     names: Names
-    order: tuple[int, ...] | None
+    order: tuple[int | None, ...] | None
 
     @classmethod
     def of(cls, info: ArrayInfo, how: AxisMap | None) -> Permuted:
         """The array under an arrangement, whose names count too since the user may give them."""
         names = (*info.names, *(how.names if how else ()))
-        return cls(info.shape, names, how.permutation.axes if how else None)
+        return cls(info.shape, names, how.sources if how else None)
 
     def keeps(self, items: list[Any]) -> bool:
         """Whether a list is right in the new order too, whichever end it counts the axes from."""
         if self.order is None or len(items) != len(self.order) or len(items) != len(self.shape):
             return False
-        texts = list(map(repr, items))
-        return all([each[axis] for axis in self.order] == each for each in (texts, texts[::-1]))
+        texts, axes = list(map(repr, items)), [axis for axis in self.order if axis is not None]
+        return all([each[axis] for axis in axes] == each for each in (texts, texts[::-1]))
 
     def moves(self, axis: int) -> bool:
         """Whether an axis number stands for another axis afterwards."""
         rank = len(self.shape)
-        return -rank <= axis < rank and (self.order is None or self.order[axis] != axis % rank)
+        if self.order is None or not -rank <= axis < rank:
+            return -rank <= axis < rank
+        return not -len(self.order) <= axis < len(self.order) or self.order[axis] != axis % rank
 
     def is_name(self, word: Any) -> bool:
         """Whether a word names one of this array's axes, or is a usual name for an axis."""
@@ -86,8 +89,8 @@ class Permuted:
 
 def is_about_axes(name: str, *, strongly: bool = False) -> bool:
     """Whether a name such as `axis_order`, or more weakly `voxelSize`, speaks of axes."""
-    words = _words(name)
-    return bool(words & _STRONG or (not strongly and words & _WEAK and not words & _OF_VALUES))
+    words = words_of(name)
+    return bool(words & _STRONG or (not strongly and words & _WEAK and not words & OF_VALUES))
 
 
 def describes_axes(key: str, value: Any, array: Permuted, *, own: bool, depth: int = 0) -> bool:
@@ -95,7 +98,7 @@ def describes_axes(key: str, value: Any, array: Permuted, *, own: bool, depth: i
     value = from_json(value)
     if depth > _DEEPEST:
         return False
-    if _NUMBERED_KEY.search(key.lower()):
+    if NUMBERED_KEY.search(key.lower()):
         return True
     if isinstance(value, dict):
         return _maps_names_to_places(value, array) or any(
@@ -118,7 +121,7 @@ def describes_axes(key: str, value: Any, array: Permuted, *, own: bool, depth: i
     return isinstance(value, int | np.integer) and _is_axis_number(key, value, array)
 
 
-def _words(name: str) -> set[str]:
+def words_of(name: str) -> set[str]:
     """`voxelSize_um` gives voxel, size and um."""
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
@@ -137,20 +140,20 @@ def _maps_names_to_places(value: dict[Any, Any], array: Permuted) -> bool:
 
 def _is_axis_number(key: str, value: int | np.integer[Any], array: Permuted) -> bool:
     """Such as `channel_axis = 2`, but not `n_dims = 2`."""
-    words = _words(key)
+    words = words_of(key)
     about_one = words & {"axis", "dim", "dimension"} and not words & _COUNTS
     return bool(about_one) and not isinstance(value, bool) and array.moves(int(value))
 
 
 def _is_list_for_axes(key: str, items: list[Any], array: Permuted, *, own: bool) -> bool:
-    rank, words = len(array.shape), _words(key)
+    rank, words = len(array.shape), words_of(key)
     if len(items) == 1 and not isinstance(items[0], list):
         return isinstance(items[0], int) and _is_axis_number(key, items[0], array)
     if not 1 < len(items) <= (rank + 2) ** 2 or array.keeps(items):
         return False
     if _is_run_of_names(items, array) or sorted(map(repr, items)) == sorted(map(repr, array.shape)):
         return True
-    if words & _OF_VALUES:
+    if words & OF_VALUES:
         return False
     if words & _STRONG or (len(items) == rank and (own or words & (_WEAK | _ORDER))):
         return True
@@ -175,7 +178,7 @@ def _is_run_of_names(words: list[Any], array: Permuted) -> bool:
 
 
 def _is_text_about_axes(key: str, text: str, array: Permuted, *, own: bool) -> bool:
-    text, words, rank = text.strip()[:_LONGEST_TEXT], _words(key), len(array.shape)
+    text, words, rank = text.strip()[:_LONGEST_TEXT], words_of(key), len(array.shape)
     if words & _PROSE and not words & _STRONG:
         return False
     lower = text.lower()

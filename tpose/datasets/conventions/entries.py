@@ -6,6 +6,7 @@ three entries.
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -42,7 +43,7 @@ def entries(value: Any) -> Entries | None:
     if isinstance(value, list):
         return Entries(value, list)
     if isinstance(value, np.ndarray) and value.ndim == 1:
-        return Entries(value.tolist(), lambda items: np.array(items, value.dtype))
+        return Entries(value.tolist(), functools.partial(_as_array, value.dtype))
     if not isinstance(value, str):
         return None
     parsed = from_json(value)
@@ -51,6 +52,15 @@ def entries(value: Any) -> Entries | None:
     if parsed is not value or len(value) > _LONGEST_DELIMITED:
         return None
     return _delimited(value)
+
+
+def _as_array(dtype: np.dtype[Any], items: Sequence[Any]) -> Any:
+    """Entries in the original's type, or in a wider one if they have outgrown that."""
+    if not len(items) or dtype.kind not in "iuSU":
+        return np.array(items, dtype)
+    wide = np.array(items)
+    narrow = wide.astype(dtype)
+    return narrow if np.array_equal(narrow, wide) else wide
 
 
 def _delimited(text: str) -> Entries:

@@ -1,20 +1,29 @@
 """HyperSpy: the groups `axis-0`, `axis-1`, ... beside a signal's `data` describe its axes.
 
 To reverse `scan/data (3, 4)`, the groups `scan/axis-0` and `scan/axis-1` trade names, with all that
-they hold. A signal whose groups cannot be renamed is left for the warning about unknown metadata.
+they hold. A cut moves an axis's `offset` and stretches its `scale`, and the group of an axis that
+an integer drops goes with it. A warning names the groups that cannot follow.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
+from tpose.axes.axis_map import AxisMap
+from tpose.core.errors import listing
+from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent
-from tpose.datasets.conventions.protocol import Change, Convention
+from tpose.datasets.conventions.entries import entries
+from tpose.datasets.conventions.protocol import AxisLink, AxisMaps, Change, Convention
+from tpose.formats.base import Warn
 
 _DATA = "data"
+_VALUES = "axis"  # of an axis that is not uniform, as an array or an attribute
 _PLACE = "index_in_array"  # older versions repeat the group's number in this attribute
 
 
@@ -25,25 +34,54 @@ class HyperSpy(Convention):
             return groups
         return {path for path in dataset.nodes if groups.intersection((path, *ancestors(path)))}
 
+    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
+        arrays = dataset.arrays
+        for data, groups in _signals(dataset):
+            for axis, path in enumerate(join(group, _VALUES) for group in groups):
+                if path in arrays and arrays[path].shape == (arrays[data].shape[axis],):
+                    yield AxisLink(data, axis, path)
+
+    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+        """The arrays within the group of an axis that an integer drops."""
+        linked, dropped = _linked(dataset), set[str]()
+        for data, groups in _signals(dataset):
+            if _can_follow(hows[data], groups, linked):
+                dropped.update(g for axis, g in enumerate(groups) if axis not in hows[data].sources)
+        if dropped:
+            warn(f"left out, since their axes are dropped: {listing(sorted(dropped))}.")
+        return {path for path in dataset.arrays if dropped.intersection(ancestors(path))}
+
     def follow(self, change: Change, target: Dataset) -> Dataset:
         if not change.keeps_groups or not (signals := list(_signals(change.source))):
             return target
-        linked = _linked(change.source)
+        linked, dropped = _linked(change.source), set[str]()
         renamed: dict[str, str] = {}
         updated: dict[str, Node] = {}
         for data, groups in signals:
-            how = change.hows[data]
-            if how.added or (how.moves and linked.intersection(groups)):
+            how, shape = change.hows[data], change.source.arrays[data].shape
+            if not _can_follow(how, groups, linked):
+                if how.changes:
+                    change.warn(f"{listing(groups)}: left as they are for the source's axes.")
+                    for group in groups:
+                        change.settle(group, [None])
                 continue
-            for place, axis in enumerate(how.permutation):
-                group, length = groups[axis], target.arrays[data].shape[place]
-                # The length differs from the recorded size after `--concat`.
-                updated[group] = _with_numbers(target.nodes[group], {_PLACE: place, "size": length})
-                renamed[group] = groups[place]
+            for axis, (group, taken) in enumerate(zip(groups, how.positions(shape), strict=True)):
                 change.settle(group, [None])
+                if axis not in how.sources:
+                    dropped.add(group)
+                    continue
+                node, place = target.nodes[group], how.sources.index(axis)
+                assert isinstance(node, Group)
+                # The length also differs from the recorded size after `--concat`.
+                attrs = _numbers(node, {_PLACE: place, "size": len(taken)})
+                if taken != range(shape[axis]):
+                    attrs |= _calibration(group, node, shape[axis], taken, change.warn)
+                updated[group] = replace(node, attrs={**node.attrs, **attrs})
+                renamed[group] = groups[place]
         change.paths.update({old: _moved(new, renamed) for old, new in change.paths.items()})
         nodes = target.updated(updated).nodes
-        return replace(target, nodes={_moved(path, renamed): nodes[path] for path in nodes})
+        kept = (path for path in nodes if not dropped.intersection((path, *ancestors(path))))
+        return replace(target, nodes={_moved(path, renamed): nodes[path] for path in kept})
 
     def describes_axes(self, group: Dataset) -> bool:
         return any(data == _DATA for data, _ in _signals(group))
@@ -65,16 +103,31 @@ def _linked(dataset: Dataset) -> set[str]:
     return {each for path in paths if path for each in (path, *ancestors(path))}
 
 
-def _with_numbers(group: Node, numbers: dict[str, int]) -> Node:
-    """The group with new values for those of these attributes that it has."""
-    if not isinstance(group, Group):
-        return group
-    changed = {
+def _can_follow(how: AxisMap, groups: list[str], linked: set[str]) -> bool:
+    """Whether each axis of the result has a group, and the groups are free to take new names."""
+    return None not in how.sources and not (how.moves and linked.intersection(groups))
+
+
+def _numbers(group: Group, numbers: dict[str, int]) -> dict[str, Any]:
+    """New values for those of these attributes that the group has."""
+    return {
         key: type(old)(number)
         for key, number in numbers.items()
         if isinstance(old := group.attrs.get(key), int | np.integer) and old != number
     }
-    return replace(group, attrs={**group.attrs, **changed}) if changed else group
+
+
+def _calibration(path: str, group: Group, length: int, taken: range, warn: Warn) -> dict[str, Any]:
+    """The attributes that place the positions of a cut axis."""
+    offset, scale, values = (group.attrs.get(key) for key in ("offset", "scale", _VALUES))
+    if "expression" in group.attrs:
+        warn(f"{path} gives its axis by an expression, which is left as it is in the source.")
+    elif isinstance(offset, Real) and isinstance(scale, Real):
+        new = Sampling(float(scale), origin=float(offset)).taken(taken)
+        return {"offset": np.float64(new.origin), "scale": np.float64(new.step)}
+    elif (found := entries(values)) and not found.delimited and len(found.items) == length:
+        return {_VALUES: found.spell([found.items[position] for position in taken])}
+    return {}
 
 
 def _moved(path: str, renamed: dict[str, str]) -> str:

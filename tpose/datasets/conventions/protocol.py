@@ -8,9 +8,9 @@ whether the dataset uses the convention.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.model import ArrayInfo, Dataset
@@ -25,7 +25,10 @@ JoinedAxes = Mapping[str, int | None]
 
 
 class AxisLink(NamedTuple):
-    """Says that an axis of `array` is an axis of `companion` too, and has the same length there."""
+    """Says that an axis of `array` is an axis of `companion` too, and has the same length there.
+
+    A cut by number is meant for `array`, and reaches `companion` through the link.
+    """
 
     array: str
     axis: int
@@ -47,6 +50,8 @@ class Change:
     location: Location  # the target's
     zarr_version: int  # of the target, if the target is a store
     warn: Warn
+    # The least and the greatest value that the job takes from a coordinate, unpacked, if known.
+    extremes: Callable[[str], tuple[Any, Any] | None] = lambda _path: None
     # The attributes, as (source path, name), that a convention has updated, warned about, or
     # knows not to depend on the order of axes. The name None stands for a whole node.
     settled: set[tuple[str, str | None]] = field(default_factory=set)

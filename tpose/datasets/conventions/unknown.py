@@ -1,4 +1,4 @@
-"""Warns of metadata that seems to describe a permuted array's axes, but that no convention knows.
+"""Warns of metadata that seems to describe a changed array's axes, but that no convention knows.
 
 Such metadata may be an attribute of the array, of a group around it or of a group beside it, or a
 node beside the array, such as `spacing (3,)` or the series `dim1`, `dim2`, `dim3`.
@@ -12,6 +12,7 @@ from collections.abc import Container, Iterable, Iterator
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, ancestors, leaf, parent
 from tpose.datasets.conventions.clues import Permuted, describes_axes, is_about_axes
+from tpose.datasets.conventions.position_clues import Cropped
 from tpose.datasets.conventions.protocol import Change, Convention
 from tpose.datasets.links import resolve
 
@@ -33,7 +34,37 @@ class Unknown(Convention):
             change.warn(
                 f"{listing(found, 40)}: may describe the axes, but left in the source's order."
             )
+        named = set(found)
+        if spoiled := [each for each in dict.fromkeys(_spoiled(change)) if each not in named]:
+            change.warn(
+                f"{listing(spoiled, 40)}: may describe positions along the axes, but left as they "
+                "are in the source."
+            )
         return target
+
+
+def _spoiled(change: Change) -> Iterator[str]:
+    """The attributes and the arrays that seem to depend on positions that a job cuts or flips."""
+    source, settled = change.source, change.settled
+    cut = {p: found for p, info, how in change.changed() if (found := Cropped.of(info, how))}
+    below: dict[str, set[Cropped]] = {}
+    unnamed: dict[str, set[int]] = {}  # by group, the lengths of cut axes that have no name
+    for path, array in cut.items() if change.keeps_groups else ():
+        info = source.arrays[path]
+        for group in ancestors(path):
+            below.setdefault(group, set()).add(array)
+        lengths = {n for n, name in zip(info.shape, info.names, strict=True) if not name}
+        unnamed.setdefault(parent(path), set()).update(lengths & array.lengths)
+    holders = [(p, p or "the array", {array}) for p, array in cut.items()]
+    holders += [(group, f"the group /{group}", arrays) for group, arrays in below.items()]
+    for path, holder, arrays in holders if change.format.keeps_attributes else ():
+        for key, value in getattr(source.nodes.get(path), "attrs", {}).items():
+            if (path, key) not in settled and any(each.spoils(key, value) for each in arrays):
+                yield f"{key} of {holder}"
+    for path, info in source.arrays.items():
+        untouched = info.names == (None,) and path not in cut and (path, None) not in settled
+        if untouched and info.shape[0] > 1 and info.shape[0] in unnamed.get(parent(path), ()):
+            yield f"the array {path}"
 
 
 def suspects_around(dataset: Dataset, path: str) -> list[str]:

@@ -1,0 +1,85 @@
+"""Follows the attributes and the axis names by which one CF variable refers to others."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+
+from tpose.core.model import Dataset, ancestors
+
+BOUNDS = ("bounds", "climatology")
+SUPPORT = ("coordinates", "grid_mapping", "cell_measures", "formula_terms", *BOUNDS)
+# Attributes that name more arrays: quality flags, gathered axes, tie points, geometries and meshes.
+_LINKS = {"ancillary_variables", "quantization", "compress", "coordinate_interpolation"}
+_LINKS |= {"tie_point_mapping", "interpolation_parameters", "bounds_tie_points"}
+_LINKS |= {"geometry", "nodes", "node_count", "part_node_count", "interior_ring"}
+_LINKS |= {"mesh", "location_index_set"}
+CONNECTIVITY = "_connectivity"
+_KEYED_BY_ARRAY = ("grid_mapping", "coordinate_interpolation")
+
+
+def find(dataset: Dataset, holder: str, word: str) -> str | None:
+    """The array that `holder` means by a name or a path: the nearest, from its own group upward."""
+    for group in reversed(ancestors(holder)):
+        path = posixpath.normpath(posixpath.join(f"/{group}", word)).lstrip("/")
+        if path in dataset.arrays:
+            return path
+    return None
+
+
+def named_by(dataset: Dataset, holder: str, *attributes: str) -> Iterator[str]:
+    """The arrays that some attributes of `holder` list."""
+    for attribute in attributes:
+        value = dataset.arrays[holder].attrs.get(attribute)
+        for word in value.split() if isinstance(value, str) else ():
+            # In "area: cell_area" the first word is a term, but in "crs: x y" it is an array.
+            is_term = word.endswith(":") and attribute not in _KEYED_BY_ARRAY
+            if not is_term and (path := find(dataset, holder, word.rstrip(":"))):
+                yield path
+
+
+def support(dataset: Dataset, name: str) -> set[str]:
+    """The nodes that give an array's axes their meaning: its dimensions, coordinates and bounds."""
+    axes = range(dataset.arrays[name].ndim)
+    found = {path for axis in axes for path in axis_coordinates(dataset, name, axis)}
+    return found | set(named_by(dataset, name, *SUPPORT))
+
+
+def axis_coordinates(dataset: Dataset, holder: str, axis: int) -> Iterator[str]:
+    """The coordinate variable of an axis, and then the nodes that are attached to it as scales."""
+    info = dataset.arrays[holder]
+    name = info.names[axis]
+    if name and (path := find(dataset, holder, name)) and dataset.arrays[path].names[:1] == (name,):
+        yield path
+    yield from info.scales[axis] if info.scales else ()
+
+
+def is_link(key: str) -> bool:
+    return key in _LINKS or key.endswith(("_coordinates", CONNECTIVITY))
+
+
+def bounds(dataset: Dataset) -> set[str]:
+    """The arrays that hold cells' vertices, and those terms of their formulas that do."""
+    arrays = dataset.arrays
+    named = {path for name in arrays for path in named_by(dataset, name, *BOUNDS)}
+    return named | {
+        term
+        for name in named
+        for term in named_by(dataset, name, "formula_terms")
+        if any(arrays[name].names[-1:]) and arrays[term].names[-1:] == arrays[name].names[-1:]
+    }
+
+
+def describers(dataset: Dataset) -> set[str]:
+    """The nodes that only describe other arrays."""
+    return {path for name in dataset.arrays for path in support(dataset, name) if path != name}
+
+
+def with_their_support(dataset: Dataset, holder: str) -> set[str]:
+    """The arrays in the `support` of an array, with their own, such as a coordinate's bounds."""
+    found, waiting = {holder}, [holder]
+    while waiting:
+        more = (support(dataset, waiting.pop()) & dataset.arrays.keys()) - found
+        found |= more
+        waiting += more
+    return found - {holder}

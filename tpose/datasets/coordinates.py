@@ -1,0 +1,106 @@
+"""Reads the values of a coordinate in blocks, so that it may be longer than memory allows."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tpose.axes.axis_map import AxisMap
+from tpose.core.access import Workspace
+from tpose.core.box import Array, whole
+from tpose.core.geometry import Sampling
+from tpose.core.model import leaf, opaque
+from tpose.datasets.dates import Calendar, calendar_of
+from tpose.formats.base import Source
+from tpose.kernels import reference
+
+_BLOCK = 1 << 18  # values that are read at once
+_LONGITUDE = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """The values along one axis."""
+
+    name: str
+    blocks: Callable[[], Iterator[Array]]
+    calendar: Calendar | None = None
+    is_longitude: bool = False
+
+    def show(self, value: Any) -> str:
+        """A value as it would be typed in a range."""
+        return (self.calendar and self.calendar.show(value)) or str(value)
+
+
+def stored_coordinate(source: Source, path: str) -> Coordinate | None:
+    """An array of one axis as a coordinate, unpacked; None unless it holds numbers or dates."""
+    info = source.dataset.arrays[path]
+    if info.dtype.kind not in "iufM" or info.problem:
+        return None
+    calendar = calendar_of(info)
+
+    def blocks() -> Iterator[Array]:
+        for _, values in _unpacked_rows(source, path):
+            yield calendar.numbers(values) if calendar and info.dtype.kind == "M" else values
+
+    clues = (leaf(path), str(info.attrs.get("units")), str(info.attrs.get("standard_name")))
+    return Coordinate(leaf(path), blocks, calendar, any(map(_LONGITUDE.fullmatch, clues)))
+
+
+def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
+    """An array in blocks along its first axis, each with the position at which it starts."""
+    info, reader, work = source.dataset.arrays[path], source.reader(path), Workspace(reference.copy)
+    packing = [np.ravel(info.attrs.get(key, ())) for key in ("scale_factor", "add_offset")]
+    scale, offset = (
+        p[0].astype(p.dtype if p.dtype.kind == "f" else float)
+        if p.size == 1 and p.dtype.kind in "iuf"
+        else None
+        for p in packing
+    )
+    row = info.shape[1:]
+    step = max(1, _BLOCK // max(1, math.prod(row)))
+    for start in range(0, info.shape[0], step):
+        stored = np.empty((min(step, info.shape[0] - start), *row), opaque(info.dtype))
+        reader.read((slice(start, start + len(stored)), *whole(row)), stored, work)
+        values = stored.view(info.dtype)
+        values = values if scale is None else values * scale
+        yield start, values if offset is None else values + offset
+
+
+def extremes(source: Source, path: str, how: AxisMap) -> tuple[Any, Any] | None:
+    """The least and the greatest value that a map takes from a coordinate or its bounds."""
+    info = source.dataset.arrays[path]
+    too_wide = math.prod(info.shape[1:]) > _BLOCK
+    if info.dtype.kind not in "iuf" or not info.ndim or not info.nbytes or too_wide:
+        return None
+    rows, *others = (at[:: 1 if at.step > 0 else -1] for at in how.positions(info.shape))
+    found = []
+    for start, values in _unpacked_rows(source, path):
+        own = rows[bisect.bisect_left(rows, start) : bisect.bisect_left(rows, start + len(values))]
+        if own:
+            sides = (slice(at[0], at[-1] + 1, at.step) for at in others)
+            taken = values[(slice(own[0] - start, own[-1] - start + 1, own.step), *sides)]
+            found += [np.fmin.reduce(taken, None), np.fmax.reduce(taken, None)]
+    least, most = np.fmin.reduce(found), np.fmax.reduce(found)
+    marks = (info.attrs.get(key) for key in ("_FillValue", "missing_value"))
+    is_missing = any(isinstance(m, int | float | np.number) and m in (least, most) for m in marks)
+    return None if is_missing or np.isnan(least) else (least, most)
+
+
+def sampled_coordinate(name: str, sampling: Sampling, length: int) -> Coordinate:
+    """The coordinate that a voxel size and an origin imply."""
+
+    def blocks() -> Iterator[Array]:
+        # Rounded, so that the fourth sample at a step of 0.1 lies at 0.3.
+        digits = 9 - math.floor(math.log10(abs(sampling.step) or 1))
+        for start in range(0, length, _BLOCK):
+            positions = np.arange(start, min(length, start + _BLOCK), dtype=float)
+            yield np.round(sampling.origin + positions * sampling.step, digits)
+
+    return Coordinate(name, blocks)
