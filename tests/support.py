@@ -13,6 +13,7 @@ from tpose.planning.costs import CostModel
 ROOT = Path(__file__).parents[1]
 TPOSE = [sys.executable, "-m", "tpose"]
 CORPUS = Path(os.environ.get("TPOSE_SHARED") or ROOT.parent / "shared") / "corpus"
+IMAGING_CORPUS = CORPUS.with_name("corpus-imaging")
 
 PADDED = np.dtype([("a", "u1"), ("b", ">f4"), ("c", "<i2")], align=True)
 # Cost models under which a job that does not fit in memory takes this many passes.

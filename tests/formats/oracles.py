@@ -7,6 +7,7 @@ import h5netcdf.legacyapi
 import h5py
 import hdf5plugin
 import netCDF4
+import nibabel
 import numpy as np
 import safetensors.numpy
 import zarr
@@ -18,6 +19,7 @@ class Oracle(NamedTuple):
     load: Callable
     options: tuple = ()  # that make tpose write the same kind
     headerless: bool = False  # `load` gives bare bytes, and tpose must be told the type and shape
+    holds: Callable = lambda array: True  # False for a shape or a type that tpose must refuse
 
     def read(self, path, like):
         """What a file holds. `like` gives a headerless file its type and shape."""
@@ -87,6 +89,21 @@ def _load_npz(path):
         return file["data"]
 
 
+def _nifti(image):
+    def save(path, array):
+        image(array, None, dtype=array.dtype).to_filename(path)
+
+    return save
+
+
+def load_nifti(path):
+    return np.array(nibabel.load(path, mmap=False).dataobj.get_unscaled())
+
+
+def _is_volume(array):
+    return array.ndim > 0 and array.size > 0
+
+
 ORACLES = {
     "npy": Oracle(".npy", np.save, np.load),
     "raw": Oracle(
@@ -122,4 +139,6 @@ ORACLES = {
         lambda path, array: safetensors.numpy.save_file({"data": array}, path),
         lambda path: safetensors.numpy.load_file(path)["data"],
     ),
+    "nifti": Oracle(".nii", _nifti(nibabel.Nifti1Image), load_nifti, holds=_is_volume),
+    "nifti 2 gzipped": Oracle(".nii.gz", _nifti(nibabel.Nifti2Image), load_nifti, holds=_is_volume),
 }

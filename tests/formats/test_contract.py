@@ -35,6 +35,8 @@ def test_many_blocks(command, tight, monkeypatch, oracle, passes):
     monkeypatch.setattr(storage, "CHUNK_BYTES", 500_000)
     tight(12 << 20, costs=PASSES[passes])
     array = random_array((130, 131, 129), "u8") % 7
+    if not oracle.holds(array):
+        array = array.astype("c8")
     oracle.save(source := f"in{oracle.suffix}", array)
     options = [re.sub("^(1K|600B)$", "200K", o).replace("4K", "30M") for o in oracle.options]
     options += oracle.flags(array)
@@ -44,8 +46,11 @@ def test_many_blocks(command, tight, monkeypatch, oracle, passes):
 
 @each_format
 @pytest.mark.parametrize("shape", [(), (5,), (3, 0, 2)])
-def test_edge_shapes(command, oracle, shape):
+def test_edge_shapes(command, refused, oracle, shape):
     np.save("in.npy", array := random_array(shape, "i2"))
+    if not oracle.holds(array):
+        assert str(shape[::-1]) in refused("in.npy", f"out{oracle.suffix}", "-a", "reverse")
+        return
     command("in.npy", target := f"out{oracle.suffix}", "-a", "reverse", "--verify", *oracle.options)
     assert_same(oracle.read(target, array.T), array.T)
     if oracle.headerless and shape != (5,):  # --raw has no spelling for a scalar or an empty array
@@ -77,7 +82,7 @@ def test_a_source_may_be_its_own_target(command, refused, oracle):
 @each_format
 def test_a_full_disk_keeps_the_old_target(refused, monkeypatch, oracle):
     np.save("in.npy", random_array((40, 50, 60)))
-    oracle.save(target := f"out{oracle.suffix}", np.eye(3))
+    oracle.save(target := f"out{oracle.suffix}", np.eye(3, dtype="f4"))
     write, room = os.pwrite, [100_000]
 
     def filling(descriptor, data, offset):

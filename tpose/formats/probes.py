@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import struct
 import zlib
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +14,7 @@ from tpose.storage.files import File
 GZIP = b"\x1f\x8b"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _SAMPLE_BYTES = 4096
+_MRC_ITEM_BYTES = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 6: 2, 12: 2}  # by mode
 
 
 class Sample:
@@ -69,3 +72,40 @@ def is_safetensors(sample: Sample) -> bool:
         return False
     has_length = sample.start[5:8] == bytes(3) or sample.file.label.endswith(".safetensors")
     return has_length and sample.start[8:64].lstrip().startswith(b"{")
+
+
+def is_nifti(sample: Sample) -> bool:
+    """The header's length in either byte order, and the magic string of version 1 or 2."""
+    content = sample.content
+    lengths = {int.from_bytes(content[:4], "little"), int.from_bytes(content[:4], "big")}
+    if 540 in lengths:
+        return content[4:8] in (b"n+2\0", b"ni2\0")
+    is_cut = len(content) < 348 and ".nii" in sample.file.label.lower()
+    return 348 in lengths and (is_cut or content[344:348] in (b"n+1\0", b"ni1\0"))
+
+
+def is_fits(sample: Sample) -> bool:
+    """The first card of the primary header."""
+    return sample.content.startswith(b"SIMPLE  =")
+
+
+def is_mrc(sample: Sample) -> bool:
+    """The word MAP at byte 208. Older files lack it, and are known by a header that adds up."""
+    content = sample.content
+    if len(content) < 212:
+        return False
+    for order in "<>":
+        *lengths, mode = struct.unpack_from(f"{order}4i", content)
+        (extended,) = struct.unpack_from(f"{order}i", content, 92)
+        if content[208:211] == b"MAP" and 0 <= mode < 256:
+            return True
+        if min(lengths) <= 0 or mode not in _MRC_ITEM_BYTES or extended < 0:
+            continue
+        size = 1024 + extended + math.prod(lengths) * _MRC_ITEM_BYTES[mode]
+        if size == sample.size or sorted(struct.unpack_from(f"{order}3i", content, 64)) == [
+            1,
+            2,
+            3,
+        ]:
+            return True
+    return False

@@ -88,6 +88,8 @@ ROWS: tuple[Row, ...] = (
         traits=_NETCDF,
         aliases=("netcdf4",),
     ),
+    Row("nifti", "nifti", (".nii",), probes.is_nifti),
+    Row("nifti-gz", "nifti", (".nii.gz",), needs_suffix=True),
     Row("raw", "raw", (".bin", ".raw", ".dat")),
     Row("array", "objects", written_as="npy"),
     Row("xarray", "objects", traits=_NETCDF, written_as="netcdf"),

@@ -1,0 +1,228 @@
+"""What the formats share that are a header and then bare values, in a file that may be gzipped."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from tpose.core.access import Access, Reader, Writer
+from tpose.core.errors import TposeError, UsageError, brief, listing
+from tpose.core.model import ArrayInfo, Compression, Dataset
+from tpose.core.sizes import MIB, format_size
+from tpose.formats.base import Format, Losses, Reading, Sink, Source
+from tpose.formats.npy import RowSink, truncated
+from tpose.formats.plain import FileSource, Placement, values_only
+from tpose.formats.probes import GZIP
+from tpose.storage import gzipped
+from tpose.storage.contiguous import StreamWriter, contiguous_access
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
+
+LARGEST_HEADER = 64 * MIB
+_GZIP_LEVELS = {b"\x02": 9, b"\x04": 1}  # by the XFL byte of the gzip header
+_PACKING = ("scale_factor", "add_offset")
+_HEADER_COPIES = 8  # as read, as text in an attribute, and in the target's own encoding
+
+
+class Opened:
+    """A source file whose header is being read."""
+
+    def __init__(self, file: File, reading: Reading) -> None:
+        self._file, self._reading, self.label = file, reading, file.label
+        self._is_gzipped = file.read_at(0, len(GZIP)) == GZIP
+
+    def start(self, count: int) -> bytes:
+        """The first `count` bytes of the content, all of which belong to the header."""
+        if count > self._most_content:
+            raise self._cut_header(count)
+        check_header_size(self.label, count, self._reading)
+        if self._is_gzipped:
+            data = gzipped.Inflater(self._file).take(count)
+        else:
+            data = self._file.read_at(0, count)
+        if len(data) < count:
+            raise self._cut_header(count)
+        return data
+
+    def source(
+        self,
+        location: Location,
+        dataset: Dataset,
+        offset: int,
+        warnings: Iterable[str] = (),
+    ) -> Source:
+        """The source whose one array, the root of `dataset`, begins at `offset`."""
+        info = replace(dataset.arrays[""], details=Placement(offset))
+        spare = self._most_content - offset - info.nbytes
+        if not self._is_gzipped:
+            if spare < 0:
+                raise truncated(self.label, info, max(0, self._most_content - offset))
+            if spare:
+                left_out = f"{self.label} has {spare} bytes after its array; they are left out."
+                warnings = [*warnings, left_out]
+            return FileSource(location, self._file, dataset.updated({"": info}), warnings)
+        if spare < 0:
+            raise TposeError(
+                f"{self.label} is truncated or damaged: shape {info.shape} of {info.type_label} "
+                f"needs {info.nbytes} bytes, which {self._file.size()} bytes of gzip cannot hold.",
+                "Fetch it or save it again.",
+            )
+        level = _GZIP_LEVELS.get(self._file.read_at(8, 1), 6)
+        dataset = dataset.updated({"": replace(info, compression=Compression("gzip", level))})
+        return _GzippedSource(location, self._file, dataset, warnings, self._reading)
+
+    @property
+    def _most_content(self) -> int:
+        return (self._file.size() or 0) * (gzipped.LARGEST_RATIO if self._is_gzipped else 1)
+
+    def _cut_header(self, count: int) -> TposeError:
+        return TposeError(
+            f"{self.label} is truncated: it ends within its header of {count} bytes.",
+            "Fetch it or save it again.",
+        )
+
+
+def check_header_size(label: str, nbytes: int, reading: Reading) -> None:
+    """Refuse a header that is past our limit, or that the memory cap has no room for."""
+    if nbytes > LARGEST_HEADER:
+        raise TposeError(
+            f"{label} has a header of {format_size(nbytes)}, and tpose reads at most "
+            f"{format_size(LARGEST_HEADER)}.",
+            "If the file is not damaged, read its values alone with --raw and --offset.",
+        )
+    needed = nbytes * _HEADER_COPIES
+    if nbytes > MIB and reading.memory is not None and needed > reading.memory:
+        raise TposeError(
+            f"the memory cap is too small for the header of {label}, of {format_size(nbytes)}.",
+            f"Raise --memory by {format_size(needed - reading.memory + 32 * MIB)}.",
+        )
+
+
+def damaged_header(label: str, kind: str, reason: object) -> TposeError:
+    """The error for a header that contradicts itself or its specification."""
+    return TposeError(
+        f"{label} has a damaged {kind} header: {brief(reason)}.", "Fetch it or save it again."
+    )
+
+
+class _GzippedSource(FileSource):
+    def __init__(
+        self,
+        location: Location,
+        file: File,
+        dataset: Dataset,
+        warnings: Iterable[str],
+        reading: Reading,
+    ) -> None:
+        super().__init__(location, file, dataset, warnings)
+        self._reading = reading
+
+    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
+        any_order = plain or self._reading.spool or self._reading.joined
+        folder = self._reading.scratch
+        return gzipped.GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
+
+    def stored_bytes(self, name: str) -> int:
+        return self._file.size() or 0
+
+
+class VolumeFormat(Format):
+    """An adapted array has a `compression` if its whole file is to be gzipped."""
+
+    keeps_geometry = True
+    options = ("--compress",)
+
+    def resumes(self, info: ArrayInfo) -> bool:
+        return info.compression is None
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        if info.compression is None:
+            return contiguous_access(info, writing=True)
+        return replace(contiguous_access(info, writing=True, ordered=True), working=gzipped.WORKING)
+
+
+def file_compression(storage: Storage, target: Location) -> Compression | None:
+    """Whether a target is gzipped. Its name decides, because its readers go by the name."""
+    asked, label = storage.compress, target.file_label
+    named = label.lower().endswith(".gz")
+    if asked is None:
+        return Compression("gzip") if named else None
+    if asked.name not in ("gzip", "none"):
+        raise UsageError(
+            f"{label} cannot hold {asked}.",
+            "Leave out --compress; a name that ends in .gz gives gzip.",
+        )
+    if named != (asked.name == "gzip"):
+        other = label[: -len(".gz")] if named else f"{label}.gz"
+        raise UsageError(
+            f"--compress {asked.name} contradicts the name {label}.", f"Write to {other}."
+        )
+    return Compression("gzip", asked.level) if named else None
+
+
+def bare_array(
+    dataset: Dataset, format_name: str, kept: Container[str], losses: Losses, *, fortran: bool
+) -> ArrayInfo:
+    """The one array's shape and type. Attributes other than the `kept` are added to `losses`."""
+    (info,) = dataset.arrays.values()
+    attrs = {key: value for key, value in info.attrs.items() if key not in kept}
+    rest = Dataset(format_name, {"": replace(info, attrs=attrs, names=(None,) * info.ndim)})
+    return values_only(rest, format_name, losses, fortran=fortran).arrays[""]
+
+
+def packing(info: ArrayInfo) -> dict[str, float]:
+    """The attributes `scale_factor` and `add_offset`, where each is one finite number."""
+    found = {key: np.ravel(info.attrs[key]) for key in _PACKING if key in info.attrs}
+    return {
+        key: float(value[0])
+        for key, value in found.items()
+        if value.size == 1 and value.dtype.kind in "iuf" and np.isfinite(value[0])
+    }
+
+
+def wrong_type(format_label: str, info: ArrayInfo, types: Iterable[str]) -> TposeError:
+    """The error for a type that a format has no code for."""
+    return TposeError(
+        f"{format_label} cannot hold {brief(info.type_label)}; it has {listing(list(types), 20)}.",
+        "Write .npy, HDF5 or Zarr instead; values are never rounded.",
+    )
+
+
+def check_shape(format_label: str, info: ArrayInfo, ranks: range) -> None:
+    """Refuse an empty array, and a number of axes that the format does not have."""
+    if info.ndim not in ranks:
+        remedy = "Add an axis with --axes new,..., or" if info.ndim < ranks[0] else "Merge axes, or"
+        raise TposeError(
+            f"{format_label} holds arrays of {ranks[0]} to {ranks[-1]} axes, "
+            f"and the result has shape {info.shape}.",
+            f"{remedy} write .npy, HDF5 or Zarr.",
+        )
+    if 0 in info.shape:
+        raise TposeError(
+            f"{format_label} cannot hold an empty array, of shape {info.shape}.",
+            "Write .npy, HDF5 or Zarr instead.",
+        )
+
+
+def volume_sink(place: Place, dataset: Dataset, header: bytes) -> Sink:
+    """Writes `header`, and then the dataset's one array."""
+    ((name, info),) = dataset.arrays.items()
+    if info.compression is None:
+        return RowSink(place, dataset, {name: header})
+    return _GzippedSink(place, info, header, info.compression.level)
+
+
+class _GzippedSink(Sink):
+    def __init__(self, place: Place, info: ArrayInfo, header: bytes, level: int | None) -> None:
+        assert place.file is not None
+        self._deflater, self._info, self._header = gzipped.Deflater(place.file, level), info, header
+
+    def writer(self, name: str) -> Writer:
+        return StreamWriter(self._deflater.send, self._info, self._header)
+
+    def finish(self) -> None:
+        self._deflater.finish()
