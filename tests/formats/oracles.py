@@ -1,11 +1,13 @@
 """Each format, written and read by its own library. A new format adds one row to `ORACLES`."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import h5netcdf.legacyapi
 import h5py
 import hdf5plugin
+import mrcfile
 import netCDF4
 import nibabel
 import numpy as np
@@ -104,6 +106,15 @@ def _is_volume(array):
     return array.ndim > 0 and array.size > 0
 
 
+def _save_mrc(path, array):
+    with warnings.catch_warnings(action="ignore"):  # about the NaNs in random bytes
+        mrcfile.new(path, array, "gzip" if path.endswith(".gz") else None).close()
+
+
+def _is_map(array):
+    return array.ndim > 1 and array.size > 0 and array.dtype != "u8"
+
+
 ORACLES = {
     "npy": Oracle(".npy", np.save, np.load),
     "raw": Oracle(
@@ -141,4 +152,6 @@ ORACLES = {
     ),
     "nifti": Oracle(".nii", _nifti(nibabel.Nifti1Image), load_nifti, holds=_is_volume),
     "nifti 2 gzipped": Oracle(".nii.gz", _nifti(nibabel.Nifti2Image), load_nifti, holds=_is_volume),
+    "mrc": Oracle(".mrc", _save_mrc, mrcfile.read, holds=_is_map),
+    "mrc gzipped": Oracle(".map.gz", _save_mrc, mrcfile.read, holds=_is_map),
 }

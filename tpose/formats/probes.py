@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import struct
@@ -30,10 +31,12 @@ class Sample:
         """The first bytes, inflated if the file is gzipped."""
         if not self.start.startswith(GZIP):
             return self.start
-        try:
-            return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(self.start, _SAMPLE_BYTES)
-        except zlib.error:
-            return b""
+        # In small steps, so that what precedes any damage still shows the format.
+        stream, rest, content = zlib.decompressobj(zlib.MAX_WBITS | 16), self.start, b""
+        with contextlib.suppress(zlib.error):
+            while len(content) < _SAMPLE_BYTES and (piece := stream.decompress(rest, 64)):
+                content, rest = content + piece, stream.unconsumed_tail
+        return content
 
 
 Probe = Callable[[Sample], bool]

@@ -50,6 +50,7 @@ class Row:
 
 
 _NETCDF, _ZARR = Traits(dimensions=True), Traits(store=True)
+_MRC = (".mrc", ".map", ".rec", ".st", ".mrcs")
 
 # Rows with a sure signature come first, since the first probe that accepts a file decides.
 ROWS: tuple[Row, ...] = (
@@ -90,6 +91,8 @@ ROWS: tuple[Row, ...] = (
     ),
     Row("nifti", "nifti", (".nii",), probes.is_nifti),
     Row("nifti-gz", "nifti", (".nii.gz",), needs_suffix=True),
+    Row("mrc", "mrc", _MRC, probes.is_mrc, shares_suffixes=True),
+    Row("mrc-gz", "mrc", tuple(f"{suffix}.gz" for suffix in _MRC), needs_suffix=True),
     Row("raw", "raw", (".bin", ".raw", ".dat")),
     Row("array", "objects", written_as="npy"),
     Row("xarray", "objects", traits=_NETCDF, written_as="netcdf"),

@@ -15,7 +15,9 @@ from tpose.datasets.conventions.clues import Permuted
 from tpose.datasets.conventions.clues import describes_axes as describes
 from tpose.datasets.conventions.data_exchange import DataExchange
 from tpose.datasets.conventions.hyperspy import HyperSpy
+from tpose.datasets.conventions.mrc import Mrc
 from tpose.datasets.conventions.nexus import NeXus
+from tpose.datasets.conventions.nifti import Nifti
 from tpose.datasets.conventions.ome.convention import OmeZarr
 from tpose.datasets.conventions.protocol import (
     AxisLink,
@@ -34,6 +36,8 @@ CONVENTIONS: tuple[Convention, ...] = (
     CF(),
     NeXus(),
     OmeZarr(),
+    Nifti(),
+    Mrc(),
     HyperSpy(),
     DataExchange(),
     AxisAttributes(),

@@ -1,0 +1,38 @@
+"""MRC and CCP4 maps, plain or gzipped: sections of rows of columns."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tpose.core.model import Dataset
+from tpose.formats.base import Losses, Reading, Sink, Source
+from tpose.formats.mrc.adapt import adapted
+from tpose.formats.mrc.header import encode_header, read_header
+from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
+
+
+class Mrc(VolumeFormat):
+    name = "mrc"
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        opened = Opened(file, reading)
+        info, offset = read_header(opened)
+        return opened.source(location, Dataset(self.name, {"": info}), offset)
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        compression = file_compression(storage, target)
+        info = adapted(dataset, target, losses)
+        return Dataset(self.name, {"": replace(info, compression=compression)})
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        return volume_sink(place, dataset, encode_header(dataset.arrays[""]))
+
+
+FORMAT = Mrc()
