@@ -181,7 +181,7 @@ def _with_metadata(
         from tpose.datasets.spacing import with_spacing
 
         smaller = conventions.cut_followers(source) if keeps_groups else set()
-        result = with_spacing(change, result, job.request, job.label, smaller)
+        change, result = with_spacing(change, result, job.request, job.label, smaller)
     result = conventions.follow(change, result)
     return [replace(move, target=change.paths[move.source]) for move in moves], result
 

@@ -1,4 +1,4 @@
-"""Gives the target's arrays the geometry that `--spacing` asks for.
+"""Gives a job's arrays the geometry that `--spacing` asks for.
 
 A size is that of the source's axis, so `--spacing z=2um --slice z=::3` leaves planes 6 um apart.
 """
@@ -23,9 +23,9 @@ from tpose.datasets.request import Request
 
 def with_spacing(
     change: Change, target: Dataset, request: Request, label: str, passed_over: Container[str]
-) -> Dataset:
-    """The target with the sizes of every array that has the axes, but for those `passed_over`."""
-    source = change.source.arrays
+) -> tuple[Change, Dataset]:
+    """Both sides with the sizes in every array that has the axes and is not `passed_over`."""
+    source = dict(change.source.arrays)
     rank = max(source[path].ndim for path in change.hows)
     paths = [p for p in change.hows if p not in passed_over and source[p].ndim >= min(2, rank)]
     arrays = {path: target.arrays[change.paths[path]] for path in paths}
@@ -39,7 +39,11 @@ def with_spacing(
             stored, axis = _find(spacing, info, how, pattern)
             is_used = is_used or (stored, axis) != (None, None)
             if axis is not None:
-                arrays[path] = _resized(arrays[path], axis, _sampling(spacing, info, how, stored))
+                sampling = _sampling(spacing, info, stored)
+                if stored is not None:
+                    source[path] = _resized(info, stored, sampling)
+                    sampling = sampling.taken(how.positions(info.shape)[stored])
+                arrays[path] = _resized(arrays[path], axis, sampling)
             elif stored is not None and how.selected_shape(info.shape)[stored] > 1:
                 raise UsageError(
                     f"{spacing.text} is for an axis that {label} loses in a split or a merge.",
@@ -47,7 +51,8 @@ def with_spacing(
                 )
         if not is_used:
             raise _unknown(spacing, {path: source[path] for path in paths}, label)
-    return target.updated({change.paths[path]: info for path, info in arrays.items()})
+    target = target.updated({change.paths[path]: info for path, info in arrays.items()})
+    return replace(change, source=change.source.updated(source)), target
 
 
 def _find(
@@ -80,7 +85,7 @@ def _labelled(typed: str, pattern: Pattern, rank: int) -> int | None:
     return axis if 0 <= axis < rank else None
 
 
-def _sampling(spacing: Spacing, info: ArrayInfo, how: AxisMap, stored: int | None) -> Sampling:
+def _sampling(spacing: Spacing, info: ArrayInfo, stored: int | None) -> Sampling:
     """An axis keeps its direction, and its origin in the world or else in samples."""
     if stored is None:
         return Sampling(spacing.size, spacing.unit)
@@ -90,8 +95,7 @@ def _sampling(spacing: Spacing, info: ArrayInfo, how: AxisMap, stored: int | Non
         origin = converted.origin
     else:
         origin = old.origin / abs(old.step or 1) * spacing.size
-    new = Sampling(math.copysign(spacing.size, old.step), unit, origin)
-    return new.taken(how.positions(info.shape)[stored])
+    return Sampling(math.copysign(spacing.size, old.step), unit, origin)
 
 
 def _resized(info: ArrayInfo, axis: int, sampling: Sampling) -> ArrayInfo:
