@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import zarr
 
 import tpose
 from tests.support import ROOT
@@ -56,7 +57,7 @@ def test_a_missing_source_is_not_found_by_plan_and_open():
         ("out.npy", {"threads": 0}, "threads=0 is not"),
         ("out.npy", {"memory": "a lot"}, "memory='a lot' is not"),
         ("out.npy", {"scratch": "no such folder"}, "scratch='no such folder' is not"),
-        ("out.npy", {"offset": 4}, "Add raw="),
+        ("out.npy", {"offset": 4}, "raw='i2:-1,385'."),
         ("out.npy", {"axes": "...", "chunks": 4}, "chunks= does not apply"),
         ("out.txt", {}, "format="),
     ],
@@ -91,6 +92,10 @@ def test_names_from_a_file_are_never_respelled():
     text = str(failure("in.npz", "out.npy"))
     assert "--resume (2, 2), the -f array (3, 3)" in text and "=" not in text
     assert "--resume, the -f array" in failure("in.npz:other", "out.npy").remedy
+    zarr.create_array("in.zarr", data=np.eye(2), dimension_names=["y", "x --sort"])
+    assert (
+        "axes='0,0'" in (text := str(failure("in.zarr", "out.npy", "0,0"))) and "x --sort" in text
+    )
 
 
 def test_warnings_name_keywords_and_are_logged(caplog, capfd):

@@ -240,6 +240,6 @@ def test_attributes_of_several_axes_become_lists_in_netcdf():
     with h5py.File("in.h5", "w") as file:
         file["x"] = np.eye(2, 3)
         file["x"].attrs["table"] = [["a", "b"], ["c", "d"], ["e", "f"]]
-    assert "shape of the attribute table" in tpose.convert("in.h5", "out.nc").warnings[0]
+    assert "shape of the attribute table" in tpose.convert("in.h5", "out.nc").warnings[-1]
     with netCDF4.Dataset("out.nc") as file:
         assert file["x"].table == list("abcdef")

@@ -167,7 +167,10 @@ def parse_reading(raw: object, offset: object) -> Reading:
     """`--raw TYPE:SHAPE` and `--offset`."""
     if raw is None:
         if offset:
-            raise UsageError("--offset applies only to a source without a header.", "Add --raw.")
+            raise UsageError(
+                "--offset applies only to a source without a header.",
+                "Describe it, as in --raw i2:-1,385.",
+            )
         return Reading()
     kind, _, extents = str(raw)[:MAX_TEXT].rpartition(":")
     dtype, shape = _raw_type(kind.strip()), _raw_shape(extents)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 import stat
 import sys
 from typing import Any
@@ -14,13 +15,11 @@ from tpose.api.batch import Batch
 from tpose.api.jobs import convert_with, plan_with
 from tpose.api.options import parse_options
 from tpose.cli.messages import complain, say, show, show_json, warn
-from tpose.core.errors import TposeError, UsageError, listing
-from tpose.datasets.globs import source_locations
+from tpose.core.errors import UsageError, listing
 from tpose.formats.base import Reading
 from tpose.job.options import Options
-from tpose.storage.locations import Location
 
-_NUMBERS = re.compile(r"[-0-9.,()\[\]]*[0-9][-0-9.,()\[\]]*")
+_NUMBERS = re.compile(r"[-0-9.,:()\[\]]*[0-9:][-0-9.,:()\[\]]*")
 
 
 def act(
@@ -39,7 +38,9 @@ def act(
     """Returns the exit status."""
     options = parse_options(axes, 0, **given)
     if info:
-        return _info(paths, options.reading, json=json, verbose=verbose)
+        from tpose.cli.info import show_info
+
+        return show_info(paths, options, json=json, verbose=verbose)
     sources, target = _ends(paths, output, options)
     if given["raw"]:
         warn(_doubts_of_type(given["raw"], options.reading))
@@ -83,21 +84,28 @@ def _ends(
     named = output is not None or options.target_folder is not None
     if len(paths) < (1 if named else 2):
         cause = f"{paths[0]} has no target." if paths else "no source is given."
-        raise UsageError(cause, "Write tpose SOURCE TARGET --axes 0,2,3,1, or see tpose --help.")
+        usage = "-r SOURCE_FOLDER TARGET_FOLDER" if options.recursive else "SOURCE TARGET"
+        raise UsageError(cause, f"Write tpose {usage} --axes 0,2,3,1, or see tpose --help.")
     if len(paths) == 2 and not named:
         return paths[:1], paths[1]
     # Beside two paths, a word may be an axis name; among many sources, only numbers stand out.
     if stray := [word for word in paths if _is_stray(word, numbers_only=named)]:
         raise UsageError(
             f"{listing(stray, 5)}: no such file, and not part of an option.",
-            "Write an order of axes after --axes, without spaces, as in --axes 0,2,3,1.",
+            "Write an order of axes after --axes, without spaces, as in --axes 0,2,3,1; "
+            "put any other value that has spaces in quotes.",
         )
     if not named:
-        raise UsageError(
-            f"{len(paths)} paths are given: {listing(list(paths), 5)}.",
-            "Give one source and one target; "
-            "for several sources, add -t FOLDER, or --stack -o TARGET.",
-        )
+        last = shlex.quote(paths[-1])
+        remedy = f"To join the sources, write --stack or --concat AXIS, and -o {last}; "
+        remedy += "to convert each by itself, give -t FOLDER."
+        if options.recursive:
+            remedy = "With -r, give one source folder and one target folder."
+        elif paths[-1].endswith("/") or not formats.split_suffix(paths[-1])[1]:
+            remedy = f"To convert each source into that folder, write -t {last}."
+        elif os.path.lexists(paths[-1]):  # it may well be the last match of a glob
+            remedy = "For several sources, add -t FOLDER, or --stack -o TARGET."
+        raise UsageError(f"{len(paths)} paths are given: {listing(list(paths), 5)}.", remedy)
     return paths, output
 
 
@@ -125,36 +133,3 @@ def _doubts_of_type(raw: str, reading: Reading) -> list[str]:
     if meant is None or reading.raw is None or -1 not in reading.raw.shape:
         return []
     return [f"{kind} is read as NumPy's {reading.raw.dtype.name}; if you mean {meant}, write that."]
-
-
-def _info(paths: tuple[str, ...], reading: Reading, *, json: bool, verbose: bool) -> int:
-    from tpose.cli.info import Contents
-    from tpose.datasets.extents import extents
-
-    if not paths:
-        raise UsageError("--info has no source.", "Write tpose --info SOURCE.")
-    documents, status = [], 0
-    locations: list[Location] = []
-    for path in paths:
-        try:
-            locations += source_locations([path])
-        except TposeError as error:
-            complain(error)
-            status = 1
-    for location in locations:
-        try:
-            with contextlib.closing(formats.open_source(location, reading)) as source:
-                warnings = list(source.warnings)
-                found = Contents(str(location), source.dataset, extents(source, warnings.append))
-        except TposeError as error:
-            complain(error)
-            status = 1
-            continue
-        if json:
-            documents.append(found.to_dict())
-        else:
-            show(found.lines(verbose=verbose))
-        warn(warnings)
-    if documents:
-        show_json(documents if max(len(paths), len(locations)) > 1 else documents[0])
-    return status

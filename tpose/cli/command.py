@@ -20,12 +20,15 @@ Usage: tpose [OPTIONS] SOURCE TARGET
 Permute the axes of arrays in files, inside a memory cap.
 
   tpose in.npy out.npy --axes 0,2,3,1
-  tpose in.h5:/images out.zarr --axes NCHW:NHWC --memory 256M
+  tpose in.h5:/images out.zarr --axes NCHW:NHWC --slice :1000 --memory 256M
   tpose in.nc out.nc --axes lat,lon,time --chunks lat=16,lon=16
-  tpose --concat time -o year.zarr day*.nc --axes lat,lon,time
+  tpose in.npy out.npy --axes 'n c (h p=16) (w q=16) -> n (h w) (p q c)'
+  tpose --concat time --sort -o year.zarr 'days/*.nc' --axes lat,lon,time
+  tpose -r model/ converted/ --rule '*.weight=OIHW:HWIO'
 
-Formats: .npy .npz .h5 .nc .zarr .ome.zarr .safetensors .bin, and .mat as a
-source. FILE:NAME is one array, - is a pipe, and s3://... is Zarr in a bucket.
+Formats: NumPy, HDF5, netCDF, Zarr, OME-Zarr, safetensors, TIFF, NIfTI, MRC,
+FITS, ENVI, MATLAB and raw. FILE:NAME is one array of a file, - is a pipe, and
+s3://... is Zarr in a bucket.
 """
 
 _DASHES = "-\u2013\u2014\u2212"  # as word processors and web pages set them
@@ -63,7 +66,7 @@ class _Command(click.Command):
                 sections.setdefault(getattr(param, "section", "Other"), []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
-                formatter.write_dl(records, col_max=24)
+                formatter.write_dl(records, col_max=26)
 
 
 def _gathered(_ctx: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> str | None:
@@ -82,7 +85,8 @@ def _section(title: str) -> Callable[..., _Option]:
 
 
 _order, _stored = _section("Which order"), _section("How the result is stored")
-_part, _which = _section("Which part"), _section("Which arrays")
+_part, _which = _section("Which part"), _section("How sources are read")
+_many = _section("Several sources")
 _runs, _other = _section("How it runs"), _section("Other")
 
 _PATH: dict[str, Any] = {"type": click.Path(readable=False, allow_dash=True)}  # for completion
@@ -90,7 +94,11 @@ _GRID: dict[str, Any] = {"multiple": True, "callback": _gathered}
 
 _PARAMETERS: list[click.Parameter] = [
     click.Argument(["paths"], nargs=-1, **_PATH),
-    _order("-a --axes", "ORDER", "0,2,3,1 or 1,0,... or lat,lon or NCHW:NHWC or reverse."),
+    _order(
+        "-a --axes",
+        "ORDER",
+        "0,2,3,1 or lat,lon or NCHW:NHWC, reverse, ... to keep the order, or an einops pattern.",
+    ),
     _order("--swap", "A,B", "Exchange two axes; may be repeated.", multiple=True),
     _order("--inverse", None, "Undo the given order."),
     _order("--one-based", None, "Count axes from 1."),
@@ -98,17 +106,17 @@ _PARAMETERS: list[click.Parameter] = [
     _part("--slice", "INDEX", "As in NumPy: '::2, :100', or time=0:100.", multiple=True),
     _part("--range", "AXIS=A..B", "By coordinate: lat=30..60, time=2020-03.", multiple=True),
     _part("--flip", "AXES", "Reverse these axes: lat, or 0,2.", multiple=True),
-    _which("--extract", "GLOB", "Only these arrays, with their coordinates.", multiple=True),
-    _which("-o --output", "TARGET", "The target, when every path is a source.", **_PATH),
-    _which("-t --target-folder", "FOLDER", "Convert each source into this folder.", **_PATH),
-    _which("-r --recursive", None, "Convert a folder tree, and copy what nothing fits."),
-    _which("--stack", None, "Join the sources along a new first axis."),
-    _which("--concat", "AXIS", "Join the sources along an axis that they have."),
-    _which("--sort", None, "Join them in the order of their coordinate, or else by name."),
+    _part("--extract", "GLOB", "Only these arrays, with their coordinates.", multiple=True),
+    _many("-r --recursive", None, "Convert a folder tree, and copy what nothing fits."),
+    _many("-t --target-folder", "FOLDER", "Convert each source into this folder.", **_PATH),
+    _many("--stack", None, "Join the sources along a new first axis."),
+    _many("--concat", "AXIS", "Join the sources along an axis that they have."),
+    _many("--sort", None, "Join them by their coordinate, or else by name."),
+    _many("-o --output", "TARGET", "The target, when every path is a source.", **_PATH),
     _which("--unpack", "TYPE", "Apply scale and offset, giving float32 or float64."),
     _which("--raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385."),
     _which("--offset", "N", "Bytes to skip at its start."),
-    _which("--forbidden-as-fill", None, "Read a chunk that the server forbids (403) as fill."),
+    _which("--forbidden-as-fill", None, "Take a chunk that a server forbids (403) as fill."),
     _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep.", **_GRID),
     _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks.", **_GRID),
     _stored("--compress", "CODEC", "zstd:3, gzip:4, blosc-lz4, lz4 or none."),
@@ -125,9 +133,9 @@ _PARAMETERS: list[click.Parameter] = [
     _runs("--verify", None, "Compare the result with the source before publishing."),
     _runs("--resume", None, "Keep finished work when stopped, and go on from it."),
     _runs("--scheduler", "ADDRESS", "Run on a Dask cluster."),
-    _other("--info", None, "Show what each source holds."),
+    _other("--info", None, "Show the arrays and attributes of each source."),
     _other("--json", None, "Print the plan, information or report as JSON."),
-    _other("-v --verbose", None, "All the detail of a plan, or of --info."),
+    _other("-v --verbose", None, "Show all the detail, and the summary."),
     _other("-q --quiet", None, "No progress and no summary."),
     _other("--progress", None, "Show progress even without a terminal."),
 ]

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tpose.core.errors import brief, listing
+from tpose import formats
+from tpose.cli.messages import complain, show, show_json, warn
+from tpose.core.errors import ClosedPipeError, TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, leaf, parent
-from tpose.datasets.extents import Extent
+from tpose.datasets.extents import Extent, extents
+from tpose.datasets.globs import source_locations
+from tpose.formats.base import Reading
+from tpose.job.options import Options
+from tpose.storage.locations import Location
 from tpose.text.arrays import describe_array, spacing, summarise
 from tpose.text.attributes import plain, shown
 
@@ -19,6 +27,58 @@ _VALUE_WIDTH = 120
 _ESSENTIAL = {"units", "unit", "calendar", "scale_factor", "add_offset", "_FillValue"}
 
 
+def show_info(paths: Sequence[str], options: Options, *, json: bool, verbose: bool) -> int:
+    """Show each source that can be read, and return the exit status."""
+    if not paths:
+        raise UsageError("--info has no source.", "Write tpose --info SOURCE.")
+    errors: list[TposeError] = []
+    locations, documents = [], []
+    for path in paths:
+        with _reported(errors):
+            locations += _locations(path, recursive=options.recursive)
+    for location in locations:
+        with _reported(errors):
+            contents = _read(location, options.reading)
+            if json:
+                documents.append(contents.to_dict())
+            else:
+                show(contents.lines(verbose=verbose))
+            warn(contents.warnings)
+    if documents:
+        is_one = max(len(paths), len(locations)) == 1 and not options.recursive
+        show_json(documents[0] if is_one else documents)
+    return 1 if errors else 0
+
+
+@contextlib.contextmanager
+def _reported(errors: list[TposeError]) -> Iterator[None]:
+    try:
+        yield
+    except ClosedPipeError:
+        raise
+    except TposeError as error:
+        complain(error)
+        errors.append(error)
+
+
+def _locations(path: str, *, recursive: bool) -> list[Location]:
+    """With `-r`, a folder stands for the files in it that have a suffix of ours."""
+    if not (recursive and os.path.isdir(path)) or formats.is_store(path):
+        return source_locations([path])
+    from tpose.formats.file_names import promises_arrays
+    from tpose.job.batch.tree import walk
+
+    tree = walk(path, is_leaf=formats.is_store)
+    return [Location(each) for each in map(tree.path, tree.files) if promises_arrays(each)]
+
+
+def _read(location: Location, reading: Reading) -> Contents:
+    with contextlib.closing(formats.open_source(location, reading)) as source:
+        warnings = list(source.warnings)
+        found = extents(source, warnings.append)
+        return Contents(str(location), source.dataset, found, tuple(warnings))
+
+
 @dataclass(frozen=True)
 class Contents:
     """What `--info` has read of a source."""
@@ -26,6 +86,7 @@ class Contents:
     label: str
     dataset: Dataset
     extents: Mapping[str, Extent]
+    warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """For `--json`."""

@@ -80,6 +80,8 @@ class os_errors:
             remedy = _REMEDIES.get(error.errno or 0, "Check the file and its disk, then try again.")
             cause = f"cannot {self._action}: {reason}."
             if error.errno == errno.ENOENT:
+                if self._action.startswith("write "):
+                    remedy = "Create its folder first, or check the spelling of the path."
                 raise MissingError(cause, remedy, error.filename) from error
             raise TposeError(cause, remedy) from error
 

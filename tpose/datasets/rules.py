@@ -102,10 +102,7 @@ def arrange_all(
         }
         earlier = (name for name in names if name in hows)
         if not taken and not any(_would_fit(rule, dataset.arrays[n], n in pinned) for n in earlier):
-            shown = [f"{n or '/'} {describe(i.shape, i.names)}" for n, i in dataset.arrays.items()]
-            raise UsageError(
-                f"{rule.order.text} matches no array of {label}.", f"It has {listing(shown, 6)}."
-            )
+            raise _no_match(rule, dataset, label)
         by_rank = {len(how.permutation): name for name, how in taken.items()}
         if rule.order.numbers and len(by_rank) > 1:
             shown = [f"{name} {dataset.arrays[name].shape}" for name in by_rank.values()]
@@ -117,6 +114,17 @@ def arrange_all(
         if rule.glob is not None:
             ruled.update(taken)
     return hows, ruled
+
+
+def _no_match(rule: Rule, dataset: Dataset, label: str) -> UsageError:
+    """If the glob is right and the order is not, the arrays that it names show why."""
+    named = [] if rule.glob is None else matching(dataset, rule.glob)
+    arrays = {name: dataset.arrays[name] for name in named} or dataset.arrays
+    shown = listing([f"{n or '/'} {describe(i.shape, i.names)}" for n, i in arrays.items()], 6)
+    return UsageError(
+        f"{rule.order.text} matches no array of {label}.",
+        f"Give an order that fits those it names: {shown}." if named else f"It has {shown}.",
+    )
 
 
 def fitted(dataset: Dataset, rules: Iterable[Rule], pinned: Container[str]) -> dict[str, Rule]:

@@ -234,7 +234,7 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
         if info.packed_shape is not None and move.how.moves:
             raise TposeError(
                 f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
-                "Leave it out of the order with a --rule that ends in =...",
+                f"Keep it as it is with --rule '{move.source}=...', before any other rule.",
             )
         nodes[move.target] = move.how.apply(info)
     return replace(source, nodes=nodes)

@@ -82,7 +82,7 @@ class DaskExecutor(Executor, Session):
         if not isinstance(form, StoreFormat):
             raise UsageError(
                 f"only Zarr can be written by a cluster, and {target} is {form.name}.",
-                "End it with .zarr.",
+                "Name a .zarr target or, in a folder job, give --format zarr.",
             )
         if any(location.is_pipe for location in sources.locations):
             raise UsageError(

@@ -25,14 +25,26 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
             "Give one source, or join several with --stack or --concat, or use -t FOLDER.",
         )
     if (target is None) == (options.target_folder is None):
-        raise UsageError("a job has one target, or one target folder.", "Give exactly one of them.")
+        raise UsageError(
+            "a job has either a target or a target folder.", "Give a target or -t, and not both."
+        )
     _check_objects(sources, options)
     if options.target_folder is not None:
         return sources, Location(options.target_folder)
     place = formats.target_location(target, format_given=options.format is not None)
+    if not options.join and not formats.split_suffix(place.path)[1]:
+        _refuse_plain_folder(sources[0])
     if options.join:
         refuse_sources_as_targets(sources, [place])
     return sources, place
+
+
+def _refuse_plain_folder(source: Location) -> None:
+    """With a folder at either end, what is missing is `-r` and not the target's suffix."""
+    if os.path.isdir(source.path) and not formats.is_store(source.path):
+        raise UsageError(
+            f"{source} is a folder, and not a Zarr store.", "To convert the files in it, add -r."
+        )
 
 
 def _check_objects(sources: list[Location], options: Options) -> None:

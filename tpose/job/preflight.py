@@ -87,7 +87,9 @@ def _check_replacement(target: Target, options: Options) -> None:
     if taken and not options.overwrite:
         raise ExistsError(f"{target.label} already exists.", "Add -f to replace it.", path)
     if not os.access(path, os.W_OK):
-        raise TposeError(f"{path} is write-protected.", "Allow writing, or choose another target.")
+        raise TposeError(
+            f"{path} is write-protected.", "Allow writing with chmod u+w, or choose another target."
+        )
 
 
 def _check_neighbours(target: Target, warn: Warn) -> None:

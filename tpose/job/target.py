@@ -44,7 +44,7 @@ class Target:
         if location.is_remote and not isinstance(form, StoreFormat):
             raise UsageError(
                 f"only Zarr can be written to an object store, and {location} is {form.name}.",
-                "End it with .zarr.",
+                "Name a .zarr target or, in a folder job, give --format zarr.",
             )
         if location.name is not None and not form.holds_many:
             raise UsageError(
@@ -52,9 +52,10 @@ class Target:
                 f"Write to {location.file_label}.",
             )
         if unusable := [name for name in options.request.storage.given if name not in form.options]:
+            other = ".npy" if unusable[0] == "--order" else ".zarr"
             raise UsageError(
                 f"{unusable[0]} does not apply to {target.label}, which is {form.name}.",
-                "Leave it out, or write another format.",
+                f"Leave it out, or write a format that has it, such as {other}.",
             )
         return target
 

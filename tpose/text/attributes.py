@@ -19,11 +19,8 @@ def plain(value: Any, most_items: int | None = None, depth: int = 0) -> Any:
     """A value in JSON's own types. NaN and the infinities, which JSON lacks, become strings."""
     if isinstance(value, np.ndarray):
         value = list(value[:most_items]) if value.ndim else value[()]
-    if isinstance(value, np.void):
-        fields = value.dtype.names
-        value = {name: value[name] for name in fields} if fields else value.tobytes().hex()
     if depth > _MOST_DEPTH or isinstance(value, Opaque):
-        return "..."
+        return "<not shown>"
     if isinstance(value, Mapping):
         return {str(key): plain(each, most_items, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple):

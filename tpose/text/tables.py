@@ -99,7 +99,11 @@ def changes(arrays: Sequence[Named]) -> str:
         phrases = [array.changed, *array.steps] if array.changed else array.steps
         by_change.setdefault(_in_words(phrases), []).append(name)
     copied = by_change.pop("", [])
-    parts = [f"{len(names):,} {what} ({listing(names, 4)})" for what, names in by_change.items()]
+    # An array that is cut only because it shares an axis may be a surprise, so more are named.
+    parts = [
+        f"{len(names):,} {what} ({listing(names, 4 if 'permuted' in what else 12)})"
+        for what, names in by_change.items()
+    ]
     return ", ".join([*parts, f"{len(copied):,} copied"] if copied else parts)
 
 

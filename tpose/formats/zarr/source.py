@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 
 from tpose.core.access import Reader
-from tpose.core.errors import TposeError, brief
+from tpose.core.errors import MissingError, TposeError, brief
 from tpose.core.model import (
     MAX_DEPTH,
     TEXT,
@@ -107,10 +107,7 @@ class ZarrSource(Source):
         if document is None:
             root = read_document(store, "", self._label) if key else None
             if root is None:
-                raise TposeError(
-                    f"{self._label} is not a Zarr store: it has no zarr.json, .zarray or .zgroup.",
-                    "Check the path. For a folder of files, name them, as in -t out/ folder/*.npy.",
-                )
+                raise _no_store(location)
             every = self._walk("", "", root)
             raise missing_array(location, [n or "/" for n, i in every if isinstance(i, ArrayInfo)])
         name = leaf(key) if document["node_type"] == "array" else ""
@@ -305,3 +302,11 @@ def _names_and_attributes(
     if version == 3 and attributes.MISSING in attrs:
         attrs[attributes.MISSING] = attributes.decode_missing(attrs[attributes.MISSING], dtype)
     return tuple(str(name) if name else None for name in names), attrs
+
+
+def _no_store(location: Location) -> TposeError:
+    label = location.file_label
+    cause = f"{label} is not a Zarr store: it has no zarr.json, .zarray or .zgroup."
+    if location.is_remote:
+        return MissingError(cause, "Check the spelling of the URL.", label)
+    return TposeError(cause, f"For a folder of files, add -r, or name them, as in '{label}/*'.")

@@ -20,6 +20,7 @@ from tpose.core.sizes import MIB
 from tpose.datasets.choice import extracted, matches_of, subset
 from tpose.datasets.fit import Fit, fit
 from tpose.datasets.request import Request
+from tpose.datasets.rules import matching
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
 from tpose.job.batch.copying import size_on_disk
@@ -63,6 +64,7 @@ class Survey:
         self._ruled_ranks: set[int] = set()
         self._without_rule: list[tuple[str, int]] = []  # FILE:NAME and rank
         self._examples: list[str] = []
+        self._named_in_vain: dict[str, str] = {}  # by rule, an array that only its glob matches
         self._not_extracted: list[str] = []
 
     @property
@@ -177,6 +179,11 @@ class Survey:
         self._matched.update(cut.text for cut in found.cuts)
         if request.order and found.has_order:
             self._matched.add(request.order.text)
+        for rule in request.rules:
+            if rule.order.text not in self._matched and (
+                named := matching(dataset, rule.glob or "")
+            ):
+                self._named_in_vain[rule.order.text] = _example(source, dataset, named[0])
         self._ruled_ranks |= found.ruled_ranks
         if request.rules:
             self._without_rule += [(_path(source, n), r) for n, r in found.without_rule.items()]
@@ -184,10 +191,7 @@ class Survey:
 
     def _note_examples(self, source: Location, dataset: Dataset) -> None:
         if len(self._examples) <= _EXAMPLES:
-            self._examples += [
-                f"{_path(source, name)} {describe(info.true_shape, info.names)}"
-                for name, info in dataset.arrays.items()
-            ]
+            self._examples += [_example(source, dataset, name) for name in dataset.arrays]
 
     def _copy(self, source: Location, name: str, *, holds_arrays: bool) -> Copy:
         target = os.path.join(self._folder, name)
@@ -205,10 +209,10 @@ class Survey:
         failed = [str(step.source) for step in self.steps if isinstance(step, Failure)]
         unread = f", though {listing(failed, 3)} could not be read" if failed else ""
         more = ", and more" if len(self._examples) > _EXAMPLES else ""
-        raise UsageError(
-            f"{unmatched[0]} matches no array of {label}{unread}.",
-            f"The arrays are {listing(self._examples[:_EXAMPLES])}{more}.",
-        )
+        remedy = f"The arrays are {listing(self._examples[:_EXAMPLES])}{more}."
+        if example := self._named_in_vain.get(unmatched[0]):
+            remedy = f"Give an order that fits those it names, such as {example}."
+        raise UsageError(f"{unmatched[0]} matches no array of {label}{unread}.", remedy)
 
 
 def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
@@ -231,6 +235,11 @@ def _look(source: Location, options: Options) -> Dataset:
 
 def _path(source: Location, name: str) -> str:
     return f"{source}:{name}" if name and source.name is None else str(source)
+
+
+def _example(source: Location, dataset: Dataset, name: str) -> str:
+    info = dataset.arrays[name]
+    return f"{_path(source, name)} {describe(info.true_shape, info.names)}"
 
 
 def _extract_text(glob: str) -> str:
