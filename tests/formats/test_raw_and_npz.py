@@ -34,7 +34,7 @@ def test_types_that_are_counted_in_bits(command, refused):
     assert "float32" in refused("a.bin", "b.npy", "--raw", "f32:-1,5", status=2)
     assert "uint8" in command("a.bin", "b.npy", "--raw", "u8:-1,5").err
     assert np.load("b.npy").dtype == np.uint64
-    assert not command("a.bin", "c.npy", "--raw", "u8:2,5").err
+    assert not command("a.bin", "c.npy", "--raw", "u8:2,5", "--axes", "1,0").err
 
 
 @pytest.mark.parametrize("count", [-1, 5])
