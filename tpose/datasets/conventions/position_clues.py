@@ -42,7 +42,7 @@ class Cropped:
     lengths: frozenset[int]  # of the axes whose positions change
     shortened: frozenset[int]  # the lengths of the axes that lose positions
     is_shifted: bool  # whether the first position of an axis is another one now
-    is_stepped: bool  # whether neighbours lie further apart, or the other way round
+    is_stepped: bool  # whether neighbours lie further apart
 
     @classmethod
     def of(cls, info: ArrayInfo, how: AxisMap) -> Cropped | None:
@@ -57,7 +57,7 @@ class Cropped:
             frozenset(lengths),
             frozenset(n for at, n in sides if len(at) < n),
             any(at.start for at, _ in sides),
-            any(at.step != 1 and len(at) > 1 for at, _ in sides),
+            any(abs(at.step) > 1 and len(at) > 1 for at, _ in sides),
         )
 
     def spoils(self, key: str, value: Any, depth: int = 0) -> bool:
