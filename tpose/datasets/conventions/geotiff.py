@@ -16,8 +16,14 @@ from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.datasets.conventions.protocol import Change, Convention
 
 _SCALE, _TIEPOINT, _KEYS = "ModelPixelScaleTag", "ModelTiepointTag", "GeoKeyDirectoryTag"
-_TAGS = (_SCALE, _TIEPOINT, _KEYS, "ModelTransformationTag", "GeoDoubleParamsTag")
-_TAGS += ("GeoAsciiParamsTag",)
+_TAGS = (
+    _SCALE,
+    _TIEPOINT,
+    _KEYS,
+    "ModelTransformationTag",
+    "GeoDoubleParamsTag",
+    "GeoAsciiParamsTag",
+)
 _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 
 
@@ -56,7 +62,7 @@ def _followed(info: ArrayInfo, how: AxisMap) -> dict[str, Any] | None:
         return None
     if rows.step < 0 or columns.step < 0:
         return None
-    # The tie point is a pixel's corner unless a key says otherwise, and it is the centres that stay.
+    # The tie point is a pixel's corner unless a key says otherwise, and the centres must stay.
     centre = 0 if [_RASTER_TYPE, 0, 1, _PIXEL_IS_POINT] in keys else 0.5
     east += (columns.start - column + centre * (1 - columns.step)) * width
     north -= (rows.start - row + centre * (1 - rows.step)) * height

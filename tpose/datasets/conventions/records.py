@@ -37,7 +37,9 @@ class Records(Convention):
             attrs = dict(target.arrays[name].attrs)
             for key in keys:
                 table = Table.find(info, key)
-                if table := table and _followed(_without_stale(table, info, how, change), info, how):
+                if table := table and _followed(
+                    _without_stale(table, info, how, change), info, how
+                ):
                     attrs[key] = table.attribute
                 elif how.changes:
                     del attrs[key]

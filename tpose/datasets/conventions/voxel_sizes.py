@@ -1,6 +1,6 @@
 """Voxel sizes in formats that have attributes but no geometry of their own: HDF5 and plain Zarr.
 
-Fiji and ilastik record them as `element_size_um`, with one entry for each space axis. That attribute
+Fiji and ilastik record them as `element_size_um`, with an entry for each space axis. That attribute
 becomes geometry on the way to an imaging format, and geometry becomes that attribute on the way
 back. A warning names the geometry that it cannot hold, and that which a split or a merge ends.
 """

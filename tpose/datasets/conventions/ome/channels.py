@@ -14,9 +14,9 @@ import numpy as np
 from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.core.imaging import CHANNELS, Kind, Table, axis_kinds
-from tpose.formats.base import Warn
 from tpose.core.model import ArrayInfo, Dataset, Group, Node, join
 from tpose.datasets.conventions.ome import multiscales
+from tpose.formats.base import Warn
 
 _IN_OMERO = {"Name", "Color", "Range"}
 _DEFAULTS = {"defaultZ": "z", "defaultT": "t"}  # the plane that a viewer shows first
@@ -35,7 +35,9 @@ def followed(metadata: dict[str, Any], info: ArrayInfo, how: AxisMap, warn: Warn
     if name and isinstance(listed := omero.get("channels"), list):
         is_regrouped = name not in whole and len(taken[name]) > 1
         if is_regrouped or len(listed) != info.shape[info.names.index(name)]:
-            warn("the names and colours of the channels cannot follow their axis, and are left out.")
+            warn(
+                "the names and colours of the channels cannot follow their axis, and are left out."
+            )
             return {key: value for key, value in metadata.items() if key != "omero"}
         omero = {**omero, "channels": [listed[position] for position in taken[name]]}
     if isinstance(defaults := omero.get("rdefs"), dict):
@@ -81,7 +83,7 @@ def as_omero(info: ArrayInfo) -> tuple[dict[str, Any], ArrayInfo]:
 def _channel(record: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
     """OME-Zarr wants a colour and a window for every channel."""
     least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
-    start, end = least, most
+    start, end = float(least), float(most)
     with contextlib.suppress(KeyError, TypeError, ValueError):
         low, high = map(float, record["Range"])
         start, end = (low, high) if math.isfinite(high - low) else (least, most)

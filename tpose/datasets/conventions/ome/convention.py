@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Container
 
 from tpose.core.model import Dataset
+from tpose.datasets.conventions.ome import pyramids
 from tpose.datasets.conventions.ome.channels import Channels
+from tpose.datasets.conventions.ome.following import in_new_order
 from tpose.datasets.conventions.ome.images import (
     LEVEL,
     check_xml,
@@ -16,8 +18,6 @@ from tpose.datasets.conventions.ome.images import (
     with_names,
 )
 from tpose.datasets.conventions.ome.levels import new_image, out_of_image
-from tpose.datasets.conventions.ome import pyramids
-from tpose.datasets.conventions.ome.following import in_new_order
 from tpose.datasets.conventions.ome.multiscales import split
 from tpose.datasets.conventions.protocol import AxisMaps, Change, Convention, JoinedAxes
 from tpose.formats.base import Format, Warn

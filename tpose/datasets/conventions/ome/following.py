@@ -23,7 +23,7 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
         if not isinstance(node, Group):
             continue
         metadata, others = multiscales.split(node.attrs)
-        images = []
+        images: list[Entry] = []
         for entry in multiscales.entries(metadata):
             paths = _levels(name, entry)
             first = target.arrays[paths[0]]

@@ -8,9 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tpose import formats
-from tpose.axes.axis_map import AxisMap
-from tpose.axes.permutation import Permutation
-from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, leaf
 from tpose.datasets.conventions.ome import multiscales
 from tpose.datasets.conventions.ome.multiscales import Entry

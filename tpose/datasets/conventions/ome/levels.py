@@ -39,14 +39,18 @@ def new_image(change: Change, target: Dataset) -> Dataset:
     check_order(entry, info, "SOURCE out.zarr")
     geometry: Geometry = info.geometry or (None,) * info.ndim
     pairs = zip(entry["axes"], geometry, strict=True)
-    if unknown := [axis["name"] for axis, size in pairs if axis.get("type") == "space" and not size]:
+    if unknown := [
+        axis["name"] for axis, size in pairs if axis.get("type") == "space" and not size
+    ]:
         change.warn(
             f"the pixel sizes along {', '.join(unknown)} are unknown, and are recorded as 1; "
             "--spacing gives them."
         )
     metadata = metadata | {"multiscales": [placed(entry, [geometry])]}
     level = replace(info, geometry=None, nested_keys=True)
-    return replace(target, nodes={"": Group(versioned(metadata, change.zarr_version)), LEVEL: level})
+    return replace(
+        target, nodes={"": Group(versioned(metadata, change.zarr_version)), LEVEL: level}
+    )
 
 
 def _names(info: ArrayInfo, known: list[str]) -> Names:

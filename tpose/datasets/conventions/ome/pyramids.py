@@ -21,7 +21,7 @@ from tpose.formats.base import Warn
 
 def leaders(dataset: Dataset, *, selected: bool = False) -> dict[str, str]:
     """For each smaller level and each level of a label, the full level of its outermost image."""
-    found, full = {}, dict[str, str]()
+    found, full = dict[str, str](), dict[str, str]()
     for group, _, levels in images(dataset, selected=selected):
         leader = next((full[outer] for outer in ancestors(group) if outer in full), levels[0])
         full.setdefault(group, leader)
