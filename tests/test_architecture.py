@@ -57,6 +57,10 @@ def test_each_library_belongs_to_one_layer():
         assert layer in OWNERS.get(name[0], {layer}), (path, name)
 
 
+def test_the_api_layer_is_thin():
+    assert sum(len(path.read_text().splitlines()) for path in ROOT.glob("tpose/api/*.py")) < 1400
+
+
 def test_little_is_exported():
     assert tpose.__all__ == [
         "Permutation",

@@ -44,7 +44,11 @@ def write_inputs():
         file["entry/plot"].attrs.update(NX_class="NXdata", signal="data", axes=["t", ".", "."])
     for number, name in enumerate(["in.nc", "day1.nc", "day2.nc"]):
         write_record(name, 4 * number)
+    np.save("photos.npy", random_array((2, 3, 224, 224), "u1"))
+    np.savez("train.npz", images=images.transpose(0, 2, 3, 1), labels=np.arange(4))
     safetensors.numpy.save_file({"conv1.weight": images}, "model.safetensors")
+    os.mkdir("model")
+    safetensors.numpy.save_file({"0.q_proj.weight": random_array((128, 4))}, "model/1.safetensors")
     random_array((10, 385), "i2").tofile("probe.bin")
     hdf5storage.savemat("in.mat", {"x": images[0]})
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 import os
 import re
-import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +12,13 @@ import numpy as np
 
 from tpose import formats
 from tpose.axes.cuts import parse_cuts
-from tpose.axes.parse import KEEP, MAX_TEXT, Order, parse_order, shape_words
+from tpose.axes.parse import KEEP, Order, parse_order
 from tpose.core import machine
-from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
-from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import GIB, parse_size
 from tpose.datasets.request import Request
 from tpose.datasets.rules import parse_rules
-from tpose.formats.base import Reading
+from tpose.formats.headerless import parse_reading
 from tpose.job import tuning
 from tpose.job.options import Options
 from tpose.kernels import parse_device
@@ -34,8 +30,6 @@ if TYPE_CHECKING:
     from tpose.datasets.join.axes import Join
 
 MAX_THREADS = 1024
-# NumPy would take lists of fields too, whose commas belong to the shape here.
-_TYPE = re.compile(r"[<>=|]?[A-Za-z?][A-Za-z0-9_]{0,20}(\[\w{1,9}\])?")
 
 
 def parse_options(
@@ -161,49 +155,6 @@ def _unpacked_type(given: Any) -> np.dtype[Any]:
 def parse_folder(given: object) -> str:
     """The folder of a folder job, in whose path a colon means nothing."""
     return parse_location(given, (), any_file=False).path
-
-
-def parse_reading(raw: object, offset: object) -> Reading:
-    """`--raw TYPE:SHAPE` and `--offset`."""
-    if raw is None:
-        if offset:
-            raise UsageError(
-                "--offset applies only to a source without a header.",
-                "Describe it, as in --raw i2:-1,385.",
-            )
-        return Reading()
-    kind, _, extents = str(raw)[:MAX_TEXT].rpartition(":")
-    dtype, shape = _raw_type(kind.strip()), _raw_shape(extents)
-    if dtype is None or shape is None or abs(math.prod(shape)) * dtype.itemsize >= 2**63:
-        remedy = (
-            "Write it like i2:-1,385 or '>f4:512,512', with a NumPy type; one extent may be -1."
-        )
-        if dtype is None and re.fullmatch(r"[<>]?[iufc](16|32|64|128)", kind.strip()):
-            remedy = "NumPy's short names count bytes: write i2 or int16, f4 or float32."
-        raise UsageError(f"--raw {brief(raw)} is not a type and a shape.", remedy)
-    info = ArrayInfo(shape, dtype, (None,) * len(shape))
-    return Reading(raw=info, offset=parse_size(offset or 0, "--offset"))
-
-
-def _raw_type(text: str) -> np.dtype[Any] | None:
-    if not _TYPE.fullmatch(text):
-        return None
-    try:
-        with warnings.catch_warnings(action="error"):
-            dtype = np.dtype(text)
-    except (ValueError, TypeError, Warning):
-        return None
-    return dtype if dtype.itemsize and not dtype.hasobject else None
-
-
-def _raw_shape(text: str) -> Shape | None:
-    try:
-        shape = tuple(map(int, shape_words(text)))
-    except ValueError:
-        return None
-    positive = sum(extent > 0 for extent in shape)
-    sound = positive + (-1 in shape) == len(shape)  # but for one -1
-    return shape if sound and 0 < len(shape) <= MAX_RANK else None
 
 
 def parse_threads(threads: object) -> int:

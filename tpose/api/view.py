@@ -13,25 +13,22 @@ import numpy as np
 
 from tpose import formats
 from tpose.api.boundary import library_call
-from tpose.api.options import parse_reading
 from tpose.api.transpose import transpose
 from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import REVERSE, parse_order
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Shape
-from tpose.core.errors import TposeError, UsageError, brief, listing
+from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_readable, only_array
 from tpose.engine.gather import Picks, Take, gather, take_target
+from tpose.engine.indexing import split_key
 from tpose.formats.base import Reading
+from tpose.formats.headerless import parse_reading
 from tpose.kernels import SMALL_JOB, Host
 from tpose.storage.locations import Location
-
-
-class _IndexError(TposeError, IndexError):
-    """An index that NumPy would refuse too."""
 
 
 def open(
@@ -179,46 +176,9 @@ class View:
         return np.asarray(self[...], dtype)
 
     def __getitem__(self, key: Any) -> Any:
-        picks, rest = _split_key(key if isinstance(key, tuple) else (key,), self.shape)
+        picks, rest = split_key(key if isinstance(key, tuple) else (key,), self.shape)
         with library_call(self._array.label):
             values = self._take(picks)
         values = values if values.flags.c_contiguous else transpose(values, "...")
         typed = values if self.dtype.hasobject else np.ndarray(values.shape, self.dtype, values)
         return typed[rest]
-
-
-def _split_key(key: tuple[Any, ...], shape: Shape) -> tuple[list[Picks], tuple[Any, ...]]:
-    """The positions to read along each axis, and the key that NumPy then applies to them."""
-    used = sum(item is not None and item is not ... for item in key)
-    if used > len(shape) or sum(item is ... for item in key) > 1:
-        raise _IndexError(f"too many indices for shape {shape}.", "Give one for each axis at most.")
-    picks: list[Picks] = []
-    rest: list[Any] = []
-    for item in key:
-        if item is ...:
-            picks += map(range, shape[len(picks) : len(picks) + len(shape) - used])
-        elif isinstance(item, slice):
-            wanted = range(*item.indices(shape[len(picks)]))
-            picks.append(wanted[:: 1 if wanted.step > 0 else -1])
-            item = slice(None, None, 1 if wanted.step > 0 else -1)
-        elif item is not None:
-            positions = _positions(item, shape[len(picks)])
-            unique, places = np.unique(positions, return_inverse=True)
-            picks.append(unique)
-            item = places.reshape(positions.shape) if positions.ndim else 0
-        rest.append(item)
-    return [*picks, *map(range, shape[len(picks) :])], tuple(rest)
-
-
-def _positions(item: Any, extent: int) -> Array:
-    given = np.asarray(item)
-    if given.dtype == bool and given.shape == (extent,):
-        return np.flatnonzero(given)
-    if given.size and (
-        given.dtype.kind not in "iu" or given.min() < -extent or given.max() >= extent
-    ):
-        raise _IndexError(
-            f"{brief(item)} is not an index of an axis of length {extent}.",
-            "Use whole numbers within the axis, slices, or a mask of its length.",
-        )
-    return np.asarray(given.astype(np.int64) % max(1, extent))
