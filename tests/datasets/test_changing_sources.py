@@ -10,26 +10,27 @@ from tpose import TposeError, formats
 from tpose.core.access import Workspace
 from tpose.core.box import whole
 from tpose.datasets.join.axes import Join
-from tpose.datasets.join.source import JoinedSource
+from tpose.datasets.sources import Sources
 from tpose.formats.base import Reading
 from tpose.kernels import reference
 
 COUNT = 40
+FRAME = (300, 300)  # too large to be kept when its file is first visited
 
 
 @pytest.fixture
 def source():
     for number in range(COUNT):
-        np.savez(f"{number}.npz", frames=np.full((1, 2, 3), number, "u1"), mean=np.arange(3))
+        np.savez(f"{number}.npz", frames=np.full((1, *FRAME), number, "u1"), mean=np.arange(3))
     locations = [formats.source_location(f"{number}.npz") for number in range(COUNT)]
-    joined = JoinedSource(locations, lambda each: formats.open_source(each, Reading()), Join(0))
+    joined = Sources(tuple(locations), Reading(), Join(0)).open()
     with contextlib.closing(joined):
         yield joined
 
 
 def read(source, start, stop):
-    out = np.empty((stop - start, 2, 3), "u1")
-    box = (slice(start, stop), *whole((2, 3)))
+    out = np.empty((stop - start, *FRAME), "u1")
+    box = (slice(start, stop), *whole(FRAME))
     source.reader("frames").read(box, out, Workspace(reference.copy))
     assert out[:, 0, 0].tolist() == list(range(start, stop))
 

@@ -62,7 +62,7 @@ def test_a_table_that_matches_the_first_source_by_chance_is_written_once():
 def test_equal_labels_are_written_once_with_a_warning():
     files, whole = save((4, 4), images=samples(2, 3), labels=constant(4))
     (warning,) = tpose.convert(files, "out.npz", "0,2,1", concat=0).warnings
-    assert "--rule labels=0" in warning
+    assert "rule='labels=0'" in warning
     assert_same(np.load("out.npz")["labels"], whole["labels"][:4])
 
 

@@ -42,7 +42,7 @@ def test_a_bare_dimension_grows():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"time": {"units": "hours since 2000-01-01"}}, "attribute units of time"),
+        ({"time": {"units": "months since 2000-01-01"}}, "attribute units of time"),
         ({"time": {"calendar": "noleap"}}, "attribute calendar"),
         ({"tas": {"scale_factor": 0.25}}, "attribute scale_factor"),
         ({"shift": 1}, "values of lat"),

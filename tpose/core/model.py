@@ -49,6 +49,10 @@ class Details:
         assert isinstance(node.details, cls)
         return node.details
 
+    def retyped(self) -> Details | None:
+        """What still holds for an array whose items have got another type, as by `--unpack`."""
+        return None
+
 
 @dataclass(frozen=True)
 class Compression:

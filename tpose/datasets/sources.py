@@ -44,7 +44,7 @@ class Sources:
         if self.join:
             from tpose.datasets.join.source import JoinedSource
 
-            return JoinedSource(self.locations, self._open_part, self.join)
+            return JoinedSource(self.locations, self._open_part, self.join, self.reading, opening)
         return self._open_one(self.locations[0])
 
     def _open_part(self, location: Location) -> Source:

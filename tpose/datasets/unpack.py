@@ -116,7 +116,7 @@ class Packing:
             attrs=attrs,
             fill=fill,
             stored_type=None,
-            details=None,
+            details=info.details and info.details.retyped(),
             changed=f"unpacked to {self.result}",
         )
 
@@ -264,8 +264,7 @@ class _UnpackedSource(Source):
         return stored
 
     def fingerprint(self) -> str:
-        # Packed floats keep their type, and a resumed job must still tell the two apart.
-        return f"{self._source.fingerprint()} unpacked"
+        return self._source.fingerprint()
 
     def close(self) -> None:
         self._source.close()

@@ -47,7 +47,11 @@ class Task:
             scratch=options.scratch or target.folder,
             memory=executor.memory_for_metadata(),
         )
-        found = Sources(tuple(sources), reading, options.join, options.unpack)
+        request = options.request
+        join = options.join and replace(
+            options.join, rules=request.all_rules, extract=request.extract
+        )
+        found = Sources(tuple(sources), reading, join, options.unpack)
         executor.check(found, target.format, location)
         return cls(found, target, options, executor)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
+from tpose.core.model import ArrayInfo
 from tpose.engine.journal import Journal, OtherJobError
 from tpose.job.prepare import Job, prepare
 from tpose.storage.place import Place
@@ -69,7 +70,7 @@ def _identity(job: Job) -> dict[str, tuple[object, str]]:
     settings: dict[str, list[object]] = {
         "the format": [f"{job.dataset.format} {job.dataset.version or ''}".strip()],
         "the list of arrays": [f"{a.name}>{a.target_name}" for a in arrays],
-        "the source's layout": [f"{a.source.dtype} {a.source.shape}" for a in arrays],
+        "the source's layout": [_layout(a.source) for a in arrays],
         "--offset": [sources.reading.offset],
         "the order of axes": [_spelled(a.axes) for a in arrays],
         "--chunks": [a.target.chunks for a in arrays],
@@ -81,6 +82,11 @@ def _identity(job: Job) -> dict[str, tuple[object, str]]:
         texts = list(map(str, values))
         found[name] = texts, listing(list(dict.fromkeys(texts)), 3)
     return found
+
+
+def _layout(info: ArrayInfo) -> str:
+    """Packed floats may keep their type when they are unpacked, so the change is named too."""
+    return f"{info.dtype} {info.shape} {info.changed or ''}".rstrip()
 
 
 def _spelled(axes: AxisMap) -> str:

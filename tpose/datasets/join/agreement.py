@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,23 +11,22 @@ import numpy as np
 
 from tpose import formats
 from tpose.core.access import Reader, Workspace, as_bytes
-from tpose.core.box import shape_of, slab, tiles, whole
+from tpose.core.box import Array, shape_of, slab, tiles, whole
 from tpose.core.errors import TposeError, brief, listing
+from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
 from tpose.core.sizes import MIB
+from tpose.datasets.join.fitting import AxisOrder, axis_order, fitted_info
+from tpose.datasets.join.times import TimeEncoding
+from tpose.datasets.unpack import MISSING, SCALING, is_packed
 from tpose.kernels import reference
 
 # With any of these different, equal numbers in two files would mean different things.
-_MEANING = (
-    "units",
-    "calendar",
-    "scale_factor",
-    "add_offset",
-    "_FillValue",
-    "missing_value",
-    "_Unsigned",
-)
+_PACKING = (*SCALING, *MISSING, "_Unsigned")
+_MEANING = ("units", "calendar", *_PACKING)
 _NUMBERS = (np.ndarray, np.number, int, float)
+_SINGLE = (str, type(None), np.number)
+_LEAVE_OUT = "Leave the odd file out, or make the files agree first."
 
 
 @dataclass(frozen=True)
@@ -37,63 +37,156 @@ class Pair:
     other: Dataset
     label: str
 
-    def mismatch(self, cause: str) -> TposeError:
+    def mismatch(self, cause: str, remedy: str = _LEAVE_OUT) -> TposeError:
         """The error for sources that cannot be joined."""
-        return TposeError(
-            f"{self.label} {cause}.", "Leave the odd file out, or make the files agree first."
-        )
+        return TposeError(f"{self.label} {cause}.", remedy)
 
-    def check_names(self) -> None:
-        """Refuse sources that do not have the same arrays."""
-        if odd := sorted(self.first.arrays.keys() ^ self.other.arrays.keys()):
-            raise self.mismatch(f"do not both have {listing(odd)}")
+    def differ(
+        self, what: str, name: str, mine: object, theirs: object, remedy: str = _LEAVE_OUT
+    ) -> TposeError:
+        """The error for a difference between two arrays."""
+        cause = f"differ in {what}{_of(name)}: {brief(mine)} and {brief(theirs)}"
+        return self.mismatch(cause, remedy)
 
-    def check_array(self, name: str, other_name: str, free_axis: int | None) -> None:
-        """Refuse arrays that cannot be one. Their lengths may differ along `free_axis`."""
-        first, other = self.first.arrays[name], self.other.arrays[other_name]
+    def check_names(self, needed: Container[str] | None) -> None:
+        """Refuse sources that do not have the same arrays, or not both the `needed` ones."""
+        odd = self.first.arrays.keys() ^ self.other.arrays.keys()
+        if lacking := sorted(name for name in odd if needed is None or name in needed):
+            remedy = "Leave the odd file out, or choose the arrays that all have with --extract."
+            raise self.mismatch(f"do not both have {listing(lacking)}", remedy)
 
-        def differ(what: str, mine: object, theirs: object) -> TposeError:
-            return self.mismatch(f"differ in {what}{_of(name)}: {brief(mine)} and {brief(theirs)}")
-
+    def fitted(
+        self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None, *, lacks_axis: bool
+    ) -> tuple[ArrayInfo, AxisOrder]:
+        """The other source's array in the axes of `first`, which is joined along `axis`."""
         if problem := first.problem or other.problem:
             raise self.mismatch(f"cannot both be read: {problem}")
-        if _fixed_extents(first, free_axis) != _fixed_extents(other, free_axis):
-            raise differ("the shape", first.shape, other.shape)
+        stored = self.first.arrays[name]
+        if first.ndim != other.ndim + lacks_axis:
+            raise self.differ("the shape", name, stored.shape, other.shape)
+        if (order := axis_order(first.names, other.names, axis if lacks_axis else None)) is None:
+            raise self.differ("the axes", name, stored.names, other.names)
+        return fitted_info(other, order, first.names), order
+
+    def check_shape(self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None) -> None:
+        """Refuse arrays whose lengths differ along any axis but `axis`."""
+        if _fixed_extents(first, axis) != _fixed_extents(other, axis):
+            stored = self.first.arrays[name].shape
+            lacking = first.ndim - len(stored)
+            raise self.differ("the shape", name, stored, other.shape[lacking:])
+
+    def check_items(self, name: str, first: ArrayInfo, other: ArrayInfo) -> None:
+        """Refuse arrays whose items do not mean the same."""
+        packed = is_packed(first) or is_packed(other)
+        remedy = "Add --unpack float32, which unpacks each on its own." if packed else _LEAVE_OUT
         if _item_type(first) != _item_type(other):
-            raise differ("the type", _type_label(first), _type_label(other))
-        if first.names != other.names:
-            raise differ("the axes", first.names, other.names)
+            unchanged = first if other.changed else other
+            if (first.changed or other.changed) and unchanged.dtype.str[1:] in ("f4", "f8"):
+                remedy = f"Use --unpack {unchanged.dtype.name}."
+            raise self.differ("the type", name, _type_label(first), _type_label(other), remedy)
         for key in _MEANING:
-            if not _same(first.attrs.get(key), other.attrs.get(key)):
-                raise differ(f"the attribute {key}", first.attrs.get(key), other.attrs.get(key))
+            mine, theirs = _meaning(first, key), _meaning(other, key)
+            if not _same(mine, theirs):
+                remedy = remedy if key in _PACKING else _LEAVE_OUT
+                raise self.differ(f"the attribute {key}", name, mine, theirs, remedy)
         # In netCDF and xarray only `_FillValue` has a meaning; any other fill is just storage.
-        netcdf = any(formats.traits(each).dimensions for each in (self.first, self.other))
-        storage_only = netcdf or any(first.names) or not first.ndim
-        if not storage_only and _fill(first) != _fill(other):
+        storage_only = any(first.names) or not first.ndim or first.changed or other.changed
+        if storage_only or _fill(first) == _fill(other):
+            return
+        if not any(formats.traits(each).dimensions for each in (self.first, self.other)):
             raise self.mismatch(f"differ in the fill value{_of(name)}")
 
-    def varying_attributes(self, name: str, other_name: str) -> list[str]:
-        """The attributes of a node that differ, as a message names them."""
+    def check_times(self, name: str, first: TimeEncoding, other: TimeEncoding) -> None:
+        """Refuse times that cannot be brought to the same units."""
+        if first.calendar != other.calendar:
+            raise self.differ("the attribute calendar", name, first.calendar, other.calendar)
+        if first.units != other.units and not (first.scale() and other.scale()):
+            remedy = "Only fixed units, up to weeks, since a date can be converted; rewrite them."
+            raise self.differ("the attribute units", name, first.units, other.units, remedy)
+
+    def geometry_warning(
+        self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None, start: int
+    ) -> str | None:
+        """Says how voxel sizes or origins differ. Along `axis`, `other` comes at `start`."""
+        if not first.geometry and not other.geometry:
+            return None
+        nothing = (None,) * first.ndim
+        pairs = zip(first.geometry or nothing, other.geometry or nothing, strict=True)
+        for number, (mine, theirs) in enumerate(pairs):
+            if difference := _sampling_difference(mine, theirs, start if number == axis else 0):
+                what, along = difference[0], first.names[number] or f"axis {number}"
+                return (
+                    f"{self.label} differ in the {what}{_of(name)} along {along}: {difference[1]}"
+                )
+        return None
+
+    def varying_attributes(self, name: str, other_name: str, settled: Container[str]) -> list[str]:
+        """The attributes of a node that differ, but for the `settled`, as a message names them."""
         mine = getattr(self.first.nodes.get(name), "attrs", {})
         theirs = getattr(self.other.nodes.get(other_name), "attrs", {})
-        keys = sorted(mine.keys() | theirs.keys())
-        return [key + _of(name) for key in keys if not _same(mine.get(key), theirs.get(key))]
+        keys = (key for key in mine.keys() | theirs.keys() if key not in settled)
+        varying = [key for key in keys if not _same(mine.get(key), theirs.get(key))]
+        return [key + _of(name) for key in sorted(varying)]
 
     def varying_group_attributes(self) -> list[str]:
         """The same for all groups."""
         groups = (name for name, node in self.first.nodes.items() if isinstance(node, Group))
-        return [each for name in groups for each in self.varying_attributes(name, name)]
+        return [each for name in groups for each in self.varying_attributes(name, name, ())]
+
+
+def pieces(reader: Reader, info: ArrayInfo) -> Iterator[Array]:
+    """An array's opaque items in C order, a few MiB at a time."""
+    work, held = Workspace(reference.copy), info.dtype.itemsize
+    if info.dtype.hasobject:
+        held = max(held, reader.access.item_bytes)
+    step = slab(info.shape, range(info.ndim), 4 * MIB // max(1, held))
+    for box in tiles(whole(info.shape), step):
+        values = work.array("piece", shape_of(box), opaque(info.dtype))
+        reader.read(box, values, work)
+        yield values
 
 
 def digest(reader: Reader, info: ArrayInfo) -> bytes:
-    """Equal for arrays with equal values. It holds a few MiB at a time."""
-    result, work = hashlib.blake2b(), Workspace(reference.copy)
-    items = 8 * MIB // max(1, info.dtype.itemsize, reader.access.item_bytes)
-    for box in tiles(whole(info.shape), slab(info.shape, range(info.ndim), items)):
-        values = work.array("digest", shape_of(box), opaque(info.dtype))
-        reader.read(box, values, work)
-        result.update(repr(values.tolist()).encode() if info.dtype.hasobject else as_bytes(values))
+    """Equal for arrays with equal values."""
+    result = hashlib.blake2b()
+    for values in pieces(reader, info):
+        if info.dtype.hasobject:
+            result.update("".join(map(repr, values.flat)).encode())
+        else:
+            result.update(as_bytes(values))
     return result.digest()
+
+
+def _meaning(info: ArrayInfo, key: str) -> Any:
+    """NaN is missing whether or not an attribute says so."""
+    value = info.attrs.get(key)
+    is_nan = key in MISSING and isinstance(value, (float, np.floating)) and value != value
+    return None if is_nan else value
+
+
+def _sampling_difference(
+    mine: Sampling | None, theirs: Sampling | None, start: int
+) -> tuple[str, str] | None:
+    """A part may go on where those before it end, or count from the same origin as the first."""
+
+    def shown(*values: tuple[float, str | None] | None) -> str:
+        texts = (f"{each[0]:g} {each[1] or ''}".strip() if each else "none" for each in values)
+        return " and ".join(texts)
+
+    same = theirs.converted(mine.unit) if mine and theirs and mine.unit else theirs
+    if mine is None and theirs is None:
+        return None
+    if not (mine and same and same.unit == mine.unit and _is_close(mine.step, same.step, mine)):
+        steps = ((each.step, each.unit) if each else None for each in (mine, theirs))
+        return "voxel size", shown(*steps)
+    if not any(_is_close(mine.origin + at * mine.step, same.origin, mine) for at in (0, start)):
+        return "origin", shown((mine.origin, mine.unit), (same.origin, same.unit))
+    return None
+
+
+def _is_close(first: float, second: float, sampling: Sampling) -> bool:
+    """Many formats keep voxel sizes as float32."""
+    return abs(first - second) <= 1e-6 * max(abs(first), abs(sampling.step))
 
 
 def _of(name: str) -> str:
@@ -129,6 +222,8 @@ def _fill(info: ArrayInfo) -> bytes | str:
 
 def _same(first: Any, second: Any) -> bool:
     """Whether two attributes agree. Numbers may differ in type, since JSON has only two."""
+    if type(first) is type(second) and isinstance(first, _SINGLE) and first == second:
+        return True
     if isinstance(first, _NUMBERS) and isinstance(second, _NUMBERS):
         mine, theirs = np.ravel(first).tolist(), np.ravel(second).tolist()
         return len(mine) == len(theirs) and all(map(_same_number, mine, theirs))

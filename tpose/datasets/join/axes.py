@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tpose.axes.arrange import describe
+from tpose.axes.names import describe, match_name
 from tpose.axes.parse import REST
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.model import Dataset
+from tpose.core.model import Dataset, Group, leaf, parent
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_has_arrays, data_arrays, only_array
+from tpose.datasets.conventions.cf_references import BOUNDS, named_by
 from tpose.datasets.rules import Rule, axis_names, fitted
+from tpose.formats.base import scoped
+from tpose.storage.locations import Location
 
 
 @dataclass(frozen=True)
@@ -21,19 +24,84 @@ class Join:
     labels: tuple[str, ...] = ()  # the names that the order of axes gives the source's
     rules: tuple[Rule, ...] = ()  # the job's orders; a number refers to the arrays that they fit
     sort: bool = False
+    extract: tuple[str, ...] = ()  # the job's globs; other arrays need not agree
 
 
-def joined_axes(dataset: Dataset, join: Join, label: str) -> dict[str, int | None]:
-    """The axis along which each array is joined. None stands for a new first axis."""
+@dataclass(frozen=True)
+class Roles:
+    """What a join does with the first source's arrays. All others must be equal in every source."""
+
+    axes: dict[str, int | None]  # along which each is joined; None is a new first axis
+    new_axis: str | None = None  # its name
+    stacked_if_different: frozenset[str] = frozenset()
+    left_out_if_different: frozenset[str] = frozenset()
+    is_alone: bool = False  # whether one array is taken, and the rest of the source is left behind
+
+
+def roles(dataset: Dataset, join: Join, label: str) -> Roles:
+    """What `join` asks of the source called `label`."""
     axis = join.axis
     if axis is None:
-        return {only_array(dataset, label): None}
-    if axis in join.labels and axis not in axis_names(dataset.arrays.values()):
-        place = join.labels.index(str(axis))
-        axis = place - len(join.labels) if REST in join.labels[:place] else place
+        return _stacked(dataset, label)
+    if isinstance(axis, str):
+        known = axis_names(dataset.arrays.values())
+        if axis in known:
+            return Roles(_by_name(dataset, axis, label))
+        if axis in join.labels and not scalar_named(dataset, axis):
+            place = join.labels.index(axis)
+            axis = place - len(join.labels) if REST in join.labels[:place] else place
     if isinstance(axis, int):
-        return _by_number(dataset, axis, join.rules, label)
-    return _by_name(dataset, axis, label)
+        return Roles(_by_number(dataset, axis, join.rules, label))
+    scalars = [leaf(name) for name, info in dataset.arrays.items() if not info.ndim]
+    name = match_name(axis, [*known, *scalars]) or axis
+    if name not in known and (coordinate := scalar_named(dataset, name)):
+        return _along_scalar(dataset, coordinate)
+    return Roles(_by_name(dataset, name, label))
+
+
+def scalar_named(dataset: Dataset, name: str) -> str | None:
+    """The path of a scalar coordinate that can become the axis `name`."""
+    paths = (path for path, info in dataset.arrays.items() if not info.ndim and leaf(path) == name)
+    return next(paths, None)
+
+
+def _along_scalar(dataset: Dataset, coordinate: str) -> Roles:
+    """The new axis goes to the arrays that list the coordinate, or if none does, to all the data.
+
+    Other scalars, such as a forecast's lead time, get the axis if they differ between the sources.
+    """
+    arrays, described = dataset.arrays, conventions.coordinates(dataset)
+    data = [name for name in arrays if name not in described and name != coordinate]
+    data = [name for name in data if arrays[name].names != (leaf(name),)]
+    listing_it = [name for name in data if coordinate in named_by(dataset, name, "coordinates")]
+    sure = [coordinate, *named_by(dataset, coordinate, *BOUNDS)]
+    sure += listing_it or [name for name in data if arrays[name].ndim]
+    scalars = [name for name, info in arrays.items() if not info.ndim]
+    others = {
+        *data,
+        *scalars,
+        *(path for name in scalars for path in named_by(dataset, name, *BOUNDS)),
+    }
+    return Roles(dict.fromkeys(sure), leaf(coordinate), frozenset(others - set(sure)))
+
+
+def _stacked(dataset: Dataset, label: str) -> Roles:
+    data = data_arrays(dataset) if len(dataset.arrays) > 1 else []
+    if len(data) < 2 or _has_described_axes(dataset, data):
+        return Roles({only_array(dataset, label): None}, is_alone=True)
+    others = dataset.arrays.keys() - set(data)
+    coordinates = conventions.coordinates(dataset)
+    coordinates |= {name for name in others if dataset.arrays[name].names == (leaf(name),)}
+    return Roles(
+        dict.fromkeys(data), None, frozenset(others - coordinates), frozenset(others & coordinates)
+    )
+
+
+def _has_described_axes(dataset: Dataset, names: list[str]) -> bool:
+    """Whether a group lists the axes of these arrays, as in NeXus, and would lack the new one."""
+    groups = {each for each in map(parent, names) if isinstance(dataset.nodes.get(each), Group)}
+    parts = (scoped(dataset, Location("", group or None)) for group in groups)
+    return any(map(conventions.describes_axes, parts))
 
 
 def _by_number(

@@ -3,234 +3,258 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import re
+import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-from tpose import formats
-from tpose.axes.arrange import arrange
-from tpose.axes.parse import NEW, REST, Order
+import numpy as np
+
 from tpose.core.access import Reader
-from tpose.core.errors import listing
+from tpose.core.errors import TposeError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
 from tpose.datasets import conventions
-from tpose.datasets.choice import only_array
-from tpose.datasets.join.agreement import Pair, digest
-from tpose.datasets.join.axes import Join, joined_axes
-from tpose.datasets.join.companions import find_companions
-from tpose.datasets.join.parts import OpenSources, Part, PartsReader
-from tpose.datasets.rules import fitted
-from tpose.formats.base import Source
+from tpose.datasets.conventions.cf_references import BOUNDS, find
+from tpose.datasets.globs import natural_key
+from tpose.datasets.join import ordering, times
+from tpose.datasets.join.agreement import pieces
+from tpose.datasets.join.axes import Join
+from tpose.datasets.join.members import Member
+from tpose.datasets.join.ordering import Span
+from tpose.datasets.join.parts import OpenSources
+from tpose.datasets.join.reader import JoinedArray, joined_reader
+from tpose.datasets.join.survey import Survey, with_new_axis
+from tpose.datasets.sources import Opening
+from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
-
-_CHUNK_COPIES = 4  # that a thread may hold while it decodes one
-_USUAL_COMPRESSION = 8
-
-
-@dataclass
-class _Joined:
-    """An array that has a part in every source. With no axis, the parts are stacked."""
-
-    axis: int | None
-    parts: list[Part] = field(default_factory=list)
-    edges: list[int] = field(default_factory=lambda: [0])  # of the parts, along the axis
-    working: int = 0
-    stored_bytes: int = 0
-
-    def add(self, part: Part, info: ArrayInfo) -> None:
-        self.parts.append(part)
-        self.edges.append(self.edges[-1] + (1 if self.axis is None else info.shape[self.axis]))
-        self.working = max(self.working, _CHUNK_COPIES * info.chunk_bytes)
-        self.stored_bytes += info.nbytes // _USUAL_COMPRESSION if info.chunks else info.nbytes
-
-    def described(self, first: ArrayInfo) -> ArrayInfo:
-        """The whole array, given its first part."""
-        info, axis, length = first, self.axis or 0, self.edges[-1]
-        if self.axis is None:
-            info = arrange(Order("--stack", (NEW, REST)), info.shape, info.names).apply(info)
-            info = replace(info, moved=False, named_by_user=False, scales=None)
-        limits = info.limits and _with(info.limits, axis, info.limits[axis] and length)
-        return replace(info, shape=_with(info.shape, axis, length), limits=limits)
 
 
 class JoinedSource(Source):
-    """Checks every source before any work starts, and keeps only a few open."""
+    """Checks every source before any work starts, and keeps only a few open.
+
+    The first source, after sorting, gives the attributes, the order of axes, the chunks, the units
+    of time and the arrays that are written once.
+    """
 
     def __init__(
-        self, locations: Sequence[Location], open_one: Callable[[Location], Source], join: Join
+        self,
+        locations: Sequence[Location],
+        open_one: Callable[[Location], Source],
+        join: Join,
+        reading: Reading,
+        opening: Opening | None = None,
     ) -> None:
-        self.location, self._count = locations[0], len(locations)
-        self._first = open_one(locations[0])
-        self._sources = OpenSources(locations, open_one)
-        self._warnings = _order_warning([str(each) for each in locations])
+        self._open_one, self._join, self._reading = open_one, join, reading
+        self._closing = contextlib.ExitStack()
+        self._readers: dict[tuple[str, bool], Reader] = {}
+        if join.sort:
+            locations = sorted(locations, key=lambda each: natural_key(str(each.absolute())))
         try:
-            self._choose(join)
-            varying: dict[str, None] = {}
-            for location in locations:
-                with contextlib.closing(open_one(location)) as source:
-                    varying |= dict.fromkeys(self._admit(source, str(location)))
-            self._settle_companions(join)
-            self.dataset = self._describe()
+            survey = self._survey(locations, opening)
+            spans = _spans(survey.coordinate)
+            self._order = ordering.coordinate_order(spans) if join.sort and spans else []
+            if self._order != sorted(self._order):
+                survey = self._sorted(survey)
+            self._sources = OpenSources(survey.visits, open_one)
+            self._closing.callback(self._sources.close)
+            left_out = survey.conclude()
+            self.dataset = self._describe(survey, left_out)
+            self._warnings = [*self._order_warnings(survey), *survey.warnings]
+            self._warn_of_differences(survey, left_out)
         except BaseException:
             self.close()
             raise
-        if varying:
-            self._warnings.append(
-                f"attributes vary ({listing(list(varying))}); those of {self.location} are kept."
-            )
 
-    def _choose(self, join: Join) -> None:
-        """Settle from the first source which arrays are joined, and which are written once."""
-        model = conventions.with_names(self._first.dataset)
-        self._stacked = join.axis is None
-        axes = joined_axes(model, join, str(self.location))
-        for name in conventions.constant_along(model, axes):
-            del axes[name]
-        self._companions = find_companions(model, axes)
-        every = axes | dict.fromkeys(self._companions, 0)
-        self._joined = {name: _Joined(axis) for name, axis in every.items()}
-        self._growing = conventions.joined_metadata(model, axes)
-        self._model = self._comparable(model)
-        others = [name for name in model.arrays if name not in axes]
-        if self._stacked and others:
-            self._warnings.append(
-                f"only {listing(list(axes))} is stacked; left out: {listing(others)}."
-            )
-            others = []
-        self._lone = not others and len(axes) == 1  # then each source may have its own name for it
-        self._digests = {n: digest(self._first.reader(n), model.arrays[n]) for n in others}
-        self._other_files: dict[str, dict[str, None]] = {
-            name: {} for name in model.arrays if name in axes or name in self._digests
-        }
+    def _open_first(self, location: Location) -> None:
+        self._closing.close()
+        self.location, self._first = location, self._open_one(location)
+        self._closing.callback(self._first.close)
 
-    def _admit(self, source: Source, label: str) -> list[str]:
-        """Check a source against the first, and note its parts. Returns attributes that differ."""
-        self._sources.fingerprints.append(source.fingerprint())
-        self._warnings += source.warnings
-        dataset = conventions.with_names(source.dataset)
-        for metadata in self._growing:
-            metadata.add(dataset)
-        pair = Pair(self._model, self._comparable(dataset), f"{self.location} and {label}")
-        lone_name = only_array(dataset, label) if self._lone else None
-        # In netCDF a name says what is measured, so it counts even for a lone array.
-        if not self._lone or formats.traits(self._model).dimensions:
-            pair.check_names()
-        varying = pair.varying_group_attributes()
-        for name, other_files in self._other_files.items():
-            own = name if lone_name is None else lone_name
-            info, joined = dataset.arrays[own], self._joined.get(name)
-            pair.check_array(name, own, joined.axis if joined else None)
-            varying += pair.varying_attributes(name, own)
-            other_files.update(dict.fromkeys(source.other_files(own)))
-            part = Part(own, swapped=info.dtype != self._model.arrays[name].dtype)
-            if joined:
-                joined.add(part, info)
-            if companion := self._companions.get(name):
-                companion.differs = companion.differs or not self._is_equal(name, part, source)
-            elif not joined and not self._is_equal(name, part, source):
-                raise pair.mismatch(f"differ in the values of {name}, which is written once")
-        for companion in self._companions.values():
-            companion.compare_lengths(dataset, label)
-            companion.check()
-        if self._digests:  # values were read from the source just now
-            self._sources.check(len(self._sources.fingerprints) - 1, source)
-        return varying
+    def _survey(self, locations: Sequence[Location], opening: Opening | None) -> Survey:
+        self._open_first(locations[0])
+        survey = Survey(self._first, self._join, len(locations), self._reading.memory)
+        survey.visit(locations[0], self._first)
+        nbytes = sum(each.first.nbytes for each in survey.members.values())
+        for number, location in enumerate(locations[1:], 1):
+            if opening:
+                opening(number, len(locations), nbytes)
+            with contextlib.closing(self._open_one(location)) as source:
+                survey.visit(location, source)
+        if opening:
+            opening(len(locations), len(locations), nbytes)
+        return survey
 
-    def _comparable(self, dataset: Dataset) -> Dataset:
-        """A source without the metadata that grows in a join, and so may differ."""
-        for metadata in self._growing:
-            dataset = metadata.hidden(dataset)
-        return dataset
+    def _sorted(self, survey: Survey) -> Survey:
+        """The survey as if the sources had been given in their order."""
+        visits = [survey.visits[number] for number in self._order]
+        if survey.grows:  # such metadata is collected in the order of the visits
+            return self._survey([visit.location for visit in visits], None)
+        survey.visits = visits
+        for member in survey.members.values():
+            member.parts = member.parts and [member.parts[number] for number in self._order]
+            member.spans = member.spans and [member.spans[number] for number in self._order]
+        if self._order[0]:
+            self._open_first(visits[0].location)
+            visits[0].check(self._first.fingerprint())
+        return survey
 
-    def _is_equal(self, name: str, part: Part, source: Source) -> bool:
-        """Whether a source's part has the shape and the values of the first source's."""
-        info = source.dataset.arrays[part.name]
-        if info.shape != self._model.arrays[name].shape:
-            return False
-        return digest(part.reader(source), info) == self._digests[name]
-
-    def _settle_companions(self, join: Join) -> None:
-        """Once every source has been seen, leave out of the join those that are written once."""
-        named = [rule for rule in join.rules if rule.glob is not None]
-        one_based = any(rule.order.one_based for rule in join.rules)
-        demanded = fitted(self._model, named, ()) if self._companions else {}
-        for name, companion in self._companions.items():
-            rule, info = demanded.get(name), self._model.arrays[name]
-            asked_for = rule is not None and rule.order.numbers == tuple(range(info.ndim))
-            if companion.is_joined or (companion.leaders and asked_for):
-                continue
-            del self._joined[name]
-            if companion.leaders and self._count > 1 and info.shape[0]:
-                self._warnings.append(
-                    companion.ambiguity(info.ndim, one_based=one_based, has_rules=bool(named))
-                )
-
-    def _describe(self) -> Dataset:
-        model = self._model
-        for metadata in self._growing:
+    def _describe(self, survey: Survey, left_out: list[str]) -> Dataset:
+        model = survey.comparable(conventions.with_names(self._first.dataset))
+        for metadata in survey.growing:
             model = metadata.joined(model)
-        nodes: dict[str, Node] = {} if self._stacked else dict(model.nodes)
-        for name, joined in self._joined.items():
-            first = model.arrays[name]
-            nodes[name] = joined.described(first)
-            if joined.axis is not None and first.scales:
-                for scale in first.scales[joined.axis]:
-                    if isinstance(nodes.get(scale), Extra):
-                        del nodes[scale]  # a bare dimension is made again, at its new length
+        self._members = {_first_name(each): each for each in survey.members.values()}
+        nodes: dict[str, Node] = {
+            name: node
+            for name, node in model.nodes.items()
+            if name in self._members or not (survey.roles.is_alone or isinstance(node, ArrayInfo))
+        }
+        self._joined: dict[str, JoinedArray] = {}
+        for name, member in self._members.items():
+            if member.axis is None:
+                continue
+            self._joined[name] = joined = self._joined_array(
+                member, model.arrays[name], member.axis
+            )
+            nodes[name] = (
+                replace(joined.info, scales=None) if survey.roles.is_alone else joined.info
+            )
+            for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
+                if isinstance(nodes.get(scale), Extra):
+                    del nodes[scale]  # a bare dimension is made again, at its new length
+        for name, node in nodes.items() if left_out else ():
+            if isinstance(node, ArrayInfo):
+                nodes[name] = _without_references(model, name, node, left_out)
         return replace(model, nodes=nodes)
+
+    def _joined_array(self, member: Member, first: ArrayInfo, axis: int) -> JoinedArray:
+        axis_name = member.first.names[axis]
+        if first.ndim < member.first.ndim:
+            first, axis = with_new_axis(first, axis_name), 0
+        elif first.names != member.first.names:
+            axis = first.names.index(axis_name)
+        info = replace(
+            member.with_ranges(first),
+            shape=_with(first.shape, axis, member.length),
+            limits=first.limits and _with(first.limits, axis, first.limits[axis] and member.length),
+            changed=member.changed,
+        )
+        head = member.parts[0]
+        kinds = {(part.time, part.layout.info.dtype.str[1:]) for part in member.parts}
+        if head.time is None or len(kinds) == 1:
+            return JoinedArray(info, axis, member.parts, member.working)
+        info = times.rebased_info(info, head.time, self._type_of_times(member, head.time))
+        return JoinedArray(info, axis, member.parts, member.working, head.time)
+
+    def _type_of_times(self, member: Member, wanted: times.TimeEncoding) -> np.dtype[Any]:
+        """The first source's type, or a wider one, in which every time is exact."""
+        failures = []
+        for dtype in times.wider_types(member.parts[0].layout.info.dtype):
+            if (failure := self._first_inexact(member, wanted, dtype)) is None:
+                return dtype
+            failures.append(failure)
+        number, time = max(failures)  # of the type that got furthest
+        raise TposeError(
+            f"{self.location} and {self._sources.visits[number].location} differ in the units of "
+            f"{member.name}, and {brief(time)} is no exact number of {brief(wanted.units)}.",
+            "Rewrite the times of the former in a finer unit, such as seconds.",
+        )
+
+    def _first_inexact(
+        self, member: Member, wanted: times.TimeEncoding, dtype: np.dtype[Any]
+    ) -> tuple[int, str] | None:
+        """The number of the first source with a time that `dtype` cannot hold, and that time."""
+        for number, part in enumerate(member.parts):
+            own, rebasing = part.layout.info, times.Rebasing(part.time or wanted, wanted, dtype)
+            if part.time == wanted and own.dtype == dtype:
+                continue
+            try:
+                with self._sources.reader(number, part, False) as reader:
+                    for values in pieces(reader, own):
+                        rebasing.apply(values.view(own.dtype))
+            except times.InexactError as error:
+                return number, f"{error.args[0]} {rebasing.own.units}"
+        return None
+
+    def _order_warnings(self, survey: Survey) -> list[str]:
+        labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
+        if coordinate := survey.coordinate:
+            spans = _spans(coordinate)
+            return ordering.coordinate_warning(coordinate.name, spans, labels, is_sorted=is_sorted)
+        return [] if is_sorted else ordering.name_warning(labels)
+
+    def _warn_of_differences(self, survey: Survey, left_out: list[str]) -> None:
+        if left_out:
+            self._warnings.append(
+                f"coordinates that differ between the sources are left out: {listing(left_out)}."
+            )
+        if survey.geometry_warning:
+            self._warnings.append(f"{survey.geometry_warning}; that of {self.location} is kept.")
+        if varying := listing(list(survey.varying)):
+            self._warnings.append(
+                f"attributes vary ({varying}); those of {self.location} are kept."
+            )
 
     @property
     def label(self) -> str:
-        return f"{self.location} and {self._count - 1} more"
+        return f"{self.location} and {len(self._sources.visits) - 1} more"
 
     @property
     def warnings(self) -> list[str]:
         return self._warnings
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
-        first = self._first.reader(name, plain=plain)
-        if (joined := self._joined.get(name)) is None:
-            return first
-        access = replace(first.access, working=max(first.access.working, joined.working))
-        return PartsReader(
-            self._sources, joined.parts, joined.edges, joined.axis, access, plain=plain
-        )
+        if name not in self._joined:
+            return self._first.reader(name, plain=plain)
+        if (name, plain) not in self._readers:  # arrays are read in turn, and may hold scratch
+            scratch = self._reading.scratch
+            reader = joined_reader(self._sources, self._joined[name], scratch, plain=plain)
+            self._readers = {(name, plain): reader}
+        return self._readers[name, plain]
 
     def other_files(self, name: str) -> list[str]:
-        return list(self._other_files[name])
+        return list(self._members[name].other_files)
 
     def stored_bytes(self, name: str) -> int:
-        return self._joined[name].stored_bytes if name in self._joined else 0
+        return self._members[name].stored_bytes if name in self._joined else 0
 
     def fingerprint(self) -> str:
         # Arrays that are written once are read from `_first`, which stays open throughout.
-        return self._sources.fingerprint(first=self._first.fingerprint())
+        fingerprint = self._sources.fingerprint(first=self._first.fingerprint())
+        if not self._join.sort:
+            return fingerprint
+        return hashlib.sha256(f"{fingerprint} sorted as {self._order}".encode()).hexdigest()
 
     def close(self) -> None:
-        self._sources.close()
-        self._first.close()
+        self._readers = {}
+        self._closing.close()
+
+
+def _first_name(member: Member) -> str:
+    return member.parts[0].layout.name if member.parts else member.name
+
+
+def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[str]) -> ArrayInfo:
+    """An array that no longer lists the coordinates which were left out."""
+    attrs = dict(info.attrs)
+    for key in ("coordinates", *BOUNDS):
+        words = attrs[key].split() if isinstance(attrs.get(key), str) else []
+        if (kept := [word for word in words if find(model, name, word) not in gone]) != words:
+            attrs[key] = " ".join(kept)
+            if not kept:
+                del attrs[key]
+    scales = info.scales and tuple(tuple(s for s in axis if s not in gone) for axis in info.scales)
+    return replace(info, attrs=attrs, scales=scales)
+
+
+def _spans(coordinate: Member | None) -> list[Span | None]:
+    """The span of the coordinate in each source, in units that they share."""
+    if coordinate is None or coordinate.spans is None:
+        return []
+    if len({part.time and part.time.units for part in coordinate.parts}) == 1:
+        return coordinate.spans
+    pairs = zip(coordinate.spans, coordinate.parts, strict=True)
+    return [span.as_instants(part.time) if span and part.time else span for span, part in pairs]
 
 
 def _with(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:
     return (*values[:axis], value, *values[axis + 1 :])
-
-
-def _order_warning(names: list[str]) -> list[str]:
-    def numeric(name: str) -> list[Any]:
-        parts = re.split(r"([0-9]{1,100})", name)
-        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
-
-    def collated(name: str) -> str:  # as a shell sorts in most locales
-        return re.sub(r"[\W_]", "", name).casefold()
-
-    if names in (sorted(names), sorted(names, key=collated)):
-        for before, after in itertools.pairwise(names):
-            one, other = numeric(before), numeric(after)
-            if one[::2] == other[::2] and one > other:
-                return [
-                    f"the sources are in alphabetical order, so {before} comes before {after}; "
-                    "for numerical order, list them with ls -v."
-                ]
-    return []

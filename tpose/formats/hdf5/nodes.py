@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import h5py
@@ -61,6 +61,10 @@ class Hdf5Details(Details):
     declares_fill: bool = False
     is_elsewhere: bool = False  # whether the values are virtual, or in external storage
     kept_open: Any = None  # the dataset's identifier
+    is_retyped: bool = False  # whether the node's items no longer have the stored type
+
+    def retyped(self) -> Details:
+        return replace(self, is_retyped=True, exact=True)
 
     def identifier(self) -> Any:
         """The low-level identifier of the object."""

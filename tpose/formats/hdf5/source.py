@@ -234,7 +234,7 @@ def _beyond(dataset: Dataset, top: Any) -> list[str]:
         elif isinstance(node, Extra) and node.kind == "soft link":
             outside_it = node.points_to not in dataset.nodes
             if outside_it and top.get(nodes.encoded(name)) is not None:
-                found[Hdf5Details.of(node).path] = None
+                found[nodes.Link.of(node).link.path] = None
     return list(found)
 
 

@@ -133,7 +133,7 @@ class Structure:
         return named
 
     def _type(self, info: ArrayInfo) -> Any:
-        if (origin := Hdf5Details.find(info)) is None:
+        if (origin := Hdf5Details.find(info)) is None or origin.is_retyped:
             is_char = self._netcdf and info.dtype == "S1"
             return h5t.C_S1.copy() if is_char else h5t.py_create(info.dtype, logical=True)
         kind = origin.open().id.get_type()

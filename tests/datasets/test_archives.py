@@ -1,0 +1,303 @@
+"""Joins of archives as people have them. xarray is the oracle."""
+
+import os
+from dataclasses import replace
+
+import cftime
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import tpose
+from tests.datasets.archives import assert_record, day, joined, load, save
+from tests.support import assert_same, random_array
+from tpose import formats
+from tpose.core.geometry import Sampling
+from tpose.datasets.join.axes import Join
+from tpose.datasets.join.source import JoinedSource
+from tpose.formats.base import Reading
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+JOB = ("--concat", "time", "--axes", "lat,lon,time", "--unpack", "float32")
+KEYWORDS = {"concat": "time", "axes": "lat,lon,time", "unpack": "float32"}
+
+
+@pytest.mark.parametrize("target", ["out.zarr", "out.nc"])
+def test_sources_that_differ_as_real_ones_do(command, target):
+    os.mkdir("era")
+    shape, turned = (12, 12), ("lon", "time", "nv", "lat")
+    paths = [
+        save(day(0, 3, shape), "era/d.nc", tas={"zlib": True, "chunksizes": (2, 5, 12)}),
+        save(day(3, 1, shape, calendar="Gregorian"), "era/b.nc", "NETCDF3_CLASSIC"),
+        save(day(4, 2, shape).transpose(*turned), "era/a.zarr"),
+        save(day(6, 4, shape).transpose(*turned), "era/c.nc"),
+    ]
+    result = command(*JOB, "--sort", "-o", target, "era/*", "--verify", "--progress")
+    assert_record(target, joined(paths))
+    assert load(target).history == "day 0" and "monotonic" not in result.err
+    assert "rebased to hours since 2020-01-01" in result.err
+
+
+def test_a_finished_store_grows():
+    shape = (150, 160)
+    months = [save(day(n, 30, shape), f"m{n}.nc", tas={"chunksizes": (1, *shape)}) for n in (0, 30)]
+    tpose.convert(months, "record.zarr", chunks="lat=16,lon=16,time=60", **KEYWORDS)
+    new = [save(day(n, 2, shape), f"n{n}.nc", tas={"chunksizes": (1, *shape)}) for n in (60, 62)]
+    report = tpose.convert(["n*.nc", "record.zarr"], "o.zarr", sort=True, verify=True, **KEYWORDS)
+    assert_record("o.zarr", joined(months + new))
+    assert report.changed.keys() == {"tas", "time", "time_bnds"}
+    with pytest.raises(tpose.TposeError, match="unpack='float32'"):
+        tpose.convert(["record.zarr", *new], "x.zarr", concat="time", unpack="float64")
+
+
+def test_maps_that_join_a_store_are_decoded_once(monkeypatch, tight):
+    from tpose.datasets.join import parts
+
+    shape, reads = (200, 240), []
+    save(
+        day(0, 60, shape, packed=False).transpose("lat", "lon", ...),
+        "a.nc",
+        tas={"chunksizes": (8, 8, 60)},
+    )
+    save(day(60, 2, shape, packed=False), "b.nc", tas={"chunksizes": (1, *shape)})
+    original = parts.OpenSources.reader
+
+    def counted(self, number, part, plain):
+        reads.append((number, part.layout.name))
+        return original(self, number, part, plain)
+
+    monkeypatch.setattr(parts.OpenSources, "reader", counted)
+    tight(24 << 20)
+    tpose.convert(["a.nc", "b.nc"], "o.nc", "lat,lon,time", concat="time", threads=1)
+    assert_record("o.nc", joined(["a.nc", "b.nc"], "i2"))
+    assert reads.count((1, "tas")) == 1 < reads.count((0, "tas"))
+
+
+def times_file(path, values, units, dtype, calendar="standard"):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("time", None)
+        time = file.createVariable("time", dtype, ["time"])
+        time[:] = values
+        time.setncatts({"units": units, "calendar": calendar})
+        file.createVariable("v", "i4", ["time"])[:] = range(len(values))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "types", "calendar", "wanted"),
+    [
+        ("days since 2000-01-01", "1 days since 2100-1-1", "i2 i2 i8", "noleap", 36501),
+        ("days since 2000-01-01", "6 hour since 2000-03-01", "i4 i4 f8", "360_day", 60.25),
+        ("seconds since 1970-01-01", "1 s since 2020-01-01", "f4 f4 f8", "julian", 1577836801),
+        ("days since 1582-10-04", "0 days since 1582-10-15", "i4 f8 i4", "standard", 1),
+        (
+            "ms since 1992-10-08",
+            "0 s since 1992-10-8 0:0:1.5 -6:00",
+            "i4 i4 i4",
+            "julian",
+            21601500,
+        ),
+        ("ns since 2000-01-01", "1 ns since 2020-01-01", "i8 i8 i8", "julian", 631152 * 10**12 + 1),
+        ("months since 1960-01-01", "2 months since 1960-01-01", "i4 f4 i4", "standard", 2),
+    ],
+)
+def test_times_are_rebased_exactly_in_a_type_that_holds_them(
+    first, second, types, calendar, wanted
+):
+    (value, units), types = second.split(" ", 1), types.split()
+    times_file("a.nc", [0], first, types[0], calendar)
+    times_file("b.nc", [int(value)], units, types[1], calendar)
+    tpose.convert(["b.nc", "a.nc"], "o.nc", "...", concat="time", sort=True, verify=True)
+    found = xr.load_dataset("o.nc", decode_times=False).time
+    assert_same(found.values, np.array([0, wanted], types[2]))
+    assert found.units == first
+
+
+def test_hours_that_a_source_has_rounded_itself_stay_the_same_hours():
+    for number in range(2):
+        times_file(f"{number}.nc", np.arange(100) / 24, f"days since 200{number}-01-01", "f8")
+    tpose.convert("?.nc", "o.nc", "...", concat="time")
+
+    def dates(path):
+        with netCDF4.Dataset(path) as file:
+            return list(cftime.num2date(file["time"][:], file["time"].units))
+
+    assert dates("o.nc") == dates("0.nc") + dates("1.nc")
+
+
+@pytest.mark.parametrize(
+    ("odd", "words"),
+    [
+        (lambda: day(1, calendar="noleap"), "calendar of time: standard and noleap"),
+        (lambda: day(1, shape=(5, 6)), "the shape"),
+        (lambda: day(1).assign_coords(lat=np.float32([4, 3, 2, 1, 0])), "values of lat"),
+        (lambda: day(1).drop_vars("mask"), "do not both have mask"),
+        (lambda: day(1).rename_dims(nv="ends"), "the axes of time_bnds"),
+        (
+            lambda: day(1, units="seconds since 2020-01-02"),
+            "12 seconds since 2020-01-02 is no exact",
+        ),
+    ],
+)
+def test_what_cannot_be_joined_truthfully_is_refused(refused, odd, words):
+    message = refused(*JOB, "-o", "o.zarr", save(day(0), "a.nc"), save(odd(), "b.nc"))
+    assert "a.nc and b.nc" in message and words in message
+
+
+def test_the_remedies_of_refusals_work(command, refused):
+    paths = [save(day(0), "a.nc"), save(day(1).drop_vars("mask"), "b.nc")]
+    job = ("--concat", "time", "-a", "lat,lon,time", "-o", "o.nc", *paths)
+    assert "--extract" in refused(*job)
+    assert "--unpack float32" in refused(*job, "--extract", "tas")
+    command(*job, "--extract", "tas", "--unpack", "float32")
+    assert_record("o.nc", joined(paths).drop_vars("mask"))
+
+
+def test_times_out_of_order_get_a_warning(command):
+    for name, number in {"a": 0, "b": 4, "c": 2, "d": 3}.items():
+        save(day(number, 2), f"{name}.nc")
+    err = command(*JOB, "-o", "1.h5", "[abc].nc").err
+    assert "from b.nc to c.nc" in err and "--sort" in err
+    assert "monotonic" not in command(*JOB, "-o", "2.h5", "[abc].nc", "--sort").err
+    assert "from c.nc to d.nc, even with" in command(*JOB, "-o", "3.h5", "?.nc", "--sort").err
+
+
+def test_a_falling_coordinate_is_sorted_as_it_runs():
+    whole = xr.Dataset({"v": (("lat", "x"), random_array((6, 2), "i4"))}, {"lat": -np.arange(6.0)})
+    for name, start in {"a": 2, "b": 4, "c": 0}.items():
+        save(whole.isel(lat=slice(start, start + 2)), f"{name}.nc")
+    assert not tpose.convert("?.nc", "o.nc", "...", concat="LAT", sort=True).warnings
+    xr.testing.assert_identical(load("o.nc"), whole)
+
+
+def test_limits_hold_for_all_sources():
+    for number in range(2):
+        part = day(number)
+        part.tas.attrs["valid_range"] = np.int16([-9, 30000])
+        save(part, f"{number}.nc")
+    tpose.convert("?.nc", "o.nc", **KEYWORDS)
+    with netCDF4.Dataset("o.nc") as file:
+        assert file["tas"].valid_range.tolist() == np.float32([269.91, 574]).tolist()
+
+
+def scalar_day(number):
+    part = day(number).isel(time=0).assign_coords(lead=float(number), height=2.0)
+    part["mask"].encoding["coordinates"] = None
+    return part
+
+
+@pytest.mark.parametrize("target", ["o.zarr", "o.nc"])
+def test_a_scalar_coordinate_becomes_the_first_axis(target):
+    paths = [save(scalar_day(number), f"{9 - number}.nc") for number in range(3)]
+    tpose.convert("?.nc", target, concat="time", sort=True, unpack="float32", verify=True)
+    parts = [load(path) for path in paths]
+    wanted = xr.concat(parts, "time", coords="different").assign(mask=day(0).mask)
+    assert_record(target, wanted.assign(tas=wanted.tas.astype("f4")), ("time", "lat", "lon"))
+    save(scalar_day(3), "new.nc")
+    tpose.convert([target, "new.nc"], f"longer-{target}", verify=True, **KEYWORDS)
+    parts.append(load("new.nc"))
+    wanted = xr.concat(parts, "time", coords="different").assign(mask=day(0).mask)
+    assert_record(f"longer-{target}", wanted.assign(tas=wanted.tas.astype("f4")))
+
+
+@pytest.mark.parametrize("target", ["o.zarr", "o.nc"])
+def test_several_data_arrays_are_each_stacked(target):
+    parts = [day(0, packed=False).assign_coords(member=n) for n in range(3)]
+    for number, part in enumerate(parts):
+        part["tas"] += number
+        save(part, f"{number}.nc")
+    report = tpose.convert("?.nc", target, "...", stack=True, verify=True)
+    found = load(target)
+    for name in ("tas", "mask"):
+        assert_same(found[name].values, np.stack([part[name] for part in parts]))
+        assert found[name].dims[1:] == parts[0][name].dims
+    assert found.coords.keys() == {"time", "lat", "lon"} and found.time_bnds.shape == (1, 2)
+    assert any("left out: member" in warning for warning in report.warnings)
+
+
+def test_globs_and_sorting_by_name(command, refused):
+    frames = random_array((11, 2, 3), "u2")
+    names = [f"f{number}.npy" for number in range(11)]
+    for name, frame in zip(names, frames, strict=True):
+        np.save(name, frame)
+    command("--stack", "-o", "a.npy", "f*.npy", "-a", "ZYX:ZYX")
+    command("--stack", "--sort", "-o", "b.npy", *sorted(names), "-a", "...")
+    assert_same(np.load("a.npy"), frames), assert_same(np.load("b.npy"), frames)
+    command("-t", "out", "f1*.npy")
+    assert sorted(os.listdir("out")) == ["f1.npy", "f10.npy"]
+    np.save("f[1].npy", frames[5])
+    command("f[1].npy", "c.npy", "-a", "...")
+    assert_same(np.load("c.npy"), frames[5])
+    assert "no file matches g*.npy" in refused("g*.npy", "d.npy")
+    assert "--stack" in refused("f?.npy", "d.npy", status=2)
+    assert "--concat" in refused("f1.npy", "d.npy", "--sort", status=2)
+
+
+def test_each_file_is_described_once_and_the_bar_keeps_moving(monkeypatch):
+    for number in range(20):
+        save(day(number, 1, (20, 20)), f"{number}.nc", tas={"zlib": True})
+    opened, seen, open_source = [], [], formats.open_source
+    monkeypatch.setattr(
+        formats, "open_source", lambda where, how: opened.append(where) or open_source(where, how)
+    )
+    tpose.convert("*.nc", "o.h5", progress=seen.append, **KEYWORDS)
+    assert len(opened) == 20
+    assert [each.stage for each in seen[:20]] == ["opening files"] * 20
+    shares = [each.done / each.total for each in seen]
+    assert shares == sorted(set(shares)) and shares[-1] == 1
+
+
+def test_a_file_that_changes_after_its_visit_is_noticed():
+    paths = [save(day(number, 1, (20, 20)), f"{number}.nc") for number in range(3)]
+
+    def touch(progress):
+        if progress.stage != "opening files":
+            os.utime("1.nc", ns=(1, 1))
+
+    with pytest.raises(tpose.TposeError, match=r"1\.nc changed"):
+        tpose.convert(paths, "o.h5", progress=touch, **KEYWORDS)
+
+
+def test_a_stopped_join_is_resumed(tight):
+    paths = [save(day(2 * n, 2, (30, 40)), f"{5 - n}.nc") for n in range(5)]
+    keywords = {"sort": True, "resume": True, "chunks": "lat=5", **KEYWORDS}
+    tight(4 << 20, shortest_checkpoint=0)
+
+    def stop(progress):
+        if progress.stage != "opening files" and progress.done > 0.9 * progress.total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tpose.convert("?.nc", "o.zarr", progress=stop, **keywords)
+    with pytest.raises(tpose.TposeError):
+        tpose.convert("?.nc", "o.zarr", **keywords | {"sort": False})
+    assert tpose.convert("?.nc", "o.zarr", **keywords).resumed
+    assert_record("o.zarr", joined(paths))
+
+
+@pytest.mark.parametrize(
+    ("axis", "second", "warning"),
+    [
+        (None, Sampling(500, "nanometer"), None),
+        (1, Sampling(0.5, "micrometer", 1.5), None),
+        (0, Sampling(0.5, "micrometer", 1.5), "differ in the origin along axis 1"),
+        (None, Sampling(1, "micrometer"), "voxel size along axis 2: 0.5 micrometer and 1 micro"),
+    ],
+)
+def test_voxel_sizes_stay_with_their_axes(axis, second, warning):
+    sizes = {"a.npy": Sampling(0.5, "micrometer"), "b.npy": second}
+
+    def open_one(location):
+        np.save(location.path, np.zeros((2, 3)))
+        source = formats.open_source(location, Reading())
+        info = replace(source.dataset.arrays[""], geometry=(None, sizes[location.path]))
+        source.dataset = source.dataset.updated({"": info})
+        return source
+
+    source = JoinedSource(
+        list(map(formats.source_location, sizes)), open_one, Join(axis), Reading()
+    )
+    source.close()
+    assert source.dataset.arrays[""].geometry == (*[None] * (1 + (axis is None)), sizes["a.npy"])
+    assert [warning in each for each in source.warnings] == [True] * bool(warning)

@@ -1,0 +1,135 @@
+import itertools
+import json
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import tpose
+from tests.datasets.archives import day, load, save
+from tests.support import assert_same
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SCALINGS = [
+    {"scale_factor": np.float32(0.013), "add_offset": np.float32(273.15)},
+    {"scale_factor": 0.013, "add_offset": 273.15},
+    {"scale_factor": np.float32(-0.013), "add_offset": 273.15},
+    {"scale_factor": np.float32(0.013)},
+    {"add_offset": np.float32(0.1)},
+    {"scale_factor": np.int16(3), "add_offset": np.int16(7)},
+]
+
+
+def packed_file(path, form, variables):
+    with netCDF4.Dataset(path, "w", format=form) as file:
+        file.createDimension("y", 16), file.createDimension("x", 16)
+        for name, (values, attrs) in variables.items():
+            attrs = dict(attrs)
+            fill = attrs.pop("_FillValue", None)
+            variable = file.createVariable(name, values.dtype, ("y", "x"), fill_value=fill)
+            variable.set_auto_maskandscale(False)
+            variable[...] = values
+            variable.setncatts(attrs)
+
+
+@pytest.mark.parametrize(
+    ("form", "types", "result"),
+    [("NETCDF4", "u1 i2 u4 i8 f4", "float32"), ("NETCDF3_CLASSIC", "i1 i2 i4 f8", "float64")],
+)
+def test_every_packing_has_the_bits_that_xarray_gives(form, types, result):
+    rng, variables = np.random.default_rng(0), {}
+    for number, (dtype, scaling) in enumerate(itertools.product(types.split(), SCALINGS)):
+        values = rng.integers(-(2**31), 2**31, (16, 16)).astype(dtype)
+        values[0, :3] = np.array([-1, 5, 6]).astype(dtype)
+        marks = [{}, {"_FillValue": values[0, 0]}, {"missing_value": values[0, 1:3]}]
+        marks.append(marks[1] | {"missing_value": values[0, 1]})
+        attrs = scaling | marks[number % 4]
+        if number % 5 < 2 and dtype[0] != "f":
+            attrs["_Unsigned"] = "true" if dtype[0] == "i" else "false"
+        variables[f"v{number}"] = values, attrs
+    variables["plain"] = values, {"_FillValue": values[0, 0]}
+    packed_file("in.nc", form, variables)
+    report = tpose.convert("in.nc", "out.h5", "x,y", unpack=result)
+    assert report.changed.keys() == variables.keys() - {"plain"}
+    decoded = load("in.nc")
+    with h5py.File("out.h5") as file:
+        for name in report.changed:
+            assert_same(file[name][...], decoded[name].values.astype(result).T)
+            assert not file[name].attrs.keys() & variables[name][1].keys()
+        assert np.array_equal(file["plain"], values.T) and "_FillValue" in file["plain"].attrs
+
+
+def test_limits_are_converted_and_mask_nothing():
+    values = np.arange(256).astype("i1").reshape(16, 16)
+    packing = {"scale_factor": -0.5, "add_offset": 1.0}
+    limits = {
+        "range": {"valid_range": np.int8([2, -56]), "_Unsigned": "true"},
+        "least": {"valid_min": np.int8(4)},
+        "floats": {"actual_range": [1.5, 2.5]},
+    }
+    packed_file("in.nc", "NETCDF3_CLASSIC", {k: (values, packing | v) for k, v in limits.items()})
+    tpose.convert("in.nc", "out.nc", unpack=np.float32, verify=True)
+    found = load("out.nc")
+    assert_same(found["range"].attrs["valid_range"], np.float32([-99, 0]))
+    assert found["least"].attrs == {"valid_max": -1}
+    assert found["floats"].attrs["actual_range"].tolist() == [1.5, 2.5]
+    xr.testing.assert_equal(found, load("in.nc").astype("f4"))
+
+
+def test_a_large_array_is_unpacked_beneath_a_selection():
+    save(day(0, 6, (200, 150)), "in.zarr", tas={"chunks": (4, 150, 150)})
+    tpose.convert("in.zarr:tas", "out.npy", "2,0,1", slice="1:, ::-1", unpack="f4", verify=True)
+    assert_same(
+        np.load("out.npy"), load("in.zarr").tas.values[1:, ::-1].astype("f4").transpose(2, 0, 1)
+    )
+
+
+@pytest.mark.parametrize(("fill", "attrs", "absent"), [(4, {}, 2), (4, {"_FillValue": 4}, np.nan)])
+def test_absent_chunks_are_unpacked_too(fill, attrs, absent):
+    attrs = attrs | {"scale_factor": 0.5}
+    array = zarr.create_array(
+        "in.zarr", shape=(4, 6), chunks=(2, 2), dtype="i2", fill_value=fill, attributes=attrs
+    )
+    array[:2, :2] = 1
+    tpose.convert("in.zarr", "out.zarr", "1,0", unpack="float64", verify=True)
+    wanted = np.full((6, 4), absent, "f8")
+    wanted[:2, :2] = 0.5
+    assert_same(zarr.open_array("out.zarr")[...], wanted)
+
+
+def test_the_plan_and_the_summary_name_what_changes(command):
+    save(day(0), "in.nc")
+    assert "unpacked to float32" in command("-n", "in.nc", "o.nc", "--unpack", "float32").out
+    result = command("in.nc", "o.nc", "--unpack", "float32", "--json", "--progress")
+    assert json.loads(result.out)["changed"] == {"tas": "unpacked to float32"}
+    assert "unpacked to float32" in result.err
+
+
+def test_a_target_without_attributes_suggests_unpacking(command):
+    save(day(0), "in.nc")
+    assert "add --unpack float32" in command("in.nc:tas", "a.npy", "-a", "...").err
+    assert "--unpack" not in command("in.nc:tas", "b.npy", "--unpack", "float32").err
+    assert "--unpack" not in command("in.nc:tas", "c.zarr", "-a", "...").err
+
+
+def test_what_cannot_be_unpacked_is_refused(refused):
+    with h5py.File("in.h5", "w") as file:
+        file["x"] = np.ones((2, 2), "i2")
+        file["x"].attrs["scale_factor"] = "0.5"
+    assert "not one number" in refused("in.h5", "o.h5", "--unpack", "float32")
+    assert "float32 or float64" in refused("in.h5", "o.h5", "--unpack", "int16", status=2)
+
+
+def test_a_coordinate_of_plain_hdf5_stays_attached():
+    with h5py.File("in.h5", "w") as file:
+        file["x"], file["v"] = np.int16([1, 2]), np.ones((2, 3), "i2")
+        file["x"].make_scale("x")
+        file["v"].dims[0].attach_scale(file["x"])
+        file["v"].attrs["scale_factor"] = file["x"].attrs["scale_factor"] = 0.5
+    tpose.convert("in.h5", "out.h5", "1,0", unpack="float32")
+    with h5py.File("out.h5") as file:
+        assert file["v"].dims[1][0][...].tolist() == [0.5, 1]
