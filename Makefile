@@ -39,7 +39,7 @@ bench-quick: $(VENV)/.bench ## The same with fewer cases, for use while tuning
 	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 clean: ## Remove what the other targets made
-	rm -rf $(VENV) $(NEWEST) $(OLDEST) .tools build demo dist *.egg-info benchmarks/results
+	rm -rf $(VENV) .venv-* .tools build demo dist *.egg-info benchmarks/results
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -47,8 +47,8 @@ def transpose(
 
 
 def _transpose(a: Any, axes: Any, out: Any, threads: int | None, device: str | None) -> Any:
-    if (home := _home(a)) is not None:
-        return _transpose_on_gpu(a, axes, out, home, device)
+    if _is_on_gpu(a):
+        return _gpu_arrays().transpose(a, functools.partial(axis_map, axes), out, device)
     gpu = None if device is None else parse_device(device)
     if _is_masked(a) or _is_masked(out):
         raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
@@ -65,10 +65,7 @@ def _transpose(a: Any, axes: Any, out: Any, threads: int | None, device: str | N
     # To split the merged axes of `out` into their parts never takes a copy.
     parts = np.asarray(out) if shape == view.shape else np.asarray(out).reshape(view.shape)
     if gpu is not None:
-        from tpose.kernels.gpu.arrays import copy_through_device
-        from tpose.kernels.gpu.device import open_gpu
-
-        copy_through_device(open_gpu(gpu), parts, view)
+        _gpu_arrays().copy_through_device(gpu, parts, view)
     elif view.nbytes < _SMALL or view.dtype.hasobject:
         reference.copy(parts, view)
     else:
@@ -80,46 +77,24 @@ def _is_masked(a: Any) -> bool:
     return hasattr(a, "mask") and isinstance(a, np.ma.MaskedArray)  # np.ma is slow to import
 
 
-def _home(a: Any) -> int | None:
-    """The number of the GPU that holds `a`, if one does."""
+def _is_on_gpu(a: Any) -> bool:
     if isinstance(a, np.ndarray) or not hasattr(a, "__dlpack_device__"):
-        return None
-    if (cupy := sys.modules.get("cupy")) and isinstance(a, cupy.ndarray):
-        return int(a.device.id)
+        return False
+    # CuPy and PyTorch answer in these ways several times sooner than through DLPack.
+    if isinstance(a, getattr(sys.modules.get("cupy"), "ndarray", ())) or getattr(a, "is_cuda", 0):
+        return True
     try:
-        kind, number = a.__dlpack_device__()
+        return a.__dlpack_device__()[0] in _DLPACK_CUDA
     except (BufferError, ValueError):  # spread over several devices, or on none
-        return None
-    return int(number) if kind in _DLPACK_CUDA else None
+        return False
 
 
-def _transpose_on_gpu(a: Any, axes: Any, out: Any, home: int, device: str | None) -> Any:
+@functools.cache
+def _gpu_arrays() -> Any:
+    """The GPU path, imported once: an import statement would add a microsecond to each call."""
     from tpose.kernels.gpu import arrays
-    from tpose.kernels.gpu.device import open_gpu
 
-    if device is not None:
-        named = parse_device(device)
-        if named is None or (named != home and ":" in str(device)):
-            raise UsageError(
-                f"the array is on gpu:{home}, not on {device}.",
-                "Leave device out, or move the array first.",
-            )
-    gpu = open_gpu(home)
-    if out is not None:
-        # DLPack does not say whether an array may be written, nor on which stream it is read.
-        alike = arrays.is_tensor(out) if arrays.is_tensor(a) else isinstance(out, gpu.cupy.ndarray)
-        if not alike or _home(out) != home:
-            kind = "PyTorch tensor" if arrays.is_tensor(a) else "CuPy array"
-            raise UsageError(f"out is not a {kind} on gpu:{home}.", "Give one, or none.")
-    with arrays.callers_stream(gpu, a):
-        view, shape = permuted_view(arrays.borrow(gpu, a), axes)
-        result = gpu.cupy.empty(shape, view.dtype) if out is None else arrays.borrow(gpu, out)
-        check_out(result, shape, view.dtype)
-        arrays.copy_on_device(
-            gpu, result if shape == view.shape else result.reshape(view.shape), view
-        )
-        returned = arrays.give_back(gpu, result, a)
-    return returned if out is None else out
+    return arrays
 
 
 def axis_map(axes: Any, shape: Shape) -> AxisMap:

@@ -2,17 +2,23 @@
 
 import ctypes
 import fcntl
+import functools
 import hashlib
+import mmap
+import shutil
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tpose.kernels.gpu import geometry
+from tpose.kernels.gpu import geometry, variants
 from tpose.kernels.gpu.nest import NEST
 
+COMPILER = (shutil.which("g++") or shutil.which("clang++")) if sys.platform == "linux" else None
+CACHE = Path(__file__).parents[3] / "build" / "gpu-tests"  # files are named by their source's hash
 # The fibers jump between stacks, which the checked longjmp and shadow stacks would refuse.
 FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]
 TRAFFIC = [(name, "i8") for name in ("requests", "bytes", "sectors")]
@@ -28,16 +34,18 @@ PROCESSORS = 2  # few, so that each block of `packed` moves several tiles
 class HostKernels:
     """The given variants of a source text, compiled once for all workers."""
 
-    def __init__(self, compiler, folder, templates, variants):
+    def __init__(self, templates, chosen):
         shim = (Path(__file__).parent / "shim.h").read_text()
-        text = shim + templates + "".join(each.instance for each in variants) + "SHIM_ENTRY\n"
-        path = folder / f"kernels-{hashlib.sha256(text.encode()).hexdigest()[:16]}.so"
+        text = shim + templates + "".join(each.instance for each in chosen) + "SHIM_ENTRY\n"
+        CACHE.mkdir(parents=True, exist_ok=True)
+        path = CACHE / f"kernels-{hashlib.sha256(text.encode()).hexdigest()[:16]}.so"
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
-                command = [compiler, *FLAGS, "-x", "c++", "-", "-o", path]
+                command = [COMPILER, *FLAGS, "-x", "c++", "-", "-o", path.with_suffix(".part")]
                 done = subprocess.run(command, input=text, text=True, capture_output=True)
                 assert done.returncode == 0, done.stderr
+                path.with_suffix(".part").rename(path)
         self.library = ctypes.CDLL(str(path))
         self.lock = threading.Lock()  # the shim has one set of fibers
         assert self.library.nest_bytes() == NEST.itemsize
@@ -76,6 +84,19 @@ class HostKernels:
             self.run(launch, target, source, run)
 
 
+@functools.cache
+def all_kernels():
+    return HostKernels(variants.templates(), variants.VARIANTS)
+
+
+def sparse_memory(nbytes):
+    """Zeros, of which only the pages that are touched take memory."""
+    no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
+    return mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+
+
 def launches_for(target, source):
-    aligned = geometry.alignment(target.ctypes.data, source.ctypes.data)
-    return geometry.launches(source.shape, source.strides, target.strides, source.itemsize, aligned)
+    residues = (array.ctypes.data % geometry.WIDEST for array in (source, target))
+    return geometry.launches(
+        source.shape, source.strides, target.strides, source.itemsize, *residues
+    )

@@ -1,13 +1,12 @@
 """`tpose.transpose` on a GPU."""
 
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tpose
-from tests.kernels.gpu.cases import ON_HARDWARE
 from tests.support import PADDED, assert_same, random_array
 from tpose.kernels.gpu import device
 
@@ -27,11 +26,75 @@ def test_a_cupy_array_gives_a_contiguous_cupy_array(cupy, dtype, cut):
 def test_out_may_be_strided_or_overlap_the_source(cupy):
     array = random_array((256, 256), "i4")
     held, wide = cupy.asarray(array), cupy.asarray(np.zeros((256, 512), "i4"))
-    tpose.transpose(held, out=wide[:, ::2])
-    assert_same(wide.get()[:, ::2], array.T)
+    tpose.transpose(held, out=wide[::-1, ::2])
+    assert_same(wide.get()[::-1, ::2], array.T)
     assert not wide.get()[:, 1::2].any()
     assert tpose.transpose(held, out=held) is held
     assert_same(held.get(), array.T)
+    tpose.transpose(held[:127:-1], "0,1", out=held[64:192])  # only the flipped end overlaps
+    assert_same(held.get()[64:192], array.T[:127:-1])
+
+
+def test_a_pattern_splits_and_merges_axes(cupy):
+    array = random_array((4, 3, 32, 48), "u2")
+    expected = array[::-1].reshape(4, 3, 8, 4, 48).transpose(0, 2, 4, 3, 1).reshape(4, 384, 12)
+    held, pattern = cupy.asarray(array)[::-1], "n c (h p=4) w -> n (h w) (p c)"
+    assert_same(tpose.transpose(held, pattern).get(), expected)
+    wide = cupy.empty((4, 384, 24), "u2")
+    tpose.transpose(held, pattern, out=wide[..., ::2])
+    assert_same(wide.get()[..., ::2], expected)
+
+
+def test_a_repeated_shape_may_come_at_any_address(cupy):
+    values = random_array((40_000,), "u1")
+    held = cupy.asarray(values)
+    for start in (0, 16, 1, 4, 0):
+        result = tpose.transpose(held[start : start + 36_000].reshape(3, -1))
+        assert_same(result.get(), values[start : start + 36_000].reshape(3, -1).T)
+
+
+def test_a_repeated_shape_is_not_planned_again(machine, monkeypatch):
+    held = machine.cupy.asarray(random_array((3, 20000)))
+    out = tpose.transpose(held)
+    monkeypatch.setattr(device, "launches", None)
+    machine.failures = dict.fromkeys(["cudaMalloc", "cudaSetDevice", "cudaStreamSynchronize"], 1)
+    tpose.transpose(held, out=out)
+    assert len(machine.launched) == 2
+
+
+def test_an_out_whose_items_overlap_is_refused(cupy):
+    held, row = cupy.asarray(np.ones((3, 4), "f4")), cupy.empty(6, "f4")
+    windows = cupy.ndarray((4, 3), "f4", row.data, (4, 4))
+    for out in (cupy.broadcast_to(row[:3], (4, 3)), windows):
+        with pytest.raises(tpose.TposeError, match="items overlap one another"):
+            tpose.transpose(held, out=out)
+    out = np.lib.stride_tricks.as_strided(np.zeros(3), (4, 3), (0, 8))
+    with pytest.raises(tpose.TposeError, match="items overlap one another"):
+        tpose.transpose(np.ones((3, 4)), out=out, device="gpu")
+
+
+def test_an_array_on_the_last_device_leaves_the_current_device_alone(cupy):
+    array, last = random_array((3, 20000)), cupy.cuda.runtime.getDeviceCount() - 1
+    with cupy.cuda.Device(last):
+        held = cupy.asarray(array)
+
+    def transpose():
+        result = tpose.transpose(held)
+        assert (cupy.cuda.Device().id, result.device.id) == (0, last)
+        return result
+
+    with ThreadPoolExecutor(1) as new_thread:
+        for result in (transpose(), new_thread.submit(transpose).result()):
+            assert_same(result.get(), array.T)
+
+
+def test_an_array_on_device_1_opens_no_context_on_device_0(machine):
+    with machine.cupy.cuda.Device(1):
+        held = machine.cupy.asarray(random_array((3, 20000)))
+    machine.contexts.clear()
+    with ThreadPoolExecutor(1) as new_thread:
+        new_thread.submit(tpose.transpose, held).result()
+    assert machine.contexts == {1}
 
 
 def test_work_follows_the_callers_stream(cupy):
@@ -45,8 +108,9 @@ def test_the_caller_is_not_made_to_wait(machine):
     cupy = machine.cupy
     with cupy.cuda.Device(1), cupy.cuda.Stream() as stream:
         tpose.transpose(cupy.asarray(random_array((3, 20000))), device="gpu")
-    assert [each for _, each in machine.launched] == [stream]
-    assert (stream.finished, len(stream.queue)) == (0, 2)
+    queued = machine.streams[stream.ptr]
+    assert [each for _, each in machine.launched] == [queued]
+    assert queued.finished == 0
 
 
 def test_tables_are_dropped_only_when_no_kernel_needs_them(cupy, monkeypatch):
@@ -121,63 +185,3 @@ def test_another_librarys_array_comes_back_finished_and_of_its_kind(cupy):
     result = tpose.transpose(Foreign(cupy.asarray(array)[::2]))
     with cupy.cuda.Stream(non_blocking=True):
         assert_same(result.array.get(), array[::2].T)
-
-
-def test_a_tensor_is_permuted_on_pytorchs_stream(machine, monkeypatch):
-    class Tensor(Foreign):
-        def is_neg(self):
-            return False
-
-    cupy, array = machine.cupy, random_array((70, 90))
-    stream = cupy.cuda.Stream()
-    cuda = SimpleNamespace(current_stream=lambda _: SimpleNamespace(cuda_stream=stream.ptr))
-    torch = SimpleNamespace(Tensor=Tensor, from_dlpack=Tensor, cuda=cuda)
-    monkeypatch.setitem(sys.modules, "torch", torch)
-    with stream:
-        tensor = Tensor(cupy.asarray(array))
-    result = tpose.transpose(tensor)
-    assert isinstance(result, Tensor)
-    assert stream.finished == 0
-    with stream:
-        assert_same(result.array.get(), array.T)
-
-    def refuse(self, **_):
-        raise BufferError("Can't export tensors that require gradient")
-
-    monkeypatch.setattr(Tensor, "__dlpack__", refuse)
-    with pytest.raises(tpose.TposeError, match="require gradient"):
-        tpose.transpose(tensor)
-
-
-needs_hardware = pytest.mark.skipif(not ON_HARDWARE, reason="needs a GPU: make test-gpu")
-
-
-@pytest.mark.gpu
-@needs_hardware
-def test_pytorch_tensors():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch was built without CUDA")
-    array = random_array((8, 3, 100, 101), "i2")
-    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
-        with torch.cuda.stream(stream):
-            result = tpose.transpose(torch.from_numpy(array).cuda()[::2], "NCHW:NHWC")
-            out = torch.zeros_like(result)
-            assert tpose.transpose(result, "...", out=out) is out
-            assert_same(out.cpu().numpy(), array[::2].transpose(0, 2, 3, 1))
-
-
-@pytest.mark.gpu
-@needs_hardware
-@pytest.mark.parametrize("shape", [(66_000, 66_001), (3, 1_450_000_001)])
-def test_more_than_2_to_the_32_items(shape):
-    gpu = device.open_gpu(0)
-    gpu.cupy.get_default_memory_pool().free_all_blocks()
-    if gpu.free_memory() < 10 << 30:
-        pytest.skip("needs 10 GiB of free device memory")
-    count = shape[0] * shape[1]
-    array = np.resize(random_array((1_000_003,), "u1"), count).reshape(shape)
-    result = tpose.transpose(gpu.cupy.asarray(array)).get()
-    rows = (1 << 26) // shape[0]
-    for start in range(0, shape[1], rows):
-        assert np.array_equal(result[start : start + rows], array.T[start : start + rows])

@@ -1,4 +1,4 @@
-"""The benchmark runs, and refuses a wrong result. Its figures mean nothing on the double."""
+"""The benchmark runs, and refuses a wrong result. Its figures mean nothing in the simulator."""
 
 import sys
 
@@ -6,28 +6,38 @@ import pytest
 
 import tpose
 from benchmarks import gpu
+from benchmarks.gpu_cases import Case, own_cases
 from benchmarks.harness import Bench
+from tpose.core.sizes import MIB
 
 CASES = [
-    {"set": "small", "dtype": "u1", "shape": [2, 3, 4000], "axes": [0, 2, 1]},
-    {"set": "small", "dtype": "V12", "shape": [40, 50], "axes": [1, 0]},
+    Case("small", "u1", (2, 3, 4000), (0, 2, 1)),
+    Case("small", "V12", (40, 50), (1, 0)),
+    Case("small", "u1", (90, 400), (1, 0), (slice(None), slice(None, None, -2))),
 ]
 
 
 @pytest.fixture
 def bench(machine, tmp_path, monkeypatch):
-    for peer in ("torch", "cupyx"):
-        monkeypatch.setitem(sys.modules, peer, None)
+    monkeypatch.setitem(sys.modules, "torch", None)
     return Bench(tmp_path, threads=1, quick=True)
 
 
-def test_each_goal_is_reported_for_listed_and_scaled_cases(bench):
-    gpu.kernels(bench, CASES)
-    assert [goal["goal"] for goal in bench.results["goals"]] == [">= 0.9", ">= 0.7", ">= 1"] * 2
-    assert len(bench.results["gpu kernels, scaled: small"]) == 2
+def test_each_goal_is_reported(bench):
+    gpu.kernels(bench, "small", CASES)
+    assert [goal["goal"] for goal in bench.results["goals"]] == [">= 0.95", ">= 0.8", ">= 1"]
+    families = [row["family"] for row in bench.results["gpu kernels, small"]]
+    assert families == ["narrow", "tile", "stepped"]
 
 
 def test_a_wrong_result_stops_it(bench, monkeypatch):
     monkeypatch.setattr(tpose, "transpose", lambda *arguments, out: out)
     with pytest.raises(AssertionError, match="wrong result"):
-        gpu.kernels(bench, CASES)
+        gpu.kernels(bench, "small", CASES)
+
+
+@pytest.mark.parametrize("nbytes", [128 * MIB, 1024 * MIB])
+def test_its_cases_have_the_wanted_size_and_cover_every_family(nbytes):
+    cases = own_cases(nbytes)
+    assert all(0.85 < case.nbytes / nbytes < 1.15 for case in cases)
+    assert {case.family for case in cases} >= {"rows", "narrow", "tile", "general", "stepped"}

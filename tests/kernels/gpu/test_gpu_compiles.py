@@ -4,10 +4,12 @@ import re
 
 import pytest
 
-from tests.kernels.gpu import nvrtc
+from tests.kernels.gpu import nvrtc, simulator
 from tpose.kernels.gpu.variants import OPTIONS, VARIANTS
 
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
+# Each takes several seconds, so `make test` leaves two of them to `make test-gpu-simulated`.
+ARCHITECTURES = ["sm_90", *(["sm_75", "sm_80"] if simulator.installed else [])]
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +17,7 @@ def library():
     return nvrtc.find() or pytest.skip("NVIDIA's NVRTC wheel is not installed")
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_variant_compiles_without_warnings_or_spills(library, architecture):
     options = [*OPTIONS, *ADDED_BY_CUPY, f"-arch={architecture}", "--ptxas-options=-v"]
     for variant in VARIANTS:

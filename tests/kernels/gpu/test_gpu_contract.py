@@ -5,9 +5,11 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 from tests.kernels.contract import GUARD, check_copy, family_cases, random_cases
-from tests.kernels.gpu.cases import aligned_pair, tile_cases
+from tests.kernels.gpu.cases import aligned_pair, cut_cases, tile_cases, variant_cases
+from tests.kernels.gpu.host import launches_for
 from tests.support import assert_same
-from tpose.kernels.gpu.device import Strided, open_gpu
+from tpose.kernels.gpu.device import open_gpu
+from tpose.kernels.gpu.variants import VARIANTS
 
 
 def copy_on_gpu(target, source, guard=GUARD):
@@ -23,10 +25,34 @@ def copy_on_gpu(target, source, guard=GUARD):
             held.append(gpu.allocate(low % 256 + nbytes + 1))
             start = held[-1].ptr + low % 256
             gpu.upload(start, low, nbytes, stream)
-            ends.append(Strided(start + array.ctypes.data - low, array.strides))
+            ends.append((start + array.ctypes.data - low, array.strides))
         gpu.copy(*ends[::-1], source.shape, source.itemsize)
         gpu.download(low, start, nbytes, stream)
         stream.synchronize()
+
+
+def test_every_variant(cupy):
+    """`test_gpu_large.py` runs the `far` variants."""
+    seen = set()
+    for case in variant_cases():
+        target, source = aligned_pair(*case)
+        seen.update(launch.variant for launch in launches_for(target, source))
+        copy_on_gpu(target, source, guard=0)
+        assert_same(target, source)
+    assert seen == {variant for variant in VARIANTS if not variant.far}
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 8])
+def test_flips_and_steps(cupy, size):
+    for shape, index, axes in cut_cases():
+        target, source = aligned_pair(shape, axes, size, index)
+        copy_on_gpu(target, source, guard=0)
+        assert_same(target, source)
+        # And back, so that the target has the flips and gaps, which must keep their bytes.
+        whole, expected = np.zeros((2, *shape), source.dtype)
+        expected[index].transpose(axes)[...] = source
+        copy_on_gpu(whole[index].transpose(axes), target, guard=0)
+        assert_same(whole, expected)
 
 
 @pytest.mark.parametrize("part", range(4))
@@ -38,13 +64,6 @@ def test_every_family_and_item_size(cupy, part):
 def test_random_shapes_with_any_strides(cupy):
     for seed, case in enumerate(random_cases(150, seed=4)):
         check_copy(copy_on_gpu, *case, seed, odd_source=seed % 2, odd_target=seed % 3 == 0)
-
-
-def test_aligned_tiles(cupy):
-    for case in tile_cases():
-        target, source = aligned_pair(*case)
-        copy_on_gpu(target, source, guard=0)
-        assert_same(target, source)
 
 
 def test_broadcast_and_overlapping_sources(cupy):

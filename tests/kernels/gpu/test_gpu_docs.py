@@ -1,17 +1,17 @@
-"""The examples of docs/gpu.md. They run in this process, since the double of CuPy lives here."""
+"""The examples of docs/gpu.md. They run in this process, which holds the simulator."""
 
+import re
 import shlex
 
 import numpy as np
 import pytest
 
 from tests.support import ROOT, assert_same, random_array
-from tests.test_docs import code_blocks
+
+BLOCKS = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / "docs/gpu.md").read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize(
-    ("language", "code"), code_blocks(ROOT / "docs/gpu.md"), ids=["command", "library"]
-)
+@pytest.mark.parametrize(("language", "code"), BLOCKS, ids=["command", "library"])
 def test_an_example_turns_images_to_nhwc(cupy, command, language, code):
     images = random_array((4, 3, 8, 8), "u1")
     np.save("in.npy", images)

@@ -3,15 +3,19 @@
 import h5py
 import numpy as np
 import pytest
-import zarr
 
 import tpose
-from tests.formats.oracles import ORACLES, load_hdf5, load_zarr
 from tests.support import assert_same, random_array
 from tpose.core.sizes import KIB
 from tpose.kernels.gpu import streaming
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def oracles():
+    """Each format's own library. A machine that is borrowed for its GPU may lack them."""
+    return pytest.importorskip("tests.formats.oracles").ORACLES
 
 
 @pytest.fixture
@@ -39,8 +43,8 @@ def moved(monkeypatch):
         ("zarr 3", "hdf5"),
     ],
 )
-def test_a_verified_file_job_between_formats(cupy, moved, command, before, after):
-    source, target = ORACLES[before], ORACLES[after]
+def test_a_verified_file_job_between_formats(cupy, oracles, moved, command, before, after):
+    source, target = oracles[before], oracles[after]
     array = random_array((19, 23, 29), "f4")
     source.save(f"in{source.suffix}", array)
     paths = f"in{source.suffix}", f"out{target.suffix}"
@@ -49,8 +53,20 @@ def test_a_verified_file_job_between_formats(cupy, moved, command, before, after
     assert sum(moved) == array.nbytes
 
 
-@pytest.mark.parametrize(("target", "load"), [("out.h5", load_hdf5), ("out.zarr", load_zarr)])
-def test_a_file_job_in_two_passes(cupy, moved, tight, target, load):
+def test_a_file_job_on_plain_hdf5(cupy, moved, command):
+    array = random_array((19, 23, 29), "f4")
+    with h5py.File("in.h5", "w") as file:
+        file["values"] = array
+    command("in.h5", "out.h5", "-a", "1,2,0", "--device", "gpu", "--verify")
+    with h5py.File("out.h5") as file:
+        assert_same(file["values"][...], array.transpose(1, 2, 0))
+    assert sum(moved) == array.nbytes
+
+
+@pytest.mark.parametrize(("target", "kind"), [("out.h5", "hdf5"), ("out.zarr", "zarr 3")])
+def test_a_file_job_in_two_passes(cupy, oracles, moved, tight, target, kind):
+    import zarr
+
     maps = random_array((96, 64, 64), "f4")
     zarr.create_array("in.zarr", data=maps, chunks=(1, 64, 64), compressors=None)
     tight(600 * KIB)
@@ -65,7 +81,7 @@ def test_a_file_job_in_two_passes(cupy, moved, tight, target, load):
         verify=True,
     )
     assert len(report.plan.arrays[0].passes) == 2
-    assert_same(load(target), maps.transpose(1, 2, 0))
+    assert_same(oracles[kind].load(target), maps.transpose(1, 2, 0))
     assert len(moved) > 1 and sum(moved) >= maps.nbytes
 
 
@@ -84,6 +100,7 @@ def test_a_file_job_on_a_dataset_with_strings_and_absent_chunks(cupy, moved):
 
 
 def test_verify_catches_a_file_job_that_the_device_got_wrong(machine, refused, monkeypatch):
-    ORACLES["zarr 3"].save("in.zarr", random_array((30, 40), "i4"))
+    np.save("in.npy", random_array((30, 40), "i4"))
     monkeypatch.setattr(machine.cupy.cuda.Event, "synchronize", lambda self: None)
-    assert "--verify found" in refused("in.zarr", "out.h5", "--device", "gpu", "--verify")
+    assert "--verify found" in refused("in.npy", "out.h5", "--device", "gpu", "--verify")
+    machine.discard_queued_work()

@@ -62,7 +62,7 @@ def test_any_launch_is_within_the_limits_of_cuda():
     for shape in shapes:
         size = int(rng.choice(SIZES[:8])) if math.prod(shape) < 2**32 else 1
         case = strides_of(shape, rng.permutation(len(shape)).tolist(), size)
-        for launch in geometry.launches(*case, size, int(rng.choice([1, 4, 16, 16]))):
+        for launch in geometry.launches(*case, size, int(rng.choice([1, 4, 0, 0])), 0):
             (nest,) = launch.nest
             assert launch.variant in VARIANTS
             assert 0 < launch.grid(132) <= launch.blocks < 2**31

@@ -1,20 +1,20 @@
 """The CUDA source on the host: its addresses are exact, coalesced and free of bank conflicts."""
 
 import math
-import mmap
 
 import numpy as np
 import pytest
 
 from tests.kernels.contract import check_copy, random_cases
-from tests.kernels.gpu.cases import aligned_pair, tile_cases
-from tests.kernels.gpu.host import RUN, launches_for
+from tests.kernels.gpu.cases import aligned_pair, cut_cases, tile_cases, variant_cases
+from tests.kernels.gpu.host import RUN, launches_for, sparse_memory
 from tests.support import assert_same, random_array, raw
 from tpose.kernels.gpu import geometry, table
 from tpose.kernels.gpu.variants import VARIANTS, Variant, templates
 
 RANK_6 = (5, 7, 6, 5, 7, 9), (4, 2, 5, 0, 3, 1), 4
 RANK_13 = (2,) * 13, (5, 0, 12, 3, 8, 1, 11, 6, 2, 10, 4, 9, 7), 8
+MIRROR, HALVE = np.s_[..., ::-1], np.s_[..., ::2, ::2]
 
 # Name, copy, kernel, and the most sectors touched for each 32 bytes, in loads and in stores.
 # A warp's 128 bytes span 5 sectors for 4 where runs are odd, and shifted words are loaded twice.
@@ -39,6 +39,15 @@ MEASURED = [
     ("general, f8 of rank 13", RANK_13, "packed_8", 1, 1),
     ("general, 3-byte items", ((192, 256), (1, 0), 3), "packed_1", 1.1, 1.1),
     ("general, 48-byte items", ((64, 96), (1, 0), 48), "packed_16", 1.1, 1.1),
+    # A flip costs nothing. With a step of 2, half of each sector that is loaded is of no use.
+    ("f4 matrix, rotated", ((128, 192), (1, 0), 4, MIRROR), "tile_4", 1, 1),
+    ("u1 matrix, flipped on both axes", ((256, 384), (1, 0), 1, np.s_[::-1, ::-1]), "tile_1", 1, 1),
+    ("u1 rows, mirrored", ((128, 512), (0, 1), 1, MIRROR), "packed_1", 1.1, 1.1),
+    ("u1 RGB to BGR", ((32768, 3), (0, 1), 1, MIRROR), "packed_1", 1.1, 1.1),
+    ("u1 CHW to HWC, mirrored", ((3, 64, 512), (1, 2, 0), 1, MIRROR), "packed_1", 1.1, 1.1),
+    ("f4 matrix, step 2", ((256, 512), (1, 0), 4, HALVE), "packed_4", 2.1, 1.1),
+    ("u2 matrix, step 2", ((256, 512), (1, 0), 2, HALVE), "packed_2", 2.1, 1.1),
+    ("u1 CHW to HWC, step 2", ((3, 128, 512), (1, 2, 0), 1, HALVE), "packed_1", 2.1, 1.1),
 ]  # fmt: skip
 
 
@@ -64,7 +73,7 @@ def test_traffic_is_coalesced_words_without_bank_conflicts(
     kernels, name, case, kernel, most_loads, most_stores
 ):
     variant, run = measure(kernels, case)
-    least = math.prod(case[0]) * case[2] / 32
+    least = aligned_pair(*case)[0].nbytes / 32
     loads, stores = run["loads"], run["stores"]
     each = [f"{side['sectors'] / side['requests']:.1f}" for side in (loads, stores)]
     excess = [f"{side['sectors'] / least:.2f}" for side in (loads, stores)]
@@ -85,7 +94,7 @@ def test_no_shape_has_a_bank_conflict(kernels):
 
 
 def test_no_access_leaves_the_arrays_and_every_near_variant_runs(kernels):
-    """The bounds here are the arrays' own, where on the double they are the allocations'."""
+    """The bounds here are the arrays' own, where in the simulator they are the allocations'."""
     seen = set()
 
     def copy(target, source):
@@ -95,9 +104,8 @@ def test_no_access_leaves_the_arrays_and_every_near_variant_runs(kernels):
     for seed, case in enumerate([*random_cases(150, seed=2), *tile_cases(), *tile_cases()]):
         odd = seed < 150
         check_copy(copy, *case, seed, odd_source=odd and seed % 2, odd_target=odd and seed % 3 == 0)
-    narrow = [((2, 3, 16411), (0, 2, 1), 2), ((700, 3), (1, 0), 16)]
-    rows = [((9, 20, 129), (1, 0, 2), size) for size in (4, 8)]
-    for case in [*tile_cases(), *(each[1] for each in MEASURED), *narrow, *rows]:
+    cuts = [(shape, axes, size, index) for shape, index, axes in cut_cases() for size in (1, 2)]
+    for case in [*variant_cases(), *cuts]:
         target, source = aligned_pair(*case)
         copy(target, source)
         assert_same(target, source)
@@ -108,9 +116,8 @@ def sparse(shape, dtype, strides=None):
     """A vast array, of which only the pages that are touched take memory."""
     size = np.dtype(dtype).itemsize
     span = math.prod(shape) * size if strides is None else shape[0] * strides[0]
-    no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
     try:
-        memory = mmap.mmap(-1, span, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)
+        memory = sparse_memory(span)
     except OSError:
         pytest.skip("this system does not overcommit memory")
     return np.ndarray(shape, dtype, memory, strides=strides)

@@ -4,12 +4,13 @@ import gc
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import tpose
-from tests.kernels.gpu.double import CUDARuntimeError
+from tests.kernels.gpu.simulator import NO_DEVICE, NO_DRIVER, OUT_OF_MEMORY
 from tests.support import PADDED, assert_same, random_array, raw
 from tpose import kernels
 from tpose.core.sizes import KIB, MIB
@@ -47,6 +48,39 @@ def test_a_file_job_in_many_blocks(cupy, command, tight, shape, dtype, axes, ord
     assert_same(np.load("out.npy", mmap_mode="r" if array.size else None), array.transpose(axes))
 
 
+@pytest.mark.parametrize(
+    ("options", "index"),
+    [
+        (["--flip", "3"], np.s_[..., ::-1]),
+        (["--flip", "0,1"], np.s_[::-1, ::-1]),
+        (["--slice", "2=::2", "--slice", "3=60:3:-3"], np.s_[:, :, ::2, 60:3:-3]),
+    ],
+)
+def test_a_file_job_that_flips_and_slices(cupy, command, tight, images, options, index):
+    tight(600 * KIB)
+    command(*JOB, *options, "--verify")
+    assert_same(np.load("out.npy"), images[index].transpose(0, 2, 3, 1))
+
+
+def test_a_lane_takes_a_view_with_any_strides(cupy):
+    array = random_array((60, 70, 3), "u2")
+    lane = kernels.backend(0, compiled=False).lane(array.nbytes)
+    block = np.ndarray(array.shape, array.dtype, lane.buffer)
+    for index in (np.s_[::-1, :, ::-1], np.s_[5::2, ::-3]):
+        block[...] = array
+        assert_same(lane.permute(block[index].T), array[index].T)
+    lane.close()
+
+
+def test_a_file_job_opens_no_context_on_another_device(machine, command, tight, images):
+    tight(600 * KIB)
+    with ThreadPoolExecutor(1) as new_thread:
+        new_thread.submit(command, *JOB[:-1], "gpu:1", "-j", 2).result()
+        new_thread.submit(gc.collect).result()
+    assert machine.contexts == {1}
+    assert_same(np.load("out.npy"), images.transpose(0, 2, 3, 1))
+
+
 def test_a_file_job_from_the_library(cupy, images):
     report = tpose.convert("in.npy", "out.npy", "NCHW:NHWC", device="gpu:0", memory="2G")
     assert report.plan.device == "gpu:0"
@@ -64,7 +98,7 @@ def test_memory_is_within_the_plan_and_is_given_back(machine, images, tight):
     assert machine.peak["device"] <= 2 * each.lanes * (each.block_bytes + 256) + tables
     assert tables < 200 * KIB
     assert machine.held("pinned") == machine.pending == 0
-    assert {stream.home for _, stream in machine.launched} == {1}
+    assert {stream.device for _, stream in machine.launched} == {1}
     assert machine.device == 0
 
 
@@ -91,7 +125,7 @@ def test_blocks_shrink_to_suit_a_device_with_little_memory(machine):
     backend = kernels.backend(0, compiled=False)
     backend.prepare(backend.lanes * backend.largest_block)
     assert backend.largest_block == 16 * MIB
-    with pytest.raises(tpose.TposeError, match=r"has 200 MiB of memory free.*\n.*memory="):
+    with pytest.raises(tpose.TposeError, match=r"has 200 MiB of memory free.*\n.*--memory"):
         backend.prepare(100 * MIB)
 
 
@@ -102,17 +136,20 @@ def test_objects_and_unmoved_blocks_stay_on_the_host(machine):
     assert not machine.launched
 
 
-def test_the_double_catches_a_missing_wait_for_the_result(machine, images, monkeypatch):
+def test_the_simulator_catches_a_missing_wait_for_the_result(machine, images, monkeypatch):
     monkeypatch.setattr(machine.cupy.cuda.Event, "synchronize", lambda self: None)
     tpose.convert("in.npy", "out.npy", "0,2,3,1", device="gpu")
     wrong = raw(np.load("out.npy")) != raw(images.transpose(0, 2, 3, 1))
     assert wrong
+    machine.discard_queued_work()
 
 
-def test_the_double_catches_a_missing_wait_for_a_table(machine, images, monkeypatch):
+def test_the_simulator_catches_a_missing_wait_for_a_table(machine, images, monkeypatch):
     monkeypatch.setattr(machine.cupy.cuda.Stream, "synchronize", lambda self: None)
-    with pytest.raises(AssertionError, match="no table yet"):
+    with pytest.raises(tpose.TposeError, match="gpu:0 failed"):
         tpose.convert("in.npy", "out.npy", "0,2,3,1", device="gpu")
+    assert "the table has not arrived yet" in machine.faults.pop()
+    machine.discard_queued_work()
 
 
 def test_without_cupy(refused, images, monkeypatch):
@@ -135,13 +172,13 @@ def test_with_a_cupy_that_does_not_load(refused, images, monkeypatch, tmp_path_f
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        ("count", CUDARuntimeError(35), "driver is missing"),
-        ("count", CUDARuntimeError(100), "there is no gpu:0: CUDA sees none"),
-        ("compile", RuntimeError("no libnvrtc\nanywhere"), "cannot compile for gpu:0: no libnvrtc"),
-        ("pinned", CUDARuntimeError(2), "cannot pin"),
-        ("device", CUDARuntimeError(2), "ran out of memory"),
-        ("launch", CUDARuntimeError(719), "gpu:0 failed: cudaError719"),
-        ("download", CUDARuntimeError(214), "gpu:0 failed: cudaError214"),
+        ("cudaGetDeviceCount", NO_DRIVER, "driver is missing"),
+        ("cudaGetDeviceCount", NO_DEVICE, "there is no gpu:0: CUDA sees none"),
+        ("cudaHostAlloc", OUT_OF_MEMORY, "cannot pin"),
+        ("cudaMalloc", OUT_OF_MEMORY, "ran out of memory"),
+        ("cudaMemGetInfo", 46, "gpu:0 failed"),  # the device is busy
+        ("cuLaunchKernel", 719, "gpu:0 failed"),
+        ("cudaEventSynchronize", 214, "gpu:0 failed"),  # an uncorrectable ECC error
     ],
 )
 def test_a_failure_has_a_cause_and_a_remedy_and_leaves_nothing(
@@ -150,6 +187,11 @@ def test_a_failure_has_a_cause_and_a_remedy_and_leaves_nothing(
     machine.failures[call] = error
     assert message in refused(*JOB)
     assert machine.pending == 0
+
+
+def test_a_compiler_that_fails_is_reported(machine, refused, images, monkeypatch):
+    monkeypatch.setattr(device, "OPTIONS", ("--no-such-option",))
+    assert "cannot compile for gpu:0" in refused(*JOB)
 
 
 def test_a_full_device_is_refused(machine, refused, images):

@@ -1,7 +1,10 @@
-// The CUDA kernels. variants.py appends one KERNEL line, and geometry.py fills in the Nest.
+// The CUDA kernels: three templates, named rows, tile and packed. __init__.py defines the terms.
+// variants.py appends a KERNEL line that instantiates one template, and geometry.py fills in the
+// Nest that says which addresses the kernel visits.
 //
-// Memory is touched through load, store, put and take. Every lane of a warp makes each such call,
-// with a predicate where it has nothing to move, so a call is one request to the memory system.
+// Global memory is touched only through `load` and `store`, and shared memory only through `put`
+// and `take`. Every lane of a warp makes each such call, with `wanted` false if it has nothing to
+// move. So one call is one request to the memory system, which the tests check and count.
 
 #ifndef OBSERVE_GLOBAL  // the tests' host build defines these, to check and count addresses
 #define OBSERVE_GLOBAL(address, bytes, writes, wanted) (wanted)
@@ -55,12 +58,12 @@ template <class T, int SIZE> INLINE T take(char (&shared)[SIZE], u32 offset) {
     return *reinterpret_cast<T*>(shared + OBSERVE_SHARED(offset, sizeof(T), SIZE));
 }
 
-// Division by multiplication, exact below 2^31.
+// index / loop.count, by a multiplication that is exact for any index below 2^31.
 INLINE u32 divide(u32 index, const Loop& loop) {
     return (__umulhi(index, loop.magic) + index) >> loop.shift;
 }
 
-// The offsets of N points of the nest. `index` is used up.
+// Turns N flat indices into offsets in the source and the target. It overwrites `index`.
 template <int N>
 INLINE void locate(const Nest& nest, u32 (&index)[N], i64 (&from)[N], i64 (&to)[N]) {
 #pragma unroll
@@ -88,9 +91,10 @@ INLINE Origin origin_of(const Nest& nest, u32 tile) {
     return {from[0], to[0]};
 }
 
+// How many bytes an address lies past the start of its aligned word.
 INLINE int skew_of(const char* at) { return int(reinterpret_cast<u64>(at) & 3); }
 
-// Up to four bytes from any address. Only aligned words that hold a wanted byte are read.
+// Loads up to four bytes from any address. Only aligned words that hold a wanted byte are read.
 INLINE u32 load_shifted(const char* at, int bytes) {
     const int skew = skew_of(at);
     const u32 low = load<u32>(at - skew, bytes > 0);
@@ -98,7 +102,7 @@ INLINE u32 load_shifted(const char* at, int bytes) {
     return __funnelshift_r(low, high, 8 * skew);
 }
 
-// Bytes `begin` to `end` of an aligned word. Its other bytes may be another thread's.
+// Stores bytes `begin` to `end` of an aligned word, whose other bytes may be another thread's.
 INLINE void store_part(char* aligned, u32 word, int begin, int end) {
     const bool whole = begin == 0 && end == 4;
     store<u32>(aligned, word, whole);
@@ -107,7 +111,7 @@ INLINE void store_part(char* aligned, u32 word, int begin, int end) {
         store<u8>(aligned + n, u8(word >> 8 * n), !whole && begin <= n && n < end);
 }
 
-// Neighbouring lanes hold neighbouring words of a run that starts at any address. Each lane
+// Stores a word at any address. Neighbouring lanes must hold neighbouring words of a run. Each lane
 // completes an aligned word with bytes of the lane before, so only the ends go byte by byte.
 // `left` counts the run's bytes from `at` on, and `first` says that the run starts here.
 INLINE void store_shifted(char* at, u32 word, int left, bool first) {
@@ -227,9 +231,12 @@ INLINE void tile(const char* source, char* target, const void*, const Nest& nest
 
 // Where each word of an N-D tile comes from and goes to. table.py has the same layout.
 template <class Offset, int THREADS, int STEPS, int PARTS> struct Table {
-    u8 edges[THREADS][8];  // by step; bits 0-2: bytes to load, 3-5: `left`, 6: `first`
+    // One byte a step. Bits 0-2 are the bytes to load; 3-5 and 6 are store_shifted's `left` and
+    // `first`.
+    u8 edges[THREADS][8];
     Offset source[STEPS][THREADS], target[STEPS][THREADS];
-    u32 cells[PARTS][STEPS][THREADS];  // in shared memory; low half: to put, high half: to take
+    // Offsets in shared memory: the low half says where to put a unit, the high where to take one.
+    u32 cells[PARTS][STEPS][THREADS];
 };
 
 // Narrow and general N-D: a tile is a box over any axes, read in the source's order and written
@@ -256,7 +263,7 @@ INLINE void packed(const char* source, char* target, const void* memory, const N
 
     // Each turn loads one tile while it stores the one before, so loads are always in flight.
     Word words[STEPS];
-    i64 behind = 0;
+    i64 behind = 0;  // the target's offset for the tile that is in shared memory
     for (u32 index = blockIdx.x;; index += gridDim.x) {
         const bool more = index < nest.count;
         const Origin origin = origin_of(nest, index);

@@ -1,4 +1,8 @@
-"""The loops that a kernel's blocks or threads are spread over, packed as its argument."""
+"""The loop nest that a kernel gets as its argument.
+
+A kernel has a flat index: of a tile, or in `rows` of a word. It splits that index into one position
+for each loop of the nest, and sums the positions times the strides to find its two addresses.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ NEST = np.dtype(
 
 
 class Loop(NamedTuple):
-    """An axis, walked `step` items at a time. The last step goes back far enough to be whole."""
+    """An axis walked `step` items at a time: 10 items in steps of 4 start at 0, 4 and 6."""
 
     axis: Axis
     step: int = 1
@@ -54,7 +58,7 @@ def tile_loops(axes: Sequence[Axis], sizes: Sequence[int]) -> list[Loop]:
 
 
 def points(loops: Sequence[Loop]) -> int:
-    """How many turns the innermost loop makes in all."""
+    """How many positions the whole nest visits."""
     return math.prod(loop.turns for loop in loops)
 
 
@@ -65,7 +69,7 @@ def reciprocal(divisor: int) -> tuple[int, int]:
 
 
 def pack(loops: Sequence[Loop], *, pitches: tuple[int, int] = (0, 0), row_bytes: int = 0) -> Array:
-    """An array of one record, which CuPy passes by value."""
+    """The nest as an array of one `NEST` record, which CuPy passes to the kernel by value."""
     nest = np.zeros(1, NEST)
     nest["source_pitch"], nest["target_pitch"] = pitches
     nest["count"], nest["depth"], nest["row_bytes"] = points(loops), len(loops), row_bytes

@@ -1,4 +1,8 @@
-"""The GPU as the engine's back end: each lane is a pinned buffer, device memory and a stream."""
+"""The GPU as the engine's back end, for jobs on files.
+
+Each lane (one block in flight) has a pinned buffer on the host, two allocations on the device, and
+a stream. A block is read into the buffer, uploaded, permuted, and downloaded into the same buffer.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +10,22 @@ import contextlib
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from tpose.core.access import Copy
 from tpose.core.box import Array
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError
 from tpose.core.sizes import MIB, format_size
-from tpose.kernels.gpu.device import Gpu, Strided
+from tpose.kernels.gpu.device import Gpu
 from tpose.kernels.gpu.variants import VARIANTS
 
 if TYPE_CHECKING:
     from tpose.kernels import Backend
 
 _COMPILER_BYTES = 128 * MIB  # NVRTC 12.9 was measured at 80 MiB, over every variant
-_SPARE = 64 * MIB  # of the device: kernels, tables, and the rounding of allocations
-_LEAST = 64 * MIB  # for blocks; with less, the planner could fit few chunks
+_SPARE = 64 * MIB  # of device memory, for kernels, tables and the rounding of allocations
+_LEAST = 64 * MIB  # of device memory for blocks; with less, few files' chunks would fit
 
 
 class Shuttle:
@@ -35,28 +40,39 @@ class Shuttle:
             self._done = gpu.cupy.cuda.Event(block=True, disable_timing=True)
 
     def move(self, result: Array, view: Array) -> None:
-        """Fill the C-ordered `result` from `view`, which has no gaps. They may share memory."""
-        gpu, stream, shape, size = self._gpu, self._stream, view.shape, view.itemsize
-        source = Strided(self._source.ptr, view.strides)
-        target = Strided(self._target.ptr, dense_strides(shape, range(view.ndim), size))
-        with gpu.current(), stream:
+        """Fill the C-ordered `result` from `view`. The two may share memory.
+
+        `view` may have any strides. All the bytes that it spans are uploaded, gaps included.
+        """
+        gpu, shape, size = self._gpu, view.shape, view.itemsize
+        # These names keep the memory alive even if an interrupted job closes the lane meanwhile.
+        uploaded, permuted, stream, done = self._source, self._target, self._stream, self._done
+        low, high = byte_bounds(view)
+        source = uploaded.ptr + view.ctypes.data - low, view.strides
+        target = permuted.ptr, dense_strides(shape, range(view.ndim), size)
+        with gpu.current():
             try:
-                gpu.upload(source.address, view.ctypes.data, view.nbytes, stream)
-                gpu.copy(target, source, shape, size)
-                gpu.download(result.ctypes.data, target.address, view.nbytes, stream)
-                self._done.record(stream)
-                self._done.synchronize()
+                gpu.upload(uploaded.ptr, low, high - low, stream)
+                gpu.copy(target, source, shape, size, stream)
+                gpu.download(result.ctypes.data, permuted.ptr, view.nbytes, stream)
+                done.record(stream)
+                done.synchronize()
             except BaseException:
                 with contextlib.suppress(RuntimeError):  # the first failure is the one to report
                     stream.synchronize()  # the memory is about to be freed
                 raise
+
+    def close(self) -> None:
+        """Free the memory, on its own device: elsewhere, `cudaFree` would open a context."""
+        with self._gpu.current():
+            del self._source, self._target, self._stream, self._done
 
 
 class GpuLane:
     """See `Lane`. The result comes back into the buffer that the block left from."""
 
     def __init__(self, gpu: Gpu, nbytes: int) -> None:
-        self._shuttle = Shuttle(gpu, nbytes)
+        self._gpu, self._shuttle = gpu, Shuttle(gpu, nbytes)
         cuda = gpu.cupy.cuda
         with gpu.current():
             try:
@@ -78,12 +94,14 @@ class GpuLane:
         return result
 
     def close(self) -> None:
-        """See `Lane`. Memory that a thread still uses goes when that thread lets go of it."""
-        del self.buffer, self._shuttle
+        """See `Lane`. Memory that a thread still uses is freed when that thread is done."""
+        self._shuttle.close()
+        with self._gpu.current():
+            del self.buffer
 
 
 class GpuBackend:
-    """See `Backend`. `host` cuts blocks into chunks, and puts chunks into blocks."""
+    """See `Backend`. `host` does the copies between blocks and chunks, which stay on the CPU."""
 
     buffers = 1
     lanes = 3  # one being read, one on the device, one being written

@@ -11,10 +11,10 @@ UNITS = (1, 2, 4, 8, 16)
 
 
 class Variant(NamedTuple):
-    """One compiled kernel. Shapes and strides are run-time values, and no part of it."""
+    """One compiled kernel. Shapes and strides are its arguments, so few variants serve all."""
 
     kernel: Literal["rows", "tile", "packed"]
-    unit: int  # bytes that stay together
+    unit: int  # the bytes that move as one piece
     shifted: bool = False  # words may start at any address
     far: bool = False  # a tile spans 2 GiB or more, so its table has 64-bit offsets
 
@@ -35,7 +35,7 @@ class Variant(NamedTuple):
 
     @property
     def threads(self) -> int:
-        """In a block. `packed` spreads its table over more threads, to fit their registers."""
+        """Threads in a block. `packed` has more, so that its table fits in their registers."""
         return 512 if self.kernel == "packed" else 256
 
     @property
@@ -87,4 +87,4 @@ VARIANTS = (
     *(Variant("tile", *form) for form in _FORMS),
     *(Variant("packed", *form, far) for form in _FORMS for far in (False, True)),
 )
-"""All that `geometry.launches` chooses from."""
+"""Every variant that `geometry.launches` may choose."""
