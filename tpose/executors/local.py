@@ -60,6 +60,10 @@ class LocalExecutor(Executor):
         backend = kernels.backend(self.gpu, compiled=assignment.resources.compiled)
         passes = [each for array in assignment.arrays for each in array.passes]
         backend.prepare(max((each.lanes * each.block_bytes for each in passes), default=0))
+        if any(each.source.batched or each.target.batched for each in passes):
+            from tpose.kernels import batch
+
+            batch.load()  # a first run compiles here, before any block takes memory
         yield _Session(backend, self.pace, assignment.durable)
 
 

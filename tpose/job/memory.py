@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tpose import kernels
 from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError
@@ -41,7 +40,8 @@ class _Ends:
     @property
     def is_plain_copy(self) -> bool:
         same_order = self.reading.order == self.writing.order
-        return not self.array.axes.changes and same_order and not self.writing.chunks
+        chunked = self.writing.chunks or self.reading.batched
+        return not self.array.axes.changes and same_order and not chunked
 
 
 def fit_passes(
@@ -57,7 +57,7 @@ def fit_passes(
 ) -> tuple[tuple[Transfer, ...], Resources]:
     """The arrays with their passes. The kernel's loading time is shared by `similar_jobs`."""
     ends = [_Ends.of(array, source, target) for array in arrays]
-    large = sum(array.target.nbytes for array in arrays) * similar_jobs >= kernels.SMALL_JOB
+    large = sum(array.target.nbytes for array in arrays) * similar_jobs >= options.tuning.small_job
     resources = executor.resources(large and not all(each.is_plain_copy for each in ends), warn)
     if (memory := options.tuning.block_memory) is not None:
         resources = replace(resources, budget=replace(resources.budget, memory=memory))
@@ -69,7 +69,7 @@ def fit_passes(
         begun = grids.get(each.array.target_name)
         own = budget if begun else _array_budget(budget, each.array, options, executor)
         try:
-            planned.append(_with_passes(each, source, target, options, own, begun))
+            planned.append(_with_passes(each, source, target, options, own, begun, resources))
         except TooLittleMemoryError as error:
             needed = error.needed + budget.memory - own.memory if error.needed else None
             shortages.append((needed, each.array))
@@ -98,13 +98,15 @@ def _with_passes(
     options: Options,
     budget: Budget,
     begun: tuple[Shape, ...] | None,
+    resources: Resources,
 ) -> Transfer:
     """Axes are merged as they are written, unless that takes too much memory."""
 
     def planned(ends: _Ends) -> Transfer:
         array = ends.array
-        problem = array.shape, array.target.dtype.itemsize, array.block_permutation
-        sides = ends.reading, ends.writing
+        size = array.target.dtype.itemsize
+        problem = array.shape, size, array.block_permutation
+        sides = _as_run(ends.reading, size, resources), _as_run(ends.writing, size, resources)
         passes = plan_passes(*problem, *sides, budget, options.tuning.costs, begun)
         return replace(array, passes=passes)
 
@@ -114,6 +116,15 @@ def _with_passes(
         with contextlib.suppress(*[] if begun else [TooLittleMemoryError]):
             return planned(ends)
     return planned(_Ends.of(replace(ends.array, merged_on_reading=True), source, target))
+
+
+def _as_run(access: Access, itemsize: int, resources: Resources) -> Access:
+    """Chunks are handled in batches only by a job that loads compiled code."""
+    if not (access.batched and resources.compiled):
+        return replace(access, batched=False)
+    from tpose.storage.chunked import in_batches
+
+    return in_batches(access, itemsize)
 
 
 def _too_small(

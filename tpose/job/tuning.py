@@ -12,6 +12,7 @@ from typing import Any
 
 from tpose.core import machine
 from tpose.engine.scheduler import Pace
+from tpose.kernels import SMALL_JOB
 from tpose.planning.costs import CostModel
 
 
@@ -22,6 +23,7 @@ class Tuning:
     costs: CostModel = field(default_factory=CostModel)
     pace: Pace = field(default_factory=Pace)
     shortest_checkpoint: float = 0.1  # seconds between two checkpoints of a resumable job
+    small_job: int = SMALL_JOB  # bytes below which a job loads no compiled code
     block_memory: int | None = None  # replaces what the cap leaves for blocks
     resident_memory: Callable[[], int] = machine.resident_memory
 

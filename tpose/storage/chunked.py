@@ -1,4 +1,4 @@
-"""The fast road for chunked formats: raw chunks, decoded and encoded on the calling thread."""
+"""Reads and writes chunked arrays one chunk at a time, with the codecs on the calling thread."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,21 +16,30 @@ from tpose.core.access import Access, Reader, Workspace, Writer, as_bytes, laid_
 from tpose.core.box import Array, Box, Shape, corner, part, relative, slab, tiles, whole
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, opaque
+from tpose.core.sizes import KIB
 from tpose.storage import codecs
 from tpose.storage.codecs import Data, Step
 
 _SAMPLES = 16
 _CHUNK_CALL = 60e-6
+_INTERPRETER = 50e-6  # the part of that which a batch saves
+_BATCH_BYTES = 1280 * KIB  # the stored bytes of one batch
 
 
 def chunked_access(
     info: ArrayInfo, steps: Sequence[Step], order: Shape = (), *, writing: bool = False
 ) -> Access:
-    """The costs of the fast road."""
+    """The time and the memory that it takes to handle such chunks one at a time."""
     cost = 0.4e-9 + sum(step.cost for step in steps)
     working = info.chunk_bytes + sum(step.memory(info.chunk_bytes, writing) for step in steps)
     chunks = info.chunks or ()
     return Access(order or info.order, cost, _CHUNK_CALL, chunks, info.shards, working=working)
+
+
+def in_batches(access: Access, itemsize: int) -> Access:
+    """The same costs, if the chunks are handled in batches."""
+    working = access.working + _BATCH_BYTES + math.prod(access.chunks or ()) * itemsize
+    return replace(access, call_cost=max(0, access.call_cost - _INTERPRETER), working=working)
 
 
 def fill_item(info: ArrayInfo) -> Array:
@@ -123,7 +133,7 @@ class ChunkWriter(Writer):
     def __init__(self, info: ArrayInfo, steps: Sequence[Step], *, sparse: bool) -> None:
         self.info, self.steps, self.sparse = info, steps, sparse
         self.chunks = info.chunks or ()
-        self._fill = fill_item(info)
+        self.fill = fill_item(info)
 
     @abstractmethod
     def store(self, index: Shape, data: memoryview | None) -> None:
@@ -137,14 +147,14 @@ class ChunkWriter(Writer):
         start = corner(box)
         for index, piece, _ in chunks_in(box, self.chunks):
             values = part(data, piece, start)
-            if self.sparse and is_all(values, self._fill):
+            if self.sparse and is_all(values, self.fill):
                 self.store(index, None)
                 continue
             if values.shape == self.chunks:
                 chunk = work.contiguous("chunk", values)
             else:  # chunks at the edge are stored at full size
                 chunk = work.array("chunk", self.chunks, values.dtype)
-                chunk[...] = self._fill
+                chunk[...] = self.fill
                 work.copy(chunk[whole(values.shape)], values)
             self.store(index, codecs.encode(self.steps, self.serialised(chunk), work))
 

@@ -1,4 +1,7 @@
-"""The common codecs, as steps that run on any thread without the interpreter lock."""
+"""The common codecs, as steps that handle one chunk and release the interpreter lock meanwhile.
+
+Each step also describes itself as a `Stage`, for the compiled program that handles many chunks.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ import numpy as np
 
 from tpose.core.access import Workspace
 from tpose.core.sizes import MIB
+from tpose.core.stage import Stage
 from tpose.storage.inflation import Data as Data
 from tpose.storage.inflation import blosc_size, inflate, zstd_size
 
@@ -37,8 +41,13 @@ class Step:
     adds: ClassVar[int | None] = None  # bytes that encoding adds; None for a compressor
     cost: ClassVar[float] = 0.3e-9  # seconds to decode a byte
 
+    @property
+    def stage(self) -> Stage:
+        """The same step, for the compiled program."""
+        raise NotImplementedError
+
     def memory(self, size: int, writing: bool) -> int:
-        """What it holds for a chunk of `size`. A compressor copies its output to trim it."""
+        """The memory for a chunk of `size` bytes. A compressor copies its output to trim it."""
         return size if self.adds is not None else (1 + writing) * size + (2 << 20)
 
     def encode(self, data: Data, work: Workspace) -> Data:
@@ -55,6 +64,10 @@ class Deflate(Step):
     level: int
     framing: str
     cost = 2e-9
+
+    @property
+    def stage(self) -> Stage:
+        return Stage(self.framing, self.level)
 
     def encode(self, data: Data, work: Workspace) -> Data:
         import deflate
@@ -79,6 +92,10 @@ class Zstd(Step):
     level: int
     checksum: bool = False
     cost = 1e-9
+
+    @property
+    def stage(self) -> Stage:
+        return Stage("zstd", self.level, option=self.checksum)
 
     def memory(self, size: int, writing: bool) -> int:
         return super().memory(size, writing) + _zstd_context(self.level, size) * writing
@@ -105,6 +122,10 @@ class Blosc(Step):
     shuffle: int = 1
     itemsize: int = 1
     cost = 0.6e-9
+
+    @property
+    def stage(self) -> Stage:
+        return Stage("blosc", self.level, self.itemsize, self.shuffle, self.compressor)
 
     def memory(self, size: int, writing: bool) -> int:
         block, context = min(size, _BLOSC_BLOCK), 0
@@ -133,6 +154,10 @@ class Lz4(Step):
 
     cost = 0.5e-9
 
+    @property
+    def stage(self) -> Stage:
+        return Stage("lz4")
+
     def encode(self, data: Data, work: Workspace) -> Data:
         from numcodecs import lz4
 
@@ -149,6 +174,10 @@ class Lz4(Step):
 @dataclass(frozen=True)
 class BlockedLz4(Lz4):
     """The HDF5 filter's framing: two sizes, then blocks, each stored raw if that is no longer."""
+
+    @property
+    def stage(self) -> Stage:
+        return Stage("blocked-lz4")
 
     def encode(self, data: Data, work: Workspace) -> Data:
         view, step = memoryview(data), min(len(data), 1 << 30)
@@ -179,6 +208,10 @@ class Checksum(Step):
     name: str
     adds = 4
 
+    @property
+    def stage(self) -> Stage:
+        return Stage(self.name)
+
     def _codec(self) -> Any:
         import numcodecs
 
@@ -208,6 +241,10 @@ class Shuffle(Step):
 
     itemsize: int
     adds = 0
+
+    @property
+    def stage(self) -> Stage:
+        return Stage("shuffle", width=self.itemsize)
 
     def encode(self, data: Data, work: Workspace) -> Data:
         return self._transposed(data, (-1, self.itemsize), work)

@@ -41,6 +41,10 @@ class Store(Protocol):
         """The listing, and with a size of `UNREADABLE` what is there but is no value."""
         return self.listing(key)
 
+    def local_folder(self) -> str | None:
+        """The folder in which each key is a file that may be opened directly, if there is one."""
+        return None
+
     def for_library(self, key: str) -> tuple[Any, str]:
         """The store and path that zarr-python opens a node by."""
 
@@ -127,6 +131,9 @@ class Folder(WritableStore):
                     yield join(key, entry.name), entry.stat().st_size, entry.stat().st_mtime_ns
                 else:
                     yield join(key, entry.name), UNREADABLE, None
+
+    def local_folder(self) -> str | None:
+        return None if self._shared else self._path
 
     def for_library(self, key: str) -> tuple[Any, str]:
         from zarr.storage import LocalStore

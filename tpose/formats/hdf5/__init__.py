@@ -13,6 +13,7 @@ from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, ancestors
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
+from tpose.formats.batches import can_batch
 from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.adapt import adapt
 from tpose.formats.hdf5.chunk_index import chunk_grid
@@ -88,7 +89,8 @@ class Hdf5(Format):
         # The library's own filters, and the copy of a chunk that a resumable job keeps.
         working = access.working + info.chunk_bytes * (3 if steps is None else 1)
         resident += memory.index_cache(math.prod(chunk_grid(info.shape, info.chunks)))
-        return replace(access, sparse=can_skip_fill(info), working=working, resident=resident)
+        sparse, batched = can_skip_fill(info), can_batch(info, steps)
+        return replace(access, sparse=sparse, working=working, resident=resident, batched=batched)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         return Hdf5Sink(place, dataset)

@@ -7,6 +7,8 @@ so a job does that once, and a view never does.
 from __future__ import annotations
 
 import bisect
+import ctypes
+import functools
 import math
 import threading
 from array import array
@@ -16,10 +18,14 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
+from h5py import h5d
+from h5py._objects import phil
 
 from tpose.core.box import Array, Box, Shape
 from tpose.core.sizes import KIB, ceil_div
 from tpose.formats.hdf5.datatypes import is_pointer, parts
+from tpose.kernels.batch import Chunks
+from tpose.kernels.batch.libraries import functions_in
 from tpose.storage.chunked import report_as_damaged
 
 _LISTED_CHUNK = 80  # bytes of memory: four numbers, and their copies while they are sorted
@@ -56,7 +62,8 @@ class ChunkIndex:
         # No filter doubles the size of a chunk, so what is larger is refused before it is read.
         self._largest = 2 * math.prod(self._chunks) * itemsize + 64 * KIB
         self._lock = threading.Lock()
-        self._table: tuple[Sequence[int], ...] | None = None
+        self._table: Array | None = None
+        self._listed_columns: tuple[Sequence[int], ...] | None = None
 
     @cached_property
     def count(self) -> int:
@@ -133,13 +140,12 @@ class ChunkIndex:
         """Refuse a chunk that is far larger than it can be, which HDF5 would read in full."""
         if self._can_list:
             with report_as_damaged(self._label, "its list of chunks"):
-                self._item.id.chunk_iter(self._check_size)
+                self._item.id.chunk_iter(lambda c: self._check_size(c.chunk_offset, c.size))
 
-    def _check_size(self, chunk: Any) -> None:
-        if chunk.size > self._largest:
+    def _check_size(self, start: Shape, size: int) -> None:
+        if size > self._largest:
             raise ValueError(
-                f"the chunk at {chunk.chunk_offset} takes {chunk.size} bytes in the file, "
-                "far more than its values can"
+                f"the chunk at {start} takes {size} bytes in the file, far more than its values can"
             )
 
     def _is_stored(self, index: Shape) -> bool:
@@ -182,23 +188,48 @@ class ChunkIndex:
         return tuple(reversed(places))
 
     def _columns(self) -> tuple[Sequence[int], ...]:
-        """Four columns, sorted by the first: each stored chunk's number, offset, size and mask."""
+        """The four columns of `table`, whose items are Python's integers."""
+        if self._listed_columns is None:
+            self._listed_columns = tuple(column.data for column in self.table().T)
+        return self._listed_columns
+
+    def table(self, batches: Chunks | None = None) -> Array:
+        """Each stored chunk's number, offset, size and mask, in rows that are sorted by number.
+
+        With `batches`, compiled code makes the listing, which is ten times as fast.
+        """
         if self._table is None:
             with self._lock, report_as_damaged(self._label, "its list of chunks"):
-                self._table = self._table or self._list()
+                if self._table is None:
+                    table = self._list_compiled(batches) if batches else None
+                    self._table = self._checked(self._list() if table is None else table)
         return self._table
 
-    def _list(self) -> tuple[Sequence[int], ...]:
+    def _list_compiled(self, batches: Chunks) -> Array | None:
+        found = functions_in(h5d.__name__, ("H5Dchunk_iter",))
+        if found is None:
+            return None
+        signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 4)
+        walk, default_transfer = signature(found["H5Dchunk_iter"]), 0
+        with phil:  # HDF5 is not thread-safe, and this is the lock that h5py takes
+            iterate = functools.partial(walk, self._item.id.id, default_transfer)
+            return batches.list_with(iterate, self.count)
+
+    def _list(self) -> Array:
         rows = array("q")
 
         def note(chunk: Any) -> None:
             index = [at // size for at, size in zip(chunk.chunk_offset, self._chunks, strict=True)]
             if all(place < count for place, count in zip(index, self._grid, strict=True)):
-                self._check_size(chunk)
                 rows.extend((self._number(index), chunk.byte_offset, chunk.size, chunk.filter_mask))
 
         self._item.id.chunk_iter(note)
-        table = np.array(rows).reshape(-1, 4)
-        del rows[:]
-        order = table[:, 0].argsort()
-        return tuple(table[order, column].data for column in range(4))
+        return np.array(rows).reshape(-1, 4)
+
+    def _checked(self, table: Array) -> Array:
+        """The table in order, if no chunk in it is far larger than it can be."""
+        numbers, _, sizes, _ = table.view(np.uint64).T
+        if len(table) and sizes[at := sizes.argmax()] > self._largest:
+            start = chunk_start(self._index(int(numbers[at])), self._chunks)
+            self._check_size(start, int(sizes[at]))
+        return table if (numbers[:-1] < numbers[1:]).all() else table[numbers.argsort()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import deflate
 
@@ -42,13 +42,16 @@ class ChunkLog:
             self._end += fixed + length
         self._file.truncate(self._end)
 
-    def add(self, index: Shape, data: bytes | memoryview) -> None:
-        """Append a chunk. One at a time, so that a record never follows a hole."""
-        head = self._head.pack(len(data), *index)
-        record = b"".join([self._checksum(head, data), head, data])
+    def add(self, chunks: Iterable[tuple[Shape, memoryview | None]]) -> None:
+        """Append chunks, each with its index. Threads take turns, so no record follows a hole."""
+        parts: list[bytes | memoryview] = []
+        for index, data in chunks:
+            head = self._head.pack(len(data or b""), *index)
+            parts += [self._checksum(head, data or b""), head, data or b""]
+        records = b"".join(parts)
         with self._lock:
-            self._file.write_at(self._end, record)
-            self._end += len(record)
+            self._file.write_at(self._end, records)
+            self._end += len(records)
 
     def _checksum(self, head: bytes, data: bytes | memoryview) -> bytes:
         return struct.pack("<I", deflate.crc32(data, deflate.crc32(head)))

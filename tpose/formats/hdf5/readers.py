@@ -16,11 +16,13 @@ from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, tiles, whole
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
+from tpose.formats.batches import batches_of, can_batch
 from tpose.formats.hdf5 import memory
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
 from tpose.formats.hdf5.nodes import Hdf5Details, decoded
 from tpose.formats.hdf5.references import detached, has_references
+from tpose.kernels import batch
 from tpose.storage.chunked import (
     ChunkReader,
     chunked_access,
@@ -204,6 +206,23 @@ class ListedChunkReader(_RawChunkReader):
     def __init__(self, file: File, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._file = file
+
+    @property
+    def access(self) -> Access:
+        return replace(super().access, batched=can_batch(self.info, self._steps))
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        if batch.runs_in(work) and (batches := self._batches):
+            table, sparse = self._index.table(batches), Hdf5Details.of(self.info).exact
+            if batches.read_listed(box, out, self._file.descriptor, table, sparse=sparse):
+                return
+        super().read(box, out, work)
+
+    @cached_property
+    def _batches(self) -> batch.Chunks | None:
+        if not can_batch(self.info, self._steps):
+            return None
+        return batches_of(self.info, self._steps, self.absent())
 
     def _stored_size(self, index: Shape) -> int | None:
         found = self._index.find(index)

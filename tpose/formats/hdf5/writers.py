@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,13 +14,15 @@ from tpose.core.box import Array, Box, Shape, corner, part
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB
+from tpose.formats.batches import BatchWriter
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.readers import chunk_start, spaces
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.key_set import KeySet
-from tpose.storage.chunked import ChunkWriter, chunks_in, fill_item, is_all
+from tpose.kernels.batch import Encoded
+from tpose.storage.chunked import chunks_in, fill_item, is_all
 from tpose.storage.codecs import Step
 
 
@@ -39,7 +42,7 @@ class _Logged(Inventory):
         return all(index in self._indices for index, _, _ in chunks_in(box, self._chunks))
 
 
-class RawChunkWriter(ChunkWriter):
+class RawChunkWriter(BatchWriter):
     """Hands HDF5 encoded chunks. It starts with those in `log`, and adds its own to it."""
 
     def __init__(
@@ -63,10 +66,24 @@ class RawChunkWriter(ChunkWriter):
         if data is not None:
             self._put(index, data)
         if self._log:
-            self._log.add(index, b"" if data is None else data)
+            self._log.add([(index, data)])
+
+    def store_batch(self, box: Box, encoded: Encoded) -> None:
+        sides = zip(box, self.chunks, strict=True)
+        starts = itertools.product(*[range(side.start, side.stop, size) for side, size in sides])
+        chunks, write = encoded.chunks(), self._item.write_direct_chunk
+        # HDF5 takes one chunk a call. One thread at a time makes all its calls, and the others
+        # go on encoding instead of queueing at h5py's lock for each chunk.
+        with self._disk.checked(self._name), self._disk.gathering():
+            for start, data in zip(starts, chunks, strict=True):
+                if data is not None:
+                    write(start, data)
+        if self._log:
+            indexes = (index for index, _, _ in chunks_in(box, self.chunks))
+            self._log.add(zip(indexes, chunks, strict=True))
 
     def _put(self, index: Shape, data: bytes | memoryview) -> None:
-        with self._disk.checked(self._name):
+        with self._disk.checked(self._name), self._disk.gathering():
             self._item.write_direct_chunk(chunk_start(index, self.chunks), data)
 
     def close(self) -> None:

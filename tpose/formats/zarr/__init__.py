@@ -12,6 +12,7 @@ from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.model import ArrayInfo, Dataset, ancestors, join
 from tpose.formats import is_store
 from tpose.formats.base import Losses, Reading, Sink, Source, StoreFormat
+from tpose.formats.batches import can_batch
 from tpose.formats.zarr.adapt import adapt
 from tpose.formats.zarr.chunks import store_access
 from tpose.formats.zarr.documents import Prepared
@@ -114,10 +115,10 @@ class Zarr(StoreFormat):
         return adapt(dataset, version or 3, storage, losses, target.is_remote)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
-        access = store_access(
-            info, Prepared.of(info).array_layout, Prepared.of(info).remote, writing=True
-        )
-        return replace(access, chunks=info.chunks, sparse=info.fill is not None)
+        prepared = Prepared.of(info)
+        access = store_access(info, prepared.array_layout, prepared.remote, writing=True)
+        batched = can_batch(info, prepared.array_layout.steps)
+        return replace(access, chunks=info.chunks, sparse=info.fill is not None, batched=batched)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         if place.deferred_metadata is None:

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
+import operator
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tpose.core.access import Access, Inventory, Workspace
-from tpose.core.box import Array, Shape
+from tpose.core.access import Access, Inventory, Workspace, as_bytes
+from tpose.core.box import Array, Box, Shape, corner, part, tiles
 from tpose.core.errors import TposeError
-from tpose.core.model import ArrayInfo
+from tpose.core.model import ArrayInfo, join
 from tpose.core.sizes import ceil_div
+from tpose.formats.batches import BatchWriter
+from tpose.formats.zarr.keys import Spell, plain_spellings
 from tpose.formats.zarr.layout import Layout
-from tpose.formats.zarr.shards import ABSENT, CACHED_INDEXES
+from tpose.formats.zarr.shards import CACHED_INDEXES
+from tpose.kernels.batch import Encoded, KeyedFiles
 from tpose.storage import codecs
-from tpose.storage.chunked import (
-    ChunkWriter,
-    chunked_access,
-)
+from tpose.storage.chunked import chunked_access, chunks_in
 from tpose.storage.codecs import Data
 from tpose.storage.files import File
 from tpose.storage.stores import WritableStore
@@ -28,11 +28,9 @@ from tpose.storage.stores import WritableStore
 _WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and the seconds of one
 _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 
-Keys = Callable[[Shape], str]
-
 
 def store_access(info: ArrayInfo, layout: Layout, remote: bool, *, writing: bool = False) -> Access:
-    """The costs of the fast road, with the store's own."""
+    """The costs of the codecs, with the store's own."""
     access = chunked_access(info, layout.steps or (), layout.order, writing=writing)
     if info.shards:
         index = 16 * math.prod(info.shards) // math.prod(info.chunks or ())
@@ -54,11 +52,9 @@ def store_access(info: ArrayInfo, layout: Layout, remote: bool, *, writing: bool
     )
 
 
-def _place(index: Shape, info: ArrayInfo) -> tuple[Shape, Shape, Shape]:
-    """A chunk's shard, its index there, and the shard's extents in chunks."""
-    per = tuple(s // c for s, c in zip(info.shards or (), info.chunks or (), strict=True))
-    shard, inner = zip(*map(divmod, index, per), strict=True)
-    return shard, inner, per
+def per_shard(info: ArrayInfo) -> Shape:
+    """The shape of a shard in chunks."""
+    return tuple(map(operator.floordiv, info.shards or (), info.chunks or ()))
 
 
 @dataclass
@@ -66,25 +62,27 @@ class _Shard:
     """A shard that is being written: chunks in any order, then the index."""
 
     index: Array
-    left: int
+    left: int  # chunks that have not been stored or left out yet
     file: File | None = None
     end: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class RawWriter(ChunkWriter):
+class RawWriter(BatchWriter):
+    """Writes the array whose objects lie in `folder`, under the keys that `spell` gives."""
+
     def __init__(
         self,
         store: WritableStore,
-        keys: Keys,
+        folder: str,
+        spell: Spell,
         info: ArrayInfo,
         layout: Layout,
         kept: Inventory,
-        *,
-        sparse: bool,
     ) -> None:
-        super().__init__(info, layout.steps or (), sparse=sparse)
-        self._store, self._keys, self._layout = store, keys, layout
+        super().__init__(info, layout.steps or (), sparse=info.fill is not None)
+        self._store, self._folder, self._spell, self._layout = store, folder, spell, layout
+        self._per_shard = per_shard(info)
         self._open: dict[Shape, _Shard] = {}
         self._lock, self._kept = threading.Lock(), kept
 
@@ -104,32 +102,68 @@ class RawWriter(ChunkWriter):
                 "Write HDF5 instead.",
             ) from None
 
-    def store(self, index: Shape, data: memoryview | None) -> None:
+    def chunk_files(self) -> KeyedFiles | None:
+        ndim = self.info.ndim
+        spelling = plain_spellings(ndim).get(self._spell(tuple(range(ndim))))
+        if self.info.shards or spelling is None:
+            return None
+        return spelling.files(self._store, self._folder)
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
         if not self.info.shards:
-            if data is not None:
-                self._store.put(self._keys(index), data)
+            super().write(box, data, work)
             return
-        place, inner, per = _place(index, self.info)
-        with self._lock:
-            if place not in self._open:
-                sides = zip(self.info.shape, self.chunks, place, per, strict=True)
-                count = math.prod(min(p, ceil_div(n, size) - at * p) for n, size, at, p in sides)
-                self._open[place] = _Shard(np.full((*per, 2), ABSENT, "<u8"), count)
-            shard = self._open[place]
+        for piece in tiles(box, self.info.shards):  # so that a batch belongs to one shard
+            super().write(piece, part(data, piece, corner(box)), work)
+
+    def store(self, index: Shape, data: memoryview | None) -> None:
+        if self.info.shards:
+            place = np.array((-1, -1) if data is None else (0, len(data)))
+            self._add_to_shard(index, data, place.reshape(*[1] * len(index), 2))
+        elif data is not None:
+            self._store.put(self._key(index), data)
+
+    def store_batch(self, box: Box, encoded: Encoded) -> None:
+        if self.info.shards:
+            first = tuple(map(operator.floordiv, corner(box), self.chunks))
+            self._add_to_shard(first, encoded.data, encoded.places)
+            return
+        for (index, _, _), data in zip(chunks_in(box, self.chunks), encoded.chunks(), strict=True):
+            self.store(index, data)
+
+    def _add_to_shard(self, first: Shape, data: memoryview | None, places: Array) -> None:
+        """Append a box of chunks, whose first has the index `first`. See `Encoded`."""
+        number, within = zip(*map(divmod, first, self._per_shard), strict=True)
+        shard = self._shard(number)
+        if data:
+            with shard.lock:
+                file = shard.file = shard.file or self._store.begin(self._key(number))
+                start, shard.end = shard.end, shard.end + len(data)
+            file.write_at(start, data)
+            offsets = places[..., 0]
+            np.add(offsets, start, out=offsets, where=offsets >= 0)
+            shard.index[tuple(map(slice, within, map(operator.add, within, places.shape)))] = places
         with shard.lock:
-            if data is not None:
-                shard.file = shard.file or self._store.begin(self._keys(place))
-                shard.file.write_at(shard.end, data)
-                shard.index[inner] = shard.end, len(data)
-                shard.end += len(data)
-            shard.left -= 1
+            shard.left -= places.size // 2
             if shard.left:
                 return
         if shard.file:
-            table = codecs.encode(self._layout.index_steps, shard.index.tobytes(), _NO_WORK)
+            table = codecs.encode(self._layout.index_steps, as_bytes(shard.index), _NO_WORK)
             shard.file.write_at(shard.end, table)
-            self._store.end(self._keys(place), shard.file)
-        del self._open[place]
+            self._store.end(self._key(number), shard.file)
+        del self._open[number]
+
+    def _shard(self, number: Shape) -> _Shard:
+        with self._lock:
+            if number not in self._open:
+                sides = zip(self.info.shape, self.chunks, number, self._per_shard, strict=True)
+                count = math.prod(min(p, ceil_div(n, size) - at * p) for n, size, at, p in sides)
+                # In two's complement, -1 is the number with which an index marks an absent chunk.
+                self._open[number] = _Shard(np.full((*self._per_shard, 2), -1, "<i8"), count)
+            return self._open[number]
+
+    def _key(self, index: Shape) -> str:
+        return join(self._folder, self._spell(index))
 
     def close(self) -> None:
         for shard in self._open.values():

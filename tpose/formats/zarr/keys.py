@@ -24,6 +24,7 @@ from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import join, leaf, parent
 from tpose.formats.zarr.grid import Grid
+from tpose.kernels.batch import KeyedFiles
 from tpose.storage.stores import UNREADABLE, Entry, Store
 
 DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
@@ -53,6 +54,19 @@ class Spelling:
         parts = ["c"] * self.prefixed + [f"({_NUMBER})"] * ndim
         return re.compile(re.escape(self.separator).join(parts) or "0")
 
+    def files(self, store: Store, folder: str) -> KeyedFiles | None:
+        """The objects in a folder of a store, if they are local files."""
+        if (root := store.local_folder()) is None:
+            return None
+        prefix = (f"{folder}/" if folder else "") + (f"c{self.separator}" if self.prefixed else "")
+        return KeyedFiles(root, prefix, self.separator)
+
+
+def plain_spellings(ndim: int) -> dict[str, Spelling]:
+    """Each plain spelling, by its key for the index (0, 1, ...). On one axis, some coincide."""
+    plain = (Spelling(prefixed, separator) for prefixed in (False, True) for separator in "./")
+    return {each(tuple(range(ndim))): each for each in plain}
+
 
 class Survey:
     """Sorts the objects in an array's folder into chunks and strays, in bounded memory."""
@@ -68,6 +82,7 @@ class Survey:
         self.strays: list[str] = []
         self.stray_count = 0
         self.misfit: str | None = None  # a stray that can only be a chunk
+        self.has_unreadable = False  # such as a broken link
 
     def parse(self, name: str) -> tuple[Spelling, Shape] | None:
         """The spelling and the index of a key, if it is a chunk's."""
@@ -92,6 +107,7 @@ class Survey:
     def add(self, name: str, size: int) -> None:
         """Take in one object, by its key within the array's folder."""
         self.entries += 1
+        self.has_unreadable |= size == UNREADABLE
         if found := self.parse(name):
             spelling, index = found
             if self.is_inside(index):
@@ -122,8 +138,7 @@ class ChunkKeys:
     def __init__(self, store: Store, folder: str, declared: Spell, grid: Grid, label: str) -> None:
         self.store, self.grid, self._folder, self._label = store, grid, folder, label
         index = tuple(range(len(grid.shape)))
-        plain = (Spelling(prefixed, separator) for prefixed in (False, True) for separator in "./")
-        by_key = {each(index): each for each in plain}  # on one axis, some spellings coincide
+        by_key = plain_spellings(len(index))
         self._declared = by_key.get(declared(index), declared)
         # A spelling from a plugin of zarr-python cannot be parsed, and is taken at its word.
         self._spellings = list(by_key.values()) if declared(index) in by_key else []
@@ -145,6 +160,22 @@ class ChunkKeys:
         """Whether a survey has found every chunk."""
         found = self.survey.chunks.values() if self.survey else ()
         return math.prod(self.grid.counts) in found
+
+    @property
+    def are_local_files(self) -> bool:
+        """Whether `files` can describe the objects, at the latest once one of them is found."""
+        return bool(self._spellings) and self.store.local_folder() is not None
+
+    @property
+    def are_surely_absent(self) -> bool:
+        """Whether a file that is not found was never written, under whatever spelling."""
+        return self.survey is not None and not self.survey.has_unreadable
+
+    def files(self) -> KeyedFiles | None:
+        """The objects as local files, if their spelling is known by now."""
+        if not isinstance(self._spelling, Spelling) or self._problem:
+            return None
+        return self._spelling.files(self.store, self._folder)
 
     def require_plain(self) -> None:
         """Raise if a listing has shown objects that may be chunks, and that cannot be placed."""

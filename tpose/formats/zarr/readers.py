@@ -16,11 +16,13 @@ from tpose.core.access import Access, Reader, Workspace, laid_out
 from tpose.core.box import Array, Box, Shape, corner, part, relative
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
-from tpose.formats.zarr.chunks import store_access
+from tpose.formats.batches import batches_of, can_batch
+from tpose.formats.zarr.chunks import per_shard, store_access
 from tpose.formats.zarr.layout import SHARDING, Layout, named_codecs
 from tpose.formats.zarr.library import OneChunk, deliver
 from tpose.formats.zarr.pipeline import Pipeline
 from tpose.formats.zarr.shards import OversizedChunkError, StoredChunks
+from tpose.kernels import batch
 from tpose.storage import codecs
 from tpose.storage.chunked import fill_item, item_bytes, report_as_damaged
 from tpose.storage.inflation import largest_encoding
@@ -54,9 +56,40 @@ class _ChunksReader(Reader):
 class RawReader(_ChunksReader):
     """zarr-python spends most of a millisecond on each chunk, so common ones are decoded here."""
 
+    _known_batches: batch.Chunks | None = None
+
     @property
     def access(self) -> Access:
-        return store_access(self._info, self._layout, self._stored.keys.store.remote)
+        access = store_access(self._info, self._layout, self._stored.keys.store.remote)
+        return replace(access, batched=self._can_batch)
+
+    @cached_property
+    def _can_batch(self) -> bool:
+        keys, layout = self._stored.keys, self._layout
+        if self._stored.in_shards:
+            usual_index = layout.index_type == "<u8" and len(layout.index_steps) <= 1
+            if not (usual_index and can_batch(self._info, layout.index_steps)):
+                return False
+        is_usual = keys.are_local_files and keys.grid.is_regular
+        return is_usual and can_batch(self._info, layout.steps)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        batches = self._batches() if batch.runs_in(work) and self._can_batch else None
+        sparse = self._stored.keys.are_surely_absent
+        if not (batches and batches.read_files(box, out, sparse=sparse)):
+            super().read(box, out, work)
+
+    def _batches(self) -> batch.Chunks | None:
+        """None until the spelling of the keys is known, which takes a listing or a first chunk."""
+        if self._known_batches is None and (files := self._stored.keys.files()):
+            info, layout = self._info, self._layout
+            if self._stored.in_shards:
+                has_checksum = bool(layout.index_steps)
+                sharding = batch.Sharding(per_shard(info), layout.index_at_start, has_checksum)
+                files = files._replace(sharding=sharding)
+            steps = layout.steps or ()
+            self._known_batches = batches_of(info, steps, self._fill, layout.order, files)
+        return self._known_batches
 
     def _read_chunk(self, index: Shape, within: Box, out: Array, work: Workspace) -> None:
         shape = self._stored.shape(index)

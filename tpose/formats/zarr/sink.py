@@ -31,10 +31,9 @@ from tpose.storage.stores import PARTIAL, Folder, Store, WritableStore
 
 def array_writer(store: WritableStore, place: Place, name: str, info: ArrayInfo) -> Writer:
     """The writer of one adapted array."""
-    key, sparse = Prepared.of(info).metadata.encode_chunk_key, info.fill is not None
-    kept = inventory(store, place, name, info)
-    layout = Prepared.of(info).array_layout
-    return RawWriter(store, lambda i: join(name, key(i)), info, layout, kept, sparse=sparse)
+    prepared, kept = Prepared.of(info), inventory(store, place, name, info)
+    spell = prepared.metadata.encode_chunk_key
+    return RawWriter(store, name, spell, info, prepared.array_layout, kept)
 
 
 class ZarrSink(Sink):

@@ -1,0 +1,120 @@
+"""Pointers and calls to C, which numba does not offer. Addresses are integers."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    infer_getattr,
+    intrinsic,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    register_jitable,
+    register_model,
+)
+
+from tpose.kernels.batch.fields import Batch
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def compiled(function: _Function) -> _Function:
+    """Let numba code call a function. `njit` would compile it again for each constant argument."""
+    register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
+    return function
+
+
+def _intrinsic(result: Any, emit: Callable[..., Any]) -> Any:
+    """Turn `emit(builder, *integers)` into a function that numba code can call."""
+
+    def typed(_typing: Any, *integers: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return emit(builder, *cgutils.unpack_tuple(builder, args[0]))
+
+        return result(types.StarArgTuple.from_types([types.int64] * len(integers))), generate
+
+    return intrinsic(typed)
+
+
+def _pointer(kind: Any) -> Any:
+    target = ir.IntType(kind.bitwidth).as_pointer()
+    return _intrinsic(types.CPointer(kind), lambda builder, at: builder.inttoptr(at, target))
+
+
+def _caller(returned: Any, fixed: int | None = None) -> Any:
+    """Calls the function at an address. Integers and pointers alike travel as whole registers."""
+
+    def emit(builder: Any, address: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(returned, [_I64] * (fixed or len(arguments)), var_arg=bool(fixed))
+        value = builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+        return value if returned == _I64 else builder.sext(value, _I64)
+
+    return _intrinsic(types.int64, emit)
+
+
+def _copier(width: int) -> Any:
+    kind = ir.VectorType(_I8, width).as_pointer()
+
+    def emit(builder: Any, target: Any, source: Any) -> None:
+        value = builder.load(builder.inttoptr(source, kind), align=1)
+        builder.store(value, builder.inttoptr(target, kind), align=1)
+
+    return _intrinsic(types.void, emit)
+
+
+class _BatchType(types.Type):  # type: ignore[misc]
+    """A pointer to a `Batch`. numba's own records would make an array object of every field."""
+
+
+_BATCH = _BatchType("Batch")
+_ARRAYS = {name for name, kind in Batch._fields_ if issubclass(kind, ctypes.Array)}  # type: ignore[misc]
+
+
+@register_model(_BatchType)
+class _BatchModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _I64.as_pointer())
+
+
+@infer_getattr
+class _BatchFields(AttributeTemplate):  # type: ignore[misc]
+    key = _BatchType
+
+    def generic_resolve(self, _kind: Any, name: str) -> Any:
+        return types.CPointer(types.int64) if name in _ARRAYS else types.int64
+
+
+def _field(builder: Any, batch: Any, name: str) -> Any:
+    return builder.gep(batch, [_I64(getattr(Batch, name).offset // 8)])
+
+
+@lower_getattr_generic(_BatchType)
+def _get(_context: Any, builder: Any, _kind: Any, batch: Any, name: str) -> Any:
+    field = _field(builder, batch, name)
+    return field if name in _ARRAYS else builder.load(field)
+
+
+@lower_setattr_generic(_BatchType)
+def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+    value = context.cast(builder, arguments[1], signature.args[1], types.int64)
+    builder.store(value, _field(builder, arguments[0], name))
+
+
+batch_at = _intrinsic(_BATCH, lambda builder, at: builder.inttoptr(at, _I64.as_pointer()))
+
+words, ints = _pointer(types.int64), _pointer(types.int32)
+u8, u16, u32, u64 = map(_pointer, (types.uint8, types.uint16, types.uint32, types.uint64))
+
+call = _caller(_I64)  # for a function that returns a pointer, a size or nothing
+call_int = _caller(_I32)  # for one that returns an `int`
+call_open = _caller(_I32, fixed=2)  # `open` is variadic, which matters on Apple's processors
+
+copy1, copy2, copy4, copy8, copy16 = map(_copier, (1, 2, 4, 8, 16))
