@@ -53,6 +53,13 @@ def tight():
     return lambda nbytes, **more: tuning.set_default(block_memory=nbytes, **more)
 
 
+@pytest.fixture(params=["one by one", "in batches"])
+def either_road(request):
+    """Runs a test with chunks handled by Python, and again with the compiled program."""
+    tuning.set_default(small_job=0 if request.param == "in batches" else 1 << 60)
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def corpus():
     if not CORPUS.exists():

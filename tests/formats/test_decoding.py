@@ -20,7 +20,7 @@ from tests.support import assert_same, random_array
 from tpose.storage import codecs
 from tpose.storage.chunked import report_as_damaged
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("either_road")]
 
 VALUES = random_array((20, 30), "u4")
 DELTA = [numcodecs.Delta("u4")]  # sends an array down the library's road
@@ -132,7 +132,7 @@ def test_a_chunk_of_strings_that_passes_the_cap_is_refused_before_it_is_decoded(
     zarr.create_array("in.zarr", shape=(40, 2), dtype=str, **options)[...] = strings
     strings[17, 1] = "b" * LARGE
     zarr.open_array("in.zarr")[17] = strings[17]
-    assert peak_of_refusal("--memory", memory="32M") < LARGE / 2
+    assert peak_of_refusal("memory=", memory="32M") < LARGE / 2
     Path("in.zarr/17.0").write_bytes(compressor.encode(struct.pack("<I", 1 << 30)))
     assert peak_of_refusal("strings instead of 2") < LARGE / 2
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tpose.axes.permutation import Permutation
+from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.sizes import format_size
 from tpose.engine.transfer import Transfer
@@ -129,6 +130,10 @@ class ArrayPlan(Transfer):
             blocks = counted(costs.count(each.shape, each.block), "block")
             read, written = format_size(each.bytes_read), format_size(each.bytes_written)
             yield f"pass {number}", f"{blocks} of {each.block}; reads {read}, writes {written}"
+        if self.passes:
+            ends = {"read": self.passes[0].source, "written": self.passes[-1].target}
+            if how := [f"{verb} {_handling(end)}" for verb, end in ends.items() if end.chunks]:
+                yield "chunks", ", ".join(how)
         for path in self.other_files:
             yield "also reads", path
 
@@ -164,11 +169,18 @@ class ArrayPlan(Transfer):
                     "blocks": costs.count(each.shape, each.block),
                     "bytes_read": each.bytes_read,
                     "bytes_written": each.bytes_written,
+                    "chunks_read": _handling(each.source),
+                    "chunks_written": _handling(each.target),
                 }
                 for each in self.passes
             ],
             "other_files": self.other_files,
         }
+
+
+def _handling(end: Access) -> str | None:
+    """Whether compiled code takes many chunks at a time. None if the storage has no chunks."""
+    return ("in batches" if end.batched else "one by one") if end.chunks else None
 
 
 def _is_flip(taken: range | None) -> bool:

@@ -33,6 +33,7 @@ LARGEST_CHUNK = 8 * MIB
 """The interpreter's share of a larger chunk is too small to matter."""
 
 _ENCODED_BYTES, _ENCODED_CHUNKS = MIB, 2048  # the most in one call of `encode`
+_SOURCES = ("boxes", "fields", "files", "filters", "intrinsics", "program", "reading", "stages")
 
 
 class Sharding(NamedTuple):
@@ -44,7 +45,7 @@ class Sharding(NamedTuple):
 
 
 class KeyedFiles(NamedTuple):
-    """Files named by their index, as a.zarr/c/3/14 by the root "a.zarr", the prefix "c/" and "/"."""
+    """Files named by their index. The values "a.zarr", "c/" and "/" give a.zarr/c/3/14."""
 
     root: str
     prefix: str
@@ -202,6 +203,6 @@ def load() -> _Program:
     """Load the program, compiling it if this is the machine's first run."""
     from tpose.kernels.cpu import native
 
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = [Path(__file__).with_name(f"{name}.py") for name in _SOURCES]
     run, note = native.program(f"{__name__}.program", sources, _Program._fields)
     return _Program(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(run), note)

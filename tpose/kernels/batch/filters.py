@@ -74,14 +74,14 @@ def fletcher32(data: int, size: int) -> int:
         block, count = c.u16(data + 2 * start), min(_FLETCHER_BLOCK, words - start)
         total, weighted = 0, 0
         for number in range(count):
-            stored = np.int64(block[number])
+            stored = block[number]
             word = (stored & 0xFF) << 8 | stored >> 8
             total += word
             weighted += word * ((count - number) & 0xFFFFFFFF)
         high = _folded(high + count * low + weighted)
         low = _folded(low + total)
     if size % 2:
-        low = _folded(low + (np.int64(u8(data)[size - 1]) << 8))
+        low = _folded(low + (u8(data)[size - 1] << 8))
         high = _folded(high + low)
     return high << 16 | low
 

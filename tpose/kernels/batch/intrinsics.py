@@ -75,7 +75,7 @@ class _BatchType(types.Type):  # type: ignore[misc]
 
 
 _BATCH = _BatchType("Batch")
-_ARRAYS = {name for name, kind in Batch._fields_ if issubclass(kind, ctypes.Array)}  # type: ignore[misc]
+_ARRAYS = {name for name, kind, *_ in Batch._fields_ if issubclass(kind, ctypes.Array)}
 
 
 @register_model(_BatchType)
@@ -96,13 +96,13 @@ def _field(builder: Any, batch: Any, name: str) -> Any:
     return builder.gep(batch, [_I64(getattr(Batch, name).offset // 8)])
 
 
-@lower_getattr_generic(_BatchType)
+@lower_getattr_generic(_BatchType)  # type: ignore[untyped-decorator]
 def _get(_context: Any, builder: Any, _kind: Any, batch: Any, name: str) -> Any:
     field = _field(builder, batch, name)
     return field if name in _ARRAYS else builder.load(field)
 
 
-@lower_setattr_generic(_BatchType)
+@lower_setattr_generic(_BatchType)  # type: ignore[untyped-decorator]
 def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
     value = context.cast(builder, arguments[1], signature.args[1], types.int64)
     builder.store(value, _field(builder, arguments[0], name))

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tpose.kernels.batch import fields as f
 from tpose.kernels.batch import filters
 from tpose.kernels.batch import intrinsics as c
@@ -205,7 +203,7 @@ def _number(address: int, length: int, big_endian: bool) -> int:
     """The unsigned number in `length` bytes."""
     value = 0
     for byte in range(length):
-        value = value << 8 | int(np.int64(u8(address)[byte if big_endian else length - 1 - byte]))
+        value = value << 8 | u8(address)[byte if big_endian else length - 1 - byte]
     return value
 
 
