@@ -10,6 +10,7 @@ They are those of `einops.rearrange`, with lengths written inline, and three sho
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -100,29 +101,22 @@ def parse_pattern(plain: str, text: str) -> Pattern:
     # As in einops, a side with no axes stands for an array of rank 0.
     if len(sides) != 2 or (not all(sides) and "->" not in plain):
         parser.fail("needs names on each side of one colon or arrow")
-    if "," in plain and any("(" in (side if "," not in side else side[2:-1]) for side in sides):
+    grouped = any("(" in side and "," not in side for side in sides)
+    items = [_WORD.findall(side) if grouped else words(side) for side in sides]
+    if "," in plain and any("(" in item for side in items for item in side):
         parser.fail("has both commas and groups", "Put spaces between the axes, and no commas.")
-    items = [_items(side) for side in sides]
     names = [{item.partition("=")[0].strip() for item in side} - set("()1") for side in items]
-    grouped = any("(" in side for side in items)
+    same_word = names[0] == names[1] and _is_one_word(items)
+    word = min(names[0] - {REST}, default=None) if same_word else None
     if grouped:  # `(row)(col)->col(row)` is einops' own
-        compact = not re.search(r"\s", "".join(sides)) and "," not in plain
-        by_letter = compact and (names[0] != names[1] or _is_one_word(items))
+        by_letter = not re.search(r"\s", "".join(sides)) and (names[0] != names[1] or same_word)
     else:
-        by_letter = all(len(words(side)) == 1 for side in sides)
-    if not by_letter:
-        return parser.pattern(items)
-    word = next(iter(names[0])) if names[0] == names[1] and _is_one_word(items) else None
-    if word and word != REST and not (word.isalpha() and len(set(word)) == len(word)):
-        return parser.pattern(items)
-    letters = (_LETTER.findall(side if grouped else words(side)[0]) for side in sides)
-    return replace(parser.pattern(letters), word=None if word == REST else word)
-
-
-def _items(side: str) -> list[str]:
-    if "," in side or side.startswith(("[", "{")):
-        return words(side)
-    return [item for found in _WORD.findall(side) if (item := found.strip("'\""))]
+        by_letter = all(len(side) == 1 for side in items)
+    if by_letter:
+        letters = [_LETTER.findall("".join(side)) for side in items]
+        with contextlib.suppress(*[UsageError] if word else []):  # as for `level -> level`
+            return replace(parser.pattern(letters), word=word)
+    return parser.pattern(items)
 
 
 def _is_one_word(sides: list[list[str]]) -> bool:
