@@ -208,7 +208,7 @@ def test_a_level_that_leaves_its_image_keeps_its_voxel_sizes():
     tpose.convert("image.ome.zarr:0", "out.h5:x", "y,z,x")
     with h5py.File("out.h5") as file:
         assert file["x"].attrs["element_size_um"].tolist() == [0.1, 0.5, 0.2]
-    assert "scale along z" in " ".join(tpose.convert("image.ome.zarr:0", "out.npy").warnings)
+    assert "voxel sizes" in " ".join(tpose.convert("image.ome.zarr:0", "out.npy").warnings)
 
 
 @pytest.mark.parametrize("options", [{}, {"extract": ["base", "name"]}])

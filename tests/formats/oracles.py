@@ -12,6 +12,7 @@ import netCDF4
 import nibabel
 import numpy as np
 import safetensors.numpy
+import tifffile
 import zarr
 
 
@@ -115,6 +116,21 @@ def _is_map(array):
     return array.ndim > 1 and array.size > 0 and array.dtype != "u8"
 
 
+def _tiff(**options):
+    def save(path, array):
+        tifffile.imwrite(path, array, photometric="minisblack", **options)
+
+    return save
+
+
+def _is_image(array):
+    return array.ndim > 1 and array.size > 0
+
+
+def _is_ome_image(array):
+    return _is_image(array) and array.dtype != "u8"
+
+
 ORACLES = {
     "npy": Oracle(".npy", np.save, np.load),
     "raw": Oracle(
@@ -150,6 +166,15 @@ ORACLES = {
         lambda path, array: safetensors.numpy.save_file({"data": array}, path),
         lambda path: safetensors.numpy.load_file(path)["data"],
     ),
+    "tiff": Oracle(".tif", _tiff(), tifffile.imread, holds=_is_image),
+    "tiff tiles": Oracle(
+        ".tiff",
+        _tiff(tile=(32, 48), compression="zlib"),
+        tifffile.imread,
+        ("--compress", "gzip"),
+        holds=_is_image,
+    ),
+    "ome-tiff": Oracle(".ome.tif", _tiff(bigtiff=True), tifffile.imread, holds=_is_ome_image),
     "nifti": Oracle(".nii", _nifti(nibabel.Nifti1Image), load_nifti, holds=_is_volume),
     "nifti 2 gzipped": Oracle(".nii.gz", _nifti(nibabel.Nifti2Image), load_nifti, holds=_is_volume),
     "mrc": Oracle(".mrc", _save_mrc, mrcfile.read, holds=_is_map),

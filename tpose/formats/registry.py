@@ -77,6 +77,13 @@ ROWS: tuple[Row, ...] = (
         traits=_NETCDF,
         written_as="netcdf",
     ),
+    Row(
+        "tiff",
+        "tiff",
+        (".tif", ".tiff", ".btf"),
+        starts_with(b"II*\0", b"MM\0*", b"II+\0\x08\0\0\0", b"MM\0+\0\x08\0\0"),
+    ),
+    Row("ome-tiff", "tiff", (".ome.tif", ".ome.tiff", ".ome.btf"), needs_suffix=True),
     Row("zarr", "zarr", (".zarr",), probes.is_zipped_zarr, Container.FOLDER, _ZARR),
     Row("ome-zarr", "zarr", (".ome.zarr",), None, Container.FOLDER, _ZARR, needs_suffix=True),
     Row("npz", "npz", (".npz",), probes.is_zip),

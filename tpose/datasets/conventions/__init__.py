@@ -14,6 +14,7 @@ from tpose.datasets.conventions.cf import CF
 from tpose.datasets.conventions.clues import Permuted
 from tpose.datasets.conventions.clues import describes_axes as describes
 from tpose.datasets.conventions.data_exchange import DataExchange
+from tpose.datasets.conventions.geotiff import GeoTiff
 from tpose.datasets.conventions.hyperspy import HyperSpy
 from tpose.datasets.conventions.mrc import Mrc
 from tpose.datasets.conventions.nexus import NeXus
@@ -27,7 +28,9 @@ from tpose.datasets.conventions.protocol import (
     JoinedAxes,
     JoinedMetadata,
 )
+from tpose.datasets.conventions.records import Records
 from tpose.datasets.conventions.unknown import Unknown, suspects_around
+from tpose.datasets.conventions.voxel_sizes import VoxelSizes
 from tpose.formats.base import Format, Warn
 from tpose.storage.locations import Location
 
@@ -35,12 +38,15 @@ from tpose.storage.locations import Location
 CONVENTIONS: tuple[Convention, ...] = (
     CF(),
     NeXus(),
+    Records(),
+    GeoTiff(),
     OmeZarr(),
     Nifti(),
     Mrc(),
     HyperSpy(),
     DataExchange(),
     AxisAttributes(),
+    VoxelSizes(),
     Unknown(),
 )
 

@@ -55,7 +55,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
     byte_order: Any = next(orders, "<")
     nodes: dict[str, Any] = {"": Group()} if len(dataset.arrays) > 1 else {}
     for name, info in dataset.arrays.items():
-        _check_type(info, name, is_ome)
+        _check_fits(info, name, is_ome)
         of = f" of {name}" if len(dataset.arrays) > 1 else ""
         flavour, letters = _flavour(info, is_ome=is_ome, is_alone=len(dataset.arrays) == 1)
         wanted = Wanted(info, letters, dict(info.attrs), losses, of)
@@ -78,7 +78,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
     return Dataset("tiff", nodes)
 
 
-def _check_type(info: ArrayInfo, name: str, is_ome: bool) -> None:
+def _check_fits(info: ArrayInfo, name: str, is_ome: bool) -> None:
     code = None if info.type_name else info.dtype.str[1:]
     if code not in (_OME_TYPES if is_ome else _TYPES):
         instead = "a plain .tif, HDF5 or Zarr" if code in _TYPES else ".npy, HDF5 or Zarr"
@@ -86,18 +86,20 @@ def _check_type(info: ArrayInfo, name: str, is_ome: bool) -> None:
             f"{'OME-' * is_ome}TIFF cannot hold {name or 'the array'} ({brief(info.type_label)}).",
             f"Write {instead} instead; values are never converted.",
         )
-    if max(info.shape[-3:], default=0) >= 2**32:
+    if info.ndim < 2 or not info.nbytes or max(info.shape) >= 2**32:
         raise TposeError(
-            f"TIFF cannot hold shape {info.shape}: the sides of a page end below 2**32.",
-            "Write .npy, HDF5 or Zarr instead.",
+            f"TIFF cannot hold shape {info.shape}: it takes two or more axes, of 1 to 2**32 - 1.",
+            "Add an axis, as in --axes new,..., or write .npy, HDF5 or Zarr instead."
+            if info.ndim == 1 and 0 < info.shape[0] < 2**32
+            else "Write .npy, HDF5 or Zarr instead.",
         )
 
 
 def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str]:
     """The flavour, and the letter of each axis. In a plain file only a page's axes have one."""
     if is_ome:
-        if not info.nbytes or (letters := letters_for(info, planar=True)) is None:
-            raise UsageError(
+        if (letters := letters_for(info, planar=True)) is None:
+            raise TposeError(
                 f"OME-TIFF cannot hold {describe(info.shape, info.names)}.",
                 "It takes planes of Y and X, with or without samples, and up to three axes before "
                 "them. For any other shape write a plain .tif.",
@@ -105,7 +107,7 @@ def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str
         return OME, letters
     series = Series.find(info)
     page_bytes = math.prod(info.shape[-3:][-len(page_letters(info, planar=False)) :])
-    fits = is_alone and 0 < page_bytes * info.dtype.itemsize < 2**32 - 2**24 and info.nbytes
+    fits = is_alone and page_bytes * info.dtype.itemsize < 2**32 - 2**24
     if fits and (info.geometry or (series and series.display is not None)):
         letters = letters_for(info, planar=False)
         if letters and suits_imagej(info, letters):
@@ -114,13 +116,13 @@ def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str
     ones = 0  # tifffile makes its pages of the axes before any last ones of length 1
     while page == "YX" and len(shape) - ones > 2 and shape[-1 - ones] == 1:
         ones += 1
-    return PLAIN, (page + "-" * ones).rjust(info.ndim, "-")[max(0, 2 - info.ndim) :]
+    return PLAIN, (page + "-" * ones).rjust(info.ndim, "-")
 
 
 def _frame(shape: Shape, letters: str) -> Frame:
     sides = dict(zip(letters, shape, strict=True))
     planar, contiguous = (1, sides.get("S", 1)) if letters.endswith("S") else (sides.get("S", 1), 1)
-    frame = Frame.of(shape, (planar, 1, sides.get("Y", 1), sides.get("X", 1), contiguous))
+    frame = Frame.of(shape, (planar, 1, sides["Y"], sides["X"], contiguous))
     assert frame is not None
     return frame
 
@@ -234,12 +236,10 @@ def _segment(
     """The shape of a strip or a tile, which is added to `keywords`, if the array needs any."""
     _, _, length, width, samples = frame.page
     series = Series.find(info)
-    rows, columns = max(1, _STRIP_BYTES // max(1, width * samples * info.dtype.itemsize)), width
-    if not info.nbytes:
-        return None
+    rows, columns = max(1, _STRIP_BYTES // (width * samples * info.dtype.itemsize)), width
     if storage.chunks and info.chunks and not storage.chunks.keeps:
         sides = dict(zip(letters, info.chunks, strict=True))
-        rows, columns = sides.get("Y", 1), min(width, sides.get("X", 1))
+        rows, columns = sides["Y"], min(width, sides["X"])
         if columns < width and storage.chunks.size:
             rows, columns = 1, width
         if columns < width and (rows % _TILE_STEP or columns % _TILE_STEP):

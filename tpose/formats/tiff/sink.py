@@ -189,7 +189,7 @@ class TiffSink(Sink):
         one_header = is_large and flavour == IMAGEJ and not segments
         is_big_endian = any(info.dtype.str[0] == ">" for info in self._arrays.values())
         with (
-            warnings.catch_warnings(action="ignore"),  # of empty arrays, and ImageJ in BigTIFF
+            warnings.catch_warnings(action="ignore"),  # of compressed ImageJ in BigTIFF
             tifffile.TiffWriter(
                 _Stream(self._file),
                 bigtiff=is_large and not one_header,
@@ -200,7 +200,7 @@ class TiffSink(Sink):
         ):
             for name, info in self._arrays.items():
                 found = tiff.write(
-                    segments.get(name) if info.nbytes else None,
+                    segments.get(name),
                     shape=info.shape,
                     dtype=info.dtype,
                     truncate=one_header,

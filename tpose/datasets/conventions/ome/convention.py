@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Container
 
 from tpose.core.model import Dataset
+from tpose.datasets.conventions.ome import pyramids
 from tpose.datasets.conventions.ome.channels import Channels
+from tpose.datasets.conventions.ome.following import in_new_order
 from tpose.datasets.conventions.ome.images import (
     LEVEL,
     check_xml,
     described_groups,
-    in_new_order,
     is_image,
     label_levels,
     trimmed,
     with_names,
-    with_one_order,
 )
-from tpose.datasets.conventions.ome.levels import new_image, with_voxel_sizes
+from tpose.datasets.conventions.ome.levels import new_image, out_of_image
 from tpose.datasets.conventions.ome.multiscales import split
 from tpose.datasets.conventions.protocol import AxisMaps, Change, Convention, JoinedAxes
-from tpose.formats.base import Format
+from tpose.formats.base import Format, Warn
 from tpose.storage.locations import Location
 
 
@@ -45,25 +45,33 @@ class OmeZarr(Convention):
     def trimmed(self, dataset: Dataset) -> Dataset:
         return trimmed(dataset)
 
+    def cut_followers(self, dataset: Dataset) -> set[str]:
+        return set(pyramids.leaders(dataset))
+
+    def with_companion_cuts(self, dataset: Dataset, selections: AxisMaps) -> AxisMaps:
+        return pyramids.with_companion_cuts(dataset, selections)
+
     def followers(self, dataset: Dataset) -> set[str]:
-        return label_levels(dataset)
+        return set(pyramids.leaders(dataset, selected=True))
 
     def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
-        return with_one_order(dataset, hows)
+        return pyramids.with_one_order(dataset, hows)
+
+    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+        return pyramids.left_out(dataset, hows, warn)
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         if not change.keeps_groups:
             if self.path_in_new_target(change.source, change.format, change.location):
                 return new_image(change, target)
-            return with_voxel_sizes(change, target)
+            return out_of_image(change, target)
         if not is_image(target):
             return target
         for path, group in described_groups(target):
             change.settle(path, group.attrs.keys() - split(group.attrs)[1].keys())
         if change.format.is_folder:
             check_xml(target, change.warn)
-        version = change.zarr_version if change.format.is_folder else None
-        return target.updated(in_new_order(target, version))
+        return target.updated(in_new_order(change, target))
 
     def describes_axes(self, group: Dataset) -> bool:
         return is_image(group)

@@ -1,4 +1,4 @@
-"""The images of a store: their levels and label images, and the one order that all take."""
+"""The images of a store: their levels and their label images."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tpose import formats
-from tpose.axes.axis_map import AxisMap
-from tpose.axes.permutation import Permutation
-from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, leaf
 from tpose.datasets.conventions.ome import multiscales
 from tpose.datasets.conventions.ome.multiscales import Entry
+from tpose.datasets.conventions.ome.placement import geometry_of
 from tpose.formats.base import InStore, Warn
 
 LEVEL = "0"  # the array of a new image
@@ -34,21 +33,33 @@ def is_image(dataset: Dataset) -> bool:
 
 
 def with_names(dataset: Dataset) -> Dataset:
-    """The dataset with each level named by its image's axes, which only 0.5 repeats in the array.
+    """The dataset with each level's axis names and geometry, which its image records.
 
     Metadata that cannot be used is passed over here, since a job may not need it.
     """
     if not formats.traits(dataset).store:
         return dataset
-    names: dict[str, tuple[str, ...]] = {}
+    described: dict[str, tuple[tuple[str, ...], Entry, Any]] = {}
     if isinstance(dataset.nodes.get(""), Group):
         with contextlib.suppress(TposeError):
-            names = {level: image.axes for image in _images(dataset) for level in image.levels}
-    elif dataset.version == 2:
-        for name, info in dataset.arrays.items():
-            if not any(info.names) and (metadata := image_around(dataset, info)):
-                names[name] = multiscales.axis_names(metadata, metadata["multiscales"][0])
-    return dataset.updated({n: replace(dataset.arrays[n], names=names[n]) for n in names})
+            list(images(dataset))
+            for group, metadata in _described(dataset):
+                for entry in multiscales.entries(metadata):
+                    names = multiscales.axis_names(metadata, entry)
+                    for path, level in zip(_levels(group, entry), entry["datasets"], strict=True):
+                        described[path] = names, entry, level
+    else:
+        for path, info in dataset.arrays.items():
+            if around := image_around(dataset, info):
+                entry = around["multiscales"][0]
+                if len(names := multiscales.axis_names(around, entry)) == info.ndim:
+                    described[path] = names, entry, entry["datasets"][0]
+    named: dict[str, Node] = {}
+    for path, (names, entry, level) in described.items():
+        named[path] = info = replace(dataset.arrays[path], names=names)
+        with contextlib.suppress(*MALFORMED):
+            named[path] = replace(info, geometry=geometry_of(entry, level))
+    return dataset.updated(named)
 
 
 def trimmed(dataset: Dataset) -> Dataset:
@@ -58,55 +69,17 @@ def trimmed(dataset: Dataset) -> Dataset:
     groups: dict[str, Node] = {}
     for name, node in dataset.nodes.items():
         if isinstance(node, Group):
-            with contextlib.suppress(*MALFORMED):  # `_images` says what is wrong
+            with contextlib.suppress(*MALFORMED):  # `images` says what is wrong
                 groups[name] = replace(node, attrs=_only_present(dataset, name, node.attrs))
     return with_names(dataset.updated(groups))
 
 
 def label_levels(dataset: Dataset) -> set[str]:
     """The levels of images that lie within another image."""
-    images = list(_images(dataset))
-    groups = {image.group for image in images}
-    inner = (image for image in images if groups.intersection(ancestors(image.group)))
+    found = list(images(dataset))
+    groups = {image.group for image in found}
+    inner = (image for image in found if groups.intersection(ancestors(image.group)))
     return {level for image in inner for level in image.levels}
-
-
-def with_one_order(dataset: Dataset, hows: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
-    """All levels of an image take one order, and its labels take that order by axis name."""
-    result, chosen = dict(hows), dict[str, AxisMap]()
-    for group, axes, levels in _images(dataset):
-        own = {hows[level] for level in levels if level in hows and hows[level].moves}
-        above = [chosen[outer] for outer in ancestors(group) if outer in chosen]
-        if len(own) > 1:
-            raise UsageError(f"the levels of /{group} are given different orders.", "Give one.")
-        if own or above:
-            how = own.pop() if own else _ordered_like(above[-1], axes)
-            chosen[group] = replace(how, names=multiscales.target_names(how.names, axes))
-            result |= dict.fromkeys(levels, chosen[group])
-    return result
-
-
-def in_new_order(target: Dataset, zarr_version: int | None) -> dict[str, Node]:
-    """The nodes that change once the levels are in order. `zarr_version` is the target's."""
-    changed: dict[str, Node] = {}
-    for name, node in target.nodes.items():
-        if not isinstance(node, Group):
-            continue
-        metadata, others = multiscales.split(node.attrs)
-        images = []
-        for entry in multiscales.entries(metadata):
-            levels = {path: target.arrays[path] for path in _levels(name, entry)}
-            first = next(iter(levels.values()))
-            images.append(multiscales.reordered(entry, first.names))
-            if zarr_version and first.moved:
-                multiscales.check_order(images[-1], first, "SOURCE:0 out.zarr")
-            changed |= {path: replace(info, nested_keys=True) for path, info in levels.items()}
-        if images:
-            metadata["multiscales"] = images
-        if metadata:
-            ours = multiscales.versioned(metadata, zarr_version or target.version or 3)
-            changed[name] = replace(node, attrs=others | ours)
-    return changed
 
 
 def check_xml(target: Dataset, warn: Warn) -> None:
@@ -114,7 +87,7 @@ def check_xml(target: Dataset, warn: Warn) -> None:
     if is_image(target) and any(info.moved for info in target.arrays.values()):
         for name, node in target.nodes.items():
             if isinstance(node, Extra) and leaf(name) in ("OME", "METADATA.ome.xml"):
-                warn(f"{name} is not updated, so its OME-XML gives the source's order of axes.")
+                warn(f"{name} is not updated, so its OME-XML gives the source's axes and sizes.")
 
 
 def described_groups(dataset: Dataset) -> Iterator[tuple[str, Group]]:
@@ -132,11 +105,14 @@ def _levels(group: str, entry: Entry) -> list[str]:
     return [join(group, level["path"]) for level in entry["datasets"]]
 
 
-def _images(dataset: Dataset) -> Iterator[_Image]:
+def images(dataset: Dataset, *, selected: bool = False) -> Iterator[_Image]:
+    """Every image and label. The levels of a `selected` dataset may have lost axes."""
     for group, metadata in _described(dataset):
         for entry in multiscales.entries(metadata):
             try:
                 axes, levels = multiscales.axis_names(metadata, entry), _levels(group, entry)
+                if selected and levels and (first := dataset.arrays[levels[0]]).ndim < len(axes):
+                    axes = tuple(name for name in axes if name in first.names) or axes
                 if {dataset.arrays[level].ndim for level in levels} != {len(axes)}:
                     raise ValueError("its axes do not match its arrays")
             except MALFORMED as error:
@@ -152,15 +128,15 @@ def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Map
     """A group's attributes with only the levels, images, labels and wells that the dataset has."""
     metadata, _ = multiscales.split(attrs)
     if listed := multiscales.entries(metadata):
-        images = []
+        kept = []
         for entry in listed:
             levels = [
                 each for each in entry["datasets"] if join(group, each["path"]) in dataset.arrays
             ]
             if levels:
-                images.append({**entry, "datasets": levels})
-        metadata["multiscales"] = images
-        if not images:
+                kept.append({**entry, "datasets": levels})
+        metadata["multiscales"] = kept
+        if not kept:
             del metadata["multiscales"]
     elif leaf(group) == "labels" and isinstance(metadata.get("labels"), list):
         metadata["labels"] = [
@@ -173,17 +149,6 @@ def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Map
     else:
         return attrs
     return multiscales.with_metadata(attrs, metadata)
-
-
-def _ordered_like(image: AxisMap, own: tuple[str, ...]) -> AxisMap:
-    """A label gains its image's new axes. Those that both have trade places; any others stay."""
-    rank = len(image.names) - image.added
-    places = zip(image.names, image.permutation, strict=True)
-    new = [name for name, axis in places if axis >= rank and name not in own]
-    axes = (*own, *new)
-    shared = iter(axes.index(name) for name in image.names if name in axes)
-    order = Permutation(next(shared) if name in image.names else n for n, name in enumerate(axes))
-    return AxisMap(order, order.apply(axes), len(new))
 
 
 def image_around(dataset: Dataset, info: ArrayInfo) -> dict[str, Any] | None:

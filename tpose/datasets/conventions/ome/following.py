@@ -1,0 +1,85 @@
+"""The metadata of every image in a store, once its levels have been cut and put in order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tpose.core.geometry import Geometry
+from tpose.core.model import Dataset, Group, Node, join
+from tpose.datasets.conventions.ome import channels, multiscales
+from tpose.datasets.conventions.ome.images import MALFORMED
+from tpose.datasets.conventions.ome.multiscales import Entry
+from tpose.datasets.conventions.ome.placement import geometry_of, placed, rescaled
+from tpose.datasets.conventions.ome.pyramids import leaders
+from tpose.datasets.conventions.protocol import Change
+
+
+def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
+    """The nodes that change."""
+    version = change.zarr_version if change.format.is_folder else None
+    geometry = _Geometries(change, target)
+    changed: dict[str, Node] = {}
+    for name, node in target.nodes.items():
+        if not isinstance(node, Group):
+            continue
+        metadata, others = multiscales.split(node.attrs)
+        images: list[Entry] = []
+        for entry in multiscales.entries(metadata):
+            paths = _levels(name, entry)
+            first = target.arrays[paths[0]]
+            if not images:
+                source, how = change.source.arrays[paths[0]], change.hows[paths[0]]
+                metadata = channels.followed(metadata, source, how, change.warn)
+            images.append(multiscales.reordered(entry, first.names))
+            if any(map(geometry.changes, paths)):
+                images[-1] = placed(images[-1], list(map(geometry.of, paths)))
+            if version and first.moved:
+                multiscales.check_order(images[-1], first, "SOURCE:0 out.zarr")
+            for path in paths:
+                changed[path] = replace(target.arrays[path], geometry=None, nested_keys=True)
+        if images:
+            metadata["multiscales"] = images
+        if metadata:
+            ours = multiscales.versioned(metadata, version or target.version or 3)
+            changed[name] = replace(node, attrs=others | ours)
+    return changed
+
+
+def _levels(group: str, entry: Entry) -> list[str]:
+    return [join(group, level["path"]) for level in entry["datasets"]]
+
+
+class _Geometries:
+    """The geometry of each level of the target. `--spacing` has set that of full levels alone."""
+
+    def __init__(self, change: Change, target: Dataset) -> None:
+        self._change, self._target, self._leaders = change, target, leaders(change.source)
+        self._recorded: dict[str, Geometry | None] = {}
+        for name, node in change.source.nodes.items():
+            metadata = multiscales.split(node.attrs)[0] if isinstance(node, Group) else {}
+            for entry in multiscales.entries(metadata):
+                for path, level in zip(_levels(name, entry), entry["datasets"], strict=True):
+                    try:
+                        self._recorded[path] = geometry_of(entry, level)
+                    except MALFORMED:
+                        self._recorded[path] = None
+
+    def changes(self, path: str) -> bool:
+        """Whether more happens to a level than a permutation, which its own lists can follow."""
+        how, leader = self._change.hows[path], self._leaders.get(path, path)
+        is_respaced = self._change.source.arrays[leader].geometry != self._recorded[leader]
+        return how.selects or how.reshapes or is_respaced
+
+    def of(self, path: str) -> Geometry:
+        info, leader = self._target.arrays[path], self._leaders.get(path, path)
+        geometry = list(info.geometry or (None,) * info.ndim)
+        if leader == path:
+            return tuple(geometry)
+        full = self._target.arrays[leader]
+        recorded = replace(self._change.source.arrays[leader], geometry=self._recorded[leader])
+        before = self._change.hows[leader].apply(recorded).geometry or (None,) * full.ndim
+        for name, old, new in zip(full.names, before, full.geometry or before, strict=True):
+            if new and new != old and name in info.names:
+                own = geometry[axis := info.names.index(name)]
+                geometry[axis] = rescaled(own, old, new) if own and old else new
+        return tuple(geometry)

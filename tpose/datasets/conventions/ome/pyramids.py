@@ -1,0 +1,126 @@
+"""Makes the smaller levels and the labels of an image follow what happens to its full level.
+
+`--slice x=100:300` takes 50:150 of the level of half the size. That level's translation takes the
+offset too, so every pixel of every level stays where it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.permutation import Permutation
+from tpose.core.errors import UsageError, listing
+from tpose.core.model import ArrayInfo, Dataset, ancestors
+from tpose.core.sizes import ceil_div
+from tpose.datasets.conventions.ome import multiscales
+from tpose.datasets.conventions.ome.images import images
+from tpose.formats.base import Warn
+
+
+def leaders(dataset: Dataset, *, selected: bool = False) -> dict[str, str]:
+    """For each smaller level and each level of a label, the full level of its outermost image."""
+    found, full = dict[str, str](), dict[str, str]()
+    for group, _, levels in images(dataset, selected=selected):
+        leader = next((full[outer] for outer in ancestors(group) if outer in full), levels[0])
+        full.setdefault(group, leader)
+        found |= {level: leader for level in levels if level != leader}
+    return {level: leader for level, leader in found.items() if level not in found.values()}
+
+
+def with_companion_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
+    """The selections, with the same part of the world for each array that follows."""
+    result = dict(selections)
+    for level, leader in leaders(dataset).items():
+        if (how := selections.get(leader)) is None:
+            continue
+        full, info = dataset.arrays[leader], dataset.arrays[level]
+        index: list[range | int] = []
+        for name, length in zip(info.names, info.shape, strict=True):
+            if name not in full.names:
+                index.append(range(length))
+                continue
+            axis = full.names.index(name)
+            taken = _in_proportion(how.positions(full.shape)[axis], full.shape[axis], length)
+            index.append(taken if axis in how.part_sources else taken.start)
+        result[level] = AxisMap.selecting(info.shape, info.names, index)
+    return result
+
+
+def _in_proportion(taken: range, full: int, length: int) -> range:
+    """The positions along an axis of `length` that cover those `taken` from one of `full`."""
+    if length == full or not taken:
+        return taken
+    low, high = sorted((taken[0], taken[-1]))
+    first = low * length // full
+    covering = range(first, max(first + 1, ceil_div((high + 1) * length, full)))
+    return covering[:: taken.step] if len(taken) > 1 else covering[:1]
+
+
+def with_one_order(dataset: Dataset, hows: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
+    """All levels of an image take one order, and its labels take that order by axis name.
+
+    A level that cannot take a split or a merge gets no order, and `left_out` names it.
+    """
+    result, chosen = dict(hows), dict[str, tuple[AxisMap, ArrayInfo]]()
+    for group, axes, levels in images(dataset, selected=True):
+        own = {hows[level]: level for level in levels if level in hows and hows[level].moves}
+        above = [chosen[outer] for outer in ancestors(group) if outer in chosen]
+        if len({(how.permutation, how.names) for how in own}) > 1:
+            raise UsageError(f"the levels of /{group} are given different orders.", "Give one.")
+        if own:
+            how, path = next(iter(own.items()))
+            model = dataset.arrays[path]
+        elif above:
+            how, model = above[-1]
+            if not how.reshapes:
+                how = _ordered_like(how, axes)
+        else:
+            continue
+        how = replace(how, names=multiscales.target_names(how.names, axes))
+        chosen[group] = how, model
+        for level in levels:
+            result.pop(level, None)
+            if not how.reshapes or _can_reshape(dataset.arrays[level], model, how):
+                result[level] = how
+    return result
+
+
+def _can_reshape(info: ArrayInfo, model: ArrayInfo, how: AxisMap) -> bool:
+    """Whether an array has the axes of `model`, and their lengths where they are regrouped."""
+    regrouped = (axis for axis in range(model.ndim) if axis not in how.sources)
+    return info.names == model.names and all(info.shape[n] == model.shape[n] for n in regrouped)
+
+
+def _ordered_like(image: AxisMap, own: tuple[str, ...]) -> AxisMap:
+    """A label gains its image's new axes. Those that both have trade places; any others stay."""
+    rank = len(image.names) - image.added
+    places = zip(image.names, image.permutation, strict=True)
+    new = [name for name, axis in places if axis >= rank and name not in own]
+    axes = (*own, *new)
+    shared = iter(axes.index(name) for name in image.names if name in axes)
+    order = Permutation(next(shared) if name in image.names else n for n, name in enumerate(axes))
+    return AxisMap(order, order.apply(axes), len(new))
+
+
+def left_out(dataset: Dataset, hows: Mapping[str, AxisMap], warn: Warn) -> set[str]:
+    """The levels that have not been split or merged as their full level has."""
+    lost = list(_unlike_their_leaders(dataset, hows))
+    if lost:
+        warn(
+            f"the levels and labels {listing(lost)} cannot be split or merged like their image, "
+            "and are left out."
+        )
+    return set(lost)
+
+
+def _unlike_their_leaders(dataset: Dataset, hows: Mapping[str, AxisMap]) -> Iterator[str]:
+    def regrouping(how: AxisMap) -> object:
+        return [parts for parts in how.factors if parts], how.groups
+
+    for level, leader in leaders(dataset).items():
+        how = hows[leader]
+        lacks_axes = len(hows[level].names) > len(how.names) and how.reshapes
+        if regrouping(hows[level]) != regrouping(how) or lacks_axes:
+            yield level
