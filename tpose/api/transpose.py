@@ -81,7 +81,8 @@ def _is_on_gpu(a: Any) -> bool:
     if isinstance(a, np.ndarray) or not hasattr(a, "__dlpack_device__"):
         return False
     # CuPy and PyTorch answer in these ways several times sooner than through DLPack.
-    if isinstance(a, getattr(sys.modules.get("cupy"), "ndarray", ())) or getattr(a, "is_cuda", 0):
+    cupy_array = getattr(sys.modules.get("cupy"), "ndarray", ())
+    if isinstance(a, cupy_array) or getattr(a, "is_cuda", False):
         return True
     try:
         return a.__dlpack_device__()[0] in _DLPACK_CUDA

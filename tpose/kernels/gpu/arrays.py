@@ -197,5 +197,5 @@ def _memory_order(array: Array) -> list[int]:
 
 def _ascending(array: Array, like: Array) -> Array:
     """`array`, flipped and permuted in the way that puts `like` in the order of its addresses."""
-    flips = (slice(None, None, -1 if stride < 0 else 1) for stride in like.strides)
-    return array[(*flips, ...)].transpose(_memory_order(like))
+    flipped = tuple(axis for axis, stride in enumerate(like.strides) if stride < 0)
+    return (np.flip(array, flipped) if flipped else array).transpose(_memory_order(like))
