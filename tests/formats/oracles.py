@@ -14,6 +14,7 @@ import numpy as np
 import safetensors.numpy
 import tifffile
 import zarr
+from astropy.io import fits
 
 
 class Oracle(NamedTuple):
@@ -23,6 +24,11 @@ class Oracle(NamedTuple):
     options: tuple = ()  # that make tpose write the same kind
     headerless: bool = False  # `load` gives bare bytes, and tpose must be told the type and shape
     holds: Callable = lambda array: True  # False for a shape or a type that tpose must refuse
+    big_endian: bool = False  # whether tpose shows its arrays so, however they were saved
+
+    def shown(self, array):
+        """What tpose makes of a file that `array` was saved in."""
+        return in_order(array, ">") if self.big_endian else array
 
     def read(self, path, like):
         """What a file holds. `like` gives a headerless file its type and shape."""
@@ -37,6 +43,12 @@ class Oracle(NamedTuple):
     def flags(self, array):
         """The same for the command."""
         return [f"--{name}={value}" for name, value in self.keywords(array).items()]
+
+
+def in_order(array, byte_order):
+    """The same items bit for bit, in this byte order."""
+    dtype = array.dtype.newbyteorder(byte_order)
+    return array if dtype == array.dtype else array.byteswap().view(dtype)
 
 
 def thirds(array):
@@ -112,6 +124,18 @@ def _save_mrc(path, array):
         mrcfile.new(path, array, "gzip" if path.endswith(".gz") else None).close()
 
 
+def _save_fits(path, array):
+    fits.writeto(path, array, fits.Header({"EXTNAME": "data"}))
+
+
+def load_fits(path, hdu=None):
+    """In the machine's byte order, since FITS has only the other one."""
+    with fits.open(path, memmap=False) as file:
+        file.verify("exception")
+        data = next(each.data for each in file if each.size) if hdu is None else file[hdu].data
+    return in_order(data, "=")
+
+
 def _is_map(array):
     return array.ndim > 1 and array.size > 0 and array.dtype != "u8"
 
@@ -179,4 +203,5 @@ ORACLES = {
     "nifti 2 gzipped": Oracle(".nii.gz", _nifti(nibabel.Nifti2Image), load_nifti, holds=_is_volume),
     "mrc": Oracle(".mrc", _save_mrc, mrcfile.read, holds=_is_map),
     "mrc gzipped": Oracle(".map.gz", _save_mrc, mrcfile.read, holds=_is_map),
+    "fits": Oracle(".fits", _save_fits, load_fits, holds=_is_volume, big_endian=True),
 }

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tpose
-from tests.formats.oracles import ORACLES, load_zarr
+from tests.formats.oracles import ORACLES, in_order, load_zarr
 from tests.support import PASSES, assert_same, contents, random_array, raw, tpose_command
 from tpose.storage import options as storage
 
@@ -26,7 +26,8 @@ def test_every_format_goes_to_every_other(command, oracle):
         target = f"out{number}{other.suffix}"
         location = f"{source}:data" if oracle.suffix == ".nc" else source
         command(location, target, "-a", "1,2,0", "--verify", *oracle.flags(array), *other.options)
-        assert_same(other.read(target, array), array.transpose(1, 2, 0))
+        found = other.read(target, oracle.shown(array))
+        assert_same(in_order(found, "=") if oracle.big_endian else found, array.transpose(1, 2, 0))
 
 
 @each_format
@@ -56,13 +57,14 @@ def test_edge_shapes(command, refused, oracle, shape):
     if oracle.headerless and shape != (5,):  # --raw has no spelling for a scalar or an empty array
         return
     command(target, "back.npy", "-a", "...,new", *oracle.flags(array.T))
-    assert_same(np.load("back.npy"), array.T[..., None])
+    assert_same(np.load("back.npy"), oracle.shown(array).T[..., None])
 
 
 @each_format
 def test_views_and_information(command, oracle):
     oracle.save(source := f"in{oracle.suffix}", array := random_array((10, 11, 12)))
-    assert re.search("10, .*11, .*12. float32", command("--info", source, *oracle.flags(array)).out)
+    array, shown = oracle.shown(array), command("--info", source, *oracle.flags(array)).out
+    assert re.search(f"10, .*11, .*12. {array.dtype}", shown)
     with tpose.open(source, **oracle.keywords(array)) as view:
         for key in (np.s_[2:9, 3, ::-5], np.s_[[7, 1], :, 4], np.s_[1, 2, 3]):
             assert_same(

@@ -50,6 +50,7 @@ class Row:
 
 
 _NETCDF, _ZARR = Traits(dimensions=True), Traits(store=True)
+_FITS = (".fits", ".fit", ".fts")
 _MRC = (".mrc", ".map", ".rec", ".st", ".mrcs")
 
 # Rows with a sure signature come first, since the first probe that accepts a file decides.
@@ -96,8 +97,10 @@ ROWS: tuple[Row, ...] = (
         traits=_NETCDF,
         aliases=("netcdf4",),
     ),
-    Row("nifti", "nifti", (".nii",), probes.is_nifti),
+    Row("nifti", "nifti", (".nii",), probes.is_nifti, shares_suffixes=True),
     Row("nifti-gz", "nifti", (".nii.gz",), needs_suffix=True),
+    Row("fits", "fits", _FITS, probes.is_fits, shares_suffixes=True),
+    Row("fits-gz", "fits", tuple(f"{suffix}.gz" for suffix in _FITS), needs_suffix=True),
     Row("mrc", "mrc", _MRC, probes.is_mrc, shares_suffixes=True),
     Row("mrc-gz", "mrc", tuple(f"{suffix}.gz" for suffix in _MRC), needs_suffix=True),
     Row("raw", "raw", (".bin", ".raw", ".dat")),

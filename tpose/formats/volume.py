@@ -9,7 +9,7 @@ import numpy as np
 
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
-from tpose.core.model import ArrayInfo, Compression, Dataset
+from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.npy import RowSink, truncated
@@ -86,7 +86,7 @@ class Opened:
         )
 
 
-def check_header_size(label: str, nbytes: int, reading: Reading) -> None:
+def check_header_size(label: str, nbytes: int, reading: Reading, weight: int = 1) -> None:
     """Refuse a header that is past our limit, or that the memory cap has no room for."""
     if nbytes > LARGEST_HEADER:
         raise TposeError(
@@ -94,7 +94,7 @@ def check_header_size(label: str, nbytes: int, reading: Reading) -> None:
             f"{format_size(LARGEST_HEADER)}.",
             "If the file is not damaged, read its values alone with --raw and --offset.",
         )
-    needed = nbytes * _HEADER_COPIES
+    needed = nbytes * _HEADER_COPIES * weight
     if nbytes > MIB and reading.memory is not None and needed > reading.memory:
         raise TposeError(
             f"the memory cap is too small for the header of {label}, of {format_size(nbytes)}.",
@@ -172,6 +172,11 @@ def bare_array(
     attrs = {key: value for key, value in info.attrs.items() if key not in kept}
     rest = Dataset(format_name, {"": replace(info, attrs=attrs, names=(None,) * info.ndim)})
     return values_only(rest, format_name, losses, fortran=fortran).arrays[""]
+
+
+def lower_names(info: ArrayInfo) -> list[str]:
+    """The name of each axis in lower case, or "" where it has none of its own."""
+    return ["" if isinstance(name, Placeholder) else (name or "").lower() for name in info.names]
 
 
 def packing(info: ArrayInfo) -> dict[str, float]:

@@ -14,7 +14,9 @@ from tpose.datasets.conventions.cf import CF
 from tpose.datasets.conventions.clues import Permuted
 from tpose.datasets.conventions.clues import describes_axes as describes
 from tpose.datasets.conventions.data_exchange import DataExchange
+from tpose.datasets.conventions.fits.convention import Fits
 from tpose.datasets.conventions.geotiff import GeoTiff
+from tpose.datasets.conventions.header_geometry import HeaderGeometry
 from tpose.datasets.conventions.hyperspy import HyperSpy
 from tpose.datasets.conventions.mrc import Mrc
 from tpose.datasets.conventions.nexus import NeXus
@@ -34,15 +36,18 @@ from tpose.datasets.conventions.voxel_sizes import VoxelSizes
 from tpose.formats.base import Format, Warn
 from tpose.storage.locations import Location
 
+# `HeaderGeometry` may take away a geometry, so it comes after the conventions that use one.
 # `Unknown` is last, because it warns of whatever the others have left.
 CONVENTIONS: tuple[Convention, ...] = (
     CF(),
     NeXus(),
     Records(),
     GeoTiff(),
-    OmeZarr(),
     Nifti(),
     Mrc(),
+    Fits(),
+    OmeZarr(),
+    HeaderGeometry(),
     HyperSpy(),
     DataExchange(),
     AxisAttributes(),

@@ -18,7 +18,7 @@ from tpose.core.headers.mrc import UNIT, USUAL_AXES, MrcHeader
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses
 from tpose.formats.mrc.header import IMOD_SIGNED_BYTES, NAMES, encode_header
-from tpose.formats.volume import bare_array, check_shape, wrong_type
+from tpose.formats.volume import bare_array, check_shape, lower_names, wrong_type
 from tpose.storage.locations import Location
 
 _TYPES = ("int8", "int16", "uint16", "float16", "float32", "complex64")
@@ -38,7 +38,7 @@ def adapted(dataset: Dataset, target: Location, losses: Losses) -> ArrayInfo:
         header = replace(header, imod_flags=header.imod_flags | IMOD_SIGNED_BYTES)
 
     header = _with_three_axes(header, losses).with_geometry(info.geometry)
-    is_from_specimen = bool(found) or {"x", "y"} <= set(_lower_names(info))
+    is_from_specimen = bool(found) or {"x", "y"} <= set(lower_names(info))
     header = _for_rank(_turned(header, is_from_specimen, losses), losses)
     _note_lost_labels(info, losses)
     result = replace(bare, dtype=dtype, attrs=header.attributes())
@@ -64,13 +64,9 @@ def _item_type(info: ArrayInfo, header: MrcHeader, losses: Losses) -> np.dtype:
     return np.dtype(np.uint16)
 
 
-def _lower_names(info: ArrayInfo) -> list[str]:
-    return [(name or "").lower() for name in info.names]
-
-
 def _made(info: ArrayInfo, target: Location) -> MrcHeader:
     """The header of an array from another format, whose axes may be named x, y and z."""
-    names, numbers = _lower_names(info)[-3:], {name: n for n, name in NAMES.items()}
+    names, numbers = lower_names(info)[-3:], {name: n for n, name in NAMES.items()}
     axes = tuple(numbers.get(name, 0) if names.count(name) == 1 else 0 for name in names)
     header = MrcHeader((0, *axes)[-info.ndim :], info.shape)
     lengths = dict(zip(_filled(axes), info.shape[-3:], strict=True))
@@ -158,7 +154,7 @@ def _for_rank(header: MrcHeader, losses: Losses) -> MrcHeader:
 
 
 def _note_lost_labels(info: ArrayInfo, losses: Losses) -> None:
-    if not info.named_by_user and not {*NAMES.values(), *"ijk", ""} >= set(_lower_names(info)):
+    if not info.named_by_user and not {*NAMES.values(), *"ijk", ""} >= set(lower_names(info)):
         losses.metadata.append("axis names")
     for axis, each in enumerate(info.geometry or ()):
         counts_volumes = axis < info.ndim - 3

@@ -14,7 +14,7 @@ from tpose.core.headers.nifti import CIFTI_EXTENSION, CIFTI_INTENTS, SPACE, TIME
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses
 from tpose.formats.nifti.header import NAMES, TYPES, encode_header
-from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
+from tpose.formats.volume import bare_array, check_shape, lower_names, packing, wrong_type
 
 _LONGEST_IN_VERSION_1 = 32767
 _WORLD = ("x", "y", "z")
@@ -66,7 +66,7 @@ def _carried(header: NiftiHeader, info: ArrayInfo) -> NiftiHeader:
 
 def _made(info: ArrayInfo) -> NiftiHeader:
     """The header of an array from another format. Axes named x, y and z point those ways."""
-    names = [(name or "").lower() for name in info.names]
+    names = lower_names(info)
     geometry = info.geometry or (None,) * info.ndim
     meanings = [
         TIME if name in _TIME_NAMES or (each and each.is_time)
@@ -122,7 +122,7 @@ def _forwards(header: NiftiHeader, number: int, length: int, losses: Losses) -> 
 
 def _note_lost_labels(info: ArrayInfo, header: NiftiHeader, losses: Losses) -> None:
     usual = {*NAMES, *_WORLD, *_TIME_NAMES, ""}
-    if not info.named_by_user and not usual >= {(name or "").lower() for name in info.names}:
+    if not info.named_by_user and not usual >= set(lower_names(info)):
         losses.metadata.append("axis names")
     for number, each in enumerate(info.geometry or (), 1):
         unit = header.space_unit if number in SPACE else header.time_unit if number == TIME else ""

@@ -1,0 +1,59 @@
+"""FITS: a row of HDUs, each a header and big-endian data. Images are arrays; tables are copied."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+
+from tpose.core.errors import TposeError
+from tpose.core.model import Dataset
+from tpose.formats.base import Losses, Reading, Sink, Source
+from tpose.formats.volume import VolumeFormat
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.place import Place
+
+
+class Fits(VolumeFormat):
+    """Its modules import astropy, so they are loaded only once that is known to be there."""
+
+    name = "fits"
+    holds_many = True
+    keeps_attributes = True
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        _require_astropy(f"reading {file.label}")
+        from tpose.formats.fits.source import FitsSource
+
+        return FitsSource(location, file, reading)
+
+    def has_array(self, location: Location) -> bool:
+        from tpose.formats.fits.hdus import Hdus
+
+        with contextlib.closing(Hdus(File.open(location.path), Reading())) as hdus:
+            return hdus.place_for(location.name or "") < len(hdus.all)
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        _require_astropy(f"writing {target.file_label}")
+        from tpose.formats.fits.adapt import adapted
+
+        return adapted(dataset, storage, target, losses)
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        from tpose.formats.fits.sink import FitsSink
+
+        return FitsSink(place, dataset)
+
+
+def _require_astropy(action: str) -> None:
+    if importlib.util.find_spec("astropy") is None:
+        raise TposeError(
+            f"{action}, which is FITS, needs astropy.", "Install it with pip install 'tpose[fits]'."
+        )
+
+
+FORMAT = Fits()

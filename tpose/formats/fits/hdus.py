@@ -1,0 +1,208 @@
+"""Finds the HDUs of a file, and checks each header against the file's length.
+
+astropy parses the headers. The walk from one to the next is ours, because astropy's takes a cut
+file for a shorter one, and reads a header that has lost its END card to the end of the file.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from astropy.io import fits
+
+from tpose.core.errors import TposeError, UsageError
+from tpose.core.model import MAX_RANK
+from tpose.formats.base import Reading
+from tpose.formats.probes import GZIP
+from tpose.formats.volume import check_header_size, damaged_header
+from tpose.storage.files import File
+from tpose.storage.gzipped import Inflater
+
+BLOCK = 2880
+TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}  # by BITPIX
+
+_CARD = 80
+_PRINTABLE = bytes(byte if 32 <= byte < 127 else ord("?" if byte else " ") for byte in range(256))
+_USABLE_NAME = re.compile(r"(?![0-9]+\Z)\w[\w.+ -]*")
+_DEFAULT_NAMES = ("PRIMARY", "COMPRESSED_IMAGE")
+_PARSED = 4  # parsed cards take this many times the memory that other formats' headers do
+
+
+@dataclass(frozen=True)
+class Hdu:
+    """One header with its data."""
+
+    number: int
+    header: Any
+    start: int  # of the header
+    offset: int  # of the data
+    nbytes: int  # of the data, without padding
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As NumPy has it."""
+        return tuple(self.header[f"NAXIS{j}"] for j in range(self.header["NAXIS"], 0, -1))
+
+    @property
+    def kind(self) -> str:
+        """One of "image", "compressed", "groups" and "table"."""
+        if not self.number:
+            return "groups" if _has_groups(self.header) else "image"
+        extension = str(value_of(self.header, "XTENSION")).strip()
+        if extension in ("IMAGE", "IUEIMAGE"):
+            return "image"
+        return "compressed" if value_of(self.header, "ZIMAGE") is True else "table"
+
+    @property
+    def extname(self) -> str:
+        """Its own name, or ""."""
+        return str(value_of(self.header, "EXTNAME") or "").strip()
+
+
+def value_of(header: Any, key: str) -> Any:
+    """A card's value, or None if the header lacks it or it cannot be parsed."""
+    try:
+        return header.get(key)
+    except fits.VerifyError:
+        return None
+
+
+def padded(nbytes: int) -> int:
+    """Headers and data each fill whole blocks."""
+    return nbytes + -nbytes % BLOCK
+
+
+class Hdus:
+    """An open FITS file. A gzipped one is inflated to a temporary file, which becomes `file`."""
+
+    def __init__(self, file: File, reading: Reading) -> None:
+        self.stored = self.file = file
+        if file.read_at(0, len(GZIP)) == GZIP:
+            self.file = File.filled(Inflater(file).receive, reading.scratch)
+            self.file.label = file.label
+        if self.file.read_at(0, 6) != b"SIMPLE":
+            raise TposeError(f"{file.label} is not a FITS file.", "Choose another target.")
+        self._reading, self._header_bytes = reading, 0
+        self.all: list[Hdu] = []
+        position, size = 0, self.file.size() or 0
+        with warnings.catch_warnings(action="ignore"):
+            while not self.all or b"XTENSION".startswith(self.file.read_at(position, 8) or b"?"):
+                self.all.append(hdu := self._hdu_at(position, size))
+                position = hdu.offset + padded(hdu.nbytes)
+        has_rest = any(self.file.read_at(position, BLOCK).strip(b"\0 "))
+        self.spare_bytes = size - position if has_rest else 0
+
+    def names(self) -> list[str]:
+        """Each HDU's EXTNAME where no other HDU has the same; otherwise its number."""
+        counts = Counter(hdu.extname.upper() for hdu in self.all)
+        counts.update(dict.fromkeys(_DEFAULT_NAMES, 2))
+        return [
+            hdu.extname
+            if counts[hdu.extname.upper()] == 1 and _USABLE_NAME.fullmatch(hdu.extname)
+            else str(hdu.number)
+            for hdu in self.all
+        ]
+
+    def find(self, name: str) -> int | None:
+        """The number of the HDU that `3`, `SCI` or `SCI,2` stands for, in any letter case."""
+        if re.fullmatch("[0-9]{1,9}", name):
+            return int(name) if int(name) < len(self.all) else None
+        wanted = re.sub(r"\s*,\s*", ",", name.strip().upper())
+        found = {
+            hdu.number: f"{hdu.extname},{value_of(hdu.header, 'EXTVER') or 1}" for hdu in self.all
+        }
+        found = {
+            number: full
+            for number, full in found.items()
+            if wanted in (full.upper(), self.all[number].extname.upper())
+        }
+        if len(found) > 1:
+            number, full = next(iter(found.items()))
+            raise UsageError(
+                f"{self.file.label} has {len(found)} HDUs named {name}: "
+                f"{', '.join(map(str, list(found)[:12]))}.",
+                f"Choose one by number or version, as in :{number} or :{full}.",
+            )
+        return next(iter(found), 0 if wanted == "PRIMARY" else None)
+
+    def place_for(self, name: str) -> int:
+        """The number of the HDU that an array of this name replaces, or else of a new last one."""
+        number = self.find(name)
+        if number is None and name.isdecimal() and name != str(len(self.all)):
+            raise UsageError(
+                f"{self.file.label} has no HDU {name}.",
+                f"The next one is {len(self.all)}; or give a name, as in :SCI.",
+            )
+        return len(self.all) if number is None else number
+
+    def close(self) -> None:
+        """Release the file and its copy."""
+        self.file.close()
+        self.stored.close()
+
+    def _hdu_at(self, start: int, size: int) -> Hdu:
+        label, number = self.file.label, len(self.all)
+        text = self._header_text(start, number)
+        try:
+            header = fits.Header.fromstring(text)
+            nbytes = _data_bytes(header)
+        except (ValueError, KeyError, fits.VerifyError) as error:
+            reason = f"in HDU {number}, {error.args[0]}".rstrip(".")
+            raise damaged_header(label, "FITS", reason) from None
+        offset = start + padded(len(text))
+        if nbytes and offset + nbytes > size:
+            raise TposeError(
+                f"{label} is truncated: HDU {number} needs {nbytes} bytes of data, and it has "
+                f"{max(0, size - offset)}.",
+                "Fetch it or save it again.",
+            )
+        return Hdu(number, header, start, offset, nbytes)
+
+    def _header_text(self, start: int, number: int) -> str:
+        """The cards up to and including END."""
+        label, text = self.file.label, bytearray()
+        while block := self.file.read_at(start + len(text), BLOCK):
+            self._header_bytes += BLOCK
+            check_header_size(label, self._header_bytes, self._reading, weight=_PARSED)
+            for at in range(0, len(block), _CARD):
+                keyword = block[at : at + 8].translate(_PRINTABLE)
+                if keyword == b"END     ":
+                    text += block[: at + _CARD]
+                    return text.translate(_PRINTABLE).decode()
+                is_next_header = keyword == b"XTENSION" and text and not at
+                if is_next_header or keyword.count(b"?") > 3 or block[at : at + 1] == b"\0":
+                    raise damaged_header(label, "FITS", f"HDU {number} has no END card")
+            text += block
+        raise TposeError(
+            f"{label} is truncated or damaged: the header of HDU {number} has no END card.",
+            "Fetch it or save it again.",
+        )
+
+
+def _has_groups(header: Any) -> bool:
+    return value_of(header, "GROUPS") is True and value_of(header, "NAXIS1") == 0
+
+
+def _data_bytes(header: Any) -> int:
+    def count(key: str, default: int | None = None) -> int:
+        value = header[key] if default is None else header.get(key, default)
+        if type(value) is not int or value < 0:
+            raise ValueError(f"{key} is {value!r}")
+        return value
+
+    if type(header["BITPIX"]) is not int or header["BITPIX"] not in TYPES:
+        raise ValueError(f"BITPIX is {header['BITPIX']!r}")
+    if (rank := count("NAXIS")) > MAX_RANK:
+        raise ValueError(f"NAXIS is {rank}")
+    lengths = [count(f"NAXIS{j}") for j in range(1, rank + 1)][_has_groups(header) :]
+    if math.prod(filter(None, lengths)) >= 2**60:
+        raise ValueError("its axes are too long")
+    items = math.prod(lengths) if rank else 0
+    if "XTENSION" in header or _has_groups(header):
+        items = (count("GCOUNT", 1) or 1) * (count("PCOUNT", 0) + items)
+    return int(abs(header["BITPIX"]) // 8 * items)

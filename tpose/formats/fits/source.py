@@ -1,0 +1,137 @@
+"""A FITS file as a dataset: an image is an array, an HDU without data a group, a table an extra."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import Reader
+from tpose.core.errors import TposeError, listing
+from tpose.core.headers.wcs import Wcs, numeric
+from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group, Node, leaf
+from tpose.formats.base import Located, Reading, Source, missing_array
+from tpose.formats.fits.cards import attributes
+from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
+from tpose.formats.fits.signs import OFFSET_TYPES, SignFlippingReader, sign_offset
+from tpose.formats.fits.tiles import TiledImages
+from tpose.formats.plain import Placement
+from tpose.storage.contiguous import FileReader, MappedReader
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+
+
+@dataclass(frozen=True)
+class FromHdu(Details):
+    """The HDU that a node was read from."""
+
+    hdu: Hdu
+    file: File
+    cards: tuple[Any, ...] = ()  # for a compressed image, those of the image and not of its table
+
+
+class FitsSource(Source):
+    """`file.fits:NAME` is an HDU's number, its EXTNAME, or its EXTNAME and EXTVER as in `SCI,2`."""
+
+    def __init__(self, location: Location, file: File, reading: Reading) -> None:
+        self.location, self._hdus = location, Hdus(file, reading)
+        self._tiled = TiledImages(self._hdus.file)
+        try:
+            self.dataset = Dataset("fits", self._nodes())
+            if reading.own_arrays:  # the job knows its arrays by the names that it gave them
+                names = [leaf(location.name)] if location.name else reading.own_arrays
+                arrays = zip(names, self.dataset.arrays.values(), strict=True)
+                self.dataset = Dataset("fits", dict(arrays))
+        except BaseException:
+            self.close()
+            raise
+
+    def _nodes(self) -> dict[str, Node]:
+        pairs, wanted = (
+            list(zip(self._hdus.names(), self._hdus.all, strict=True)),
+            self.location.name,
+        )
+        if wanted is not None and (number := self._hdus.find(wanted)) is not None:
+            name, hdu = pairs[number]
+            if isinstance(node := self._node(hdu), ArrayInfo):
+                return {name: node}
+        nodes: dict[str, Node] = {"": Group()}
+        for name, hdu in pairs:
+            node = self._node(hdu)
+            nodes["" if isinstance(node, Group) and not hdu.number else name] = node
+        arrays = [name for name, node in nodes.items() if isinstance(node, ArrayInfo)]
+        if not arrays:
+            extras = [f"{n.kind} {name}" for name, n in nodes.items() if isinstance(n, Extra)]
+            raise TposeError(
+                f"{self._hdus.file.label} holds no image, only {listing(extras) or 'headers'}.",
+                "Read it with astropy.io.fits, and save the array that you need as an image.",
+            )
+        if wanted is not None:
+            raise missing_array(self.location, arrays)
+        return nodes
+
+    def _node(self, hdu: Hdu) -> Node:
+        details = FromHdu(hdu, self._hdus.file)
+        if hdu.kind in ("table", "groups"):
+            return Extra("FITS table" if hdu.kind == "table" else "random groups", details)
+        header = self._tiled.header(hdu) if hdu.kind == "compressed" else hdu.header
+        details = replace(details, cards=tuple(header.cards))
+        attrs, shape = attributes(details.cards), replace(hdu, header=header).shape
+        if not shape:
+            return Group(attrs, details)
+        dtype, packing = _item_type(header)
+        if hdu.kind == "compressed":  # astropy decodes tiles to the machine's byte order
+            dtype = dtype.newbyteorder("=")
+        wcs = Wcs(attrs, len(shape))
+        return ArrayInfo(
+            shape, dtype, wcs.names(), attrs | packing, geometry=wcs.geometry(), details=details
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self._hdus.spare_bytes or self.location.name is not None:
+            return []
+        spare = self._hdus.spare_bytes
+        return [f"{self.label} ends with {spare} bytes that are no HDU; they are left out."]
+
+    def reader(self, name: str, *, plain: bool = False) -> Reader:
+        info = self.dataset.arrays[name]
+        hdu = FromHdu.of(info).hdu
+        if hdu.kind == "compressed":
+            reader = self._tiled.reader(hdu, info)
+        else:
+            reader = (MappedReader if plain else FileReader)(self._hdus.file, hdu.offset, info)
+        return SignFlippingReader(reader, info.dtype) if sign_offset(info.dtype) else reader
+
+    def located(self, name: str) -> Located | None:
+        info = self.dataset.arrays[name]
+        hdu, is_direct = FromHdu.of(info).hdu, self._hdus.file is self._hdus.stored
+        is_bare = hdu.kind == "image" and not sign_offset(info.dtype)
+        return Placement(hdu.offset) if is_direct and is_bare else None
+
+    def stored_bytes(self, name: str) -> int:
+        return FromHdu.of(self.dataset.arrays[name]).hdu.nbytes
+
+    def fingerprint(self) -> str:
+        return self._hdus.stored.fingerprint()
+
+    def close(self) -> None:
+        self._tiled.close()
+        self._hdus.close()
+
+
+def _item_type(header: Any) -> tuple[np.dtype[Any], dict[str, Any]]:
+    """The type of the items, and the CF attributes that say how they are packed."""
+    dtype = np.dtype(TYPES[header["BITPIX"]])
+    scale, zero = numeric(value_of(header, "BSCALE"), 1), numeric(value_of(header, "BZERO"), 0)
+    blank, packing = value_of(header, "BLANK"), dict[str, Any]()
+    has_blank = dtype.kind != "f" and type(blank) is int
+    has_blank = has_blank and np.iinfo(dtype).min <= blank <= np.iinfo(dtype).max
+    if scale == 1 and dtype in OFFSET_TYPES and zero == sign_offset(OFFSET_TYPES[dtype]):
+        dtype = OFFSET_TYPES[dtype]
+    elif (scale, zero) != (1, 0):
+        packing = {"scale_factor": scale, "add_offset": zero}
+    if has_blank:
+        packing["_FillValue"] = dtype.type(blank + sign_offset(dtype))
+    return dtype, packing

@@ -1,0 +1,93 @@
+"""Tile-compressed images, as fpack writes them. astropy decodes the tiles that a box needs."""
+
+from __future__ import annotations
+
+import math
+import threading
+import warnings
+from typing import Any
+
+from astropy.io import fits
+
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box, corner, grown, part, tiles
+from tpose.core.errors import TposeError
+from tpose.core.model import MAX_RANK, ArrayInfo
+from tpose.core.sizes import MIB, ceil_div
+from tpose.formats.fits.hdus import TYPES, Hdu
+from tpose.formats.volume import damaged_header
+from tpose.storage.chunked import report_as_damaged
+from tpose.storage.files import File
+
+_BATCH = MIB  # decoded in one call to astropy, unless a tile is larger
+_BYTE_COST, _TILE_COST = 5e-9, 40e-6  # seconds
+_COPIES = 6  # of a batch: stored, decoded, dequantized through float64, and assembled
+
+
+class TiledImages:
+    """The compressed images of one file, which astropy opens when the first is asked for."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self._hdus: Any = None
+
+    def header(self, hdu: Hdu) -> Any:
+        """The header that the image had before it was compressed."""
+        label = self._file.label
+        with (
+            report_as_damaged(label, f"the header of HDU {hdu.number}"),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            if self._hdus is None:
+                stream = open(self._file.descriptor, "rb", closefd=False)  # noqa: SIM115
+                stream.seek(0)
+                # Not mapped, because mapped pages would count as resident memory.
+                self._hdus = fits.open(stream, memmap=False, do_not_scale_image_data=True)
+            image = self._hdus[hdu.number]
+            shape, tile = image.shape, tuple(map(int, image.tile_shape))
+            is_valid = image.header["BITPIX"] in TYPES and 0 < len(shape) <= MAX_RANK
+            if not is_valid or min(*shape, *tile) < 1:
+                raise damaged_header(label, "FITS", f"HDU {hdu.number} has no valid type or tiles")
+            if (count := math.prod(map(ceil_div, shape, tile))) != hdu.shape[0]:
+                raise TposeError(
+                    f"{label} is damaged: HDU {hdu.number} needs {count} tiles for shape {shape}, "
+                    f"and it has {hdu.shape[0]}.",
+                    "Fetch it or save it again.",
+                )
+            return image.header
+
+    def reader(self, hdu: Hdu, info: ArrayInfo) -> Reader:
+        """The stored values, or for quantized floats the values that they stand for."""
+        return _TileReader(self._hdus[hdu.number], hdu, info, self._file.label, self._lock)
+
+    def close(self) -> None:
+        """Release astropy's view of the file."""
+        if self._hdus is not None:
+            self._hdus.close()
+
+
+class _TileReader(Reader):
+    def __init__(
+        self, image: Any, hdu: Hdu, info: ArrayInfo, label: str, lock: threading.Lock
+    ) -> None:
+        self._image, self._hdu, self._info, self._label, self._lock = image, hdu, info, label, lock
+        self._tile = tuple(map(min, map(int, image.tile_shape), info.shape))
+        self._batch = grown(self._tile, info.shape, info.order, _BATCH // info.dtype.itemsize)
+
+    @property
+    def access(self) -> Access:
+        batch = math.prod(self._batch) * self._info.dtype.itemsize
+        # The lock lets one thread decode at a time, and astropy keeps the table of tiles.
+        resident = _COPIES * batch + 3 * math.prod(self._hdu.shape)
+        return Access(self._info.order, _BYTE_COST, _TILE_COST, self._tile, resident=resident)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        for piece in tiles(box, self._batch):
+            with (
+                self._lock,  # astropy seeks in the one file
+                report_as_damaged(self._label, f"the tiles of HDU {self._hdu.number}"),
+            ):
+                values = self._image.section[piece]
+                if not values.dtype.isnative:
+                    values = values.byteswap()
+                work.copy(part(out, piece, corner(box)), values.view(out.dtype))
