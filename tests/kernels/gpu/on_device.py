@@ -152,7 +152,7 @@ def main():
     parser.add_argument("--small", action="store_true", help="benchmark a few tiny arrays only")
     arguments = parser.parse_args()
     results = arguments.results.resolve()
-    steps = plan(results, arguments.sanitizer, ["--quick", "--mib", "0.1"] * arguments.small)
+    steps = plan(results, arguments.sanitizer, ["--quick", "--mib", "0.125"] * arguments.small)
     names = [step.name for step in steps]
     if unknown := set(arguments.steps) - set(names):
         parser.error(f"there is no step {unknown.pop()}; choose from {', '.join(names)}")

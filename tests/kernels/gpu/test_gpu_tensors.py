@@ -1,5 +1,7 @@
 """`tpose.transpose` of PyTorch's tensors."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,7 @@ def test_a_tensor_is_permuted_on_pytorchs_current_stream(torch):
 def test_the_result_comes_from_pytorchs_allocator(cupy, torch):
     array = random_array((128, 128))
     tensor, pool = on_gpu(torch, array), cupy.get_default_memory_pool()
+    gc.collect()  # so that no other test's tensor is freed meanwhile
     pool.free_all_blocks()
     in_pool, allocated = pool.total_bytes(), torch.cuda.memory_allocated()
     result = tpose.transpose(tensor)

@@ -7,8 +7,6 @@ import struct
 import threading
 from collections.abc import Iterable, Iterator
 
-import deflate
-
 from tpose.core.box import Shape
 from tpose.storage.files import File
 
@@ -54,6 +52,8 @@ class ChunkLog:
             self._end += len(records)
 
     def _checksum(self, head: bytes, data: bytes | memoryview) -> bytes:
+        import deflate  # only here, so that plain HDF5 files work on a machine that lacks it
+
         return struct.pack("<I", deflate.crc32(data, deflate.crc32(head)))
 
     def close(self) -> None:
