@@ -13,7 +13,16 @@ import tpose
 from benchmarks.harness import Bench, processor
 from tpose.core import machine
 
-SUITES = ("kernels", "npy_files", "large", "chunked", "many", "weights", "long_jobs")
+SUITES = (
+    "kernels",
+    "npy_files",
+    "large",
+    "chunked",
+    "small_chunks",
+    "many",
+    "weights",
+    "long_jobs",
+)
 RESULTS = Path(__file__).parent / "results"
 
 
