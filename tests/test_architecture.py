@@ -1,8 +1,10 @@
 import ast
+import graphlib
 import re
 
 import tpose
 from tests.support import ROOT
+from tpose.formats.registry import ROWS
 
 LAYERS = {
     "cli": 11,
@@ -24,6 +26,10 @@ OWNERS = {
     "rich": {"cli"},
     "h5py": {"formats"},
     "zarr": {"formats", "storage"},  # storage has zarr-python's stores, and nothing of the format
+    "astropy": {"formats"},
+    "mrcfile": {"formats"},
+    "nibabel": {"formats"},
+    "tifffile": {"formats"},
     "obstore": {"storage"},
     "numba": {"kernels"},
     "llvmlite": {"kernels"},
@@ -57,8 +63,39 @@ def test_each_library_belongs_to_one_layer():
         assert layer in OWNERS.get(name[0], {layer}), (path, name)
 
 
-def test_the_api_layer_is_thin():
-    assert sum(len(path.read_text().splitlines()) for path in ROOT.glob("tpose/api/*.py")) < 1400
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports within functions count too."""
+    graph = {module_name(path): set() for path in (ROOT / "tpose").rglob("*.py")}
+    for path, _, name in imports():
+        prefixes = (".".join(name[:length]) for length in range(len(name), 1, -1))
+        if imported := next((prefix for prefix in prefixes if prefix in graph), None):
+            graph[module_name(path)].add(imported)
+    assert sum(map(len, graph.values())) > 500
+    graphlib.TopologicalSorter(graph).prepare()  # raises a CycleError that lists the circle
+
+
+def test_only_the_formats_know_the_names_and_modules_of_formats():
+    modules = {row.module.partition(":")[0] for row in ROWS}
+    for path, layer, name in imports():
+        is_of_a_format = name[:2] == ["tpose", "formats"] and set(name[2:3]) & modules
+        assert layer == "formats" or not is_of_a_format, (path, name)
+    names = {row.name for row in ROWS}
+    for path in (ROOT / "tpose").glob("*/**/*.py"):
+        if path.relative_to(ROOT).parts[1] == "formats":
+            continue
+        for node in ast.walk(ast.parse(path.read_text())):
+            is_prefix = getattr(getattr(node, "func", None), "attr", "") == "startswith"
+            if isinstance(node, ast.Compare | ast.MatchValue) or is_prefix:
+                tested = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+                assert not tested & names, (path, node.lineno)
+
+
+def test_the_api_is_thin():
+    assert sum(path.read_text().count("\n") for path in ROOT.glob("tpose/api/*.py")) < 1400
 
 
 def test_little_is_exported():

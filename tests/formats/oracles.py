@@ -7,14 +7,17 @@ from typing import NamedTuple
 import h5netcdf.legacyapi
 import h5py
 import hdf5plugin
+import hdf5storage
 import mrcfile
 import netCDF4
 import nibabel
 import numpy as np
 import safetensors.numpy
+import scipy.io
 import tifffile
 import zarr
 from astropy.io import fits
+from spectral.io import envi
 
 
 class Oracle(NamedTuple):
@@ -25,6 +28,7 @@ class Oracle(NamedTuple):
     headerless: bool = False  # `load` gives bare bytes, and tpose must be told the type and shape
     holds: Callable = lambda array: True  # False for a shape or a type that tpose must refuse
     big_endian: bool = False  # whether tpose shows its arrays so, however they were saved
+    least_rank: int = 0  # an array of fewer axes gets more, of length 1
 
     def shown(self, array):
         """What tpose makes of a file that `array` was saved in."""
@@ -155,6 +159,22 @@ def _is_ome_image(array):
     return _is_image(array) and array.dtype != "u8"
 
 
+def _save_envi(path, array):
+    envi.save_image(path, np.atleast_3d(array.T).transpose(1, 0, 2), interleave="bsq")
+
+
+def _load_envi(path):
+    return np.array(envi.open(path).open_memmap(interleave="source"))
+
+
+def _save_matlab(path, array):
+    hdf5storage.savemat(path, {"data": array}, store_python_metadata=False)
+
+
+def _load_matlab(path):
+    return hdf5storage.loadmat(path)["data"]
+
+
 ORACLES = {
     "npy": Oracle(".npy", np.save, np.load),
     "raw": Oracle(
@@ -204,4 +224,13 @@ ORACLES = {
     "mrc": Oracle(".mrc", _save_mrc, mrcfile.read, holds=_is_map),
     "mrc gzipped": Oracle(".map.gz", _save_mrc, mrcfile.read, holds=_is_map),
     "fits": Oracle(".fits", _save_fits, load_fits, holds=_is_volume, big_endian=True),
+    "envi": Oracle(".hdr", _save_envi, _load_envi, holds=_is_volume, least_rank=3),
+    "matlab": Oracle(".mat", _save_matlab, _load_matlab, least_rank=2),
+    "matlab 7": Oracle(
+        ".mat",
+        lambda path, array: scipy.io.savemat(path, {"data": array}, do_compression=True),
+        _load_matlab,
+        ("--compress", "gzip"),
+        least_rank=2,
+    ),
 }

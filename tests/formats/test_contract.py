@@ -53,6 +53,9 @@ def test_edge_shapes(command, refused, oracle, shape):
         assert str(shape[::-1]) in refused("in.npy", f"out{oracle.suffix}", "-a", "reverse")
         return
     command("in.npy", target := f"out{oracle.suffix}", "-a", "reverse", "--verify", *oracle.options)
+    array = array[(..., *[None] * (oracle.least_rank - array.ndim))]
+    if oracle.least_rank == 3:  # the one axis is that of the lines
+        array = array.reshape(1, -1, 1)
     assert_same(oracle.read(target, array.T), array.T)
     if oracle.headerless and shape != (5,):  # --raw has no spelling for a scalar or an empty array
         return
@@ -75,10 +78,11 @@ def test_views_and_information(command, oracle):
 @each_format
 def test_a_source_may_be_its_own_target(command, refused, oracle):
     oracle.save(path := f"a{oracle.suffix}", array := random_array((6, 7, 8)))
+    files = sorted(os.listdir())
     assert "-f" in refused(path, path, "-a", "1,2,0", *oracle.flags(array))
     command(path, path, "-a", "1,2,0", "-f", *oracle.flags(array))
     assert_same(oracle.read(path, array.transpose(1, 2, 0)), array.transpose(1, 2, 0))
-    assert os.listdir() == [path]
+    assert sorted(os.listdir()) == files
 
 
 @each_format

@@ -10,8 +10,9 @@ import tpose
 from tests.support import IMAGING_CORPUS, raw
 
 # By folder, the order of axes that the checksums are of.
-ORDERS = dict.fromkeys(("tiff", "nifti", "mrc", "fits"), "reverse")
-COPIED = ("nifti", "mrc", "fits")
+ORDERS = dict.fromkeys(("tiff", "nifti", "mrc", "fits", "matlab5"), "reverse")
+ORDERS["envi"] = "band,sample,line"
+COPIED = ("nifti", "mrc", "fits", "envi", "matlab5")
 
 MANIFEST = IMAGING_CORPUS / "manifest.json"
 ENTRIES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else []

@@ -7,6 +7,7 @@ and writers that moved the data. `compare.py` then compares the two.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Reader
-from tpose.core.box import Box
+from tpose.core.box import Box, Shape
 from tpose.core.model import ArrayInfo, opaque
 from tpose.datasets.views import repacked
 from tpose.engine.compare import first_difference, least_memory
@@ -40,10 +41,11 @@ def find_difference(
 ) -> str | None:
     """Where the array `name` of `written` is not what it should be, or None if all is right."""
     found, permutation = written.dataset.arrays[name], array.axes.permutation
-    if (found.shape, found.dtype) != (array.target.shape, array.target.dtype):
-        return "its shape or type"
     merge = array.merge
-    unmerged = AxisMap(Permutation(range(len(permutation))), (), factors=merge.lengths)
+    factors = _factors(found.shape, merge.lengths)
+    if factors is None or found.dtype != array.target.dtype:
+        return "its shape or type"
+    unmerged = AxisMap(Permutation(range(len(permutation))), (), factors=factors)
 
     def stored_boxes() -> Iterable[Box] | None:
         if not (array.source.chunks and array.target.chunks):
@@ -68,8 +70,25 @@ def find_difference(
     )
     if index is None:
         return None
+    shape = array.target.shape
     flat = np.ravel_multi_index(index, merge.parts_shape) if array.axes.groups else None
-    return str(index if flat is None else tuple(map(int, np.unravel_index(flat, found.shape))))
+    return str(index if flat is None else tuple(map(int, np.unravel_index(flat, shape))))
+
+
+def _factors(found: Shape, lengths: tuple[Shape, ...]) -> tuple[Shape, ...] | None:
+    """The parts of each axis that was written, or None if the shape is not that of `lengths`.
+
+    A format may add axes of length 1, which have no parts: MATLAB stores shape (5,) as (1, 5).
+    """
+    waiting, factors = list(lengths), []
+    for extent in found:
+        if waiting and math.prod(waiting[0]) == extent:
+            factors.append(waiting.pop(0))
+        elif extent == 1:
+            factors.append(())
+        else:
+            return None
+    return None if waiting else tuple(factors)
 
 
 def _expected(source: Source, array: Transfer) -> Reader:

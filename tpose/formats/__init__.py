@@ -13,6 +13,7 @@ from tpose.core.model import Dataset, leaf
 from tpose.core.quoted import note_quoted
 from tpose.formats.base import Format, Reading, Source
 from tpose.formats.probes import Sample
+from tpose.formats.probes import is_store as is_store
 from tpose.formats.registry import BY_NAME, BY_SUFFIX, ROWS, Container, Traits
 from tpose.storage.files import File
 from tpose.storage.locations import Location, ObjectLocation, is_array_object, parse_location
@@ -66,11 +67,6 @@ def source_location(given: object) -> Location:
     if plain and not os.path.isfile(location.path) and is_store(f"{store}.zarr"):
         return Location(f"{store}.zarr", name)
     return location
-
-
-def is_store(path: str) -> bool:
-    """Whether a local folder is one source, a Zarr store, and not a folder of sources."""
-    return any(os.path.isfile(os.path.join(path, n)) for n in ("zarr.json", ".zarray", ".zgroup"))
 
 
 def target_location(given: object, *, format_given: bool) -> Location:
@@ -175,7 +171,9 @@ def _open(location: Location, reading: Reading) -> Source:
             raise UsageError(f"{label} is a terminal.", "Pipe an array in, or name a file.")
         if piped and reading.spool:
             file = file.spooled(reading.scratch)
-        return load("raw" if reading.raw else _detect(file)).open(location, file, reading)
+        return load(reading.format or ("raw" if reading.raw else _detect(file))).open(
+            location, file, reading
+        )
     except BaseException:
         file.close()
         raise
@@ -196,7 +194,7 @@ def _detect(file: File) -> str:
 def _unknown(label: str, start: bytes) -> TposeError:
     remedy = "If it holds bare values, describe them with --raw, as in --raw i2:-1,385."
     if label.lower().endswith(".mat"):
-        remedy = "If it is an old MATLAB file, save it again with save('FILE.mat', '-v7.3')."
+        remedy = "If it is a MATLAB file of version 4, save it again with save('FILE.mat', '-v7')."
     for signatures, hint in _LOOKALIKES.items():
         if start.startswith(signatures):
             remedy = hint

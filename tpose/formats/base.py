@@ -44,6 +44,7 @@ class Reading:
     # The shapes that were written to that target, for a format that records no names of arrays,
     # or no axes of length 1.
     own_arrays: Mapping[str, Shape] | None = None
+    format: str | None = None  # given where the content cannot tell, as for a data file alone
     spool: bool = False  # whether a pipe must be readable twice
     scratch: str | None = None
     memory: int | None = None  # the bytes of the cap that are free for loading its metadata
@@ -103,6 +104,11 @@ class Source(Protocol):
     @property
     def warnings(self) -> list[str]:
         """What the user should know about the file."""
+        return []
+
+    @property
+    def own_files(self) -> list[str]:
+        """For a pair of files, the paths of the header and of the data file."""
         return []
 
     def located(self, name: str) -> Located | None:
@@ -206,6 +212,14 @@ class StoreFormat(Format, Protocol):
 
     def shared_writer(self, place: Place, name: str, info: ArrayInfo) -> Writer:
         """In another process: a writer of an adapted array."""
+
+
+class PairFormat(Format, abc.ABC):
+    """A format whose sink writes the data file, and leaves a header for `storage/pairs.py`."""
+
+    @abc.abstractmethod
+    def files(self, path: str) -> tuple[str, str]:
+        """The header and the data file that a target of this name stands for."""
 
 
 def missing_array(location: Location, present: list[str]) -> TposeError:

@@ -7,7 +7,7 @@ import os
 
 from tpose import formats
 from tpose.core.errors import TposeError
-from tpose.formats.base import Reading
+from tpose.formats.base import PairFormat, Reading
 from tpose.formats.probes import Sample, is_zip
 from tpose.formats.registry import BY_NAME, ROWS, Container, Row
 from tpose.storage.files import File
@@ -69,3 +69,13 @@ def resembled_format(path: str) -> str | None:
 def _row(name: str) -> Row | None:
     known = formats.split_suffix(name)[1]
     return BY_NAME[known] if known else None
+
+
+def header_beside(path: str) -> str | None:
+    """If a file is the data file of a pair, the path of its header."""
+    name = resembled_format(path)
+    form = formats.load(name) if name and BY_NAME[name].container is Container.PAIR else None
+    with contextlib.suppress(TposeError):
+        if isinstance(form, PairFormat) and (header := form.files(path)[0]) != path:
+            return header
+    return None

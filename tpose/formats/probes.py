@@ -55,6 +55,11 @@ def is_hdf5(sample: Sample) -> bool:
     return any(sample.file.read_at(offset, len(_HDF5)) == _HDF5 for offset in offsets)
 
 
+def is_store(path: str) -> bool:
+    """Whether a local folder is one source, a Zarr store, and not a folder of sources."""
+    return any(os.path.isfile(os.path.join(path, n)) for n in ("zarr.json", ".zarray", ".zgroup"))
+
+
 def is_zip(sample: Sample) -> bool:
     """A zip file begins with its first member or, if it has none, with its directory's end."""
     return sample.start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
@@ -105,10 +110,23 @@ def is_mrc(sample: Sample) -> bool:
         if min(lengths) <= 0 or mode not in _MRC_ITEM_BYTES or extended < 0:
             continue
         size = 1024 + extended + math.prod(lengths) * _MRC_ITEM_BYTES[mode]
-        if size == sample.size or sorted(struct.unpack_from(f"{order}3i", content, 64)) == [
-            1,
-            2,
-            3,
-        ]:
+        axes = sorted(struct.unpack_from(f"{order}3i", content, 64))
+        if size == sample.size or axes == [1, 2, 3]:
             return True
     return False
+
+
+def is_matlab(sample: Sample) -> bool:
+    """MATLAB's own words or, from other programs, version 5 with its mark of the byte order."""
+    marked = (
+        sample.start[124:128] in (b"\x00\x01IM", b"\x01\x00MI")
+        and b"MAT-file" in sample.start[:116]
+    )
+    return marked or sample.start.startswith(b"MATLAB ")
+
+
+def is_envi(sample: Sample) -> bool:
+    """A header, or a file that has one beside it."""
+    from tpose.formats.envi import pairing
+
+    return pairing.is_header(sample.start) or pairing.header_of(sample.file.label) is not None

@@ -63,14 +63,7 @@ ROWS: tuple[Row, ...] = (
         traits=Traits(sequence=True),
         aliases=("numpy",),
     ),
-    Row(
-        "matlab",
-        "matlab",
-        (".mat",),
-        starts_with(b"MATLAB "),
-        traits=Traits(trailing_axes=True),
-        written_as="hdf5",
-    ),
+    Row("matlab", "matlab", (".mat",), probes.is_matlab, traits=Traits(trailing_axes=True)),
     Row(
         "netcdf3",
         "netcdf3",
@@ -103,6 +96,7 @@ ROWS: tuple[Row, ...] = (
     Row("fits-gz", "fits", tuple(f"{suffix}.gz" for suffix in _FITS), needs_suffix=True),
     Row("mrc", "mrc", _MRC, probes.is_mrc, shares_suffixes=True),
     Row("mrc-gz", "mrc", tuple(f"{suffix}.gz" for suffix in _MRC), needs_suffix=True),
+    Row("envi", "envi", (".hdr",), probes.is_envi, Container.PAIR, shares_suffixes=True),
     Row("raw", "raw", (".bin", ".raw", ".dat")),
     Row("array", "objects", written_as="npy"),
     Row("xarray", "objects", traits=_NETCDF, written_as="netcdf"),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tpose.core.errors import TposeError, UsageError
+from tpose.formats.base import Source
 from tpose.job.target import Target
 from tpose.storage.locations import Location, ObjectLocation
 
@@ -46,6 +47,23 @@ def check_overlap(
             f"{target.label} holds the source, and more of it than this job would write back.",
             f"Choose another target{other_way}.",
         )
+
+
+def check_pairs(target: Target, source: Source, others: Iterable[str], *, complete: bool) -> None:
+    """Where either end is a header and a data file, only a whole pair may replace itself."""
+    read, written = source.own_files or [source.location.path], target.pair or [target.path]
+    if not target.pair:
+        check_overlap(target, source.location, [*others, *read], complete=False)
+        return
+    is_same_pair = len(read) == len(written) and all(map(_is_same, read, written))
+    if complete and is_same_pair:
+        return
+    for path in written:
+        if any(_is_same(each, path) for each in [*read, *others]):
+            raise OverlapError(
+                f"{path} holds the source, and more of it than this job would write back.",
+                "Choose another target.",
+            )
 
 
 def _file_loses(target: Location, source: Location, others: Iterable[str], complete: bool) -> bool:

@@ -12,7 +12,7 @@ from tpose.core.model import leaf, parent
 from tpose.engine.journal import Journal
 from tpose.formats.base import Reading, Warn
 from tpose.job.options import Options
-from tpose.job.overlap import check_overlap
+from tpose.job.overlap import check_overlap, check_pairs
 from tpose.job.prepare import Job
 from tpose.job.resume import take_over
 from tpose.job.space import check_space
@@ -47,7 +47,10 @@ def preflight(job: Job, stage: Staging, warn: Warn) -> tuple[Job, Clearance]:
     if job.arrays[0].axes.changes:
         _check_neighbours(target, warn)
     behind = {path for array in job.arrays for path in array.other_files}
-    check_overlap(target, job.source.location, behind, complete=job.complete)
+    if target.pair or job.source.own_files:
+        check_pairs(target, job.source, behind, complete=job.complete)
+    else:
+        check_overlap(target, job.source.location, behind, complete=job.complete)
 
     stage.lock()
     fingerprint = target.container_fingerprint()
@@ -66,7 +69,8 @@ def preflight(job: Job, stage: Staging, warn: Warn) -> tuple[Job, Clearance]:
 
 def _check_replacement(target: Target, options: Options) -> None:
     """Refuse to replace what the user has not given up, or what is not ours to remove."""
-    path, form = target.location.path, target.format
+    form = target.format
+    path = next(filter(os.path.exists, target.pair or ()), target.location.path)
     if form.is_folder and os.path.ismount(target.path):
         raise TposeError(
             f"{path} is a mount point, so a store that is built beside it cannot be moved there.",
@@ -85,7 +89,8 @@ def _check_replacement(target: Target, options: Options) -> None:
         )
     taken = target.location.name is None or form.has_array(target.location)
     if taken and not options.overwrite:
-        raise ExistsError(f"{target.label} already exists.", "Add -f to replace it.", path)
+        label = path if target.pair else target.label
+        raise ExistsError(f"{label} already exists.", "Add -f to replace it.", path)
     if not os.access(path, os.W_OK):
         raise TposeError(
             f"{path} is write-protected.", "Allow writing with chmod u+w, or choose another target."

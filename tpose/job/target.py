@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpose import formats
 from tpose.core.errors import UsageError, os_errors
-from tpose.formats.base import Format, StoreFormat
+from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.job.options import Options
 from tpose.storage.locations import Location
+from tpose.storage.pairs import PairStage
 from tpose.storage.staging import Stage, Staging
 from tpose.storage.unstaged import PipeStage
 
@@ -22,14 +23,14 @@ class Target:
     format: Format
     piped: bool
     path: str  # where a link leads, since it is written through, as by cp
+    pair: tuple[str, str] | None = None  # the header and the data file, in a format that has two
 
     @classmethod
     def find(cls, location: Location, options: Options) -> Target:
         """Settle a target's format, and refuse options that do not go with it."""
         piped = location.is_pipe
         form = formats.target_format(location, options.format, piped=piped)
-        path = os.path.realpath(location.path) if os.path.islink(location.path) else location.path
-        target = cls(location, form, piped, path)
+        target = cls(location, form, piped, _followed(location.path))
         if piped and not form.can_pipe:
             raise UsageError(
                 f"{form.name} cannot be written to a pipe.",
@@ -57,6 +58,9 @@ class Target:
                 f"{unusable[0]} does not apply to {target.label}, which is {form.name}.",
                 f"Leave it out, or write a format that has it, such as {other}.",
             )
+        if isinstance(form, PairFormat):
+            header, data = map(_followed, form.files(location.path))
+            return replace(target, path=data, pair=(header, data))
         return target
 
     @property
@@ -74,6 +78,8 @@ class Target:
     @property
     def exists(self) -> bool:
         """Whether a local file or store is there. An empty folder is room for a store."""
+        if self.pair:
+            return any(map(os.path.exists, self.pair))
         if not os.access(path := self.location.path, os.F_OK):
             return False
         with os_errors(f"read {path}"):
@@ -98,10 +104,14 @@ class Target:
             return PipeStage(self.location.path, self.label)
         if self.location.is_remote and isinstance(self.format, StoreFormat):
             return self.format.remote_stage(self.location, self.scratch_folder(options))
-        return Stage(self.path, self.label)
+        return PairStage(*self.pair, self.label) if self.pair else Stage(self.path, self.label)
 
     def scratch_folder(self, options: Options) -> str:
         """Where a second pass keeps its data."""
         import tempfile
 
         return options.scratch or self.folder or tempfile.gettempdir()
+
+
+def _followed(path: str) -> str:
+    return os.path.realpath(path) if os.path.islink(path) else path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import TposeError
@@ -27,6 +28,8 @@ def verify(job: Job, place: Place, meter: Meter) -> None:
     reading = Reading(
         job.source.dataset.format, raw, own=place, own_arrays=shapes, scratch=task.scratch_folder
     )
+    if task.target.pair:
+        reading = replace(reading, format=task.target.format.name)
     with contextlib.closing(formats.open_source(Location(place.path, named), reading)) as written:
         for array in job.arrays:
             name = leaf(array.target_name) if named else array.target_name

@@ -152,7 +152,7 @@ class Stage(Staging):
             self._claim = LocalClaim(self._claims, self._label, has_flock=has_flock)
             self._claim.acquire()
             self._claim.keep_alive()
-        return file if _is_at(file, self._part) else None
+        return file if is_at(file, self._part) else None
 
     def _flock(self, file: File) -> bool:
         """Lock a file. False on a file system without locks, as some clusters have."""
@@ -198,7 +198,7 @@ class Stage(Staging):
     def _has_lock(self) -> bool:
         is_ours = self._claim.is_held() if self._claim else not os.access(self._claims, os.F_OK)
         with os_errors(f"write {self._label}"):
-            return is_ours and _is_at(self._locked, self._part)
+            return is_ours and is_at(self._locked, self._part)
 
     def _require_lock(self) -> None:
         if not self._has_lock():
@@ -286,7 +286,7 @@ class Stage(Staging):
         if self._claim:  # under a private name, no other file can take its place before the rename
             source = self._claim.private_path("part")
             os.rename(self._part, source)
-            if not _is_at(file, source):
+            if not is_at(file, source):
                 raise self._lost()
         os.rename(source, self._target)
         self._file = None
@@ -359,7 +359,7 @@ class Stage(Staging):
             self._scratch.remove()
 
 
-def _is_at(file: File, path: str) -> bool:
+def is_at(file: File, path: str) -> bool:
     """Whether a path still leads to an open file."""
     try:
         return os.path.samestat(os.fstat(file.descriptor), os.lstat(path))

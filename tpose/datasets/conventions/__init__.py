@@ -14,6 +14,7 @@ from tpose.datasets.conventions.cf import CF
 from tpose.datasets.conventions.clues import Permuted
 from tpose.datasets.conventions.clues import describes_axes as describes
 from tpose.datasets.conventions.data_exchange import DataExchange
+from tpose.datasets.conventions.envi import Envi
 from tpose.datasets.conventions.fits.convention import Fits
 from tpose.datasets.conventions.geotiff import GeoTiff
 from tpose.datasets.conventions.header_geometry import HeaderGeometry
@@ -48,6 +49,7 @@ CONVENTIONS: tuple[Convention, ...] = (
     Fits(),
     OmeZarr(),
     HeaderGeometry(),
+    Envi(),
     HyperSpy(),
     DataExchange(),
     AxisAttributes(),

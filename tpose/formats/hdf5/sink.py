@@ -31,7 +31,7 @@ _VERSIONS = ("v108", "latest")
 
 
 class Hdf5Sink(Sink):
-    def __init__(self, place: Place, dataset: Dataset) -> None:
+    def __init__(self, place: Place, dataset: Dataset, user_block: bytes = b"") -> None:
         assert place.file is not None
         self._place, self._dataset = place, dataset
         self._raw, self._disk = place.file, Disk(place.file)
@@ -42,7 +42,7 @@ class Hdf5Sink(Sink):
                 self._file = (
                     self._open_copy(place.existing_container)
                     if place.existing_container
-                    else self._open_new()
+                    else self._open_new(user_block)
                 )
                 self._held.enter_context(self._file)
                 memory.limit_metadata_cache(self._file)
@@ -59,9 +59,9 @@ class Hdf5Sink(Sink):
             shutil.copyfile(base, self._place.path)
         return h5py.File(self._disk, "r+", libver=_VERSIONS, rdcc_nbytes=0)
 
-    def _open_new(self) -> Any:
+    def _open_new(self, user_block: bytes) -> Any:
         root = Hdf5Details.find(self._dataset.nodes[""])
-        block = _user_block(root)
+        block = user_block or _user_block(root)
         file = h5py.File(
             self._disk,
             "w",

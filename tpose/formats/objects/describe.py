@@ -15,7 +15,7 @@ import numpy as np
 
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import TEXT, ArrayInfo, Dataset, Group, Names, Node, Opaque, opaque
-from tpose.formats import is_store
+from tpose.formats.probes import is_store
 from tpose.formats.safetensors import NAMED_TYPES
 from tpose.storage.locations import Location
 

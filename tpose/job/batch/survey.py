@@ -111,7 +111,8 @@ class Survey:
         """The files of `-r`. One that nothing fits is copied."""
         request, headerless = self._options.request, _headerless(tree.files)
         with_header = replace(self._options.reading, raw=None, offset=0)
-        for name in tree.files:
+        headers = {name: file_names.header_beside(tree.path(name)) for name in tree.files}
+        for name in (name for name in tree.files if headers[name] is None):
             source, options = Location(tree.path(name)), self._options
             if options.reading.raw and name not in headerless:
                 options = replace(options, reading=with_header)
@@ -120,6 +121,10 @@ class Survey:
                     self.steps.append(step)
             except TposeError as error:
                 self.steps.append(Failure(source, error.with_traceback(None)))
+        # The data file of a pair is converted through its header, or else copied along with it.
+        copied = {step.source for step in self.steps if isinstance(step, Copy)}
+        for name in (name for name in tree.files if headers[name] in copied):
+            self.steps.append(self._copy(Location(tree.path(name)), name, holds_arrays=False))
         if not self._examples and not any(isinstance(step, Failure) for step in self.steps):
             raise TposeError(
                 f"{tree.root} holds no file with arrays that tpose reads.",

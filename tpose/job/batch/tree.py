@@ -14,7 +14,9 @@ from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.storage.locations import Location
 
 # What a run of tpose keeps beside a target that it has not finished (see `storage/staging.py`).
-_UNFINISHED = re.compile(r"\..+\.tpose-(part|store|old|journal|next|scratch|claims)", re.DOTALL)
+_UNFINISHED = re.compile(
+    r"\..+\.tpose-(part|store|old|journal|next|scratch|claims|\w+-header)", re.DOTALL
+)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""MATLAB 7.3, as a source: HDF5 whose arrays are shown with MATLAB's shapes and types."""
+"""Reads a MAT-file of version 7.3: HDF5 whose arrays are shown with MATLAB's shapes and types."""
 
 from __future__ import annotations
 
@@ -12,18 +12,13 @@ from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, ancestors
-from tpose.formats.base import Readable, Reading, Source, scoped
+from tpose.formats.base import Reading, Source, scoped
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.source import Hdf5Source
+from tpose.formats.matlab.classes import CLASSES
 from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 from tpose.storage.locations import Location
-
-_CLASSES = {
-    "double": "f8", "single": "f4", "logical": "?", "char": "u2",
-    "uint8": "u1", "uint16": "u2", "uint32": "u4", "uint64": "u8",
-    "int8": "i1", "int16": "i2", "int32": "i4", "int64": "i8",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -33,19 +28,11 @@ class _Path(Details):
     path: str
 
 
-class Matlab(Readable):
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
-        assert file is not None
-        if file.read_at(512, 4) != b"\x89HDF":
-            raise TposeError(
-                f"{file.label} is a MATLAB file older than version 7.3.",
-                "Save it again in MATLAB with save('FILE.mat', '-v7.3').",
-            )
-        # No target takes MATLAB's types as they are stored, so every job reads them as for .npy.
-        inner = Reading(
-            target_format="npy" if reading.target_format else None, memory=reading.memory
-        )
-        return _Source(location, Hdf5Source(Location(location.path), file, inner))
+def open_source(location: Location, file: File, reading: Reading) -> Source:
+    """See `Readable.open`."""
+    # No target takes MATLAB's types as they are stored, so every job reads them as for .npy.
+    inner = replace(reading, target_format="npy" if reading.target_format else None, joined=False)
+    return _Source(location, Hdf5Source(Location(location.path), file, inner))
 
 
 class _Source(Source):
@@ -87,7 +74,7 @@ def _shown(name: str, node: Node) -> Node:
     if isinstance(node, Group):
         sparse = "MATLAB_sparse" in node.attrs
         return Group(attrs) if kind == "struct" else Extra("sparse matrix" if sparse else kind)
-    if kind not in _CLASSES or node.dtype.hasobject:
+    if kind not in CLASSES or node.dtype.hasobject:
         return Extra("cell array" if kind == "cell" or node.dtype.hasobject else f"{kind} object")
     if kind == "char":  # else it would pass for numbers
         attrs["MATLAB_class"] = kind
@@ -97,7 +84,7 @@ def _shown(name: str, node: Node) -> Node:
         if 0 not in shape:
             raise ValueError("it is marked as empty, and is not")
         return ArrayInfo(
-            shape, np.dtype(_CLASSES[kind]), (None,) * len(shape), attrs, details=_Path(name)
+            shape, np.dtype(CLASSES[kind]), (None,) * len(shape), attrs, details=_Path(name)
         )
     if dtype.names == ("real", "imag") and dtype[0].kind == "f" and dtype[0] == dtype[1]:
         dtype = np.dtype(f"{dtype[0].byteorder}c{dtype.itemsize}")
@@ -136,6 +123,3 @@ class _Reversed(Reader):
     def stored_boxes(self) -> Iterable[Box] | None:
         boxes = self._reader.stored_boxes() if self._zero_fill else None
         return None if boxes is None else (box[::-1] for box in boxes)
-
-
-FORMAT = Matlab()

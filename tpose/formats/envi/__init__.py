@@ -1,0 +1,107 @@
+"""ENVI: a text header, and beside it a file of bare values in one of three interleaves."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from dataclasses import replace
+
+from tpose.core.access import Access, Reader
+from tpose.core.errors import TposeError
+from tpose.core.model import ArrayInfo, Dataset
+from tpose.formats.base import Losses, PairFormat, Reading, Sink, Source
+from tpose.formats.envi import pairing
+from tpose.formats.envi.header import Prepared, adapt, described
+from tpose.formats.envi.text import parse
+from tpose.formats.npy import RowSink, truncated
+from tpose.formats.plain import FileSource, Placement
+from tpose.formats.volume import check_header_size, damaged_header
+from tpose.storage.contiguous import contiguous_access
+from tpose.storage.files import File
+from tpose.storage.gzipped import GzippedReader
+from tpose.storage.locations import Location
+from tpose.storage.options import Storage
+from tpose.storage.pairs import HEADER
+from tpose.storage.place import Place
+
+
+class Envi(PairFormat):
+    name = "envi"
+    keeps_attributes = True
+    keeps_geometry = True
+
+    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+        assert file is not None
+        if reading.own:  # only its data file exists so far
+            assert reading.own.deferred_metadata is not None
+            info, offset = described(parse(reading.own.deferred_metadata[HEADER]), file.label)
+            placed = replace(info, details=Placement(offset))
+            return FileSource(location, file, Dataset(self.name, {"": placed}))
+        if location.path == "-":
+            raise TposeError(
+                "standard input is an ENVI header, whose data file cannot be found from there.",
+                "Name the file.",
+            )
+        if pairing.is_header(file.read_at(0, 64)):
+            with contextlib.closing(file):
+                return _Source(location, file, None, reading)
+        with contextlib.closing(File.open(pairing.header_of(location.path) or "")) as header:
+            return _Source(location, header, file, reading)
+
+    def files(self, path: str) -> tuple[str, str]:
+        return pairing.target_files(path)
+
+    def adapt(
+        self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
+    ) -> Dataset:
+        return Dataset(self.name, {"": adapt(dataset, str(target), losses)})
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        return contiguous_access(info, writing=True)
+
+    def create(self, place: Place, dataset: Dataset) -> Sink:
+        assert place.deferred_metadata is not None
+        place.deferred_metadata[HEADER] = Prepared.of(dataset.arrays[""]).text
+        return RowSink(place, dataset, {"": b""})
+
+
+class _Source(FileSource):
+    """The label of each `File` here is its path."""
+
+    def __init__(
+        self, location: Location, header: File, data: File | None, reading: Reading
+    ) -> None:
+        check_header_size(header.label, header.size() or 0, reading)
+        try:
+            fields = parse(header.read_at(0, header.size() or 0))
+            info, offset = described(fields, header.label)
+        except ValueError as error:
+            raise damaged_header(header.label, "ENVI", error) from None
+        self._reading, self._is_gzipped = reading, bool(fields.get("file compression"))
+        self._header = header.label
+        expected = None if self._is_gzipped else offset + info.nbytes
+        data = data or File.open(pairing.data_of(header.label, expected))
+        spare = 0 if expected is None else (data.size() or 0) - expected
+        if spare < 0:
+            raise truncated(data.label, info, max(0, info.nbytes + spare))
+        warning = f"{data.label} has {spare} bytes after its array; they are left out."
+        dataset = Dataset("envi", {"": replace(info, details=Placement(offset))})
+        super().__init__(location, data, dataset, [warning] if spare else [])
+
+    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
+        if not self._is_gzipped:
+            return super()._reader_at(offset, pitch, info, plain)
+        any_order = plain or self._reading.spool or self._reading.joined
+        folder = self._reading.scratch
+        return GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
+
+    @property
+    def own_files(self) -> list[str]:
+        return [self._header, self._file.label]
+
+    def fingerprint(self) -> str:
+        changed = os.path.getmtime(self._header) if os.path.exists(self._header) else None
+        return f"{super().fingerprint()} {changed}"
+
+
+FORMAT = Envi()

@@ -1,0 +1,129 @@
+"""Finds the two files of an ENVI image from either one. Only their own folder is searched.
+
+The header of `scene.img` is `scene.hdr` or `scene.img.hdr`. The data file has no fixed suffix, and
+the two names may differ in letter case.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+
+from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
+
+_HEADER, _USUAL = ".hdr", ".img"
+_DATA = ("", _USUAL, ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip", ".sli", ".hyspex", ".envi")
+
+
+def is_header(start: bytes) -> bool:
+    """Whether a file that begins so is an ENVI header. ESRI's `.hdr` is another format."""
+    return re.match(rb"(\xef\xbb\xbf)?\s*ENVI\s", start) is not None
+
+
+def is_header_name(path: str) -> bool:
+    """Whether a name says that its file is the header."""
+    return path.lower().endswith(_HEADER)
+
+
+def _beside(path: str, stem: str) -> dict[str, list[str]]:
+    """The files in the folder of `path` that are named `stem` and a suffix, by that suffix."""
+    folder = os.path.dirname(path)
+    try:
+        names = _listing(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
+    except OSError:  # such a folder is reported by whoever opens a file in it
+        return {}
+    found: dict[str, list[str]] = {}
+    for name in names.get(stem.lower().partition(".")[0], ()):
+        suffix, other = name[len(stem) :].lower(), os.path.join(folder, name)
+        if name.lower().startswith(stem.lower()) and suffix[:1] in "." and os.path.isfile(other):
+            found.setdefault(suffix, []).append(other)
+    exact = os.path.join(folder, stem)
+    return {s: [p for p in paths if p.startswith(exact)] or paths for s, paths in found.items()}
+
+
+@functools.lru_cache(maxsize=1)
+def _listing(folder: str, modified: int) -> dict[str, list[str]]:
+    """Names by their start up to the first dot. Kept, or a folder of many images would be slow."""
+    names: dict[str, list[str]] = {}
+    for name in sorted(os.listdir(folder)):
+        names.setdefault(name.lower().partition(".")[0], []).append(name)
+    return names
+
+
+def _existing(path: str, stem: str, suffixes: tuple[str, ...]) -> list[str]:
+    """Exact names are tried first, since a folder's time of change is too coarse to trust."""
+    exact = (os.path.join(os.path.dirname(path), stem + suffix) for suffix in suffixes)
+    if found := list(filter(os.path.isfile, exact)):
+        return found
+    beside = _beside(path, stem)
+    return [other for suffix in suffixes for other in beside.get(suffix, ())]
+
+
+def header_of(data: str) -> str | None:
+    """The header of a data file, if it has one. `scene.sta` has none if `scene.img` is there."""
+    name = os.path.basename(data)
+    bare, suffix = os.path.splitext(name)
+    may_share = suffix and (suffix.lower() in _DATA or not _existing(data, bare, _DATA))
+    for stem in [name, bare] if may_share else [name]:
+        for path in _existing(data, stem, (_HEADER,)):
+            with os_errors(f"read {path}"), open(path, "rb") as file:
+                if is_header(file.read(64)):
+                    return path
+    return None
+
+
+def _stem(header: str) -> str:
+    name = os.path.basename(header)
+    return name[: -len(_HEADER)] if is_header_name(name) else os.path.splitext(name)[0]
+
+
+def data_of(header: str, size: int | None) -> str:
+    """The data file of a header. Its `size` decides among several, and admits any suffix."""
+    found = [path for path in _existing(header, _stem(header), _DATA) if path != header]
+    found = [path for path in found if _is_described(path, header)]
+    if len(found) != 1:
+        beside = [path for paths in _beside(header, _stem(header)).values() for path in paths]
+        fitting = [p for p in found or beside if p != header and os.path.getsize(p) == size]
+        found = [path for path in fitting if _is_described(path, header)] or found
+    if len(found) > 1:
+        raise UsageError(
+            f"{header} may describe any of {listing(found)}.",
+            f"Name the data file in its place, as in {found[0]}.",
+        )
+    if not found:
+        expected = os.path.join(os.path.dirname(header), _stem(header) + _USUAL)
+        raise MissingError(
+            f"{header} has no data file beside it, such as {expected}.",
+            "Put the data file in the header's folder, under the same name without .hdr.",
+            expected,
+        )
+    return found[0]
+
+
+def _is_described(data: str, header: str) -> bool:
+    """False for `scene.img` and `scene.hdr` if there is a `scene.img.hdr`."""
+    own = data + _HEADER
+    return not os.path.isfile(own) or not os.path.exists(header) or os.path.samefile(own, header)
+
+
+def target_files(path: str) -> tuple[str, str]:
+    """The header and the data file that a target stands for. An existing pair keeps its names."""
+    if not is_header_name(path):
+        return header_of(path) or os.path.splitext(path)[0] + _HEADER, path
+    stem = path[: -len(_HEADER)]
+    usual = stem if os.path.splitext(stem)[1].lower() in _DATA[1:] else stem + _USUAL
+    if os.path.exists(path):
+        try:
+            return path, data_of(path, None)
+        except MissingError:
+            return path, usual
+    others = [
+        p for p in _existing(path, _stem(path), _DATA) if p != usual and _is_described(p, path)
+    ]
+    if others:
+        raise TposeError(
+            f"readers would take {others[0]} for the data file of {path}.",
+            "Give the target another name, or put it in another folder.",
+        )
+    return path, usual
