@@ -13,7 +13,9 @@ import tpose
 from tests.datasets.archives import assert_record, day, joined, load, save
 from tests.support import assert_same, random_array
 from tpose import formats
+from tpose.core import machine
 from tpose.core.geometry import Sampling
+from tpose.datasets.join import helpers, parts
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.source import JoinedSource
 from tpose.formats.base import Reading
@@ -52,8 +54,6 @@ def test_a_finished_store_grows():
 
 
 def test_maps_that_join_a_store_are_decoded_once(monkeypatch, tight):
-    from tpose.datasets.join import parts
-
     shape, reads = (200, 240), []
     save(
         day(0, 60, shape, packed=False).transpose("lat", "lon", ...),
@@ -301,3 +301,28 @@ def test_voxel_sizes_stay_with_their_axes(axis, second, warning):
     source.close()
     assert source.dataset.arrays[""].geometry == (*[None] * (1 + (axis is None)), sizes["a.npy"])
     assert [warning in each for each in source.warnings] == [True] * bool(warning)
+
+
+def test_helper_processes_find_and_refuse_the_same(monkeypatch):
+    paths = [save(day(number, 1, (20, 20)), f"{number}.nc") for number in range(12)]
+    monkeypatch.setattr(helpers, "_START", 1e-6)
+    monkeypatch.setattr(helpers, "_BATCH", 1e-6)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    here, inspected = [], helpers.inspected
+
+    def noted(inspector, open_one, location):
+        here.append(location)
+        return inspected(inspector, open_one, location)
+
+    def wait(self, wanted):  # instead of working, so that the helper gets every batch
+        with self._changed:
+            assert self._changed.wait_for(lambda: wanted in self._done, 60)
+
+    monkeypatch.setattr(helpers, "inspected", noted)
+    monkeypatch.setattr(helpers._SharedInspection, "_work_or_wait", wait)
+    tpose.convert(paths, "o.nc", threads=2, **KEYWORDS)
+    assert len(here) == 4
+    assert_record("o.nc", joined(paths))
+    save(day(8, calendar="noleap"), "8.nc")
+    with pytest.raises(tpose.TposeError, match=r"0\.nc and 8\.nc differ in the attribute calendar"):
+        tpose.convert(paths, "x.nc", threads=2, **KEYWORDS)

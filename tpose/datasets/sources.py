@@ -39,12 +39,14 @@ class Sources:
             reading=replace(self.reading, scratch=scratch),
         )
 
-    def open(self, opening: Opening | None = None) -> Source:
+    def open(self, opening: Opening | None = None, cores: int = 1) -> Source:
         """Open them as one source."""
         if self.join:
             from tpose.datasets.join.source import JoinedSource
 
-            return JoinedSource(self.locations, self._open_part, self.join, self.reading, opening)
+            return JoinedSource(
+                self.locations, self._open_part, self.join, self.reading, opening, cores
+            )
         return self._open_one(self.locations[0])
 
     def _open_part(self, location: Location) -> Source:

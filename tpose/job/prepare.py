@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tpose.core import machine
 from tpose.core.errors import UsageError, listing
 from tpose.core.model import Dataset
 from tpose.datasets.select import select
-from tpose.datasets.sources import Sources
+from tpose.datasets.sources import Opening, Sources
 from tpose.engine.transfer import Transfer
 from tpose.executors.base import Executor, Resources
 from tpose.formats.base import Losses, Source
@@ -54,6 +55,10 @@ class Task:
         found = Sources(tuple(sources), reading, join, options.unpack)
         executor.check(found, target.format, location)
         return cls(found, target, options, executor)
+
+    def open(self, opening: Opening | None = None) -> Source:
+        """The sources as one. `opening` hears how far a join has come."""
+        return self.sources.open(opening, min(self.executor.threads, machine.cores()))
 
     @property
     def scratch_folder(self) -> str:

@@ -32,7 +32,7 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
     stage = task.target.stage(task.options)
-    with contextlib.closing(task.sources.open(meter.opening)) as source, released(stage):
+    with contextlib.closing(task.open(meter.opening)) as source, released(stage):
         job = preparer.prepare(task, source, source.fingerprint())
         job, clearance = preflight(job, stage, warnings.append)
         job = write(job, clearance, meter)
@@ -52,7 +52,7 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
     An obstacle that the user can clear away, such as an existing target, becomes a warning.
     """
     warnings: list[str] = []
-    with contextlib.closing(task.sources.open()) as source:
+    with contextlib.closing(task.open()) as source:
         job = preparer.prepare(task, source, fingerprint="")  # which would list a whole store
         try:
             stage = DryStage(task.target.stage(task.options), task.target.label)

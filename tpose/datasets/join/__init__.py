@@ -1,7 +1,7 @@
 """Several sources as one, for `--stack` and `--concat`.
 
-`axes.py` decides from the first source which arrays are joined. `survey.py` then visits each source
-once, checks it (`agreement.py`), and keeps what it takes to read its parts (`parts.py`). Last,
-`source.py` sorts the sources (`ordering.py`), rebases their times (`times.py`) and describes the
-whole, whose values `reader.py` gives.
+`axes.py` decides from the first source which arrays are joined. Each source is then opened once:
+`inspection.py` checks it (`agreement.py`) and keeps what it takes to read its parts (`parts.py`),
+and `survey.py` adds up the findings. Last, `source.py` sorts the sources (`ordering.py`), rebases
+their times (`times.py`) and describes the whole, whose values `reader.py` gives.
 """

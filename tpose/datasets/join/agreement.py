@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from tpose import formats
 from tpose.core.access import Reader, Workspace, as_bytes
 from tpose.core.box import Array, shape_of, slab, tiles, whole
 from tpose.core.errors import TposeError, brief, listing
-from tpose.core.geometry import Sampling
+from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
 from tpose.core.sizes import MIB
 from tpose.datasets.join.fitting import AxisOrder, axis_order, fitted_info
@@ -85,6 +86,8 @@ class Pair:
                 remedy = f"Use --unpack {unchanged.dtype.name}."
             raise self.differ("the type", name, _type_label(first), _type_label(other), remedy)
         for key in _MEANING:
+            if key not in first.attrs and key not in other.attrs:
+                continue
             mine, theirs = _meaning(first, key), _meaning(other, key)
             if not _same(mine, theirs):
                 remedy = remedy if key in _PACKING else _LEAVE_OUT
@@ -103,22 +106,6 @@ class Pair:
         if first.units != other.units and not (first.scale() and other.scale()):
             remedy = "Only fixed units, up to weeks, since a date can be converted; rewrite them."
             raise self.differ("the attribute units", name, first.units, other.units, remedy)
-
-    def geometry_warning(
-        self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None, start: int
-    ) -> str | None:
-        """Says how voxel sizes or origins differ. Along `axis`, `other` comes at `start`."""
-        if not first.geometry and not other.geometry:
-            return None
-        nothing = (None,) * first.ndim
-        pairs = zip(first.geometry or nothing, other.geometry or nothing, strict=True)
-        for number, (mine, theirs) in enumerate(pairs):
-            if difference := _sampling_difference(mine, theirs, start if number == axis else 0):
-                what, along = difference[0], first.names[number] or f"axis {number}"
-                return (
-                    f"{self.label} differ in the {what}{_of(name)} along {along}: {difference[1]}"
-                )
-        return None
 
     def varying_attributes(self, name: str, other_name: str, settled: Container[str]) -> list[str]:
         """The attributes of a node that differ, but for the `settled`, as a message names them."""
@@ -139,8 +126,9 @@ def pieces(reader: Reader, info: ArrayInfo) -> Iterator[Array]:
     work, held = Workspace(reference.copy), info.dtype.itemsize
     if info.dtype.hasobject:
         held = max(held, reader.access.item_bytes)
-    step = slab(info.shape, range(info.ndim), 4 * MIB // max(1, held))
-    for box in tiles(whole(info.shape), step):
+    items, every = 4 * MIB // max(1, held), whole(info.shape)
+    is_one_piece = 0 < math.prod(info.shape) <= items
+    for box in [every] if is_one_piece else tiles(every, slab(info.shape, range(info.ndim), items)):
         values = work.array("piece", shape_of(box), opaque(info.dtype))
         reader.read(box, values, work)
         yield values
@@ -162,6 +150,20 @@ def _meaning(info: ArrayInfo, key: str) -> Any:
     value = info.attrs.get(key)
     is_nan = key in MISSING and isinstance(value, (float, np.floating)) and value != value
     return None if is_nan else value
+
+
+def geometry_difference(
+    name: str, first: ArrayInfo, other: Geometry | None, axis: int | None, start: int
+) -> str | None:
+    """Says how voxel sizes or origins differ. Along `axis`, the other part comes at `start`."""
+    if first.geometry == other:
+        return None
+    nothing = (None,) * first.ndim
+    for number, pair in enumerate(zip(first.geometry or nothing, other or nothing, strict=True)):
+        if difference := _sampling_difference(*pair, start if number == axis else 0):
+            along = first.names[number] or f"axis {number}"
+            return f"differ in the {difference[0]}{_of(name)} along {along}: {difference[1]}"
+    return None
 
 
 def _sampling_difference(

@@ -30,17 +30,16 @@ class Companion:
         """Whether the array goes with a joined array beyond doubt."""
         return bool(self.leaders) and self.differs
 
-    def compare_lengths(self, dataset: Dataset, label: str) -> None:
+    def compare_lengths(self, lengths: Mapping[str, int], label: str) -> None:
         """Keep the leaders that are as long as the array in this source too."""
         if not self.leaders:
             return
-        arrays, leader = dataset.arrays, self.leaders[0]
-        length = arrays[self.name].shape[0]
-        self.leaders = [name for name in self.leaders if arrays[name].shape[0] == length]
+        length, leader = lengths[self.name], self.leaders[0]
+        self.leaders = [name for name in self.leaders if lengths.get(name) == length]
         if not self.leaders:
             self.mismatch = (
                 f"in {label} its length is {length}, and that of {brief(leader)} is "
-                f"{arrays[leader].shape[0]}"
+                f"{lengths.get(leader, 0)}"
             )
 
     def check(self) -> None:

@@ -55,6 +55,11 @@ def fitted_info(info: ArrayInfo, order: AxisOrder, names: Names) -> ArrayInfo:
     )
 
 
+def with_new_axis(info: ArrayInfo, name: str | None) -> ArrayInfo:
+    """The array with a first axis of length 1."""
+    return fitted_info(info, (None, *range(info.ndim)), (name, *info.names))
+
+
 def fitted_reader(reader: Reader, own: ArrayInfo, order: AxisOrder, *, swapped: bool) -> Reader:
     """A part's values in the axes of the whole. `swapped` asks for the other byte order."""
     if order != tuple(range(own.ndim)):

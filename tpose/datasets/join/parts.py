@@ -7,20 +7,21 @@ with neither has its source opened again.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box
+from tpose.core.box import Array, Box, Shape
 from tpose.core.errors import TposeError
-from tpose.core.model import ArrayInfo
+from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.join.times import TimeEncoding
 from tpose.formats.base import Located, Source
 from tpose.storage.files import File
@@ -29,12 +30,31 @@ from tpose.storage.locations import Location
 MOST_OPEN = 16
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """A part's name, shape, type, axes and chunks. Thousands of parts share a few of these."""
+class Layout(NamedTuple):
+    """How a part is stored, as in `ArrayInfo`. Thousands of parts share a few of these."""
 
     name: str
-    info: ArrayInfo  # without attributes
+    shape: Shape
+    dtype: np.dtype[Any]
+    names: Names
+    fortran: bool
+    chunks: Shape | None
+
+    @classmethod
+    def of(cls, name: str, info: ArrayInfo) -> Layout:
+        """That of an array of a source."""
+        return cls(name, info.shape, info.dtype, info.names, info.fortran, info.chunks)
+
+    @property
+    def info(self) -> ArrayInfo:
+        """The part as an array without attributes."""
+        return _bare_info(self)
+
+
+@functools.lru_cache(maxsize=256)
+def _bare_info(layout: Layout) -> ArrayInfo:
+    _, shape, dtype, names, fortran, chunks = layout
+    return ArrayInfo(shape, dtype, names, fortran=fortran, chunks=chunks)
 
 
 class Part(NamedTuple):

@@ -23,6 +23,8 @@ from tpose.datasets.join.times import Rebasing, RebasingReader, TimeEncoding
 _REOPEN_CHUNKED, _REOPEN_PLAIN = 1e-3, 100e-6  # seconds, for a source
 _REOPEN_FILE = 50e-6  # for a part whose place in its file is known
 _USUAL_READ, _USUAL_RUN = MIB, 16 * KIB
+_CHUNK_COPIES = 4  # that a thread may hold while it decodes one
+_USUAL_COMPRESSION = 8
 _WORTH_STAGING = 4  # times that a part's chunks would be decoded otherwise
 
 
@@ -33,7 +35,6 @@ class JoinedArray:
     info: ArrayInfo
     axis: int
     parts: list[Part]
-    working: int  # the most that decoding a chunk of any part takes
     time: TimeEncoding | None = None  # that the parts are rebased to, if any is
 
     @cached_property
@@ -52,6 +53,12 @@ class JoinedArray:
         """Part `n` spans `edges[n]` to `edges[n + 1]` of the axis."""
         lengths = {layout: self.shape_of(layout)[self.axis] for layout in self.orders}
         return [0, *itertools.accumulate(lengths[part.layout] for part in self.parts)]
+
+    @property
+    def stored_bytes(self) -> int:
+        """A guess at the room that the parts take on disk."""
+        infos = (part.layout.info for part in self.parts)
+        return sum(each.nbytes // (_USUAL_COMPRESSION if each.chunks else 1) for each in infos)
 
     def shape_of(self, layout: Layout) -> Shape:
         """The shape of a part, in the axes of the whole."""
@@ -98,7 +105,9 @@ class _PartsReader(Reader):
             chunks=chunks,
             shards=None,
             call_cost=inner.call_cost + (reopening if reopened > MOST_OPEN else _REOPEN_FILE),
-            working=max(inner.working, array.working),
+            working=max(
+                inner.working, _CHUNK_COPIES * max(each.info.chunk_bytes for each in array.orders)
+            ),
             resident=min(reopened, MOST_OPEN) * (inner.resident + MIB),
         )
 

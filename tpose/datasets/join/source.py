@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,24 +13,30 @@ import numpy as np
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
+from tpose.core.sizes import MIB
 from tpose.datasets import conventions
 from tpose.datasets.conventions.cf_references import BOUNDS, find
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join import ordering, times
 from tpose.datasets.join.agreement import pieces
 from tpose.datasets.join.axes import Join
-from tpose.datasets.join.members import Member
+from tpose.datasets.join.fitting import with_new_axis
+from tpose.datasets.join.helpers import OpenOne, inspections
+from tpose.datasets.join.inspection import Inspector
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import OpenSources
 from tpose.datasets.join.reader import JoinedArray, joined_reader
-from tpose.datasets.join.survey import Survey, with_new_axis
+from tpose.datasets.join.survey import Member, Survey
 from tpose.datasets.sources import Opening
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
+_USUAL_MEMORY = 192 * MIB  # that is free while sources are opened, if no cap binds this process
+_MOST_KEPT = 256 * MIB
+
 
 class JoinedSource(Source):
-    """Checks every source before any work starts, and keeps only a few open.
+    """Checks every source before any work starts, on up to `cores`, and keeps only a few open.
 
     The first source, after sorting, gives the attributes, the order of axes, the chunks, the units
     of time and the arrays that are written once.
@@ -39,10 +45,11 @@ class JoinedSource(Source):
     def __init__(
         self,
         locations: Sequence[Location],
-        open_one: Callable[[Location], Source],
+        open_one: OpenOne,
         join: Join,
         reading: Reading,
         opening: Opening | None = None,
+        cores: int = 1,
     ) -> None:
         self._open_one, self._join, self._reading = open_one, join, reading
         self._closing = contextlib.ExitStack()
@@ -50,15 +57,15 @@ class JoinedSource(Source):
         if join.sort:
             locations = sorted(locations, key=lambda each: natural_key(str(each.absolute())))
         try:
-            survey = self._survey(locations, opening)
-            spans = _spans(survey.coordinate)
-            self._order = ordering.coordinate_order(spans) if join.sort and spans else []
+            survey = self._survey(locations, opening, cores)
+            self._order = ordering.coordinate_order(_spans(survey)) if join.sort else []
             if self._order != sorted(self._order):
                 survey = self._sorted(survey)
             self._sources = OpenSources(survey.visits, open_one)
             self._closing.callback(self._sources.close)
             left_out = survey.conclude()
-            self.dataset = self._describe(survey, left_out)
+            self._members = {_first_name(each): each for each in survey.members}
+            self.dataset = self._describe(survey.inspector, left_out)
             self._warnings = [*self._order_warnings(survey), *survey.warnings]
             self._warn_of_differences(survey, left_out)
         except BaseException:
@@ -70,54 +77,48 @@ class JoinedSource(Source):
         self.location, self._first = location, self._open_one(location)
         self._closing.callback(self._first.close)
 
-    def _survey(self, locations: Sequence[Location], opening: Opening | None) -> Survey:
+    def _survey(self, locations: Sequence[Location], opening: Opening | None, cores: int) -> Survey:
+        """A third of the free memory is for what is kept of the sources, the rest for helpers."""
         self._open_first(locations[0])
-        survey = Survey(self._first, self._join, len(locations), self._reading.memory)
-        survey.visit(locations[0], self._first)
-        nbytes = sum(each.first.nbytes for each in survey.members.values())
-        for number, location in enumerate(locations[1:], 1):
-            if opening:
-                opening(number, len(locations), nbytes)
-            with contextlib.closing(self._open_one(location)) as source:
-                survey.visit(location, source)
-        if opening:
-            opening(len(locations), len(locations), nbytes)
+        memory = _USUAL_MEMORY if self._reading.memory is None else self._reading.memory
+        kept = max(MIB, min(_MOST_KEPT, memory // 3))
+        inspector = Inspector(self._first, self._join, kept // len(locations))
+        survey, nbytes = Survey(inspector), sum(each.info.nbytes for each in inspector.expected)
+        every = inspections(inspector, self._first, locations, self._open_one, cores, memory - kept)
+        with contextlib.closing(every):
+            for number, findings in enumerate(every, 1):
+                survey.add(findings)
+                if opening:
+                    opening(number, len(locations), nbytes)
         return survey
 
     def _sorted(self, survey: Survey) -> Survey:
         """The survey as if the sources had been given in their order."""
-        visits = [survey.visits[number] for number in self._order]
-        if survey.grows:  # such metadata is collected in the order of the visits
-            return self._survey([visit.location for visit in visits], None)
-        survey.visits = visits
-        for member in survey.members.values():
-            member.parts = member.parts and [member.parts[number] for number in self._order]
-            member.spans = member.spans and [member.spans[number] for number in self._order]
+        survey.reorder(self._order)
+        if survey.inspector.grows:  # such metadata is collected in the order of the visits
+            return self._survey([visit.location for visit in survey.visits], None, 1)
         if self._order[0]:
-            self._open_first(visits[0].location)
-            visits[0].check(self._first.fingerprint())
+            self._open_first(survey.visits[0].location)
+            survey.visits[0].check(self._first.fingerprint())
         return survey
 
-    def _describe(self, survey: Survey, left_out: list[str]) -> Dataset:
-        model = survey.comparable(conventions.with_names(self._first.dataset))
-        for metadata in survey.growing:
+    def _describe(self, inspector: Inspector, left_out: list[str]) -> Dataset:
+        model = inspector.comparable(conventions.with_names(self._first.dataset))
+        for metadata in inspector.growing:
             model = metadata.joined(model)
-        self._members = {_first_name(each): each for each in survey.members.values()}
+        is_alone = inspector.roles.is_alone
         nodes: dict[str, Node] = {
             name: node
             for name, node in model.nodes.items()
-            if name in self._members or not (survey.roles.is_alone or isinstance(node, ArrayInfo))
+            if name in self._members or not (is_alone or isinstance(node, ArrayInfo))
         }
-        self._joined: dict[str, JoinedArray] = {}
-        for name, member in self._members.items():
-            if member.axis is None:
-                continue
-            self._joined[name] = joined = self._joined_array(
-                member, model.arrays[name], member.axis
-            )
-            nodes[name] = (
-                replace(joined.info, scales=None) if survey.roles.is_alone else joined.info
-            )
+        self._joined = {
+            name: self._joined_array(member, model.arrays[name], member.axis)
+            for name, member in self._members.items()
+            if member.axis is not None
+        }
+        for name, joined in self._joined.items():
+            nodes[name] = replace(joined.info, scales=None) if is_alone else joined.info
             for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
                 if isinstance(nodes.get(scale), Extra):
                     del nodes[scale]  # a bare dimension is made again, at its new length
@@ -127,23 +128,23 @@ class JoinedSource(Source):
         return replace(model, nodes=nodes)
 
     def _joined_array(self, member: Member, first: ArrayInfo, axis: int) -> JoinedArray:
-        axis_name = member.first.names[axis]
-        if first.ndim < member.first.ndim:
-            first, axis = with_new_axis(first, axis_name), 0
-        elif first.names != member.first.names:
-            axis = first.names.index(axis_name)
+        """`axis` counts in the source that was inspected first, which sorting may have moved."""
+        names = member.expected.info.names
+        if first.ndim < len(names):
+            first, axis = with_new_axis(first, names[axis]), 0
+        elif first.names != names:
+            axis = first.names.index(names[axis])
         info = replace(
             member.with_ranges(first),
             shape=_with(first.shape, axis, member.length),
             limits=first.limits and _with(first.limits, axis, first.limits[axis] and member.length),
             changed=member.changed,
         )
-        head = member.parts[0]
-        kinds = {(part.time, part.layout.info.dtype.str[1:]) for part in member.parts}
-        if head.time is None or len(kinds) == 1:
-            return JoinedArray(info, axis, member.parts, member.working)
-        info = times.rebased_info(info, head.time, self._type_of_times(member, head.time))
-        return JoinedArray(info, axis, member.parts, member.working, head.time)
+        time = member.parts[0].time
+        if time is None or len({(p.time, p.layout.dtype.str[1:]) for p in member.parts}) == 1:
+            return JoinedArray(info, axis, member.parts)
+        info = times.rebased_info(info, time, self._type_of_times(member, time))
+        return JoinedArray(info, axis, member.parts, time)
 
     def _type_of_times(self, member: Member, wanted: times.TimeEncoding) -> np.dtype[Any]:
         """The first source's type, or a wider one, in which every time is exact."""
@@ -153,9 +154,10 @@ class JoinedSource(Source):
                 return dtype
             failures.append(failure)
         number, time = max(failures)  # of the type that got furthest
+        name = member.expected.name
         raise TposeError(
             f"{self.location} and {self._sources.visits[number].location} differ in the units of "
-            f"{member.name}, and {brief(time)} is no exact number of {brief(wanted.units)}.",
+            f"{name}, and {brief(time)} is no exact number of {brief(wanted.units)}.",
             "Rewrite the times of the former in a finer unit, such as seconds.",
         )
 
@@ -177,8 +179,8 @@ class JoinedSource(Source):
 
     def _order_warnings(self, survey: Survey) -> list[str]:
         labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
-        if coordinate := survey.coordinate:
-            spans = _spans(coordinate)
+        if coordinate := survey.inspector.coordinate:
+            spans = _spans(survey)
             return ordering.coordinate_warning(coordinate.name, spans, labels, is_sorted=is_sorted)
         return [] if is_sorted else ordering.name_warning(labels)
 
@@ -215,7 +217,7 @@ class JoinedSource(Source):
         return list(self._members[name].other_files)
 
     def stored_bytes(self, name: str) -> int:
-        return self._members[name].stored_bytes if name in self._joined else 0
+        return self._joined[name].stored_bytes if name in self._joined else 0
 
     def fingerprint(self) -> str:
         # Arrays that are written once are read from `_first`, which stays open throughout.
@@ -230,7 +232,7 @@ class JoinedSource(Source):
 
 
 def _first_name(member: Member) -> str:
-    return member.parts[0].layout.name if member.parts else member.name
+    return member.parts[0].layout.name if member.parts else member.expected.name
 
 
 def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[str]) -> ArrayInfo:
@@ -246,13 +248,13 @@ def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[s
     return replace(info, attrs=attrs, scales=scales)
 
 
-def _spans(coordinate: Member | None) -> list[Span | None]:
+def _spans(survey: Survey) -> list[Span | None]:
     """The span of the coordinate in each source, in units that they share."""
-    if coordinate is None or coordinate.spans is None:
-        return []
-    if len({part.time and part.time.units for part in coordinate.parts}) == 1:
-        return coordinate.spans
-    pairs = zip(coordinate.spans, coordinate.parts, strict=True)
+    coordinate = survey.inspector.coordinate
+    parts = next((each.parts for each in survey.members if each.expected is coordinate), [])
+    if len({part.time and part.time.units for part in parts}) == 1:
+        return survey.spans
+    pairs = zip(survey.spans, parts, strict=True)
     return [span.as_instants(part.time) if span and part.time else span for span, part in pairs]
 
 

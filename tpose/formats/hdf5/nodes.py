@@ -199,6 +199,8 @@ def _sort_attributes(
         if details.is_scale and name == "CLASS":
             details.hidden.append(name)
             continue
+        if name in REBUILT and _is_plainly_rebuilt(name, sizes, details.is_scale, len(shape or ())):
+            continue
         stored = StoredAttribute(item, name)
         if name in REBUILT and _is_rebuilt(stored, name):
             if shape is not None:
@@ -221,6 +223,19 @@ def _sort_attributes(
 
 def _are_labels(value: Any, shape: tuple[int, ...] | None) -> bool:
     return bool(shape) and isinstance(value, list) and np.shape(value) == (len(shape or ()),)
+
+
+def _is_plainly_rebuilt(name: str, sizes: dict[str, int], is_scale: bool, rank: int) -> bool:
+    """Whether one of `REBUILT` is not needed, and its size and company show what it is.
+
+    These are a third of the attributes of a small netCDF file, and opening one takes time.
+    """
+    if name == "REFERENCE_LIST":
+        return is_scale
+    has_scales = "DIMENSION_LIST" in sizes and not is_scale
+    if name == DIMENSION_IDS:
+        return sizes[name] == 4 * rank and (has_scales or (is_scale and rank == 1))
+    return name == DIMENSION_ID and sizes[name] == 4 and has_scales
 
 
 def _is_rebuilt(stored: StoredAttribute, name: str) -> bool:

@@ -1,0 +1,265 @@
+"""Checks one source of a join against the first, and notes what it takes to read its parts.
+
+What is found in a source depends on no other source but the first, so several processes can share
+the work (see `helpers.py`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tpose import formats
+from tpose.core.access import Reader, as_bytes
+from tpose.core.errors import TposeError
+from tpose.core.geometry import Geometry
+from tpose.core.model import ArrayInfo, Dataset, leaf
+from tpose.core.sizes import KIB
+from tpose.datasets import conventions
+from tpose.datasets.choice import extracted, only_array, subset
+from tpose.datasets.join import times
+from tpose.datasets.join.agreement import Pair, digest, pieces
+from tpose.datasets.join.axes import Join, roles, scalar_named
+from tpose.datasets.join.companions import find_companions
+from tpose.datasets.join.fitting import AxisOrder, fitted_reader, with_new_axis
+from tpose.datasets.join.ordering import Span
+from tpose.datasets.join.parts import KeptReader, Layout, Part, Visit
+from tpose.datasets.unpack import MISSING, RANGES
+from tpose.formats.base import Located, Source
+from tpose.storage.locations import Location
+
+_TINY = 256  # bytes of values that take no more memory than their place in the file would
+_SMALL = 64 * KIB  # values that are kept as well, if there is room
+_PART = 100  # bytes of memory for a `Part` itself
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An array of the first source.
+
+    It has an `axis` if it may be joined, and a `digest` if it may be written once. With both, that
+    depends on whether it differs between the sources.
+    """
+
+    name: str
+    info: ArrayInfo  # with the joined axis, if that is new
+    axis: int | None
+    time: times.TimeEncoding | None
+    digest: bytes | None
+
+
+class Finding(NamedTuple):
+    """What one source has for an expected array."""
+
+    differs: bool  # from the first source's values, where those have a digest
+    other_files: tuple[str, ...] = ()
+    geometry: Geometry | None = None  # in the axes of the whole
+    part: Part | None = None  # this and the rest only for an array that may be joined
+    length: int = 0  # along the joined axis
+    span: Span | None = None  # of the coordinate of that axis
+    ranges: Mapping[str, Any] | None = None  # such as `valid_range`
+    changed: str | None = None  # as in `ArrayInfo`
+
+
+class Findings(NamedTuple):
+    """All that a join keeps of one source."""
+
+    visit: Visit
+    arrays: list[Finding]  # in the order of `Inspector.expected`
+    first_lengths: dict[str, int]  # of the arrays that matter to companions
+    warnings: list[str]
+    varying: list[str]  # attributes, as a message names them
+
+
+class Inspector:
+    """Learns from `first` what is expected. The parts of a source may take `room` bytes."""
+
+    def __init__(self, first: Source, join: Join, room: int) -> None:
+        self.join, self.label, self.room = join, str(first.location), room
+        model = conventions.with_names(first.dataset)
+        self.roles = roles(self._wanted(model) if join.axis is None else model, join, self.label)
+        axes = dict(self.roles.axes)
+        for name in conventions.constant_along(model, axes):
+            del axes[name]
+        self.growing = conventions.joined_metadata(model, axes)
+        self.model = self.comparable(model)
+        self.grows = any(self.model.nodes[name] is not node for name, node in model.nodes.items())
+
+        names = list(axes if self.roles.is_alone else self._wanted(model).arrays)
+        # Coordinates come first, since a difference there explains those of other arrays.
+        names.sort(key=lambda name: model.arrays[name].names != (leaf(name),))
+        companions = find_companions(model, axes)
+        self.companions = {name: companions[name] for name in names if name in companions}
+        self._measured = [*self.companions, *axes] if self.companions else []
+        # A lone array may have another name in each source.
+        self._is_lone = len(model.arrays) == len(axes) == 1
+        self._is_lone |= self.roles.is_alone and not join.extract
+        encodings = times.time_encodings(model)
+        self.expected = [self._expected(first, name, axes, encodings.get(name)) for name in names]
+        self.coordinate = next(filter(self._is_coordinate, self.expected), None)
+        self._has_times = any(each.time for each in self.expected)
+        self._keepable = min(_SMALL, room // (2 * len(names)))
+        self._differing: set[str] = set()  # known already, so their values need no more reading
+
+    def _wanted(self, dataset: Dataset) -> Dataset:
+        globs = self.join.extract
+        return subset(dataset, extracted(dataset, globs, self.label)) if globs else dataset
+
+    def _expected(
+        self, first: Source, name: str, axes: dict[str, int | None], time: times.TimeEncoding | None
+    ) -> Expected:
+        info = self.model.arrays[name]
+        own = None if name in axes else digest(_reader(first, name, info), info)
+        if name in self.roles.stacked_if_different or axes.get(name, 0) is None:
+            return Expected(name, with_new_axis(info, self.roles.new_axis), 0, time, own)
+        axis = 0 if name in self.companions else axes.get(name)
+        return Expected(name, info, axis, None if axis is None else time, own)
+
+    def _is_coordinate(self, expected: Expected) -> bool:
+        info = expected.info
+        is_ordered = info.dtype.kind in "iufmM" and not info.type_name
+        is_joined = self.join.axis is not None and expected.axis is not None
+        return is_joined and info.names == (leaf(expected.name),) and is_ordered
+
+    def comparable(self, dataset: Dataset) -> Dataset:
+        """A source without the metadata that grows in a join, and so may differ."""
+        for metadata in self.growing:
+            dataset = metadata.hidden(dataset)
+        return dataset
+
+    def inspect(self, location: Location, source: Source) -> Findings:
+        """Refuse a source that cannot be joined with the first."""
+        visit = Visit.of(location, source)
+        dataset, label = conventions.with_names(source.dataset), str(location)
+        for metadata in self.growing if self.grows else ():
+            metadata.add(dataset)
+        pair = Pair(self.model, self.comparable(dataset), f"{self.label} and {label}")
+        lone_name = only_array(dataset, label) if self._is_lone else None
+        # In netCDF a name says what is measured, so it counts even for a lone array.
+        if not self._is_lone or formats.traits(self.model).dimensions:
+            pair.check_names([each.name for each in self.expected] if self.join.extract else None)
+        encodings = times.time_encodings(dataset) if self._has_times else {}
+        looking = _Looking(source, visit, pair, self.room, pair.varying_group_attributes())
+        arrays = []
+        for expected in self.expected:
+            own = expected.name if lone_name is None else lone_name
+            arrays.append(self._finding(expected, own, encodings.get(own), looking))
+        if axis := self.roles.new_axis:
+            self._check_steps(axis, arrays, pair, label)
+        visit.check(source.fingerprint())  # values were read from the source just now
+        shapes = ((n, dataset.arrays[n].shape) for n in self._measured if n in dataset.arrays)
+        lengths = {name: shape[0] for name, shape in shapes if shape}
+        return Findings(visit, arrays, lengths, source.warnings, looking.varying)
+
+    def _check_steps(self, axis: str, arrays: list[Finding], pair: Pair, label: str) -> None:
+        """Where the first source has a scalar, another may have an axis, but then throughout."""
+        both = zip(self.expected, arrays, strict=True)
+        if len({found.length for each, found in both if each.info.names[:1] == (axis,)}) > 1:
+            raise pair.mismatch(f"differ in which arrays have {axis}", f"Give {label} first.")
+
+    def _finding(
+        self, expected: Expected, own: str, time: times.TimeEncoding | None, looking: _Looking
+    ) -> Finding:
+        source, pair, name, axis = looking.source, looking.pair, expected.name, expected.axis
+        info, time = pair.other.arrays[own], time if expected.time else None
+        may_be_left_out = name in self.roles.left_out_if_different
+        try:
+            fitting, order = self._checked(expected, info, time, pair)
+        except TposeError:
+            if may_be_left_out:
+                return Finding(differs=True)
+            raise
+        differs = name in self._differing
+        if expected.digest is not None and not differs:
+            differs = time != expected.time or not _is_equal(expected, source, own, fitting, order)
+        if differs:
+            self._differing.add(name)
+            if may_be_left_out:
+                return Finding(differs)
+            if axis is None:
+                raise pair.mismatch(f"differ in the values of {name}, which is written once")
+        settled: Container[str] = MISSING if axis is None else _OF_TIMES if time else _OF_JOINED
+        looking.varying += pair.varying_attributes(name, own, settled)
+        common = differs, tuple(source.other_files(own)), fitting.geometry
+        if axis is None:
+            return Finding(*common)
+        kept, span = self._kept(own, info, looking), None
+        if expected is self.coordinate:
+            reader = KeptReader(kept, info) if isinstance(kept, bytes) else source.reader(own)
+            span = Span.of(values.view(info.dtype).ravel() for values in pieces(reader, info))
+        ranges = {key: info.attrs[key] for key in RANGES if key in info.attrs} or None
+        part = Part(Layout.of(own, info), kept, time)
+        return Finding(*common, part, fitting.shape[axis], span, ranges, info.changed)
+
+    def _checked(
+        self, expected: Expected, info: ArrayInfo, time: times.TimeEncoding | None, pair: Pair
+    ) -> tuple[ArrayInfo, AxisOrder]:
+        """A source's array in the axes of the whole, if its description agrees with the first."""
+        name, first, axis = expected.name, expected.info, expected.axis
+        lacks_axis = self._lacks_axis(expected, info, pair.other)
+        fitting, order = pair.fitted(name, first, info, axis, lacks_axis=lacks_axis)
+        pair.check_shape(name, first, fitting, axis)
+        if expected.time and time:
+            pair.check_times(name, expected.time, time)
+        else:
+            pair.check_items(name, first, info)
+        return fitting, order
+
+    def _lacks_axis(self, expected: Expected, info: ArrayInfo, dataset: Dataset) -> bool:
+        """Whether a part is one step along the joined axis, and so does without that axis."""
+        if expected.axis is None:
+            return False
+        if self.join.axis is None:
+            return True
+        axis = expected.info.names[expected.axis]
+        if axis is None or axis in info.names:
+            return False
+        return axis == self.roles.new_axis or scalar_named(dataset, axis) is not None
+
+    def _kept(self, name: str, info: ArrayInfo, looking: _Looking) -> bytes | Located | None:
+        """The values of a part, or else its place in the file, for as long as there is room."""
+        if looking.room <= 0 or info.dtype.hasobject:
+            return None
+        is_worth_locating = info.nbytes > _TINY and looking.visit.is_one_file
+        if is_worth_locating and (located := looking.source.located(name)) is not None:
+            looking.room -= _PART + located.memory
+            return located
+        if info.nbytes > max(_TINY, self._keepable):
+            return None
+        looking.room -= _PART + info.nbytes
+        values = pieces(looking.source.reader(name, plain=True), info)
+        return b"".join([bytes(as_bytes(each)) for each in values])
+
+
+# Attributes that a join checks, or works out anew, and so does not warn of.
+_OF_JOINED = (*MISSING, *RANGES)
+_OF_TIMES = (*times.ATTRIBUTES, *RANGES)
+
+
+@dataclass
+class _Looking:
+    """A source while it is inspected."""
+
+    source: Source
+    visit: Visit
+    pair: Pair
+    room: int  # that is left for its parts
+    varying: list[str]
+
+
+def _reader(source: Source, name: str, info: ArrayInfo) -> Reader:
+    """A format's own library is the quicker road to a few values."""
+    return source.reader(name, plain=info.nbytes <= _SMALL)
+
+
+def _is_equal(
+    expected: Expected, source: Source, name: str, fitting: ArrayInfo, order: AxisOrder
+) -> bool:
+    """Whether a source's array has the shape and the values of the first source's."""
+    first, info = expected.info, source.dataset.arrays[name]
+    swapped = info.dtype != first.dtype
+    if fitting.shape != first.shape or (swapped and info.dtype.newbyteorder() != first.dtype):
+        return False
+    reader = fitted_reader(_reader(source, name, info), info, order, swapped=swapped)
+    return digest(reader, first) == expected.digest
