@@ -1,7 +1,7 @@
 """Each volume format against the same job on `.npy`, and against the tool of its field.
 
-A format is one row of `CASES`. The peers are Debian's `mrtrix3` and `montage`; one that is not
-installed is skipped.
+A format is one row of `CASES`. The peers are Debian's `mrtrix3`, `montage` and `gdal-bin`; one
+that is not installed is skipped.
 """
 
 from __future__ import annotations
@@ -27,6 +27,11 @@ with mrcfile.mmap(sys.argv[1]) as source:
         target.data[...] = turned
         x, y, z = source.voxel_size.item()
         target.voxel_size = x, z, y
+"""
+
+_SCIPY = """
+import sys, scipy.io
+scipy.io.savemat(sys.argv[2], {"x": scipy.io.loadmat(sys.argv[1])["x"].transpose(2, 0, 1)})
 """
 
 
@@ -107,6 +112,39 @@ def _mtranspose(source: Path, target: Path, threads: int) -> Command:
     return ["mTranspose", source, target, 3, 1, 2]  # FITS counts axes from the fastest
 
 
+def _save_envi(path: Path, array: np.ndarray) -> None:
+    from spectral.io import envi
+
+    envi.save_image(str(path), array.transpose(1, 2, 0), interleave="bsq")
+
+
+def _load_envi(path: Path) -> np.ndarray:
+    from spectral.io import envi
+
+    return envi.open(path).open_memmap(interleave="source")
+
+
+def _gdal(source: Path, target: Path, threads: int) -> Command:
+    files = source.with_suffix(".img"), target.with_suffix(".img")
+    return ["gdal_translate", "-q", "-of", "ENVI", "-co", "INTERLEAVE=BIP", *files]
+
+
+def _save_matlab(path: Path, array: np.ndarray) -> None:
+    import scipy.io
+
+    scipy.io.savemat(path, {"x": array})
+
+
+def _load_matlab(path: Path) -> np.ndarray:
+    import hdf5storage
+
+    return hdf5storage.loadmat(str(path))["x"]
+
+
+def _scipy(source: Path, target: Path, threads: int) -> Command:
+    return python(_SCIPY, source, target)  # it writes version 5, the only one that it can
+
+
 _NIFTI = "nibabel", _save_nifti, _load_nifti
 _MRC = "mrcfile", _save_mrc, _load_mrc
 _FITS = "astropy.io.fits", _save_fits, _load_fits
@@ -119,6 +157,10 @@ CASES = (
     Case("FITS", ".fits", *_FITS, (400, 800, 800), "f4", (1, 2, 0), "mTranspose", _mtranspose),
     Case("FITS, uint16", ".fits", *_FITS, (800, 800, 800), "u2", (1, 2, 0), "mTranspose",
          _mtranspose),
+    Case("ENVI", ".hdr", "numpy", _save_envi, _load_envi, (285, 1280, 700), "f4", (1, 2, 0),
+         "gdal_translate", _gdal),
+    Case("MATLAB", ".mat", "h5py", _save_matlab, _load_matlab, (512, 512, 500), "f8", (2, 0, 1),
+         "SciPy", _scipy, fortran=True),
 )  # fmt: skip
 
 
