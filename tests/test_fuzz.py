@@ -17,12 +17,14 @@ RUNS = 400 * int(os.environ.get("TPOSE_FUZZ", 1))
 PIECES = [
     *"0123,,, :=-.()[]{}'\"/*\\xKMGiB<>?\0\n", "...", "->", "new", "reverse", "keep", "lat", "NCHW",
     "-1", "9" * 30, "1e9", "\u0663", "\u00b2", "\udcff", ".h5", ".zarr", "zstd", "i2", "None",
-    "True", "null",
+    "True", "null", "..", "2020", "T12",
 ]  # fmt: skip
 TEXTS = {
-    "axes": ["0,2,1", "CHW:HWC", "a ... -> ... a", "...,new,0"],
+    "axes": ["0,2,1", "CHW:HWC", "a ... -> ... a", "...,new,0", "a b (c p=2) -> (p a) 1 b c"],
+    "slice": ["::-1, ..., 1:3", "0=1,-1=:2", "None, 0"],
+    "flip": ["0,2"],
     "swap": ["0,1"],
-    "rule": ["*=1,0,2"],
+    "rule": ["*=1,0,2", "*=a b (c p=2) -> a b (p c)"],
     "extract": ["*"],
     "chunks": ["2,2,-1", "a=2", "4M"],
     "shards": ["2,2,-1", "4M"],
@@ -58,6 +60,22 @@ def test_options(option):
         with contextlib.suppress(tpose.TposeError):
             accepted += bool(str(tpose.plan(**given)))
     assert 0 < accepted < RUNS // 2
+
+
+def test_ranges():
+    rng, accepted = random.Random(0), 0
+    with scipy.io.netcdf_file("a.nc", "w") as file:
+        for name, kind in {"time": "i4", "lat": "f4"}.items():
+            file.createDimension(name, 5)
+            file.createVariable(name, kind, (name,))[:] = np.arange(5) * 20
+        file.variables["time"].units = "days since 2020-01-01"
+    for _ in range(RUNS):
+        seed = rng.choice(
+            ["lat=1e1..60.5", "time=2020-01..2020-03-01T12:00:00.5+01:00", "time=9.."]
+        )
+        with contextlib.suppress(tpose.TposeError):
+            accepted += bool(str(tpose.plan("a.nc", "b.npz", range=mutated(rng, seed))))
+    assert 0 < accepted < RUNS
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".nc"])

@@ -114,7 +114,8 @@ def _axis(given: Any, option: str) -> Token:
         return given
     if (number := _whole_number(given)) is None:
         raise UsageError(
-            f"{option} has {brief(repr(given))} for an axis.", "Give its number or its name."
+            f"{option} has a value of the type {type(given).__name__}, which is no axis.",
+            "Give the number of an axis, or its name.",
         )
     return number
 

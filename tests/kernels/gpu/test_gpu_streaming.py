@@ -62,6 +62,15 @@ def test_a_file_job_that_flips_and_slices(cupy, command, tight, images, options,
     assert_same(np.load("out.npy"), images[index].transpose(0, 2, 3, 1))
 
 
+def test_a_file_job_that_splits_and_merges(cupy, command, tight):
+    tight(600 * KIB)
+    np.save("in.npy", array := random_array((20, 3, 64, 64), "u2"))
+    pattern = "n c (h p=16) (w q=16) -> n (h w) (p q c)"
+    command("in.npy", "out.npy", "--flip", "c", "--axes", pattern, "--device", "gpu")
+    patches = array[:, ::-1].reshape(20, 3, 4, 16, 4, 16).transpose(0, 2, 4, 3, 5, 1)
+    assert_same(np.load("out.npy"), patches.reshape(20, 16, 768))
+
+
 def test_a_lane_takes_a_view_with_any_strides(cupy):
     array = random_array((60, 70, 3), "u2")
     lane = kernels.backend(0, compiled=False).lane(array.nbytes)
