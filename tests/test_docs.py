@@ -10,6 +10,7 @@ import hdf5storage
 import numpy as np
 import pytest
 import safetensors.numpy
+from spectral.io import envi
 
 from tests.datasets.climate import write_record
 from tests.support import ROOT, contents, random_array
@@ -50,6 +51,7 @@ def write_inputs():
     os.mkdir("model")
     safetensors.numpy.save_file({"0.q_proj.weight": random_array((128, 4))}, "model/1.safetensors")
     random_array((10, 385), "i2").tofile("probe.bin")
+    envi.save_image("scene.hdr", images[0], interleave="bsq")
     hdf5storage.savemat("in.mat", {"x": images[0]})
 
 
