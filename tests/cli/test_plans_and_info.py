@@ -72,6 +72,16 @@ def test_info_takes_any_attribute_and_cuts_what_is_long(command):
     assert array["attribute_values"]["many"] == list(range(5000))
 
 
+@pytest.mark.parametrize("target", ["out.ome.zarr", "out.ome.tif"])
+def test_info_shows_voxel_sizes(command, target):
+    np.save("in.npy", np.zeros((4, 5, 6), "u2"))
+    job = ("in.npy", target, "-a", "zyx:zyx", "--spacing", "z=2um,y=0.5um,x=0.25um")
+    command(*job)
+    assert "spacing: z 2 um, y 0.5 um, x 0.25 um" in command("--info", target).out.lower()
+    (array,) = strict_json(command("--info", target, "--json").out)["arrays"]
+    assert array["spacing"][2] == {"step": 0.25, "unit": "micrometer", "origin": 0}
+
+
 def test_info_of_a_folder_tree(command, refused):
     os.makedirs("in/deep")
     np.save("in/deep/a.npy", np.eye(2))

@@ -30,6 +30,18 @@ def client():
         yield each
 
 
+def test_a_folder_tree_is_converted_by_the_workers(client, monkeypatch):
+    os.makedirs("in/deep")
+    np.save("in/deep/a.npy", ARRAY[:20])
+    Path("in/notes.txt").write_text("copied here, not by a worker")
+    monkeypatch.setattr("tpose.executors.local.run_pass", None)
+    options = {"recursive": True, "format": "zarr", "verify": True, "resume": True}
+    tpose.convert("in", "out", AXES, scheduler=client, **options)
+    assert_same(load_zarr("out/deep/a.zarr"), ARRAY[:20].transpose(AXES))
+    assert Path("out/notes.txt").read_text() == Path("in/notes.txt").read_text()
+    assert len(tpose.convert("in", "out", AXES, scheduler=client, **options).skipped) == 2
+
+
 @pytest.mark.parametrize(
     ("kind", "passes"), [("npy", 2), ("hdf5 gzip", 1), ("zarr shards", 2), ("npz deflated", 1)]
 )

@@ -69,6 +69,8 @@ def respelled(result: Any, respell: Respelling) -> Any:
             failures=failures,
             folder_warnings=tuple(map(respell, result.folder_warnings)),
         )
+    if not result.warnings:
+        return result
     if isinstance(result, Report):
         result = replace(result, plan=respelled(result.plan, respell))
     return replace(result, warnings=tuple(map(respell, result.warnings)))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tpose.api.batch import Batch, T
 from tpose.api.options import parse_folder
 from tpose.api.reports import Plan, Report, plan_of, report_of
 from tpose.engine.progress import Listener
@@ -14,6 +13,9 @@ from tpose.job.ends import locate
 from tpose.job.options import Options, executor_for
 from tpose.job.prepare import Preparer, Task
 from tpose.job.run import dry_run, run
+
+if TYPE_CHECKING:
+    from tpose.api.batch import Batch, T
 
 
 def convert_with(
@@ -51,6 +53,7 @@ def _start(
     with executor_for(options) as executor:
         if options.target_folder is None:
             return work(Task.of(sources, place, options, executor), progress, Preparer())
+        from tpose.api.batch import Batch
         from tpose.job.batch.run import each_file
 
         outcome = each_file(sources, place, options, executor, work, progress, writes=writes)

@@ -5,13 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shlex
 import stat
 import sys
 from typing import Any
 
 from tpose import formats
-from tpose.api.batch import Batch
 from tpose.api.jobs import convert_with, plan_with
 from tpose.api.options import parse_options
 from tpose.cli.messages import complain, say, show, show_json, warn
@@ -64,7 +62,7 @@ def act(
     elif dry_run:
         show(result.lines(verbose=verbose))
     warn(result.warnings)
-    failures = result.failures if isinstance(result, Batch) else ()
+    failures = result.failures if options.recursive or options.target_folder is not None else ()
     complain(*(error for _, error in failures))
     if visible or (verbose and not dry_run and not quiet):
         for line in result.summary():
@@ -96,6 +94,8 @@ def _ends(
             "put any other value that has spaces in quotes.",
         )
     if not named:
+        import shlex
+
         last = shlex.quote(paths[-1])
         remedy = f"To join the sources, write --stack or --concat AXIS, and -o {last}; "
         remedy += "to convert each by itself, give -t FOLDER."

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from tpose import formats
 from tpose.cli.messages import complain, show, show_json, warn
 from tpose.core.errors import ClosedPipeError, TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, leaf, parent
+from tpose.datasets.arrangement import has_no_metadata
 from tpose.datasets.extents import Extent, extents
 from tpose.datasets.globs import source_locations
 from tpose.formats.base import Reading
@@ -88,6 +90,15 @@ class Contents:
     extents: Mapping[str, Extent]
     warnings: tuple[str, ...]
 
+    @functools.cached_property
+    def _described(self) -> Dataset:
+        """With the axis names and voxel sizes that are recorded beside the arrays, as in OME."""
+        if has_no_metadata(self.dataset):
+            return self.dataset
+        from tpose.datasets import conventions
+
+        return conventions.with_names(self.dataset)
+
     def to_dict(self) -> dict[str, Any]:
         """For `--json`."""
         dataset = self.dataset
@@ -101,10 +112,11 @@ class Contents:
         }
 
     def _array(self, name: str, info: ArrayInfo) -> dict[str, Any]:
-        extent = self.extents.get(name)
+        extent, geometry = self.extents.get(name), self._described.arrays[name].geometry or ()
         return {
             "name": name,
             **describe_array(info),
+            "spacing": [asdict(each) if each else None for each in geometry] or None,
             **_attributes(info),
             "ends": plain(extent.ends) if extent else None,
             "end_dates": extent.dates if extent else None,
@@ -112,7 +124,7 @@ class Contents:
 
     def lines(self, *, verbose: bool) -> Iterator[str]:
         """A line for each node, with its coordinate values, spacing and attributes below it."""
-        dataset, children = self.dataset, defaultdict(list)
+        dataset, children = self._described, defaultdict(list)
         for name in filter(None, dataset.nodes):
             children[parent(name) if parent(name) in dataset.nodes else ""].append(name)
 
@@ -132,7 +144,7 @@ class Contents:
         yield from below("", "")
 
     def _facts(self, name: str, *, verbose: bool) -> Iterator[str]:
-        node = self.dataset.nodes.get(name)
+        node = self._described.nodes.get(name)
         if node is None or isinstance(node, Extra):
             return
         if isinstance(node, ArrayInfo):

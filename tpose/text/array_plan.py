@@ -13,7 +13,7 @@ from tpose.core.sizes import format_size
 from tpose.engine.transfer import Transfer
 from tpose.planning import costs
 from tpose.planning.layouts import Form, collapsed_form, layout_name
-from tpose.text.arrays import counted, describe_array, spacing, summarise
+from tpose.text.arrays import counted, describe_array, summarise
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,6 @@ class ArrayPlan(Transfer):
         if selection := self.selection():
             yield "takes", selection
         yield "axes", (self.order() or "kept in their order") + self._layout_note()
-        if sizes := spacing(self.target):
-            yield "spacing", sizes
         form = self.form
         if form.shape:
             axes = ",".join(map(str, form.axes))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
 
 from tpose.core.errors import brief
@@ -18,7 +17,6 @@ def counted(count: int, noun: str, plural: str = "s") -> str:
 
 def describe_array(info: ArrayInfo) -> dict[str, Any]:
     """An array's description as plain values."""
-    samplings = info.geometry or ()
     return {
         "shape": info.true_shape,
         "dtype": info.type_label,
@@ -28,7 +26,6 @@ def describe_array(info: ArrayInfo) -> dict[str, Any]:
         "chunks": info.chunks,
         "shards": info.shards,
         "compression": info.compression and str(info.compression),
-        "spacing": [asdict(each) if each else None for each in samplings] or None,
     }
 
 
