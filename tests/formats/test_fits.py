@@ -13,6 +13,7 @@ import tpose
 from tests.formats.oracles import in_order, load_fits
 from tests.formats.volumes import numbered
 from tests.support import assert_same, random_array
+from tpose import kernels
 
 
 def write_exposure(path="in.fits"):
@@ -191,3 +192,14 @@ def test_a_missing_astropy_is_named(refused, monkeypatch):
     write_exposure()
     monkeypatch.setitem(sys.modules, "astropy", None)
     assert "pip install 'tpose[fits]'" in refused("in.fits", "out.h5", "-a", "1,0")
+
+
+@pytest.mark.parametrize("suffixes", [(".fits", ".fits"), (".fits", ".npy"), (".npy", ".fits")])
+def test_signs_are_right_on_the_compiled_road_between_files(monkeypatch, suffixes):
+    monkeypatch.setattr(kernels, "SMALL_JOB", 0)
+    source, target = (name + suffix for name, suffix in zip("ab", suffixes, strict=True))
+    array = random_array((90, 300, 200), ">u2")
+    (np.save if source == "a.npy" else fits.writeto)(source, array)
+    tpose.convert(source, target, (0, 2, 1), flip=1, threads=2)
+    found = np.load(target) if target == "b.npy" else load_fits(target)
+    assert_same(in_order(found, ">"), array[:, ::-1].transpose(0, 2, 1))

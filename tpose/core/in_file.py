@@ -19,6 +19,7 @@ class InFile(NamedTuple):
     shape: Shape
     strides: Shape
     itemsize: int
+    inverted: int = 0  # bits of each item that the file holds inverted, as FITS does with signs
 
     def part(self, box: Box) -> InFile:
         """The items of a box."""

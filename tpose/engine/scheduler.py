@@ -35,7 +35,8 @@ def run_pass(
 def _between_files(route: Route, backend: Backend) -> bool:
     """Whether the compiled relay can serve both ends."""
     compiled = isinstance(backend, Host) and backend.compiled
-    return compiled and route.reader.in_file() is not None and route.writer.in_file() is not None
+    source, target = route.reader.in_file(), route.writer.in_file()
+    return bool(compiled and source and target and source.inverted == target.inverted)
 
 
 def _run_at_once(

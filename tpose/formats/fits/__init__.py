@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+from dataclasses import replace
 
+from tpose.core.access import Access
 from tpose.core.errors import TposeError
-from tpose.core.model import Dataset
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
+from tpose.formats.fits import signs
 from tpose.formats.volume import VolumeFormat
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -42,6 +45,10 @@ class Fits(VolumeFormat):
         from tpose.formats.fits.adapt import adapted
 
         return adapted(dataset, storage, target, losses)
+
+    def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        access = super().access(info, piped=piped)
+        return replace(access, working=access.working + signs.WORKING)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         from tpose.formats.fits.sink import FitsSink
