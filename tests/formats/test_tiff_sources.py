@@ -112,7 +112,8 @@ def test_several_series_are_numbered(command, refused):
 
 def ome_xml(data, sizes='SizeZ="2" SizeC="2" SizeT="1"', uuid=""):
     return (
-        f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" {uuid}><Image ID="Image:0">'
+        f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" {uuid}>'
+        '<Image ID="Image:0">'
         f'<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" SizeX="6" SizeY="5" {sizes} '
         f'PhysicalSizeZ="3">{data}</Pixels></Image></OME>'
     )
