@@ -23,6 +23,7 @@ from tpose.axes.selection import Subject
 from tpose.core.box import Array
 from tpose.core.errors import brief
 from tpose.core.model import join
+from tpose.datasets import conventions
 from tpose.datasets.choice import check_readable
 from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_coordinate
 from tpose.datasets.dates import is_date
@@ -51,7 +52,7 @@ class Ranges:
             return self._found[found, cut]
         if (taken := self._in_whole_file(subject, axis, cut)) is not None:
             return taken
-        geometry = self._source.dataset.arrays[path].geometry
+        geometry = conventions.with_names(self._source.dataset).arrays[path].geometry
         if sampling := geometry[number] if geometry else None:
             coordinate = sampled_coordinate(name, sampling, subject.shape[number])
             return positions(coordinate, cut, subject.label, fail)

@@ -108,7 +108,9 @@ def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str
     series = Series.find(info)
     page_bytes = math.prod(info.shape[-3:][-len(page_letters(info, planar=False)) :])
     fits = is_alone and page_bytes * info.dtype.itemsize < 2**32 - 2**24
-    if fits and (info.geometry or (series and series.display is not None)):
+    # ImageJ's flavour has no place for other colour models, such as white for zero.
+    is_sized = info.geometry and tags.COLOURS not in info.attrs
+    if fits and (is_sized or (series and series.display is not None)):
         letters = letters_for(info, planar=False)
         if letters and suits_imagej(info, letters):
             return IMAGEJ, letters

@@ -63,6 +63,12 @@ class Frame:
         return number
 
 
+def stored_type(page: Any) -> np.dtype[Any]:
+    """A page's type in its file's byte order. tifffile's is native, and may be C's long long."""
+    dtype: np.dtype[Any] = np.dtype(page.parent.byteorder + page.dtype.str[1:])
+    return dtype
+
+
 @dataclass(frozen=True)
 class Coding:
     """How a page is stored. The files of a set may differ in this."""
@@ -80,7 +86,7 @@ class Coding:
         segment = (1, 1, min(length, keyframe.rowsperstrip) or length, width, samples)
         if keyframe.is_tiled:
             segment = (1, keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth, samples)
-        dtype = keyframe.dtype.newbyteorder(keyframe.parent.byteorder)
+        dtype = stored_type(keyframe)
         return cls(segment, dtype, keyframe.is_final, keyframe.decode, keyframe.jpegheader)
 
 

@@ -31,7 +31,7 @@ from tpose.formats.tiff.chain import damaged
 from tpose.formats.tiff.companions import beside
 from tpose.formats.tiff.description import Found
 from tpose.formats.tiff.opening import Opened, opened
-from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame, Page, index_pages
+from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame, Page, index_pages, stored_type
 from tpose.formats.tiff.readers import PageReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -70,7 +70,7 @@ class _Describer:
         if page.dtype is None:
             problem = f"tifffile knows no type of {page.bitspersample} bits in its sample format"
             return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=problem)
-        dtype = series.dtype.newbyteorder(page.parent.byteorder)
+        dtype = stored_type(page)
         if shape is None or [n for n in shape if n != 1] != [n for n in series.shape if n != 1]:
             shape, names, geometry = found.shape, _names(found.letters), _geometry(found, page)
         else:

@@ -17,6 +17,7 @@ _KEPT = {
     "DocumentName": (269, _TEXT),
     "Make": (271, _TEXT),
     "Model": (272, _TEXT),
+    "PageName": (285, _TEXT),
     "DateTime": (306, _TEXT),
     "Artist": (315, _TEXT),
     "Copyright": (33432, _TEXT),
@@ -34,8 +35,8 @@ _BY_CODE = {code: name for name, (code, _) in (_KEPT | GEOTIFF).items()}
 # These say how the values are stored or which program stored them, or are read in other ways.
 _LAYOUT = {
     *range(254, 260), 262, 263, 266, 270, 273, 277, 278, 279, 280, 281, 282, 283, 284, 292, 293,
-    296, 297, 305, 317, 320, 322, 323, 324, 325, 330, 338, 339, 347, *range(512, 522), 529, 530,
-    531, 532, 32997, 32998, 50674, 50838, 50839,
+    296, 297, 305, 317, 320, 322, 323, 324, 325, 330, *range(338, 342), 347, *range(512, 522), 529,
+    530, 531, 532, 32997, 32998, 50674, 50838, 50839,
 }  # fmt: skip
 _ORIENTATION, _TOP_LEFT = 274, 1
 _UNITS = {1: None, 2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}

@@ -35,7 +35,12 @@ def geometry_of(entry: Entry, level: Mapping[str, Any]) -> Geometry:
 
 
 def placed(entry: Entry, geometries: Sequence[Geometry]) -> Entry:
-    """The image with the units and the transformations that give each level its geometry."""
+    """The image with the units and the transformations that give each level its geometry.
+
+    Scales must grow from level to level. So in a pyramid, the sign of a flipped axis goes into a
+    scale of the whole image.
+    """
+    signs = [-1.0 if each and each.step < 0 and len(geometries) > 1 else 1.0 for each in geometries[0]]
     axes = []
     for axis, sampling in zip(entry["axes"], geometries[0], strict=True):
         unit = {"unit": sampling.unit} if sampling and sampling.unit else {}
@@ -43,12 +48,15 @@ def placed(entry: Entry, geometries: Sequence[Geometry]) -> Entry:
     levels = []
     for level, geometry in zip(entry["datasets"], geometries, strict=True):
         samplings = [sampling or UNCALIBRATED for sampling in geometry]
-        steps = [{"type": "scale", "scale": [float(each.step) for each in samplings]}]
+        pairs = list(zip(samplings, signs, strict=True))
+        steps = [{"type": "scale", "scale": [each.step * sign for each, sign in pairs]}]
         if any(each and each.origin for geometry in geometries for each in geometry):
-            origins = [float(each.origin) for each in samplings]
+            origins = [each.origin * sign + 0.0 for each, sign in pairs]
             steps.append({"type": "translation", "translation": origins})
         levels.append({**level, STEPS: steps})
     others = {key: value for key, value in entry.items() if key != STEPS}
+    if -1 in signs:
+        others[STEPS] = [{"type": "scale", "scale": signs}]
     return others | {"axes": axes, "datasets": levels}
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.errors import UsageError, listing
-from tpose.core.model import ArrayInfo, Dataset, ancestors
+from tpose.core.model import ArrayInfo, Dataset, ancestors, leaf, parent
 from tpose.core.sizes import ceil_div
 from tpose.datasets.conventions.ome import multiscales
 from tpose.datasets.conventions.ome.images import images
@@ -105,14 +105,20 @@ def _ordered_like(image: AxisMap, own: tuple[str, ...]) -> AxisMap:
 
 
 def left_out(dataset: Dataset, hows: Mapping[str, AxisMap], warn: Warn) -> set[str]:
-    """The levels that have not been split or merged as their full level has."""
+    """The levels that are not split or merged as their full level is, and the emptied labels."""
     lost = list(_unlike_their_leaders(dataset, hows))
     if lost:
         warn(
             f"the levels and labels {listing(lost)} cannot be split or merged like their image, "
             "and are left out."
         )
-    return set(lost)
+    emptied = {image.group for image in images(dataset) if set(image.levels) <= set(lost)}
+    inside = (path for path in dataset.nodes if emptied.intersection(ancestors(path)))
+    gone = {*lost, *emptied, *inside}
+    for holder in {parent(group) for group in emptied if leaf(parent(group)) == "labels"}:
+        if all(path in gone for path in dataset.nodes if holder in ancestors(path)):
+            gone.add(holder)
+    return gone
 
 
 def _unlike_their_leaders(dataset: Dataset, hows: Mapping[str, AxisMap]) -> Iterator[str]:
