@@ -21,6 +21,7 @@ SUITES = (
     "small_chunks",
     "many",
     "weights",
+    "tiff",
     "long_jobs",
 )
 RESULTS = Path(__file__).parent / "results"

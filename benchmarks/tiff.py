@@ -22,8 +22,8 @@ _STACKING_LOOP = """
 import glob, sys, tifffile, zarr
 paths = sorted(glob.glob(sys.argv[1]))
 first = tifffile.imread(paths[0])
-shape, chunks = (len(paths), *first.shape), (1, *first.shape)
-out = zarr.create_array(sys.argv[2], shape=shape, chunks=chunks, dtype=first.dtype, compressors=None)
+layout = {"shape": (len(paths), *first.shape), "chunks": (1, *first.shape)}
+out = zarr.create_array(sys.argv[2], **layout, dtype=first.dtype, compressors=None)
 for number, path in enumerate(paths):
     out[number] = tifffile.imread(path)
 """

@@ -40,7 +40,9 @@ def placed(entry: Entry, geometries: Sequence[Geometry]) -> Entry:
     Scales must grow from level to level. So in a pyramid, the sign of a flipped axis goes into a
     scale of the whole image.
     """
-    signs = [-1.0 if each and each.step < 0 and len(geometries) > 1 else 1.0 for each in geometries[0]]
+    signs = [
+        -1.0 if each and each.step < 0 and len(geometries) > 1 else 1.0 for each in geometries[0]
+    ]
     axes = []
     for axis, sampling in zip(entry["axes"], geometries[0], strict=True):
         unit = {"unit": sampling.unit} if sampling and sampling.unit else {}
