@@ -29,6 +29,7 @@ MEASURED = [
     ("tile, odd f4", ((255, 317), (1, 0), 4), "tile_4", 1.3, 1.3),
     ("tile, odd u2", ((255, 317), (1, 0), 2), "tile_2_shifted", 2, 1.9),
     ("tile, odd u1", ((383, 509), (1, 0), 1), "tile_1_shifted", 2.3, 2.1),
+    ("odd u1 that square tiles fit badly", ((1025, 1023), (1, 0), 1), "packed_1_shifted", 3, 3),
     ("narrow, u1 to 3 interleaved", ((2, 3, 16384), (0, 2, 1), 1), "packed_1", 1.1, 1.1),
     ("narrow, u1 from 3 interleaved", ((2, 16384, 3), (0, 2, 1), 1), "packed_1", 1.1, 1.1),
     ("narrow, u2 to 2 interleaved", ((2, 16384), (1, 0), 2), "packed_2", 1, 1),

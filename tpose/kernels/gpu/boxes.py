@@ -118,8 +118,9 @@ def choose_box(source: Side, target: Side, variant: Variant) -> Shape:
             run, grain = side.run(sizes), side.grain(sizes)
             if volume // run * ceil_div(run, variant.word // side.spacing) > slots:
                 return math.inf
-            length = max(SECTOR, side.stretch(sizes))
-            total += 1 + _RUN_COST / length + (_SHIFT_COST if grain % 4 else 0)
+            stretch = side.stretch(sizes)
+            length = max(SECTOR, stretch)  # a shorter one still moves a whole sector
+            total += length / stretch + _RUN_COST / length + (_SHIFT_COST if grain % 4 else 0)
             if grain % SECTOR:  # each request of a warp then touches a sector more
                 total += SECTOR / min(length, 32 * variant.word)
         return total * overlap(source.extents, sizes)
