@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +14,8 @@ from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
 if TYPE_CHECKING:
+    from tpose.datasets.join import Opening
     from tpose.datasets.join.axes import Join
-
-Opening = Callable[[int, int, int], None]
-"""Hears how many sources have been opened, of how many, and the bytes that the first one holds."""
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ import numpy as np
 from tpose.core import machine
 from tpose.core.errors import UsageError, listing
 from tpose.core.model import Dataset
+from tpose.datasets.join import Opening
 from tpose.datasets.select import select
-from tpose.datasets.sources import Opening, Sources
+from tpose.datasets.sources import Sources
 from tpose.engine.transfer import Transfer
 from tpose.executors.base import Executor, Resources
 from tpose.formats.base import Losses, Source

@@ -5,3 +5,8 @@
 and `survey.py` adds up the findings. Last, `source.py` sorts the sources (`ordering.py`), rebases
 their times (`times.py`) and describes the whole, whose values `reader.py` gives.
 """
+
+from collections.abc import Callable
+
+Opening = Callable[[int, int, int], None]
+"""Hears how many sources have been opened, of how many, and the bytes that the first one holds."""

@@ -17,7 +17,7 @@ from tpose.core.sizes import MIB
 from tpose.datasets import conventions
 from tpose.datasets.conventions.cf_references import BOUNDS, find
 from tpose.datasets.globs import natural_key
-from tpose.datasets.join import ordering, times
+from tpose.datasets.join import Opening, ordering, times
 from tpose.datasets.join.agreement import pieces
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.fitting import with_new_axis
@@ -27,7 +27,6 @@ from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import OpenSources
 from tpose.datasets.join.reader import JoinedArray, joined_reader
 from tpose.datasets.join.survey import Member, Survey
-from tpose.datasets.sources import Opening
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
