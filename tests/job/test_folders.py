@@ -276,3 +276,14 @@ def test_verify_finds_a_copy_that_differs(command, tree, monkeypatch):
     monkeypatch.setattr(File, "write_at", spoil)
     assert "copy of in/.hidden differs" in command("-r", "in", "out", "--verify", status=1).err
     assert not any(name.startswith(".") for name in os.listdir("out"))
+
+
+@pytest.mark.parametrize("job", ["-r in out", "-t out in/*"])
+def test_an_imaging_suffix_does_not_decide_the_format(command, job):
+    os.mkdir("in")
+    names = [f"model.{suffix}" for suffix in ("st", "tif", "ome.tif", "nii.gz", "fit", "map")]
+    for name in names:
+        safetensors.numpy.save_file({"x": IMAGES}, f"in/{name}")
+    command(*job.split(), "-a", "3,2,1,0")
+    for name in names:
+        assert_same(safetensors.numpy.load_file(f"out/{name}")["x"], IMAGES.T)
