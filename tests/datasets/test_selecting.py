@@ -231,6 +231,7 @@ def samples():
             dict.fromkeys(["masks", "labels"], lambda a: a[1:3])
             | {"images": lambda a: a[1:3, ::-1].transpose(0, 2, 3, 1)},
         ),
+        ({"slice": "C=0", "axes": "NCHW:NCWH"}, {"images": lambda a: a[:, 0].swapaxes(1, 2)}),
         ({"flip": -1, "rule": "masks=0,2,1"}, {"masks": lambda a: a[..., ::-1].swapaxes(1, 2)}),
         (
             {"slice": ":, 0", "rule": "images=n h w -> n (h w)"},

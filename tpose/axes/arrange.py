@@ -8,9 +8,10 @@ from typing import NoReturn
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.names import describe
-from tpose.axes.parse import NEW, REST, Order, Token
+from tpose.axes.parse import Order
 from tpose.axes.permutation import Permutation
 from tpose.axes.reshape import pattern_map
+from tpose.axes.words import NEW, REST, Token
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import MAX_RANK, Names
 

@@ -13,7 +13,8 @@ from tpose import formats
 from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.cuts import Cut, Flip
-from tpose.axes.parse import NEW, REVERSE, Order
+from tpose.axes.parse import REVERSE, Order
+from tpose.axes.words import NEW
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import Dataset, parent
 from tpose.datasets.choice import check_readable
@@ -55,8 +56,7 @@ class Arranger:
         self._check_has_order(dataset, only)
         # An array that `--extract` has left out may be what shows that an axis is free to move.
         pinned = conventions.pinned(dataset) & conventions.pinned(everything)
-        followers = conventions.cut_followers(dataset)
-        selections, rules = self._selections(dataset, everything, pinned, followers)
+        selections, rules = self._selections(dataset, everything, pinned)
         if selections:
             selections = conventions.with_companion_cuts(dataset, selections)
         selected = _selected(dataset, selections)
@@ -88,7 +88,6 @@ class Arranger:
         dataset: Dataset,
         everything: Dataset,
         pinned: Container[str] = (),
-        followers: Container[str] = (),
     ) -> tuple[Mapping[str, AxisMap], Sequence[Rule]]:
         """What is selected from the arrays that are cut, and the rules for what is left."""
         named = any(rule.order.names for rule in self.request.all_rules)
@@ -101,6 +100,11 @@ class Arranger:
         from tpose.datasets.shared_axes import SharedAxes
 
         shared = SharedAxes(everything)
+        followers: Container[str] = ()
+        if len(dataset.arrays) > 1:
+            from tpose.datasets import conventions
+
+            followers = conventions.cut_followers(dataset)
         scope = Scope(dataset, self.source.label, shared, pinned, followers)
         return cut_arrays(scope, cuts, rules, Ranges(self.source, self.sources, shared).locate)
 

@@ -63,13 +63,13 @@ def cut_arrays(
             labelled.append(replace(cut, axis=label))
         elif (name := placer.by_name(cut)) and isinstance(cut.take, int):
             dropped.add(name)
-    rules = [_without(rule, dropped) for rule in rules]
+    rules = [_without(rule, dropped, scope) for rule in rules]
     if numbered or labelled:
         meant = _meant(scope, placer.placed, numbered, rules)
         for cut in numbered:
             placer.by_number(cut, meant)
         placer.by_labels(labelled, meant)
-        rules = [_after_labels(rule, labelled) for rule in rules]
+        rules = [_after_labels(rule, labelled, meant) for rule in rules]
     selections = {}
     for path, placed in placer.placed.items():
         subject = scope.subject(path)
@@ -96,25 +96,29 @@ def _pattern_label(typed: str, scope: Scope, rules: Sequence[Rule]) -> str | Non
     return None if recorded == typed or (recorded and label != typed) else label
 
 
-def _without(rule: Rule, names: set[str]) -> Rule:
+def _without(rule: Rule, names: set[str], scope: Scope) -> Rule:
     """A rule may still name an axis that an integer has removed."""
-    pattern, folded = rule.order.pattern, {name.casefold() for name in names}
-    if pattern:
-        names = {label for label in pattern.labels if label.casefold() in folded}
-    return replace(rule, order=rule.order.without(names)) if names else rule
+    if not (pattern := rule.order.pattern):
+        return replace(rule, order=rule.order.without(names))
+    folded = {name.casefold() for name in names}
+    if not (labels := {label for label in pattern.labels if label.casefold() in folded}):
+        return rule
+    having = (path for path, info in scope.arrays.items() if names.intersection(info.names))
+    return replace(rule, order=rule.order.without(labels), only=frozenset(having))
 
 
-def _after_labels(rule: Rule, cuts: Iterable[Cut]) -> Rule:
-    """A pattern's inline lengths are the source's, so those of a cut axis change with it."""
+def _after_labels(rule: Rule, cuts: Sequence[Cut], meant: Mapping[str, Rule | None]) -> Rule:
+    """A pattern describes the source, so it changes with the axes that are cut by its names."""
     if not (pattern := rule.order.pattern):
         return rule
     lengths = dict(pattern.lengths)
     sliced = {str(cut.axis): cut.take for cut in cuts if isinstance(cut.take, slice)}
     shorter = {n: len(range(lengths[n])[take]) for n, take in sliced.items() if n in lengths}
-    pattern = pattern.with_lengths(shorter).without(
-        {str(c.axis) for c in cuts if isinstance(c.take, int)}
-    )
-    return replace(rule, order=replace(rule.order, pattern=pattern))
+    dropped = {str(cut.axis) for cut in cuts if isinstance(cut.take, int)}
+    order = replace(rule.order, pattern=pattern.with_lengths(shorter).without(dropped))
+    if not dropped.intersection(pattern.source_names):
+        return replace(rule, order=order)
+    return replace(rule, order=order, only=frozenset(p for p, own in meant.items() if own == rule))
 
 
 def _meant(
@@ -132,7 +136,8 @@ def _meant(
     if len(scope.arrays) == 1:  # it must fit the order, and a message will say why it does not
         last = rules[-1] if rules and rules[-1].glob is None else None
         return {path: fits.get(path, last) for path in scope.arrays}
-    data = [path for path in scope.arrays if not scope.shared.describes(path)] or list(scope.arrays)
+    data = [p for p in scope.arrays if not scope.shared.describes(p) and p not in scope.pinned]
+    data = data or list(scope.arrays)
     ordered: dict[str, Rule | None] = {
         path: rule
         for path, rule in fits.items()
@@ -180,8 +185,12 @@ class _Placer:
         subjects = {path: self._scope.subject(path) for path in meant}
         axes = [(path, subject.axis_of(cut)) for path, subject in subjects.items()]
         if isinstance(cut.take, NewAxis):
-            for path, axis in axes:
-                self.placed.setdefault(path, []).append(Placed(cut, axis))
+            places = {subjects[path].shape: axis for path, axis in axes}
+            for path, info in self._scope.arrays.items():
+                # An array of errors, say, must keep the shape of its signal.
+                is_meant = path in subjects or self._scope.shared.describes(path)
+                if is_meant and info.true_shape in places:
+                    self.placed.setdefault(path, []).append(Placed(cut, places[info.true_shape]))
         elif cut.take != slice(None):
             called = list(dict.fromkeys(filter(None, (subjects[p].names[n] for p, n in axes))))
             if len(called) > 1:

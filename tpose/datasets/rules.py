@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tpose.axes.arrange import arrange, describe
+from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap, unchanged
-from tpose.axes.parse import NEW, REST, Order, parse_order
+from tpose.axes.names import describe
+from tpose.axes.parse import Order, parse_order
+from tpose.axes.words import NEW, REST
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Names
@@ -23,6 +25,7 @@ class Rule:
 
     glob: str | None
     order: Order
+    only: frozenset[str] | None = None  # the arrays that it was for, before a cut shortened it
 
 
 def parse_rules(given: Any, *, inverse: bool, one_based: bool) -> tuple[Rule, ...]:
@@ -140,8 +143,10 @@ def fitted(dataset: Dataset, rules: Iterable[Rule], pinned: Container[str]) -> d
 
 def _named_by(rule: Rule, dataset: Dataset, followers: Container[str]) -> list[str]:
     if rule.glob is None:
-        return [name for name in dataset.arrays if name not in followers]
-    return matching(dataset, rule.glob)
+        names = [name for name in dataset.arrays if name not in followers]
+    else:
+        names = matching(dataset, rule.glob)
+    return [name for name in names if rule.only is None or name in rule.only]
 
 
 def _would_fit(rule: Rule, info: ArrayInfo, pinned: bool) -> bool:

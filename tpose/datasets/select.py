@@ -6,7 +6,7 @@ starts sooner.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,18 +14,14 @@ from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
-from tpose.core.sizes import KIB
 from tpose.datasets.arrangement import Arranger, check_new_names, has_no_metadata
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
+from tpose.datasets.chunking import with_storage
 from tpose.datasets.links import resolve
 from tpose.datasets.request import Request
-from tpose.datasets.rules import axis_names
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
-
-_SMALL_CHUNK = 64 * KIB
-_MOST_SHRINKING = 32
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,8 @@ def select(
     carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
     result = _measured(result, moves, opened)
     _warn_of_reversal(source, moves, job)
-    return Selection(_stored(result, source, carried, job), carried, complete)
+    origins = {move.target: (source.arrays[move.source], move.how) for move in carried}
+    return Selection(with_storage(result, origins, request, str(target)), carried, complete)
 
 
 def several_in_a_row(label: str) -> TposeError:
@@ -256,41 +253,3 @@ def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:
         if arrays[move.target].dtype.hasobject
     }
     return result.updated(measured)
-
-
-def _stored(result: Dataset, source: Dataset, moves: Sequence[Move], job: _Job) -> Dataset:
-    """The result with the chunks, shards and codec of each array."""
-    request = job.request
-    storage = request.storage.resolved(axis_names(result.arrays.values()))
-    for grid in filter(None, (storage.chunks, storage.shards)):
-        grid.check(list(result.arrays.values()), str(job.target))
-    inheriting = {
-        move.target
-        for move in moves
-        if not request.first_release_chunks and _suits_result(source.arrays[move.source], move.how)
-    }
-    nodes: dict[str, Node] = {}
-    for name, info in result.arrays.items():
-        info = storage.apply(info, inherits=not info.moved or name in inheriting)
-        if request.resumed_chunks and name in request.resumed_chunks:
-            chunks, shards = request.resumed_chunks[name]
-            info = replace(info, chunks=chunks, shards=shards)
-        nodes[name] = info
-    return result.updated(nodes)
-
-
-def _suits_result(info: ArrayInfo, how: AxisMap) -> bool:
-    """Whether the source's chunks, permuted, are a good default for the target.
-
-    They are if the first axis stays first, so that one image a chunk stays one image a chunk, and
-    if they are near-cubes, which suit any order. Chunks that a cut has made tiny are not.
-    """
-    if not info.chunks or not how.permutation:
-        return False
-    # One pixel of each image would leave a chunk for every value.
-    if how.apply(info).chunk_bytes < min(_SMALL_CHUNK, info.chunk_bytes // _MOST_SHRINKING):
-        return False
-    if not how.moves:
-        return True
-    sides = [size for size, extent in zip(info.chunks, info.shape, strict=True) if extent > 1]
-    return how.permutation[0] == 0 or max(sides, default=1) <= 4 * min(sides, default=1)

@@ -6,7 +6,8 @@ by attachment, and with a NeXus axis field by the attributes of their group.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import cached_property
 
 from tpose.axes.names import match_name
 from tpose.core.model import Dataset, leaf
@@ -24,6 +25,7 @@ class SharedAxes:
         self._coordinates: dict[AxisOf, str] = {}
         self._describers: set[str] = set()
         self._companions: set[str] = set()
+        self._matches: dict[str, str | None] = {}
         self._named: dict[tuple[str, int], list[AxisOf]] = {}
         self._found: dict[AxisOf, list[AxisOf]] = {}
         for path, info in dataset.arrays.items():
@@ -79,14 +81,18 @@ class SharedAxes:
 
     def coordinates_called(self, typed: str) -> list[str]:
         """The coordinates of one axis that have this name, such as a NeXus field `energy`."""
-        paths = list(self._one_axis_describers())
-        name = match_name(typed, map(leaf, paths))
-        return [path for path in paths if leaf(path) == name]
+        if typed not in self._matches:
+            self._matches[typed] = match_name(typed, self._by_name)
+        return self._by_name.get(self._matches[typed] or "", [])
 
     def coordinate_names(self) -> list[str]:
         """The names by which `coordinates_called` finds anything."""
-        return list(dict.fromkeys(map(leaf, self._one_axis_describers())))
+        return list(self._by_name)
 
-    def _one_axis_describers(self) -> Iterator[str]:
-        arrays = self._dataset.arrays
-        return (path for path in arrays if path in self._describers and arrays[path].ndim == 1)
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path, info in self._dataset.arrays.items():
+            if path in self._describers and info.ndim == 1:
+                found.setdefault(leaf(path), []).append(path)
+        return found

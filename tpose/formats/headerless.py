@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tpose.axes.parse import MAX_TEXT, shape_words
+from tpose.axes.words import MAX_TEXT, shape_words
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo

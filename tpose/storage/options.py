@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tpose.axes.names import describe, match_name
-from tpose.axes.parse import MAX_TEXT, shape_words, words
+from tpose.axes.words import MAX_TEXT, shape_words, words
 from tpose.core.box import Shape, grown, slab
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression

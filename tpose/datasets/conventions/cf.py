@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 from tpose.axes.axis_map import AxisMap
 from tpose.core.model import Dataset
 from tpose.datasets.conventions import cf_cuts
+from tpose.datasets.conventions.cf_geotransform import follow_geotransforms
 from tpose.datasets.conventions.cf_references import (
     BOUNDS,
     CONNECTIVITY,
@@ -75,7 +76,7 @@ class CF(Convention):
             change.settle(path, (key for key in by_name if isinstance(info.attrs[key], str)))
         if change.keeps_groups:
             _check_vertices(change.source, change.hows, change.warn)
-            target = cf_cuts.follow_geotransforms(change, target)
+            target = follow_geotransforms(change, target)
         return cf_cuts.follow_cuts(change, target)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tpose.axes.names import describe, match_name
-from tpose.axes.parse import REST
+from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import Dataset, Group, leaf, parent
 from tpose.datasets import conventions

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
-from tpose.axes.arrange import describe
+from tpose.axes.names import describe
 from tpose.core.errors import TposeError
 from tpose.core.headers.fields import with_item
 from tpose.core.headers.nifti import CIFTI_EXTENSION, CIFTI_INTENTS, SPACE, TIME, NiftiHeader

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tpose.axes.arrange import describe
+from tpose.axes.names import describe
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.imaging import Kind, axis_kinds

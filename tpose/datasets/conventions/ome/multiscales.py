@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tpose.axes.arrange import describe
+from tpose.axes.names import describe
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Names
 

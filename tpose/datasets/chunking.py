@@ -1,0 +1,53 @@
+"""Gives each array of a target its chunks, shards and codec, from the options or its source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tpose.axes.axis_map import AxisMap
+from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.sizes import KIB
+from tpose.datasets.request import Request
+from tpose.datasets.rules import axis_names
+
+# A chunk that a cut has shrunk below both of these is not worth inheriting.
+_SMALL_CHUNK = 64 * KIB
+_MOST_SHRINKING = 32
+
+
+def with_storage(
+    result: Dataset, origins: Mapping[str, tuple[ArrayInfo, AxisMap]], request: Request, label: str
+) -> Dataset:
+    """`origins` gives the source and the map of each array of the target called `label`."""
+    storage = request.storage.resolved(axis_names(result.arrays.values()))
+    for grid in filter(None, (storage.chunks, storage.shards)):
+        grid.check(list(result.arrays.values()), label)
+    nodes: dict[str, Node] = {}
+    for name, info in result.arrays.items():
+        inherits = not info.moved or (
+            name in origins and not request.first_release_chunks and _suits_result(*origins[name])
+        )
+        info = storage.apply(info, inherits=inherits)
+        if request.resumed_chunks and name in request.resumed_chunks:
+            chunks, shards = request.resumed_chunks[name]
+            info = replace(info, chunks=chunks, shards=shards)
+        nodes[name] = info
+    return result.updated(nodes)
+
+
+def _suits_result(info: ArrayInfo, how: AxisMap) -> bool:
+    """Whether the source's chunks, permuted, are a good default for the target.
+
+    They are if the first axis stays first, so that one image a chunk stays one image a chunk, and
+    if they are near-cubes, which suit any order. Chunks that a cut has made tiny are not.
+    """
+    if not info.chunks or not how.permutation:
+        return False
+    # One pixel of each image would leave a chunk for every value.
+    if how.apply(info).chunk_bytes < min(_SMALL_CHUNK, info.chunk_bytes // _MOST_SHRINKING):
+        return False
+    if not how.moves:
+        return True
+    sides = [size for size, extent in zip(info.chunks, info.shape, strict=True) if extent > 1]
+    return how.permutation[0] == 0 or max(sides, default=1) <= 4 * min(sides, default=1)
