@@ -14,7 +14,7 @@ import pytest
 
 from tests.kernels.contract import check_copy, family_cases, random_cases
 from tests.support import ROOT, assert_same, random_array
-from tpose.core.collapse import collapse, dense_strides
+from tpose.core.collapse import dense_strides
 from tpose.kernels import cpu, reference
 from tpose.kernels.cpu import fields, tables, threads, tiling
 
@@ -54,8 +54,8 @@ def _table(shape, axes, size, source_step=1, target_step=1):
     source = dense_strides(shape, range(len(shape)), size * source_step)
     result = [shape[axis] for axis in axes]
     target = dense_strides(result, range(len(shape)), size * target_step)
-    copy = collapse(result, [source[axis] for axis in axes], target, size)
-    return tables.Table(tiling.tile(copy, stream=True, aligned=False), lambda block: 0)
+    strides = tuple(source[axis] for axis in axes), target
+    return tables.Table(tiling.tile(result, *strides, size, stream=True, phase=16), lambda block: 0)
 
 
 def test_the_contract_reaches_every_kind_of_mover():

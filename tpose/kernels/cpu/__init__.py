@@ -7,7 +7,6 @@ import sys
 from typing import TYPE_CHECKING
 
 from tpose.core.box import Array, Shape
-from tpose.core.collapse import collapse
 from tpose.kernels.cpu.fields import LINE
 
 if TYPE_CHECKING:
@@ -52,8 +51,8 @@ def copy(
     if stream is None:
         stream = target.nbytes >= STREAM_BYTES
     addresses = source.ctypes.data, target.ctypes.data
-    aligned = addresses[1] % LINE == 0
-    tiles = table(target.shape, source.strides, target.strides, target.itemsize, stream, aligned)
+    phase = addresses[1] % LINE if stream else None
+    tiles = table(target.shape, source.strides, target.strides, target.itemsize, stream, phase)
     threads = max(1, min(threads, target.nbytes // THREAD_BYTES))
     _job_type()(tiles, (source, target), *addresses).run(threads)
 
@@ -68,13 +67,13 @@ def _job_type() -> type[Job]:
 
 @functools.lru_cache(maxsize=1024)
 def table(
-    shape: Shape, source: Shape, target: Shape, itemsize: int, stream: bool, aligned: bool
+    shape: Shape, source: Shape, target: Shape, itemsize: int, stream: bool, phase: int | None
 ) -> Table:
-    """The tiles of a copy between these strides. `aligned`: the target starts on a cache line."""
+    """The tiles of a copy, as the driver reads them; see `tiling.tile`."""
     from tpose.kernels.cpu import native, tables, tiling
 
-    copy = collapse(shape, source, target, itemsize)
-    made = tables.Table(tiling.tile(copy, stream=stream, aligned=aligned), native.mover)
+    tiles = tiling.tile(shape, source, target, itemsize, stream=stream, phase=phase)
+    made = tables.Table(tiles, native.mover)
     _table_sizes.append(made.nbytes)
     if sum(_table_sizes) > _CACHE_BYTES:
         del _table_sizes[:-1]

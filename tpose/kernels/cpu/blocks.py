@@ -3,6 +3,10 @@
 A block's *columns* are neighbours in the source and its *rows* are neighbours in the target:
 item `c` of source row `r` becomes item `r` of target column `c`. Several short axes may make up
 either side.
+
+The source may be stepped or flipped, as in `a[:, ::2]` or `a[..., ::-1]`. Where the mover looks up
+each row or column in a list, a flip only reorders that list. Otherwise the block has a `step` or a
+`pitch`, and its mover picks the wanted bytes by shuffles.
 """
 
 from __future__ import annotations
@@ -29,6 +33,7 @@ _FEW_ITEMS = 4  # to a side, of items longer than a vector; more would only be s
 _LONGEST_ITEM = 4 * VECTOR  # a longer one is moved by a loop, which it is long enough to repay
 _EXACT = 8  # a side up to this long gets a mover of its own
 _LONG_SIDE = 256  # items; more axes would only lengthen its list
+_LONGEST_STEP = 4  # items; a vector of a sparser source holds too few that are wanted
 _WAYS, _SETS = 8, 64  # of a common level 1 cache
 
 
@@ -40,7 +45,16 @@ class Block(NamedTuple):
     columns: int
     # items: one at a time. square: shuffled. crowded: shuffled, from rows that compete for one set
     # of the cache. interleave: the target's columns lie back to back. split: the source's rows do.
+    # pick: both do, since the two arrays have the same fastest axes, as from BGR to RGB.
     kind: str
+    step: int = 0  # source bytes from one column to the next, if that is not the item size
+    pitch: int = 0  # the same for rows that are not listed, if they do not lie back to back
+
+    @property
+    def name(self) -> str:
+        """Tells the block from all others."""
+        strides = f"-by{self.step},{self.pitch}" if self.step or self.pitch else ""
+        return f"{self.kind}-{self.size}-{self.rows}x{self.columns}{strides}"
 
     @property
     def side(self) -> int:
@@ -50,17 +64,17 @@ class Block(NamedTuple):
     @property
     def listed_rows(self) -> int:
         """Where a side lies back to back, its list holds only the first offset."""
-        return 1 if self.kind == "split" else self.rows
+        return 1 if self.kind in ("split", "pick") else self.rows
 
     @property
     def listed_columns(self) -> int:
         """See `listed_rows`."""
-        return 1 if self.kind == "interleave" else self.columns
+        return 1 if self.kind in ("interleave", "pick") else self.columns
 
     @property
     def fetches(self) -> int:
         """How many lines the mover prefetches at each step."""
-        return max(1, -(-self.size * self.rows * self.columns // (2 * LINE)))
+        return max(1, ceil_div(self.size * self.rows * self.columns, 2 * LINE))
 
 
 class Sides(NamedTuple):
@@ -102,8 +116,14 @@ def length(axes: Sequence[Axis]) -> int:
 
 
 def _candidates(axes: Sequence[Axis], size: int) -> Iterator[Sides]:
-    along_target = _gapless(axes, "target", size)
-    along_source = _gapless(sorted(axes, key=lambda axis: axis.source), "source", size)
+    along_target = _continuing(axes, "target", size)
+    by_source = sorted(
+        (axis for axis in axes if axis.extent > 1), key=lambda axis: abs(axis.source)
+    )
+    nearest = abs(by_source[0].source) if by_source else size
+    step = nearest if size < nearest <= min(_LONGEST_STEP * size, VECTOR) else 0
+    along_source = _continuing(by_source, "source", step or size)
+    yield from _picks(along_target, size)
     # Rows may take all the axes that they can, or stop short of one that the columns want.
     for count in range(len(along_target), -1, -1):
         if count < len(along_target) and along_target[count] not in along_source:
@@ -111,34 +131,58 @@ def _candidates(axes: Sequence[Axis], size: int) -> Iterator[Sides]:
         rows = along_target[:count]
         clashes = [index for index, axis in enumerate(along_source) if axis in rows]
         columns = along_source[: min(clashes, default=None)]
-        height, width = length(rows), length(columns)
-        if size > VECTOR:
-            tall, wide = even_step(height, _FEW_ITEMS), even_step(width, _FEW_ITEMS)
-            yield Sides(Block(size, tall, wide, "items"), rows, columns)
-            continue
-        for tall, wide in _shapes(height, width, _USUAL_ITEMS):
-            yield Sides(Block(size, tall, wide, "items"), rows, columns)
-        if height == 1 or width == 1 or size not in _USUAL:
-            continue
-        for tall, wide in _shapes(height, width, _USUAL[size]):
-            yield Sides(Block(size, tall, wide, "square"), rows, columns)
-        if size not in (1, 2, 4, 8):
-            continue
-        if columns[0].target == height * size and (wide := _joined(height, columns[0], size)):
-            yield Sides(Block(size, height, wide, "interleave"), rows, columns[:1])
-        if rows[0].source == width * size and (tall := _joined(width, rows[0], size)):
+        yield from _transposing(rows, columns, size, step if columns else 0)
+
+
+def _transposing(rows: list[Axis], columns: list[Axis], size: int, step: int) -> Iterator[Sides]:
+    height, width = length(rows), length(columns)
+    if size > VECTOR:
+        tall, wide = even_step(height, _FEW_ITEMS), even_step(width, _FEW_ITEMS)
+        yield Sides(Block(size, tall, wide, "items"), rows, columns)
+        return
+    for tall, wide in _shapes(height, width, _USUAL_ITEMS):
+        yield Sides(Block(size, tall, wide, "items", step), rows, columns)
+    if height == 1 or width == 1 or size not in _USUAL:
+        return
+    for tall, wide in _shapes(height, width, _USUAL[size]):
+        yield Sides(Block(size, tall, wide, "square", step), rows, columns)
+    if size not in (1, 2, 4, 8):
+        return
+    pixels = columns[0]
+    if pixels.target == height * size and (wide := _joined(height, pixels, size)):
+        signed = 0 if pixels.source == size else pixels.source
+        if height <= FEW or not signed:
+            yield Sides(Block(size, height, wide, "interleave", signed), rows, columns[:1])
+    pixels = rows[0]
+    if tall := _joined(width, pixels, size):
+        if pixels.source == width * size and not step:
             yield Sides(Block(size, tall, width, "split"), rows[:1], columns)
+        elif width <= FEW and 0 < abs(pixels.source) <= LANE:
+            yield Sides(Block(size, tall, width, "split", step, pixels.source), rows[:1], columns)
 
 
-def _gapless(axes: Sequence[Axis], stride: str, size: int) -> list[Axis]:
-    """The axes that continue each other in memory."""
+def _picks(along_target: Sequence[Axis], size: int) -> Iterator[Sides]:
+    """Blocks of pixels that lie close together in the source too, and have one channel or a few."""
+    for count, pixels in enumerate(along_target[:2]):
+        rows = along_target[:count]
+        channels, pitch = length(rows), rows[0].source if rows else 0
+        nbytes = channels * size
+        if nbytes > LANE or max(abs(pitch) * channels, abs(pixels.source)) > 2 * VECTOR:
+            return
+        wide = min(padded(ceil_div(LINE, nbytes)), 1 << (pixels.extent.bit_length() - 1))
+        if pixels.source and wide * nbytes >= LANE:
+            yield Sides(Block(size, channels, wide, "pick", pixels.source, pitch), rows, [pixels])
+
+
+def _continuing(axes: Sequence[Axis], stride: str, step: int) -> list[Axis]:
+    """The axes that continue each other in memory, forwards or backwards, from `step` on."""
     found: list[Axis] = []
     for axis in axes:
         if length(found) >= _LONG_SIDE and length(found) * axis.extent > 16 * _LONG_SIDE:
             break
-        if getattr(axis, stride) == size and axis.extent > 1:
+        if abs(getattr(axis, stride)) == step and axis.extent > 1:
             found.append(axis)
-            size *= axis.extent
+            step *= axis.extent
     return found
 
 
@@ -174,12 +218,19 @@ def _cost(sides: Sides, items: int) -> float:
 @functools.cache
 def _instructions(block: Block) -> float:
     """A rough count, in which a store weighs double."""
-    size, rows, columns, kind = block
+    size, rows, columns, kind, step, pitch = block
     overhead = 8 + 2 * block.fetches
+    if kind == "pick":
+        spanned = columns * max(abs(step), abs(pitch) * rows)
+        return overhead + 3 * ceil_div(spanned, LANE) + 4 * ceil_div(rows * columns * size, LANE)
+    if kind == "split" and pitch:
+        return overhead + columns * 3 * ceil_div(rows * abs(pitch), LANE)
+    if step and kind != "items":
+        overhead += 2 * rows * ceil_div(columns * abs(step), LANE)
     if kind in ("interleave", "split"):
         channels, pixels = (rows, columns) if kind == "interleave" else (columns, rows)
         if channels <= FEW:
-            return overhead + channels * (3 + channels) * -(-pixels * size // VECTOR)
+            return overhead + channels * (3 + channels) * ceil_div(pixels * size, VECTOR)
         return overhead + 2 * pixels + channels * 5 * pixels // block.side
     overhead += columns + rows // 2
     if size > VECTOR:

@@ -114,6 +114,8 @@ def _locate(table: int, counters: Any, source: int, target: int) -> tuple[int, i
         target += counters[index] * loop[f.TARGET_STEP]
         if counters[index] == loop[f.EXTENT] - 1:
             shape += loop[f.LAST_SHAPE]
+        elif counters[index] == 0:
+            shape += loop[f.FIRST_SHAPE]
     return words(table)[f.SHAPES] + 8 * f.SHAPE_LENGTH * shape, source, target
 
 
@@ -121,6 +123,8 @@ def _locate(table: int, counters: Any, source: int, target: int) -> tuple[int, i
 def _copy_tiles(table: int, work: int, source: int, target: int, first: int, last: int) -> None:
     head, counters = words(table), words(work)
     route, overlap = head[f.ROUTE], head[f.OVERLAP_LOOP]
+    source += head[f.SOURCE_ORIGIN]
+    target += head[f.TARGET_ORIGIN]
     rest = first
     for index in range(head[f.LOOPS]):
         rest, counters[index] = divmod(rest, _loop(table, index)[f.EXTENT])

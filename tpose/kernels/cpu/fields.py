@@ -8,7 +8,8 @@ smaller. Each shape has a record, which points to lists of byte offsets from the
 A cache line that is written in part has to be read first. So tiles may *overlap* along the
 target's runs. Say that a run starts at address 20, and that tiles are 512 bytes apart. Each then
 takes 576 bytes to the stage: the first writes addresses 20 to 576, the second 576 to 1088, and so
-on, in whole lines, until the last ends where the run does.
+on, in whole lines, until the last ends where the run does. If all runs are known to start at
+the same place in a line, each tile but the first moves only the 512 bytes that it will write.
 """
 
 # The head of the table.
@@ -19,7 +20,8 @@ STREAM = 3  # whether to write around the cache
 OVERLAP_LOOP = 4  # the loop along which tiles overlap, or -1
 TILE_BYTES = 5
 SHAPES = 6  # address of the records
-FIRST_LOOP = 7
+SOURCE_ORIGIN, TARGET_ORIGIN = 7, 8  # offsets of the first tile, where axes were turned round
+FIRST_LOOP = 9
 
 # Values of ROUTE.
 DIRECT = 0  # the mover writes to the target
@@ -29,7 +31,8 @@ UNMOVED = 2  # runs come straight from the source
 # Each loop from tile to tile, fastest first.
 EXTENT, SOURCE_STEP, TARGET_STEP = 0, 1, 2
 LAST_SHAPE = 3  # what its last step adds to the number of the tile's record
-LOOP_LENGTH = 4
+FIRST_SHAPE = 4  # and what its first step adds
+LOOP_LENGTH = 5
 
 # The record of a shape. A list takes two fields: its address, then how many entries it has.
 MOVER = 0  # address of the function

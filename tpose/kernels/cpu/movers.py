@@ -10,7 +10,7 @@ the memory is busy while it shuffles.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ from llvmlite import ir
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.blocks import FEW, LANE, VECTOR, Block, padded, pieces
 from tpose.kernels.cpu.emit import BYTES, I8, I32, I64, at, call, load, loop, prefetch, store, word
+from tpose.kernels.cpu.shuffles import gather, pick, shuffle
 
 # The tile's record, source and target; the next tile's source and lines; lines to a step.
 MOVER_TYPE = ir.FunctionType(ir.VoidType(), [BYTES] * 5 + [I64])
@@ -118,14 +119,14 @@ class _Mover:
         A short item of an odd size is moved as the next power of two wherever the spare bytes are
         read from the next column and overwritten by the next row.
         """
-        b, (size, rows, columns, _) = self.b, self.block
+        b, (size, rows, columns, _, step, _) = self.b, self.block
         sources = [self._row(row) for row in range(rows)]
         roomy = padded(size) if size <= VECTOR else size
         for column in range(columns):
             target = self._column(column)
             for row, source in enumerate(sources):
                 width = roomy if row < rows - 1 and column < columns - 1 else size
-                self._copy(at(b, target, row * size), at(b, source, column * size), width)
+                self._copy(at(b, target, row * size), at(b, source, column * (step or size)), width)
 
     def _crowded(self) -> None:
         """Each source line is read once, into a buffer, before the next row can evict it."""
@@ -140,15 +141,20 @@ class _Mover:
         self._square()
 
     def _interleave(self) -> None:
-        b, (size, channels, pixels, _) = self.b, self.block
+        b, (size, channels, pixels, _, step, _) = self.b, self.block
         sources, target = [self._row(row) for row in range(channels)], self._column(0)
         if channels <= FEW:
             width = min(pixels, VECTOR // size)
             vector = ir.VectorType(ir.IntType(8 * size), width)
             order = [(k % channels) * width + k // channels for k in range(channels * width)]
             for first in range(0, pixels * size, width * size):
-                planes = [load(b, at(b, source, first), vector) for source in sources]
-                store(b, at(b, target, first * channels), self._pick(planes, order))
+                if step:
+                    offsets = self._bytes(range(0, pixels * step, step))
+                    wanted = slice(first, first + width * size)
+                    planes = [b.bitcast(gather(b, row, offsets, wanted), vector) for row in sources]
+                else:
+                    planes = [load(b, at(b, source, first), vector) for source in sources]
+                store(b, at(b, target, first * channels), pick(b, planes, order))
             return
         # Channels are padded to a power of two, and each pixel overwrites the last one's padding.
         for first, wide in pieces(pixels, self.block.side):
@@ -156,19 +162,29 @@ class _Mover:
             parts += [ir.Constant(parts[0].type, ir.Undefined)] * (padded(channels) - channels)
             for pixel, value in enumerate(self._transpose(parts, wide), first):
                 if pixel == pixels - 1:
-                    value = self._shuffle(value, value, range(channels * size))
+                    value = shuffle(self.b, value, value, range(channels * size))
                 store(b, at(b, target, pixel * channels * size), value)
 
     def _split(self) -> None:
-        b, (size, pixels, channels, _) = self.b, self.block
+        b, (size, pixels, channels, _, step, pitch) = self.b, self.block
         source, targets = self._row(0), [self._column(column) for column in range(channels)]
+        if pitch:
+            planes = [
+                (c * (step or size), p * pitch) for c in range(channels) for p in range(pixels)
+            ]
+            offsets = self._bytes(map(sum, planes))
+            for channel, target in enumerate(targets):
+                self._store_gathered(
+                    target, source, offsets, channel * pixels * size, pixels * size
+                )
+            return
         if channels <= FEW:
             width = min(pixels, VECTOR // size)
             vector = ir.VectorType(ir.IntType(8 * size), width * channels)
             for first in range(0, pixels * size, width * size):
                 values = load(b, at(b, source, first * channels), vector)
                 for channel, target in enumerate(targets):
-                    plane = self._shuffle(values, values, range(channel, vector.count, channels))
+                    plane = shuffle(self.b, values, values, range(channel, vector.count, channels))
                     store(b, at(b, target, first), plane)
             return
         # Each pixel but the last is read with the start of the next, as a power of two.
@@ -181,21 +197,44 @@ class _Mover:
         for target, value in zip(targets, self._transpose(parts, channels), strict=True):
             store(b, target, value)
 
+    def _pick(self) -> None:
+        _, channels, pixels, _, step, pitch = self.block
+        offsets = self._bytes(p * step + c * pitch for p in range(pixels) for c in range(channels))
+        self._store_gathered(self._column(0), self._row(0), offsets, 0, len(offsets))
+
+    def _bytes(self, items: Iterable[int]) -> list[int]:
+        """The offset of each byte of the items at these offsets."""
+        return [item + byte for item in items for byte in range(self.size)]
+
+    def _store_gathered(
+        self, target: Any, source: Any, offsets: Sequence[int], first: int, count: int
+    ) -> None:
+        for start, width in pieces(count, LANE):
+            wanted = slice(first + start, first + start + width)
+            store(self.b, at(self.b, target, start), gather(self.b, source, offsets, wanted))
+
     def _part(self, row: Any, first: int, count: int) -> Any:
         """Items of a source row, as a lane of padded items."""
         b, size, wide = self.b, self.size, padded(self.size)
+        if step := self.block.step:
+            in_row = self._bytes(range(0, self.block.columns * step, step))
+            lane = [
+                (first + min(k // wide, count - 1)) * step + min(k % wide, size - 1)
+                for k in range(LANE)
+            ]
+            return gather(b, row, lane + in_row, slice(LANE))
         start, nbytes = first * size, count * size
         if wide != size and self.block.columns * size >= LANE:  # a whole lane is one load
             start, nbytes = min(start, self.block.columns * size - LANE), LANE
         if nbytes in (1, 2, 4, 8):  # as one integer, which the code generator does not take apart
             value = load(b, at(b, row, start), ir.IntType(8 * nbytes))
-            lane = ir.Constant(ir.VectorType(value.type, LANE // nbytes), None)
-            value = b.bitcast(b.insert_element(lane, value, I32(0)), ir.VectorType(I8, LANE))
+            zeros = ir.Constant(ir.VectorType(value.type, LANE // nbytes), None)
+            value = b.bitcast(b.insert_element(zeros, value, I32(0)), ir.VectorType(I8, LANE))
         else:
             value = load(b, at(b, row, start), ir.VectorType(I8, nbytes))
         skip = first * size - start
         mask = [skip + k // wide * size + min(k % wide, size - 1) for k in range(LANE)]
-        return self._shuffle(value, value, [min(k, value.type.count - 1) for k in mask])
+        return shuffle(self.b, value, value, [min(k, value.type.count - 1) for k in mask])
 
     def _transpose(self, parts: Sequence[Any], columns: int) -> list[Any]:
         """The bytes of the first columns of a power of two of rows.
@@ -206,7 +245,7 @@ class _Mover:
         b, size, wide, side = self.b, self.size, padded(self.size), self.block.side
         lanes, tall = (2, side) if len(parts) > side else (1, len(parts))
         values = [
-            self._shuffle(parts[k], parts[k - tall], range(lanes * LANE)) for k in range(tall)
+            shuffle(self.b, parts[k], parts[k - tall], range(lanes * LANE)) for k in range(tall)
         ]
         as_items = ir.VectorType(ir.IntType(8 * wide), lanes * side)
         values = self._zip(
@@ -219,7 +258,7 @@ class _Mover:
             value = b.bitcast(values[vector], ir.VectorType(I8, lanes * LANE))
             items = range(first, first + len(parts))
             mask = [item * wide + byte for item in items for byte in range(size)]
-            found.append(self._shuffle(value, value, mask))
+            found.append(shuffle(self.b, value, value, mask))
         return found
 
     def _apart(self, value: Any) -> Any:
@@ -247,21 +286,8 @@ class _Mover:
         middle = len(values) // 2
         for _ in range(len(values).bit_length() - 1):
             pairs = zip(values[:middle], values[middle:], strict=True)
-            values = [self._shuffle(x, y, mask) for x, y in pairs for mask in masks]
+            values = [shuffle(self.b, x, y, mask) for x, y in pairs for mask in masks]
         return values
-
-    def _pick(self, values: list[Any], order: Sequence[int]) -> Any:
-        """Items of the concatenation of `values`, in `order`."""
-        while len(values) > 2:
-            values = values + [ir.Constant(values[0].type, ir.Undefined)] * (len(values) % 2)
-            both = range(2 * values[0].type.count)
-            values = [
-                self._shuffle(x, y, both) for x, y in zip(values[::2], values[1::2], strict=True)
-            ]
-        return self._shuffle(values[0], values[1], order)
-
-    def _shuffle(self, x: Any, y: Any, mask: Sequence[int]) -> Any:
-        return self.b.shuffle_vector(x, y, ir.Constant(ir.VectorType(I32, len(mask)), list(mask)))
 
     def _copy(self, target: Any, source: Any, width: int) -> None:
         """As powers of two, of which the last may overlap the one before."""

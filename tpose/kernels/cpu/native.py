@@ -22,7 +22,7 @@ import llvmlite.binding as llvm
 from tpose.core.errors import TposeError, os_errors
 from tpose.kernels.cpu.blocks import Block
 
-_SOURCES = ("blocks", "driver", "emit", "fields", "intrinsics", "movers", "native")
+_SOURCES = ("blocks", "driver", "emit", "fields", "intrinsics", "movers", "native", "shuffles")
 _DIGEST = hashlib.sha256().digest_size
 _lock = threading.Lock()
 _loaded: dict[str, Any] = {}  # the engines, which own the memory of the loaded code
@@ -67,7 +67,7 @@ def mover(block: Block) -> int:
 
         return machine_code(llvm.parse_assembly(assembly(block)))
 
-    return _function(f"{block.kind}-{block.size}-{block.rows}x{block.columns}", "move", build)
+    return _function(block.name, "move", build)
 
 
 def _compile_in_child(module: str) -> bytes:

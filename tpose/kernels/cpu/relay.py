@@ -52,7 +52,7 @@ def relay(target: Array | InFile, source: Array | InFile, work: Workspace, *, li
     call[f.WORK] = threads.working_memory()
     (call[f.SOURCE_FILE], taken), (call[f.TARGET_FILE], into) = _place(source), _place(target)
     layout = target.shape, source.strides, target.strides, target.itemsize
-    for program in _programs(*layout, limit, reads, writes):
+    for program in _programs(*layout, limit, reads, None if writes else into % f.LINE):
         call[f.SOURCE], call[f.TARGET] = taken + program.source, into + program.target
         if program.buffer_bytes:
             call[f.BUFFER] = work.array("runs", (program.buffer_bytes,), np.dtype("u1")).ctypes.data
@@ -84,8 +84,16 @@ def _place(end: Array | InFile) -> tuple[int, int]:
 
 @functools.lru_cache(maxsize=32)
 def _programs(
-    shape: Shape, source: Shape, target: Shape, size: int, limit: int, reads: bool, writes: bool
+    shape: Shape,
+    source: Shape,
+    target: Shape,
+    size: int,
+    limit: int,
+    reads: bool,
+    phase: int | None,
 ) -> list[_Program]:
+    """`phase` is the target's address modulo a cache line, or None if the target is a file."""
+    writes = phase is None
     run, slowest_first = collapse(shape, source, target, size)
     if reads != writes and run >= _LONG_RUN:
         return [_unbuffered(slowest_first, run, reading=reads)]
@@ -93,7 +101,7 @@ def _programs(
     extents, source, target = zip(*axes, strict=True)
     step = steps.step_shape(axes, size, limit, reads=reads, writes=writes)
     return [
-        _buffered(axes, size, *region, reads=reads, writes=writes)
+        _buffered(axes, size, *region, reads=reads, phase=phase)
         for region in steps.regions(extents, step)
     ]
 
@@ -117,10 +125,10 @@ def _buffered(
     counts: Shape,
     *,
     reads: bool,
-    writes: bool,
+    phase: int | None,
 ) -> _Program:
     """`counts` steps of `shape` along each axis, from `corner` on."""
-    _, source, target = zip(*axes, strict=True)
+    (_, source, target), writes = zip(*axes, strict=True), phase is None
     loops = [(n, by * a, by * b) for n, by, a, b in zip(counts, shape, source, target, strict=True)]
     # In the order of the file that is written, else of the one that is read.
     nests = [_nest(sorted(loops, key=lambda loop: abs(loop[1 + writes])))]
@@ -137,10 +145,13 @@ def _buffered(
         words[side + f.IN_BUFFER], words[side + f.FIRST_ITEM] = nbytes, nbytes + runs.origin
         strides.append(runs.strides)
         nbytes += ceil_div(runs.nbytes, f.LINE) * f.LINE
-    table = cpu.table(shape, *strides, size, stream=not writes, aligned=False)
+    taken, into = (sum(map(operator.mul, corner, each)) for each in (source, target))
+    if phase is not None:
+        is_constant = not any(step % f.LINE for count, _, step in loops if count > 1)
+        phase = (phase + into) % f.LINE if is_constant else None
+    table = cpu.table(shape, *strides, size, stream=not writes, phase=phase)
     words[f.TILING] = table.address
-    first = (sum(map(operator.mul, corner, each)) for each in (source, target))
-    return _Program(words, next(first), next(first), nbytes, (nests, table))
+    return _Program(words, taken, into, nbytes, (nests, table))
 
 
 def _nest(loops: Iterable[tuple[int, int, int]]) -> array[int]:

@@ -18,6 +18,7 @@ from tpose.kernels.cpu.tiling import Cut, Tiling, source_run
 
 _ORIGIN = np.zeros(1, np.int64)
 _LONG_BAND = 512  # blocks; past this, the shorter list grows, so that neither is huge
+_FEWEST_STREAMS, _MOST_STREAMS = 8, 16
 _ARRAY_BYTES = 256  # what Python and NumPy add to a list
 
 
@@ -28,6 +29,7 @@ class _Loop(NamedTuple):
     source_step: int
     target_step: int
     last_shape: int
+    first_shape: int
     overlaps: bool
 
 
@@ -52,6 +54,7 @@ class Table:
         head[f.STREAM] = tiling.stream
         head[f.OVERLAP_LOOP] = next((n for n, loop in enumerate(loops) if loop.overlaps), -1)
         head[f.TILE_BYTES] = math.prod(cut.step for cut in tiling.cuts) * tiling.size
+        head[f.SOURCE_ORIGIN], head[f.TARGET_ORIGIN] = tiling.origin
         head[f.SHAPES], _ = self._keep(shapes)
         self.address, _ = self._keep(head + [n for loop in loops for n in loop[: f.LOOP_LENGTH]])
 
@@ -67,39 +70,42 @@ class Table:
 
     def _shape(self, chosen: Sequence[int]) -> list[int]:
         """The record of the tiles that have the chosen one of each cut's extents."""
-        size, cuts, inside, route, _ = self._tiling
+        size, cuts, inside, route, *_ = self._tiling
         box = [Axis(cut.extents[n], *cut.axis[1:]) for cut, n in zip(cuts, chosen, strict=True)]
         run, outer = box[:inside], box[inside:]
-        needed = blocks.length(run)
         record = [0] * f.SHAPE_LENGTH
-        record[f.SIZE], record[f.RUN_BYTES] = size, needed * size
-        if run and (cut := cuts[inside - 1]).overlap and chosen[inside - 1] == 0:
-            # No more than a line of the overlap is ever written.
-            needed = min(needed, ceil_div(cut.step * cut.axis.target + f.LINE, size))
+        record[f.SIZE], record[f.RUN_BYTES] = size, blocks.length(run) * size
+        needed = range(blocks.length(run))  # the items of a run that the tile writes
+        if run and (cut := cuts[inside - 1]).overlap:
+            start, stop = cut.written(chosen[inside - 1])
+            needed = needed[start // size : ceil_div(stop, size)]
 
         record[f.LINES], listed = self._keep(_lines(run, outer, needed, size))
         record[f.LINES + 1] = listed - f.SPARE_LINES
         placed = _on_stage(outer, record[f.RUN_BYTES]) if route == f.STAGED else outer
+        # On the stage, the first item that is needed starts a line, so no store straddles two.
+        shift = -needed.start * size % f.LINE if route == f.STAGED else 0
         if route != f.DIRECT:
-            taken = _offsets(placed, "target" if route == f.STAGED else "source")
+            taken = shift + _offsets(placed, "target" if route == f.STAGED else "source")
             runs = np.column_stack([taken, _offsets(outer, "target")])
             record[f.RUNS], record[f.RUNS + 1] = self._keep(runs)
         if route != f.UNMOVED:
-            self._list_blocks(record, run, placed, needed)
+            self._list_blocks(record, run, placed, needed, shift)
         return record
 
     def _list_blocks(
-        self, record: list[int], run: list[Axis], outer: list[Axis], needed: int
+        self, record: list[int], run: list[Axis], outer: list[Axis], needed: range, shift: int
     ) -> None:
         size = self._tiling.size
         block, rows, columns = blocks.choose(run + outer, size)
-        row_offsets = _offsets(rows, "source")
+        row_offsets, skipped = _offsets(rows, "source"), 0
         if list(rows) == run:
-            row_offsets = row_offsets[: max(needed, block.rows)]
+            skipped = min(needed.start, len(row_offsets) - block.rows)
+            row_offsets = row_offsets[skipped : max(needed.stop, skipped + block.rows)]
         bands = _windows(row_offsets, block.rows, size)[:, : 1 + block.listed_rows]
-        across = _windows(_offsets(columns, "target"), block.columns, size)
+        bands[:, 0] += skipped * size + shift
+        across = _columns(block, columns, size)
         rest = [axis for axis in run + outer if axis.extent > 1 and axis not in (*rows, *columns)]
-        across = across[:, : 1 + block.listed_columns]
         # The axes that neither side has taken repeat the blocks of a band, and then the bands.
         for axis in sorted(rest, key=lambda axis: abs(axis.source)):
             if len(across) * axis.extent <= _LONG_BAND or len(across) <= max(4, len(bands)):
@@ -116,6 +122,17 @@ class Table:
         record[f.MOVE_FETCHES] = block.fetches
 
 
+def _columns(block: blocks.Block, axes: Sequence[Axis], size: int) -> Array:
+    """The list of a band's blocks. Listed columns are taken in the order of their addresses."""
+    flipped = [axis for axis in axes if axis.source < 0 and block.step >= 0]
+    forwards = [Axis(a.extent, -a.source, -a.target) if a in flipped else a for a in axes]
+    across = _windows(_offsets(forwards, "target"), block.columns, block.step or size)
+    for axis in flipped:
+        across[:, 0] += (axis.extent - 1) * axis.source
+        across[:, 1:] += (axis.extent - 1) * axis.target
+    return across[:, : 1 + block.listed_columns]
+
+
 def _loops(cuts: Sequence[Cut]) -> list[_Loop]:
     """In the source's order: reads need the help of neighbours, and streaming writes do not."""
     loops, digit = [], 1
@@ -123,7 +140,15 @@ def _loops(cuts: Sequence[Cut]) -> list[_Loop]:
         shapes = len(cut.extents)
         if cut.tiles > 1:
             steps = cut.step * cut.axis.source, cut.step * cut.axis.target
-            loops.append(_Loop(cut.tiles, *steps, digit * (shapes - 1), cut.overlap > 0))
+            loops.append(
+                _Loop(
+                    cut.tiles,
+                    *steps,
+                    digit * (shapes > 1),
+                    digit * 2 * (shapes > 2),
+                    cut.overlap > 0,
+                )
+            )
         digit *= shapes
     return sorted(loops, key=lambda loop: abs(loop.source_step))
 
@@ -166,22 +191,34 @@ def _on_stage(axes: Sequence[Axis], run: int) -> list[Axis]:
     for axis in axes:
         placed.append(Axis(axis.extent, axis.source, pitch))
         pitch *= axis.extent
-    if pitch > f.STAGE_BYTES:
+    if pitch + f.LINE > f.STAGE_BYTES:
         raise AssertionError("a tile is larger than the stage")
     return placed
 
 
-def _lines(run: list[Axis], outer: list[Axis], needed: int, size: int) -> Array:
+def _lines(run: list[Axis], outer: list[Axis], needed: range, size: int) -> Array:
     """An offset into each cache line of the source that a tile reads."""
     along, span = source_run(run + outer, size)
     between = [axis for axis in run + outer if axis not in along]
     starts = _offsets(between, "source")
     if not any(axis in along for axis in run):
-        starts = starts.reshape(-1, blocks.length(run))[:, :needed].ravel()
+        starts = starts.reshape(-1, blocks.length(run))[:, needed.start : needed.stop].ravel()
     lowest = sum((axis.extent - 1) * min(axis.source, 0) for axis in along)
     # A run that may start anywhere in a line can reach into one more.
-    in_phase = not any(axis.source % f.LINE for axis in between)
-    within = np.minimum(np.arange(0, span + (f.LINE - 1) * (not in_phase), f.LINE), span - 1)
-    lines = np.zeros(len(starts) * len(within) + f.SPARE_LINES, np.int64)
-    lines[: -f.SPARE_LINES] = (np.sort(starts)[:, None] + (within + lowest)).ravel()
-    return lines
+    within = np.minimum(np.arange(0, span + f.LINE - 1, f.LINE), span - 1)
+    lines = _interleaved(np.sort(starts)[:, None] + (within + lowest))
+    return np.concatenate([lines, np.zeros(f.SPARE_LINES, np.int64)])
+
+
+def _interleaved(runs: Array) -> Array:
+    """The lines of some runs, in an order that takes turns among several places.
+
+    The processor's own prefetcher follows each page that is read in sequence. With many pages under
+    way at once, an Intel core fetches up to half again as much as it does run by run.
+    """
+    if len(runs) >= _FEWEST_STREAMS:
+        groups = np.array_split(runs, ceil_div(len(runs), _MOST_STREAMS))
+        return np.concatenate([group.T.ravel() for group in groups])
+    lines = runs.ravel()
+    even = len(lines) - len(lines) % _FEWEST_STREAMS
+    return np.concatenate([lines[:even].reshape(_FEWEST_STREAMS, -1).T.ravel(), lines[even:]])

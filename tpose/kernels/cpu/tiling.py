@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import mul
 from typing import NamedTuple
 
-from tpose.core.box import even_step
-from tpose.core.collapse import Axis, Collapsed
+from tpose.core.box import Shape, even_step
+from tpose.core.collapse import Axis, collapse
 from tpose.core.sizes import ceil_div
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.blocks import VECTOR
 
-# Speed is flat within a factor of two of each of these, for every item size.
-_TARGET_RUN = 512  # shorter runs spend their time on address translation
-_SOURCE_RUN = 256
+# The bytes that a tile's runs aim at, in the source and in the target. Each item of a target's
+# run comes from another row of the source, and an Intel core that waits for memory slows down by a
+# third once it reads more than 64 rows at a time. So a large copy has shorter runs in the target.
+_RUNS_IN_CACHE, _RUNS_IN_MEMORY = (256, 512), (512, 256)
 _TILE_BYTES = 12 << 10  # runs grow until a tile is this large
-_SLACK = 512  # by which a run may be longer to take all of an axis, and so join its neighbours
+_SLACK = 2  # a run may be so many times as long to take all of an axis, and join its neighbours
 _LONG_ITEM = 1024  # past this, an item is a run of its own and needs no stage
 _LONG_RUN = 4096  # past this, the lines that a run shares with others cost next to nothing
 _MOST_OVERLAP = 192  # bytes that cost as much to move twice as those lines do
+
+
+_LAST, _FIRST = 1, 2  # places in `Cut.extents`
 
 
 class Cut(NamedTuple):
@@ -28,6 +33,7 @@ class Cut(NamedTuple):
     axis: Axis
     step: int
     overlap: int = 0  # indices that a tile takes beyond its own
+    lead: int | None = None  # bytes from a run's start to the next line, if the same for all runs
 
     @property
     def tiles(self) -> int:
@@ -36,11 +42,19 @@ class Cut(NamedTuple):
 
     @property
     def extents(self) -> tuple[int, ...]:
-        """Of a tile, and of the last one where that differs."""
+        """Of a tile; then of the last one and of the first one, where those differ."""
         last = self.axis.extent - (self.tiles - 1) * self.step
         if last == self.step and not self.overlap:
             return (last,)
-        return self.step + self.overlap, last
+        usual = self.step + self.overlap
+        return (usual, last) if self.lead is None else (usual, last, usual)
+
+    def written(self, shape: int) -> tuple[int, int]:
+        """The bytes of a run that may be written by an overlapping tile with `extents[shape]`."""
+        start = 0 if shape == _FIRST else self.lead or 0
+        if shape == _LAST:
+            return start, self.extents[_LAST] * self.axis.target
+        return start, self.step * self.axis.target + (self.lead or f.LINE)
 
 
 class Tiling(NamedTuple):
@@ -51,14 +65,25 @@ class Tiling(NamedTuple):
     inside: int  # how many of the first axes make up a run of the target
     route: int
     stream: bool
+    origin: tuple[int, int]  # offsets of the first tile in the source and in the target
 
 
-def tile(copy: Collapsed, *, stream: bool, aligned: bool) -> Tiling:
-    """`stream` writes around the cache; `aligned` says that the target starts on a line."""
+def tile(
+    shape: Shape, source: Shape, target: Shape, itemsize: int, *, stream: bool, phase: int | None
+) -> Tiling:
+    """The tiles of a copy between these strides. `stream` writes around the cache.
+
+    `phase` is the target's address modulo the size of a cache line, if that is known.
+    """
+    # An axis that runs backwards in the target is walked from its other end.
+    signs = [-1 if stride < 0 else 1 for stride in target]
+    turned = [(extent - 1) * (sign < 0) for extent, sign in zip(shape, signs, strict=True)]
+    origin = sum(map(mul, turned, source)), sum(map(mul, turned, target))
+    copy = collapse(shape, list(map(mul, signs, source)), list(map(abs, target)), itemsize)
     size, axes = copy.itemsize, copy.axes[::-1]
     if unmoved := size > _LONG_ITEM or not axes:
         size, axes = 1, (Axis(size, 1, 1), *axes)
-    cuts = [Cut(*pair) for pair in zip(axes, _steps(axes, size), strict=True)]
+    cuts = [Cut(*pair) for pair in zip(axes, _steps(axes, size, stream), strict=True)]
 
     run, inside = size, 0
     for cut in cuts:
@@ -73,13 +98,15 @@ def tile(copy: Collapsed, *, stream: bool, aligned: bool) -> Tiling:
     elif run >= 2 * f.LINE and (stream or _runs_collide(cuts)):
         route = f.STAGED
     else:
-        return Tiling(size, tuple(cuts), inside, f.DIRECT, stream=False)
+        return Tiling(size, tuple(cuts), inside, f.DIRECT, False, origin)
 
     starts = [cut.axis.target for cut in cuts[inside:]]
-    whole_lines = aligned and math.gcd(run, *starts) % f.LINE == 0
-    if stream and inside and not whole_lines and run < _LONG_RUN:
-        cuts[inside - 1] = _with_overlap(cuts, inside - 1, size)
-    return Tiling(size, tuple(cuts), inside, route, stream)
+    lead = None
+    if phase is not None and math.gcd(run, *starts) % f.LINE == 0:
+        lead = -(phase + origin[1]) % f.LINE
+    if stream and inside and lead != 0 and run < _LONG_RUN:
+        cuts[inside - 1] = _with_overlap(cuts, inside - 1, size, lead)
+    return Tiling(size, tuple(cuts), inside, route, stream, origin)
 
 
 def source_run(axes: Sequence[Axis], size: int) -> tuple[list[Axis], int]:
@@ -93,7 +120,7 @@ def source_run(axes: Sequence[Axis], size: int) -> tuple[list[Axis], int]:
     return found, size
 
 
-def _steps(axes: Sequence[Axis], size: int) -> list[int]:
+def _steps(axes: Sequence[Axis], size: int, stream: bool) -> list[int]:
     """A tile's extents. An axis that is fast on both sides serves both runs."""
     by_target = range(len(axes))
     by_source = sorted(by_target, key=lambda index: abs(axes[index].source))
@@ -101,14 +128,14 @@ def _steps(axes: Sequence[Axis], size: int) -> list[int]:
     target_unit = _unit(axis.target for axis in axes)
     # The gaps of a stepped source are fetched along with its items.
     fetched = max(size, min(abs(axes[by_source[0]].source), f.LINE))
-    source_goal, target_goal = _SOURCE_RUN, _TARGET_RUN
+    source_goal, target_goal = _RUNS_IN_MEMORY if stream else _RUNS_IN_CACHE
     while True:
         for_source = _reach(axes, by_source, fetched, source_goal, source_unit)
         for_target = _reach(axes, by_target, size, target_goal, target_unit)
         steps = list(map(max, for_source, for_target))
         if math.prod(steps) * size >= _TILE_BYTES or target_goal > _TILE_BYTES:
             return steps
-        if source_goal <= target_goal:
+        if source_goal <= target_goal * (4 if stream else 1):
             source_goal *= 2
         else:
             target_goal *= 2
@@ -121,7 +148,7 @@ def _reach(
     steps = [1] * len(axes)
     for index in order:
         extent = axes[index].extent
-        if extent * size > goal + _SLACK:
+        if extent * size > goal * _SLACK:
             wanted = max(1, round(goal / size))
             whole = unit // math.gcd(size, unit)
             whole = whole if whole <= wanted else 1
@@ -138,17 +165,20 @@ def _unit(strides: Iterable[int]) -> int:
     return f.LINE if max(strides, key=abs) % f.LINE == 0 else VECTOR
 
 
-def _with_overlap(cuts: Sequence[Cut], index: int, size: int) -> Cut:
+def _with_overlap(cuts: Sequence[Cut], index: int, size: int, lead: int | None) -> Cut:
     """The cut that ends the target's run, with a cache line of overlap if that comes cheap."""
     cut = cuts[index]
     overlap = ceil_div(f.LINE, cut.axis.target)
     if cut.step + overlap >= cut.axis.extent:
         return cut
     box = [other.axis._replace(extent=other.step) for other in cuts]
-    # Where the runs have no axis in common, all but a line of the extra index is left out.
-    apart = set(source_run(box, size)[0]).isdisjoint(box[: index + 1]) and size <= f.LINE
+    # Where the source's rows lie along other axes, all but a line of the extra index is left out.
+    along = source_run(box, size)[0]
+    if along and abs(along[0].extent * along[0].source) >= 2 * f.LINE:
+        del along[1:]  # the first axis alone makes rows that are long enough
+    apart = set(along).isdisjoint(box[: index + 1]) and size <= f.LINE
     cheap = apart or overlap * cut.axis.target <= _MOST_OVERLAP
-    return cut._replace(overlap=overlap) if cheap else cut
+    return cut._replace(overlap=overlap, lead=lead) if cheap else cut
 
 
 def _runs_collide(cuts: Sequence[Cut]) -> bool:
