@@ -196,3 +196,10 @@ def test_cut_and_damaged_files_are_refused(refused):
     for number, (offset, value, word) in enumerate([*cases, (92, 2**30, "truncated")]):
         write_map(path := f"{number}.mrc", spare=[(offset, "<i", value)])
         assert word in refused(path, "out.npy")
+
+
+@pytest.mark.parametrize("shape", [(ord("{"), 2, 2), (2, 1, 0x8B1F)])
+def test_lengths_that_spell_another_signature(shape):
+    write_map(array=numbered(shape))
+    with tpose.open("in.mrc") as view:
+        assert_same(view[...], numbered(shape))

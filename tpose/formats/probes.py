@@ -12,7 +12,7 @@ from functools import cached_property
 
 from tpose.storage.files import File
 
-GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b\x08"  # the magic number, and the method deflate
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _SAMPLE_BYTES = 4096
 _MRC_ITEM_BYTES = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 6: 2, 12: 2}  # by mode

@@ -88,6 +88,15 @@ ROWS: tuple[Row, ...] = (
     Row("zarr", "zarr", (".zarr",), probes.is_zipped_zarr, Container.FOLDER, _ZARR),
     Row("ome-zarr", "zarr", (".ome.zarr",), None, Container.FOLDER, _ZARR, needs_suffix=True),
     Row("npz", "npz", (".npz",), probes.is_zip),
+    # A volume of 123 sections begins as safetensors does, with a length and a brace.
+    Row("mrc", "mrc", _MRC, probes.is_mrc, shares_suffixes=True),
+    Row(
+        "mrc-gz",
+        "mrc",
+        tuple(f"{suffix}.gz" for suffix in _MRC),
+        needs_suffix=True,
+        shares_suffixes=True,
+    ),
     Row("safetensors", "safetensors", (".safetensors",), probes.is_safetensors),
     Row("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nx5"), probes.is_hdf5),
     Row(
@@ -104,14 +113,6 @@ ROWS: tuple[Row, ...] = (
         "fits-gz",
         "fits",
         tuple(f"{suffix}.gz" for suffix in _FITS),
-        needs_suffix=True,
-        shares_suffixes=True,
-    ),
-    Row("mrc", "mrc", _MRC, probes.is_mrc, shares_suffixes=True),
-    Row(
-        "mrc-gz",
-        "mrc",
-        tuple(f"{suffix}.gz" for suffix in _MRC),
         needs_suffix=True,
         shares_suffixes=True,
     ),

@@ -28,6 +28,8 @@ LARGEST_RATIO = 1032
 WORKING = 4 * MIB
 """The memory that one stream takes."""
 
+_ONE_CHUNK = 8 * MIB
+_BYTE_COST = 2e-9  # seconds
 _GZIP_FRAMING = zlib.MAX_WBITS | 16
 
 
@@ -97,7 +99,11 @@ class GzippedReader(Reader):
     @property
     def access(self) -> Access:
         access = contiguous_access(self._info, writing=False, ordered=not self._any_order)
-        return replace(access, working=WORKING)
+        access = replace(access, byte_cost=_BYTE_COST, working=WORKING)
+        if self._any_order and 0 < self._info.nbytes <= _ONE_CHUNK:
+            # Read whole, it needs no temporary file, which a join of many would make many times.
+            return replace(access, chunks=self._info.shape)
+        return access
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         if self._reader is None and shape_of(box) == self._info.shape:

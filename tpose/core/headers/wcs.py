@@ -9,6 +9,7 @@ For pixel `p`, counted from 1, the linear part of a description is
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -47,6 +48,7 @@ class Keyword(NamedTuple):
         return f"{self.root}{'_'.join(map(str, self.axes))}{self.parameter}{self.letter}"
 
 
+@functools.lru_cache(4096)
 def parse_keyword(key: str) -> Keyword | None:
     """The parts of a keyword, or None if it has no axis number."""
     if found := _SCALAR.fullmatch(key):

@@ -21,6 +21,8 @@ _STRUCTURAL = re.compile(
     "|BSCALE|BZERO|BLANK|CHECKSUM|DATASUM"
 )
 _COMMENTARY = ("COMMENT", "HISTORY")
+# CFITSIO puts this citation of the format in every primary header.
+_BOILERPLATE = ("FITS (Flexible Image Transport System) format is", "and Astrophysics', volume 376")
 _RECORDS = re.compile("(?:D[PQ]|D2IM)[0-9]{1,2}[A-Z]?")  # these take a card for each field
 _PLAIN_KEYWORD = re.compile("[A-Z0-9_-]{1,8}")
 _LONG_KEYWORD = re.compile(r"[\w.-]+(?: [\w.-]+)*", re.ASCII)
@@ -33,6 +35,8 @@ def attributes(cards: Iterable[Any]) -> dict[str, Any]:
         for card in cards:
             key, value = _content(card)
             if not key or _STRUCTURAL.fullmatch(key) or value is None:
+                continue
+            if key == "COMMENT" and str(value).lstrip().startswith(_BOILERPLATE):
                 continue
             if key in _COMMENTARY or _RECORDS.fullmatch(key):
                 attrs.setdefault(key, []).append(str(value))
@@ -63,6 +67,9 @@ def merged(
     Once axes have `moved`, the comment of a card such as CRVAL1 would speak of another axis.
     """
     before, waiting = attributes(source_cards), dict(attrs)
+    changed = {
+        key for key in before.keys() | attrs.keys() if not _same(attrs.get(key), before.get(key))
+    }
     images: list[tuple[str, str]] = []
     lost: list[str] = []
 
@@ -80,7 +87,7 @@ def merged(
             if keyword and (moved or key not in attrs):
                 if str(keyword) in waiting:
                     add(str(keyword))
-            elif _same(attrs.get(key), before.get(key)):
+            elif key not in changed:
                 images.extend((key, image) for image in _image_of(card))
                 waiting.pop(key, None)
             elif key in waiting:

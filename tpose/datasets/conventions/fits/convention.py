@@ -51,9 +51,10 @@ def _with_empty_hdus(change: Change, target: Dataset) -> Dataset:
             continue
         change.settle(path, [*filter(depends_on_axes, node.attrs), *_PROSE])
         moves = [Moves.of(how, shapes[each]) for each, how in (images or change.hows).items()]
-        holder = f"the header {path}" if path else "the primary header"
-        if all(each == moves[0] for each in moves):
-            wcs = Wcs(node.attrs, len(shapes[next(iter(images or change.hows))]))
+        holder = f"the group /{path}"
+        model = change.source.arrays[next(iter(images or change.hows))]
+        wcs = Wcs.find(replace(model, attrs=node.attrs))
+        if wcs and "/" not in path and all(each == moves[0] for each in moves):
             messages: list[str] = []
             changed[path] = replace(node, attrs=follow(wcs, moves[0], messages.append))
             for message in messages:
@@ -61,8 +62,7 @@ def _with_empty_hdus(change: Change, target: Dataset) -> Dataset:
         else:
             keys = listing(list(filter(depends_on_axes, node.attrs)))
             change.warn(
-                f"{keys} of {holder}: may describe the axes, but left as they are, since the "
-                "arrays do not all change alike."
+                f"{keys} of {holder}: may describe the axes, but left in the source's order."
             )
     return target.updated(changed)
 
