@@ -13,7 +13,7 @@ COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/datasets test
 .PHONY: help demo test test-newest test-oldest lint bench bench-quick clean
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 21
 
 demo: $(VENV)/.demo ## Turn real photographs from NCHW to NHWC
 	PATH="$(abspath $(BIN)):$$PATH" sh samples/demo.sh

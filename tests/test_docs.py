@@ -27,7 +27,7 @@ BLOCKS = {
     f"{page.stem}-{number}": block
     for page in PAGES
     for number, block in enumerate(code_blocks(page))
-    if page.stem != "gpu"  # tests/kernels/gpu runs these, where there is a device or its double
+    if page.stem != "gpu"  # tests/kernels/gpu runs these, where there is a GPU or its simulator
 }
 
 

@@ -11,7 +11,7 @@ from tests.support import ROOT, assert_same, random_array
 BLOCKS = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / "docs/gpu.md").read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize(("language", "code"), BLOCKS, ids=["command", "library"])
+@pytest.mark.parametrize(("language", "code"), BLOCKS, ids=["library", "command"])
 def test_an_example_turns_images_to_nhwc(cupy, command, language, code):
     images = random_array((4, 3, 8, 8), "u1")
     np.save("in.npy", images)

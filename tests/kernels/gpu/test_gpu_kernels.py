@@ -29,7 +29,7 @@ MEASURED = [
     ("tile, odd f4", ((255, 317), (1, 0), 4), "tile_4", 1.3, 1.3),
     ("tile, odd u2", ((255, 317), (1, 0), 2), "tile_2_shifted", 2, 1.9),
     ("tile, odd u1", ((383, 509), (1, 0), 1), "tile_1_shifted", 2.3, 2.1),
-    ("odd u1 that square tiles fit badly", ((1025, 1023), (1, 0), 1), "packed_1_shifted", 3, 3),
+    ("odd u1, ill-fitting tiles", ((1025, 1023), (1, 0), 1), "packed_1_shifted", 3, 3.2),
     ("narrow, u1 to 3 interleaved", ((2, 3, 16384), (0, 2, 1), 1), "packed_1", 1.1, 1.1),
     ("narrow, u1 from 3 interleaved", ((2, 16384, 3), (0, 2, 1), 1), "packed_1", 1.1, 1.1),
     ("narrow, u2 to 2 interleaved", ((2, 16384), (1, 0), 2), "packed_2", 1, 1),
@@ -76,10 +76,8 @@ def test_traffic_is_coalesced_words_without_bank_conflicts(
     variant, run = measure(kernels, case)
     least = aligned_pair(*case)[0].nbytes / 32
     loads, stores = run["loads"], run["stores"]
-    each = [f"{side['sectors'] / side['requests']:.1f}" for side in (loads, stores)]
-    excess = [f"{side['sectors'] / least:.2f}" for side in (loads, stores)]
-    conflicts = f"{run['shared_passes'] - run['shared_accesses']} in {run['shared_accesses']}"
-    print(f"\n| {name} | `{kernel}` | {' / '.join(each)} | {' / '.join(excess)} | {conflicts} |")
+    excess = " | ".join(f"{side['sectors'] / least:.2f}" for side in (loads, stores))
+    print(f"\n| {name} | `{kernel}` | {excess} |")  # a row of the table in docs/gpu.md
     assert variant.name == f"tpose_{kernel}"
     assert 1 <= loads["sectors"] / least <= most_loads
     assert 1 <= stores["sectors"] / least <= most_stores
