@@ -61,7 +61,7 @@ def _table(shape, axes, size, source_step=1, target_step=1):
 def test_the_contract_reaches_every_kind_of_mover():
     cases = (case for case in family_cases() if 0 not in case[0])
     kinds = {block.kind for case in cases for block in _table(*case).blocks}
-    assert kinds == {"items", "square", "crowded", "interleave", "split"}
+    assert kinds == {"items", "square", "crowded", "interleave", "split", "pick"}
 
 
 @pytest.mark.parametrize("steps", [(1, 1), (-1, 1), (3, 1), (1, 2), (2, -1)])

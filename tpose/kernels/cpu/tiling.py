@@ -172,11 +172,8 @@ def _with_overlap(cuts: Sequence[Cut], index: int, size: int, lead: int | None) 
     if cut.step + overlap >= cut.axis.extent:
         return cut
     box = [other.axis._replace(extent=other.step) for other in cuts]
-    # Where the source's rows lie along other axes, all but a line of the extra index is left out.
-    along = source_run(box, size)[0]
-    if along and abs(along[0].extent * along[0].source) >= 2 * f.LINE:
-        del along[1:]  # the first axis alone makes rows that are long enough
-    apart = set(along).isdisjoint(box[: index + 1]) and size <= f.LINE
+    # Where the runs have no axis in common, all but a line of the extra index is left out.
+    apart = set(source_run(box, size)[0]).isdisjoint(box[: index + 1]) and size <= f.LINE
     cheap = apart or overlap * cut.axis.target <= _MOST_OVERLAP
     return cut._replace(overlap=overlap, lead=lead) if cheap else cut
 
