@@ -202,7 +202,7 @@ def test_a_tree_keeps_each_pair_together(command):
     save("tree/a.hdr", ext=".dat")
     np.save("tree/b.npy", np.eye(2, 3))
     command("-r", "tree", "turned", "-a", ORDERS["bsq"])
-    assert sorted(os.listdir("turned")) == ["a.hdr", "a.img", "b.npy"]
+    assert sorted(os.listdir("turned")) == ["a.dat", "a.hdr", "b.npy"]
     assert load("turned/a.hdr")[1]["interleave"] == "bsq"
     command("-r", "tree", "copied", "-a", "1,0")
     assert sorted(os.listdir("copied")) == ["a.dat", "a.hdr", "b.npy"]

@@ -11,6 +11,7 @@ import netCDF4
 import numpy as np
 import pytest
 import safetensors.numpy
+import spectral
 import zarr
 from einops import rearrange
 
@@ -287,3 +288,30 @@ def test_an_imaging_suffix_does_not_decide_the_format(command, job):
     command(*job.split(), "-a", "3,2,1,0")
     for name in names:
         assert_same(safetensors.numpy.load_file(f"out/{name}")["x"], IMAGES.T)
+
+
+@pytest.mark.parametrize("job", ["-r in out", "-t out in/*", "-t out in/*.dat"])
+def test_a_pair_of_files_is_one_source(command, job):
+    os.mkdir("in")
+    spectral.envi.save_image("in/scene.hdr", IMAGES[0], interleave="bip", ext=".dat")
+    command(*job.split(), "-a", "band,line,sample")
+    data = "scene.img" if job.endswith("*") else "scene.dat"  # by the name that is converted
+    assert sorted(os.listdir("out")) == sorted([data, "scene.hdr"])
+    image = spectral.envi.open("out/scene.hdr")
+    assert image.metadata["interleave"] == "bsq"
+    assert_same(np.asarray(image.open_memmap()), IMAGES[0])
+
+
+def test_a_data_file_may_not_take_the_name_of_a_copy(refused):
+    write("in/a.npy", IMAGES[0])
+    write("in/a.img")
+    assert "both be written" in refused("-r", "in", "out", "--format", "envi", "-f", status=2)
+
+
+def test_errors_and_warnings_name_their_files(command):
+    write("in/a.npy", IMAGES[0])
+    write("in/b.npy", IMAGES[0])
+    write("in/c.npy", np.zeros([1] * 33))
+    lines = command("-t", "out", "in/*", "--format", "h5", status=1).err.splitlines()
+    assert lines[0].startswith("tpose: warning: in/a.npy, in/b.npy: the axes are reversed")
+    assert lines[1].startswith("tpose: in/c.npy: ")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
@@ -28,8 +29,9 @@ class Batch(FolderOutcome[T]):
     @property
     def warnings(self) -> tuple[str, ...]:
         """The warnings of all files, each once."""
-        own: list[str] = [text for result in self.results for text in result.warnings]
-        return tuple(dict.fromkeys([*self.folder_warnings, *own]))
+        pairs: Iterable[tuple[Plan, Plan | Report]] = zip(self._plans(), self.results, strict=True)
+        own: list[str] = folders.warnings([(p.source, p.target, r.warnings) for p, r in pairs])
+        return (*self.folder_warnings, *own)
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, as `--json` prints them."""

@@ -71,6 +71,15 @@ def _row(name: str) -> Row | None:
     return BY_NAME[known] if known else None
 
 
+def written_files(path: str, format_name: str | None) -> tuple[str, ...]:
+    """The paths that a target stands for: its own, or a header and a data file."""
+    if format_name and BY_NAME[format_name].container is Container.PAIR:
+        with contextlib.suppress(TposeError):  # which the target's own job reports
+            if isinstance(form := formats.load(format_name), PairFormat):
+                return form.files(path)
+    return (path,)
+
+
 def header_beside(path: str) -> str | None:
     """If a file is the data file of a pair, the path of its header."""
     name = resembled_format(path)

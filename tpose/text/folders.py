@@ -20,6 +20,17 @@ def named_arrays(folder: str, target: str, arrays: Sequence[ArrayPlan]) -> list[
     return [(f"{file}:{each.target_name}" if len(arrays) > 1 else file, each) for each in arrays]
 
 
+def warnings(files: Sequence[tuple[str, str, Sequence[str]]]) -> list[str]:
+    """From each source, target and its warnings: every warning once, naming its files."""
+    unnamed: dict[str, list[str]] = {}
+    for source, target, texts in files:
+        for text in texts:
+            sources = unnamed.setdefault(text, [])
+            if len(files) > 1 and source not in text and target not in text:
+                sources.append(source)
+    return [f"{listing(names, 3)}: {text}" if names else text for text, names in unnamed.items()]
+
+
 def counts(outcome: FolderOutcome[Any], nbytes: int, *, done: bool) -> str:
     """Such as "12 files converted, 3 GiB; 2 copied as they are, 1 KiB; 1 failed"."""
     verb = "converted" if done else "to convert"

@@ -10,6 +10,7 @@ from typing import TypeVar
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
 from tpose.engine.progress import Listener, Progress
 from tpose.executors.base import Executor
+from tpose.formats.file_names import written_files
 from tpose.job.batch import copying
 from tpose.job.batch.outcome import Copy, FolderOutcome
 from tpose.job.batch.survey import Conversion, Failure, Step, Survey
@@ -72,7 +73,7 @@ def each_file(
                     _warn_if_in_the_way(step, options, survey.warnings)
                 copied.append(step)
         except TposeError as error:
-            failures.append((str(step.source), _in_folder_job(error, options)))
+            failures.append((str(step.source), _in_folder_job(error, step, options)))
     bar.finish()
     done = tuple(results), tuple(failures), tuple(skipped), tuple(copied)
     return FolderOutcome(folder.file_label, writes, *done, survey.unruled, tuple(survey.warnings))
@@ -86,16 +87,22 @@ def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[st
             "Name the files to convert, with -t FOLDER and --format zarr in place of -r.",
         )
     seen = dict.fromkeys(folders, "a folder of the source")
-    ends = [(step.source, step.target) for step in steps if not isinstance(step, Failure)]
+    ends = [(step.source, path) for step in steps for path in _targets(step)]
     for source, target in ends:
-        if str(target) in seen:
+        if target in seen:
             raise UsageError(
-                f"{seen[str(target)]} and {source} would both be written to {target}.",
+                f"{seen[target]} and {source} would both be written to {target}.",
                 "Rename one of them, or convert them into different folders.",
             )
-        seen[str(target)] = str(source)
-    read, written = [_location(step.source) for step in steps], [_location(t) for _, t in ends]
+        seen[target] = str(source)
+    read, written = [_location(step.source) for step in steps], [Location(t) for _, t in ends]
     refuse_sources_as_targets(read, written)
+
+
+def _targets(step: Step) -> tuple[str, ...]:
+    if isinstance(step, Conversion):
+        return written_files(step.target.path, step.options.format)
+    return (step.target,) if isinstance(step, Copy) else ()
 
 
 def _location(place: Location | str) -> Location:
@@ -115,11 +122,14 @@ def _warn_if_in_the_way(step: Copy, options: Options, warnings: list[str]) -> No
         warnings.append(f"{error.cause} {error.remedy}")
 
 
-def _in_folder_job(error: TposeError, options: Options) -> TposeError:
-    """A file's error without its traceback, which would keep the file's buffers alive."""
+def _in_folder_job(error: TposeError, step: Step, options: Options) -> TposeError:
+    """An error that names its file, without the traceback, which would keep buffers alive."""
     if isinstance(error, ExistsError) and error.filename and not options.resume:
         remedy = "Add -f to replace what exists, or --resume to skip it."
         return ExistsError(error.cause, remedy, error.filename)
+    if not any(str(path) in error.cause for path in (step.source, *_targets(step))):
+        error.cause = f"{step.source}: {error.cause}"
+        error.args = error.cause, error.remedy
     return error.with_traceback(None)
 
 

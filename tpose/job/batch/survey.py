@@ -78,20 +78,24 @@ class Survey:
             raise UsageError(
                 "standard input has no name to keep in a folder.", "Give a target in place of -t."
             )
+        paths = {source.path for source in sources}
         for source in sources:
+            header = _header_of(source, self._options)
+            if header in paths:  # a glob has matched both files of a pair
+                continue
             try:
-                self.steps.append(self._named_source(source))
+                self.steps.append(self._named_source(source, is_paired=header is not None))
             except TposeError as error:
                 self.steps.append(Failure(source, error.with_traceback(None)))
         rules = [rule.order.text for rule in self._options.request.rules]
         self._refuse_unmatched(rules, listing([str(each) for each in sources], 3))
 
-    def _named_source(self, source: Location) -> Conversion:
+    def _named_source(self, source: Location, *, is_paired: bool) -> Conversion:
         options, request = self._options, self._options.request
         name = os.path.basename(
             source.file_label if source.is_remote else os.path.abspath(source.path)
         )
-        needs_format = not options.format and not file_names.suffix_is_sure(name)
+        needs_format = not options.format and (is_paired or not file_names.suffix_is_sure(name))
         if source.is_pipe:  # a look would take its start away
             self._matched.update(rule.order.text for rule in request.rules)
             if needs_format:
@@ -112,13 +116,14 @@ class Survey:
         request, headerless = self._options.request, _headerless(tree.files)
         with_header = replace(self._options.reading, raw=None, offset=0)
         headers = {name: file_names.header_beside(tree.path(name)) for name in tree.files}
+        data_files = {header: name for name, header in headers.items()}
         for name in (name for name in tree.files if headers[name] is None):
             source, options = Location(tree.path(name)), self._options
             if options.reading.raw and name not in headerless:
                 options = replace(options, reading=with_header)
             try:
                 if step := self._tree_file(source, name, options):
-                    self.steps.append(step)
+                    self.steps.append(self._with_data_file(step, data_files.get(source.path)))
             except TposeError as error:
                 self.steps.append(Failure(source, error.with_traceback(None)))
         # The data file of a pair is converted through its header, or else copied along with it.
@@ -140,6 +145,14 @@ class Survey:
             self.warnings.append(
                 f"files in which --extract finds nothing are left out: {left_out}."
             )
+
+    def _with_data_file(self, step: Step, data_name: str | None) -> Step:
+        """A pair keeps both its names, if the data file's name leads to the header's."""
+        if data_name is None or self._options.format or not isinstance(step, Conversion):
+            return step
+        data = os.path.join(self._folder, data_name)
+        keeps_both = file_names.written_files(data, step.options.format)[0] == step.target.path
+        return replace(step, target=Location(data)) if keeps_both else step
 
     def _tree_file(self, source: Location, name: str, options: Options) -> Step | None:
         # In a clone of a checkpoint, Git keeps each shard once more, named by its checksum.
@@ -230,6 +243,13 @@ def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
     if request.order is KEEP and (request.cuts or options.unpack):  # no order was given
         return bool(options.format or request.storage.given)
     return found.has_order
+
+
+def _header_of(source: Location, options: Options) -> str | None:
+    """The header of a source that is the data file of a pair."""
+    if options.reading.raw or source.is_remote or file_names.promises_arrays(source.path):
+        return None
+    return None if source.is_pipe else file_names.header_beside(source.path)
 
 
 def _look(source: Location, options: Options) -> Dataset:
