@@ -22,7 +22,7 @@ _CAP_MIB = 256
 _MRCFILE = """
 import sys, mrcfile, numpy as np
 with mrcfile.mmap(sys.argv[1]) as source:
-    turned = source.data.transpose(1, 0, 2)[:, ::-1]
+    turned = source.data.transpose(1, 0, 2)[::-1]
     with mrcfile.new_mmap(sys.argv[2], turned.shape, int(source.header.mode)) as target:
         target.data[...] = turned
         x, y, z = source.voxel_size.item()
@@ -153,7 +153,7 @@ CASES = (
          fortran=True),
     Case("NIfTI, gzipped", ".nii.gz", *_NIFTI, (420, 500, 300), "i2", (2, 1, 0), "mrconvert",
          _mrconvert, fortran=True, is_compressed=True),
-    Case("MRC", ".rec", *_MRC, (300, 928, 960), "f4", (1, 0, 2), "mrcfile.mmap", _mrcfile, flip=0),
+    Case("MRC", ".rec", *_MRC, (300, 928, 960), "f4", (1, 0, 2), "mrcfile.mmap", _mrcfile, flip=1),
     Case("FITS", ".fits", *_FITS, (400, 800, 800), "f4", (1, 2, 0), "mTranspose", _mtranspose),
     Case("FITS, uint16", ".fits", *_FITS, (800, 800, 800), "u2", (1, 2, 0), "mTranspose",
          _mtranspose),

@@ -7,9 +7,12 @@ import sys
 
 import h5py
 import hdf5storage
+import mrcfile
+import nibabel
 import numpy as np
 import pytest
 import safetensors.numpy
+from astropy.io import fits
 from spectral.io import envi
 
 from tests.datasets.climate import write_record
@@ -52,6 +55,10 @@ def write_inputs():
     safetensors.numpy.save_file({"0.q_proj.weight": random_array((128, 4))}, "model/1.safetensors")
     random_array((10, 385), "i2").tofile("probe.bin")
     envi.save_image("scene.hdr", images[0], interleave="bsq")
+    nibabel.Nifti1Image(images, np.eye(4)).to_filename("bold.nii.gz")
+    mrcfile.write("tomogram.rec", images[0].view("i1"), voxel_size=13.48)
+    axes = {"CTYPE1": "RA---SIN", "CTYPE2": "DEC--SIN", "CTYPE3": "FREQ"}
+    fits.writeto("cube.fits", images[0], fits.Header(axes))
     hdf5storage.savemat("in.mat", {"x": images[0]})
 
 
