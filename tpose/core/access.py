@@ -1,4 +1,9 @@
-"""The seam between formats and the engine: readers, writers, and what using them costs."""
+"""The seam between formats and the engine: readers, writers, and what using them costs.
+
+The engine knows an array only as a `Reader` or a `Writer` of boxes, and the planner only as an
+`Access`. Neither knows the format, the item type or the metadata. A method that has a body here is
+an optional fast path, which a reader or a writer may leave as it is.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,7 @@ Copy = Callable[[Array, Array], None]
 """A kernel: `copy(target, source)` for two arrays of one shape and item size, with any strides."""
 
 Relay = Callable[["Array | InFile", "Array | InFile", "Workspace"], None]
-"""`relay(target, source, work)`: the same where one end or both lie in files, in compiled code."""
+"""`relay(target, source, work)` is a compiled copy of which one end or both lie in files."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +32,14 @@ class Access:
     order: Shape  # the axes in memory, slowest first
     byte_cost: float
     call_cost: float  # for each chunk, or each run of contiguous storage
-    chunks: Shape | None = None  # read and written only whole
-    shards: Shape | None = None  # complete only when all its chunks are written
-    ordered: bool = False  # a pipe: visited once, from start to end
+    chunks: Shape | None = None  # a chunk can only be read or written whole
+    shards: Shape | None = None  # a shard is complete only when all its chunks are written
+    ordered: bool = False  # as in a pipe, the items come once and from start to end
     working: int = 0  # bytes that a thread holds while it handles one chunk
     resident: int = 0  # bytes held for as long as the array is open
     item_bytes: int = 0  # for variable-length items, an estimate of their size in memory
-    sparse: bool = False  # a target may leave out what is all fill
-    waiting: int = 0  # calls to keep in flight, where latency is the limit
+    sparse: bool = False  # a target need not store chunks that hold only the fill value
+    waiting: int = 0  # the requests to keep in flight, for a store behind a network
     origin: Shape | None = None  # a corner of a chunk, where a slice has moved it from zero
     overread: float = 1  # items decoded for each item of `chunks`, where a slice skips some
     batched: bool = False  # many chunks are handled in one compiled call
@@ -82,7 +87,7 @@ class Workspace:
         return laid_out(self._buffers[slot], shape, dtype, order)
 
     def contiguous(self, slot: str, data: Array) -> Array:
-        """`data` in C order: itself where it already is."""
+        """`data` itself if it is C-contiguous, and otherwise a copy in the buffer `slot`."""
         if data.flags.c_contiguous:
             return data
         packed = self.array(slot, data.shape, data.dtype)
@@ -95,7 +100,7 @@ class Reader(Protocol):
 
     @property
     def access(self) -> Access:
-        """How it is stored."""
+        """How the array is stored."""
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         """Fill `out`, which has the shape of `box` and any strides."""
@@ -177,7 +182,7 @@ def allocate(nbytes: int) -> Array:
 def laid_out(
     buffer: Any, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] = ()
 ) -> Array:
-    """An array over `buffer` whose axes lie in memory in `order`; objects get new memory."""
+    """An array over `buffer` whose axes lie in memory in `order`. Object arrays are allocated."""
     stored = [shape[axis] for axis in order] or shape
     array = np.empty(stored, dtype) if dtype.hasobject else np.ndarray(stored, dtype, buffer)
     return array.transpose(sorted(range(len(order)), key=order.__getitem__)) if order else array

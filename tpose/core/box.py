@@ -1,4 +1,8 @@
-"""Rectangular parts of an array, and ways to cut them up."""
+"""Rectangular parts of an array, and ways to cut them up.
+
+Several functions take an `order`: the axes as they lie in memory, slowest first. It is (0, 1, 2)
+for an array of three axes in C order, and (2, 1, 0) in Fortran order.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ def corner(box: Box) -> Shape:
 
 
 def relative(box: Box, origin: Sequence[int]) -> Box:
-    """A box as seen from `origin`."""
+    """The box in coordinates that count from `origin`."""
     return tuple([slice(s.start - o, s.stop - o) for s, o in zip(box, origin, strict=True)])
 
 
@@ -53,7 +57,10 @@ def tiles(
     origin: Sequence[int] | None = None,
     order: Sequence[int] | None = None,
 ) -> Iterator[Box]:
-    """Cut a box along a grid of `step` from `origin`. The last axis of `order` runs fastest."""
+    """Cut a box along a grid whose cells have the shape `step` and a corner at `origin`.
+
+    With a step of 4, the box 2:11 becomes 2:4, 4:8 and 8:11. The last axis of `order` runs fastest.
+    """
     if any(side.start >= side.stop for side in box):
         return
     first = [
@@ -92,13 +99,17 @@ def flat_boxes(start: int, stop: int, shape: Shape) -> Iterator[Box]:
 
 
 def even_step(extent: int, most: int) -> int:
-    """The shortest step that covers `extent` in as few parts as `most` does, leaving no sliver."""
+    """A step of at most `most` that cuts `extent` evenly: 100 by at most 45 is 34, 34 and 32."""
     parts = ceil_div(extent, most)
     return ceil_div(extent, parts)
 
 
 def grown(start: Sequence[int], limit: Sequence[int], order: Sequence[int], items: int) -> Shape:
-    """Multiply `start` up to about `items` within `limit`, from the last axis of `order`."""
+    """A multiple of the shape `start` that has about `items` items, and fits within `limit`.
+
+    The fastest axis of `order` grows first. In C order, (1, 8) within (100, 64) grows to (4, 64)
+    for 256 items.
+    """
     shape = [max(1, min(size, most)) for size, most in zip(start, limit, strict=True)]
     for axis in reversed(order):
         count = max(1, ceil_div(limit[axis], shape[axis]))
@@ -111,5 +122,5 @@ def grown(start: Sequence[int], limit: Sequence[int], order: Sequence[int], item
 
 
 def slab(limit: Sequence[int], order: Sequence[int], items: int) -> Shape:
-    """The shape of at most `items` that is one run of an array of shape `limit` in `order`."""
+    """The shape of a contiguous part, of at most `items` items, of an array of shape `limit`."""
     return grown([1] * len(limit), limit, order, items)

@@ -1,4 +1,8 @@
-"""Reduces a strided copy to its fewest axes, and names the family that it belongs to."""
+"""Reduces a strided copy to its fewest axes, and names the family that it belongs to.
+
+Axes that stay neighbours in both arrays act as one. So (1000, 3, 224, 224) permuted by
+(0, 2, 3, 1) is the same copy as (1000, 3, 50176) permuted by (0, 2, 1).
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,11 @@ class Collapsed(NamedTuple):
 
     @property
     def family(self) -> str:
-        """One of empty, copy, rows, narrow, tile and general."""
+        """The kind of kernel that the copy needs, as a plan shows it.
+
+        "copy" moves no axis, and "rows" moves long runs whole. "tile" transposes matrices, and
+        "narrow" does so where one side is a few channels. Any other copy is "general", or "empty".
+        """
         axes = self.axes
         if self.itemsize == 0:
             return "empty"

@@ -64,7 +64,7 @@ _REMEDIES = {
 class os_errors:
     """Turns the system's errors into ours. `action` completes the words "cannot ..."."""
 
-    __slots__ = ("_action",)  # a class, as it surrounds every read and write
+    __slots__ = ("_action",)  # a class is faster than `contextmanager`, for every read and write
 
     def __init__(self, action: str) -> None:
         self._action = action

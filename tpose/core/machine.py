@@ -48,8 +48,8 @@ def total_memory() -> int:
 
 
 def resident_memory() -> int:
-    """What the process holds now; its peak so far where the system does not say."""
-    if sys.platform == "linux":  # where the peak may be the parent's, from before exec
+    """The resident set size of this process, or its peak on a system that reports only that."""
+    if sys.platform == "linux":  # there the peak may be the parent's, from before exec
         with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as file:
             return int(file.read().split()[1]) * resource.getpagesize()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,4 +1,8 @@
-"""Describes arrays and the datasets that hold them, in no particular format."""
+"""Describes arrays and the datasets that hold them, in no particular format.
+
+Every source becomes a `Dataset`, and every target is written from one. A `.npy` file is
+`{"": ArrayInfo}`, and a netCDF file is `{"": Group, "lat": ArrayInfo, "tas": ArrayInfo, ...}`.
+"""
 
 from __future__ import annotations
 
@@ -85,9 +89,9 @@ class ArrayInfo:
     chunks: Shape | None = None
     shards: Shape | None = None
     compression: Compression | None = None  # None where storage is contiguous
-    fill: bytes | str | None = None  # one item, as it is in memory
+    fill: bytes | str | None = None  # the bytes of the item that absent chunks are full of
     limits: tuple[int | None, ...] | None = None  # how far each axis may grow; None is unlimited
-    scales: tuple[tuple[str, ...], ...] | None = None  # the nodes that give each axis coordinates
+    scales: tuple[tuple[str, ...], ...] | None = None  # the paths of each axis's coordinates
     geometry: Geometry | None = None  # voxel sizes and origins
     type_name: str | None = None  # for types that NumPy lacks, such as bfloat16
     stored_type: bytes | None = None  # tells apart types that all show as plain bytes
@@ -137,13 +141,13 @@ class ArrayInfo:
 
     @property
     def type_label(self) -> str:
-        """The type, for people."""
+        """The name of the type in messages."""
         return self.type_name or ("variable-length" if self.dtype.hasobject else str(self.dtype))
 
 
 @dataclass(frozen=True)
 class Group:
-    """A folder of nodes."""
+    """A node that holds other nodes, as an HDF5 or Zarr group does."""
 
     attrs: Mapping[str, Any] = field(default_factory=dict)
     details: Details | None = None
@@ -155,7 +159,7 @@ class Extra:
 
     kind: str
     details: Details | None = None
-    points_to: str | None = None  # the node that it is another name for
+    points_to: str | None = None  # for a link, the path of the node that it leads to
 
 
 Node = ArrayInfo | Group | Extra

@@ -1,4 +1,8 @@
-"""Syncs a resumable job's data in batches, and only then records it."""
+"""Records a resumable job's progress in its journal, at checkpoints.
+
+A unit may count as done only once its data is on disk. Syncing after each unit would be slow, so
+finished units wait for the next checkpoint, which syncs the target and then writes the journal.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ class Checkpoints:
         self._open.set()
 
     def finished(self, done: Units, units: list[int]) -> None:
-        """These units are written, and join `done` at the next checkpoint."""
+        """Note units that have been written. The next checkpoint adds them to `done`."""
         if units:
             self._waiting.append((done, units))
         now = time.monotonic()
@@ -37,7 +41,7 @@ class Checkpoints:
 
     def save(self) -> None:
         """Make a checkpoint now."""
-        waiting, self._waiting = self._waiting, []  # after a failed sync they must be redone
+        waiting, self._waiting = self._waiting, []  # if the sync fails, these are redone
         if not waiting:
             return
         try:
@@ -52,7 +56,7 @@ class Checkpoints:
         self._last = time.monotonic()
 
     def gated(self, writer: Writer) -> Writer:
-        """A writer that pauses during a sync; else the page cache would race ahead of the disk."""
+        """A writer that pauses during a sync, which new writes would otherwise prolong."""
         return _Gated(writer, self._open)
 
 

@@ -1,4 +1,4 @@
-"""Compares a finished target with its source, by a road that shares little with the engine's.
+"""Compares a finished target with its source, with code that shares little with the engine's.
 
 Usually a box is loaded from each side, and the two are compared. But if the source's chunks are
 (1, 4000, 4000) and the target's are (4000, 1, 4000), every box that fits in memory cuts through
@@ -42,10 +42,10 @@ def least_memory(shape: Shape, itemsize: int, source: Access, target_chunks: Sha
     """
     if 0 in shape:
         return 0
-    held = max(itemsize, source.item_bytes)
-    chunks = [math.prod(each or ()) * held for each in (source.chunks, target_chunks)]
+    item_memory = max(itemsize, source.item_bytes)
+    chunks = [math.prod(each or ()) * item_memory for each in (source.chunks, target_chunks)]
     working = max(source.working - _LIBRARY_BUFFERS, _LIBRARY_COPIES * chunks[1])
-    return source.resident + working + 3 * max(held, max(chunks) // _PARTS)
+    return source.resident + working + 3 * max(item_memory, max(chunks) // _PARTS)
 
 
 def first_difference(
@@ -66,25 +66,30 @@ def first_difference(
         return None
     sides = _Side.of(source, Permutation(range(len(shape)))), _Side.of(target, permutation)
     ends = [side.access for side in sides]
-    held = max(dtype.itemsize, *(end.item_bytes for end in ends))
+    item_memory = max(dtype.itemsize, *(end.item_bytes for end in ends))
     spare = memory - max(end.working for end in ends) - sum(end.resident for end in ends)
     chunk = max(math.prod(map(min, end.chunks or (), shape)) for end in ends)
     # Each side has a box, and the third is room for what the allocator keeps.
-    items = max(spare // (3 * held), ceil_div(chunk, _PARTS), _CACHED // held, 1)
+    items = max(spare // (3 * item_memory), ceil_div(chunk, _PARTS), _CACHED // item_memory, 1)
     boxes = stored() if math.prod(shape) > items else None
     sparse = boxes is not None and 2 * sum(map(size_of, boxes)) < math.prod(shape)
     if sparse:
         items = min(items, chunk)  # larger boxes would hold mostly fill
     work = Workspace(reference.copy)
-    comparison = _Comparison(*sides, shape, dtype, held, work, stored if sparse else lambda: None)
+    comparison = _Comparison(
+        *sides, shape, dtype, item_memory, work, stored if sparse else lambda: None
+    )
 
     common = _common_box(ends, shape, items)
     own = [_own_box(end, shape, items) for end in ends]
-    directly = sum(costs.storage_cost(shape, common, end, held) for end in ends)
+    directly = sum(costs.storage_cost(shape, common, end, item_memory) for end in ends)
     by_digests = (
-        sum(costs.storage_cost(shape, box, end, held) for box, end in zip(own, ends, strict=True))
+        sum(
+            costs.storage_cost(shape, box, end, item_memory)
+            for box, end in zip(own, ends, strict=True)
+        )
         + costs.cells(shape, *own) * _DIGEST_CELL
-        + math.prod(shape) * held * _DIGEST_BYTE
+        + math.prod(shape) * item_memory * _DIGEST_BYTE
     )
     suspects: Iterable[Box]
     if by_digests < directly and not dtype.hasobject:
@@ -134,7 +139,7 @@ class _Comparison:
     target: _Side
     shape: Shape
     dtype: np.dtype[Any]
-    held: int  # the memory that an item takes
+    item_memory: int  # the memory that an item takes
     work: Workspace
     stored: Callable[[], Iterable[Box] | None]
 
@@ -207,7 +212,7 @@ class _Comparison:
         return int.from_bytes(digest.digest())
 
     def _pieces(self, box: Box) -> Iterator[Box]:
-        return tiles(box, _cube(shape_of(box), _CACHED // self.held), corner(box))
+        return tiles(box, _cube(shape_of(box), _CACHED // self.item_memory), corner(box))
 
     def _packed(self, values: Array, slot: str) -> Array:
         """Contiguous, in the target's axes."""

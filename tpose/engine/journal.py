@@ -65,12 +65,12 @@ class Journal:
         self._records: dict[str, Record] = {}
 
     def record(self, array: str, grids: Sequence[Shape]) -> Record:
-        """The record of an array, to be added to."""
+        """The record of an array, which the caller updates in place."""
         self.grids.setdefault(array, tuple(grids))
         return self._records.setdefault(array, Record([Units() for _ in grids]))
 
     def done(self, array: str, grids: Sequence[Shape]) -> list[Units]:
-        """The finished units of each pass, to be added to."""
+        """The finished units of each pass, which the caller updates in place."""
         return self.record(array, grids).done
 
     def note_file_length(self, length: int) -> None:
@@ -83,7 +83,7 @@ class Journal:
                 record.file_length = length
 
     def dump(self) -> bytes:
-        """The document."""
+        """The journal as JSON."""
         arrays = {
             name: {
                 "grids": self.grids[name],

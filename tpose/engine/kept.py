@@ -1,4 +1,4 @@
-"""Holds the journal to what is really stored.
+"""Checks the units that a journal counts as done against what the target really holds.
 
 Between two runs, kept work may be cut short, damaged or removed, as by a cleaner of old files.
 A unit counts as done only while its values are still there; any other unit is moved again.

@@ -1,4 +1,9 @@
-"""What a format provides: a source to read, a sink to write, and the rules of what it can hold."""
+"""What a format provides: a source to read, a sink to write, and the rules of what it can hold.
+
+A job calls `Format.open` on its source's format. On its target's it calls `adapt`, which settles
+what will be stored, then `access` for the planner, and last `create`, whose `Sink` gives a `Writer`
+for each array. A format never renames or locks: it writes to the `Place` that it is given.
+"""
 
 from __future__ import annotations
 
@@ -88,7 +93,7 @@ class Source(Protocol):
     is_bare: bool = False  # whether a shape and a type are all that the source says
 
     def reader(self, name: str, *, plain: bool = False) -> Reader:
-        """An array's values; `plain` asks for the road through the format's own library."""
+        """An array's values; `plain` asks for the format's own library, as `--verify` does."""
 
     def fingerprint(self) -> str:
         """Text that changes whenever the stored data does."""
@@ -98,7 +103,7 @@ class Source(Protocol):
 
     @property
     def label(self) -> str:
-        """Its name in messages."""
+        """The source's name in messages."""
         return "standard input" if self.location.path == "-" else str(self.location)
 
     @property

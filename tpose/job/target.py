@@ -22,7 +22,7 @@ class Target:
     location: Location
     format: Format
     piped: bool
-    path: str  # where a link leads, since it is written through, as by cp
+    path: str  # with a link resolved, since tpose writes through links as cp does
     pair: tuple[str, str] | None = None  # the header and the data file, in a format that has two
 
     @classmethod
@@ -65,12 +65,12 @@ class Target:
 
     @property
     def label(self) -> str:
-        """Its name in messages."""
+        """The target's name in messages."""
         return "standard output" if self.location.path == "-" else str(self.location)
 
     @property
     def folder(self) -> str | None:
-        """The local folder that it lies in, if any."""
+        """The local folder that holds the target, if any."""
         if self.piped or self.location.is_remote:
             return None
         return os.path.dirname(self.path) or "."
@@ -99,7 +99,7 @@ class Target:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def stage(self, options: Options) -> Staging:
-        """Where it is built. Nothing is locked or written yet."""
+        """The staging in which the target is built. Nothing is locked or written yet."""
         if self.piped:
             return PipeStage(self.location.path, self.label)
         if self.location.is_remote and isinstance(self.format, StoreFormat):

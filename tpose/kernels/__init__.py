@@ -16,12 +16,12 @@ from tpose.kernels import cpu, reference
 SMALL_JOB = 8 * MIB
 """NumPy finishes a job below this size before the compiled kernel has loaded."""
 
-_SMALL_COPY = 8 * KIB  # below this, the call costs more than NumPy's whole copy
+_SMALL_COPY = 8 * KIB  # below this, calling the kernel takes longer than NumPy's whole copy
 _UNCACHED = 8 * MIB  # a smaller piece is still in the cache when its writer or codec reads it
 
 
 class Lane(Protocol):
-    """Room for one block in flight. One thread uses it at a time, though not always the same."""
+    """The buffer of one block in flight. Any thread may use a lane, but only one at a time."""
 
     @property
     def buffer(self) -> Array:

@@ -1,4 +1,7 @@
-"""Counts what a grid of blocks reads and writes, and prices it in seconds."""
+"""Counts what a grid of blocks reads and writes, and estimates its time in seconds.
+
+The estimates only rank block shapes against each other, so their constants need not be exact.
+"""
 
 from __future__ import annotations
 
@@ -71,7 +74,7 @@ def storage_cost(shape: Shape, block: Shape, access: Access, itemsize: int) -> f
 
 
 def holding_cost(shape: Shape, block: Shape, itemsize: int) -> float:
-    """The time that blocks of this size cost by being many, or large."""
+    """The overhead of a block size: calls if it is small, and page and cache misses if large."""
     nbytes = math.prod(block) * itemsize
     uncached = max(0.0, 1 - _CACHED_BLOCK / nbytes) * math.prod(shape) * itemsize
     return count(shape, block) * _BLOCK_COST + nbytes * _FRESH_BYTE + uncached * _UNCACHED_BYTE

@@ -9,11 +9,11 @@ from tpose.core.box import Shape
 from tpose.core.collapse import collapse, dense_strides
 
 _SPACE = {1: "W", 2: "HW", 3: "DHW"}
-_MOST_CHANNELS = 4  # RGBA. Three axes are as often a record or a volume as a picture.
+_MOST_CHANNELS = 4  # With three axes, more than RGBA suggests a volume rather than a picture.
 
 
 @dataclass(frozen=True)
-class Form:
+class CollapsedForm:
     """A whole array's permutation with its neighbouring axes merged, as the bytes move."""
 
     shape: Shape
@@ -24,13 +24,13 @@ class Form:
 
 def collapsed_form(
     shape: Shape, itemsize: int, permutation: Permutation, source: Shape, target: Shape
-) -> Form:
+) -> CollapsedForm:
     """`source` and `target` are the two memory orders, so Fortran order is folded in."""
     written = dense_strides(permutation.apply(shape), target, itemsize)
     read = permutation.apply(dense_strides(shape, source, itemsize))
     copy = collapse(permutation.apply(shape), read, written, itemsize)
     in_source = sorted(copy.axes, key=lambda axis: -axis.source)
-    return Form(
+    return CollapsedForm(
         tuple(axis.extent for axis in in_source),
         tuple(in_source.index(axis) for axis in copy.axes),
         copy.itemsize,

@@ -1,4 +1,4 @@
-"""One trip of an array through memory, as a value. Every shape is in the source's axes."""
+"""The plan of one pass, which takes an array through memory once, in the source's axes."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Pass:
         return costs.traffic(self.shape, self.block, self.target)[1] * self.itemsize
 
     def unit_box(self, number: int) -> Box:
-        """Where a unit lies."""
+        """The box of the unit with this number."""
         box = list(whole(self.shape))
         for axis in reversed(self.visit):
             extent, size = self.shape[axis], self.unit[axis]

@@ -1,4 +1,12 @@
-"""Plans one array: one pass, or two through scratch, whichever is cheaper within the budget."""
+"""Plans one array: one pass, or two through scratch, whichever is cheaper within the budget.
+
+Take maps stored as chunks of (1, 721, 1440) that are to become time series in chunks of
+(8760, 16, 16). A block must hold whole target chunks, so it spans all 8760 maps, and each block
+decodes every map again. If many blocks are needed, two passes are cheaper: the first reads each map
+once and writes uncompressed scratch, and the second reads long runs of that.
+
+`costs.py` estimates the time of a block shape, and `search.py` looks for the cheapest.
+"""
 
 from __future__ import annotations
 
@@ -26,9 +34,9 @@ class Budget:
     memory: int
     threads: int
     buffers: int = 1  # copies of a block that the back end holds
-    lanes: int = 1  # blocks that it wants in flight
+    lanes: int = 1  # blocks that the back end wants in flight
     largest_block: int | None = None
-    wanted_block: int | None = None  # a limit too, but one that yields to a larger chunk
+    wanted_block: int | None = None  # a limit on blocks that gives way if one chunk is larger
 
 
 class TooLittleMemoryError(Exception):
@@ -66,7 +74,7 @@ def plan_passes(
         if budget.wanted_block:
             limit = min(budget.wanted_block, budget.largest_block or budget.wanted_block)
             budgets.insert(0, replace(budgets[0], largest_block=limit))
-        while grids and budgets[-1].threads > 1:  # blocks that are given may need the threads' room
+        while grids and budgets[-1].threads > 1:  # resumed blocks may fit only with fewer threads
             budgets.append(replace(budgets[-1], threads=budgets[-1].threads // 2))
         plans = (
             _Planner(shape, itemsize, source, target, each, model).plan(grids) for each in budgets
@@ -84,7 +92,7 @@ def plan_passes(
 
 
 @dataclass(frozen=True)
-class _Room:
+class _Shares:
     """How the budget of one pass is shared out."""
 
     threads: int
@@ -104,7 +112,7 @@ class _Planner:
     model: costs.CostModel
 
     @property
-    def _held(self) -> int:
+    def _item_memory(self) -> int:
         """The memory that an item takes."""
         return max(self.itemsize, self.source.item_bytes)
 
@@ -113,8 +121,8 @@ class _Planner:
         return Access(self.target.order, self.model.scratch_byte, self.model.scratch_call)
 
     @functools.cached_property
-    def _first_pass_budget(self) -> _Room:
-        return self._room(self.source, self._scratch)
+    def _first_pass_budget(self) -> _Shares:
+        return self._shares(self.source, self._scratch)
 
     def plan(self, grids: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
         grids = grids or self._choose()
@@ -132,43 +140,47 @@ class _Planner:
 
     def _choose(self) -> tuple[Shape, ...] | None:
         shape, source, target = self.shape, self.source, self.target
-        room = self._room(source, target)
-        if math.prod(shape) <= min(room.block, _PIECE // self._held):
+        shares = self._shares(source, target)
+        if math.prod(shape) <= min(shares.block, _PIECE // self._item_memory):
             return (shape,)
 
         def one_pass(block: Shape) -> float:
-            if source.ordered and target.ordered and not self._in_step(block):
+            if source.ordered and target.ordered and not self._suits_both_pipes(block):
                 return math.inf
             return self._cost(block, source) + self._storage(block, target)
 
         pipe = source if source.ordered else target
-        single = self._best(target, source.chunks, pipe, one_pass, room.block)
+        single = self._best(target, source.chunks, pipe, one_pass, shares.block)
         price = one_pass(single) if single else math.inf
         floor = self._storage(shape, source) + self._storage(shape, target)
         scratch = 2 * math.prod(shape) * self.itemsize * self.model.scratch_byte
         # Variable-length items are pointers, which cannot wait in a file.
         worth_trying = price > floor + scratch and not source.item_bytes
-        if worth_trying and (pair := self._two_passes()) and scratch + self._both(*pair) < price:
+        if (
+            worth_trying
+            and (pair := self._two_passes())
+            and scratch + self._two_pass_cost(*pair) < price
+        ):
             return pair
         return (single,) if single and price < math.inf else None
 
     def _two_passes(self) -> tuple[Shape, Shape] | None:
         """Each pass's best block depends on the other's, so choose them in turn."""
         source, target = replace(self.source, shards=None), self.target
-        reading, writing = self._first_pass_budget, self._room(self._scratch, target)
+        reading, writing = self._first_pass_budget, self._shares(self._scratch, target)
         first: Shape | None = grown(self._grain(source), self.shape, source.order, reading.block)
         second = None
         for _ in range(2):
             if first:
-                cost = functools.partial(self._both, first)
+                cost = functools.partial(self._two_pass_cost, first)
                 second = self._best(target, None, target, cost, writing.block)
             if second:
-                cost = functools.partial(self._both, second=second)
+                cost = functools.partial(self._two_pass_cost, second=second)
                 first = self._best(source, None, source, cost, reading.block)
         return (first, second) if first and second else None
 
-    def _both(self, first: Shape, second: Shape) -> float:
-        """The cost of two passes with these blocks, but for the bytes of the scratch."""
+    def _two_pass_cost(self, first: Shape, second: Shape) -> float:
+        """The cost of two passes with these blocks, without that of the scratch file's bytes."""
         shape, source, target = self.shape, self.source, self.target
         cell = tuple(map(min, first, second))
         piece = self._piece(source, self._scratch, cell, self._first_pass_budget)
@@ -182,7 +194,7 @@ class _Planner:
         )
 
     def _cost(self, block: Shape, end: Access) -> float:
-        return self._storage(block, end) + costs.holding_cost(self.shape, block, self._held)
+        return self._storage(block, end) + costs.holding_cost(self.shape, block, self._item_memory)
 
     def _storage(self, block: Shape, end: Access) -> float:
         return costs.storage_cost(self.shape, block, end, self.itemsize)
@@ -204,7 +216,7 @@ class _Planner:
             block = search.cheapest(choices, cost, items)
         return block
 
-    def _in_step(self, block: Shape) -> bool:
+    def _suits_both_pipes(self, block: Shape) -> bool:
         """Whether blocks that leave one pipe in order also enter the other in order."""
         source, target = (
             [axis for axis in end.order if self.shape[axis] > 1]
@@ -213,23 +225,25 @@ class _Planner:
         cut = sum(size < extent for size, extent in zip(block, self.shape, strict=True))
         return source[:cut] == target[:cut]
 
-    def _room(self, source: Access, target: Access) -> _Room:
-        budget, held = self.budget, self._held
+    def _shares(self, source: Access, target: Access) -> _Shares:
+        budget, item_memory = self.budget, self._item_memory
         memory = budget.memory - source.resident - target.resident
         # A chunk's own buffers are in `working`, but for the objects that its items point to.
         working = max(
             source.working, target.working + math.prod(self._grain(target)) * source.item_bytes
         )
-        least = working + 2 * max(held, 64 * KIB)
+        least = working + 2 * max(item_memory, 64 * KIB)
         wanted = max(budget.threads, source.waiting, target.waiting)
         threads = max(1, min(2 if target.ordered else wanted, wanted, memory // (2 * least)))
         # Two pieces: one permuted, and one where a reader or writer packs a strided part.
-        piece = max(held, min(_LARGEST_PIECE, memory // (16 * threads)))
+        piece = max(item_memory, min(_LARGEST_PIECE, memory // (16 * threads)))
         fixed = threads * (working + 2 * piece)
-        block = (memory - fixed) // (self._copies(target, threads, budget.lanes) * held)
-        block = min(block, (budget.largest_block or budget.memory) // held)
+        block = (memory - fixed) // (self._copies(target, threads, budget.lanes) * item_memory)
+        block = min(block, (budget.largest_block or budget.memory) // item_memory)
         fixed += source.resident + target.resident
-        return _Room(threads, piece // held, max(1, min(piece, _PIECE) // held), fixed, block)
+        return _Shares(
+            threads, piece // item_memory, max(1, min(piece, _PIECE) // item_memory), fixed, block
+        )
 
     def _copies(self, target: Access, threads: int, lanes: int) -> int:
         # A pipe takes a block in one piece, since only then can the kernel choose its own order.
@@ -243,35 +257,36 @@ class _Planner:
         read_grid: Shape | None = None,
         write_grid: Shape | None = None,
     ) -> Pass | None:
-        shape, room = self.shape, self._room(source, target)
-        if math.prod(block) > room.block:
+        shape, shares = self.shape, self._shares(source, target)
+        if math.prod(block) > shares.block:
             return None
         if source.chunks:
-            per_call = 1 if source.waiting else room.usual
+            per_call = 1 if source.waiting else shares.usual
             group = grown(source.chunks, self._cover(block, source.chunks), source.order, per_call)
             reads = Pieces(group, group, source.order, source.origin)
         else:
             cell = tuple(map(min, block, read_grid or shape))
-            reads = Pieces(read_grid or shape, slab(cell, source.order, room.usual), source.order)
+            reads = Pieces(read_grid or shape, slab(cell, source.order, shares.usual), source.order)
         write_grid = write_grid or target.shards  # so that few shards are open at a time
         cell = tuple(map(min, block, write_grid or shape))
-        piece = block if target.ordered else self._piece(source, target, cell, room)
+        piece = block if target.ordered else self._piece(source, target, cell, shares)
         writes = Pieces(write_grid or shape, piece, target.order)
 
-        block_bytes, blocks = math.prod(block) * self._held, costs.count(shape, block)
+        block_bytes, blocks = math.prod(block) * self._item_memory, costs.count(shape, block)
         calls = max(costs.count(shape, reads.shape), costs.count(shape, piece), blocks)
-        threads = min(room.threads, calls)
-        spare = self.budget.memory - room.fixed - self._copies(target, threads, 0) * block_bytes
+        threads = min(shares.threads, calls)
+        spare = self.budget.memory - shares.fixed - self._copies(target, threads, 0) * block_bytes
         lanes = min(max(threads, self.budget.lanes), blocks)
         lanes = min(lanes, spare // (block_bytes * self.budget.buffers))
         if block_bytes > _LARGEST_PIECE:  # such blocks keep every thread busy; two overlap I/O
             lanes = min(lanes, max(2, self.budget.lanes))
-        threads = max(threads, min(lanes, room.threads))
-        memory = room.fixed + self._copies(target, threads, lanes) * block_bytes
+        threads = max(threads, min(lanes, shares.threads))
+        memory = shares.fixed + self._copies(target, threads, lanes) * block_bytes
         unit = tuple(map(max, block, map(min, target.shards or block, shape)))
         return Pass(
             shape, self.itemsize, source, target, block, unit, reads, writes,
-            lanes, threads, math.prod(block) * self.itemsize, memory, room.piece * self._held,
+            lanes, threads, math.prod(block) * self.itemsize, memory,
+            shares.piece * self._item_memory,
         )  # fmt: skip
 
     def _cover(self, block: Shape, chunks: Shape) -> Shape:
@@ -280,10 +295,10 @@ class _Planner:
             ceil_div(size, chunk) * chunk for size, chunk in zip(block, chunks, strict=True)
         )
 
-    def _piece(self, source: Access, target: Access, cell: Shape, room: _Room) -> Shape:
-        """A piece to write: whole chunks, wide enough for the kernel on the source's side too."""
+    def _piece(self, source: Access, target: Access, cell: Shape, shares: _Shares) -> Shape:
+        """The shape of a write: whole target chunks, with source rows that fill cache lines."""
         piece = list(map(min, self._grain(target), cell))
-        run, usual, most = self.itemsize, room.usual, room.piece
+        run, usual, most = self.itemsize, shares.usual, shares.piece
         for axis in reversed(source.order):
             fitting = max(1, most // math.prod(piece))
             wanted = ceil_div(_SOURCE_RUN, run * piece[axis])

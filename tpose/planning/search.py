@@ -18,7 +18,11 @@ _EXHAUSTIVE = 2000  # so many shapes take a few hundredths of a second to try
 
 
 def sizes(extent: int, grain: int, other: int) -> list[int]:
-    """The extents worth trying: multiples of `grain`, among them those that suit `other` too."""
+    """The block extents worth trying along one axis.
+
+    All are multiples of `grain`, one end's chunk extent. Some are also multiples or even parts of
+    `other`, the other end's, since those read no chunk more often than they must.
+    """
     found = {extent, *(ceil_div(other, parts * grain) * grain for parts in (2, 3, 4))}
     for unit in {grain, math.lcm(grain, other)}:
         units, parts = ceil_div(extent, unit), 1
@@ -61,7 +65,7 @@ def cheapest(choices: Choices, cost: Cost, items: int) -> Shape | None:
 
 
 def cheapest_slab(choices: Choices, order: Shape, cost: Cost, items: int) -> Shape | None:
-    """The same among the shapes that follow each other in a pipe laid out in `order`."""
+    """Like `cheapest`, for a pipe: only shapes that are contiguous in `order` are tried."""
     block = [options[-1] for options in choices]
     slabs = [tuple(block)]
     for axis in order:

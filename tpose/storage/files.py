@@ -1,4 +1,4 @@
-"""Open files and pipes whose reads and writes are whole, and whose failures name them."""
+"""Open files and pipes. Short reads and writes are continued, and an error names the file."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class File:
             return cls(os.dup(file.fileno()), label)
 
     def close(self) -> None:
-        """Close it, once. Network file systems report failed writes here."""
+        """Close the file, if it is open. Network file systems report failed writes here."""
         descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:
             with os_errors(f"close {self.label}"):
@@ -55,17 +55,17 @@ class File:
                 os.close(self.descriptor)
 
     def size(self) -> int | None:
-        """Its length, or None for a pipe or a device."""
+        """The length in bytes, or None for a pipe or a device."""
         status = os.fstat(self.descriptor)
         return status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def fingerprint(self) -> str:
-        """Changes when the file does."""
+        """The size and the time of modification, which change when the file does."""
         status = os.fstat(self.descriptor)
         return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else ""
 
     def read_at(self, offset: int, count: int) -> bytes:
-        """Up to `count` bytes."""
+        """`count` bytes from `offset`, or fewer at the end of the file."""
         with os_errors(f"read {self.label}"):
             largest = syscalls.LARGEST_TRANSFER
             data = os.pread(self.descriptor, min(count, largest), offset)
@@ -78,7 +78,7 @@ class File:
 
     def is_cached(self, offset: int, count: int) -> bool:
         """Whether a part is mostly in the page cache, by samples. True if there is no telling."""
-        # At random places, because a look at a page fetches it for the next run's look.
+        # The places are random, because sampling a page caches it and would mislead the next job.
         places = (offset + int.from_bytes(os.urandom(8)) % count for _ in range(_SAMPLES))
         missing = sum(syscalls.waits_for_disk(self.descriptor, place) for place in places)
         return missing < _SAMPLES // 2
@@ -88,7 +88,7 @@ class File:
         syscalls.will_need(self.descriptor, offsets, run)
 
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
-        """Fill `memory` from runs of equal length."""
+        """Fill `memory` with `run` bytes from each of the `offsets`."""
         descriptor, end = self.descriptor, 0
         is_direct = run <= syscalls.LARGEST_TRANSFER and hasattr(os, "preadv")
         preadv = os.preadv if is_direct else syscalls.limited_preadv
@@ -102,7 +102,7 @@ class File:
                     offset += count
 
     def write_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
-        """Write `memory` to runs of equal length."""
+        """Write `memory`, `run` bytes at each of the `offsets`."""
         descriptor, end = self.descriptor, 0
         pwrite = os.pwrite if run <= syscalls.LARGEST_TRANSFER else syscalls.limited_pwrite
         with os_errors(f"write {self.label}"):
@@ -118,7 +118,7 @@ class File:
         self.write_runs(memoryview(data), (offset,), len(data))
 
     def receive(self, memory: memoryview) -> int:
-        """Read onward until `memory` is full or the input ends; the count is returned."""
+        """Read sequentially until `memory` is full or the input ends. Gives the count."""
         done = 0
         with os_errors(f"read {self.label}"):
             while done < len(memory):
@@ -127,7 +127,7 @@ class File:
                     if not (count := os.readv(self.descriptor, (part,))):
                         break
                     done += count
-                except BlockingIOError:  # the program at the other end chose that mode
+                except BlockingIOError:  # the program at the other end made it non-blocking
                     select.select([self.descriptor], [], [])
         return done
 
@@ -137,7 +137,7 @@ class File:
         return bytes(memory[: self.receive(memory)])
 
     def send(self, data: bytes | memoryview) -> None:
-        """Write onward."""
+        """Write all of `data` at the current position."""
         memory = memoryview(data)
         with os_errors(f"write {self.label}"):
             while memory:
@@ -153,7 +153,7 @@ class File:
             syscalls.set_pipe_size(self.descriptor, MIB)
 
     def reserve(self, size: int) -> None:
-        """Give the file its length, with the disk's space behind it where that can be had."""
+        """Extend the file to `size`, and preallocate its blocks if the file system can."""
         with os_errors(f"write {self.label}"):
             if size > MIB and syscalls.allocate(self.descriptor, size):
                 return
@@ -161,12 +161,12 @@ class File:
                 os.ftruncate(self.descriptor, size)
 
     def truncate(self, size: int) -> None:
-        """Set its length."""
+        """Set the file's length."""
         with os_errors(f"write {self.label}"):
             os.ftruncate(self.descriptor, size)
 
     def sync(self) -> None:
-        """Put it on disk."""
+        """Flush the file to the disk."""
         with os_errors(f"write {self.label}"):
             syscalls.sync_file(self.descriptor)
 

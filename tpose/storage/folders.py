@@ -21,7 +21,7 @@ def remove(path: str) -> None:
 
 
 def sync_folder(path: str) -> None:
-    """Put a rename on disk, where the file system has a way to."""
+    """Flush a folder, so that a rename in it survives a crash. Some file systems cannot."""
     with contextlib.suppress(OSError, TposeError):
         folder = File.open(path)
         folder.sync()
@@ -29,6 +29,6 @@ def sync_folder(path: str) -> None:
 
 
 def sync_disk(folder: str) -> None:
-    """Put all that was written to a folder's disk on it: one call instead of one a chunk."""
+    """Flush the file system that holds a folder, which is faster than flushing each chunk."""
     with contextlib.closing(File.open(folder)) as file, os_errors(f"write in {folder}"):
         sync_file_system(file.descriptor)

@@ -18,19 +18,19 @@ _LONGEST = 8192
 
 @dataclass(frozen=True)
 class Location:
-    """`name` is None for all that the file holds."""
+    """`in.h5:/images` is `Location("in.h5", "images")`. No `name` means the whole file."""
 
     path: str
     name: str | None = None
 
     @property
     def is_remote(self) -> bool:
-        """Whether it is a URL."""
+        """Whether the path is a URL."""
         return _URL.match(self.path) is not None
 
     @property
     def is_pipe(self) -> bool:
-        """Whether it can be read or written only once."""
+        """Whether the path is a pipe or a device, which can be read or written only once."""
         # Standard output counts even where the shell has pointed it at a file.
         if self.path in ("-", "/dev/stdout", "/dev/fd/1"):
             return True

@@ -43,11 +43,11 @@ class Grid:
 
     @property
     def keeps(self) -> bool:
-        """Whether it is `keep`."""
+        """Whether the value is `keep`."""
         return self.extents is None and not self.named and self.size is None
 
     def fits(self, info: ArrayInfo) -> bool:
-        """Whether it speaks of this array, among those of a dataset."""
+        """Whether the value applies to this array: by an axis name, or else by its rank."""
         if self.named:
             return any(name in info.names for name, _ in self.named)
         return self.extents is None or len(self.extents) == info.ndim
@@ -140,7 +140,7 @@ class Storage:
 
 
 def usual_chunks(info: ArrayInfo) -> Shape:
-    """A few MiB, filled from the last axes."""
+    """The default chunks: 4 MiB, with the fastest axes whole, as (4, 512, 512) of float32."""
     return slab(info.shape, info.order, CHUNK_BYTES // _item_size(info))
 
 
@@ -158,7 +158,7 @@ def _rounded_up(shape: Shape, unit: Shape) -> list[int]:
 def _sharded(
     info: ArrayInfo, sharding: Grid, chunks: Shape, *, free: bool
 ) -> tuple[Shape, Shape | None]:
-    """Chunks and shards that fit each other. `free` chunks give way to the shards."""
+    """Chunks and shards that fit each other. If `free`, the chunks shrink to divide the shards."""
     shards = sharding.shape(info, (1,) * info.ndim if free else chunks, info.shards)
     if shards and free:
         chunks = tuple(map(_divisor, shards, chunks))

@@ -91,7 +91,7 @@ def busy(label: str) -> TposeError:
 
 
 class Stage(Staging):
-    """For a local file or folder. `target` is no link."""
+    """The staging of a local file or folder. The caller has resolved `target` if it was a link."""
 
     def __init__(self, target: str, label: str) -> None:
         self._target, self._label = target, label
@@ -137,7 +137,7 @@ class Stage(Staging):
                 self._remove_others()
 
     def _try_lock(self) -> File | None:
-        """None if the part's last holder has just finished with it."""
+        """Open and lock the part. None means that another run has just renamed or removed it."""
         flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
         try:
             file = File(os.open(self._part, flags | os.O_EXCL, 0o666), self._label)
@@ -370,7 +370,7 @@ def is_at(file: File, path: str) -> bool:
 
 
 def _is_taken(path: str) -> bool:
-    """An empty folder is room for a store."""
+    """Whether something is at `path`. An empty folder does not count."""
     with os_errors(f"read {path}"):
         return os.path.lexists(path) and not (os.path.isdir(path) and not os.listdir(path))
 

@@ -49,7 +49,7 @@ class Store(Protocol):
         """The store and path that zarr-python opens a node by."""
 
     def close(self) -> None:
-        """Release it."""
+        """Release the store."""
         return
 
 
@@ -60,21 +60,21 @@ class WritableStore(Store, Protocol):
         """Set a value."""
 
     def begin(self, key: str) -> File:
-        """A file for a value that is written bit by bit."""
+        """A file for a value that is written in several parts, as a shard is."""
 
     def end(self, key: str, file: File) -> None:
-        """Make such a file the value."""
+        """Store the file from `begin` under its key."""
 
 
 def names_below(key: str, paths: Iterable[str]) -> list[tuple[str, bool]]:
-    """`Store.children`, from whole keys."""
+    """The result of `Store.children`, worked out from a list of all keys."""
     prefix = f"{key}/" if key else ""
     below = (path.removeprefix(prefix) for path in paths if path.startswith(prefix))
     return sorted({(name.partition("/")[0], "/" in name) for name in below if name})
 
 
 def fingerprint_of(entries: Iterable[Entry]) -> str:
-    """Changes when any of the values does, whatever the order of the listing."""
+    """A digest that changes when any value does, whatever the order of the listing."""
     total = 0
     for entry in entries:
         # A target may be built within the source's folder.
@@ -118,7 +118,7 @@ class Folder(WritableStore):
         return self._walk(key, frozenset())
 
     def _walk(self, key: str, above: frozenset[object]) -> Iterator[tuple[str, int, object]]:
-        """Through links too, but not round a loop of them."""
+        """Follows links, and stops at a folder that it is already within."""
         path = f"{self._path}/{key}"
         with os_errors(f"read {join(self._label, key)}"), os.scandir(path) as found:
             status = os.stat(path)
@@ -169,7 +169,7 @@ class Folder(WritableStore):
 
 
 def _is_behind_broken_link(missing: str) -> bool:
-    """As for content that git-annex never fetched, or a folder on a disk that is not mounted."""
+    """Whether a missing path lies at or behind a dangling link, as git-annex leaves them."""
     while not os.access(missing, os.F_OK):
         if os.path.islink(missing):
             return True

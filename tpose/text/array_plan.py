@@ -12,7 +12,7 @@ from tpose.core.box import Shape
 from tpose.core.sizes import format_size
 from tpose.engine.transfer import Transfer
 from tpose.planning import costs
-from tpose.planning.layouts import Form, collapsed_form, layout_name
+from tpose.planning.layouts import CollapsedForm, collapsed_form, layout_name
 from tpose.text.arrays import counted, describe_array, summarise
 
 
@@ -41,7 +41,7 @@ class ArrayPlan(Transfer):
         return self.axes.parts_shape(self.source.shape)
 
     @property
-    def form(self) -> Form:
+    def form(self) -> CollapsedForm:
         """The permutation with neighbouring axes merged, as the kernel sees it."""
         stored, sources = self.source.order, self.axes.part_sources
         places = [len(stored) if axis is None else stored.index(axis) for axis in sources]
