@@ -24,8 +24,8 @@ from tpose.core.model import (
     Node,
     Placeholder,
 )
-from tpose.formats.base import Reading
-from tpose.formats.plain import FileSource
+from tpose.formats.base import Located, Reading
+from tpose.formats.plain import FileSource, Placement
 from tpose.formats.tiff import imagej, ome, tags
 from tpose.formats.tiff.chain import damaged
 from tpose.formats.tiff.companions import beside
@@ -214,6 +214,10 @@ class TiffSource(FileSource):
         if series.frame is None:
             return self._reader_at(series.offset or 0, 0, info, plain)
         return PageReader(self._file, info, series.frame, series.pages, plain)
+
+    def located(self, name: str) -> Located | None:
+        series = Series.find(self.dataset.arrays[name])
+        return Placement(series.offset) if series and series.offset else None
 
     def fingerprint(self) -> str:
         with os_errors(f"read the other files of {self._file.label}"):
