@@ -123,7 +123,7 @@ def test_a_voxel_stays_where_it_was(source, target):
         report = tpose.convert(f"in{source}", f"out{target}", order, slice=key, overwrite=True)
         assert_same((grid := FORMATS[target][1](f"out{target}"))[0], NUMBERS[key].transpose(order))
         assert_in_place(grid, order)
-        assert not report.warnings or source == ".ome.zarr"
+        assert not report.warnings
 
 
 @pytest.mark.parametrize("target", FORMATS)

@@ -76,11 +76,12 @@ def test_every_way_of_storing_pages(shape, dtype, options):
         assert_same(converted("in.tif", "...", slice=key), expected[key])
 
 
-def test_uncompressed_pages_need_not_be_adjacent(tight):
+@pytest.mark.parametrize("growth", [0, 9])
+def test_uncompressed_pages_need_not_be_adjacent(tight, growth):
     array = random_array((12, 64, 48), "u2")
     with tifffile.TiffWriter("in.tif") as tiff:
         for number, plane in enumerate(array):
-            tiff.write(plane, metadata=None, rowsperstrip=5, software="x" * (1 + 9 * number))
+            tiff.write(plane, metadata=None, rowsperstrip=5, software="x" * (1 + growth * number))
     tight(3 << 20)
     assert_same(converted("in.tif", "2,0,1"), array.transpose(2, 0, 1))
 

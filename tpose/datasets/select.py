@@ -113,12 +113,14 @@ def _one_array(
 ) -> tuple[list[Move], Dataset]:
     """One array, without the groups around it."""
     plain = has_no_metadata(source) and not job.form.is_folder and not job.request.spacing
+    carried: set[tuple[str, str]] = set()
     if not plain:
         from tpose.datasets import conventions
 
         source = conventions.with_names(source)
+        carried = conventions.carried(source) if job.form.keeps_geometry else carried
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), job.label)
-    _note_left_out(source, name, job.label, job.losses, quiet=bool(job.request.extract))
+    _note_left_out(source, name, job, carried)
     how = job.arranger.alone(source, name)
     moves = [Move(name, name if new_name is None else new_name, how)]
     if plain:
@@ -200,15 +202,18 @@ def _is_lone(source: Dataset, form: Format) -> bool:
     return all(isinstance(node, Group) and not node.attrs for node in others)
 
 
-def _note_left_out(source: Dataset, name: str, label: str, losses: Losses, *, quiet: bool) -> None:
+def _note_left_out(source: Dataset, name: str, job: _Job, carried: set[tuple[str, str]]) -> None:
+    label, losses = job.label, job.losses
     others = [other for other in source.arrays if other != name]
-    if others and not quiet:
+    if others and not job.request.extract:
         losses.warn(f"only {name} of {label} is written; left out: {listing(others)}.")
     for path, node in source.nodes.items():
         if isinstance(node, Extra) and node.kind != "dimension":
             losses.metadata.append(f"the {node.kind} {path}")
-        elif isinstance(node, Group) and node.attrs:
-            losses.metadata.append(f"attributes of /{path} ({listing(list(node.attrs), 6)})")
+        elif isinstance(node, Group) and (
+            keys := [k for k in node.attrs if (path, k) not in carried]
+        ):
+            losses.metadata.append(f"attributes of /{path} ({listing(keys, 6)})")
 
 
 def _warn_of_reversal(source: Dataset, moves: list[Move], job: _Job) -> None:

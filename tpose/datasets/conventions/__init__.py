@@ -139,6 +139,11 @@ def left_out(dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
     return {path for each in CONVENTIONS for path in each.left_out(dataset, hows, warn)}
 
 
+def carried(dataset: Dataset) -> set[tuple[str, str]]:
+    """The attributes of groups, as (path, name), that an array's geometry stands in for."""
+    return {key for each in CONVENTIONS for key in each.carried(dataset)}
+
+
 def follow(change: Change, target: Dataset) -> Dataset:
     """The target with its metadata in the new order of axes. A warning names what cannot follow."""
     for convention in CONVENTIONS:

@@ -146,6 +146,10 @@ class Convention(Protocol):
         """The arrays that cannot follow a cut or a reshape. A warning must name them."""
         return set()
 
+    def carried(self, dataset: Dataset) -> set[tuple[str, str]]:
+        """The attributes of groups, as (path, name), that an array's geometry stands in for."""
+        return set()
+
     def follow(self, change: Change, target: Dataset) -> Dataset:
         """The target, with this convention's metadata in the new order of axes."""
         return target

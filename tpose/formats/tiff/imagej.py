@@ -161,6 +161,11 @@ def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
     space = {letter: wanted.unflipped(letter) for letter in "XYZ" if letter in known}
     if not space:
         return {}
+    if unknown := [wanted.name(n) for n in wanted.letters if n in "ZYX" and n not in space]:
+        wanted.losses.warn(
+            f"the pixel sizes along {', '.join(unknown)} are unknown, and are recorded as 1; "
+            "--spacing gives them."
+        )
     common = next(iter(space.values())).unit
     metadata["unit"] = _escaped(_spelled(common))
     resolution = {"X": (1, 1), "Y": (1, 1)}

@@ -16,6 +16,7 @@ import numpy as np
 
 from tpose.core.box import Array, Box, Shape
 from tpose.core.sizes import ceil_div
+from tpose.formats.plain import Placement
 from tpose.formats.tiff.chain import damaged
 from tpose.storage.files import File
 
@@ -127,6 +128,17 @@ def index_pages(
             raise damaged(path or file.label, cause)
         pages.append(found)
     return pages
+
+
+def evenly_spaced(frame: Frame, pages: Sequence[Page | None]) -> Placement | None:
+    """Most writers put a header of one length between pages, which makes one strided array."""
+    runs = [page for page in pages if page and page.path is None and page.lengths is None]
+    if len(frame.leading) != 1 or len(runs) < len(pages):
+        return None
+    offsets = np.concatenate([page.offsets for page in runs])
+    gaps, nbytes = np.diff(offsets), math.prod(frame.page) * runs[0].coding.dtype.itemsize
+    is_even = gaps[0] >= nbytes and (gaps == gaps[0]).all()
+    return Placement(int(offsets[0]), int(gaps[0])) if is_even else None
 
 
 def _indexed(page: Any, frame: Frame, coding: Coding, path: str | None, size: int) -> Page | None:

@@ -31,7 +31,15 @@ from tpose.formats.tiff.chain import damaged
 from tpose.formats.tiff.companions import beside
 from tpose.formats.tiff.description import Found
 from tpose.formats.tiff.opening import Opened, opened
-from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame, Page, index_pages, stored_type
+from tpose.formats.tiff.pages import (
+    LENGTH,
+    WIDTH,
+    Frame,
+    Page,
+    evenly_spaced,
+    index_pages,
+    stored_type,
+)
 from tpose.formats.tiff.readers import PageReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -44,9 +52,9 @@ _OF_SHAPE = ("shape", "axes", "truncated")  # in tifffile's own description
 
 @dataclass(frozen=True)
 class Series(Details):
-    """Where the values of a series lie: in one run from `offset`, or else in `pages`."""
+    """Where the values of a series lie: at one `placement`, or else in `pages`."""
 
-    offset: int | None
+    placement: Placement | None
     frame: Frame | None = None
     pages: Sequence[Page | None] = ()
     display: dict[str, Any] | None = None  # ImageJ's settings; None in any other flavour
@@ -99,17 +107,19 @@ class _Describer:
             "tile": (page.tilelength, page.tilewidth) if page.is_tiled else None,
         }
         if not nbytes:
-            return Series(0, **looks)
+            return Series(Placement(0), **looks)
         offset, size = series.dataoffset, self.file.size() or 0
         is_own = not series.is_multifile and self._locate(page.parent)[0] is None
         if offset and is_own and all(page.databytecounts):
             if offset + nbytes > size or sum(page.databytecounts) < page.nbytes:
                 cause = f"shape {shape} of {series.dtype} needs {nbytes} bytes of data"
                 raise damaged(label, f"{cause}, which it does not have")
-            return Series(offset, **looks)
+            return Series(Placement(offset), **looks)
         if (frame := Frame.of(shape, page.shaped)) is None:
             raise damaged(label, f"its pages of shape {page.shape} do not make shape {shape}")
         pages = index_pages(series, frame, self.file, self._locate)
+        if placement := evenly_spaced(frame, pages):
+            return Series(placement, **looks)
         if absent := sum(each is None for each in pages):
             self.warnings.append(f"{label} lacks {absent} of {len(pages)} planes; they read as 0.")
         return Series(None, frame, pages, **looks)
@@ -211,13 +221,14 @@ class TiffSource(FileSource):
     def reader(self, name: str, *, plain: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         series = Series.of(info)
-        if series.frame is None:
-            return self._reader_at(series.offset or 0, 0, info, plain)
+        if placement := series.placement:
+            return self._reader_at(placement.offset, placement.pitch, info, plain)
+        assert series.frame is not None
         return PageReader(self._file, info, series.frame, series.pages, plain)
 
     def located(self, name: str) -> Located | None:
         series = Series.find(self.dataset.arrays[name])
-        return Placement(series.offset) if series and series.offset else None
+        return series.placement if series and not self._others else None
 
     def fingerprint(self) -> str:
         with os_errors(f"read the other files of {self._file.label}"):

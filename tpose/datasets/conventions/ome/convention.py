@@ -18,7 +18,7 @@ from tpose.datasets.conventions.ome.images import (
     with_names,
 )
 from tpose.datasets.conventions.ome.levels import new_image, out_of_image
-from tpose.datasets.conventions.ome.multiscales import split
+from tpose.datasets.conventions.ome.multiscales import entries, split
 from tpose.datasets.conventions.protocol import AxisMaps, Change, Convention, JoinedAxes
 from tpose.formats.base import Format, Warn
 from tpose.storage.locations import Location
@@ -59,6 +59,14 @@ class OmeZarr(Convention):
 
     def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
         return pyramids.left_out(dataset, hows, warn)
+
+    def carried(self, dataset: Dataset) -> set[tuple[str, str]]:
+        keys: set[tuple[str, str]] = set()
+        for path, group in described_groups(dataset):
+            metadata, others = split(group.attrs)
+            if entries(metadata):
+                keys |= {(path, key) for key in group.attrs if key not in others}
+        return keys
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         if not change.keeps_groups:
