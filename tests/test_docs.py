@@ -12,6 +12,7 @@ import nibabel
 import numpy as np
 import pytest
 import safetensors.numpy
+import tifffile
 from astropy.io import fits
 from spectral.io import envi
 
@@ -41,6 +42,10 @@ def write_inputs():
         for number in range(3):
             np.save(f"{folder}/{number}.npy", array)
     np.save("in.npy", images)
+    tifffile.imwrite("stack.tif", images[0], imagej=True, metadata={"axes": "ZYX", "spacing": 2})
+    os.mkdir("slices")
+    for number, plane in enumerate(images[0]):
+        tifffile.imwrite(f"slices/{number}.tif", plane)
     with h5py.File("in.h5", "w") as file:
         file["images"], file["stack"] = images, random_array((4, 5, 6, 2, 3), "u2")
     with h5py.File("scan.nxs", "w") as file:
