@@ -29,7 +29,6 @@ MEASURED = [
     ("tile, odd f4", ((255, 317), (1, 0), 4), "tile_4", 1.3, 1.3),
     ("tile, odd u2", ((255, 317), (1, 0), 2), "tile_2_shifted", 2, 1.9),
     ("tile, odd u1", ((383, 509), (1, 0), 1), "tile_1_shifted", 2.3, 2.1),
-    ("odd u1, ill-fitting tiles", ((1025, 1023), (1, 0), 1), "packed_1_shifted", 3, 3.2),
     ("narrow, u1 to 3 interleaved", ((2, 3, 16384), (0, 2, 1), 1), "packed_1", 1.1, 1.1),
     ("narrow, u1 from 3 interleaved", ((2, 16384, 3), (0, 2, 1), 1), "packed_1", 1.1, 1.1),
     ("narrow, u2 to 2 interleaved", ((2, 16384), (1, 0), 2), "packed_2", 1, 1),
@@ -85,6 +84,13 @@ def test_traffic_is_coalesced_words_without_bank_conflicts(
     assert stores["bytes"] / stores["requests"] > (25 if variant.shifted else 100)
     assert (run["shared_accesses"] > 0) == (variant.kernel != "rows")
     assert_no_bank_conflict(run)
+
+
+def test_a_tile_has_no_run_far_shorter_than_a_sector(kernels):
+    """A tile of 1023 by 8 fits this matrix best, but its stores would touch 16 times too much."""
+    variant, run = measure(kernels, ((1025, 1023), (1, 0), 1))
+    assert variant.kernel == "packed"
+    assert run["stores"]["sectors"] < 4 * 1025 * 1023 / 32
 
 
 def test_no_shape_has_a_bank_conflict(kernels):
