@@ -125,7 +125,8 @@ def test_the_failures_of_a_folder_job_are_respelled_and_pickle():
         ("Leave --extract out.", "Leave extract= out."),
         ("--axes and --swap each give an order.", "axes= and swap= each give an order."),
         ("Use --device cpu, as in --concat lev.", "Use device='cpu', as in concat='lev'."),
-        ("--offset N skips it; use -j 1.", "offset=... skips it; use threads=1."),
+        ("--offset N skips it; use -j 1.", "offset= skips it; use threads=1."),
+        ("Convert it first: tpose a b --axes ...", "Convert it first: tpose a b --axes ..."),
         ("Raise the limit (ulimit -f).", "Raise the limit (ulimit -f)."),
     ],
 )

@@ -126,7 +126,7 @@ def _no_match(rule: Rule, dataset: Dataset, label: str) -> UsageError:
     shown = listing([f"{n or '/'} {describe(i.shape, i.names)}" for n, i in arrays.items()], 6)
     return UsageError(
         f"{rule.order.text} matches no array of {label}.",
-        f"Give an order that fits those it names: {shown}." if named else f"It has {shown}.",
+        f"Give an order that fits what its glob matches: {shown}." if named else f"It has {shown}.",
     )
 
 

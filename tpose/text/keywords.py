@@ -28,12 +28,12 @@ SHORT_FLAGS = {
 _FLAG = re.compile(r"(?<![^\s(])(?:--([a-z]+(?:-[a-z]+)*)|-([a-z]))(?![\w/=-]|\.\w)")
 # Our remedies also show other programs' flags, and whole command lines.
 _COMMAND_LINE = re.compile(
-    r"\b(?:ulimit|ls|nccopy|h5clear|python|pip|gzip|gunzip) -\w+|(?:as in|\||[Rr]un) tpose .*"
+    r"\b(?:ulimit|ls|nccopy|h5clear|python|pip|gzip|gunzip) -\w+|(?:as in|[|:]|[Rr]un) tpose .*"
 )
 # A value is quoted, or it runs to the next space, without the punctuation that may end it.
 _VALUE = re.compile(r""" (?:('[^']*'|"[^"]*")|(\S*?\.\.\.|\S+?))(?=[.,;:]?(?:\s|\Z))""")
 _PLACEHOLDER = re.compile(r"N|[A-Z]{3,}")
-_WORDS_THAT_ARE_VALUES = {"reverse", "keep", "none", "gzip", "zstd", "cpu", "gpu", "raw", "time"}
+_WORDS_THAT_ARE_VALUES = {"reverse", "keep", "gzip", "zstd", "zarr", "cpu", "gpu", "time", "lat"}
 _WORDS_THAT_END_A_CLAUSE = {"out", "too", "again", "instead", "first", "alone", "would", "does"}
 
 
@@ -79,7 +79,7 @@ class Respelling:
             return found[1], found.end()
         word = found[2]
         if _PLACEHOLDER.fullmatch(word) and keyword != "axes":
-            return "...", found.end()
+            return "", found.end()
         ends_clause = not rest[found.end() :].startswith(" ")
         is_prose = re.fullmatch(r"\(?[a-z']+", word) and word not in _WORDS_THAT_ARE_VALUES
         if _FLAG.match(word) or (

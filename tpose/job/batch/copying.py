@@ -47,7 +47,8 @@ def check_replacement(source: str, target: str, options: Options) -> None:
         raise ExistsError(f"{target} already exists.", "Add -f to replace it.", target)
     if not os.access(target, os.W_OK):
         raise TposeError(
-            f"{target} is write-protected.", "Allow writing, or choose another target."
+            f"{target} is write-protected.",
+            "Allow writing with chmod u+w, or choose another target.",
         )
 
 

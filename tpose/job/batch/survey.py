@@ -229,7 +229,7 @@ class Survey:
         more = ", and more" if len(self._examples) > _EXAMPLES else ""
         remedy = f"The arrays are {listing(self._examples[:_EXAMPLES])}{more}."
         if example := self._named_in_vain.get(unmatched[0]):
-            remedy = f"Give an order that fits those it names, such as {example}."
+            remedy = f"Give an order that fits what its glob matches, such as {example}."
         raise UsageError(f"{unmatched[0]} matches no array of {label}{unread}.", remedy)
 
 
