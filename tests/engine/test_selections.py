@@ -135,3 +135,20 @@ def test_a_source_is_replaced_by_its_flip_but_never_by_a_part(name, refused, com
     command(name, name, "-f", "--flip", "0", "--axes", "a b -> (b a)")
     with tpose.open(name) as view:
         assert_same(view[...], array[::-1].T.ravel())
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("a.h5", "a.h5:/g/v"),
+        ("a.h5:/g", "a.h5:/g/v"),
+        ("a.h5:/link", "a.h5:/g/v"),
+        ("a.zarr", "a.zarr:v"),
+    ],
+)
+def test_nor_by_a_part_under_another_spelling(source, target, refused, command):
+    with h5py.File("a.h5", "w") as file:
+        file["g/v"], file["link"] = np.eye(4), h5py.SoftLink("/g/v")
+    zarr.create_group("a.zarr").create_array("v", data=np.eye(4))
+    assert "holds the source" in refused(source, target, "-f", "--slice", ":2")
+    command(source, f"{target}2", "--slice", ":2")

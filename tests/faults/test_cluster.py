@@ -69,6 +69,15 @@ def test_a_joined_dataset_by_the_schedulers_address(client, command):
     xr.testing.assert_identical(xr.open_zarr("there.zarr").load(), xr.open_zarr("here.zarr").load())
 
 
+def test_a_selection_that_is_split_and_merged(client):
+    small_plans(2, budget=6 << 20)
+    np.save("in.npy", ARRAY)
+    pattern = "(a p=5) b c -> (c p) a b"
+    tpose.convert("in.npy", "out.zarr", pattern, slice="5:, ::-1", scheduler=client, **CHUNKS)
+    expected = ARRAY[5:, ::-1].reshape(29, 5, 150, 150).transpose(3, 1, 0, 2).reshape(750, 29, 150)
+    assert_same(load_zarr("out.zarr"), expected)
+
+
 def test_the_command_in_a_process_that_has_no_client(client):
     np.save("in.npy", ARRAY)
     done = tpose_command("in.npy", "out.zarr", "--scheduler", client.scheduler.address)

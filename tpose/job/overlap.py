@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tpose import formats
 from tpose.core.errors import TposeError, UsageError
-from tpose.formats.base import Source
+from tpose.core.model import join
+from tpose.datasets.links import resolve
+from tpose.formats.base import Reading, Source
 from tpose.job.target import Target
 from tpose.storage.locations import Location, ObjectLocation
 
@@ -46,6 +50,26 @@ def check_overlap(
         raise OverlapError(
             f"{target.label} holds the source, and more of it than this job would write back.",
             f"Choose another target{other_way}.",
+        )
+
+
+def check_not_own_part(target: Target, source: Location, name: str) -> None:
+    """Refuse to replace the source's array `name`, which is cut, under another spelling of it.
+
+    `a.h5` stands for its only array `a.h5:/x`, and so does a link `a.h5:/y` that leads there.
+    """
+    container, replaced = target.existing_container, target.location.name
+    if not (container and replaced) or isinstance(source, ObjectLocation):
+        return
+    if not _is_same(source.path, container):
+        return
+    with contextlib.closing(formats.open_source(Location(container), Reading())) as whole:
+        dataset = whole.dataset
+    paths = (source.name or "", join(source.name or "", name))  # of an array, or of its group
+    if resolve(dataset, replaced) in (resolve(dataset, path) for path in paths):
+        raise OverlapError(
+            f"{target.label} holds the source, and more of it than this job would write back.",
+            "Choose another target.",
         )
 
 

@@ -12,7 +12,7 @@ from tpose.core.model import leaf, parent
 from tpose.engine.journal import Journal
 from tpose.formats.base import Reading, Warn
 from tpose.job.options import Options
-from tpose.job.overlap import check_overlap, check_pairs
+from tpose.job.overlap import check_not_own_part, check_overlap, check_pairs
 from tpose.job.prepare import Job
 from tpose.job.resume import take_over
 from tpose.job.space import check_space
@@ -51,6 +51,8 @@ def preflight(job: Job, stage: Staging, warn: Warn) -> tuple[Job, Clearance]:
         check_pairs(target, job.source, behind, complete=job.complete)
     else:
         check_overlap(target, job.source.location, behind, complete=job.complete)
+    if not (first := job.arrays[0]).axes.is_complete(first.source.shape):
+        check_not_own_part(target, job.source.location, first.name)
 
     stage.lock()
     fingerprint = target.container_fingerprint()
