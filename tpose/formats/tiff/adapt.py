@@ -183,6 +183,9 @@ def _plain_keywords(wanted: Wanted) -> dict[str, Any]:
     """tifffile's own description has the shape and one letter for each axis."""
     info, keywords = wanted.info, dict[str, Any](metadata={})
     letters = [_own_letter(*pair) for pair in zip(info.names, axis_kinds(info), strict=True)]
+    for axis, (kind, letter) in enumerate(zip(axis_kinds(info), wanted.letters, strict=True)):
+        if kind is Kind.SPACE and letters[axis] == "Q" and letter in "YX" and letter not in letters:
+            letters[axis] = letter
     if any(info.names):
         keywords["metadata"]["axes"] = "".join(letters)
     pairs = zip(info.names, letters, strict=True)
@@ -204,7 +207,8 @@ def _plain_keywords(wanted: Wanted) -> dict[str, Any]:
     for axis, sampling in enumerate(info.geometry or ()):
         name = info.names[axis] or f"axis {axis}"
         if sampling and wanted.letters[axis] not in written:
-            wanted.lose(f"the spacing along {name} (a name that ends in .ome.tif may)")
+            hint = " (.ome.tif can)" if sampling.is_length or sampling.is_time else ""
+            wanted.lose(f"the spacing along {name}{hint}")
         elif sampling and sampling.origin:
             wanted.lose(f"the origin along {name}")
     return keywords
