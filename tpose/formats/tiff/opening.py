@@ -82,9 +82,6 @@ def opened(file: File, path: str, memory: int | None, warn: Warn) -> Iterator[Op
         if tiff.is_imagej and first.is_final and tiff.series[0].kind == "generic":
             raise damaged(file.label, "its ImageJ header describes more planes than it holds")
         yield Opened(tiff, ome)
-        # Decoders refer to the file, which would otherwise keep every page's offsets in memory.
-        tiff.series.clear()
-        tiff.pages.cache = False
     if heard:
         more = f" (and {len(heard) - 1} more)" if len(heard) > 1 else ""
         warn(f"{file.label} has odd headers; tifffile says: {brief(heard[0]).rstrip('.')}{more}.")
