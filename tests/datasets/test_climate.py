@@ -173,6 +173,8 @@ def test_the_corpus_opens_in_xarray(corpus):
         tpose.convert(path, "out.nc", "reverse", overwrite=True)
         with netCDF4.Dataset(path) as old, netCDF4.Dataset("out.nc") as new:
             assert list(new.variables) == list(old.variables) and new.ncattrs() == old.ncattrs()
+            old.set_auto_mask(False)
+            new.set_auto_mask(False)
             for name, variable in old.variables.items():
                 axes = [variable.dimensions.index(axis) for axis in new[name].dimensions]
                 if len(set(axes)) == len(axes):

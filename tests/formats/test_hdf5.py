@@ -121,7 +121,7 @@ def test_names_fill_and_attributes_travel_with_their_types():
             assert (
                 new["x"].attrs.get_id(name).get_type() == old["g/x"].attrs.get_id(name).get_type()
             )
-    (warning,) = tpose.convert("in.h5", "out.npy").warnings
+    (warning,) = tpose.convert("in.h5", "out.npy", "reverse").warnings
     assert all(word in warning for word in ("units", "axis names", "fill value"))
 
 

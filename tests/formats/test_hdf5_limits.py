@@ -106,7 +106,9 @@ def test_one_call_to_the_library_touches_few_chunks(monkeypatch):
 @pytest.mark.parametrize("compression", ["gzip", "lzf"])
 def test_a_chunk_that_is_far_larger_than_it_can_be(refused, compression):
     with h5py.File("in.h5", "w") as file:
-        data = file.create_dataset("data", data=np.eye(4), chunks=(2, 2), compression=compression)
+        data = file.create_dataset(
+            "data", data=np.eye(4, 2048), chunks=(2, 2048), compression=compression
+        )
         data.id.write_direct_chunk((2, 0), bytes(200_000))
     assert "chunk at (2, 0) takes 200000 bytes" in refused("in.h5", "out.npy")
 

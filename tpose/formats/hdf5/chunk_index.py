@@ -158,9 +158,10 @@ class ChunkIndex:
         if self._is_empty:  # HDF5 then reports a random size
             return None
         try:
-            skipped, data = self._item.id.read_direct_chunk(
-                chunk_start(index, self._chunks), out=buffer
-            )
+            with phil:  # before 3.16, h5py makes this call without its lock
+                skipped, data = self._item.id.read_direct_chunk(
+                    chunk_start(index, self._chunks), out=buffer
+                )
         except (RuntimeError, OSError) as error:
             if "not allocated" in str(error):
                 return None

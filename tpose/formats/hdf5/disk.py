@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from h5py._objects import phil
+
 from tpose.core.errors import TposeError, brief
 from tpose.core.sizes import KIB
 from tpose.storage.files import File
@@ -56,8 +58,11 @@ class Disk(io.RawIOBase):
 
     @contextlib.contextmanager
     def gathering(self) -> Iterator[None]:
-        """Join short writes that follow each other. Meanwhile, no other thread may use the file."""
-        with self._turn:
+        """Join short writes that follow each other. Meanwhile, no other thread may use the file.
+
+        h5py's lock is held too, because before 3.16 `write_direct_chunk` does not take it.
+        """
+        with self._turn, phil:
             try:
                 yield
             finally:
