@@ -7,7 +7,7 @@ a stream. A block is read into the buffer, uploaded, permuted, and downloaded in
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -19,9 +19,6 @@ from tpose.core.errors import TposeError
 from tpose.core.sizes import MIB, format_size
 from tpose.kernels.gpu.device import Gpu
 from tpose.kernels.gpu.variants import VARIANTS
-
-if TYPE_CHECKING:
-    from tpose.kernels import Backend
 
 _COMPILER_BYTES = 128 * MIB  # NVRTC 12.9 was measured at 80 MiB, over every variant
 _SPARE = 64 * MIB  # of device memory, for kernels, tables and the rounding of allocations
@@ -100,13 +97,25 @@ class GpuLane:
             del self.buffer
 
 
+class _Host(Protocol):
+    """The part of the CPU's `Backend` that the GPU's relies on."""
+
+    @property
+    def copy(self) -> Copy: ...
+
+    @property
+    def reserve(self) -> int: ...
+
+    def prepare(self, nbytes: int) -> None: ...
+
+
 class GpuBackend:
     """See `Backend`. `host` does the copies between blocks and chunks, which stay on the CPU."""
 
     buffers = 1
     lanes = 3  # one being read, one on the device, one being written
 
-    def __init__(self, gpu: Gpu, host: Backend) -> None:
+    def __init__(self, gpu: Gpu, host: _Host) -> None:
         self._gpu, self._host = gpu, host
         with gpu.current():
             gpu.require(_SPARE + _LEAST, "Free some of it, or choose another --device.")
