@@ -100,7 +100,7 @@ UNKNOWN = {
     "meta": '{"acquisition": {"voxelSize": [1, 2, 3]}}',
     "places": '{"z": 0, "y": 1, "x": 2}',
     "channel_axis": 2,
-    "CDELT1": 0.5,
+    "cdelt1": 0.5,  # in capitals it would be a FITS keyword, and follow
     "affine": np.diag([1, 2, 3, 1]).tolist(),
     "axes": "y:x",
     "interleave": "bsq",

@@ -1,7 +1,9 @@
 """Each format, written and read by its own library. A new format adds one row to `ORACLES`."""
 
+import gzip
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import h5netcdf.legacyapi
@@ -125,7 +127,9 @@ def _is_volume(array):
 
 def _save_mrc(path, array):
     with warnings.catch_warnings(action="ignore"):  # about the NaNs in random bytes
-        mrcfile.new(path, array, "gzip" if path.endswith(".gz") else None).close()
+        mrcfile.new(path, array).close()
+    if path.endswith(".gz"):  # mrcfile's own level, 9, takes seconds
+        Path(path).write_bytes(gzip.compress(Path(path).read_bytes(), 1))
 
 
 def _save_fits(path, array):

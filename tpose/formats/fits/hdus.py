@@ -30,6 +30,7 @@ _CARD = 80
 _PRINTABLE = bytes(byte if 32 <= byte < 127 else ord("?" if byte else " ") for byte in range(256))
 _USABLE_NAME = re.compile(r"(?![0-9]+\Z)\w[\w.+ -]*")
 _DEFAULT_NAMES = ("PRIMARY", "COMPRESSED_IMAGE")
+_COUNTS = {"NAXIS": MAX_RANK, "ZNAXIS": MAX_RANK, "TFIELDS": 999}  # astropy loops over these
 _PARSED = 4  # parsed cards take this many times the memory that other formats' headers do
 
 
@@ -197,8 +198,10 @@ def _data_bytes(header: Any) -> int:
 
     if type(header["BITPIX"]) is not int or header["BITPIX"] not in TYPES:
         raise ValueError(f"BITPIX is {header['BITPIX']!r}")
-    if (rank := count("NAXIS")) > MAX_RANK:
-        raise ValueError(f"NAXIS is {rank}")
+    for key, most in _COUNTS.items():
+        if count(key, 0) > most:
+            raise ValueError(f"{key} is {header[key]}")
+    rank = count("NAXIS")
     lengths = [count(f"NAXIS{j}") for j in range(1, rank + 1)][_has_groups(header) :]
     if math.prod(filter(None, lengths)) >= 2**60:
         raise ValueError("its axes are too long")

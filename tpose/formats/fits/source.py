@@ -78,7 +78,7 @@ class FitsSource(Source):
         header = self._tiled.header(hdu) if hdu.kind == "compressed" else hdu.header
         details = replace(details, cards=tuple(header.cards))
         attrs, shape = attributes(details.cards), replace(hdu, header=header).shape
-        if not shape:
+        if not shape or 0 in shape:
             return Group(attrs, details)
         dtype, packing = _item_type(header)
         if hdu.kind == "compressed":  # astropy decodes tiles to the machine's byte order
