@@ -53,6 +53,9 @@ def write_inputs():
         file["entry/plot"].attrs.update(NX_class="NXdata", signal="data", axes=["t", ".", "."])
     for number, name in enumerate(["in.nc", "day1.nc", "day2.nc"]):
         write_record(name, 4 * number)
+    write_record("era.nc", 7365, shift=40)  # from 2020-03-01
+    with h5py.File("frames.h5", "w") as file:
+        file["raw"] = random_array((20, 4, 4), "u2")
     np.save("photos.npy", random_array((2, 3, 224, 224), "u1"))
     np.savez("train.npz", images=images.transpose(0, 2, 3, 1), labels=np.arange(4))
     safetensors.numpy.save_file({"conv1.weight": images}, "model.safetensors")
