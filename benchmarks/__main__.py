@@ -16,6 +16,7 @@ from tpose.core import machine
 SUITES = (
     "kernels",
     "npy_files",
+    "rearrange",
     "large",
     "chunked",
     "small_chunks",

@@ -163,9 +163,17 @@ def random_npy(path: Path, shape: tuple[int, ...], dtype: str) -> Path:
 
 
 def check_npy(source: Path, target: Path, axes: Sequence[int]) -> None:
+    """Check the result of a permutation."""
+    expected = np.load(source, mmap_mode="r").transpose(axes)
+    if np.load(target, mmap_mode="r").shape != expected.shape:
+        raise AssertionError(f"{target} has the wrong shape")
+    check_view(expected, target)
+
+
+def check_view(expected: Any, target: Path) -> None:
     """Compare a million scattered items and the last one with NumPy's view, by bytes."""
-    expected, found = np.load(source, mmap_mode="r").transpose(axes), np.load(target, mmap_mode="r")
+    found = np.load(target, mmap_mode="r").reshape(expected.shape)
     rng = np.random.default_rng(1)
     index = tuple(np.append(rng.integers(0, n, 10**6), n - 1) for n in expected.shape)
-    if found.shape != expected.shape or found[index].tobytes() != expected[index].tobytes():
+    if found[index].tobytes() != expected[index].tobytes():
         raise AssertionError(f"{target} is wrong")

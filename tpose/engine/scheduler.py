@@ -161,6 +161,9 @@ class _Run(Crew):
             flight.data, flight.writing = permuted.transpose(self.back), True
             flight.start(self.plan.writes.of(flight.box))
             self.changed.notify_all()
+            upcoming = self.upcoming
+        if upcoming:  # the disk fetches the next block while this one is written
+            self.route.reader.prefetch(upcoming[1])
 
     def _write(self, flight: _Flight, piece: Box, work: Workspace) -> None:
         data = part(flight.data, piece, flight.origin)

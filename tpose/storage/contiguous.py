@@ -36,7 +36,9 @@ def contiguous_access(
     cold = cold or info.nbytes > machine.total_memory() // 4
     if writing:
         return Access(info.order, 0.6e-9, 24e-6 if cold else 8e-6, ordered=ordered)
-    return Access(info.order, 0.5e-9 if cold else 0.2e-9, 50e-6 if cold else 4e-6, ordered=ordered)
+    return Access(
+        info.order, 0.5e-9 if cold else 0.2e-9, 50e-6 if cold else 1.5e-6, ordered=ordered
+    )
 
 
 @dataclass(frozen=True)

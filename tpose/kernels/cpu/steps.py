@@ -21,7 +21,7 @@ from tpose.kernels.cpu.fields import LINE
 # Seconds, with a warm page cache. Only their ratios matter.
 _READ, _WRITE = 1e-6, 6e-6  # one system call
 _READ_BYTE = 0.15e-9
-_MEMORY_RUN = 40e-9  # a run in memory starts on another page, and shares its first and last line
+_MEMORY_RUN = 60e-9  # a run in memory starts on another page, and shares its first and last line
 _SPILLED_BYTE = 0.1e-9  # a byte of a buffer that has left the cache before it is used
 _CACHE = 768 * KIB  # what buffers may take of a level 2 cache of 1 MiB or more
 
