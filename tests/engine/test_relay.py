@@ -20,8 +20,8 @@ from tpose.kernels.cpu import relay
 
 CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, *[ctypes.c_int64] * 3, use_errno=True)
 JOBS = {
-    "straight through": ((300, 3, 50, 70), (0, 2, 3, 1)),
-    "by large blocks": ((1500, 2100), (1, 0)),
+    "straight through": ((900, 3, 50, 70), (0, 2, 3, 1), 64 << 20),
+    "by large blocks": ((150, 420, 150), (2, 1, 0), 2 << 20),
 }
 each_job = pytest.mark.parametrize("job", JOBS)
 
@@ -29,8 +29,8 @@ each_job = pytest.mark.parametrize("job", JOBS)
 @pytest.fixture
 def source(job, tight):
     """Saves the job's array, and returns the result that it should give."""
-    tight(2 << 20, small_job=0, costs=PASSES[1], pace=Pace(tick=0.001))
-    shape, axes = JOBS[job]
+    shape, axes, memory = JOBS[job]
+    tight(memory, small_job=0, costs=PASSES[1], pace=Pace(tick=0.001))
     np.save("in.npy", values := random_array(shape, "u1"))
     return values.transpose(axes)
 
@@ -172,7 +172,7 @@ def test_a_job_resumes_after_a_full_disk(job, source, disturb):
 
     def filling(real, *given):
         written.append(given[2])
-        return real(*given) if sum(written) < 2_900_000 else failing(errno.ENOSPC)
+        return real(*given) if sum(written) < 8_000_000 else failing(errno.ENOSPC)
 
     disturb("pwrite", filling)
     with pytest.raises(tpose.TposeError, match="no space"):

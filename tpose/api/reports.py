@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tpose.core.errors import brief
+from tpose.core.frozen import frozen
 from tpose.job.prepare import Job
 from tpose.job.run import Outcome
 from tpose.text import tables
@@ -13,7 +13,7 @@ from tpose.text.array_plan import ArrayPlan
 from tpose.text.arrays import counted
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """What `convert` would do, as `plan` returns it. It prints as a table.
 
@@ -96,7 +96,7 @@ class Plan:
     __repr__ = __str__
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     """What `convert` did. It prints as a summary.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NoReturn
 
 from tpose.axes.axis_map import AxisMap
@@ -13,6 +12,7 @@ from tpose.axes.permutation import Permutation
 from tpose.axes.reshape import pattern_map
 from tpose.axes.words import NEW, REST, Token
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, Names
 
 __all__ = ["arrange", "describe"]
@@ -52,7 +52,7 @@ def _permuted(array: _Array) -> AxisMap:
     return AxisMap(permutation, permutation.apply(known), len(axes) - len(shape))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Array:
     order: Order
     shape: tuple[int, ...]

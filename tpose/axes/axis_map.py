@@ -19,19 +19,20 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 from tpose.axes.permutation import Permutation
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Names
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class AxisMap:
     """From the axes of a stored array to those of its target. An empty tuple skips its step."""
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from tpose.axes.words import MAX_TEXT, NEW, REST, Token, plain, token, unbracketed, words
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
 
 MAX_CUTS = 4 * MAX_RANK  # in all three options together
@@ -25,7 +26,7 @@ _SLICE_EXAMPLE = "Write it as in NumPy, like --slice '::2, :100', or like --slic
 _RANGE_EXAMPLE = "Write it like --range lat=30..60 or --range time=2020-03-01..2020-03-31."
 
 
-@dataclass(frozen=True)
+@frozen
 class Interval:
     """The coordinate values between two ends, both included. An end of "" is open.
 
@@ -36,12 +37,12 @@ class Interval:
     last: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Flip:
     """Reverses an axis, after any other cut of it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class NewAxis:
     """NumPy's `None`. It goes before the cut's axis, or after it if that counts from the end."""
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Container, Iterable, Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tpose.axes.names import match_name
 from tpose.axes.pattern import ARROW, Pattern, parse_pattern
 from tpose.axes.words import MAX_TEXT, NEW, REST, Token, plain, shape_words, token, words
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
 
 __all__ = [
@@ -19,7 +20,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@dataclass(frozen=True)
+@frozen
 class Order:
     """An order of axes that is not yet tied to an array.
 

@@ -13,11 +13,12 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NoReturn
 
 from tpose.axes.words import REST, words
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
 
 Parts = tuple[str, ...]
@@ -33,7 +34,7 @@ _LENGTH = re.compile("[0-9]{1,18}")
 _EXAMPLE = "Write it like NCHW:NHWC or 'n c (h p=16) w -> n h w (p c)'."
 
 
-@dataclass(frozen=True)
+@frozen
 class Pattern:
     """A pattern that is sound in itself, and is not yet tied to an array."""
 

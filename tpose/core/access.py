@@ -10,12 +10,12 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tpose.core.box import Array, Box, Shape
+from tpose.core.frozen import frozen
 from tpose.core.in_file import InFile
 
 Copy = Callable[[Array, Array], None]
@@ -25,7 +25,7 @@ Relay = Callable[["Array | InFile", "Array | InFile", "Workspace"], None]
 """`relay(target, source, work)` is a compiled copy of which one end or both lie in files."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Access:
     """How an array is stored, as far as the planner needs to know. Costs are in seconds."""
 

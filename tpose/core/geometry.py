@@ -11,7 +11,9 @@ gives its own description as attributes, and a convention makes those follow the
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from tpose.core.frozen import frozen
 
 # Units have the names of UDUNITS-2, as in OME-Zarr. These are their sizes in metres and seconds.
 _LENGTHS = {
@@ -67,7 +69,7 @@ def unit_symbol(name: str) -> str:
     return _SPELLINGS.get(name, (name,))[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Sampling:
     """Along one axis, the centre of sample `i` lies at `origin + i * step`."""
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 
 Names = tuple[str | None, ...]
@@ -58,7 +59,7 @@ class Details:
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Compression:
     """A lossless codec, named as `--compress` names it."""
 
@@ -77,7 +78,7 @@ class Compression:
         return " + ".join([*parts, *self.omitted])
 
 
-@dataclass(frozen=True)
+@frozen
 class ArrayInfo:
     """All about an array but its values. Every tuple has one entry for each axis."""
 
@@ -145,7 +146,7 @@ class ArrayInfo:
         return self.type_name or ("variable-length" if self.dtype.hasobject else str(self.dtype))
 
 
-@dataclass(frozen=True)
+@frozen
 class Group:
     """A node that holds other nodes, as an HDF5 or Zarr group does."""
 
@@ -153,7 +154,7 @@ class Group:
     details: Details | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Extra:
     """A node that only its own format can hold, such as a link."""
 
@@ -165,7 +166,7 @@ class Extra:
 Node = ArrayInfo | Group | Extra
 
 
-@dataclass(frozen=True)
+@frozen
 class Dataset:
     """Nodes by path, parents first. The root is "", and may itself be an array."""
 

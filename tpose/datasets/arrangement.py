@@ -7,7 +7,7 @@ job that has some, so that a plain job starts sooner.
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose import formats
 from tpose.axes.arrange import arrange
@@ -16,6 +16,7 @@ from tpose.axes.cuts import Cut, Flip
 from tpose.axes.parse import REVERSE, Order
 from tpose.axes.words import NEW
 from tpose.core.errors import UsageError, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import Dataset, parent
 from tpose.datasets.choice import check_readable
 from tpose.datasets.request import Request
@@ -30,7 +31,7 @@ def has_no_metadata(source: Dataset) -> bool:
     return bare and len(source.nodes) == 1 and not formats.traits(source).store
 
 
-@dataclass(frozen=True)
+@frozen
 class Arranger:
     """Applies a request to the arrays of an open source."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tpose.axes.cuts import Cut
 from tpose.axes.parse import Order
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.datasets.rules import Rule
 from tpose.storage.options import Storage
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tpose.axes.spacing import Spacing
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """Which arrays are written, what is taken from them, in what order, and how it is stored."""
 

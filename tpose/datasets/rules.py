@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -15,11 +15,12 @@ from tpose.axes.parse import Order, parse_order
 from tpose.axes.words import NEW, REST
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Names
 from tpose.datasets.links import resolve
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     """An order for the arrays whose names match. `--axes` is the rule with no glob."""
 

@@ -7,12 +7,13 @@ starts sooner.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.errors import TposeError, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.datasets.arrangement import Arranger, check_new_names, has_no_metadata
 from tpose.datasets.choice import check_has_arrays, check_readable, extracted, only_array, subset
@@ -24,7 +25,7 @@ from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """One array's way from the source to the target."""
 
@@ -33,7 +34,7 @@ class Move:
     how: AxisMap
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """The target's dataset, before its format has had its say."""
 
@@ -42,7 +43,7 @@ class Selection:
     complete: bool  # whether it carries all that the source has
 
 
-@dataclass(frozen=True)
+@frozen
 class _Job:
     """What is asked of the source that messages call `label`, and where the result goes."""
 

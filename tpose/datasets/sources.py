@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tpose import formats
 from tpose.core.errors import UsageError
+from tpose.core.frozen import frozen
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from tpose.datasets.join.axes import Join
 
 
-@dataclass(frozen=True)
+@frozen
 class Sources:
     """One source, or several with the way in which they are joined."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Reader, Workspace, Writer
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.kernels import Backend, Host
 from tpose.planning.passes import Pass
 
@@ -20,7 +20,7 @@ Watch = Callable[[int, list[int]], None]
 """Hears, on the calling thread, the bytes moved and the units finished since it last heard."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pace:
     """How the threads of a pass take turns."""
 
@@ -28,7 +28,7 @@ class Pace:
     cached_block: int = 16 << 20  # a thread stays with a block of up to this many bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     """The two ends of a pass. `permutation` leads from the reader's axes to the writer's."""
 

@@ -6,17 +6,16 @@ A unit counts as done only while its values are still there; any other unit is m
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Inventory
 from tpose.core.box import Box
+from tpose.core.frozen import frozen
 from tpose.engine.journal import Record
 from tpose.engine.units import Units
 from tpose.planning.passes import Pass
 
 
-@dataclass(frozen=True)
+@frozen
 class KeptTarget:
     """The units that an array's last pass has written. With no `inventory`, none survives."""
 

@@ -10,16 +10,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import Access, Inventory, Reader, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, flat_boxes, part, shape_of, whole
+from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
 from tpose.engine.mapped import grain
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge:
     """For each target axis, the lengths of its parts."""
 

@@ -14,7 +14,6 @@ import operator
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -32,6 +31,7 @@ from tpose.core.box import (
     tiles,
     whole,
 )
+from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB
 from tpose.engine.units import Tiling, Units
 from tpose.planning.passes import Pass
@@ -41,7 +41,7 @@ from tpose.storage.files import File
 _CHECKSUM = 4  # bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     """The first-pass units that scratch holds, and the bytes of the item that fills the others."""
 

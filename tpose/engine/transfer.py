@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, opaque
 from tpose.datasets.views import repacked
 from tpose.engine.mapped import parts_reader
@@ -18,7 +19,7 @@ from tpose.formats.base import Source
 from tpose.planning.passes import Pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Transfer:
     """The plan for one array. Its passes move blocks of `shape` by `block_permutation`."""
 

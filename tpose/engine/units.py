@@ -6,10 +6,10 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from tpose.core.access import Reader
 from tpose.core.box import Box, Shape, size_of, whole
+from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
 from tpose.planning import costs
 from tpose.planning.passes import Pass
@@ -73,7 +73,7 @@ class Units:
         return iter(Units([0, count]) - self)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tiling:
     """An array cut into numbered boxes of shape `step`. The last axis of `order` runs fastest."""
 

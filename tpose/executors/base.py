@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Protocol
 
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.datasets.sources import Sources
@@ -22,7 +22,7 @@ SLACK = 20 * MIB
 """Memory for the progress bar, the threads' stacks, and what the allocator keeps."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Resources:
     """How the memory cap of one process is shared out."""
 
@@ -32,7 +32,7 @@ class Resources:
     forgone: int = 0  # what the compiled kernel would add, if it was wanted and had no room
 
 
-@dataclass(frozen=True)
+@frozen
 class Assignment:
     """What an executor is told before the first pass of a job."""
 
@@ -47,7 +47,7 @@ class Assignment:
     scratch_folder: Callable[[], str]  # makes the job's own folder for scratch files
 
 
-@dataclass(frozen=True)
+@frozen
 class PassWork:
     """One pass of one array. Another process builds a route of its own from the rest."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tpose import kernels
+from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, ceil_div, memory_option
 from tpose.engine.scheduler import Pace, Watch, run_pass
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
@@ -67,7 +68,7 @@ class LocalExecutor(Executor):
         yield _Session(backend, self.pace, assignment.durable)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Session(Session):
     backend: kernels.Backend
     pace: Pace

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group
 from tpose.formats.base import Located, Losses, Source, scoped
 from tpose.storage.contiguous import FileReader, MappedReader
@@ -17,7 +17,7 @@ from tpose.storage.files import File
 from tpose.storage.locations import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement(Details, Located):
     """Where an array's values lie in its file."""
 

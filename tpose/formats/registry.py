@@ -8,8 +8,8 @@ that of the row which lists its suffix.
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
 
+from tpose.core.frozen import frozen
 from tpose.formats import probes
 from tpose.formats.probes import Probe, starts_with
 
@@ -22,7 +22,7 @@ class Container(enum.Enum):
     PAIR = "pair of files"  # a header, and a data file beside it
 
 
-@dataclass(frozen=True)
+@frozen
 class Traits:
     """How a format's datasets differ from a plain tree of named arrays."""
 
@@ -32,7 +32,7 @@ class Traits:
     store: bool = False  # its attributes are JSON, and its root may be an array or a group
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     """One format. Its first suffix is the one that new files get."""
 

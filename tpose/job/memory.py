@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, format_size, memory_option
 from tpose.engine.transfer import Transfer
 from tpose.executors.base import SLACK, Executor, Resources
@@ -24,7 +25,7 @@ Grids = Mapping[str, tuple[Shape, ...]]
 _MARGIN = 8 * MIB  # added to the cap that a refusal suggests
 
 
-@dataclass(frozen=True)
+@frozen
 class _Ends:
     """An array, with how it is read and written."""
 

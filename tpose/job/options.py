@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tpose.core import machine
+from tpose.core.frozen import frozen
 from tpose.datasets.request import Request
 from tpose.executors.base import Executor
 from tpose.executors.local import LocalExecutor
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tpose.datasets.join.axes import Join
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """The options of a command or of a call to `convert`."""
 

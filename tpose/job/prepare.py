@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tpose.core import machine
 from tpose.core.errors import UsageError, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import Dataset
 from tpose.datasets.join import Opening
 from tpose.datasets.select import select
@@ -21,7 +22,7 @@ from tpose.job.target import Target
 from tpose.storage.locations import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """What is asked for: these sources are to become this target. Nothing is open yet."""
 
@@ -67,7 +68,7 @@ class Task:
         return self.target.scratch_folder(self.options)
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """A task whose source is open and whose arrays are planned."""
 

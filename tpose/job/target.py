@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import UsageError, os_errors
+from tpose.core.frozen import frozen
 from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.job.options import Options
 from tpose.storage.locations import Location
@@ -15,7 +16,7 @@ from tpose.storage.staging import Stage, Staging
 from tpose.storage.unstaged import PipeStage
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """Where and how a job writes."""
 

@@ -7,16 +7,17 @@ another default, so that a small array takes many blocks, two passes or many che
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from tpose.core import machine
+from tpose.core.frozen import frozen
 from tpose.engine.scheduler import Pace
 from tpose.kernels import SMALL_JOB
 from tpose.planning.costs import CostModel
 
 
-@dataclass(frozen=True)
+@frozen
 class Tuning:
     """No value here changes the bytes of a result."""
 

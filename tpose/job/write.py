@@ -6,10 +6,11 @@ import contextlib
 import functools
 import os
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose.core.access import Writer
 from tpose.core.errors import TposeError, os_errors
+from tpose.core.frozen import frozen
 from tpose.datasets.select import several_in_a_row
 from tpose.engine import sparse
 from tpose.engine.checkpoints import Checkpoints
@@ -77,7 +78,7 @@ def _write_dataset(job: Job, clearance: Clearance, meter: Meter) -> None:
         sink.finish()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Passes:
     """Runs the passes of one array after another. With a journal, finished units are skipped."""
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from tpose.core.access import Copy, Relay, allocate
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.sizes import KIB, MIB
 from tpose.kernels import cpu, reference
 
@@ -97,7 +98,7 @@ class _HostLane:
         del self.buffer
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     """The CPU. A job that is small, or moves no axis, does without the compiled kernel."""
 

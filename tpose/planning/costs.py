@@ -6,10 +6,10 @@ The estimates only rank block shapes against each other, so their constants need
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from tpose.core.access import Access
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, ceil_div
 
 _BLOCK_COST = 200e-6  # the interpreter's work for one block
@@ -19,7 +19,7 @@ _CACHED_BLOCK = 2 * MIB
 _ROW_COST = 10e-9  # a cache line that is fetched for only a part of it
 
 
-@dataclass(frozen=True)
+@frozen
 class CostModel:
     """The prices, in seconds, that decide between one pass and two."""
 

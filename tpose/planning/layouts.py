@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tpose.axes.permutation import Permutation
 from tpose.core.box import Shape
 from tpose.core.collapse import collapse, dense_strides
+from tpose.core.frozen import frozen
 
 _SPACE = {1: "W", 2: "HW", 3: "DHW"}
 _MOST_CHANNELS = 4  # With three axes, more than RGBA suggests a volume rather than a picture.
 
 
-@dataclass(frozen=True)
+@frozen
 class CollapsedForm:
     """A whole array's permutation with its neighbouring axes merged, as the bytes move."""
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tpose.core.access import Access
 from tpose.core.box import Box, Shape, corner, tiles, whole
+from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
 from tpose.planning import costs
 
 
-@dataclass(frozen=True)
+@frozen
 class Pieces:
     """How a block is cut into single calls: first along the array's `grid`, then to `shape`."""
 
@@ -26,7 +26,7 @@ class Pieces:
             yield from tiles(cell, self.shape, corner(cell), self.order)
 
 
-@dataclass(frozen=True)
+@frozen
 class Pass:
     """Blocks are grouped into numbered units, which are independent of each other.
 

@@ -8,7 +8,7 @@ import math
 import mmap
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, part, shape_of, slab, tiles
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, os_errors
+from tpose.core.frozen import frozen
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
@@ -41,7 +42,7 @@ def contiguous_access(
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Extent:
     """An array at `offset` in a file, whose axes lie in `order`."""
 

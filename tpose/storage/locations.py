@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import stat
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 # A user and password, in which a slash may be left unescaped; or a query, which may be a signature.
@@ -16,7 +17,7 @@ _SECRETS = re.compile(r"(?<=://)(?:[^/]*@|[^/\[:]*:(?![0-9]+/)[^@]*@)|\?.*")
 _LONGEST = 8192
 
 
-@dataclass(frozen=True)
+@frozen
 class Location:
     """`in.h5:/images` is `Location("in.h5", "images")`. No `name` means the whole file."""
 
@@ -55,7 +56,7 @@ class Location:
         return self.file_label if self.name is None else f"{self.file_label}:{self.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class ObjectLocation(Location):
     """An array object that the library was given. Its `path` only names it in messages."""
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import MAX_TEXT, shape_words, words
 from tpose.core.box import Shape, grown, slab
 from tpose.core.errors import UsageError, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression
 from tpose.core.sizes import MIB, ceil_div, parse_size
 
@@ -32,7 +33,7 @@ _SIZE = re.compile(r"[0-9.]{1,40} ?[A-Za-z]{1,3}")
 _EXTENT = re.compile(r"""(?:(.+?)['"]?\s*[=:/]\s*)?(-1|None|\+?0*[1-9][0-9]{0,17})""")
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """A `--chunks` or `--shards` value: extents, named extents, a size, or else `keep`."""
 
@@ -79,7 +80,7 @@ class Grid:
         return tuple(n if size == -1 else size for n, size in zip(full, extents, strict=True))
 
 
-@dataclass(frozen=True)
+@frozen
 class Storage:
     """The storage options. None leaves a choice to the source and the format."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from tpose.core.frozen import frozen
 from tpose.storage.files import File
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     """Where a sink writes. The job publishes the place under the target's name once all is well."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.core.sizes import format_size
 from tpose.engine.transfer import Transfer
 from tpose.planning import costs
@@ -16,7 +17,7 @@ from tpose.planning.layouts import CollapsedForm, collapsed_form, layout_name
 from tpose.text.arrays import counted, describe_array, summarise
 
 
-@dataclass(frozen=True)
+@frozen
 class ArrayPlan(Transfer):
     """The plan for one array.
 

@@ -13,12 +13,12 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 from zarr.storage import ObjectStore
 
 from tpose.core.errors import ExistsError, TposeError, UsageError, os_errors
+from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join, parent
 from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import is_consolidated, read_document
@@ -35,7 +35,7 @@ _JOURNAL = ".tpose-journal"
 _BEAT, _SILENCE = 15.0, 60.0  # seconds between signs of life, and without one before a run is dead
 
 
-@dataclass(frozen=True)
+@frozen
 class BucketPlace(Place):
     """A place in a bucket, with the guard of this process's writes to it."""
 

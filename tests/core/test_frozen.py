@@ -1,0 +1,54 @@
+"""`frozen` behaves as the standard library's frozen dataclass does."""
+
+import dataclasses
+import functools
+import pickle
+
+import pytest
+
+from tpose.core.frozen import frozen
+
+
+@pytest.fixture(params=[frozen, dataclasses.dataclass(frozen=True)], ids=["ours", "standard"])
+def kind(request, monkeypatch):
+    class Value:
+        name: str
+        size: int = 3
+        marks: frozenset = dataclasses.field(default_factory=frozenset)
+        handle: object = dataclasses.field(default=None, compare=False, repr=False)
+
+        def __post_init__(self):
+            object.__setattr__(self, "size", abs(self.size))
+
+        @functools.cached_property
+        def twice(self):
+            return 2 * self.size
+
+    Value.__qualname__ = "Value"
+    monkeypatch.setitem(globals(), "Value", Value)
+    return request.param(Value)
+
+
+def test_values_compare_hash_print_and_travel_by_their_fields(kind):
+    value, same = kind("a", -4, handle=[]), kind(size=4, name="a")
+    assert value.twice == 8
+    assert value == same != kind("a") and hash(value) == hash(same)
+    assert value != ("a", 4, frozenset())
+    assert repr(value) == "Value(name='a', size=4, marks=frozenset())"
+    assert dataclasses.replace(value, size=-5).twice == 10
+    assert dataclasses.astuple(pickle.loads(pickle.dumps(value))) == ("a", 4, frozenset(), [])
+
+
+def test_fields_cannot_change(kind):
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        kind("a").size = 1
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        del kind("a").size
+
+
+@pytest.mark.parametrize(
+    ("positional", "named"), [((), {}), ("a", {"name": "b"}), ("a", {"other": 1}), ("abcde", {})]
+)
+def test_wrong_arguments_are_refused(kind, positional, named):
+    with pytest.raises(TypeError):
+        kind(*positional, **named)
