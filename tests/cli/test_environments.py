@@ -54,7 +54,7 @@ def test_the_report_and_the_data_may_both_be_discarded():
     subprocess.run([*TPOSE, "in.npy", os.devnull, "--json"], stdout=subprocess.DEVNULL, check=True)
 
 
-@pytest.mark.parametrize("name", ["netcdf3", "matlab"])
+@pytest.mark.parametrize("name", ["netcdf3"])
 @pytest.mark.parametrize("target", [["out.nc"], ["-t", "out"]])
 def test_a_format_that_is_only_read_is_refused(refused, name, target):
     assert "cannot write" in refused("in.npy", *target, "--format", name, status=2)

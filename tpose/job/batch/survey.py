@@ -12,6 +12,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tpose import formats
 from tpose.axes.names import describe
 from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, UsageError, listing
@@ -57,6 +58,8 @@ class Survey:
     """The steps of a folder job, and what is known of its options over all its files."""
 
     def __init__(self, folder: str, options: Options) -> None:
+        if options.format:
+            formats.usual_suffix(options.format)  # refuses a format that is only read
         self.steps: list[Step] = []
         self.warnings: list[str] = []
         self._folder, self._options = folder, options
