@@ -176,9 +176,21 @@ def test_limits_hold_for_all_sources():
         part = day(number)
         part.tas.attrs["valid_range"] = np.int16([-9, 30000])
         save(part, f"{number}.nc")
-    tpose.convert("?.nc", "o.nc", **KEYWORDS)
+    tpose.convert("?.nc", "o.nc", **KEYWORDS | {"concat": 0})
     with netCDF4.Dataset("o.nc") as file:
         assert file["tas"].valid_range.tolist() == np.float32([269.91, 574]).tolist()
+
+
+def test_a_record_covers_all_its_days_and_its_bounds_take_few_chunks():
+    for number in range(20):
+        date = f"2020-01-{number + 1:02}"
+        coverage = {"time_coverage_start": f"{date}T00:00Z", "time_coverage_end": f"{date}T23:59Z"}
+        save(day(number).assign_attrs(coverage), f"{number}.nc", time_bnds={"chunksizes": (1, 2)})
+    assert "coverage" not in str(tpose.convert("*.nc", "o.zarr", **KEYWORDS).warnings)
+    found = load("o.zarr")
+    assert found.time_coverage_start == "2020-01-01T00:00Z"
+    assert found.time_coverage_end == "2020-01-20T23:59Z"
+    assert found.time_bnds.encoding["chunks"] == (20, 2)
 
 
 def scalar_day(number):
@@ -195,7 +207,7 @@ def test_a_scalar_coordinate_becomes_the_first_axis(target):
     wanted = xr.concat(parts, "time", coords="different").assign(mask=day(0).mask)
     assert_record(target, wanted.assign(tas=wanted.tas.astype("f4")), ("time", "lat", "lon"))
     save(scalar_day(3), "new.nc")
-    tpose.convert([target, "new.nc"], f"longer-{target}", verify=True, **KEYWORDS)
+    tpose.convert([target, "new.nc"], f"longer-{target}", sort=True, verify=True, **KEYWORDS)
     parts.append(load("new.nc"))
     wanted = xr.concat(parts, "time", coords="different").assign(mask=day(0).mask)
     assert_record(f"longer-{target}", wanted.assign(tas=wanted.tas.astype("f4")))
@@ -214,6 +226,13 @@ def test_several_data_arrays_are_each_stacked(target):
         assert found[name].dims[1:] == parts[0][name].dims
     assert found.coords.keys() == {"time", "lat", "lon"} and found.time_bnds.shape == (1, 2)
     assert any("left out: member" in warning for warning in report.warnings)
+
+
+def test_stacked_days_lose_their_times_and_the_bounds_of_those():
+    paths = [save(day(number, packed=False), f"{number}.nc") for number in range(2)]
+    report = tpose.convert(paths, "o.nc", "...", stack=True)
+    assert load("o.nc").variables.keys() == {"tas", "mask", "lat", "lon"}
+    assert any("left out: time, time_bnds" in warning for warning in report.warnings)
 
 
 def test_globs_and_sorting_by_name(command, refused):

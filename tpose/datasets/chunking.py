@@ -23,17 +23,31 @@ def with_storage(
     storage = request.storage.resolved(axis_names(result.arrays.values()))
     for grid in filter(None, (storage.chunks, storage.shards)):
         grid.check(list(result.arrays.values()), label)
+    is_new_join = request.needs_order and not request.first_release_chunks
+    crumbled = _crumbled_coordinates(result) if is_new_join else set()
     nodes: dict[str, Node] = {}
     for name, info in result.arrays.items():
         inherits = not info.moved or (
             name in origins and not request.first_release_chunks and _suits_result(*origins[name])
         )
-        info = storage.apply(info, inherits=inherits)
+        info = storage.apply(info, inherits=inherits and name not in crumbled)
         if request.resumed_chunks and name in request.resumed_chunks:
             chunks, shards = request.resumed_chunks[name]
             info = replace(info, chunks=chunks, shards=shards)
         nodes[name] = info
     return result.updated(nodes)
+
+
+def _crumbled_coordinates(dataset: Dataset) -> set[str]:
+    """The coordinates with many tiny chunks, as after a join: one for each day's two bounds."""
+    from tpose.datasets import conventions
+
+    coordinates = conventions.coordinates(dataset)
+    return {
+        name
+        for name, info in dataset.arrays.items()
+        if name in coordinates and 0 < info.chunk_bytes < min(1024, info.nbytes // 16)
+    }
 
 
 def _suits_result(info: ArrayInfo, how: AxisMap) -> bool:

@@ -103,7 +103,7 @@ class Pair:
         """Refuse times that cannot be brought to the same units."""
         if first.calendar != other.calendar:
             raise self.differ("the attribute calendar", name, first.calendar, other.calendar)
-        if first.units != other.units and not (first.scale() and other.scale()):
+        if first.units != other.units and not (first.scale and other.scale):
             remedy = "Only fixed units, up to weeks, since a date can be converted; rewrite them."
             raise self.differ("the attribute units", name, first.units, other.units, remedy)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.model import Dataset, Group, leaf, parent
+from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_has_arrays, data_arrays, only_array
 from tpose.datasets.conventions.cf_references import BOUNDS, named_by
@@ -117,14 +117,20 @@ def _by_number(
             f"--concat names no axis of {label}: {describe(info.shape, info.names)}.",
             "Name one that it has, or use --stack to add one.",
         )
-    called = list(dict.fromkeys(filter(None, (info.names[axis] for info in having.values()))))
-    if len(called) > 1:
+    if len(_names_of(having, axis)) > 1:  # lat,lon,time also fits a mask of (lat, lon)
+        rank = max(info.ndim for info in having.values())
+        having = {name: info for name, info in having.items() if info.ndim == rank}
+    if len(called := _names_of(having, axis)) > 1:
         raise UsageError(
             f"the number after --concat means different axes in {label}: {listing(called)}.",
             f"Name the axis, as in --concat {brief(called[0])}.",
         )
     found = _by_name(dataset, called[0], label) if called and len(dataset.arrays) > 1 else {}
     return found | {name: axis % info.ndim for name, info in having.items()}
+
+
+def _names_of(arrays: dict[str, ArrayInfo], axis: int) -> list[str]:
+    return list(dict.fromkeys(filter(None, (info.names[axis] for info in arrays.values()))))
 
 
 def _meant_by_a_number(dataset: Dataset, rules: tuple[Rule, ...]) -> list[str]:

@@ -33,6 +33,9 @@ _TINY = 256  # bytes of values that take no more memory than their place in the 
 _SMALL = 64 * KIB  # values that are kept as well, if there is room
 _PART = 100  # bytes of memory for a `Part` itself
 
+COVERAGE = ("time_coverage_start", "time_coverage_end")
+"""The attributes by which ACDD gives the times that a whole file covers."""
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -70,6 +73,7 @@ class Findings(NamedTuple):
     first_lengths: dict[str, int]  # of the arrays that matter to companions
     warnings: list[str]
     varying: list[str]  # attributes, as a message names them
+    coverage: tuple[str, str] | None  # see `COVERAGE`
 
 
 class Inspector:
@@ -78,7 +82,7 @@ class Inspector:
     def __init__(self, first: Source, join: Join, room: int) -> None:
         self.join, self.label, self.room = join, str(first.location), room
         model = conventions.with_names(first.dataset)
-        self.roles = roles(self._wanted(model) if join.axis is None else model, join, self.label)
+        self.roles = roles(self.wanted(model) if join.axis is None else model, join, self.label)
         axes = dict(self.roles.axes)
         for name in conventions.constant_along(model, axes):
             del axes[name]
@@ -86,7 +90,7 @@ class Inspector:
         self.model = self.comparable(model)
         self.grows = any(self.model.nodes[name] is not node for name, node in model.nodes.items())
 
-        names = list(axes if self.roles.is_alone else self._wanted(model).arrays)
+        names = list(axes if self.roles.is_alone else self.wanted(model).arrays)
         # Coordinates come first, since a difference there explains those of other arrays.
         names.sort(key=lambda name: model.arrays[name].names != (leaf(name),))
         companions = find_companions(model, axes)
@@ -102,7 +106,8 @@ class Inspector:
         self._keepable = min(_SMALL, room // (2 * len(names)))
         self._differing: set[str] = set()  # known already, so their values need no more reading
 
-    def _wanted(self, dataset: Dataset) -> Dataset:
+    def wanted(self, dataset: Dataset) -> Dataset:
+        """The part of a source that `--extract` leaves."""
         globs = self.join.extract
         return subset(dataset, extracted(dataset, globs, self.label)) if globs else dataset
 
@@ -150,7 +155,9 @@ class Inspector:
         visit.check(source.fingerprint())  # values were read from the source just now
         shapes = ((n, dataset.arrays[n].shape) for n in self._measured if n in dataset.arrays)
         lengths = {name: shape[0] for name, shape in shapes if shape}
-        return Findings(visit, arrays, lengths, source.warnings, looking.varying)
+        return Findings(
+            visit, arrays, lengths, source.warnings, looking.varying, _coverage(dataset)
+        )
 
     def _check_steps(self, axis: str, arrays: list[Finding], pair: Pair, label: str) -> None:
         """Where the first source has a scalar, another may have an axis, but then throughout."""
@@ -246,6 +253,11 @@ class _Looking:
     pair: Pair
     room: int  # that is left for its parts
     varying: list[str]
+
+
+def _coverage(dataset: Dataset) -> tuple[str, str] | None:
+    start, end = map(getattr(dataset.nodes.get(""), "attrs", {}).get, COVERAGE)
+    return (start, end) if isinstance(start, str) and isinstance(end, str) else None
 
 
 def _reader(source: Source, name: str, info: ArrayInfo) -> Reader:

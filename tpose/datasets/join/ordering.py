@@ -50,8 +50,8 @@ class Span(NamedTuple):
         )
 
     def as_instants(self, time: TimeEncoding) -> Span:
-        """In seconds, so that times with different epochs can be compared."""
-        unit, epoch = time.scale() or (1, 0)
+        """In one unit and from one epoch, so that any two times can be compared."""
+        unit, epoch = time.scale or (1, 0)
         first, last = (
             Fraction(each) * unit + epoch if math.isfinite(each) else each
             for each in (self.first, self.last)

@@ -8,24 +8,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tpose.core.access import Reader
-from tpose.core.errors import TposeError, brief, listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, Node
+from tpose.core.errors import listing
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.sizes import MIB
 from tpose.datasets import conventions
 from tpose.datasets.conventions.cf_references import BOUNDS, find
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join import Opening, ordering, times
-from tpose.datasets.join.agreement import pieces
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.fitting import with_new_axis
 from tpose.datasets.join.helpers import OpenOne, inspections
 from tpose.datasets.join.inspection import Inspector
-from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import OpenSources
 from tpose.datasets.join.reader import JoinedArray, joined_reader
+from tpose.datasets.join.rebased import rebased_parts
 from tpose.datasets.join.survey import Member, Survey
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
@@ -53,18 +50,16 @@ class JoinedSource(Source):
         self._open_one, self._join, self._reading = open_one, join, reading
         self._closing = contextlib.ExitStack()
         self._readers: dict[tuple[str, bool], Reader] = {}
-        if join.sort:
-            locations = sorted(locations, key=lambda each: natural_key(str(each.absolute())))
         try:
             survey = self._survey(locations, opening, cores)
-            self._order = ordering.coordinate_order(_spans(survey)) if join.sort else []
+            self._order = ordering.coordinate_order(survey.comparable_spans()) if join.sort else []
             if self._order != sorted(self._order):
                 survey = self._sorted(survey)
             self._sources = OpenSources(survey.visits, open_one)
             self._closing.callback(self._sources.close)
             left_out = survey.conclude()
             self._members = {_first_name(each): each for each in survey.members}
-            self.dataset = self._describe(survey.inspector, left_out)
+            self.dataset = _with_coverage(self._describe(survey.inspector, left_out), survey)
             self._warnings = [*self._order_warnings(survey), *survey.warnings]
             self._warn_of_differences(survey, left_out)
         except BaseException:
@@ -82,6 +77,10 @@ class JoinedSource(Source):
         memory = _USUAL_MEMORY if self._reading.memory is None else self._reading.memory
         kept = max(MIB, min(_MOST_KEPT, memory // 3))
         inspector = Inspector(self._first, self._join, kept // len(locations))
+        if self._join.sort and not inspector.coordinate:
+            by_name = sorted(locations, key=lambda each: natural_key(str(each.absolute())))
+            if by_name != list(locations):
+                return self._survey(by_name, opening, cores)
         survey, nbytes = Survey(inspector), sum(each.info.nbytes for each in inspector.expected)
         every = inspections(inspector, self._first, locations, self._open_one, cores, memory - kept)
         with contextlib.closing(every):
@@ -105,7 +104,7 @@ class JoinedSource(Source):
         model = inspector.comparable(conventions.with_names(self._first.dataset))
         for metadata in inspector.growing:
             model = metadata.joined(model)
-        is_alone = inspector.roles.is_alone
+        model, is_alone = inspector.wanted(model), inspector.roles.is_alone
         nodes: dict[str, Node] = {
             name: node
             for name, node in model.nodes.items()
@@ -142,44 +141,13 @@ class JoinedSource(Source):
         time = member.parts[0].time
         if time is None or len({(p.time, p.layout.dtype.str[1:]) for p in member.parts}) == 1:
             return JoinedArray(info, axis, member.parts)
-        info = times.rebased_info(info, time, self._type_of_times(member, time))
-        return JoinedArray(info, axis, member.parts, time)
-
-    def _type_of_times(self, member: Member, wanted: times.TimeEncoding) -> np.dtype[Any]:
-        """The first source's type, or a wider one, in which every time is exact."""
-        failures = []
-        for dtype in times.wider_types(member.parts[0].layout.info.dtype):
-            if (failure := self._first_inexact(member, wanted, dtype)) is None:
-                return dtype
-            failures.append(failure)
-        number, time = max(failures)  # of the type that got furthest
-        name = member.expected.name
-        raise TposeError(
-            f"{self.location} and {self._sources.visits[number].location} differ in the units of "
-            f"{name}, and {brief(time)} is no exact number of {brief(wanted.units)}.",
-            "Rewrite the times of the former in a finer unit, such as seconds.",
-        )
-
-    def _first_inexact(
-        self, member: Member, wanted: times.TimeEncoding, dtype: np.dtype[Any]
-    ) -> tuple[int, str] | None:
-        """The number of the first source with a time that `dtype` cannot hold, and that time."""
-        for number, part in enumerate(member.parts):
-            own, rebasing = part.layout.info, times.Rebasing(part.time or wanted, wanted, dtype)
-            if part.time == wanted and own.dtype == dtype:
-                continue
-            try:
-                with self._sources.reader(number, part, False) as reader:
-                    for values in pieces(reader, own):
-                        rebasing.apply(values.view(own.dtype))
-            except times.InexactError as error:
-                return number, f"{error.args[0]} {rebasing.own.units}"
-        return None
+        dtype, parts = rebased_parts(self._sources, member.parts, time, member.expected.name)
+        return JoinedArray(times.rebased_info(info, time, dtype), axis, parts, time)
 
     def _order_warnings(self, survey: Survey) -> list[str]:
         labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
         if coordinate := survey.inspector.coordinate:
-            spans = _spans(survey)
+            spans = survey.comparable_spans()
             return ordering.coordinate_warning(coordinate.name, spans, labels, is_sorted=is_sorted)
         return [] if is_sorted else ordering.name_warning(labels)
 
@@ -234,6 +202,17 @@ def _first_name(member: Member) -> str:
     return member.parts[0].layout.name if member.parts else member.expected.name
 
 
+def _with_coverage(dataset: Dataset, survey: Survey) -> Dataset:
+    """The dataset with the times that all sources cover, which then count as varying no more."""
+    root, coverage = dataset.nodes.get(""), survey.coverage()
+    if not isinstance(root, Group) or not coverage:
+        return dataset
+    for key in coverage:
+        survey.varying.pop(key, None)
+    changes = {key: value for key, value in coverage.items() if root.attrs[key] != value}
+    return dataset.updated({"": replace(root, attrs={**root.attrs, **changes})})
+
+
 def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[str]) -> ArrayInfo:
     """An array that no longer lists the coordinates which were left out."""
     attrs = dict(info.attrs)
@@ -245,16 +224,6 @@ def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[s
                 del attrs[key]
     scales = info.scales and tuple(tuple(s for s in axis if s not in gone) for axis in info.scales)
     return replace(info, attrs=attrs, scales=scales)
-
-
-def _spans(survey: Survey) -> list[Span | None]:
-    """The span of the coordinate in each source, in units that they share."""
-    coordinate = survey.inspector.coordinate
-    parts = next((each.parts for each in survey.members if each.expected is coordinate), [])
-    if len({part.time and part.time.units for part in parts}) == 1:
-        return survey.spans
-    pairs = zip(survey.spans, parts, strict=True)
-    return [span.as_instants(part.time) if span and part.time else span for span, part in pairs]
 
 
 def _with(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo
+from tpose.datasets.conventions.cf_references import BOUNDS, named_by
 from tpose.datasets.join.agreement import geometry_difference
-from tpose.datasets.join.inspection import Expected, Finding, Findings, Inspector
+from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Layout, Part, Visit
 from tpose.datasets.rules import fitted
@@ -75,6 +77,7 @@ class Survey:
         self.members = [Member(each, each.axis) for each in inspector.expected]
         self.visits: list[Visit] = []
         self.spans: list[Span | None] = []  # of the coordinate, if there is one
+        self.coverages: list[tuple[str, str] | None] = []
         self.warnings: list[str] = []
         self.varying: dict[str, None] = {}
         self.geometry_warning: str | None = None
@@ -88,6 +91,7 @@ class Survey:
     def add(self, findings: Findings) -> None:
         """Take the next source."""
         self.visits.append(findings.visit)
+        self.coverages.append(findings.coverage)
         self.warnings += findings.warnings
         self.varying |= dict.fromkeys(findings.varying)
         for member, found in zip(self.members, findings.arrays, strict=True):
@@ -114,6 +118,23 @@ class Survey:
         for member in self.members:
             member.parts = member.parts and [member.parts[number] for number in order]
 
+    def coverage(self) -> dict[str, str]:
+        """The `COVERAGE` of all sources, if they spell it alike and so that it sorts by date."""
+        ends = [end for coverage in self.coverages for end in coverage or ("", "")]
+        forms = {re.sub("[0-9]", "0", end) for end in ends}
+        if len(forms) > 1 or not forms.pop().startswith(("0000-00-00", "00000000")):
+            return {}
+        return dict(zip(COVERAGE, (min(ends), max(ends)), strict=True))
+
+    def comparable_spans(self) -> list[Span | None]:
+        """The span of the coordinate in each source, in units that they share."""
+        coordinate = self.inspector.coordinate
+        parts = next((each.parts for each in self.members if each.expected is coordinate), [])
+        if len({part.time and part.time.units for part in parts}) == 1:
+            return self.spans
+        pairs = zip(self.spans, parts, strict=True)
+        return [span.as_instants(part.time) if span and part.time else span for span, part in pairs]
+
     def conclude(self) -> list[str]:
         """Settle the arrays whose role depends on all sources. Returns those that are left out."""
         inspector = self.inspector
@@ -136,5 +157,7 @@ class Survey:
                     companion.ambiguity(info.ndim, one_based=one_based, has_rules=bool(named))
                 )
         left_out = [m.expected.name for m in self.members if m.differs and m.axis is None]
+        bounds = {path for name in left_out for path in named_by(inspector.model, name, *BOUNDS)}
+        left_out += sorted(bounds.difference(left_out))
         self.members = [each for each in self.members if each.expected.name not in left_out]
         return left_out

@@ -1,7 +1,7 @@
 """Rewrites times to the units and the epoch of the first source, exactly or not at all.
 
 12 "hours since 2020-01-03" are 2.5 "days since 2020-01-01". cftime counts the days between the
-epochs in their calendar, and the rest is arithmetic on fractions.
+epochs in their calendar, and the rest is arithmetic on whole numbers of attoseconds.
 """
 
 from __future__ import annotations
@@ -49,11 +49,12 @@ _NANOSECONDS = {
     "d day": _DAY * 10**9,
     "week": 7 * _DAY * 10**9,
 }
-_SECONDS = {word: Fraction(n, 10**9) for words, n in _NANOSECONDS.items() for word in words.split()}
+_SECOND, _MICROSECOND = 10**18, 10**12
+_UNITS = {word: n * 10**9 for words, n in _NANOSECONDS.items() for word in words.split()}
 # Months and years have a length only where they are all alike.
 _IN_CALENDAR = {
-    ("month", "360_day"): Fraction(30 * _DAY),
-    ("common_year", "noleap"): Fraction(365 * _DAY),
+    ("month", "360_day"): 30 * _DAY * _SECOND,
+    ("common_year", "noleap"): 365 * _DAY * _SECOND,
 }
 
 
@@ -64,10 +65,7 @@ class TimeEncoding:
     units: str
     calendar: str
     missing: tuple[Any, ...]  # besides NaN
-
-    def scale(self) -> tuple[Fraction, Fraction] | None:
-        """The unit and the epoch in seconds, or None if the units are not understood."""
-        return _scale(self.units, self.calendar)
+    scale: tuple[int, int] | None  # the unit and the epoch, if the units are understood
 
 
 def time_encodings(dataset: Dataset) -> dict[str, TimeEncoding]:
@@ -95,19 +93,20 @@ def _encoding(info: ArrayInfo, coordinate: ArrayInfo) -> TimeEncoding | None:
     return _shared(units, _CALENDARS.get(calendar, calendar), tuple(dict.fromkeys(missing)))
 
 
-_shared = functools.lru_cache(maxsize=64)(TimeEncoding)
+@functools.lru_cache(maxsize=64)
+def _shared(units: str, calendar: str, missing: tuple[Any, ...]) -> TimeEncoding:
+    return TimeEncoding(units, calendar, missing, _scale(units, calendar))
 
 
-@functools.lru_cache(maxsize=1024)
-def _scale(units: str, calendar: str) -> tuple[Fraction, Fraction] | None:
+def _scale(units: str, calendar: str) -> tuple[int, int] | None:
     import cftime
 
     since = _SINCE.fullmatch(units)
     if not since or not (epoch := _EPOCH.fullmatch(since[2])):
         return None
     word = since[1].lower()
-    singular = word if word in _SECONDS else word.removesuffix("s")
-    unit = _SECONDS.get(singular) or _IN_CALENDAR.get((singular, calendar))
+    singular = word if word in _UNITS else word.removesuffix("s")
+    unit = _UNITS.get(singular) or _IN_CALENDAR.get((singular, calendar))
     compact = epoch["compact"]
     date = f"{compact[:4]}-{compact[4:6]}-{compact[6:]}" if compact else epoch["date"]
     year, month, day = [*map(int, re.split(r"(?<=[0-9])-", date)), 1, 1][:3]
@@ -120,7 +119,8 @@ def _scale(units: str, calendar: str) -> tuple[Fraction, Fraction] | None:
     whole = days * _DAY + 3600 * int(hours) + 60 * int(minutes)
     ahead = 3600 * int(epoch["hours"] or 0) + 60 * int(epoch["minutes"] or 0)
     whole += ahead if epoch["sign"] == "-" else -ahead
-    return (unit, whole + Fraction(seconds)) if unit else None
+    seconds, _, digits = seconds.partition(".")
+    return (unit, (whole + int(seconds)) * _SECOND + int(digits.ljust(18, "0"))) if unit else None
 
 
 class InexactError(ValueError):
@@ -146,51 +146,49 @@ class Rebasing:
             result[start : start + _PIECE] = np.array(self._converted(distinct), self.dtype)[places]
         return result.reshape(values.shape)
 
-    def _converted(self, values: Array) -> list[int | float]:
-        terms = _terms(self.own, self.wanted)
-        return [self._one(value, *terms) for value in values.tolist()]
+    def _converted(self, values: Array) -> list[float]:
+        return [self._one(value) for value in values.tolist()]
 
-    def _one(self, value: float, factor: int, shift: int, divisor: int, unit: Fraction) -> float:
-        is_float = self.dtype.kind == "f"
+    def _one(self, value: float) -> float:
+        is_float, wanted = self.dtype.kind == "f", self.wanted
         if value != value or value in self.own.missing:
-            if self.wanted.missing or is_float:
-                fill: float = (*self.wanted.missing, math.nan)[0]
-                return fill
-            raise InexactError(value)
+            if not wanted.missing and not is_float:
+                raise InexactError(value)
+            fill: float = (*wanted.missing, math.nan)[0]
+            return fill
         if math.isinf(value):
-            if is_float:
-                return value
-            raise InexactError(value)
+            if not is_float:
+                raise InexactError(value)
+            return value
+        # Units that are not understood are equal, and only the type changes.
+        (own_unit, own_epoch), (unit, epoch) = self.own.scale or (1, 0), wanted.scale or (1, 0)
         top, bottom = value.as_integer_ratio()
-        top, bottom = top * factor + shift * bottom, bottom * divisor
-        if is_float:
-            with np.errstate(all="ignore"):
-                result = float(self.dtype.type(top / bottom))
-        else:
-            result, limits = top // bottom, np.iinfo(self.dtype)
-            result = min(max(result, limits.min), limits.max)
-        if math.isinf(result) or result in self.wanted.missing:
+        top = top * own_unit + (own_epoch - epoch) * bottom  # the instant is top / bottom
+        try:
+            result: float = _nearest(top, bottom * unit, self.dtype)
+            found_top, found_bottom = result.as_integer_ratio()
+        except OverflowError:
+            raise InexactError(value) from None
+        is_exact = found_top * unit * bottom == top * found_bottom
+        if not is_exact and is_float:
+            # 1/24 of a day is no float, so a source that counts so has itself rounded the hour
+            # that it means. cftime reads that to the microsecond, which must stay the same.
+            meant = Fraction(top, bottom * _MICROSECOND)
+            found = Fraction(found_top * unit, found_bottom * _MICROSECOND)
+            is_exact = meant.denominator > 1000 and round(meant) == round(found)
+        if not is_exact or result in wanted.missing:
             raise InexactError(value)
-        found_top, found_bottom = result.as_integer_ratio()
-        if found_top * bottom == top * found_bottom:
-            return result
-        # 1/24 of a day is no float, so a source that counts so has itself rounded the hour that
-        # it means. cftime reads it to the nearest microsecond, and that must stay the same.
-        meant, found = (each * unit * 10**6 for each in (Fraction(top, bottom), Fraction(result)))
-        if is_float and meant.denominator > 1000 and round(meant) == round(found):
-            return result
-        raise InexactError(value)
+        return result
 
 
-@functools.lru_cache(maxsize=64)
-def _terms(own: TimeEncoding, wanted: TimeEncoding) -> tuple[int, int, int, Fraction]:
-    """A number n becomes `(n * factor + shift) / divisor` of the wanted unit, which comes last."""
-    mine, theirs = own.scale(), wanted.scale()
-    if mine is None or theirs is None:  # then the units are equal, and only the type changes
-        return 1, 0, 1, Fraction(_DAY)
-    ratio, shift = mine[0] / theirs[0], (mine[1] - theirs[1]) / theirs[0]
-    divisor = math.lcm(ratio.denominator, shift.denominator)
-    return int(ratio * divisor), int(shift * divisor), divisor, theirs[0]
+def _nearest(top: int, bottom: int, dtype: np.dtype[Any]) -> Any:
+    """A quotient as a type holds it, or an `OverflowError`."""
+    if dtype.kind != "f":
+        return dtype.type(top // bottom).item()
+    if dtype.itemsize == 8:
+        return top / bottom
+    with np.errstate(all="ignore"):
+        return float(dtype.type(top / bottom))
 
 
 def wider_types(dtype: np.dtype[Any]) -> Iterator[np.dtype[Any]]:
