@@ -1,5 +1,6 @@
 """What every format must do, as a source and as a target."""
 
+import contextlib
 import errno
 import functools
 import hashlib
@@ -12,9 +13,11 @@ import pytest
 import tpose
 from tests.formats.oracles import ORACLES, in_order, load_zarr
 from tests.support import PASSES, assert_same, contents, random_array, raw, tpose_command
+from tpose.job import tuning
 from tpose.storage import options as storage
 
 CANNOT_HOLD = {("compound_datasets_latest", "out.zarr"), ("version2_large_header", "out.h5")}
+EDGE_SHAPES = [(), (5,), (3, 0, 2)]
 each_format = pytest.mark.parametrize("oracle", ORACLES.values(), ids=ORACLES)
 
 
@@ -28,6 +31,21 @@ def test_every_format_goes_to_every_other(command, oracle):
         command(location, target, "-a", "1,2,0", "--verify", *oracle.flags(array), *other.options)
         found = other.read(target, oracle.shown(array))
         assert_same(in_order(found, "=") if oracle.big_endian else found, array.transpose(1, 2, 0))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in ORACLES if kind.startswith(("hdf5 ", "zarr"))])
+def test_chunks_in_batches_meet_the_same_contract(command, refused, kind):
+    """The arrays of the other tests are too small to be worth loading compiled code for."""
+    tuning.set_default(small_job=0)
+    tests = [
+        functools.partial(test_every_format_goes_to_every_other, command),
+        functools.partial(test_a_source_may_be_its_own_target, command, refused),
+        *(functools.partial(test_edge_shapes, command, refused, shape=s) for s in EDGE_SHAPES),
+    ]
+    for number, test in enumerate(tests):
+        os.mkdir(str(number))
+        with contextlib.chdir(str(number)):
+            test(ORACLES[kind])
 
 
 @each_format
@@ -46,7 +64,7 @@ def test_many_blocks(command, tight, monkeypatch, oracle, passes):
 
 
 @each_format
-@pytest.mark.parametrize("shape", [(), (5,), (3, 0, 2)])
+@pytest.mark.parametrize("shape", EDGE_SHAPES)
 def test_edge_shapes(command, refused, oracle, shape):
     np.save("in.npy", array := random_array(shape, "i2"))
     if not oracle.holds(array):

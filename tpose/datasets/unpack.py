@@ -11,7 +11,7 @@ same bits as xarray's values cast to the type that was asked for.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -262,6 +262,9 @@ class _UnpackedSource(Source):
         if packing := self._packings.get(name):
             return stored * packing.result.itemsize // packing.stored.itemsize
         return stored
+
+    def narrow(self, wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
+        self._source.narrow(wanted)
 
     def fingerprint(self) -> str:
         return self._source.fingerprint()

@@ -8,7 +8,7 @@ for each array. A format never renames or locks: it writes to the `Place` that i
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
@@ -100,6 +100,13 @@ class Source(Protocol):
 
     def close(self) -> None:
         """Release the file."""
+
+    def narrow(self, wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
+        """Let the fingerprint of a store cover only the part that the job reads.
+
+        `wanted()` gives the positions along each axis of each array that is read at all.
+        """
+        return
 
     @property
     def label(self) -> str:

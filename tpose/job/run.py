@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tpose.core.errors import TposeError
+from tpose.datasets.select import select
 from tpose.engine.progress import Listener, Meter
+from tpose.formats.base import Losses, Source
 from tpose.job.overlap import OverlapError
 from tpose.job.preflight import Clearance, NeighbourError, preflight
 from tpose.job.prepare import Job, Preparer, Task
@@ -33,7 +35,7 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
     warnings: list[str] = []
     stage = task.target.stage(task.options)
     with contextlib.closing(task.open(meter.opening)) as source, released(stage):
-        job = preparer.prepare(task, source, source.fingerprint())
+        job = preparer.prepare(task, source, _fingerprint(task, source))
         job, clearance = preflight(job, stage, warnings.append)
         job = write(job, clearance, meter)
         if task.options.verify:
@@ -62,6 +64,21 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
                 raise
             warnings.append(f"{error.cause} {error.remedy}")
     return replace(job, warnings=(*job.warnings, *warnings))
+
+
+def _fingerprint(task: Task, source: Source) -> str:
+    """Of the part of the source that is read. A cluster's workers compare that of the whole."""
+    request, target = task.options.request, task.target
+
+    def wanted() -> dict[str, tuple[range, ...]]:
+        ignored = Losses([], lambda _: None)  # `prepare` reports them
+        chosen = select(source, task.sources, request, target.format, target.location, ignored)
+        arrays = source.dataset.arrays
+        return {each.source: each.how.positions(arrays[each.source].shape) for each in chosen.moves}
+
+    if (request.cuts or request.extract) and not task.executor.shares_files:
+        source.narrow(wanted)
+    return source.fingerprint()
 
 
 def _publish(job: Job, clearance: Clearance) -> None:

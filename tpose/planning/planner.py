@@ -261,7 +261,8 @@ class _Planner:
         if math.prod(block) > shares.block:
             return None
         if source.chunks:
-            per_call = 1 if source.waiting else shares.usual
+            per_call = shares.usual * (1 + source.batched)  # a batch needs no buffer of that size
+            per_call = 1 if source.waiting else per_call
             group = grown(source.chunks, self._cover(block, source.chunks), source.order, per_call)
             reads = Pieces(group, group, source.order, source.origin)
         else:
@@ -307,7 +308,7 @@ class _Planner:
             if run >= _SOURCE_RUN or piece[axis] < cell[axis]:
                 break
         if target.chunks:
-            share = usual // (2 if target.batched else 4)
+            share = usual if target.batched else usual // 4
             return grown(piece, cell, target.order, 1 if target.waiting else share)
         trial = grown(piece, cell, target.order, usual)
         run = math.prod(cell) // costs.runs(cell, trial, target.order) * self.itemsize

@@ -23,7 +23,8 @@ from tpose.storage.codecs import Data, Step
 _SAMPLES = 16
 _CHUNK_CALL = 60e-6
 _INTERPRETER = 50e-6  # the part of that which a batch saves
-_BATCH_BYTES = 1280 * KIB  # the stored bytes of one batch
+# One read and its list of chunks. Encoded chunks take the room that a plan has for a packed piece.
+_BATCH_BYTES = 640 * KIB
 
 
 def chunked_access(

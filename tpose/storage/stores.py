@@ -19,6 +19,16 @@ UNREADABLE = -1  # the size of an entry such as a broken link
 Entry = tuple[str, int, object]
 
 
+class KeyFilter(Protocol):
+    """Says which keys a listing may leave out."""
+
+    def wants(self, key: str) -> bool:
+        """Whether a value is wanted, or anything in a folder."""
+
+    def resume_after(self, key: str) -> str:
+        """In a sorted listing that has come to `key`, a later text up to which no key is wanted."""
+
+
 class Store(Protocol):
     """Bytes by key. Only "not found" means that a key is absent; other failures raise."""
 
@@ -34,12 +44,12 @@ class Store(Protocol):
     def children(self, key: str) -> list[tuple[str, bool]] | None:
         """The names below a key and whether each is a folder; None if it cannot be listed."""
 
-    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
-        """Every key below one, with its size and something that changes when it does."""
+    def listing(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
+        """Every key below one, with its size and something that changes when its value does."""
 
-    def entries(self, key: str) -> Iterator[Entry]:
+    def entries(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
         """The listing, and with a size of `UNREADABLE` what is there but is no value."""
-        return self.listing(key)
+        return self.listing(key, only)
 
     def local_folder(self) -> str | None:
         """The folder in which each key is a file that may be opened directly, if there is one."""
@@ -111,26 +121,34 @@ class Folder(WritableStore):
         ):
             return sorted((entry.name, entry.is_dir()) for entry in found)
 
-    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
-        return (entry for entry in self.entries(key) if entry[1] != UNREADABLE)
+    def listing(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
+        return (entry for entry in self.entries(key, only) if entry[1] != UNREADABLE)
 
-    def entries(self, key: str) -> Iterator[Entry]:
-        return self._walk(key, frozenset())
-
-    def _walk(self, key: str, above: frozenset[object]) -> Iterator[tuple[str, int, object]]:
+    def entries(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
         """Follows links, and stops at a folder that it is already within."""
-        path = f"{self._path}/{key}"
-        with os_errors(f"read {join(self._label, key)}"), os.scandir(path) as found:
-            status = os.stat(path)
-            if (folder := (status.st_dev, status.st_ino)) in above:
-                return
-            for entry in found:
-                if entry.is_dir():
-                    yield from self._walk(join(key, entry.name), above | {folder})
-                elif entry.is_file():
-                    yield join(key, entry.name), entry.stat().st_size, entry.stat().st_mtime_ns
-                else:
-                    yield join(key, entry.name), UNREADABLE, None
+        folders: list[tuple[str, tuple[object, ...]]] = [(key, ())]  # each with those above it
+        while folders:
+            folder, above = folders.pop()
+            prefix = f"{folder}/" if folder else ""
+            with os_errors(f"read {join(self._label, folder)}"):
+                # With a descriptor, the system looks up one name for each file, not a whole path.
+                descriptor = os.open(f"{self._path}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
+                with contextlib.closing(File(descriptor, folder)), os.scandir(descriptor) as found:
+                    status = os.fstat(descriptor)
+                    if (identity := (status.st_dev, status.st_ino)) in above:
+                        continue
+                    above = (*above, identity)
+                    for entry in found:
+                        name = prefix + entry.name
+                        if only and not only.wants(name):
+                            continue
+                        if entry.is_file():
+                            status = entry.stat()
+                            yield name, status.st_size, status.st_mtime_ns
+                        elif entry.is_dir():
+                            folders.append((name, above))
+                        else:
+                            yield name, UNREADABLE, None
 
     def local_folder(self) -> str | None:
         return None if self._shared else self._path
@@ -202,9 +220,9 @@ class Zipped(Store):
     def children(self, key: str) -> list[tuple[str, bool]]:
         return names_below(key, self._members)
 
-    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+    def listing(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
         for name, member in self._members.items():
-            if not key or name.startswith(f"{key}/"):
+            if (not key or name.startswith(f"{key}/")) and (only is None or only.wants(name)):
                 yield name, member.file_size, member.CRC
 
     def for_library(self, key: str) -> tuple[Any, str]:

@@ -16,7 +16,7 @@ from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, tiles, whole
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
-from tpose.formats.batches import batches_of, can_batch
+from tpose.formats.batches import batches_of
 from tpose.formats.hdf5 import memory
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
@@ -193,9 +193,8 @@ class _RawChunkReader(ChunkReader):
         with report_as_damaged(self.label, f"chunk {index}"):
             size = self._stored_size(index)
         if size is None:
-            return not Hdf5Details.of(
-                self.info
-            ).exact  # then only the library knows the fill's stored form
+            # Unless the type is exact, only the library knows the stored form of the fill value.
+            return not Hdf5Details.of(self.info).exact
         # A file may keep its edge chunks unfiltered, and neither the mask nor h5py says so.
         return filtered_edge and size == self.info.chunk_bytes
 
@@ -206,23 +205,6 @@ class ListedChunkReader(_RawChunkReader):
     def __init__(self, file: File, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._file = file
-
-    @property
-    def access(self) -> Access:
-        return replace(super().access, batched=can_batch(self.info, self._steps))
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        if batch.runs_in(work) and (batches := self._batches):
-            table, sparse = self._index.table(batches), Hdf5Details.of(self.info).exact
-            if batches.read_listed(box, out, self._file.descriptor, table, sparse=sparse):
-                return
-        super().read(box, out, work)
-
-    @cached_property
-    def _batches(self) -> batch.Chunks | None:
-        if not can_batch(self.info, self._steps):
-            return None
-        return batches_of(self.info, self._steps, self.absent())
 
     def _stored_size(self, index: Shape) -> int | None:
         found = self._index.find(index)
@@ -244,6 +226,31 @@ class AskingChunkReader(_RawChunkReader):
     def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
         found = self._index.fetch(index)
         return (found[1], self._applied(found[0])) if found else None
+
+
+class BatchReader(Reader):
+    """Reads many chunks of `file` in one compiled call. `single` reads those that it cannot."""
+
+    def __init__(
+        self, file: File, index: ChunkIndex, steps: list[Step], single: _RawChunkReader
+    ) -> None:
+        self._file, self._index, self._steps, self._single = file, index, steps, single
+
+    @property
+    def access(self) -> Access:
+        return replace(self._single.access, batched=True)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        if batch.runs_in(work):
+            table = self._index.table(self._batches)
+            sparse = Hdf5Details.of(self._single.info).exact
+            if self._batches.read_listed(box, out, self._file.descriptor, table, sparse=sparse):
+                return
+        self._single.read(box, out, work)
+
+    @cached_property
+    def _batches(self) -> batch.Chunks:
+        return batches_of(self._single.info, self._steps, self._single.absent())
 
 
 class JobReader(Reader):

@@ -17,12 +17,14 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
 from tpose.formats.base import Located, Reading, Source, missing_array
+from tpose.formats.batches import can_batch
 from tpose.formats.hdf5 import datatypes, dimensions, filters, located, memory, nodes, outside
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.readers import (
     AskingChunkReader,
+    BatchReader,
     JobReader,
     LibraryReader,
     ListedChunkReader,
@@ -161,9 +163,17 @@ class Hdf5Source(Source):
         steps = filters.steps(pipeline, info.dtype.itemsize)
         if index is None or steps is None:
             return library
-        if self._for_job and index.can_find and _worth_listing(index, info):
-            return ListedChunkReader(self._raw_file, item, info, index, steps, library, label)
-        return AskingChunkReader(item, info, index, steps, library, label)
+        arguments = item, info, index, steps, library, label
+        if not (self._for_job and index.can_find):
+            return AskingChunkReader(*arguments)
+        listed = _worth_listing(index, info)
+        file = self._raw_file
+        single = ListedChunkReader(file, *arguments) if listed else AskingChunkReader(*arguments)
+        # Batches need the listing, which compiled code makes quickly, if the cap has room for it.
+        has_room = listed or index.listing_bytes <= (self._reading.memory or 0) // 4
+        if has_room and can_batch(info, steps):
+            return BatchReader(file, index, steps, single)
+        return single
 
     def _job_reader(
         self, reader: Reader, item: Any, info: ArrayInfo, index: ChunkIndex | None
@@ -173,7 +183,7 @@ class Hdf5Source(Source):
             if isinstance(reader, LibraryReader):
                 index.check_sizes()
             sparse = index if index.is_sparse and reads_as_fill(item, info) else None
-            if sparse or isinstance(reader, ListedChunkReader):
+            if sparse or isinstance(reader, ListedChunkReader | BatchReader):
                 resident += index.listing_bytes
         return JobReader(reader, resident, sparse)
 
@@ -239,7 +249,7 @@ def _beyond(dataset: Dataset, top: Any) -> list[str]:
 
 
 def _worth_listing(index: ChunkIndex, info: ArrayInfo) -> bool:
-    """Very many small chunks are read as fast one by one, and their listing would fill the cap."""
+    """For reading one by one. Asking HDF5 for each of very many small chunks is as fast."""
     return index.is_sparse or index.count <= _MANY_CHUNKS or info.chunk_bytes >= _SMALL_CHUNK
 
 

@@ -15,9 +15,9 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, join
 from tpose.core.sizes import ceil_div
 from tpose.formats.batches import BatchWriter
-from tpose.formats.zarr.keys import Spell, plain_spellings
 from tpose.formats.zarr.layout import Layout
 from tpose.formats.zarr.shards import CACHED_INDEXES
+from tpose.formats.zarr.spelling import Spell, plain_spellings
 from tpose.kernels.batch import Encoded, KeyedFiles
 from tpose.storage import codecs
 from tpose.storage.chunked import chunked_access, chunks_in

@@ -4,26 +4,29 @@ An absent chunk reads as the fill value, so keys that are spelled otherwise than
 declares would turn a whole array into fill without any error. Older writers did that: they stored
 chunk (1, 2) as `1/2`, and declared nothing, which means `1.2`.
 
-A job lists the whole folder before it begins. A view must not, and a web server cannot, so there
-the first absent chunk prompts a short listing, and absent chunks are sought under other spellings.
+A job lists the whole folder before it begins, but for the chunks that a selection leaves out. A
+view must not, and a web server cannot, so there the first absent chunk prompts a short listing,
+and absent chunks are sought under other spellings.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import join, leaf, parent
 from tpose.formats.zarr.grid import Grid
+from tpose.formats.zarr.region import Region, Regions
+from tpose.formats.zarr.spelling import Spell, Spelling, plain_spellings
 from tpose.kernels.batch import KeyedFiles
 from tpose.storage.stores import UNREADABLE, Entry, Store
 
@@ -31,41 +34,10 @@ DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file managers leave in any folder
 
 _SAMPLE = 200  # entries that a view lists
+_REMEMBERED = 1024  # rows of chunks, and numbers within a row, that a survey knows by sight
+_FEW_OBJECTS = 1000  # an array of no more is always listed in full
 _NAMED_STRAYS = 100  # strays whose names a survey keeps
-_NUMBER = r"(?:0|[1-9][0-9]{0,18})"
 _ONLY_NUMBERS = re.compile(r"c?[-_.,/\\ ]*[0-9][-_.,/\\ 0-9]*")  # such as 0_1, 00.01 or 0.1.0
-
-Spell = Callable[[Shape], str]
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """A plain way to write a chunk's index as a key: `1.2`, `1/2`, `c.1.2` or `c/1/2`."""
-
-    prefixed: bool
-    separator: str
-
-    def __call__(self, index: Shape) -> str:
-        parts = ["c", *map(str, index)] if self.prefixed else map(str, index)
-        return self.separator.join(parts) or "0"
-
-    def pattern(self, ndim: int) -> re.Pattern[str]:
-        """Matches the keys of an array of that rank, with a group for each number."""
-        parts = ["c"] * self.prefixed + [f"({_NUMBER})"] * ndim
-        return re.compile(re.escape(self.separator).join(parts) or "0")
-
-    def files(self, store: Store, folder: str) -> KeyedFiles | None:
-        """The objects in a folder of a store, if they are local files."""
-        if (root := store.local_folder()) is None:
-            return None
-        prefix = (f"{folder}/" if folder else "") + (f"c{self.separator}" if self.prefixed else "")
-        return KeyedFiles(root, prefix, self.separator)
-
-
-def plain_spellings(ndim: int) -> dict[str, Spelling]:
-    """Each plain spelling, by its key for the index (0, 1, ...). On one axis, some coincide."""
-    plain = (Spelling(prefixed, separator) for prefixed in (False, True) for separator in "./")
-    return {each(tuple(range(ndim))): each for each in plain}
 
 
 class Survey:
@@ -75,9 +47,12 @@ class Survey:
         self._patterns = {each: each.pattern(len(grid.shape)) for each in spellings}
         self._counts = grid.counts
         self.entries = 0
+        self._rows: dict[str, Spelling] = {}  # the keys of chunks without their last number
+        self._last_numbers = _numbers_below(min(_REMEMBERED, *grid.counts[-1:] or [0]))
         self.chunks: Counter[Spelling] = Counter()
         self.examples: dict[Spelling, str] = {}  # for spellings under which something is stored
         self.largest = 0  # the size of the largest chunk
+        self.stored_bytes = 0
         self.beyond: list[str] = []  # the first chunk that lies outside the shape, if any
         self.strays: list[str] = []
         self.stray_count = 0
@@ -108,12 +83,21 @@ class Survey:
         """Take in one object, by its key within the array's folder."""
         self.entries += 1
         self.has_unreadable |= size == UNREADABLE
-        if found := self.parse(name):
+        self.stored_bytes += max(0, size)
+        # Most keys differ from an earlier one only in their last number, and need no parsing.
+        row = name.rstrip("0123456789")
+        if (spelling := self._rows.get(row)) and name[len(row) :] in self._last_numbers:
+            self.chunks[spelling] += 1
+            self.largest = max(self.largest, size)
+        elif found := self.parse(name):
             spelling, index = found
             if self.is_inside(index):
                 self.chunks[spelling] += 1
                 self.largest = max(self.largest, size)
                 self.examples.setdefault(spelling, name)
+                if len(self._rows) == _REMEMBERED:
+                    self._rows.clear()
+                self._rows[row] = spelling
             elif size:
                 self.beyond = self.beyond or [name]
         elif size and not _holds_no_values(name):
@@ -123,6 +107,11 @@ class Survey:
             # A broken link named `c` stands where all the chunks should be.
             if _ONLY_NUMBERS.fullmatch(name) or (name == "c" and size == UNREADABLE):
                 self.misfit = self.misfit or name
+
+
+@functools.lru_cache(maxsize=64)
+def _numbers_below(count: int) -> frozenset[str]:
+    return frozenset(map(str, range(count)))
 
 
 def _holds_no_values(name: str) -> bool:
@@ -147,7 +136,8 @@ class ChunkKeys:
         self._sampled = False
         self._lock = threading.Lock()
         self._problem: TposeError | None = None
-        self.survey: Survey | None = None  # of the whole folder
+        self.survey: Survey | None = None  # of the whole folder, or of `region`
+        self.region: Region | None = None
         self.warnings: list[str] = []
 
     @property
@@ -157,9 +147,23 @@ class ChunkKeys:
 
     @property
     def are_all_stored(self) -> bool:
-        """Whether a survey has found every chunk."""
-        found = self.survey.chunks.values() if self.survey else ()
-        return math.prod(self.grid.counts) in found
+        """Whether a survey has found every chunk that will be read."""
+        return self.survey is not None and self._expected in self.survey.chunks.values()
+
+    @property
+    def _expected(self) -> int:
+        return self.region.count if self.region else math.prod(self.grid.counts)
+
+    def narrow(self, positions: Sequence[range]) -> None:
+        """From now on, list only the objects that hold any of these positions."""
+        grid = self.grid
+        if isinstance(self._declared, Spelling) and grid.is_regular:
+            region = Region(self._declared, grid.largest, positions)
+            if max(_FEW_OBJECTS, region.count) < math.prod(grid.counts):
+                self.region = region
+
+    def _entries(self) -> Iterator[Entry]:
+        return self.store.entries(self._folder, regions_of({self._folder: self}))
 
     @property
     def are_local_files(self) -> bool:
@@ -193,12 +197,12 @@ class ChunkKeys:
     def stored(self) -> Iterator[Shape] | None:
         """The index of every stored object, from a fresh listing. None if there is none."""
         if self.survey is None and self._spellings:
-            for _ in with_surveys(self.store.entries(self._folder), {self._folder: self}):
+            for _ in with_surveys(self._entries(), {self._folder: self}):
                 pass
         if (survey := self.survey) is None:
             return None
         self.require_plain()
-        found = (survey.parse(self._name(key)) for key, _, _ in self.store.entries(self._folder))
+        found = (survey.parse(self._name(key)) for key, _, _ in self._entries())
         return (i for s, i in filter(None, found) if s == self._spelling and survey.is_inside(i))
 
     def new_survey(self) -> Survey:
@@ -207,6 +211,8 @@ class ChunkKeys:
 
     def settle(self, survey: Survey) -> None:
         """Take a survey of the whole folder. It is empty if the store cannot be listed."""
+        if self.region and self.region.left_out and isinstance(self._declared, Spelling):
+            survey.examples.setdefault(self._declared, self.region.left_out)
         if survey.entries and self._spellings:
             self._judge(survey, complete=True)
             self.survey = survey
@@ -249,7 +255,7 @@ class ChunkKeys:
 
     def _judge(self, survey: Survey, *, complete: bool) -> None:
         """Choose the spelling, and note what is refused and what is only left out."""
-        total, examples = math.prod(self.grid.counts), dict(survey.examples)
+        total, examples = self._expected, dict(survey.examples)
         strays = list(survey.strays)
         if any(each == self._declared and n == total for each, n in survey.chunks.items()):
             # No chunk reads as fill, so whatever else is there is a leftover.
@@ -281,7 +287,7 @@ class ChunkKeys:
         for name in survey.strays:
             if name.endswith((".partial", ".tmp")):  # a write that was never finished
                 continue
-            if not survey.chunks and re.search("[0-9]", name):
+            if not survey.examples and re.search("[0-9]", name):
                 return name
             index = survey.chunk_named_in(name)
             if spelling and index is not None:
@@ -313,16 +319,25 @@ class ChunkKeys:
         return self._declared((0,) * len(self.grid.shape))
 
 
+def regions_of(arrays: Mapping[str, ChunkKeys]) -> Regions | None:
+    """The filter for listing these arrays, by folder, if any of them has been narrowed."""
+    regions = {folder: keys.region for folder, keys in arrays.items() if keys.region}
+    return Regions(regions) if regions else None
+
+
 def with_surveys(entries: Iterable[Entry], arrays: Mapping[str, ChunkKeys]) -> Iterator[Entry]:
     """Pass a store's listing on, and settle the keys of its arrays, by folder, at the end."""
     surveys = {folder: keys.new_survey() for folder, keys in arrays.items()}
+    prefix, current = "", surveys.get("")  # of the array that the last key belonged to
     for entry in entries:
         key, size, _ = entry
-        folder = parent(key)
-        while folder and folder not in surveys:
-            folder = parent(folder)
-        if folder in surveys:
-            surveys[folder].add(key[len(folder) + 1 :] if folder else key, size)
+        if current is None or not key.startswith(prefix):
+            folder = parent(key)
+            while folder and folder not in surveys:
+                folder = parent(folder)
+            prefix, current = f"{folder}/", surveys.get(folder)
+        if current:
+            current.add(key[len(prefix) :], size)
         yield entry
     for folder, survey in surveys.items():
         arrays[folder].settle(survey)

@@ -18,6 +18,7 @@ from tpose.formats.zarr.source import ZarrDetails, ZarrSource
 from tpose.storage.bucket.failures import RequestError
 from tpose.storage.bucket.store import Remote
 from tpose.storage.locations import Location
+from tpose.storage.stores import Entry, KeyFilter
 
 _NODE_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
 _DOCUMENTS = (*_NODE_DOCUMENTS, ".zattrs", ".zmetadata")
@@ -86,8 +87,8 @@ class _RemoteSourceStore(Remote):
                 raise
             return None
 
-    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
-        entries = super().listing(key)
+    def listing(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
+        entries = super().listing(key, only)
         try:
             first = next(entries, None)
         except RequestError as error:

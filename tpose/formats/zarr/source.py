@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ from tpose.formats.base import InStore, Source, missing_array
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
 from tpose.formats.zarr.keys import DOCUMENTS as DOCUMENTS
-from tpose.formats.zarr.keys import LITTER, ChunkKeys, with_surveys
+from tpose.formats.zarr.keys import LITTER, ChunkKeys, regions_of, with_surveys
 from tpose.formats.zarr.layout import Layout, layout_of
 from tpose.formats.zarr.library import LibraryReader, array_in_memory
 from tpose.formats.zarr.readers import MixedReader, RawReader
@@ -258,14 +258,20 @@ class ZarrSource(Source):
         return mixed
 
     def stored_bytes(self, name: str) -> int:
-        return sum(
-            size
-            for _, size, _ in self._store.listing(ZarrDetails.of(self.dataset.arrays[name]).key)
-        )
+        key = ZarrDetails.of(self.dataset.arrays[name]).key
+        if survey := self._keys[key].survey:
+            return survey.stored_bytes
+        return sum(size for _, size, _ in self._store.listing(key))
+
+    def narrow(self, wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
+        positions = wanted()
+        for name, info in self.dataset.arrays.items():
+            if stored := ZarrDetails.find(info):
+                self._keys[stored.key].narrow(positions.get(name, [range(0)] * info.ndim))
 
     def fingerprint(self) -> str:
         """A job asks for this first, so the same listing accounts for every stored object."""
-        entries = self._store.entries(self.location.name or "")
+        entries = self._store.entries(self.location.name or "", regions_of(self._keys))
         if self._surveyed:
             return fingerprint_of(entries)
         fingerprint, self._surveyed = fingerprint_of(with_surveys(entries, self._keys)), True

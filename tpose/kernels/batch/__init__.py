@@ -32,7 +32,7 @@ from tpose.kernels.batch import libraries
 LARGEST_CHUNK = 8 * MIB
 """The interpreter's share of a larger chunk is too small to matter."""
 
-_ENCODED_BYTES, _ENCODED_CHUNKS = MIB, 2048  # the most in one call of `encode`
+_ENCODED_BYTES, _ENCODED_CHUNKS = 2 * MIB, 2048  # the most in one call of `encode`
 _SOURCES = ("boxes", "fields", "files", "filters", "intrinsics", "program", "reading", "stages")
 
 

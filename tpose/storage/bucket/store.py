@@ -21,7 +21,7 @@ from tpose.storage.bucket.failures import EXPIRED, STALLED, RequestError, explai
 from tpose.storage.bucket.ranges import part_of
 from tpose.storage.files import File
 from tpose.storage.locations import Location
-from tpose.storage.stores import WritableStore, names_below
+from tpose.storage.stores import Entry, KeyFilter, WritableStore, names_below
 
 if TYPE_CHECKING:
     from tpose.storage.bucket.web import WebClient
@@ -164,7 +164,7 @@ class Remote(WritableStore):
         paths += [each["path"] for each in found["objects"]]
         return names_below(key, paths)
 
-    def listing(self, key: str) -> Iterator[tuple[str, int, object]]:
+    def listing(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
         """Without folder markers: the empty objects named `folder/` that consoles make.
 
         obstore drops the final slash, so a marker is known by the keys below it, which come next.
@@ -172,15 +172,15 @@ class Remote(WritableStore):
         if self.read_only:
             return
         for each, following in itertools.pairwise(
-            itertools.chain(self._objects_below(key), [None])
+            itertools.chain(self._objects_below(key, only), [None])
         ):
             assert each is not None
             path = each["path"]
             is_folder = path == key or (following and following["path"].startswith(f"{path}/"))
-            if each["size"] or not is_folder:
+            if (each["size"] or not is_folder) and (only is None or only.wants(path)):
                 yield path, each["size"], each["e_tag"] or str(each["last_modified"])
 
-    def _objects_below(self, key: str) -> Iterator[dict[str, Any]]:
+    def _objects_below(self, key: str, only: KeyFilter | None = None) -> Iterator[dict[str, Any]]:
         batches: Any = None
         last: str | None = None
 
@@ -195,6 +195,8 @@ class Remote(WritableStore):
 
         while batch := self.request("list", key, next_batch):
             last = batch[-1]["path"]
+            if only and (later := only.resume_after(batch[-1]["path"])) != last:
+                last, batches = later, None
             yield from batch
 
     def for_library(self, key: str) -> tuple[Any, str]:
