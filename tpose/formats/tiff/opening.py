@@ -31,7 +31,7 @@ _listening = threading.local()
 def _divert(record: logging.LogRecord) -> bool:
     """While a thread reads for tpose, tifffile's log goes to that thread and not to stderr."""
     heard: list[str] | None = getattr(_listening, "heard", None)
-    if heard is not None and record.levelno >= logging.WARNING:
+    if heard is not None and record.levelno >= _listening.level:
         heard.append(_REPR.sub("", record.getMessage()))
     return heard is None
 
@@ -40,10 +40,10 @@ tifffile.logger().addFilter(_divert)
 
 
 @contextlib.contextmanager
-def listening() -> Iterator[list[str]]:
+def listening(level: int = logging.WARNING) -> Iterator[list[str]]:
     """Collects what tifffile logs on this thread."""
     heard: list[str] = []
-    _listening.heard = heard
+    _listening.heard, _listening.level = heard, level
     try:
         yield heard
     finally:

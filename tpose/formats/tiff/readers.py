@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -106,7 +107,7 @@ class PageReader(Reader):
                 out.view(self._info.dtype).byteswap(inplace=True)
             return
         coding, start = page.coding, corner(box)
-        with listening(), _decoding(file.label, "a strip or tile"):
+        with listening(logging.ERROR) as errors, _decoding(file.label, "a strip or tile"):
             for piece in tiles(box, coding.segment):
                 index = tuple(s.start // n for s, n in zip(piece, coding.segment, strict=True))
                 number = self._frame.segment_number(index, coding.segment)
@@ -120,6 +121,8 @@ class PageReader(Reader):
                     jpegtables=page.jpeg_tables,
                     jpegheader=coding.jpeg_header,
                 )
+                if errors:  # tifffile pads a segment that is too short, and only logs it
+                    raise ValueError(errors[0])
                 # tifffile gives native byte order, and pads the tiles at the edges.
                 wanted = decoded[None][relative(piece, origin)].astype(self._info.dtype, copy=False)
                 part(out, piece, start)[...] = wanted.view(out.dtype)
