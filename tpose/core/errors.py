@@ -86,6 +86,13 @@ class os_errors:
             raise TposeError(cause, remedy) from error
 
 
+def busy(label: str) -> TposeError:
+    """The error for a target that is locked."""
+    return TposeError(
+        f"another run of tpose is writing {label}.", "Wait for it to end, or choose another target."
+    )
+
+
 def brief(value: object, limit: int = 200) -> str:
     """A value from outside, cut to a length that suits a message."""
     text = str(value)

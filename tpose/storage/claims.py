@@ -19,8 +19,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 
-from tpose.core.errors import TposeError
-from tpose.storage.staging import busy
+from tpose.core.errors import TposeError, busy
 
 _TIE_ROUNDS, _TIE_PAUSE = 20, 0.1  # how long the winner of a tie waits for the others to withdraw
 _running: set[str] = set()  # the tokens of this process's claims

@@ -83,13 +83,6 @@ class Staging(Protocol):
         """Give up the lock, and remove all that is not kept."""
 
 
-def busy(label: str) -> TposeError:
-    """The error for a target that is locked."""
-    return TposeError(
-        f"another run of tpose is writing {label}.", "Wait for it to end, or choose another target."
-    )
-
-
 class Stage(Staging):
     """The staging of a local file or folder. The caller has resolved `target` if it was a link."""
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from zarr.storage import ObjectStore
 
-from tpose.core.errors import ExistsError, TposeError, UsageError, os_errors
+from tpose.core.errors import ExistsError, TposeError, UsageError, busy, os_errors
 from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join, parent
 from tpose.formats.zarr.sink import consolidate
@@ -29,7 +29,7 @@ from tpose.storage.folders import remove, sync_disk
 from tpose.storage.kept_scratch import SCRATCH
 from tpose.storage.locations import Location
 from tpose.storage.place import Place
-from tpose.storage.staging import Staging, busy
+from tpose.storage.staging import Staging
 
 _JOURNAL = ".tpose-journal"
 _BEAT, _SILENCE = 15.0, 60.0  # seconds between signs of life, and without one before a run is dead
