@@ -107,6 +107,15 @@ def test_warnings_name_keywords_and_are_logged(caplog, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_logged_warning_is_one_line_of_text_whatever_a_file_is_called(caplog):
+    name = "two\nlines\x1b[2J.npy"
+    np.save(name, np.zeros((2, 3)))
+    with caplog.at_level(logging.WARNING, "tpose"):
+        tpose.plan(name, name)
+    (logged,) = caplog.messages
+    assert "two\\nlines\\x1b[2J.npy" in logged
+
+
 def test_the_failures_of_a_folder_job_are_respelled_and_pickle():
     tpose.convert(["in.npy"], target_folder="out")
     error = pickle.loads(pickle.dumps(failure(["in.npy", "gone.npy"], target_folder="out")))

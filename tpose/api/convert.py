@@ -28,7 +28,7 @@ from tpose.api.keywords import (
 )
 from tpose.api.options import parse_options
 from tpose.api.reports import Plan, Report
-from tpose.core.errors import UsageError
+from tpose.core.errors import UsageError, printable
 from tpose.engine.progress import Listener
 from tpose.job import tuning
 from tpose.job.options import Options
@@ -243,5 +243,5 @@ def _call(
         options = parse_options(baseline=tuning.default().resident_memory(), **keywords)
         result = respelled(start(arguments["source"], arguments["target"], options), respell)
     for warning in result.warnings:
-        LOGGER.warning("%s", warning)
+        LOGGER.warning("%s", printable(warning))
     return complete(result) if isinstance(result, Batch) else result

@@ -7,12 +7,7 @@ import itertools
 import sys
 from collections.abc import Iterable
 
-from tpose.core.errors import TposeError, os_errors
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelled out, so that a name cannot steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+from tpose.core.errors import TposeError, os_errors, printable
 
 
 def emit(text: str) -> None:

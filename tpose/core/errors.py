@@ -93,6 +93,11 @@ def busy(label: str) -> TposeError:
     )
 
 
+def printable(text: str) -> str:
+    """Text with its control characters escaped, so that a name cannot steer a terminal or a log."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def brief(value: object, limit: int = 200) -> str:
     """A value from outside, cut to a length that suits a message."""
     text = str(value)
