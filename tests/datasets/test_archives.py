@@ -63,9 +63,9 @@ def test_maps_that_join_a_store_are_decoded_once(monkeypatch, tight):
     save(day(60, 2, shape, packed=False), "b.nc", tas={"chunksizes": (1, *shape)})
     original = parts.OpenSources.reader
 
-    def counted(self, number, part, plain):
+    def counted(self, number, part, by_library):
         reads.append((number, part.layout.name))
-        return original(self, number, part, plain)
+        return original(self, number, part, by_library)
 
     monkeypatch.setattr(parts.OpenSources, "reader", counted)
     tight(24 << 20)

@@ -15,7 +15,7 @@ from tpose.engine import journal
 from tpose.engine.scratch import Scratch
 from tpose.executors import local
 from tpose.job import write
-from tpose.storage.staging import Stage
+from tpose.storage.staging import LocalStaging
 
 ARRAY, AXES = random_array((120, 120, 120), "u4"), (2, 0, 1)
 CHUNKS = {"chunks": "20,30,60", "compress": "none"}
@@ -157,7 +157,7 @@ def test_a_chunk_that_is_lost_after_its_scratch_was_cleared(monkeypatch):
     source = {"chunks": "1,120,120", "compress": "none"}
     tpose.convert("in.npy", "in.zarr", (0, 1, 2), **source)
     with monkeypatch.context() as patch, pytest.raises(Stop):
-        patch.setattr(Stage, "publish", killed)
+        patch.setattr(LocalStaging, "publish", killed)
         tpose.convert("in.zarr", "out.zarr", AXES, resume=True, chunks="10,120,10")
     os.unlink(".out.zarr.tpose-store/c/0/0/0")
     assert (

@@ -62,10 +62,10 @@ def test_kept_work_outlives_a_target_that_appears(target, load):
 @pytest.mark.parametrize("target", ["out.zarr", "out.npz"])
 def test_a_resumable_target_is_on_disk_before_it_counts_as_done(monkeypatch, target):
     calls = []
-    for owner, name in ((os, "pwrite"), (staging.Stage, "sync"), (staging.File, "sync")):
+    for owner, name in ((os, "pwrite"), (staging.LocalStaging, "sync"), (staging.File, "sync")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, n=name, f=real: (calls.append(n), f(*a))[1])
-    monkeypatch.setattr(staging.Stage, "write_journal", lambda *_: None)
+    monkeypatch.setattr(staging.LocalStaging, "write_journal", lambda *_: None)
     tpose.convert("in.npy", target, AXES, resume=True)
     assert calls[-1] == "sync"
 
@@ -101,9 +101,9 @@ def test_an_interrupt_while_the_old_store_is_removed_leaves_nothing(monkeypatch)
 
 def test_targets_with_one_path_on_two_machines_share_no_scratch():
     os.mkdir("scratch")
-    first = staging.Stage("out.npy", "out.npy").scratch("scratch")
+    first = staging.LocalStaging("out.npy", "out.npy").scratch("scratch")
     os.remove(".out.npy.tpose-scratch")  # the other machine has a disk of its own
-    assert staging.Stage("out.npy", "out.npy").scratch("scratch") != first
+    assert staging.LocalStaging("out.npy", "out.npy").scratch("scratch") != first
 
 
 def test_space_is_checked_where_a_link_leads(monkeypatch):

@@ -114,9 +114,9 @@ def test_data_is_synced_before_it_is_recorded(monkeypatch):
     np.save("in.npy", ARRAY)
     calls = []
     for name in ("sync", "write_journal"):
-        real = getattr(staging.Stage, name)
+        real = getattr(staging.LocalStaging, name)
         monkeypatch.setattr(
-            staging.Stage, name, lambda *a, n=name, f=real: (f(*a), calls.append(n))
+            staging.LocalStaging, name, lambda *a, n=name, f=real: (f(*a), calls.append(n))
         )
     tpose.convert("in.npy", "out.npy", resume=True)
     assert len(calls) > 2 and calls == ["sync", "write_journal"] * (len(calls) // 2) + ["sync"]

@@ -10,7 +10,7 @@ import tpose
 from tests.support import PASSES
 from tpose.engine.scheduler import Pace
 from tpose.job import tuning
-from tpose.storage.staging import Stage
+from tpose.storage.staging import LocalStaging
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -54,8 +54,11 @@ def _run(pipe, fault, at, passes, arguments, options, environment):
     for name in _CALLS[fault]:
         setattr(os, name, striking(getattr(os, name)))
     if fault == "kill after a checkpoint":
-        record = Stage.write_journal
-        Stage.write_journal = lambda *given: (record(*given), os.kill(os.getpid(), signal.SIGKILL))
+        record = LocalStaging.write_journal
+        LocalStaging.write_journal = lambda *given: (
+            record(*given),
+            os.kill(os.getpid(), signal.SIGKILL),
+        )
     try:
         tpose.convert(*arguments, **options)
         pipe.send(next(counter))

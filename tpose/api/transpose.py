@@ -48,7 +48,7 @@ def transpose(
 
 def _transpose(a: Any, axes: Any, out: Any, threads: int | None, device: str | None) -> Any:
     if _is_on_gpu(a):
-        return _gpu_arrays().transpose(a, functools.partial(axis_map, axes), out, device)
+        return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
     gpu = None if device is None else parse_device(device)
     if _is_masked(a) or _is_masked(out):
         raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
@@ -98,7 +98,7 @@ def _gpu_arrays() -> Any:
     return arrays
 
 
-def axis_map(axes: Any, shape: Shape) -> AxisMap:
+def axis_map_for(axes: Any, shape: Shape) -> AxisMap:
     """What an order does to an array of this shape. Repeated calls are answered from a cache."""
     plain = axes is None or isinstance(axes, str)
     plain = plain or (type(axes) is tuple and all(type(axis) is int for axis in axes))
@@ -107,10 +107,10 @@ def axis_map(axes: Any, shape: Shape) -> AxisMap:
 
 def permuted_view(a: Any, axes: Any) -> tuple[Any, Shape]:
     """A strided view of `a` whose items are in the result's order, and the result's shape."""
-    how = axis_map(axes, a.shape)
-    parts = a.reshape(how.parts_shape(a.shape)) if how.added or how.factors else a
-    view = parts.transpose(how.permutation.axes)
-    return view, how.target_shape(a.shape) if how.groups else view.shape
+    axis_map = axis_map_for(axes, a.shape)
+    parts = a.reshape(axis_map.parts_shape(a.shape)) if axis_map.added or axis_map.factors else a
+    view = parts.transpose(axis_map.permutation.axes)
+    return view, axis_map.target_shape(a.shape) if axis_map.groups else view.shape
 
 
 def check_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> None:

@@ -126,10 +126,10 @@ class View:
         if len(axes) == 1 and (isinstance(axes[0], np.ndarray) or not hasattr(axes[0], "__int__")):
             spelled = axes[0]
         with library_call(spelled, self.names, self._array.label):
-            how = arrange(
+            axis_map = arrange(
                 parse_order(spelled) or REVERSE, self.shape, self.names, self._array.label
             )
-        return View(self._array, (*self._maps, how))
+        return View(self._array, (*self._maps, axis_map))
 
     @property
     def T(self) -> View:

@@ -27,11 +27,11 @@ def arrange(
     array = _Array(order, shape, names, subject)
     if order.pattern:
         return pattern_map(order.pattern, shape, names, subject, array.fail)
-    how = _permuted(array)
+    axis_map = _permuted(array)
     if not flips:
-        return how
+        return axis_map
     index = [range(n)[:: -1 if name in flips else 1] for n, name in zip(shape, names, strict=True)]
-    return how.after(AxisMap.selecting(shape, names, index))
+    return axis_map.after(AxisMap.selecting(shape, names, index))
 
 
 def _permuted(array: _Array) -> AxisMap:

@@ -45,8 +45,8 @@ class Arranger:
         selections, rules = self._selections(
             replace(dataset, nodes={name: dataset.arrays[name]}), dataset
         )
-        how = self._order_of_one(_selected(dataset, selections), name, rules)
-        return how.after(selections[name]) if name in selections else how
+        axis_map = self._order_of_one(_selected(dataset, selections), name, rules)
+        return axis_map.after(selections[name]) if name in selections else axis_map
 
     def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
         """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
@@ -61,15 +61,15 @@ class Arranger:
         if selections:
             selections = conventions.with_companion_cuts(dataset, selections)
         selected = _selected(dataset, selections)
-        pinned -= {path for path, how in selections.items() if not _keeps_last_axis(how)}
+        pinned -= {path for path, axis_map in selections.items() if not _keeps_last_axis(axis_map)}
         if only is None:
             passed_over = conventions.followers(selected) | _unsplit_coordinates(selected, rules)
-            hows, ruled = arrange_all(selected, rules, label, pinned, passed_over)
+            axis_maps, ruled = arrange_all(selected, rules, label, pinned, passed_over)
         else:
-            hows, ruled = {only: self._order_of_one(selected, only, rules)}, set()
-        found = conventions.with_companions(selected, hows, ruled)
+            axis_maps, ruled = {only: self._order_of_one(selected, only, rules)}, set()
+        found = conventions.with_companions(selected, axis_maps, ruled)
         every = {path: found.get(path) or unchanged(i.names) for path, i in selected.arrays.items()}
-        return every | {path: every[path].after(how) for path, how in selections.items()}
+        return every | {path: every[path].after(axis_map) for path, axis_map in selections.items()}
 
     def _check_has_order(self, dataset: Dataset, only: str | None) -> None:
         """Only one array by itself, with no storage option, is reversed by default."""
@@ -136,18 +136,18 @@ def _unsplit_coordinates(dataset: Dataset, rules: Sequence[Rule]) -> set[str]:
     return {path for path, info in dataset.arrays.items() if path in found and info.ndim == 1}
 
 
-def check_new_names(dataset: Dataset, hows: Mapping[str, AxisMap], label: str) -> None:
+def check_new_names(dataset: Dataset, axis_maps: Mapping[str, AxisMap], label: str) -> None:
     """Refuse to name a split or merged axis as another axis of its group with another length."""
     lengths: dict[tuple[str, str], dict[int, str]] = {}
     new = []
     for path, info in dataset.arrays.items():
-        how = hows[path]
+        axis_map = axis_maps[path]
         for name, length, axis in zip(
-            how.names, how.target_shape(info.true_shape), how.sources, strict=True
+            axis_map.names, axis_map.target_shape(info.true_shape), axis_map.sources, strict=True
         ):
             if name and (axis is None or info.names[axis : axis + 1] == (name,)):
                 lengths.setdefault((parent(path), name), {}).setdefault(length, path)
-                new += [(parent(path), name)] * bool(axis is None and how.regrouped_axes)
+                new += [(parent(path), name)] * bool(axis is None and axis_map.regrouped_axes)
     recorded = set(axis_names(dataset.arrays.values()))
     for group, name in new:
         if name in recorded and len(lengths[group, name]) > 1:
@@ -160,12 +160,12 @@ def check_new_names(dataset: Dataset, hows: Mapping[str, AxisMap], label: str) -
 
 def _selected(dataset: Dataset, selections: Mapping[str, AxisMap]) -> Dataset:
     arrays = dataset.arrays
-    cut = {path: how.apply(arrays[path]) for path, how in selections.items()}
+    cut = {path: axis_map.apply(arrays[path]) for path, axis_map in selections.items()}
     return dataset.updated(cut) if cut else dataset
 
 
-def _keeps_last_axis(how: AxisMap) -> bool:
-    return how.sources[-1:] == (how.source_rank - 1,)
+def _keeps_last_axis(axis_map: AxisMap) -> bool:
+    return axis_map.sources[-1:] == (axis_map.source_rank - 1,)
 
 
 def _by_order(dataset: Dataset, name: str, label: str, order: Order) -> AxisMap:
@@ -177,15 +177,15 @@ def _by_order(dataset: Dataset, name: str, label: str, order: Order) -> AxisMap:
 
 def _by_rules(dataset: Dataset, name: str, label: str, rules: Sequence[Rule]) -> AxisMap:
     """What the rules would do to one array if the whole source were converted."""
-    hows: Mapping[str, AxisMap]
+    axis_maps: Mapping[str, AxisMap]
     if has_no_metadata(dataset):
-        hows, _ = arrange_all(dataset, rules, label)
+        axis_maps, _ = arrange_all(dataset, rules, label)
     else:
         from tpose.datasets import conventions
 
-        hows, ruled = arrange_all(dataset, rules, label, conventions.pinned(dataset))
-        hows = conventions.with_companions(dataset, hows, ruled)
-    return hows.get(name) or unchanged(dataset.arrays[name].names)
+        axis_maps, ruled = arrange_all(dataset, rules, label, conventions.pinned(dataset))
+        axis_maps = conventions.with_companions(dataset, axis_maps, ruled)
+    return axis_maps.get(name) or unchanged(dataset.arrays[name].names)
 
 
 def _with_trailing_axes(order: Order, rank: int) -> Order:

@@ -50,18 +50,18 @@ def _crumbled_coordinates(dataset: Dataset) -> set[str]:
     }
 
 
-def _suits_result(info: ArrayInfo, how: AxisMap) -> bool:
+def _suits_result(info: ArrayInfo, axis_map: AxisMap) -> bool:
     """Whether the source's chunks, permuted, are a good default for the target.
 
     They are if the first axis stays first, so that one image a chunk stays one image a chunk, and
     if they are near-cubes, which suit any order. Chunks that a cut has made tiny are not.
     """
-    if not info.chunks or not how.permutation:
+    if not info.chunks or not axis_map.permutation:
         return False
     # One pixel of each image would leave a chunk for every value.
-    if how.apply(info).chunk_bytes < min(_SMALL_CHUNK, info.chunk_bytes // _MOST_SHRINKING):
+    if axis_map.apply(info).chunk_bytes < min(_SMALL_CHUNK, info.chunk_bytes // _MOST_SHRINKING):
         return False
-    if not how.moves:
+    if not axis_map.moves:
         return True
     sides = [size for size, extent in zip(info.chunks, info.shape, strict=True) if extent > 1]
-    return how.permutation[0] == 0 or max(sides, default=1) <= 4 * min(sides, default=1)
+    return axis_map.permutation[0] == 0 or max(sides, default=1) <= 4 * min(sides, default=1)

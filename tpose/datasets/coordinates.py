@@ -73,13 +73,13 @@ def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
         yield start, values if offset is None else values + offset
 
 
-def extremes(source: Source, path: str, how: AxisMap) -> tuple[Any, Any] | None:
+def extremes(source: Source, path: str, axis_map: AxisMap) -> tuple[Any, Any] | None:
     """The least and the greatest value that a map takes from a coordinate or its bounds."""
     info = source.dataset.arrays[path]
     too_wide = math.prod(info.shape[1:]) > _BLOCK
     if info.dtype.kind not in "iuf" or not info.ndim or not info.nbytes or too_wide:
         return None
-    rows, *others = (at[:: 1 if at.step > 0 else -1] for at in how.positions(info.shape))
+    rows, *others = (at[:: 1 if at.step > 0 else -1] for at in axis_map.positions(info.shape))
     found = []
     for start, values in _unpacked_rows(source, path):
         own = rows[bisect.bisect_left(rows, start) : bisect.bisect_left(rows, start + len(values))]

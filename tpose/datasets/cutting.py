@@ -73,14 +73,14 @@ def cut_arrays(
     selections = {}
     for path, placed in placer.placed.items():
         subject = scope.subject(path)
-        how = selection(subject, placed, functools.partial(_located, locate, subject, path))
-        if how.changes and scope.arrays[path].packed_shape is not None:
+        axis_map = selection(subject, placed, functools.partial(_located, locate, subject, path))
+        if axis_map.changes and scope.arrays[path].packed_shape is not None:
             raise TposeError(
                 f"{subject.label} has the type {scope.arrays[path].type_name}, whose items may "
                 "not be whole bytes, so it cannot be cut.",
                 "Choose the other arrays with --extract.",
             )
-        selections[path] = how
+        selections[path] = axis_map
     return selections, rules
 
 

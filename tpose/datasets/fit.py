@@ -103,7 +103,9 @@ def _with_ranks_after(
 
         scope = Scope(dataset, "", SharedAxes(dataset), pinned)
         with contextlib.suppress(TposeError):  # the source's own job will report it
-            hows, left = cut_arrays(scope, reshaping, rules, lambda *_: range(0))
-            cut = {path: how.apply(dataset.arrays[path]) for path, how in hows.items()}
+            axis_maps, left = cut_arrays(scope, reshaping, rules, lambda *_: range(0))
+            cut = {
+                path: axis_map.apply(dataset.arrays[path]) for path, axis_map in axis_maps.items()
+            }
             return dataset.updated(cut), left
     return dataset, rules

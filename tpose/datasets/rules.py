@@ -92,32 +92,32 @@ def arrange_all(
     The first rule that fits wins. Unless a glob names them, `pinned` arrays keep their last axis
     last, and `followers` are passed over because they take their order from another array.
     """
-    hows: dict[str, AxisMap] = {}
+    axis_maps: dict[str, AxisMap] = {}
     ruled: set[str] = set()
     for rule in rules:
         names = _named_by(rule, dataset, followers)
         _check_names(rule.order, [dataset.arrays[name] for name in names], label)
         # An array that an earlier rule has taken need not suit this order, as with (band, band).
         taken = {
-            name: how
+            name: axis_map
             for name in names
-            if name not in hows
-            and (how := _fit(rule, dataset.arrays[name], name in pinned, f"{label}:{name}"))
+            if name not in axis_maps
+            and (axis_map := _fit(rule, dataset.arrays[name], name in pinned, f"{label}:{name}"))
         }
-        earlier = (name for name in names if name in hows)
+        earlier = (name for name in names if name in axis_maps)
         if not taken and not any(_would_fit(rule, dataset.arrays[n], n in pinned) for n in earlier):
             raise _no_match(rule, dataset, label)
-        by_rank = {len(how.permutation): name for name, how in taken.items()}
+        by_rank = {len(axis_map.permutation): name for name, axis_map in taken.items()}
         if rule.order.numbers and len(by_rank) > 1:
             shown = [f"{name} {dataset.arrays[name].shape}" for name in by_rank.values()]
             raise UsageError(
                 f"{rule.order.text} would match arrays of different ranks: {listing(shown)}.",
                 "Give a full list of numbers, axis names, or a --rule for each rank.",
             )
-        hows |= taken
+        axis_maps |= taken
         if rule.glob is not None:
             ruled.update(taken)
-    return hows, ruled
+    return axis_maps, ruled
 
 
 def _no_match(rule: Rule, dataset: Dataset, label: str) -> UsageError:
@@ -182,10 +182,10 @@ def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> AxisMap | N
         return _fit_by_name(order, shape, names, pinned, subject)
     if not _has_room(order, len(shape)) or not set(order.names) <= set(names):
         return None
-    how = arrange(order, shape, names, subject)
+    axis_map = arrange(order, shape, names, subject)
     # Only a rule that names the array may move a vertex or string axis.
-    allowed = not pinned or rule.glob is not None or how.sources[-1:] == (len(shape) - 1,)
-    return how if allowed else None
+    allowed = not pinned or rule.glob is not None or axis_map.sources[-1:] == (len(shape) - 1,)
+    return axis_map if allowed else None
 
 
 def _fit_by_name(
@@ -199,8 +199,8 @@ def _fit_by_name(
         return arrange(order, shape, names, subject)  # explains why one name is not enough
     if (own := _own_part(order, names[:free])) is None:
         return None
-    how = arrange(own, shape[:free], names[:free], subject)
-    return how.with_last_axis(names[-1]) if pinned else how
+    axis_map = arrange(own, shape[:free], names[:free], subject)
+    return axis_map.with_last_axis(names[-1]) if pinned else axis_map
 
 
 def _has_room(order: Order, rank: int) -> bool:

@@ -31,7 +31,7 @@ class Move:
 
     source: str
     target: str
-    how: AxisMap
+    axis_map: AxisMap
 
 
 @frozen
@@ -49,7 +49,7 @@ class _Job:
 
     label: str
     request: Request
-    form: Format
+    file_format: Format
     target: Location
     losses: Losses
     arranger: Arranger
@@ -59,7 +59,7 @@ def select(
     opened: Source,
     sources: Sources,
     request: Request,
-    form: Format,
+    file_format: Format,
     target: Location,
     losses: Losses,
 ) -> Selection:
@@ -67,19 +67,21 @@ def select(
     source, label = opened.dataset, opened.label
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
-    job = _Job(label, request, form, target, losses, Arranger(request, opened, sources))
+    job = _Job(label, request, file_format, target, losses, Arranger(request, opened, sources))
     if formats.traits(source).sequence and len(source.arrays) > 1:
-        if not form.holds_sequence:
+        if not file_format.holds_sequence:
             raise several_in_a_row(label)
         moves = [Move(name, name, job.arranger.alone(source, name)) for name in source.arrays]
         result = _moved(source, moves, source.nodes, label)
     elif (path := _path_in_new_target(source, job)) is not None:
         moves, result = _one_array(source, wanted, path, job)
-    elif form.holds_series and source.format == form.name and len(wanted) > 1:
+    elif file_format.holds_series and source.format == file_format.name and len(wanted) > 1:
         moves, result = _whole(source, wanted, job)
-    elif target.name or not form.holds_many or _is_lone(source, form):
+    elif target.name or not file_format.holds_many or _is_lone(source, file_format):
         # With no name from the target, it keeps its own; in Zarr it becomes the root.
-        new_name = target.name or (None if form.holds_many and not form.is_folder else "")
+        new_name = target.name or (
+            None if file_format.holds_many and not file_format.is_folder else ""
+        )
         moves, result = _one_array(source, wanted, new_name, job)
     else:
         moves, result = _whole(source, wanted, job)
@@ -88,7 +90,7 @@ def select(
     carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
     result = _measured(result, moves, opened)
     _warn_of_reversal(source, moves, job)
-    origins = {move.target: (source.arrays[move.source], move.how) for move in carried}
+    origins = {move.target: (source.arrays[move.source], move.axis_map) for move in carried}
     return Selection(with_storage(result, origins, request, str(target)), carried, complete)
 
 
@@ -102,28 +104,28 @@ def several_in_a_row(label: str) -> TposeError:
 
 def _path_in_new_target(source: Dataset, job: _Job) -> str | None:
     """Where the one array goes, if the name of a store asks for a convention around the array."""
-    if not job.form.is_folder:
+    if not job.file_format.is_folder:
         return None
     from tpose.datasets import conventions
 
-    return conventions.path_in_new_target(source, job.form, job.target)
+    return conventions.path_in_new_target(source, job.file_format, job.target)
 
 
 def _one_array(
     source: Dataset, wanted: list[str], new_name: str | None, job: _Job
 ) -> tuple[list[Move], Dataset]:
     """One array, without the groups around it."""
-    plain = has_no_metadata(source) and not job.form.is_folder and not job.request.spacing
+    plain = has_no_metadata(source) and not job.file_format.is_folder and not job.request.spacing
     carried: set[tuple[str, str]] = set()
     if not plain:
         from tpose.datasets import conventions
 
         source = conventions.with_names(source)
-        carried = conventions.carried(source) if job.form.keeps_geometry else carried
+        carried = conventions.carried(source) if job.file_format.keeps_geometry else carried
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), job.label)
     _note_left_out(source, name, job, carried)
-    how = job.arranger.alone(source, name)
-    moves = [Move(name, name if new_name is None else new_name, how)]
+    axis_map = job.arranger.alone(source, name)
+    moves = [Move(name, name if new_name is None else new_name, axis_map)]
     if plain:
         return moves, _moved(source, moves, {}, job.label)
     return _with_metadata(source, moves, job, keeps_groups=False)
@@ -134,11 +136,11 @@ def _whole(everything: Dataset, wanted: list[str], job: _Job) -> tuple[list[Move
     from tpose.datasets import conventions
 
     source = conventions.trimmed(subset(everything, wanted))
-    hows = job.arranger.together(source, everything)
-    if any(how.selects or how.reshapes for how in hows.values()):
-        source = _without(source, conventions.left_out(source, hows, job.losses.warn))
-        check_new_names(source, hows, job.label)
-    moves = [Move(name, name, hows[name]) for name in source.arrays]
+    axis_maps = job.arranger.together(source, everything)
+    if any(axis_map.selects or axis_map.reshapes for axis_map in axis_maps.values()):
+        source = _without(source, conventions.left_out(source, axis_maps, job.losses.warn))
+        check_new_names(source, axis_maps, job.label)
+    moves = [Move(name, name, axis_maps[name]) for name in source.arrays]
     return _with_metadata(source, moves, job, keeps_groups=True)
 
 
@@ -157,20 +159,20 @@ def _with_metadata(
     from tpose.datasets import conventions
     from tpose.datasets.conventions.protocol import Change
 
-    hows = {move.source: move.how for move in moves}
+    axis_maps = {move.source: move.axis_map for move in moves}
 
     def extremes(path: str) -> tuple[Any, Any] | None:
         from tpose.datasets import coordinates
 
-        return coordinates.extremes(job.arranger.source, path, hows[path])
+        return coordinates.extremes(job.arranger.source, path, axis_maps[path])
 
     change = Change(
         source,
-        hows=hows,
+        axis_maps=axis_maps,
         paths={move.source: move.target for move in moves},
         keeps_groups=keeps_groups,
         in_place=job.label == str(job.target),
-        format=job.form,
+        format=job.file_format,
         location=job.target,
         zarr_version=_zarr_version(source, job.request),
         warn=job.losses.warn,
@@ -191,12 +193,12 @@ def _zarr_version(source: Dataset, request: Request) -> int:
     return request.storage.zarr_format or own or 3
 
 
-def _is_lone(source: Dataset, form: Format) -> bool:
+def _is_lone(source: Dataset, file_format: Format) -> bool:
     """Whether the source is one array with nothing around it that the target should keep."""
     if not isinstance(source.nodes.get(""), Group):
         return True
     traits = formats.traits(source)
-    if len(source.arrays) > 1 or not form.is_folder or traits.store or traits.dimensions:
+    if len(source.arrays) > 1 or not file_format.is_folder or traits.store or traits.dimensions:
         return False
     (name,) = source.arrays
     others = (node for path, node in source.nodes.items() if path != name)
@@ -219,8 +221,8 @@ def _note_left_out(source: Dataset, name: str, job: _Job, carried: set[tuple[str
 
 def _warn_of_reversal(source: Dataset, moves: list[Move], job: _Job) -> None:
     """Whoever changes the format and gives no order may want only the new format."""
-    reversed_by_default = not job.request.all_rules and any(move.how.moves for move in moves)
-    if reversed_by_default and formats.written_as(source.format) != job.form.name:
+    reversed_by_default = not job.request.all_rules and any(move.axis_map.moves for move in moves)
+    if reversed_by_default and formats.written_as(source.format) != job.file_format.name:
         job.losses.warn(
             "the axes are reversed, since no order is given; to change only the format, add "
             "--axes ... (three dots)."
@@ -234,18 +236,18 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
         info = source.arrays[move.source]
         subject = f"{label}:{move.source}" if move.source else label
         check_readable(info, subject)
-        if info.packed_shape is not None and move.how.moves:
+        if info.packed_shape is not None and move.axis_map.moves:
             raise TposeError(
                 f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
                 f"Keep it as it is with --rule '{move.source}=...', before any other rule.",
             )
-        nodes[move.target] = move.how.apply(info)
+        nodes[move.target] = move.axis_map.apply(info)
     return replace(source, nodes=nodes)
 
 
 def _as_stored(move: Move, info: ArrayInfo) -> Move:
     """Packed items are copied as one row of bytes."""
-    return move if info.packed_shape is None else replace(move, how=unchanged((None,)))
+    return move if info.packed_shape is None else replace(move, axis_map=unchanged((None,)))
 
 
 def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:

@@ -26,28 +26,28 @@ def with_spacing(
 ) -> tuple[Change, Dataset]:
     """Both sides with the sizes in every array that has the axes and is not `passed_over`."""
     source = dict(change.source.arrays)
-    rank = max(source[path].ndim for path in change.hows)
-    paths = [p for p in change.hows if p not in passed_over and source[p].ndim >= min(2, rank)]
+    rank = max(source[path].ndim for path in change.axis_maps)
+    paths = [p for p in change.axis_maps if p not in passed_over and source[p].ndim >= min(2, rank)]
     arrays = {path: target.arrays[change.paths[path]] for path in paths}
     pattern = request.order.pattern if request.order else None
     for spacing in request.spacing:
         is_used = False
         for path in paths:
-            info, how = source[path], change.hows[path]
+            info, axis_map = source[path], change.axis_maps[path]
             if isinstance(spacing.axis, int) and info.ndim < rank:
                 continue
-            stored, axis = _find(spacing, info, how, pattern)
+            stored, axis = _find(spacing, info, axis_map, pattern)
             is_used = is_used or (stored, axis) != (None, None)
             if axis is not None:
                 sampling = _sampling(spacing, info, stored)
                 if stored is not None:
                     source[path] = _resized(info, stored, sampling)
-                    sampling = sampling.taken(how.positions(info.shape)[stored])
+                    sampling = sampling.taken(axis_map.positions(info.shape)[stored])
                 arrays[path] = _resized(arrays[path], axis, sampling)
-            elif stored is not None and how.selected_shape(info.shape)[stored] > 1:
+            elif stored is not None and axis_map.selected_shape(info.shape)[stored] > 1:
                 raise UsageError(
                     f"{spacing.text} is for an axis that {label} loses in a split or a merge.",
-                    f"Name an axis of the result: {describe(arrays[path].shape, how.names)}.",
+                    f"Name an axis of the result: {describe(arrays[path].shape, axis_map.names)}.",
                 )
         if not is_used:
             raise _unknown(spacing, {path: source[path] for path in paths}, label)
@@ -56,7 +56,7 @@ def with_spacing(
 
 
 def _find(
-    spacing: Spacing, info: ArrayInfo, how: AxisMap, pattern: Pattern | None
+    spacing: Spacing, info: ArrayInfo, axis_map: AxisMap, pattern: Pattern | None
 ) -> tuple[int | None, int | None]:
     """The axis in the source and in the target. A part of a split axis is only in the target."""
     typed, stored, axis = spacing.axis, None, None
@@ -64,14 +64,14 @@ def _find(
         stored = typed % info.ndim if -info.ndim <= typed < info.ndim else None
     elif name := match_name(typed, info.names):
         stored = info.names.index(name)
-    if stored is not None and stored in how.sources:
-        return stored, how.sources.index(stored)
+    if stored is not None and stored in axis_map.sources:
+        return stored, axis_map.sources.index(stored)
     if isinstance(typed, str):
-        if name := match_name(typed, how.names):
-            axis = how.names.index(name)
+        if name := match_name(typed, axis_map.names):
+            axis = axis_map.names.index(name)
         elif pattern and stored is None:
-            axis = _labelled(typed, pattern, len(how.names))
-    return (stored, None) if axis is None else (how.sources[axis], axis)
+            axis = _labelled(typed, pattern, len(axis_map.names))
+    return (stored, None) if axis is None else (axis_map.sources[axis], axis)
 
 
 def _labelled(typed: str, pattern: Pattern, rank: int) -> int | None:

@@ -241,8 +241,8 @@ class _UnpackedSource(Source):
     def warnings(self) -> list[str]:
         return self._source.warnings
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
-        reader = self._source.reader(name, plain=plain)
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
+        reader = self._source.reader(name, by_library=by_library)
         if name not in self._packings:
             return reader
         sparse = self.dataset.arrays[name].fill is not None

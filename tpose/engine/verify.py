@@ -60,7 +60,7 @@ def find_difference(
 
     index = first_difference(
         _expected(source, array),
-        _parts(written.reader(name, plain=True), found, unmerged),
+        _parts(written.reader(name, by_library=True), found, unmerged),
         array.axes.parts_shape(array.source.shape),
         opaque(array.target.dtype),
         permutation,
@@ -92,7 +92,7 @@ def _factors(found: Shape, lengths: tuple[Shape, ...]) -> tuple[Shape, ...] | No
 
 
 def _expected(source: Source, array: Transfer) -> Reader:
-    parts = _parts(source.reader(array.name, plain=True), array.source, array.axes)
+    parts = _parts(source.reader(array.name, by_library=True), array.source, array.axes)
     return repacked(parts, array.source.dtype, array.target.dtype)
 
 

@@ -71,7 +71,7 @@ class Executor(Protocol):
     threads: int  # in each process
     shares_files: bool  # whether other processes open the source, the scratch and the target
 
-    def check(self, sources: Sources, form: Format, target: Location) -> None:
+    def check(self, sources: Sources, file_format: Format, target: Location) -> None:
         """Refuse sources or a target that this executor cannot work with."""
         return
 

@@ -78,10 +78,10 @@ class DaskExecutor(Executor, Session):
         self.device = f"{kernels.device_name(gpu)} on {self.workers} workers"
         self._needs: kernels.Needs = min(needs, key=lambda each: each.largest_block or 0)
 
-    def check(self, sources: Sources, form: Format, target: Location) -> None:
-        if not isinstance(form, StoreFormat):
+    def check(self, sources: Sources, file_format: Format, target: Location) -> None:
+        if not isinstance(file_format, StoreFormat):
             raise UsageError(
-                f"only Zarr can be written by a cluster, and {target} is {form.name}.",
+                f"only Zarr can be written by a cluster, and {target} is {file_format.name}.",
                 "Name a .zarr target or, in a folder job, give --format zarr.",
             )
         if any(location.is_pipe for location in sources.locations):

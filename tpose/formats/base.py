@@ -92,8 +92,8 @@ class Source(Protocol):
     dataset: Dataset
     is_bare: bool = False  # whether a shape and a type are all that the source says
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
-        """An array's values; `plain` asks for the format's own library, as `--verify` does."""
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
+        """An array's values; `by_library` asks for the format's own library, as `--verify` does."""
 
     def fingerprint(self) -> str:
         """Text that changes whenever the stored data does."""

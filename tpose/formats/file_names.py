@@ -75,16 +75,16 @@ def written_files(path: str, format_name: str | None) -> tuple[str, ...]:
     """The paths that a target stands for: its own, or a header and a data file."""
     if format_name and BY_NAME[format_name].container is Container.PAIR:
         with contextlib.suppress(TposeError):  # which the target's own job reports
-            if isinstance(form := formats.load(format_name), PairFormat):
-                return form.files(path)
+            if isinstance(file_format := formats.load(format_name), PairFormat):
+                return file_format.files(path)
     return (path,)
 
 
 def header_beside(path: str) -> str | None:
     """If a file is the data file of a pair, the path of its header."""
     name = resembled_format(path)
-    form = formats.load(name) if name and BY_NAME[name].container is Container.PAIR else None
+    file_format = formats.load(name) if name and BY_NAME[name].container is Container.PAIR else None
     with contextlib.suppress(TposeError):
-        if isinstance(form, PairFormat) and (header := form.files(path)[0]) != path:
+        if isinstance(file_format, PairFormat) and (header := file_format.files(path)[0]) != path:
             return header
     return None

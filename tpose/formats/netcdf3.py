@@ -17,7 +17,7 @@ import numpy as np
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.plain import FileSource, Placement
+from tpose.formats.file_source import FileSource, Placement
 from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 from tpose.storage.locations import Location

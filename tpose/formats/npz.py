@@ -19,9 +19,9 @@ from tpose.core.errors import TposeError, UsageError, brief, os_errors
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source, Warn
+from tpose.formats.file_source import FileSource, is_unicode
 from tpose.formats.npy import as_npy, trailing, truncated
 from tpose.formats.npy_header import MAGIC, header_for, read_header
-from tpose.formats.plain import FileSource, is_unicode
 from tpose.formats.zips import open_zip
 from tpose.storage.chunked import report_as_damaged
 from tpose.storage.contiguous import FileReader, StreamReader, StreamWriter, contiguous_access
@@ -123,11 +123,11 @@ class _Source(FileSource):
             )
         super().__init__(location, file, dataset, warnings)
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         if info.compression is None:
-            return _Later(info, False, lambda: self._stored(info, plain))
-        if plain or self._reading.spool or self._reading.joined:
+            return _Later(info, False, lambda: self._stored(info, by_library))
+        if by_library or self._reading.spool or self._reading.joined:
             return _Later(info, False, lambda: self._spooled(info))
         return _Later(info, True, lambda: StreamReader(self._stream(info), info, self._file.label))
 
@@ -143,7 +143,7 @@ class _Source(FileSource):
 
         return receive
 
-    def _stored(self, info: ArrayInfo, plain: bool) -> Reader:
+    def _stored(self, info: ArrayInfo, by_library: bool) -> Reader:
         member, length = _Member.of(info).entry, _Member.of(info).header_bytes
         if self._reading.target_format:  # a job reads all of it anyway; a view must not
             receive, memory = self._stream(info), memoryview(bytearray(MIB))
@@ -152,7 +152,7 @@ class _Source(FileSource):
         # The local header's extra field differs from the central one's.
         lengths = struct.unpack("<2H", self._file.read_at(member.header_offset + 26, 4))
         offset = member.header_offset + 30 + sum(lengths) + length
-        return self._reader_at(offset, 0, info, plain)
+        return self._reader_at(offset, 0, info, by_library)
 
     def _spooled(self, info: ArrayInfo) -> Reader:
         return FileReader(File.filled(self._stream(info), self._reading.scratch), 0, info)

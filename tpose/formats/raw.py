@@ -11,8 +11,8 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
+from tpose.formats.file_source import FileSource, Placement, values_only
 from tpose.formats.npy import RowSink
-from tpose.formats.plain import FileSource, Placement, values_only
 from tpose.storage.contiguous import StreamReader, contiguous_access
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -57,7 +57,7 @@ class _PipeSource(FileSource):
         while offset and (skipped := len(file.take(min(offset, MIB)))):
             offset -= skipped
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         return StreamReader(self._file.receive, self.dataset.arrays[name], self._file.label)
 
     def following(self) -> Source | None:

@@ -15,7 +15,7 @@ from tpose.core.errors import TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.plain import FileSource, Placement, is_unicode, values_only
+from tpose.formats.file_source import FileSource, Placement, is_unicode, values_only
 from tpose.storage.contiguous import FileWriter, contiguous_access
 from tpose.storage.files import File
 from tpose.storage.locations import Location

@@ -12,8 +12,8 @@ from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
+from tpose.formats.file_source import FileSource, Placement, values_only
 from tpose.formats.npy import RowSink, truncated
-from tpose.formats.plain import FileSource, Placement, values_only
 from tpose.formats.probes import GZIP
 from tpose.storage import gzipped
 from tpose.storage.contiguous import StreamWriter, contiguous_access
@@ -121,8 +121,8 @@ class _GzippedSource(FileSource):
         super().__init__(location, file, dataset, warnings)
         self._reading = reading
 
-    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
-        any_order = plain or self._reading.spool or self._reading.joined
+    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
+        any_order = by_library or self._reading.spool or self._reading.joined
         folder = self._reading.scratch
         return gzipped.GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
 

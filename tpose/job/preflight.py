@@ -30,7 +30,7 @@ class NeighbourError(UsageError):
 class Clearance:
     """The right to write a target: its lock is held, and its place is ready."""
 
-    stage: Staging
+    staging: Staging
     place: Place
     journal: Journal | None  # for a resumable job
     container_fingerprint: object  # see `Target.container_fingerprint`
@@ -38,10 +38,10 @@ class Clearance:
     def save_journal(self) -> None:
         """Store the journal as it is now."""
         if self.journal:
-            self.stage.write_journal(self.journal.dump())
+            self.staging.write_journal(self.journal.dump())
 
 
-def preflight(job: Job, stage: Staging, warn: Warn) -> tuple[Job, Clearance]:
+def preflight(job: Job, staging: Staging, warn: Warn) -> tuple[Job, Clearance]:
     """Refuse a job that would lose or spoil something. A resumed job comes back replanned."""
     task, target = job.task, job.task.target
     if job.arrays[0].axes.changes:
@@ -54,42 +54,42 @@ def preflight(job: Job, stage: Staging, warn: Warn) -> tuple[Job, Clearance]:
     if not (first := job.arrays[0]).axes.is_complete(first.source.shape):
         check_not_own_part(target, job.source.location, first.name)
 
-    stage.lock()
+    staging.lock()
     fingerprint = target.container_fingerprint()
     _check_replacement(target, task.options)
-    place = stage.place(folder=target.format.is_folder, base=target.existing_container)
+    place = staging.place(folder=target.format.is_folder, base=target.existing_container)
     place = replace(place, shared=task.executor.shares_files)
-    job, journal = take_over(job, stage, place)
+    job, journal = take_over(job, staging, place)
     if journal:
         place = replace(
-            place, resuming=True, resume_folder=lambda: stage.scratch(task.scratch_folder)
+            place, resuming=True, resume_folder=lambda: staging.scratch(task.scratch_folder)
         )
     if not (journal and journal.grids):  # else a part of the room is taken already
         check_space(job)
-    return job, Clearance(stage, place, journal, fingerprint)
+    return job, Clearance(staging, place, journal, fingerprint)
 
 
 def _check_replacement(target: Target, options: Options) -> None:
     """Refuse to replace what the user has not given up, or what is not ours to remove."""
-    form = target.format
+    file_format = target.format
     path = next(filter(os.path.exists, target.pair or ()), target.location.path)
-    if form.is_folder and os.path.ismount(target.path):
+    if file_format.is_folder and os.path.ismount(target.path):
         raise TposeError(
             f"{path} is a mount point, so a store that is built beside it cannot be moved there.",
             f"Write to a folder within it, as in {os.path.join(path, 'out.zarr')}.",
         )
     if target.piped or not target.exists:
         return
-    if os.path.isdir(path) and not form.is_container(path):
-        kind = "a folder that is not a Zarr store" if form.is_folder else "a folder"
+    if os.path.isdir(path) and not file_format.is_container(path):
+        kind = "a folder that is not a Zarr store" if file_format.is_folder else "a folder"
         raise TposeError(
             f"{path} is {kind}, and tpose does not remove it.", "Choose another target."
         )
-    if form.is_folder and not os.path.isdir(path):
+    if file_format.is_folder and not os.path.isdir(path):
         raise TposeError(
             f"{path} is a file, not a Zarr store.", "Remove it, or choose another name."
         )
-    taken = target.location.name is None or form.has_array(target.location)
+    taken = target.location.name is None or file_format.has_array(target.location)
     if taken and not options.overwrite:
         label = path if target.pair else target.label
         raise ExistsError(f"{label} already exists.", "Add -f to replace it.", path)

@@ -121,7 +121,7 @@ def prepare(
         name = move.target if move.target in dataset.arrays else next(iter(dataset.arrays))
         infos = source.dataset.arrays[move.source], dataset.arrays[name]
         others = tuple(source.other_files(move.source))
-        described.append(Transfer(move.source, name, *infos, move.how, other_files=others))
+        described.append(Transfer(move.source, name, *infos, move.axis_map, other_files=others))
     if bare := [each.name or "the array" for each in described if _loses_its_scale(each)]:
         warnings.append(
             f"{target.label} has no place for the scale and offset of {listing(bare)}, so it gets "

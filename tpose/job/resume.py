@@ -14,23 +14,23 @@ from tpose.storage.place import Place
 from tpose.storage.staging import Staging
 
 
-def take_over(job: Job, stage: Staging, place: Place) -> tuple[Job, Journal | None]:
+def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | None]:
     """The job as it must go on, and its journal, if any. Work that is not resumed is cleared."""
-    options, label, stored = job.task.options, job.task.target.label, stage.read_journal()
+    options, label, stored = job.task.options, job.task.target.label, staging.read_journal()
     if stored is not None and not options.resume and not options.overwrite:
         raise TposeError(
             f"an earlier run kept unfinished work for {label}.",
             "Add --resume to go on with it, or -f to discard it.",
         )
     if stored is None or not options.resume:
-        stage.clear()
+        staging.clear()
         return job, _new_journal(job) if options.resume else None
     job, journal = _load(job, stored)
     if journal.grids:
         job = prepare(job.task, job.source, job.fingerprint, journal.grids)
         if place.file:  # recorded before the sink gives the file its full length again
             journal.note_file_length(place.file.size() or 0)
-            stage.write_journal(journal.dump())
+            staging.write_journal(journal.dump())
     return job, journal
 
 

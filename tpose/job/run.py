@@ -16,7 +16,7 @@ from tpose.job.preflight import Clearance, NeighbourError, preflight
 from tpose.job.prepare import Job, Preparer, Task
 from tpose.job.write import write
 from tpose.storage.staging import Staging
-from tpose.storage.unstaged import DryStage
+from tpose.storage.unstaged import DryStaging
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
     """Write one target, whole or not at all."""
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
-    stage = task.target.stage(task.options)
-    with contextlib.closing(task.open(meter.opening)) as source, released(stage):
+    staging = task.target.staging(task.options)
+    with contextlib.closing(task.open(meter.opening)) as source, released(staging):
         job = preparer.prepare(task, source, _fingerprint(task, source))
-        job, clearance = preflight(job, stage, warnings.append)
+        job, clearance = preflight(job, staging, warnings.append)
         job = write(job, clearance, meter)
         if task.options.verify:
             from tpose.job.verify import verify
@@ -57,8 +57,8 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
     with contextlib.closing(task.open()) as source:
         job = preparer.prepare(task, source, fingerprint="")  # which would list a whole store
         try:
-            stage = DryStage(task.target.stage(task.options), task.target.label)
-            preflight(job, stage, warnings.append)
+            staging = DryStaging(task.target.staging(task.options), task.target.label)
+            preflight(job, staging, warnings.append)
         except TposeError as error:
             if isinstance(error, OverlapError | NeighbourError):
                 raise
@@ -74,7 +74,9 @@ def _fingerprint(task: Task, source: Source) -> str:
         ignored = Losses([], lambda _: None)  # `prepare` reports them
         chosen = select(source, task.sources, request, target.format, target.location, ignored)
         arrays = source.dataset.arrays
-        return {each.source: each.how.positions(arrays[each.source].shape) for each in chosen.moves}
+        return {
+            each.source: each.axis_map.positions(arrays[each.source].shape) for each in chosen.moves
+        }
 
     if (request.cuts or request.extract) and not task.executor.shares_files:
         source.narrow(wanted)
@@ -83,9 +85,9 @@ def _fingerprint(task: Task, source: Source) -> str:
 
 def _publish(job: Job, clearance: Clearance) -> None:
     """Give the result the target's name, unless the source or the target's file has changed."""
-    target, stage = job.task.target, clearance.stage
+    target, staging = job.task.target, clearance.staging
     if clearance.journal:  # a folder job that is resumed takes a target that exists for a whole one
-        stage.sync()
+        staging.sync()
     if job.source.fingerprint() != job.fingerprint:
         raise TposeError(
             f"{job.source.label} changed while it was being read.",
@@ -97,17 +99,19 @@ def _publish(job: Job, clearance: Clearance) -> None:
             "Run again once nothing else is writing to it.",
         )
     around = target.format.publishing(target.location)
-    stage.publish(clearance.place, target.location.name, around, replace=job.task.options.overwrite)
+    staging.publish(
+        clearance.place, target.location.name, around, replace=job.task.options.overwrite
+    )
 
 
 @contextlib.contextmanager
-def released(stage: Staging) -> Iterator[None]:
+def released(staging: Staging) -> Iterator[None]:
     """Give up a stage at the end of the block, whatever happens in it."""
     try:
         yield
     finally:
         try:
-            stage.release()
+            staging.release()
         except BaseException:  # a signal may come, since removing a large store takes a while
-            stage.release()
+            staging.release()
             raise

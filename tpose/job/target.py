@@ -11,9 +11,9 @@ from tpose.core.frozen import frozen
 from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.job.options import Options
 from tpose.storage.locations import Location
-from tpose.storage.pairs import PairStage
-from tpose.storage.staging import Stage, Staging
-from tpose.storage.unstaged import PipeStage
+from tpose.storage.pairs import PairStaging
+from tpose.storage.staging import LocalStaging, Staging
+from tpose.storage.unstaged import PipeStaging
 
 
 @frozen
@@ -30,11 +30,11 @@ class Target:
     def find(cls, location: Location, options: Options) -> Target:
         """Settle a target's format, and refuse options that do not go with it."""
         piped = location.is_pipe
-        form = formats.target_format(location, options.format, piped=piped)
-        target = cls(location, form, piped, _followed(location.path))
-        if piped and not form.can_pipe:
+        file_format = formats.target_format(location, options.format, piped=piped)
+        target = cls(location, file_format, piped, _followed(location.path))
+        if piped and not file_format.can_pipe:
             raise UsageError(
-                f"{form.name} cannot be written to a pipe.",
+                f"{file_format.name} cannot be written to a pipe.",
                 "Name a file, or write .npy to the pipe.",
             )
         if piped and (options.verify or options.resume):
@@ -43,24 +43,27 @@ class Target:
                 f"{target.label} is a pipe, which {option} cannot go back in.",
                 f"Write to a file, or leave out {option}.",
             )
-        if location.is_remote and not isinstance(form, StoreFormat):
+        if location.is_remote and not isinstance(file_format, StoreFormat):
             raise UsageError(
-                f"only Zarr can be written to an object store, and {location} is {form.name}.",
+                f"only Zarr can be written to an object store, "
+                f"and {location} is {file_format.name}.",
                 "Name a .zarr target or, in a folder job, give --format zarr.",
             )
-        if location.name is not None and not form.holds_many:
+        if location.name is not None and not file_format.holds_many:
             raise UsageError(
-                f"{location} names an array, but {form.name} holds one array with no name.",
+                f"{location} names an array, but {file_format.name} holds one array with no name.",
                 f"Write to {location.file_label}.",
             )
-        if unusable := [name for name in options.request.storage.given if name not in form.options]:
+        if unusable := [
+            name for name in options.request.storage.given if name not in file_format.options
+        ]:
             other = ".npy" if unusable[0] == "--order" else ".zarr"
             raise UsageError(
-                f"{unusable[0]} does not apply to {target.label}, which is {form.name}.",
+                f"{unusable[0]} does not apply to {target.label}, which is {file_format.name}.",
                 f"Leave it out, or write a format that has it, such as {other}.",
             )
-        if isinstance(form, PairFormat):
-            header, data = map(_followed, form.files(location.path))
+        if isinstance(file_format, PairFormat):
+            header, data = map(_followed, file_format.files(location.path))
             return replace(target, path=data, pair=(header, data))
         return target
 
@@ -99,13 +102,17 @@ class Target:
             status = os.stat(self.existing_container)
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def stage(self, options: Options) -> Staging:
+    def staging(self, options: Options) -> Staging:
         """The staging in which the target is built. Nothing is locked or written yet."""
         if self.piped:
-            return PipeStage(self.location.path, self.label)
+            return PipeStaging(self.location.path, self.label)
         if self.location.is_remote and isinstance(self.format, StoreFormat):
             return self.format.remote_stage(self.location, self.scratch_folder(options))
-        return PairStage(*self.pair, self.label) if self.pair else Stage(self.path, self.label)
+        return (
+            PairStaging(*self.pair, self.label)
+            if self.pair
+            else LocalStaging(self.path, self.label)
+        )
 
     def scratch_folder(self, options: Options) -> str:
         """Where a second pass keeps its data."""

@@ -52,12 +52,12 @@ def _write_dataset(job: Job, clearance: Clearance, meter: Meter) -> None:
         job.arrays,
         job.resources,
         durable=clearance.journal is not None,
-        scratch_folder=lambda: clearance.stage.scratch(task.scratch_folder),
+        scratch_folder=lambda: clearance.staging.scratch(task.scratch_folder),
     )
     checkpoints = None
     if clearance.journal:
         shortest = task.options.tuning.shortest_checkpoint
-        checkpoints = Checkpoints(clearance.stage.sync, clearance.save_journal, shortest)
+        checkpoints = Checkpoints(clearance.staging.sync, clearance.save_journal, shortest)
     with (
         task.executor.session(assignment) as session,
         contextlib.closing(target.format.create(clearance.place, job.dataset)) as sink,
@@ -143,7 +143,7 @@ class _Passes:
         clearance = self.clearance
         if not (clearance.journal or clearance.place.shared):
             return None
-        folder = os.path.join(clearance.stage.scratch(self.job.task.scratch_folder), str(number))
+        folder = os.path.join(clearance.staging.scratch(self.job.task.scratch_folder), str(number))
         with os_errors(f"write scratch in {folder}"):
             os.makedirs(folder, exist_ok=True)
         return folder
@@ -165,7 +165,7 @@ class _Passes:
         moved: int,
         finished: list[int],
     ) -> None:
-        self.clearance.stage.confirm_lock()
+        self.clearance.staging.confirm_lock()
         if recording:
             if kept:
                 for unit in finished:

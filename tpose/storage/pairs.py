@@ -22,13 +22,13 @@ from tpose.storage.files import File
 from tpose.storage.folders import remove
 from tpose.storage.permissions import copy_permissions
 from tpose.storage.place import Place
-from tpose.storage.staging import Stage, is_at
+from tpose.storage.staging import LocalStaging, is_at
 
 HEADER = "header"
 """The key under which a sink leaves the header in `Place.deferred_metadata`."""
 
 
-class PairStage(Stage):
+class PairStaging(LocalStaging):
     """Neither path is a link."""
 
     def __init__(self, header: str, data: str, label: str) -> None:

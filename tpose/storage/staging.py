@@ -83,7 +83,7 @@ class Staging(Protocol):
         """Give up the lock, and remove all that is not kept."""
 
 
-class Stage(Staging):
+class LocalStaging(Staging):
     """The staging of a local file or folder. The caller has resolved `target` if it was a link."""
 
     def __init__(self, target: str, label: str) -> None:

@@ -11,7 +11,7 @@ from tpose.storage.place import Place
 from tpose.storage.staging import Staging
 
 
-class _NoStage(Staging):
+class _NoStaging(Staging):
     """Locks, keeps and publishes nothing."""
 
     def is_finished(self) -> bool:
@@ -49,20 +49,20 @@ class _NoStage(Staging):
         pass
 
 
-class DryStage(_NoStage):
-    """Stands in for `stage` in a dry run: it refuses what `stage` would, and writes nothing."""
+class DryStaging(_NoStaging):
+    """Stands in for `staging` in a dry run: it refuses what `staging` would, and writes nothing."""
 
-    def __init__(self, stage: Staging, label: str) -> None:
-        self._stage, self._label = stage, label
+    def __init__(self, staging: Staging, label: str) -> None:
+        self._staging, self._label = staging, label
 
     def lock(self) -> None:
-        self._stage.check()
+        self._staging.check()
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         return Place(os.devnull, self._label, existing_container=base)
 
 
-class PipeStage(_NoStage):
+class PipeStaging(_NoStaging):
     """Opens the pipe when its place is asked for."""
 
     def __init__(self, path: str, label: str) -> None:

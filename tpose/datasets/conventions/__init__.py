@@ -87,9 +87,9 @@ def with_needed(dataset: Dataset, paths: set[str]) -> set[str]:
     return paths
 
 
-def path_in_new_target(source: Dataset, form: Format, target: Location) -> str | None:
+def path_in_new_target(source: Dataset, file_format: Format, target: Location) -> str | None:
     """Where the one array goes, if the target's name asks for a convention around it."""
-    paths = (each.path_in_new_target(source, form, target) for each in CONVENTIONS)
+    paths = (each.path_in_new_target(source, file_format, target) for each in CONVENTIONS)
     return next((path for path in paths if path is not None), None)
 
 
@@ -127,16 +127,16 @@ def followers(dataset: Dataset) -> set[str]:
     return {path for each in CONVENTIONS for path in each.followers(dataset)}
 
 
-def with_companions(dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
-    """`hows`, extended to the arrays that must match them. A `--rule` has named the `ruled`."""
+def with_companions(dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]) -> AxisMaps:
+    """Add maps for the arrays that must match the others. `--rule` named those in `ruled`."""
     for convention in CONVENTIONS:
-        hows = convention.with_companions(dataset, hows, ruled)
-    return hows
+        axis_maps = convention.with_companions(dataset, axis_maps, ruled)
+    return axis_maps
 
 
-def left_out(dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
     """The arrays that cannot follow a cut or a reshape. A warning names them."""
-    return {path for each in CONVENTIONS for path in each.left_out(dataset, hows, warn)}
+    return {path for each in CONVENTIONS for path in each.left_out(dataset, axis_maps, warn)}
 
 
 def carried(dataset: Dataset) -> set[tuple[str, str]]:

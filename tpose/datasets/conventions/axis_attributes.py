@@ -62,14 +62,14 @@ class AxisAttributes(Convention):
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
-        for path, info, how in change.changed():
+        for path, info, axis_map in change.changed():
             attrs = {k: v for k, v in info.attrs.items() if (path, k) not in change.settled}
-            if attrs and (followed := _followed(attrs, info, how)):
+            if attrs and (followed := _followed(attrs, info, axis_map)):
                 change.settle(path, followed)
                 array = target.arrays[change.paths[path]]
                 changed[change.paths[path]] = replace(array, attrs={**array.attrs, **followed})
                 origins: list[str] = [key for key in ("offset", "transform") if key in followed]
-                if origins and any(at and at.step < 0 for at in how.ranges):
+                if origins and any(at and at.step < 0 for at in axis_map.ranges):
                     change.warn(
                         f"{listing(origins)} of {path or 'the array'} cannot record a flip, and "
                         "gives the place of the mirror image."
@@ -81,7 +81,7 @@ class AxisAttributes(Convention):
 class _Axes:
     """One array's axes. `labels` are their names, from the format or else from an attribute."""
 
-    how: AxisMap
+    axis_map: AxisMap
     labels: Sequence[str]
     taken: tuple[range, ...]
 
@@ -91,8 +91,10 @@ class _Axes:
 
     def neutral(self, entry: Any) -> list[Any]:
         """An entry for each new axis of the target. Nothing is known of a split or merged one."""
-        stored = self.how.part_sources
-        is_new = (all(stored[part] is None for part in parts) for parts in self.how.target_parts)
+        stored = self.axis_map.part_sources
+        is_new = (
+            all(stored[part] is None for part in parts) for parts in self.axis_map.target_parts
+        )
         return [entry if new else None for new in is_new]
 
     def whole(self, found: Entries, new: Sequence[Any], cut: _Cut | None = None) -> Any:
@@ -102,7 +104,7 @@ class _Axes:
             or (old := self._cut(found, range(self.rank), cut)) is None
         ):
             return None
-        places = list(zip(self.how.sources, new, strict=True))
+        places = list(zip(self.axis_map.sources, new, strict=True))
         if any(axis is None and entry is None for axis, entry in places):
             return None
         return found.spell([entry if axis is None else old[axis] for axis, entry in places])
@@ -111,13 +113,13 @@ class _Axes:
         self, found: Entries, covered: Sequence[int], new: Any = None, cut: _Cut | None = None
     ) -> Any:
         """A list for the `covered` axes alone. Added axes get an entry only if `new` is given."""
-        if len(found.items) != len(covered) or set(covered) & set(self.how.regrouped_axes):
+        if len(found.items) != len(covered) or set(covered) & set(self.axis_map.regrouped_axes):
             return None
         if (old := self._cut(found, covered, cut)) is None:
             return None
-        places = zip(self.how.sources, self.neutral(new), strict=True)
+        places = zip(self.axis_map.sources, self.neutral(new), strict=True)
         items = (old.get(axis) if axis is not None else entry for axis, entry in places)
-        kept = (axis in old for axis in self.how.sources)
+        kept = (axis in old for axis in self.axis_map.sources)
         return found.spell([i for i, own in zip(items, kept, strict=True) if own or i is not None])
 
     def _cut(self, found: Entries, axes: Sequence[int], cut: _Cut | None) -> dict[int, Any] | None:
@@ -163,7 +165,7 @@ def _shifted_by(sizes: Sequence[Any]) -> _Cut:
     return shifted
 
 
-def _followed(attrs: Mapping[str, Any], info: ArrayInfo, how: AxisMap) -> dict[str, Any]:
+def _followed(attrs: Mapping[str, Any], info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
     """The new value of each attribute that can follow the axes."""
     lists = {key: entries(attrs[key]) for key in (*_NAMES, *_NAMES_OF_FORMATS) if key in attrs}
     lists |= {key: _inner(attrs[key], "axes") for key in (_TAGS, "transform") if key in attrs}
@@ -175,12 +177,12 @@ def _followed(attrs: Mapping[str, Any], info: ArrayInfo, how: AxisMap) -> dict[s
         return {}  # some count from the fastest axis, as N5 does, and nothing says which
     if (lengths := _numbers(attrs.get("dimensions"))) and lengths.items != list(info.shape):
         return {}  # N5's own list of lengths shows that the others count from the fastest axis too
-    axes = _Axes(how, orders[0] if orders else (), how.positions(info.shape))
+    axes = _Axes(axis_map, orders[0] if orders else (), axis_map.positions(info.shape))
     new = {key: _names(found, axes) for key, found in named.items()}
     if "transform" in named:
         new["transform"] = _transform(attrs["transform"], new["transform"], axes)
     if (found := lists.get("dims")) and found.items == list(info.shape):
-        new["dims"] = found.spell(how.target_shape(info.shape))
+        new["dims"] = found.spell(axis_map.target_shape(info.shape))
     if found := _numbers(attrs.get(_FIJI_SIZES)):
         new[_FIJI_SIZES] = axes.partial(found, _space_axes(axes, len(found.items)), cut=_stretched)
     new |= _geometry(attrs, axes, has_names=new.get("axis_names") is not None)
@@ -220,7 +222,7 @@ def _names(found: Entries, axes: _Axes) -> Any:
     """An added axis needs a name, and cannot be described as fully as an object describes one."""
     plain = all(isinstance(item, str) for item in found.items)
     case = str.lower if plain and "".join(found.items).islower() else str
-    new = [case(name) if name and plain else None for name in axes.how.names]
+    new = [case(name) if name and plain else None for name in axes.axis_map.names]
     return axes.whole(found, new, _stretched_tag)
 
 
@@ -278,6 +280,6 @@ def _physical(
         unmarked = [axis for axis, label in enumerate(axes.labels) if _CHANNEL_MARK not in label]
         return axes.partial(found, unmarked, neutral, cut)
     last = range(axes.rank - count, axes.rank)
-    is_covered = [axis in last for axis in axes.how.sources]
+    is_covered = [axis in last for axis in axes.axis_map.sources]
     still_last = 0 < count < axes.rank and is_covered == sorted(is_covered)
     return axes.partial(found, last, cut=cut) if still_last else None

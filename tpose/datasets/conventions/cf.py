@@ -54,28 +54,30 @@ class CF(Convention):
         paths = _strings(dataset) | bounds(dataset) | _connectivities(dataset)
         return {path for path in paths if dataset.arrays[path].ndim}
 
-    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
+    def with_companions(
+        self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
+    ) -> AxisMaps:
         """Bounds have their coordinate's axes in its order, unless they are `ruled` by name."""
-        result = dict(hows)
+        result = dict(axis_maps)
         for name, info in dataset.arrays.items():
             for path in named_by(dataset, name, *BOUNDS):
                 names = dataset.arrays[path].names
                 if path not in ruled and names and names[:-1] == info.names:
                     result.pop(path, None)
-                    if name in hows:
-                        result[path] = hows[name].with_last_axis(names[-1])
+                    if name in axis_maps:
+                        result[path] = axis_maps[name].with_last_axis(names[-1])
         return result
 
-    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
-        regroups = any(how.regrouped_axes for how in hows.values())
-        return cf_cuts.left_out(dataset, hows, warn) if regroups else set()
+    def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
+        regroups = any(axis_map.regrouped_axes for axis_map in axis_maps.values())
+        return cf_cuts.left_out(dataset, axis_maps, warn) if regroups else set()
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         for path, info, _ in change.changed():  # CF refers to axes by name, in any order
             by_name = (key for key in info.attrs if is_link(key) or key in _BY_NAME)
             change.settle(path, (key for key in by_name if isinstance(info.attrs[key], str)))
         if change.keeps_groups:
-            _check_vertices(change.source, change.hows, change.warn)
+            _check_vertices(change.source, change.axis_maps, change.warn)
             target = follow_geotransforms(change, target)
         return cf_cuts.follow_cuts(change, target)
 
@@ -131,16 +133,16 @@ def _connectivities(dataset: Dataset) -> set[str]:
     }
 
 
-def _exchanges(how: AxisMap, first: int, second: int) -> bool:
-    return [axis for axis in how.sources if axis in (first, second)] == [second, first]
+def _exchanges(axis_map: AxisMap, first: int, second: int) -> bool:
+    return [axis for axis in axis_map.sources if axis in (first, second)] == [second, first]
 
 
-def _check_vertices(dataset: Dataset, hows: AxisMaps, warn: Warn) -> None:
+def _check_vertices(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> None:
     """CF numbers the four corners of a cell by the order of its two axes."""
-    for name in sorted(bounds(dataset) & set(hows)):
+    for name in sorted(bounds(dataset) & set(axis_maps)):
         info = dataset.arrays[name]
         four_cornered = info.ndim > 2 and info.shape[-1] == 4
-        if four_cornered and _exchanges(hows[name], info.ndim - 3, info.ndim - 2):
+        if four_cornered and _exchanges(axis_maps[name], info.ndim - 3, info.ndim - 2):
             warn(
                 f"the two axes of the cell corners in {name} have changed places, so CF would "
                 "number corners 1 and 3 the other way round; the values are as they were."

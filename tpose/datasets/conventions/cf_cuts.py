@@ -14,13 +14,13 @@ from tpose.datasets.conventions.protocol import AxisMaps, Change
 from tpose.formats.base import Warn
 
 
-def left_out(dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
     """The coordinates of axes that are split or merged in every array that they describe."""
     describers = references.describers(dataset)
     useful, useless = set[str](), set[str]()
     for holder in dataset.arrays.keys() - describers:
         for path in references.with_their_support(dataset, holder):
-            (useless if _is_detached(dataset, hows, holder, path) else useful).add(path)
+            (useless if _is_detached(dataset, axis_maps, holder, path) else useful).add(path)
     if gone := useless - useful:
         warn(f"left out, as coordinates of a split or merged axis: {listing(sorted(gone))}.")
     if shared := useless & useful:
@@ -31,36 +31,39 @@ def left_out(dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
     return gone
 
 
-def _is_detached(dataset: Dataset, hows: AxisMaps, holder: str, path: str) -> bool:
+def _is_detached(dataset: Dataset, axis_maps: AxisMaps, holder: str, path: str) -> bool:
     """Whether the array at `path` has an axis that `holder` regroups, and does not do the same."""
-    info, how, own = dataset.arrays[holder], hows[holder], hows[path]
-    regrouped = how.regrouped_axes
+    info, axis_map, own = dataset.arrays[holder], axis_maps[holder], axis_maps[path]
+    regrouped = axis_map.regrouped_axes
     if any(path in info.scales[axis] for axis in regrouped if info.scales):
         return True
     names = {info.names[axis] for axis in regrouped} - {None}
     if not names.intersection(dataset.arrays[path].names):
         return False
     new_names = {name for name, axis in zip(own.names, own.sources, strict=True) if axis is None}
-    return not own.regrouped_axes or not new_names <= set(how.names)
+    return not own.regrouped_axes or not new_names <= set(axis_map.names)
 
 
 def follow_cuts(change: Change, target: Dataset) -> Dataset:
     """The target without the CF metadata that a cut or a reshape has made wrong."""
-    if not any(how.selects or how.reshapes for how in change.hows.values()):
+    if not any(axis_map.selects or axis_map.reshapes for axis_map in change.axis_maps.values()):
         return target
     nodes = dict(target.nodes)
     stale: list[str] = []
     describers = references.describers(change.source)
-    for path, info, how in change.changed():
+    for path, info, axis_map in change.changed():
         array, attrs = target.arrays[change.paths[path]], value_ranges(change, path, stale)
-        if change.keeps_groups and how.reshapes and path not in describers:
+        if change.keeps_groups and axis_map.reshapes and path not in describers:
             attrs |= _listed_coordinates(change, path)
         # A format's record that the array is a dimension must go with the array's first axis.
-        was_dimension = info.names[:1] == (leaf(path),) and 0 not in how.sources
+        was_dimension = info.names[:1] == (leaf(path),) and 0 not in axis_map.sources
         array = replace(array, details=None) if was_dimension else array
         nodes[change.paths[path]] = replace(array, attrs=_updated(array.attrs, attrs))
         for axis, scales in enumerate(info.scales or ()):
-            if axis not in how.sources or len(how.positions(info.shape)[axis]) != info.shape[axis]:
+            if (
+                axis not in axis_map.sources
+                or len(axis_map.positions(info.shape)[axis]) != info.shape[axis]
+            ):
                 for scale in (each for each in scales if isinstance(nodes.get(each), Extra)):
                     del nodes[scale]  # a bare dimension is made again where needed, at its length
     if change.keeps_groups:
@@ -85,24 +88,24 @@ def _updated(attrs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
 
 def _listed_coordinates(change: Change, holder: str) -> dict[str, Any]:
     """`coordinates` gains those that an integer has made scalar, as xarray would list them."""
-    source, how = change.source, change.hows[holder]
+    source, axis_map = change.source, change.axis_maps[holder]
     info = source.arrays[holder]
     before = info.attrs.get("coordinates", "")
     if not isinstance(before, str):
         return {}
-    regrouped = bool(how.regrouped_axes)
+    regrouped = bool(axis_map.regrouped_axes)
     listed = [
         word
         for word in before.split()
         if not regrouped
         or (
             (path := references.find(source, holder, word))
-            and not _is_detached(source, change.hows, holder, path)
+            and not _is_detached(source, change.axis_maps, holder, path)
         )
     ]
     for name in filter(None, info.names):
         path = references.find(source, holder, name)
-        if path and source.arrays[path].names == (name,) and not change.hows[path].sources:
+        if path and source.arrays[path].names == (name,) and not change.axis_maps[path].sources:
             listed += [name] * (name not in listed)
     return {} if listed == before.split() else {"coordinates": " ".join(listed) or None}
 
@@ -112,7 +115,7 @@ def _warn_of_bounds(change: Change) -> None:
     turned = []
     for path in sorted(references.bounds(change.source)):
         shape = change.source.arrays[path].shape
-        flipped = [at.step < 0 and len(at) > 1 for at in change.hows[path].positions(shape)]
+        flipped = [at.step < 0 and len(at) > 1 for at in change.axis_maps[path].positions(shape)]
         if any(flipped[:-1]) and not (flipped[-1] and len(shape) == 2):
             turned.append(path)
     if turned:
@@ -127,9 +130,9 @@ def _warn_of_indexes(change: Change) -> None:
     source = change.source
     cut = {
         info.names[axis]
-        for _, info, how in change.changed()
-        for axis, at in enumerate(how.positions(info.shape))
-        if at != range(info.shape[axis]) or axis in how.regrouped_axes
+        for _, info, axis_map in change.changed()
+        for axis, at in enumerate(axis_map.positions(info.shape))
+        if at != range(info.shape[axis]) or axis in axis_map.regrouped_axes
     } - {None}
     wrong = [path for path, axes in _indexed_axes(source) if cut.intersection(axes)]
     if wrong:

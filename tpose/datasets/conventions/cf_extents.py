@@ -33,11 +33,11 @@ _KINDS = {
 
 def value_ranges(change: Change, path: str, stale: list[str]) -> dict[str, Any]:
     """The new values of attributes like `actual_range`. Those that go are None, and `stale`."""
-    info, how = change.source.arrays[path], change.hows[path]
+    info, axis_map = change.source.arrays[path], change.axis_maps[path]
     changes: dict[str, Any] = {}
     for key in filter(_OF_VALUES.fullmatch, info.attrs):
         change.settle(path, [key])
-        if how.is_complete(info.shape):
+        if axis_map.is_complete(info.shape):
             continue
         is_coordinate = key == "actual_range" and info.names == (leaf(path),)
         extremes = change.extremes(path) if is_coordinate else None
@@ -85,7 +85,9 @@ def coverage(
                 changes[key] = _extent(change, cut[kind], kind, end in ("max", "end"), attrs[key])
         elif found := _RESOLUTION.fullmatch(key):
             paths = cut.get(found[1] or found[2], ())
-            if any(at and abs(at.step) > 1 for path in paths for at in change.hows[path].ranges):
+            if any(
+                at and abs(at.step) > 1 for path in paths for at in change.axis_maps[path].ranges
+            ):
                 changes[key] = None
         elif cut.keys() & set(_SUMMARIES[key]):
             changes[key] = None
@@ -110,17 +112,17 @@ def _cut_coordinates(change: Change, group: str) -> dict[str, list[str]]:
             explained.update(() if kind == "map" else info.names)
     shortened = {
         name
-        for path, info, how in change.changed()
+        for path, info, axis_map in change.changed()
         if group in ancestors(path)
         for name, old, new in zip(
-            info.names, info.shape, how.selected_shape(info.shape), strict=True
+            info.names, info.shape, axis_map.selected_shape(info.shape), strict=True
         )
         if old != new
     }
     cut = {
         kind: paths
         for kind, paths in kinds.items()
-        if not all(change.hows[path].is_complete(source.arrays[path].shape) for path in paths)
+        if not all(change.axis_maps[path].is_complete(source.arrays[path].shape) for path in paths)
     }
     if shortened - explained:
         only_map = all(name and name.lower() in (*ROWS, *COLUMNS) for name in shortened - explained)

@@ -38,13 +38,13 @@ def follow_geotransforms(change: Change, target: Dataset) -> Dataset:
 
 def _grid(change: Change, path: str) -> tuple[range, range] | None:
     """The rows and the columns that are taken, or None if they are no rows and columns any more."""
-    info, how = change.source.arrays[path], change.hows[path]
+    info, axis_map = change.source.arrays[path], change.axis_maps[path]
     names = [(name or "").lower() for name in info.names]
     named = [next((n for n, name in enumerate(names) if name in k), -1) for k in (ROWS, COLUMNS)]
     axes = [info.ndim - 2, info.ndim - 1] if -1 in named else named
-    if [axis for axis in how.sources if axis in axes] != sorted(axes):
+    if [axis for axis in axis_map.sources if axis in axes] != sorted(axes):
         return None
-    taken = how.positions(info.shape)
+    taken = axis_map.positions(info.shape)
     return taken[axes[0]], taken[axes[1]]
 
 

@@ -63,10 +63,10 @@ class Permuted:
     order: tuple[int | None, ...] | None
 
     @classmethod
-    def of(cls, info: ArrayInfo, how: AxisMap | None) -> Permuted:
+    def of(cls, info: ArrayInfo, axis_map: AxisMap | None) -> Permuted:
         """The array under an arrangement, whose names count too since the user may give them."""
-        names = (*info.names, *(how.names if how else ()))
-        return cls(info.shape, names, how.sources if how else None)
+        names = (*info.names, *(axis_map.names if axis_map else ()))
+        return cls(info.shape, names, axis_map.sources if axis_map else None)
 
     def keeps(self, items: list[Any]) -> bool:
         """Whether a list is right in the new order too, whichever end it counts the axes from."""

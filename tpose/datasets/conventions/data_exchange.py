@@ -38,10 +38,10 @@ class DataExchange(Convention):
             return target
         changed: dict[str, Node] = {}
         for path, names in _images(change.source).items():
-            how, array = change.hows[path], target.arrays[change.paths[path]]
-            if not how.moves or "axes" in array.attrs or not array.ndim:
+            axis_map, array = change.axis_maps[path], target.arrays[change.paths[path]]
+            if not axis_map.moves or "axes" in array.attrs or not array.ndim:
                 continue
-            pairs = zip(how.follow(names, ""), how.names, strict=True)
+            pairs = zip(axis_map.follow(names, ""), axis_map.names, strict=True)
             axes = [old or new or "" for old, new in pairs]
             if all(axes):
                 attrs = {**array.attrs, "axes": ":".join(axes)}

@@ -41,10 +41,10 @@ class Envi(Convention):
         return _JoinedLists(lists) if any(lists.values()) else None
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
-        for path, info, how in change.changed():
+        for path, info, axis_map in change.changed():
             if not {LINE, SAMPLE} <= set(info.names):
                 continue
-            fields = {**_of_bands(info, how), **_of_the_grid(info, how)}
+            fields = {**_of_bands(info, axis_map), **_of_the_grid(info, axis_map)}
             change.settle(path, [*fields, *_NOT_OF_AXES])
             if void := [key for key, value in fields.items() if value is None]:
                 change.warn(
@@ -57,36 +57,36 @@ class Envi(Convention):
         return target
 
 
-def _taken(info: ArrayInfo, how: AxisMap, name: str) -> range | None:
+def _taken(info: ArrayInfo, axis_map: AxisMap, name: str) -> range | None:
     """The positions that remain of an axis, or None if it is split or merged."""
     if name not in info.names:
         return None
-    positions = how.positions(info.shape)[axis := info.names.index(name)]
-    return positions if axis in how.sources or len(positions) == 1 else None
+    positions = axis_map.positions(info.shape)[axis := info.names.index(name)]
+    return positions if axis in axis_map.sources or len(positions) == 1 else None
 
 
-def _of_bands(info: ArrayInfo, how: AxisMap) -> dict[str, Any]:
+def _of_bands(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
     """The new value of each list, or None for one that is void."""
     fields: dict[str, Any] = {}
     for name in (spectral_axis(info), LINE):
-        taken = _taken(info, how, name)
+        taken = _taken(info, axis_map, name)
         for key in lists_along(info, name):
             items = items_of(info.attrs[key])
             fields[key] = None if taken is None else [items[at] for at in taken]
     if "default bands" in info.attrs and BAND in info.names:  # counted from 1
-        numbers = [at + 1 for at in _taken(info, how, BAND) or ()]
+        numbers = [at + 1 for at in _taken(info, axis_map, BAND) or ()]
         shown = items_of(info.attrs["default bands"])
         kept = all(number in numbers for number in shown)
         fields["default bands"] = [numbers.index(n) + 1 for n in shown] if kept else None
     return fields
 
 
-def _of_the_grid(info: ArrayInfo, how: AxisMap) -> dict[str, Any]:
+def _of_the_grid(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
     """The same for the fields that place the pixels."""
     axes = [info.names.index(name) for name in (LINE, SAMPLE)]
-    kept = [axis for axis in how.sources if axis in axes]
+    kept = [axis for axis in axis_map.sources if axis in axes]
     is_exchanged = len(kept) == 2 and kept != sorted(axes)
-    taken = {name: _taken(info, how, name) for name in (SAMPLE, LINE)}
+    taken = {name: _taken(info, axis_map, name) for name in (SAMPLE, LINE)}
     upright = {name: r for name, r in taken.items() if r and r.step > 0 and not is_exchanged}
     is_same = [upright.get(info.names[axis] or "") == range(info.shape[axis]) for axis in axes]
     fields: dict[str, Any] = {

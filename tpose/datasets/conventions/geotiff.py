@@ -30,12 +30,12 @@ _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 class GeoTiff(Convention):
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
-        for path, info, how in change.changed():
+        for path, info, axis_map in change.changed():
             if not any(tag in info.attrs for tag in _TAGS):
                 continue
             change.settle(path, _TAGS)
             result = target.arrays[change.paths[path]]
-            if (new := _followed(info, how)) is None:
+            if (new := _followed(info, axis_map)) is None:
                 change.warn("the GeoTIFF tags cannot follow Y and X, and are left out.")
                 attrs = {key: value for key, value in result.attrs.items() if key not in _TAGS}
             else:
@@ -44,14 +44,14 @@ class GeoTiff(Convention):
         return target.updated(changed) if changed else target
 
 
-def _followed(info: ArrayInfo, how: AxisMap) -> dict[str, Any] | None:
+def _followed(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any] | None:
     """The tags that change, or None if they cannot follow."""
     if "Y" not in info.names or "X" not in info.names:
         return None
     axes = [info.names.index("Y"), info.names.index("X")]
-    if [axis for axis in how.sources if axis in axes] != axes:
+    if [axis for axis in axis_map.sources if axis in axes] != axes:
         return None
-    rows, columns = (how.positions(info.shape)[axis] for axis in axes)
+    rows, columns = (axis_map.positions(info.shape)[axis] for axis in axes)
     if (rows.start, rows.step, columns.start, columns.step) == (0, 1, 0, 1):
         return {}
     try:

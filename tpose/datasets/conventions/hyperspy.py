@@ -41,12 +41,14 @@ class HyperSpy(Convention):
                 if path in arrays and arrays[path].shape == (arrays[data].shape[axis],):
                     yield AxisLink(data, axis, path)
 
-    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+    def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         """The arrays within the group of an axis that an integer drops."""
         linked, dropped = _linked(dataset), set[str]()
         for data, groups in _signals(dataset):
-            if _can_follow(hows[data], groups, linked):
-                dropped.update(g for axis, g in enumerate(groups) if axis not in hows[data].sources)
+            if _can_follow(axis_maps[data], groups, linked):
+                dropped.update(
+                    g for axis, g in enumerate(groups) if axis not in axis_maps[data].sources
+                )
         if dropped:
             warn(f"left out, since their axes are dropped: {listing(sorted(dropped))}.")
         return {path for path in dataset.arrays if dropped.intersection(ancestors(path))}
@@ -58,19 +60,21 @@ class HyperSpy(Convention):
         renamed: dict[str, str] = {}
         updated: dict[str, Node] = {}
         for data, groups in signals:
-            how, shape = change.hows[data], change.source.arrays[data].shape
-            if not _can_follow(how, groups, linked):
-                if how.changes:
+            axis_map, shape = change.axis_maps[data], change.source.arrays[data].shape
+            if not _can_follow(axis_map, groups, linked):
+                if axis_map.changes:
                     change.warn(f"{listing(groups)}: left as they are for the source's axes.")
                     for group in groups:
                         change.settle(group, [None])
                 continue
-            for axis, (group, taken) in enumerate(zip(groups, how.positions(shape), strict=True)):
+            for axis, (group, taken) in enumerate(
+                zip(groups, axis_map.positions(shape), strict=True)
+            ):
                 change.settle(group, [None])
-                if axis not in how.sources:
+                if axis not in axis_map.sources:
                     dropped.add(group)
                     continue
-                node, place = target.nodes[group], how.sources.index(axis)
+                node, place = target.nodes[group], axis_map.sources.index(axis)
                 assert isinstance(node, Group)
                 # The length also differs from the recorded size after `--concat`.
                 attrs = _numbers(node, {_PLACE: place, "size": len(taken)})
@@ -103,9 +107,9 @@ def _linked(dataset: Dataset) -> set[str]:
     return {each for path in paths if path for each in (path, *ancestors(path))}
 
 
-def _can_follow(how: AxisMap, groups: list[str], linked: set[str]) -> bool:
+def _can_follow(axis_map: AxisMap, groups: list[str], linked: set[str]) -> bool:
     """Whether each axis of the result has a group, and the groups are free to take new names."""
-    return None not in how.sources and not (how.moves and linked.intersection(groups))
+    return None not in axis_map.sources and not (axis_map.moves and linked.intersection(groups))
 
 
 def _numbers(group: Group, numbers: dict[str, int]) -> dict[str, Any]:

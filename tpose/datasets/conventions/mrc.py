@@ -22,15 +22,17 @@ from tpose.formats.base import Warn
 class Mrc(HeaderConvention[MrcHeader]):
     kind = MrcHeader
 
-    def followed(self, header: MrcHeader, info: ArrayInfo, how: AxisMap, warn: Warn) -> MrcHeader:
-        lost, positions = regrouped(header.axes, how), how.positions(info.shape)
+    def followed(
+        self, header: MrcHeader, info: ArrayInfo, axis_map: AxisMap, warn: Warn
+    ) -> MrcHeader:
+        lost, positions = regrouped(header.axes, axis_map), axis_map.positions(info.shape)
         is_joined = header.shape != info.shape
         if header.statistics != UNKNOWN_STATISTICS and (
-            is_joined or not how.is_complete(info.shape)
+            is_joined or not axis_map.is_complete(info.shape)
         ):
             warn("dmin, dmax, dmean and rms were those of the source, and are marked as unknown.")
             header = replace(header, statistics=UNKNOWN_STATISTICS)
-        if header.has_section_records and (how.changes or is_joined):
+        if header.has_section_records and (axis_map.changes or is_joined):
             header = _with_records(header, positions, is_joined or bool(lost), warn)
         header = _selected(header, info, positions, warn)
         if lost:
@@ -38,7 +40,9 @@ class Mrc(HeaderConvention[MrcHeader]):
             for number in lost:
                 header = header.without_axis(number)
             header = _without_symmetry(header, warn)
-        return replace(header, axes=how.follow(header.axes, 0), shape=how.target_shape(info.shape))
+        return replace(
+            header, axes=axis_map.follow(header.axes, 0), shape=axis_map.target_shape(info.shape)
+        )
 
 
 def _selected(

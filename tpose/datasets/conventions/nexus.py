@@ -63,22 +63,24 @@ class NeXus(Convention):
     def with_companion_cuts(self, dataset: Dataset, selections: AxisMaps) -> AxisMaps:
         result = dict(selections)
         for plot, axes, path in _edge_fields(dataset):
-            if how := selections.get(plot.path(plot.signal)):
-                info, bins = dataset.arrays[path], how.positions(plot.info.shape)
+            if axis_map := selections.get(plot.path(plot.signal)):
+                info, bins = dataset.arrays[path], axis_map.positions(plot.info.shape)
                 index = [
-                    _edges(bins[axis], is_dropped=axis not in how.sources)
+                    _edges(bins[axis], is_dropped=axis not in axis_map.sources)
                     if length > plot.info.shape[axis]
                     else bins[axis]
-                    if axis in how.sources
+                    if axis in axis_map.sources
                     else bins[axis].start
                     for axis, length in zip(axes, info.shape, strict=True)
                 ]
                 result[path] = AxisMap.selecting(info.shape, info.names, index)
         return result
 
-    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
+    def with_companions(
+        self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
+    ) -> AxisMaps:
         """Arrays that must have the shape of a signal, or of an axis field, take its order."""
-        result = dict(hows)
+        result = dict(axis_maps)
         for plot in plots(dataset):
             for title, paths in plot.families():
                 moved = {
@@ -86,25 +88,25 @@ class NeXus(Convention):
                 }
                 if not moved:
                     continue
-                if len({replace(how, names=()) for how in moved.values()}) > 1:
+                if len({replace(axis_map, names=()) for axis_map in moved.values()}) > 1:
                     raise UsageError(
                         f"the {title} of {plot.name} and its companions are given "
                         "different orders.",
                         "Give its order alone; the others follow it.",
                     )
-                how = next(iter(moved.values()))
+                axis_map = next(iter(moved.values()))
                 for path in paths:
                     if path not in moved:
-                        own = how.follow(dataset.arrays[path].names, None)
-                        result[path] = replace(how, names=own)
+                        own = axis_map.follow(dataset.arrays[path].names, None)
+                        result[path] = replace(axis_map, names=own)
         return result
 
-    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+    def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         """The axis fields that no longer fit any signal that they belong to."""
         useful, useless = set[str](), set[str]()
         for plot in plots(dataset):
             for field in plot.spans():
-                (useless if _is_detached(plot, field, hows) else useful).update(
+                (useless if _is_detached(plot, field, axis_maps) else useful).update(
                     plot.shaped_like(field)
                 )
         if gone := useless - useful:
@@ -118,26 +120,28 @@ class NeXus(Convention):
         """The NXdata groups, with attributes that suit the new orders."""
         if not change.keeps_groups:
             return target
-        source, hows, warn = change.source, change.hows, change.warn
+        source, axis_maps, warn = change.source, change.axis_maps, change.warn
         changed: dict[str, Node] = {}
         for plot in plots(source):
-            how = hows[plot.path(plot.signal)]
+            axis_map = axis_maps[plot.path(plot.signal)]
             attrs = _with_present_signals(plot)
-            if how.changes:
-                attrs |= _new_lists(plot, hows)
-                _warn_of_what_stays(plot, how, warn)
-            for key, value in _new_indices(plot, hows, warn).items():
+            if axis_map.changes:
+                attrs |= _new_lists(plot, axis_maps)
+                _warn_of_what_stays(plot, axis_map, warn)
+            for key, value in _new_indices(plot, axis_maps, warn).items():
                 attrs[key] = value
                 if value is None:
                     del attrs[key]
-            if how.reshapes and not how.sources:
+            if axis_map.reshapes and not axis_map.sources:
                 attrs.pop("axes", None)
             change.settle(plot.name, (key for key in attrs if _is_standard(key, plot)))
             for field in (*plot.axes, *plot.indices):
                 change.settle(join(plot.name, field), [None])
             changed[plot.name] = replace(plot.group, attrs=attrs)
         for name in plot_groups(source).keys() - changed.keys():
-            if any(how.changes and parent(field) == name for field, how in hows.items()):
+            if any(
+                axis_map.changes and parent(field) == name for field, axis_map in axis_maps.items()
+            ):
                 change.settle(name, getattr(source.nodes[name], "attrs", ()))
                 warn(
                     f"the signal of {name} is in another file or left out, so it stays as it is, "
@@ -181,50 +185,50 @@ def _edges(bins: range, *, is_dropped: bool) -> range:
     return range(low, high + 2)[:: -1 if bins.step < 0 and not is_dropped else 1]
 
 
-def _is_detached(plot: Plot, field: str, hows: AxisMaps) -> bool:
+def _is_detached(plot: Plot, field: str, axis_maps: AxisMaps) -> bool:
     """Whether an axis field, after the job, no longer lies along axes of its signal."""
-    how, axes = hows[plot.path(plot.signal)], plot.spans().get(field, [])
-    if set(axes) & set(how.regrouped_axes):
-        own = hows[plot.path(field)]
-        return axes != list(range(plot.info.ndim)) or replace(own, names=how.names) != how
-    taken = how.positions(plot.info.shape)
+    axis_map, axes = axis_maps[plot.path(plot.signal)], plot.spans().get(field, [])
+    if set(axes) & set(axis_map.regrouped_axes):
+        own = axis_maps[plot.path(field)]
+        return axes != list(range(plot.info.ndim)) or replace(own, names=axis_map.names) != axis_map
+    taken = axis_map.positions(plot.info.shape)
     has_gaps = any(abs(taken[axis].step) > 1 and len(taken[axis]) > 1 for axis in axes)
     return has_gaps and plot.has_edges(field, axes)
 
 
-def _is_gone(plot: Plot, field: str, hows: AxisMaps) -> bool:
+def _is_gone(plot: Plot, field: str, axis_maps: AxisMaps) -> bool:
     """Whether a cut or a reshape has taken a field away from its signal."""
-    how = hows[plot.path(plot.signal)]
-    if not (how.selects or how.reshapes):
+    axis_map = axis_maps[plot.path(plot.signal)]
+    if not (axis_map.selects or axis_map.reshapes):
         return False
-    return plot.path(field) not in plot.dataset.nodes or _is_detached(plot, field, hows)
+    return plot.path(field) not in plot.dataset.nodes or _is_detached(plot, field, axis_maps)
 
 
-def _warn_of_what_stays(plot: Plot, how: AxisMap, warn: Warn) -> None:
-    if how.moves and _names_axes_on_fields(plot):
+def _warn_of_what_stays(plot: Plot, axis_map: AxisMap, warn: Warn) -> None:
+    if axis_map.moves and _names_axes_on_fields(plot):
         warn(f"{plot.name} names its axes in NeXus's old way, on its fields; that is not updated.")
-    if how.moves and len(plot.axes) > plot.info.ndim:
+    if axis_map.moves and len(plot.axes) > plot.info.ndim:
         warn(f"axes of {plot.name} has more entries than the signal has axes, and is not updated.")
     if f"{plot.signal}_axes" in plot.group.attrs:
         warn(f"{plot.name} names its axes in {plot.signal}_axes, which is not updated.")
-    fields = [*plot.axes, *plot.indices] if how.selects else []
+    fields = [*plot.axes, *plot.indices] if axis_map.selects else []
     for path in dict.fromkeys(map(plot.path, [*plot.signal_fields, *fields])):
         if isinstance(node := plot.dataset.nodes.get(path), Extra):
             warn(f"the {node.kind} {path} stays as it is, unlike the signal that it belongs to.")
 
 
-def _new_lists(plot: Plot, hows: AxisMaps) -> dict[str, Any]:
+def _new_lists(plot: Plot, axis_maps: AxisMaps) -> dict[str, Any]:
     """The attributes that have one entry for each axis of the signal."""
-    lists, how, rank = dict[str, Any](), hows[plot.path(plot.signal)], plot.info.ndim
-    axes = [NO_AXIS if _is_gone(plot, field, hows) else field for field in plot.axes]
-    if 0 < len(axes) <= rank and (how.moves or axes != plot.axes):
-        lists["axes"] = list(how.follow(axes + [NO_AXIS] * (rank - len(axes)), NO_AXIS))
+    lists, axis_map, rank = dict[str, Any](), axis_maps[plot.path(plot.signal)], plot.info.ndim
+    axes = [NO_AXIS if _is_gone(plot, field, axis_maps) else field for field in plot.axes]
+    if 0 < len(axes) <= rank and (axis_map.moves or axes != plot.axes):
+        lists["axes"] = list(axis_map.follow(axes + [NO_AXIS] * (rank - len(axes)), NO_AXIS))
     chosen = plot.group.attrs.get("default_slice", ())
     if rank and np.shape(chosen) == (rank,):
-        pairs = zip(np.asarray(chosen).tolist(), how.positions(plot.info.shape), strict=True)
-        entries = [_new_position(*pair) if how.selects else pair[0] for pair in pairs]
+        pairs = zip(np.asarray(chosen).tolist(), axis_map.positions(plot.info.shape), strict=True)
+        entries = [_new_position(*pair) if axis_map.selects else pair[0] for pair in pairs]
         start = "0" if isinstance(entries[0], str) else 0
-        lists["default_slice"] = list(how.follow(entries, start))
+        lists["default_slice"] = list(axis_map.follow(entries, start))
     return lists
 
 
@@ -235,9 +239,9 @@ def _new_position(entry: Any, taken: range) -> Any:
     return type(entry)(taken.index(int(entry)) if int(entry) in taken else 0)
 
 
-def _new_indices(plot: Plot, hows: AxisMaps, warn: Warn) -> dict[str, Any]:
+def _new_indices(plot: Plot, axis_maps: AxisMaps, warn: Warn) -> dict[str, Any]:
     """The `*_indices` attributes that change; None for those that go."""
-    how, rank, axes = hows[plot.path(plot.signal)], plot.info.ndim, plot.axes
+    axis_map, rank, axes = axis_maps[plot.path(plot.signal)], plot.info.ndim, plot.axes
     # Undeclared, they are a field's places in `axes`, which cannot say in what order it has them.
     implied = {
         field: [axis for axis, each in enumerate(axes) if each == field]
@@ -254,7 +258,9 @@ def _new_indices(plot: Plot, hows: AxisMaps, warn: Warn) -> dict[str, Any]:
             )
             continue
         places = (
-            [] if _is_gone(plot, field, hows) else _places(spanned, how, hows.get(plot.path(field)))
+            []
+            if _is_gone(plot, field, axis_maps)
+            else _places(spanned, axis_map, axis_maps.get(plot.path(field)))
         )
         if not places and spanned.size:
             changed[field + INDICES] = None
@@ -264,17 +270,19 @@ def _new_indices(plot: Plot, hows: AxisMaps, warn: Warn) -> dict[str, Any]:
     return changed
 
 
-def _places(spanned: Array, how: AxisMap, own: AxisMap | None) -> list[int]:
+def _places(spanned: Array, axis_map: AxisMap, own: AxisMap | None) -> list[int]:
     """The target's axes along which a field lies. The field may have an order of its `own`."""
     axes: list[int | None] = spanned.ravel().tolist()
-    if set(axes) & set(how.regrouped_axes):  # the field is regrouped as the signal is
-        return list(range(len(how.sources)))
+    if set(axes) & set(axis_map.regrouped_axes):  # the field is regrouped as the signal is
+        return list(range(len(axis_map.sources)))
     if own and own.source_rank == len(axes):
         axes = list(own.follow(axes, None))
     elif own and not own.sources:
         return []
     return [
-        how.sources.index(a) if a in how.sources else 0 for a in axes if a in (None, *how.sources)
+        axis_map.sources.index(a) if a in axis_map.sources else 0
+        for a in axes
+        if a in (None, *axis_map.sources)
     ]
 
 

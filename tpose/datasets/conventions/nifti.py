@@ -32,13 +32,13 @@ class Nifti(HeaderConvention[NiftiHeader]):
     def follow(self, change: Change, target: Dataset) -> Dataset:
         target = super().follow(change, target)
         changed: dict[str, Node] = {}
-        for path, how in change.hows.items():
+        for path, axis_map in change.axis_maps.items():
             if sidecars := change.source.arrays[path].attrs.get(SIDECARS):
                 change.settle(path, [SIDECARS])
                 array = target.arrays[change.paths[path]]
                 attrs = {key: value for key, value in array.attrs.items() if key != SIDECARS}
                 changed[change.paths[path]] = replace(array, attrs=attrs)
-                if how.changes:
+                if axis_map.changes:
                     change.warn(
                         f"{listing(list(sidecars))} beside the source may describe its axes, "
                         "and must be adjusted for the result."
@@ -46,15 +46,15 @@ class Nifti(HeaderConvention[NiftiHeader]):
         return target.updated(changed)
 
     def followed(
-        self, header: NiftiHeader, info: ArrayInfo, how: AxisMap, warn: Warn
+        self, header: NiftiHeader, info: ArrayInfo, axis_map: AxisMap, warn: Warn
     ) -> NiftiHeader:
-        lost = regrouped(header.axes, how)
-        positions = how.positions(info.shape)
+        lost = regrouped(header.axes, axis_map)
+        positions = axis_map.positions(info.shape)
         taken = {n: each for n, each in zip(header.axes, positions, strict=True) if n}
         header = _with_slice_timing(header, info, taken, bool(lost & set(SPACE)), warn)
-        if how.changes:
+        if axis_map.changes:
             header = _with_extensions(header, warn)
-        axes = how.follow(header.axes, 0)
+        axes = axis_map.follow(header.axes, 0)
         if lost & set(SPACE):
             warn("a spatial axis is split or merged, so the sform and the qform are left out.")
             header, axes = _without_space(header), (0,) * len(axes)
@@ -66,7 +66,7 @@ class Nifti(HeaderConvention[NiftiHeader]):
                 header = _selected(header, number, each if number in axes else None)
         if lost - set(SPACE):
             warn("an axis beyond the third is split or merged, so its pixdim is left out.")
-        return replace(header.renumbered(axes), shape=how.target_shape(info.shape))
+        return replace(header.renumbered(axes), shape=axis_map.target_shape(info.shape))
 
 
 def _selected_in_space(header: NiftiHeader, taken: dict[int, range]) -> NiftiHeader:

@@ -45,11 +45,11 @@ class Cropped:
     is_stepped: bool  # whether neighbours lie further apart
 
     @classmethod
-    def of(cls, info: ArrayInfo, how: AxisMap) -> Cropped | None:
+    def of(cls, info: ArrayInfo, axis_map: AxisMap) -> Cropped | None:
         """None if every position stays what it was."""
-        sides = list(zip(how.positions(info.shape), info.shape, strict=True))
+        sides = list(zip(axis_map.positions(info.shape), info.shape, strict=True))
         lengths = {n for at, n in sides if at != range(n)}
-        lengths |= {info.shape[axis] for axis in how.regrouped_axes}
+        lengths |= {info.shape[axis] for axis in axis_map.regrouped_axes}
         if not lengths:
             return None
         return cls(

@@ -42,7 +42,7 @@ class Change:
     """What a job does to a source. The conventions take turns to make their metadata follow."""
 
     source: Dataset
-    hows: AxisMaps  # for every array that goes to the target
+    axis_maps: AxisMaps  # for every array that goes to the target
     paths: dict[str, str]  # where each of those arrays goes; a convention may move one elsewhere
     keeps_groups: bool  # False if one array leaves the groups around it behind
     in_place: bool  # whether the target has the very name of the source
@@ -66,9 +66,9 @@ class Change:
 
     def changed(self) -> Iterator[tuple[str, ArrayInfo, AxisMap]]:
         """Each array that is moved, cut or flipped, as the source has it."""
-        for path, how in self.hows.items():
-            if how.changes:
-                yield path, self.source.arrays[path], how
+        for path, axis_map in self.axis_maps.items():
+            if axis_map.changes:
+                yield path, self.source.arrays[path], axis_map
 
 
 class JoinedMetadata(Protocol):
@@ -107,7 +107,9 @@ class Convention(Protocol):
         """The nodes that `--extract` must bring along with these."""
         return set()
 
-    def path_in_new_target(self, source: Dataset, form: Format, target: Location) -> str | None:
+    def path_in_new_target(
+        self, source: Dataset, file_format: Format, target: Location
+    ) -> str | None:
         """Where the one array goes, if the target's name asks for this convention around it."""
         return None
 
@@ -135,14 +137,16 @@ class Convention(Protocol):
         """The arrays that `--axes` passes over, because they take another array's order."""
         return set()
 
-    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
-        """`hows`, extended to arrays that must match them. A `--rule` has named the `ruled`.
+    def with_companions(
+        self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
+    ) -> AxisMaps:
+        """`axis_maps`, extended to arrays that must match them. A `--rule` has named the `ruled`.
 
         The dataset is as the selection leaves it, and the maps are of the order alone.
         """
-        return hows
+        return axis_maps
 
-    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
+    def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         """The arrays that cannot follow a cut or a reshape. A warning must name them."""
         return set()
 

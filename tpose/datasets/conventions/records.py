@@ -28,7 +28,7 @@ class Records(Convention):
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
-        for path, how in change.hows.items():
+        for path, axis_map in change.axis_maps.items():
             info, name = change.source.arrays[path], change.paths[path]
             keys = [key for key in _KEYS if key in info.attrs]
             if not keys:
@@ -38,19 +38,19 @@ class Records(Convention):
             for key in keys:
                 table = Table.find(info, key)
                 if table := table and _followed(
-                    _without_stale(table, info, how, change), info, how
+                    _without_stale(table, info, axis_map, change), info, axis_map
                 ):
                     attrs[key] = table.attribute
-                elif how.changes:
+                elif axis_map.changes:
                     del attrs[key]
                     change.warn(f"{key} cannot follow the axes, and is left out.")
             changed[name] = replace(target.arrays[name], attrs=attrs)
         return target.updated(changed) if changed else target
 
 
-def _without_stale(table: Table, info: ArrayInfo, how: AxisMap, change: Change) -> Table:
+def _without_stale(table: Table, info: ArrayInfo, axis_map: AxisMap, change: Change) -> Table:
     """A plane's position is that of its first pixel, which a crop or a flip replaces."""
-    starts = zip(info.names, how.positions(info.shape), strict=True)
+    starts = zip(info.names, axis_map.positions(info.shape), strict=True)
     moved = {name for axis, (name, at) in enumerate(starts) if at.start and axis not in table.axes}
     present = {key for record in table.records.flat for key in record}
     stale = [key for key, name in _STAGE.items() if name in moved and key in present]
@@ -64,15 +64,15 @@ def _without_stale(table: Table, info: ArrayInfo, how: AxisMap, change: Change) 
     return Table.of(table.axes, kept, info.shape) or table
 
 
-def _followed(table: Table, info: ArrayInfo, how: AxisMap) -> Table | None:
+def _followed(table: Table, info: ArrayInfo, axis_map: AxisMap) -> Table | None:
     """The map is applied to the records as to an array that has length 1 along the other axes."""
     records = table.records
     for place, axis in enumerate(table.axes):
-        records = records.take(np.array(how.positions(info.shape)[axis], np.intp), place)
-    lengths = how.parts_shape(info.shape)
-    own = [part for part, axis in enumerate(how.part_sources) if axis in table.axes]
-    axes = [axis for axis, parts in enumerate(how.target_parts) if set(parts) & set(own)]
-    covered = {part for axis in axes for part in how.target_parts[axis]}
+        records = records.take(np.array(axis_map.positions(info.shape)[axis], np.intp), place)
+    lengths = axis_map.parts_shape(info.shape)
+    own = [part for part, axis in enumerate(axis_map.part_sources) if axis in table.axes]
+    axes = [axis for axis, parts in enumerate(axis_map.target_parts) if set(parts) & set(own)]
+    covered = {part for axis in axes for part in axis_map.target_parts[axis]}
 
     def only(parts: list[int] | set[int]) -> Shape:
         return tuple(length if part in parts else 1 for part, length in enumerate(lengths))
@@ -80,8 +80,8 @@ def _followed(table: Table, info: ArrayInfo, how: AxisMap) -> Table | None:
     if np.prod(only(covered), dtype=float) > max(records.size, _MOST_RECORDS):
         return None
     spread = np.broadcast_to(records.reshape(only(own)), only(covered))
-    flat = spread.transpose(tuple(how.permutation)).ravel().tolist()
-    return Table.of(axes, flat, how.target_shape(info.shape))
+    flat = spread.transpose(tuple(axis_map.permutation)).ravel().tolist()
+    return Table.of(axes, flat, axis_map.target_shape(info.shape))
 
 
 class _Joined:

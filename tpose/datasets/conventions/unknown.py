@@ -22,7 +22,11 @@ _Settled = Container[tuple[str, str | None]]
 
 class Unknown(Convention):
     def follow(self, change: Change, target: Dataset) -> Dataset:
-        moved = {path: Permuted.of(info, how) for path, info, how in change.moved() if info.ndim}
+        moved = {
+            path: Permuted.of(info, axis_map)
+            for path, info, axis_map in change.moved()
+            if info.ndim
+        }
         found: list[str] = []
         if change.format.keeps_attributes:
             for path, array in moved.items():
@@ -46,7 +50,9 @@ class Unknown(Convention):
 def _spoiled(change: Change) -> Iterator[str]:
     """The attributes and the arrays that seem to depend on positions that a job cuts or flips."""
     source, settled = change.source, change.settled
-    cut = {p: found for p, info, how in change.changed() if (found := Cropped.of(info, how))}
+    cut = {
+        p: found for p, info, axis_map in change.changed() if (found := Cropped.of(info, axis_map))
+    }
     below: dict[str, set[Cropped]] = {}
     unnamed: dict[str, set[int]] = {}  # by group, the lengths of cut axes that have no name
     for path, array in cut.items() if change.keeps_groups else ():

@@ -26,26 +26,30 @@ _UNCALIBRATED = Sampling(1.0)
 class VoxelSizes(Convention):
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
-        form = change.format
-        for path, how in change.hows.items():
+        file_format = change.format
+        for path, axis_map in change.axis_maps.items():
             name = change.paths[path]
             info = target.arrays[name]
-            _warn_of_regrouping(change, path, how)
-            if form.keeps_geometry or (info.geometry and form.keeps_attributes):
+            _warn_of_regrouping(change, path, axis_map)
+            if file_format.keeps_geometry or (info.geometry and file_format.keeps_attributes):
                 info = with_recorded_sizes(change, path, info)
-                changed[name] = info if form.keeps_geometry else _as_attribute(change, path, info)
+                changed[name] = (
+                    info if file_format.keeps_geometry else _as_attribute(change, path, info)
+                )
         return target.updated(changed) if changed else target
 
 
-def _warn_of_regrouping(change: Change, path: str, how: AxisMap) -> None:
+def _warn_of_regrouping(change: Change, path: str, axis_map: AxisMap) -> None:
     info = change.source.arrays[path]
-    if not (info.geometry and how.reshapes):
+    if not (info.geometry and axis_map.reshapes):
         return
-    lengths = how.selected_shape(info.shape)
+    lengths = axis_map.selected_shape(info.shape)
     lost = [
         info.names[axis] or f"axis {axis}"
         for axis, sampling in enumerate(info.geometry)
-        if sampling not in (None, _UNCALIBRATED) and axis not in how.sources and lengths[axis] > 1
+        if sampling not in (None, _UNCALIBRATED)
+        and axis not in axis_map.sources
+        and lengths[axis] > 1
     ]
     if lost:
         change.warn(
@@ -56,12 +60,12 @@ def _warn_of_regrouping(change: Change, path: str, how: AxisMap) -> None:
 
 def with_recorded_sizes(change: Change, path: str, result: ArrayInfo) -> ArrayInfo:
     """The `result` of a source's array, with that array's `element_size_um` as its geometry."""
-    info, how = change.source.arrays[path], change.hows[path]
+    info, axis_map = change.source.arrays[path], change.axis_maps[path]
     listed = np.ravel(np.array(info.attrs.get(_SIZES, []), object))
     if len(listed) not in (2, 3) or not all(isinstance(n, int | float) and n > 0 for n in listed):
         return result
     # A pattern may have named the axes that the source leaves unnamed.
-    given = dict(zip(how.sources, result.names, strict=True))
+    given = dict(zip(axis_map.sources, result.names, strict=True))
     names = tuple(name or given.get(axis) for axis, name in enumerate(info.names))
     sizes = _by_axis(replace(info, names=names), list(map(float, listed)), change)
     if not sizes:
@@ -69,7 +73,7 @@ def with_recorded_sizes(change: Change, path: str, result: ArrayInfo) -> ArrayIn
     recorded = tuple(
         Sampling(sizes[axis], "micrometer") if axis in sizes else None for axis in range(info.ndim)
     )
-    moved = how.apply(replace(info, geometry=recorded)).geometry or (None,) * result.ndim
+    moved = axis_map.apply(replace(info, geometry=recorded)).geometry or (None,) * result.ndim
     pairs = zip(result.geometry or moved, moved, strict=True)
     geometry = tuple(own or default for own, default in pairs)
     change.settle(path, [_SIZES])

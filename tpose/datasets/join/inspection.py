@@ -235,7 +235,7 @@ class Inspector:
         if info.nbytes > max(_TINY, self._keepable):
             return None
         looking.room -= _PART + info.nbytes
-        values = pieces(looking.source.reader(name, plain=True), info)
+        values = pieces(looking.source.reader(name, by_library=True), info)
         return b"".join([bytes(as_bytes(each)) for each in values])
 
 
@@ -262,7 +262,7 @@ def _coverage(dataset: Dataset) -> tuple[str, str] | None:
 
 def _reader(source: Source, name: str, info: ArrayInfo) -> Reader:
     """A format's own library is the quicker road to a few values."""
-    return source.reader(name, plain=info.nbytes <= _SMALL)
+    return source.reader(name, by_library=info.nbytes <= _SMALL)
 
 
 def _is_equal(

@@ -129,12 +129,12 @@ class OpenSources:
         self._read_here: set[int] = set()
         self._just_visited = True
 
-    def reader(self, number: int, part: Part, plain: bool) -> AbstractContextManager[Reader]:
-        """A reader of a part as it is stored. Kept values came by the `plain` road."""
+    def reader(self, number: int, part: Part, by_library: bool) -> AbstractContextManager[Reader]:
+        """A reader of a part as it is stored. Kept values came by the `by_library` road."""
         if isinstance(part.kept, bytes):
             return nullcontext(KeptReader(part.kept, part.layout.info))
-        if part.kept is None or plain:
-            return self._from_source(number, part.layout.name, plain)
+        if part.kept is None or by_library:
+            return self._from_source(number, part.layout.name, by_library)
         return self._from_file(number, part.kept, part.layout.info)
 
     @contextmanager
@@ -145,14 +145,16 @@ class OpenSources:
             yield located.reader(file, info)
 
     @contextmanager
-    def _from_source(self, number: int, name: str, plain: bool) -> Iterator[Reader]:
+    def _from_source(self, number: int, name: str, by_library: bool) -> Iterator[Reader]:
         with self._lock:
             entry = self._open.pop(number) if number in self._open else self._reopen(number)
             self._open[number] = entry
             self._read_here.add(number)
-            if (name, plain) not in entry.readers:  # arrays are read in turn, so one is enough
-                entry.readers = {(name, plain): entry.source.reader(name, plain=plain)}
-            reader = entry.readers[name, plain]
+            if (name, by_library) not in entry.readers:  # arrays are read in turn, so one is enough
+                entry.readers = {
+                    (name, by_library): entry.source.reader(name, by_library=by_library)
+                }
+            reader = entry.readers[name, by_library]
             idle = [key for key, each in self._open.items() if not each.users and key != number]
             for key in idle[: max(0, len(self._open) - MOST_OPEN)]:
                 with closing(self._open.pop(key).source) as source:

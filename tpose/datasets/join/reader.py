@@ -68,14 +68,14 @@ class JoinedArray:
 class _PartsReader(Reader):
     """Reads each part as it is stored. The planner is told of the kind that holds the most."""
 
-    def __init__(self, sources: OpenSources, array: JoinedArray, plain: bool) -> None:
-        self._sources, self._array, self._plain = sources, array, plain
+    def __init__(self, sources: OpenSources, array: JoinedArray, by_library: bool) -> None:
+        self._sources, self._array, self._by_library = sources, array, by_library
 
     @contextlib.contextmanager
     def _part(self, number: int) -> Iterator[Reader]:
         array, part = self._array, self._array.parts[number]
         own, dtype = part.layout.info, array.info.dtype
-        with self._sources.reader(number, part, self._plain) as reader:
+        with self._sources.reader(number, part, self._by_library) as reader:
             swapped = own.dtype != dtype
             if array.time and part.time and (swapped or part.time != array.time):
                 reader = RebasingReader(reader, own.dtype, Rebasing(part.time, array.time, dtype))
@@ -96,7 +96,7 @@ class _PartsReader(Reader):
             longest = max(1, min(chunks[axis], array.edges[number + 1] - array.edges[number]))
             chunks = (*chunks[:axis], longest, *chunks[axis + 1 :])
         reopened = sum(
-            part.kept is None or (self._plain and not isinstance(part.kept, bytes))
+            part.kept is None or (self._by_library and not isinstance(part.kept, bytes))
             for part in array.parts
         )
         reopening = _REOPEN_CHUNKED if chunks else _REOPEN_PLAIN
@@ -156,10 +156,10 @@ class _MixedReader(Reader):
 
 
 def joined_reader(
-    sources: OpenSources, array: JoinedArray, scratch: str | None, *, plain: bool
+    sources: OpenSources, array: JoinedArray, scratch: str | None, *, by_library: bool
 ) -> Reader:
     """A reader of the whole array. Parts whose chunks lie across the usual ones are staged."""
-    parts, info, axis = _PartsReader(sources, array, plain), array.info, array.axis
+    parts, info, axis = _PartsReader(sources, array, by_library), array.info, array.axis
     if info.dtype.hasobject or info.nbytes <= _WORTH_STAGING * _USUAL_READ or len(array.orders) < 2:
         return parts
     access = parts.access

@@ -171,14 +171,16 @@ class JoinedSource(Source):
     def warnings(self) -> list[str]:
         return self._warnings
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         if name not in self._joined:
-            return self._first.reader(name, plain=plain)
-        if (name, plain) not in self._readers:  # arrays are read in turn, and may hold scratch
+            return self._first.reader(name, by_library=by_library)
+        if (name, by_library) not in self._readers:  # arrays are read in turn, and may hold scratch
             scratch = self._reading.scratch
-            reader = joined_reader(self._sources, self._joined[name], scratch, plain=plain)
-            self._readers = {(name, plain): reader}
-        return self._readers[name, plain]
+            reader = joined_reader(
+                self._sources, self._joined[name], scratch, by_library=by_library
+            )
+            self._readers = {(name, by_library): reader}
+        return self._readers[name, by_library]
 
     def other_files(self, name: str) -> list[str]:
         return list(self._members[name].other_files)

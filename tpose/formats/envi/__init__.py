@@ -13,8 +13,8 @@ from tpose.formats.base import Losses, PairFormat, Reading, Sink, Source
 from tpose.formats.envi import pairing
 from tpose.formats.envi.header import Prepared, adapt, described
 from tpose.formats.envi.text import parse
+from tpose.formats.file_source import FileSource, Placement
 from tpose.formats.npy import RowSink, truncated
-from tpose.formats.plain import FileSource, Placement
 from tpose.formats.volume import check_header_size, damaged_header
 from tpose.storage.contiguous import contiguous_access
 from tpose.storage.files import File
@@ -88,10 +88,10 @@ class _Source(FileSource):
         dataset = Dataset("envi", {"": replace(info, details=Placement(offset))})
         super().__init__(location, data, dataset, [warning] if spare else [])
 
-    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
+    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
         if not self._is_gzipped:
-            return super()._reader_at(offset, pitch, info, plain)
-        any_order = plain or self._reading.spool or self._reading.joined
+            return super()._reader_at(offset, pitch, info, by_library)
+        any_order = by_library or self._reading.spool or self._reading.joined
         folder = self._reading.scratch
         return GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
 

@@ -12,11 +12,11 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.headers.wcs import Wcs, numeric
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group, Node, leaf
 from tpose.formats.base import Located, Reading, Source, missing_array
+from tpose.formats.file_source import Placement
 from tpose.formats.fits.cards import attributes
 from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
 from tpose.formats.fits.signs import OFFSET_TYPES, SignFlippingReader, sign_offset
 from tpose.formats.fits.tiles import TiledImages
-from tpose.formats.plain import Placement
 from tpose.storage.contiguous import FileReader, MappedReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -95,13 +95,13 @@ class FitsSource(Source):
         spare = self._hdus.spare_bytes
         return [f"{self.label} ends with {spare} bytes that are no HDU; they are left out."]
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         hdu = FromHdu.of(info).hdu
         if hdu.kind == "compressed":
             reader = self._tiled.reader(hdu, info)
         else:
-            reader = (MappedReader if plain else FileReader)(self._hdus.file, hdu.offset, info)
+            reader = (MappedReader if by_library else FileReader)(self._hdus.file, hdu.offset, info)
         return SignFlippingReader(reader, info.dtype) if sign_offset(info.dtype) else reader
 
     def located(self, name: str) -> Located | None:

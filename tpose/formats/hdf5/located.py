@@ -22,10 +22,10 @@ from tpose.core.box import Array, Box, Shape
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.base import Located
+from tpose.formats.file_source import Placement
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.chunk_index import chunk_grid
 from tpose.formats.hdf5.nodes import Hdf5Details
-from tpose.formats.plain import Placement
 from tpose.storage.chunked import ChunkReader, chunked_access, fill_item, report_as_damaged
 from tpose.storage.codecs import Data, Step
 from tpose.storage.files import File

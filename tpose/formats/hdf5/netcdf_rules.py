@@ -17,11 +17,11 @@ from tpose.core.access import Workspace, Writer
 from tpose.core.box import Array, Box
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, Group, Node, join, leaf, parent
+from tpose.formats.file_source import is_unicode
 from tpose.formats.hdf5.attributes import needs_json
 from tpose.formats.hdf5.dimensions import NOT_COORDINATE
 from tpose.formats.hdf5.nodes import encoded
 from tpose.formats.hdf5.scales import dimension_name
-from tpose.formats.plain import is_unicode
 
 _LONGEST_NAME = 255  # bytes. NC_MAX_NAME is 256, but netCDF-C does not terminate a name that long.
 _PACKING = ("scale_factor", "add_offset")

@@ -107,16 +107,16 @@ class Hdf5Source(Source):
             self._outside[name] = found
         return self._outside[name]
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
-        is_small_part = plain and self._reading.joined and not self._is_linked
+        is_small_part = by_library and self._reading.joined and not self._is_linked
         if is_small_part and (small := located.small_reader(info, self._label(name))):
             return small
         stored = replace(info, shape=Hdf5Details.of(info).shape)
         with report_as_damaged(self._label(name), "its structure"):
             item = self._open(stored, name)
             index = ChunkIndex(item, self._label(name)) if info.chunks and stored.nbytes else None
-            reader = self._reader(name, item, stored, index, plain)
+            reader = self._reader(name, item, stored, index, by_library)
             if self._for_job:
                 reader = self._job_reader(reader, item, stored, index)
         return reader if stored.shape == info.shape else PaddedReader(reader, stored.shape, info)
@@ -137,7 +137,7 @@ class Hdf5Source(Source):
         return item
 
     def _reader(
-        self, name: str, item: Any, info: ArrayInfo, index: ChunkIndex | None, plain: bool
+        self, name: str, item: Any, info: ArrayInfo, index: ChunkIndex | None, by_library: bool
     ) -> Reader:
         creation, label, behind = item.id.get_create_plist(), self._label(name), self._outside[name]
         pipeline = filters.pipeline(creation)
@@ -156,7 +156,7 @@ class Hdf5Source(Source):
             return VirtualReader(item, info, label, behind, raw=raw)
         lengths_in = self._raw_file if self._for_job and not behind.files else None
         library = LibraryReader(item, info, label, info.chunks, raw=raw, file=lengths_in)
-        if plain or not raw or behind.files or not info.nbytes:
+        if by_library or not raw or behind.files or not info.nbytes:
             return library
         if creation.get_layout() == h5d.CONTIGUOUS and item.id.get_storage_size() == info.nbytes:
             return FileReader(self._raw_file, item.id.get_offset(), info)

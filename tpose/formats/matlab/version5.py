@@ -13,9 +13,9 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Extra, opaque
 from tpose.core.sizes import MIB
 from tpose.formats.base import Reading, Source
+from tpose.formats.file_source import FileSource
 from tpose.formats.matlab.classes import pair_of, part_of
 from tpose.formats.matlab.elements import Content, Part, Span, Variable, variables
-from tpose.formats.plain import FileSource
 from tpose.storage.chunked import report_as_damaged
 from tpose.storage.contiguous import FileReader, MappedReader, StreamReader, contiguous_access
 from tpose.storage.files import File
@@ -42,16 +42,16 @@ class _Source(FileSource):
         # Only the latest is kept: the fields of a struct are read one after another.
         self._inflated = functools.lru_cache(maxsize=1)(self._inflate)
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         variable = Variable.of(info)
-        any_order = plain or variable.is_field or self._reading.spool or self._reading.joined
+        any_order = by_library or variable.is_field or self._reading.spool or self._reading.joined
         readers: list[Reader] = []
         for each in variable.parts:
             stored = replace(info, dtype=each.dtype)
             if variable.stream is None:
                 readers.append(
-                    (MappedReader if plain else FileReader)(self._file, each.offset, stored)
+                    (MappedReader if by_library else FileReader)(self._file, each.offset, stored)
                 )
             else:
                 make = self._spooled if any_order else self._streamed

@@ -54,10 +54,10 @@ class _Source(Source):
             stored.close()
             raise
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         path = _Path.of(self.dataset.arrays[name]).path
         zero_fill = not any(self._stored.dataset.arrays[path].fill or b"")
-        return _Reversed(self._stored.reader(path, plain=plain), zero_fill)
+        return _Reversed(self._stored.reader(path, by_library=by_library), zero_fill)
 
     def fingerprint(self) -> str:
         return self._stored.fingerprint()

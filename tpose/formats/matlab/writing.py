@@ -18,10 +18,10 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Dataset, Details, Group, Node, with_groups
 from tpose.formats import hdf5
 from tpose.formats.base import Losses, Sink
+from tpose.formats.file_source import values_only
 from tpose.formats.hdf5.adapt import adapt as adapt_to_hdf5
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, pair_of, part_of
-from tpose.formats.plain import values_only
 from tpose.storage.options import Storage
 from tpose.storage.place import Place
 

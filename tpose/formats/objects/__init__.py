@@ -37,9 +37,9 @@ class _Source(Source):
     def warnings(self) -> list[str]:
         return list(self._contents.warnings)
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         values, info = self._contents.values[name], self.dataset.arrays[name]
-        return reader_of(values, info, self.label, plain=plain)
+        return reader_of(values, info, self.label, by_library=by_library)
 
     def other_files(self, name: str) -> list[str]:
         return list(self._contents.files)

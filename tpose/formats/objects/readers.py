@@ -21,18 +21,18 @@ from tpose.storage.chunked import item_bytes
 _PIECE = 8 * MIB  # asked of an object, or touched in a mapping, at one time
 
 
-def reader_of(values: Any, info: ArrayInfo, label: str, *, plain: bool) -> Reader:
-    """`plain` asks for NumPy's own copying, as a second opinion for `--verify`."""
+def reader_of(values: Any, info: ArrayInfo, label: str, *, by_library: bool) -> Reader:
+    """`by_library` asks for NumPy's own copying, as a second opinion for `--verify`."""
     if isinstance(values, np.ndarray) and not info.dtype.hasobject:
-        return _MemoryReader(values, plain)
+        return _MemoryReader(values, by_library)
     return _IndexingReader(values, info, label)
 
 
 class _MemoryReader(Reader):
     """A NumPy array with any strides, which the kernel reads where it lies."""
 
-    def __init__(self, array: Array, plain: bool) -> None:
-        self._array, self._plain = np.asarray(array), plain
+    def __init__(self, array: Array, by_library: bool) -> None:
+        self._array, self._by_library = np.asarray(array), by_library
         self._mapping = _shared_mapping(array)
 
     @property
@@ -58,7 +58,7 @@ class _MemoryReader(Reader):
             for target, source in zip(*pieces, strict=True):
                 self._copy(target, source, work)
             return
-        (np.copyto if self._plain else work.copy)(out, values)
+        (np.copyto if self._by_library else work.copy)(out, values)
         if self._mapping is not None and values.size:
             self._release(self._mapping, values)
 

@@ -15,7 +15,7 @@ from tpose.core.imaging import Kind, axis_kinds
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group
 from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
-from tpose.formats.plain import values_only
+from tpose.formats.file_source import values_only
 from tpose.formats.tiff import imagej, ome, tags
 from tpose.formats.tiff.description import Wanted
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej

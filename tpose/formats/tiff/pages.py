@@ -16,7 +16,7 @@ import numpy as np
 
 from tpose.core.box import Array, Box, Shape
 from tpose.core.sizes import ceil_div
-from tpose.formats.plain import Placement
+from tpose.formats.file_source import Placement
 from tpose.formats.tiff.chain import damaged
 from tpose.storage.files import File
 

@@ -54,14 +54,19 @@ def _decoding(label: str, what: str) -> Iterator[None]:
 
 
 class PageReader(Reader):
-    """`plain` reads uncompressed pages through NumPy, as a second opinion for `--verify`."""
+    """`by_library` reads uncompressed pages through NumPy, as a second opinion for `--verify`."""
 
     def __init__(
-        self, file: File, info: ArrayInfo, frame: Frame, pages: Sequence[Page | None], plain: bool
+        self,
+        file: File,
+        info: ArrayInfo,
+        frame: Frame,
+        pages: Sequence[Page | None],
+        by_library: bool,
     ) -> None:
         self._file, self._info, self._frame, self._pages = file, info, frame, pages
         self._page = ArrayInfo(frame.page, info.dtype, (None,) * PAGE_RANK)
-        self._run_reader = MappedReader if plain else FileReader
+        self._run_reader = MappedReader if by_library else FileReader
         self._codings = {page.coding for page in pages if page and page.lengths is not None}
         for coding in self._codings:
             try:

@@ -25,7 +25,7 @@ from tpose.core.model import (
     Placeholder,
 )
 from tpose.formats.base import Located, Reading
-from tpose.formats.plain import FileSource, Placement
+from tpose.formats.file_source import FileSource, Placement
 from tpose.formats.tiff import imagej, ome, tags
 from tpose.formats.tiff.chain import damaged
 from tpose.formats.tiff.companions import beside
@@ -218,13 +218,13 @@ class TiffSource(FileSource):
             )
         super().__init__(location, file, Dataset("tiff", nodes), dict.fromkeys(warnings))
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         series = Series.of(info)
         if placement := series.placement:
-            return self._reader_at(placement.offset, placement.pitch, info, plain)
+            return self._reader_at(placement.offset, placement.pitch, info, by_library)
         assert series.frame is not None
-        return PageReader(self._file, info, series.frame, series.pages, plain)
+        return PageReader(self._file, info, series.frame, series.pages, by_library)
 
     def located(self, name: str) -> Located | None:
         series = Series.find(self.dataset.arrays[name])

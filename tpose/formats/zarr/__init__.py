@@ -130,9 +130,9 @@ class Zarr(StoreFormat):
         return is_store(path)
 
     def remote_stage(self, location: Location, scratch_folder: str) -> Staging:
-        from tpose.formats.zarr.remote_staging import RemoteStage
+        from tpose.formats.zarr.remote_staging import RemoteStaging
 
-        return RemoteStage(location, scratch_folder)
+        return RemoteStaging(location, scratch_folder)
 
     def check_shared(self, location: Location) -> None:
         if not location.is_remote:

@@ -42,7 +42,7 @@ class BucketPlace(Place):
     guard: Guard | None = None
 
 
-class RemoteStage(Staging):
+class RemoteStaging(Staging):
     def __init__(self, location: Location, scratch: str) -> None:
         self._location, self._label, self._top = location, str(location), location.name or ""
         self._store = Remote(location)

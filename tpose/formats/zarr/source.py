@@ -240,20 +240,20 @@ class ZarrSource(Source):
     def warnings(self) -> list[str]:
         return self._warnings
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         origin, label = ZarrDetails.of(info), f"{self._label}:/{ZarrDetails.of(info).key}"
         layout, keys = origin.layout, self._keys[origin.key]
         assert layout is not None  # only a group has none
         keys.require_plain()
         stored = StoredChunks(keys, info, layout)
-        if layout.steps is not None and info.ndim and not (plain or info.dtype.hasobject):
+        if layout.steps is not None and info.ndim and not (by_library or info.dtype.hasobject):
             return RawReader(stored, info, layout, label)
         mixed = MixedReader(stored, info, layout, label, origin.document)
         # Whether zarr-python swaps the fields of big-endian records depends on its version.
         swapped_records = layout.big_endian and info.dtype.names
         library_is_right = keys.are_as_declared and keys.grid.is_regular and not swapped_records
-        if plain and library_is_right:
+        if by_library and library_is_right:
             return LibraryReader(origin.array, info, mixed, label)
         return mixed
 

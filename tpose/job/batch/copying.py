@@ -13,7 +13,7 @@ from tpose.job.batch.tree import walk
 from tpose.job.options import Options
 from tpose.job.run import released
 from tpose.storage.files import File, require_space
-from tpose.storage.staging import Stage
+from tpose.storage.staging import LocalStaging
 
 Count = Callable[[int], object]
 """Is told of each number of bytes that have been copied."""
@@ -28,9 +28,9 @@ def size_on_disk(path: str) -> int:
         return sum(os.path.getsize(tree.path(name)) for name in tree.files)
 
 
-def stage_of(target: str) -> Stage:
+def stage_of(target: str) -> LocalStaging:
     """Where a copy is built. A target that is a link is written through, as by `cp`."""
-    return Stage(os.path.realpath(target) if os.path.islink(target) else target, target)
+    return LocalStaging(os.path.realpath(target) if os.path.islink(target) else target, target)
 
 
 def check_replacement(source: str, target: str, options: Options) -> None:
@@ -54,21 +54,21 @@ def check_replacement(source: str, target: str, options: Options) -> None:
 
 def copy(source: str, target: str, nbytes: int, options: Options, count: Count) -> None:
     """Copy `source`, which takes `nbytes`. With `--verify`, both sides are read again."""
-    stage = stage_of(target)
-    with released(stage):
-        stage.lock()
+    staging = stage_of(target)
+    with released(staging):
+        staging.lock()
         check_replacement(source, target, options)
-        stage.clear()
+        staging.clear()
         if nbytes > MIB:
             require_space([(os.path.dirname(target) or ".", nbytes, target)])
-        place = stage.place(folder=os.path.isdir(source), base=None)
+        place = staging.place(folder=os.path.isdir(source), base=None)
         if place.file:
             _copy_file(source, place.file, options, count)
         else:
             _copy_store(source, place.path, target, options, count)
         if options.resume:  # the next run takes a target that exists for a whole one
-            stage.sync()
-        stage.publish(place, None, contextlib.nullcontext(), replace=options.overwrite)
+            staging.sync()
+        staging.publish(place, None, contextlib.nullcontext(), replace=options.overwrite)
 
 
 def _copy_store(source: str, folder: str, label: str, options: Options, count: Count) -> None:

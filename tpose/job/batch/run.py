@@ -112,7 +112,7 @@ def _location(place: Location | str) -> Location:
 def _is_finished(step: Conversion | Copy) -> bool:
     if isinstance(step, Copy):
         return copying.stage_of(step.target).is_finished()
-    return Target.find(step.target, step.options).stage(step.options).is_finished()
+    return Target.find(step.target, step.options).staging(step.options).is_finished()
 
 
 def _warn_if_in_the_way(step: Copy, options: Options, warnings: list[str]) -> None:

@@ -18,18 +18,18 @@ _BEAMS = "BEAMS"  # CASA's table, with a row for each channel and polarisation
 class Fits(Convention):
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
-        for path, how in change.hows.items():
+        for path, axis_map in change.axis_maps.items():
             info, warn = change.source.arrays[path], warning_about(path, change)
             change.settle(path, _PROSE)
             if not _has_keywords(info):
                 continue
             array = target.arrays[change.paths[path]]
             wcs = Wcs(array.attrs, info.ndim)
-            if how.changes:
-                wcs = Wcs(follow(wcs, Moves.of(how, info.shape), warn), array.ndim)
+            if axis_map.changes:
+                wcs = Wcs(follow(wcs, Moves.of(axis_map, info.shape), warn), array.ndim)
             wcs.take_geometry(array.geometry, warn)
             change.settle(path, [key for key in info.attrs if depends_on_axes(key)])
-            if how.changes or array.geometry:
+            if axis_map.changes or array.geometry:
                 changed[change.paths[path]] = replace(array, attrs=wcs.attrs)
         target = target.updated(changed)
         if change.keeps_groups and any(change.changed()):
@@ -43,16 +43,19 @@ def _has_keywords(info: ArrayInfo) -> bool:
 
 def _with_empty_hdus(change: Change, target: Dataset) -> Dataset:
     """An HDU with no data describes the images beside it, as Hubble's constant ERR and DQ do."""
-    images = {p: h for p, h in change.hows.items() if _has_keywords(change.source.arrays[p])}
-    shapes = {path: change.source.arrays[path].shape for path in change.hows}
+    images = {p: h for p, h in change.axis_maps.items() if _has_keywords(change.source.arrays[p])}
+    shapes = {path: change.source.arrays[path].shape for path in change.axis_maps}
     changed: dict[str, Node] = {}
     for path, node in target.nodes.items():
         if not isinstance(node, Group) or not any(map(depends_on_axes, node.attrs)):
             continue
         change.settle(path, [*filter(depends_on_axes, node.attrs), *_PROSE])
-        moves = [Moves.of(how, shapes[each]) for each, how in (images or change.hows).items()]
+        moves = [
+            Moves.of(axis_map, shapes[each])
+            for each, axis_map in (images or change.axis_maps).items()
+        ]
         holder = f"the group /{path}"
-        model = change.source.arrays[next(iter(images or change.hows))]
+        model = change.source.arrays[next(iter(images or change.axis_maps))]
         wcs = Wcs.find(replace(model, attrs=node.attrs))
         if wcs and "/" not in path and all(each == moves[0] for each in moves):
             messages: list[str] = []
@@ -72,7 +75,8 @@ def _with_tables(change: Change, target: Dataset) -> Dataset:
     if _BEAMS in tables:
         tables.remove(_BEAMS)
         if any(
-            _cuts_channels(info, Moves.of(how, info.shape)) for _, info, how in change.changed()
+            _cuts_channels(info, Moves.of(axis_map, info.shape))
+            for _, info, axis_map in change.changed()
         ):
             change.warn(f"the table {_BEAMS} lists the source's channels, and is left out.")
             target = _without_beams(target)

@@ -45,15 +45,19 @@ class Moves:
     is_complete: bool
 
     @classmethod
-    def of(cls, how: AxisMap, shape: Shape) -> Moves:
+    def of(cls, axis_map: AxisMap, shape: Shape) -> Moves:
         """For a source's array of this shape."""
-        rank, new_rank = len(shape), len(how.sources)
-        pairs = enumerate(zip(how.positions(shape), shape, strict=True))
+        rank, new_rank = len(shape), len(axis_map.sources)
+        pairs = enumerate(zip(axis_map.positions(shape), shape, strict=True))
         taken = {rank - axis: each for axis, (each, n) in pairs if each and each != range(n)}
-        numbers = {rank - a: new_rank - at for at, a in enumerate(how.sources) if a is not None}
-        parts = {rank - axis for axis in how.part_sources if axis is not None}
+        numbers = {
+            rank - a: new_rank - at for at, a in enumerate(axis_map.sources) if a is not None
+        }
+        parts = {rank - axis for axis in axis_map.part_sources if axis is not None}
         regrouped = frozenset(parts - numbers.keys())
-        return cls(taken, numbers, regrouped, how.target_shape(shape), how.is_complete(shape))
+        return cls(
+            taken, numbers, regrouped, axis_map.target_shape(shape), axis_map.is_complete(shape)
+        )
 
     def step(self, j: int) -> int:
         """How many old pixels one new pixel advances."""

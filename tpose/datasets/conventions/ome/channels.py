@@ -23,14 +23,16 @@ _DEFAULTS = {"defaultZ": "z", "defaultT": "t"}  # the plane that a viewer shows 
 _COLOUR = re.compile("[0-9A-Fa-f]{6}")
 
 
-def followed(metadata: dict[str, Any], info: ArrayInfo, how: AxisMap, warn: Warn) -> dict[str, Any]:
-    """An image's metadata with the channels that `how` takes from its level `info`."""
+def followed(
+    metadata: dict[str, Any], info: ArrayInfo, axis_map: AxisMap, warn: Warn
+) -> dict[str, Any]:
+    """An image's metadata with the channels that `axis_map` takes from its level `info`."""
     omero = metadata.get("omero")
-    if not isinstance(omero, dict) or not (how.selects or how.reshapes):
+    if not isinstance(omero, dict) or not (axis_map.selects or axis_map.reshapes):
         return metadata
     types = {axis["name"]: axis.get("type") for axis in metadata["multiscales"][0]["axes"]}
-    taken = dict(zip(info.names, how.positions(info.shape), strict=True))
-    whole = {info.names[axis] for axis in how.sources if axis is not None}
+    taken = dict(zip(info.names, axis_map.positions(info.shape), strict=True))
+    whole = {info.names[axis] for axis in axis_map.sources if axis is not None}
     name = next((name for name in info.names if types.get(name) == "channel"), None)
     if name and isinstance(listed := omero.get("channels"), list):
         is_regrouped = name not in whole and len(taken[name]) > 1

@@ -38,8 +38,12 @@ class OmeZarr(Convention):
     def joined_metadata(self, first: Dataset, axes: JoinedAxes) -> Channels:
         return Channels(first, axes)
 
-    def path_in_new_target(self, source: Dataset, form: Format, target: Location) -> str | None:
-        asked = target.path.lower().endswith(".ome.zarr") and form.is_folder and not target.name
+    def path_in_new_target(
+        self, source: Dataset, file_format: Format, target: Location
+    ) -> str | None:
+        asked = (
+            target.path.lower().endswith(".ome.zarr") and file_format.is_folder and not target.name
+        )
         return LEVEL if asked and not is_image(source) else None
 
     def trimmed(self, dataset: Dataset) -> Dataset:
@@ -54,11 +58,13 @@ class OmeZarr(Convention):
     def followers(self, dataset: Dataset) -> set[str]:
         return set(pyramids.leaders(dataset, selected=True))
 
-    def with_companions(self, dataset: Dataset, hows: AxisMaps, ruled: Container[str]) -> AxisMaps:
-        return pyramids.with_one_order(dataset, hows)
+    def with_companions(
+        self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
+    ) -> AxisMaps:
+        return pyramids.with_one_order(dataset, axis_maps)
 
-    def left_out(self, dataset: Dataset, hows: AxisMaps, warn: Warn) -> set[str]:
-        return pyramids.left_out(dataset, hows, warn)
+    def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
+        return pyramids.left_out(dataset, axis_maps, warn)
 
     def carried(self, dataset: Dataset) -> set[tuple[str, str]]:
         keys: set[tuple[str, str]] = set()

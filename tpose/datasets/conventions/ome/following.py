@@ -28,8 +28,8 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
             paths = _levels(name, entry)
             first = target.arrays[paths[0]]
             if not images:
-                source, how = change.source.arrays[paths[0]], change.hows[paths[0]]
-                metadata = channels.followed(metadata, source, how, change.warn)
+                source, axis_map = change.source.arrays[paths[0]], change.axis_maps[paths[0]]
+                metadata = channels.followed(metadata, source, axis_map, change.warn)
             images.append(multiscales.reordered(entry, first.names))
             if any(map(geometry.changes, paths)):
                 images[-1] = placed(images[-1], list(map(geometry.of, paths)))
@@ -66,9 +66,9 @@ class _Geometries:
 
     def changes(self, path: str) -> bool:
         """Whether more happens to a level than a permutation, which its own lists can follow."""
-        how, leader = self._change.hows[path], self._leaders.get(path, path)
+        axis_map, leader = self._change.axis_maps[path], self._leaders.get(path, path)
         is_respaced = self._change.source.arrays[leader].geometry != self._recorded[leader]
-        return how.selects or how.reshapes or is_respaced
+        return axis_map.selects or axis_map.reshapes or is_respaced
 
     def of(self, path: str) -> Geometry:
         info, leader = self._target.arrays[path], self._leaders.get(path, path)
@@ -77,7 +77,7 @@ class _Geometries:
             return tuple(geometry)
         full = self._target.arrays[leader]
         recorded = replace(self._change.source.arrays[leader], geometry=self._recorded[leader])
-        before = self._change.hows[leader].apply(recorded).geometry or (None,) * full.ndim
+        before = self._change.axis_maps[leader].apply(recorded).geometry or (None,) * full.ndim
         for name, old, new in zip(full.names, before, full.geometry or before, strict=True):
             if new and new != old and name in info.names:
                 own = geometry[axis := info.names.index(name)]

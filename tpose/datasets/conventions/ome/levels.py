@@ -24,14 +24,14 @@ _MOST_SPACE_AXES = 3
 
 def new_image(change: Change, target: Dataset) -> Dataset:
     """An image of one level. A level of another image brings its axes and its channels."""
-    ((path, how),) = change.hows.items()
+    ((path, axis_map),) = change.axis_maps.items()
     info, source = target.arrays[LEVEL], change.source.arrays[path]
     metadata = image_around(change.source, info)
     known = [axis["name"] for axis in metadata["multiscales"][0]["axes"]] if metadata else []
     info = replace(info, names=_names(info, known))
     if metadata and set(known) <= set(source.names):
         entry = reordered(metadata["multiscales"][0], info.names)
-        metadata = channels.followed(metadata, source, how, change.warn)
+        metadata = channels.followed(metadata, source, axis_map, change.warn)
     else:
         info = with_recorded_sizes(change, path, info)
         entry = {"name": "image", "axes": _axes(info), "datasets": [{"path": LEVEL}]}
@@ -79,7 +79,7 @@ def _axes(info: ArrayInfo) -> list[dict[str, str]]:
 
 def out_of_image(change: Change, target: Dataset) -> Dataset:
     """A level that leaves its image takes its geometry along, and its channels as an attribute."""
-    ((path, how),) = change.hows.items()
+    ((path, axis_map),) = change.axis_maps.items()
     level, name = change.source.arrays[path], change.paths[path]
     if (metadata := image_around(change.source, level)) is None:
         return target
@@ -91,10 +91,10 @@ def out_of_image(change: Change, target: Dataset) -> Dataset:
     except MALFORMED:
         change.warn("the transformations of the image cannot be read, and are left out.")
     if info.geometry and level.geometry:
-        pairs = zip(info.geometry, how.follow(level.geometry, None), strict=True)
+        pairs = zip(info.geometry, axis_map.follow(level.geometry, None), strict=True)
         geometry = tuple(None if before == UNCALIBRATED else now for now, before in pairs)
         info = replace(info, geometry=geometry if any(geometry) else None)
-    table = channels.as_table(channels.followed(metadata, level, how, change.warn), info)
+    table = channels.as_table(channels.followed(metadata, level, axis_map, change.warn), info)
     if table and CHANNELS not in info.attrs:
         change.settle(path, [CHANNELS])
         info = replace(info, attrs={**info.attrs, CHANNELS: table.attribute})

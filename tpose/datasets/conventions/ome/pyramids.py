@@ -33,7 +33,7 @@ def with_companion_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> 
     """The selections, with the same part of the world for each array that follows."""
     result = dict(selections)
     for level, leader in leaders(dataset).items():
-        if (how := selections.get(leader)) is None:
+        if (axis_map := selections.get(leader)) is None:
             continue
         full, info = dataset.arrays[leader], dataset.arrays[level]
         index: list[range | int] = []
@@ -42,8 +42,8 @@ def with_companion_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> 
                 index.append(range(length))
                 continue
             axis = full.names.index(name)
-            taken = _in_proportion(how.positions(full.shape)[axis], full.shape[axis], length)
-            index.append(taken if axis in how.part_sources else taken.start)
+            taken = _in_proportion(axis_map.positions(full.shape)[axis], full.shape[axis], length)
+            index.append(taken if axis in axis_map.part_sources else taken.start)
         result[level] = AxisMap.selecting(info.shape, info.names, index)
     return result
 
@@ -58,38 +58,42 @@ def _in_proportion(taken: range, full: int, length: int) -> range:
     return covering[:: taken.step] if len(taken) > 1 else covering[:1]
 
 
-def with_one_order(dataset: Dataset, hows: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
+def with_one_order(dataset: Dataset, axis_maps: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
     """All levels of an image take one order, and its labels take that order by axis name.
 
     A level that cannot take a split or a merge gets no order, and `left_out` names it.
     """
-    result, chosen = dict(hows), dict[str, tuple[AxisMap, ArrayInfo]]()
+    result, chosen = dict(axis_maps), dict[str, tuple[AxisMap, ArrayInfo]]()
     for group, axes, levels in images(dataset, selected=True):
-        own = {hows[level]: level for level in levels if level in hows and hows[level].moves}
+        own = {
+            axis_maps[level]: level
+            for level in levels
+            if level in axis_maps and axis_maps[level].moves
+        }
         above = [chosen[outer] for outer in ancestors(group) if outer in chosen]
-        if len({(how.permutation, how.names) for how in own}) > 1:
+        if len({(axis_map.permutation, axis_map.names) for axis_map in own}) > 1:
             raise UsageError(f"the levels of /{group} are given different orders.", "Give one.")
         if own:
-            how, path = next(iter(own.items()))
+            axis_map, path = next(iter(own.items()))
             model = dataset.arrays[path]
         elif above:
-            how, model = above[-1]
-            if not how.reshapes:
-                how = _ordered_like(how, axes)
+            axis_map, model = above[-1]
+            if not axis_map.reshapes:
+                axis_map = _ordered_like(axis_map, axes)
         else:
             continue
-        how = replace(how, names=multiscales.target_names(how.names, axes))
-        chosen[group] = how, model
+        axis_map = replace(axis_map, names=multiscales.target_names(axis_map.names, axes))
+        chosen[group] = axis_map, model
         for level in levels:
             result.pop(level, None)
-            if not how.reshapes or _can_reshape(dataset.arrays[level], model, how):
-                result[level] = how
+            if not axis_map.reshapes or _can_reshape(dataset.arrays[level], model, axis_map):
+                result[level] = axis_map
     return result
 
 
-def _can_reshape(info: ArrayInfo, model: ArrayInfo, how: AxisMap) -> bool:
+def _can_reshape(info: ArrayInfo, model: ArrayInfo, axis_map: AxisMap) -> bool:
     """Whether an array has the axes of `model`, and their lengths where they are regrouped."""
-    regrouped = (axis for axis in range(model.ndim) if axis not in how.sources)
+    regrouped = (axis for axis in range(model.ndim) if axis not in axis_map.sources)
     return info.names == model.names and all(info.shape[n] == model.shape[n] for n in regrouped)
 
 
@@ -104,9 +108,9 @@ def _ordered_like(image: AxisMap, own: tuple[str, ...]) -> AxisMap:
     return AxisMap(order, order.apply(axes), len(new))
 
 
-def left_out(dataset: Dataset, hows: Mapping[str, AxisMap], warn: Warn) -> set[str]:
+def left_out(dataset: Dataset, axis_maps: Mapping[str, AxisMap], warn: Warn) -> set[str]:
     """The levels that are not split or merged as their full level is, and the emptied labels."""
-    lost = list(_unlike_their_leaders(dataset, hows))
+    lost = list(_unlike_their_leaders(dataset, axis_maps))
     if lost:
         warn(
             f"the levels and labels {listing(lost)} cannot be split or merged like their image, "
@@ -121,12 +125,12 @@ def left_out(dataset: Dataset, hows: Mapping[str, AxisMap], warn: Warn) -> set[s
     return gone
 
 
-def _unlike_their_leaders(dataset: Dataset, hows: Mapping[str, AxisMap]) -> Iterator[str]:
-    def regrouping(how: AxisMap) -> object:
-        return [parts for parts in how.factors if parts], how.groups
+def _unlike_their_leaders(dataset: Dataset, axis_maps: Mapping[str, AxisMap]) -> Iterator[str]:
+    def regrouping(axis_map: AxisMap) -> object:
+        return [parts for parts in axis_map.factors if parts], axis_map.groups
 
     for level, leader in leaders(dataset).items():
-        how = hows[leader]
-        lacks_axes = len(hows[level].names) > len(how.names) and how.reshapes
-        if regrouping(hows[level]) != regrouping(how) or lacks_axes:
+        axis_map = axis_maps[leader]
+        lacks_axes = len(axis_maps[level].names) > len(axis_map.names) and axis_map.reshapes
+        if regrouping(axis_maps[level]) != regrouping(axis_map) or lacks_axes:
             yield level

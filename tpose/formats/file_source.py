@@ -41,13 +41,13 @@ class FileSource(Source):
     def warnings(self) -> list[str]:
         return self._warnings
 
-    def reader(self, name: str, *, plain: bool = False) -> Reader:
+    def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         placement = Placement.of(info)
-        return self._reader_at(placement.offset, placement.pitch, info, plain)
+        return self._reader_at(placement.offset, placement.pitch, info, by_library)
 
-    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, plain: bool) -> Reader:
-        return (MappedReader if plain else FileReader)(self._file, offset, info, pitch)
+    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
+        return (MappedReader if by_library else FileReader)(self._file, offset, info, pitch)
 
     def located(self, name: str) -> Located | None:
         # A subclass reads in a way of its own, and `file` may be a decompressed copy.
