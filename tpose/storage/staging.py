@@ -21,7 +21,7 @@ import shutil
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
-from tpose.core.errors import ExistsError, TposeError, os_errors
+from tpose.core.errors import ExistsError, TposeError, busy, os_errors
 from tpose.core.model import ancestors
 from tpose.storage.files import File
 from tpose.storage.folders import remove, sync_disk, sync_folder
