@@ -101,4 +101,4 @@ def test_the_journal():
     for _ in range(RUNS):
         with contextlib.suppress(tpose.TposeError):
             (journal := Journal({})).load(mutated(rng, good), "x")
-            assert journal.grids == {"x": ((4, 8), (8, 2))}
+            assert journal.blocks == {"x": ((4, 8), (8, 2))}

@@ -10,7 +10,7 @@ from tests.faults.test_damaged_work import stop_after_pass
 from tests.faults.victim import small_plans
 from tests.support import assert_same, random_array
 from tpose.core.box import tiles, whole
-from tpose.engine.units import Tiling, Units
+from tpose.engine.units import Partition, Units
 from tpose.storage.files import File
 
 SIDE, CHUNK, FILL = 10**7, 200, 7
@@ -98,15 +98,15 @@ def test_the_units_that_boxes_touch():
     rng = np.random.default_rng(5)
     for _ in range(50):
         shape, step, chunks = (tuple(rng.integers(1, n, 3).tolist()) for n in (12, 6, 6))
-        tiling = Tiling(shape, step, tuple(rng.permutation(3).tolist()))
+        partition = Partition(shape, step, tuple(rng.permutation(3).tolist()))
         boxes, marked = (
             [b for b in tiles(whole(shape), chunks) if rng.random() < 0.2],
             np.zeros(shape),
         )
         for box in boxes:
             marked[box] = 1
-        every = enumerate(tiles(whole(shape), step, order=tiling.order))
-        assert list(tiling.touching(boxes)) == [n for n, box in every if marked[box].any()]
+        every = enumerate(tiles(whole(shape), step, order=partition.order))
+        assert list(partition.touching(boxes)) == [n for n, box in every if marked[box].any()]
 
 
 def test_sets_of_units_intersect_and_subtract():

@@ -144,5 +144,5 @@ def test_units_are_a_set():
 def test_a_version_1_journal_keeps_opening():
     journal = Journal({"the order of axes": (["1,0"], "1,0")})
     journal.load(Path(__file__).with_name("journal-1.json").read_bytes(), "out.npy")
-    assert journal.grids == {"x": ((4, 8), (8, 2))}
+    assert journal.blocks == {"x": ((4, 8), (8, 2))}
     assert [list(units) for units in journal.done("x", ())] == [[0, 1], [0, 2]]

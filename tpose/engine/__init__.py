@@ -1,1 +1,1 @@
-"""Runs plans: threads, buffers and scratch. It sees no paths of arrays, and no conventions."""
+"""Runs planned passes: threads, buffers and scratch. It knows no formats and no metadata."""

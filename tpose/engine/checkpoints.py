@@ -15,12 +15,17 @@ from tpose.core.box import Array, Box
 from tpose.core.in_file import InFile
 from tpose.engine.units import Units
 
-# A kill costs about a twentieth of the time so far, and a long job syncs twice a minute.
+# The time between checkpoints is a twentieth of the time so far, which bounds the share of the work
+# that a kill loses. A long job makes one every 30 seconds.
 _SHARE, _LONGEST = 0.05, 30.0
 
 
 class Checkpoints:
-    """`sync` makes all that was written durable; `record` then stores the journal."""
+    """Decides when to make a checkpoint, and makes it.
+
+    `sync` flushes all that was written to the disk, and `record` then stores the journal.
+    `shortest` is the least number of seconds between two checkpoints.
+    """
 
     def __init__(
         self, sync: Callable[[], None], record: Callable[[], None], shortest: float
@@ -28,8 +33,8 @@ class Checkpoints:
         self._sync, self._record, self._shortest = sync, record, shortest
         self._started = self._last = time.monotonic()
         self._waiting: list[tuple[Units, list[int]]] = []
-        self._open = threading.Event()
-        self._open.set()
+        self._not_syncing = threading.Event()
+        self._not_syncing.set()
 
     def finished(self, done: Units, units: list[int]) -> None:
         """Note units that have been written. The next checkpoint adds them to `done`."""
@@ -45,10 +50,10 @@ class Checkpoints:
         if not waiting:
             return
         try:
-            self._open.clear()
+            self._not_syncing.clear()
             self._sync()
         finally:
-            self._open.set()
+            self._not_syncing.set()
         for done, units in waiting:
             for unit in units:
                 done.add(unit)
@@ -57,7 +62,7 @@ class Checkpoints:
 
     def gated(self, writer: Writer) -> Writer:
         """A writer that pauses during a sync, which new writes would otherwise prolong."""
-        return _Gated(writer, self._open)
+        return _Gated(writer, self._not_syncing)
 
 
 class _Gated(Writer):

@@ -22,17 +22,19 @@ from tpose.core.access import Access, Reader, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, size_of, slab, tiles
 from tpose.core.errors import TposeError
 from tpose.core.sizes import MIB, ceil_div
-from tpose.engine.units import Tiling, Units
+from tpose.engine.units import Partition, Units
 from tpose.kernels import reference
 from tpose.planning import costs
 
-_PIECE = 4 * MIB  # asked of a library in one call
-_PIECE_CHUNKS = 256  # in one call, since the libraries hold kilobytes for each
+_PIECE = 4 * MIB  # bytes that a library is asked for in one call
+# The most chunks in one call, since the libraries allocate kilobytes for each chunk.
+_PIECE_CHUNKS = 256
 _CACHED = MIB // 4  # bytes that stay in the cache, whatever their strides
-_PARTS = 4  # with little memory, a chunk is loaded in about so many parts, and decoded for each
-_LIBRARY_COPIES = 5  # of a chunk, which h5py or zarr-python holds while it decodes one
+# With little memory, a chunk is loaded in about this many parts, and decoded again for each.
+_PARTS = 4
+_LIBRARY_COPIES = 5  # copies of a chunk that h5py or zarr-python holds while decoding it
 _LIBRARY_BUFFERS = 16 * MIB  # the most that a reader's `working` sets aside for large calls
-_DIGEST_BYTE, _DIGEST_CELL = 3e-9, 60e-6  # seconds, for both sides together
+_DIGEST_BYTE, _DIGEST_CELL = 3e-9, 60e-6  # seconds a byte and a cell, for both sides together
 
 
 def least_memory(shape: Shape, itemsize: int, source: Access, target_chunks: Shape | None) -> int:
@@ -115,6 +117,7 @@ class _Side:
         return cls(reader, permutation, replace(own, order=order, chunks=chunks, shards=None))
 
     def load(self, box: Box, slot: str, dtype: np.dtype[Any], work: Workspace) -> Array:
+        """Read a box into the workspace's buffer `slot`, in pieces of a few MiB."""
         access = self.access
         values = work.array(slot, shape_of(box), dtype, access.order)
         items = max(1, _PIECE // max(dtype.itemsize, access.item_bytes))
@@ -133,7 +136,7 @@ class _Side:
 
 @dataclass(frozen=True)
 class _Comparison:
-    """Every box and shape is in the source's axes."""
+    """Finds where two arrays differ. Boxes and shapes are in the source's axes."""
 
     source: _Side
     target: _Side
@@ -157,16 +160,20 @@ class _Comparison:
 
     def boxes(self, step: Shape, watch: Callable[[int], None]) -> Iterator[Box]:
         """Every box that holds stored values, and one that holds only fill."""
-        tiling, units = self._select(step, self.target)
-        for box in map(tiling.box, units):
+        partition, units = self._select(step, self.target)
+        for box in map(partition.box, units):
             yield box
             watch(size_of(box) * self.dtype.itemsize)
-        yield from self._rest(tiling, units, watch)
+        yield from self._sample_of_fill(partition, units, watch)
 
     def boxes_with_other_digests(
         self, source_step: Shape, target_step: Shape, watch: Callable[[int], None]
     ) -> Iterator[Box]:
-        """The target's boxes whose cells have other digests in the source, and a box of fill."""
+        """Yield the target's boxes whose digests differ from the source's, and one box of fill.
+
+        For each box of the target, the digests of its cells in the source are added up, and those
+        of its cells in the target are subtracted. A box that is right comes to 0.
+        """
         sources, source_units = self._select(source_step, self.source)
         targets, target_units = self._select(target_step, self.target)
         sums = dict.fromkeys(target_units, 0)
@@ -193,17 +200,19 @@ class _Comparison:
                 )
             watch(share)
         watch(remainder)
-        yield from self._rest(targets, target_units, watch)
+        yield from self._sample_of_fill(targets, target_units, watch)
 
-    def _select(self, step: Shape, side: _Side) -> tuple[Tiling, Units]:
-        tiling, boxes = Tiling(self.shape, step, side.access.order), self.stored()
-        return tiling, tiling.every() if boxes is None else tiling.touching(boxes)
+    def _select(self, step: Shape, side: _Side) -> tuple[Partition, Units]:
+        partition, boxes = Partition(self.shape, step, side.access.order), self.stored()
+        return partition, partition.every() if boxes is None else partition.touching(boxes)
 
-    def _rest(self, tiling: Tiling, units: Units, watch: Callable[[int], None]) -> Iterator[Box]:
-        """Where neither side stores anything, one item shows whether their fill values agree."""
-        for number in itertools.islice(units.missing(tiling.count), 1):
-            yield tuple(slice(start, start + 1) for start in corner(tiling.box(number)))
-            watch((math.prod(self.shape) - tiling.items(units)) * self.dtype.itemsize)
+    def _sample_of_fill(
+        self, partition: Partition, units: Units, watch: Callable[[int], None]
+    ) -> Iterator[Box]:
+        """Yield one item that neither side stores, which shows whether the fill values agree."""
+        for number in itertools.islice(units.missing(partition.count), 1):
+            yield tuple(slice(start, start + 1) for start in corner(partition.box(number)))
+            watch((math.prod(self.shape) - partition.items(units)) * self.dtype.itemsize)
 
     def _digest(self, cell: Box, values: Array) -> int:
         digest = hashlib.sha256(repr(corner(cell)).encode())
@@ -215,12 +224,12 @@ class _Comparison:
         return tiles(box, _cube(shape_of(box), _CACHED // self.item_memory), corner(box))
 
     def _packed(self, values: Array, slot: str) -> Array:
-        """Contiguous, in the target's axes."""
+        """Copy values into a contiguous buffer, in the target's order of axes."""
         return self.work.contiguous(slot, values.transpose(self.target.permutation.axes))
 
 
 def _own_box(end: Access, shape: Shape, items: int) -> Shape:
-    """A box of at most `items` that suits one side: whole chunks, or else a part of one."""
+    """The shape, of at most `items`, that one side reads best: whole chunks, or a part of one."""
     chunk = tuple(map(min, end.chunks or (1,) * len(shape), shape))
     if math.prod(chunk) > items:
         return slab(chunk, end.order, items)
@@ -228,7 +237,10 @@ def _own_box(end: Access, shape: Shape, items: int) -> Shape:
 
 
 def _common_box(ends: Sequence[Access], shape: Shape, items: int) -> Shape:
-    """Grow the longest runs on both sides in turn, with no regard for the plan."""
+    """A shape to read from both sides, found by doubling each side's runs in turn.
+
+    The job's own plan is not used, so that a fault in that plan is not repeated here.
+    """
     source, target = ends
     box = _own_box(target, shape, min(items, math.prod(target.chunks or ())))
     source_chunk = map(min, source.chunks or box, shape)
@@ -243,6 +255,7 @@ def _common_box(ends: Sequence[Access], shape: Shape, items: int) -> Shape:
 
 
 def _cube(shape: Shape, items: int) -> Shape:
+    """Halve the longest side of a shape until the shape has at most `items`."""
     sides = list(shape)
     while math.prod(sides) > max(1, items):
         longest = sides.index(max(sides))
@@ -251,6 +264,7 @@ def _cube(shape: Shape, items: int) -> Shape:
 
 
 def _differs(expected: Array, found: Array) -> tuple[Any, ...] | None:
+    """The index of the first item that differs, or None."""
     if expected.dtype.hasobject:
         equal = np.array(list(map(_same, expected.flat, found.flat)))
     else:
@@ -259,7 +273,7 @@ def _differs(expected: Array, found: Array) -> tuple[Any, ...] | None:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Variable-length items: text, sequences, or records that hold them."""
+    """Whether two variable-length items are equal: text, sequences, or records that hold them."""
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(_same, first, second))
     if isinstance(first, str | bytes):

@@ -17,7 +17,7 @@ from tpose.kernels import Backend, Host
 from tpose.planning.passes import Pass
 
 Watch = Callable[[int, list[int]], None]
-"""Hears, on the calling thread, the bytes moved and the units finished since it last heard."""
+"""Called on the job's thread with the bytes moved and the units finished since the last call."""
 
 
 @frozen
@@ -39,15 +39,16 @@ class Route:
 
 
 class Crew:
-    """Runs `_move` on each of a plan's threads. `lock` guards all that they share."""
+    """Runs a subclass's `_move` on each of a plan's threads. `lock` guards their shared state."""
 
     def __init__(self, plan: Pass, route: Route, backend: Backend, pace: Pace) -> None:
         self.plan, self.route, self.backend, self.pace = plan, route, backend, pace
         self.relay = backend.relay(plan.buffer_bytes) if isinstance(backend, Host) else None
-        # Taken directly: a signal can leave a lock held that is taken through its condition.
+        # Always write `with self.lock`: a signal during `with self.changed` can leave the lock
+        # held.
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
-        self.working: list[threading.Event] = []  # for each thread that began: set when it ends
+        self.working: list[threading.Event] = []  # one for each started thread, set when it ends
         self.failure: BaseException | None = None
         self.stopped = threading.Event()  # set with `failure`
         self.moved = 0  # bytes read plus bytes written, since the last report
@@ -67,7 +68,8 @@ class Crew:
         raise NotImplementedError
 
     def _work(self, ended: threading.Event) -> None:
-        self.working.append(ended)  # by the thread itself, since a signal may cut its starter short
+        # The thread registers itself, since a signal may interrupt the code that starts it.
+        self.working.append(ended)
         try:
             self._move(Workspace(self.backend.copy, self.stopped, self.relay))
         except BaseException as error:
@@ -102,7 +104,7 @@ class Crew:
                 self.failure = signal
 
     def _start_threads(self) -> list[threading.Event]:
-        """As many of the plan's threads as the system allows."""
+        """Start as many of the plan's threads as the system allows, and return their events."""
         events: list[threading.Event] = []
         with contextlib.suppress(RuntimeError):
             for _ in range(self.plan.threads):

@@ -28,8 +28,8 @@ Picks = range | Array
 Take = Callable[[Sequence[Picks]], Array]
 """Gives the items at every combination of positions, as `a[np.ix_(*picks)]` does."""
 
-_READ = 4 * MIB  # in one call
-_MOST_POSITIONS = 1 << 17  # of one axis in a NumPy array, at 8 bytes each
+_READ = 4 * MIB  # bytes in one read
+_MOST_POSITIONS = 1 << 17  # positions of one axis that are listed at once, at 8 bytes each
 
 
 class _Span(NamedTuple):
@@ -37,11 +37,14 @@ class _Span(NamedTuple):
 
     side: slice  # in the stored array
     place: slice  # in the result
-    taken: slice | Array | None  # the wanted positions within `side`, unless all are
+    taken: slice | Array | None  # the wanted positions within `side`; None means all
 
 
 def gather(reader: Reader, info: ArrayInfo, work: Workspace, picks: Sequence[Picks]) -> Array:
-    """A `Take` for a stored array, once the first three arguments are bound. Items are opaque."""
+    """Read the items at every combination of `picks`, as opaque bytes.
+
+    With its first three arguments bound, this function is a `Take` for the stored array.
+    """
     out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
     if not out.nbytes:
         return out
@@ -87,7 +90,7 @@ def _reach(pick: Picks, grain: int) -> int:
 
 
 def _cut(pick: Picks, step: int, whole_extent: int | None) -> Iterator[_Span]:
-    """Group the positions that share a cell of `step`."""
+    """Group the positions into spans that cross no multiple of `step`."""
     start = 0
     while start < len(pick):
         stop = bisect.bisect_left(pick, (pick[start] // step + 1) * step, start)
@@ -95,14 +98,16 @@ def _cut(pick: Picks, step: int, whole_extent: int | None) -> Iterator[_Span]:
         low, high = (0, whole_extent) if whole_extent else (first, last + 1)
         taken: slice | Array | None = None
         if high - low > stop - start:
-            evenly = isinstance(pick, range) and slice(first - low, last - low + 1, pick.step)
-            taken = evenly or np.asarray(pick[start:stop]) - low
+            if isinstance(pick, range):
+                taken = slice(first - low, last - low + 1, pick.step)
+            else:
+                taken = np.asarray(pick[start:stop]) - low
         yield _Span(slice(low, high), slice(start, stop), taken)
         start = stop
 
 
 def take_parts(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks]) -> Array:
-    """A `Take` for the parts of `axes`, from one for the stored array of `shape`."""
+    """Pick from the selected and split array, given a `take` for the stored array of `shape`."""
     remaining = iter(picks)
     stored: list[Picks] = []
     for taken, lengths in zip(axes.positions(shape), axes.split(shape), strict=True):
@@ -133,7 +138,7 @@ def _flat(picks: Sequence[Picks], lengths: Shape) -> Picks:
 
 
 def take_target(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks]) -> Array:
-    """A `Take` for the result of `axes`, from one for the stored array of `shape`."""
+    """Pick from the final result of `axes`, given a `take` for the stored array of `shape`."""
     lengths = axes.parts_shape(shape)
     in_parts: dict[int, Picks] = {}
     within: dict[int, Array] = {}  # for a merged axis, where the picks are among its parts' picks
@@ -158,7 +163,11 @@ def take_target(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks])
 
 
 class GatheringReader(Reader):
-    """The parts of `axes`. `guide` is another reader of them, which only says where data lies."""
+    """Reads the selected and split array through `gather`.
+
+    `guide` is the engine's reader of the same array. It is asked where the chunks lie, and never
+    for values.
+    """
 
     def __init__(self, reader: Reader, info: ArrayInfo, axes: AxisMap, guide: Reader) -> None:
         self._reader, self._info, self._axes, self._guide = reader, info, axes, guide
@@ -181,7 +190,7 @@ class GatheringReader(Reader):
         work.copy(out, take_parts(take, self._info.shape, self._axes, picks))
 
     def _too_scattered(self, box: Box) -> int | None:
-        """A part to halve, if the positions of a split axis would take too much memory."""
+        """The axis along which to halve a box whose positions are too many to list, or None."""
         first, extents = 0, shape_of(box)
         for lengths in self._axes.split(self._info.shape):
             own = extents[first : first + len(lengths)]

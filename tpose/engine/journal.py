@@ -51,27 +51,31 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _grid(extents: Any) -> Shape | None:
+def _extents(extents: Any) -> Shape | None:
     return None if extents is None else tuple(max(1, int(extent)) for extent in extents)
 
 
 class Journal:
-    """`job` maps each thing that must not change to its value and to how it is shown."""
+    """A job's identity and its finished units, which can be dumped as JSON and loaded again.
+
+    `job` maps the name of each setting that must not change to its value and to a text for
+    messages. `blocks` has the block shape of each pass of each array that has been begun.
+    """
 
     def __init__(self, job: Mapping[str, tuple[object, str]], chunks: Chunks | None = None) -> None:
         self._chunks = chunks or {}
         self._job = {name: [_digest(value), brief(shown)] for name, (value, shown) in job.items()}
-        self.grids: dict[str, tuple[Shape, ...]] = {}
+        self.blocks: dict[str, tuple[Shape, ...]] = {}
         self._records: dict[str, Record] = {}
 
-    def record(self, array: str, grids: Sequence[Shape]) -> Record:
+    def record(self, array: str, blocks: Sequence[Shape]) -> Record:
         """The record of an array, which the caller updates in place."""
-        self.grids.setdefault(array, tuple(grids))
-        return self._records.setdefault(array, Record([Units() for _ in grids]))
+        self.blocks.setdefault(array, tuple(blocks))
+        return self._records.setdefault(array, Record([Units() for _ in blocks]))
 
-    def done(self, array: str, grids: Sequence[Shape]) -> list[Units]:
+    def done(self, array: str, blocks: Sequence[Shape]) -> list[Units]:
         """The finished units of each pass, which the caller updates in place."""
-        return self.record(array, grids).done
+        return self.record(array, blocks).done
 
     def note_file_length(self, length: int) -> None:
         """Remember how long the target's file was found to be, until each array has been checked.
@@ -86,7 +90,7 @@ class Journal:
         """The journal as JSON."""
         arrays = {
             name: {
-                "grids": self.grids[name],
+                "grids": self.blocks[name],
                 "done": [units.edges for units in record.done],
                 "fingerprints": [list(record.fingerprints), list(record.fingerprints.values())],
                 "file_length": record.file_length,
@@ -111,7 +115,7 @@ class Journal:
             if document["checksum"] != _digest([job, arrays]):
                 raise ValueError
             chunks = {
-                name: (_grid(chunks), _grid(shards))
+                name: (_extents(chunks), _extents(shards))
                 for name, (chunks, shards) in document.get("chunks", {}).items()
             }
         except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
@@ -125,7 +129,7 @@ class Journal:
                 )
                 error.setting, error.chunks = name, chunks
                 raise error
-        self.grids = {name: tuple(map(tuple, each["grids"])) for name, each in arrays.items()}
+        self.blocks = {name: tuple(map(tuple, each["grids"])) for name, each in arrays.items()}
         self._records = {
             name: Record(
                 list(map(Units, each["done"])),

@@ -17,7 +17,10 @@ from tpose.planning.passes import Pass
 
 @frozen
 class KeptTarget:
-    """The units that an array's last pass has written. With no `inventory`, none survives."""
+    """The units that an array's last pass has written, checked through the writer's `inventory`.
+
+    A writer with no inventory cannot tell what the target holds, so all its units are moved again.
+    """
 
     record: Record
     plan: Pass

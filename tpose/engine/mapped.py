@@ -1,7 +1,8 @@
 """Presents a stored array as the parts of an `AxisMap`: selected, split, and with new axes.
 
-Contiguous storage takes the map as strides. From any other storage, the box that covers the wanted
-items is read, and they are picked from it in memory. Chunks that hold none of them are not read.
+Contiguous storage takes the map as strides. From any other storage, a *cover* is read: the smallest
+box around the wanted items. The items are then picked from it in memory. For `a[10:20:3]` the cover
+is `a[10:20]`. Chunks that hold no wanted item are not read.
 """
 
 from __future__ import annotations
@@ -22,13 +23,16 @@ from tpose.core.sizes import KIB, MIB, ceil_div
 
 _COVER = 2 * MIB  # the largest cover that is read at once, unless one chunk is larger
 _SHORT_ROW = 4 * KIB  # contiguous rows up to this size are read whole, many in one call
-_WIDE_GAP = 64 * KIB  # in contiguous storage, worth a call to skip
+_WIDE_GAP = 64 * KIB  # in contiguous storage, a gap this wide is worth another call to skip
 
 
 def parts_reader(
     reader: Reader, info: ArrayInfo, axes: AxisMap, spool_folder: str | None, *, any_order: bool
 ) -> Reader:
-    """The parts of `axes`. With `any_order`, even a pipe's parts can be read in any order."""
+    """Wrap a reader of the stored array so that it reads the parts of `axes`.
+
+    With `any_order`, a pipe is spooled to a file, so that boxes can be read in any order.
+    """
     if info.nbytes and (axes.selects or axes.factors or any_order):
         view = view_of(axes, info.shape)
         if reader.access.ordered:
@@ -104,7 +108,7 @@ class _WithNewAxes(Reader):
 
 
 class CoverReader(Reader):
-    """A view of any reader that takes boxes in any order."""
+    """Reads a view of a stored array, by reading covers and picking the items from them."""
 
     def __init__(self, reader: Reader, info: ArrayInfo, view: View) -> None:
         self._reader, self._shape, self._view = reader, info.shape, view
@@ -132,7 +136,10 @@ class CoverReader(Reader):
         return self._access
 
     def _with_chunks(self, chunks: Shape) -> Access:
-        """Where the stored chunks lie in the view. The answer steers the plan, not the values."""
+        """Express the stored chunks in the view's axes.
+
+        This steers only the plan, not the values.
+        """
         extents: list[int] = []
         origin: list[int] = []
         for start, numbers, chunk in zip(self._view.start, self._parts, chunks, strict=True):
@@ -197,7 +204,7 @@ class CoverReader(Reader):
         return tuple(slice(first, last + 1) for first, last in zip(low, high, strict=True))
 
     def _around(self, stored: Box) -> Box | None:
-        """The smallest box of the view that holds all its items of a stored box, if it has any."""
+        """The smallest box of the view with all the view's items that lie in `stored`, or None."""
         box: list[slice] = []
         for side, start, numbers in zip(stored, self._view.start, self._parts, strict=True):
             lengths = [self._view.axes[number].length for number in numbers]
@@ -260,6 +267,6 @@ class CoverReader(Reader):
 
 
 def _short_axes(shape: Shape, access: Access, itemsize: int) -> set[int]:
-    """The fastest axes of contiguous storage, for as long as they make up a short row."""
+    """The fastest axes of contiguous storage that together take at most `_SHORT_ROW` bytes."""
     strides = dense_strides(shape, access.order, itemsize)
     return {axis for axis in access.order if strides[axis] * shape[axis] <= _SHORT_ROW}

@@ -44,24 +44,27 @@ class Merge:
 
     def access(self, target: Access) -> Access:
         """How the target is written, in terms of the parts."""
-        chunks = target.chunks and self._grain(target.chunks)
-        shards = target.shards and self._grain(target.shards)
+        chunks = self._grain(target.chunks) if target.chunks else None
+        shards = self._grain(target.shards) if target.shards else None
         if chunks and shards:
             shards = tuple(ceil_div(s, c) * c for s, c in zip(shards, chunks, strict=True))
         return replace(target, order=self.parts_order(target.order), chunks=chunks, shards=shards)
 
-    def _grain(self, grid: Shape) -> Shape:
-        return tuple(itertools.chain(*map(grain, self.lengths, grid)))
+    def _grain(self, chunks: Shape) -> Shape:
+        return tuple(itertools.chain(*map(grain, self.lengths, chunks)))
 
     def target_boxes(self, box: Box) -> Iterator[tuple[Box, Box]]:
-        """Cut a box of the parts into boxes that are boxes of the target too, and give both."""
+        """Cut a box of the parts into pieces that are also boxes of the target.
+
+        Each piece is given twice: in the axes of the parts, then in those of the target.
+        """
         sides = iter(box)
         rows = [list(_rows(tuple(itertools.islice(sides, len(n))), n)) for n in self.lengths]
         for cell in itertools.product(*rows):
             yield tuple(itertools.chain(*(own for own, _ in cell))), tuple(row for _, row in cell)
 
     def part_boxes(self, box: Box) -> Iterator[tuple[Box, Box]]:
-        """The same for a box of the target."""
+        """Cut a box of the target into pieces that are also boxes of the parts, given likewise."""
         cuts = [
             [(own, _span(own, lengths)) for own in flat_boxes(side.start, side.stop, lengths)]
             for side, lengths in zip(box, self.lengths, strict=True)
@@ -141,10 +144,10 @@ class MergingReader(Reader):
         inner, groups = self._parts.access, self._axes.target_parts
         speed = [max(map(inner.order.index, group)) for group in groups]
         order = tuple(sorted(range(len(groups)), key=speed.__getitem__))
-        if not (grid := inner.chunks):
+        if not (chunks := inner.chunks):
             return replace(inner, order=order)
         # A stored chunk counts as the stretch of the target that it is spread over.
-        spread = shape_of(self._merge.around(whole(self._axes.permutation.apply(grid))))
+        spread = shape_of(self._merge.around(whole(self._axes.permutation.apply(chunks))))
         return replace(inner, order=order, chunks=spread, shards=None, origin=None)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:

@@ -1,4 +1,4 @@
-"""Adds up how far a job is."""
+"""Adds up a job's progress over all its arrays and passes, and reports it to a listener."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tpose.core.sizes import MIB, ceil_div
 from tpose.engine.transfer import Transfer
-from tpose.engine.units import Tiling, Units
+from tpose.engine.units import Partition, Units
 
 
 class Progress(NamedTuple):
@@ -48,10 +48,10 @@ class Meter:
     def begin(self, index: int, array: Transfer, wanted: Units, done: Units) -> None:
         """Start a pass, and count the units that it does not have to move."""
         each = array.passes[index]
-        tiling = Tiling.of(each)
+        partition = Partition.of(each)
         self.stage = f"pass {index + 1}/{len(array.passes)}"
-        self.skipped += array.target.nbytes - tiling.items(wanted) * each.itemsize
-        self.resumed += tiling.items(done & wanted) * each.itemsize
+        self.skipped += array.target.nbytes - partition.items(wanted) * each.itemsize
+        self.resumed += partition.items(done & wanted) * each.itemsize
 
     def watch(self, moved: int) -> None:
         """Count bytes that were read or written, and tell the listener."""

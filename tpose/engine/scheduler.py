@@ -1,4 +1,10 @@
-"""Runs one pass. Every thread takes pieces to read or write from the blocks in flight."""
+"""Runs one pass. Every thread takes pieces to read or write from the blocks in flight.
+
+A block goes through three states. Its pieces are read into a lane, which is a buffer of the
+kernel's back end. The thread that reads the last piece has the lane permute the block. Then its
+pieces are written, and the lane is free for the next block. A pipe at either end is *ordered*: it
+takes one piece at a time, in order.
+"""
 
 from __future__ import annotations
 
@@ -23,11 +29,11 @@ def run_pass(
     plan: Pass, route: Route, backend: Backend, units: Iterable[int], watch: Watch, pace: Pace
 ) -> None:
     """Move the given units. When this returns or raises, no thread touches the writer any more."""
-    whole_pieces = plan.reads.shape == plan.writes.shape == plan.block == plan.shape
-    if _between_files(route, backend) and not whole_pieces and needs_no_block(plan):
+    is_one_piece = plan.reads.shape == plan.writes.shape == plan.block == plan.shape
+    if _between_files(route, backend) and not is_one_piece and needs_no_block(plan):
         StraightThrough(plan, route, backend, units, pace).run(watch)
-    elif not whole_pieces or not isinstance(backend, Host):
-        _Run(plan, route, backend, units, pace).run(watch)
+    elif not is_one_piece or not isinstance(backend, Host):
+        _BlockScheduler(plan, route, backend, units, pace).run(watch)
     else:
         _run_at_once(plan, route, backend, units, watch)
 
@@ -50,14 +56,14 @@ def _run_at_once(
         watch(2 * plan.block_bytes, [unit])
 
 
-class _Flight:
+class _BlockInFlight:
     """A block in memory, and the pieces of it that are still to be read, or to be written."""
 
     def __init__(self, unit: int, box: Box, lane: Lane, data: Array, reads: Iterator[Box]) -> None:
         self.unit, self.box, self.lane, self.data = unit, box, lane, data
         self.origin = corner(box)
         self.writing = False
-        self.busy = 0
+        self.busy = 0  # pieces that threads are working on
         self.start(reads)
 
     def start(self, pieces: Iterator[Box]) -> None:
@@ -71,7 +77,9 @@ class _Flight:
         return piece
 
 
-class _Run(Crew):
+class _BlockScheduler(Crew):
+    """Shares the pieces of the blocks in flight among the threads."""
+
     def __init__(
         self, plan: Pass, route: Route, backend: Backend, units: Iterable[int], pace: Pace
     ) -> None:
@@ -83,16 +91,16 @@ class _Run(Crew):
         self.upcoming = next(self.blocks, None)
         self.lanes: list[Lane] = []
         self.free: list[Lane] = []
-        self.flights: deque[_Flight] = deque()  # oldest first
+        self.flights: deque[_BlockInFlight] = deque()  # oldest first
         # A writer permutes a single chunk straight into its own buffer.
         chunks = plan.target.chunks
         self.single_chunks = bool(chunks) and all(map(operator.le, plan.writes.shape, chunks or ()))
-        self.back = sorted(range(len(plan.shape)), key=plan.target.order.__getitem__)
+        self.from_target_order = sorted(range(len(plan.shape)), key=plan.target.order.__getitem__)
 
     def run(self, watch: Watch) -> None:
         plan = self.plan
-        # Once glibc has seen an allocation this large freed, it keeps such memory for the next,
-        # where it would hand it back and fault it in again for every chunk that a codec makes.
+        # Allocating and freeing a large buffer raises glibc's mmap threshold. Otherwise each buffer
+        # that a codec allocates would be mapped, faulted in and unmapped again for every chunk.
         np.empty(min(max(plan.source.working, plan.target.working), 8 << 20), np.uint8)
         try:
             for _ in range(plan.lanes):
@@ -117,8 +125,11 @@ class _Run(Crew):
                 flight, piece = chosen, chosen.take()
             (self._write if flight.writing else self._read)(flight, piece, work)
 
-    def _choose(self, own: _Flight | None) -> _Flight | None:
-        """The block that a thread takes its next piece from."""
+    def _choose(self, own: _BlockInFlight | None) -> _BlockInFlight | None:
+        """The block that a thread takes its next piece from.
+
+        `own` is the block of its last piece.
+        """
         if self.plan.block_bytes <= self.pace.cached_block:  # its own block is in its cache
             if own and self._ready(own):
                 return own
@@ -131,25 +142,26 @@ class _Run(Crew):
         wanted = (flight for flight in ready if should_write or not flight.writing)
         return next(wanted, None) or self._begin() or next(iter(ready), None)
 
-    def _begin(self) -> _Flight | None:
-        """The next block, if it has a lane and may be read now."""
+    def _begin(self) -> _BlockInFlight | None:
+        """Put the next block in flight, if a lane is free and the source may be read now."""
         reading = any(not flight.writing for flight in self.flights)
         if not (self.free and self.upcoming) or (self.plan.source.ordered and reading):
             return None
         (unit, box), self.upcoming = self.upcoming, next(self.blocks, None)
         lane = self.free.pop()
         data = laid_out(lane.buffer, shape_of(box), self.route.dtype, self.layout)
-        self.flights.append(_Flight(unit, box, lane, data, self.plan.reads.of(box)))
+        self.flights.append(_BlockInFlight(unit, box, lane, data, self.plan.reads.of(box)))
         return self.flights[-1]
 
-    def _ready(self, flight: _Flight) -> bool:
+    def _ready(self, flight: _BlockInFlight) -> bool:
+        """Whether a block has a piece that a thread may take now."""
         if flight.next is None:
             return False
         if not flight.writing:
             return not (self.plan.source.ordered and flight.busy)
         return not self.plan.target.ordered or (flight is self.flights[0] and not flight.busy)
 
-    def _read(self, flight: _Flight, piece: Box, work: Workspace) -> None:
+    def _read(self, flight: _BlockInFlight, piece: Box, work: Workspace) -> None:
         self.route.reader.read(piece, part(flight.data, piece, flight.origin), work)
         with self.lock:
             flight.busy -= 1
@@ -158,18 +170,18 @@ class _Run(Crew):
                 return
         permuted = flight.lane.permute(flight.data.transpose(self.plan.target.order))
         with self.lock:
-            flight.data, flight.writing = permuted.transpose(self.back), True
+            flight.data, flight.writing = permuted.transpose(self.from_target_order), True
             flight.start(self.plan.writes.of(flight.box))
             self.changed.notify_all()
             upcoming = self.upcoming
         if upcoming:  # the disk fetches the next block while this one is written
             self.route.reader.prefetch(upcoming[1])
 
-    def _write(self, flight: _Flight, piece: Box, work: Workspace) -> None:
+    def _write(self, flight: _BlockInFlight, piece: Box, work: Workspace) -> None:
         data = part(flight.data, piece, flight.origin)
         if not self.single_chunks:
             packed = work.contiguous("piece", data.transpose(self.plan.target.order))
-            data = packed.transpose(self.back)
+            data = packed.transpose(self.from_target_order)
         permutation = self.route.permutation
         self.route.writer.write(permutation.apply(piece), data.transpose(permutation.axes), work)
         with self.lock:

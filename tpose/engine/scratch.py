@@ -1,9 +1,9 @@
 """The uncompressed file between two passes.
 
-The two passes' grids cut the array into cells. Each cell is stored whole, in the target's memory
-order, and the cells of one first-pass block lie together. So the first pass writes from start to
-end, and the second reads one long run for each cell. Of a sparse source, only the blocks that hold
-stored values are written, and the others read as fill.
+The blocks of the two passes cut the array into cells. Each cell is stored whole, in the target's
+memory order, and the cells of one first-pass block lie together. So the first pass writes from
+start to end, and the second reads one long run for each cell. Of a sparse source, only the blocks
+that hold stored values are written, and the others read as fill.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ from tpose.core.box import (
 )
 from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB
-from tpose.engine.units import Tiling, Units
+from tpose.engine.units import Partition, Units
 from tpose.planning.passes import Pass
 from tpose.storage.contiguous import Extent
 from tpose.storage.files import File
@@ -50,7 +50,7 @@ class Contents:
 
     def nbytes(self, first: Pass) -> int:
         """The room that these units take."""
-        return Tiling.of(first).items(self.units) * first.itemsize
+        return Partition.of(first).items(self.units) * first.itemsize
 
 
 class Scratch(Reader, Writer):
@@ -60,25 +60,29 @@ class Scratch(Reader, Writer):
         self, file: File | None, folder: str, contents: Contents, first: Pass, second: Pass
     ) -> None:
         self._file, self.folder, self._first, self._second = file, folder, first, second
-        self._contents, self._tiling = contents, Tiling.of(first)
-        # For each run of units in one file, the items of the blocks before it that are left out.
+        self._contents, self._partition = contents, Partition.of(first)
+        # One file holds the stored units back to back. For each run of consecutive units, this
+        # lists how many items of earlier blocks are left out of the file.
         self._left_out: list[int] = []
         if file:
             edges = [0, *contents.units.edges[:-1]]
-            starts = [self._start(self._tiling.box(edge)) for edge in edges]
+            starts = [self._start(self._partition.box(edge)) for edge in edges]
             self._left_out = list(accumulate(map(operator.sub, starts[1::2], starts[::2])))
 
     @classmethod
     @contextmanager
     def unnamed(cls, folder: str, contents: Contents, *passes: Pass) -> Iterator[Scratch]:
-        """One file, which vanishes with the process."""
+        """Scratch in one unnamed file, which vanishes with the process."""
         with closing(File.temporary(folder)) as file:
             file.reserve(contents.nbytes(passes[0]))
             yield cls(file, folder, contents, *passes)
 
     @classmethod
     def in_folder(cls, folder: str, contents: Contents, *passes: Pass) -> Scratch:
-        """A file for each first-pass block: it outlives a kill, and no two hosts share a page."""
+        """Scratch in one file for each first-pass block, for `--resume` and for Dask.
+
+        Named files outlive a killed process, and no two hosts ever write to the same page.
+        """
         return cls(None, folder, contents, *passes)
 
     @property
@@ -87,14 +91,14 @@ class Scratch(Reader, Writer):
 
     def seal(self, unit: int) -> None:
         """Append a checksum to the file of a finished first-pass unit, for `has` to check."""
-        block = self._tiling.box(unit)
+        block = self._partition.box(unit)
         length = size_of(block) * self._first.itemsize
         with closing(self._open(block, os.O_RDWR)) as file:
             file.write_at(length, _checksum(file, length))
 
     def has(self, unit: int) -> bool:
         """Whether the file of a first-pass unit is there, whole and undamaged."""
-        block = self._tiling.box(unit)
+        block = self._partition.box(unit)
         length = size_of(block) * self._first.itemsize
         if not os.path.isfile(self._path(block)):
             return False
@@ -105,7 +109,7 @@ class Scratch(Reader, Writer):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         for in_block in tiles(box, self._first.block):
-            if self._tiling.number(in_block) not in self._contents.units:
+            if self._partition.number(in_block) not in self._contents.units:
                 fill = np.frombuffer(self._contents.fill, out.dtype)[0]
                 part(out, in_block, corner(box))[...] = fill
                 continue
@@ -132,7 +136,9 @@ class Scratch(Reader, Writer):
         first, second, order = self._first, self._second, self.access.order
         block, start = _around(in_block, first.block, whole(first.shape)), 0
         if self._file:
-            run = bisect.bisect_right(self._contents.units.edges, self._tiling.number(block)) // 2
+            run = (
+                bisect.bisect_right(self._contents.units.edges, self._partition.number(block)) // 2
+            )
             start = self._start(block) - self._left_out[run]
         file = self._file or self._open(block, flags)
         for piece in tiles(in_block, second.block):
@@ -155,20 +161,20 @@ def _checksum(file: File, length: int) -> bytes:
     return int(crc).to_bytes(_CHECKSUM, "little")
 
 
-def _around(box: Box, grid: Shape, within: Box) -> Box:
-    """The cell of `grid` that holds `box`, cut to `within`."""
-    starts = (side.start // size * size for side, size in zip(box, grid, strict=True))
+def _around(box: Box, step: Shape, within: Box) -> Box:
+    """Round `box` outwards to multiples of `step`, and clip the result to `within`."""
+    starts = (side.start // size * size for side, size in zip(box, step, strict=True))
     return tuple(
         slice(max(start, limit.start), min(start + size, limit.stop))
-        for start, size, limit in zip(starts, grid, within, strict=True)
+        for start, size, limit in zip(starts, step, within, strict=True)
     )
 
 
-def _before(tile: Box, outer: Box, order: Shape) -> int:
-    """The items in all earlier tiles, when a grid's tiles are stored one after another."""
-    own, full = ([shape[axis] for axis in order] for shape in (shape_of(tile), shape_of(outer)))
+def _before(inner: Box, outer: Box, order: Shape) -> int:
+    """The items that come before `inner`, if `outer` is stored box by box in `order`."""
+    own, full = ([shape[axis] for axis in order] for shape in (shape_of(inner), shape_of(outer)))
     items = 0
     for depth, axis in enumerate(order):
-        passed = tile[axis].start - outer[axis].start
+        passed = inner[axis].start - outer[axis].start
         items += math.prod(own[:depth]) * passed * math.prod(full[depth + 1 :])
     return items

@@ -7,7 +7,7 @@ import numpy as np
 from tpose.core.access import Reader
 from tpose.core.model import ArrayInfo
 from tpose.engine.scratch import Contents
-from tpose.engine.units import Tiling, Units, stored_units
+from tpose.engine.units import Partition, Units, stored_units
 from tpose.planning.passes import Pass
 
 
@@ -20,14 +20,14 @@ def target_units(last: Pass, reader: Reader, source: ArrayInfo, target: ArrayInf
     target_fill = target.fill or bytes(target.dtype.itemsize)
     if last.target.sparse and _fill(source, target) == target_fill:
         return stored_units(last, reader)
-    return Tiling.of(last).every()
+    return Partition.of(last).every()
 
 
 def scratch_contents(first: Pass, reader: Reader, source: ArrayInfo, target: ArrayInfo) -> Contents:
     """What the first of two passes writes."""
     if isinstance(fill := _fill(source, target), bytes):
         return Contents(stored_units(first, reader), fill)
-    return Contents(Tiling.of(first).every(), b"")
+    return Contents(Partition.of(first).every(), b"")
 
 
 def _fill(source: ArrayInfo, target: ArrayInfo) -> bytes | str | None:

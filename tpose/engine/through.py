@@ -24,11 +24,8 @@ class StraightThrough(Crew):
         self._ranges = _ranges(units, max(1, nbytes // plan.block_bytes))
 
     def _move(self, work: Workspace) -> None:
-        reader, writer, back = (
-            self.route.reader,
-            self.route.writer,
-            self.route.permutation.inverse(),
-        )
+        reader, writer = self.route.reader, self.route.writer
+        back = self.route.permutation.inverse()
         while True:
             with self.lock:
                 if self.failure or not (units := next(self._ranges, None)):
@@ -46,7 +43,7 @@ class StraightThrough(Crew):
 
 
 def _ranges(units: Iterable[int], most: int) -> Iterator[range]:
-    """Consecutive numbers, up to `most` at a time."""
+    """Group consecutive unit numbers into ranges of at most `most`."""
     found = range(0)
     for unit in units:
         if found and (unit != found.stop or len(found) == most):

@@ -1,4 +1,4 @@
-"""One array's way from a source to a target: its axes, its passes, and the two ends of each."""
+"""The plan for moving one array: its axis map, its passes, and the reader and writer of each."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Transfer:
     target: ArrayInfo
     axes: AxisMap
     passes: tuple[Pass, ...] = ()
-    other_files: tuple[str, ...] = ()  # outside the source, that the values come from
+    other_files: tuple[str, ...] = ()  # files other than the source that hold its values
     merged_on_reading: bool = False  # see `merging.py`
 
     @property
@@ -86,6 +86,6 @@ class Transfer:
         return Route(scratch or reader, writer, self.block_permutation, dtype)
 
     def for_another_process(self) -> Transfer:
-        """Without the attributes, which may be large, and the source's open handles."""
+        """A copy to pickle, without the attributes, which may be large, or any open handles."""
         source = replace(self.source, details=None, attrs={})
         return replace(self, source=source, target=replace(self.target, attrs={}))

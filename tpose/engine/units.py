@@ -74,7 +74,7 @@ class Units:
 
 
 @frozen
-class Tiling:
+class Partition:
     """An array cut into numbered boxes of shape `step`. The last axis of `order` runs fastest."""
 
     shape: Shape
@@ -82,7 +82,7 @@ class Tiling:
     order: Shape
 
     @classmethod
-    def of(cls, plan: Pass) -> Tiling:
+    def of(cls, plan: Pass) -> Partition:
         """The units of a pass."""
         return cls(plan.shape, plan.unit, plan.visit)
 
@@ -144,7 +144,7 @@ class Tiling:
 
 def stored_units(plan: Pass, reader: Reader) -> Units:
     """The units of a pass in which the source stores anything. All others hold only fill."""
-    tiling = Tiling.of(plan)
+    partition = Partition.of(plan)
     if (boxes := reader.stored_boxes()) is not None:
-        return tiling.touching(boxes)
-    return Units.of(unit for unit in tiling.every() if reader.holds(tiling.box(unit)))
+        return partition.touching(boxes)
+    return Units.of(unit for unit in partition.every() if reader.holds(partition.box(unit)))

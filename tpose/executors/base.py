@@ -1,4 +1,8 @@
-"""What a job asks of the place where it runs. The job itself never asks which place that is."""
+"""The protocol between a job and the executor that runs its passes.
+
+A job asks the executor for its `resources` while it plans, opens a `session` when it starts to
+write, and calls `run_pass` for each pass of each array. It never asks which executor it has.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ class Resources:
     budget: Budget  # for blocks and codecs
     overhead: int  # the rest: the interpreter, its libraries and the kernel
     compiled: bool  # whether the compiled kernel is loaded
-    forgone: int = 0  # what the compiled kernel would add, if it was wanted and had no room
+    forgone: int = 0  # the compiled kernel's memory, if the cap had no room to load it
 
 
 @frozen
@@ -49,7 +53,7 @@ class Assignment:
 
 @frozen
 class PassWork:
-    """One pass of one array. Another process builds a route of its own from the rest."""
+    """One pass of one array. `route` holds open files, so a Dask worker builds its own."""
 
     array: Transfer
     index: int
@@ -61,7 +65,10 @@ class Session(Protocol):
     """An executor at work on one job. Once the session has ended, nothing writes any more."""
 
     def run_pass(self, work: PassWork, units: Iterator[int], watch: Watch) -> None:
-        """Move these units. For a durable job, a scratch file is sealed before `watch` hears."""
+        """Move these units, and report to `watch` on the calling thread.
+
+        In a durable job, a unit's scratch file gets its checksum before that unit is reported.
+        """
 
 
 class Executor(Protocol):
@@ -76,10 +83,10 @@ class Executor(Protocol):
         return
 
     def memory_for_metadata(self) -> int | None:
-        """What the cap leaves this process for opening a source; None if no cap binds it."""
+        """The bytes that this process may use to open a source, or None if it has no cap."""
 
     def resources(self, wants_kernel: bool, warn: Warn) -> Resources:
-        """Share out the cap. A job that is small, or a plain copy, does not want the kernel."""
+        """Share out the cap. `wants_kernel` is false for a small job or a straight copy."""
 
     def wanted_block(self, target: ArrayInfo) -> int | None:
         """A size in bytes that the blocks of an array should stay below."""

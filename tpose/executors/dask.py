@@ -28,13 +28,15 @@ from tpose.storage.locations import Location
 from tpose.storage.place import Place
 
 _WORKER_IMPORTS = 48 * MIB  # h5py, zarr and the codecs
-_BATCH = 128 * MIB  # enough that a task's overhead vanishes, little enough to do again
-_PATIENCE = 60.0  # seconds with no worker at all
+# Bytes in one task: enough to hide Dask's overhead, and few enough to repeat if a worker dies.
+_BATCH = 128 * MIB
+# Seconds to wait while there is no worker, which gives a batch system time to start one.
+_PATIENCE = 60.0
 
 
 @contextlib.contextmanager
 def connected(scheduler: Any) -> Iterator[Any]:
-    """A client: the one that is given, which stays open, or a new one for an address."""
+    """Yield a Dask client: the given one, which is left open, or a new one for an address."""
     try:
         import distributed
     except ImportError:
@@ -57,7 +59,10 @@ def connected(scheduler: Any) -> Iterator[Any]:
 
 
 class DaskExecutor(Executor, Session):
-    """The workers, and what a plan may assume of each. `cap` binds every worker, not the client."""
+    """Runs passes on Dask workers. `cap` applies to each worker, and not to the client.
+
+    One plan serves all workers, so it assumes the fewest threads and the smallest GPU among them.
+    """
 
     shares_files = True
 
@@ -65,13 +70,13 @@ class DaskExecutor(Executor, Session):
         self._client, self._gpu, self._cap = client, gpu, cap
         if client.status in ("closing", "closed"):
             raise UsageError("the Dask client is closed.", "Give an open one, or an address.")
-        with self._talking():
+        with self._cluster_errors():
             if not client.nthreads():
                 with contextlib.suppress(TimeoutError):
                     client.wait_for_workers(1, timeout=_PATIENCE)
             cores = client.nthreads()
             self._check_versions()
-        needs = self._everywhere(worker.needs, gpu)
+        needs = self._on_every_worker(worker.needs, gpu)
         if not cores or not needs:
             raise _no_workers()
         self.workers, self.threads = len(cores), threads or min(cores.values())
@@ -100,11 +105,11 @@ class DaskExecutor(Executor, Session):
         return Resources(Budget(self._cap - overhead, self.threads, *limits), overhead, True)
 
     def wanted_block(self, target: ArrayInfo) -> int:
-        """Small enough that every worker gets some."""
+        """Keep blocks small enough that every worker gets about two."""
         return max(target.nbytes // (2 * self.workers), 32 * MIB, target.chunk_bytes)
 
     def _check_versions(self) -> None:
-        # Asked without any code of ours, which a worker may not have.
+        # The question uses the standard library alone, since a worker may not have tpose.
         asking = functools.partial(pkgutil.resolve_name, "tpose:__version__")
         for address, version in self._client.run(asking, on_error="return").items():
             # An OSError means that the worker died. Dask reschedules its tasks.
@@ -116,7 +121,8 @@ class DaskExecutor(Executor, Session):
                 )
 
     @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _cluster_errors(self) -> Iterator[None]:
+        """Report Dask's own failures as a `TposeError` with a remedy."""
         from concurrent.futures import CancelledError
 
         from distributed import KilledWorker
@@ -140,8 +146,9 @@ class DaskExecutor(Executor, Session):
                 "Run again once it is back; --resume keeps finished work.",
             ) from None
 
-    def _everywhere(self, function: Any, *arguments: Any) -> list[Any]:
-        with self._talking():
+    def _on_every_worker(self, function: Any, *arguments: Any) -> list[Any]:
+        """Call a function on all workers, and return the answers of those that are alive."""
+        with self._cluster_errors():
             answers = self._client.run(worker.in_thread, function, *arguments, on_error="return")
         for address, answer in answers.items():
             if isinstance(answer, TposeError):
@@ -153,14 +160,17 @@ class DaskExecutor(Executor, Session):
 
     @contextlib.contextmanager
     def session(self, assignment: Assignment) -> Iterator[Session]:
-        """Check that every worker sees the job's files. On leaving, none writes them any more."""
+        """Check that every worker sees the job's files, and stop their tasks at the end.
+
+        The client makes an empty marker folder in each shared folder, which the workers must find.
+        """
         token, place, target = os.urandom(12).hex(), assignment.place, assignment.target
         assert isinstance(assignment.format, StoreFormat)
         path = Location(place.path).absolute().path
         shared = [] if target.is_remote else [path]
         if any(array.scratch for array in assignment.arrays):
             shared.append(os.path.abspath(assignment.scratch_folder()))
-        signs = tuple(os.path.join(folder, f".tpose-{token}") for folder in shared)
+        markers = tuple(os.path.join(folder, f".tpose-{token}") for folder in shared)
         self._job = worker.RemoteJob(
             token,
             assignment.sources.absolute(),
@@ -172,54 +182,54 @@ class DaskExecutor(Executor, Session):
         )
         try:
             with contextlib.ExitStack() as stack, os_errors(f"write {place.label}"):
-                for sign in signs:
-                    os.makedirs(os.path.dirname(sign), exist_ok=True)
-                    os.mkdir(sign)
-                    stack.callback(os.rmdir, sign)
-                self._everywhere(worker.check, self._job, signs, target)
+                for marker in markers:
+                    os.makedirs(os.path.dirname(marker), exist_ok=True)
+                    os.mkdir(marker)
+                    stack.callback(os.rmdir, marker)
+                self._on_every_worker(worker.check, self._job, markers, target)
             yield self
         finally:
             with contextlib.suppress(TposeError):
-                self._everywhere(worker.end, token)
+                self._on_every_worker(worker.end, token)
 
     def run_pass(self, work: PassWork, units: Iterator[int], watch: Watch) -> None:
-        """Units go out in batches, of which only a few exist at a time."""
+        """Submit the units in batches. Two at a time for each worker keep Dask's graph small."""
         each = work.array.passes[work.index]
         folder = os.path.abspath(work.scratch.folder) if work.scratch else None
         task = worker.RemotePass(self._job, work.array.for_another_process(), work.index, folder)
         size = max(1, min(_BATCH // each.block_bytes, each.units // (4 * self.workers)))
-        flying: dict[Any, list[int]] = {}
+        running: dict[Any, list[int]] = {}
         # Not `distributed.wait`, which works through the process's default client alone.
         ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         try:
             while True:
-                while len(flying) < 2 * self.workers:
+                while len(running) < 2 * self.workers:
                     if not (batch := list(itertools.islice(units, size))):
                         break
-                    with self._talking():
+                    with self._cluster_errors():
                         future = self._client.submit(worker.move, task, batch, pure=False)
-                    flying[future] = batch
+                    running[future] = batch
                     future.add_done_callback(ended.put)
-                if not flying:
+                if not running:
                     return
                 future = self._next_ended(ended, watch)
-                with self._talking():
+                with self._cluster_errors():
                     future.result()
-                batch = flying.pop(future)
+                batch = running.pop(future)
                 items = sum(size_of(each.unit_box(unit)) for unit in batch)
                 watch(2 * items * each.itemsize, batch)
         finally:
             with contextlib.suppress(Exception):
-                self._client.cancel(list(flying))
+                self._client.cancel(list(running))
 
     def _next_ended(self, ended: queue.SimpleQueue[Any], watch: Watch) -> Any:
-        """Wait for a task for as long as there are workers."""
+        """Return the next future that ends. Fail if the cluster stays without workers too long."""
         seen = time.monotonic()
         while True:
             with contextlib.suppress(queue.Empty):
                 return ended.get(timeout=1)
             watch(0, [])
-            with self._talking():
+            with self._cluster_errors():
                 present = len(self._client.nthreads())
             self.workers = max(self.workers, present)
             if present:

@@ -14,12 +14,16 @@ from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resource
 from tpose.formats.base import Warn
 from tpose.planning.planner import Budget
 
-_WORTHWHILE = 8 * MIB  # with less than this for blocks, the compiled kernel gains nothing
+_LEAST_FOR_BLOCKS = 8 * MIB  # with less left for blocks, the compiled kernel gains nothing
 
 
 @dataclass
 class LocalExecutor(Executor):
-    """`baseline` is the resident memory that does not count against `cap`: the caller's own."""
+    """Runs passes on threads of this process.
+
+    `baseline` is the resident memory that does not count against `cap`: what a program held before
+    it called the library. It is 0 for the command.
+    """
 
     gpu: int | None
     threads: int
@@ -38,8 +42,8 @@ class LocalExecutor(Executor):
     def resources(self, wants_kernel: bool, warn: Warn) -> Resources:
         backend, in_use = kernels.backend(self.gpu, compiled=wants_kernel), self._in_use()
         compiled, forgone = wants_kernel, 0
-        if self.gpu is None and backend.reserve > max(0, self.cap - in_use - _WORTHWHILE):
-            enough = memory_option(in_use + backend.reserve + 4 * _WORTHWHILE)
+        if self.gpu is None and backend.reserve > max(0, self.cap - in_use - _LEAST_FOR_BLOCKS):
+            enough = memory_option(in_use + backend.reserve + 4 * _LEAST_FOR_BLOCKS)
             warn(f"the cap leaves no room for the fast kernel; --memory {enough} would.")
             compiled, forgone = False, backend.reserve
             backend = kernels.backend(None, compiled=False)
@@ -50,7 +54,7 @@ class LocalExecutor(Executor):
         )
 
     def _in_use(self) -> int:
-        """What already counts against the cap, rounded so that a dry run and a run agree."""
+        """The memory in use under the cap, rounded so that a dry run and a run agree."""
         used = max(0, self.resident_memory() - self.baseline)
         if self.baseline:  # the library draws no bar, and may be given a cap of a few MiB
             return used // MIB * MIB + min(SLACK, self.cap // 8)

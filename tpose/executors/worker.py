@@ -25,7 +25,7 @@ from tpose.storage.locations import Location
 from tpose.storage.place import Place
 
 _SHARED = "Put the source, the target and --scratch where every worker sees them by the same path."
-_OPEN_JOBS = 4  # a job whose client was killed is never ended
+_MOST_OPEN_JOBS = 4  # a killed client never calls `end`, so the oldest job is closed
 
 
 @dataclass(frozen=True)
@@ -59,27 +59,28 @@ class _Opened:
     contents: Contents | None = None  # of the scratch of the array in `readers`
 
 
-_one_at_a_time = threading.Lock()  # the cap is for the process, however many threads Dask gives it
+# Tasks run one at a time: the cap is for the process, however many threads Dask gives it.
+_one_at_a_time = threading.Lock()
 _opened: dict[str, _Opened] = {}
 _ended: deque[str] = deque(maxlen=1000)
 
 
 async def in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Keeps the worker's event loop free."""
+    """Call a function on another thread, so that the worker's event loop stays free."""
     return await asyncio.to_thread(function, *arguments)
 
 
 def needs(gpu: int | None) -> kernels.Needs:
-    """What this worker's back end asks of a plan."""
+    """The memory and the limits that this worker's kernel back end puts on a plan."""
     backend = kernels.backend(gpu, compiled=True)
     return kernels.Needs(backend.buffers, backend.lanes, backend.largest_block, backend.reserve)
 
 
-def check(job: RemoteJob, signs: tuple[str, ...], target: Location) -> None:
-    """Fail unless this worker sees the same source, and the folders that were just made."""
-    for sign in signs:
-        if not os.path.isdir(sign):
-            raise TposeError(f"{os.path.dirname(sign)} is not the same folder there.", _SHARED)
+def check(job: RemoteJob, markers: tuple[str, ...], target: Location) -> None:
+    """Fail unless this worker sees the same source as the client, and the client's markers."""
+    for marker in markers:
+        if not os.path.isdir(marker):
+            raise TposeError(f"{os.path.dirname(marker)} is not the same folder there.", _SHARED)
     with _one_at_a_time:
         _open(job)
     job.format.check_shared(target)
@@ -94,22 +95,22 @@ def _open(job: RemoteJob) -> _Opened:
         if source.fingerprint() != job.fingerprint:
             source.close()
             raise TposeError(f"{source.label} is not the same there, or has changed.", _SHARED)
-        if len(_opened) >= _OPEN_JOBS:
+        if len(_opened) >= _MOST_OPEN_JOBS:
             _opened.pop(next(iter(_opened))).source.close()
         _opened[job.token] = _Opened(source, kernels.backend(job.gpu, compiled=True))
     return _opened[job.token]
 
 
 def move(task: RemotePass, units: list[int]) -> None:
-    """Move some units. Doing it twice, even at once, writes the same bytes to the same places."""
+    """Move some units. This is idempotent, so Dask may repeat a task, even concurrently."""
     array, each = task.array, task.array.passes[task.index]
 
-    def go_on(*_: object) -> None:
+    def stop_if_ended(*_: object) -> None:
         if task.job.token in _ended:
             raise TposeError("the job has ended.")
 
     with _one_at_a_time:
-        go_on()
+        stop_if_ended()
         opened = _open(task.job)
         if array.name not in opened.readers:
             reader = array.reader(opened.source, task.job.sources.reading.scratch)
@@ -125,7 +126,7 @@ def move(task: RemotePass, units: list[int]) -> None:
         with contextlib.closing(writer):
             reader = opened.readers[array.name]
             route = array.route(task.index, reader, array.writer(writer), scratch)
-            run_pass(each, route, opened.backend, units, go_on, Pace())
+            run_pass(each, route, opened.backend, units, stop_if_ended, Pace())
         if task.job.durable and scratch and route.writer is scratch:
             for unit in units:
                 scratch.seal(unit)
@@ -135,7 +136,7 @@ def move(task: RemotePass, units: list[int]) -> None:
 
 
 def end(token: str) -> None:
-    """Stop the job's tasks, wait for the one at work, and close its source."""
+    """Stop the job's tasks, wait for the one that is running, and close the job's source."""
     _ended.append(token)
     with _one_at_a_time:
         if token in _opened:

@@ -1,4 +1,4 @@
-"""Finds the two ends of a job in the paths that a user has given."""
+"""Works out a job's sources and its target from the paths or objects that a user has given."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tpose.storage.locations import Location, ObjectLocation, is_array_object
 
 
 def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], Location]:
-    """The sources, and the target or the target folder."""
+    """Return the locations of the sources, and that of the target or the target folder."""
     listed = isinstance(source, Iterable) and not isinstance(source, str | bytes | os.PathLike)
     given = list(source) if listed and not is_array_object(source) else [source]
     sources = source_locations(given)
@@ -31,16 +31,16 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
     _check_objects(sources, options)
     if options.target_folder is not None:
         return sources, Location(options.target_folder)
-    place = formats.target_location(target, format_given=options.format is not None)
-    if not options.join and not formats.split_suffix(place.path)[1]:
-        _refuse_plain_folder(sources[0])
+    location = formats.target_location(target, format_given=options.format is not None)
+    if not options.join and not formats.split_suffix(location.path)[1]:
+        _refuse_folder_without_recursion(sources[0])
     if options.join:
-        refuse_sources_as_targets(sources, [place])
-    return sources, place
+        refuse_sources_as_targets(sources, [location])
+    return sources, location
 
 
-def _refuse_plain_folder(source: Location) -> None:
-    """With a folder at either end, what is missing is `-r` and not the target's suffix."""
+def _refuse_folder_without_recursion(source: Location) -> None:
+    """Suggest `-r` for a job from one folder to another, rather than ask for a target suffix."""
     if os.path.isdir(source.path) and not formats.is_store(source.path):
         raise UsageError(
             f"{source} is a folder, and not a Zarr store.", "To convert the files in it, add -r."
@@ -48,7 +48,10 @@ def _refuse_plain_folder(source: Location) -> None:
 
 
 def _check_objects(sources: list[Location], options: Options) -> None:
-    """An array object has no name, and cannot be found again by a later run or another process."""
+    """Refuse the options that need a file, if a source is an array object.
+
+    An object has no name, and cannot be found again by a later run or by another process.
+    """
     needing_files = {
         "--resume": options.resume,
         "--scheduler": options.scheduler is not None,

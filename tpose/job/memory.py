@@ -1,4 +1,9 @@
-"""Fits the passes of every array into the memory cap, or says which cap would do."""
+"""Fits the passes of every array into the memory cap, or says which cap would do.
+
+The executor says how much of the cap is left for blocks and codecs: the budget. Arrays are moved
+one after another, so each may use the whole budget. If some do not fit, the refusal names the array
+that needs most, so that the cap it suggests is enough for all of them.
+"""
 
 from __future__ import annotations
 
@@ -19,15 +24,16 @@ from tpose.job.options import Options
 from tpose.job.target import Target
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 
-Grids = Mapping[str, tuple[Shape, ...]]
-"""For each array that an earlier run began, the block of each pass."""
+ResumedBlocks = Mapping[str, tuple[Shape, ...]]
+"""For each array that an earlier run began, the block shape of each pass."""
 
-_MARGIN = 8 * MIB  # added to the cap that a refusal suggests
+# Added to the cap that a refusal suggests, since the next run may start out a little larger.
+_MARGIN = 8 * MIB
 
 
 @frozen
 class _Ends:
-    """An array, with how it is read and written."""
+    """An array, with the access patterns of its reader and its writer."""
 
     array: Transfer
     reading: Access
@@ -39,7 +45,8 @@ class _Ends:
         return cls(array, array.reader(source, None).access, array.writing(stored))
 
     @property
-    def is_plain_copy(self) -> bool:
+    def is_straight_copy(self) -> bool:
+        """Whether the bytes keep their order, so that compiled code would gain nothing."""
         same_order = self.reading.order == self.writing.order
         chunked = self.writing.chunks or self.reading.batched
         return not self.array.axes.changes and same_order and not chunked
@@ -53,13 +60,17 @@ def fit_passes(
     executor: Executor,
     warn: Warn,
     *,
-    grids: Grids,
+    resumed_blocks: ResumedBlocks,
     similar_jobs: int,
 ) -> tuple[tuple[Transfer, ...], Resources]:
-    """The arrays with their passes. The kernel's loading time is shared by `similar_jobs`."""
+    """Plan the passes of each array, and return the arrays with the resources that they share.
+
+    `similar_jobs` is the number of files in a folder job. The compiled kernel is loaded once for
+    all of them, so it pays even if each file is small.
+    """
     ends = [_Ends.of(array, source, target) for array in arrays]
     large = sum(array.target.nbytes for array in arrays) * similar_jobs >= options.tuning.small_job
-    resources = executor.resources(large and not all(each.is_plain_copy for each in ends), warn)
+    resources = executor.resources(large and not all(each.is_straight_copy for each in ends), warn)
     if (memory := options.tuning.block_memory) is not None:
         resources = replace(resources, budget=replace(resources.budget, memory=memory))
     budget = resources.budget
@@ -67,12 +78,14 @@ def fit_passes(
     planned: list[Transfer] = []
     shortages: list[tuple[int | None, Transfer]] = []
     for each in ends:
-        begun = grids.get(each.array.target_name)
-        own = budget if begun else _array_budget(budget, each.array, options, executor)
+        resumed = resumed_blocks.get(each.array.target_name)
+        array_budget = budget if resumed else _array_budget(budget, each.array, options, executor)
         try:
-            planned.append(_with_passes(each, source, target, options, own, begun, resources))
+            planned.append(
+                _with_passes(each, source, target, options, array_budget, resumed, resources)
+            )
         except TooLittleMemoryError as error:
-            needed = error.needed + budget.memory - own.memory if error.needed else None
+            needed = error.needed + budget.memory - array_budget.memory if error.needed else None
             shortages.append((needed, each.array))
         if options.verify:
             from tpose.engine.verify import memory_to_verify
@@ -87,7 +100,8 @@ def fit_passes(
 
 def _array_budget(budget: Budget, array: Transfer, options: Options, executor: Executor) -> Budget:
     memory = budget.memory
-    if options.resume:  # so that the same blocks still fit a run that starts out a little larger
+    # A resumed run must use the same blocks, and its process may start out a little larger.
+    if options.resume:
         memory -= min(16 * MIB, max(0, memory) // 4)
     return replace(budget, memory=memory, wanted_block=executor.wanted_block(array.target))
 
@@ -98,29 +112,36 @@ def _with_passes(
     target: Target,
     options: Options,
     budget: Budget,
-    begun: tuple[Shape, ...] | None,
+    resumed: tuple[Shape, ...] | None,
     resources: Resources,
 ) -> Transfer:
-    """Axes are merged as they are written, unless that takes too much memory."""
+    """Plan one array's passes. `resumed` has the block shapes that an earlier run used.
+
+    Axes are merged by the writer if that fits the budget, and otherwise by the reader (see
+    `engine/merging.py`). The rank of a resumed block tells which way the earlier run took.
+    """
 
     def planned(ends: _Ends) -> Transfer:
         array = ends.array
         size = array.target.dtype.itemsize
         problem = array.shape, size, array.block_permutation
-        sides = _as_run(ends.reading, size, resources), _as_run(ends.writing, size, resources)
-        passes = plan_passes(*problem, *sides, budget, options.tuning.costs, begun)
+        sides = (
+            _effective_access(ends.reading, size, resources),
+            _effective_access(ends.writing, size, resources),
+        )
+        passes = plan_passes(*problem, *sides, budget, options.tuning.costs, resumed)
         return replace(array, passes=passes)
 
     if not ends.array.axes.groups:
         return planned(ends)
-    if not begun or len(begun[0]) == len(ends.array.shape):
-        with contextlib.suppress(*[] if begun else [TooLittleMemoryError]):
+    if not resumed or len(resumed[0]) == len(ends.array.shape):
+        with contextlib.suppress(*[] if resumed else [TooLittleMemoryError]):
             return planned(ends)
     return planned(_Ends.of(replace(ends.array, merged_on_reading=True), source, target))
 
 
-def _as_run(access: Access, itemsize: int, resources: Resources) -> Access:
-    """Chunks are handled in batches only by a job that loads compiled code."""
+def _effective_access(access: Access, itemsize: int, resources: Resources) -> Access:
+    """Adjust an access to this job: chunks go in batches only if compiled code is loaded."""
     if not (access.batched and resources.compiled):
         return replace(access, batched=False)
     from tpose.storage.chunked import in_batches
@@ -131,6 +152,7 @@ def _as_run(access: Access, itemsize: int, resources: Resources) -> Access:
 def _too_small(
     label: str, array: Transfer, options: Options, resources: Resources, needed: int | None
 ) -> TposeError:
+    """Build the refusal. `needed` is the budget that would do, or None if the GPU is the limit."""
     subject = f"{label}:{array.name}" if array.name and not label.endswith(array.name) else label
     if needed is None:
         return TposeError(

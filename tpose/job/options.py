@@ -1,4 +1,4 @@
-"""A job's options as values. `api/options.py` parses them; no text that a user typed comes here."""
+"""A job's options as values. `api/options.py` parses them, so no unparsed text arrives here."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Options:
     gpu: int | None
     memory: int
     baseline: int  # resident memory that does not count against the cap
-    threads: int | None  # None is every core of each process
+    threads: int | None  # for each process; None means all of its cores
     scratch: str | None
     overwrite: bool
     verify: bool

@@ -1,4 +1,9 @@
-"""Refuses a target that would replace a source, or a part of one, that the job does not carry."""
+"""Refuses a job that would lose source data by replacing its target.
+
+Converting a file in place is allowed if the job is *complete*: the target gets every array, value
+and label that the source has. Otherwise the target must be neither the source, nor a folder around
+it, nor one of its `others`: the files that it draws values from, as an HDF5 virtual dataset does.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,7 @@ class OverlapError(TposeError):
 
 
 def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Location]) -> None:
-    """With several sources, a glob may have caught an earlier result."""
+    """Refuse a target that is among several sources, as when a glob matches an earlier result."""
     existing = {os.path.realpath(t.path): t for t in targets if os.path.exists(t.path)}
     for source in sources if existing else ():
         if isinstance(source, ObjectLocation):
@@ -38,7 +43,7 @@ def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Loc
 def check_overlap(
     target: Target, source: Location, others: Iterable[str], *, complete: bool
 ) -> None:
-    """A target may replace its source, or a file behind it, only if nothing is left behind."""
+    """Refuse a target that replaces the source or a file behind it, unless nothing is lost."""
     if target.piped or source.is_remote or not target.exists:
         return
     if isinstance(source, ObjectLocation):  # its path is only a label
@@ -54,9 +59,10 @@ def check_overlap(
 
 
 def check_not_own_part(target: Target, source: Location, name: str) -> None:
-    """Refuse to replace the source's array `name`, which is cut, under another spelling of it.
+    """Refuse to replace the source's array `name` with a selection from that same array.
 
-    `a.h5` stands for its only array `a.h5:/x`, and so does a link `a.h5:/y` that leads there.
+    The two ends may be spelled differently: `a.h5` stands for its only array `a.h5:/x`, and so does
+    a link `a.h5:/y` that leads there.
     """
     container, replaced = target.existing_container, target.location.name
     if not (container and replaced) or isinstance(source, ObjectLocation):
@@ -74,7 +80,10 @@ def check_not_own_part(target: Target, source: Location, name: str) -> None:
 
 
 def check_pairs(target: Target, source: Source, others: Iterable[str], *, complete: bool) -> None:
-    """Where either end is a header and a data file, only a whole pair may replace itself."""
+    """Do `check_overlap` for a job with a header file and a data file at either end.
+
+    Such a pair may be replaced only by a complete conversion of itself into the same two files.
+    """
     read, written = source.own_files or [source.location.path], target.pair or [target.path]
     if not target.pair:
         check_overlap(target, source.location, [*others, *read], complete=False)
@@ -91,6 +100,7 @@ def check_pairs(target: Target, source: Source, others: Iterable[str], *, comple
 
 
 def _file_loses(target: Location, source: Location, others: Iterable[str], complete: bool) -> bool:
+    """Whether replacing a file, or an array in that file, would lose source data."""
     if target.name is not None:  # the rest of the file is kept
         return source.name == target.name and not complete and _is_same(source.path, target.path)
     if any(_is_same(path, target.path) for path in others):
@@ -99,12 +109,15 @@ def _file_loses(target: Location, source: Location, others: Iterable[str], compl
 
 
 def _store_loses(target: Location, source: Location, others: Iterable[str], complete: bool) -> bool:
-    """A name in a store is a folder in it, so either spelling comes to the same."""
+    """Whether replacing a store, or an array in that store, would lose source data.
+
+    An array is a folder in its store, so `a.zarr:/x` and `a.zarr/x` are the same place.
+    """
     replaced, read = _resolved(target), _resolved(source)
     paths = [read, *(Path(os.path.realpath(path)) for path in others)]
     if any(_is_same(folder, replaced) for path in paths for folder in path.parents):
         return True
-    # A target with a name is one array, which the user has given up.
+    # A named target replaces only that one array, and the user has agreed to lose it.
     holders = [replaced] if target.name else [replaced, *replaced.parents]
     return not complete and any(_is_same(read, folder) for folder in holders)
 

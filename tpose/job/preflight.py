@@ -23,12 +23,12 @@ from tpose.storage.staging import Staging
 
 
 class NeighbourError(UsageError):
-    """The group around the target describes its axes, and would be left wrong."""
+    """The group around the target array describes its axes, and would become wrong."""
 
 
 @dataclass(frozen=True)
 class Clearance:
-    """The right to write a target: its lock is held, and its place is ready."""
+    """The result of preflight: the target's lock is held, and there is a place to build it."""
 
     staging: Staging
     place: Place
@@ -42,15 +42,18 @@ class Clearance:
 
 
 def preflight(job: Job, staging: Staging, warn: Warn) -> tuple[Job, Clearance]:
-    """Refuse a job that would lose or spoil something. A resumed job comes back replanned."""
+    """Refuse a job that would lose or damage data, and lock its target.
+
+    The job is returned too, because resuming plans it again with the journal's block shapes.
+    """
     task, target = job.task, job.task.target
     if job.arrays[0].axes.changes:
         _check_neighbours(target, warn)
-    behind = {path for array in job.arrays for path in array.other_files}
+    other_files = {path for array in job.arrays for path in array.other_files}
     if target.pair or job.source.own_files:
-        check_pairs(target, job.source, behind, complete=job.complete)
+        check_pairs(target, job.source, other_files, complete=job.complete)
     else:
-        check_overlap(target, job.source.location, behind, complete=job.complete)
+        check_overlap(target, job.source.location, other_files, complete=job.complete)
     if not (first := job.arrays[0]).axes.is_complete(first.source.shape):
         check_not_own_part(target, job.source.location, first.name)
 
@@ -64,13 +67,13 @@ def preflight(job: Job, staging: Staging, warn: Warn) -> tuple[Job, Clearance]:
         place = replace(
             place, resuming=True, resume_folder=lambda: staging.scratch(task.scratch_folder)
         )
-    if not (journal and journal.grids):  # else a part of the room is taken already
+    if not (journal and journal.blocks):  # a resumed job has some of its space already
         check_space(job)
     return job, Clearance(staging, place, journal, fingerprint)
 
 
 def _check_replacement(target: Target, options: Options) -> None:
-    """Refuse to replace what the user has not given up, or what is not ours to remove."""
+    """Refuse to replace a target without `-f`, or a folder or file of another kind."""
     file_format = target.format
     path = next(filter(os.path.exists, target.pair or ()), target.location.path)
     if file_format.is_folder and os.path.ismount(target.path):
@@ -100,7 +103,11 @@ def _check_replacement(target: Target, options: Options) -> None:
 
 
 def _check_neighbours(target: Target, warn: Warn) -> None:
-    """Refuse to turn one array of a group that describes its axes; warn if it only seems to."""
+    """Refuse to permute one array within a group whose metadata describes that array's axes.
+
+    Writing to `scan.nxs:/entry/data/counts` changes nothing else in the file, so the group's `axes`
+    attribute would go stale. Metadata that only looks like such a description gets a warning.
+    """
     name = target.location.name
     if not (name and target.existing_container and target.format.keeps_attributes):
         return
@@ -110,7 +117,7 @@ def _check_neighbours(target: Target, warn: Warn) -> None:
         source = formats.open_source(
             Location(target.existing_container, parent(name) or None), Reading()
         )
-    except TposeError:  # no such group yet, or what `_check_replacement` will report
+    except TposeError:  # the group is new, or `_check_replacement` will report the error
         return
     with contextlib.closing(source):
         group = source.dataset

@@ -1,4 +1,4 @@
-"""The first step of a job: from its open source and its target to the passes of each array."""
+"""The first step of a job: selects the arrays, describes the target and plans the passes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tpose.datasets.sources import Sources
 from tpose.engine.transfer import Transfer
 from tpose.executors.base import Executor, Resources
 from tpose.formats.base import Losses, Source
-from tpose.job.memory import Grids, fit_passes
+from tpose.job.memory import ResumedBlocks, fit_passes
 from tpose.job.options import Options
 from tpose.job.target import Target
 from tpose.storage.locations import Location
@@ -24,7 +24,7 @@ from tpose.storage.locations import Location
 
 @frozen
 class Task:
-    """What is asked for: these sources are to become this target. Nothing is open yet."""
+    """A request to turn these sources into this target. No file is open yet."""
 
     sources: Sources
     target: Target
@@ -51,15 +51,15 @@ class Task:
             memory=executor.memory_for_metadata(),
         )
         request = options.request
-        join = options.join and replace(
-            options.join, rules=request.all_rules, extract=request.extract
-        )
+        join = options.join
+        if join:
+            join = replace(join, rules=request.all_rules, extract=request.extract)
         found = Sources(tuple(sources), reading, join, options.unpack)
         executor.check(found, target.format, location)
         return cls(found, target, options, executor)
 
     def open(self, opening: Opening | None = None) -> Source:
-        """The sources as one. `opening` hears how far a join has come."""
+        """Open the sources as one. A join reports to `opening` how many files it has opened."""
         return self.sources.open(opening, min(self.executor.threads, machine.cores()))
 
     @property
@@ -75,7 +75,7 @@ class Job:
     task: Task
     source: Source
     fingerprint: str  # of the source, from before any of its values were read
-    dataset: Dataset  # the target's
+    dataset: Dataset  # describes the target
     arrays: tuple[Transfer, ...]
     resources: Resources
     complete: bool  # whether the target holds all that the source does
@@ -89,7 +89,7 @@ class Job:
 
     @property
     def unruled(self) -> tuple[str, ...]:
-        """The arrays that no rule takes, though a rule takes others of their rank."""
+        """The arrays that no `--rule` matches, although a rule matches others of their rank."""
         if not self.task.options.request.rules:
             return ()
         from tpose.datasets.fit import fit
@@ -101,9 +101,17 @@ class Job:
 
 
 def prepare(
-    task: Task, source: Source, fingerprint: str, grids: Grids | None = None, similar_jobs: int = 1
+    task: Task,
+    source: Source,
+    fingerprint: str,
+    resumed_blocks: ResumedBlocks | None = None,
+    similar_jobs: int = 1,
 ) -> Job:
-    """Plan everything, and write nothing. A resumed job keeps the `grids` of its journal."""
+    """Plan the whole job, and write nothing.
+
+    A resumed job passes the block shapes from its journal as `resumed_blocks`, since the numbers of
+    its finished units depend on them. For `similar_jobs`, see `fit_passes`.
+    """
     target, request, warnings = task.target, task.options.request, list(source.warnings)
     losses = Losses([], warnings.append)
     selection = select(source, task.sources, request, target.format, target.location, losses)
@@ -122,9 +130,9 @@ def prepare(
         infos = source.dataset.arrays[move.source], dataset.arrays[name]
         others = tuple(source.other_files(move.source))
         described.append(Transfer(move.source, name, *infos, move.axis_map, other_files=others))
-    if bare := [each.name or "the array" for each in described if _loses_its_scale(each)]:
+    if unscaled := [each.name or "the array" for each in described if _loses_its_scale(each)]:
         warnings.append(
-            f"{target.label} has no place for the scale and offset of {listing(bare)}, so it gets "
+            f"{target.label} has no place for the scale and offset of {listing(unscaled)}, so it gets "
             "the packed numbers; for the values that they stand for, add --unpack float32."
         )
     complete = selection.complete and not source.warnings and not losses.metadata
@@ -132,36 +140,44 @@ def prepare(
 
     arrays, resources = fit_passes(
         described, source, target, task.options, task.executor, warnings.append,
-        grids=grids or {}, similar_jobs=similar_jobs,
+        resumed_blocks=resumed_blocks or {}, similar_jobs=similar_jobs,
     )  # fmt: skip
     return Job(task, source, fingerprint, dataset, arrays, resources, complete, tuple(warnings))
 
 
 def _loses_its_scale(array: Transfer) -> bool:
+    """Whether the target drops a `scale_factor` or an `add_offset` that changes the values."""
     neutral = {"scale_factor": 1, "add_offset": 0}
     lost = [key for key in neutral if key in array.source.attrs and key not in array.target.attrs]
     return not all(np.array_equal(np.ravel(array.source.attrs[k]), [neutral[k]]) for k in lost)
 
 
 class Preparer:
-    """Prepares the jobs of a folder. Its bare arrays are mostly alike, and then share one plan."""
+    """Prepares the jobs of a folder, and reuses the last plan for a file that is just alike.
+
+    A folder may hold thousands of small arrays of one shape, where planning each would take longer
+    than moving it. Only sources without metadata share a plan.
+    """
 
     def __init__(self, jobs: int = 1) -> None:
         self._jobs = jobs
         self._last: Job | None = None
-        self._kind: object = None
+        self._key: object = None
 
     def prepare(self, task: Task, source: Source, fingerprint: str) -> Job:
-        """As the function of that name."""
-        last, kind = self._last, _kind_of(task, source) if self._jobs > 1 else None
-        if last and kind is not None and kind == self._kind and not last.warnings:
+        """Call the function `prepare`, unless the last plan fits this source too."""
+        last, key = self._last, _plan_key(task, source) if self._jobs > 1 else None
+        if last and key is not None and key == self._key and not last.warnings:
             return replace(last, task=task, source=source, fingerprint=fingerprint)
-        self._last, self._kind = prepare(task, source, fingerprint, similar_jobs=self._jobs), kind
+        self._last, self._key = prepare(task, source, fingerprint, similar_jobs=self._jobs), key
         return self._last
 
 
-def _kind_of(task: Task, source: Source) -> object:
-    """All that decides a plan, or None where more does: a store's name may ask for OME-Zarr."""
+def _plan_key(task: Task, source: Source) -> object:
+    """A value that is equal for jobs with equal plans, or None if the plan cannot be shared.
+
+    A store is never shared, because its name matters too: `x.ome.zarr` asks for OME-Zarr.
+    """
     target = task.target
     if not source.is_bare or source.warnings or target.format.is_folder:
         return None

@@ -1,4 +1,4 @@
-"""Says what a resumable job is, and picks up the work that an earlier run of it kept."""
+"""Identifies a resumable job, and picks up the work that an earlier run of it has kept."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from tpose.storage.staging import Staging
 
 
 def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | None]:
-    """The job as it must go on, and its journal, if any. Work that is not resumed is cleared."""
+    """Return the job, planned again if it is resumed, and its journal if it has `--resume`.
+
+    Unfinished work of an earlier run is cleared if this run does not resume it.
+    """
     options, label, stored = job.task.options, job.task.target.label, staging.read_journal()
     if stored is not None and not options.resume and not options.overwrite:
         raise TposeError(
@@ -26,16 +29,21 @@ def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | 
         staging.clear()
         return job, _new_journal(job) if options.resume else None
     job, journal = _load(job, stored)
-    if journal.grids:
-        job = prepare(job.task, job.source, job.fingerprint, journal.grids)
-        if place.file:  # recorded before the sink gives the file its full length again
+    if journal.blocks:
+        job = prepare(job.task, job.source, job.fingerprint, journal.blocks)
+        # Record the length now, since the sink will extend a truncated file again.
+        if place.file:
             journal.note_file_length(place.file.size() or 0)
             staging.write_journal(journal.dump())
     return job, journal
 
 
 def _load(job: Job, stored: bytes) -> tuple[Job, Journal]:
-    """Default chunks may have changed since the job began. It then keeps its own."""
+    """Load a stored journal, and return it with the job that it belongs to.
+
+    The default chunks may have changed since the job began, as after an upgrade. The job is then
+    prepared again with the chunks that it began with.
+    """
     task, journal = job.task, _new_journal(job)
     try:
         journal.load(stored, task.target.label)
@@ -58,14 +66,18 @@ def _new_journal(job: Job) -> Journal:
 
 
 def _identity(job: Job) -> dict[str, tuple[object, str]]:
-    """All that decides the target's bytes. Threads, device and memory do not."""
+    """Everything that decides the target's bytes, which must not change between runs.
+
+    Each setting has a value to compare and a text for messages. Threads, device and memory may
+    change, so they are left out.
+    """
     arrays, sources, target = job.arrays, job.task.sources, job.task.target
     places = [str(each) for each in sources.absolute().locations]
     base = None if target.format.is_folder else target.existing_container
     found: dict[str, tuple[object, str]] = {
         "the source": (places, listing(places, 3)),
         "the source's content": (job.fingerprint, ""),
-        "the rest of the target's file": (base and os.stat(base).st_mtime_ns, ""),
+        "the rest of the target's file": (os.stat(base).st_mtime_ns if base else None, ""),
     }
     settings: dict[str, list[object]] = {
         "the format": [f"{job.dataset.format} {job.dataset.version or ''}".strip()],
@@ -85,12 +97,15 @@ def _identity(job: Job) -> dict[str, tuple[object, str]]:
 
 
 def _layout(info: ArrayInfo) -> str:
-    """Packed floats may keep their type when they are unpacked, so the change is named too."""
+    """The type and the shape as text, and `--unpack`, which may leave the type as it was."""
     return f"{info.dtype} {info.shape} {info.changed or ''}".rstrip()
 
 
 def _spelled(axes: AxisMap) -> str:
-    """A plain permutation is spelled as in the first release, so that its journals still match."""
+    """An axis map as text.
+
+    A pure permutation keeps the spelling of the first release's journals.
+    """
     text = ",".join(map(str, axes.permutation))
     if axes.selects:
         sides = (":" if r is None else f"{r.start}:{r.stop}:{r.step}" for r in axes.ranges)

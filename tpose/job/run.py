@@ -55,7 +55,7 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
     """
     warnings: list[str] = []
     with contextlib.closing(task.open()) as source:
-        job = preparer.prepare(task, source, fingerprint="")  # which would list a whole store
+        job = preparer.prepare(task, source, fingerprint="")  # taking one may list a store
         try:
             staging = DryStaging(task.target.staging(task.options), task.target.label)
             preflight(job, staging, warnings.append)
@@ -67,7 +67,11 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
 
 
 def _fingerprint(task: Task, source: Source) -> str:
-    """Of the part of the source that is read. A cluster's workers compare that of the whole."""
+    """Fingerprint the part of the source that the job reads.
+
+    Listing only the selected chunks of a large store is much quicker. A Dask job fingerprints the
+    whole source, because its workers compare that with what they see.
+    """
     request, target = task.options.request, task.target
 
     def wanted() -> dict[str, tuple[range, ...]]:
@@ -86,7 +90,8 @@ def _fingerprint(task: Task, source: Source) -> str:
 def _publish(job: Job, clearance: Clearance) -> None:
     """Give the result the target's name, unless the source or the target's file has changed."""
     target, staging = job.task.target, clearance.staging
-    if clearance.journal:  # a folder job that is resumed takes a target that exists for a whole one
+    # A resumed folder job trusts any target that exists, so its data must be on the disk first.
+    if clearance.journal:
         staging.sync()
     if job.source.fingerprint() != job.fingerprint:
         raise TposeError(
@@ -106,12 +111,12 @@ def _publish(job: Job, clearance: Clearance) -> None:
 
 @contextlib.contextmanager
 def released(staging: Staging) -> Iterator[None]:
-    """Give up a stage at the end of the block, whatever happens in it."""
+    """Release the staging when the `with` block ends, whatever happens in that block."""
     try:
         yield
     finally:
         try:
             staging.release()
-        except BaseException:  # a signal may come, since removing a large store takes a while
+        except BaseException:  # a signal may interrupt the removal of a large store
             staging.release()
             raise

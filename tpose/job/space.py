@@ -13,44 +13,49 @@ from tpose.storage.files import require_space
 
 
 def check_space(job: Job) -> None:
-    """Refuse only what is sure not to fit, since compression is known only afterwards."""
+    """Refuse a job only if it is sure not to fit, since compressed sizes are not known yet."""
     target = job.task.target
     container = target.existing_container
     if sum(array.target.nbytes for array in job.arrays) <= MIB and not container:
         return  # so small a write fails as quickly as a check
-    scratch = max((_scratch_room(job, array) for array in job.arrays), default=0)
+    scratch = max((_scratch_bytes(job, array) for array in job.arrays), default=0)
     needs = [(job.task.scratch_folder, scratch, "scratch")] if scratch else []
     if target.folder:
         copied = os.path.getsize(container) if container and not target.format.is_folder else 0
-        room = copied + sum(_least_room(job, array) for array in job.arrays)
+        room = copied + sum(_least_target_bytes(job, array) for array in job.arrays)
         needs.insert(0, (target.folder, room, target.label))
     require_space((_nearest_existing(folder), size, purpose) for folder, size, purpose in needs)
 
 
 def _nearest_existing(folder: str) -> str:
-    """The dry run of a folder job has not made the target folder."""
+    """The folder or its closest ancestor that exists. A dry run has not made the target folder."""
     while not os.path.isdir(folder):
         folder = os.path.dirname(os.path.abspath(folder))
     return folder
 
 
-def _scratch_room(job: Job, array: Transfer) -> int:
+def _scratch_bytes(job: Job, array: Transfer) -> int:
     if not array.scratch:
         return 0
     first, reader = array.passes[0], array.reader(job.source, None)
     return scratch_contents(first, reader, array.source, array.target).nbytes(first)
 
 
-def _least_room(job: Job, array: Transfer) -> int:
-    before, after = _is_compressed(array.source), _is_compressed(array.target)
+def _least_target_bytes(job: Job, array: Transfer) -> int:
+    """A low estimate of the disk space that an array takes in the target.
+
+    Values that are compressed for the first time may shrink to almost nothing. Values that were
+    compressed in the source are taken to need at least half of what they take there.
+    """
+    was_compressed, is_compressed = _is_compressed(array.source), _is_compressed(array.target)
     small = array.target.nbytes < MIB
-    if not after and (small or not array.target.chunks):
+    if not is_compressed and (small or not array.target.chunks):
         return array.target.nbytes
-    if small or (after and not before):
+    if small or (is_compressed and not was_compressed):
         return 0
     if not array.axes.is_complete(array.source.shape):
         return 0 if array.source.chunks else array.target.nbytes  # its chunks may all be absent
-    return job.source.stored_bytes(array.name) // (2 if after else 1)
+    return job.source.stored_bytes(array.name) // (2 if is_compressed else 1)
 
 
 def _is_compressed(info: ArrayInfo) -> bool:

@@ -18,7 +18,7 @@ from tpose.storage.unstaged import PipeStaging
 
 @frozen
 class Target:
-    """Where and how a job writes."""
+    """The location and the format of a job's result."""
 
     location: Location
     format: Format
@@ -54,9 +54,8 @@ class Target:
                 f"{location} names an array, but {file_format.name} holds one array with no name.",
                 f"Write to {location.file_label}.",
             )
-        if unusable := [
-            name for name in options.request.storage.given if name not in file_format.options
-        ]:
+        given = options.request.storage.given
+        if unusable := [name for name in given if name not in file_format.options]:
             other = ".npy" if unusable[0] == "--order" else ".zarr"
             raise UsageError(
                 f"{unusable[0]} does not apply to {target.label}, which is {file_format.name}.",
@@ -81,7 +80,7 @@ class Target:
 
     @property
     def exists(self) -> bool:
-        """Whether a local file or store is there. An empty folder is room for a store."""
+        """Whether a local file or store is there. An empty folder does not count as a store."""
         if self.pair:
             return any(map(os.path.exists, self.pair))
         if not os.access(path := self.location.path, os.F_OK):
@@ -95,7 +94,10 @@ class Target:
         return self.location.path if self.location.name and self.exists else None
 
     def container_fingerprint(self) -> object:
-        """Inode, size and mtime of the file that the array is added to. A store may change."""
+        """Inode, size and mtime of the file that the array is added to.
+
+        A store gives only its path, since other jobs may add arrays to it at the same time.
+        """
         if self.existing_container is None or self.format.is_folder:
             return self.existing_container
         with os_errors(f"read {self.existing_container}"):
@@ -107,12 +109,10 @@ class Target:
         if self.piped:
             return PipeStaging(self.location.path, self.label)
         if self.location.is_remote and isinstance(self.format, StoreFormat):
-            return self.format.remote_stage(self.location, self.scratch_folder(options))
-        return (
-            PairStaging(*self.pair, self.label)
-            if self.pair
-            else LocalStaging(self.path, self.label)
-        )
+            return self.format.remote_staging_for(self.location, self.scratch_folder(options))
+        if self.pair:
+            return PairStaging(*self.pair, self.label)
+        return LocalStaging(self.path, self.label)
 
     def scratch_folder(self, options: Options) -> str:
         """Where a second pass keeps its data."""

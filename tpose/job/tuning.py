@@ -19,7 +19,7 @@ from tpose.planning.costs import CostModel
 
 @frozen
 class Tuning:
-    """No value here changes the bytes of a result."""
+    """Settings that affect a job's speed and memory, but never the bytes of its result."""
 
     costs: CostModel = field(default_factory=CostModel)
     pace: Pace = field(default_factory=Pace)

@@ -1,4 +1,4 @@
-"""The fourth step, for `--verify`: opens the unpublished target anew, and compares it."""
+"""The fourth step, for `--verify`: compares the unpublished target with the source."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The third step of a job: takes each array through its passes, into the target's place."""
+"""The third step of a job: runs the passes of each array, and writes the unpublished target."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tpose.storage.folders import remove
 
 
 def write(job: Job, clearance: Clearance, meter: Meter) -> Job:
-    """Write the job's arrays, and any that follow them in a pipe. The result lists them all."""
+    """Write the job's arrays, and any that follow them in a pipe. Return a job that lists all."""
     _write_dataset(job, clearance, meter)
     while job.source.following():
         if not job.task.target.format.holds_sequence:
@@ -89,6 +89,11 @@ class _Passes:
     checkpoints: Checkpoints | None
 
     def run(self, number: int, array: Transfer, writer: Writer) -> None:
+        """Move one array, which is the `number`th of the job.
+
+        `wanted` and `done` each hold one set of units for each pass. A sparse array wants only the
+        units that hold stored values, and a resumed job has done some already.
+        """
         task, checkpoints = self.job.task, self.checkpoints
         reader = array.reader(self.job.source, task.sources.reading.scratch)
         ends = reader, array.source, array.target
@@ -126,7 +131,7 @@ class _Passes:
                 remove(folder)
 
     def _kept_target(self, array: Transfer, writer: Writer, wanted: Units) -> KeptTarget | None:
-        """A resumable job's record of an array, without the units that the target has lost."""
+        """Load an array's record from the journal, less the units that the target has lost."""
         if not (journal := self.clearance.journal):
             return None
         record = journal.record(array.target_name, [each.block for each in array.passes])
@@ -165,6 +170,7 @@ class _Passes:
         moved: int,
         finished: list[int],
     ) -> None:
+        """Take a report from the executor: record the finished units, and show the progress."""
         self.clearance.staging.confirm_lock()
         if recording:
             if kept:

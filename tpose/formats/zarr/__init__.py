@@ -129,7 +129,7 @@ class Zarr(StoreFormat):
     def is_container(self, path: str) -> bool:
         return is_store(path)
 
-    def remote_stage(self, location: Location, scratch_folder: str) -> Staging:
+    def remote_staging_for(self, location: Location, scratch_folder: str) -> Staging:
         from tpose.formats.zarr.remote_staging import RemoteStaging
 
         return RemoteStaging(location, scratch_folder)
