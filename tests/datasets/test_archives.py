@@ -114,6 +114,64 @@ def test_times_are_rebased_exactly_in_a_type_that_holds_them(
     assert found.units == first
 
 
+@pytest.mark.parametrize("step", [lambda number: number, lambda number: [number]])
+def test_hours_that_xarray_saved_as_days_take_a_finer_unit(step):
+    hours = np.datetime64("2020-01-01T00", "ns") + np.arange(3).astype("m8[h]")
+    whole = xr.Dataset({"v": (("time", "x"), random_array((3, 2), "i4"))}, {"time": hours})
+    whole["valid"] = "time", np.array([hours[0], "NaT", hours[2]], hours.dtype)
+    for number in range(3):
+        whole.isel(time=step(number)).to_netcdf(f"{number}.nc")
+    report = tpose.convert("?.nc", "o.nc", "...", concat="time", verify=True)
+    xr.testing.assert_equal(load("o.nc"), whole)
+    assert report.changed["time"].startswith("rebased to hours since 2020-01-01")
+
+
+def test_bounds_take_the_finer_unit_of_their_coordinate():
+    paths = [save(day(0), "a.nc"), save(day(1, units="hours since 2020-01-02 00:20"), "b.nc")]
+    with netCDF4.Dataset("b.nc", "a") as file:
+        file["time_bnds"][:] = [[-1 / 3, 71 / 3]]
+    tpose.convert(paths, "o.nc", **KEYWORDS)
+    with netCDF4.Dataset("o.nc") as file:
+        assert file["time"].units == "minutes since 2020-01-01"
+        assert file["time"][:].tolist() == [720, 2180]
+        assert np.allclose(file["time_bnds"][:], [[0, 1440], [1440, 2880]], rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "wanted"),
+    [
+        (60 * np.arange(40_000), "i4", "i4"),
+        (60 * np.arange(40_000), "f4", "f4"),
+        (30 * np.arange(200), "i4", "f8"),
+        (60 * np.arange(200) - 2**37 * 60, "i8", "i8"),
+    ],
+)
+def test_many_times_are_rebased_like_a_few(values, dtype, wanted):
+    times_file("a.nc", [0], "hours since 2020-01-01", dtype.replace("i8", "i4"))
+    times_file("b.nc", values, "minutes since 2020-01-02", dtype)
+    tpose.convert("?.nc", "o.nc", "...", concat="time")
+    found = xr.load_dataset("o.nc", decode_times=False).time.values
+    assert_same(found, np.array([0, *(values / 60 + 24)], wanted))
+
+
+@pytest.mark.parametrize("target", ["o.zarr", "o.nc"])
+def test_a_store_that_xarray_wrote_grows(target):
+    """xarray names the calendar proleptic_gregorian, and gives strings a fixed width."""
+    paths = []
+    for number, text in enumerate(["0001", "0005", "späte Fassung"]):
+        part = day(number).assign_coords(expver=("time", np.array([text], object)))
+        del part.time.attrs["calendar"]
+        part["lon"] = part.lon.astype(["f4", "f8", "i2"][number])
+        paths.append(save(part, f"{number}.nc"))
+    load("0.nc").to_zarr("a.zarr")
+    load("2.nc").to_zarr("b.zarr")
+    assert load("a.zarr").time.encoding["calendar"] == "proleptic_gregorian"
+    tpose.convert(["b.zarr", "1.nc", "a.zarr"], target, sort=True, verify=True, **KEYWORDS)
+    assert_record(target, joined(paths))
+    tpose.convert(["a.zarr", "b.zarr"], f"two-{target}", verify=True, **KEYWORDS)
+    assert_record(f"two-{target}", joined(paths[::2]))
+
+
 def test_hours_that_a_source_has_rounded_itself_stay_the_same_hours():
     for number in range(2):
         times_file(f"{number}.nc", np.arange(100) / 24, f"days since 200{number}-01-01", "f8")
@@ -135,9 +193,14 @@ def test_hours_that_a_source_has_rounded_itself_stay_the_same_hours():
         (lambda: day(1).drop_vars("mask"), "do not both have mask"),
         (lambda: day(1).rename_dims(nv="ends"), "the axes of time_bnds"),
         (
-            lambda: day(1, units="seconds since 2020-01-02"),
-            "12 seconds since 2020-01-02 is no exact",
+            lambda: day(1, units="seconds since 2520-01-02 00:00:00.000000001"),
+            "12 seconds since 2520-01-02 00:00:00.000000001 is no exact",
         ),
+        (
+            lambda: day(1, start="1582-10-01", calendar="proleptic_gregorian"),
+            "calendar of time: standard and proleptic_gregorian",
+        ),
+        (lambda: day(1).assign_coords(lat=np.arange(5) + 1e-9), "values of lat"),
     ],
 )
 def test_what_cannot_be_joined_truthfully_is_refused(refused, odd, words):
@@ -185,9 +248,12 @@ def test_a_record_covers_all_its_days_and_its_bounds_take_few_chunks():
     for number in range(20):
         date = f"2020-01-{number + 1:02}"
         coverage = {"time_coverage_start": f"{date}T00:00Z", "time_coverage_end": f"{date}T23:59Z"}
+        coverage["time_coverage_duration"] = "P1D"
         save(day(number).assign_attrs(coverage), f"{number}.nc", time_bnds={"chunksizes": (1, 2)})
-    assert "coverage" not in str(tpose.convert("*.nc", "o.zarr", **KEYWORDS).warnings)
+    warnings = str(tpose.convert("*.nc", "o.zarr", **KEYWORDS).warnings)
+    assert warnings.count("coverage") == 1 and "time_coverage_duration" in warnings
     found = load("o.zarr")
+    assert "time_coverage_duration" not in found.attrs
     assert found.time_coverage_start == "2020-01-01T00:00Z"
     assert found.time_coverage_end == "2020-01-20T23:59Z"
     assert found.time_bnds.encoding["chunks"] == (20, 2)

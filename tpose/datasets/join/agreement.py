@@ -27,7 +27,7 @@ _PACKING = (*SCALING, *MISSING, "_Unsigned")
 _MEANING = ("units", "calendar", *_PACKING)
 _NUMBERS = (np.ndarray, np.number, int, float)
 _SINGLE = (str, type(None), np.number)
-_LEAVE_OUT = "Leave the odd file out, or make the files agree first."
+LEAVE_OUT = "Leave the odd file out, or make the files agree first."
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Pair:
     other: Dataset
     label: str
 
-    def mismatch(self, cause: str, remedy: str = _LEAVE_OUT) -> TposeError:
+    def mismatch(self, cause: str, remedy: str = LEAVE_OUT) -> TposeError:
         """The error for sources that cannot be joined."""
         return TposeError(f"{self.label} {cause}.", remedy)
 
     def differ(
-        self, what: str, name: str, mine: object, theirs: object, remedy: str = _LEAVE_OUT
+        self, what: str, name: str, mine: object, theirs: object, remedy: str = LEAVE_OUT
     ) -> TposeError:
         """The error for a difference between two arrays."""
         cause = f"differ in {what}{_of(name)}: {brief(mine)} and {brief(theirs)}"
@@ -76,11 +76,17 @@ class Pair:
             lacking = first.ndim - len(stored)
             raise self.differ("the shape", name, stored, other.shape[lacking:])
 
-    def check_items(self, name: str, first: ArrayInfo, other: ArrayInfo) -> None:
-        """Refuse arrays whose items do not mean the same."""
+    def check_items(self, name: str, first: ArrayInfo, other: ArrayInfo, *, joined: bool) -> None:
+        """Refuse arrays whose items do not mean the same.
+
+        Strings may differ in width. So may the numbers of an array that is not `joined`, such as a
+        latitude in float32 and in float64, since its values are compared.
+        """
         packed = is_packed(first) or is_packed(other)
-        remedy = "Add --unpack float32, which unpacks each on its own." if packed else _LEAVE_OUT
-        if _item_type(first) != _item_type(other):
+        remedy = "Add --unpack float32, which unpacks each on its own." if packed else LEAVE_OUT
+        convertible = all(map(is_unicode, (first, other)))
+        convertible |= not joined and not packed and all(map(_is_number, (first, other)))
+        if not convertible and _item_type(first) != _item_type(other):
             unchanged = first if other.changed else other
             if (first.changed or other.changed) and unchanged.dtype.str[1:] in ("f4", "f8"):
                 remedy = f"Use --unpack {unchanged.dtype.name}."
@@ -90,18 +96,22 @@ class Pair:
                 continue
             mine, theirs = _meaning(first, key), _meaning(other, key)
             if not _same(mine, theirs):
-                remedy = remedy if key in _PACKING else _LEAVE_OUT
+                remedy = remedy if key in _PACKING else LEAVE_OUT
                 raise self.differ(f"the attribute {key}", name, mine, theirs, remedy)
         # In netCDF and xarray only `_FillValue` has a meaning; any other fill is just storage.
         storage_only = any(first.names) or not first.ndim or first.changed or other.changed
-        if storage_only or _fill(first) == _fill(other):
+        if (
+            storage_only
+            or (convertible and first.dtype != other.dtype)
+            or _fill(first) == _fill(other)
+        ):
             return
         if not any(formats.traits(each).dimensions for each in (self.first, self.other)):
             raise self.mismatch(f"differ in the fill value{_of(name)}")
 
     def check_times(self, name: str, first: TimeEncoding, other: TimeEncoding) -> None:
         """Refuse times that cannot be brought to the same units."""
-        if first.calendar != other.calendar:
+        if not first.shares_dates_with(other):
             raise self.differ("the attribute calendar", name, first.calendar, other.calendar)
         if first.units != other.units and not (first.scale and other.scale):
             remedy = "Only fixed units, up to weeks, since a date can be converted; rewrite them."
@@ -134,15 +144,42 @@ def pieces(reader: Reader, info: ArrayInfo) -> Iterator[Array]:
         yield values
 
 
-def digest(reader: Reader, info: ArrayInfo) -> bytes:
-    """Equal for arrays with equal values."""
+def digest(reader: Reader, info: ArrayInfo, dtype: np.dtype[Any]) -> bytes | None:
+    """Equal for arrays with equal values, taken as `dtype`. None if that cannot hold them."""
     result = hashlib.blake2b()
     for values in pieces(reader, info):
-        if info.dtype.hasobject:
-            result.update("".join(map(repr, values.flat)).encode())
-        else:
+        if is_unicode(info) or info.dtype.hasobject:
+            items = (
+                values.flat if info.dtype.hasobject else values.view(info.dtype).ravel().tolist()
+            )
+            result.update("".join(map(repr, items)).encode())
+        elif info.dtype == dtype:
             result.update(as_bytes(values))
+        elif (converted := _exactly(values.view(info.dtype), dtype)) is not None:
+            result.update(as_bytes(converted))
+        else:
+            return None
     return result.digest()
+
+
+def _exactly(values: Array, dtype: np.dtype[Any]) -> Array | None:
+    """The values in another type or byte order, or None if any of them would change."""
+    if values.dtype.newbyteorder() == dtype:
+        return values.byteswap(inplace=True)
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype)
+        # The comparison finds a changed sign, and the way back finds digits that were lost.
+        is_same = (converted == values) & (converted.astype(values.dtype) == values)
+    return converted if (is_same | ((values != values) & (converted != converted))).all() else None
+
+
+def is_unicode(info: ArrayInfo) -> bool:
+    """Whether the items are strings, of a fixed width or of any length."""
+    return info.is_text or info.dtype.kind == "U"
+
+
+def _is_number(info: ArrayInfo) -> bool:
+    return info.dtype.kind in "iuf" and not (info.type_name or info.marks)
 
 
 def _meaning(info: ArrayInfo, key: str) -> Any:

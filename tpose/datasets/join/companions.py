@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import Dataset
+from tpose.datasets.join.agreement import LEAVE_OUT
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Companion:
             raise TposeError(
                 f"{brief(self.name)} differs between the sources, but cannot be joined: "
                 f"{self.mismatch}.",
-                "Leave the odd file out, or make the files agree first.",
+                LEAVE_OUT,
             )
 
     def ambiguity(self, rank: int, *, one_based: bool, has_rules: bool) -> str:

@@ -1,4 +1,4 @@
-"""Presents a part with the axes and the byte order of the whole array.
+"""Presents a part with the axes and the type of the whole array.
 
 A part `(lon, lat)` of the array `(time, lat, lon)` has the axis order `(None, 1, 0)`: for each axis
 of the whole, its own axis, or None for the joined axis if it lacks that.
@@ -6,13 +6,16 @@ of the whole, its own axis, or None for the joined axis if it lacks that.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
-from tpose.core.model import ArrayInfo, Names
-from tpose.datasets.views import Swapped
+from tpose.core.model import TEXT, ArrayInfo, Names
+from tpose.datasets.views import Swapped, repacked
 
 T = TypeVar("T")
 AxisOrder = tuple[int | None, ...]
@@ -60,11 +63,26 @@ def with_new_axis(info: ArrayInfo, name: str | None) -> ArrayInfo:
     return fitted_info(info, (None, *range(info.ndim)), (name, *info.names))
 
 
-def fitted_reader(reader: Reader, own: ArrayInfo, order: AxisOrder, *, swapped: bool) -> Reader:
-    """A part's values in the axes of the whole. `swapped` asks for the other byte order."""
+def fitted_reader(reader: Reader, own: ArrayInfo, order: AxisOrder, dtype: np.dtype[Any]) -> Reader:
+    """A part's values in the axes of the whole, whose `dtype` may be wider for strings."""
     if order != tuple(range(own.ndim)):
         reader = _Reordered(reader, order)
-    return Swapped(reader, own.dtype) if swapped else reader
+    if own.dtype == dtype:
+        return reader
+    return (
+        repacked(reader, own.dtype, dtype) if own.dtype.kind == "U" else Swapped(reader, own.dtype)
+    )
+
+
+def with_widest_strings(info: ArrayInfo, types: Collection[np.dtype[Any]]) -> ArrayInfo:
+    """The array with a type that holds the strings of all its parts, which have these `types`."""
+    if info.dtype.kind != "U":
+        return info
+    if any(each.hasobject for each in types):
+        dtype = TEXT
+    elif (dtype := max(types, key=lambda each: each.itemsize)).itemsize == info.dtype.itemsize:
+        return info
+    return replace(info, dtype=dtype, fill=None, details=info.details and info.details.retyped())
 
 
 class _Reordered(Reader):

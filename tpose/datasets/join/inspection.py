@@ -115,7 +115,7 @@ class Inspector:
         self, first: Source, name: str, axes: dict[str, int | None], time: times.TimeEncoding | None
     ) -> Expected:
         info = self.model.arrays[name]
-        own = None if name in axes else digest(_reader(first, name, info), info)
+        own = None if name in axes else digest(_reader(first, name, info), info, info.dtype)
         if name in self.roles.stacked_if_different or axes.get(name, 0) is None:
             return Expected(name, with_new_axis(info, self.roles.new_axis), 0, time, own)
         axis = 0 if name in self.companions else axes.get(name)
@@ -210,7 +210,7 @@ class Inspector:
         if expected.time and time:
             pair.check_times(name, expected.time, time)
         else:
-            pair.check_items(name, first, info)
+            pair.check_items(name, first, info, joined=axis is not None)
         return fitting, order
 
     def _lacks_axis(self, expected: Expected, info: ArrayInfo, dataset: Dataset) -> bool:
@@ -270,8 +270,7 @@ def _is_equal(
 ) -> bool:
     """Whether a source's array has the shape and the values of the first source's."""
     first, info = expected.info, source.dataset.arrays[name]
-    swapped = info.dtype != first.dtype
-    if fitting.shape != first.shape or (swapped and info.dtype.newbyteorder() != first.dtype):
+    if fitting.shape != first.shape:
         return False
-    reader = fitted_reader(_reader(source, name, info), info, order, swapped=swapped)
-    return digest(reader, first) == expected.digest
+    reader = fitted_reader(_reader(source, name, info), info, order, info.dtype)
+    return digest(reader, fitting, first.dtype) == expected.digest

@@ -76,11 +76,10 @@ class _PartsReader(Reader):
         array, part = self._array, self._array.parts[number]
         own, dtype = part.layout.info, array.info.dtype
         with self._sources.reader(number, part, self._by_library) as reader:
-            swapped = own.dtype != dtype
-            if array.time and part.time and (swapped or part.time != array.time):
+            if array.time and part.time and (own.dtype != dtype or part.time != array.time):
                 reader = RebasingReader(reader, own.dtype, Rebasing(part.time, array.time, dtype))
-                swapped = False
-            yield fitted_reader(reader, own, array.orders[part.layout], swapped=swapped)
+                own = replace(own, dtype=dtype)
+            yield fitted_reader(reader, own, array.orders[part.layout], dtype)
 
     @cached_property
     def access(self) -> Access:

@@ -13,22 +13,23 @@ from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.sizes import MIB
 from tpose.datasets import conventions
-from tpose.datasets.conventions.cf_references import BOUNDS, find
+from tpose.datasets.conventions.cf_references import BOUNDS, find, named_by
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join import Opening, ordering, times
 from tpose.datasets.join.axes import Join
-from tpose.datasets.join.fitting import with_new_axis
+from tpose.datasets.join.fitting import with_new_axis, with_widest_strings
 from tpose.datasets.join.helpers import OpenOne, inspections
 from tpose.datasets.join.inspection import Inspector
-from tpose.datasets.join.parts import OpenSources
+from tpose.datasets.join.parts import OpenSources, Part
 from tpose.datasets.join.reader import JoinedArray, joined_reader
-from tpose.datasets.join.rebased import rebased_parts
+from tpose.datasets.join.rebased import rebase
 from tpose.datasets.join.survey import Member, Survey
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
 _USUAL_MEMORY = 192 * MIB  # that is free while sources are opened, if no cap binds this process
 _MOST_KEPT = 256 * MIB
+_DURATION = "time_coverage_duration"
 
 
 class JoinedSource(Source):
@@ -61,6 +62,7 @@ class JoinedSource(Source):
             self._members = {_first_name(each): each for each in survey.members}
             self.dataset = _with_coverage(self._describe(survey.inspector, left_out), survey)
             self._warnings = [*self._order_warnings(survey), *survey.warnings]
+            self._drop_stale_duration(survey)
             self._warn_of_differences(survey, left_out)
         except BaseException:
             self.close()
@@ -115,6 +117,7 @@ class JoinedSource(Source):
             for name, member in self._members.items()
             if member.axis is not None
         }
+        self._rebase_times(model)
         for name, joined in self._joined.items():
             nodes[name] = replace(joined.info, scales=None) if is_alone else joined.info
             for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
@@ -138,11 +141,22 @@ class JoinedSource(Source):
             limits=first.limits and _with(first.limits, axis, first.limits[axis] and member.length),
             changed=member.changed,
         )
-        time = member.parts[0].time
-        if time is None or len({(p.time, p.layout.dtype.str[1:]) for p in member.parts}) == 1:
-            return JoinedArray(info, axis, member.parts)
-        dtype, parts = rebased_parts(self._sources, member.parts, time, member.expected.name)
-        return JoinedArray(times.rebased_info(info, time, dtype), axis, parts, time)
+        info = with_widest_strings(info, dict.fromkeys(part.layout.dtype for part in member.parts))
+        return JoinedArray(info, axis, member.parts)
+
+    def _rebase_times(self, model: Dataset) -> None:
+        """Give each array of times one encoding, together with its bounds."""
+        timed = {name: each.parts for name, each in self._joined.items() if each.parts[0].time}
+        bounds = {name: list(named_by(model, name, *BOUNDS)) for name in timed}
+        for name in sorted(timed, key=lambda name: not bounds[name]):
+            family = {each: timed.pop(each) for each in (name, *bounds[name]) if each in timed}
+            if all(map(_is_uniform, family.values())):
+                continue
+            for path, rebased in rebase(self._sources, family).items():
+                info, axis = self._joined[path].info, self._joined[path].axis
+                if rebased.changes_numbers:
+                    info = times.rebased_info(info, rebased.time, rebased.dtype)
+                self._joined[path] = JoinedArray(info, axis, rebased.parts, rebased.time)
 
     def _order_warnings(self, survey: Survey) -> list[str]:
         labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
@@ -150,6 +164,18 @@ class JoinedSource(Source):
             spans = survey.comparable_spans()
             return ordering.coordinate_warning(coordinate.name, spans, labels, is_sorted=is_sorted)
         return [] if is_sorted else ordering.name_warning(labels)
+
+    def _drop_stale_duration(self, survey: Survey) -> None:
+        """Every daily file says that it lasts "P1D", which is not true of the record."""
+        root, coordinate = self.dataset.nodes.get(""), survey.inspector.coordinate
+        is_longer = len(survey.visits) > 1 and (
+            len(set(survey.coverages)) > 1 or (coordinate is not None and coordinate.time)
+        )
+        if isinstance(root, Group) and _DURATION in root.attrs and is_longer:
+            attrs = {key: value for key, value in root.attrs.items() if key != _DURATION}
+            self.dataset = self.dataset.updated({"": replace(root, attrs=attrs)})
+            survey.varying.pop(_DURATION, None)
+            self._warnings.append(f"{_DURATION} describes one source only, and is left out.")
 
     def _warn_of_differences(self, survey: Survey, left_out: list[str]) -> None:
         if left_out:
@@ -198,6 +224,10 @@ class JoinedSource(Source):
     def close(self) -> None:
         self._readers = {}
         self._closing.close()
+
+
+def _is_uniform(parts: list[Part]) -> bool:
+    return len({(part.time, part.layout.dtype.str[1:]) for part in parts}) == 1
 
 
 def _first_name(member: Member) -> str:

@@ -130,7 +130,7 @@ class Survey:
         """The span of the coordinate in each source, in units that they share."""
         coordinate = self.inspector.coordinate
         parts = next((each.parts for each in self.members if each.expected is coordinate), [])
-        if len({part.time and part.time.units for part in parts}) == 1:
+        if len({part.time and part.time.scale for part in parts}) == 1:
             return self.spans
         pairs = zip(self.spans, parts, strict=True)
         return [span.as_instants(part.time) if span and part.time else span for span, part in pairs]

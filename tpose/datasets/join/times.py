@@ -1,7 +1,8 @@
 """Rewrites times to the units and the epoch of the first source, exactly or not at all.
 
 12 "hours since 2020-01-03" are 2.5 "days since 2020-01-01". cftime counts the days between the
-epochs in their calendar, and the rest is arithmetic on whole numbers of attoseconds.
+epochs in their calendar, and the rest is arithmetic on whole numbers of attoseconds. An instant is
+counted from day 0 of the Julian day numbers, which the real calendars share.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ _EPOCH = re.compile(
 )
 _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _DAY = 86400
-_FEW = 64
+_FEW = 64  # times that Python converts faster than NumPy does
 _PIECE = 1 << 14  # times that are Python objects at one moment
 _NANOSECONDS = {
     "ns nanosecond": 1,
@@ -56,6 +57,13 @@ _IN_CALENDAR = {
     ("month", "360_day"): 30 * _DAY * _SECOND,
     ("common_year", "noleap"): 365 * _DAY * _SECOND,
 }
+FINER_UNITS = ("hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds")
+"""Those to try in turn for times that are no exact number of the first source's unit."""
+
+# The two calendars give the same dates from 1582-10-15 on. xarray writes the second for the first.
+_GREGORIAN = {"standard", "proleptic_gregorian"}
+_GREGORIAN_START = 2299161 * _DAY * _SECOND
+_NOT_A_TIME = -(2**63)  # NumPy's NaT, which xarray stores in int64 without a _FillValue
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +74,19 @@ class TimeEncoding:
     calendar: str
     missing: tuple[Any, ...]  # besides NaN
     scale: tuple[int, int] | None  # the unit and the epoch, if the units are understood
+
+    def in_unit(self, word: str) -> TimeEncoding:
+        """The same epoch with one of `FINER_UNITS`, unless the present unit is as fine."""
+        since = _SINCE.fullmatch(self.units)
+        if not since or not self.scale or self.scale[0] <= _UNITS[word.removesuffix("s")]:
+            return self
+        return _shared(f"{word} since {since[2]}", self.calendar, self.missing)
+
+    def shares_dates_with(self, other: TimeEncoding) -> bool:
+        """Whether the calendars agree, at least since 1582. `Rebasing` refuses earlier times."""
+        if self.calendar == other.calendar:
+            return True
+        return {self.calendar, other.calendar} == _GREGORIAN and bool(self.scale and other.scale)
 
 
 def time_encodings(dataset: Dataset) -> dict[str, TimeEncoding]:
@@ -127,6 +148,10 @@ class InexactError(ValueError):
     """A time cannot be written in the wanted units and type. The argument is its number."""
 
 
+class CalendarError(ValueError):
+    """A time is so early that its date differs between the two Gregorian calendars."""
+
+
 @dataclass(frozen=True)
 class Rebasing:
     """Takes times from `own` to `wanted`, as numbers of `dtype`."""
@@ -142,20 +167,39 @@ class Rebasing:
             return np.array(self._converted(flat), self.dtype).reshape(values.shape)
         result = np.empty(flat.size, self.dtype)
         for start in range(0, flat.size, _PIECE):  # a field of times has few different ones
-            distinct, places = np.unique(flat[start : start + _PIECE], return_inverse=True)
-            result[start : start + _PIECE] = np.array(self._converted(distinct), self.dtype)[places]
+            piece = flat[start : start + _PIECE]
+            if (converted := self._whole_numbers(piece)) is None:
+                distinct, places = np.unique(piece, return_inverse=True)
+                converted = np.array(self._converted(distinct), self.dtype)[places]
+            result[start : start + _PIECE] = converted
         return result.reshape(values.shape)
+
+    def _whole_numbers(self, values: Array) -> Array | None:
+        """The fast path, for whole numbers that stay whole. None leaves the times to `_one`."""
+        (own_unit, own_epoch), (unit, epoch) = self.own.scale or (1, 0), self.wanted.scale or (1, 0)
+        common = math.gcd(own_unit, own_epoch - epoch, unit)
+        factor, shift, divisor = own_unit // common, (own_epoch - epoch) // common, unit // common
+        least, most = values.min().item(), values.max().item()
+        if not max(abs(least), abs(most), 1) * factor + abs(shift) + divisor < 2**62:  # or NaN
+            return None
+        whole = values.astype(np.int64)
+        quotients, remainders = np.divmod(whole * factor + shift, divisor)
+        with np.errstate(all="ignore"):
+            result: Array = quotients.astype(self.dtype)
+            is_exact = (whole == values) & (remainders == 0) & (result.astype("i8") == quotients)
+        is_missing = np.isin(values, self.own.missing) | np.isin(result, self.wanted.missing)
+        if not is_exact.all() or is_missing.any():
+            return None
+        self._one(least)  # checks the calendar
+        return result
 
     def _converted(self, values: Array) -> list[float]:
         return [self._one(value) for value in values.tolist()]
 
     def _one(self, value: float) -> float:
         is_float, wanted = self.dtype.kind == "f", self.wanted
-        if value != value or value in self.own.missing:
-            if not wanted.missing and not is_float:
-                raise InexactError(value)
-            fill: float = (*wanted.missing, math.nan)[0]
-            return fill
+        if value != value or value in self.own.missing or value == _NOT_A_TIME:
+            return self._missing(value)
         if math.isinf(value):
             if not is_float:
                 raise InexactError(value)
@@ -163,7 +207,9 @@ class Rebasing:
         # Units that are not understood are equal, and only the type changes.
         (own_unit, own_epoch), (unit, epoch) = self.own.scale or (1, 0), wanted.scale or (1, 0)
         top, bottom = value.as_integer_ratio()
-        top = top * own_unit + (own_epoch - epoch) * bottom  # the instant is top / bottom
+        top = top * own_unit + (own_epoch - epoch) * bottom  # top / bottom is after `epoch`
+        if self.own.calendar != wanted.calendar and top < (_GREGORIAN_START - epoch) * bottom:
+            raise CalendarError
         try:
             result: float = _nearest(top, bottom * unit, self.dtype)
             found_top, found_bottom = result.as_integer_ratio()
@@ -179,6 +225,17 @@ class Rebasing:
         if not is_exact or result in wanted.missing:
             raise InexactError(value)
         return result
+
+    def _missing(self, value: float) -> float:
+        """What stands for a missing time in the result."""
+        if self.wanted.missing:
+            fill: float = self.wanted.missing[0]
+            return fill
+        if self.dtype.kind == "f":
+            return math.nan
+        if value == _NOT_A_TIME and self.dtype.str[1:] == "i8":
+            return value
+        raise InexactError(value)
 
 
 def _nearest(top: int, bottom: int, dtype: np.dtype[Any]) -> Any:
@@ -202,6 +259,8 @@ def wider_types(dtype: np.dtype[Any]) -> Iterator[np.dtype[Any]]:
 def rebased_info(info: ArrayInfo, time: TimeEncoding, dtype: np.dtype[Any]) -> ArrayInfo:
     """The first source's array once others have been rebased to it. Its limits hold no longer."""
     attrs = {key: value for key, value in info.attrs.items() if key not in RANGES}
+    if "units" in attrs:  # bounds may inherit theirs
+        attrs["units"] = time.units
     changed = ", ".join(filter(None, [info.changed, f"rebased to {time.units}"]))
     if dtype == info.dtype:
         return replace(info, attrs=attrs, changed=changed)
