@@ -9,7 +9,7 @@ from tpose.axes.arrange import arrange
 from tpose.axes.parse import parse_order
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import format_size, parse_size
-from tpose.storage.options import Storage, parse_compression, parse_grid
+from tpose.storage.options import Storage, parse_chunk_option, parse_compression
 
 SHAPE, NAMES = (2, 3, 4, 5), ("time", "level", "lat", "lon")
 
@@ -123,7 +123,7 @@ def test_a_name_that_is_no_axis_is_not_offered_a_place():
     ],
 )  # fmt: skip
 def test_spellings_of_one_chunk(chunks):
-    storage = Storage(chunks=parse_grid(chunks, "--chunks"))
+    storage = Storage(chunks=parse_chunk_option(chunks, "--chunks"))
     assert storage.apply(ArrayInfo(SHAPE, np.dtype("f4"), NAMES), inherits=False).chunks == (
         2,
         3,
@@ -135,7 +135,7 @@ def test_spellings_of_one_chunk(chunks):
 @pytest.mark.parametrize("chunks", ["", "0M", "0,2", "lat=2,3", "lat=2,lat=3", "=2", "2,,3"])
 def test_what_is_no_chunk(chunks):
     with pytest.raises(TposeError):
-        parse_grid(chunks, "--chunks")
+        parse_chunk_option(chunks, "--chunks")
 
 
 def test_codecs_as_other_tools_spell_them():

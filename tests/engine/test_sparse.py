@@ -9,7 +9,7 @@ import tpose
 from tests.faults.test_damaged_work import stop_after_pass
 from tests.faults.victim import small_plans
 from tests.support import assert_same, random_array
-from tpose.core.box import tiles, whole
+from tpose.core.box import cut_box, whole
 from tpose.engine.units import Partition, Units
 from tpose.storage.files import File
 
@@ -100,12 +100,12 @@ def test_the_units_that_boxes_touch():
         shape, step, chunks = (tuple(rng.integers(1, n, 3).tolist()) for n in (12, 6, 6))
         partition = Partition(shape, step, tuple(rng.permutation(3).tolist()))
         boxes, marked = (
-            [b for b in tiles(whole(shape), chunks) if rng.random() < 0.2],
+            [b for b in cut_box(whole(shape), chunks) if rng.random() < 0.2],
             np.zeros(shape),
         )
         for box in boxes:
             marked[box] = 1
-        every = enumerate(tiles(whole(shape), step, order=partition.order))
+        every = enumerate(cut_box(whole(shape), step, order=partition.order))
         assert list(partition.touching(boxes)) == [n for n, box in every if marked[box].any()]
 
 

@@ -12,7 +12,7 @@ import tpose
 from tests.support import contents, random_array
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, Reader
-from tpose.core.box import tiles, whole
+from tpose.core.box import cut_box, whole
 from tpose.engine import compare as verify
 
 
@@ -28,7 +28,7 @@ class Counting(Reader):
         return Access(tuple(range(self.values.ndim)), 3e-9, 5e-4, self.chunks, working=working)
 
     def read(self, box, out, work):
-        self.decoded += sum(math.prod(self.chunks) for _ in tiles(box, self.chunks))
+        self.decoded += sum(math.prod(self.chunks) for _ in cut_box(box, self.chunks))
         out[...] = self.values[box]
 
 
@@ -72,7 +72,7 @@ def test_random_sparse_and_dense_arrays(monkeypatch, digest_cost):
         shape = tuple(rng.integers(4, 12, rng.integers(1, 4)).tolist())
         axes = tuple(rng.permutation(len(shape)).tolist())
         chunks = [tuple(rng.integers(1, 6, len(shape)).tolist()) for _ in range(2)]
-        values, boxes = np.zeros(shape, "V4"), list(tiles(whole(shape), chunks[0]))
+        values, boxes = np.zeros(shape, "V4"), list(cut_box(whole(shape), chunks[0]))
         stored = [boxes[at] for at in rng.integers(len(boxes), size=2)] if seed % 2 else boxes
         for box in stored:
             values[box] = random_array(shape, "V4", seed)[box]

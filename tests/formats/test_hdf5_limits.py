@@ -10,7 +10,7 @@ import tpose
 from tests.formats.oracles import load_hdf5
 from tests.support import assert_same, random_array
 from tpose import formats
-from tpose.core.box import tiles, whole
+from tpose.core.box import cut_box, whole
 from tpose.formats.base import Reading
 from tpose.formats.hdf5 import chunk_index, readers, virtual
 from tpose.storage.locations import Location
@@ -42,7 +42,7 @@ def covered(shape, boxes):
 @pytest.mark.parametrize("compression", [None, "gzip", "lzf"])
 def test_stored_boxes_are_the_chunks_that_were_written(job_reader, libver, maxshape, compression):
     rng, shape, chunks = np.random.default_rng(3), (10, 11, 7), (3, 2, 4)
-    written = [box for box in tiles(whole(shape), chunks) if rng.random() < 0.2]
+    written = [box for box in cut_box(whole(shape), chunks) if rng.random() < 0.2]
     with h5py.File("in.h5", "w", libver=libver) as file:
         data = file.create_dataset(
             "data", shape, "i2", chunks=chunks, maxshape=maxshape, compression=compression,
@@ -56,7 +56,7 @@ def test_stored_boxes_are_the_chunks_that_were_written(job_reader, libver, maxsh
         assert (libver, maxshape) == ("latest", (10, None, 7))
     else:
         assert np.array_equal(covered(shape, boxes), stored)
-        for box in tiles(whole(shape), (4, 3, 3)):
+        for box in cut_box(whole(shape), (4, 3, 3)):
             assert reader.holds(box) == stored[box].any()
     tpose.convert("in.h5", "out.h5", "2,0,1", chunks="2,2,2", verify=True)
     assert_same(load_hdf5("out.h5"), expected.transpose(2, 0, 1))

@@ -7,7 +7,7 @@ import pytest
 
 from tpose import Permutation
 from tpose.core.access import Access
-from tpose.core.box import tiles, whole
+from tpose.core.box import cut_box, whole
 from tpose.planning import costs, search
 from tpose.planning.layouts import collapsed_form, layout_name
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
@@ -73,7 +73,7 @@ def test_plans_cover_each_item_once_and_predict_their_bytes(batch):
                     chunk
                     for box in blocks(each)
                     for piece in pieces.of(box)
-                    for chunk in tiles(piece, end.chunks or each.shape)
+                    for chunk in cut_box(piece, end.chunks or each.shape)
                 ]
                 items = len(touched) * math.prod(end.chunks) if end.chunks else positions.size
                 assert predicted == items * each.itemsize
@@ -87,7 +87,7 @@ def test_runs_are_counted_as_brute_force_counts_them():
     shape, order = (4, 5, 3), (2, 0, 1)
     positions = np.arange(60).reshape([shape[a] for a in order])
     for block in itertools.product(*(range(1, n + 1) for n in shape)):
-        parts = (positions[tuple(box[a] for a in order)] for box in tiles(whole(shape), block))
+        parts = (positions[tuple(box[a] for a in order)] for box in cut_box(whole(shape), block))
         assert costs.runs(shape, block, order) == sum(
             1 + np.count_nonzero(np.diff(part.ravel()) != 1) for part in parts
         )

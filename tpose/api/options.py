@@ -23,7 +23,7 @@ from tpose.job import tuning
 from tpose.job.options import Options
 from tpose.kernels import parse_device
 from tpose.storage.locations import parse_location
-from tpose.storage.options import Storage, parse_compression, parse_grid
+from tpose.storage.options import Storage, parse_chunk_option, parse_compression
 
 if TYPE_CHECKING:
     from tpose.axes.spacing import Spacing
@@ -72,8 +72,8 @@ def parse_options(
     """The keywords are the command's options."""
     version = _choice(zarr_format, "--zarr-format", ("2", "3"))
     storage = Storage(
-        parse_grid(chunks, "--chunks"),
-        parse_grid(shards, "--shards"),
+        parse_chunk_option(chunks, "--chunks"),
+        parse_chunk_option(shards, "--shards"),
         parse_compression(compress),
         int(version) if version else None,
         _choice(order, "--order", ("C", "F"), " The order of the axes is --axes."),

@@ -51,13 +51,13 @@ def part(array: Array, box: Box, origin: Sequence[int]) -> Array:
     return array[relative(box, origin) or ...]
 
 
-def tiles(
+def cut_box(
     box: Box,
     step: Sequence[int],
     origin: Sequence[int] | None = None,
     order: Sequence[int] | None = None,
 ) -> Iterator[Box]:
-    """Cut a box along a grid whose cells have the shape `step` and a corner at `origin`.
+    """Cut a box into boxes of shape `step`, aligned so that one has its corner at `origin`.
 
     With a step of 4, the box 2:11 becomes 2:4, 4:8 and 8:11. The last axis of `order` runs fastest.
     """

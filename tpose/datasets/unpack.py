@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, slab, tiles, whole
+from tpose.core.box import Array, Box, cut_box, slab, whole
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, Node, opaque
 from tpose.core.sizes import MIB
@@ -202,7 +202,7 @@ class _UnpackingReader(Reader):
         if items.size <= _PIECE:
             packing.apply(items, values, work)
             return
-        for piece in tiles(whole(items.shape), slab(items.shape, range(items.ndim), _PIECE)):
+        for piece in cut_box(whole(items.shape), slab(items.shape, range(items.ndim), _PIECE)):
             packing.apply(items[piece], values[piece], work)
 
     def holds(self, box: Box) -> bool:

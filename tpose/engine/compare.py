@@ -19,7 +19,7 @@ import numpy as np
 
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, Reader, Workspace, as_bytes
-from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, size_of, slab, tiles
+from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, size_of, slab
 from tpose.core.errors import TposeError
 from tpose.core.sizes import MIB, ceil_div
 from tpose.engine.units import Partition, Units
@@ -125,9 +125,9 @@ class _Side:
             items = min(items, _PIECE_CHUNKS * math.prod(access.chunks))
             sides = zip(values.shape, access.chunks, strict=True)
             cover = [ceil_div(extent, size) * size for extent, size in sides]
-            pieces = tiles(box, grown(access.chunks, cover, access.order, items))
+            pieces = cut_box(box, grown(access.chunks, cover, access.order, items))
         else:
-            pieces = tiles(box, slab(values.shape, access.order, items), corner(box))
+            pieces = cut_box(box, slab(values.shape, access.order, items), corner(box))
         for piece in pieces:
             out = part(values, piece, corner(box)).transpose(self.permutation.axes)
             self.reader.read(self.permutation.apply(piece), out, work)
@@ -182,14 +182,14 @@ class _Comparison:
         share, remainder = divmod(nbytes, max(1, loads))  # of the progress, for each box
         for box in map(sources.box, source_units):
             values = self.source.load(box, "source", self.dtype, self.work)
-            for cell in tiles(box, target_step):
+            for cell in cut_box(box, target_step):
                 if (number := targets.number(cell)) in sums:
                     sums[number] += self._digest(cell, part(values, cell, corner(box)))
             watch(share)
         for number in sums:
             box = targets.box(number)
             values = self.target.load(box, "target", self.dtype, self.work)
-            for cell in tiles(box, source_step):
+            for cell in cut_box(box, source_step):
                 if sources.number(cell) in source_units:
                     sums[number] -= self._digest(cell, part(values, cell, corner(box)))
             if sums[number]:
@@ -221,7 +221,7 @@ class _Comparison:
         return int.from_bytes(digest.digest())
 
     def _pieces(self, box: Box) -> Iterator[Box]:
-        return tiles(box, _cube(shape_of(box), _CACHED // self.item_memory), corner(box))
+        return cut_box(box, _cube(shape_of(box), _CACHED // self.item_memory), corner(box))
 
     def _packed(self, values: Array, slot: str) -> Array:
         """Copy values into a contiguous buffer, in the target's order of axes."""

@@ -24,11 +24,11 @@ from tpose.core.box import (
     Box,
     Shape,
     corner,
+    cut_box,
     part,
     relative,
     shape_of,
     size_of,
-    tiles,
     whole,
 )
 from tpose.core.frozen import frozen
@@ -108,7 +108,7 @@ class Scratch(Reader, Writer):
             return file.size() == length  # the first release of tpose appended no checksum
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        for in_block in tiles(box, self._first.block):
+        for in_block in cut_box(box, self._first.block):
             if self._partition.number(in_block) not in self._contents.units:
                 fill = np.frombuffer(self._contents.fill, out.dtype)[0]
                 part(out, in_block, corner(box))[...] = fill
@@ -117,7 +117,7 @@ class Scratch(Reader, Writer):
                 extent.read(relative(piece, origin), part(out, piece, corner(box)), work)
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
-        for in_block in tiles(box, self._first.block):
+        for in_block in cut_box(box, self._first.block):
             for piece, extent, origin in self._cells(in_block, os.O_WRONLY | os.O_CREAT):
                 extent.write(relative(piece, origin), part(data, piece, corner(box)), work)
 
@@ -141,7 +141,7 @@ class Scratch(Reader, Writer):
             )
             start = self._start(block) - self._left_out[run]
         file = self._file or self._open(block, flags)
-        for piece in tiles(in_block, second.block):
+        for piece in cut_box(in_block, second.block):
             cell = _around(piece, second.block, block)
             offset = (start + _before(cell, block, order)) * first.itemsize
             yield piece, Extent(file, offset, shape_of(cell), order), corner(cell)

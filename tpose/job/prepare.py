@@ -132,8 +132,8 @@ def prepare(
         described.append(Transfer(move.source, name, *infos, move.axis_map, other_files=others))
     if unscaled := [each.name or "the array" for each in described if _loses_its_scale(each)]:
         warnings.append(
-            f"{target.label} has no place for the scale and offset of {listing(unscaled)}, so it gets "
-            "the packed numbers; for the values that they stand for, add --unpack float32."
+            f"{target.label} has no place for the scale and offset of {listing(unscaled)}, so it "
+            "gets the packed numbers; for the values that they stand for, add --unpack float32."
         )
     complete = selection.complete and not source.warnings and not losses.metadata
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tpose.core.access import Access
-from tpose.core.box import Box, Shape, corner, tiles, whole
+from tpose.core.box import Box, Shape, corner, cut_box, whole
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
 from tpose.planning import costs
@@ -22,8 +22,8 @@ class Pieces:
 
     def of(self, block: Box) -> Iterator[Box]:
         """The pieces of a block, in the order of storage."""
-        for cell in tiles(block, self.grid, self.origin, self.order):
-            yield from tiles(cell, self.shape, corner(cell), self.order)
+        for cell in cut_box(block, self.grid, self.origin, self.order):
+            yield from cut_box(cell, self.shape, corner(cell), self.order)
 
 
 @frozen
@@ -78,4 +78,4 @@ class Pass:
 
     def blocks(self, number: int) -> Iterator[Box]:
         """The blocks of a unit."""
-        return tiles(self.unit_box(number), self.block, order=self.visit)
+        return cut_box(self.unit_box(number), self.block, order=self.visit)

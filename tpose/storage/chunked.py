@@ -13,16 +13,16 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace, Writer, as_bytes, laid_out
-from tpose.core.box import Array, Box, Shape, corner, part, relative, slab, tiles, whole
+from tpose.core.box import Array, Box, Shape, corner, cut_box, part, relative, slab, whole
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
 from tpose.storage import codecs
 from tpose.storage.codecs import Data, Step
 
-_SAMPLES = 16
-_CHUNK_CALL = 60e-6
-_INTERPRETER = 50e-6  # the part of that which a batch saves
+_SAMPLES = 16  # places at which `item_bytes` samples an array
+_CHUNK_CALL = 60e-6  # seconds of overhead for each chunk
+_INTERPRETER = 50e-6  # the share of `_CHUNK_CALL` that a batch saves
 # One read and its list of chunks. Encoded chunks take the room that a plan has for a packed piece.
 _BATCH_BYTES = 640 * KIB
 
@@ -48,16 +48,14 @@ def fill_item(info: ArrayInfo) -> Array:
     kind = opaque(info.dtype)
     if kind.hasobject:
         return np.array(info.fill or "", object)
-    return (
-        np.frombuffer(info.fill, kind)[0, ...]
-        if isinstance(info.fill, bytes)
-        else np.zeros((), kind)
-    )
+    if isinstance(info.fill, bytes):
+        return np.frombuffer(info.fill, kind)[0, ...]
+    return np.zeros((), kind)
 
 
 def chunks_in(box: Box, chunks: Shape) -> Iterator[tuple[Shape, Box, Shape]]:
     """For each chunk that a box touches: its index, their common part, and its first point."""
-    for piece in tiles(box, chunks):
+    for piece in cut_box(box, chunks):
         index = tuple([side.start // size for side, size in zip(piece, chunks, strict=True)])
         yield index, piece, tuple([n * size for n, size in zip(index, chunks, strict=True)])
 
@@ -109,7 +107,7 @@ class ChunkReader(Reader):
 
     @abstractmethod
     def absent(self) -> Array:
-        """The item that an absent chunk is full of."""
+        """The item that fills a chunk which was never written."""
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         start = corner(box)
@@ -138,7 +136,7 @@ class ChunkWriter(Writer):
 
     @abstractmethod
     def store(self, index: Shape, data: memoryview | None) -> None:
-        """Keep an encoded chunk; None says that it is left out."""
+        """Store an encoded chunk. `data` is None for a chunk that is left out as all fill."""
 
     def serialised(self, chunk: Array) -> Data:
         """A whole chunk as bytes."""
@@ -164,10 +162,8 @@ def item_bytes(reader: Reader, info: ArrayInfo) -> int:
     """The memory that a variable-length item takes, judged by samples from all over the array."""
     if not info.dtype.hasobject or not info.nbytes:
         return 0
-    extents, largest = (
-        slab(tuple(map(min, info.chunks or info.shape, info.shape)), info.order, 32),
-        0,
-    )
+    extents = slab(tuple(map(min, info.chunks or info.shape, info.shape)), info.order, 32)
+    largest = 0
     for sample in range(_SAMPLES):
         # Each axis advances at its own pace, so that no row or column speaks for all.
         shares = ((sample * (1 + 2 * axis)) % _SAMPLES for axis in range(info.ndim))
@@ -180,9 +176,9 @@ def item_bytes(reader: Reader, info: ArrayInfo) -> int:
         largest = max(largest, sum(map(sys.getsizeof, values.flat)) // values.size)
         if info.nbytes <= values.nbytes:
             break
-    return 4 * largest + 128  # as read, decoded, encoded, and in the library
+    return 4 * largest + 128  # copies: as read, decoded, encoded, and in the library
 
 
 def is_all(values: Array, item: Array) -> bool:
-    """Whether all opaque items equal one; the first settles it for most chunks."""
+    """Whether every opaque item equals `item`. For most chunks the first item settles that."""
     return bool(values[(0,) * values.ndim] == item) and bool((values == item).all())

@@ -21,7 +21,9 @@ from abc import ABC, abstractmethod
 
 from tpose.core.errors import TposeError, busy
 
-_TIE_ROUNDS, _TIE_PAUSE = 20, 0.1  # how long the winner of a tie waits for the others to withdraw
+# If two runs store their claims at once, the lower token wins. The winner waits this many rounds of
+# this many seconds for the other run to withdraw.
+_TIE_ROUNDS, _TIE_PAUSE = 20, 0.1
 _running: set[str] = set()  # the tokens of this process's claims
 
 
@@ -95,7 +97,7 @@ class Claim(ABC):
 
     def _beat_until_stopped(self) -> None:
         while not self._stopped.wait(self._beat):
-            with contextlib.suppress(TposeError):  # `confirm` reports what lasts
+            with contextlib.suppress(TposeError):  # `confirm` reports a failure that persists
                 self._renew()
 
     def _renew(self) -> None:
@@ -105,7 +107,7 @@ class Claim(ABC):
         self._renewed = started
 
     def is_held(self) -> bool:
-        """Look whether the claim still stands. Once lost, it stays lost."""
+        """Check whether the claim is still stored. A claim that was once lost stays lost."""
         if not self.is_lost and not self._is_stored():
             self.is_lost = True
         return not self.is_lost
@@ -116,7 +118,7 @@ class Claim(ABC):
             raise busy(self._label)
 
     def confirm(self) -> None:
-        """As `verify`, but at no cost while the last heartbeat is too recent for a takeover."""
+        """Do as `verify`, but skip the check if the last heartbeat is too recent for a takeover."""
         if self.is_lost or time.time() - self._renewed > self._silence / 2:
             self._renew()
 
@@ -134,13 +136,17 @@ class Claim(ABC):
             self._remove(self.token)
 
     def record(self, **more: object) -> bytes:
-        """Says which process this run is, and when it was last alive."""
+        """The content of this claim, as JSON: which process holds it, and the time."""
         pid = os.getpid()
-        process = {"host": host(), "pid": pid, "born": _birth(pid)}
+        process = {"host": host(), "pid": pid, "born": _start_time(pid)}
         return json.dumps({"token": self.token, **process, "time": time.time(), **more}).encode()
 
     def owner_of(self, record: bytes, heartbeat: float | None = None) -> Owner:
-        """Judge another run by its record, and by its last heartbeat if that is kept apart."""
+        """Judge from a claim's record whether its run is alive.
+
+        A process on this host is looked up. One on another host is judged by its last `heartbeat`,
+        which is the time in the record unless the storage keeps it elsewhere.
+        """
         try:
             run = json.loads(record)
             if not run["time"]:
@@ -149,7 +155,7 @@ class Claim(ABC):
                 if run["pid"] == os.getpid():
                     return Owner.ALIVE if run["token"] in _running else Owner.ENDED
                 if run.get("born"):
-                    return Owner.ALIVE if _birth(run["pid"]) == run["born"] else Owner.ENDED
+                    return Owner.ALIVE if _start_time(run["pid"]) == run["born"] else Owner.ENDED
                 with contextlib.suppress(PermissionError):
                     os.kill(run["pid"], 0)  # sends nothing; fails if there is no such process
             is_recent = time.time() - (heartbeat or run["time"]) < self._silence
@@ -159,14 +165,14 @@ class Claim(ABC):
 
 
 def host() -> str:
-    """Where a process's number has its meaning. Containers may share a host's name."""
+    """The host's name and PID namespace. Containers may share a name, but not their PIDs."""
     with contextlib.suppress(OSError):
         return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
     return socket.gethostname()
 
 
-def _birth(pid: int) -> str | None:
-    """When a living process began, where the system tells. Its number alone may be used again."""
+def _start_time(pid: int) -> str | None:
+    """When a live process started, if `/proc` tells. This tells a reused PID from the old one."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             state, *fields = file.read().rpartition(b")")[2].split()

@@ -59,7 +59,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Deflate(Step):
-    """Through libdeflate, in zlib's framing or in gzip's."""
+    """Deflate through libdeflate. `framing` is "zlib" or "gzip"."""
 
     level: int
     framing: str
@@ -150,7 +150,7 @@ class Blosc(Step):
 
 @dataclass(frozen=True)
 class Lz4(Step):
-    """numcodecs' framing: the decoded size, then one block."""
+    """LZ4 in numcodecs' framing: the decoded size, then one block."""
 
     cost = 0.5e-9
 
@@ -173,7 +173,7 @@ class Lz4(Step):
 
 @dataclass(frozen=True)
 class BlockedLz4(Lz4):
-    """The HDF5 filter's framing: two sizes, then blocks, each stored raw if that is no longer."""
+    """LZ4 in the HDF5 filter's framing: two sizes, then blocks, each raw unless it shrinks."""
 
     @property
     def stage(self) -> Stage:
@@ -183,8 +183,8 @@ class BlockedLz4(Lz4):
         view, step = memoryview(data), min(len(data), 1 << 30)
         parts = [struct.pack(">QI", len(view), step)]
         for start in range(0, len(view), step):
-            plain = view[start : start + step]
-            block = min(plain, memoryview(super().encode(plain, work))[4:], key=len)
+            uncompressed = view[start : start + step]
+            block = min(uncompressed, memoryview(super().encode(uncompressed, work))[4:], key=len)
             parts += [struct.pack(">I", len(block)), bytes(block)]
         return b"".join(parts)
 
@@ -203,7 +203,7 @@ class BlockedLz4(Lz4):
 
 @dataclass(frozen=True)
 class Checksum(Step):
-    """Four bytes at the end, by one of numcodecs' names: fletcher32 or crc32c."""
+    """A checksum of four bytes at the end. `name` is fletcher32 or crc32c, as in numcodecs."""
 
     name: str
     adds = 4
@@ -237,7 +237,7 @@ class Checksum(Step):
 
 @dataclass(frozen=True)
 class Shuffle(Step):
-    """Groups the bytes of items, which is itself a narrow transpose."""
+    """Stores the first byte of every item, then every second byte, and so on: a transpose."""
 
     itemsize: int
     adds = 0

@@ -14,7 +14,7 @@ import numpy as np
 
 from tpose.core import machine
 from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer, as_bytes
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of, slab, tiles
+from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, os_errors
 from tpose.core.frozen import frozen
@@ -25,7 +25,8 @@ from tpose.storage import pipes
 from tpose.storage.files import File
 from tpose.storage.strided import StridedFileReader, prefetch, run_offsets
 
-_WORTH_A_LOOK = 64 * MIB
+# A smaller array is taken to be in the page cache, since its plan hardly depends on that.
+_WORTH_SAMPLING = 64 * MIB
 # For less than either, Python makes the calls in less time than it takes to set up the relay.
 _FEW_RUNS, _WORTH_A_RELAY = 16, MIB // 4
 
@@ -33,7 +34,11 @@ _FEW_RUNS, _WORTH_A_RELAY = 16, MIB // 4
 def contiguous_access(
     info: ArrayInfo, *, writing: bool, ordered: bool = False, cold: bool = False
 ) -> Access:
-    """Short runs cost many times as much when they go to the disk rather than the page cache."""
+    """The costs of contiguous storage. `cold` says that it is not in the page cache.
+
+    Short runs cost many times as much from the disk as from the page cache. An array of more than a
+    quarter of the machine's memory always counts as cold.
+    """
     cold = cold or info.nbytes > machine.total_memory() // 4
     if writing:
         return Access(info.order, 0.6e-9, 24e-6 if cold else 8e-6, ordered=ordered)
@@ -53,7 +58,7 @@ class Extent:
     pitch: int = 0  # the slowest axis's stride, where other data lies in between
 
     def strides(self, itemsize: int) -> Shape:
-        """In the file."""
+        """The array's strides in the file, in bytes."""
         dense = dense_strides(self.shape, self.order, itemsize)
         slowest = self.order[0] if self.pitch else None
         return tuple([self.pitch if axis == slowest else step for axis, step in enumerate(dense)])
@@ -116,7 +121,7 @@ class FileReader(Reader):
     @functools.cached_property
     def _cold(self) -> bool:
         extent, nbytes = self._extent, self._info.nbytes
-        return nbytes >= _WORTH_A_LOOK and not extent.file.is_cached(extent.offset, nbytes)
+        return nbytes >= _WORTH_SAMPLING and not extent.file.is_cached(extent.offset, nbytes)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         self.prefetch(box)
@@ -135,7 +140,7 @@ class FileReader(Reader):
 
 
 class MappedReader(FileReader):
-    """The same through NumPy's own indexing of a mapping, as a second opinion for `--verify`."""
+    """Reads through NumPy's own indexing of a memory map, as a second opinion for `--verify`."""
 
     def in_file(self) -> None:
         return None
@@ -146,7 +151,7 @@ class MappedReader(FileReader):
         # Mapped pages count as resident, so map only a window at a time.
         spread = extent.pitch * extent.shape[0] // self._info.nbytes if extent.pitch else 1
         window = slab(extent.shape, extent.order, max(1, 4 * MIB // (out.itemsize * spread)))
-        for piece in tiles(box, window, order=extent.order):
+        for piece in cut_box(box, window, order=extent.order):
             first = extent.offset + sum(map(operator.mul, corner(piece), strides))
             span = sum((n - 1) * stride for n, stride in zip(shape_of(piece), strides, strict=True))
             skip = first % mmap.ALLOCATIONGRANULARITY
@@ -196,7 +201,7 @@ class _FilePrefix(Inventory):
 
 
 class StreamReader(Reader):
-    """An array that arrives in order. `receive` fills memory, and returns how much it had."""
+    """An array that arrives in order. `receive` fills a buffer, and returns the bytes read."""
 
     def __init__(self, receive: Callable[[memoryview], int], info: ArrayInfo, label: str) -> None:
         self._receive, self._info, self._label = receive, info, label
@@ -227,7 +232,7 @@ class StreamReader(Reader):
 
 
 class StreamWriter(Writer):
-    """An array that leaves in order."""
+    """Writes `head` and then an array from start to end, as to a pipe."""
 
     def __init__(self, send: Callable[[memoryview], object], info: ArrayInfo, head: bytes) -> None:
         self._send, self._order, self._pipe = send, info.order, pipes.pipe_behind(send)

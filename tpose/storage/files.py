@@ -14,6 +14,7 @@ from tpose.core.in_file import ends_early
 from tpose.core.sizes import MIB, format_size
 from tpose.storage import syscalls
 
+# Pages that `is_cached` samples: enough to tell a mostly cached file from a mostly cold one.
 _SAMPLES = 16
 
 
@@ -77,14 +78,17 @@ class File:
             return data
 
     def is_cached(self, offset: int, count: int) -> bool:
-        """Whether a part is mostly in the page cache, by samples. True if there is no telling."""
+        """Whether a range is mostly in the page cache, by samples.
+
+        True if the system cannot tell.
+        """
         # The places are random, because sampling a page caches it and would mislead the next job.
         places = (offset + int.from_bytes(os.urandom(8)) % count for _ in range(_SAMPLES))
         missing = sum(syscalls.waits_for_disk(self.descriptor, place) for place in places)
         return missing < _SAMPLES // 2
 
     def prefetch(self, offsets: Iterable[int], run: int) -> None:
-        """Start to fetch runs from disk, all at once; read one by one, each would wait its turn."""
+        """Ask the system to fetch many runs at once, so that they do not wait for each other."""
         syscalls.will_need(self.descriptor, offsets, run)
 
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
@@ -118,7 +122,7 @@ class File:
         self.write_runs(memoryview(data), (offset,), len(data))
 
     def receive(self, memory: memoryview) -> int:
-        """Read sequentially until `memory` is full or the input ends. Gives the count."""
+        """Read sequentially until `memory` is full or the input ends, and return the count."""
         done = 0
         with os_errors(f"read {self.label}"):
             while done < len(memory):
@@ -180,7 +184,7 @@ class File:
         return copy
 
     def spooled(self, folder: str | None) -> File:
-        """All that is left in this pipe, as a file in `folder`. The pipe is closed."""
+        """Copy the rest of this pipe to a temporary file in `folder`, and close the pipe."""
         copy = File.filled(self.receive, folder)
         copy.label = self.label
         self.close()
@@ -188,7 +192,7 @@ class File:
 
 
 def require_space(needs: Iterable[tuple[str, int, str]]) -> None:
-    """Check (folder, bytes, purpose) needs, adding up those that share a disk."""
+    """Refuse unless each (folder, bytes, purpose) fits. Needs on the same disk are added up."""
     disks: dict[int, list[tuple[str, int, str]]] = {}
     for need in needs:
         with os_errors(f"use {need[0]} for {need[2]}"):

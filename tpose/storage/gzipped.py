@@ -28,8 +28,8 @@ LARGEST_RATIO = 1032
 WORKING = 4 * MIB
 """The memory that one stream takes."""
 
-_ONE_CHUNK = 8 * MIB
-_BYTE_COST = 2e-9  # seconds
+_ONE_CHUNK = 8 * MIB  # an array up to this size is inflated whole, and needs no temporary file
+_BYTE_COST = 2e-9  # seconds to inflate a byte
 _GZIP_FRAMING = zlib.MAX_WBITS | 16
 
 

@@ -15,13 +15,16 @@ SCRATCH = ".tpose-scratch-"
 
 
 class KeptScratch:
-    """`path` is its name beside the target."""
+    """A scratch folder that outlives a run. `path` is the folder or link beside the target."""
 
     def __init__(self, path: str) -> None:
         self.path = path
 
     def make(self, folder: str, *, private: bool) -> str:
-        """The real path, made within `folder` unless it exists. A `private` one has a new name."""
+        """Create the scratch within `folder`, unless it exists already, and return its real path.
+
+        `private` scratch gets a random name, which an earlier run that is still alive cannot know.
+        """
         if not os.path.isdir(self.path):
             self.remove()
             is_beside = os.path.samefile(folder, os.path.dirname(self.path))
@@ -36,13 +39,14 @@ class KeptScratch:
         return os.path.realpath(self.path)
 
     def _link_into(self, folder: str) -> str:
-        # At random, since targets on two machines may have one path and one scratch.
+        # The name is random, since two machines may have targets of one path and share a scratch
+        # disk.
         real = os.path.join(folder, SCRATCH + os.urandom(12).hex())
         os.symlink(real, self.path)
         return real
 
     def detach(self) -> None:
-        """Keep the content, out of reach of a run that knows its path or has its files open."""
+        """Rename the folder and copy its files, so that an earlier run cannot change them."""
         if not os.path.isdir(self.path):
             return
         if os.path.islink(self.path):
@@ -55,7 +59,7 @@ class KeptScratch:
         self.sync()
 
     def sync(self) -> None:
-        """Make it durable, if it exists."""
+        """Flush the folder to the disk, if the folder exists."""
         if os.path.isdir(self.path):
             sync_disk(self.path)
 

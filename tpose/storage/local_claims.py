@@ -15,11 +15,12 @@ from tpose.core.errors import os_errors
 from tpose.storage.claims import Claim, Owner, host
 from tpose.storage.folders import remove
 
+# Seconds between heartbeats, and without one until a run is taken for dead.
 _BEAT, _SILENCE = 15.0, 60.0
 
 
 class LocalClaim(Claim):
-    """`has_flock` says whether this run also holds the file system's own lock on the target."""
+    """A claim on a local target. `has_flock` says whether this run also holds the file lock."""
 
     def __init__(self, folder: str, label: str, *, has_flock: bool) -> None:
         super().__init__(label, _BEAT, _SILENCE)
@@ -83,14 +84,14 @@ class LocalClaim(Claim):
             return owner
         run = json.loads(record)
         if run.get("has_flock") and (owner is Owner.SILENT or run["host"] != host()):
-            return Owner.ENDED  # or it would still hold the lock that this run has
+            return Owner.ENDED  # a live run would still hold the file lock that this run has
         return owner
 
     def _remove(self, token: str) -> None:
         (self._folder / token).unlink(missing_ok=True)
 
     def _is_stored(self) -> bool:
-        # Opened, since NFS answers a stat from its cache.
+        # The file is opened, because NFS would answer a stat from its cache.
         with os_errors(f"write {self._label}"):
             try:
                 os.close(os.open(self._path, os.O_RDONLY))
@@ -108,5 +109,5 @@ class LocalClaim(Claim):
                 remove(self.private_path(kind))
         finally:
             super().withdraw()
-        with contextlib.suppress(OSError):  # it holds another run's claim
+        with contextlib.suppress(OSError):  # the folder may still hold another run's claim
             os.rmdir(self._folder)

@@ -1,4 +1,4 @@
-"""The options that say how a result is stored, and the chunks that they give one array."""
+"""`--chunks`, `--shards` and `--compress`: their parsers, and what they mean for one array."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression
 from tpose.core.sizes import MIB, ceil_div, parse_size
 
+# The default chunk is large enough to hide the cost of a request, and quick to decode.
 CHUNK_BYTES = 4 * MIB
 _SHORT_ITEM = 64  # bytes; the least that is assumed for an item of variable length
 
@@ -34,8 +35,12 @@ _EXTENT = re.compile(r"""(?:(.+?)['"]?\s*[=:/]\s*)?(-1|None|\+?0*[1-9][0-9]{0,17
 
 
 @frozen
-class Grid:
-    """A `--chunks` or `--shards` value: extents, named extents, a size, or else `keep`."""
+class ChunkOption:
+    """The value of `--chunks` or `--shards`, in one of four forms.
+
+    They are `16,16,-1` (`extents`), `lat=16,lon=16` (`named`), `4M` (`size`), and `keep`, which
+    sets none of those fields. `text` is the option as messages show it.
+    """
 
     text: str
     extents: Shape | None = None
@@ -69,7 +74,10 @@ class Grid:
             raise UsageError(f"{self.text} does not have the rank of {subject}{shown}.", remedy)
 
     def shape(self, info: ArrayInfo, unit: Shape, kept: Shape | None) -> Shape | None:
-        """The extents for one array; a whole axis is rounded up to `unit`."""
+        """The extents for one array. A whole axis is rounded up to a multiple of `unit`.
+
+        `kept` is the answer for `keep`.
+        """
         full = _rounded_up(info.shape, unit)
         if self.size is not None:
             return grown(unit, full, info.order, self.size // _item_size(info))
@@ -84,8 +92,8 @@ class Grid:
 class Storage:
     """The storage options. None leaves a choice to the source and the format."""
 
-    chunks: Grid | None = None
-    shards: Grid | None = None
+    chunks: ChunkOption | None = None
+    shards: ChunkOption | None = None
     compress: Compression | None = None
     zarr_format: int | None = None
     order: str | None = None
@@ -99,18 +107,19 @@ class Storage:
     def resolved(self, known: list[str]) -> Storage:
         """The options with each axis name spelled as the target has it, whatever its case."""
 
-        def spelled(grid: Grid | None) -> Grid | None:
-            if grid is None:
+        def spelled(option: ChunkOption | None) -> ChunkOption | None:
+            if option is None:
                 return None
-            named = tuple((match_name(name, known) or name, size) for name, size in grid.named)
-            return replace(grid, named=named)
+            named = tuple((match_name(name, known) or name, size) for name, size in option.named)
+            return replace(option, named=named)
 
         return replace(self, chunks=spelled(self.chunks), shards=spelled(self.shards))
 
     def apply(self, info: ArrayInfo, *, inherits: bool) -> ArrayInfo:
-        """Chunks, shards and codec for an array, whose source's own are already in its order.
+        """Give an array its chunks, shards and codec. `info` has the source's, already permuted.
 
-        If no chunks are given, an array that `inherits` keeps those of its source.
+        Without `--chunks`, an array that `inherits` keeps those chunks, and any other chunked array
+        gets `usual_chunks`.
         """
         if not (self.chunks or self.shards or self.compress or info.chunks):
             return info
@@ -157,7 +166,7 @@ def _rounded_up(shape: Shape, unit: Shape) -> list[int]:
 
 
 def _sharded(
-    info: ArrayInfo, sharding: Grid, chunks: Shape, *, free: bool
+    info: ArrayInfo, sharding: ChunkOption, chunks: Shape, *, free: bool
 ) -> tuple[Shape, Shape | None]:
     """Chunks and shards that fit each other. If `free`, the chunks shrink to divide the shards."""
     shards = sharding.shape(info, (1,) * info.ndim if free else chunks, info.shards)
@@ -172,7 +181,7 @@ def _sharded(
 
 
 def _inherited_shards(info: ArrayInfo, chunks: Shape | None) -> Shape | None:
-    """Shards of about the source's size, if it has any."""
+    """Shards for new chunks, of about the size of the source's shards. None if it has none."""
     if not info.shards or not chunks:
         return None
     if chunks == info.chunks:
@@ -186,7 +195,7 @@ def _divisor(shard: int, chunk: int) -> int:
     return next(size for size in range(min(shard, chunk), 0, -1) if shard % size == 0)
 
 
-def parse_grid(value: Any, option: str) -> Grid | None:
+def parse_chunk_option(value: Any, option: str) -> ChunkOption | None:
     """Text as on the command line, a sequence of extents, or a mapping from names to extents."""
     if value is None:
         return None
@@ -194,21 +203,21 @@ def parse_grid(value: Any, option: str) -> Grid | None:
         value = ",".join(f"{name}={extent}" for name, extent in value.items())
     elif isinstance(value, Iterable) and not isinstance(value, str):
         value = ",".join(map(str, value))
-    plain = str(value).strip()[:MAX_TEXT]
-    text = f"{option} {brief(plain)}"
-    if plain.lower() == "keep":
-        return Grid(text)
-    if _SIZE.fullmatch(plain) and (size := parse_size(plain, option)):
-        return Grid(text, size=size)
-    items = words(plain) if re.search("[=:/]", plain) else shape_words(plain)
+    typed = str(value).strip()[:MAX_TEXT]
+    text = f"{option} {brief(typed)}"
+    if typed.lower() == "keep":
+        return ChunkOption(text)
+    if _SIZE.fullmatch(typed) and (size := parse_size(typed, option)):
+        return ChunkOption(text, size=size)
+    items = words(typed) if re.search("[=:/]", typed) else shape_words(typed)
     found = [match for item in items if (match := _EXTENT.fullmatch(item))]
     if found and len(found) == len(items):
         names = [match[1] for match in found]
         extents = tuple(-1 if match[2] == "None" else int(match[2]) for match in found)
         if not any(names):
-            return Grid(text, extents)
+            return ChunkOption(text, extents)
         if all(names) and len(set(names)) == len(names):
-            return Grid(text, named=tuple(zip(names, extents, strict=True)))
+            return ChunkOption(text, named=tuple(zip(names, extents, strict=True)))
     raise UsageError(
         f"{text} is not a shape.",
         "Write it like 16,16,-1 (-1 is the whole axis), lat=16,lon=16, a size like 4M, or keep.",
@@ -219,8 +228,8 @@ def parse_compression(value: Any) -> Compression | None:
     """A codec's name, with an optional level after a colon."""
     if value is None:
         return None
-    plain = str(value).strip().lower().replace("_", "-").replace("=", ":")  # GZIP=4 is h5repack's
-    name, _, level = re.sub(r"^blosc:(?=[a-z])", "blosc-", plain).partition(":")
+    typed = str(value).strip().lower().replace("_", "-").replace("=", ":")  # GZIP=4 is h5repack's
+    name, _, level = re.sub(r"^blosc:(?=[a-z])", "blosc-", typed).partition(":")
     name = _ALIASES.get(name, name)
     if name not in _LEVELS:
         raise UsageError(
@@ -229,7 +238,7 @@ def parse_compression(value: Any) -> Compression | None:
         )
     levels = _LEVELS[name]
     if not level:
-        return Compression(name, levels and levels[1])
+        return Compression(name, levels[1] if levels else None)
     if levels and re.fullmatch(r"-?[0-9]{1,3}", level) and levels[0] <= int(level) <= levels[2]:
         return Compression(name, int(level))
     raise UsageError(

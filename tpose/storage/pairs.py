@@ -29,7 +29,7 @@ HEADER = "header"
 
 
 class PairStaging(LocalStaging):
-    """Neither path is a link."""
+    """The staging of a header and its data file. The caller has resolved links in both paths."""
 
     def __init__(self, header: str, data: str, label: str) -> None:
         super().__init__(data, label)
@@ -43,7 +43,7 @@ class PairStaging(LocalStaging):
 
     def lock(self) -> None:
         super().lock()
-        self._settle_header(data_is_new=not self._inherited)
+        self._settle_header(data_is_new=not self._part_is_inherited)
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         return replaced(super().place(folder=folder, base=base), deferred_metadata={})

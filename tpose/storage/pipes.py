@@ -20,7 +20,7 @@ _PATIENCE = 50  # milliseconds between looks at whether the pass has stopped
 
 
 def pipe_behind(method: object) -> File | None:
-    """The pipe, socket or device whose `File.receive` or `File.send` this is, if any."""
+    """If `method` is the `receive` or `send` of a pipe, socket or device, return that file."""
     owner = getattr(method, "__self__", None)
     return owner if isinstance(owner, File) and owner.size() is None else None
 

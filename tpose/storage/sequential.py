@@ -18,7 +18,7 @@ from tpose.storage.strided import StridedReader
 
 
 def streamed(reader: Reader, info: ArrayInfo, view: View) -> Reader:
-    """A view with no negative step. What lies between its items is read and dropped."""
+    """A reader of a view that has no negative step. It reads and drops what lies in between."""
     access, size = reader.access, info.dtype.itemsize
     strides = dense_strides(info.shape, access.order, size)
     last = sum(start * stride for start, stride in zip(view.start, strides, strict=True))
@@ -36,7 +36,7 @@ def streamed(reader: Reader, info: ArrayInfo, view: View) -> Reader:
 
 
 def spooled(reader: Reader, info: ArrayInfo, view: View, folder: str | None) -> Reader:
-    """Any view. The first read copies the whole array to a temporary file in `folder`."""
+    """A reader of any view. Its first read copies the whole array to a file in `folder`."""
     access, lock = reader.access, threading.Lock()
     copies: list[File] = []
 

@@ -1,12 +1,12 @@
 """Builds a target under a temporary name, and publishes it whole or not at all.
 
-Beside a target `x`, the file `.x.tpose-part` is the lock. It is also the new target itself when
-that is a file, and is always the last of a run's files to go. So whatever lies there without it
-is the remainder of a deletion by hand, and is never trusted.
+Beside a target `x`, the *part* file `.x.tpose-part` is the lock. If the target is a file, the part
+is also the new target itself. A run always removes the part last, so a journal or a store that lies
+there without a part was left by a deletion by hand, and is never trusted.
 
 Some file systems have no locks, and on others a lock holds for one host only. So a run that cannot
-lock the part, or that finds one already there, also takes a claim (see `claims.py`). The run before
-it may not be dead after all, so the two share nothing: the later run writes a new file, or a store
+lock the part, or that finds one already there, also takes a claim (see `claims.py`). The earlier
+run may not be dead after all, so the two share nothing: the later run writes a new file, or a store
 with a private name. The earlier run finds that the part is no longer its own, and stops.
 """
 
@@ -35,10 +35,17 @@ if TYPE_CHECKING:
 
 
 class Staging(Protocol):
-    """The lock on one target, and the temporary things that go with it."""
+    """The lock on one target, and the temporary files in which that target is built.
+
+    A job calls `lock`, then `place`, writes to the place, and calls `publish`. It calls `release`
+    in any case.
+    """
 
     def check(self) -> object:
-        """Refuse, without writing, what `lock` would refuse for good."""
+        """Raise any lasting error that `lock` would raise, without writing.
+
+        A dry run calls this.
+        """
         return None
 
     def is_finished(self) -> bool:
@@ -55,10 +62,10 @@ class Staging(Protocol):
         """Remove what earlier runs left."""
 
     def place(self, *, folder: bool, base: str | None) -> Place:
-        """Where the sink writes."""
+        """Where the sink writes. `base` is an existing target whose other arrays are kept."""
 
     def scratch(self, folder: str) -> str:
-        """A folder, made within `folder`, that goes when the rest does."""
+        """Create a scratch folder within `folder`. It is removed with the other temporary files."""
 
     def sync(self) -> None:
         """Make the place and the scratch folder durable."""
@@ -77,10 +84,14 @@ class Staging(Protocol):
         *,
         replace: bool,
     ) -> None:
-        """Make the place the target. `around` is entered if `name` joins an existing store."""
+        """Give the place the target's name, atomically where the storage allows.
+
+        If the array `name` is added to an existing store, the rename happens within the context
+        `around`, in which the format updates that store's metadata.
+        """
 
     def release(self) -> None:
-        """Give up the lock, and remove all that is not kept."""
+        """Give up the lock, and remove the temporary files unless a journal keeps them."""
 
 
 class LocalStaging(Staging):
@@ -96,7 +107,7 @@ class LocalStaging(Staging):
         prefix = self._part.removesuffix("part")
         self._kept_store = prefix + "store"  # where a later run looks for an unfinished store
         self._store = self._kept_store  # the new target, when that is a folder
-        self._old = prefix + "old"  # the former one, where two folders cannot be exchanged
+        self._old = prefix + "old"  # the old store, if the two cannot be swapped at once
         self._journal = prefix + "journal"
         self._next = prefix + "next"  # the journal, while it is written
         self._scratch = KeptScratch(prefix + "scratch")
@@ -104,8 +115,8 @@ class LocalStaging(Staging):
         self._claim: LocalClaim | None = None
         self._file: File | None = None
         self._is_folder = False
-        self._inherited = False  # whether an earlier run left the part
-        self._others = False  # whether anything but the part may exist
+        self._part_is_inherited = False  # whether an earlier run left the part
+        self._has_other_files = False  # whether any file but the part may exist
 
     @property
     def _locked(self) -> File:
@@ -123,11 +134,11 @@ class LocalStaging(Staging):
             if self._claim:
                 self._take_over(self._claim)
             others = (self._journal, self._store, self._scratch.path)
-            if self._inherited:
+            if self._part_is_inherited:
                 self._recover()
             elif any(os.access(path, os.F_OK) for path in others):
-                self._others = True
-                self._remove_others()
+                self._has_other_files = True
+                self._remove_other_files()
 
     def _try_lock(self) -> File | None:
         """Open and lock the part. None means that another run has just renamed or removed it."""
@@ -136,9 +147,9 @@ class LocalStaging(Staging):
             file = File(os.open(self._part, flags | os.O_EXCL, 0o666), self._label)
         except FileExistsError:
             file = File(os.open(self._part, flags, 0o666), self._label)
-            self._inherited = self._others = True
+            self._part_is_inherited = self._has_other_files = True
         has_flock = self._flock(file)
-        needs_claim = self._inherited or not has_flock or os.access(self._claims, os.F_OK)
+        needs_claim = self._part_is_inherited or not has_flock or os.access(self._claims, os.F_OK)
         if needs_claim and self._claim is None:
             from tpose.storage.local_claims import LocalClaim
 
@@ -160,8 +171,8 @@ class LocalStaging(Staging):
     def _take_over(self, claim: LocalClaim) -> None:
         """Put unfinished work out of reach of the run that began it."""
         # Without a lock, another run may have used the part since this run created it.
-        self._inherited = self._inherited or bool(self._locked.size())
-        self._others = True
+        self._part_is_inherited = self._part_is_inherited or bool(self._locked.size())
+        self._has_other_files = True
         self._store = claim.take_store(self._kept_store)
         if claim.displaced_a_silent_run and os.path.exists(self._journal):
             self._renew_part(copy=True)
@@ -198,26 +209,27 @@ class LocalStaging(Staging):
             raise self._lost()
 
     def _lost(self) -> TposeError:
+        """The error for a run whose lock has been taken."""
         return TposeError(
             f"another run of tpose, or another program, has taken the unfinished {self._label}.",
             "Run again once nothing else is writing to it, or choose another target.",
         )
 
     def clear(self) -> None:
-        if self._inherited:
+        if self._part_is_inherited:
             with os_errors(f"clear what an earlier run left beside {self._label}"):
                 self._require_lock()
-                self._remove_others()
+                self._remove_other_files()
                 self._renew_part(copy=False)
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         if not folder:
             return Place(self._part, self._label, self._file, existing_container=base)
-        self._is_folder = self._others = True
+        self._is_folder = self._has_other_files = True
         return Place(self._store, self._label, existing_container=base)
 
     def scratch(self, folder: str) -> str:
-        self._others = True
+        self._has_other_files = True
         with os_errors(f"write scratch in {folder}"):
             return self._scratch.make(folder, private=self._claim is not None)
 
@@ -229,7 +241,7 @@ class LocalStaging(Staging):
         self._scratch.sync()
 
     def read_journal(self) -> bytes | None:
-        if not self._inherited or not os.path.exists(self._journal):
+        if not self._part_is_inherited or not os.path.exists(self._journal):
             return None
         if self._is_folder and not os.path.isdir(self._store):
             return None
@@ -238,7 +250,7 @@ class LocalStaging(Staging):
 
     def write_journal(self, content: bytes) -> None:
         self._require_lock()
-        self._others = True
+        self._has_other_files = True
         flags, label = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, f"the journal of {self._label}"
         with contextlib.closing(File.open(self._next, flags, label)) as file:
             file.write_at(0, content)
@@ -271,10 +283,10 @@ class LocalStaging(Staging):
         if exists := self._occupied(self._target, replace):
             copy_permissions(self._target, self._part)
             file.sync()
-        # Closing a copy reports late write errors, as on NFS, and keeps the lock.
+        # Closing a duplicate descriptor reports late write errors, as on NFS, and keeps the lock.
         os.close(os.dup(file.descriptor))
         self._require_lock()
-        self._remove_others()
+        self._remove_other_files()
         source = self._part
         if self._claim:  # under a private name, no other file can take its place before the rename
             source = self._claim.private_path("part")
@@ -294,7 +306,8 @@ class LocalStaging(Staging):
             copy_store_permissions(destination, new)
             sync_disk(self._folder)
         self._require_lock()
-        # An exchange leaves the old store in the new one's place, where no journal may lead.
+        # A swap puts the old store where the new one was, so the journal must go first, or a
+        # resumed run could take the old store for its own work.
         if os.path.exists(self._journal):
             remove(self._journal)
             sync_folder(self._folder)
@@ -321,15 +334,17 @@ class LocalStaging(Staging):
             file.close()
 
     def _tidy(self) -> None:
+        """Remove this run's temporary files, unless a journal keeps them for `--resume`."""
         self._recover()
         if not os.path.exists(self._journal):
-            self._remove_others()
+            self._remove_other_files()
             os.unlink(self._part)
         elif self._store != self._kept_store and os.path.isdir(self._store):
             remove(self._kept_store)
             os.rename(self._store, self._kept_store)
 
     def _occupied(self, path: str, replace: bool) -> bool:
+        """Whether something is at `path`. That is an error unless it may be replaced."""
         exists = _is_taken(path)
         if exists and not replace:
             raise ExistsError(
@@ -338,6 +353,7 @@ class LocalStaging(Staging):
         return exists
 
     def _recover(self) -> None:
+        """Finish or undo a replacement that was killed between its two renames."""
         if os.path.lexists(self._old):
             destination = _in(self._target, os.fsdecode(self._locked.read_at(0, 8192)))
             if os.path.lexists(destination):
@@ -345,8 +361,8 @@ class LocalStaging(Staging):
             else:
                 os.rename(self._old, destination)
 
-    def _remove_others(self) -> None:
-        if self._others:
+    def _remove_other_files(self) -> None:
+        if self._has_other_files:
             for path in (self._journal, self._next, self._store, self._kept_store):
                 remove(path)
             self._scratch.remove()

@@ -17,16 +17,20 @@ PARTIAL = ".tpose-partial"  # in a shared store, the folder of values that are b
 UNREADABLE = -1  # the size of an entry such as a broken link
 
 Entry = tuple[str, int, object]
+"""A key, the size of its value, and a token that changes with the value, such as an ETag."""
 
 
 class KeyFilter(Protocol):
     """Says which keys a listing may leave out."""
 
     def wants(self, key: str) -> bool:
-        """Whether a value is wanted, or anything in a folder."""
+        """Whether this key is wanted or, for a folder, any key within that folder."""
 
     def resume_after(self, key: str) -> str:
-        """In a sorted listing that has come to `key`, a later text up to which no key is wanted."""
+        """The key after which a sorted listing that has reached `key` should go on.
+
+        No wanted key lies in between, so the listing may skip ahead.
+        """
 
 
 class Store(Protocol):
@@ -45,10 +49,10 @@ class Store(Protocol):
         """The names below a key and whether each is a folder; None if it cannot be listed."""
 
     def listing(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
-        """Every key below one, with its size and something that changes when its value does."""
+        """An entry for every value below `key`."""
 
     def entries(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
-        """The listing, and with a size of `UNREADABLE` what is there but is no value."""
+        """As `listing`, but with unreadable things such as broken links, of size `UNREADABLE`."""
         return self.listing(key, only)
 
     def local_folder(self) -> str | None:
@@ -94,7 +98,11 @@ def fingerprint_of(entries: Iterable[Entry]) -> str:
 
 
 class Folder(WritableStore):
-    """With `shared`, each value appears whole, so that writing it twice at once does no harm."""
+    """A store in a local folder.
+
+    If it is `shared` between processes, each value is written under a temporary name and then
+    renamed, so that two processes may write the same key at once.
+    """
 
     def __init__(self, path: str, label: str, *, shared: bool = False) -> None:
         self._path, self._label, self._shared = os.path.abspath(path), label, shared
@@ -125,8 +133,8 @@ class Folder(WritableStore):
         return (entry for entry in self.entries(key, only) if entry[1] != UNREADABLE)
 
     def entries(self, key: str, only: KeyFilter | None = None) -> Iterator[Entry]:
-        """Follows links, and stops at a folder that it is already within."""
-        folders: list[tuple[str, tuple[object, ...]]] = [(key, ())]  # each with those above it
+        """Walk the folder. Links are followed, except those that lead back to a folder above."""
+        folders: list[tuple[str, tuple[object, ...]]] = [(key, ())]  # each with its ancestors
         while folders:
             folder, above = folders.pop()
             prefix = f"{folder}/" if folder else ""

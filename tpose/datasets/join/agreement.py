@@ -12,7 +12,7 @@ import numpy as np
 
 from tpose import formats
 from tpose.core.access import Reader, Workspace, as_bytes
-from tpose.core.box import Array, shape_of, slab, tiles, whole
+from tpose.core.box import Array, cut_box, shape_of, slab, whole
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
@@ -138,7 +138,9 @@ def pieces(reader: Reader, info: ArrayInfo) -> Iterator[Array]:
         held = max(held, reader.access.item_bytes)
     items, every = 4 * MIB // max(1, held), whole(info.shape)
     is_one_piece = 0 < math.prod(info.shape) <= items
-    for box in [every] if is_one_piece else tiles(every, slab(info.shape, range(info.ndim), items)):
+    for box in (
+        [every] if is_one_piece else cut_box(every, slab(info.shape, range(info.ndim), items))
+    ):
         values = work.array("piece", shape_of(box), opaque(info.dtype))
         reader.read(box, values, work)
         yield values

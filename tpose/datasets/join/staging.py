@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace, as_bytes, laid_out
-from tpose.core.box import Array, Box, Shape, corner, grown, part, relative, shape_of, tiles
+from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, relative, shape_of
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import MIB
 from tpose.storage.contiguous import FileReader
@@ -53,7 +53,7 @@ class StagedParts:
             if corner(box) not in self._tiles:
                 buffer = np.empty(self.memory, np.uint8)
                 values = laid_out(buffer, shape_of(box), self._dtype, self.order)
-                for piece in tiles(box, step, corner(box)):
+                for piece in cut_box(box, step, corner(box)):
                     self.reader.read(piece, part(values, piece, corner(box)), work)
                 stored = values.transpose(self.order)
                 self._file = self._file or File.temporary(self._folder)
@@ -77,7 +77,7 @@ class _Stretch(Reader):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         order = self.staged.order
-        for piece in tiles(box, self.tile, corner(self.box)):
+        for piece in cut_box(box, self.tile, corner(self.box)):
             tile = self._tile_around(piece)
             own = relative(piece, corner(tile))
             into = part(out, piece, corner(box)).transpose(order)

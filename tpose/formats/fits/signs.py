@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of, slab, tiles
+from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
 from tpose.core.in_file import InFile
 from tpose.core.model import opaque
 from tpose.core.sizes import MIB
@@ -73,7 +73,7 @@ class SignFlippingWriter(Writer):
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         start, order = corner(box), self._order or tuple(range(data.ndim))
-        for piece in tiles(box, slab(data.shape, order, WORKING // data.itemsize), start, order):
+        for piece in cut_box(box, slab(data.shape, order, WORKING // data.itemsize), start, order):
             stored = work.array("signs", shape_of(piece), data.dtype, order)
             work.copy(stored, part(data, piece, start))
             self._writer.write(piece, np.bitwise_xor(stored, self._bit, out=stored), work)

@@ -10,7 +10,7 @@ from typing import Any
 from astropy.io import fits
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, corner, grown, part, tiles
+from tpose.core.box import Array, Box, corner, cut_box, grown, part
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
@@ -82,7 +82,7 @@ class _TileReader(Reader):
         return Access(self._info.order, _BYTE_COST, _TILE_COST, self._tile, resident=resident)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        for piece in tiles(box, self._batch):
+        for piece in cut_box(box, self._batch):
             with (
                 self._lock,  # astropy seeks in the one file
                 report_as_damaged(self._label, f"the tiles of HDU {self._hdu.number}"),

@@ -13,7 +13,7 @@ import numpy as np
 from h5py import h5d, h5s, h5t
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, tiles, whole
+from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
 from tpose.formats.batches import batches_of
@@ -110,13 +110,13 @@ class LibraryReader(Reader):
         if not (chunks := self._finest):
             return iter([box])
         if self._info.is_text and self._info.chunks:  # each may be absent; see `_read`
-            return tiles(box, chunks)
+            return cut_box(box, chunks)
         origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
         reach = tuple(side.stop - start for side, start in zip(box, origin, strict=True))
         counts = grown(
             [1] * len(box), chunk_grid(reach, chunks), self._info.order, _CHUNKS_PER_CALL
         )
-        return tiles(box, chunk_start(counts, chunks), origin)
+        return cut_box(box, chunk_start(counts, chunks), origin)
 
     def _read(self, box: Box, out: Array, work: Workspace) -> None:
         item, dtype = self._item, self._info.dtype

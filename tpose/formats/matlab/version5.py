@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, corner, part, slab, tiles
+from tpose.core.box import Array, Box, corner, cut_box, part, slab
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Extra, opaque
 from tpose.core.sizes import MIB
@@ -132,7 +132,9 @@ class _Assembled(Reader):
         fields = [out.view(info.dtype)]
         if real is not None:
             fields = [out.view(pair_of(real))[name] for name in ("real", "imag")]
-        for piece in tiles(box, slab(out.shape, info.order, _PIECE_ITEMS), corner(box), info.order):
+        for piece in cut_box(
+            box, slab(out.shape, info.order, _PIECE_ITEMS), corner(box), info.order
+        ):
             for field, each, reader in zip(fields, self._parts, self._readers, strict=True):
                 target = part(field, piece, corner(box))
                 stored = work.array("stored part", target.shape, opaque(each.dtype), info.order)

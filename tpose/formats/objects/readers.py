@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, corner, grown, part, shape_of, tiles
+from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
@@ -105,7 +105,7 @@ class _IndexingReader(Reader):
         ]
         limit = [(n - 1) // size * size for n, size in zip(reach, unit, strict=True)]
         step = grown(unit, limit, info.order, max(1, _PIECE // max(1, out.itemsize)))
-        for piece in tiles(box, step, start):
+        for piece in cut_box(box, step, start):
             target, values = part(out, piece, corner(box)), self._take(piece)
             if info.dtype.hasobject:
                 target[...] = values

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, corner, part, relative, tiles
+from tpose.core.box import Array, Box, corner, cut_box, part, relative
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
@@ -113,7 +113,7 @@ class PageReader(Reader):
             return
         coding, start = page.coding, corner(box)
         with listening(logging.ERROR) as errors, _decoding(file.label, "a strip or tile"):
-            for piece in tiles(box, coding.segment):
+            for piece in cut_box(box, coding.segment):
                 index = tuple(s.start // n for s, n in zip(piece, coding.segment, strict=True))
                 number = self._frame.segment_number(index, coding.segment)
                 offset, length = int(page.offsets[number]), int(page.lengths[number])

@@ -20,7 +20,7 @@ import numpy as np
 import tifffile
 
 from tpose.core.access import Access, Workspace, Writer, as_bytes
-from tpose.core.box import Array, Box, corner, part, tiles, whole
+from tpose.core.box import Array, Box, corner, cut_box, part, whole
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.formats.base import Sink
@@ -108,7 +108,7 @@ class _SegmentWriter(Writer):
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         numbers, inner, values = self._frame.split(box, data)
-        for piece in tiles(inner, self._segment):
+        for piece in cut_box(inner, self._segment):
             index = tuple(s.start // n for s, n in zip(piece, self._segment, strict=True))
             number = self._frame.segment_number(index, self._segment)
             for place, page in np.ndenumerate(numbers):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tpose.core.access import Access, Inventory, Workspace, as_bytes
-from tpose.core.box import Array, Box, Shape, corner, part, tiles
+from tpose.core.box import Array, Box, Shape, corner, cut_box, part
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, join
 from tpose.core.sizes import ceil_div
@@ -113,7 +113,7 @@ class RawWriter(BatchWriter):
         if not self.info.shards:
             super().write(box, data, work)
             return
-        for piece in tiles(box, self.info.shards):  # so that a batch belongs to one shard
+        for piece in cut_box(box, self.info.shards):  # so that a batch belongs to one shard
             super().write(piece, part(data, piece, corner(box)), work)
 
     def store(self, index: Shape, data: memoryview | None) -> None:

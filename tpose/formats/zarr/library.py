@@ -17,7 +17,7 @@ from zarr.buffer import cpu
 from zarr.storage import MemoryStore
 
 from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape, corner, grown, part, tiles
+from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.zarr.grid import regular
@@ -96,7 +96,7 @@ class LibraryReader(Reader):
         sides = zip(box, chunks, strict=True)
         cover = [ceil_div(side.stop - side.start, size) * size for side, size in sides]
         origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
-        for piece in tiles(box, grown(chunks, cover, info.order, items), origin):
+        for piece in cut_box(box, grown(chunks, cover, info.order, items), origin):
             with report_as_damaged(self._label, f"the chunks at {corner(piece)}"):
                 values = self._array[piece]
             deliver(values, info.dtype, part(out, piece, corner(box)), work)

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tpose.core.access import Workspace
-from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, tiles
+from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of
 from tpose.core.sizes import MIB, ceil_div
 from tpose.core.stage import Stage
 from tpose.kernels import host_copy
@@ -172,7 +172,7 @@ class Chunks:
             return
         counts = grown([1] * len(box), counts, range(len(box)), self._most_encoded)
         step = [count * size for count, size in zip(counts, self.chunks, strict=True)]
-        for piece in tiles(box, step, start := corner(box)):
+        for piece in cut_box(box, step, start := corner(box)):
             yield piece, _with_rows(part(data, piece, start), work)
 
     def encode(self, box: Box, data: Array, *, sparse: bool) -> Encoded | None:

@@ -51,13 +51,13 @@ def connect(location: Location, retry: dict[str, Any] | None) -> Any:
         )
     if scheme == "gs":
         return store.GCSStore(bucket, prefix=prefix or None, **options)
-    # For an endpoint that says so. As a client option it would displace the environment's.
+    # Allow an http:// endpoint. Within `client_options`, this would override the environment's.
     options["allow_http"] = True
     return store.S3Store(bucket, prefix=prefix or None, **options, **_aws_profile())
 
 
 def _aws_profile() -> dict[str, Any]:
-    """obstore reads the environment, but not AWS's files."""
+    """Options for the user's AWS profile, since obstore itself reads only the environment."""
     files = (
         os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
         os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),

@@ -10,10 +10,8 @@ import re
 
 from tpose.core.errors import TposeError
 
-EXPIRED = (
-    "ExpiredToken",
-    "TokenRefreshRequired",
-)  # S3's codes for temporary credentials that ended
+# S3's codes for temporary credentials that have expired.
+EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 STALLED = "RequestTimeout"  # S3's code, with status 400, for an upload that paused for too long
 
 
@@ -30,7 +28,7 @@ class RequestError(TposeError):
 
 
 def explained(error: Exception, request: str, scheme: str) -> RequestError:
-    """Our error for a library's. `request` completes the words "cannot ..."."""
+    """Turn a library's exception into ours. `request` completes the words "cannot ..."."""
     text, kind = str(error), type(error).__name__
     status = re.search(r"status code:? (([45]\d\d)[A-Za-z ]{0,30})", text)
     found = re.search(r"<Code>(\w{1,40})</Code>", text)

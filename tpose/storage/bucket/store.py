@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # obstore's own ten retries are over in seconds. That suits a wrong address, but not an outage.
-_PATIENT = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
+_LONG_RETRIES = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
 # obstore retries no answer with status 400. These are the seconds before each of our own retries.
 _PAUSES = (0, 0.1, 0.2, 0.5, 1, 2, 4)
 _NO_RANGES = ("NotPartial", "RangeNotSupported")  # obstore's errors for a bucket and a web server
@@ -47,21 +47,25 @@ class Guard(Protocol):
 
 
 class Remote(WritableStore):
-    """`held` are documents that read as if they were stored, which they are not yet."""
+    """A store in a bucket or on a web server.
+
+    `deferred` has the metadata documents of an unpublished target. They read as if they were
+    stored, but are uploaded only when the target is published.
+    """
 
     remote = True
 
     def __init__(
         self,
         location: Location,
-        held: dict[str, bytes] | None = None,
+        deferred: dict[str, bytes] | None = None,
         scratch: str | None = None,
         guard: Guard | None = None,
     ) -> None:
         self._location, self._label = location, location.file_label
-        self._scratch, self.held, self._guard = scratch, held or {}, guard
+        self._scratch, self.deferred, self._guard = scratch, deferred or {}, guard
         self.read_only = scheme_of(location) in WEB
-        self._patient = self._label in _answered
+        self._retries_long = self._label in _answered
         self._web: WebClient | None = None  # replaces obstore once a web server shows the need
         self._connecting = threading.Lock()
         self.objects: Any = None
@@ -71,7 +75,9 @@ class Remote(WritableStore):
         """Connect anew, unless another thread has just done so."""
         with self._connecting, self._explaining("reach"):
             if self.objects is outdated:
-                self.objects = connect(self._location, _PATIENT if self._patient else None)
+                self.objects = connect(
+                    self._location, _LONG_RETRIES if self._retries_long else None
+                )
 
     @contextlib.contextmanager
     def _explaining(self, action: str, key: str = "") -> Iterator[None]:
@@ -84,7 +90,7 @@ class Remote(WritableStore):
             raise explained(error, request, scheme_of(self._location)) from None
 
     def request(self, action: str, key: str, call: Callable[[Any], T]) -> T:
-        """Give `call` the obstore client, and again after a failure that may pass."""
+        """Call `call` with the obstore client, and retry after a stall or expired credentials."""
         pauses = iter(_PAUSES)
         while True:
             objects = self.objects
@@ -98,15 +104,15 @@ class Remote(WritableStore):
                 time.sleep(pause)
                 if error.code in EXPIRED:  # another program may have renewed the profile
                     self._replace_client(objects)
-        if not self._patient:
-            self._patient = True
+        if not self._retries_long:
+            self._retries_long = True
             _answered.add(self._label)
             self._replace_client(self.objects)
         return result
 
     def get(self, key: str, start: int = 0, count: int | None = None) -> Any | None:
-        if key in self.held:
-            return self.held[key]
+        if key in self.deferred:
+            return self.deferred[key]
 
         def read(objects: Any) -> Any | None:
             try:
@@ -160,7 +166,7 @@ class Remote(WritableStore):
         if self.read_only:
             return None
         found = self.request("list", key, lambda objects: objects.list_with_delimiter(key or None))
-        paths = [*(f"{path}/" for path in found["common_prefixes"]), *self.held]
+        paths = [*(f"{path}/" for path in found["common_prefixes"]), *self.deferred]
         paths += [each["path"] for each in found["objects"]]
         return names_below(key, paths)
 
@@ -200,7 +206,7 @@ class Remote(WritableStore):
             yield from batch
 
     def for_library(self, key: str) -> tuple[Any, str]:
-        store = _Asking(ObjectStore(self.objects, read_only=True))
+        store = _ZarrAdapter(ObjectStore(self.objects, read_only=True))
         store.owner = self
         return store, key
 
@@ -222,7 +228,8 @@ class Remote(WritableStore):
         return File.temporary(self._scratch)
 
     def end(self, key: str, file: File) -> None:
-        part = max(5 * MIB, (file.size() or 0) // 9000)  # S3's least part, and its most parts
+        # S3 takes at most 10,000 parts, of 5 MiB or more.
+        part = max(5 * MIB, (file.size() or 0) // 9000)
 
         def upload(objects: Any) -> Any:
             with open(file.descriptor, "rb", closefd=False) as content:
@@ -245,13 +252,13 @@ class Remote(WritableStore):
         self.request("clear", "", remove)
 
 
-class _Asking(WrapperStore[Any]):
-    """The library's view of a `Remote`: its held documents, and its discreet errors."""
+class _ZarrAdapter(WrapperStore[Any]):
+    """Lets zarr-python read a `Remote`, with its deferred documents and our messages."""
 
     owner: Remote
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         suffix, end = getattr(byte_range, "suffix", 0), getattr(byte_range, "end", None)
         start = getattr(byte_range, "start", getattr(byte_range, "offset", -suffix))
-        data = await asyncio.to_thread(self.owner.get, key, start, end and end - start)
+        data = await asyncio.to_thread(self.owner.get, key, start, end - start if end else None)
         return None if data is None else prototype.buffer.from_bytes(data)
