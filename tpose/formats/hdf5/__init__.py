@@ -1,4 +1,9 @@
-"""HDF5 and netCDF-4. h5py owns the metadata; the bytes of common pipelines are moved by us."""
+"""HDF5 and netCDF-4, which is HDF5 with conventions for dimensions.
+
+h5py reads and writes all metadata. Values bypass the library where they can, because it runs one
+thread at a time: contiguous datasets are read and written as plain bytes, and chunks with common
+filters go through our own codecs. Start at `source.py` and `sink.py`.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +36,8 @@ from tpose.storage.place import Place
 
 
 class Hdf5(Format):
+    """The format named "hdf5" or "netcdf". The two differ in what a target may hold."""
+
     holds_many = True
     keeps_attributes = True
     options = ("--chunks", "--compress")
@@ -54,7 +61,7 @@ class Hdf5(Format):
                 if link is None:
                     return False
                 # Writing through an external link would change another file, and not safely.
-                inside = not isinstance(link, h5py.ExternalLink) and file.get(encoded(group))
+                inside = None if isinstance(link, h5py.ExternalLink) else file.get(encoded(group))
                 if not isinstance(inside, h5py.Group) or inside.file != file:
                     raise TposeError(
                         f"{group} in {location.path} is not a group of that file.",
@@ -77,9 +84,8 @@ class Hdf5(Format):
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         resident = memory.HEAP_CACHE if info.dtype.hasobject else 0
-        if (
-            Hdf5Details.find(info) is None
-        ):  # an HDF5 source counts its own attributes, those of groups too
+        # An HDF5 source counts its own attributes, including those of its groups.
+        if Hdf5Details.find(info) is None:
             arrays = [value for value in info.attrs.values() if isinstance(value, np.ndarray)]
             resident += memory.attribute_copies([array.nbytes for array in arrays])
         if not info.chunks:

@@ -31,18 +31,19 @@ from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
 from tpose.formats.hdf5.nodes import NAMED_TYPE, Hdf5Details, Link, is_encodable
 from tpose.storage.options import Storage, usual_chunks
 
-_USUAL = Compression("gzip", 4, shuffle=1)
+_DEFAULT_CODEC = Compression("gzip", 4, shuffle=1)
 
 
 def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) -> Dataset:
     """See `Format.adapt`."""
-    # A whole netCDF file stays one under any suffix, since its marks come along.
+    # A whole netCDF file stays netCDF under any suffix, since the attributes that mark it are
+    # copied.
     netcdf = format_name == "netcdf" or (dataset.format == "netcdf" and "" in dataset.nodes)
     given = dict(dataset.nodes)
     if isinstance(given.get(""), ArrayInfo):
         given = {"data": given[""]}
     check_names(given, format_name, lambda part: not is_encodable(part))
-    into_netcdf = netcdf and dataset.format != "netcdf"  # so what it has may not fit
+    into_netcdf = netcdf and dataset.format != "netcdf"  # its content may then break netCDF's rules
     given = with_groups(given)
     if netcdf:
         check_netcdf_names(given, from_netcdf=not into_netcdf)
@@ -58,12 +59,12 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
             continue
         if isinstance(node, ArrayInfo):
             _check_axes(node, name)
-            node = _typed(node, name, into_netcdf, losses)
+            node = _with_storable_type(node, name, into_netcdf, losses)
         node = replace(node, attrs=_attributes(node, name, netcdf, into_netcdf, losses))
-        _note_attributes(node.attrs, name, into_netcdf, losses)
+        _report_attribute_losses(node.attrs, name, into_netcdf, losses)
         if isinstance(node, ArrayInfo):
             node = replace(node, fill=_fill(node))
-            node = _stored(node, name, storage, into_netcdf, losses)
+            node = _with_storage(node, name, storage, into_netcdf, losses)
         nodes[name] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
 
@@ -86,7 +87,9 @@ def _attributes(
     return kept
 
 
-def _note_attributes(attrs: Mapping[str, Any], name: str, netcdf: bool, losses: Losses) -> None:
+def _report_attribute_losses(
+    attrs: Mapping[str, Any], name: str, netcdf: bool, losses: Losses
+) -> None:
     if nested := [key for key, value in attrs.items() if needs_json(value)]:
         losses.warn(f"the attributes {', '.join(nested)} of /{name} are stored as JSON text.")
     if not netcdf:
@@ -103,8 +106,8 @@ def _check_axes(info: ArrayInfo, name: str) -> None:
         raise TposeError(
             f"{name} has {info.ndim} axes, and HDF5 holds {MAX_RANK}.", "Write .npy or Zarr."
         )
-    origin = Hdf5Details.find(info)
-    if origin and origin.dimension_id is not None and info.names[0] != leaf(origin.path):
+    details = Hdf5Details.find(info)
+    if details and details.dimension_id is not None and info.names[0] != leaf(details.path):
         raise UsageError(
             f"{name} is the coordinate of its first axis, which netCDF does not let move.",
             f"Keep it as it is with --rule '{name}=...'.",
@@ -116,7 +119,8 @@ def _check_axes(info: ArrayInfo, name: str) -> None:
         )
 
 
-def _typed(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInfo:
+def _with_storable_type(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInfo:
+    """Give an array a type that the format has, or refuse it if its values would change."""
     dtype = info.dtype
     if netcdf and dtype.kind == "b":  # as xarray does it
         attrs = {**info.attrs, "dtype": "bool"}
@@ -151,7 +155,7 @@ def _hdf5_holds(info: ArrayInfo) -> bool:
 
 
 def _fill(info: ArrayInfo) -> bytes | str | None:
-    """netCDF expects the fill value to agree with the attribute `_FillValue`."""
+    """The dataset's fill value, which netCDF expects to agree with the attribute `_FillValue`."""
     if "_FillValue" in info.attrs and info.dtype.kind in "iuf" and not Hdf5Details.find(info):
         value = info.attrs["_FillValue"]
         declared = np.ravel(() if needs_json(value) else value)
@@ -168,20 +172,22 @@ def _codec(
     if codec is None:
         return None
     if not storage.compress:
-        # Whoever has a file with a plugin's codec has the plugin; others may not.
+        # A plugin's codec is kept only from HDF5 to HDF5, where the user is known to have the
+        # plugin.
         plugins = Hdf5Details.find(info) is not None and not netcdf
         readable = codec.name in ("none", "gzip") or (
             plugins and bool(filters.filters_for(codec, info.dtype.itemsize))
         )
-        codec = fallback_codec(codec, readable, _USUAL, name, losses)
-    if info.dtype.hasobject:  # filters see only addresses, and some refuse them
+        codec = fallback_codec(codec, readable, _DEFAULT_CODEC, name, losses)
+    if info.dtype.hasobject:  # filters would see only heap addresses, and some refuse those
         return replace(codec, checksum=False) if codec.name == "gzip" else Compression("none")
     return codec
 
 
-def _stored(
+def _with_storage(
     info: ArrayInfo, name: str, storage: Storage, netcdf: bool, losses: Losses
 ) -> ArrayInfo:
+    """Give an array chunks and a codec that HDF5 accepts."""
     codec, size = _codec(info, name, storage, netcdf, losses), info.dtype.itemsize
     pipeline = filters.filters_for(codec, size) or []
     if missing := [each.id for each in pipeline if not filters.available(each.id)]:

@@ -1,4 +1,4 @@
-"""Writes attributes: unchanged ones from HDF5 with their stored type, others from their values."""
+"""Writes attributes. Unchanged ones from an HDF5 source are copied with their stored type."""
 
 from __future__ import annotations
 
@@ -22,32 +22,37 @@ from tpose.formats.hdf5.nodes import (
 )
 from tpose.formats.hdf5.references import Linker, detached, has_references
 
-# CF wants these in the type of their variable, and JSON has forgotten it.
+# CF requires these to have the type of their variable, which a source in JSON does not record.
 _LIKE_THE_VARIABLE = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
 _LIKE_THE_VARIABLE |= {"flag_values", "flag_masks"}
-# Readers trust these to have the form that the libraries give them, and crash on any other.
+# Readers assume that these are as the libraries write them, and crash on anything else.
 _RESERVED = {*REBUILT, *NETCDF_MARKS, "DIMENSION_LABELS"}
 _LONGEST_NAME = 65_000  # bytes; the length is stored in 16 bits
 MAX_RANK = 32  # of a dataset, and of an attribute
 
 
 def write_attributes(
-    item: Any, attrs: Mapping[str, Any], origin: Hdf5Details | None, linker: Linker, *, netcdf: bool
+    item: Any,
+    attrs: Mapping[str, Any],
+    details: Hdf5Details | None,
+    linker: Linker,
+    *,
+    netcdf: bool,
 ) -> None:
     """Give `item` its attributes, in the source's order."""
     waiting = dict(attrs)
-    if origin and (origin.attrs or origin.hidden):
-        source = origin.open()
-        types_fit = origin.netcdf or not netcdf  # netCDF has fewer
+    if details and (details.attrs or details.hidden):
+        source = details.open()
+        types_fit = details.netcdf or not netcdf  # netCDF has fewer attribute types than HDF5
         for name in map(decoded, source.attrs):
-            unchanged = name in waiting and waiting[name] is origin.attrs.get(name)
-            if name in origin.hidden or (unchanged and types_fit):
-                _copy(source, item, name, linker, origin)
+            unchanged = name in waiting and waiting[name] is details.attrs.get(name)
+            if name in details.hidden or (unchanged and types_fit):
+                _copy(source, item, name, linker, details)
                 waiting.pop(name, None)
     for name, value in waiting.items():
         if not isinstance(value, Opaque):
             like = getattr(item, "dtype", None) if name in _LIKE_THE_VARIABLE else None
-            item.attrs[encoded(name)] = _stored(value, like, netcdf)
+            item.attrs[encoded(name)] = _storable(value, like, netcdf)
 
 
 def can_store(name: str, value: Any, *, from_hdf5: bool) -> bool:
@@ -81,7 +86,8 @@ def needs_json(value: Any) -> bool:
     return any(isinstance(item, int) and item != stored for item, stored in pairs)
 
 
-def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
+def _storable(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
+    """A value as h5py should store it. It gets the type `like`, if that changes no number."""
     value = json.dumps(value) if needs_json(value) else value
     if isinstance(value, str):
         if not netcdf or not value.isascii():  # as netCDF4 does; h5netcdf garbles other chars
@@ -89,7 +95,7 @@ def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
         return np.bytes_(encoded(value)) if value else h5py.Empty("S1")
     array = np.asarray(value)
     if array.dtype.kind == "U":
-        texts = array.ravel() if netcdf else array  # its attributes have one axis
+        texts = array.ravel() if netcdf else array  # netCDF's attributes have one axis
         return np.frompyfunc(encoded, 1, 1)(texts).astype(h5py.string_dtype())
     if like is not None and like.kind in "iuf" and array.dtype.kind in "iuf":
         with np.errstate(all="ignore"):
@@ -100,7 +106,7 @@ def _stored(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
     return array
 
 
-def _copy(source: Any, target: Any, name: str, linker: Linker, origin: Hdf5Details) -> None:
+def _copy(source: Any, target: Any, name: str, linker: Linker, details: Hdf5Details) -> None:
     old = h5a.open(source.id, encoded(name))
     stored, space = portable_copy(old.get_type()), old.get_space()
     new = h5a.create(target.id, encoded(name), stored, space)
@@ -112,5 +118,5 @@ def _copy(source: Any, target: Any, name: str, linker: Linker, origin: Hdf5Detai
     old.read(values, kind)
     if references:
         holder = f"the attribute {name} of {decoded(source.name)}"
-        values = linker.attached(detached(values, source.file, origin.paths), holder)
+        values = linker.attached(detached(values, source.file, details.paths), holder)
     new.write(values, kind)

@@ -23,7 +23,7 @@ from h5py._objects import phil
 
 from tpose.core.box import Array, Box, Shape
 from tpose.core.sizes import KIB, ceil_div
-from tpose.formats.hdf5.datatypes import is_pointer, parts
+from tpose.formats.hdf5.datatypes import is_pointer, nested_types
 from tpose.kernels.batch import Chunks
 from tpose.kernels.batch.libraries import functions_in
 from tpose.storage.chunked import report_as_damaged
@@ -40,13 +40,30 @@ class StoredChunk(NamedTuple):
 
 
 def chunk_start(index: Shape, chunks: Shape) -> Shape:
-    """HDF5 knows a chunk by its first point."""
+    """A chunk's first point, by which HDF5 addresses it."""
     return tuple([place * size for place, size in zip(index, chunks, strict=True)])
 
 
 def chunk_grid(shape: Shape, chunks: Shape) -> Shape:
     """How many chunks lie along each axis."""
     return tuple([ceil_div(extent, size) for extent, size in zip(shape, chunks, strict=True)])
+
+
+def chunk_number(index: Sequence[int], grid: Shape) -> int:
+    """A chunk's position in C order: on a grid of (3, 4), the chunk (2, 1) is number 9."""
+    number = 0
+    for place, count in zip(index, grid, strict=True):
+        number = number * count + place
+    return number
+
+
+def listing_is_right(limits: Sequence[int | None], file: Any) -> bool:
+    """Whether HDF5 lists the chunks of a dataset with this `maxshape` without a known fault."""
+    # With one unlimited axis that is not the first, HDF5 2.0 may list the wrong places.
+    misplaced = limits.count(None) == 1 and limits[0] is not None
+    # Before 2.0, the addresses are wrong in a file that has a user block.
+    misaddressed = h5py.version.hdf5_version_tuple < (2, 0) and file.userblock_size
+    return not misplaced and not misaddressed
 
 
 class ChunkIndex:
@@ -58,7 +75,7 @@ class ChunkIndex:
         self._grid = chunk_grid(self._shape, self._chunks)
         stored = item.id.get_type()
         # A pointer in memory is a heap address of twice its size in the file.
-        itemsize = stored.get_size() * (2 if any(map(is_pointer, parts(stored))) else 1)
+        itemsize = stored.get_size() * (2 if any(map(is_pointer, nested_types(stored))) else 1)
         # No filter doubles the size of a chunk, so what is larger is refused before it is read.
         self._largest = 2 * math.prod(self._chunks) * itemsize + 64 * KIB
         self._lock = threading.Lock()
@@ -84,15 +101,15 @@ class ChunkIndex:
     @cached_property
     def can_find(self) -> bool:
         """Whether HDF5 lists the true places and addresses of this dataset's chunks."""
-        item = self._item
-        # With one unlimited axis that is not the first, HDF5 2.0 may list the wrong places.
-        misplaced = item.maxshape.count(None) == 1 and item.maxshape[0] is not None
-        misaddressed = item.file.userblock_size and h5py.version.hdf5_version_tuple < (2, 0)
-        return self._can_list and not misplaced and not misaddressed
+        return self._can_list and listing_is_right(self._item.maxshape, self._item.file)
 
     @cached_property
     def knows_places(self) -> bool:
-        """Whether `holds` and `boxes` can be used. A doubtful listing is tested, chunk by chunk."""
+        """Whether `holds` and `boxes` can be used.
+
+        If HDF5's listing may be wrong (see `can_find`), each listed chunk is looked up to confirm
+        it.
+        """
         if self.can_find or not self._can_list:
             return self.can_find
         numbers = self._columns()[0]
@@ -175,11 +192,7 @@ class ChunkIndex:
         return not self.count
 
     def _number(self, index: Sequence[int]) -> int:
-        """A chunk's position in C order: on a grid of (3, 4), (2, 1) is number 9."""
-        number = 0
-        for place, count in zip(index, self._grid, strict=True):
-            number = number * count + place
-        return number
+        return chunk_number(index, self._grid)
 
     def _index(self, number: int) -> Shape:
         places = []
@@ -228,7 +241,7 @@ class ChunkIndex:
         return np.array(rows).reshape(-1, 4)
 
     def _checked(self, table: Array) -> Array:
-        """The table in order, if no chunk in it is far larger than it can be."""
+        """Sort a table by chunk number, and refuse a chunk that is far larger than it can be."""
         numbers, _, sizes, _ = table.view(np.uint64).T
         if len(table) and sizes[at := sizes.argmax()] > self._largest:
             start = chunk_start(self._index(int(numbers[at])), self._chunks)

@@ -1,4 +1,8 @@
-"""Encoded chunks, kept beside a resumable job. HDF5 does not survive a kill, but these do."""
+"""A log of a resumable job's encoded chunks, kept beside the target.
+
+An HDF5 file that was being written when its process was killed may be unreadable. So a resumed job
+starts a new file, and replays the log into it.
+"""
 
 from __future__ import annotations
 
@@ -57,5 +61,5 @@ class ChunkLog:
         return struct.pack("<I", deflate.crc32(data, deflate.crc32(head)))
 
     def close(self) -> None:
-        """Close it."""
+        """Close the log's file."""
         self._file.close()

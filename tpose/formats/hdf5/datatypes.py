@@ -13,7 +13,7 @@ _MOST_TYPES = 256
 
 
 def cached_by_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Remember a function of a stored type by the type's encoding, which outlives its file."""
+    """Cache a function of an HDF5 type by the type's encoding, which outlives its file."""
     known: dict[bytes, T] = {}
 
     @functools.wraps(function)
@@ -27,14 +27,14 @@ def cached_by_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
     return cached
 
 
-def parts(kind: Any) -> Iterator[Any]:
+def nested_types(kind: Any) -> Iterator[Any]:
     """A type, and every type within it."""
     yield kind
     if kind.get_class() in (h5t.VLEN, h5t.ARRAY):
-        yield from parts(kind.get_super())
+        yield from nested_types(kind.get_super())
     elif kind.get_class() == h5t.COMPOUND:
         for number in range(kind.get_nmembers()):
-            yield from parts(kind.get_member_type(number))
+            yield from nested_types(kind.get_member_type(number))
 
 
 def is_pointer(kind: Any) -> bool:
@@ -71,7 +71,7 @@ def portable_copy(kind: Any) -> Any:
     return copy if copy == kind else kind.copy()
 
 
-def ends_early(kind: Any) -> bool:
+def has_padded_strings(kind: Any) -> bool:
     """Whether a fixed-length string can end before bytes that are not zero.
 
     HDF5 shows b"ab\\0xy" of a NUL-terminated type, and b"ab   " of a space-padded one, as b"ab".

@@ -16,59 +16,67 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Node, join, leaf, parent
 from tpose.formats.hdf5.nodes import DIMENSION, NETCDF_MARKS, Hdf5Details, identity
 from tpose.formats.hdf5.stored_attributes import StoredAttribute, decoded, encoded
 
-NOT_COORDINATE = "_nc4_non_coord_"  # on disk, before a variable that only shares a dimension's name
+# netCDF stores a variable under this prefix if it has a dimension's name but is not its coordinate.
+NOT_COORDINATE = "_nc4_non_coord_"
 
 
 def non_coordinate_path(path: str) -> str:
-    """Where netCDF stores a variable whose own path a dimension has."""
+    """The path at which netCDF stores a variable whose own path is taken by a dimension."""
     return f"{parent(path)}/{NOT_COORDINATE}{leaf(path)}"
 
 
 def resolve(found: dict[str, Node], paths: dict[Any, str]) -> Dataset:
     """Give each array the names and scales of its axes, and show a netCDF file as netCDF does."""
-    origins = {name: origin for name, node in found.items() if (origin := Hdf5Details.find(node))}
-    file = next(iter(origins.values())).file
-    by_id = {o.dimension_id: o.path for o in origins.values() if o.dimension_id is not None}
+    all_details = {
+        name: details for name, node in found.items() if (details := Hdf5Details.find(node))
+    }
+    file = next(iter(all_details.values())).file
+    by_id = {o.dimension_id: o.path for o in all_details.values() if o.dimension_id is not None}
     netcdf = (
         bool(by_id)
         or any(mark in file.attrs for mark in NETCDF_MARKS)
         or any(isinstance(node, Extra) and node.kind == DIMENSION for node in found.values())
     )
     renamed = _shown_names(found) if netcdf else {}
-    by_path = {origin.path: renamed.get(name, name) for name, origin in origins.items()}
-    for origin in origins.values():
-        origin.netcdf = netcdf
-    arrays = {name: origins[name] for name, node in found.items() if isinstance(node, ArrayInfo)}
-    attached = {name: _scale_paths(origin, paths, by_id) for name, origin in arrays.items()}
+    by_path = {details.path: renamed.get(name, name) for name, details in all_details.items()}
+    for details in all_details.values():
+        details.netcdf = netcdf
+    arrays = {
+        name: all_details[name] for name, node in found.items() if isinstance(node, ArrayInfo)
+    }
+    attached = {name: _scale_paths(details, paths, by_id) for name, details in arrays.items()}
     if "/" in by_path:  # the walk has met every variable of the file
-        length: Callable[[str], int] = _lengths(origins, attached).__getitem__
+        length: Callable[[str], int] = _lengths(all_details, attached).__getitem__
     else:
         length = functools.cache(functools.partial(_length, file))
 
     nodes: dict[str, Node] = {}
     for name, node in found.items():
         if isinstance(node, ArrayInfo):
-            origin, scales = origins[name], attached[name]
-            dimensions = _dimensions(origin, scales)
-            origin.outer_scales = [p for axis in scales for p in axis if p not in by_path]
+            details, scales = all_details[name], attached[name]
+            dimensions = _dimensions(details, scales)
+            details.outer_scales = [p for axis in scales for p in axis if p not in by_path]
             node = replace(
                 node,
-                attrs=_netcdf_attributes(origin) if netcdf else node.attrs,
+                attrs=_netcdf_attributes(details) if netcdf else node.attrs,
                 shape=_padded(node, dimensions, length) if netcdf else node.shape,
                 names=tuple(
-                    label or (dimension and leaf(dimension))
+                    label or (leaf(dimension) if dimension else None)
                     for label, dimension in zip(node.names, dimensions, strict=True)
                 ),
                 scales=tuple(tuple(by_path[p] for p in axis if p in by_path) for axis in scales),
             )
         elif netcdf and not isinstance(node, Extra):
-            node = replace(node, attrs=_netcdf_attributes(origins[name]))
+            node = replace(node, attrs=_netcdf_attributes(all_details[name]))
         nodes[renamed.get(name, name)] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
 
 
 def _shown_names(found: Mapping[str, Node]) -> dict[str, str]:
-    """A variable that shares a dimension's name takes it back, and the dimension steps aside."""
+    """Map stored names to the names that netCDF shows.
+
+    `_nc4_non_coord_x` is shown as `x`, and the dimension that is stored at `x` as `x (dimension)`.
+    """
     renamed: dict[str, str] = {}
     for name in found:
         if leaf(name).startswith(NOT_COORDINATE):
@@ -77,17 +85,18 @@ def _shown_names(found: Mapping[str, Node]) -> dict[str, str]:
     return renamed
 
 
-def _dimensions(origin: Hdf5Details, scales: list[list[str]]) -> list[str | None]:
+def _dimensions(details: Hdf5Details, scales: list[list[str]]) -> list[str | None]:
     """For each axis, the path of the scale that names it."""
-    if origin.is_scale and len(scales) == 1:
-        return [origin.path]
+    if details.is_scale and len(scales) == 1:
+        return [details.path]
     return [axis[0] if axis else None for axis in scales]
 
 
 def _padded(info: ArrayInfo, dimensions: list[str | None], length: Callable[[str], int]) -> Shape:
-    """A variable may be shorter than its unlimited dimension, and is then shown at full length.
+    """The shape of a variable, extended to the full length of its unlimited dimensions.
 
-    netCDF-C scrambles a short one once that axis is no longer its first.
+    netCDF shows a shorter variable that way. It must be written at full length too, because
+    netCDF-C scrambles a short one once the unlimited axis is no longer its first.
     """
     sides = zip(info.shape, info.limits or info.shape, dimensions, strict=True)
     return tuple(
@@ -97,19 +106,19 @@ def _padded(info: ArrayInfo, dimensions: list[str | None], length: Callable[[str
 
 
 def _lengths(
-    origins: Mapping[str, Hdf5Details], attached: Mapping[str, list[list[str]]]
+    all_details: Mapping[str, Hdf5Details], attached: Mapping[str, list[list[str]]]
 ) -> dict[str, int]:
-    """An unlimited dimension is as long as the longest variable along it."""
-    lengths = {origin.path: origin.shape[0] for origin in origins.values() if origin.shape}
+    """The length of each dimension: that of the longest variable along it."""
+    lengths = {details.path: details.shape[0] for details in all_details.values() if details.shape}
     for name, scales in attached.items():
-        for extent, axis in zip(origins[name].shape, scales, strict=True):
+        for extent, axis in zip(all_details[name].shape, scales, strict=True):
             for path in axis:
                 lengths[path] = max(lengths.get(path, 0), extent)
     return lengths
 
 
 def _length(file: Any, path: str) -> int:
-    """The same for one dimension, whose variables may lie outside the part that was walked."""
+    """As `_lengths`, for one dimension whose variables may lie outside the walked group."""
     scale = file[encoded(path)]
     lengths = [scale.shape[0]]
     for reference, axis in scale.attrs.get("REFERENCE_LIST", ()):
@@ -118,34 +127,34 @@ def _length(file: Any, path: str) -> int:
     return int(max(lengths))
 
 
-def _netcdf_attributes(origin: Hdf5Details) -> dict[str, Any]:
+def _netcdf_attributes(details: Hdf5Details) -> dict[str, Any]:
     """The attributes as netCDF shows them. It stores a single value as a list of one."""
-    for name, value in origin.attrs.items():
+    for name, value in details.attrs.items():
         if isinstance(value, (np.ndarray, list)) and np.shape(value) == (1,):
-            origin.attrs[name] = value[0]
-    for name in origin.short_texts:
-        origin.attrs[name] = (
-            StoredAttribute(origin.identifier(), name).netcdf_text() or origin.attrs[name]
+            details.attrs[name] = value[0]
+    for name in details.short_texts:
+        details.attrs[name] = (
+            StoredAttribute(details.identifier(), name).netcdf_text() or details.attrs[name]
         )
-    return dict(origin.attrs)
+    return dict(details.attrs)
 
 
 def _scale_paths(
-    origin: Hdf5Details, paths: dict[Any, str], by_id: dict[int, str]
+    details: Hdf5Details, paths: dict[Any, str], by_id: dict[int, str]
 ) -> list[list[str]]:
     """For each axis, the scales that are attached to it."""
-    axes: list[list[str]] = [[] for _ in origin.shape]
-    if origin.scale_references is not None:
-        file = origin.file.id
-        for axis, references in zip(axes, origin.scale_references, strict=False):
+    axes: list[list[str]] = [[] for _ in details.shape]
+    if details.scale_references is not None:
+        file = details.file.id
+        for axis, references in zip(axes, details.scale_references, strict=False):
             for reference in np.ravel(references):
                 with contextlib.suppress(KeyError, ValueError, TypeError):  # a scale that is gone
                     if (scale := h5r.dereference(reference, file)) is None:
                         continue
                     if path := paths.get(identity(scale)) or decoded(h5i.get_name(scale) or ""):
                         axis.append(path)
-    else:  # HDF5 allows a scale no scales, so netCDF lists their ids.
-        for axis, number in zip(axes, origin.dimension_ids, strict=False):
+    else:  # HDF5 lets no scale have scales, so netCDF lists dimension ids
+        for axis, number in zip(axes, details.dimension_ids, strict=False):
             if number in by_id:
                 axis.append(by_id[number])
     return axes

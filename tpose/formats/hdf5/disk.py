@@ -1,4 +1,8 @@
-"""The target as HDF5 sees it. A failed write is kept from HDF5, which may crash after one."""
+"""The file object through which h5py writes a target.
+
+HDF5 may crash after a write has failed, as on a full disk. So this object tells it that every write
+succeeded, and raises the failure itself once the library has returned.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +55,7 @@ class Disk(io.RawIOBase):
             self._gathered_end = self._position + size
         else:
             self._write_gathered()
-            with self._holding_failure():
+            with self._deferring_failure():
                 self._file.write_at(self._position, memoryview(data).cast("B"))
         self._position += size
         return size
@@ -71,17 +75,17 @@ class Disk(io.RawIOBase):
     def _write_gathered(self) -> None:
         if data := self._gathered:
             self._gathered = bytearray()
-            with self._holding_failure():
+            with self._deferring_failure():
                 self._file.write_at(self._gathered_end - len(data), memoryview(data))
 
     def truncate(self, size: int | None = None) -> int:
         self._write_gathered()
-        with self._holding_failure():
+        with self._deferring_failure():
             self._file.truncate(size or 0)
         return size or 0
 
     @contextlib.contextmanager
-    def _holding_failure(self) -> Iterator[None]:
+    def _deferring_failure(self) -> Iterator[None]:
         try:
             yield
         except TposeError as error:
@@ -89,7 +93,7 @@ class Disk(io.RawIOBase):
 
     @contextlib.contextmanager
     def checked(self, what: str) -> Iterator[None]:
-        """Surrounds calls to h5py."""
+        """Wrap calls to h5py, and raise any failed write afterwards. `what` is for messages."""
         try:
             yield
         except TposeError:

@@ -20,8 +20,9 @@ _BITSHUFFLE_CODES = {0: "bitshuffle", 2: "bitshuffle-lz4", 3: "bitshuffle-zstd"}
 _SIMPLE = {"gzip": _GZIP, "bzip2": _BZIP2, "lzf": _LZF, "lz4": _LZ4, "zstd": _ZSTD}
 _SIMPLE_NAMES = {number: name for name, number in _SIMPLE.items()}
 _USUAL_LEVEL = {"gzip": 4, "bzip2": 9, "zstd": 3}
-# Lossy, or with settings that hold only for the chunks that they were made for.
-_NEVER_AGAIN = {
+# A target never gets these filters: they are lossy, or their settings hold only for the source's
+# chunks.
+_NOT_REAPPLIED = {
     4: "szip", 5: "n-bit", 6: "scale-offset", 32013: "zfp", 32017: "sz", 32024: "sz3",
     32026: "blosc2", 32028: "sperr",
 }  # fmt: skip
@@ -39,7 +40,7 @@ class Filter(NamedTuple):
         return self.id < _FIRST_PLUGIN
 
     def value(self, index: int, default: int) -> int:
-        """A setting, which a file may leave out. They are stored unsigned."""
+        """One of the filter's settings as a signed number, or `default` if it is left out."""
         found = self.values[index] if index < len(self.values) else default
         return found - (1 << 32) if found >= 1 << 31 else found
 
@@ -76,12 +77,15 @@ def replace_foreign_plugins() -> None:
 
 
 def _has_foreign_plugins() -> bool:
-    """Importing netCDF4 before h5py shows h5py plugins that were built for another copy of HDF5."""
+    """Whether HDF5's plugin path leads to plugins that were built for another copy of HDF5.
+
+    That happens if netCDF4 is imported before h5py.
+    """
     return any(b"netCDF4" in h5pl.get(number) for number in range(h5pl.size()))
 
 
 def describe(filters: list[Filter]) -> Compression:
-    """A pipeline in our terms."""
+    """Describe a pipeline as a `Compression`, which belongs to no format."""
     ids = [each.id for each in filters]
     name, level, shuffle, omitted = "none", None, int(_SHUFFLE in ids), []
     for each in filters:
@@ -94,12 +98,12 @@ def describe(filters: list[Filter]) -> Compression:
         elif each.id == _BITSHUFFLE and each.value(4, 0) in _BITSHUFFLE_CODES:
             name, level = _BITSHUFFLE_CODES[each.value(4, 0)], each.value(5, 0) or None
         elif each.id not in (_SHUFFLE, _FLETCHER):
-            omitted.append(_NEVER_AGAIN.get(each.id, f"filter {each.id}"))
+            omitted.append(_NOT_REAPPLIED.get(each.id, f"filter {each.id}"))
     return Compression(name, level, shuffle, _FLETCHER in ids, tuple(omitted))
 
 
 def filters_for(compression: Compression | None, itemsize: int) -> list[Filter] | None:
-    """A fresh pipeline from user-level settings; None if HDF5 has no such codec."""
+    """The pipeline for a `Compression`, or None if HDF5 has no such codec."""
     if compression is None:
         return []
     name, level = compression.name, compression.level
@@ -129,7 +133,7 @@ def declare(creation: Any, filters: list[Filter]) -> None:
 
 
 def steps(filters: list[Filter], itemsize: int) -> list[Step] | None:
-    """Our own codecs for a pipeline; None if it takes the library."""
+    """Our own codecs for a pipeline, or None if only the library can run it."""
     found: list[Step] = []
     for each in filters:
         if each.id == _GZIP:
@@ -151,5 +155,5 @@ def steps(filters: list[Filter], itemsize: int) -> list[Step] | None:
 
 
 def steps_for(compression: Compression | None, itemsize: int) -> list[Step] | None:
-    """The steps that write an adapted array."""
+    """Our own codecs for writing a `Compression`, or None if only the library can write it."""
     return steps(filters_for(compression, itemsize) or [], itemsize)

@@ -1,4 +1,4 @@
-"""Two short roads to a dataset's values, for a join of many small files.
+"""Two fast paths to a dataset's values, for a join of many small files.
 
 Opening and describing an HDF5 file takes longer than reading a small dataset from it. So a join
 notes where the bytes of each dataset lie, and later reads them without the library.
@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import h5py
 import numpy as np
 from h5py import h5s
 
@@ -24,7 +23,7 @@ from tpose.core.sizes import KIB, MIB
 from tpose.formats.base import Located
 from tpose.formats.file_source import Placement
 from tpose.formats.hdf5 import filters
-from tpose.formats.hdf5.chunk_index import chunk_grid
+from tpose.formats.hdf5.chunk_index import chunk_grid, chunk_number, listing_is_right
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.storage.chunked import ChunkReader, chunked_access, fill_item, report_as_damaged
 from tpose.storage.codecs import Data, Step
@@ -37,7 +36,7 @@ _PLACE = struct.Struct("qq")  # a chunk's offset and size
 
 
 def _is_ordinary(info: ArrayInfo) -> bool:
-    """Whether an array's items are numbers that lie, all of them and as they are, in its file."""
+    """Whether an array holds numbers that are all stored, unconverted, in this very file."""
     details = Hdf5Details.of(info)
     is_whole = details.shape == info.shape and info.nbytes > 0 and not details.is_elsewhere
     return is_whole and details.exact and info.dtype.kind in "biufc"
@@ -64,7 +63,9 @@ def _chunk_places(identifier: Any, info: ArrayInfo, details: Hdf5Details) -> byt
     count = math.prod(grid)
     if count > (_MOST_CHUNKS if info.chunk_bytes >= _SMALL else _FEW_CHUNKS):
         return None
-    if _steps(pipeline, info.dtype.itemsize) is None or not _lists_truly(identifier, info, details):
+    if _steps(pipeline, info.dtype.itemsize) is None or not hasattr(identifier, "chunk_iter"):
+        return None
+    if not listing_is_right(info.limits or info.shape, details.file):
         return None
     found: list[Any] = []
 
@@ -86,14 +87,6 @@ def _chunk_places(identifier: Any, info: ArrayInfo, details: Hdf5Details) -> byt
         if chunk.filter_mask or is_doubtful or chunk.size > 2 * info.chunk_bytes + _SMALL:
             return None
     return b"".join([_PLACE.pack(chunk.byte_offset, chunk.size) for chunk in found])
-
-
-def _lists_truly(identifier: Any, info: ArrayInfo, details: Hdf5Details) -> bool:
-    """Whether the listing is free of the faults that `ChunkIndex.can_find` describes."""
-    limits = info.limits or info.shape
-    misplaced = limits.count(None) == 1 and limits[0] is not None
-    misaddressed = h5py.version.hdf5_version_tuple < (2, 0) and details.file.userblock_size
-    return hasattr(identifier, "chunk_iter") and not misplaced and not misaddressed
 
 
 @functools.lru_cache(maxsize=64)
@@ -132,9 +125,7 @@ class _LocatedChunkReader(ChunkReader):
         return chunked_access(self.info, self._steps)
 
     def stored(self, index: Shape) -> tuple[Data, Sequence[Step]]:
-        number = 0
-        for place, count in zip(index, self._grid, strict=True):
-            number = number * count + place
+        number = chunk_number(index, self._grid)
         offset, size = _PLACE.unpack_from(self._places, number * _PLACE.size)
         return self._file.read_at(offset, size), self._steps
 

@@ -24,16 +24,19 @@ HEAP_CACHE = 8 * MIB  # the metadata cache, once items of variable length have f
 _CACHE, _LARGEST_CACHE = MIB, 4 * MIB
 # The cache is sized in bytes on disk, and a node of a chunk index is eight times that in memory.
 _INDEX_GROWTH, _INDEXED_CHUNK = 10, 512
-_COPIES = 5  # of a variable-length item: two in the library, and as read, decoded and encoded
+# Copies of a variable-length item: two in the library, and as read, decoded and encoded.
+_COPIES = 5
 _OBJECT = 384  # the overhead of those copies as Python objects
 _LOADING = 3  # copies of an attribute while it is loaded: two in the library, and ours
-_NOTABLE = 16 * MIB  # a cap that cannot spare this much is left to the planner to refuse
+# Attributes smaller than this are not refused here. If the cap has no room for them, the planner
+# will refuse the job.
+_NOTABLE = 16 * MIB
 _REST_OF_JOB = 384 * MIB  # the interpreter, its libraries, the kernel and some blocks
 _BLOCK_ITEMS = 1024  # blocks of fewer items are slow
 
 
 def limit_metadata_cache(file: Any) -> None:
-    """Left alone, the cache grows whenever lookups miss, to some 250 MiB of chunk index."""
+    """Bound HDF5's metadata cache, which would grow to some 250 MiB on a large chunk index."""
     config = file.id.get_mdc_config()
     config.set_initial_size, config.initial_size = True, _CACHE
     config.min_size, config.max_size = _CACHE, _LARGEST_CACHE
@@ -42,7 +45,10 @@ def limit_metadata_cache(file: Any) -> None:
 
 
 def index_cache(chunks: int, *, limited: bool = True) -> int:
-    """The memory of the cached part of an index. HDF5's own cache starts twice as large as ours."""
+    """The memory that the cached part of a chunk index takes.
+
+    A file that HDF5 opens by itself is not `limited`, and its cache starts twice as large.
+    """
     return min(chunks * _INDEXED_CHUNK, _INDEX_GROWTH * _CACHE * (1 if limited else 2))
 
 
@@ -107,7 +113,10 @@ def item_memory(item: Any, file: File) -> ItemMemory | None:
 
 
 def _lengths(item: Any, file: File) -> Iterator[Array]:
-    """In a dataset, such an item is a length of 4 bytes, a file address, and 4 bytes more."""
+    """The length of every variable-length item, read from the file in batches.
+
+    The dataset itself stores each item as a length of 4 bytes, a heap address and a 4-byte index.
+    """
     creation, width = item.id.get_create_plist(), 8 + item.file.id.get_create_plist().get_sizes()[0]
 
     def lengths(data: Any) -> Array:

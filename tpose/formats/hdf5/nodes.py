@@ -20,7 +20,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, join
 from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import filters
-from tpose.formats.hdf5.datatypes import cached_by_type, parts
+from tpose.formats.hdf5.datatypes import cached_by_type, nested_types
 from tpose.formats.hdf5.stored_attributes import StoredAttribute, attribute_sizes
 from tpose.formats.hdf5.stored_attributes import decoded as decoded
 from tpose.formats.hdf5.stored_attributes import encoded as encoded
@@ -28,13 +28,13 @@ from tpose.formats.hdf5.stored_attributes import encoded as encoded
 DIMENSION, NAMED_TYPE = "dimension", "named type"  # kinds of `Extra`
 DIMENSION_MARK = "This is a netCDF dimension but not a netCDF variable."
 DIMENSION_ID = "_Netcdf4Dimid"  # the attribute that numbers a dimension
-DIMENSION_IDS = "_Netcdf4Coordinates"  # and the one that lists a variable's
+DIMENSION_IDS = "_Netcdf4Coordinates"  # the attribute that lists a variable's dimensions
 CLASSIC_MARK = "_nc3_strict"  # on the root of a file that keeps to the classic model
 NETCDF_MARKS = ("_NCProperties", CLASSIC_MARK)  # these mean nothing in another format
 # These follow the axes, so they are rebuilt rather than copied.
 REBUILT = {"DIMENSION_LIST", "REFERENCE_LIST", DIMENSION_IDS, DIMENSION_ID}
 _LARGE_ATTRIBUTE = 64 * KIB
-_KEPT_OPEN = 128  # datasets of one file; each takes some 16 KiB
+_KEPT_OPEN = 128  # datasets of one file that stay open; each takes some 16 KiB
 
 
 @dataclass
@@ -91,7 +91,7 @@ def is_encodable(text: str) -> bool:
 
 
 def identity(identifier: Any) -> tuple[Any, Any]:
-    """Equal for all names of one object."""
+    """A key that is equal for all hard links to one object."""
     status = h5g.get_objinfo(identifier)
     return status.fileno, status.objno
 
@@ -199,7 +199,7 @@ def _sort_attributes(
         if details.is_scale and name == "CLASS":
             details.hidden.append(name)
             continue
-        if name in REBUILT and _is_plainly_rebuilt(name, sizes, details.is_scale, len(shape or ())):
+        if name in REBUILT and _is_rebuilt_by_size(name, sizes, details.is_scale, len(shape or ())):
             continue
         stored = StoredAttribute(item, name)
         if name in REBUILT and _is_rebuilt(stored, name):
@@ -225,8 +225,8 @@ def _are_labels(value: Any, shape: tuple[int, ...] | None) -> bool:
     return bool(shape) and isinstance(value, list) and np.shape(value) == (len(shape or ()),)
 
 
-def _is_plainly_rebuilt(name: str, sizes: dict[str, int], is_scale: bool, rank: int) -> bool:
-    """Whether one of `REBUILT` is not needed, and its size and company show what it is.
+def _is_rebuilt_by_size(name: str, sizes: dict[str, int], is_scale: bool, rank: int) -> bool:
+    """Whether one of `REBUILT` can be skipped unopened, judging by the sizes of the attributes.
 
     These are a third of the attributes of a small netCDF file, and opening one takes time.
     """
@@ -281,7 +281,7 @@ def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim:
 
 
 def _fill(item: Any, creation: Any, dtype: np.dtype[Any], *, as_stored: bool) -> bytes | str | None:
-    """h5py converts a fill value, so there is none for items that are wanted `as_stored`."""
+    """The dataset's fill value. h5py always converts it, so items wanted `as_stored` get None."""
     with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
         if dtype.kind in "iuf" and not as_stored:
             creation.get_fill_value(fill := np.zeros(1, dtype))
@@ -301,8 +301,8 @@ def _item_types(stored: Any) -> dict[bool, tuple[np.dtype[Any], bool, str | None
 
 
 def _problem(stored: Any) -> str | None:
-    """h5py hands out big-endian sequences as if they were little-endian."""
-    for base in (part.get_super() for part in parts(stored) if part.get_class() == h5t.VLEN):
+    """Why values of this type cannot be read correctly, or None."""
+    for base in (part.get_super() for part in nested_types(stored) if part.get_class() == h5t.VLEN):
         numeric = base.get_class() in (h5t.INTEGER, h5t.FLOAT) and base.get_size() > 1
         if numeric and base.get_order() == h5t.ORDER_BE:
             return "h5py misreads its variable-length sequences of big-endian numbers"

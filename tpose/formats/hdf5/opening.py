@@ -33,7 +33,7 @@ def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
             f"{label} is damaged, or is not HDF5: {brief(error)}.",
             "Restore it from a backup, or fetch it again.",
         ) from None
-    if file.mode == "r+":  # this very process is writing it, and we read around the library
+    if file.mode == "r+":  # this process is writing the file, and we read its bytes directly
         file.flush()
     memory.limit_metadata_cache(file)
     return file

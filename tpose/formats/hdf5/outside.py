@@ -20,13 +20,13 @@ from tpose.formats.hdf5.filters import load_plugins
 from tpose.formats.hdf5.nodes import decoded
 from tpose.formats.hdf5.opening import open_to_read
 
-_DEEPEST = 16  # virtual datasets made of virtual datasets
-_OPEN_DATASET = 16 * KIB  # the memory of one, beyond that of its file
+_DEEPEST = 16  # levels of virtual datasets; more are taken for a loop
+_OPEN_DATASET = 16 * KIB  # the memory of an open dataset, beyond that of its file
 
 
 @dataclass
 class Outside:
-    """What lies behind a dataset."""
+    """The files behind a virtual dataset or one with external storage, and what they cost."""
 
     files: dict[str, None] = field(default_factory=dict)
     chunks: tuple[int, ...] | None = None  # of a virtual dataset's sources, as a hint for planning
@@ -38,7 +38,7 @@ class Outside:
 
 
 def trace(item: Any, label: str) -> Outside:
-    """Check that all of a dataset's values are there, and say where."""
+    """List the files that a dataset's values come from, and refuse it if one is missing."""
     found = Outside()
     _trace(item, label, found, 0)
     return found
@@ -93,7 +93,7 @@ def _trace_source(
     item: Any, file_name: str, name: str, label: str, found: Outside, depth: int
 ) -> None:
     path, inner = _virtual_path(item.file.filename, file_name.replace("%%", "%")), Outside()
-    held = 0 if file_name == "." else memory.OPEN_FILE
+    open_bytes = 0 if file_name == "." else memory.OPEN_FILE
     try:
         with open_to_read(path) as file:
             source = file[name]
@@ -102,13 +102,13 @@ def _trace_source(
                 inner.chunks = inner.finest_chunks = chunks
                 inner.largest_chunk = math.prod(chunks) * source.id.get_type().get_size()
                 count = math.prod(chunk_grid(source.shape, chunks))
-                held += memory.index_cache(count, limited=False)
+                open_bytes += memory.index_cache(count, limited=False)
     except (OSError, KeyError, AttributeError):
         raise _gone(label, f"its source {path}:{name} is missing or cannot be opened") from None
     found.files |= inner.files
     if file_name != ".":
         found.files[path] = None
-    found.source_bytes.append(held + _OPEN_DATASET + sum(inner.source_bytes))
+    found.source_bytes.append(open_bytes + _OPEN_DATASET + sum(inner.source_bytes))
     found.largest_chunk = max(found.largest_chunk, inner.largest_chunk)
     if inner.chunks and len(inner.chunks) == item.ndim:
         found.chunks = found.chunks or inner.chunks
@@ -147,7 +147,7 @@ def external_prefix(item: Any) -> str:
 
 
 def _virtual_path(holder: str, name: str) -> str:
-    """The places that HDF5 tries, in its order."""
+    """Find a virtual dataset's source file, by trying the places that HDF5 does in its order."""
     if name == ".":
         return holder
     if os.path.isabs(name) and os.path.exists(name):

@@ -1,4 +1,4 @@
-"""The three roads to an HDF5 dataset's values: its bytes, its raw chunks, or the library."""
+"""Reads an HDF5 dataset through the library, or chunk by chunk with our own codecs."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ from tpose.storage.files import File
 _CHUNKS_PER_CALL, _SELECTION = 128, 8 * KIB
 
 
-def spaces(item: Any, box: Box) -> tuple[Any, Any]:
-    """The selections in memory and in the file for a box."""
+def dataspaces(item: Any, box: Box) -> tuple[Any, Any]:
+    """HDF5's selections of a box: in memory, and in the file."""
     if not box:
         return h5s.ALL, h5s.ALL
     stored = item.id.get_space()
@@ -79,19 +79,25 @@ class LibraryReader(Reader):
 
     @cached_property
     def access(self) -> Access:
-        info, held, resident = self._info, 0, 0
+        info, item_size, resident = self._info, 0, 0
         if info.dtype.hasobject and info.nbytes:
             measured = memory.item_memory(self._item, self._file) if self._file else None
-            held, excess = measured or (item_bytes(self, info), 0)
-            resident = excess + min(memory.HEAP_CACHE, held * math.prod(info.shape))
-        working = 4 * math.prod(self._grain or ()) * max(held, info.dtype.itemsize)
+            item_size, excess = measured or (item_bytes(self, info), 0)
+            resident = excess + min(memory.HEAP_CACHE, item_size * math.prod(info.shape))
+        working = 4 * math.prod(self._grain or ()) * max(item_size, info.dtype.itemsize)
         if self._grain:
             chunks = math.prod(chunk_grid(info.shape, self._grain))
             resident += min(chunks, _CHUNKS_PER_CALL) * _SELECTION + memory.index_cache(chunks)
-        # HDF5 has the file to itself, and the other threads wait.
+        # These costs are high because h5py's lock lets only one thread read at a time.
         cost, call = (8e-9, 100e-6) if self._grain else (1e-9, 4e-6)
         return Access(
-            info.order, cost, call, self._grain, working=working, resident=resident, item_bytes=held
+            info.order,
+            cost,
+            call,
+            self._grain,
+            working=working,
+            resident=resident,
+            item_bytes=item_size,
         )
 
     def stored_boxes(self) -> Iterable[Box] | None:
@@ -125,7 +131,7 @@ class LibraryReader(Reader):
             values = np.zeros(out.shape, dtype)
             kind = item.id.get_type() if self._raw else h5t.py_create(item.dtype)
             try:
-                item.id.read(*spaces(item, box), values, kind)
+                item.id.read(*dataspaces(item, box), values, kind)
             except OSError as error:
                 # To fill a chunk of strings that was never written, HDF5 wants to write.
                 if not self._info.is_text or "no write intent" not in str(error):
@@ -217,7 +223,7 @@ class ListedChunkReader(_RawChunkReader):
 
 
 class AskingChunkReader(_RawChunkReader):
-    """Asks the library for each raw chunk, which takes no listing, but one thread at a time."""
+    """Asks the library for each raw chunk. That needs no listing, but runs on one thread."""
 
     def _stored_size(self, index: Shape) -> int | None:
         found = self._index.fetch(index)

@@ -1,4 +1,8 @@
-"""Object references, which hold addresses in one file and so travel as paths."""
+"""Carries object references from a source to a target.
+
+A reference holds an address in its own file. So it is turned into a path when it is read, and into
+a new reference when it is written.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from h5py import h5r
 
 from tpose.core.errors import TposeError
 from tpose.core.model import leaf
-from tpose.formats.hdf5.datatypes import parts
+from tpose.formats.hdf5.datatypes import nested_types
 from tpose.formats.hdf5.nodes import path_of
 
 
@@ -38,8 +42,8 @@ def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 
 def has_references(stored: Any) -> bool:
-    """Whether an HDF5 type holds any."""
-    return any(part.get_class() == h5py.h5t.REFERENCE for part in parts(stored))
+    """Whether an HDF5 type contains a reference at any depth."""
+    return any(part.get_class() == h5py.h5t.REFERENCE for part in nested_types(stored))
 
 
 def detached(values: Any, file: Any, paths: dict[Any, str]) -> Any:
@@ -51,14 +55,19 @@ def detached(values: Any, file: Any, paths: dict[Any, str]) -> Any:
         except (ValueError, KeyError):  # null, or its object was deleted
             return Reference(None)
         path = path_of(item, paths)
-        region = isinstance(reference, h5py.RegionReference) and h5r.get_region(reference, file.id)
+        is_region = isinstance(reference, h5py.RegionReference)
+        region = h5r.get_region(reference, file.id) if is_region else None
         return Reference(leaf(path), path, region or None)
 
     return _mapped(values, h5py.Reference, detach)
 
 
 class Linker:
-    """Makes references in a target, given what became of each of the source's objects."""
+    """Creates references in a target.
+
+    `objects` opens the target's object for each source path. `moved` has the paths of the arrays
+    whose axes move, to which a region reference cannot follow.
+    """
 
     def __init__(self) -> None:
         self.objects: dict[str, Callable[[], Any]] = {}

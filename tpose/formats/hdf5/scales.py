@@ -26,7 +26,7 @@ ScalesByAxis = dict[str | None, list[Any]]
 
 
 class Scales:
-    """For a file whose datasets all exist. `opened` gives a node's h5py object."""
+    """Attaches scales in a file whose datasets all exist. `opened` gives a node's h5py object."""
 
     def __init__(self, file: Any, dataset: Dataset, opened: Callable[[str], Any]) -> None:
         self._file, self._dataset, self._opened = file, dataset, opened
@@ -34,8 +34,9 @@ class Scales:
         self._next_id = 0
 
     def attach_all(self, former: ScalesByAxis, *, adding: bool) -> None:
-        """`former` are the scales of an array that is being replaced.
+        """Attach the scales of every array, and create the dimensions that netCDF lacks.
 
+        `former` has the scales of an array that is being replaced, which the new array inherits.
         `adding` says that the file has other arrays, and perhaps dimensions, already.
         """
         if self._netcdf:
@@ -58,7 +59,7 @@ class Scales:
             scales = [s[:1] or [self._dimension(name, info, axis)] for axis, s in enumerate(scales)]
             ids = [dimension.attrs[DIMENSION_ID] for (dimension,) in scales]
             item.attrs[DIMENSION_IDS] = np.array(ids, "i4").ravel()
-        if not is_scale:  # HDF5 allows a scale no scales
+        if not is_scale:  # HDF5 lets no scale have scales of its own
             for axis, attached in enumerate(scales):
                 for scale in attached:
                     h5ds.attach_scale(item.id, scale.id, axis)
@@ -67,16 +68,16 @@ class Scales:
         self, holder: str, info: ArrayInfo, axis: int, former: ScalesByAxis
     ) -> list[Any]:
         """An axis's scales that came along with it, and those that it inherits."""
-        origin = Hdf5Details.find(info)
-        names = info.scales[axis] if info.scales and origin else ()
-        if self._netcdf and origin and not origin.netcdf:
+        details = Hdf5Details.find(info)
+        names = info.scales[axis] if info.scales and details else ()
+        if self._netcdf and details and not details.netcdf:
             names = tuple(n for n in names if self._can_be_dimension(n, holder, info.shape[axis]))
         own = [self._opened(name) for name in names if name in self._dataset.nodes]
         inherited = former.get(info.names[axis], ())
         return own + [scale for scale in inherited if len(scale) == info.shape[axis]]
 
     def _can_be_dimension(self, scale: str, holder: str, length: int) -> bool:
-        """Unlike a scale, a dimension has its axis's length and lies in a group above its user."""
+        """Whether a scale has its axis's length, and lies in the array's group or one above."""
         info = self._dataset.arrays.get(scale)
         return info is not None and info.shape == (length,) and parent(scale) in ancestors(holder)
 
@@ -90,12 +91,12 @@ class Scales:
         return scale
 
     def _number_scales(self) -> None:
-        """Ids keep the source's order, with no gaps; netCDF-C would otherwise mix them up."""
+        """Number the dimensions in the source's order with no gaps, or netCDF-C mixes them up."""
         old_ids: dict[str, float] = {}  # those that had none come last
         for name, node in self._dataset.nodes.items():
-            origin = Hdf5Details.find(node)
-            if origin and origin.is_scale:
-                old_ids[name] = math.inf if origin.dimension_id is None else origin.dimension_id
+            details = Hdf5Details.find(node)
+            if details and details.is_scale:
+                old_ids[name] = math.inf if details.dimension_id is None else details.dimension_id
             elif isinstance(node, ArrayInfo) and node.names == (leaf(name),):  # a coordinate
                 self._opened(name).make_scale(leaf(name))
                 old_ids[name] = math.inf
@@ -135,15 +136,15 @@ class Scales:
 
 
 def _label(item: Any, info: ArrayInfo, scales: list[list[Any]]) -> None:
-    """Record the names, except those that only an attached scale gave."""
-    origin = Hdf5Details.find(info)
+    """Store the axis names as dimension labels, except those that an attached scale gives."""
+    details = Hdf5Details.find(info)
     for axis, name in enumerate(info.names):
-        if name and (not scales[axis] or (origin and name in origin.labels)):
+        if name and (not scales[axis] or (details and name in details.labels)):
             h5ds.set_label(item.id, axis, encoded(name))
 
 
 def dimension_name(info: ArrayInfo, axis: int) -> str:
-    """An axis with no name is called by its length: dim_4, and then dim_4_2."""
+    """An axis's name in netCDF. Unnamed axes of length 4 are called dim_4, dim_4_2 and so on."""
     if name := info.names[axis]:
         return name
     length = info.shape[axis]

@@ -25,8 +25,9 @@ from tpose.storage.contiguous import FileWriter
 from tpose.storage.files import File
 from tpose.storage.place import Place
 
-# Attributes may be large from 1.8 on. HDF5 writes each object in the oldest format that holds it,
-# so only a type that is new itself, such as the complex numbers of 2.0, needs a newer reader.
+# Large attributes need the file format of HDF5 1.8. HDF5 writes each object in the oldest format
+# that holds it, so only a type that is new itself, such as the complex numbers of 2.0, needs a
+# newer reader.
 _VERSIONS = ("v108", "latest")
 
 
@@ -35,7 +36,7 @@ class Hdf5Sink(Sink):
         assert place.file is not None
         self._place, self._dataset = place, dataset
         self._raw, self._disk = place.file, Disk(place.file)
-        self._held = contextlib.ExitStack()
+        self._open_files = contextlib.ExitStack()
         try:
             with self._disk.checked("the structure"):
                 self._raw.truncate(0)
@@ -44,7 +45,7 @@ class Hdf5Sink(Sink):
                     if place.existing_container
                     else self._open_new(user_block)
                 )
-                self._held.enter_context(self._file)
+                self._open_files.enter_context(self._file)
                 memory.limit_metadata_cache(self._file)
                 self._structure = Structure(self._file, dataset, self._raw.label)
                 self._structure.build(adding=place.existing_container is not None)
@@ -54,23 +55,23 @@ class Hdf5Sink(Sink):
 
     def _open_copy(self, base: str) -> Any:
         # Held open to the end, so that nobody changes the file that we are about to replace.
-        self._held.enter_context(open_file(base, base))
+        self._open_files.enter_context(open_file(base, base))
         with os_errors(f"write {self._place.label}"):
             shutil.copyfile(base, self._place.path)
         return h5py.File(self._disk, "r+", libver=_VERSIONS, rdcc_nbytes=0)
 
     def _open_new(self, user_block: bytes) -> Any:
         root = Hdf5Details.find(self._dataset.nodes[""])
-        block = user_block or _user_block(root)
+        content = user_block or _user_block(root)
         file = h5py.File(
             self._disk,
             "w",
             libver=_VERSIONS,
             rdcc_nbytes=0,
             track_order=self._dataset.format == "netcdf" or any(order_flags(root)),
-            userblock_size=len(block),
+            userblock_size=len(content),
         )
-        self._raw.write_at(0, block)
+        self._raw.write_at(0, content)
         return file
 
     def writer(self, name: str) -> Writer:
@@ -78,9 +79,9 @@ class Hdf5Sink(Sink):
         steps = filters.steps_for(info.compression, info.dtype.itemsize)
         if info.dtype.hasobject or steps is None or not info.nbytes:
             writer = LibraryWriter(item, info, self._disk, self._structure.linker)
-            origin = Hdf5Details.find(info)
+            details = Hdf5Details.find(info)
             # A netCDF source may declare another encoding, which comes along.
-            into_netcdf = self._dataset.format == "netcdf" and not (origin and origin.netcdf)
+            into_netcdf = self._dataset.format == "netcdf" and not (details and details.netcdf)
             return Utf8Writer(writer, name) if into_netcdf and info.is_text else writer
         if info.chunks:
             return RawChunkWriter(item, info, steps, self._disk, self._log(name, info.ndim))
@@ -100,7 +101,7 @@ class Hdf5Sink(Sink):
 
     def close(self) -> None:
         with contextlib.suppress(OSError, RuntimeError):
-            self._held.close()
+            self._open_files.close()
 
 
 def _user_block(root: Hdf5Details | None) -> bytes:

@@ -37,6 +37,7 @@ from tpose.storage.contiguous import FileReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
+# Past this many chunks of less than this size, a listing saves no time; see `_worth_listing`.
 _MANY_CHUNKS, _SMALL_CHUNK = 100_000, 64 * KIB
 
 
@@ -46,6 +47,7 @@ class Hdf5Source(Source):
         self._reading = reading
         # A job reads everything, and may walk a chunk index for that. A view must not.
         self._for_job = reading.target_format is not None
+        # An HDF5 target gets the source's own types, so items are moved exactly as stored.
         self._verbatim = reading.target_format in ("hdf5", "netcdf")
         path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
         self._file = open_file(path, file.label, locking=False if reading.own else None)
@@ -79,7 +81,7 @@ class Hdf5Source(Source):
                 raise self._missing()
             found = {leaf(name): node}
         dataset = dimensions.resolve(found, self._paths)
-        if name and isinstance(top, h5py.Group) and (beyond := _beyond(dataset, top)):
+        if name and isinstance(top, h5py.Group) and (beyond := _links_out_of_group(dataset, top)):
             self._warnings.append(
                 f"{self.location} leads to {listing(beyond)}, outside it and left out."
             )
@@ -129,16 +131,14 @@ class Hdf5Source(Source):
             access = h5p.create(h5p.DATASET_ACCESS)
             access.set_efile_prefix(os.fsencode(outside.external_prefix(item)))
             del item  # a dataset that is open already keeps its prefix
-            item = h5py.Dataset(
-                h5d.open(
-                    Hdf5Details.of(info).file.id, nodes.encoded(Hdf5Details.of(info).path), access
-                )
-            )
+            details = Hdf5Details.of(info)
+            item = h5py.Dataset(h5d.open(details.file.id, nodes.encoded(details.path), access))
         return item
 
     def _reader(
         self, name: str, item: Any, info: ArrayInfo, index: ChunkIndex | None, by_library: bool
     ) -> Reader:
+        """Choose the fastest reader that gives the right bytes for this dataset."""
         creation, label, behind = item.id.get_create_plist(), self._label(name), self._outside[name]
         pipeline = filters.pipeline(creation)
         if missing := [str(each.id) for each in pipeline if not filters.available(each.id)]:
@@ -150,7 +150,7 @@ class Hdf5Source(Source):
         raw = not info.dtype.hasobject and (
             Hdf5Details.of(info).exact or self._verbatim or typeless
         )
-        if datatypes.ends_early(item.id.get_type()) and not self._keeps_string_type(info):
+        if datatypes.has_padded_strings(item.id.get_type()) and not self._keeps_string_type(info):
             raw = False
         if creation.get_layout() == h5d.VIRTUAL:
             return VirtualReader(item, info, label, behind, raw=raw)
@@ -190,15 +190,14 @@ class Hdf5Source(Source):
     @functools.cached_property
     def _attribute_copies(self) -> int:
         """The memory that an HDF5 target takes to copy the large attributes."""
-        origins = filter(None, map(Hdf5Details.find, self.dataset.nodes.values()))
-        sizes = [size for origin in origins for size in origin.large_attributes]
+        all_details = filter(None, map(Hdf5Details.find, self.dataset.nodes.values()))
+        sizes = [size for details in all_details for size in details.large_attributes]
         return memory.attribute_copies(sizes) if self._verbatim else 0
 
     def _keeps_string_type(self, info: ArrayInfo) -> bool:
         """Whether the target pads fixed-length strings as this array does, and takes its bytes."""
-        if (
-            self._reading.joined and Hdf5Details.of(info).exact
-        ):  # the other sources may be padded with NULs
+        # In a join, the other sources may be padded with NULs.
+        if self._reading.joined and Hdf5Details.of(info).exact:
             return False
         into_netcdf = self._reading.target_format == "netcdf" and self.dataset.format != "netcdf"
         return self._verbatim and not (into_netcdf and info.dtype.itemsize > 1)
@@ -235,7 +234,7 @@ class Hdf5Source(Source):
         self._raw_file.close()
 
 
-def _beyond(dataset: Dataset, top: Any) -> list[str]:
+def _links_out_of_group(dataset: Dataset, top: Any) -> list[str]:
     """The targets of a group's soft links, and its arrays' scales, that are not below it."""
     found: dict[str, None] = {}
     for name, node in dataset.nodes.items():
@@ -249,12 +248,12 @@ def _beyond(dataset: Dataset, top: Any) -> list[str]:
 
 
 def _worth_listing(index: ChunkIndex, info: ArrayInfo) -> bool:
-    """For reading one by one. Asking HDF5 for each of very many small chunks is as fast."""
+    """Whether to list the chunks for reading them one by one, rather than ask HDF5 for each."""
     return index.is_sparse or index.count <= _MANY_CHUNKS or info.chunk_bytes >= _SMALL_CHUNK
 
 
 def _with_implied_fills(dataset: Dataset) -> Dataset:
-    """Zero is the fill value of an array that declares none and has chunks that are absent."""
+    """Give a fill value of zero to each array that has absent chunks and declares none."""
     changed = {}
     for name, info in dataset.arrays.items():
         details = Hdf5Details.of(info)

@@ -14,7 +14,7 @@ import numpy as np
 from h5py import h5, h5a, h5p, h5t
 
 from tpose.core.model import Opaque
-from tpose.formats.hdf5.datatypes import cached_by_type, parts
+from tpose.formats.hdf5.datatypes import cached_by_type, nested_types
 
 
 class _Conversion(NamedTuple):
@@ -26,7 +26,7 @@ class _Conversion(NamedTuple):
 
 @cached_by_type
 def _conversion(stored: Any) -> _Conversion:
-    classes = tuple(part.get_class() for part in parts(stored))
+    classes = tuple(part.get_class() for part in nested_types(stored))
     try:
         dtype = stored.dtype
         is_text = h5py.check_string_dtype(dtype.base) is not None

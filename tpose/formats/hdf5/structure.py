@@ -25,7 +25,7 @@ _USER_DEFINED = (h5t.ENUM, h5t.COMPOUND, h5t.VLEN, h5t.OPAQUE)  # in netCDF's wo
 
 
 class Structure:
-    """A dataset's nodes in an open file, which messages call `label`."""
+    """Creates a dataset's nodes in an open file, which messages call `label`."""
 
     def __init__(self, file: Any, dataset: Dataset, label: str) -> None:
         self._file, self._dataset, self._label = file, dataset, label
@@ -35,10 +35,10 @@ class Structure:
         self.linker = Linker()
 
     def _path(self, name: str, node: Node) -> str:
-        origin, whole_file = Hdf5Details.find(node), self._dataset.nodes[""].details is not None
+        details, whole_file = Hdf5Details.find(node), self._dataset.nodes[""].details is not None
         # In a whole netCDF file, a variable and a dimension may share a name but not a path.
         as_stored = self._netcdf and whole_file and name
-        return "/" + join(parent(name), leaf(origin.path if origin and as_stored else name))
+        return "/" + join(parent(name), leaf(details.path if details and as_stored else name))
 
     def opened(self, name: str) -> Any:
         """The h5py object of a node."""
@@ -56,20 +56,20 @@ class Structure:
             if adding and isinstance(node, ArrayInfo):
                 former = self._remove(name)
             self._create(encoded(self._paths[name]), node)
-            if origin := Hdf5Details.find(node):
-                self.linker.objects[origin.path] = functools.partial(self.opened, name)
+            if details := Hdf5Details.find(node):
+                self.linker.objects[details.path] = functools.partial(self.opened, name)
                 if isinstance(node, ArrayInfo) and node.moved:
-                    self.linker.moved.add(origin.path)
-        # Only now, since attributes may refer to any node.
+                    self.linker.moved.add(details.path)
+        # Attributes come last, since they may refer to any node.
         for name, node in self._dataset.nodes.items():
-            origin = Hdf5Details.find(node)
+            details = Hdf5Details.find(node)
             if not isinstance(node, Extra):
                 attrs = node.attrs
-            elif origin:
-                attrs = origin.attrs
+            elif details:
+                attrs = details.attrs
             else:  # a link
                 continue
-            write_attributes(self.opened(name), attrs, origin, self.linker, netcdf=self._netcdf)
+            write_attributes(self.opened(name), attrs, details, self.linker, netcdf=self._netcdf)
         Scales(self._file, self._dataset, self.opened).attach_all(former, adding=adding)
         arrays = self._dataset.arrays.items()
         if CLASSIC_MARK in self._file.attrs and not all(_is_classic(*each) for each in arrays):
@@ -100,10 +100,10 @@ class Structure:
         return former
 
     def _create(self, path: bytes, node: Node) -> None:
-        origin = Hdf5Details.find(node)
+        details = Hdf5Details.find(node)
         naming = h5p.create(h5p.LINK_CREATE)
         naming.set_char_encoding(h5t.CSET_ASCII if path.isascii() else h5t.CSET_UTF8)
-        link_order, attribute_order = (_ORDERED, _ORDERED) if self._netcdf else order_flags(origin)
+        link_order, attribute_order = (_ORDERED, _ORDERED) if self._netcdf else order_flags(details)
         if isinstance(node, Group):
             if path not in self._file:
                 creation = h5p.create(h5p.GROUP_CREATE)
@@ -114,14 +114,14 @@ class Structure:
             creation = _creation(node)
             creation.set_attr_creation_order(attribute_order)
             h5d.create(self._file.id, path, self._type(node), _space(node), creation, naming)
-        elif origin is None:  # a link
+        elif details is None:  # a link
             link = Link.of(node).link
             hard = isinstance(link, h5py.HardLink)
             self._file[path] = self.opened(node.points_to or "") if hard else link
         elif node.kind == NAMED_TYPE:
-            self._commit(origin.open().id, path, naming)
+            self._commit(details.open().id, path, naming)
         else:  # a dataset without values
-            old = origin.open().id
+            old = details.open().id
             kind, creation = portable_copy(old.get_type()), old.get_create_plist()
             h5d.create(self._file.id, path, kind, old.get_space(), creation, naming)
 
@@ -133,10 +133,10 @@ class Structure:
         return named
 
     def _type(self, info: ArrayInfo) -> Any:
-        if (origin := Hdf5Details.find(info)) is None or origin.is_retyped:
+        if (details := Hdf5Details.find(info)) is None or details.is_retyped:
             is_char = self._netcdf and info.dtype == "S1"
             return h5t.C_S1.copy() if is_char else h5t.py_create(info.dtype, logical=True)
-        kind = origin.open().id.get_type()
+        kind = details.open().id.get_type()
         path = h5py.Datatype(kind).name if kind.committed() else None
         if path in self.linker.objects:
             return self.linker.objects[path]().id
@@ -144,23 +144,23 @@ class Structure:
         needs_name = self._netcdf and kind.get_class() in _USER_DEFINED
         if not needs_name or kind in self._named_types:
             return portable_copy(kind)
-        name = leaf(path) if path else f"{leaf(origin.path)}_type"
+        name = leaf(path) if path else f"{leaf(details.path)}_type"
         while encoded(name) in self._file or name in self._dataset.nodes:
             name += "_"
         return self._commit(kind, encoded(name))
 
 
 def _is_classic(name: str, info: ArrayInfo) -> bool:
-    """netCDF's classic model has no groups and six types, and only a first axis may grow."""
+    """Whether an array fits classic netCDF: no groups, six types, only axis 0 unlimited."""
     known = info.dtype.str[1:] in ("S1", "i1", "i2", "i4", "f4", "f8")
     return known and not parent(name) and None not in (info.limits or ())[1:]
 
 
-def order_flags(origin: Hdf5Details | None) -> tuple[int, int]:
+def order_flags(details: Hdf5Details | None) -> tuple[int, int]:
     """Whether an object remembers the order of its links, and of its attributes."""
-    if origin is None:
+    if details is None:
         return 0, 0
-    item = origin.open()
+    item = details.open()
     creation = item.id.get_create_plist()
     links = creation.get_link_creation_order() if isinstance(item, h5py.Group) else 0
     return links, creation.get_attr_creation_order()
@@ -181,12 +181,15 @@ def _types_first(dataset: Dataset) -> list[tuple[str, Node]]:
 def _space(info: ArrayInfo) -> Any:
     if not info.ndim:
         return h5s.create(h5s.SCALAR)
-    limits = info.limits and tuple(h5s.UNLIMITED if most is None else most for most in info.limits)
-    return h5s.create_simple(info.shape, limits)
+    limits = tuple(h5s.UNLIMITED if most is None else most for most in info.limits or ())
+    return h5s.create_simple(info.shape, limits or None)
 
 
 def _creation(info: ArrayInfo) -> Any:
-    """Always a fresh list: a copied one would keep external files and settings for old chunks."""
+    """A new creation property list for an array.
+
+    A copy of the source's list would keep its external files, and filter settings for its chunks.
+    """
     creation = h5p.create(h5p.DATASET_CREATE)
     creation.set_obj_track_times(False)
     if info.chunks:
@@ -202,16 +205,16 @@ def _creation(info: ArrayInfo) -> Any:
 
 def _declared_fill(info: ArrayInfo) -> Any:
     """The fill value as h5py takes it, or None where HDF5's own zeros will do."""
-    origin = Hdf5Details.find(info)
+    details = Hdf5Details.find(info)
     if isinstance(info.fill, str):
         return np.array(encoded(info.fill), h5py.string_dtype())
     if info.fill and info.dtype.kind == "S":  # h5py takes every string as one of any length
         return np.array(info.fill.rstrip(b"\0"), h5py.string_dtype("ascii"))
-    if origin and not origin.exact and not info.dtype.hasobject:  # HDF5 converts it back
+    if details and not details.exact and not info.dtype.hasobject:  # HDF5 converts it back
         with contextlib.suppress(TypeError, ValueError):
-            old = origin.open()
+            old = details.open()
             if old.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
                 return np.array(old.fillvalue, old.dtype)
-    elif info.fill and (any(info.fill) or not origin or "_FillValue" in info.attrs):
+    elif info.fill and (any(info.fill) or not details or "_FillValue" in info.attrs):
         return np.frombuffer(info.fill, info.dtype)
     return None

@@ -27,7 +27,7 @@ _OPEN_SOURCES = 32 * MIB  # the memory that open sources may take, unless one re
 
 
 class VirtualReader(LibraryReader):
-    """A virtual dataset, whose mappings `behind` lists."""
+    """Reads a virtual dataset. `behind` lists its mappings and the memory of their sources."""
 
     def __init__(
         self, item: Any, info: ArrayInfo, label: str, behind: Outside, *, raw: bool

@@ -1,4 +1,4 @@
-"""The two roads into a chunked or variable-length dataset: raw chunks, or the library."""
+"""Writes a chunked or variable-length dataset, as raw chunks or through the library."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tpose.formats.batches import BatchWriter
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.nodes import Hdf5Details, encoded
-from tpose.formats.hdf5.readers import chunk_start, spaces
+from tpose.formats.hdf5.readers import chunk_start, dataspaces
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.key_set import KeySet
 from tpose.kernels.batch import Encoded
@@ -27,9 +27,9 @@ from tpose.storage.codecs import Step
 
 
 def can_skip_fill(info: ArrayInfo) -> bool:
-    """Whether we know the stored bytes of the fill value."""
-    origin = Hdf5Details.find(info)
-    return not info.dtype.hasobject and (origin is None or origin.exact)
+    """Whether all-fill chunks can be left out, which needs the stored bytes of the fill value."""
+    details = Hdf5Details.find(info)
+    return not info.dtype.hasobject and (details is None or details.exact)
 
 
 class _Logged(Inventory):
@@ -53,7 +53,7 @@ class RawChunkWriter(BatchWriter):
         self._logged = _Logged(self.chunks, KeySet(self._replay(log) if log else ()))
 
     def _replay(self, log: ChunkLog) -> Iterator[Shape]:
-        # No codec doubles a chunk, but for the header that it puts before a tiny one.
+        # No codec doubles a chunk's size, apart from a header on a tiny chunk.
         for index, data in log.replay(2 * self.info.chunk_bytes + 64 * KIB):
             if data:
                 self._put(index, data)
@@ -116,11 +116,11 @@ class LibraryWriter(Writer):
         values[...] = np.frompyfunc(encoded, 1, 1)(data) if is_text else data
         if not is_text:
             values = self._linker.attached(values, self._name)
-        item.id.write(*spaces(item, box), values, h5t.py_create(item.dtype))
+        item.id.write(*dataspaces(item, box), values, h5t.py_create(item.dtype))
 
     def _write_bytes(self, box: Box, data: Array, work: Workspace) -> None:
         item, info = self._item, self._info
         for _, piece, _ in chunks_in(box, info.chunks or info.shape):
             values = work.contiguous("chunk", part(data, piece, corner(box)))
             if not (can_skip_fill(info) and is_all(values, fill_item(info))):
-                item.id.write(*spaces(item, piece), values, item.id.get_type())
+                item.id.write(*dataspaces(item, piece), values, item.id.get_type())
