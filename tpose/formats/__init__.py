@@ -24,7 +24,7 @@ NAMES = tuple(row.name for row in ROWS if row.written_as is None)
 _SUFFIXES = tuple(BY_SUFFIX)
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\Z", re.IGNORECASE | re.ASCII)
 _STORE = next(row for row in ROWS if row.container is Container.FOLDER)  # of folders and URLs
-_LOOKALIKES = {  # how files begin that people take for ones of ours
+_LOOKALIKES = {  # signatures of files that are mistaken for arrays, and what to do
     (b"version https://git-lfs",): "It is a Git LFS pointer: fetch the data with git lfs pull.",
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh"): (
         "It is compressed: unpack it, or pipe it in, as in zcat a.npy.gz | tpose - b.npy."
@@ -50,7 +50,7 @@ def load(name: str) -> Format:
 
 
 def traits(dataset: Dataset) -> Traits:
-    """What is particular to the format that a dataset was read from."""
+    """The traits of the format that a dataset was read from."""
     row = BY_NAME.get(dataset.format)
     return row.traits if row else Traits()
 
@@ -63,8 +63,8 @@ def source_location(given: object) -> Location:
         return location_of(given)
     location = parse_location(given, _SUFFIXES, any_file=True)
     store, inside, name = location.path.partition(".zarr/")
-    plain = inside and location.name is None and not {"", ".", ".."} & set(name.split("/"))
-    if plain and not os.path.isfile(location.path) and is_store(f"{store}.zarr"):
+    is_array_path = inside and location.name is None and not {"", ".", ".."} & set(name.split("/"))
+    if is_array_path and not os.path.isfile(location.path) and is_store(f"{store}.zarr"):
         return Location(f"{store}.zarr", name)
     return location
 
@@ -144,7 +144,7 @@ def open_source(location: Location, reading: Reading) -> Source:
 
 
 def _texts(dataset: Dataset) -> Iterator[object]:
-    """All that a message may quote from a source."""
+    """Every name and attribute of a source, any of which a message may quote."""
     for path, node in dataset.nodes.items():
         yield from (path, leaf(path), *getattr(node, "names", ()))
         for pair in getattr(node, "attrs", {}).items():

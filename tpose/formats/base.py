@@ -40,14 +40,14 @@ Warn = Callable[[str], None]
 class Reading:
     """How a source is to be opened."""
 
-    target_format: str | None = None  # a target of the same format takes stored bytes as they are
+    target_format: str | None = None  # None for a view; HDF5 to HDF5 keeps stored types
     raw: ArrayInfo | None = None  # for a headerless source; one extent may be -1
     offset: int = 0
     forbidden_as_fill: bool = False  # a chunk that a server answers with 403 counts as absent
     joined: bool = False  # it is one of several that are stacked or concatenated
     own: Place | None = None  # set if it is our own unpublished target, which we have locked
-    # The shapes that were written to that target, for a format that records no names of arrays,
-    # or no axes of length 1.
+    # The names and shapes of the arrays that were written to that target. TIFF and FITS need them,
+    # since they record no such names, and TIFF no axes of length 1.
     own_arrays: Mapping[str, Shape] | None = None
     format: str | None = None  # given where the content cannot tell, as for a data file alone
     spool: bool = False  # whether a pipe must be readable twice
@@ -93,7 +93,11 @@ class Source(Protocol):
     is_bare: bool = False  # whether a shape and a type are all that the source says
 
     def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        """An array's values; `by_library` asks for the format's own library, as `--verify` does."""
+        """A reader of an array's values.
+
+        `by_library` asks for a reader that goes through the format's own library, or NumPy, and not
+        through tpose's fast paths. `--verify` uses it as a second opinion.
+        """
 
     def fingerprint(self) -> str:
         """Text that changes whenever the stored data does."""
@@ -189,17 +193,21 @@ class Format(Readable, Protocol):
         return True
 
     def has_array(self, location: Location) -> bool:
-        """Whether an existing target has the array that is named. Refuses what must not go."""
+        """Whether an existing target has the named array. Raise if something else has that name."""
         return False
 
     def publishing(self, location: Location) -> AbstractContextManager[object]:
-        """Surrounds the moment at which a named array enters an existing store."""
+        """A context around the rename that adds a named array to an existing store."""
         return nullcontext()
 
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
-        """The dataset as this format will store it; refuses what it cannot."""
+        """Return the dataset as this format will store it, with its types, chunks and codecs.
+
+        Metadata that the format cannot hold is added to `losses`. Values that it cannot hold are
+        refused.
+        """
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         """How an adapted array will be written."""
@@ -281,7 +289,7 @@ def check_names(
 def fallback_codec(
     codec: Compression, readable: bool, usual: Compression, name: str, losses: Losses
 ) -> Compression:
-    """The source's codec where the target's readers have it; else the format's usual one."""
+    """The source's codec if it is `readable` in the target's format, and otherwise `usual`."""
     kept = readable and not (codec.omitted and codec.name == "none")
     chosen = replace(codec, omitted=()) if kept else replace(usual, checksum=codec.checksum)
     if codec.omitted:

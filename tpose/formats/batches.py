@@ -56,7 +56,7 @@ class BatchWriter(ChunkWriter):
             elif encoded := self._batches.encode(piece, values, sparse=self.sparse):
                 self.store_batch(piece, encoded)
                 continue
-            super().write(piece, values, work)  # which reports what has failed
+            super().write(piece, values, work)  # one chunk at a time, which reports any failure
 
     @functools.cached_property
     def _batches(self) -> batch.Chunks | None:

@@ -1,4 +1,4 @@
-"""What the formats share whose arrays are bare runs of values in one file."""
+"""The common parts of formats that store each array as one uncompressed run in a file."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _is_at(file: File, path: str) -> bool:
 
 
 def is_unicode(text: str) -> bool:
-    """Whether UTF-8 can hold it. Bytes that were not UTF-8 in a source are lone surrogates."""
+    """Whether text is valid Unicode. Bytes that were not UTF-8 arrive as lone surrogates."""
     try:
         text.encode()
     except UnicodeEncodeError:

@@ -59,5 +59,5 @@ def _raw_shape(text: str) -> Shape | None:
     except ValueError:
         return None
     positive = sum(extent > 0 for extent in shape)
-    sound = positive + (-1 in shape) == len(shape)  # but for one -1
+    sound = positive + (-1 in shape) == len(shape)  # all extents are positive, except for one -1
     return shape if sound and 0 < len(shape) <= MAX_RANK else None

@@ -12,7 +12,13 @@ from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, Placement, values_only
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
-from tpose.storage.contiguous import FileWriter, StreamReader, StreamWriter, contiguous_access
+from tpose.storage.contiguous import (
+    FileWriter,
+    StreamReader,
+    StreamWriter,
+    contiguous_access,
+    truncated,
+)
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -48,28 +54,19 @@ class Npy(Format):
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         headers = {name: header_for(info) for name, info in dataset.arrays.items()}
-        return RowSink(place, dataset, headers)
+        return SequenceSink(place, dataset, headers)
 
 
 def as_npy(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) -> Dataset:
     """Each array as a `.npy` header can describe it."""
-    plain = values_only(dataset, format_name, losses, fortran=storage.order == "F")
+    stripped = values_only(dataset, format_name, losses, fortran=storage.order == "F")
     changed = {}
-    for name, info in plain.arrays.items():
+    for name, info in stripped.arrays.items():
         if info.type_name:
             losses.metadata.append(f"the type {info.type_name} (written as {info.dtype.str[1:]})")
         if info.type_name or info.dtype.names:
             changed[name] = replace(info, dtype=storable(info.dtype), type_name=None)
-    return plain.updated(changed)
-
-
-def truncated(label: str, info: ArrayInfo, present: int) -> TposeError:
-    """The error for a header that claims more than the file holds."""
-    return TposeError(
-        f"{label} is truncated: shape {info.shape} of {info.type_label} needs {info.nbytes} "
-        f"bytes of data, and it has {present}.",
-        "Fetch it or save it again.",
-    )
+    return stripped.updated(changed)
 
 
 def trailing(label: str, amount: str) -> str:
@@ -124,8 +121,8 @@ def _next_array(pipe: File) -> Dataset:
     return Dataset("npy", {"": info})
 
 
-class RowSink(Sink):
-    """Arrays one after another, each behind its own header. It continues what the file holds."""
+class SequenceSink(Sink):
+    """Writes arrays one after another, each after its header, at the end of the file."""
 
     def __init__(self, place: Place, dataset: Dataset, headers: dict[str, bytes]) -> None:
         assert place.file is not None

@@ -102,7 +102,7 @@ def _header(descr: str, fortran: bool, shape: Shape) -> bytes:
 
 
 def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """A header lists fields in the order of memory, so others are repacked."""
+    """A record type that a header can describe: fields out of memory order are repacked."""
     try:
         dtype.descr  # noqa: B018
     except ValueError:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import shutil
 import struct
-import threading
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,19 +12,25 @@ from typing import IO, Any
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Workspace, Writer
-from tpose.core.box import Array, Box
+from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError, UsageError, brief, os_errors
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source, Warn
 from tpose.formats.file_source import FileSource, is_unicode
-from tpose.formats.npy import as_npy, trailing, truncated
+from tpose.formats.npy import as_npy, trailing
 from tpose.formats.npy_header import MAGIC, header_for, read_header
 from tpose.formats.zips import open_zip
 from tpose.storage.chunked import report_as_damaged
-from tpose.storage.contiguous import FileReader, StreamReader, StreamWriter, contiguous_access
+from tpose.storage.contiguous import (
+    FileReader,
+    StreamReader,
+    StreamWriter,
+    contiguous_access,
+    truncated,
+)
 from tpose.storage.files import File
+from tpose.storage.lazy import LazyReader
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 from tpose.storage.place import Place
@@ -85,7 +90,7 @@ class Npz(Format):
 
 
 def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str, warn: Warn) -> Node:
-    """An array's `origin` is its member and the length of its header."""
+    """Describe one member of the zip file. One that is not a `.npy` array is an `Extra`."""
     try:
         with report_as_damaged(label, "its header"), archive.open(member) as stream:
             if stream.read(len(MAGIC)) != MAGIC:
@@ -126,10 +131,12 @@ class _Source(FileSource):
     def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         if info.compression is None:
-            return _Later(info, False, lambda: self._stored(info, by_library))
+            return LazyReader(info, False, lambda: self._stored(info, by_library))
         if by_library or self._reading.spool or self._reading.joined:
-            return _Later(info, False, lambda: self._spooled(info))
-        return _Later(info, True, lambda: StreamReader(self._stream(info), info, self._file.label))
+            return LazyReader(info, False, lambda: self._spooled(info))
+        return LazyReader(
+            info, True, lambda: StreamReader(self._stream(info), info, self._file.label)
+        )
 
     def _stream(self, info: ArrayInfo) -> Callable[[memoryview], int]:
         """Fills memory with what follows a member's header. zipfile checks the sum at the end."""
@@ -145,7 +152,8 @@ class _Source(FileSource):
 
     def _stored(self, info: ArrayInfo, by_library: bool) -> Reader:
         member, length = _Member.of(info).entry, _Member.of(info).header_bytes
-        if self._reading.target_format:  # a job reads all of it anyway; a view must not
+        # A job reads the member once to test its checksum. A view must not read that much.
+        if self._reading.target_format:
             receive, memory = self._stream(info), memoryview(bytearray(MIB))
             while receive(memory):
                 pass
@@ -160,24 +168,6 @@ class _Source(FileSource):
     def close(self) -> None:
         self._zip.close()
         super().close()
-
-
-class _Later(Reader):
-    """A reader that is made at the first read, since making it reads the member."""
-
-    def __init__(self, info: ArrayInfo, ordered: bool, make: Callable[[], Reader]) -> None:
-        self._access = contiguous_access(info, writing=False, ordered=ordered)
-        self._make, self._lock = make, threading.Lock()
-        self._reader: Reader | None = None
-
-    @property
-    def access(self) -> Access:
-        return replace(self._access, working=4 * MIB)
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        with self._lock:
-            self._reader = self._reader or self._make()
-        self._reader.read(box, out, work)
 
 
 class _Sink(Sink):

@@ -12,7 +12,7 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, Placement, values_only
-from tpose.formats.npy import RowSink
+from tpose.formats.npy import SequenceSink
 from tpose.storage.contiguous import StreamReader, contiguous_access
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -47,7 +47,7 @@ class Raw(Format):
         return contiguous_access(info, writing=True, ordered=piped)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
-        return RowSink(place, dataset, dict.fromkeys(dataset.arrays, b""))
+        return SequenceSink(place, dataset, dict.fromkeys(dataset.arrays, b""))
 
 
 class _PipeSource(FileSource):

@@ -24,7 +24,7 @@ class Container(enum.Enum):
 
 @frozen
 class Traits:
-    """How a format's datasets differ from a plain tree of named arrays."""
+    """How a format's datasets differ from a simple tree of named arrays."""
 
     sequence: bool = False  # its arrays have no names, and follow each other as in a pipe
     trailing_axes: bool = False  # every array has any number of last axes of length 1

@@ -24,7 +24,7 @@ from tpose.storage.place import Place
 
 MAX_HEADER = 100_000_000
 _METADATA = "__metadata__"
-_NUMPY = {  # each code's type
+_NUMPY = {  # the NumPy type of each safetensors type
     "BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8",
     "U8": "u1", "U16": "<u2", "U32": "<u4", "U64": "<u8",
     "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8",

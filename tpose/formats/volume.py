@@ -13,10 +13,10 @@ from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, Placement, values_only
-from tpose.formats.npy import RowSink, truncated
+from tpose.formats.npy import SequenceSink
 from tpose.formats.probes import GZIP
 from tpose.storage import gzipped
-from tpose.storage.contiguous import StreamWriter, contiguous_access
+from tpose.storage.contiguous import StreamWriter, contiguous_access, truncated
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -217,7 +217,7 @@ def volume_sink(place: Place, dataset: Dataset, header: bytes) -> Sink:
     """Writes `header`, and then the dataset's one array."""
     ((name, info),) = dataset.arrays.items()
     if info.compression is None:
-        return RowSink(place, dataset, {name: header})
+        return SequenceSink(place, dataset, {name: header})
     return _GzippedSink(place, info, header, info.compression.level)
 
 

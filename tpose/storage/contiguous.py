@@ -47,6 +47,15 @@ def contiguous_access(
     )
 
 
+def truncated(label: str, info: ArrayInfo, present: int) -> TposeError:
+    """The error for a header that claims more than the file holds."""
+    return TposeError(
+        f"{label} is truncated: shape {info.shape} of {info.type_label} needs {info.nbytes} "
+        f"bytes of data, and it has {present}.",
+        "Fetch it or save it again.",
+    )
+
+
 @frozen
 class Extent:
     """An array at `offset` in a file, whose axes lie in `order`."""

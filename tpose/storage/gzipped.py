@@ -19,7 +19,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.storage.chunked import report_as_damaged
-from tpose.storage.contiguous import FileReader, StreamReader, contiguous_access
+from tpose.storage.contiguous import FileReader, StreamReader, contiguous_access, truncated
 from tpose.storage.files import File
 
 LARGEST_RATIO = 1032
@@ -136,12 +136,7 @@ class _Values:
         count = self._inflater.receive(memory)
         self._left -= count
         if count < len(memory):
-            info = self._info
-            raise TposeError(
-                f"{self._label} is truncated: shape {info.shape} of {info.type_label} needs "
-                f"{info.nbytes} bytes of data, and it has {info.nbytes - self._left}.",
-                "Fetch it or save it again.",
-            )
+            raise truncated(self._label, self._info, self._info.nbytes - self._left)
         if count and not self._left:
             self._inflater.skip()
         return count

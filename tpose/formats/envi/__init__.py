@@ -14,9 +14,9 @@ from tpose.formats.envi import pairing
 from tpose.formats.envi.header import Prepared, adapt, described
 from tpose.formats.envi.text import parse
 from tpose.formats.file_source import FileSource, Placement
-from tpose.formats.npy import RowSink, truncated
+from tpose.formats.npy import SequenceSink
 from tpose.formats.volume import check_header_size, damaged_header
-from tpose.storage.contiguous import contiguous_access
+from tpose.storage.contiguous import contiguous_access, truncated
 from tpose.storage.files import File
 from tpose.storage.gzipped import GzippedReader
 from tpose.storage.locations import Location
@@ -62,7 +62,7 @@ class Envi(PairFormat):
     def create(self, place: Place, dataset: Dataset) -> Sink:
         assert place.deferred_metadata is not None
         place.deferred_metadata[HEADER] = Prepared.of(dataset.arrays[""]).text
-        return RowSink(place, dataset, {"": b""})
+        return SequenceSink(place, dataset, {"": b""})
 
 
 class _Source(FileSource):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Callable
 from dataclasses import replace
 
 from tpose.core.access import Access, Reader, Workspace
@@ -17,8 +15,9 @@ from tpose.formats.file_source import FileSource
 from tpose.formats.matlab.classes import pair_of, part_of
 from tpose.formats.matlab.elements import Content, Part, Span, Variable, variables
 from tpose.storage.chunked import report_as_damaged
-from tpose.storage.contiguous import FileReader, MappedReader, StreamReader, contiguous_access
+from tpose.storage.contiguous import FileReader, MappedReader, StreamReader
 from tpose.storage.files import File
+from tpose.storage.lazy import LazyReader
 from tpose.storage.locations import Location
 
 _PIECE_ITEMS = MIB // 8  # widened or interleaved at one time, so that they stay in the cache
@@ -56,7 +55,7 @@ class _Source(FileSource):
             else:
                 make = self._spooled if any_order else self._streamed
                 opening = functools.partial(make, variable.stream, each, stored)
-                readers.append(_Deferred(stored, not any_order, opening))
+                readers.append(LazyReader(stored, not any_order, opening))
         if [each.dtype for each in variable.parts] == [info.dtype]:
             return readers[0]
         return _Assembled(info, variable.parts, readers)
@@ -97,23 +96,6 @@ class _Source(FileSource):
     def close(self) -> None:
         self._inflated.cache_clear()
         super().close()
-
-
-class _Deferred(Reader):
-    """A reader that is made at the first read, since making it inflates the variable."""
-
-    def __init__(self, info: ArrayInfo, ordered: bool, make: Callable[[], Reader]) -> None:
-        self._access = contiguous_access(info, writing=False, ordered=ordered)
-        self._make, self._lock = functools.cache(make), threading.Lock()
-
-    @property
-    def access(self) -> Access:
-        return replace(self._access, working=4 * MIB)
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        with self._lock:
-            reader = self._make()
-        reader.read(box, out, work)
 
 
 class _Assembled(Reader):

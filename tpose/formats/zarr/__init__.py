@@ -1,4 +1,9 @@
-"""Zarr 2 and 3. zarr-python owns the metadata; the bytes of common pipelines are moved by us."""
+"""Zarr 2 and 3.
+
+zarr-python parses and creates all metadata. Chunks bypass it where they can, because it spends most
+of a millisecond on each: those with common codecs go through our own. Start at `source.py` and
+`sink.py`.
+"""
 
 from __future__ import annotations
 
@@ -47,8 +52,8 @@ def writable_store(place: Place) -> WritableStore:
     return Remote(Location(place.path), scratch=place.spool, guard=guard)
 
 
-def _refuse_stale_copies_above(target: Location) -> None:
-    """A store's path may lie in a group, whose copy of the metadata would then be wrong."""
+def _refuse_within_consolidated_group(target: Location) -> None:
+    """Refuse a target folder inside a group whose consolidated metadata would go stale."""
     path = Path(os.path.realpath(target.path))
     for folder in path.parents:
         if not is_store(str(folder)):
@@ -102,7 +107,7 @@ class Zarr(StoreFormat):
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
         if not target.is_remote:
-            _refuse_stale_copies_above(target)
+            _refuse_within_consolidated_group(target)
         version = storage.zarr_format or (dataset.version if dataset.format == "zarr" else None)
         existing = target.name and (target.is_remote or os.path.isdir(target.path))
         if existing and (root := read_document(_store(target), "", target.file_label)):

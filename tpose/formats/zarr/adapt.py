@@ -18,10 +18,11 @@ from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED, stored_miss
 from tpose.formats.zarr.axis_names import with_usable_names
 from tpose.formats.zarr.documents import prepared_array, prepared_group
 from tpose.formats.zarr.json_text import escaped
-from tpose.formats.zarr.source import DOCUMENTS, ZarrDetails
+from tpose.formats.zarr.source import ZarrDetails
+from tpose.formats.zarr.survey import DOCUMENTS
 from tpose.storage.options import Storage, usual_chunks
 
-_USUAL = Compression("zstd", 3)
+_DEFAULT_CODEC = Compression("zstd", 3)
 _MAX_FILE_NAME = 255  # bytes, on nearly every file system
 
 
@@ -34,7 +35,8 @@ def adapt(
     if storage.shards and version == 2:
         raise UsageError("Zarr 2 has no shards.", "Add --zarr-format 3, or leave out --shards.")
     nodes: dict[str, Node] = {}
-    with warnings.catch_warnings(action="ignore"):  # that a type has no standard yet
+    # zarr-python warns of types with no standard yet.
+    with warnings.catch_warnings(action="ignore"):
         for name, node in with_groups(dataset.nodes).items():
             if isinstance(node, ArrayInfo):
                 nodes[name] = _array(node, name, version, storage, losses, remote)
@@ -107,7 +109,9 @@ def _array(
     info: ArrayInfo, name: str, version: int, storage: Storage, losses: Losses, remote: bool
 ) -> ArrayInfo:
     attrs = _array_attributes(info, name, version, losses)
-    info = _stored(_typed(info, name, version, losses), name, version, storage, losses)
+    info = _with_storage(
+        _with_storable_type(info, name, version, losses), name, version, storage, losses
+    )
     try:
         return prepared_array(info, name, attrs, version, remote=remote)
     except (ValueError, TypeError, KeyError, NotImplementedError) as error:
@@ -121,7 +125,8 @@ def _refusal(info: ArrayInfo, name: str, version: int, remedy: str) -> TposeErro
     )
 
 
-def _typed(info: ArrayInfo, name: str, version: int, losses: Losses) -> ArrayInfo:
+def _with_storable_type(info: ArrayInfo, name: str, version: int, losses: Losses) -> ArrayInfo:
+    """Give an array a type that Zarr has, or refuse it if its values would change."""
     dtype = info.dtype
     if dtype.hasobject:
         if info.marks.get("vlen") not in (str, bytes):
@@ -150,9 +155,10 @@ def _typed(info: ArrayInfo, name: str, version: int, losses: Losses) -> ArrayInf
     return replace(info, dtype=dtype)
 
 
-def _stored(
+def _with_storage(
     info: ArrayInfo, name: str, version: int, storage: Storage, losses: Losses
 ) -> ArrayInfo:
+    """Give an array the chunks, shards and codec that this version of Zarr can hold."""
     codec = _codec(info, name, version, storage, losses)
     shardable = info.dtype.kind != "V"  # zarr-python fails to read shards of records or raw bytes
     if storage.shards and info.shards and not shardable:
@@ -167,14 +173,14 @@ def _stored(
 def _codec(
     info: ArrayInfo, name: str, version: int, storage: Storage, losses: Losses
 ) -> Compression:
-    codec = info.compression or _USUAL
+    codec = info.compression or _DEFAULT_CODEC
     if codec.name == "lz4":
         codec = Compression("blosc-lz4", 5, int(info.dtype.itemsize > 1), codec.checksum)
         if storage.compress:
             losses.warn("not every reader of Zarr has bare lz4, so blosc-lz4 is written.")
     blosc = codec.name.startswith("blosc-") and codec.name != "blosc-snappy"
     readable = blosc or codec.name in ("none", "gzip", "zstd")
-    codec = fallback_codec(codec, readable, _USUAL, name, losses)
+    codec = fallback_codec(codec, readable, _DEFAULT_CODEC, name, losses)
     # Zarr's standard has a shuffle only within Blosc, and a checksum only in version 3.
     return replace(
         codec, shuffle=codec.shuffle if blosc else 0, checksum=codec.checksum and version == 3

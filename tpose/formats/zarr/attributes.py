@@ -20,7 +20,7 @@ _OPERANDS = (*_PACKING, "missing_value")  # xarray computes with these, so text 
 
 
 def without_nczarr(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """netCDF-C keeps lists of its own of axes and arrays, and believes those above xarray's."""
+    """Drop netCDF-C's own lists of axes and arrays, which it would trust even when stale."""
     return {key: value for key, value in attrs.items() if not key.lower().startswith("_nczarr_")}
 
 
@@ -42,7 +42,7 @@ def to_json(attrs: Mapping[str, Any], owner: str, version: int) -> tuple[dict[st
     lost = []
     for key, value in attrs.items():
         converter = Converter(finite_only=version == 3)
-        name = converter.plain(key)
+        name = converter.json_value(key)
         subject = f"the attribute {name} of /{owner}"
         try:
             converted = converter.convert(value)

@@ -30,7 +30,7 @@ def with_usable_names(dataset: Dataset, version: int, losses: Losses) -> Dataset
             continue  # xarray opens no root array, and an image's levels must share their names
         if dataset.format != "zarr" and any(any(info.names) for info in arrays.values()):
             changed |= _completed(arrays, renamed, keep_given=False)
-        elif version == 2:  # it cannot leave just some of an array's axes without a name
+        elif version == 2:  # Zarr 2 names all of an array's axes, or none
             named = {path: info for path, info in arrays.items() if any(info.names)}
             changed |= _completed(named, renamed, keep_given=True)
     if renamed:
@@ -63,7 +63,7 @@ def _without_repeats(arrays: dict[str, ArrayInfo], losses: Losses) -> dict[str, 
 
 
 def _with_valid_text(info: ArrayInfo, path: str, losses: Losses) -> ArrayInfo:
-    names = tuple(name and escaped(name) for name in info.names)
+    names = tuple(escaped(name) if name else name for name in info.names)
     if names == info.names:
         return info
     losses.metadata.append(f"bytes that are not UTF-8 in the axis names of /{path} (escaped)")
@@ -78,7 +78,11 @@ def _is_image(dataset: Dataset, group: str) -> bool:
 def _completed(
     arrays: dict[str, ArrayInfo], renamed: list[str], *, keep_given: bool
 ) -> dict[str, ArrayInfo]:
-    """Name every axis. A name belongs to its coordinate array, or else to its first user."""
+    """Name every axis, and rename those whose name stands for another length in the group.
+
+    A name belongs to its coordinate array, or else to the first array that uses it. With
+    `keep_given`, no axis is renamed.
+    """
     lengths: dict[str | None, int] = {}
     for path in sorted(arrays, key=lambda path: arrays[path].names != (leaf(path),)):
         for name, length in zip(arrays[path].names, arrays[path].shape, strict=True):

@@ -17,7 +17,7 @@ from tpose.core.sizes import ceil_div
 from tpose.formats.batches import BatchWriter
 from tpose.formats.zarr.layout import Layout
 from tpose.formats.zarr.shards import CACHED_INDEXES
-from tpose.formats.zarr.spelling import Spell, plain_spellings
+from tpose.formats.zarr.spelling import Spell, standard_spellings
 from tpose.kernels.batch import Encoded, KeyedFiles
 from tpose.storage import codecs
 from tpose.storage.chunked import chunked_access, chunks_in
@@ -25,12 +25,12 @@ from tpose.storage.codecs import Data
 from tpose.storage.files import File
 from tpose.storage.stores import WritableStore
 
-_WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and the seconds of one
+_WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and seconds for each
 _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 
 
 def store_access(info: ArrayInfo, layout: Layout, remote: bool, *, writing: bool = False) -> Access:
-    """The costs of the codecs, with the store's own."""
+    """The costs of an array's codecs, plus those of shard indexes and of a network."""
     access = chunked_access(info, layout.steps or (), layout.order, writing=writing)
     if info.shards:
         index = 16 * math.prod(info.shards) // math.prod(info.chunks or ())
@@ -104,7 +104,7 @@ class RawWriter(BatchWriter):
 
     def chunk_files(self) -> KeyedFiles | None:
         ndim = self.info.ndim
-        spelling = plain_spellings(ndim).get(self._spell(tuple(range(ndim))))
+        spelling = standard_spellings(ndim).get(self._spell(tuple(range(ndim))))
         if self.info.shards or spelling is None:
             return None
         return spelling.files(self._store, self._folder)

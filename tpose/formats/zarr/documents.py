@@ -1,4 +1,4 @@
-"""Has zarr-python make a target's metadata documents, in memory, to be written last.
+"""Creates a target's metadata documents with zarr-python, in memory, to be written last.
 
 zarr-python would copy large attributes several times over, so it is given a placeholder for each
 node's attributes. `document_pieces` puts the real ones in while a document is written.
@@ -64,9 +64,11 @@ def _placeholder(name: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 def prepared_group(name: str, attrs: dict[str, Any], version: Any, *, consolidated: bool) -> Group:
     """A group whose details are `Prepared`."""
-    held: dict[str, Any] = {}
-    zarr.create_group(MemoryStore(held), zarr_format=version, attributes=_placeholder(name, attrs))
-    return Group(attrs, Prepared(_as_bytes(held), attrs, consolidated))
+    buffers: dict[str, Any] = {}
+    zarr.create_group(
+        MemoryStore(buffers), zarr_format=version, attributes=_placeholder(name, attrs)
+    )
+    return Group(attrs, Prepared(_as_bytes(buffers), attrs, consolidated))
 
 
 def prepared_array(
@@ -78,9 +80,9 @@ def prepared_array(
         arguments = _version_3(info)
     else:
         arguments, attrs = _version_2(info, name, attrs)
-    held: dict[str, Any] = {}
+    buffers: dict[str, Any] = {}
     zarr.create_array(
-        MemoryStore(held),
+        MemoryStore(buffers),
         shape=info.shape,
         dtype=(str if info.is_text else "variable_length_bytes") if dtype.hasobject else dtype,
         chunks=info.chunks or (),
@@ -89,14 +91,14 @@ def prepared_array(
         attributes=_placeholder(name, attrs),
         **arguments,
     )
-    # As it reads back: the metadata has no room for a NaN's payload.
-    array = zarr.open_array(MemoryStore(held), mode="r", zarr_format=version)
+    # Use the fill value as it reads back, since the metadata cannot hold a NaN's payload.
+    array = zarr.open_array(MemoryStore(buffers), mode="r", zarr_format=version)
     fill = array.fill_value
     if not dtype.hasobject:
         if array.dtype.newbyteorder("<") != dtype.newbyteorder("<"):
             raise ValueError("the type would change")
         fill = None if fill is None else np.array(fill, dtype).tobytes()
-    documents = _as_bytes(held)
+    documents = _as_bytes(buffers)
     document = json.loads(documents["zarr.json" if version == 3 else ".zarray"])
     layout = layout_of(document, _item_size(info))
     prepared = Prepared(documents, attrs, metadata=array.metadata, layout=layout, remote=remote)
@@ -117,8 +119,8 @@ def _version_3(info: ArrayInfo) -> dict[str, Any]:
     }
     if info.dtype.byteorder == ">":
         arguments["serializer"] = {"name": "bytes", "configuration": {"endian": "big"}}
-    if origin := _origin(info, 3):
-        arguments["chunk_key_encoding"] = origin.document["chunk_key_encoding"]
+    if source_details := _source_details(info, 3):
+        arguments["chunk_key_encoding"] = source_details.document["chunk_key_encoding"]
     return arguments
 
 
@@ -129,19 +131,21 @@ def _version_2(
 
     xarray masks the fill value of an array that has that list.
     """
-    origin, attrs = _origin(info, 2), dict(attrs)
+    source_details, attrs = _source_details(info, 2), dict(attrs)
     fill, missing = _fill(info), attributes.missing_item(info.attrs, info.dtype)
-    if _records_names(info, name, origin):
+    if _records_names(info, name, source_details):
         attrs[NAMES] = [axis or f"dim_{number}" for number, axis in enumerate(info.names)]
-    if missing is not None and not (origin and MISSING in origin.attrs):
+    if missing is not None and not (source_details and MISSING in source_details.attrs):
         attrs.pop(MISSING, None)
     # xarray opens only groups, so it never sees a root array.
-    newly_masked = NAMES in attrs and name and origin and NAMES not in origin.attrs
-    if origin is None or newly_masked:
+    newly_masked = NAMES in attrs and name and source_details and NAMES not in source_details.attrs
+    if source_details is None or newly_masked:
         is_nan = info.dtype.kind in "fc" and fill is not None and np.isnan(fill)
         if missing is not None or (NAMES in attrs and not is_nan):
             fill = missing
-    nested = info.nested_keys or (origin and origin.document.get("dimension_separator") == "/")
+    nested = info.nested_keys or (
+        source_details and source_details.document.get("dimension_separator") == "/"
+    )
     arguments = {
         "fill_value": fill,
         "compressors": _compressor_2(info),
@@ -150,17 +154,17 @@ def _version_2(
     return arguments, attrs
 
 
-def _records_names(info: ArrayInfo, name: str, origin: ZarrDetails | None) -> bool:
+def _records_names(info: ArrayInfo, name: str, source_details: ZarrDetails | None) -> bool:
     """Whether a Zarr 2 array gets xarray's list of axes, which a scalar needs too."""
-    if origin is None or NAMES in origin.attrs:
+    if source_details is None or NAMES in source_details.attrs:
         return any(info.names) or not info.ndim
-    # A level of an OME-Zarr 0.4 image is named by its group, and so it stays.
-    is_level = not info.named_by_user and name and (info.nested_keys or name == origin.key)
+    # The axes of a level of an OME-Zarr 0.4 image are named by its group, so none are added.
+    is_level = not info.named_by_user and name and (info.nested_keys or name == source_details.key)
     return any(info.names) and not is_level
 
 
-def _origin(info: ArrayInfo, version: int) -> ZarrDetails | None:
-    """The source's array, if it is Zarr of the same version."""
+def _source_details(info: ArrayInfo, version: int) -> ZarrDetails | None:
+    """The details of the source's array, if that is Zarr of the same version."""
     stored = ZarrDetails.find(info)
     return stored if stored and stored.document["zarr_format"] == version else None
 
@@ -173,7 +177,7 @@ def _fill(info: ArrayInfo) -> Any:
 
 
 def _item_size(info: ArrayInfo) -> int:
-    """As the codecs see it: items of variable length are a stream of bytes."""
+    """An item's size as the codecs see it. Items of variable length are a stream of bytes."""
     return 1 if info.dtype.hasobject else info.dtype.itemsize
 
 
@@ -209,5 +213,5 @@ def _compressors_3(info: ArrayInfo) -> list[dict[str, Any]]:
     return [*chain, {"name": "crc32c"}] if info.compression.checksum else chain
 
 
-def _as_bytes(held: dict[str, Any]) -> dict[str, bytes]:
-    return {key: value.to_bytes() for key, value in held.items()}
+def _as_bytes(buffers: dict[str, Any]) -> dict[str, bytes]:
+    return {key: value.to_bytes() for key, value in buffers.items()}

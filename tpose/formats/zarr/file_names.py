@@ -62,5 +62,5 @@ def _folded(name: str) -> str:
 
 
 def _quoted(names: list[str]) -> str:
-    """With escapes, since two normalisations of a name look the same."""
+    """Quote names with escapes, since two Unicode normalisations of a name look the same."""
     return " and ".join(ascii(brief(name)) for name in names[:4])

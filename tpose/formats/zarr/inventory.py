@@ -48,7 +48,10 @@ class _InFolder(_Objects, Inventory):
 
 
 class _InBucket(_Objects, Inventory):
-    """Has no fingerprints, which would take a request for each chunk. Objects are never partial."""
+    """Asks one listing which objects exist, since an object in a bucket is never partial.
+
+    It has no fingerprints, which would take a request for each chunk.
+    """
 
     def has(self, box: Box) -> bool:
         return all(key in self._listed for key in self._keys(box))

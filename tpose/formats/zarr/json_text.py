@@ -48,13 +48,13 @@ class Converter:
     def convert(self, value: Any) -> Any:
         """The value as `object_members` takes it. A NumPy array of numbers stays an array."""
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or not value.ndim:
-            return self.plain(value)
+            return self.json_value(value)
         if value.dtype.kind == "f":
             value = self._as_doubles(value)
             self.quoted_numbers |= self.finite_only and not np.isfinite(value).all()
         return value
 
-    def plain(self, value: Any, depth: int = 0) -> Any:
+    def json_value(self, value: Any, depth: int = 0) -> Any:
         """The value in Python's own JSON types."""
         if isinstance(value, np.ndarray | np.generic):
             value = (self._as_doubles(value) if value.dtype.kind == "f" else value).tolist()
@@ -72,9 +72,12 @@ class Converter:
         if value is None or (isinstance(value, int) and abs(value) <= sys.float_info.max):
             return value
         if isinstance(value, list | tuple) and depth < _MAX_NESTING:
-            return [self.plain(item, depth + 1) for item in value]
+            return [self.json_value(item, depth + 1) for item in value]
         if isinstance(value, Mapping) and depth < _MAX_NESTING:
-            members = {self.plain(str(k)): self.plain(item, depth + 1) for k, item in value.items()}
+            members = {
+                self.json_value(str(k)): self.json_value(item, depth + 1)
+                for k, item in value.items()
+            }
             if len(members) == len(value):  # otherwise an escaped key has met one spelled that way
                 return members
         raise UnrepresentableError
@@ -116,5 +119,7 @@ def _array_pieces(array: np.ndarray[Any, Any], finite_only: bool) -> Iterator[st
             continue
         piece = array[start : start + rows]
         needs_quotes = finite_only and not np.isfinite(piece).all()
-        yield json.dumps(Converter(True).plain(piece) if needs_quotes else piece.tolist())[1:-1]
+        yield json.dumps(Converter(True).json_value(piece) if needs_quotes else piece.tolist())[
+            1:-1
+        ]
     yield "]"

@@ -11,114 +11,25 @@ and absent chunks are sought under other spellings.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-import operator
 import re
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
-from tpose.core.model import join, leaf, parent
+from tpose.core.model import join, parent
 from tpose.formats.zarr.grid import Grid
 from tpose.formats.zarr.region import Region, Regions
-from tpose.formats.zarr.spelling import Spell, Spelling, plain_spellings
+from tpose.formats.zarr.spelling import Spell, Spelling, standard_spellings
+from tpose.formats.zarr.survey import Survey
 from tpose.kernels.batch import KeyedFiles
-from tpose.storage.stores import UNREADABLE, Entry, Store
-
-DOCUMENTS = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
-LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")  # what file managers leave in any folder
+from tpose.storage.stores import Entry, Store
 
 _SAMPLE = 200  # entries that a view lists
-_REMEMBERED = 1024  # rows of chunks, and numbers within a row, that a survey knows by sight
-_FEW_OBJECTS = 1000  # an array of no more is always listed in full
-_NAMED_STRAYS = 100  # strays whose names a survey keeps
-_ONLY_NUMBERS = re.compile(r"c?[-_.,/\\ ]*[0-9][-_.,/\\ 0-9]*")  # such as 0_1, 00.01 or 0.1.0
-
-
-class Survey:
-    """Sorts the objects in an array's folder into chunks and strays, in bounded memory."""
-
-    def __init__(self, spellings: Iterable[Spelling], grid: Grid) -> None:
-        self._patterns = {each: each.pattern(len(grid.shape)) for each in spellings}
-        self._counts = grid.counts
-        self.entries = 0
-        self._rows: dict[str, Spelling] = {}  # the keys of chunks without their last number
-        self._last_numbers = _numbers_below(min(_REMEMBERED, *grid.counts[-1:] or [0]))
-        self.chunks: Counter[Spelling] = Counter()
-        self.examples: dict[Spelling, str] = {}  # for spellings under which something is stored
-        self.largest = 0  # the size of the largest chunk
-        self.stored_bytes = 0
-        self.beyond: list[str] = []  # the first chunk that lies outside the shape, if any
-        self.strays: list[str] = []
-        self.stray_count = 0
-        self.misfit: str | None = None  # a stray that can only be a chunk
-        self.has_unreadable = False  # such as a broken link
-
-    def parse(self, name: str) -> tuple[Spelling, Shape] | None:
-        """The spelling and the index of a key, if it is a chunk's."""
-        for spelling, pattern in self._patterns.items():
-            if match := pattern.fullmatch(name):
-                return spelling, tuple(map(int, match.groups()))
-        return None
-
-    def is_inside(self, index: Shape) -> bool:
-        """Whether a chunk lies within the array's shape."""
-        return all(map(operator.lt, index, self._counts))
-
-    def chunk_named_in(self, stray: str) -> Shape | None:
-        """The chunk that a stray is named after, as `0.1.gz` and `.0.1.icloud` are after (0, 1)."""
-        name = join(parent(stray), leaf(stray).removeprefix("."))
-        for pattern in self._patterns.values():
-            if (match := pattern.match(name)) and name[match.end() :][:1] in (".", " ", "_", "~"):
-                index = tuple(map(int, match.groups()))
-                return index if self.is_inside(index) else None
-        return None
-
-    def add(self, name: str, size: int) -> None:
-        """Take in one object, by its key within the array's folder."""
-        self.entries += 1
-        self.has_unreadable |= size == UNREADABLE
-        self.stored_bytes += max(0, size)
-        # Most keys differ from an earlier one only in their last number, and need no parsing.
-        row = name.rstrip("0123456789")
-        if (spelling := self._rows.get(row)) and name[len(row) :] in self._last_numbers:
-            self.chunks[spelling] += 1
-            self.largest = max(self.largest, size)
-        elif found := self.parse(name):
-            spelling, index = found
-            if self.is_inside(index):
-                self.chunks[spelling] += 1
-                self.largest = max(self.largest, size)
-                self.examples.setdefault(spelling, name)
-                if len(self._rows) == _REMEMBERED:
-                    self._rows.clear()
-                self._rows[row] = spelling
-            elif size:
-                self.beyond = self.beyond or [name]
-        elif size and not _holds_no_values(name):
-            self.stray_count += 1
-            if len(self.strays) < _NAMED_STRAYS:
-                self.strays.append(name)
-            # A broken link named `c` stands where all the chunks should be.
-            if _ONLY_NUMBERS.fullmatch(name) or (name == "c" and size == UNREADABLE):
-                self.misfit = self.misfit or name
-
-
-@functools.lru_cache(maxsize=64)
-def _numbers_below(count: int) -> frozenset[str]:
-    return frozenset(map(str, range(count)))
-
-
-def _holds_no_values(name: str) -> bool:
-    """Metadata, tpose's own work, and what file managers and locking libraries leave behind."""
-    last = leaf(name)
-    is_litter = last in LITTER or last.startswith("._") or last.endswith(".lock")
-    return is_litter or name in DOCUMENTS or name.startswith(".ncz") or ".tpose-" in name
+_FEW_OBJECTS = 1000  # an array with no more objects than this is always listed in full
 
 
 class ChunkKeys:
@@ -127,7 +38,7 @@ class ChunkKeys:
     def __init__(self, store: Store, folder: str, declared: Spell, grid: Grid, label: str) -> None:
         self.store, self.grid, self._folder, self._label = store, grid, folder, label
         index = tuple(range(len(grid.shape)))
-        by_key = plain_spellings(len(index))
+        by_key = standard_spellings(len(index))
         self._declared = by_key.get(declared(index), declared)
         # A spelling from a plugin of zarr-python cannot be parsed, and is taken at its word.
         self._spellings = list(by_key.values()) if declared(index) in by_key else []
@@ -181,7 +92,7 @@ class ChunkKeys:
             return None
         return self._spelling.files(self.store, self._folder)
 
-    def require_plain(self) -> None:
+    def require_placeable(self) -> None:
         """Raise if a listing has shown objects that may be chunks, and that cannot be placed."""
         if self._problem:
             raise self._problem
@@ -195,13 +106,13 @@ class ChunkKeys:
         return self._fetch(index, lambda key: self.store.get_at_most(key, limit))
 
     def stored(self) -> Iterator[Shape] | None:
-        """The index of every stored object, from a fresh listing. None if there is none."""
+        """The index of every stored object, from a fresh listing. None if it cannot be listed."""
         if self.survey is None and self._spellings:
             for _ in with_surveys(self._entries(), {self._folder: self}):
                 pass
         if (survey := self.survey) is None:
             return None
-        self.require_plain()
+        self.require_placeable()
         found = (survey.parse(self._name(key)) for key, _, _ in self._entries())
         return (i for s, i in filter(None, found) if s == self._spelling and survey.is_inside(i))
 
@@ -240,7 +151,7 @@ class ChunkKeys:
             self._spelling = self._spelling or spelling
             if spelling != self._spelling:
                 self._problem = self._mixed(spelling(index), self._spelling(index))
-        self.require_plain()
+        self.require_placeable()
         return data
 
     def _sample(self) -> None:
@@ -251,7 +162,7 @@ class ChunkKeys:
                     survey.add(self._name(key), size)
                 self._judge(survey, complete=0 < survey.entries < _SAMPLE)
                 self._sampled = True
-        self.require_plain()
+        self.require_placeable()
 
     def _judge(self, survey: Survey, *, complete: bool) -> None:
         """Choose the spelling, and note what is refused and what is only left out."""

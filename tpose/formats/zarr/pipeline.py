@@ -135,5 +135,5 @@ def _undone(codec: Codec, data: Data, limit: int) -> Data:
     name, settings = codec
     if name in COMPRESSORS:
         return inflate(name, settings, data, limit)
-    plain = numcodecs.get_codec({**settings, "id": name}).decode(np.frombuffer(data, np.uint8))
-    return np.frombuffer(plain, np.uint8)
+    decoded = numcodecs.get_codec({**settings, "id": name}).decode(np.frombuffer(data, np.uint8))
+    return np.frombuffer(decoded, np.uint8)

@@ -54,7 +54,7 @@ class _ChunksReader(Reader):
 
 
 class RawReader(_ChunksReader):
-    """zarr-python spends most of a millisecond on each chunk, so common ones are decoded here."""
+    """Decodes common codecs itself, since zarr-python spends most of a millisecond a chunk."""
 
     _known_batches: batch.Chunks | None = None
 
@@ -103,7 +103,7 @@ class RawReader(_ChunksReader):
 
 
 class MixedReader(_ChunksReader):
-    """Any other codecs: chunks are decompressed here, and zarr-python makes values of the bytes."""
+    """Reads chunks with any other codecs: we decompress them, and zarr-python does the rest."""
 
     def __init__(
         self,
@@ -123,16 +123,16 @@ class MixedReader(_ChunksReader):
 
     @cached_property
     def access(self) -> Access:
-        info, shape, held = self._info, self._stored.largest, 0
+        info, shape, item_size = self._info, self._stored.largest, 0
         layout = replace(self._layout, order=info.order, steps=())
         base = store_access(info, layout, self._stored.keys.store.remote)
         size = self._pipeline.unwrapped_size(shape)
         if info.dtype.hasobject:
             largest = self._largest_chunk_of_strings()
-            held = 4 * (largest // math.prod(shape) + sys.getsizeof("")) + 128
+            item_size = 4 * (largest // math.prod(shape) + sys.getsizeof("")) + 128
             if largest <= _PLANNING_LIMIT:  # long strings may lie together within a chunk
-                held = max(held, item_bytes(self, info))
-            size = math.prod(shape) * held // 2
+                item_size = max(item_size, item_bytes(self, info))
+            size = math.prod(shape) * item_size // 2
         # The chunk as stored, unwrapped, filtered and returned, and the decompressor's own state.
         working = 5 * size + self._pipeline.inner_chunks(shape) * _TASK_BYTES + 8 * MIB
         return replace(
@@ -141,11 +141,14 @@ class MixedReader(_ChunksReader):
             call_cost=base.call_cost + 500e-6,
             byte_cost=base.byte_cost + 3e-9,
             working=base.working + working,
-            item_bytes=held,
+            item_bytes=item_size,
         )
 
     def _largest_chunk_of_strings(self) -> int:
-        """In bytes, decompressed, as nothing in the metadata tells. 0 unless a job is planned."""
+        """The decompressed size of the largest chunk, which the metadata does not tell.
+
+        It is measured only for a job, which has listed the store. A view gets 0.
+        """
         stored, largest = self._stored, 0
         if not stored.keys.survey:
             return 0

@@ -3,7 +3,7 @@
 Without the right to list a bucket, S3 answers 403 for an absent key, just as it does for a key that
 may not be read. Every store lacks some metadata keys (a Zarr 2 array has no `zarr.json`), so those
 count as absent. A chunk that counted as absent would read as the fill value, which may be wrong, so
-that takes the user's word.
+that needs `--forbidden-as-fill`.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from tpose.core.errors import TposeError
 from tpose.core.model import Extra, join, leaf, parent
 from tpose.formats.base import Reading, Source
 from tpose.formats.zarr.source import ZarrDetails, ZarrSource
+from tpose.formats.zarr.survey import DOCUMENTS
 from tpose.storage.bucket.failures import RequestError
 from tpose.storage.bucket.store import Remote
 from tpose.storage.locations import Location
 from tpose.storage.stores import Entry, KeyFilter
 
 _NODE_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
-_DOCUMENTS = (*_NODE_DOCUMENTS, ".zattrs", ".zmetadata")
 
 
 def open_remote(location: Location, reading: Reading) -> Source:
@@ -51,7 +51,7 @@ class _RemoteSourceStore(Remote):
         except RequestError as error:
             if not error.is_forbidden:
                 raise
-            if leaf(key) in _DOCUMENTS:
+            if leaf(key) in DOCUMENTS:
                 stored = self._documents_in(parent(key))
                 if stored is None:
                     self._forbidden_documents[key] = error
@@ -70,7 +70,7 @@ class _RemoteSourceStore(Remote):
         if folder not in self._stored_documents:
             children = self.children(folder)
             names = None if children is None else {name for name, _ in children}
-            self._stored_documents[folder] = None if names is None else names & {*_DOCUMENTS}
+            self._stored_documents[folder] = None if names is None else names & {*DOCUMENTS}
         return self._stored_documents[folder]
 
     def refuse_if_hidden(self, folder: str) -> None:

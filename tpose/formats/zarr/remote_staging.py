@@ -1,7 +1,7 @@
 """Stages a target in a bucket, where nothing can be renamed or locked.
 
 Chunks go straight to their keys, and the metadata is held back until all is well. A claim keeps
-other runs out, and a mark says that the prefix is unfinished; `remote_claims.py` describes both.
+other runs out, and a mark says that the prefix is unfinished; see `storage/bucket/claims.py`.
 """
 
 from __future__ import annotations
@@ -32,7 +32,8 @@ from tpose.storage.place import Place
 from tpose.storage.staging import Staging
 
 _JOURNAL = ".tpose-journal"
-_BEAT, _SILENCE = 15.0, 60.0  # seconds between signs of life, and without one before a run is dead
+# Seconds between heartbeats, and without one until a run is taken for dead.
+_BEAT, _SILENCE = 15.0, 60.0
 
 
 @frozen
@@ -54,10 +55,10 @@ class RemoteStaging(Staging):
         self._claim = BucketClaim(self._store, self._top, self._label, _BEAT, _SILENCE)
         self._ledger = Ledger(self._claim)
         self._locked = False
-        self._held: dict[str, bytes] = {}
-        self._offered: list[str] = []  # those of its own documents that may be stored by now
-        self._fresh = True  # no earlier run left a mark
-        self._kept = False  # there is a journal
+        self._deferred_metadata: dict[str, bytes] = {}
+        self._offered: list[str] = []  # metadata keys whose upload has begun
+        self._fresh = True  # whether no earlier run left a mark
+        self._has_journal = False
         self._published = False
         self._may_be_touched = False  # a run that was taken for dead may have gone on writing
         self._resumed = True  # until `clear` is called
@@ -111,7 +112,7 @@ class RemoteStaging(Staging):
         self._may_be_touched = Owner.SILENT in (owner, *self._claim.displaced.values())
         if owner is not None:
             self._fresh = False
-            self._kept = self.read_journal() is not None
+            self._has_journal = self.read_journal() is not None
         self._claim.keep_alive()
         # A run that writes a named array within this target either sees our mark or is seen here.
         if self._fresh and next(self._contents(), None):
@@ -144,7 +145,11 @@ class RemoteStaging(Staging):
     def place(self, *, folder: bool, base: str | None) -> Place:
         path, spool = self._location.path, parent(self._scratch)
         return BucketPlace(
-            path, self._label, deferred_metadata=self._held, spool=spool, guard=self._ledger
+            path,
+            self._label,
+            deferred_metadata=self._deferred_metadata,
+            spool=spool,
+            guard=self._ledger,
         )
 
     def read_journal(self) -> bytes | None:
@@ -153,13 +158,13 @@ class RemoteStaging(Staging):
 
     def write_journal(self, content: bytes) -> None:
         self.confirm_lock()
-        self._kept = True
+        self._has_journal = True
         self._store.put(self._journal, content)
 
     def _drop_journal(self) -> None:
-        if self._kept:
+        if self._has_journal:
             self._store.delete([self._journal])
-            self._kept = False
+            self._has_journal = False
 
     def scratch(self, folder: str) -> str:
         with os_errors(f"write scratch in {folder}"):
@@ -180,11 +185,11 @@ class RemoteStaging(Staging):
     ) -> None:
         self._claim.verify()
         # A run whose work is resumed had the same job, so a late write of it has the same values.
-        # Of what a cluster's workers write, there is no record.
+        # The ledger has no record of what a cluster's workers write.
         if self._may_be_touched and not self._resumed and not place.shared:
             self._require_only_own_objects()
         groups = {g: read_document(self._store, g, self._label) for g in ancestors(self._top)}
-        for key, content in self._held.items():
+        for key, content in self._deferred_metadata.items():
             if parent(key) not in groups:
                 self._offered.append(key)
             if not groups.get(parent(key)):
@@ -217,12 +222,12 @@ class RemoteStaging(Staging):
 
     def _tidy(self) -> None:
         """Remove all that is not kept."""
-        if not self._claim.is_lost and (self._published or not self._kept):
+        if not self._claim.is_lost and (self._published or not self._has_journal):
             remove(self._scratch)
         self._claim.verify()
         if self._published:
             self._drop_journal()
-        elif self._kept:
+        elif self._has_journal:
             self._store.put(self._mark, self._claim.record(time=0))
             return
         else:

@@ -26,7 +26,7 @@ _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 
 
 class OversizedChunkError(ValueError):
-    """A chunk is stored in more bytes than the limit. `size` is their number, or the least."""
+    """A chunk is stored in more bytes than the limit. It takes at least `size` bytes."""
 
     def __init__(self, size: int, limit: int) -> None:
         super().__init__(f"it is stored in more than {limit} bytes, too many for one chunk")
@@ -41,8 +41,8 @@ def index_range(counts: Shape, layout: Layout) -> tuple[int, int]:
 
 def decoded_index(data: Data, counts: Shape, layout: Layout) -> Array:
     """The offset and the length of each chunk, in an array of shape `(*counts, 2)`."""
-    plain = codecs.decode(layout.index_steps, data, 16 * math.prod(counts), _NO_WORK)
-    return np.frombuffer(plain, layout.index_type).reshape(*counts, 2)
+    decoded = codecs.decode(layout.index_steps, data, 16 * math.prod(counts), _NO_WORK)
+    return np.frombuffer(decoded, layout.index_type).reshape(*counts, 2)
 
 
 class StoredChunks:

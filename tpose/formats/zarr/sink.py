@@ -22,7 +22,8 @@ from tpose.formats.zarr.chunks import RawWriter
 from tpose.formats.zarr.documents import Prepared, document_pieces
 from tpose.formats.zarr.file_names import check_distinct, check_spelling
 from tpose.formats.zarr.inventory import inventory
-from tpose.formats.zarr.source import DOCUMENTS, ZarrDetails, is_consolidated, read_document
+from tpose.formats.zarr.source import ZarrDetails, is_consolidated, read_document
+from tpose.formats.zarr.survey import DOCUMENTS
 from tpose.storage.folders import remove
 from tpose.storage.locations import Location
 from tpose.storage.place import Place
@@ -92,15 +93,15 @@ class ZarrSink(Sink):
     def _documents(self) -> dict[str, bytes]:
         """All the metadata by key, with the consolidated copies, and with placeholders in it."""
         prepared = self._prepared
-        held: dict[str, Any] = {
+        buffers: dict[str, Any] = {
             join(name, file): cpu.Buffer.from_bytes(text)
             for name, each in prepared.items()
             for file, text in each.documents.items()
         }
         for name in reversed(prepared):
             if prepared[name].consolidated:
-                consolidate(MemoryStore(held), name, self._dataset.version)
-        return {key: buffer.to_bytes() for key, buffer in held.items()}
+                consolidate(MemoryStore(buffers), name, self._dataset.version)
+        return {key: buffer.to_bytes() for key, buffer in buffers.items()}
 
     def _copy(self, name: str, node: Extra) -> None:
         """Files that lie in a store without being part of Zarr, such as OME-XML."""
@@ -135,14 +136,17 @@ def _batches(pieces: Iterable[str]) -> Iterator[bytes]:
 
 
 def consolidate(store: Any, path: str, version: Any) -> None:
-    """Write a group's copy of all the metadata below it."""
-    with warnings.catch_warnings(action="ignore"):  # that Zarr 3 has no standard for it yet
+    """Write a group's consolidated metadata: its copy of all the metadata below it."""
+    with warnings.catch_warnings(action="ignore"):  # it warns that Zarr 3 has no standard for this
         zarr.consolidate_metadata(store, path or None, zarr_format=version)
 
 
 @contextlib.contextmanager
 def fresh_consolidation(location: Location) -> Iterator[None]:
-    """A stale copy of the metadata would win over the new array's, so have none for the moment."""
+    """Remove the consolidated metadata above an array, and rebuild it after the `with` block.
+
+    Readers prefer that copy to the array's own metadata, so it must never be stale.
+    """
     store, label, dropped = Folder(location.path, location.path), location.path, []
     try:
         with os_errors(f"write {label}"):

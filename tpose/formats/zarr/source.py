@@ -30,12 +30,12 @@ from tpose.core.model import (
 from tpose.formats.base import InStore, Source, missing_array
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
-from tpose.formats.zarr.keys import DOCUMENTS as DOCUMENTS
-from tpose.formats.zarr.keys import LITTER, ChunkKeys, regions_of, with_surveys
+from tpose.formats.zarr.keys import ChunkKeys, regions_of, with_surveys
 from tpose.formats.zarr.layout import Layout, layout_of
 from tpose.formats.zarr.library import LibraryReader, array_in_memory
 from tpose.formats.zarr.readers import MixedReader, RawReader
 from tpose.formats.zarr.shards import StoredChunks
+from tpose.formats.zarr.survey import DOCUMENTS, LITTER
 from tpose.storage.chunked import report_as_damaged
 from tpose.storage.locations import Location
 from tpose.storage.stores import Store, fingerprint_of
@@ -73,7 +73,7 @@ class ZarrDetails(InStore):
 
 
 def read_document(store: Store, key: str, label: str) -> dict[str, Any] | None:
-    """A node's metadata, with its attributes and kind where Zarr 3 has them."""
+    """A node's metadata, or None. Zarr 2 gets Zarr 3's keys `attributes` and `node_type` too."""
     with report_as_damaged(label, f"the metadata of /{key}"):
         for name, kind in (("zarr.json", None), (".zarray", "array"), (".zgroup", "group")):
             if (text := store.get(join(key, name))) is not None:
@@ -159,7 +159,11 @@ class ZarrSource(Source):
             self._warnings.append(warning)
 
     def _check_extensions(self, key: str, document: dict[str, Any]) -> None:
-        """Any of them may depend on the axes. zarr-python refuses those that an array needs."""
+        """Warn of optional Zarr 3 extensions, and refuse those that a group requires.
+
+        None is copied, since any may depend on the axes. zarr-python refuses those an array
+        requires.
+        """
         if document["zarr_format"] == 2:
             return
         for field, value in document.items():
@@ -175,7 +179,7 @@ class ZarrSource(Source):
                 )
 
     def _listed(self, key: str) -> list[tuple[str, bool]]:
-        """A web server lists nothing, so take the names from consolidated metadata."""
+        """A group's children from consolidated metadata, for a web server that lists nothing."""
         top = self.location.name or ""
         try:
             store, path = self._store.for_library(top)
@@ -242,19 +246,19 @@ class ZarrSource(Source):
 
     def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
-        origin, label = ZarrDetails.of(info), f"{self._label}:/{ZarrDetails.of(info).key}"
-        layout, keys = origin.layout, self._keys[origin.key]
+        details, label = ZarrDetails.of(info), f"{self._label}:/{ZarrDetails.of(info).key}"
+        layout, keys = details.layout, self._keys[details.key]
         assert layout is not None  # only a group has none
-        keys.require_plain()
+        keys.require_placeable()
         stored = StoredChunks(keys, info, layout)
         if layout.steps is not None and info.ndim and not (by_library or info.dtype.hasobject):
             return RawReader(stored, info, layout, label)
-        mixed = MixedReader(stored, info, layout, label, origin.document)
+        mixed = MixedReader(stored, info, layout, label, details.document)
         # Whether zarr-python swaps the fields of big-endian records depends on its version.
         swapped_records = layout.big_endian and info.dtype.names
         library_is_right = keys.are_as_declared and keys.grid.is_regular and not swapped_records
         if by_library and library_is_right:
-            return LibraryReader(origin.array, info, mixed, label)
+            return LibraryReader(details.array, info, mixed, label)
         return mixed
 
     def stored_bytes(self, name: str) -> int:
@@ -270,7 +274,10 @@ class ZarrSource(Source):
                 self._keys[stored.key].narrow(positions.get(name, [range(0)] * info.ndim))
 
     def fingerprint(self) -> str:
-        """A job asks for this first, so the same listing accounts for every stored object."""
+        """List the store.
+
+        The first listing, which a job asks for early, also surveys each array.
+        """
         entries = self._store.entries(self.location.name or "", regions_of(self._keys))
         if self._surveyed:
             return fingerprint_of(entries)
@@ -283,7 +290,7 @@ class ZarrSource(Source):
 
 
 def _type_and_fill(array: Any, layout: Layout) -> tuple[np.dtype[Any], bytes | str | None]:
-    """As they are stored; zarr-python shows every Zarr 3 array in this machine's byte order."""
+    """The stored type and fill value. zarr-python shows Zarr 3 arrays in native byte order."""
     dtype, fill = array.dtype, array.fill_value
     if dtype.hasobject:
         dtype = _BYTES if "vlen-bytes" in layout.names else TEXT
@@ -296,7 +303,7 @@ def _type_and_fill(array: Any, layout: Layout) -> tuple[np.dtype[Any], bytes | s
 def _names_and_attributes(
     document: dict[str, Any], array: Any, dtype: np.dtype[Any]
 ) -> tuple[Names, dict[str, Any]]:
-    """With the axis names and the missing value as netCDF has them, whatever xarray wrote."""
+    """The axis names and the attributes, with xarray's encoding of both undone."""
     version, attrs = document["zarr_format"], attributes.without_nczarr(document["attributes"])
     names = document.get("dimension_names") or attributes.listed_names(document["attributes"])
     if isinstance(names, list) and len(names) == array.ndim:

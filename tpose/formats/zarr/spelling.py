@@ -1,4 +1,4 @@
-"""The plain ways to write a chunk's index as a key."""
+"""The standard ways to write a chunk's index as a key."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Spell = Callable[[Shape], str]
 
 @dataclass(frozen=True)
 class Spelling:
-    """A plain way to write a chunk's index as a key: `1.2`, `1/2`, `c.1.2` or `c/1/2`."""
+    """A standard way to write a chunk's index as a key: `1.2`, `1/2`, `c.1.2` or `c/1/2`."""
 
     prefixed: bool
     separator: str
@@ -44,7 +44,7 @@ class Spelling:
         return KeyedFiles(root, prefix, self.separator)
 
 
-def plain_spellings(ndim: int) -> dict[str, Spelling]:
-    """Each plain spelling, by its key for the index (0, 1, ...). On one axis, some coincide."""
-    plain = (Spelling(prefixed, separator) for prefixed in (False, True) for separator in "./")
-    return {each(tuple(range(ndim))): each for each in plain}
+def standard_spellings(ndim: int) -> dict[str, Spelling]:
+    """Each spelling, by its key for the index (0, 1, ...). On one axis, some coincide."""
+    spellings = (Spelling(prefixed, separator) for prefixed in (False, True) for separator in "./")
+    return {each(tuple(range(ndim))): each for each in spellings}
