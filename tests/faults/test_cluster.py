@@ -42,6 +42,16 @@ def test_a_folder_tree_is_converted_by_the_workers(client, monkeypatch):
     assert len(tpose.convert("in", "out", AXES, scheduler=client, **options).skipped) == 2
 
 
+def test_the_files_of_a_tree_that_workers_cannot_write_are_converted_here(client):
+    os.mkdir("in")
+    np.save("in/a.npy", ARRAY[:2])
+    tpose.convert("in/a.npy", "in/b.zarr", "...")
+    (warning,) = tpose.convert("in", "out", AXES, recursive=True, scheduler=client).warnings
+    assert "this machine converts in/a.npy;" in warning
+    assert_same(np.load("out/a.npy"), ARRAY[:2].transpose(AXES))
+    assert_same(load_zarr("out/b.zarr"), ARRAY[:2].transpose(AXES))
+
+
 @pytest.mark.parametrize(
     ("kind", "passes"), [("npy", 2), ("hdf5 gzip", 1), ("zarr shards", 2), ("npz deflated", 1)]
 )

@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import spectral
+import tifffile
 import zarr
 from einops import rearrange
 
 import tpose
 from tests.datasets.climate import write_record
+from tests.formats.test_tiff_sources import write_set
 from tests.support import assert_same, contents, random_array
 from tpose.storage.files import File
 
@@ -295,11 +297,59 @@ def test_a_pair_of_files_is_one_source(command, job):
     os.mkdir("in")
     spectral.envi.save_image("in/scene.hdr", IMAGES[0], interleave="bip", ext=".dat")
     command(*job.split(), "-a", "band,line,sample")
-    data = "scene.img" if job.endswith("*") else "scene.dat"  # by the name that is converted
-    assert sorted(os.listdir("out")) == sorted([data, "scene.hdr"])
+    assert sorted(os.listdir("out")) == ["scene.dat", "scene.hdr"]
     image = spectral.envi.open("out/scene.hdr")
     assert image.metadata["interleave"] == "bsq"
     assert_same(np.asarray(image.open_memmap()), IMAGES[0])
+
+
+@pytest.mark.parametrize("companion", [None, "0.companion.ome"])
+@pytest.mark.parametrize("job", ["-r in out", "-t out in/*", "-t out in/* --format ome-tiff"])
+def test_an_ome_tiff_set_is_one_source(command, monkeypatch, job, companion):
+    os.mkdir("in")
+    with monkeypatch.context() as inside:
+        inside.chdir("in")
+        array = write_set(companion=companion)
+    assert "in/b.ome.tif" in command(*job.split(), "--flip", "y").err
+    assert os.listdir("out") == ["a.ome.tif"]
+    assert_same(tifffile.imread("out/a.ome.tif"), array[..., ::-1, :])
+    write("in/c.npy", np.eye(2))
+    command("-r", "in", "copies", "-a", "1,0")
+    assert files("copies") == files("in")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--format", "zarr"], "get another suffix: model/model-1.safetensors"),
+        (["--extract", "*q_proj*"], "are left out or may lose"),
+        (["--rule", RULE], None),
+    ],
+)
+def test_an_index_that_no_longer_holds_gets_a_warning(command, checkpoint, options, words):
+    write("model/other.index.json", b"[1]")
+    err = command("-r", "model", "out", *options).err
+    assert err.count("index.json") == bool(words) and (words or "") in err
+
+
+def test_a_copy_that_maps_converted_files_gets_a_warning(command):
+    os.mkdir("in")
+    layout = h5py.VirtualLayout((1, 4, 4), "f8")
+    with h5py.File("in/frame.h5", "w") as file:
+        file["x"] = np.tri(4)
+    layout[0] = h5py.VirtualSource("frame.h5", "x", (4, 4))
+    with h5py.File("in/master.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    err = command("-r", "in", "out", "-a", "1,0").err
+    assert "out/master.h5 is copied" in err and "in/frame.h5" in err
+    assert not command("-r", "in", "other", "-a", "0,2,1").err
+
+
+def test_an_order_that_fits_only_the_labels_of_an_image_does_not_fit_it(command, corpus):
+    shutil.copytree(corpus / "zarr/ome_v05.zarr", "in/image.zarr")
+    write("in/a.npy", IMAGES[0])
+    command("-r", "in", "out", "-a", "1,0,2")
+    assert files("out/image.zarr") == files("in/image.zarr")
 
 
 def test_a_data_file_may_not_take_the_name_of_a_copy(refused):

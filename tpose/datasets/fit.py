@@ -40,18 +40,23 @@ def fit(dataset: Dataset, request: Request) -> Fit:
     """Try each rule by itself, so that one which an earlier rule hides still counts as fitting."""
     pinned: Container[str] = ()
     described: Container[str] = ()
+    followers: Container[str] = ()
     if not has_no_metadata(dataset):
         from tpose.datasets import conventions
 
         dataset = conventions.with_names(dataset)
         pinned = conventions.pinned(dataset)
-        described = conventions.coordinates(dataset) | conventions.followers(dataset)
+        followers = conventions.followers(dataset)
+        described = conventions.coordinates(dataset) | followers
     given = request.all_rules
     cuts = tuple(cut for cut in request.cuts if _has_axis(dataset, given, cut))
     selected, rules = _with_ranks_after(dataset, cuts, given, pinned)
     fitting, taken, ranks = [], set[str](), set[int]()
     for own, rule in zip(given, rules, strict=True):
-        if names := _arrays_of(selected, rule, pinned):
+        names = _arrays_of(selected, rule, pinned)
+        if rule.glob is None:  # the labels of an OME-Zarr image take their order from the image
+            names = {name for name in names if name not in followers}
+        if names:
             fitting.append(own)
             if rule.glob is not None and not rule.order.keeps:
                 ranks.update(len(selected.arrays[name].true_shape) for name in names - taken)

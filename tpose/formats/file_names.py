@@ -25,6 +25,12 @@ def suffix_is_sure(name: str) -> bool:
     return row is not None and not row.shares_suffixes
 
 
+def may_be_of_a_set(name: str) -> bool:
+    """Whether a name has the suffix of a format whose sources may span several files."""
+    row = _row(name)
+    return row is not None and row.traits.file_sets
+
+
 def kept_format(name: str, read_as: str) -> str:
     """The format for a target of this name that keeps the format of its source.
 
@@ -78,6 +84,14 @@ def written_files(path: str, format_name: str | None) -> tuple[str, ...]:
             if isinstance(file_format := formats.load(format_name), PairFormat):
                 return file_format.files(path)
     return (path,)
+
+
+def name_that_keeps_a_pair(source: str, name: str, format_name: str) -> str:
+    """The target `scene.hdr` would get `scene.img`, while `scene.dat` gets `scene.hdr`."""
+    *header, data = written_files(source, format_name)
+    if header == [source] and os.path.splitext(data)[0] == os.path.splitext(source)[0]:
+        return os.path.join(os.path.dirname(name), os.path.basename(data))
+    return name
 
 
 def header_beside(path: str) -> str | None:

@@ -30,6 +30,7 @@ class Traits:
     trailing_axes: bool = False  # every array has any number of last axes of length 1
     dimensions: bool = False  # an axis name is a dimension that the arrays of a group share
     store: bool = False  # its attributes are JSON, and its root may be an array or a group
+    file_sets: bool = False  # a source may span several files, any of which stands for them all
 
 
 @frozen
@@ -49,7 +50,7 @@ class Row:
     needs_suffix: bool = False  # whether `--format` cannot ask for it under another name
 
 
-_NETCDF, _ZARR = Traits(dimensions=True), Traits(store=True)
+_NETCDF, _ZARR, _TIFF = Traits(dimensions=True), Traits(store=True), Traits(file_sets=True)
 _FITS = (".fits", ".fit", ".fts")
 _MRC = (".mrc", ".map", ".rec", ".st", ".mrcs")
 
@@ -76,12 +77,14 @@ ROWS: tuple[Row, ...] = (
         "tiff",
         (".tif", ".tiff", ".btf"),
         starts_with(b"II*\0", b"MM\0*", b"II+\0\x08\0\0\0", b"MM\0+\0\x08\0\0"),
+        traits=_TIFF,
         shares_suffixes=True,
     ),
     Row(
         "ome-tiff",
         "tiff",
         (".ome.tif", ".ome.tiff", ".ome.btf"),
+        traits=_TIFF,
         needs_suffix=True,
         shares_suffixes=True,
     ),

@@ -43,19 +43,19 @@ class Options:
     tuning: Tuning
 
 
+def local_executor(options: Options) -> Executor:
+    """The threads of this process."""
+    threads, tuning = options.threads or machine.cores(), options.tuning
+    return LocalExecutor(
+        options.gpu, threads, options.memory, options.baseline, tuning.resident_memory, tuning.pace
+    )
+
+
 @contextlib.contextmanager
 def executor_for(options: Options) -> Iterator[Executor]:
-    """The executor that the options ask for. This is the one place that chooses."""
+    """The executor that the options ask for."""
     if options.scheduler is None:
-        threads, tuning = options.threads or machine.cores(), options.tuning
-        yield LocalExecutor(
-            options.gpu,
-            threads,
-            options.memory,
-            options.baseline,
-            tuning.resident_memory,
-            tuning.pace,
-        )
+        yield local_executor(options)
         return
     from tpose.executors.dask import DaskExecutor, connected
 

@@ -6,18 +6,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tpose.core.errors import TposeError
+from tpose.job.batch.steps import Copy
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Copy:
-    """A file or a Zarr store that is copied as it is."""
-
-    source: str
-    target: str
-    nbytes: int
-    holds_arrays: bool  # whether tpose reads it, though no order or rule fits it
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from tpose.engine.progress import Listener, Progress
 from tpose.executors.base import Executor
 from tpose.formats.file_names import written_files
 from tpose.job.batch import copying
-from tpose.job.batch.outcome import Copy, FolderOutcome
-from tpose.job.batch.survey import Conversion, Failure, Step, Survey
+from tpose.job.batch.outcome import FolderOutcome
+from tpose.job.batch.steps import Conversion, Copy, Failure, Step
+from tpose.job.batch.survey import Survey
 from tpose.job.batch.tree import source_tree
-from tpose.job.options import Options
+from tpose.job.options import Options, local_executor
 from tpose.job.overlap import refuse_sources_as_targets
 from tpose.job.prepare import Preparer, Task
 from tpose.job.target import Target
@@ -35,28 +36,17 @@ def each_file(
     writes: bool,
 ) -> FolderOutcome[T]:
     """Do `work` for each file that is converted. Unless the job `writes`, nothing is copied."""
-    survey, subfolders = Survey(folder.path, options), [""]
-    if options.recursive:
-        if len(sources) > 1:
-            raise UsageError(
-                f"-r takes one folder, and {len(sources)} sources are given.",
-                "Name the folder that holds them, or leave out -r.",
-            )
-        tree = source_tree(sources[0], folder)
-        survey.add_tree(tree)
-        subfolders = tree.folders
-    else:
-        survey.add_sources(sources)
-    folders = [os.path.join(folder.path, name) if name else folder.path for name in subfolders]
-    _check_targets(survey.steps, folder, folders)
+    survey, folders = _survey(sources, folder, options)
+    steps, warnings = survey.steps, survey.warnings
+    _check_targets(steps, folder, folders)
     for path in folders if writes and not folder.is_remote else ():
         with os_errors(f"create the folder {path}"):
             os.makedirs(path, exist_ok=True)
 
-    results, failures, skipped, copied = [], [], [], []
-    preparer = Preparer(sum(isinstance(step, Conversion) for step in survey.steps))
-    bar = _Bar(listener, sum(map(_weight, survey.steps)), len(survey.steps))
-    for step in survey.steps:
+    results, failures, skipped, copied, not_on_cluster = [], [], [], [], []
+    preparer = Preparer(sum(isinstance(step, Conversion) for step in steps))
+    bar = _Bar(listener, sum(map(_weight, steps)), len(steps))
+    for step in steps:
         bar.begin(_weight(step))
         try:
             if isinstance(step, Failure):
@@ -64,19 +54,62 @@ def each_file(
             if options.resume and _is_finished(step):
                 skipped.append(str(step.target))
             elif isinstance(step, Conversion):
-                task = Task.of([step.source], step.target, step.options, executor)
+                chosen = executor
+                if _is_beyond_cluster(step):
+                    chosen = local_executor(options)
+                    not_on_cluster.append(str(step.source))
+                task = Task.of([step.source], step.target, step.options, chosen)
                 results.append(work(task, listener and bar.converted, preparer))
             else:
                 if writes:
                     copying.copy(step.source, step.target, step.nbytes, options, bar.copied)
                 else:
-                    _warn_if_in_the_way(step, options, survey.warnings)
+                    _warn_if_in_the_way(step, options, warnings)
                 copied.append(step)
         except TposeError as error:
             failures.append((str(step.source), _in_folder_job(error, step, options)))
     bar.finish()
-    done = tuple(results), tuple(failures), tuple(skipped), tuple(copied)
-    return FolderOutcome(folder.file_label, writes, *done, survey.unruled, tuple(survey.warnings))
+    if not_on_cluster:
+        warnings.append(
+            "only Zarr can be written by a cluster, so this machine converts "
+            f"{listing(not_on_cluster, 3)}; to use the workers, add --format zarr."
+        )
+    return FolderOutcome(
+        folder.file_label,
+        writes,
+        tuple(results),
+        tuple(failures),
+        tuple(skipped),
+        tuple(copied),
+        survey.matches.unruled,
+        tuple(warnings),
+    )
+
+
+def _survey(
+    sources: Sequence[Location], folder: Location, options: Options
+) -> tuple[Survey, list[str]]:
+    """What becomes of each file, and the folders of the target."""
+    survey = Survey(folder.path, options)
+    if not options.recursive:
+        survey.add_sources(sources)
+        return survey, [folder.path]
+    if len(sources) > 1:
+        raise UsageError(
+            f"-r takes one folder, and {len(sources)} sources are given.",
+            "Name the folder that holds them, or leave out -r.",
+        )
+    tree = source_tree(sources[0], folder)
+    survey.add_tree(tree)
+    return survey, [os.path.join(folder.path, n) if n else folder.path for n in tree.folders]
+
+
+def _is_beyond_cluster(step: Conversion) -> bool:
+    """A tree mixes formats, so with `-r` a target that is not Zarr is no reason to refuse."""
+    options = step.options
+    if options.scheduler is None or not options.recursive:
+        return False
+    return not Target.find(step.target, options).format.is_folder
 
 
 def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[str]) -> None:

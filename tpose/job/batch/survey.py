@@ -1,8 +1,7 @@
 """Decides what becomes of each file of a folder job, before anything is written.
 
-A rule is judged over the whole job: `--rule '*q_proj.weight=1,0'` need not match in every shard of
-a checkpoint. So each file is opened once here, and its own job gets only the rules that fit it.
-With `-r`, the same goes for `--axes`, for `--extract`, and for a cut by an axis's name.
+Each file is opened once here, and its own job gets only the options that fit it (`matches.py`).
+Several files may be one source: an ENVI header with its data file, or the files of an OME-TIFF set.
 """
 
 from __future__ import annotations
@@ -10,70 +9,53 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from tpose import formats
-from tpose.axes.names import describe
 from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import Dataset
 from tpose.core.sizes import MIB
-from tpose.datasets.choice import extracted, matches_of, subset
-from tpose.datasets.fit import Fit, fit
-from tpose.datasets.request import Request
-from tpose.datasets.rules import matching
+from tpose.datasets.fit import Fit
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
+from tpose.job.batch import references
 from tpose.job.batch.copying import size_on_disk
-from tpose.job.batch.outcome import Copy
+from tpose.job.batch.matches import Matches, extract_text
+from tpose.job.batch.steps import Conversion, Copy, Failure, Step
 from tpose.job.batch.tree import Tree
 from tpose.job.options import Options
 from tpose.storage.locations import Location
 
-_EXAMPLES = 6  # arrays that a refusal shows
 
+class _Member(NamedTuple):
+    """A file as a member of a set. In a hub's cache, links in several folders lead to one file."""
 
-@dataclass(frozen=True)
-class Conversion:
-    """A source with its own target and options."""
+    folder: str
+    real_path: str
+    array: str | None
 
-    source: Location
-    target: Location
-    options: Options
-    nbytes: int  # its weight in the progress bar
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A source that cannot be read."""
-
-    source: Location
-    error: TposeError
-
-
-Step = Conversion | Copy | Failure
+    @classmethod
+    def of(cls, source: Location, path: str | None = None) -> _Member:
+        """The source's own file, or the file at `path` that it names."""
+        folder = os.path.dirname(os.path.abspath(source.path))
+        return cls(folder, os.path.realpath(path or source.path), source.name)
 
 
 class Survey:
-    """The steps of a folder job, and what is known of its options over all its files."""
+    """The steps of a folder job, and the warnings that belong to none of them."""
 
     def __init__(self, folder: str, options: Options) -> None:
         if options.format:
             formats.usual_suffix(options.format)  # refuses a format that is only read
         self.steps: list[Step] = []
         self.warnings: list[str] = []
+        self.matches = Matches()
         self._folder, self._options = folder, options
-        self._matched: set[str] = set()  # the options that fit some file, as the user typed them
-        self._ruled_ranks: set[int] = set()
-        self._without_rule: list[tuple[str, int]] = []  # FILE:NAME and rank
-        self._examples: list[str] = []
-        self._named_in_vain: dict[str, str] = {}  # by rule, an array that only its glob matches
         self._not_extracted: list[str] = []
-
-    @property
-    def unruled(self) -> tuple[str, ...]:
-        """The arrays that no rule takes, though one takes others of their rank."""
-        return tuple(name for name, rank in self._without_rule if rank in self._ruled_ranks)
+        self._drawn_from: dict[str, list[str]] = {}  # by source, the other files with its values
+        self._sets: dict[_Member, str] = {}  # the source through which each member is read
 
     def add_sources(self, sources: Sequence[Location]) -> None:
         """The sources of `-t`. Each is converted, under its own name."""
@@ -81,17 +63,22 @@ class Survey:
             raise UsageError(
                 "standard input has no name to keep in a folder.", "Give a target in place of -t."
             )
-        paths = {source.path for source in sources}
+        paths, members = {source.path for source in sources}, []
         for source in sources:
             header = _header_of(source, self._options)
             if header in paths:  # a glob has matched both files of a pair
+                continue
+            if self._first_of_set(source):
+                members.append(source)
                 continue
             try:
                 self.steps.append(self._named_source(source, is_paired=header is not None))
             except TposeError as error:
                 self.steps.append(Failure(source, error.with_traceback(None)))
+        self._settle_sets(members)
         rules = [rule.order.text for rule in self._options.request.rules]
-        self._refuse_unmatched(rules, listing([str(each) for each in sources], 3))
+        label = listing([str(each) for each in sources], 3)
+        self.matches.refuse_unmatched(rules, label, self._failed())
 
     def _named_source(self, source: Location, *, is_paired: bool) -> Conversion:
         options, request = self._options, self._options.request
@@ -100,15 +87,15 @@ class Survey:
         )
         needs_format = not options.format and (is_paired or not file_names.suffix_is_sure(name))
         if source.is_pipe:  # a look would take its start away
-            self._matched.update(rule.order.text for rule in request.rules)
+            self.matches.assume_rules(request)
             if needs_format:
                 options = replace(options, format=file_names.format_of_pipe(options.reading))
-        elif request.rules or needs_format:
-            dataset = _look(source, options)
+        elif request.rules or needs_format or file_names.may_be_of_a_set(name):
+            dataset = self._look(source, options)
             if needs_format:
                 options = replace(options, format=file_names.kept_format(name, dataset.format))
             if request.rules:
-                rules = self._fit(source, dataset, request).rules
+                rules = self.matches.fit(source, dataset, request).rules
                 order = request.order or (None if rules else KEEP)
                 options = replace(options, request=replace(request, rules=rules, order=order))
         size = os.path.getsize(source.path) if os.path.isfile(source.path) else MIB
@@ -119,28 +106,32 @@ class Survey:
         request, headerless = self._options.request, _headerless(tree.files)
         with_header = replace(self._options.reading, raw=None, offset=0)
         headers = {name: file_names.header_beside(tree.path(name)) for name in tree.files}
-        data_files = {header: name for name, header in headers.items()}
         for name in (name for name in tree.files if headers[name] is None):
             source, options = Location(tree.path(name)), self._options
             if options.reading.raw and name not in headerless:
                 options = replace(options, reading=with_header)
             try:
                 if step := self._tree_file(source, name, options):
-                    self.steps.append(self._with_data_file(step, data_files.get(source.path)))
+                    self.steps.append(step)
             except TposeError as error:
                 self.steps.append(Failure(source, error.with_traceback(None)))
         # The data file of a pair is converted through its header, or else copied along with it.
         copied = {step.source for step in self.steps if isinstance(step, Copy)}
         for name in (name for name in tree.files if headers[name] in copied):
             self.steps.append(self._copy(Location(tree.path(name)), name, holds_arrays=False))
-        if not self._examples and not any(isinstance(step, Failure) for step in self.steps):
+        self._settle_sets([])
+        if not self.matches.has_seen_arrays and not self._failed():
             raise TposeError(
                 f"{tree.root} holds no file with arrays that tpose reads.",
                 "Check the path. If its files hold bare values, describe them with --raw.",
             )
-        globs = [_extract_text(glob) for glob in request.extract]
-        orders = [rule.order.text for rule in request.all_rules]
-        self._refuse_unmatched([*globs, *orders, *(cut.text for cut in request.cuts)], tree.root)
+        texts = [extract_text(glob) for glob in request.extract]
+        texts += [rule.order.text for rule in request.all_rules]
+        texts += [cut.text for cut in request.cuts]
+        self.matches.refuse_unmatched(texts, tree.root, self._failed())
+        self._warn_of_tree(tree)
+
+    def _warn_of_tree(self, tree: Tree) -> None:
         if special := [tree.path(name) for name in tree.special]:
             self.warnings.append(f"pipes, sockets and devices are left out: {listing(special)}.")
         if self._not_extracted:
@@ -148,28 +139,21 @@ class Survey:
             self.warnings.append(
                 f"files in which --extract finds nothing are left out: {left_out}."
             )
-
-    def _with_data_file(self, step: Step, data_name: str | None) -> Step:
-        """A pair keeps both its names, if the data file's name leads to the header's."""
-        if data_name is None or self._options.format or not isinstance(step, Conversion):
-            return step
-        data = os.path.join(self._folder, data_name)
-        keeps_both = file_names.written_files(data, step.options.format)[0] == step.target.path
-        return replace(step, target=Location(data)) if keeps_both else step
+        self.warnings += references.stale_indexes(self.steps, self._not_extracted)
+        self.warnings += references.stale_mappings(self.steps, self._drawn_from)
 
     def _tree_file(self, source: Location, name: str, options: Options) -> Step | None:
         # In a clone of a checkpoint, Git keeps each shard once more, named by its checksum.
-        dataset = None if ".git" in name.split(os.sep) else self._readable(source, options)
+        is_duplicate = ".git" in name.split(os.sep) or self._first_of_set(source)
+        dataset = None if is_duplicate else self._readable(source, options)
         if dataset is None or not dataset.arrays:
             return self._copy(source, name, holds_arrays=False)
         request = options.request
-        globs = tuple(glob for glob in request.extract if matches_of(dataset, glob))
-        self._matched.update(map(_extract_text, globs))
+        globs = self.matches.globs(source, dataset, request)
         if request.extract and not globs:
-            self._note_examples(source, dataset)
             self._not_extracted.append(source.path)
             return None
-        found = self._fit(source, dataset, replace(request, extract=globs))
+        found = self.matches.fit(source, dataset, replace(request, extract=globs))
         if not _has_work(found, dataset, options):
             return self._copy(source, name, holds_arrays=True)
         order = request.order if found.has_order else None if found.rules else KEEP
@@ -182,7 +166,7 @@ class Survey:
     def _readable(self, source: Location, options: Options) -> Dataset | None:
         """None for a file that is in no format of ours, and does not claim to be."""
         try:
-            return _look(source, options)
+            return self._look(source, options)
         except TposeError as error:
             described = options.reading.raw and file_names.has_headerless_suffix(source.path)
             if described or file_names.promises_arrays(source.path):
@@ -191,28 +175,50 @@ class Survey:
                 self.warnings.append(f"{error.cause} It is copied as it is.")
             return None
 
-    def _fit(self, source: Location, dataset: Dataset, request: Request) -> Fit:
-        self._note_examples(source, dataset)
-        if request.extract:
-            dataset = subset(dataset, extracted(dataset, request.extract, str(source)))
-        found = fit(dataset, request)
-        self._matched.update(rule.order.text for rule in found.rules)
-        self._matched.update(cut.text for cut in found.cuts)
-        if request.order and found.has_order:
-            self._matched.add(request.order.text)
-        for rule in request.rules:
-            if rule.order.text not in self._matched and (
-                named := matching(dataset, rule.glob or "")
-            ):
-                self._named_in_vain[rule.order.text] = _example(source, dataset, named[0])
-        self._ruled_ranks |= found.ruled_ranks
-        if request.rules:
-            self._without_rule += [(_path(source, n), r) for n, r in found.without_rule.items()]
-        return found
+    def _look(self, source: Location, options: Options) -> Dataset:
+        """Open a source, and note the other files that it reads."""
+        sources = Sources((source,), options.reading, None, options.unpack)
+        with contextlib.closing(sources.open()) as opened:
+            dataset = opened.dataset
+            others = {path: None for name in dataset.arrays for path in opened.other_files(name)}
+        if formats.traits(dataset).file_sets:
+            self._sets |= {_Member.of(source, path): str(source) for path in others}
+        elif others:
+            self._drawn_from[source.path] = list(others)
+        return dataset
 
-    def _note_examples(self, source: Location, dataset: Dataset) -> None:
-        if len(self._examples) <= _EXAMPLES:
-            self._examples += [_example(source, dataset, name) for name in dataset.arrays]
+    def _first_of_set(self, source: Location) -> str | None:
+        """The earlier source that stands for this file too."""
+        return self._sets.get(_Member.of(source)) if self._sets else None
+
+    def _settle_sets(self, members: list[Location]) -> None:
+        """Converting each file of a set would write the whole set once for each of them.
+
+        So the other files of a set share the fate of its first: they are copied only if it is.
+        `members` are those that have no step.
+        """
+        if not self._sets:
+            return
+        targets = {str(s.source): s.target for s in self.steps if isinstance(s, Conversion)}
+        copied = {step.source for step in self.steps if isinstance(step, Copy)}
+        steps: list[Step] = []
+        for step in self.steps:
+            source = Location(step.source) if isinstance(step, Copy) else step.source
+            first = self._first_of_set(source)
+            if first is None or first in copied:
+                steps.append(step)
+            else:
+                members.append(source)
+        self.steps = steps
+        by_first: dict[str | None, list[str]] = {}
+        for member in members:
+            by_first.setdefault(self._first_of_set(member), []).append(str(member))
+        self.warnings += [
+            f"{first} is one file of a set, all of which goes to {target}; its other files get no "
+            f"target of their own: {listing(by_first[first], 3)}."
+            for first, target in targets.items()
+            if first in by_first
+        ]
 
     def _copy(self, source: Location, name: str, *, holds_arrays: bool) -> Copy:
         target = os.path.join(self._folder, name)
@@ -221,19 +227,12 @@ class Survey:
     def _conversion(self, source: Location, name: str, options: Options, nbytes: int) -> Conversion:
         if self._options.format:
             name = file_names.renamed(name, self._options.format)
+        elif options.format:
+            name = file_names.name_that_keeps_a_pair(source.path, name, options.format)
         return Conversion(source, Location(os.path.join(self._folder, name)), options, nbytes)
 
-    def _refuse_unmatched(self, texts: Sequence[str], label: str) -> None:
-        unmatched = [text for text in texts if text not in self._matched]
-        if not unmatched or not self._examples:  # with no examples, every file has failed
-            return
-        failed = [str(step.source) for step in self.steps if isinstance(step, Failure)]
-        unread = f", though {listing(failed, 3)} could not be read" if failed else ""
-        more = ", and more" if len(self._examples) > _EXAMPLES else ""
-        remedy = f"The arrays are {listing(self._examples[:_EXAMPLES])}{more}."
-        if example := self._named_in_vain.get(unmatched[0]):
-            remedy = f"Give an order that fits what its glob matches, such as {example}."
-        raise UsageError(f"{unmatched[0]} matches no array of {label}{unread}.", remedy)
+    def _failed(self) -> list[str]:
+        return [str(step.source) for step in self.steps if isinstance(step, Failure)]
 
 
 def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
@@ -253,25 +252,6 @@ def _header_of(source: Location, options: Options) -> str | None:
     if options.reading.raw or source.is_remote or file_names.promises_arrays(source.path):
         return None
     return None if source.is_pipe else file_names.header_beside(source.path)
-
-
-def _look(source: Location, options: Options) -> Dataset:
-    sources = Sources((source,), options.reading, None, options.unpack)
-    with contextlib.closing(sources.open()) as opened:
-        return opened.dataset
-
-
-def _path(source: Location, name: str) -> str:
-    return f"{source}:{name}" if name and source.name is None else str(source)
-
-
-def _example(source: Location, dataset: Dataset, name: str) -> str:
-    info = dataset.arrays[name]
-    return f"{_path(source, name)} {describe(info.true_shape, info.names)}"
-
-
-def _extract_text(glob: str) -> str:
-    return f"--extract {glob}"
 
 
 def _headerless(names: list[str]) -> set[str]:

@@ -1,0 +1,101 @@
+"""Judges the options of a folder job over all its files.
+
+`--rule '*q_proj.weight=1,0'` need not match in every shard of a checkpoint, but it must match in
+one. With `-r`, the same goes for `--axes`, for `--extract`, and for a cut by an axis's name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tpose.axes.names import describe
+from tpose.core.errors import UsageError, listing
+from tpose.core.model import Dataset
+from tpose.datasets.choice import extracted, matches_of, subset
+from tpose.datasets.fit import Fit, fit
+from tpose.datasets.request import Request
+from tpose.datasets.rules import matching
+from tpose.storage.locations import Location
+
+_EXAMPLES = 6  # arrays that a refusal shows
+
+
+class Matches:
+    """What the options have matched in the files so far. An option is known by its text."""
+
+    def __init__(self) -> None:
+        self._matched: set[str] = set()
+        self._ruled_ranks: set[int] = set()
+        self._without_rule: list[tuple[str, int]] = []  # FILE:NAME and rank
+        self._examples: list[str] = []
+        self._named_in_vain: dict[str, str] = {}  # by rule, an array that only its glob matches
+
+    @property
+    def has_seen_arrays(self) -> bool:
+        """Whether any file so far has held an array."""
+        return bool(self._examples)
+
+    @property
+    def unruled(self) -> tuple[str, ...]:
+        """The arrays that no rule takes, though one takes others of their rank."""
+        return tuple(name for name, rank in self._without_rule if rank in self._ruled_ranks)
+
+    def assume_rules(self, request: Request) -> None:
+        """Count every rule as matched, for a source that cannot be looked at."""
+        self._matched.update(rule.order.text for rule in request.rules)
+
+    def globs(self, source: Location, dataset: Dataset, request: Request) -> tuple[str, ...]:
+        """The globs of `--extract` that match in this file."""
+        found = tuple(glob for glob in request.extract if matches_of(dataset, glob))
+        self._matched.update(map(extract_text, found))
+        if request.extract and not found:
+            self._note_examples(source, dataset)
+        return found
+
+    def fit(self, source: Location, dataset: Dataset, request: Request) -> Fit:
+        """The part of the request that is meant for this file."""
+        self._note_examples(source, dataset)
+        if request.extract:
+            dataset = subset(dataset, extracted(dataset, request.extract, str(source)))
+        found = fit(dataset, request)
+        self._matched.update(rule.order.text for rule in found.rules)
+        self._matched.update(cut.text for cut in found.cuts)
+        if request.order and found.has_order:
+            self._matched.add(request.order.text)
+        for rule in (rule for rule in request.rules if rule.order.text not in self._matched):
+            if named := matching(dataset, rule.glob or ""):
+                self._named_in_vain[rule.order.text] = _example(source, dataset, named[0])
+        self._ruled_ranks |= found.ruled_ranks
+        if request.rules:
+            self._without_rule += [(_path(source, n), r) for n, r in found.without_rule.items()]
+        return found
+
+    def _note_examples(self, source: Location, dataset: Dataset) -> None:
+        if len(self._examples) <= _EXAMPLES:
+            self._examples += [_example(source, dataset, name) for name in dataset.arrays]
+
+    def refuse_unmatched(self, texts: Sequence[str], label: str, failed: list[str]) -> None:
+        """Refuse an option that matches nothing, unless all files are among the `failed`."""
+        unmatched = [text for text in texts if text not in self._matched]
+        if not unmatched or not self.has_seen_arrays:
+            return
+        unread = f", though {listing(failed, 3)} could not be read" if failed else ""
+        more = ", and more" if len(self._examples) > _EXAMPLES else ""
+        remedy = f"The arrays are {listing(self._examples[:_EXAMPLES])}{more}."
+        if example := self._named_in_vain.get(unmatched[0]):
+            remedy = f"Give an order that fits what its glob matches, such as {example}."
+        raise UsageError(f"{unmatched[0]} matches no array of {label}{unread}.", remedy)
+
+
+def extract_text(glob: str) -> str:
+    """The option as the user typed it."""
+    return f"--extract {glob}"
+
+
+def _path(source: Location, name: str) -> str:
+    return f"{source}:{name}" if name and source.name is None else str(source)
+
+
+def _example(source: Location, dataset: Dataset, name: str) -> str:
+    info = dataset.arrays[name]
+    return f"{_path(source, name)} {describe(info.true_shape, info.names)}"

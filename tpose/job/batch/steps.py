@@ -1,0 +1,40 @@
+"""What a folder job can do with a file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tpose.core.errors import TposeError
+from tpose.job.options import Options
+from tpose.storage.locations import Location
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A source with its own target and options."""
+
+    source: Location
+    target: Location
+    options: Options
+    nbytes: int  # its weight in the progress bar
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A file or a Zarr store that is copied as it is."""
+
+    source: str
+    target: str
+    nbytes: int
+    holds_arrays: bool  # whether tpose reads it, though no order or rule fits it
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A source that cannot be read."""
+
+    source: Location
+    error: TposeError
+
+
+Step = Conversion | Copy | Failure
