@@ -10,7 +10,7 @@ PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadfile
 # The tests that depend most on the interpreter and on the formats' own libraries.
 COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/datasets tests/cli/test_command.py
 
-.PHONY: help demo test test-newest test-oldest lint bench bench-quick clean
+.PHONY: help demo test test-long test-newest test-oldest lint bench bench-quick clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 21
@@ -19,7 +19,10 @@ demo: $(VENV)/.demo ## Turn real photographs from NCHW to NHWC
 	PATH="$(abspath $(BIN)):$$PATH" sh samples/demo.sh
 
 test: $(VENV)/.test ## Run the tests
-	$(BIN)/python $(PYTEST) $(ARGS)
+	$(BIN)/python $(PYTEST) -m "not long" $(ARGS)
+
+test-long: $(VENV)/.test ## Run the tests that compile the kernels afresh or kill many jobs
+	$(BIN)/python $(PYTEST) -m long $(ARGS)
 
 test-newest: $(NEWEST)/.test ## Test on conda-forge's Python and the newest libraries; needs micromamba
 	$(NEWEST)/bin/python $(PYTEST) $(COMPATIBILITY_TESTS) $(ARGS)

@@ -48,6 +48,7 @@ def reset(oracle):
 
 @pytest.mark.parametrize("resume", [False, True], ids=["plain", "resume"])
 @pytest.mark.parametrize("kind", TARGETS)
+@pytest.mark.long
 def test_kill_at_random_moments(kind, resume, monkeypatch):
     (oracle, storage), rng = TARGETS[kind], np.random.default_rng(7)
     new, resumed = raw(ARRAY.transpose(AXES)), 0

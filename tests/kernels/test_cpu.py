@@ -154,6 +154,7 @@ def test_contract_reads_nothing_beyond_the_source():
         assert_same(target, source)
 
 
+@pytest.mark.long
 def test_the_contract_holds_for_a_plain_processor():
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", __file__, "-k", "test_contract and not reference"],
@@ -191,6 +192,7 @@ def _start(cache):
     )
 
 
+@pytest.mark.long
 def test_the_cache_survives_a_race_and_damage():
     assert [child.wait() for child in [_start("cache"), _start("cache")]] == [0, 0]
     files = {path.name: path for path in Path("cache").glob("*/*")}
@@ -202,6 +204,7 @@ def test_the_cache_survives_a_race_and_damage():
     assert files["driver.o"].stat().st_mtime_ns == kept
 
 
+@pytest.mark.long
 def test_a_cache_that_cannot_be_written_costs_only_time():
     Path("file").touch()
     assert _start("file/cache").wait() == 0

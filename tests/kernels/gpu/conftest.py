@@ -26,6 +26,16 @@ if os.environ.get("TPOSE_REQUIRE_SIMULATOR") and simulator.installed is None:
     raise pytest.UsageError("the simulator needs Linux, a C++ compiler and CuPy 14.3 or later")
 
 
+def pytest_collection_modifyitems(items):
+    """Skips by a mark, which pytest reports once for each file and not once for each test."""
+    needed = {"machine"} if ON_HARDWARE else {"machine", "cupy"}
+    if ON_HARDWARE or simulator.installed is None:
+        reason = "needs CuPy over the simulated CUDA API: make test-gpu-simulated"
+        for item in items:
+            if needed.intersection(item.fixturenames):
+                item.add_marker(pytest.mark.skip(reason))
+
+
 @pytest.fixture(scope="session")
 def build():
     """Compiles `(templates, variants)` for the host."""
@@ -43,8 +53,6 @@ def kernels(build):
 def machine():
     """The simulated machine, with nothing allocated. A misuse of CUDA fails the test."""
     cuda = simulator.installed
-    if ON_HARDWARE or cuda is None:
-        pytest.skip("needs CuPy over the simulated CUDA API: make test-gpu-simulated")
     import cupy
 
     cuda.reset()
