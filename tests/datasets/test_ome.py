@@ -94,7 +94,9 @@ def test_new_axes_and_forbidden_orders(command, refused):
     pyramid("in.ome.zarr", 3)
     command("in.ome.zarr", "out.ome.zarr", "-a", "CZYX:TCZYX")
     assert scales(validated("out.ome.zarr"))[1] == [1, 2, 4, 6, 8]
-    assert "SOURCE:0 out.zarr" in refused("in.ome.zarr", "new.ome.zarr", "-a", "...,c", status=2)
+    assert "in.ome.zarr:0 out.zarr" in refused(
+        "in.ome.zarr", "new.ome.zarr", "-a", "...,c", status=2
+    )
     command("in.ome.zarr:0", "plain.zarr", "-a", "...,c")
 
 

@@ -25,6 +25,22 @@ class UsageError(TposeError, ValueError):
     """The request is wrong, rather than the files. It is a `ValueError` too."""
 
 
+class OneArrayError(TposeError):
+    """The remedy is to convert the array `name` alone, under another name or to `plain_target`.
+
+    The code that finds the fault does not know the job's ends. The job completes the remedy with
+    an example that has them.
+    """
+
+    def __init__(self, cause: str, remedy: str, name: str = "", plain_target: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.name, self.plain_target = name, plain_target
+
+
+class OneArrayUsageError(OneArrayError, UsageError):
+    """The same, where the request is wrong."""
+
+
 class _PathError(TposeError):
     def __init__(self, cause: str, remedy: str = "", filename: str | None = None) -> None:
         super().__init__(cause, remedy)

@@ -64,7 +64,7 @@ class Packing:
         if info.dtype.kind not in "iuf":
             raise TposeError(
                 f"{subject} has a scale or an offset, but its type is {info.type_label}.",
-                "Leave out --unpack, or name one of the other arrays, as in SOURCE:NAME.",
+                "Leave out --unpack, or name another array after the file and a colon.",
             )
         scale, offset = (_one_number(info.attrs, key, subject) for key in SCALING)
         stored = _with_sign(info.dtype, info.attrs.get("_Unsigned"))

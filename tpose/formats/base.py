@@ -15,7 +15,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.box import Shape
-from tpose.core.errors import TposeError, brief, listing
+from tpose.core.errors import OneArrayError, TposeError, brief, listing
 from tpose.core.model import (
     MAX_DEPTH,
     ArrayInfo,
@@ -280,9 +280,10 @@ def check_names(
         odd = any(p in ("", ".", "..") or "\0" in p or reserved(p) for p in name.split("/"))
         inside = any(isinstance(nodes.get(group), ArrayInfo) for group in ancestors(name))
         if odd or inside or name.count("/") >= MAX_DEPTH:
-            raise TposeError(
+            raise OneArrayError(
                 f"{format_name} cannot hold an array or group named {brief(name)!r}.",
-                "Convert that array alone, under a name of its own, as in SOURCE:NAME TARGET:x.",
+                "Convert that array alone, under a name of its own.",
+                name,
             )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Writer
-from tpose.core.errors import TposeError, brief
+from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
@@ -63,9 +63,10 @@ class Safetensors(Format):
         for name, info in values_only(dataset, self.name, losses, fortran=False).arrays.items():
             dtype = info.dtype.newbyteorder("<")
             if name == _METADATA or not is_unicode(name):
-                raise TposeError(
+                raise OneArrayError(
                     f"safetensors cannot hold an array named {brief(name)!r}.",
-                    "Convert that array alone, as in SOURCE:NAME TARGET:x.",
+                    "Convert that array alone, under a name of its own.",
+                    name,
                 )
             if dtype not in _CODES and not info.type_name:
                 raise TposeError(

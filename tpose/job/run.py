@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tpose.core.errors import TposeError
+from tpose.core.errors import OneArrayError, TposeError, UsageError
+from tpose.core.model import ancestors, join
 from tpose.datasets.select import select
 from tpose.engine.progress import Listener, Meter
 from tpose.formats.base import Losses, Source
@@ -34,7 +35,11 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
     staging = task.target.staging(task.options)
-    with contextlib.closing(task.open(meter.opening)) as source, released(staging):
+    with (
+        contextlib.closing(task.open(meter.opening)) as source,
+        _with_example(task, source),
+        released(staging),
+    ):
         job = preparer.prepare(task, source, _fingerprint(task, source))
         job, clearance = preflight(job, staging, warnings.append)
         job = write(job, clearance, meter)
@@ -54,7 +59,7 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
     An obstacle that the user can clear away, such as an existing target, becomes a warning.
     """
     warnings: list[str] = []
-    with contextlib.closing(task.open()) as source:
+    with contextlib.closing(task.open()) as source, _with_example(task, source):
         job = preparer.prepare(task, source, fingerprint="")  # taking one may list a store
         try:
             staging = DryStaging(task.target.staging(task.options), task.target.label)
@@ -64,6 +69,25 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
                 raise
             warnings.append(f"{error.cause} {error.remedy}")
     return replace(job, warnings=(*job.warnings, *warnings))
+
+
+@contextlib.contextmanager
+def _with_example(task: Task, source: Source) -> Iterator[None]:
+    """Ends the remedy of a `OneArrayError` with the source and the target that would work."""
+    try:
+        yield
+    except OneArrayError as error:
+        import shlex
+
+        first, arrays = task.sources.locations[0], source.dataset.arrays
+        if len(arrays) > 1:
+            inside = (name for name in arrays if error.name in (name, *ancestors(name)))
+            first = replace(first, name=join(first.name or "", next(inside, next(iter(arrays)))))
+        target = error.plain_target or f"{task.target.location.file_label}:x"
+        ends = [str(first), "...", "-o", target] if task.sources.join else [str(first), target]
+        remedy = f"{error.remedy.removesuffix('.')}, as in {shlex.join(ends)}."
+        kind = UsageError if isinstance(error, UsageError) else TposeError
+        raise kind(error.cause, remedy) from None
 
 
 def _fingerprint(task: Task, source: Source) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from tpose.core.access import Workspace, Writer
 from tpose.core.box import Array, Box
-from tpose.core.errors import TposeError, brief
+from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import ArrayInfo, Group, Node, join, leaf, parent
 from tpose.formats.file_source import is_unicode
 from tpose.formats.hdf5.attributes import needs_json
@@ -42,10 +42,11 @@ def check_netcdf_names(nodes: Mapping[str, Node], *, from_netcdf: bool) -> None:
         aside = isinstance(node, ArrayInfo) and own in axes and node.names != (own,)
         fault = _name_fault(own, len(NOT_COORDINATE) if aside else 0)
         if fault or own.startswith(NOT_COORDINATE):
-            raise TposeError(
+            raise OneArrayError(
                 f"netCDF cannot hold an array or group named {brief(own, 60)!r}, "
                 f"since the name {fault or 'starts with a prefix that netCDF reserves'}.",
-                "Write HDF5, or convert an array alone under another name: SOURCE:NAME TARGET:x.",
+                "Write HDF5, or convert an array alone under another name.",
+                name,
             )
     for name, info in arrays.items():
         for axis in (dimension_name(info, number) for number in range(info.ndim)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from tpose.core.access import Access, Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape
-from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.errors import OneArrayError, TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Dataset, Details, Group, Node, with_groups
 from tpose.formats import hdf5
 from tpose.formats.base import Losses, Sink
@@ -51,10 +51,11 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses) -> Dataset:
     for name, info in plain.arrays.items():
         path = name or "data"
         if not all(map(_NAME.fullmatch, path.split("/"))):
-            raise TposeError(
+            raise OneArrayError(
                 f"MATLAB cannot hold a variable named {brief(path)!r}: its names are a letter and "
                 "up to 62 more letters, digits or underscores.",
-                "Convert that array alone, under a name of its own, as in SOURCE:NAME TARGET:x.",
+                "Convert that array alone, under a name of its own.",
+                name,
             )
         backward = Dataset("matlab", {path: _backward(dataset.arrays[name], info.dtype, path)})
         stored = adapt_to_hdf5(backward, "hdf5", storage, losses).arrays[path]

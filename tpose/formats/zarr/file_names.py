@@ -12,7 +12,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tpose.core.errors import TposeError, brief, os_errors
+from tpose.core.errors import OneArrayError, TposeError, brief, os_errors
 from tpose.core.model import ancestors, leaf, parent
 from tpose.storage.folders import remove
 from tpose.storage.stores import PARTIAL
@@ -32,10 +32,11 @@ def check_distinct(keys: Iterable[str], store: str, label: str) -> None:
             for path in paths:
                 os.makedirs(os.path.join(probe, leaf(path)), exist_ok=True)
             if len(os.listdir(probe)) < len(paths):
-                raise TposeError(
+                raise OneArrayError(
                     f"the disk that holds {label} cannot tell apart the names {_quoted(paths)}.",
                     "Write HDF5 or use a case-sensitive disk, or convert those arrays one by one "
-                    "under other names, as in SOURCE:NAME TARGET:x.",
+                    "under other names.",
+                    paths[-1],
                 )
 
 

@@ -34,7 +34,7 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
             if any(map(geometry.changes, paths)):
                 images[-1] = placed(images[-1], list(map(geometry.of, paths)))
             if version and first.moved:
-                multiscales.check_order(images[-1], first, "SOURCE:0 out.zarr")
+                multiscales.check_order(images[-1], first, paths[0])
             for path in paths:
                 changed[path] = replace(target.arrays[path], geometry=None, nested_keys=True)
         if images:

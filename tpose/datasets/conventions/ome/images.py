@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tpose import formats
-from tpose.core.errors import TposeError, brief
+from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, leaf
 from tpose.datasets.conventions.ome import multiscales
 from tpose.datasets.conventions.ome.multiscales import Entry
@@ -117,9 +117,11 @@ def images(dataset: Dataset, *, selected: bool = False) -> Iterator[_Image]:
                     raise ValueError("its axes do not match its arrays")
             except MALFORMED as error:
                 cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-                raise TposeError(
+                raise OneArrayError(
                     f"the OME-Zarr metadata of /{group} cannot follow the axes: {brief(cause)}.",
-                    "Convert one array alone, as in SOURCE:0 out.zarr.",
+                    "Convert one array alone.",
+                    group,
+                    "out.zarr",
                 ) from None
             yield _Image(group, axes, levels)
 

@@ -36,7 +36,7 @@ def new_image(change: Change, target: Dataset) -> Dataset:
         info = with_recorded_sizes(change, path, info)
         entry = {"name": "image", "axes": _axes(info), "datasets": [{"path": LEVEL}]}
         metadata, info = channels.as_omero(info)
-    check_order(entry, info, "SOURCE out.zarr")
+    check_order(entry, info, path)
     geometry: Geometry = info.geometry or (None,) * info.ndim
     pairs = zip(entry["axes"], geometry, strict=True)
     if unknown := [

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tpose.axes.names import describe
-from tpose.core.errors import UsageError
+from tpose.core.errors import OneArrayUsageError
 from tpose.core.model import ArrayInfo, Names
 
 Entry = dict[str, Any]
@@ -121,8 +121,8 @@ def reordered(entry: Entry, names: Names) -> Entry:
     }
 
 
-def check_order(entry: Entry, info: ArrayInfo, plain_job: str) -> None:
-    """Refuse axes that OME-Zarr forbids. `plain_job` writes the same without OME's metadata."""
+def check_order(entry: Entry, info: ArrayInfo, path: str) -> None:
+    """Refuse axes that OME-Zarr forbids. `path` is that of the image's first level."""
     kinds = [
         _TIME if axis.get("type") == "time" else _SPACE if axis.get("type") == "space" else _OTHER
         for axis in entry["axes"]
@@ -130,9 +130,11 @@ def check_order(entry: Entry, info: ArrayInfo, plain_job: str) -> None:
     counted = kinds.count(_TIME) <= 1 and kinds.count(_OTHER) <= 1 and kinds.count(_SPACE) in (2, 3)
     names = [axis["name"] for axis in entry["axes"]]
     if kinds != sorted(kinds) or not counted or not all(names) or len(set(names)) < len(names):
-        raise UsageError(
+        raise OneArrayUsageError(
             f"OME-Zarr does not allow an image of {describe(info.shape, info.names)}.",
             "It takes time, then channel, then two or three space axes in any order: TCZYX, TZYX, "
-            f"CZYX, ZYX, TCYX, TYX, CYX or YX, named as in --axes ZYXC:CZYX. For any other "
-            f"order write a plain Zarr array, as in tpose {plain_job}.",
+            "CZYX, ZYX, TCYX, TYX, CYX or YX, named as in --axes ZYXC:CZYX. For any other "
+            "order write a plain Zarr array.",
+            path,
+            "out.zarr",
         )
