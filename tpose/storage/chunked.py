@@ -39,7 +39,8 @@ def chunked_access(
 
 def in_batches(access: Access, itemsize: int) -> Access:
     """The same costs, if the chunks are handled in batches."""
-    working = access.working + _BATCH_BYTES + math.prod(access.chunks or ()) * itemsize
+    # A batch's buffers are instead of a single chunk's, which are the larger for most codecs.
+    working = max(access.working, _BATCH_BYTES + 3 * math.prod(access.chunks or ()) * itemsize)
     return replace(access, call_cost=max(0, access.call_cost - _INTERPRETER), working=working)
 
 
