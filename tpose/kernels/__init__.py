@@ -100,7 +100,7 @@ class _HostLane:
 
 @frozen
 class Host:
-    """The CPU. A job that is small, or moves no axis, does without the compiled kernel."""
+    """The CPU back end. Without `compiled`, as for a small job, it copies with NumPy."""
 
     compiled: bool
     buffers: int = 1

@@ -11,21 +11,24 @@ from tpose.kernels.cpu.fields import LINE
 
 if TYPE_CHECKING:
     from tpose.kernels.cpu.tables import Table
-    from tpose.kernels.cpu.threads import Job
+    from tpose.kernels.cpu.threads import SharedCopy
 
 STREAM_BYTES = 6 << 20
-"""A target this large is written around the cache. A smaller one is likely to be in it already,
-where plain stores are half again as fast, and its next reader finds it there."""
+"""A target this large is written with non-temporal stores, which bypass the cache.
+
+A smaller one is likely to be in the cache already. Ordinary stores are then half again as fast, and
+the target's next reader finds it there.
+"""
 
 THREAD_BYTES = 1 << 20
 """The least work that repays waking a thread."""
 
-_CACHE_BYTES = 4 << 20  # of tables, which are kept since shapes come again and again
+_CACHE_BYTES = 4 << 20  # of tables, which are cached because the same shapes recur
 _table_sizes: list[int] = []
 
 
 def memory_to_come() -> int:
-    """Resident memory that LLVM will still take: to compile a mover and, once, to load."""
+    """The resident memory that LLVM will still take: to load, and to compile a mover."""
     return (28 if f"{__name__}.native" in sys.modules else 84) << 20
 
 
@@ -44,7 +47,8 @@ def copy(
 ) -> None:
     """Copy the bytes of each item. The arrays have one shape and item size, and do not overlap.
 
-    `threads` is the most to use. `stream` writes around the cache; by default, large targets do.
+    `threads` is the most to use. `stream` asks for non-temporal stores, which large targets get by
+    default.
     """
     if target.nbytes == 0:
         return
@@ -54,15 +58,15 @@ def copy(
     phase = addresses[1] % LINE if stream else None
     tiles = table(target.shape, source.strides, target.strides, target.itemsize, stream, phase)
     threads = max(1, min(threads, target.nbytes // THREAD_BYTES))
-    _job_type()(tiles, (source, target), *addresses).run(threads)
+    _shared_copy_type()(tiles, (source, target), *addresses).run(threads)
 
 
 @functools.cache
-def _job_type() -> type[Job]:
+def _shared_copy_type() -> type[SharedCopy]:
     """Imported on first use, since that loads LLVM."""
-    from tpose.kernels.cpu.threads import Job
+    from tpose.kernels.cpu.threads import SharedCopy
 
-    return Job
+    return SharedCopy
 
 
 @functools.lru_cache(maxsize=1024)

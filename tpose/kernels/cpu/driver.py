@@ -1,6 +1,6 @@
 """The numba kernel: walks the tiles of a copy, prefetches ahead, and writes whole cache lines.
 
-It serves every item size and family, so it is compiled once for each machine. Run as a
+It serves every item size and shape, so it is compiled once for each machine. Run as a
 program, this module writes its machine code to a file; `native` does that in a child process,
 which takes numba's import time and memory with it when it ends.
 """
@@ -24,8 +24,8 @@ _inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=T
 
 _LEAST_SHARE, _MOST_SHARE = 128 << 10, 16 << 20  # bytes that a thread claims at a time
 _TURN = 256 << 20  # bytes after which the caller gets a turn, to see signals
-_PATIENCE = 200_000  # looks at the other threads' progress; together, less than a sleep costs
-_RUNS_AHEAD = 4
+_SPIN_LIMIT = 200_000  # polls of the other threads' progress, in less time than one sleep
+_RUNS_AHEAD = 4  # runs by which the prefetch of a run's partial lines leads its writing
 _LARGEST_TRANSFER = 1 << 30  # macOS refuses a read or a write of 2 GiB
 
 
@@ -51,9 +51,12 @@ def _copy_short(target: int, source: int, count: int) -> None:
 
 
 @_inline
-def _prefetch_ends(start: int, length: int, own: Any) -> None:
-    """A line that a run shares is read before it is written, and streaming stores would wait."""
-    _, after_another, before_another = own
+def _prefetch_ends(start: int, length: int, overlapping: Any) -> None:
+    """Prefetch the cache lines that a run only partly covers.
+
+    Such a line must be read before it is written, and non-temporal stores would wait for that.
+    """
+    _, after_another, before_another = overlapping
     if not after_another and start & (f.LINE - 1):
         cpu.prefetch(start)
     if not before_another and (start + length) & (f.LINE - 1):
@@ -62,15 +65,15 @@ def _prefetch_ends(start: int, length: int, own: Any) -> None:
 
 @_inline
 def _write(
-    shape: Any, target: int, source: int, stream: int, own: Any, ahead: Any, fetched: int
+    shape: Any, target: int, source: int, stream: int, overlapping: Any, ahead: Any, fetched: int
 ) -> int:
     """Write a tile's runs, and prefetch the next tile from line `fetched` on.
 
-    `own` is the bytes from one tile to the next where they overlap, and whether there is a tile
-    before this one and after it.
+    Where tiles overlap, `overlapping` has the bytes from one tile to the next, and whether there is
+    a tile before this one and after it. `ahead` has the next tile's source, lines and line count.
     """
     runs, count, length = words(shape[f.RUNS]), shape[f.RUNS + 1], shape[f.RUN_BYTES]
-    step, after_another, before_another = own
+    step, after_another, before_another = overlapping
     next_source, lines, line_count = ahead
     rate = ((line_count - fetched) << f.FRACTION) // (count * (length // f.LINE + 1))
     rate = min(rate, 1 << f.FRACTION)
@@ -83,7 +86,7 @@ def _write(
             end = (into + step + f.LINE - 1) & -f.LINE
         if not (after_another and before_another) and run + _RUNS_AHEAD < count:
             soon = target + runs[2 * (run + _RUNS_AHEAD) + 1]
-            _prefetch_ends(soon, length, own)
+            _prefetch_ends(soon, length, overlapping)
         line = min(end, (into + f.LINE - 1) & -f.LINE)
         if not after_another:
             _copy_short(into, into + back, line - into)
@@ -133,10 +136,10 @@ def _copy_tiles(table: int, work: int, source: int, target: int, first: int, las
     for tile in range(first, last):
         record, taken, into = following
         shape = words(record)
-        own = (0, False, False)
+        overlapping = (0, False, False)
         if overlap >= 0:
             loop, place = _loop(table, overlap), counters[overlap]
-            own = (loop[f.TARGET_STEP], place > 0, place < loop[f.EXTENT] - 1)
+            overlapping = (loop[f.TARGET_STEP], place > 0, place < loop[f.EXTENT] - 1)
 
         for index in range(head[f.LOOPS]):
             counters[index] += 1
@@ -150,10 +153,10 @@ def _copy_tiles(table: int, work: int, source: int, target: int, first: int, las
         if route != f.DIRECT:
             for run in range(min(_RUNS_AHEAD, shape[f.RUNS + 1])):
                 soon = into + words(shape[f.RUNS])[2 * run + 1]
-                _prefetch_ends(soon, shape[f.RUN_BYTES], own)
+                _prefetch_ends(soon, shape[f.RUN_BYTES], overlapping)
         fetched = 0
         if route != f.UNMOVED:
-            # Half of the next tile is asked for while this one moves, half while it is written.
+            # Half of the next tile is prefetched during the move, and half during the write.
             share = (line_count << f.FRACTION) >> (route == f.STAGED)
             rate = min(share // shape[f.MOVE_STEPS], shape[f.MOVE_FETCHES] << f.FRACTION)
             stage = work + f.STAGE if route == f.STAGED else into
@@ -161,7 +164,7 @@ def _copy_tiles(table: int, work: int, source: int, target: int, first: int, las
             taken, fetched = stage, rate * shape[f.MOVE_STEPS] >> f.FRACTION
         if route != f.DIRECT:
             ahead = (next_source, words(lines), line_count)
-            fetched = _write(shape, into, taken, head[f.STREAM], own, ahead, fetched)
+            fetched = _write(shape, into, taken, head[f.STREAM], overlapping, ahead, fetched)
         for line in range(fetched, line_count):
             cpu.prefetch(next_source + words(lines)[line])
 
@@ -183,7 +186,7 @@ def run_tiles(table: int, work: int, source: int, target: int, shared: int, role
         share = max(1, min(share, _MOST_SHARE // tile_bytes))
         first = cpu.add_atomically(shared + 8 * f.NEXT_TILE, share)
         if first >= tiles:
-            for _ in range(0 if role == f.HELP else _PATIENCE):
+            for _ in range(0 if role == f.HELP else _SPIN_LIMIT):
                 if cpu.read_atomically(shared + 8 * f.DONE_TILES) == tiles:
                     break
             break

@@ -40,10 +40,9 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def prefetch(builder: Any, address: Any) -> None:
-    """Ask for a cache line. An address that is not mapped does no harm."""
-    call(
-        builder, "llvm.prefetch.p0", VOID, address, I32(0), I32(2), I32(1)
-    )  # to read, into level 2
+    """Prefetch a cache line. An address that is not mapped does no harm."""
+    # The three constants say: for reading, into the level 2 cache, as data.
+    call(builder, "llvm.prefetch.p0", VOID, address, I32(0), I32(2), I32(1))
 
 
 @contextmanager

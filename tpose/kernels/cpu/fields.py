@@ -1,22 +1,23 @@
 """The layout of the tables of 64-bit integers through which a tiling reaches the compiled code.
 
-A *tile* is a small box of the array. A mover takes it from the source to the *stage*, where it
-lies in the target's order, and the driver writes it from there in long runs; the other routes do
-without one of the two. All tiles have one shape, except that the last along an axis may be
-smaller. Each shape has a record, which points to lists of byte offsets from the tile's first item.
+A *tile* is a small box of the array. A mover takes it from the source to a *staging buffer*, where
+it lies in the target's order, and the driver writes it from there in long runs. The other two
+values of `ROUTE` skip one of these steps. All tiles have one shape, except that the last along an
+axis may be smaller. Each shape has a record, which points to lists of byte offsets from the tile's
+first item. A *band* is a row of microtiles that share their source rows.
 
-A cache line that is written in part has to be read first. So tiles may *overlap* along the
-target's runs. Say that a run starts at address 20, and that tiles are 512 bytes apart. Each then
-takes 576 bytes to the stage: the first writes addresses 20 to 576, the second 576 to 1088, and so
-on, in whole lines, until the last ends where the run does. If all runs are known to start at
-the same place in a line, each tile but the first moves only the 512 bytes that it will write.
+A cache line that is written in part has to be read first. So tiles may *overlap* along the target's
+runs. Say that a run starts at address 20, and that tiles are 512 bytes apart. Each then takes 576
+bytes to the buffer: the first writes addresses 20 to 576, the second 576 to 1088, and so on, in
+whole lines, until the last ends where the run does. If all runs are known to start at the same
+place in a line, each tile but the first moves only the 512 bytes that it will write.
 """
 
 # The head of the table.
 TILES = 0
 LOOPS = 1
 ROUTE = 2
-STREAM = 3  # whether to write around the cache
+STREAM = 3  # whether to use non-temporal stores
 OVERLAP_LOOP = 4  # the loop along which tiles overlap, or -1
 TILE_BYTES = 5
 SHAPES = 6  # address of the records
@@ -37,8 +38,8 @@ LOOP_LENGTH = 5
 # The record of a shape. A list takes two fields: its address, then how many entries it has.
 MOVER = 0  # address of the function
 SIZE = 1  # bytes in an item
-ROWS = 2  # for each band of blocks: its target offset, then the source offset of each row
-COLUMNS = 4  # for each block of a band: its source offset, then the target offset of each column
+ROWS = 2  # for each band: its target offset, then the source offset of each row
+COLUMNS = 4  # for each microtile of a band: its source offset, then each column's target offset
 RUNS = 6  # for each run: where it is taken from, and where it goes
 LINES = 8  # the source's cache lines, to prefetch
 RUN_BYTES = 10  # with the overlap, if there is one
@@ -55,7 +56,7 @@ HELP = 0  # copy tiles
 LEAD = 1  # copy tiles, then wait briefly for the other threads
 CANCEL = 2  # count the unclaimed tiles as done, then wait likewise
 
-# The working memory of one thread: the loops' counters, then the stage.
+# The working memory of one thread: the loops' counters, then the staging buffer.
 STAGE = 1024
 STAGE_BYTES = 2 << 20
 WORK_BYTES = STAGE + STAGE_BYTES

@@ -59,7 +59,7 @@ def words(builder: Any, address: Any) -> Any:
 
 @_intrinsic(types.void)
 def prefetch(builder: Any, address: Any) -> None:
-    """Ask for a cache line."""
+    """Prefetch a cache line."""
     emit.prefetch(builder, builder.inttoptr(address, BYTES))
 
 

@@ -1,10 +1,10 @@
-"""The vector code that moves a tile block by block, generated as LLVM IR.
+"""The *movers*: vector code that permutes a tile, generated as LLVM IR.
 
 Loops over single items do not vectorise into a transpose, so the shuffles are spelled out, once,
-for any item size and block. LLVM lowers them to SSE, AVX or NEON alike. A mover takes
+for any item size and microtile. LLVM lowers them to SSE, AVX or NEON alike. A mover takes
 milliseconds to compile and needs no numba; the driver calls it through a pointer.
 
-A mover touches no byte outside its blocks. Between blocks it prefetches the next tile, so that
+A mover touches no byte outside its microtiles. Between them it prefetches the next tile, so that
 the memory is busy while it shuffles.
 """
 
@@ -17,57 +17,58 @@ from typing import Any
 from llvmlite import ir
 
 from tpose.kernels.cpu import fields as f
-from tpose.kernels.cpu.blocks import FEW, LANE, VECTOR, Block, padded, pieces
 from tpose.kernels.cpu.emit import BYTES, I8, I32, I64, at, call, load, loop, prefetch, store, word
+from tpose.kernels.cpu.microtiles import FEW, LANE, VECTOR, Microtile, padded, pieces
 from tpose.kernels.cpu.shuffles import gather, pick, shuffle
 
 # The tile's record, source and target; the next tile's source and lines; lines to a step.
 MOVER_TYPE = ir.FunctionType(ir.VoidType(), [BYTES] * 5 + [I64])
 
-_REGISTERS = 8  # for the offsets of rows. More are looked up again, which is as fast as a spill.
+# Row offsets that stay in registers. More are looked up again, which is as fast as a spill.
+_REGISTERS = 8
 
 
-def assembly(block: Block) -> str:
+def assembly(microtile: Microtile) -> str:
     """A module that exports the mover as `move`."""
-    mover = _Mover(block)
+    mover = _Mover(microtile)
     mover.walk()
     return str(mover.b.module)
 
 
 class _Mover:
-    # The block that is being moved: its entries in the two lists, and the addresses they add to.
+    # The current microtile: its entries in the two lists, and the addresses they add to.
     band: Any
     entry: Any
     source: Any
     target: Any
-    held: list[Any]  # the rows' offsets, where they stay in registers
+    row_offsets: list[Any]  # the rows' offsets, where they stay in registers
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, microtile: Microtile) -> None:
         function = ir.Function(ir.Module(), MOVER_TYPE, "move")
         function.attributes.add("nounwind")
         self.b = ir.IRBuilder(function.append_basic_block())
-        self.block, self.size = block, block.size
+        self.microtile, self.size = microtile, microtile.size
         self.next_source, self.lines, self.rate = function.args[3:]
         self.fetched = self.b.alloca(I64)
         self.b.store(I64(0), self.fetched)
-        self.buffer = self.b.alloca(I8, block.rows * f.LINE)
+        self.buffer = self.b.alloca(I8, microtile.rows * f.LINE)
         self.buffer.align = f.LINE
 
     def walk(self) -> None:
-        """Every block of every band."""
-        b, block = self.b, self.block
+        """Emit the loops over every microtile of every band."""
+        b, microtile = self.b, self.microtile
         record, source, target = b.function.args[:3]
         item_bytes = word(b, record, f.SIZE)
         bands, across = self._list(record, f.ROWS), self._list(record, f.COLUMNS)
-        with self._entries(*bands, 1 + block.listed_rows) as self.band:
+        with self._entries(*bands, 1 + microtile.listed_rows) as self.band:
             self.target = at(b, target, word(b, self.band, 0))
-            few = block.listed_rows if block.listed_rows <= _REGISTERS else 0
-            self.held = [word(b, self.band, 1 + row) for row in range(few)]
-            with self._entries(*across, 1 + block.listed_columns) as self.entry:
+            few = microtile.listed_rows if microtile.listed_rows <= _REGISTERS else 0
+            self.row_offsets = [word(b, self.band, 1 + row) for row in range(few)]
+            with self._entries(*across, 1 + microtile.listed_columns) as self.entry:
                 self.source = at(b, source, word(b, self.entry, 0))
-                if block.size:
+                if microtile.size:
                     self._prefetch()
-                    getattr(self, f"_{block.kind}")()
+                    getattr(self, f"_{microtile.kind}")()
                 else:
                     self._long_item(item_bytes)
         b.ret_void()
@@ -81,7 +82,7 @@ class _Mover:
             yield at(self.b, first, self.b.mul(index, I64(8 * words)))
 
     def _row(self, row: int) -> Any:
-        offset = self.held[row] if self.held else word(self.b, self.band, 1 + row)
+        offset = self.row_offsets[row] if self.row_offsets else word(self.b, self.band, 1 + row)
         return at(self.b, self.source, offset)
 
     def _column(self, column: int) -> Any:
@@ -92,11 +93,11 @@ class _Mover:
         fetched = b.load(self.fetched)
         b.store(b.add(fetched, self.rate), self.fetched)
         entries = at(b, self.lines, b.mul(b.lshr(fetched, I64(f.FRACTION)), I64(8)))
-        for line in range(self.block.fetches):
+        for line in range(self.microtile.fetches):
             prefetch(b, at(b, self.next_source, word(b, entries, line)))
 
     def _long_item(self, size: Any) -> None:
-        """The last vector overlaps the one before it."""
+        """Copy one long item in a loop of vectors, of which the last overlaps the one before."""
         b, source, target = self.b, self._row(0), self._column(0)
         last = b.sub(size, I64(VECTOR))
         with loop(b, last, VECTOR) as byte:
@@ -106,9 +107,9 @@ class _Mover:
         self._copy(at(b, target, last), at(b, source, last), VECTOR)
 
     def _square(self) -> None:
-        block = self.block
-        for column, wide in pieces(block.columns, block.side):
-            for row, tall in pieces(block.rows, 2 * block.side):
+        microtile = self.microtile
+        for column, wide in pieces(microtile.columns, microtile.side):
+            for row, tall in pieces(microtile.rows, 2 * microtile.side):
                 parts = [self._part(self._row(row + k), column, wide) for k in range(tall)]
                 for k, value in enumerate(self._transpose(parts, wide)):
                     store(self.b, at(self.b, self._column(column + k), row * self.size), value)
@@ -119,7 +120,7 @@ class _Mover:
         A short item of an odd size is moved as the next power of two wherever the spare bytes are
         read from the next column and overwritten by the next row.
         """
-        b, (size, rows, columns, _, step, _) = self.b, self.block
+        b, (size, rows, columns, _, step, _) = self.b, self.microtile
         sources = [self._row(row) for row in range(rows)]
         roomy = padded(size) if size <= VECTOR else size
         for column in range(columns):
@@ -131,17 +132,17 @@ class _Mover:
     def _crowded(self) -> None:
         """Each source line is read once, into a buffer, before the next row can evict it."""
         b = self.b
-        for row in range(self.block.rows):
+        for row in range(self.microtile.rows):
             line = load(b, self._row(row), ir.VectorType(I8, f.LINE))
             store(b, at(b, self.buffer, row * f.LINE), line)
         # The optimiser would read the source again in place of the buffer, were it not hidden.
         kind = ir.FunctionType(self.buffer.type, [self.buffer.type])
         self.source = b.asm(kind, "", "=r,0,~{memory}", [self.buffer], side_effect=True)
-        self.held = [row * f.LINE for row in range(self.block.rows)]
+        self.row_offsets = [row * f.LINE for row in range(self.microtile.rows)]
         self._square()
 
     def _interleave(self) -> None:
-        b, (size, channels, pixels, _, step, _) = self.b, self.block
+        b, (size, channels, pixels, _, step, _) = self.b, self.microtile
         sources, target = [self._row(row) for row in range(channels)], self._column(0)
         if channels <= FEW:
             width = min(pixels, VECTOR // size)
@@ -157,7 +158,7 @@ class _Mover:
                 store(b, at(b, target, first * channels), pick(b, planes, order))
             return
         # Channels are padded to a power of two, and each pixel overwrites the last one's padding.
-        for first, wide in pieces(pixels, self.block.side):
+        for first, wide in pieces(pixels, self.microtile.side):
             parts = [self._part(source, first, wide) for source in sources]
             parts += [ir.Constant(parts[0].type, ir.Undefined)] * (padded(channels) - channels)
             for pixel, value in enumerate(self._transpose(parts, wide), first):
@@ -166,7 +167,7 @@ class _Mover:
                 store(b, at(b, target, pixel * channels * size), value)
 
     def _split(self) -> None:
-        b, (size, pixels, channels, _, step, pitch) = self.b, self.block
+        b, (size, pixels, channels, _, step, pitch) = self.b, self.microtile
         source, targets = self._row(0), [self._column(column) for column in range(channels)]
         if pitch:
             planes = [
@@ -198,7 +199,7 @@ class _Mover:
             store(b, target, value)
 
     def _pick(self) -> None:
-        _, channels, pixels, _, step, pitch = self.block
+        _, channels, pixels, _, step, pitch = self.microtile
         offsets = self._bytes(p * step + c * pitch for p in range(pixels) for c in range(channels))
         self._store_gathered(self._column(0), self._row(0), offsets, 0, len(offsets))
 
@@ -216,16 +217,16 @@ class _Mover:
     def _part(self, row: Any, first: int, count: int) -> Any:
         """Items of a source row, as a lane of padded items."""
         b, size, wide = self.b, self.size, padded(self.size)
-        if step := self.block.step:
-            in_row = self._bytes(range(0, self.block.columns * step, step))
+        if step := self.microtile.step:
+            in_row = self._bytes(range(0, self.microtile.columns * step, step))
             lane = [
                 (first + min(k // wide, count - 1)) * step + min(k % wide, size - 1)
                 for k in range(LANE)
             ]
             return gather(b, row, lane + in_row, slice(LANE))
         start, nbytes = first * size, count * size
-        if wide != size and self.block.columns * size >= LANE:  # a whole lane is one load
-            start, nbytes = min(start, self.block.columns * size - LANE), LANE
+        if wide != size and self.microtile.columns * size >= LANE:  # a whole lane is one load
+            start, nbytes = min(start, self.microtile.columns * size - LANE), LANE
         if nbytes in (1, 2, 4, 8):  # as one integer, which the code generator does not take apart
             value = load(b, at(b, row, start), ir.IntType(8 * nbytes))
             zeros = ir.Constant(ir.VectorType(value.type, LANE // nbytes), None)
@@ -242,16 +243,16 @@ class _Mover:
         Twice a lane's rows are joined in pairs while loading, which is free, so that each store
         is a full vector.
         """
-        b, size, wide, side = self.b, self.size, padded(self.size), self.block.side
+        b, size, wide, side = self.b, self.size, padded(self.size), self.microtile.side
         lanes, tall = (2, side) if len(parts) > side else (1, len(parts))
         values = [
             shuffle(self.b, parts[k], parts[k - tall], range(lanes * LANE)) for k in range(tall)
         ]
         as_items = ir.VectorType(ir.IntType(8 * wide), lanes * side)
         values = self._zip(
-            [b.bitcast(self._apart(value), as_items) for value in values], side, lanes
+            [b.bitcast(self._fenced(value), as_items) for value in values], side, lanes
         )
-        values = [self._apart(value) for value in values]
+        values = [self._fenced(value) for value in values]
         found = []
         for column in range(columns):
             vector, first = divmod(column * tall, side)
@@ -261,8 +262,8 @@ class _Mover:
             found.append(shuffle(self.b, value, value, mask))
         return found
 
-    def _apart(self, value: Any) -> Any:
-        """Keep padding and transposing apart. Merged, their shuffles compile far worse."""
+    def _fenced(self, value: Any) -> Any:
+        """Stop LLVM from merging the shuffles that pad and transpose, which compiles far worse."""
         if padded(self.size) == self.size:
             return value
         b = self.b
@@ -290,7 +291,7 @@ class _Mover:
         return values
 
     def _copy(self, target: Any, source: Any, width: int) -> None:
-        """As powers of two, of which the last may overlap the one before."""
+        """Copy `width` bytes in powers of two, of which the last may overlap the one before."""
         b = self.b
         for offset, part in pieces(width, VECTOR):
             kind = ir.IntType(8 * part) if part <= 8 else ir.VectorType(I8, part)

@@ -20,9 +20,10 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from tpose.core.errors import TposeError, os_errors
-from tpose.kernels.cpu.blocks import Block
+from tpose.kernels.cpu.microtiles import Microtile
 
-_SOURCES = ("blocks", "driver", "emit", "fields", "intrinsics", "movers", "native", "shuffles")
+# A change to any of these modules invalidates the cached machine code.
+_SOURCES = ("microtiles", "driver", "emit", "fields", "intrinsics", "movers", "native", "shuffles")
 _DIGEST = hashlib.sha256().digest_size
 _lock = threading.Lock()
 _loaded: dict[str, Any] = {}  # the engines, which own the memory of the loaded code
@@ -59,15 +60,15 @@ def program(module: str, sources: Iterable[Path], symbols: Iterable[str]) -> lis
     return [_function(name, symbol, lambda: _compile_in_child(module)) for symbol in symbols]
 
 
-def mover(block: Block) -> int:
+def mover(microtile: Microtile) -> int:
     """The address of a mover."""
 
     def build() -> bytes:
         from tpose.kernels.cpu.movers import assembly
 
-        return machine_code(llvm.parse_assembly(assembly(block)))
+        return machine_code(llvm.parse_assembly(assembly(microtile)))
 
-    return _function(block.name, "move", build)
+    return _function(microtile.name, "move", build)
 
 
 def _compile_in_child(module: str) -> bytes:
@@ -100,7 +101,7 @@ def _function(name: str, symbol: str, build: Callable[[], bytes]) -> int:
             code = _read(path)
             if code is None:
                 code = build()
-                _keep(path, code)
+                _store(path, code)
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -163,7 +164,7 @@ def _read(path: Path) -> bytes | None:
     return code if hashlib.sha256(code).digest() == content[:_DIGEST] else None
 
 
-def _keep(path: Path, code: bytes) -> None:
+def _store(path: Path, code: bytes) -> None:
     """Store the code atomically. A cache that cannot be written costs only time."""
     partial = path.with_suffix(f".{os.urandom(8).hex()}")
     try:

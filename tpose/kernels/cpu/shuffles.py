@@ -7,8 +7,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from tpose.kernels.cpu.blocks import LANE
 from tpose.kernels.cpu.emit import I8, I32, at, load
+from tpose.kernels.cpu.microtiles import LANE
 
 
 def shuffle(builder: Any, x: Any, y: Any, mask: Sequence[int]) -> Any:
@@ -17,7 +17,7 @@ def shuffle(builder: Any, x: Any, y: Any, mask: Sequence[int]) -> Any:
 
 
 def pick(builder: Any, values: list[Any], order: Sequence[int]) -> Any:
-    """The same for any number of vectors."""
+    """As `shuffle`, for any number of vectors."""
     while len(values) > 2:
         values = values + [ir.Constant(values[0].type, ir.Undefined)] * (len(values) % 2)
         both = range(2 * values[0].type.count)

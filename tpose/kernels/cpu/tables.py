@@ -12,12 +12,12 @@ import numpy as np
 from tpose.core.box import Array
 from tpose.core.collapse import Axis
 from tpose.core.sizes import ceil_div
-from tpose.kernels.cpu import blocks
 from tpose.kernels.cpu import fields as f
+from tpose.kernels.cpu import microtiles
 from tpose.kernels.cpu.tiling import Cut, Tiling, source_run
 
 _ORIGIN = np.zeros(1, np.int64)
-_LONG_BAND = 512  # blocks; past this, the shorter list grows, so that neither is huge
+_LONG_BAND = 512  # microtiles; past this, the shorter list grows, so that neither is huge
 _FEWEST_STREAMS, _MOST_STREAMS = 8, 16
 _ARRAY_BYTES = 256  # what Python and NumPy add to a list
 
@@ -36,10 +36,10 @@ class _Loop(NamedTuple):
 class Table:
     """A tiling as the driver reads it. `address` is valid while this object lives."""
 
-    def __init__(self, tiling: Tiling, mover: Callable[[blocks.Block], int]) -> None:
+    def __init__(self, tiling: Tiling, mover: Callable[[microtiles.Microtile], int]) -> None:
         self._tiling, self._mover = tiling, mover
         self._kept: list[Array] = []
-        self.blocks: list[blocks.Block] = []
+        self.microtiles: list[microtiles.Microtile] = []
         self.tiles = math.prod(cut.tiles for cut in tiling.cuts)
 
         # Shapes are numbered by their choices of extents, with the first cut's as the lowest digit.
@@ -64,77 +64,80 @@ class Table:
         return sum(kept.nbytes + _ARRAY_BYTES for kept in self._kept)
 
     def _keep(self, values: Any) -> tuple[int, int]:
-        """The address and length of a list."""
+        """Keep a list alive for the compiled code, and return its address and its length."""
         self._kept.append(kept := np.ascontiguousarray(values, np.int64))
         return kept.__array_interface__["data"][0], len(kept)
 
     def _shape(self, chosen: Sequence[int]) -> list[int]:
-        """The record of the tiles that have the chosen one of each cut's extents."""
+        """Build the record of one shape of tile. `chosen` picks from each cut's `extents`."""
         size, cuts, inside, route, *_ = self._tiling
         box = [Axis(cut.extents[n], *cut.axis[1:]) for cut, n in zip(cuts, chosen, strict=True)]
         run, outer = box[:inside], box[inside:]
         record = [0] * f.SHAPE_LENGTH
-        record[f.SIZE], record[f.RUN_BYTES] = size, blocks.length(run) * size
-        needed = range(blocks.length(run))  # the items of a run that the tile writes
+        record[f.SIZE], record[f.RUN_BYTES] = size, microtiles.length(run) * size
+        needed = range(microtiles.length(run))  # the items of a run that the tile writes
         if run and (cut := cuts[inside - 1]).overlap:
             start, stop = cut.written(chosen[inside - 1])
             needed = needed[start // size : ceil_div(stop, size)]
 
         record[f.LINES], listed = self._keep(_lines(run, outer, needed, size))
         record[f.LINES + 1] = listed - f.SPARE_LINES
-        placed = _on_stage(outer, record[f.RUN_BYTES]) if route == f.STAGED else outer
-        # On the stage, the first item that is needed starts a line, so no store straddles two.
+        placed = _in_staging_buffer(outer, record[f.RUN_BYTES]) if route == f.STAGED else outer
+        # In the buffer, the first needed item starts a line, so that no store straddles two.
         shift = -needed.start * size % f.LINE if route == f.STAGED else 0
         if route != f.DIRECT:
             taken = shift + _offsets(placed, "target" if route == f.STAGED else "source")
             runs = np.column_stack([taken, _offsets(outer, "target")])
             record[f.RUNS], record[f.RUNS + 1] = self._keep(runs)
         if route != f.UNMOVED:
-            self._list_blocks(record, run, placed, needed, shift)
+            self._list_microtiles(record, run, placed, needed, shift)
         return record
 
-    def _list_blocks(
+    def _list_microtiles(
         self, record: list[int], run: list[Axis], outer: list[Axis], needed: range, shift: int
     ) -> None:
         size = self._tiling.size
-        block, rows, columns = blocks.choose(run + outer, size)
+        microtile, rows, columns = microtiles.choose(run + outer, size)
         row_offsets, skipped = _offsets(rows, "source"), 0
         if list(rows) == run:
-            skipped = min(needed.start, len(row_offsets) - block.rows)
-            row_offsets = row_offsets[skipped : max(needed.stop, skipped + block.rows)]
-        bands = _windows(row_offsets, block.rows, size)[:, : 1 + block.listed_rows]
+            skipped = min(needed.start, len(row_offsets) - microtile.rows)
+            row_offsets = row_offsets[skipped : max(needed.stop, skipped + microtile.rows)]
+        bands = _windows(row_offsets, microtile.rows, size)[:, : 1 + microtile.listed_rows]
         bands[:, 0] += skipped * size + shift
-        across = _columns(block, columns, size)
+        across = _columns(microtile, columns, size)
         rest = [axis for axis in run + outer if axis.extent > 1 and axis not in (*rows, *columns)]
-        # The axes that neither side has taken repeat the blocks of a band, and then the bands.
+        # The axes that neither side has taken repeat the microtiles of a band, and then the bands.
         for axis in sorted(rest, key=lambda axis: abs(axis.source)):
             if len(across) * axis.extent <= _LONG_BAND or len(across) <= max(4, len(bands)):
                 across = _repeated(across, axis.extent, axis.source, axis.target)
             else:
                 bands = _repeated(bands, axis.extent, axis.target, axis.source)
 
-        self.blocks.append(block)
-        record[f.MOVER] = self._mover(block)
+        self.microtiles.append(microtile)
+        record[f.MOVER] = self._mover(microtile)
         record[f.ROWS], record[f.ROWS + 1] = self._keep(bands)
         record[f.COLUMNS], record[f.COLUMNS + 1] = self._keep(across)
-        steps = 1 if block.size else ceil_div(size, blocks.VECTOR)
+        steps = 1 if microtile.size else ceil_div(size, microtiles.VECTOR)
         record[f.MOVE_STEPS] = len(bands) * len(across) * steps
-        record[f.MOVE_FETCHES] = block.fetches
+        record[f.MOVE_FETCHES] = microtile.fetches
 
 
-def _columns(block: blocks.Block, axes: Sequence[Axis], size: int) -> Array:
-    """The list of a band's blocks. Listed columns are taken in the order of their addresses."""
-    flipped = [axis for axis in axes if axis.source < 0 and block.step >= 0]
+def _columns(microtile: microtiles.Microtile, axes: Sequence[Axis], size: int) -> Array:
+    """The list of a band's microtiles. Listed columns are taken in the order of their addresses."""
+    flipped = [axis for axis in axes if axis.source < 0 and microtile.step >= 0]
     forwards = [Axis(a.extent, -a.source, -a.target) if a in flipped else a for a in axes]
-    across = _windows(_offsets(forwards, "target"), block.columns, block.step or size)
+    across = _windows(_offsets(forwards, "target"), microtile.columns, microtile.step or size)
     for axis in flipped:
         across[:, 0] += (axis.extent - 1) * axis.source
         across[:, 1:] += (axis.extent - 1) * axis.target
-    return across[:, : 1 + block.listed_columns]
+    return across[:, : 1 + microtile.listed_columns]
 
 
 def _loops(cuts: Sequence[Cut]) -> list[_Loop]:
-    """In the source's order: reads need the help of neighbours, and streaming writes do not."""
+    """The loops from tile to tile, in the source's order.
+
+    Reads gain from neighbouring reads, whereas non-temporal stores are as fast in any order.
+    """
     loops, digit = [], 1
     for cut in cuts:
         shapes = len(cut.extents)
@@ -154,7 +157,7 @@ def _loops(cuts: Sequence[Cut]) -> list[_Loop]:
 
 
 def _offsets(axes: Sequence[Axis], stride: str) -> Array:
-    """Of each point of a box, whose fastest axis is first."""
+    """The "source" or "target" offset of each point of a box, whose fastest axis is first."""
     found = _ORIGIN
     for axis in axes:
         if axis.extent > 1:
@@ -177,22 +180,25 @@ def _windows(offsets: Array, width: int, size: int) -> Array:
 
 
 def _repeated(entries: Array, count: int, first_step: int, other_step: int) -> Array:
-    """A list again and again, with the first offset of each entry moving by a step of its own."""
+    """Repeat a list `count` times. The first offset of each entry moves by a step of its own."""
     steps = np.full(entries.shape[1], other_step)
     steps[0] = first_step
     repeated: Array = np.arange(count)[:, None, None] * steps + entries
     return repeated.reshape(-1, len(steps))
 
 
-def _on_stage(axes: Sequence[Axis], run: int) -> list[Axis]:
-    """Runs lie an odd number of lines apart, so that they spread over the cache's sets."""
+def _in_staging_buffer(axes: Sequence[Axis], run: int) -> list[Axis]:
+    """The axes with their strides in the staging buffer.
+
+    Runs lie an odd number of lines apart, so that they spread over the cache's sets.
+    """
     pitch = ceil_div(run, f.LINE) * f.LINE | f.LINE
     placed = []
     for axis in axes:
         placed.append(Axis(axis.extent, axis.source, pitch))
         pitch *= axis.extent
     if pitch + f.LINE > f.STAGE_BYTES:
-        raise AssertionError("a tile is larger than the stage")
+        raise AssertionError("a tile is larger than the staging buffer")
     return placed
 
 
@@ -202,7 +208,7 @@ def _lines(run: list[Axis], outer: list[Axis], needed: range, size: int) -> Arra
     between = [axis for axis in run + outer if axis not in along]
     starts = _offsets(between, "source")
     if not any(axis in along for axis in run):
-        starts = starts.reshape(-1, blocks.length(run))[:, needed.start : needed.stop].ravel()
+        starts = starts.reshape(-1, microtiles.length(run))[:, needed.start : needed.stop].ravel()
     lowest = sum((axis.extent - 1) * min(axis.source, 0) for axis in along)
     # A run that may start anywhere in a line can reach into one more.
     within = np.minimum(np.arange(0, span + f.LINE - 1, f.LINE), span - 1)

@@ -20,7 +20,7 @@ from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu import native
 from tpose.kernels.cpu.tables import Table
 
-_NAP = 1e-4  # seconds between looks at a helper that takes long over its last tiles
+_NAP = 1e-4  # seconds between polls of a helper that is slow with its last tiles
 _local = threading.local()
 
 
@@ -32,8 +32,8 @@ def working_memory() -> int:
     return int(_local.work)
 
 
-class Job:
-    """One copy, from and to the given addresses of `arrays`."""
+class SharedCopy:
+    """One copy that several threads work on, between the given addresses of `arrays`."""
 
     def __init__(self, table: Table, arrays: tuple[Array, ...], source: int, target: int) -> None:
         self._table, self._arrays, self._addresses = table, arrays, (source, target)
@@ -51,7 +51,7 @@ class Job:
         except BaseException:
             self._finish(f.CANCEL)
             raise
-        self._arrays = ()  # a late helper still holds the job, and must not keep them alive
+        self._arrays = ()  # a late helper still holds the copy, and must not keep them alive
 
     def help(self) -> None:
         """Copy tiles until none is left to claim."""
@@ -80,22 +80,22 @@ class _Helpers:
 
     def forget(self) -> None:
         """Start afresh, as the child of a fork must."""
-        self._jobs: SimpleQueue[Job] = SimpleQueue()
+        self._copies: SimpleQueue[SharedCopy] = SimpleQueue()
         self._count = 0
 
-    def call(self, job: Job, wanted: int) -> None:
-        """Offer a job to so many helpers, or to as many as the system allows."""
+    def call(self, copy: SharedCopy, wanted: int) -> None:
+        """Offer a copy to `wanted` helpers, or to as many as the system lets us start."""
         if self._count < wanted:
             with contextlib.suppress(RuntimeError):
                 while self._count < wanted:
                     threading.Thread(target=self._serve, name="tpose-kernel", daemon=True).start()
                     self._count += 1
         for _ in range(min(wanted, self._count)):
-            self._jobs.put(job)
+            self._copies.put(copy)
 
     def _serve(self) -> None:
         while True:
-            self._jobs.get().help()
+            self._copies.get().help()
 
 
 _helpers = _Helpers()

@@ -11,15 +11,15 @@ from tpose.core.box import Shape, even_step
 from tpose.core.collapse import Axis, collapse
 from tpose.core.sizes import ceil_div
 from tpose.kernels.cpu import fields as f
-from tpose.kernels.cpu.blocks import VECTOR
+from tpose.kernels.cpu.microtiles import VECTOR
 
 # The bytes that a tile's runs aim at, in the source and in the target. Each item of a target's
 # run comes from another row of the source, and an Intel core that waits for memory slows down by a
 # third once it reads more than 64 rows at a time. So a large copy has shorter runs in the target.
 _RUNS_IN_CACHE, _RUNS_IN_MEMORY = (256, 512), (512, 256)
 _TILE_BYTES = 12 << 10  # runs grow until a tile is this large
-_SLACK = 2  # a run may be so many times as long to take all of an axis, and join its neighbours
-_LONG_ITEM = 1024  # past this, an item is a run of its own and needs no stage
+_SLACK = 2  # a run may be this many times its goal, if it then takes all of an axis
+_LONG_ITEM = 1024  # past this, an item is a run of its own and needs no staging buffer
 _LONG_RUN = 4096  # past this, the lines that a run shares with others cost next to nothing
 _MOST_OVERLAP = 192  # bytes that cost as much to move twice as those lines do
 
@@ -37,12 +37,12 @@ class Cut(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        """How many there are along the axis."""
+        """How many tiles lie along the axis."""
         return ceil_div(self.axis.extent - self.overlap, self.step)
 
     @property
     def extents(self) -> tuple[int, ...]:
-        """Of a tile; then of the last one and of the first one, where those differ."""
+        """The extent of a tile; then those of the last and the first tile, where they differ."""
         last = self.axis.extent - (self.tiles - 1) * self.step
         if last == self.step and not self.overlap:
             return (last,)
@@ -71,7 +71,7 @@ class Tiling(NamedTuple):
 def tile(
     shape: Shape, source: Shape, target: Shape, itemsize: int, *, stream: bool, phase: int | None
 ) -> Tiling:
-    """The tiles of a copy between these strides. `stream` writes around the cache.
+    """The tiles of a copy between these strides. `stream` asks for non-temporal stores.
 
     `phase` is the target's address modulo the size of a cache line, if that is known.
     """
@@ -83,7 +83,7 @@ def tile(
     size, axes = copy.itemsize, copy.axes[::-1]
     if unmoved := size > _LONG_ITEM or not axes:
         size, axes = 1, (Axis(size, 1, 1), *axes)
-    cuts = [Cut(*pair) for pair in zip(axes, _steps(axes, size, stream), strict=True)]
+    cuts = [Cut(*pair) for pair in zip(axes, _tile_extents(axes, size, stream), strict=True)]
 
     run, inside = size, 0
     for cut in cuts:
@@ -120,8 +120,8 @@ def source_run(axes: Sequence[Axis], size: int) -> tuple[list[Axis], int]:
     return found, size
 
 
-def _steps(axes: Sequence[Axis], size: int, stream: bool) -> list[int]:
-    """A tile's extents. An axis that is fast on both sides serves both runs."""
+def _tile_extents(axes: Sequence[Axis], size: int, stream: bool) -> list[int]:
+    """A tile's extent along each axis. An axis that is fast on both sides serves both runs."""
     by_target = range(len(axes))
     by_source = sorted(by_target, key=lambda index: abs(axes[index].source))
     source_unit = _unit(axis.source for axis in axes)
