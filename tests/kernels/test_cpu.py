@@ -55,21 +55,23 @@ def _table(shape, axes, size, source_step=1, target_step=1):
     result = [shape[axis] for axis in axes]
     target = dense_strides(result, range(len(shape)), size * target_step)
     strides = tuple(source[axis] for axis in axes), target
-    return tables.Table(tiling.tile(result, *strides, size, stream=True, phase=16), lambda block: 0)
+    return tables.Table(
+        tiling.tile(result, *strides, size, stream=True, phase=16), lambda microtile: 0
+    )
 
 
 def test_the_contract_reaches_every_kind_of_mover():
     cases = (case for case in family_cases() if 0 not in case[0])
-    kinds = {block.kind for case in cases for block in _table(*case).blocks}
+    kinds = {microtile.kind for case in cases for microtile in _table(*case).microtiles}
     assert kinds == {"items", "square", "crowded", "interleave", "split", "pick"}
 
 
 @pytest.mark.parametrize("steps", [(1, 1), (-1, 1), (3, 1), (1, 2), (2, -1)])
 def test_tiles_of_huge_arrays_fit_the_stage_and_their_tables_stay_small(steps):
     for case in [((1000, 750), (1, 0), 1), *random_cases(500, seed=3, most=10**12)]:
-        table = _table(*case, *steps)  # which refuses a tile that is larger than the stage
+        table = _table(*case, *steps)  # which refuses a tile that is larger than the staging buffer
         assert table.nbytes < 1 << 20, case
-        assert all(block.fetches <= fields.SPARE_LINES for block in table.blocks), case
+        assert all(microtile.fetches <= fields.SPARE_LINES for microtile in table.microtiles), case
 
 
 def test_callers_on_many_threads_share_the_helpers():

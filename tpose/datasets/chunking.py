@@ -19,18 +19,21 @@ _MOST_SHRINKING = 32
 def with_storage(
     result: Dataset, origins: Mapping[str, tuple[ArrayInfo, AxisMap]], request: Request, label: str
 ) -> Dataset:
-    """`origins` gives the source and the map of each array of the target called `label`."""
+    """Give every array of the target `label` its storage.
+
+    `origins` has the source's array and the axis map of each.
+    """
     storage = request.storage.resolved(axis_names(result.arrays.values()))
-    for grid in filter(None, (storage.chunks, storage.shards)):
-        grid.check(list(result.arrays.values()), label)
+    for option in filter(None, (storage.chunks, storage.shards)):
+        option.check(list(result.arrays.values()), label)
     is_new_join = request.needs_order and not request.first_release_chunks
-    crumbled = _crumbled_coordinates(result) if is_new_join else set()
+    fragmented = _fragmented_coordinates(result) if is_new_join else set()
     nodes: dict[str, Node] = {}
     for name, info in result.arrays.items():
         inherits = not info.moved or (
             name in origins and not request.first_release_chunks and _suits_result(*origins[name])
         )
-        info = storage.apply(info, inherits=inherits and name not in crumbled)
+        info = storage.apply(info, inherits=inherits and name not in fragmented)
         if request.resumed_chunks and name in request.resumed_chunks:
             chunks, shards = request.resumed_chunks[name]
             info = replace(info, chunks=chunks, shards=shards)
@@ -38,7 +41,7 @@ def with_storage(
     return result.updated(nodes)
 
 
-def _crumbled_coordinates(dataset: Dataset) -> set[str]:
+def _fragmented_coordinates(dataset: Dataset) -> set[str]:
     """The coordinates with many tiny chunks, as after a join: one for each day's two bounds."""
     from tpose.datasets import conventions
 

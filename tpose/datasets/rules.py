@@ -1,4 +1,9 @@
-"""Decides which order, if any, each array of a dataset takes."""
+"""Decides which order, if any, each array of a dataset takes.
+
+With `--rule '*.weight=OIHW:HWIO'`, the array `conv.weight (64, 3, 7, 7)` takes that order, and
+`fc.weight (10, 512)` takes none: the glob matches, but the order does not *fit* its rank. An order
+by axis names fits any array that has two or more of those axes.
+"""
 
 from __future__ import annotations
 
@@ -66,7 +71,7 @@ def subject_of(label: str, path: str) -> str:
 
 
 def axis_names(infos: Iterable[ArrayInfo]) -> list[str]:
-    """Every name that some arrays have for an axis, once."""
+    """The distinct axis names of some arrays, in the order in which they first appear."""
     return list(dict.fromkeys(name for info in infos for name in info.names if name))
 
 
@@ -121,7 +126,7 @@ def arrange_all(
 
 
 def _no_match(rule: Rule, dataset: Dataset, label: str) -> UsageError:
-    """If the glob is right and the order is not, the arrays that it names show why."""
+    """The error for a rule that fits nothing. It shows any arrays that the glob matches."""
     named = [] if rule.glob is None else matching(dataset, rule.glob)
     arrays = {name: dataset.arrays[name] for name in named} or dataset.arrays
     shown = listing([f"{n or '/'} {describe(i.shape, i.names)}" for n, i in arrays.items()], 6)
@@ -170,7 +175,7 @@ def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:
 
 
 def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> AxisMap | None:
-    """None if the order is not for this array. A `pinned` one keeps its last axis last."""
+    """The array's map, or None if the order does not fit. A `pinned` last axis stays last."""
     order, shape = rule.order, info.true_shape
     names = info.names if info.packed_shape is None else (None,) * len(shape)
     if order.keeps:
@@ -180,7 +185,7 @@ def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> AxisMap | N
     )
     if not by_place:
         return _fit_by_name(order, shape, names, pinned, subject)
-    if not _has_room(order, len(shape)) or not set(order.names) <= set(names):
+    if not _fits_rank(order, len(shape)) or not set(order.names) <= set(names):
         return None
     axis_map = arrange(order, shape, names, subject)
     # Only a rule that names the array may move a vertex or string axis.
@@ -191,27 +196,27 @@ def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> AxisMap | N
 def _fit_by_name(
     order: Order, shape: Shape, names: Names, pinned: bool, subject: str
 ) -> AxisMap | None:
-    """An array orders whichever of the named axes it has."""
+    """Apply an order by names to whichever of those axes the array has."""
     free = len(shape) - 1 if pinned else len(shape)
     if free < 2:
         return None
     if len(order.tokens or ()) == 1 and order.names[0] in names[:free]:
         return arrange(order, shape, names, subject)  # explains why one name is not enough
-    if (own := _own_part(order, names[:free])) is None:
+    if (own := _with_only(order, names[:free])) is None:
         return None
     axis_map = arrange(own, shape[:free], names[:free], subject)
     return axis_map.with_last_axis(names[-1]) if pinned else axis_map
 
 
-def _has_room(order: Order, rank: int) -> bool:
+def _fits_rank(order: Order, rank: int) -> bool:
     if order.rank is not None:
         return order.rank == rank
     listed = [token for token in order.labels or order.tokens or () if token not in (REST, NEW)]
     return rank >= max(2, len(listed)) and all(-rank <= axis < rank for axis in order.numbers)
 
 
-def _own_part(order: Order, names: Names) -> Order | None:
-    """An order by names, cut down to those that an array has."""
+def _with_only(order: Order, names: Names) -> Order | None:
+    """An order by names, reduced to `names`. None if too little of it is left."""
     if order.swaps:
         swaps = tuple(pair for pair in order.swaps if set(pair) <= set(names))
         return replace(order, swaps=swaps) if swaps else None

@@ -36,7 +36,7 @@ class Move:
 
 @frozen
 class Selection:
-    """The target's dataset, before its format has had its say."""
+    """The target's dataset, before the target's format has adapted it."""
 
     dataset: Dataset
     moves: tuple[Move, ...]
@@ -44,7 +44,7 @@ class Selection:
 
 
 @frozen
-class _Job:
+class _Context:
     """What is asked of the source that messages call `label`, and where the result goes."""
 
     label: str
@@ -67,29 +67,31 @@ def select(
     source, label = opened.dataset, opened.label
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
-    job = _Job(label, request, file_format, target, losses, Arranger(request, opened, sources))
+    context = _Context(
+        label, request, file_format, target, losses, Arranger(request, opened, sources)
+    )
     if formats.traits(source).sequence and len(source.arrays) > 1:
         if not file_format.holds_sequence:
             raise several_in_a_row(label)
-        moves = [Move(name, name, job.arranger.alone(source, name)) for name in source.arrays]
+        moves = [Move(name, name, context.arranger.alone(source, name)) for name in source.arrays]
         result = _moved(source, moves, source.nodes, label)
-    elif (path := _path_in_new_target(source, job)) is not None:
-        moves, result = _one_array(source, wanted, path, job)
+    elif (path := _path_in_new_target(source, context)) is not None:
+        moves, result = _one_array(source, wanted, path, context)
     elif file_format.holds_series and source.format == file_format.name and len(wanted) > 1:
-        moves, result = _whole(source, wanted, job)
+        moves, result = _whole(source, wanted, context)
     elif target.name or not file_format.holds_many or _is_lone(source, file_format):
         # With no name from the target, it keeps its own; in Zarr it becomes the root.
         new_name = target.name or (
             None if file_format.holds_many and not file_format.is_folder else ""
         )
-        moves, result = _one_array(source, wanted, new_name, job)
+        moves, result = _one_array(source, wanted, new_name, context)
     else:
-        moves, result = _whole(source, wanted, job)
+        moves, result = _whole(source, wanted, context)
 
     complete = not request.extract and len(moves) == len(source.arrays)
     carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
     result = _measured(result, moves, opened)
-    _warn_of_reversal(source, moves, job)
+    _warn_of_reversal(source, moves, context)
     origins = {move.target: (source.arrays[move.source], move.axis_map) for move in carried}
     return Selection(with_storage(result, origins, request, str(target)), carried, complete)
 
@@ -102,46 +104,50 @@ def several_in_a_row(label: str) -> TposeError:
     )
 
 
-def _path_in_new_target(source: Dataset, job: _Job) -> str | None:
+def _path_in_new_target(source: Dataset, context: _Context) -> str | None:
     """Where the one array goes, if the name of a store asks for a convention around the array."""
-    if not job.file_format.is_folder:
+    if not context.file_format.is_folder:
         return None
     from tpose.datasets import conventions
 
-    return conventions.path_in_new_target(source, job.file_format, job.target)
+    return conventions.path_in_new_target(source, context.file_format, context.target)
 
 
 def _one_array(
-    source: Dataset, wanted: list[str], new_name: str | None, job: _Job
+    source: Dataset, wanted: list[str], new_name: str | None, context: _Context
 ) -> tuple[list[Move], Dataset]:
     """One array, without the groups around it."""
-    plain = has_no_metadata(source) and not job.file_format.is_folder and not job.request.spacing
+    is_bare = (
+        has_no_metadata(source)
+        and not context.file_format.is_folder
+        and not context.request.spacing
+    )
     carried: set[tuple[str, str]] = set()
-    if not plain:
+    if not is_bare:
         from tpose.datasets import conventions
 
         source = conventions.with_names(source)
-        carried = conventions.carried(source) if job.file_format.keeps_geometry else carried
-    name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), job.label)
-    _note_left_out(source, name, job, carried)
-    axis_map = job.arranger.alone(source, name)
+        carried = conventions.carried(source) if context.file_format.keeps_geometry else carried
+    name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
+    _note_left_out(source, name, context, carried)
+    axis_map = context.arranger.alone(source, name)
     moves = [Move(name, name if new_name is None else new_name, axis_map)]
-    if plain:
-        return moves, _moved(source, moves, {}, job.label)
-    return _with_metadata(source, moves, job, keeps_groups=False)
+    if is_bare:
+        return moves, _moved(source, moves, {}, context.label)
+    return _with_metadata(source, moves, context, keeps_groups=False)
 
 
-def _whole(everything: Dataset, wanted: list[str], job: _Job) -> tuple[list[Move], Dataset]:
+def _whole(everything: Dataset, wanted: list[str], context: _Context) -> tuple[list[Move], Dataset]:
     """The wanted arrays with all the nodes around them. An order is for the arrays that it fits."""
     from tpose.datasets import conventions
 
     source = conventions.trimmed(subset(everything, wanted))
-    axis_maps = job.arranger.together(source, everything)
+    axis_maps = context.arranger.together(source, everything)
     if any(axis_map.selects or axis_map.reshapes for axis_map in axis_maps.values()):
-        source = _without(source, conventions.left_out(source, axis_maps, job.losses.warn))
-        check_new_names(source, axis_maps, job.label)
+        source = _without(source, conventions.left_out(source, axis_maps, context.losses.warn))
+        check_new_names(source, axis_maps, context.label)
     moves = [Move(name, name, axis_maps[name]) for name in source.arrays]
-    return _with_metadata(source, moves, job, keeps_groups=True)
+    return _with_metadata(source, moves, context, keeps_groups=True)
 
 
 def _without(source: Dataset, paths: set[str]) -> Dataset:
@@ -153,7 +159,7 @@ def _without(source: Dataset, paths: set[str]) -> Dataset:
 
 
 def _with_metadata(
-    source: Dataset, moves: list[Move], job: _Job, *, keeps_groups: bool
+    source: Dataset, moves: list[Move], context: _Context, *, keeps_groups: bool
 ) -> tuple[list[Move], Dataset]:
     """The target's dataset, once the metadata of every convention has followed the arrays."""
     from tpose.datasets import conventions
@@ -164,26 +170,26 @@ def _with_metadata(
     def extremes(path: str) -> tuple[Any, Any] | None:
         from tpose.datasets import coordinates
 
-        return coordinates.extremes(job.arranger.source, path, axis_maps[path])
+        return coordinates.extremes(context.arranger.source, path, axis_maps[path])
 
     change = Change(
         source,
         axis_maps=axis_maps,
         paths={move.source: move.target for move in moves},
         keeps_groups=keeps_groups,
-        in_place=job.label == str(job.target),
-        format=job.file_format,
-        location=job.target,
-        zarr_version=_zarr_version(source, job.request),
-        warn=job.losses.warn,
+        in_place=context.label == str(context.target),
+        format=context.file_format,
+        location=context.target,
+        zarr_version=_zarr_version(source, context.request),
+        warn=context.losses.warn,
         extremes=extremes,
     )
-    result = _moved(source, moves, source.nodes if keeps_groups else {}, job.label)
-    if job.request.spacing:
+    result = _moved(source, moves, source.nodes if keeps_groups else {}, context.label)
+    if context.request.spacing:
         from tpose.datasets.spacing import with_spacing
 
         smaller = conventions.cut_followers(source) if keeps_groups else set()
-        change, result = with_spacing(change, result, job.request, job.label, smaller)
+        change, result = with_spacing(change, result, context.request, context.label, smaller)
     result = conventions.follow(change, result)
     return [replace(move, target=change.paths[move.source]) for move in moves], result
 
@@ -205,10 +211,12 @@ def _is_lone(source: Dataset, file_format: Format) -> bool:
     return all(isinstance(node, Group) and not node.attrs for node in others)
 
 
-def _note_left_out(source: Dataset, name: str, job: _Job, carried: set[tuple[str, str]]) -> None:
-    label, losses = job.label, job.losses
+def _note_left_out(
+    source: Dataset, name: str, context: _Context, carried: set[tuple[str, str]]
+) -> None:
+    label, losses = context.label, context.losses
     others = [other for other in source.arrays if other != name]
-    if others and not job.request.extract:
+    if others and not context.request.extract:
         losses.warn(f"only {name} of {label} is written; left out: {listing(others)}.")
     for path, node in source.nodes.items():
         if isinstance(node, Extra) and node.kind != "dimension":
@@ -219,11 +227,13 @@ def _note_left_out(source: Dataset, name: str, job: _Job, carried: set[tuple[str
             losses.metadata.append(f"attributes of /{path} ({listing(keys, 6)})")
 
 
-def _warn_of_reversal(source: Dataset, moves: list[Move], job: _Job) -> None:
-    """Whoever changes the format and gives no order may want only the new format."""
-    reversed_by_default = not job.request.all_rules and any(move.axis_map.moves for move in moves)
-    if reversed_by_default and formats.written_as(source.format) != job.file_format.name:
-        job.losses.warn(
+def _warn_of_reversal(source: Dataset, moves: list[Move], context: _Context) -> None:
+    """Warn a user who changes the format and gives no order that the axes are reversed."""
+    reversed_by_default = not context.request.all_rules and any(
+        move.axis_map.moves for move in moves
+    )
+    if reversed_by_default and formats.written_as(source.format) != context.file_format.name:
+        context.losses.warn(
             "the axes are reversed, since no order is given; to change only the format, add "
             "--axes ... (three dots)."
         )
@@ -246,7 +256,7 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
 
 
 def _as_stored(move: Move, info: ArrayInfo) -> Move:
-    """Packed items are copied as one row of bytes."""
+    """The move as the engine does it. Items of under a byte are copied as one row of bytes."""
     return move if info.packed_shape is None else replace(move, axis_map=unchanged((None,)))
 
 

@@ -30,7 +30,7 @@ class Sources:
 
     def absolute(self) -> Sources:
         """The same sources, as seen from any working directory."""
-        scratch = self.reading.scratch and os.path.abspath(self.reading.scratch)
+        scratch = os.path.abspath(self.reading.scratch) if self.reading.scratch else None
         return replace(
             self,
             locations=tuple(location.absolute() for location in self.locations),

@@ -57,7 +57,7 @@ class CF(Convention):
     def with_companions(
         self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
     ) -> AxisMaps:
-        """Bounds have their coordinate's axes in its order, unless they are `ruled` by name."""
+        """Give bounds the order of their coordinate, unless a `--rule` names them."""
         result = dict(axis_maps)
         for name, info in dataset.arrays.items():
             for path in named_by(dataset, name, *BOUNDS):
@@ -90,7 +90,7 @@ def _linked(dataset: Dataset, name: str) -> set[str]:
 
 
 def _ragged_indexes(dataset: Dataset, names: Container[str]) -> set[str]:
-    """The counts and indexes that say which feature each sample of the named arrays belongs to."""
+    """The count and index variables of CF's ragged arrays, for the arrays in `names`."""
     arrays = dataset.arrays
     axes = {axis for name, info in arrays.items() if name in names for axis in info.names if axis}
     return {
@@ -123,7 +123,7 @@ def _strings(dataset: Dataset) -> set[str]:
 
 
 def _connectivities(dataset: Dataset) -> set[str]:
-    """A mesh's tables have a row for each face or edge, unless the mesh names that axis."""
+    """A mesh's connectivity tables, whose row axis must stay first unless the mesh names it."""
     return {
         path
         for name, info in dataset.arrays.items()
@@ -134,11 +134,12 @@ def _connectivities(dataset: Dataset) -> set[str]:
 
 
 def _exchanges(axis_map: AxisMap, first: int, second: int) -> bool:
+    """Whether a map puts the source's axis `second` before its axis `first`."""
     return [axis for axis in axis_map.sources if axis in (first, second)] == [second, first]
 
 
 def _check_vertices(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> None:
-    """CF numbers the four corners of a cell by the order of its two axes."""
+    """Warn if the two axes of four-cornered cells swap, since CF numbers corners by them."""
     for name in sorted(bounds(dataset) & set(axis_maps)):
         info = dataset.arrays[name]
         four_cornered = info.ndim > 2 and info.shape[-1] == 4

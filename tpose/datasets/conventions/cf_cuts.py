@@ -81,7 +81,7 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
 
 
 def _updated(attrs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A change to None removes the attribute."""
+    """Apply changes to attributes. A change to None removes the attribute."""
     merged = {**attrs, **changes}
     return {key: value for key, value in merged.items() if value is not None or key not in changes}
 
@@ -111,7 +111,7 @@ def _listed_coordinates(change: Change, holder: str) -> dict[str, Any]:
 
 
 def _warn_of_bounds(change: Change) -> None:
-    """CF wants the edges of each cell in the direction of its coordinate."""
+    """Warn of flipped bounds, since CF lists a cell's edges in the direction of its axis."""
     turned = []
     for path in sorted(references.bounds(change.source)):
         shape = change.source.arrays[path].shape
@@ -126,7 +126,7 @@ def _warn_of_bounds(change: Change) -> None:
 
 
 def _warn_of_indexes(change: Change) -> None:
-    """Counts and indexes refer to positions, which a cut shifts."""
+    """Warn of counts and indexes whose values refer to positions that a cut has shifted."""
     source = change.source
     cut = {
         info.names[axis]

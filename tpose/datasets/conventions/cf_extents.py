@@ -19,7 +19,8 @@ from tpose.datasets.conventions.protocol import Change
 
 _OF_VALUES = re.compile(r"actual_(range|min|max)|data_(min|max)|STATISTICS_\w+")
 _EXTENT = re.compile(r"geospatial_(lat|lon|vertical)_(min|max)|(time)_coverage_(start|end)")
-# Other attributes of ACDD, with the kinds of axis that each sums up.
+# Other attributes of ACDD (the Attribute Convention for Data Discovery), with the kinds of axis
+# that each sums up.
 _SUMMARIES = {"geospatial_bounds": ("lat", "lon", "map"), "time_coverage_duration": ("time",)}
 _RESOLUTION = re.compile(r"(?:geospatial_(lat|lon|vertical)|(time)_coverage)_resolution")
 _KINDS = {
@@ -32,7 +33,10 @@ _KINDS = {
 
 
 def value_ranges(change: Change, path: str, stale: list[str]) -> dict[str, Any]:
-    """The new values of attributes like `actual_range`. Those that go are None, and `stale`."""
+    """The new values of attributes like `actual_range`.
+
+    An attribute that cannot be recomputed gets the value None, and is named in `stale`.
+    """
     info, axis_map = change.source.arrays[path], change.axis_maps[path]
     changes: dict[str, Any] = {}
     for key in filter(_OF_VALUES.fullmatch, info.attrs):
@@ -41,7 +45,7 @@ def value_ranges(change: Change, path: str, stale: list[str]) -> dict[str, Any]:
             continue
         is_coordinate = key == "actual_range" and info.names == (leaf(path),)
         extremes = change.extremes(path) if is_coordinate else None
-        changes[key] = extremes and _like(info.attrs[key], list(extremes))
+        changes[key] = _like(info.attrs[key], list(extremes)) if extremes else None
         if changes[key] is None:
             stale.append(f"{key} of {path or 'the array'}")
     return changes
@@ -65,7 +69,9 @@ def _kind(path: str, info: ArrayInfo) -> str | None:
     """Which of ACDD's extents a coordinate gives."""
     clues = [info.attrs.get(key) for key in ("units", "standard_name", "positive")]
     texts = [each for each in (*clues, leaf(path), info.attrs.get("axis")) if isinstance(each, str)]
-    return next((k for text in texts for k, form in _KINDS.items() if form.fullmatch(text)), None)
+    return next(
+        (k for text in texts for k, pattern in _KINDS.items() if pattern.fullmatch(text)), None
+    )
 
 
 def coverage(
@@ -143,4 +149,4 @@ def _extent(change: Change, paths: list[str], kind: str, upper: bool, old: Any) 
         return _like(old, [extremes[upper]])
     calendar = calendar_of(change.source.arrays[paths[0]])
     date = calendar.show(extremes[upper]) if calendar and isinstance(old, str) else None
-    return date and f"{date}Z"
+    return f"{date}Z" if date else None

@@ -15,18 +15,18 @@ ROWS, COLUMNS = ("y", "lat", "latitude"), ("x", "lon", "longitude")  # their usu
 
 
 def follow_geotransforms(change: Change, target: Dataset) -> Dataset:
-    """GDAL adds a matrix to the grid mapping, which takes column and row numbers to the map."""
-    grids: dict[str, set[tuple[range, range] | None]] = {}
+    """Update the matrix that GDAL adds to a grid mapping, from pixels to map coordinates."""
+    taken_by_mapping: dict[str, set[tuple[range, range] | None]] = {}
     for holder, info in change.source.arrays.items():
         for path in references.named_by(change.source, holder, "grid_mapping"):
             if info.ndim > 1 and "GeoTransform" in change.source.arrays[path].attrs:
-                grids.setdefault(path, set()).add(_grid(change, holder))
+                taken_by_mapping.setdefault(path, set()).add(_rows_and_columns(change, holder))
     changed: dict[str, Node] = {}
-    for path, found in grids.items():
-        info, grid = target.arrays[change.paths[path]], next(iter(found))
+    for path, found in taken_by_mapping.items():
+        info, taken = target.arrays[change.paths[path]], next(iter(found))
         if all(each and all(at.start == 0 and at.step == 1 for at in each) for each in found):
             continue
-        matrix = _matrix(info.attrs["GeoTransform"], *grid) if grid and len(found) == 1 else None
+        matrix = _matrix(info.attrs["GeoTransform"], *taken) if taken and len(found) == 1 else None
         if matrix is None:
             change.warn(f"GeoTransform of {path} is for the source's order of rows and columns.")
         else:
@@ -36,8 +36,8 @@ def follow_geotransforms(change: Change, target: Dataset) -> Dataset:
     return target.updated(changed)
 
 
-def _grid(change: Change, path: str) -> tuple[range, range] | None:
-    """The rows and the columns that are taken, or None if they are no rows and columns any more."""
+def _rows_and_columns(change: Change, path: str) -> tuple[range, range] | None:
+    """The rows and the columns that are taken, or None if they are swapped or regrouped."""
     info, axis_map = change.source.arrays[path], change.axis_maps[path]
     names = [(name or "").lower() for name in info.names]
     named = [next((n for n, name in enumerate(names) if name in k), -1) for k in (ROWS, COLUMNS)]

@@ -55,11 +55,12 @@ def axis_coordinates(dataset: Dataset, holder: str, axis: int) -> Iterator[str]:
 
 
 def is_link(key: str) -> bool:
+    """Whether an attribute of this name lists other arrays, beyond those in `SUPPORT`."""
     return key in _LINKS or key.endswith(("_coordinates", CONNECTIVITY))
 
 
 def bounds(dataset: Dataset) -> set[str]:
-    """The arrays that hold cells' vertices, and those terms of their formulas that do."""
+    """The arrays that hold the vertices of cells, and their formulas' terms that do too."""
     arrays = dataset.arrays
     named = {path for name in arrays for path in named_by(dataset, name, *BOUNDS)}
     return named | {

@@ -1,5 +1,9 @@
 """NeXus: an NXdata group's `axes`, `*_indices` and companions follow its signal.
 
+An NXdata group, here a *plot*, has one *signal* array and *fields* that give its axes values. If
+`counts (angle, tof)` has `axes = ["angle", "tof"]` and `tof_indices = 1`, swapping the two gives
+`axes = ["tof", "angle"]` and `tof_indices = 0`. Its errors and masks are swapped too.
+
 A cut of the signal cuts its axis fields too. A field of bin edges keeps the edges of the bins that
 are taken: `--slice 2:5` takes the edges 2 to 5. With a step, the bins no longer touch, and a field
 of edges is left out.
@@ -65,14 +69,13 @@ class NeXus(Convention):
         for plot, axes, path in _edge_fields(dataset):
             if axis_map := selections.get(plot.path(plot.signal)):
                 info, bins = dataset.arrays[path], axis_map.positions(plot.info.shape)
-                index = [
-                    _edges(bins[axis], is_dropped=axis not in axis_map.sources)
-                    if length > plot.info.shape[axis]
-                    else bins[axis]
-                    if axis in axis_map.sources
-                    else bins[axis].start
-                    for axis, length in zip(axes, info.shape, strict=True)
-                ]
+                index: list[range | int] = []
+                for axis, length in zip(axes, info.shape, strict=True):
+                    is_dropped = axis not in axis_map.sources
+                    if length > plot.info.shape[axis]:
+                        index.append(_edges(bins[axis], is_dropped=is_dropped))
+                    else:
+                        index.append(bins[axis].start if is_dropped else bins[axis])
                 result[path] = AxisMap.selecting(info.shape, info.names, index)
         return result
 
@@ -160,7 +163,7 @@ def _is_standard(key: str, plot: Plot) -> bool:
 
 
 def _with_present_signals(plot: Plot) -> dict[str, Any]:
-    """The group's attributes. Every signal that it lists must exist."""
+    """The group's attributes, without the auxiliary signals that the dataset lacks."""
     attrs = dict(plot.group.attrs)
     listed = words(attrs.get(AUXILIARY))
     present = [field for field in listed if join(plot.name, field) in plot.dataset.nodes]
@@ -242,7 +245,8 @@ def _new_position(entry: Any, taken: range) -> Any:
 def _new_indices(plot: Plot, axis_maps: AxisMaps, warn: Warn) -> dict[str, Any]:
     """The `*_indices` attributes that change; None for those that go."""
     axis_map, rank, axes = axis_maps[plot.path(plot.signal)], plot.info.ndim, plot.axes
-    # Undeclared, they are a field's places in `axes`, which cannot say in what order it has them.
+    # Without `*_indices`, a field spans its places in `axes`. That cannot say in which order the
+    # field has those axes, so a field with several places may need the attribute now.
     implied = {
         field: [axis for axis, each in enumerate(axes) if each == field]
         for field in axes

@@ -31,7 +31,7 @@ class Plot:
     signal: str  # its name in the group
 
     def path(self, field: str) -> str:
-        """Where a field is stored, which is often elsewhere."""
+        """Where a field is stored. It is often a link to another group."""
         return resolve(self.dataset, join(self.name, field))
 
     @property
@@ -54,10 +54,11 @@ class Plot:
     def signal_fields(self) -> list[str]:
         """The signal, and the fields that may have a value for each of its values."""
         signals = [self.signal, *words(self.group.attrs.get(AUXILIARY))]
-        fields = [each for signal in signals for each in self._with_attendants(signal)]
+        fields = [each for signal in signals for each in self._with_companions(signal)]
         return [*fields, "errors", "scaling_factor", "offset"]
 
-    def _with_attendants(self, field: str) -> list[str]:
+    def _with_companions(self, field: str) -> list[str]:
+        """A field's name, and the names that its errors and corrections would have."""
         info = self.dataset.arrays.get(self.path(field))
         named = words(info.attrs.get("uncertainties")) if info else []
         return [field, *named, *(field + suffix for suffix in (_ERRORS, *CORRECTIONS))]
@@ -66,7 +67,7 @@ class Plot:
         """The signal and each axis field, with the paths of all that must have its shape."""
         families = {"signal": self.signal_fields}
         for field in (*self.axes, *self.indices):
-            families[f"field {field}"] = self._with_attendants(field)
+            families[f"field {field}"] = self._with_companions(field)
         arrays = self.dataset.arrays
         for title, fields in families.items():
             paths = list(map(self.path, fields))
@@ -89,7 +90,10 @@ class Plot:
         }
 
     def _numbered_fields(self) -> dict[str, list[int]]:
-        """Older files put `axis=1` on the field of the fastest axis, though some mean the first."""
+        """The signal's axis for each field that is marked in the old way, as in `axis=1`.
+
+        1 means the fastest axis, but some writers mean the first, so the field's length decides.
+        """
         shape, found = self.info.shape, {}
         for name in (path for path in self.dataset.nodes if path and parent(path) == self.name):
             info = self.dataset.arrays.get(resolve(self.dataset, name))
@@ -101,8 +105,8 @@ class Plot:
         return found
 
     def shaped_like(self, field: str) -> list[str]:
-        """The paths of an axis field, and of those of its attendants that have its shape."""
-        arrays, paths = self.dataset.arrays, list(map(self.path, self._with_attendants(field)))
+        """The paths of an axis field, and of those of its companions that have its shape."""
+        arrays, paths = self.dataset.arrays, list(map(self.path, self._with_companions(field)))
         return [p for p in paths if p in arrays and arrays[p].shape == arrays[paths[0]].shape]
 
     def has_edges(self, field: str, axes: list[int]) -> bool:
@@ -113,7 +117,7 @@ class Plot:
 
 
 def axis_numbers(value: Any, rank: int) -> Array | None:
-    """An attribute as axes of the signal, if it is such. Some writers store them as text."""
+    """An attribute as axis numbers of the signal, or None. Some writers store them as text."""
     if texts := words(value):
         if not all(re.fullmatch("[0-9]{1,3}", word) for word in texts):
             return None
@@ -151,6 +155,6 @@ def plots(dataset: Dataset) -> Iterator[Plot]:
 
 
 def _is_marked_signal(dataset: Dataset, name: str) -> bool:
-    """Older files put `signal=1` on the field, as a number or as text."""
+    """Whether a field has `signal=1`, as a number or as text, which older files use."""
     info = dataset.arrays.get(resolve(dataset, name))
     return info is not None and list(map(str, np.ravel(info.attrs.get("signal", 0)))) == ["1"]

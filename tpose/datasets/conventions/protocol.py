@@ -140,7 +140,7 @@ class Convention(Protocol):
     def with_companions(
         self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
     ) -> AxisMaps:
-        """`axis_maps`, extended to arrays that must match them. A `--rule` has named the `ruled`.
+        """Add maps for the arrays that must match the others. `--rule` named those in `ruled`.
 
         The dataset is as the selection leaves it, and the maps are of the order alone.
         """

@@ -83,7 +83,7 @@ def as_omero(info: ArrayInfo) -> tuple[dict[str, Any], ArrayInfo]:
 
 
 def _channel(record: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
-    """OME-Zarr wants a colour and a window for every channel."""
+    """One channel of `omero`, with defaults for the colour and window that OME-Zarr requires."""
     least, most = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
     start, end = float(least), float(most)
     with contextlib.suppress(KeyError, TypeError, ValueError):
@@ -99,7 +99,7 @@ def _channel(record: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
 
 
 class Channels:
-    """Collects them from each source. `axes` gives the axis along which each array is joined."""
+    """Collects the channels of joined sources. `axes` has the joined axis of each array."""
 
     def __init__(self, first: Dataset, axes: Mapping[str, int | None]) -> None:
         self._axes, self._first = axes, _listed(first, axes)
@@ -111,7 +111,7 @@ class Channels:
         self._all = {name: known + own[name] for name, known in self._all.items() if name in own}
 
     def hidden(self, dataset: Dataset) -> Dataset:
-        """A source without them, since they may well differ from one source to the next."""
+        """A source without its channels, which may differ from one source to the next."""
         return _replaced(dataset, {name: [] for name in _listed(dataset, self._axes)})
 
     def joined(self, first: Dataset) -> Dataset:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tpose.core.geometry import Geometry
-from tpose.core.model import Dataset, Group, Node, join
+from tpose.core.model import Dataset, Group, Node
 from tpose.datasets.conventions.ome import channels, multiscales
-from tpose.datasets.conventions.ome.images import MALFORMED
+from tpose.datasets.conventions.ome.images import MALFORMED, level_paths
 from tpose.datasets.conventions.ome.multiscales import Entry
 from tpose.datasets.conventions.ome.placement import geometry_of, placed, rescaled
 from tpose.datasets.conventions.ome.pyramids import leaders
@@ -15,7 +15,7 @@ from tpose.datasets.conventions.protocol import Change
 
 
 def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
-    """The nodes that change."""
+    """The groups and levels of the target whose metadata changes, with their new metadata."""
     version = change.zarr_version if change.format.is_folder else None
     geometry = _Geometries(change, target)
     changed: dict[str, Node] = {}
@@ -25,7 +25,7 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
         metadata, others = multiscales.split(node.attrs)
         images: list[Entry] = []
         for entry in multiscales.entries(metadata):
-            paths = _levels(name, entry)
+            paths = level_paths(name, entry)
             first = target.arrays[paths[0]]
             if not images:
                 source, axis_map = change.source.arrays[paths[0]], change.axis_maps[paths[0]]
@@ -45,10 +45,6 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
     return changed
 
 
-def _levels(group: str, entry: Entry) -> list[str]:
-    return [join(group, level["path"]) for level in entry["datasets"]]
-
-
 class _Geometries:
     """The geometry of each level of the target. `--spacing` has set that of full levels alone."""
 
@@ -58,7 +54,7 @@ class _Geometries:
         for name, node in change.source.nodes.items():
             metadata = multiscales.split(node.attrs)[0] if isinstance(node, Group) else {}
             for entry in multiscales.entries(metadata):
-                for path, level in zip(_levels(name, entry), entry["datasets"], strict=True):
+                for path, level in zip(level_paths(name, entry), entry["datasets"], strict=True):
                     try:
                         self._recorded[path] = geometry_of(entry, level)
                     except MALFORMED:

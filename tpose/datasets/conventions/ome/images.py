@@ -18,7 +18,7 @@ from tpose.formats.base import InStore, Warn
 LEVEL = "0"  # the array of a new image
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 _OF_EVERY_LEVEL = ("omero", "image-label")  # channels and colours
-_MEMBERS = {"plate": "wells", "well": "images"}  # the list of groups in each
+_MEMBERS = {"plate": "wells", "well": "images"}  # the key that lists the groups of each
 
 
 class _Image(NamedTuple):
@@ -46,7 +46,9 @@ def with_names(dataset: Dataset) -> Dataset:
             for group, metadata in _described(dataset):
                 for entry in multiscales.entries(metadata):
                     names = multiscales.axis_names(metadata, entry)
-                    for path, level in zip(_levels(group, entry), entry["datasets"], strict=True):
+                    for path, level in zip(
+                        level_paths(group, entry), entry["datasets"], strict=True
+                    ):
                         described[path] = names, entry, level
     else:
         for path, info in dataset.arrays.items():
@@ -63,7 +65,7 @@ def with_names(dataset: Dataset) -> Dataset:
 
 
 def trimmed(dataset: Dataset) -> Dataset:
-    """The dataset with the levels that it lacks unlisted, and the others named."""
+    """Remove absent levels from each image's metadata, and name the axes of the others."""
     if not is_image(dataset):
         return dataset
     groups: dict[str, Node] = {}
@@ -83,7 +85,7 @@ def label_levels(dataset: Dataset) -> set[str]:
 
 
 def check_xml(target: Dataset, warn: Warn) -> None:
-    """Bio-Formats records each image's sizes and order of axes a second time, in a file."""
+    """Warn of the OME-XML file in which Bio-Formats records each image's axes a second time."""
     if is_image(target) and any(info.moved for info in target.arrays.values()):
         for name, node in target.nodes.items():
             if isinstance(node, Extra) and leaf(name) in ("OME", "METADATA.ome.xml"):
@@ -101,7 +103,8 @@ def _described(dataset: Dataset) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((name, multiscales.split(group.attrs)[0]) for name, group in described_groups(dataset))
 
 
-def _levels(group: str, entry: Entry) -> list[str]:
+def level_paths(group: str, entry: Entry) -> list[str]:
+    """The path of each level of the image `entry` in `group`, from the largest."""
     return [join(group, level["path"]) for level in entry["datasets"]]
 
 
@@ -110,7 +113,7 @@ def images(dataset: Dataset, *, selected: bool = False) -> Iterator[_Image]:
     for group, metadata in _described(dataset):
         for entry in multiscales.entries(metadata):
             try:
-                axes, levels = multiscales.axis_names(metadata, entry), _levels(group, entry)
+                axes, levels = multiscales.axis_names(metadata, entry), level_paths(group, entry)
                 if selected and levels and (first := dataset.arrays[levels[0]]).ndim < len(axes):
                     axes = tuple(name for name in axes if name in first.names) or axes
                 if {dataset.arrays[level].ndim for level in levels} != {len(axes)}:

@@ -54,7 +54,7 @@ def new_image(change: Change, target: Dataset) -> Dataset:
 
 
 def _names(info: ArrayInfo, known: list[str]) -> Names:
-    """Viewers look for c and z. So samples become c, and a stack of planes z, or else t."""
+    """Axis names that viewers know. The axis `s` becomes `c`, and one unnamed axis `z` or `t`."""
     names = list(target_names(info.names, known))
     if "s" in names and "c" not in names and "s" not in known:
         names[names.index("s")] = "c"

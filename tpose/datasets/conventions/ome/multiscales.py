@@ -30,7 +30,7 @@ _TIME, _OTHER, _SPACE = range(3)  # the kinds of axes, in the order in which the
 
 
 def split(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A group's attributes as OME's and the others. 0.5 nests its own under `ome`."""
+    """Split a group's attributes into OME's and the others. 0.5 nests OME's under `ome`."""
     if isinstance(attrs.get("ome"), dict):
         return dict(attrs["ome"]), {key: attrs[key] for key in attrs if key != "ome"}
     ours = {key: attrs[key] for key in attrs if key in _KEYS}
@@ -86,7 +86,7 @@ def axis_names(metadata: Mapping[str, Any], entry: Entry) -> tuple[str, ...]:
 
 def target_names(names: Names, known: Sequence[str]) -> Names:
     """Names for an image's axes: those that it did not have are in lower case, as is usual."""
-    return tuple(name if name in known else name and name.lower() for name in names)
+    return tuple(name.lower() if name and name not in known else name for name in names)
 
 
 def new_axis(name: str | None) -> dict[str, str]:

@@ -98,7 +98,10 @@ def _can_reshape(info: ArrayInfo, model: ArrayInfo, axis_map: AxisMap) -> bool:
 
 
 def _ordered_like(image: AxisMap, own: tuple[str, ...]) -> AxisMap:
-    """A label gains its image's new axes. Those that both have trade places; any others stay."""
+    """The map that gives a label image the order of its image, and that image's new axes.
+
+    The axes that both have fill their own slots in the image's order, and any others stay.
+    """
     rank = len(image.names) - image.added
     places = zip(image.names, image.permutation, strict=True)
     new = [name for name, axis in places if axis >= rank and name not in own]
