@@ -15,7 +15,7 @@ import tpose
         ("g/zarr.json", "out.zarr"),
         ("2 theta/counts", "out.mat"),
         ("__metadata__", "out.safetensors"),
-        ("g/counts ", "out.nc"),
+        ("g/_nc4_non_coord_counts", "out.nc"),
     ],
 )
 def test_an_array_with_an_awkward_name_is_converted_alone(command, refused, name, target):
