@@ -2,9 +2,9 @@
 
 `dataclass(frozen=True)` writes and compiles six methods for every class, which takes a millisecond.
 The command defines some seventy such classes before it moves a byte, and that took two thirds as
-long as importing NumPy. `@frozen` gives a class the same methods as closures, and compiles nothing.
-The class is still a dataclass to `dataclasses.replace`, `dataclasses.fields` and type checkers.
-A subclass that adds fields must use `@frozen` too.
+long as importing NumPy. `@frozen` gives a class the same methods as closures, and compiles only
+`__init__`, when the first instance is made. The class is still a dataclass to `dataclasses.replace`,
+`dataclasses.fields` and type checkers. A subclass that adds fields must use `@frozen` too.
 """
 
 from __future__ import annotations
@@ -30,13 +30,19 @@ def frozen(cls: type[T]) -> type[T]:
         return tuple(map(vars(self).get, compared))
 
     def equals(self: T, other: Any) -> Any:
-        return key(self) == key(other) if type(other) is type(self) else NotImplemented
+        if type(other) is not type(self):
+            return NotImplemented
+        return self is other or key(self) == key(other)
 
     def text(self: T) -> str:
         values = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__qualname__}({values})"
 
-    own.__init__ = _initialiser(cls, every)
+    def initialise(self: T, /, *positional: Any, **named: Any) -> None:
+        own.__init__ = _initialiser(cls, every)
+        own.__init__(self, *positional, **named)
+
+    own.__init__ = initialise
     own.__setattr__ = own.__delattr__ = _refuse
     methods = {"__eq__": equals, "__hash__": lambda self: hash(key(self)), "__repr__": text}
     for name, method in methods.items():
@@ -46,24 +52,23 @@ def frozen(cls: type[T]) -> type[T]:
 
 
 def _initialiser(cls: type, every: Sequence[Field[Any]]) -> Callable[..., None]:
-    names = dict.fromkeys(each.name for each in every).keys()
-    defaults = {each.name: each.default for each in every if each.default is not MISSING}
-    factories = [(f.name, f.default_factory) for f in every if f.default_factory is not MISSING]
-    has_post_init = hasattr(cls, "__post_init__")
-
-    def initialise(self: Any, /, *positional: Any, **named: Any) -> None:
-        given = dict(zip(names, positional, strict=False), **named)
-        state = vars(self)
-        state.update(defaults, **given)
-        for name, factory in factories:
-            if name not in given:
-                state[name] = factory()
-        if len(given) != len(positional) + len(named) or state.keys() != names:
-            raise TypeError(f"{cls.__qualname__} takes each of {', '.join(names)} once")
-        if has_post_init:
-            self.__post_init__()
-
-    return initialise
+    """An `__init__` that names each field, since one with `**named` takes five times as long."""
+    scope: dict[str, Any] = {"MISSING": MISSING, "fields": {each.name: each for each in every}}
+    parameters, body = ["self", "/"], ["_state = self.__dict__"]
+    for each in every:
+        name = value = each.name
+        is_required = each.default is MISSING and each.default_factory is MISSING
+        parameters.append(name if is_required else f"{name}=fields['{name}'].default")
+        if each.default_factory is not MISSING:
+            scope[f"_new_{name}"] = each.default_factory
+            value = f"_new_{name}() if {name} is MISSING else {name}"
+        body.append(f"_state['{name}'] = {value}")
+    if hasattr(cls, "__post_init__"):
+        body.append("self.__post_init__()")
+    exec(f"def __init__({', '.join(parameters)}): {'; '.join(body)}", scope)
+    made: Callable[..., None] = scope["__init__"]
+    made.__qualname__ = f"{cls.__qualname__}.__init__"
+    return made
 
 
 def _refuse(_self: object, name: str, *_value: object) -> NoReturn:

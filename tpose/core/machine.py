@@ -50,7 +50,7 @@ def total_memory() -> int:
 def resident_memory() -> int:
     """The resident set size of this process, or its peak on a system that reports only that."""
     if sys.platform == "linux":  # there the peak may be the parent's, from before exec
-        with contextlib.suppress(OSError), open("/proc/self/statm", "rb") as file:
-            return int(file.read().split()[1]) * resource.getpagesize()
+        with contextlib.suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read(256).split()[1]) * resource.getpagesize()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024

@@ -30,7 +30,7 @@ def run_pass(
 ) -> None:
     """Move the given units. When this returns or raises, no thread touches the writer any more."""
     is_one_piece = plan.reads.shape == plan.writes.shape == plan.block == plan.shape
-    if _between_files(route, backend) and not is_one_piece and needs_no_block(plan):
+    if not is_one_piece and _between_files(route, backend) and needs_no_block(plan):
         StraightThrough(plan, route, backend, units, pace).run(watch)
     elif not is_one_piece or not isinstance(backend, Host):
         _BlockScheduler(plan, route, backend, units, pace).run(watch)

@@ -56,9 +56,13 @@ class Units:
             yield from range(first, end)
 
     def __and__(self, other: Units) -> Units:
+        if not self.edges:
+            return Units()
         return self._combined(other, lambda ours, theirs: ours and theirs)
 
     def __sub__(self, other: Units) -> Units:
+        if not other.edges:
+            return Units(self.edges)
         return self._combined(other, lambda ours, theirs: ours and not theirs)
 
     def _combined(self, other: Units, keep: Callable[[bool, bool], bool]) -> Units:

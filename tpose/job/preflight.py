@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import leaf, parent
 from tpose.engine.journal import Journal
 from tpose.formats.base import Reading, Warn
@@ -26,7 +27,7 @@ class NeighbourError(UsageError):
     """The group around the target array describes its axes, and would become wrong."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Clearance:
     """The result of preflight: the target's lock is held, and there is a place to build it."""
 
@@ -61,7 +62,8 @@ def preflight(job: Job, staging: Staging, warn: Warn) -> tuple[Job, Clearance]:
     fingerprint = target.container_fingerprint()
     _check_replacement(target, task.options)
     place = staging.place(folder=target.format.is_folder, base=target.existing_container)
-    place = replace(place, shared=task.executor.shares_files)
+    if task.executor.shares_files:
+        place = replace(place, shared=True)
     job, journal = take_over(job, staging, place)
     if journal:
         place = replace(

@@ -60,7 +60,8 @@ class Task:
 
     def open(self, opening: Opening | None = None) -> Source:
         """Open the sources as one. A join reports to `opening` how many files it has opened."""
-        return self.sources.open(opening, min(self.executor.threads, machine.cores()))
+        cores = min(self.executor.threads, machine.cores()) if self.sources.join else 1
+        return self.sources.open(opening, cores)
 
     @property
     def scratch_folder(self) -> str:

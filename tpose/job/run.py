@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose.core.errors import OneArrayError, TposeError, UsageError
+from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join
 from tpose.datasets.select import select
 from tpose.engine.progress import Listener, Meter
@@ -20,7 +21,7 @@ from tpose.storage.staging import Staging
 from tpose.storage.unstaged import DryStaging
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     """What a job did."""
 
@@ -48,7 +49,8 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
 
             verify(job, clearance.place, meter)
         _publish(job, clearance)
-        job = replace(job, warnings=(*job.warnings, *warnings))
+        if warnings:
+            job = replace(job, warnings=(*job.warnings, *warnings))
         every_warning = tuple(dict.fromkeys([*job.warnings, *source.warnings]))
     return Outcome(job, time.perf_counter() - started, meter.resumed, every_warning)
 

@@ -27,7 +27,7 @@ class Location:
     @property
     def is_remote(self) -> bool:
         """Whether the path is a URL."""
-        return _URL.match(self.path) is not None
+        return "://" in self.path and _URL.match(self.path) is not None
 
     @property
     def is_pipe(self) -> bool:
