@@ -3,8 +3,9 @@
 `dataclass(frozen=True)` writes and compiles six methods for every class, which takes a millisecond.
 The command defines some seventy such classes before it moves a byte, and that took two thirds as
 long as importing NumPy. `@frozen` gives a class the same methods as closures, and compiles only
-`__init__`, when the first instance is made. The class is still a dataclass to `dataclasses.replace`,
-`dataclasses.fields` and type checkers. A subclass that adds fields must use `@frozen` too.
+`__init__`, when the first instance is made. The class is still a dataclass to
+`dataclasses.replace`, `dataclasses.fields` and type checkers. A subclass that adds fields must use
+`@frozen` too.
 """
 
 from __future__ import annotations

@@ -48,8 +48,10 @@ class Meter:
     def begin(self, index: int, array: Transfer, wanted: Units, done: Units) -> None:
         """Start a pass, and count the units that it does not have to move."""
         each = array.passes[index]
-        partition = Partition.of(each)
         self.stage = f"pass {index + 1}/{len(array.passes)}"
+        if not done.edges and wanted.edges == [0, each.units]:
+            return
+        partition = Partition.of(each)
         self.skipped += array.target.nbytes - partition.items(wanted) * each.itemsize
         self.resumed += partition.items(done & wanted) * each.itemsize
 

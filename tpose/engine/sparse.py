@@ -20,7 +20,7 @@ def target_units(last: Pass, reader: Reader, source: ArrayInfo, target: ArrayInf
     target_fill = target.fill or bytes(target.dtype.itemsize)
     if last.target.sparse and _fill(source, target) == target_fill:
         return stored_units(last, reader)
-    return Partition.of(last).every()
+    return Units([0, last.units])
 
 
 def scratch_contents(first: Pass, reader: Reader, source: ArrayInfo, target: ArrayInfo) -> Contents:

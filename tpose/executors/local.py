@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -15,6 +17,8 @@ from tpose.formats.base import Warn
 from tpose.planning.planner import Budget
 
 _LEAST_FOR_BLOCKS = 8 * MIB  # with less left for blocks, the compiled kernel gains nothing
+# A folder job asks for the memory in use before each file, and small files barely change it.
+_REMEASURE_SECONDS = 0.005
 
 
 @dataclass
@@ -35,9 +39,12 @@ class LocalExecutor(Executor):
 
     def __post_init__(self) -> None:
         self.device = kernels.device_name(self.gpu)
+        self._metadata_memory, self._measured_at = 0, -math.inf
 
     def memory_for_metadata(self) -> int:
-        return self.cap - self._in_use()
+        if (now := time.monotonic()) - self._measured_at > _REMEASURE_SECONDS:
+            self._metadata_memory, self._measured_at = self.cap - self._in_use(), now
+        return self._metadata_memory
 
     def resources(self, wants_kernel: bool, warn: Warn) -> Resources:
         backend, in_use = kernels.backend(self.gpu, compiled=wants_kernel), self._in_use()

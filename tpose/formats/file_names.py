@@ -61,7 +61,7 @@ def has_headerless_suffix(name: str) -> bool:
 
 def promises_arrays(path: str) -> bool:
     """Whether a path is a store, or has the suffix of a format that tpose recognises."""
-    return os.path.isdir(path) or (_row(path) is not None and not has_headerless_suffix(path))
+    return (_row(path) is not None and not has_headerless_suffix(path)) or os.path.isdir(path)
 
 
 def resembled_format(path: str) -> str | None:

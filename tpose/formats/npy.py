@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from tpose.core.access import Access, Reader, Writer
@@ -23,6 +24,8 @@ from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 from tpose.storage.place import Place
+
+_USUAL_HEADER = 128  # bytes; only records and very long shapes need more
 
 
 class Npy(Format):
@@ -78,9 +81,8 @@ def _open_file(location: Location, file: File) -> Source:
     size = file.size() or 0
     position = os.lseek(file.descriptor, 0, os.SEEK_CUR)  # standard input may be part-way in
     found: list[ArrayInfo] = []
-    while position < size and file.read_at(position, len(MAGIC)) == MAGIC:
-        os.lseek(file.descriptor, position + len(MAGIC), os.SEEK_SET)
-        info, length = read_header(file.take, file.label)
+    while position < size and (take := _bytes_from(file, position))(len(MAGIC)) == MAGIC:
+        info, length = read_header(take, file.label)
         offset = position + length
         position = offset + info.nbytes
         if position > size:
@@ -94,6 +96,18 @@ def _open_file(location: Location, file: File) -> Source:
     source = FileSource(location, file, dataset, warnings)
     source.is_bare = True
     return source
+
+
+def _bytes_from(file: File, position: int) -> Callable[[int], bytes]:
+    """Gives the next so many bytes on each call. One read serves all of a usual header."""
+    ahead, taken = file.read_at(position, _USUAL_HEADER), 0
+
+    def take(count: int) -> bytes:
+        nonlocal taken
+        start, taken = taken, taken + count
+        return ahead[start:taken] if taken <= len(ahead) else file.read_at(position + start, count)
+
+    return take
 
 
 class _PipeSource(FileSource):

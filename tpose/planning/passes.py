@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from tpose.core.access import Access
 from tpose.core.box import Box, Shape, corner, cut_box, whole
@@ -52,7 +53,7 @@ class Pass:
         """The order in which blocks are taken: the last of these axes runs fastest."""
         return (self.source if self.source.ordered else self.target).order
 
-    @property
+    @cached_property
     def units(self) -> int:
         """How many units there are."""
         return costs.count(self.shape, self.unit)

@@ -32,6 +32,7 @@ def memory_to_come() -> int:
     return (28 if f"{__name__}.native" in sys.modules else 84) << 20
 
 
+@functools.cache
 def load() -> None:
     """Load the driver now, compiling it if this is the machine's first run."""
     from tpose.kernels.cpu import native
