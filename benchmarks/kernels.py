@@ -12,6 +12,7 @@ import numpy as np
 
 import tpose
 from benchmarks.harness import Bench, fastest, geometric_mean, listed_cases
+from tpose.core.sizes import ceil_div
 
 _PEERS = ("numpy", "torch", "jax")
 _TURNS = 3  # for every contender; the first also pays for compiling, where there is any
@@ -59,7 +60,7 @@ def _measure(
     kind = {1: "u1", 2: "i2", 4: "i4", 8: "i8", 16: "c16"}.get(size, f"V{size}")
     array = source.view(kind).reshape(case["shape"])
     out = target.view(kind).reshape(array.transpose(axes).shape)
-    step = -(-source.size // (4096 * bench.threads)) * 4096
+    step = ceil_div(source.size, 4096 * bench.threads) * 4096
     parts = [slice(start, start + step) for start in range(0, source.size, step)]
 
     def memcpy() -> None:

@@ -1,4 +1,4 @@
-"""The compiled road between contiguous files: its bytes, and its answers to failing calls."""
+"""The compiled relay between contiguous files: its bytes, and its answers to failing calls."""
 
 import ctypes
 import errno

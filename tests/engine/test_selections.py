@@ -1,4 +1,4 @@
-"""Selections and reshapes on every road of a job: many blocks, two passes, pipes and resuming."""
+"""Selections and reshapes in every kind of job: many blocks, two passes, pipes and resuming."""
 
 import io
 import os

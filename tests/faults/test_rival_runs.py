@@ -78,7 +78,7 @@ def suspended(monkeypatch, *job, **options):
 def once(action):
     """A listener for progress that acts at its first call."""
     pending = [action]
-    return lambda _: pending and pending.pop()()
+    return lambda _: pending.pop()() if pending else None
 
 
 def fall_silent(target):

@@ -1,4 +1,4 @@
-"""Chunks that the compiled program handles, against the libraries and against the other road."""
+"""Chunks that the compiled program handles, against the libraries and the per-chunk path."""
 
 import json
 import os

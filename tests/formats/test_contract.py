@@ -168,8 +168,8 @@ def test_the_corpus_gives_its_expected_values(corpus, corpus_entry):
             tpose.convert(source, target, axes, overwrite=True, verify=True)
             with tpose.open(target) as view:
                 assert view.shape == tuple(entry["shape"][::-1])
-                digest = entry["reversed_sha256"] and hashlib.sha256(raw(view[...])).hexdigest()
-                assert digest == entry["reversed_sha256"]
+                if expected := entry["reversed_sha256"]:
+                    assert hashlib.sha256(raw(view[...])).hexdigest() == expected
 
 
 @pytest.mark.parametrize("target", ["out.h5", "out.zarr"])

@@ -23,7 +23,7 @@ from tpose.storage.chunked import report_as_damaged
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("either_road")]
 
 VALUES = random_array((20, 30), "u4")
-DELTA = [numcodecs.Delta("u4")]  # sends an array down the library's road
+DELTA = [numcodecs.Delta("u4")]  # a filter that only zarr-python can undo
 COMPRESSORS = [
     numcodecs.Zstd(1), numcodecs.GZip(1), numcodecs.Zlib(1), numcodecs.Blosc(), numcodecs.LZ4(),
     numcodecs.BZ2(1), numcodecs.LZMA(preset=0),

@@ -56,7 +56,7 @@ def test_both_roads_agree_with_h5py_and_the_codec_is_kept(name, monkeypatch):
         array = random_array(shape, ["u1", ">i2", "f4", "c16", PADDED][seed % 5], seed)
         array.view("u1").ravel()[:: 1 + seed % 2 * 99] &= 1  # some compress and some do not
         save(array, chunks=chunks, **{**FAST, **LIBRARY}[name])
-        # --verify reads both files again by the library's road.
+        # --verify reads both files again through h5py.
         tpose.convert("in.h5", "out.h5", axes, chunks="keep", overwrite=True, verify=True)
         assert_same(load_hdf5("out.h5"), array.transpose(axes))
         assert pipeline("out.h5") == pipeline("in.h5")
@@ -211,7 +211,7 @@ def test_structure_arrives_as_it_was():
         assert new.get("far", getlink=True).filename == "gone.h5" and new["nothing"].shape is None
         assert new["records"].id.get_type().committed() and len(new.attrs["large"]) == 20_000
         assert [list(axis.keys()) for axis in new["z/cube"].dims] == [[], [], ["depth"]]
-        assert [(ref and new[ref].name) or None for ref in new["pointers"][...]] == [
+        assert [new[ref].name if ref else None for ref in new["pointers"][...]] == [
             "/a",
             "/axis",
             None,

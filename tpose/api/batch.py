@@ -84,7 +84,7 @@ class FolderError(TposeError):
 
 
 def complete(batch: Batch[T]) -> Batch[T]:
-    """The batch, unless a file failed."""
+    """Return the batch, or raise a `FolderError` if any file failed."""
     if not batch.failures:
         return batch
     first = batch.failures[0][1]

@@ -1,4 +1,4 @@
-"""What errors and warnings go through on their way to a caller of the library."""
+"""Translates errors and warnings for a caller of the library: flags become keywords."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ LOGGER = logging.getLogger("tpose")
 LOGGER.addHandler(logging.NullHandler())
 
 
-# Inside tpose these are no OSErrors, since the code around a system call would catch them as such.
+# Inside tpose these errors are not OSErrors, because the handlers around system calls would catch
+# them. They become OSErrors only here, on their way to the caller.
 class SourceNotFoundError(MissingError, FileNotFoundError):
     """A source, or the folder of a target, does not exist."""
 
@@ -36,7 +37,10 @@ class TargetExistsError(ExistsError, FileExistsError):
 
 @contextlib.contextmanager
 def library_call(*arguments: object) -> Iterator[Respelling]:
-    """Surround a call with these arguments. What it yields respells the call's warnings."""
+    """Wrap a library call, so that its errors name keywords and fit Python's own classes.
+
+    It yields the function that respells the call's warnings. `arguments` are the caller's own.
+    """
     given = {text for argument in arguments for text in _strings(argument)}
     with noting_quoted() as quoted:
         note_quoted(given)

@@ -229,7 +229,7 @@ def plan(
     scheduler: Any = None,
     progress: Listener | None = None,
 ) -> Plan | Batch[Plan]:
-    """What `convert` would do with the same arguments, which it describes. Nothing is written."""
+    """Return what `convert` would do, and write nothing. `convert` describes the arguments."""
     return _call(locals(), plan_with)
 
 

@@ -42,7 +42,7 @@ Size = int | str
 
 
 class Keywords(TypedDict, total=False):
-    """For the overloads, whose result depends on the keywords that are not listed here."""
+    """The keywords that do not affect the type of the result, for use in the overloads."""
 
     swap: Swaps
     inverse: bool

@@ -69,7 +69,10 @@ def parse_options(
     resume: bool = False,
     scheduler: Any = None,
 ) -> Options:
-    """The keywords are the command's options."""
+    """Parse the command's options, or the library's keywords, which have the same names.
+
+    `baseline` is the resident memory that does not count against the cap.
+    """
     version = _choice(zarr_format, "--zarr-format", ("2", "3"))
     storage = Storage(
         parse_chunk_option(chunks, "--chunks"),
@@ -84,19 +87,25 @@ def parse_options(
     if sum([stack, concat is not None, recursive or target_folder is not None]) > 1:
         folders = "-r" if recursive else "-t"
         raise UsageError(f"--stack, --concat and {folders} are different jobs.", "Use one of them.")
-    spelled = parse_order(axes, swap, inverse=inverse, one_based=one_based)
+    axes_order = parse_order(axes, swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
     cuts = parse_cuts(slice, range, flip, one_based=one_based)
     sizes = () if spacing in (None, ()) else _spacing(spacing, one_based)
-    if (cuts or sizes or recursive or unpack is not None) and spelled is None and not rules:
-        spelled = KEEP
-    join = _join(concat, spelled, one_based) if stack or concat is not None else None
+    if (cuts or sizes or recursive or unpack is not None) and axes_order is None and not rules:
+        axes_order = KEEP
+    join = _join(concat, axes_order, one_based) if stack or concat is not None else None
     if sort and not join:
         raise UsageError("--sort orders the sources of a join.", "Add --stack or --concat.")
     globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
     return Options(
         request=Request(
-            spelled, storage, rules, globs, needs_order=join is not None, cuts=cuts, spacing=sizes
+            axes_order,
+            storage,
+            rules,
+            globs,
+            needs_order=join is not None,
+            cuts=cuts,
+            spacing=sizes,
         ),
         format=None if format is None else formats.named(format),
         gpu=parse_device(device or "cpu"),
@@ -109,7 +118,7 @@ def parse_options(
         resume=resume,
         scheduler=scheduler,
         reading=replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill),
-        join=join and replace(join, sort=sort),
+        join=replace(join, sort=sort) if join else None,
         unpack=None if unpack is None else _unpacked_type(unpack),
         target_folder=None if target_folder is None else parse_folder(target_folder),
         recursive=recursive,
@@ -124,14 +133,14 @@ def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:
 
 
 def _join(axis: object, order: Order | None, one_based: bool) -> Join:
-    """Along the axis of `--concat`, or with none, along a new one."""
+    """A join along the axis of `--concat` or, if `axis` is None, along a new first axis."""
     from tpose.datasets.join.axes import Join
 
     if axis is None:
         return Join(None)
     word = str(axis).strip()
     if not re.fullmatch(r"[+-]?[0-9]{1,9}", word):
-        return Join(word, (order and order.labels) or ())
+        return Join(word, (order.labels or ()) if order else ())
     number = int(word)
     if one_based and number == 0:
         raise UsageError(

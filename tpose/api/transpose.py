@@ -100,9 +100,9 @@ def _gpu_arrays() -> Any:
 
 def axis_map_for(axes: Any, shape: Shape) -> AxisMap:
     """What an order does to an array of this shape. Repeated calls are answered from a cache."""
-    plain = axes is None or isinstance(axes, str)
-    plain = plain or (type(axes) is tuple and all(type(axis) is int for axis in axes))
-    return (_cached_arrangement if plain else _arrangement)(axes, shape)
+    is_hashable = axes is None or isinstance(axes, str)
+    is_hashable = is_hashable or (type(axes) is tuple and all(type(axis) is int for axis in axes))
+    return (_cached_arrangement if is_hashable else _arrangement)(axes, shape)
 
 
 def permuted_view(a: Any, axes: Any) -> tuple[Any, Shape]:

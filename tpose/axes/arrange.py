@@ -105,7 +105,9 @@ class _Array:
         if others and REST not in tokens:
             if self.order.numbers or len(given) < len(tokens) or not tokens:
                 self._too_short(len(given))
-            places = iter(given)  # the named axes trade places, as in ncpdq
+            # As in ncpdq, the named axes fill their own slots in the new order, and the others
+            # stay: lat,lon,time makes (time, lev, lat, lon) into (lat, lev, lon, time).
+            places = iter(given)
             return [axis if axis in others else next(places) for axis in range(rank)]
         added = iter(range(rank, rank + len(tokens)))
         axes: list[int] = []

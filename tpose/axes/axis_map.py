@@ -188,8 +188,8 @@ class AxisMap:
         if info.packed_shape is not None:
             return info
         shape = self.target_shape(info.shape)
-        chunks = info.chunks and self._grid(info.chunks, info.shape)
-        shards = info.shards and self._grid(info.shards, info.shape)
+        chunks = self._grid(info.chunks, info.shape) if info.chunks else None
+        shards = self._grid(info.shards, info.shape) if info.shards else None
         if chunks and shards:  # a shard holds a whole number of chunks
             shards = tuple(max(c, s - s % c) for s, c in zip(shards, chunks, strict=True))
         return replace(
@@ -201,9 +201,9 @@ class AxisMap:
             moved=self.changes,
             chunks=chunks,
             shards=shards,
-            limits=info.limits and self._limits(info, shape),
-            scales=info.scales and self.follow(info.scales, ()),
-            geometry=info.geometry and self._geometry(info.geometry, info.shape),
+            limits=self._limits(info, shape) if info.limits else None,
+            scales=self.follow(info.scales, ()) if info.scales else None,
+            geometry=self._geometry(info.geometry, info.shape) if info.geometry else None,
         )
 
     def _geometry(self, geometry: Geometry, shape: Shape) -> Geometry | None:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tpose.axes.words import MAX_TEXT, NEW, REST, Token, plain, token, unbracketed, words
+from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, unbracketed, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
@@ -92,7 +92,7 @@ def _cleaned(given: str, option: str, example: str) -> tuple[str, str]:
     """An option's value without brackets, and the option as messages show it."""
     if len(given) > MAX_TEXT:
         raise UsageError(f"{option} is longer than {MAX_TEXT} characters.", example)
-    value = plain(given)
+    value = normalised(given)
     inner = unbracketed(re.sub(r"^(np\.|numpy\.)?s_(?=\[)", "", value))
     if not inner:
         raise UsageError(f"{option} is empty.", example)
@@ -104,7 +104,7 @@ def _named_items(value: str, text: str, example: str) -> Iterator[tuple[Token, s
     for item in value.removesuffix(",").split(","):
         tight = re.sub(" ?= ?", "=", item.strip())
         for pair in re.split(r" (?=[^ =]+=)", tight) if tight.count("=") > 1 else [tight]:
-            name, _, taken = (plain(part) for part in pair.rpartition("="))
+            name, _, taken = (normalised(part) for part in pair.rpartition("="))
             if not name:
                 raise UsageError(f"{text} does not name the axis of {brief(pair)!r}.", example)
             yield token(name), taken
@@ -134,7 +134,7 @@ def _slices(given: Any) -> Iterator[Cut]:
         for key, taken in given.items():
             axis, word = _axis(key, "--slice"), taken if isinstance(taken, str) else _spell(taken)
             text = f"--slice {brief(axis)}={brief(word)}"
-            yield Cut(axis, _index(plain(word), text), text)
+            yield Cut(axis, _index(normalised(word), text), text)
         return
     texts = _texts(given)
     if texts is None:
@@ -219,7 +219,7 @@ def _interval_of(ends: Any, text: str) -> Interval:
     if isinstance(ends, slice) and ends.step is None:
         ends = ends.start, ends.stop
     if isinstance(ends, str) or not isinstance(ends, Iterable | slice):
-        return _interval(plain(str(ends)[:MAX_TEXT]), text)
+        return _interval(normalised(str(ends)[:MAX_TEXT]), text)
     if not isinstance(ends, tuple | list) and getattr(ends, "shape", None) != (2,):
         ends = ()
     if len(ends) != 2:
@@ -230,7 +230,7 @@ def _interval_of(ends: Any, text: str) -> Interval:
 
 def _interval(word: str, text: str) -> Interval:
     """One value stands for both ends, so that `time=2020-03` is that month."""
-    ends = [plain(end) for end in word.split("..")]
+    ends = [normalised(end) for end in word.split("..")]
     if not word or len(ends) > 2 or REST in word:
         raise UsageError(f"{text} does not have two ends with .. between them.", _RANGE_EXAMPLE)
     return Interval(ends[0], ends[-1])

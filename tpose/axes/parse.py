@@ -9,7 +9,7 @@ from typing import Any
 
 from tpose.axes.names import match_name
 from tpose.axes.pattern import ARROW, Pattern, parse_pattern
-from tpose.axes.words import MAX_TEXT, NEW, REST, Token, plain, shape_words, token, words
+from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, shape_words, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
@@ -50,12 +50,12 @@ class Order:
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        """The axis numbers that it mentions."""
+        """The axis numbers that the order mentions."""
         return tuple(axis for axis in self._mentioned if isinstance(axis, int))
 
     @property
     def rank(self) -> int | None:
-        """The only rank that it fits, if there is just one."""
+        """The only rank that the order fits, or None if it fits several."""
         if self.labels is not None:
             return None if REST in self.labels else len(self.labels)
         if self.tokens is None or REST in self.tokens or self.names:
@@ -64,7 +64,7 @@ class Order:
 
     @property
     def keeps(self) -> bool:
-        """Whether it is `...` alone."""
+        """Whether the order is `...` alone, which moves no axis."""
         return self.tokens == (REST,)
 
     def resolved(self, known: Iterable[str | None]) -> tuple[Order, tuple[str, ...]]:
@@ -85,7 +85,7 @@ class Order:
                 flips.append(found)
             return found or axis
 
-        tokens = self.tokens and tuple(spelled(axis, may_flip=True) for axis in self.tokens)
+        tokens = tuple(spelled(axis, may_flip=True) for axis in self.tokens or ()) or None
         swaps = tuple(
             (spelled(a, may_flip=False), spelled(b, may_flip=False)) for a, b in self.swaps
         )
@@ -182,7 +182,7 @@ def _from_text(given: str) -> Order:
             f"the order of axes is longer than {MAX_TEXT} characters.",
             "Write it like --axes 0,2,3,1.",
         )
-    value = plain(given)
+    value = normalised(given)
     text = f"--axes {brief(repr(value) if ' ' in value else value)}"
     if not value:
         raise UsageError("--axes is empty.", "Write it like --axes 0,2,3,1.")
@@ -220,7 +220,7 @@ def _from_one(order: Order) -> Order:
     def lower(axis: Token) -> Token:
         return axis - 1 if isinstance(axis, int) and axis > 0 else axis
 
-    tokens = order.tokens and tuple(map(lower, order.tokens))
+    tokens = None if order.tokens is None else tuple(map(lower, order.tokens))
     swaps = tuple((lower(first), lower(second)) for first, second in order.swaps)
     return replace(order, tokens=tokens, swaps=swaps, one_based=True)
 

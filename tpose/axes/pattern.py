@@ -96,15 +96,15 @@ def names_in(side: Side) -> list[str]:
     return [name for axis in side for name in ((axis,) if isinstance(axis, str) else axis)]
 
 
-def parse_pattern(plain: str, text: str) -> Pattern:
-    """The pattern `plain`, which messages call `text`."""
-    parser, sides = _Parser(text), [side.strip() for side in ARROW.split(plain)]
+def parse_pattern(written: str, text: str) -> Pattern:
+    """The pattern `written`, which messages call `text`."""
+    parser, sides = _Parser(text), [side.strip() for side in ARROW.split(written)]
     # As in einops, a side with no axes stands for an array of rank 0.
-    if len(sides) != 2 or (not all(sides) and "->" not in plain):
+    if len(sides) != 2 or (not all(sides) and "->" not in written):
         parser.fail("needs names on each side of one colon or arrow")
     grouped = any("(" in side and "," not in side for side in sides)
     items = [_WORD.findall(side) if grouped else words(side) for side in sides]
-    if "," in plain and any("(" in item for side in items for item in side):
+    if "," in written and any("(" in item for side in items for item in side):
         parser.fail("has both commas and groups", "Put spaces between the axes, and no commas.")
     names = [{item.partition("=")[0].strip() for item in side} - set("()1") for side in items]
     same_word = names[0] == names[1] and _is_one_word(items)

@@ -57,7 +57,7 @@ def _spacing(match: re.Match[str], one_based: bool) -> Spacing:
     text = f"--spacing {brief(match[0].strip(' ,;'))}"
     if not 0 < size < math.inf:
         raise UsageError(f"{text} is no size.", "Give a number above 0.")
-    unit = match["unit"] and unit_name(match["unit"])
+    unit = unit_name(match["unit"]) if match["unit"] else None
     if unit and not (Sampling(size, unit).is_length or Sampling(size, unit).is_time):
         raise UsageError(
             f"{text} has a unit that tpose does not know.",

@@ -20,7 +20,7 @@ _BRACKETED = re.compile(r"c?\((.*)\)|\[(.*)\]|\{(.*)\}", re.DOTALL)  # c(...) is
 _NUMBERS_ONLY = re.compile(r"[-+0-9.,;\s]+")
 
 
-def plain(text: str) -> str:
+def normalised(text: str) -> str:
     """Text with ASCII punctuation, and without the spaces and quotes around it."""
     return text.translate(_TYPESET).strip().strip("'\"")
 

@@ -33,7 +33,7 @@ def act(
     progress: bool,
     **given: Any,
 ) -> int:
-    """Returns the exit status."""
+    """Run one command line, whose options click has parsed, and return the exit status."""
     options = parse_options(axes, 0, **given)
     if info:
         from tpose.cli.info import show_info
@@ -41,7 +41,7 @@ def act(
         return show_info(paths, options, json=json, verbose=verbose)
     sources, target = _ends(paths, output, options)
     if given["raw"]:
-        warn(_doubts_of_type(given["raw"], options.reading))
+        warn(_ambiguous_type_warnings(given["raw"], options.reading))
     if json and not dry_run and target and _is_standard_output(target):
         raise UsageError(
             "--json and the array would share standard output.", "Leave out --json, or name a file."
@@ -126,8 +126,11 @@ def _is_stray(word: str, *, numbers_only: bool) -> bool:
     return bool(likely) and not os.path.lexists(word)
 
 
-def _doubts_of_type(raw: str, reading: Reading) -> list[str]:
-    """Rust and ffmpeg count bits where NumPy counts bytes, and a -1 lets the wrong one fit."""
+def _ambiguous_type_warnings(raw: str, reading: Reading) -> list[str]:
+    """Warn of `--raw u8`, which is 8 bits to Rust and ffmpeg but 8 bytes to NumPy.
+
+    Only a shape with a -1 needs the warning, since the file's size refutes any other.
+    """
     kind = raw.partition(":")[0].strip().lstrip("<>=|")
     meant = {"u8": "uint8", "i8": "int8", "f16": "float16"}.get(kind)
     if meant is None or reading.raw is None or -1 not in reading.raw.shape:

@@ -31,7 +31,7 @@ FITS, ENVI, MATLAB and raw. FILE:NAME is one array of a file, - is a pipe, and
 s3://... is Zarr in a bucket.
 """
 
-_DASHES = "-\u2013\u2014\u2212"  # as word processors and web pages set them
+_DASHES = "-\u2013\u2014\u2212"  # the hyphen, and what word processors turn it into
 
 
 class _Option(click.Option):
@@ -90,7 +90,7 @@ _many = _section("Several sources")
 _runs, _other = _section("How it runs"), _section("Other")
 
 _PATH: dict[str, Any] = {"type": click.Path(readable=False, allow_dash=True)}  # for completion
-_GRID: dict[str, Any] = {"multiple": True, "callback": _gathered}
+_CHUNK_SHAPE: dict[str, Any] = {"multiple": True, "callback": _gathered}
 
 _PARAMETERS: list[click.Parameter] = [
     click.Argument(["paths"], nargs=-1, **_PATH),
@@ -117,8 +117,8 @@ _PARAMETERS: list[click.Parameter] = [
     _which("--raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385."),
     _which("--offset", "N", "Bytes to skip at its start."),
     _which("--forbidden-as-fill", None, "Take a chunk that a server forbids (403) as fill."),
-    _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep.", **_GRID),
-    _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks.", **_GRID),
+    _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep.", **_CHUNK_SHAPE),
+    _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks.", **_CHUNK_SHAPE),
     _stored("--compress", "CODEC", "zstd:3, gzip:4, blosc-lz4, lz4 or none."),
     _stored("--zarr-format", "2|3", "Default: the source's, else 3."),
     _stored("--format", "NAME", "The target's format, if its suffix does not say."),
@@ -146,7 +146,7 @@ _PARAMETERS: list[click.Parameter] = [
 )
 @click.version_option(__version__, "-V", "--version", message="tpose %(version)s")
 def command(**arguments: Any) -> int:
-    """Hand the parsed arguments on; NumPy is imported only from here."""
+    """Run the command. NumPy is imported only from here on, so `--help` stays quick."""
     from tpose.cli.actions import act
 
     return act(**arguments)

@@ -21,7 +21,7 @@ from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.storage.locations import Location
 from tpose.text.arrays import describe_array, spacing, summarise
-from tpose.text.attributes import plain, shown
+from tpose.text.attributes import json_value, shown
 
 _MOST_ATTRIBUTES = 24  # of one node, without --verbose
 _VALUE_WIDTH = 120
@@ -118,7 +118,7 @@ class Contents:
             **describe_array(info),
             "spacing": [asdict(each) if each else None for each in geometry] or None,
             **_attributes(info),
-            "ends": plain(extent.ends) if extent else None,
+            "ends": json_value(extent.ends) if extent else None,
             "end_dates": extent.dates if extent else None,
         }
 
@@ -163,7 +163,7 @@ class Contents:
 
 
 def _attributes(node: ArrayInfo | Group) -> dict[str, Any]:
-    return {"attributes": list(node.attrs), "attribute_values": plain(node.attrs)}
+    return {"attributes": list(node.attrs), "attribute_values": json_value(node.attrs)}
 
 
 def _extent(extent: Extent, *, is_single: bool) -> str:

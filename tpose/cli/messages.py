@@ -11,7 +11,7 @@ from tpose.core.errors import TposeError, os_errors, printable
 
 
 def emit(text: str) -> None:
-    """Text on standard error as it is. A job does not fail because nobody is listening."""
+    """Write text to standard error as it is. A closed standard error does not fail the job."""
     with contextlib.suppress(OSError):
         sys.stderr.write(text)
         sys.stderr.flush()
@@ -23,13 +23,13 @@ def say(text: str) -> None:
 
 
 def warn(warnings: Iterable[str]) -> None:
-    """Warnings are shown even with --quiet."""
+    """Print warnings, which are shown even with --quiet."""
     for text in warnings:
         say(f"tpose: warning: {text}")
 
 
 def complain(*errors: TposeError) -> None:
-    """Each cause, then its remedy. Failures in a row that have one remedy share it."""
+    """Print each cause, then its remedy. Consecutive errors with one remedy share it."""
     for remedy, alike in itertools.groupby(errors, lambda error: error.remedy):
         for error in alike:
             say(f"tpose: {error.cause}")

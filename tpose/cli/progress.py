@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _BAR_INTERVAL, _LINE_INTERVAL = 0.2, 2.0  # seconds
 _LEAST_BAR = 10  # columns
-# The columns that figures usually take, and which of them are shown in that room.
+# For each width in columns, which of the four `_figures` fit into it.
 _FIGURES = {48: (0, 1, 2, 3), 28: (0, 2, 3), 16: (0, 3), 4: (0,)}
 
 

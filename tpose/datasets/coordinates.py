@@ -35,7 +35,8 @@ class Coordinate:
 
     def show(self, value: Any) -> str:
         """A value as it would be typed in a range."""
-        return (self.calendar and self.calendar.show(value)) or str(value)
+        date = self.calendar.show(value) if self.calendar else None
+        return date or str(value)
 
 
 def stored_coordinate(source: Source, path: str) -> Coordinate | None:

@@ -30,8 +30,8 @@ def extents(source: Source, warn: Warn) -> dict[str, Extent]:
     found = {}
     for path in [] if source.location.is_pipe else _coordinates(source.dataset):
         info = source.dataset.arrays[path]
-        plain = info.dtype.kind in "biufmMSU" and not (info.type_name or info.problem)
-        if info.ndim < 2 and info.nbytes and plain and info.chunk_bytes <= _LARGEST_CHUNK:
+        is_showable = info.dtype.kind in "biufmMSU" and not (info.type_name or info.problem)
+        if info.ndim < 2 and info.nbytes and is_showable and info.chunk_bytes <= _LARGEST_CHUNK:
             try:
                 found[path] = _extent(source, path, info)
             except TposeError as error:

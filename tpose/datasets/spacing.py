@@ -89,7 +89,7 @@ def _sampling(spacing: Spacing, info: ArrayInfo, stored: int | None) -> Sampling
     """An axis keeps its direction, and its origin in the world or else in samples."""
     if stored is None:
         return Sampling(spacing.size, spacing.unit)
-    old = (info.geometry and info.geometry[stored]) or Sampling(1.0)
+    old = (info.geometry[stored] if info.geometry else None) or Sampling(1.0)
     unit = spacing.unit or old.unit
     if unit and (converted := old.converted(unit)):
         origin = converted.origin

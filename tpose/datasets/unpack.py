@@ -116,7 +116,7 @@ class Packing:
             attrs=attrs,
             fill=fill,
             stored_type=None,
-            details=info.details and info.details.retyped(),
+            details=info.details.retyped() if info.details else None,
             changed=f"unpacked to {self.result}",
         )
 

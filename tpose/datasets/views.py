@@ -51,8 +51,8 @@ class _Repacked(Reader):
     def access(self) -> Access:
         inner = self._reader.access
         # Text is held as read, as decoded and as encoded, each in an object of its own.
-        held = 3 * self._have.itemsize + 256 if self._want.hasobject else 0
-        return replace(inner, working=3 * inner.working + 4 * MIB, item_bytes=held)
+        item_size = 3 * self._have.itemsize + 256 if self._want.hasobject else 0
+        return replace(inner, working=3 * inner.working + 4 * MIB, item_bytes=item_size)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         stored = work.array("repacked", out.shape, opaque(self._have), self._reader.access.order)

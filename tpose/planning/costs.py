@@ -1,4 +1,4 @@
-"""Counts what a grid of blocks reads and writes, and estimates its time in seconds.
+"""Counts what a pass with some block shape reads and writes, and estimates its time in seconds.
 
 The estimates only rank block shapes against each other, so their constants need not be exact.
 """
@@ -28,7 +28,7 @@ class CostModel:
 
 
 def cells(shape: Shape, first: Shape, second: Shape) -> int:
-    """The number of parts that two grids together cut an array into."""
+    """The number of cells that an array is cut into by boxes of two shapes together."""
     return math.prod(
         ceil_div(n, a) + ceil_div(n, b) - ceil_div(n, math.lcm(a, b))
         for n, a, b in zip(shape, first, second, strict=True)

@@ -14,16 +14,20 @@ from tpose.planning import costs
 
 @frozen
 class Pieces:
-    """How a block is cut into single calls: first along the array's `grid`, then to `shape`."""
+    """How a block is cut into single calls.
 
-    grid: Shape
+    The block is first cut at multiples of `boundaries`, counted from `origin`: the edges of chunks,
+    shards or scratch cells. Each part is then cut into pieces of `shape`.
+    """
+
+    boundaries: Shape
     shape: Shape
     order: Shape
-    origin: Shape | None = None  # of the grid
+    origin: Shape | None = None
 
     def of(self, block: Box) -> Iterator[Box]:
         """The pieces of a block, in the order of storage."""
-        for cell in cut_box(block, self.grid, self.origin, self.order):
+        for cell in cut_box(block, self.boundaries, self.origin, self.order):
             yield from cut_box(cell, self.shape, corner(cell), self.order)
 
 
@@ -60,7 +64,7 @@ class Pass:
 
     @property
     def bytes_read(self) -> int:
-        """A chunk counts at its full, uncompressed size each time that it is read."""
+        """The bytes that the pass reads. A chunk counts in full, uncompressed, at each read."""
         return costs.traffic(self.shape, self.block, self.source)[1] * self.itemsize
 
     @property

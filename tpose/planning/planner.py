@@ -22,9 +22,9 @@ from tpose.planning import costs, search
 from tpose.planning.passes import Pass, Pieces
 
 _PIECE = 2 * MIB  # stays in the cache between the kernel and the write
-_LARGEST_PIECE = 16 * MIB
+_LARGEST_PIECE = 16 * MIB  # bounds a thread's buffers where long runs call for large pieces
 _SOURCE_RUN = 128  # bytes of each source row that a piece takes, so that no cache line is wasted
-_TARGET_RUN = 256 * KIB
+_TARGET_RUN = 256 * KIB  # a piece grows towards runs this long, which a disk writes at full speed
 
 
 @dataclass(frozen=True)
@@ -56,17 +56,17 @@ def plan_passes(
     target: Access,
     budget: Budget,
     model: costs.CostModel,
-    grids: tuple[Shape, ...] | None = None,
+    blocks: tuple[Shape, ...] | None = None,
 ) -> tuple[Pass, ...]:
-    """The passes for one array. `grids` fixes each pass's blocks, for work that is resumed."""
+    """The passes for one array. `blocks` fixes each pass's block shape, for resumed work."""
     if 0 in shape or itemsize == 0:
         return ()
     back = permutation.inverse()
     target = replace(
         target,
         order=tuple(permutation[axis] for axis in target.order),
-        chunks=target.chunks and back.apply(target.chunks),
-        shards=target.shards and back.apply(target.shards),
+        chunks=back.apply(target.chunks) if target.chunks else None,
+        shards=back.apply(target.shards) if target.shards else None,
     )
 
     def attempt(memory: int) -> tuple[Pass, ...] | None:
@@ -74,10 +74,11 @@ def plan_passes(
         if budget.wanted_block:
             limit = min(budget.wanted_block, budget.largest_block or budget.wanted_block)
             budgets.insert(0, replace(budgets[0], largest_block=limit))
-        while grids and budgets[-1].threads > 1:  # resumed blocks may fit only with fewer threads
+        while blocks and budgets[-1].threads > 1:  # resumed blocks may fit only with fewer threads
             budgets.append(replace(budgets[-1], threads=budgets[-1].threads // 2))
         plans = (
-            _Planner(shape, itemsize, source, target, each, model).plan(grids) for each in budgets
+            _ArrayPlanner(shape, itemsize, source, target, each, model).plan(blocks)
+            for each in budgets
         )
         return next(filter(None, plans), None)
 
@@ -96,14 +97,16 @@ class _Shares:
     """How the budget of one pass is shared out."""
 
     threads: int
-    piece: int  # items, at most
-    usual: int  # items in a piece, where nothing calls for more
+    piece: int  # the most items in a piece
+    usual: int  # the items in a piece, unless long runs call for more
     fixed: int  # bytes that do not depend on the block
-    block: int  # items
+    block: int  # the most items in a block
 
 
 @dataclass(frozen=True)
-class _Planner:
+class _ArrayPlanner:
+    """Searches for the passes of one array within one budget."""
+
     shape: Shape
     itemsize: int
     source: Access
@@ -122,25 +125,29 @@ class _Planner:
 
     @functools.cached_property
     def _first_pass_budget(self) -> _Shares:
-        return self._shares(self.source, self._scratch)
+        return self._share_budget(self.source, self._scratch)
 
-    def plan(self, grids: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
-        grids = grids or self._choose()
-        if not grids:
+    def plan(self, blocks: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
+        blocks = blocks or self._choose()
+        if not blocks:
             return None
-        if len(grids) == 1:
-            passes = [self._pass(self.source, self.target, grids[0])]
+        if len(blocks) == 1:
+            passes = [self._pass(self.source, self.target, blocks[0])]
         else:
-            first, second = grids
+            first, second = blocks
             passes = [
-                self._pass(self.source, self._scratch, first, write_grid=second),
-                self._pass(self._scratch, self.target, second, read_grid=first),
+                self._pass(self.source, self._scratch, first, write_edges=second),
+                self._pass(self._scratch, self.target, second, read_edges=first),
             ]
         return None if None in passes else tuple(each for each in passes if each)
 
     def _choose(self) -> tuple[Shape, ...] | None:
+        """The block shape of each pass: one shape or two, whichever is cheaper.
+
+        None if none fits.
+        """
         shape, source, target = self.shape, self.source, self.target
-        shares = self._shares(source, target)
+        shares = self._share_budget(source, target)
         if math.prod(shape) <= min(shares.block, _PIECE // self._item_memory):
             return (shape,)
 
@@ -167,8 +174,10 @@ class _Planner:
     def _two_passes(self) -> tuple[Shape, Shape] | None:
         """Each pass's best block depends on the other's, so choose them in turn."""
         source, target = replace(self.source, shards=None), self.target
-        reading, writing = self._first_pass_budget, self._shares(self._scratch, target)
-        first: Shape | None = grown(self._grain(source), self.shape, source.order, reading.block)
+        reading, writing = self._first_pass_budget, self._share_budget(self._scratch, target)
+        first: Shape | None = grown(
+            self._chunk_or_item(source), self.shape, source.order, reading.block
+        )
         second = None
         for _ in range(2):
             if first:
@@ -199,14 +208,14 @@ class _Planner:
     def _storage(self, block: Shape, end: Access) -> float:
         return costs.storage_cost(self.shape, block, end, self.itemsize)
 
-    def _grain(self, end: Access) -> Shape:
+    def _chunk_or_item(self, end: Access) -> Shape:
         return end.chunks or (1,) * len(self.shape)
 
     def _best(
         self, end: Access, other: Shape | None, pipe: Access, cost: search.Cost, items: int
     ) -> Shape | None:
         """The best block that is aligned to `end`: to its shards if one fits, else its chunks."""
-        grain, other = self._grain(end), other or (1,) * len(self.shape)
+        grain, other = self._chunk_or_item(end), other or (1,) * len(self.shape)
         choices = list(map(search.sizes, self.shape, end.shards or grain, other))
         if pipe.ordered:
             return search.cheapest_slab(choices, pipe.order, cost, items)
@@ -225,12 +234,14 @@ class _Planner:
         cut = sum(size < extent for size, extent in zip(block, self.shape, strict=True))
         return source[:cut] == target[:cut]
 
-    def _shares(self, source: Access, target: Access) -> _Shares:
+    def _share_budget(self, source: Access, target: Access) -> _Shares:
+        """Share the memory of a pass between its threads' buffers and its blocks."""
         budget, item_memory = self.budget, self._item_memory
         memory = budget.memory - source.resident - target.resident
-        # A chunk's own buffers are in `working`, but for the objects that its items point to.
+        # `working` covers a chunk's own buffers, but not the objects that its items point to.
         working = max(
-            source.working, target.working + math.prod(self._grain(target)) * source.item_bytes
+            source.working,
+            target.working + math.prod(self._chunk_or_item(target)) * source.item_bytes,
         )
         least = working + 2 * max(item_memory, 64 * KIB)
         wanted = max(budget.threads, source.waiting, target.waiting)
@@ -246,6 +257,7 @@ class _Planner:
         )
 
     def _copies(self, target: Access, threads: int, lanes: int) -> int:
+        """How many times a block's size the pass holds in memory."""
         # A pipe takes a block in one piece, since only then can the kernel choose its own order.
         return lanes * self.budget.buffers + (threads if target.ordered else 0)
 
@@ -254,10 +266,14 @@ class _Planner:
         source: Access,
         target: Access,
         block: Shape,
-        read_grid: Shape | None = None,
-        write_grid: Shape | None = None,
+        read_edges: Shape | None = None,
+        write_edges: Shape | None = None,
     ) -> Pass | None:
-        shape, shares = self.shape, self._shares(source, target)
+        """The pass with this block, or None if the block does not fit the budget.
+
+        Beside scratch, `read_edges` or `write_edges` is the other pass's block shape.
+        """
+        shape, shares = self.shape, self._share_budget(source, target)
         if math.prod(block) > shares.block:
             return None
         if source.chunks:
@@ -266,12 +282,14 @@ class _Planner:
             group = grown(source.chunks, self._cover(block, source.chunks), source.order, per_call)
             reads = Pieces(group, group, source.order, source.origin)
         else:
-            cell = tuple(map(min, block, read_grid or shape))
-            reads = Pieces(read_grid or shape, slab(cell, source.order, shares.usual), source.order)
-        write_grid = write_grid or target.shards  # so that few shards are open at a time
-        cell = tuple(map(min, block, write_grid or shape))
+            cell = tuple(map(min, block, read_edges or shape))
+            reads = Pieces(
+                read_edges or shape, slab(cell, source.order, shares.usual), source.order
+            )
+        write_edges = write_edges or target.shards  # so that few shards are open at a time
+        cell = tuple(map(min, block, write_edges or shape))
         piece = block if target.ordered else self._piece(source, target, cell, shares)
-        writes = Pieces(write_grid or shape, piece, target.order)
+        writes = Pieces(write_edges or shape, piece, target.order)
 
         block_bytes, blocks = math.prod(block) * self._item_memory, costs.count(shape, block)
         calls = max(costs.count(shape, reads.shape), costs.count(shape, piece), blocks)
@@ -298,7 +316,7 @@ class _Planner:
 
     def _piece(self, source: Access, target: Access, cell: Shape, shares: _Shares) -> Shape:
         """The shape of a write: whole target chunks, with source rows that fill cache lines."""
-        piece = list(map(min, self._grain(target), cell))
+        piece = list(map(min, self._chunk_or_item(target), cell))
         run, usual, most = self.itemsize, shares.usual, shares.piece
         for axis in reversed(source.order):
             fitting = max(1, most // math.prod(piece))

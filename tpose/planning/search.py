@@ -14,7 +14,7 @@ from tpose.core.sizes import ceil_div
 Cost = Callable[[Shape], float]
 Choices = Sequence[Sequence[int]]
 
-_EXHAUSTIVE = 2000  # so many shapes take a few hundredths of a second to try
+_EXHAUSTIVE = 2000  # up to this many shapes are all tried, in a few hundredths of a second
 
 
 def sizes(extent: int, grain: int, other: int) -> list[int]:

@@ -33,7 +33,7 @@ class ArrayPlan(Transfer):
 
     @property
     def permutation(self) -> Permutation:
-        """Of the source's axes, or of their parts. New axes count on from the last."""
+        """The permutation of the source's axes, or of their parts. New axes are numbered last."""
         return self.axes.permutation
 
     @property
@@ -120,19 +120,19 @@ class ArrayPlan(Transfer):
         if selection := self.selection():
             yield "takes", selection
         yield "axes", (self.order() or "kept in their order") + self._layout_note()
-        form = self.form
-        if form.shape:
-            axes = ",".join(map(str, form.axes))
-            yield "collapsed", f"{form.shape} by {axes}, {form.itemsize}-byte items"
-        yield "kernel", form.kernel
+        collapsed = self.form
+        if collapsed.shape:
+            axes = ",".join(map(str, collapsed.axes))
+            yield "collapsed", f"{collapsed.shape} by {axes}, {collapsed.itemsize}-byte items"
+        yield "kernel", collapsed.kernel
         for number, each in enumerate(self.passes, 1):
             blocks = counted(costs.count(each.shape, each.block), "block")
             read, written = format_size(each.bytes_read), format_size(each.bytes_written)
             yield f"pass {number}", f"{blocks} of {each.block}; reads {read}, writes {written}"
         if self.passes:
             ends = {"read": self.passes[0].source, "written": self.passes[-1].target}
-            if how := [f"{verb} {_handling(end)}" for verb, end in ends.items() if end.chunks]:
-                yield "chunks", ", ".join(how)
+            if handled := [f"{verb} {_handling(end)}" for verb, end in ends.items() if end.chunks]:
+                yield "chunks", ", ".join(handled)
         for path in self.other_files:
             yield "also reads", path
 
@@ -145,7 +145,7 @@ class ArrayPlan(Transfer):
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, for JSON."""
-        form, axes, shape = asdict(self.form), self.axes, self.source.shape
+        collapsed, axes, shape = asdict(self.form), self.axes, self.source.shape
         taken = [{"start": r.start, "step": r.step, "count": len(r)} for r in axes.positions(shape)]
         return {
             "name": self.name,
@@ -160,8 +160,8 @@ class ArrayPlan(Transfer):
             "merge": axes.groups or None,
             "layout": self.layout,
             "layout_is_guess": self.layout_is_guess,
-            "kernel": form.pop("kernel"),
-            "collapsed": form,
+            "kernel": collapsed.pop("kernel"),
+            "collapsed": collapsed,
             "passes": [
                 {
                     "block": each.block,

@@ -25,7 +25,7 @@ def describe_array(info: ArrayInfo) -> dict[str, Any]:
         "order": "F" if info.fortran else "C",
         "chunks": info.chunks,
         "shards": info.shards,
-        "compression": info.compression and str(info.compression),
+        "compression": str(info.compression) if info.compression else None,
     }
 
 
@@ -39,9 +39,9 @@ def summarise(info: ArrayInfo) -> str:
         f"{shape} {brief(info.type_label, 60)}",
         format_size(info.nbytes),
         "Fortran order" if info.fortran else None,
-        info.chunks and f"chunks {info.chunks}",
-        info.shards and f"shards {info.shards}",
-        info.compression and str(info.compression).replace("none", "uncompressed"),
+        f"chunks {info.chunks}" if info.chunks else None,
+        f"shards {info.shards}" if info.shards else None,
+        str(info.compression).replace("none", "uncompressed") if info.compression else None,
     ]
     return ", ".join(part for part in parts if part)
 

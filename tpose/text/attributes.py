@@ -15,16 +15,16 @@ from tpose.core.model import Opaque
 _MOST_DEPTH = 32
 
 
-def plain(value: Any, most_items: int | None = None, depth: int = 0) -> Any:
+def json_value(value: Any, most_items: int | None = None, depth: int = 0) -> Any:
     """A value in JSON's own types. NaN and the infinities, which JSON lacks, become strings."""
     if isinstance(value, np.ndarray):
         value = list(value[:most_items]) if value.ndim else value[()]
     if depth > _MOST_DEPTH or isinstance(value, Opaque):
         return "<not shown>"
     if isinstance(value, Mapping):
-        return {str(key): plain(each, most_items, depth + 1) for key, each in value.items()}
+        return {str(key): json_value(each, most_items, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each, most_items, depth + 1) for each in value[:most_items]]
+        return [json_value(each, most_items, depth + 1) for each in value[:most_items]]
     return _scalar(value)
 
 
@@ -43,5 +43,5 @@ def shown(value: Any, limit: int | None) -> str:
     """A value on one line, cut to `limit` characters. Strings are in quotes."""
     if isinstance(value, float | np.floating):
         return str(value)
-    text = json.dumps(plain(value, limit), ensure_ascii=False)
+    text = json.dumps(json_value(value, limit), ensure_ascii=False)
     return text if limit is None else brief(text, limit)

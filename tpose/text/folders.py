@@ -21,7 +21,7 @@ def named_arrays(folder: str, target: str, arrays: Sequence[ArrayPlan]) -> list[
 
 
 def warnings(files: Sequence[tuple[str, str, Sequence[str]]]) -> list[str]:
-    """From each source, target and its warnings: every warning once, naming its files."""
+    """Merge the (source, target, warnings) of all files: each warning once, with its files."""
     unnamed: dict[str, list[str]] = {}
     for source, target, texts in files:
         for text in texts:
@@ -46,7 +46,7 @@ def counts(outcome: FolderOutcome[Any], nbytes: int, *, done: bool) -> str:
 
 
 def unfitted_lines(outcome: FolderOutcome[Any]) -> list[str]:
-    """The files that hold arrays and are copied all the same."""
+    """A line that names the array files which are copied because no order or rule fits them."""
     names = [each.source for each in outcome.copied if each.holds_arrays]
     if not names:
         return []

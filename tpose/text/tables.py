@@ -47,7 +47,7 @@ def _cells(array: ArrayPlan) -> tuple[str, ...]:
     before, after, order = array.source, array.target, array.order()
     if order and all(after.names) and "->" not in order:
         order = ",".join(map(str, after.names))
-    phrases = [array.changed, array.selection(), order and f"axes {order}"]
+    phrases = [array.changed, array.selection(), f"axes {order}" if order else None]
     otherwise = "copy" if before.chunks == after.chunks else "rechunk"
     return (
         brief(after.type_label, 20),
@@ -71,7 +71,7 @@ def _alike(names: list[str]) -> str:
 
 
 def array_details(arrays: Sequence[Named]) -> list[str]:
-    """A block of lines for each array."""
+    """The lines of `--verbose`: a paragraph for each array."""
     lines = []
     for name, array in arrays:
         lines += ["", name or "/", *(f"  {line}" for line in labelled(array.rows()))]
@@ -113,7 +113,7 @@ def _in_words(steps: Sequence[str]) -> str:
 
 
 def unruled_lines(names: Sequence[str]) -> list[str]:
-    """A glob that misses a tensor leaves a model that is wrong, so these are pointed out."""
+    """A line that names the arrays which no rule took. A glob that misses one breaks a model."""
     if not names:
         return []
     return [
@@ -137,7 +137,7 @@ def dataset_plan(
     *,
     verbose: bool,
 ) -> list[str]:
-    """The plan of several arrays: their table between two blocks of labelled lines."""
+    """The plan of several arrays: their table between two groups of labelled lines."""
     outside = list(dict.fromkeys(path for _, array in arrays for path in array.other_files))
     around = labelled([*head, *(("also reads", path) for path in outside), *tail])
     table = [*array_table(arrays), *unruled_lines(unruled), ""] if arrays else []

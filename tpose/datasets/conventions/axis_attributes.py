@@ -220,9 +220,9 @@ def _labels(found: Entries, rank: int) -> list[str]:
 
 def _names(found: Entries, axes: _Axes) -> Any:
     """An added axis needs a name, and cannot be described as fully as an object describes one."""
-    plain = all(isinstance(item, str) for item in found.items)
-    case = str.lower if plain and "".join(found.items).islower() else str
-    new = [case(name) if name and plain else None for name in axes.axis_map.names]
+    are_names = all(isinstance(item, str) for item in found.items)
+    case = str.lower if are_names and "".join(found.items).islower() else str
+    new = [case(name) if name and are_names else None for name in axes.axis_map.names]
     return axes.whole(found, new, _stretched_tag)
 
 
@@ -234,7 +234,11 @@ def _transform(before: Any, with_new_axes: Any, axes: _Axes) -> Any:
     for key, part in parts.items():
         if value is not None and key != "axes" and isinstance(part, list):
             found = _inner(value, key)
-            value = found and axes.whole(found, axes.neutral(_TRANSFORM.get(key)), cuts.get(key))
+            value = (
+                axes.whole(found, axes.neutral(_TRANSFORM.get(key)), cuts.get(key))
+                if found
+                else None
+            )
     return value
 
 

@@ -118,7 +118,10 @@ class _Joined:
 def _joined(parts: list[tuple[Table | None, Shape]], axis: int | None) -> dict[str, object]:
     """The attribute of the whole. It gains the joined axis only if the records differ along it."""
     if axis is None:
-        parts = [(t and replace(t, axes=tuple(n + 1 for n in t.axes)), (1, *s)) for t, s in parts]
+        parts = [
+            (replace(t, axes=tuple(n + 1 for n in t.axes)) if t else None, (1, *s))
+            for t, s in parts
+        ]
     axis = axis or 0
     own = sorted({each for table, _ in parts if table for each in table.axes})
     axes = sorted({*own, axis})

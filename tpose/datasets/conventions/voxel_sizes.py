@@ -104,7 +104,7 @@ def _space_axes(info: ArrayInfo) -> list[int]:
 def _as_attribute(change: Change, path: str, info: ArrayInfo) -> ArrayInfo:
     """The array with as much of its geometry as `element_size_um` can hold."""
     geometry = info.geometry or ()
-    sizes = {axis: s and s.converted("micrometer") for axis, s in enumerate(geometry)}
+    sizes = {axis: s.converted("micrometer") if s else None for axis, s in enumerate(geometry)}
     known = {axis: abs(sampling.step) for axis, sampling in sizes.items() if sampling}
     if len(known) not in (2, 3) or list(known) != _space_axes(info)[-len(known) :]:
         known = {}

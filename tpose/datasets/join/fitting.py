@@ -50,11 +50,11 @@ def fitted_info(info: ArrayInfo, order: AxisOrder, names: Names) -> ArrayInfo:
         shape=follow(info.shape, order, 1),
         names=names,
         fortran=False,
-        chunks=info.chunks and follow(info.chunks, order, 1),
-        shards=info.shards and follow(info.shards, order, 1),
-        limits=info.limits and follow(info.limits, order, 1),
-        scales=info.scales and follow(info.scales, order, ()),
-        geometry=info.geometry and follow(info.geometry, order, None),
+        chunks=follow(info.chunks, order, 1) if info.chunks else None,
+        shards=follow(info.shards, order, 1) if info.shards else None,
+        limits=follow(info.limits, order, 1) if info.limits else None,
+        scales=follow(info.scales, order, ()) if info.scales else None,
+        geometry=follow(info.geometry, order, None) if info.geometry else None,
     )
 
 
@@ -82,7 +82,9 @@ def with_widest_strings(info: ArrayInfo, types: Collection[np.dtype[Any]]) -> Ar
         dtype = TEXT
     elif (dtype := max(types, key=lambda each: each.itemsize)).itemsize == info.dtype.itemsize:
         return info
-    return replace(info, dtype=dtype, fill=None, details=info.details and info.details.retyped())
+    return replace(
+        info, dtype=dtype, fill=None, details=info.details.retyped() if info.details else None
+    )
 
 
 class _Reordered(Reader):
@@ -99,7 +101,7 @@ class _Reordered(Reader):
             order=(*self._new, *(self._places[own] for own in inner.order)),
             chunks=follow(inner.chunks, self._order, 1) if inner.chunks else None,
             shards=None,
-            origin=inner.origin and follow(inner.origin, self._order, 0),
+            origin=follow(inner.origin, self._order, 0) if inner.origin else None,
         )
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:

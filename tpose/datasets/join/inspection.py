@@ -261,7 +261,7 @@ def _coverage(dataset: Dataset) -> tuple[str, str] | None:
 
 
 def _reader(source: Source, name: str, info: ArrayInfo) -> Reader:
-    """A format's own library is the quicker road to a few values."""
+    """A format's own library reads a few values sooner than our readers can start."""
     return source.reader(name, by_library=info.nbytes <= _SMALL)
 
 

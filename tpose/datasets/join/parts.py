@@ -130,7 +130,7 @@ class OpenSources:
         self._just_visited = True
 
     def reader(self, number: int, part: Part, by_library: bool) -> AbstractContextManager[Reader]:
-        """A reader of a part as it is stored. Kept values came by the `by_library` road."""
+        """A reader of a part as it is stored. Kept values were read `by_library`."""
         if isinstance(part.kept, bytes):
             return nullcontext(KeptReader(part.kept, part.layout.info))
         if part.kept is None or by_library:

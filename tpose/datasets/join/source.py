@@ -135,10 +135,13 @@ class JoinedSource(Source):
             first, axis = with_new_axis(first, names[axis]), 0
         elif first.names != names:
             axis = first.names.index(names[axis])
+        limits = first.limits
+        if limits and limits[axis]:  # an unlimited axis stays unlimited
+            limits = _with(limits, axis, member.length)
         info = replace(
             member.with_ranges(first),
             shape=_with(first.shape, axis, member.length),
-            limits=first.limits and _with(first.limits, axis, first.limits[axis] and member.length),
+            limits=limits,
             changed=member.changed,
         )
         info = with_widest_strings(info, dict.fromkeys(part.layout.dtype for part in member.parts))
@@ -254,7 +257,11 @@ def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[s
             attrs[key] = " ".join(kept)
             if not kept:
                 del attrs[key]
-    scales = info.scales and tuple(tuple(s for s in axis if s not in gone) for axis in info.scales)
+    scales = (
+        tuple(tuple(s for s in axis if s not in gone) for axis in info.scales)
+        if info.scales
+        else None
+    )
     return replace(info, attrs=attrs, scales=scales)
 
 

@@ -116,7 +116,8 @@ class Survey:
         self.visits = [self.visits[number] for number in order]
         self.spans = [self.spans[number] for number in order]
         for member in self.members:
-            member.parts = member.parts and [member.parts[number] for number in order]
+            if member.parts:
+                member.parts = [member.parts[number] for number in order]
 
     def coverage(self) -> dict[str, str]:
         """The `COVERAGE` of all sources, if they spell it alike and so that it sorts by date."""
@@ -130,7 +131,7 @@ class Survey:
         """The span of the coordinate in each source, in units that they share."""
         coordinate = self.inspector.coordinate
         parts = next((each.parts for each in self.members if each.expected is coordinate), [])
-        if len({part.time and part.time.scale for part in parts}) == 1:
+        if len({part.time.scale if part.time else None for part in parts}) == 1:
             return self.spans
         pairs = zip(self.spans, parts, strict=True)
         return [span.as_instants(part.time) if span and part.time else span for span, part in pairs]

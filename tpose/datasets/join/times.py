@@ -270,7 +270,7 @@ def rebased_info(info: ArrayInfo, time: TimeEncoding, dtype: np.dtype[Any]) -> A
             attrs |= {key: row[0] if row.size == 1 else row} if row.size else {}
     fill = attrs["_FillValue"].tobytes() if "_FillValue" in attrs else None
     changed += f" as {dtype}"
-    details = info.details and info.details.retyped()
+    details = info.details.retyped() if info.details else None
     return replace(info, dtype=dtype, attrs=attrs, fill=fill, details=details, changed=changed)
 
 

@@ -14,7 +14,7 @@ from h5py import h5d, h5o, h5t
 from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
-from tpose.core.sizes import KIB, MIB, format_size
+from tpose.core.sizes import KIB, MIB, ceil_div, format_size
 from tpose.formats.hdf5 import filters
 from tpose.storage import codecs
 from tpose.storage.files import File
@@ -75,7 +75,7 @@ def check_attributes(top: Any, free: int, label: str) -> None:
         raise TposeError(
             f"the memory cap is too small for {label}, "
             f"which has {format_size(sum(sizes))} of attributes.",
-            f"Use --memory {math.ceil(enough / MIB)}M or more.",
+            f"Use --memory {ceil_div(enough, MIB)}M or more.",
         )
 
 

@@ -96,7 +96,7 @@ def _shown(name: str, node: Node) -> Node:
         (None,) * len(shape),
         attrs,
         fortran=True,
-        chunks=node.chunks and node.chunks[::-1],
+        chunks=node.chunks[::-1] if node.chunks else None,
         compression=node.compression,
         details=_Path(name),
     )
@@ -112,7 +112,9 @@ class _Reversed(Reader):
     @property
     def access(self) -> Access:
         inner = self._reader.access
-        return replace(inner, order=inner.order[::-1], chunks=inner.chunks and inner.chunks[::-1])
+        return replace(
+            inner, order=inner.order[::-1], chunks=inner.chunks[::-1] if inner.chunks else None
+        )
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         self._reader.read(box[::-1], out.T, work)

@@ -46,9 +46,9 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses) -> Dataset:
         name: replace(info, attrs={k: v for k, v in info.attrs.items() if k != CLASS_ATTRIBUTE})
         for name, info in dataset.arrays.items()
     }
-    plain = values_only(dataset.updated(unmarked), "MATLAB", losses, fortran=True)
+    stripped = values_only(dataset.updated(unmarked), "MATLAB", losses, fortran=True)
     nodes: dict[str, Node] = {}
-    for name, info in plain.arrays.items():
+    for name, info in stripped.arrays.items():
         path = name or "data"
         if not all(map(_NAME.fullmatch, path.split("/"))):
             raise OneArrayError(

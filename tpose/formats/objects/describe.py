@@ -79,8 +79,8 @@ def contents_of(array: Any, label: str) -> Contents:
     if _is_instance(array, "zarr", "Array"):
         attrs = dict(info.attrs)
         names = attrs.pop(_XARRAY_NAMES, None) or getattr(array.metadata, "dimension_names", None)
-        plain = not info.dtype.hasobject and array.fill_value is not None
-        fill = np.array(array.fill_value, array.dtype).tobytes() if plain else None
+        has_fill = not info.dtype.hasobject and array.fill_value is not None
+        fill = np.array(array.fill_value, array.dtype).tobytes() if has_fill else None
         info = replace(info, names=_names(names, info.ndim), attrs=attrs, fill=fill)
     mapped = getattr(array, "filename", None) if isinstance(array, np.memmap) else None
     return Contents(Dataset("array", {"": info}), {"": array}, (str(mapped),) if mapped else ())

@@ -67,7 +67,9 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
             info.shape,
             np.dtype(info.dtype.str).newbyteorder(byte_order),
             tuple(letters) if flavour != PLAIN else info.names,
-            chunks=segment and frame.chunks(tuple(map(min, segment, frame.page)), info.ndim),
+            chunks=frame.chunks(tuple(map(min, segment, frame.page)), info.ndim)
+            if segment
+            else None,
             compression=(codec or Compression("none")) if segment else None,
             details=Layout(flavour, keywords, frame, segment),
         )
@@ -137,7 +139,7 @@ def _keywords(wanted: Wanted, flavour: str) -> dict[str, Any]:
         keywords = (
             ome.keywords(wanted)
             if flavour == OME
-            else imagej.keywords(wanted, (series and series.display) or {})
+            else imagej.keywords(wanted, (series.display if series else None) or {})
         )
         for axis in misnamed(info, wanted.letters):
             name, letter = info.names[axis] or f"number {axis}", wanted.letters[axis]
@@ -200,7 +202,7 @@ def _plain_keywords(wanted: Wanted) -> dict[str, Any]:
     in_inches = all(side.unit == "inch" for side in sides)
     unit = "inch" if in_inches else "centimeter" if any(side.unit for side in sides) else None
     converted = [side.converted(unit) if unit else side for side in sides]
-    fractions = [side and tags.pixels_per_unit(side.step) for side in converted]
+    fractions = [tags.pixels_per_unit(side.step) if side else None for side in converted]
     written = "XY" if sides and all(fractions) else ""
     if written:
         keywords |= {"resolution": tuple(fractions), "resolutionunit": unit or "none"}
@@ -265,5 +267,5 @@ def _segment(
         return None
     else:
         keywords["rowsperstrip"] = rows = min(rows, length)
-    keywords["compression"] = codec and {"gzip": "zlib"}.get(codec.name, codec.name)
+    keywords["compression"] = {"gzip": "zlib"}.get(codec.name, codec.name) if codec else None
     return (1, 1, rows, columns, samples)

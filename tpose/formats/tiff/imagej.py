@@ -57,8 +57,8 @@ def read(metadata: dict[str, Any], page: Any, found: Found) -> None:
 
 
 def _unit(text: Any) -> str | None:
-    plain = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), str(text))
-    return None if plain.strip().lower() in _NO_UNIT else unit_name(plain)
+    unescaped = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), str(text))
+    return None if unescaped.strip().lower() in _NO_UNIT else unit_name(unescaped)
 
 
 def _samplings(metadata: dict[str, Any], page: Any) -> dict[str, Sampling | None]:
@@ -171,7 +171,7 @@ def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
     resolution = {"X": (1, 1), "Y": (1, 1)}
     for letter in (letter for letter in "XYZ" if letter in wanted.letters):
         sampling = space.get(letter, Sampling(1.0))
-        sampling = (common and sampling.converted(common)) or sampling
+        sampling = (sampling.converted(common) if common else None) or sampling
         if letter == "Z":
             metadata["spacing"] = sampling.step
         elif fraction := tags.pixels_per_unit(sampling.step):

@@ -83,8 +83,8 @@ class PageReader(Reader):
     def access(self) -> Access:
         info = self._info
         if not self._codings:
-            plain = contiguous_access(info, writing=False)
-            return replace(plain, call_cost=plain.call_cost + _PAGE_CALL)
+            access = contiguous_access(info, writing=False)
+            return replace(access, call_cost=access.call_cost + _PAGE_CALL)
         segment = list(max((coding.segment for coding in self._codings), key=math.prod))
         nbytes = math.prod(segment) * info.dtype.itemsize
         together = max(1, _FEWEST_BYTES // nbytes)

@@ -102,7 +102,9 @@ class _Describer:
         page, label = series.keyframe, self.file.label
         settings = self.headers.tiff.imagej_metadata if series.kind == "imagej" else None
         looks: dict[str, Any] = {
-            "display": settings and {k: settings[k] for k in imagej.DISPLAY if k in settings},
+            "display": {k: settings[k] for k in imagej.DISPLAY if k in settings}
+            if settings
+            else None,
             "is_rgb": page.photometric in (2, 6),
             "tile": (page.tilelength, page.tilewidth) if page.is_tiled else None,
         }

@@ -59,7 +59,7 @@ def each_file(
                     chosen = local_executor(options)
                     not_on_cluster.append(str(step.source))
                 task = Task.of([step.source], step.target, step.options, chosen)
-                results.append(work(task, listener and bar.converted, preparer))
+                results.append(work(task, bar.converted if listener else None, preparer))
             else:
                 if writes:
                     copying.copy(step.source, step.target, step.nbytes, options, bar.copied)

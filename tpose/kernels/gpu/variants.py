@@ -84,7 +84,7 @@ _FORMS = [(unit, False) for unit in UNITS] + [(1, True), (2, True)]
 VARIANTS = (
     *(Variant("rows", unit) for unit in (4, 8, 16)),
     Variant("rows", 4, shifted=True),
-    *(Variant("tile", *form) for form in _FORMS),
-    *(Variant("packed", *form, far) for form in _FORMS for far in (False, True)),
+    *(Variant("tile", *variant) for variant in _FORMS),
+    *(Variant("packed", *variant, far) for variant in _FORMS for far in (False, True)),
 )
 """Every variant that `geometry.launches` may choose."""
