@@ -27,8 +27,8 @@ Permute the axes of arrays in files, inside a memory cap.
   tpose -r model/ converted/ --rule '*.weight=OIHW:HWIO'
 
 Formats: NumPy, HDF5, netCDF, Zarr, OME-Zarr, safetensors, TIFF, NIfTI, MRC,
-FITS, ENVI, MATLAB and raw. FILE:NAME is one array of a file, - is a pipe, and
-s3://... is Zarr in a bucket.
+FITS, ENVI, MATLAB and raw. The target's suffix chooses its format. FILE:NAME
+is one array of a file, - is a pipe, and s3://... is Zarr in a bucket.
 """
 
 _DASHES = "-\u2013\u2014\u2212"  # the hyphen, and what word processors turn it into
@@ -97,7 +97,8 @@ _PARAMETERS: list[click.Parameter] = [
     _order(
         "-a --axes",
         "ORDER",
-        "0,2,3,1 or lat,lon or NCHW:NHWC, reverse, ... to keep the order, or an einops pattern.",
+        "The new order: 0,2,3,1 or lat,lon,time or NCHW:NHWC, an einops pattern, or reverse. "
+        "Three dots (...) keep the order.",
     ),
     _order("--swap", "A,B", "Exchange two axes; may be repeated.", multiple=True),
     _order("--inverse", None, "Undo the given order."),
@@ -107,31 +108,33 @@ _PARAMETERS: list[click.Parameter] = [
     _part("--range", "AXIS=A..B", "By coordinate: lat=30..60, time=2020-03.", multiple=True),
     _part("--flip", "AXES", "Reverse these axes: lat, or 0,2.", multiple=True),
     _part("--extract", "GLOB", "Only these arrays, with their coordinates.", multiple=True),
-    _many("-r --recursive", None, "Convert a folder tree, and copy what nothing fits."),
+    _many("-r --recursive", None, "Convert a folder tree; files that no order fits are copied."),
     _many("-t --target-folder", "FOLDER", "Convert each source into this folder.", **_PATH),
     _many("--stack", None, "Join the sources along a new first axis."),
     _many("--concat", "AXIS", "Join the sources along an axis that they have."),
-    _many("--sort", None, "Join them by their coordinate, or else by name."),
+    _many("--sort", None, "Sort the joined sources by coordinate, or else by name."),
     _many("-o --output", "TARGET", "The target, when every path is a source.", **_PATH),
     _which("--unpack", "TYPE", "Apply scale and offset, giving float32 or float64."),
     _which("--raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385."),
-    _which("--offset", "N", "Bytes to skip at its start."),
-    _which("--forbidden-as-fill", None, "Take a chunk that a server forbids (403) as fill."),
+    _which("--offset", "N", "Bytes to skip at the start of a --raw source."),
+    _which(
+        "--forbidden-as-fill", None, "Read a chunk that a server forbids (403) as the fill value."
+    ),
     _stored("--chunks", "SHAPE", "16,16,-1 or lat=16,lon=16 or 4M or keep.", **_CHUNK_SHAPE),
     _stored("--shards", "SHAPE", "Zarr 3 shards, spelled like chunks.", **_CHUNK_SHAPE),
     _stored("--compress", "CODEC", "zstd:3, gzip:4, blosc-lz4, lz4 or none."),
     _stored("--zarr-format", "2|3", "Default: the source's, else 3."),
     _stored("--format", "NAME", "The target's format, if its suffix does not say."),
     _stored("--spacing", "SIZES", "Voxel sizes, as in z=2um,y=0.5um,x=0.5um.", multiple=True),
-    _stored("--order", "C|F", "Memory order of a .npy target."),
+    _stored("--order", "C|F", "Memory order of a .npy, .npz or raw target."),
     _runs("-m --memory", "SIZE", "Cap on the process's memory. Default: 1G."),
     _runs("-j --threads", "N", "Default: every core.", type=int),
     _runs("--device", "cpu|gpu[:N]", "Default: cpu."),
-    _runs("--scratch", "DIR", "Where a second pass keeps its data.", **_PATH),
+    _runs("--scratch", "DIR", "Folder for the data between two passes.", **_PATH),
     _runs("-f --overwrite", None, "Replace an existing target."),
     _runs("-n --dry-run", None, "Print the plan and write nothing."),
     _runs("--verify", None, "Compare the result with the source before publishing."),
-    _runs("--resume", None, "Keep finished work when stopped, and go on from it."),
+    _runs("--resume", None, "Keep finished work if stopped; run again to go on."),
     _runs("--scheduler", "ADDRESS", "Run on a Dask cluster."),
     _other("--info", None, "Show the arrays and attributes of each source."),
     _other("--json", None, "Print the plan, information or report as JSON."),
