@@ -23,6 +23,7 @@ SUITES = (
     "many",
     "weights",
     "tiff",
+    "volumes",
     "long_jobs",
 )
 RESULTS = Path(__file__).parent / "results"

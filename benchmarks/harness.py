@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import mmap
 import os
 import platform
 import re
@@ -71,7 +72,7 @@ class Bench:
         for _ in range(min(runs, 2) if self.quick else runs):
             for name, command in commands.items():
                 remove(target)
-                os.sync()
+                settle()
                 found[name].append(measure(command))
         return {
             name: Usage(min(u.seconds for u in usages), max(u.peak_mib for u in usages))
@@ -93,6 +94,16 @@ def processor() -> str:
 def python(code: str, *arguments: Any) -> Command:
     """A script as a command."""
     return [sys.executable, "-c", code, *arguments]
+
+
+def settle(nbytes: int = 2 << 30) -> None:
+    """Give each turn the same start: nothing waits for the disk, and free memory is at hand.
+
+    A virtual machine may return free memory to its host within seconds, and its next use then
+    takes several times as long. That would fall on whichever contender follows a frugal one.
+    """
+    os.sync()
+    np.empty(nbytes, np.uint8)[:: mmap.PAGESIZE] = 0
 
 
 def measure(command: Command, **environment: str) -> Usage:

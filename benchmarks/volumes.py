@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Bench, Command, Usage, measure, python, remove
+from benchmarks.harness import Bench, Command, Usage, measure, python, remove, settle
 
 _CAP_MIB = 256
 
@@ -195,6 +195,7 @@ def run_case(bench: Bench, case: Case) -> None:
     for turn in range(2 if bench.quick else 3):
         for name, command in commands.items():
             results.mkdir()
+            settle()
             usages[name].append(measure(command))
             if not turn and target.exists():
                 _check(case.load(target), expected, f"{case.name} by {name}")
