@@ -220,7 +220,7 @@ def test_refusals_never_show_credentials(server, refused, monkeypatch):
 
 def test_the_time_for_a_request_is_set_in_the_environment(server, refused, monkeypatch):
     monkeypatch.setattr(remote, "_answered", {"s3://bucket/a.zarr"})
-    monkeypatch.setattr(remote, "_PATIENT", {"max_retries": 0})
+    monkeypatch.setattr(remote, "_LONG_RETRIES", {"max_retries": 0})
     monkeypatch.setenv("AWS_TIMEOUT", "50ms")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
@@ -274,7 +274,7 @@ def test_a_server_that_stops_and_comes_back(server, monkeypatch, in_time):
     monkeypatch.setattr(Remote, "put", stopping)
     if not in_time:
         with monkeypatch.context() as patch, pytest.raises(tpose.TposeError, match="cannot write"):
-            patch.setattr(remote, "_PATIENT", {"max_retries": 0})
+            patch.setattr(remote, "_LONG_RETRIES", {"max_retries": 0})
             tpose.convert(*job, **CHUNKS)
         assert not any(name.endswith("zarr.json") for name in stored())
         server.stop()  # if one of its passing errors ended the run even sooner
