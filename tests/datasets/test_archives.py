@@ -191,6 +191,7 @@ def test_hours_that_a_source_has_rounded_itself_stay_the_same_hours():
         (lambda: day(1, shape=(5, 6)), "the shape"),
         (lambda: day(1).assign_coords(lat=np.float32([4, 3, 2, 1, 0])), "values of lat"),
         (lambda: day(1).drop_vars("mask"), "do not both have mask"),
+        (lambda: day(1).rename(time="valid_time"), "do not both have the coordinate time"),
         (lambda: day(1).rename_dims(nv="ends"), "the axes of time_bnds"),
         (
             lambda: day(1, units="seconds since 2520-01-02 00:00:00.000000001"),
@@ -224,6 +225,19 @@ def test_times_out_of_order_get_a_warning(command):
     assert "from b.nc to c.nc" in err and "--sort" in err
     assert "monotonic" not in command(*JOB, "-o", "2.h5", "[abc].nc", "--sort").err
     assert "from c.nc to d.nc, even with" in command(*JOB, "-o", "3.h5", "?.nc", "--sort").err
+
+
+@pytest.mark.parametrize(("suffix", "concat"), [("nc", "time"), ("zarr", 0)])
+def test_a_named_array_is_sorted_by_the_coordinate_beside_it(suffix, concat):
+    paths = [save(day(n), f"{month}.{suffix}") for n, month in enumerate(["jan", "feb", "mar"])]
+    wanted, sources = joined(paths).tas.values, f"*.{suffix}:tas"
+    job = {"concat": concat, "sort": True, "unpack": "float32", "overwrite": True}
+    tpose.convert(sources, "o.npy", **job)
+    assert_same(np.load("o.npy"), wanted)
+    tpose.convert(sources, "o.npy", range="time=2020-01-02..", **job)
+    assert_same(np.load("o.npy"), wanted[1:])
+    save(day(0), f"twice.{suffix}")
+    assert "not strictly monotonic" in str(tpose.plan(sources, "o.npy", **job).warnings)
 
 
 def test_a_falling_coordinate_is_sorted_as_it_runs():

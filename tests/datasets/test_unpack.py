@@ -80,6 +80,17 @@ def test_limits_are_converted_and_mask_nothing():
     xr.testing.assert_equal(found, load("in.nc").astype("f4"))
 
 
+def test_flags_name_the_unpacked_values():
+    values = np.arange(256).astype("i1").reshape(16, 16)
+    common = {"scale_factor": np.float32(0.01), "_Unsigned": "true", "flag_meanings": "pole land"}
+    flags = {"ice": {"flag_values": values[-1, -2:]}, "bits": {"flag_masks": np.int8([1, 2])}}
+    packed_file("in.nc", "NETCDF3_CLASSIC", {k: (values, common | v) for k, v in flags.items()})
+    tpose.convert("in.nc", "out.nc", unpack="float32")
+    found = load("out.nc")
+    assert_same(found.ice.flag_values, load("in.nc").ice.values[-1, -2:])
+    assert not found.bits.attrs
+
+
 def test_a_large_array_is_unpacked_beneath_a_selection():
     save(day(0, 6, (200, 150)), "in.zarr", tas={"chunks": (4, 150, 150)})
     tpose.convert("in.zarr:tas", "out.npy", "2,0,1", slice="1:, ::-1", unpack="f4", verify=True)

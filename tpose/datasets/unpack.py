@@ -28,6 +28,7 @@ from tpose.storage.files import File
 SCALING = ("scale_factor", "add_offset")
 MISSING = ("_FillValue", "missing_value")
 RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
+_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 
 _PIECE = 1 << 16  # items that stay in the cache between the steps of the arithmetic
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
@@ -106,6 +107,8 @@ class Packing:
         attrs = {k: v for k, v in info.attrs.items() if k not in (*SCALING, *MISSING, "_Unsigned")}
         if any(key in attrs for key in RANGES):
             attrs = self._with_unpacked_ranges(attrs, info.dtype)
+        if "flag_values" in attrs or "flag_masks" in attrs:
+            attrs = self._with_unpacked_flags(attrs, info.dtype)
         fill = None
         if info.chunks and isinstance(info.fill, bytes):
             is_missing = np.frombuffer(info.fill, self.stored)[0] in self.missing
@@ -120,9 +123,24 @@ class Packing:
             changed=f"unpacked to {self.result}",
         )
 
+    def _with_unpacked_flags(self, attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
+        """Sea ice in hundredths may mark land as 254, which becomes 2.54. Floats have no bits."""
+        values = numbers(attrs.get("flag_values"))
+        if "flag_masks" in attrs or values is None:
+            return {key: value for key, value in attrs.items() if key not in _FLAGS}
+        if values.dtype.kind == "f" and dtype.kind != "f":  # they are unpacked already
+            return attrs
+        return attrs | {"flag_values": self._unmasked(values, dtype)}
+
+    def _unmasked(self, values: Array, dtype: np.dtype[Any]) -> Array:
+        """The numbers of an attribute, unpacked. `dtype` is the type that the array declares."""
+        if self.stored != dtype:
+            values = _as_stored(values, dtype, self.stored)
+        return replace(self, missing=()).unpacked(values)
+
     def _with_unpacked_ranges(self, attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
         """Limits that are floats beside packed integers are in unpacked units already."""
-        unmasked, result = replace(self, missing=()), dict(attrs)
+        result = dict(attrs)
         packed = {
             key: limits
             for key in RANGES
@@ -132,9 +150,7 @@ class Packing:
         for key in packed:
             del result[key]
         for key, limits in packed.items():
-            if self.stored != dtype:
-                limits = _as_stored(limits, dtype, self.stored)
-            values = unmasked.unpacked(limits)
+            values = self._unmasked(limits, dtype)
             if self.scale is not None and self.scale < 0:  # the least item is the greatest value
                 values = values[::-1]
                 key = {"valid_min": "valid_max", "valid_max": "valid_min"}.get(key, key)

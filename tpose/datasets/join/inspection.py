@@ -122,10 +122,8 @@ class Inspector:
         return Expected(name, info, axis, None if axis is None else time, own)
 
     def _is_coordinate(self, expected: Expected) -> bool:
-        info = expected.info
-        is_ordered = info.dtype.kind in "iufmM" and not info.type_name
         is_joined = self.join.axis is not None and expected.axis is not None
-        return is_joined and info.names == (leaf(expected.name),) and is_ordered
+        return is_joined and is_coordinate(expected.name, expected.info)
 
     def comparable(self, dataset: Dataset) -> Dataset:
         """A source without the metadata that grows in a join, and so may differ."""
@@ -143,6 +141,8 @@ class Inspector:
         lone_name = only_array(dataset, label) if self._is_lone else None
         # In netCDF a name says what is measured, so it counts even for a lone array.
         if not self._is_lone or formats.traits(self.model).dimensions:
+            if self.coordinate and self.coordinate.name not in dataset.arrays:
+                raise pair.mismatch(f"do not both have the coordinate {self.coordinate.name}")
             pair.check_names([each.name for each in self.expected] if self.join.extract else None)
         encodings = times.time_encodings(dataset) if self._has_times else {}
         looking = _Looking(source, visit, pair, self.room, pair.varying_group_attributes())
@@ -253,6 +253,11 @@ class _Looking:
     pair: Pair
     room: int  # that is left for its parts
     varying: list[str]
+
+
+def is_coordinate(name: str, info: ArrayInfo) -> bool:
+    """Whether an array is named after its one axis, and has values that can be sorted."""
+    return info.names == (leaf(name),) and info.dtype.kind in "iufmM" and not info.type_name
 
 
 def _coverage(dataset: Dataset) -> tuple[str, str] | None:

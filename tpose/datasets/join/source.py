@@ -10,7 +10,8 @@ from typing import Any
 
 from tpose.core.access import Reader
 from tpose.core.errors import listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors
+from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB
 from tpose.datasets import conventions
 from tpose.datasets.conventions.cf_references import BOUNDS, find, named_by
@@ -19,7 +20,7 @@ from tpose.datasets.join import Opening, ordering, times
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.fitting import with_new_axis, with_widest_strings
 from tpose.datasets.join.helpers import OpenOne, inspections
-from tpose.datasets.join.inspection import Inspector
+from tpose.datasets.join.inspection import Inspector, is_coordinate
 from tpose.datasets.join.parts import OpenSources, Part
 from tpose.datasets.join.reader import JoinedArray, joined_reader
 from tpose.datasets.join.rebased import rebase
@@ -51,8 +52,13 @@ class JoinedSource(Source):
         self._open_one, self._join, self._reading = open_one, join, reading
         self._closing = contextlib.ExitStack()
         self._readers: dict[tuple[str, bool], Reader] = {}
+        self._order_warnings: list[str] = []
         try:
-            survey = self._survey(locations, opening, cores)
+            inspector = self._inspector(locations)
+            if join.sort and not inspector.coordinate:
+                locations = self._presorted(inspector, locations, opening, cores)
+                inspector = self._inspector(locations)
+            survey = self._survey(inspector, locations, opening, cores)
             self._order = ordering.coordinate_order(survey.comparable_spans()) if join.sort else []
             if self._order != sorted(self._order):
                 survey = self._sorted(survey)
@@ -61,7 +67,8 @@ class JoinedSource(Source):
             left_out = survey.conclude()
             self._members = {_first_name(each): each for each in survey.members}
             self.dataset = _with_coverage(self._describe(survey.inspector, left_out), survey)
-            self._warnings = [*self._order_warnings(survey), *survey.warnings]
+            self._order_warnings += self._disorder(survey)
+            self._warnings = [*self._order_warnings, *survey.warnings]
             self._drop_stale_duration(survey)
             self._warn_of_differences(survey, left_out)
         except BaseException:
@@ -73,18 +80,56 @@ class JoinedSource(Source):
         self.location, self._first = location, self._open_one(location)
         self._closing.callback(self._first.close)
 
-    def _survey(self, locations: Sequence[Location], opening: Opening | None, cores: int) -> Survey:
-        """A third of the free memory is for what is kept of the sources, the rest for helpers."""
+    def _inspector(self, locations: Sequence[Location]) -> Inspector:
         self._open_first(locations[0])
+        return Inspector(self._first, self._join, self._memory()[0] // len(locations))
+
+    def _memory(self) -> tuple[int, int]:
+        """A third of the free memory is for what is kept of the sources, the rest for helpers."""
         memory = _USUAL_MEMORY if self._reading.memory is None else self._reading.memory
         kept = max(MIB, min(_MOST_KEPT, memory // 3))
-        inspector = Inspector(self._first, self._join, kept // len(locations))
-        if self._join.sort and not inspector.coordinate:
-            by_name = sorted(locations, key=lambda each: natural_key(str(each.absolute())))
-            if by_name != list(locations):
-                return self._survey(by_name, opening, cores)
+        return kept, memory - kept
+
+    def _presorted(
+        self,
+        inspector: Inspector,
+        locations: Sequence[Location],
+        opening: Opening | None,
+        cores: int,
+    ) -> list[Location]:
+        """Sort sources that hold no coordinate: by one beside them in their files, or by name."""
+        if (path := self._coordinate_beside(inspector)) is None:
+            return sorted(locations, key=lambda each: natural_key(str(each.absolute())))
+        beside = [replace(each, name=path) for each in locations]
+        join = Join(0, sort=True)
+        joined = JoinedSource(beside, self._open_one, join, self._reading, opening, cores)
+        with contextlib.closing(joined):
+            self._order_warnings += joined._order_warnings
+            return [locations[number] for number in joined._order or range(len(locations))]
+
+    def _coordinate_beside(self, inspector: Inspector) -> str | None:
+        """For `day.nc:tas`, the path of `time` in that file."""
+        name, expected = self.location.name, inspector.expected[0]
+        if not name or self._join.axis is None or expected.axis is None:
+            return None
+        if not (axis := expected.info.names[expected.axis]):
+            return None
+        with contextlib.closing(self._open_one(replace(self.location, name=None))) as whole:
+            arrays = conventions.with_names(whole.dataset).arrays
+        paths = (join_path(group, axis) for group in reversed(ancestors(name)))
+        return next((p for p in paths if p in arrays and is_coordinate(p, arrays[p])), None)
+
+    def _survey(
+        self,
+        inspector: Inspector,
+        locations: Sequence[Location],
+        opening: Opening | None,
+        cores: int,
+    ) -> Survey:
         survey, nbytes = Survey(inspector), sum(each.info.nbytes for each in inspector.expected)
-        every = inspections(inspector, self._first, locations, self._open_one, cores, memory - kept)
+        every = inspections(
+            inspector, self._first, locations, self._open_one, cores, self._memory()[1]
+        )
         with contextlib.closing(every):
             for number, findings in enumerate(every, 1):
                 survey.add(findings)
@@ -96,7 +141,8 @@ class JoinedSource(Source):
         """The survey as if the sources had been given in their order."""
         survey.reorder(self._order)
         if survey.inspector.grows:  # such metadata is collected in the order of the visits
-            return self._survey([visit.location for visit in survey.visits], None, 1)
+            locations = [visit.location for visit in survey.visits]
+            return self._survey(self._inspector(locations), locations, None, 1)
         if self._order[0]:
             self._open_first(survey.visits[0].location)
             survey.visits[0].check(self._first.fingerprint())
@@ -161,7 +207,7 @@ class JoinedSource(Source):
                     info = times.rebased_info(info, rebased.time, rebased.dtype)
                 self._joined[path] = JoinedArray(info, axis, rebased.parts, rebased.time)
 
-    def _order_warnings(self, survey: Survey) -> list[str]:
+    def _disorder(self, survey: Survey) -> list[str]:
         labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
         if coordinate := survey.inspector.coordinate:
             spans = survey.comparable_spans()
