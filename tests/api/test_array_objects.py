@@ -13,6 +13,7 @@ import tpose
 from tests.support import PADDED, assert_same, contents, random_array
 
 SHAPE, CHUNKS = (13, 22, 17), (4, 5, 17)
+LABELLED = xr.DataArray(np.eye(2), {"a": [1, 2], "b": [3, 4]})
 
 
 def memmap(values):
@@ -156,6 +157,13 @@ def test_a_turned_view_names_the_attributes_that_may_be_stale():
         (np.array([[1, None]]), {}, "not strings"),
         (dask.array.ones(4)[dask.array.ones(4) > 0], {}, "compute_chunk_sizes"),
         (dask.array.ones(4).map_blocks(np.float32, dtype="f8"), {}, "that it declares"),
+        (dask.array.ma.masked_equal(dask.array.eye(2), 0), {}, "mask would be lost"),
+        (LABELLED.stack(z=["a", "b"]), {}, "reset_index"),
+        (LABELLED.groupby_bins("a", 2).sum(), {}, "a_bins of the DataArray has pandas' type"),
+        (LABELLED.rename("m/s"), {}, "rename"),
+        (xr.DataTree(), {}, "not an array"),
+        ({"x": np.eye(2)}, {}, "not an array"),
+        (zarr.create_group({}), {}, "not an array"),
         (np.eye(2), {"resume": True}, "resume=True needs a source in a file"),
     ],
 )
@@ -165,6 +173,72 @@ def test_what_cannot_be_written_truthfully_is_refused(source, options, words):
     assert not contents()
 
 
-def test_a_part_of_a_memmap_never_replaces_its_file():
+def store(values):
+    zarr.create_group("in.zarr").create_array("x", data=values)
+    return "in.zarr"
+
+
+def netcdf(values):
+    xr.Dataset({"x": (("a", "b"), values)}).to_netcdf("in.nc")
+    return "in.nc"
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        (lambda values: memmap(values)[:2], "in.npy"),
+        (lambda values: np.asarray(memmap(values))[:2], "in.npy"),
+        (lambda values: tpose.open(store(values)), "in.zarr"),
+        (lambda values: tpose.open(store(values)), "in.zarr:x"),
+        (lambda values: tpose.open(f"{netcdf(values)}:x"), "in.nc:x"),
+        (lambda values: tpose.open(netcdf(values)), "in.nc:x"),
+        (lambda values: dask.array.from_zarr(store(values), "x")[1:], "in.zarr"),
+        (lambda values: xr.merge([xr.open_dataset(netcdf(values)).x]), "in.nc"),
+        (lambda values: xr.open_dataset(netcdf(values)).x, "in.nc:x"),
+    ],
+)
+def test_a_part_of_an_object_never_replaces_the_file_behind_it(source, target):
+    source = source(np.eye(4))
+    before = contents()
     with pytest.raises(tpose.TposeError, match="holds the source"):
-        tpose.convert(memmap(np.eye(4))[:2], "in.npy", overwrite=True)
+        tpose.convert(source, target, slice=":1", overwrite=True)
+    with pytest.raises(tpose.TposeError, match="one of the sources"):
+        tpose.convert([source, source], target, "...", concat=0, overwrite=True)
+    assert contents() == before
+
+
+def test_a_part_of_a_view_may_go_beside_its_array():
+    tpose.convert(tpose.open(store(np.eye(4))), "in.zarr:y", slice=":1", overwrite=True)
+    assert [zarr.open("in.zarr")[name].shape for name in "xy"] == [(4, 4), (1, 4)]
+
+
+def test_an_xarray_array_keeps_its_name_and_a_coordinate_is_a_source_too():
+    named = xr.DataArray(np.eye(2), dims=("a", "b"), name="x")
+    lat = xr.Dataset(coords={"lat": [3.0, 2.0]}).lat
+    for source in (named, lat):
+        tpose.convert(source, "out.nc", "...", overwrite=True)
+        xr.testing.assert_identical(xr.load_dataset("out.nc")[source.name], source)
+
+
+def test_the_bounds_of_an_xarray_time_get_its_units():
+    edges = np.array(["2020-01-01", "2020-02-01", "2020-03-01"], "M8[s]")
+    bounds = np.stack([edges[:-1], edges[1:]], 1)
+    time = ("time", edges[:-1] + np.diff(edges) // 2, {"bounds": "edges"})
+    source = xr.Dataset({"edges": (("time", "nv"), bounds)}, {"time": time})
+    tpose.convert(source, "out.nc", "...")
+    stored = xr.load_dataset("out.nc", decode_times=False)
+    dates = xr.coding.times.decode_cf_datetime(stored.edges.values, stored.time.units)
+    assert (dates == bounds).all()
+
+
+def test_the_ends_of_a_range_may_come_from_xarray():
+    days = np.arange("2020-01-01", "2020-01-09", dtype="M8[D]").astype("M8[ns]")
+    source = xr.DataArray(np.eye(8), {"time": days, "lat": np.linspace(0.1, 0.8, 8, dtype="f4")})
+    ends = {"time": (source.time[2], source.time.max()), "lat": source.lat[2]}
+    tpose.convert(source, "out.npy", range=ends)
+    assert_same(np.load("out.npy"), np.eye(8)[2:, 2:3])
+
+
+@pytest.mark.parametrize("empty", [{"slice": {}}, {"slice": ()}, {"flip": []}, {"range": {}}])
+def test_an_empty_selection_keeps_the_order(empty):
+    assert tpose.plan(np.ones((2, 3)), "out.npy", **empty).arrays[0].target.shape == (2, 3)

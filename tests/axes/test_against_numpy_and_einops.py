@@ -33,16 +33,20 @@ def random_job(rng, array):
 def test_every_format_in_and_out(kind, command):
     rng, reading = random.Random(kind), ORACLES[kind]
     for number in range(3):
-        shape = tuple(rng.choice([4, 6, 9, 12, 13]) for _ in range(rng.randint(2, 3)))
+        rank = rng.randint(max(2, reading.least_rank), 3)
+        shape = tuple(rng.choice([4, 6, 9, 12, 13]) for _ in range(rank))
         array = random_array(shape, "i2", number)
         writing = rng.choice(list(ORACLES.values()))
         source, target = f"in{number}{reading.suffix}", f"out{number}{writing.suffix}"
         reading.save(source, array)
+        ranks = [3] if writing.least_rank == 3 else [2, 3, 4]  # as ENVI and MRC want
         jobs = (random_job(rng, array) for _ in range(100))
-        flags, expected = next(job for job in jobs if 2 <= job[1].ndim <= 4)  # as MRC wants
+        flags, expected = next(job for job in jobs if job[1].ndim in ranks)
         named = f"{source}:data" if kind == "netcdf" else source  # else it stays a dataset
         command(named, target, *flags, *reading.flags(array), *writing.options)
         found = writing.read(target, reading.shown(expected))
+        if writing.suffix == ".ome.tif":  # tifffile hides its axes of length 1
+            found, expected = found.squeeze(), expected.squeeze()
         assert_same(found.astype("i2"), expected)  # FITS has only the other byte order
 
 

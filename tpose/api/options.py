@@ -91,7 +91,9 @@ def parse_options(
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
     cuts = parse_cuts(slice, range, flip, one_based=one_based)
     sizes = () if spacing in (None, ()) else _spacing(spacing, one_based)
-    if (cuts or sizes or recursive or unpack is not None) and axes_order is None and not rules:
+    # An empty selection, as `slice={}`, counts: a program that builds one does not mean a reversal.
+    keeps_order = any(each is not None for each in (slice, range, flip, unpack))
+    if (keeps_order or sizes or recursive) and axes_order is None and not rules:
         axes_order = KEEP
     join = _join(concat, axes_order, one_based) if stack or concat is not None else None
     if sort and not join:

@@ -20,7 +20,7 @@ from tpose.axes.parse import REVERSE, parse_order
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, UsageError, listing
-from tpose.core.model import ArrayInfo, Names
+from tpose.core.model import ArrayInfo, Names, join
 from tpose.datasets import conventions
 from tpose.datasets.choice import check_readable, only_array
 from tpose.engine.gather import Picks, Take, gather, take_target
@@ -51,11 +51,14 @@ class _StoredArray:
     def __init__(self, location: Location, reading: Reading, expected: object = None) -> None:
         self._location, self._reading = location.absolute(), reading
         self.is_pipe, self._closed = location.is_pipe, False
-        self.label, self.path = str(location), self._location.path
+        self.label = str(location)
         self._source = formats.open_source(location, reading)
         try:
             name = only_array(self._source.dataset, self.label)
             self.info = self._source.dataset.arrays[name]
+            in_group = "" in self._source.dataset.nodes and name
+            path = join(location.name or "", name) if in_group else location.name or name
+            self.origin = replace(self._location, name=path or None)
             self.names = conventions.with_names(self._source.dataset).arrays[name].names
             check_readable(self.info, self.label)
             if expected is not None and self._fingerprint != expected:
@@ -140,14 +143,19 @@ class View:
         """Close the file, for this view and for those made from it."""
         self._array.close()
 
-    def _contents(self) -> tuple[ArrayInfo, str, tuple[str, ...]]:
-        """For `convert`: the view as an array, the path of its file, and any warning."""
+    @property
+    def _origin(self) -> Location:
+        """For `convert`: the stored array, which a job on this view must not replace."""
+        return self._array.origin
+
+    def _contents(self) -> tuple[ArrayInfo, tuple[str, ...]]:
+        """For `convert`: the view as an array, and any warning."""
         info = replace(self._info, names=self._array.names, scales=None, details=None)
         stale = conventions.own_suspects(info) if any(each.changes for each in self._maps) else []
         for each in self._maps:
             info = each.apply(info)
         warning = f"{listing(stale)}: may describe the axes, but left in the file's order."
-        return replace(info, moved=False), self._array.path, (warning,) if stale else ()
+        return replace(info, moved=False), (warning,) if stale else ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self._array, self._maps)

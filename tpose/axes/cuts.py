@@ -218,14 +218,21 @@ def _ranges(given: Any) -> Iterator[Cut]:
 def _interval_of(ends: Any, text: str) -> Interval:
     if isinstance(ends, slice) and ends.step is None:
         ends = ends.start, ends.stop
-    if isinstance(ends, str) or not isinstance(ends, Iterable | slice):
-        return _interval(normalised(str(ends)[:MAX_TEXT]), text)
+    is_one = isinstance(ends, str) or getattr(ends, "shape", None) == ()
+    if is_one or not isinstance(ends, Iterable | slice):
+        return _interval(normalised(_end_text(ends)), text)
     if not isinstance(ends, tuple | list) and getattr(ends, "shape", None) != (2,):
         ends = ()
     if len(ends) != 2:
         raise UsageError(f"{text} is not two ends.", "Give a pair like (30, 60) or (30, None).")
-    first, last = ("" if end is None else str(end)[:MAX_TEXT].strip() for end in ends)
+    first, last = ("" if end is None else _end_text(end) for end in ends)
     return Interval(first, last)
+
+
+def _end_text(end: Any) -> str:
+    """A value as it would be typed. An array of rank 0, like `ds.lat.min()`, gives its item."""
+    is_array = getattr(end, "shape", None) == () and hasattr(end, "__array__")
+    return str(end.__array__()[()] if is_array else end)[:MAX_TEXT].strip()
 
 
 def _interval(word: str, text: str) -> Interval:

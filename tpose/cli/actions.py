@@ -34,6 +34,7 @@ def act(
     **given: Any,
 ) -> int:
     """Run one command line, whose options click has parsed, and return the exit status."""
+    given |= {key: given[key] or None for key in ("slice", "range", "flip")}  # () if not typed
     options = parse_options(axes, 0, **given)
     if info:
         from tpose.cli.info import show_info

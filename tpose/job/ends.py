@@ -17,7 +17,14 @@ from tpose.storage.locations import Location, ObjectLocation, is_array_object
 def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], Location]:
     """Return the locations of the sources, and that of the target or the target folder."""
     listed = isinstance(source, Iterable) and not isinstance(source, str | bytes | os.PathLike)
-    given = list(source) if listed and not is_array_object(source) else [source]
+    if is_array_object(source):
+        listed = False
+    elif hasattr(source, "keys") or isinstance(source, memoryview):  # neither iterates over paths
+        raise UsageError(
+            f"the {type(source).__name__} is not an array, a path or a list of those.",
+            "Give the path of its file, one of its arrays, or an xarray.Dataset.",
+        )
+    given = list(source) if listed else [source]
     sources = source_locations(given)
     if not sources or (len(sources) > 1 and not options.join and options.target_folder is None):
         raise UsageError(

@@ -28,9 +28,7 @@ class OverlapError(TposeError):
 def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Location]) -> None:
     """Refuse a target that is among several sources, as when a glob matches an earlier result."""
     existing = {os.path.realpath(t.path): t for t in targets if os.path.exists(t.path)}
-    for source in sources if existing else ():
-        if isinstance(source, ObjectLocation):
-            continue
+    for source in (each for given in sources if existing for each in _in_files(given)):
         real = os.path.realpath(source.path)
         for path in (real, *map(str, Path(real).parents)):
             if path in existing:
@@ -46,16 +44,15 @@ def check_overlap(
     """Refuse a target that replaces the source or a file behind it, unless nothing is lost."""
     if target.piped or source.is_remote or not target.exists:
         return
-    if isinstance(source, ObjectLocation):  # its path is only a label
-        source = Location(os.devnull)
     loses = _store_loses if os.path.isdir(target.path) else _file_loses
-    if loses(target.location, source, others, complete):
+    if isinstance(source, ObjectLocation):  # it may be any part of the arrays behind it
+        for origin in source.origins:
+            if loses(target.location, origin, (), False):
+                raise _would_lose(target.label)
+            check_not_own_part(target, origin, "")
+    elif loses(target.location, source, others, complete):
         unnamed = source.name and not target.location.name
-        other_way = f", or name the array, as in {source}" if unnamed else ""
-        raise OverlapError(
-            f"{target.label} holds the source, and more of it than this job would write back.",
-            f"Choose another target{other_way}.",
-        )
+        raise _would_lose(target.label, f", or name the array, as in {source}" if unnamed else "")
 
 
 def check_not_own_part(target: Target, source: Location, name: str) -> None:
@@ -73,10 +70,7 @@ def check_not_own_part(target: Target, source: Location, name: str) -> None:
         dataset = whole.dataset
     paths = (source.name or "", join(source.name or "", name))  # of an array, or of its group
     if resolve(dataset, replaced) in (resolve(dataset, path) for path in paths):
-        raise OverlapError(
-            f"{target.label} holds the source, and more of it than this job would write back.",
-            "Choose another target.",
-        )
+        raise _would_lose(target.label)
 
 
 def check_pairs(target: Target, source: Source, others: Iterable[str], *, complete: bool) -> None:
@@ -93,10 +87,18 @@ def check_pairs(target: Target, source: Source, others: Iterable[str], *, comple
         return
     for path in written:
         if any(_is_same(each, path) for each in [*read, *others]):
-            raise OverlapError(
-                f"{path} holds the source, and more of it than this job would write back.",
-                "Choose another target.",
-            )
+            raise _would_lose(path)
+
+
+def _would_lose(target: str, other_way: str = "") -> OverlapError:
+    return OverlapError(
+        f"{target} holds the source, and more of it than this job would write back.",
+        f"Choose another target{other_way}.",
+    )
+
+
+def _in_files(source: Location) -> Sequence[Location]:
+    return source.origins if isinstance(source, ObjectLocation) else (source,)
 
 
 def _file_loses(target: Location, source: Location, others: Iterable[str], complete: bool) -> bool:

@@ -61,6 +61,7 @@ class ObjectLocation(Location):
     """An array object that the library was given. Its `path` only names it in messages."""
 
     array: Any = field(default=None, compare=False, repr=False)
+    origins: tuple[Location, ...] = ()  # the files behind it, as far as it tells
 
     @property
     def is_pipe(self) -> bool:
@@ -74,7 +75,8 @@ def is_array_object(given: object) -> bool:
     """Whether a source is an array or an xarray dataset, and not a path or a list of paths."""
     if isinstance(given, str | bytes | os.PathLike):  # NumPy's strings have a shape too
         return False
-    return hasattr(given, "data_vars") or (hasattr(given, "shape") and hasattr(given, "dtype"))
+    is_dataset = hasattr(given, "data_vars") and not hasattr(given, "children")  # a tree is none
+    return is_dataset or (hasattr(given, "shape") and hasattr(given, "dtype"))
 
 
 def parse_location(given: object, suffixes: tuple[str, ...], *, any_file: bool) -> Location:

@@ -11,7 +11,8 @@ from typing import Any
 from tpose.core.access import Reader
 from tpose.core.model import Dataset
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.objects.describe import Contents, contents_of, stored_at
+from tpose.formats.objects.describe import Contents, contents_of
+from tpose.formats.objects.origins import origins_of, stored_at
 from tpose.formats.objects.readers import reader_of
 from tpose.storage.files import File
 from tpose.storage.locations import Location, ObjectLocation
@@ -19,7 +20,8 @@ from tpose.storage.locations import Location, ObjectLocation
 
 def location_of(array: Any) -> Location:
     """Where a job finds an array object."""
-    return stored_at(array) or ObjectLocation(f"the {type(array).__name__}", array=array)
+    label, origins = f"the {type(array).__name__}", tuple(dict.fromkeys(origins_of(array)))
+    return stored_at(array) or ObjectLocation(label, array=array, origins=origins)
 
 
 class Objects(Readable):
@@ -29,7 +31,8 @@ class Objects(Readable):
 
 
 class _Source(Source):
-    def __init__(self, location: Location, contents: Contents) -> None:
+    def __init__(self, location: ObjectLocation, contents: Contents) -> None:
+        self._origins = location.origins
         self.location, self._contents = location, contents
         self.dataset: Dataset = contents.dataset
 
@@ -42,7 +45,7 @@ class _Source(Source):
         return reader_of(values, info, self.label, by_library=by_library)
 
     def other_files(self, name: str) -> list[str]:
-        return list(self._contents.files)
+        return list(dict.fromkeys(origin.path for origin in self._origins))
 
     def fingerprint(self) -> str:
         return ""  # an object cannot tell whether it has changed, so such a job is never resumed

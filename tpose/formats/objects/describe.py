@@ -1,11 +1,7 @@
-"""Finds what an array object knows about itself: its type, chunks, axis names and attributes.
-
-Libraries are looked up in `sys.modules`, since a caller who has such an object has imported them.
-"""
+"""Finds what an array object knows about itself: its type, chunks, axis names and attributes."""
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,9 +11,8 @@ import numpy as np
 
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.model import TEXT, ArrayInfo, Dataset, Group, Names, Node, Opaque, opaque
-from tpose.formats.probes import is_store
+from tpose.formats.objects.origins import is_instance
 from tpose.formats.safetensors import NAMED_TYPES
-from tpose.storage.locations import Location
 
 # HDF5's own bookkeeping for dimension scales and netCDF, which means nothing outside its file.
 _STRUCTURAL = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "_Netcdf4Coordinates")
@@ -32,41 +27,17 @@ class Contents:
 
     dataset: Dataset
     values: Mapping[str, Any]  # for each array, something that takes a tuple of slices
-    files: tuple[str, ...] = ()  # that the values come from, as far as is known
     warnings: tuple[str, ...] = ()
-
-
-def _is_instance(value: object, module: str, *classes: str) -> bool:
-    library = sys.modules.get(module)
-    return library is not None and isinstance(value, tuple(getattr(library, c) for c in classes))
-
-
-def stored_at(array: Any) -> Location | None:
-    """The array's place in a local file, if the file certainly holds what the object shows."""
-    if _is_instance(array, "h5py", "Dataset") and array and array.name:
-        file = array.file
-        if file.mode == "r" and file.driver == "sec2" and not file.swmr_mode:
-            # The name may lead elsewhere by now, as after a change of directory.
-            opened = os.fstat(file.id.get_vfd_handle())
-            if os.path.exists(file.filename) and os.path.samestat(opened, os.stat(file.filename)):
-                return Location(file.filename, array.name.strip("/"))
-    is_zarr = _is_instance(array, "zarr", "Array")
-    if is_zarr and type(array.store) is sys.modules["zarr.storage"].LocalStore:
-        root = str(array.store.root)
-        if is_store(root):
-            return Location(root, array.path or None)
-        return Location(os.path.join(root, array.path))
-    return None
 
 
 def contents_of(array: Any, label: str) -> Contents:
     """Describe an object. Our own views do so themselves."""
     if hasattr(array, "_contents"):
-        info, path, warnings = array._contents()
-        return Contents(Dataset("array", {"": info}), {"": array}, (path,), warnings)
-    if _is_instance(array, "xarray", "DataArray", "Dataset"):
+        info, warnings = array._contents()
+        return Contents(Dataset("array", {"": info}), {"": array}, warnings)
+    if is_instance(array, "xarray", "DataArray", "Dataset"):
         return _of_xarray(array, label)
-    if _is_instance(array, "h5py", "Dataset"):
+    if is_instance(array, "h5py", "Dataset"):
         return _of_h5py(array, label)
     if isinstance(array, np.ma.MaskedArray):
         if np.ma.is_masked(array):
@@ -76,14 +47,13 @@ def contents_of(array: Any, label: str) -> Contents:
             )
         array = array.data
     info = _described(array, label)
-    if _is_instance(array, "zarr", "Array"):
+    if is_instance(array, "zarr", "Array"):
         attrs = dict(info.attrs)
         names = attrs.pop(_XARRAY_NAMES, None) or getattr(array.metadata, "dimension_names", None)
         has_fill = not info.dtype.hasobject and array.fill_value is not None
         fill = np.array(array.fill_value, array.dtype).tobytes() if has_fill else None
         info = replace(info, names=_names(names, info.ndim), attrs=attrs, fill=fill)
-    mapped = getattr(array, "filename", None) if isinstance(array, np.memmap) else None
-    return Contents(Dataset("array", {"": info}), {"": array}, (str(mapped),) if mapped else ())
+    return Contents(Dataset("array", {"": info}), {"": array})
 
 
 def _described(array: Any, label: str) -> ArrayInfo:
@@ -165,27 +135,30 @@ def _of_h5py(array: Any, label: str) -> Contents:
     warnings = [f"the dimension scales of {label} are left out: {listing(scales)}."] * bool(scales)
     is_text = (array.dtype.metadata or {}).get("vlen") in (str, bytes)
     values = array.asstr(errors="surrogateescape") if is_text else array
-    files = (array.file.filename,)
-    return Contents(Dataset("array", {"": info}), {"": values}, files, tuple(warnings))
+    return Contents(Dataset("array", {"": info}), {"": values}, tuple(warnings))
 
 
 def _of_xarray(given: Any, label: str) -> Contents:
     """The values are taken as xarray shows them, but for times, which are encoded as in CF."""
-    xarray = sys.modules["xarray"]
-    files = tuple(filter(None, [given.encoding.get("source")]))
-    if isinstance(given, xarray.DataArray):
-        if not given.coords:
-            variable = _encoded(given.variable)
-            lone = Dataset("array", {"": _of_variable(variable, label)})
-            return Contents(lone, {"": variable}, files)
-        name = given.name if given.name and given.name not in given.coords else "data"
-        given = given.to_dataset(name=name)
+    if not hasattr(given, "data_vars"):
+        if given.name in given.coords and given.variable.equals(given[given.name].variable):
+            given = given.coords.to_dataset()  # such as `ds.lat`
+        elif given.coords or given.name:
+            name = given.name if given.name and given.name not in given.coords else "data"
+            given = given.to_dataset(name=name)
+        else:
+            variable = _encoded(given.variable, label)
+            return Contents(Dataset("array", {"": _of_variable(variable, label)}), {"": variable})
     nodes: dict[str, Node] = {"": Group(_attributes(given.attrs))}
     values = {}
     auxiliary = [name for name in given.coords if name not in given.dims]
-    for name, variable in given.variables.items():
-        values[str(name)] = encoded = _encoded(variable)
-        info = _of_variable(encoded, f"{name} of {label}")
+    for name, encoded in _encoded_variables(given, label).items():
+        if "/" in str(name):
+            raise UsageError(
+                f"{label} has the variable {brief(name)!r}, and in a file a slash means a group.",
+                "Give it another name with rename.",
+            )
+        variable, info = given.variables[name], _of_variable(encoded, f"{name} of {label}")
         attrs = {
             key: variable.encoding[key] for key in _KEPT_ENCODING if variable.encoding.get(key)
         }
@@ -193,12 +166,45 @@ def _of_xarray(given: Any, label: str) -> Contents:
         attrs.pop("coordinates", None)
         if own and name in given.data_vars:
             attrs["coordinates"] = " ".join(own)
-        nodes[str(name)] = replace(info, attrs={**attrs, **info.attrs})
-    return Contents(Dataset("xarray", nodes), values, files)
+        nodes[str(name)], values[str(name)] = replace(info, attrs={**attrs, **info.attrs}), encoded
+    return Contents(Dataset("xarray", nodes), values)
 
 
-def _encoded(variable: Any) -> Any:
-    if variable.dtype.kind not in "MmO":
+def _encoded_variables(dataset: Any, label: str) -> dict[Any, Any]:
+    """CF wants the bounds of a time in its units, so the two are encoded as one array."""
+    for name, index in dataset.indexes.items():
+        if index.nlevels > 1:
+            raise UsageError(
+                f"{label} has the MultiIndex {brief(name)}, which no file format holds.",
+                f"Turn it into plain coordinates with reset_index({brief(name)!r}).",
+            )
+    variables = dict(dataset.variables)
+    for name, time in dataset.variables.items():
+        key = str(time.attrs.get("bounds") or time.encoding.get("bounds"))
+        if key in variables and _has_times(time) and _has_times(bounds := variables[key]):
+            both = np.concatenate([np.ravel(time.values), np.ravel(bounds.values)])
+            together = sys.modules["xarray"].Variable("n", both, encoding=time.encoding)
+            attrs = _encoded(together, f"{name} of {label}").attrs
+            for each in (name, key):
+                variables[each] = variables[each].copy(deep=False)
+                variables[each].encoding |= {
+                    k: attrs[k] for k in ("units", "calendar") if k in attrs
+                }
+    return {name: _encoded(each, f"{name} of {label}") for name, each in variables.items()}
+
+
+def _has_times(variable: Any) -> bool:
+    """Whether the items may be dates or durations. Those of cftime are objects."""
+    return isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "MmO"
+
+
+def _encoded(variable: Any, label: str) -> Any:
+    if not isinstance(variable.dtype, np.dtype):
+        raise UsageError(
+            f"{label} has pandas' type {brief(variable.dtype)}, which no file format holds.",
+            "Replace it by numbers, strings or dates without a time zone, as with assign_coords.",
+        )
+    if not _has_times(variable):
         return variable
     coders = sys.modules["xarray"].coders
     return coders.CFTimedeltaCoder().encode(coders.CFDatetimeCoder().encode(variable))

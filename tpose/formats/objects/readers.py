@@ -16,6 +16,7 @@ from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
+from tpose.formats.objects.origins import is_instance
 from tpose.storage.chunked import item_bytes
 
 _PIECE = 8 * MIB  # asked of an object, or touched in a mapping, at one time
@@ -115,7 +116,10 @@ class _IndexingReader(Reader):
     def _take(self, box: Box) -> Array:
         try:
             with self._turns:
-                values = np.asarray(self._values[box])
+                taken = self._values[box]
+                if is_instance(taken, "dask.array", "Array"):  # `asarray` would hide a mask
+                    taken = taken.compute()
+                values = np.asarray(taken)
         except (TposeError, MemoryError):
             raise
         except Exception as error:
@@ -123,13 +127,18 @@ class _IndexingReader(Reader):
                 f"cannot read {self._label}: {type(error).__name__}: {brief(error)}.",
                 "Check that it can be indexed, and that its file is still open.",
             ) from error
+        if np.ma.is_masked(taken):
+            raise UsageError(
+                f"{self._label} has masked items, and its mask would be lost.",
+                "Fill them first, as with dask.array.ma.filled, or give the path of its file.",
+            )
         if self._info.dtype.hasobject:
             return self._texts(values.astype(object))
         if values.shape != shape_of(box) or not self._has_declared_type(values):
             raise TposeError(
                 f"{self._label} gave shape {values.shape} of {values.dtype} for a box of shape "
                 f"{shape_of(box)} of {self._info.type_label}.",
-                "Correct the shape, the chunks or the type that it declares.",
+                "Give the path of its file, or correct the shape and the type that it declares.",
             )
         return values if self._info.type_name else values.astype(self._info.dtype, copy=False)
 

@@ -1,0 +1,67 @@
+"""Finds the files behind an array object, so that a job never replaces one with a part of itself.
+
+Libraries are looked up in `sys.modules`, since a caller who has such an object has imported them.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tpose.formats.probes import is_store
+from tpose.storage.locations import Location
+
+
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """`isinstance` for the classes of a library that may not be installed."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, c) for c in classes))
+
+
+def stored_at(array: Any) -> Location | None:
+    """The array's place in a local file, if the file certainly holds what the object shows."""
+    if is_instance(array, "h5py", "Dataset") and array and array.name:
+        file = array.file
+        if file.mode == "r" and file.driver == "sec2" and not file.swmr_mode:
+            # The name may lead elsewhere by now, as after a change of directory.
+            opened = os.fstat(file.id.get_vfd_handle())
+            if os.path.exists(file.filename) and os.path.samestat(opened, os.stat(file.filename)):
+                return Location(file.filename, array.name.strip("/"))
+    is_zarr = is_instance(array, "zarr", "Array")
+    if is_zarr and type(array.store) is sys.modules["zarr.storage"].LocalStore:
+        root = str(array.store.root)
+        if is_store(root):
+            return Location(root, array.path or None)
+        return Location(os.path.join(root, array.path))
+    return None
+
+
+def origins_of(array: Any) -> Iterator[Location]:
+    """The places that an object's values come from, as far as the object tells."""
+    if hasattr(array, "_origin"):  # a view from `tpose.open`
+        yield array._origin
+    elif stored := stored_at(array):
+        yield stored
+    elif is_instance(array, "zarr", "Array"):  # Dask opens even a local path through fsspec
+        if "file" in getattr(getattr(array.store, "fs", None), "protocol", ()):
+            yield Location(array.store.path, array.path or None)
+    elif is_instance(array, "h5py", "Dataset") and array:
+        yield Location(array.file.filename, (array.name or "").strip("/") or None)
+    elif is_instance(array, "xarray", "DataArray", "Dataset"):
+        variables = array.variables if hasattr(array, "data_vars") else {array.name: array}
+        for name, variable in variables.items():
+            if path := variable.encoding.get("source") or array.encoding.get("source"):
+                yield Location(str(path), str(name))
+    elif is_instance(array, "dask.array", "Array"):
+        # `from_array` and `from_zarr` keep what they wrap in a layer of its own.
+        for name, layer in array.dask.layers.items():
+            if name.startswith("original-"):
+                yield from (origin for each in layer.values() for origin in origins_of(each))
+    elif isinstance(array, np.memmap) and array.filename:
+        yield Location(str(array.filename))
+    elif isinstance(array, np.ndarray):
+        yield from origins_of(array.base)
