@@ -64,12 +64,12 @@ new.write(old.read().result().transpose(1, 2, 0)).result()
 
 
 def script(code: str, source: Path, target: Path) -> Command:
-    """A peer as a command."""
+    """The command line that runs a peer's script."""
     return python(_HEAD + code, source, target)
 
 
 def run(bench: Bench) -> None:
-    """Whole processes, with the same chunks and codec."""
+    """Time tpose and its peers as whole processes, with the same chunks and codec."""
     _hdf5(bench)
     per_byte = _zarr(bench)
     if not bench.quick:
@@ -80,7 +80,7 @@ def run(bench: Bench) -> None:
 def _compare(
     bench: Bench, table: str, target: Path, commands: dict[str, Command], floor: Callable[[], float]
 ) -> dict[str, float]:
-    """All take turns, the floor too. Ours come last, and the last one's result is left in place."""
+    """Time the contenders and the codec floor in turn. tpose runs last, and its result is kept."""
     usages: dict[str, list[Usage]] = {name: [] for name in commands}
     floors, sizes = [], {}
     for _ in range(1 if bench.quick else 4):

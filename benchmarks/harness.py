@@ -80,7 +80,7 @@ class Bench:
         }
 
     def tpose(self, *arguments: Any) -> Command:
-        """The command, on this run's threads."""
+        """The command line that runs tpose on this run's threads."""
         return [*TPOSE, *arguments, "--threads", self.threads]
 
 
@@ -92,7 +92,7 @@ def processor() -> str:
 
 
 def python(code: str, *arguments: Any) -> Command:
-    """A script as a command."""
+    """The command line that runs a Python script."""
     return [sys.executable, "-c", code, *arguments]
 
 
@@ -137,7 +137,7 @@ def fastest(
 
 
 def geometric_mean(values: Iterable[float]) -> float:
-    """Of ratios."""
+    """The geometric mean, which is the right average for ratios."""
     return float(np.exp(np.mean(np.log(list(values)))))
 
 
@@ -157,7 +157,7 @@ def stored_size(path: Path) -> int:
 
 
 def remove(path: Path) -> None:
-    """A file or a store."""
+    """Remove a file or a store, if it is there."""
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 

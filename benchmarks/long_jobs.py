@@ -20,7 +20,7 @@ from benchmarks.harness import Bench, check_npy, random_npy, remove
 
 
 def run(bench: Bench) -> None:
-    """Each in turn."""
+    """Run this module's benchmarks, one after another."""
     _resume(bench)
     _cluster(bench)
     _hundred_terabytes(bench)

@@ -15,7 +15,7 @@ st.save_file({name: np.ascontiguousarray(t.T) for name, t in tensors.items()}, s
 
 
 def run(bench: Bench) -> None:
-    """1 GB each."""
+    """Run both comparisons, on 1 GB each."""
     source, target = bench.folder / "in.safetensors", bench.folder / "out.safetensors"
     rng, shapes = np.random.default_rng(0), [(2048, 2048), (2048, 5632), (5632, 2048), (256, 2048)]
     tensors = {

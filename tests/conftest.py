@@ -49,13 +49,13 @@ def refused(command):
 
 @pytest.fixture
 def tight():
-    """Gives the planner this many bytes, so that small arrays take many blocks and two passes."""
+    """A function that sets the planner's budget, so that small arrays take many blocks."""
     return lambda nbytes, **more: tuning.set_default(block_memory=nbytes, **more)
 
 
 @pytest.fixture(params=["one by one", "in batches"])
-def either_road(request):
-    """Runs a test with chunks handled by Python, and again with the compiled program."""
+def either_chunk_path(request):
+    """Runs a test with chunks handled one by one in Python, and again in compiled batches."""
     tuning.set_default(small_job=0 if request.param == "in batches" else 1 << 60)
     return request.param
 

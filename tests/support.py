@@ -35,7 +35,7 @@ def raw(array):
 
 def assert_same(found, expected):
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-    same = raw(found) == raw(expected)
+    same = raw(found) == raw(expected)  # apart, so that pytest does not diff megabytes of bytes
     assert same
 
 

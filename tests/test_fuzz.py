@@ -50,7 +50,7 @@ def mutated(rng, seed):
 
 
 @pytest.mark.parametrize("option", TEXTS)
-def test_options(option):
+def test_mutated_options_are_planned_or_refused(option):
     rng, accepted = random.Random(option), 0
     np.save("a.npy", np.zeros((2, 3, 4)))
     np.savez("a.npz", x=np.zeros((2, 3, 4)))
@@ -62,7 +62,7 @@ def test_options(option):
     assert 0 < accepted < RUNS // 2
 
 
-def test_ranges():
+def test_mutated_ranges_are_planned_or_refused():
     rng, accepted = random.Random(0), 0
     with scipy.io.netcdf_file("a.nc", "w") as file:
         for name, kind in {"time": "i4", "lat": "f4"}.items():
@@ -79,7 +79,7 @@ def test_ranges():
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".nc"])
-def test_headers(suffix):
+def test_mutated_headers_convert_or_are_refused(suffix):
     rng, array, accepted = random.Random(suffix), np.zeros((2, 2), "u1"), 0
     np.save("a.npy", np.zeros((2, 1), "u1,>i2"))
     np.savez_compressed("a.npz", x=array)
@@ -95,7 +95,7 @@ def test_headers(suffix):
     assert 0 < accepted < RUNS
 
 
-def test_the_journal():
+def test_a_mutated_journal_is_never_misread():
     rng = random.Random(0)
     good = (Path(__file__).parent / "faults" / "journal-1.json").read_bytes()
     for _ in range(RUNS):

@@ -75,14 +75,14 @@ def images():
     return array
 
 
-def test_flags():
+def test_released_flags_remain():
     options = [each for each in click_command.params if hasattr(each, "is_flag")]
     takes_value = {name: not option.is_flag for option in options for name in option.opts}
     assert dict.fromkeys(SWITCHES.split(), False).items() <= takes_value.items()
     assert dict.fromkeys(FLAGS_WITH_VALUES.split(), True).items() <= takes_value.items()
 
 
-def test_json_documents(command, images):
+def test_released_json_keys_keep_their_types(command, images):
     def document(*arguments, status=0):
         return json.loads(command(*arguments, "--json", status=status).out)
 
@@ -97,7 +97,7 @@ def test_json_documents(command, images):
     assert guessed["arrays"][0]["layout"] == "NCHW to NHWC"
 
 
-def test_exported_names():
+def test_released_names_are_still_exported():
     assert {"Permutation", "TposeError", "convert", "open", "plan", "transpose"} <= {*tpose.__all__}
     error = pickle.loads(pickle.dumps(tpose.TposeError("cause.", "Remedy.")))
     assert (error.cause, error.remedy, str(error)) == ("cause.", "Remedy.", "cause.\nRemedy.")
@@ -135,7 +135,7 @@ def test_progress_and_folder_jobs(images):
     assert len(raised.value.report.results) == 1
 
 
-def test_views_and_transpose(images):
+def test_views_and_transpose_keep_their_signatures(images):
     with tpose.open(source="in.zarr", raw=None, offset=0) as view:
         assert (view.shape, view.dtype, view.ndim, len(view)) == (images.shape, "u1", 4, 4)
         assert (view.size, view.nbytes, view.names) == (576, 576, tuple("nchw"))

@@ -131,7 +131,7 @@ def test_a_list_of_arrays_is_stacked():
     assert_same(np.load("out.npy"), np.stack(frames, -1))
 
 
-def test_strings_and_bfloat16():
+def test_strings_and_bfloat16_keep_their_values():
     for dtype in (object, np.dtypes.StringDType()):
         texts = np.array([["a", "b\u00e9"], ["", "dd"]], dtype)
         tpose.convert(texts, "out.h5:x", (1, 0), overwrite=True)

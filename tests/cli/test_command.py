@@ -114,7 +114,7 @@ def test_dry_run_info_and_json(command, images):
         ("in.npy in.npy", 1, "-f"),
     ],
 )
-def test_wrong_commands(refused, images, arguments, status, hint):
+def test_a_wrong_command_is_refused_with_a_hint(refused, images, arguments, status, hint):
     assert hint in refused(*arguments.split(), status=status)
 
 

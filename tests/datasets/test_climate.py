@@ -77,7 +77,7 @@ def test_names_trade_places_as_in_ncpdq(axes):
     xr.testing.assert_equal(xr.load_dataset("ours.nc"), xr.load_dataset("theirs.nc"))
 
 
-def test_netcdfs_odd_corners(refused):
+def test_unusual_dimensions_follow_or_are_refused(refused):
     with netCDF4.Dataset("in.nc", "w") as file:
         for name, length in {"t": None, "x": 3, "y": 3}.items():
             file.createDimension(name, length)

@@ -233,7 +233,7 @@ def test_spacing_overrides_one_size_and_keeps_the_order(command):
     ],
     ids=range(9),
 )
-def test_bad_spacing(refused, spacing, message):
+def test_bad_spacing_is_refused(refused, spacing, message):
     save_imagej("in.tif")
     assert message in refused("in.tif", "out.tif", "--spacing", spacing, status=2)
 

@@ -75,7 +75,7 @@ def test_frames_are_stacked_or_joined_in_the_order_given(command, frames):
     )
 
 
-def test_wrong_joins(refused, frames):
+def test_wrong_joins_are_refused(refused, frames):
     _, names = frames
     np.save("shape.npy", np.zeros((3, 4, 6), "u2"))
     np.save("type.npy", np.zeros((3, 4, 5), "i2"))

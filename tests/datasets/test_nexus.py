@@ -60,7 +60,7 @@ def test_axes_on_the_signal_itself_follow_it():
         assert file["plot/data"].attrs["axes"] == "x:y"
 
 
-def test_the_corpus_example(corpus):
+def test_the_axes_of_a_public_nexus_file_follow(corpus):
     tpose.convert(corpus / "hdf5/nexus_example.nxs", "out.nxs", "1,0")
     with h5py.File("out.nxs") as file:
         assert list(file["entry/data"].attrs["axes"]) == ["x", "y"]

@@ -101,7 +101,7 @@ def test_new_axes_and_forbidden_orders(command, refused):
 
 
 @pytest.mark.parametrize("name", ["ome_v04.zarr", "ome_v05.zarr"])
-def test_the_corpus(corpus, name):
+def test_the_labels_of_public_images_follow(corpus, name):
     tpose.convert(corpus / "zarr" / name, "out.ome.zarr", "x,y,z", verify=True)
     labels = validated("out.ome.zarr/labels/nuclei")  # the whole is not valid in the source either
     assert [axis.name for axis in labels.axes] == list("xyz")

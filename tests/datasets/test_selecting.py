@@ -119,7 +119,7 @@ def test_dates_use_the_files_calendar(calendar, units, step):
         (slice(None, datetime.date(2020, 1, 1)), [0, 18]),
     ],
 )
-def test_spellings_of_times(ends, hours):
+def test_times_in_a_range_may_be_spelled_many_ways(ends, hours):
     write_grid()
     tpose.convert("in.nc", "out.nc", range={"TIME": ends}, extract="time")
     assert opened("out.nc", decode_times=False).time.values.tolist() == hours
@@ -180,7 +180,7 @@ def test_a_range_spans_joined_sources():
         (["--rule", "t2m=time lat (lon p=3) -> time lat lon p"], "several lengths"),
     ],
 )
-def test_bad_requests(flags, words, refused):
+def test_bad_selections_are_refused(flags, words, refused):
     write_grid()
     assert words in refused("in.nc", "out.nc", *flags, status=2)
 
@@ -239,7 +239,7 @@ def samples():
         ),
     ],
 )
-def test_unnamed_axes(samples, keywords, changes):
+def test_a_cut_by_number_reaches_the_right_arrays(samples, keywords, changes):
     tpose.convert("in.npz", "out.npz", **keywords)
     with np.load("out.npz") as file:
         for name, array in samples.items():

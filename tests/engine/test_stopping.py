@@ -36,9 +36,11 @@ def pipe(tight, monkeypatch):
 @pytest.fixture
 def working(monkeypatch):
     """The threads that are at work on a pass."""
-    events, work = [], scheduler._Run._work
+    events, work = [], scheduler._BlockScheduler._work
     monkeypatch.setattr(
-        scheduler._Run, "_work", lambda run, ended: (events.append(ended), work(run, ended))
+        scheduler._BlockScheduler,
+        "_work",
+        lambda run, ended: (events.append(ended), work(run, ended)),
     )
     yield lambda: sum(not ended.is_set() for ended in events)
     assert events

@@ -86,7 +86,7 @@ def stored():
 
 
 @pytest.mark.parametrize("options", [[], ["--shards", "40,80,100"], ["--zarr-format", "2"]])
-def test_there_and_back(server, command, refused, options):
+def test_an_array_goes_to_a_bucket_and_back(server, command, refused, options):
     command(
         "in.npy", "s3://bucket/a.zarr", "-a", "2,0,1", "--chunks", "20,40,50", "--verify", *options
     )

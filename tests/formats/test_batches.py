@@ -107,7 +107,7 @@ each_source = pytest.mark.parametrize(("save", "options"), SOURCES.values(), ids
 
 
 @each_source
-def test_reading(only_batches, tight, save, options):
+def test_batches_read_the_stored_values(only_batches, tight, save, options):
     source = save(options, values := patchy())
     report = tpose.convert(source, "out.npy", "2,0,1")
     assert report.to_dict()["arrays"][0]["passes"][0]["chunks_read"] == "in batches"
@@ -118,7 +118,7 @@ def test_reading(only_batches, tight, save, options):
 
 @pytest.mark.parametrize("compress", ["none", "gzip", "zstd:5", "lz4", "blosc-zstd"])
 @pytest.mark.parametrize("target", ["out.h5", "out.zarr", "shards.zarr"])
-def test_writing(request, target, compress):
+def test_batches_write_what_single_chunks_do(request, target, compress):
     source = save_hdf5({"fletcher32": True}, values := patchy())
     options = {"axes": "1,2,0", "chunks": (5, 16, 4), "compress": compress, "threads": 1}
     options |= {"shards": (15, 32, 8)} if "shards" in target else {}

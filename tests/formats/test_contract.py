@@ -40,7 +40,10 @@ def test_chunks_in_batches_meet_the_same_contract(command, refused, kind):
     tests = [
         functools.partial(test_every_format_goes_to_every_other, command),
         functools.partial(test_a_source_may_be_its_own_target, command, refused),
-        *(functools.partial(test_edge_shapes, command, refused, shape=s) for s in EDGE_SHAPES),
+        *(
+            functools.partial(test_edge_shapes_convert_or_are_refused, command, refused, shape=s)
+            for s in EDGE_SHAPES
+        ),
     ]
     for number, test in enumerate(tests):
         os.mkdir(str(number))
@@ -50,7 +53,7 @@ def test_chunks_in_batches_meet_the_same_contract(command, refused, kind):
 
 @each_format
 @pytest.mark.parametrize("passes", [2, 1])
-def test_many_blocks(command, tight, monkeypatch, oracle, passes):
+def test_an_array_of_many_blocks_keeps_its_values(command, tight, monkeypatch, oracle, passes):
     monkeypatch.setattr(storage, "CHUNK_BYTES", 500_000)
     tight(12 << 20, costs=PASSES[passes])
     array = random_array((130, 131, 129), "u8") % 7
@@ -65,7 +68,7 @@ def test_many_blocks(command, tight, monkeypatch, oracle, passes):
 
 @each_format
 @pytest.mark.parametrize("shape", EDGE_SHAPES)
-def test_edge_shapes(command, refused, oracle, shape):
+def test_edge_shapes_convert_or_are_refused(command, refused, oracle, shape):
     np.save("in.npy", array := random_array(shape, "i2"))
     if not oracle.holds(array):
         assert str(shape[::-1]) in refused("in.npy", f"out{oracle.suffix}", "-a", "reverse")
@@ -82,7 +85,7 @@ def test_edge_shapes(command, refused, oracle, shape):
 
 
 @each_format
-def test_views_and_information(command, oracle):
+def test_views_and_info_show_the_stored_array(command, oracle):
     oracle.save(source := f"in{oracle.suffix}", array := random_array((10, 11, 12)))
     array, shown = oracle.shown(array), command("--info", source, *oracle.flags(array)).out
     assert re.search(f"10, .*11, .*12. {array.dtype}", shown)
@@ -144,7 +147,7 @@ def test_a_named_array_leaves_its_neighbours(command, refused, kind):
 
 
 @pytest.mark.parametrize("kind", ["hdf5 gzip", "zarr shards"])
-def test_pipes(kind):
+def test_an_array_passes_through_pipes(kind):
     oracle, array = ORACLES[kind], random_array((6, 7, 8))
     oracle.save(f"in{oracle.suffix}", array)
     piped = tpose_command(f"in{oracle.suffix}", "-", "-a", "1,2,0").stdout

@@ -20,7 +20,7 @@ from tests.support import assert_same, random_array
 from tpose.storage import codecs
 from tpose.storage.chunked import report_as_damaged
 
-pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("either_road")]
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("either_chunk_path")]
 
 VALUES = random_array((20, 30), "u4")
 DELTA = [numcodecs.Delta("u4")]  # a filter that only zarr-python can undo
@@ -138,7 +138,7 @@ def test_a_chunk_of_strings_that_passes_the_cap_is_refused_before_it_is_decoded(
 
 
 @pytest.mark.parametrize("compressor", [None, "numcodecs.bz2"])
-def test_big_endian_records(compressor):
+def test_big_endian_records_keep_their_values(compressor):
     little = np.dtype([("a", "<i4"), ("b", "u1"), ("c", "<f8")])
     records = np.array([[(n, n, n / 3) for n in range(row, row + 3)] for row in (1, 4)], little)
     fill = records[0, 1]

@@ -143,7 +143,7 @@ def test_a_gzipped_data_file(command):
         ("}", "", "closing brace"),
     ],
 )
-def test_a_damaged_header(refused, old, new, words):
+def test_a_damaged_header_is_refused(refused, old, new, words):
     save(interleave="bip")
     Path("in.hdr").write_text(Path("in.hdr").read_text().replace(old, new))
     assert words in refused("in.hdr", "out.npy")

@@ -87,7 +87,7 @@ def test_every_kind_of_chunk_index(maxshape, userblock):
         assert file.userblock_size == userblock
 
 
-def test_defaults_for_chunks():
+def test_chunks_follow_the_source_or_the_option():
     np.save("in.npy", random_array((40, 50, 60)))
     save(np.zeros((300, 200, 100), "f4"), chunks=(1, 200, 100))
 
@@ -160,7 +160,7 @@ def test_types_that_numpy_lacks_keep_their_bits():
         assert_same(np.load(f"{name}.npy"), load_hdf5("in.h5", name).T)
 
 
-def test_variable_length_items(refused):
+def test_variable_length_items_convert_or_are_refused(refused):
     words = np.array([["", "\u00e9t\u00e9", "x" * 99], ["a", "b", "c"]], h5py.string_dtype())
     with h5py.File("in.h5", "w") as file:
         file["words"] = words
@@ -253,14 +253,14 @@ def test_a_damaged_chunk_is_named(refused, name):
     assert "in.h5:/data is damaged: cannot decode chunk (1, 0)" in refused("in.h5", "out.npy")
 
 
-def test_a_failed_checksum(refused):
+def test_a_failed_checksum_is_reported(refused):
     save(np.arange(100).reshape(10, 10), chunks=(5, 10), fletcher32=True)
     content = Path("in.h5").read_bytes()
     Path("in.h5").write_bytes(content.replace(np.arange(60, 62).tobytes(), bytes(16)))
     assert "checksum" in refused("in.h5", "out.npy")
 
 
-def test_bad_requests(refused):
+def test_bad_files_and_options_are_refused(refused):
     save(np.zeros((4, 4, 4)), chunks=(2, 2, 2))
     np.save("dates.npy", np.zeros((2, 2), "M8[s]"))
     Path("cut.h5").write_bytes(Path("in.h5").read_bytes()[:900])

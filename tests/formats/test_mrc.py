@@ -139,7 +139,7 @@ def test_old_imod_files_have_unsigned_bytes_and_the_other_origin(command):
     assert read_map("out.mrc")[1].origin.x == 3 - 2 * 1.5
 
 
-def test_types(command, refused):
+def test_types_are_kept_widened_or_refused(command, refused):
     np.save("bytes.npy", array := numbered(SHAPE, "u1"))
     assert "uint16" in command("bytes.npy", "bytes.mrc", "--verify").err
     assert_same(mrcfile.read("bytes.mrc"), array.T.astype("u2"))

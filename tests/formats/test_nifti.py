@@ -158,7 +158,7 @@ def test_scale_and_byte_order_are_kept(command):
     assert "--unpack" in command("a.nii", "out.npy").err
 
 
-def test_types_and_lengths(command, refused):
+def test_unusual_types_and_long_axes_convert_or_are_refused(command, refused):
     np.save("rgb.npy", rgb := random_array((3, 4, 5), [(band, "u1") for band in "RGB"]))
     command("rgb.npy", "rgb.nii", "--verify")
     assert_same(load_nifti("rgb.nii"), rgb.T)

@@ -28,7 +28,7 @@ def test_every_type_keeps_its_bytes(dtype, fortran):
 
 @pytest.mark.parametrize("shape", [(), (1,), (7,), (0,), (3, 0, 2), (1,) * 62 + (2, 3), (2,) * 14])
 @pytest.mark.parametrize("order", ["C", "F"])
-def test_every_rank(shape, order):
+def test_every_rank_is_written_in_both_orders(shape, order):
     array = random_array(shape)
     np.save("a.npy", array)
     tpose.convert("a.npy", "b.npy", "reverse", order=order, verify=True)

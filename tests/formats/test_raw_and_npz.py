@@ -83,7 +83,7 @@ def test_what_follows_a_members_array_is_not_dropped_in_silence(command, refused
     assert "more of it" in refused("in.npz", "in.npz", "-f")
 
 
-def test_bad_npz_members(command, refused):
+def test_bad_npz_members_are_refused(command, refused):
     np.savez("in.npz", good=np.arange(9000).reshape(90, 100), objects=np.array([None]))
     assert "never unpickles" in refused("in.npz", "out.npz", "-a", "1,0")
     command("in.npz", "out.npz", "-a", "1,0", "--extract", "good")

@@ -50,7 +50,7 @@ def damaged(rng, data, is_text):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("suffix", [".nii", ".mrc", ".fits", ".fts"])
-def test_headers(suffix):
+def test_mutated_headers_convert_or_are_refused(suffix):
     write_sources()
     rng, good, accepted = random.Random(suffix), Path(f"in{suffix}").read_bytes(), 0
     for _ in range(RUNS):

@@ -69,7 +69,7 @@ def test_both_roads_agree_with_zarr_python_and_tensorstore(name):
 
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("dtype", ["?", ">i4", ">f8", "S3", "U2", "M8[s]", "V5", "<i2,<f4"])
-def test_types(version, dtype):
+def test_every_type_goes_to_zarr_and_back(version, dtype):
     array = (
         (np.arange(24) % 5).astype("S5").view(dtype)
         if dtype == "V5"
@@ -131,7 +131,7 @@ def test_lossy_filters_are_not_applied_again():
 
 
 @pytest.mark.parametrize("inside", [False, True])
-def test_zipped_stores(inside):
+def test_zipped_stores_are_read(inside):
     array = random_array((6, 7))
     zarr.create_array("in.zarr", name="g/x", data=array, chunks=(2, 2), shards=(4, 4))
     shutil.make_archive("in", "zip", *((".", "in.zarr") if inside else ("in.zarr",)))

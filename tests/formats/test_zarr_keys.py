@@ -207,7 +207,7 @@ SHARDED = {"chunk_shape": [2, 4], "codecs": [BYTES], "index_codecs": [BYTES]}
     ],
     ids=["chunks", "shards"],
 )
-def test_a_rectilinear_grid(codecs, encode):
+def test_a_rectilinear_grid_is_read(codecs, encode):
     rectilinear([[[2, 2], 4], 4], codecs, encode)
     with tpose.open("in.zarr") as view:
         assert_same(view[1:5, 3:], VALUES[1:5, 3:])

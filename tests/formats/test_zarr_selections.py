@@ -47,7 +47,7 @@ def listed(monkeypatch):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS, ids=lambda spelling: spelling((1, 2)))
-def test_only_the_selected_chunks_are_listed(listed, either_road, spelling):
+def test_only_the_selected_chunks_are_listed(listed, either_chunk_path, spelling):
     store(spelling)
     os.unlink(f"in.zarr/{spelling((110, 2))}")
     expected = VALUES.copy()

@@ -7,7 +7,7 @@ import numpy as np
 from tests.support import random_array
 
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 5, 24, 33, 100, 129, 1500)
-GUARD, MARK = 256, 0xA5
+GUARD, MARK = 256, 0xA5  # bytes around a target that must stay untouched, and their value
 
 
 def family_cases():
@@ -31,6 +31,7 @@ def family_cases():
 
 
 def random_cases(count, seed, most=300_000):
+    """Seeded (shape, axes, item size) of up to seven axes and about `most` bytes."""
     rng = np.random.default_rng(seed)
     for _ in range(count):
         rank, size = int(rng.integers(1, 8)), int(rng.choice(SIZES))

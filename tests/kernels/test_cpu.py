@@ -39,7 +39,7 @@ def test_contract_on_random_shapes_and_strides(copy):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_contract_on_threads(stream, monkeypatch):
+def test_the_contract_holds_on_threads(stream, monkeypatch):
     monkeypatch.setattr(cpu, "THREAD_BYTES", 1000)
     for seed, case in enumerate(random_cases(150, seed=2, most=3_000_000)):
         check_copy(functools.partial(cpu.copy, threads=3, stream=stream), *case, seed)

@@ -36,7 +36,7 @@ Slices = (
 )
 Ranges = str | Sequence[str] | Mapping[Any, object]
 Flips = Axis | Iterable[Axis]
-Grid = str | int | Sequence[int | None] | Mapping[str, int | None]
+ChunkShape = str | int | Sequence[int | None] | Mapping[str, int | None]
 Spacings = str | Mapping[str, str | float | tuple[float, str]] | Mapping[int, str | float]
 Size = int | str
 
@@ -61,8 +61,8 @@ class Keywords(TypedDict, total=False):
     offset: Size | None
     forbidden_as_fill: bool
     format: str | None
-    chunks: Grid | None
-    shards: Grid | None
+    chunks: ChunkShape | None
+    shards: ChunkShape | None
     compress: str | None
     zarr_format: Literal[2, 3, "2", "3"] | None
     order: Literal["C", "F"] | None

@@ -24,7 +24,7 @@ def repacked(reader: Reader, have: np.dtype[Any], want: np.dtype[Any]) -> Reader
 
 
 class Swapped(Reader):
-    """The same values in the other byte order, swapped where they are read to."""
+    """Gives values in the other byte order, by swapping them in the caller's buffer."""
 
     def __init__(self, reader: Reader, dtype: np.dtype[Any]) -> None:
         self._reader, self._dtype = reader, dtype

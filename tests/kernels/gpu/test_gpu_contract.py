@@ -31,7 +31,7 @@ def copy_on_gpu(target, source, guard=GUARD):
         stream.synchronize()
 
 
-def test_every_variant(cupy):
+def test_every_variant_copies_exactly(cupy):
     """`test_gpu_large.py` runs the `far` variants."""
     seen = set()
     for case in variant_cases():
@@ -43,7 +43,7 @@ def test_every_variant(cupy):
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 8])
-def test_flips_and_steps(cupy, size):
+def test_flipped_and_stepped_views_are_copied_exactly(cupy, size):
     for shape, index, axes in cut_cases():
         target, source = aligned_pair(shape, axes, size, index)
         copy_on_gpu(target, source, guard=0)

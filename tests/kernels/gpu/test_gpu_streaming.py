@@ -161,7 +161,7 @@ def test_the_simulator_catches_a_missing_wait_for_a_table(machine, images, monke
     machine.discard_queued_work()
 
 
-def test_without_cupy(refused, images, monkeypatch):
+def test_a_missing_cupy_is_named_with_its_extra(refused, images, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     device.open_gpu.cache_clear()
     message = refused(*JOB)

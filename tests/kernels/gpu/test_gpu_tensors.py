@@ -53,7 +53,7 @@ def test_a_type_that_numpy_lacks(torch):
     assert_same(result.view(torch.int16).cpu().numpy(), array.T)
 
 
-def test_an_empty_tensor(torch):
+def test_an_empty_tensor_gets_the_permuted_shape(torch):
     assert tuple(tpose.transpose(on_gpu(torch, np.ones((3, 4), "f4"))[:0]).shape) == (4, 0)
 
 

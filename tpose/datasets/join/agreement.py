@@ -239,7 +239,7 @@ def _fixed_extents(info: ArrayInfo, free_axis: int | None) -> list[int | None]:
 
 
 def _is_big_endian(info: ArrayInfo) -> bool:
-    """Records never count as such, so theirs must be the same byte order, field by field."""
+    """Whether items are big-endian. Records never count, so their fields must match exactly."""
     return info.dtype.str.startswith(">")
 
 

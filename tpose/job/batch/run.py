@@ -55,7 +55,7 @@ def each_file(
                 skipped.append(str(step.target))
             elif isinstance(step, Conversion):
                 chosen = executor
-                if _is_beyond_cluster(step):
+                if _is_beyond_cluster(step, executor):
                     chosen = local_executor(options)
                     not_on_cluster.append(str(step.source))
                 task = Task.of([step.source], step.target, step.options, chosen)
@@ -104,10 +104,10 @@ def _survey(
     return survey, [os.path.join(folder.path, n) if n else folder.path for n in tree.folders]
 
 
-def _is_beyond_cluster(step: Conversion) -> bool:
-    """A tree mixes formats, so with `-r` a target that is not Zarr is no reason to refuse."""
+def _is_beyond_cluster(step: Conversion, executor: Executor) -> bool:
+    """Whether a target of `-r` is written locally, since a cluster can write only Zarr."""
     options = step.options
-    if options.scheduler is None or not options.recursive:
+    if not (executor.shares_files and options.recursive):
         return False
     return not Target.find(step.target, options).format.is_folder
 

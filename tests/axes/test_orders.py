@@ -1,3 +1,5 @@
+"""Orders of axes: their spellings, their errors, and `Permutation`."""
+
 import itertools
 import pickle
 
@@ -7,9 +9,6 @@ import pytest
 from tpose import Permutation, TposeError
 from tpose.axes.arrange import arrange
 from tpose.axes.parse import parse_order
-from tpose.core.model import ArrayInfo
-from tpose.core.sizes import format_size, parse_size
-from tpose.storage.options import Storage, parse_chunk_option, parse_compression
 
 SHAPE, NAMES = (2, 3, 4, 5), ("time", "level", "lat", "lon")
 
@@ -55,7 +54,7 @@ def test_spellings_of_one_order(axes):
         ({"swap": "1,2", "one_based": True}, (1, 0, 2, 3)),
     ],
 )
-def test_other_orders(options, expected):
+def test_swaps_inverses_and_other_options_give_their_order(options, expected):
     assert arranged(**options).permutation.axes == expected
 
 
@@ -114,35 +113,6 @@ def test_a_name_that_is_no_axis_is_not_offered_a_place():
         arranged("NHWC", None)
 
 
-@pytest.mark.parametrize(
-    "chunks",
-    [
-        "-1,-1,2,3", "(None, None, 2, 3)", "2x3x2x3", "2 \u00d7 3 \u00d7 2 \u00d7 3", "lat=2,lon=3",
-        "lat = 2, lon = 3", "lat=2 lon=3", "lat/2,lon/3", "{'lat': 2, 'lon': 3}",
-        {"lat": 2, "lon": 3, "time": None}, (None, -1, np.int64(2), 3),
-    ],
-)  # fmt: skip
-def test_spellings_of_one_chunk(chunks):
-    storage = Storage(chunks=parse_chunk_option(chunks, "--chunks"))
-    assert storage.apply(ArrayInfo(SHAPE, np.dtype("f4"), NAMES), inherits=False).chunks == (
-        2,
-        3,
-        2,
-        3,
-    )
-
-
-@pytest.mark.parametrize("chunks", ["", "0M", "0,2", "lat=2,3", "lat=2,lat=3", "=2", "2,,3"])
-def test_what_is_no_chunk(chunks):
-    with pytest.raises(TposeError):
-        parse_chunk_option(chunks, "--chunks")
-
-
-def test_codecs_as_other_tools_spell_them():
-    found = [str(parse_compression(text)) for text in ("GZIP=6", "blosc:zstd:2", "blosc:2")]
-    assert found == ["gzip:6", "blosc-zstd:2", "blosc-lz4:2"]
-
-
 def test_permutations_follow_numpy():
     array = np.arange(120).reshape(SHAPE)
     for first, second in itertools.product(itertools.permutations(range(4)), repeat=2):
@@ -159,15 +129,3 @@ def test_map_indices_is_64_bit_and_checked():
     for flat in (-1, 6, 0.5):
         with pytest.raises(TposeError):
             Permutation((1, 0)).map_indices(flat, (2, 3))
-
-
-@pytest.mark.parametrize(
-    ("text", "size"),
-    [("512M", 512 << 20), ("512MB", 512 * 10**6), ("1.5GiB", 3 << 29), ("2 g", 2 << 30), (99, 99)],
-)
-def test_sizes(text, size):
-    assert parse_size(text, "--memory") == size
-
-
-def test_sizes_print_in_binary_units():
-    assert [format_size(n) for n in (0, 1023, 1536, 2**40)] == ["0 B", "1023 B", "1.5 KiB", "1 TiB"]
