@@ -229,7 +229,8 @@ def test_times_out_of_order_get_a_warning(command):
 
 @pytest.mark.parametrize(("suffix", "concat"), [("nc", "time"), ("zarr", 0)])
 def test_a_named_array_is_sorted_by_the_coordinate_beside_it(suffix, concat):
-    paths = [save(day(n), f"{month}.{suffix}") for n, month in enumerate(["jan", "feb", "mar"])]
+    days = {"jan": day(0), "feb": day(1).drop_vars("mask"), "mar": day(2)}
+    paths = [save(each, f"{month}.{suffix}") for month, each in days.items()]
     wanted, sources = joined(paths).tas.values, f"*.{suffix}:tas"
     job = {"concat": concat, "sort": True, "unpack": "float32", "overwrite": True}
     tpose.convert(sources, "o.npy", **job)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import math
 import re
 from collections.abc import Callable
@@ -70,6 +71,8 @@ class Ranges:
         sources = replace(self._sources, locations=whole)
         if sources.join and sources.join.axis is None:  # stacked, so their first axis is new
             sources, number = replace(sources, locations=whole[:1], join=None), number - 1
+        elif sources.join:  # the files' other arrays need not agree
+            sources = replace(sources, join=replace(sources.join, extract=(glob.escape(name),)))
         with contextlib.closing(sources.open()) as source:
             arrays = source.dataset.arrays
             path = name if name in arrays else join(name, path)

@@ -2,8 +2,9 @@
 
 `axes.py` decides from the first source which arrays are joined. Each source is then opened once:
 `inspection.py` checks it (`agreement.py`) and keeps what it takes to read its parts (`parts.py`),
-and `survey.py` adds up the findings. Last, `source.py` sorts the sources (`ordering.py`), rebases
-their times (`times.py`) and describes the whole, whose values `reader.py` gives.
+and `survey.py` adds up the findings. `source.py` runs those steps and sorts the sources
+(`ordering.py`). Last, `description.py` describes the whole and rebases its times (`rebased.py`,
+`times.py`), and `reader.py` gives its values.
 """
 
 from collections.abc import Callable

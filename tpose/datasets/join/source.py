@@ -6,31 +6,26 @@ import contextlib
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tpose.core.access import Reader
-from tpose.core.errors import listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors
+from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB
 from tpose.datasets import conventions
-from tpose.datasets.conventions.cf_references import BOUNDS, find, named_by
 from tpose.datasets.globs import natural_key
-from tpose.datasets.join import Opening, ordering, times
+from tpose.datasets.join import Opening, ordering
 from tpose.datasets.join.axes import Join
-from tpose.datasets.join.fitting import with_new_axis, with_widest_strings
+from tpose.datasets.join.description import Description
 from tpose.datasets.join.helpers import OpenOne, inspections
 from tpose.datasets.join.inspection import Inspector, is_coordinate
-from tpose.datasets.join.parts import OpenSources, Part
-from tpose.datasets.join.reader import JoinedArray, joined_reader
-from tpose.datasets.join.rebased import rebase
-from tpose.datasets.join.survey import Member, Survey
+from tpose.datasets.join.parts import OpenSources
+from tpose.datasets.join.reader import joined_reader
+from tpose.datasets.join.survey import Survey
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
 _USUAL_MEMORY = 192 * MIB  # that is free while sources are opened, if no cap binds this process
 _MOST_KEPT = 256 * MIB
-_DURATION = "time_coverage_duration"
 
 
 class JoinedSource(Source):
@@ -64,13 +59,10 @@ class JoinedSource(Source):
                 survey = self._sorted(survey)
             self._sources = OpenSources(survey.visits, open_one)
             self._closing.callback(self._sources.close)
-            left_out = survey.conclude()
-            self._members = {_first_name(each): each for each in survey.members}
-            self.dataset = _with_coverage(self._describe(survey.inspector, left_out), survey)
+            whole = Description(self._first.dataset, survey, self._sources)
+            self.dataset, self._members, self._joined = whole.dataset, whole.members, whole.joined
             self._order_warnings += self._disorder(survey)
-            self._warnings = [*self._order_warnings, *survey.warnings]
-            self._drop_stale_duration(survey)
-            self._warn_of_differences(survey, left_out)
+            self._warnings = [*self._order_warnings, *whole.warnings]
         except BaseException:
             self.close()
             raise
@@ -148,95 +140,12 @@ class JoinedSource(Source):
             survey.visits[0].check(self._first.fingerprint())
         return survey
 
-    def _describe(self, inspector: Inspector, left_out: list[str]) -> Dataset:
-        model = inspector.comparable(conventions.with_names(self._first.dataset))
-        for metadata in inspector.growing:
-            model = metadata.joined(model)
-        model, is_alone = inspector.wanted(model), inspector.roles.is_alone
-        nodes: dict[str, Node] = {
-            name: node
-            for name, node in model.nodes.items()
-            if name in self._members or not (is_alone or isinstance(node, ArrayInfo))
-        }
-        self._joined = {
-            name: self._joined_array(member, model.arrays[name], member.axis)
-            for name, member in self._members.items()
-            if member.axis is not None
-        }
-        self._rebase_times(model)
-        for name, joined in self._joined.items():
-            nodes[name] = replace(joined.info, scales=None) if is_alone else joined.info
-            for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
-                if isinstance(nodes.get(scale), Extra):
-                    del nodes[scale]  # a bare dimension is made again, at its new length
-        for name, node in nodes.items() if left_out else ():
-            if isinstance(node, ArrayInfo):
-                nodes[name] = _without_references(model, name, node, left_out)
-        return replace(model, nodes=nodes)
-
-    def _joined_array(self, member: Member, first: ArrayInfo, axis: int) -> JoinedArray:
-        """`axis` counts in the source that was inspected first, which sorting may have moved."""
-        names = member.expected.info.names
-        if first.ndim < len(names):
-            first, axis = with_new_axis(first, names[axis]), 0
-        elif first.names != names:
-            axis = first.names.index(names[axis])
-        limits = first.limits
-        if limits and limits[axis]:  # an unlimited axis stays unlimited
-            limits = _with(limits, axis, member.length)
-        info = replace(
-            member.with_ranges(first),
-            shape=_with(first.shape, axis, member.length),
-            limits=limits,
-            changed=member.changed,
-        )
-        info = with_widest_strings(info, dict.fromkeys(part.layout.dtype for part in member.parts))
-        return JoinedArray(info, axis, member.parts)
-
-    def _rebase_times(self, model: Dataset) -> None:
-        """Give each array of times one encoding, together with its bounds."""
-        timed = {name: each.parts for name, each in self._joined.items() if each.parts[0].time}
-        bounds = {name: list(named_by(model, name, *BOUNDS)) for name in timed}
-        for name in sorted(timed, key=lambda name: not bounds[name]):
-            family = {each: timed.pop(each) for each in (name, *bounds[name]) if each in timed}
-            if all(map(_is_uniform, family.values())):
-                continue
-            for path, rebased in rebase(self._sources, family).items():
-                info, axis = self._joined[path].info, self._joined[path].axis
-                if rebased.changes_numbers:
-                    info = times.rebased_info(info, rebased.time, rebased.dtype)
-                self._joined[path] = JoinedArray(info, axis, rebased.parts, rebased.time)
-
     def _disorder(self, survey: Survey) -> list[str]:
         labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
         if coordinate := survey.inspector.coordinate:
             spans = survey.comparable_spans()
             return ordering.coordinate_warning(coordinate.name, spans, labels, is_sorted=is_sorted)
         return [] if is_sorted else ordering.name_warning(labels)
-
-    def _drop_stale_duration(self, survey: Survey) -> None:
-        """Every daily file says that it lasts "P1D", which is not true of the record."""
-        root, coordinate = self.dataset.nodes.get(""), survey.inspector.coordinate
-        is_longer = len(survey.visits) > 1 and (
-            len(set(survey.coverages)) > 1 or (coordinate is not None and coordinate.time)
-        )
-        if isinstance(root, Group) and _DURATION in root.attrs and is_longer:
-            attrs = {key: value for key, value in root.attrs.items() if key != _DURATION}
-            self.dataset = self.dataset.updated({"": replace(root, attrs=attrs)})
-            survey.varying.pop(_DURATION, None)
-            self._warnings.append(f"{_DURATION} describes one source only, and is left out.")
-
-    def _warn_of_differences(self, survey: Survey, left_out: list[str]) -> None:
-        if left_out:
-            self._warnings.append(
-                f"coordinates that differ between the sources are left out: {listing(left_out)}."
-            )
-        if survey.geometry_warning:
-            self._warnings.append(f"{survey.geometry_warning}; that of {self.location} is kept.")
-        if varying := listing(list(survey.varying)):
-            self._warnings.append(
-                f"attributes vary ({varying}); those of {self.location} are kept."
-            )
 
     @property
     def label(self) -> str:
@@ -273,43 +182,3 @@ class JoinedSource(Source):
     def close(self) -> None:
         self._readers = {}
         self._closing.close()
-
-
-def _is_uniform(parts: list[Part]) -> bool:
-    return len({(part.time, part.layout.dtype.str[1:]) for part in parts}) == 1
-
-
-def _first_name(member: Member) -> str:
-    return member.parts[0].layout.name if member.parts else member.expected.name
-
-
-def _with_coverage(dataset: Dataset, survey: Survey) -> Dataset:
-    """The dataset with the times that all sources cover, which then count as varying no more."""
-    root, coverage = dataset.nodes.get(""), survey.coverage()
-    if not isinstance(root, Group) or not coverage:
-        return dataset
-    for key in coverage:
-        survey.varying.pop(key, None)
-    changes = {key: value for key, value in coverage.items() if root.attrs[key] != value}
-    return dataset.updated({"": replace(root, attrs={**root.attrs, **changes})})
-
-
-def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[str]) -> ArrayInfo:
-    """An array that no longer lists the coordinates which were left out."""
-    attrs = dict(info.attrs)
-    for key in ("coordinates", *BOUNDS):
-        words = attrs[key].split() if isinstance(attrs.get(key), str) else []
-        if (kept := [word for word in words if find(model, name, word) not in gone]) != words:
-            attrs[key] = " ".join(kept)
-            if not kept:
-                del attrs[key]
-    scales = (
-        tuple(tuple(s for s in axis if s not in gone) for axis in info.scales)
-        if info.scales
-        else None
-    )
-    return replace(info, attrs=attrs, scales=scales)
-
-
-def _with(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:
-    return (*values[:axis], value, *values[axis + 1 :])
