@@ -22,6 +22,7 @@ from tests.formats.oracles import load_zarr
 from tests.support import assert_same, contents, random_array
 from tpose.formats.hdf5 import chunk_index
 from tpose.job import tuning
+from tpose.kernels import batch
 from tpose.kernels.batch import libraries
 from tpose.storage import codecs
 
@@ -151,6 +152,20 @@ def test_any_shape_and_item_size(only_batches, seed):
     with h5py.File("out.h5") as file:
         assert (file["x"].shuffle, file["x"].fletcher32) == (True, True)
         assert_same(file["x"][...], values.transpose(axes))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_narrow_chunks_under_a_cut(only_batches, monkeypatch, seed):
+    """Their rows are too short to copy one by one, so they pass through slots both ways."""
+    monkeypatch.setattr(batch, "_PART_CHUNKS", (7, 2048)[seed % 2])
+    rng, values = np.random.default_rng(seed), patchy("u2", (50, 17, 36))
+    first, second = ((int(rng.integers(9, 40)), *rng.integers(1, 4, 2).tolist()) for _ in range(2))
+    options = ({"shards": tuple(3 * n for n in first)}, version_2(None, order="F"), {})[seed % 3]
+    first = first[::-1] if "order" in options else first
+    zarr.create_array("in.zarr", data=values, chunks=first, fill_value=7, **options)
+    tpose.convert("in.zarr", "out.h5", "1,0,2", slice="3:48,:0:-1,5:", chunks=second)
+    with h5py.File("out.h5") as file:
+        assert_same(next(iter(file.values()))[...], values[3:48, :0:-1, 5:].transpose(1, 0, 2))
 
 
 @pytest.mark.parametrize("byte", [0, 1, 255])

@@ -92,9 +92,10 @@ class _BlockScheduler(Crew):
         self.lanes: list[Lane] = []
         self.free: list[Lane] = []
         self.flights: deque[_BlockInFlight] = deque()  # oldest first
-        # A writer permutes a single chunk straight into its own buffer.
+        # A writer permutes a single chunk, or a batch of them, straight into its own buffer.
         chunks = plan.target.chunks
-        self.single_chunks = bool(chunks) and all(map(operator.le, plan.writes.shape, chunks or ()))
+        single_chunks = bool(chunks) and all(map(operator.le, plan.writes.shape, chunks or ()))
+        self.writer_permutes = single_chunks or plan.target.batched
         self.from_target_order = sorted(range(len(plan.shape)), key=plan.target.order.__getitem__)
 
     def run(self, watch: Watch) -> None:
@@ -179,7 +180,7 @@ class _BlockScheduler(Crew):
 
     def _write(self, flight: _BlockInFlight, piece: Box, work: Workspace) -> None:
         data = part(flight.data, piece, flight.origin)
-        if not self.single_chunks:
+        if not self.writer_permutes:
             packed = work.contiguous("piece", data.transpose(self.plan.target.order))
             data = packed.transpose(self.from_target_order)
         permutation = self.route.permutation

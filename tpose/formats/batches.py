@@ -49,11 +49,11 @@ class BatchWriter(ChunkWriter):
         if not (batch.runs_in(work) and self._batches):
             super().write(box, data, work)
             return
-        for piece, values in self._batches.parts(box, data, work):
+        for piece, values in self._batches.parts(box, data):
             if self._batches.has_files:
-                if self._batches.write_files(piece, values, sparse=self.sparse):
+                if self._batches.write_files(piece, values, work, sparse=self.sparse):
                     continue
-            elif encoded := self._batches.encode(piece, values, sparse=self.sparse):
+            elif encoded := self._batches.encode(piece, values, work, sparse=self.sparse):
                 self.store_batch(piece, encoded)
                 continue
             super().write(piece, values, work)  # one chunk at a time, which reports any failure

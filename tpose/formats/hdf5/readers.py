@@ -250,7 +250,8 @@ class BatchReader(Reader):
         if batch.runs_in(work):
             table = self._index.table(self._batches)
             sparse = Hdf5Details.of(self._single.info).exact
-            if self._batches.read_listed(box, out, self._file.descriptor, table, sparse=sparse):
+            descriptor = self._file.descriptor
+            if self._batches.read_listed(box, out, work, descriptor, table, sparse=sparse):
                 return
         self._single.read(box, out, work)
 

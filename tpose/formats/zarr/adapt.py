@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import repack_fields
 
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, with_groups
@@ -143,6 +142,8 @@ def _with_storable_type(info: ArrayInfo, name: str, version: int, losses: Losses
         losses.metadata.append(f"the type {info.type_name} (its bits are written as {dtype})")
         return replace(info, dtype=dtype, type_name=None)
     if dtype.names:
+        from numpy.lib.recfunctions import repack_fields  # it imports all of numpy.ma
+
         if version == 3 and dtype != dtype.newbyteorder("<"):
             raise _refusal(info, name, 3, "It has no big-endian records: use --zarr-format 2.")
         if (packed := repack_fields(dtype, recurse=True)) != dtype:

@@ -76,7 +76,7 @@ class RawReader(_ChunksReader):
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         batches = self._batches() if batch.runs_in(work) and self._can_batch else None
         sparse = self._stored.keys.are_surely_absent
-        if not (batches and batches.read_files(box, out, sparse=sparse)):
+        if not (batches and batches.read_files(box, out, work, sparse=sparse)):
             super().read(box, out, work)
 
     def _batches(self) -> batch.Chunks | None:

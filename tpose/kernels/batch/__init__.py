@@ -14,6 +14,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -22,17 +23,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tpose.core.access import Workspace
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of
+from tpose.core.box import Array, Box, Shape, corner, cut_box, part, slab
 from tpose.core.sizes import MIB, ceil_div
 from tpose.core.stage import Stage
 from tpose.kernels import host_copy
 from tpose.kernels.batch import fields as f
-from tpose.kernels.batch import libraries
+from tpose.kernels.batch import libraries, slots
 
 LARGEST_CHUNK = 8 * MIB
 """The interpreter's share of a larger chunk is too small to matter."""
 
-_ENCODED_BYTES, _ENCODED_CHUNKS = 2 * MIB, 2048  # the most in one call of `encode`
+_PART_BYTES, _PART_CHUNKS = 2 * MIB, 2048  # the most that is encoded, or held in slots, at a time
 _SOURCES = ("boxes", "fields", "files", "filters", "intrinsics", "program", "reading", "stages")
 
 
@@ -100,7 +101,7 @@ class Chunks:
         stages: Sequence[Stage],
         files: KeyedFiles | None = None,
     ) -> None:
-        self.chunks, rank = chunks, len(shape)
+        self.chunks, self._order, rank = chunks, order, len(shape)
         self._constants: list[Array] = []  # the memory that `_template` points to
         self._template = b = f.Batch(**libraries.fields_for(each.name for each in stages) or {})
         b.rank, b.itemsize, b.fill = rank, len(fill), self._constant(fill)
@@ -115,7 +116,7 @@ class Chunks:
             b.widths[number], b.options[number] = stage.width, stage.option
             if stage.compressor:
                 b.blosc_compressor = self._constant(stage.compressor.encode())
-        self._most_encoded = max(1, min(_ENCODED_CHUNKS, _ENCODED_BYTES // b.chunk_bytes))
+        self._most_chunks = max(1, min(_PART_CHUNKS, _PART_BYTES // b.chunk_bytes))
         self._reading = f.READ_SHARDS if files and files.sharding else f.READ_FILES
         self.has_files = files is not None
         if files:
@@ -136,24 +137,58 @@ class Chunks:
         return self._constants[-1].ctypes.data
 
     def _run(self, operation: int, box: Box, data: Array, **fields: int) -> f.Batch | None:
+        """`data` has the shape of `box`, or is the array of its `Slots`."""
         b, rank = f.Batch.from_buffer_copy(self._template), len(box)
-        b.start[:rank] = [side.start for side in box]
-        b.stop[:rank] = [side.stop for side in box]
-        b.strides[:rank], b.data = data.strides, data.ctypes.data
+        b.start[:rank], b.stop[:rank] = corner(box), [side.stop for side in box]
+        b.data = data.ctypes.data
+        if data.ndim > rank:
+            b.chunk_strides[:rank], b.strides[:rank] = data.strides[::2], data.strides[1::2]
+        else:
+            b.strides[:rank] = data.strides
+            b.chunk_strides[:rank] = tuple(map(operator.mul, self.chunks, data.strides))
+            within = map(operator.mod, corner(box), self.chunks)
+            b.data -= sum(map(operator.mul, within, data.strides))
         for name, value in fields.items():
             setattr(b, name, value)
         return b if not data.size or load().run_batch(operation, ctypes.addressof(b)) else None
 
-    def read_files(self, box: Box, out: Array, *, sparse: bool) -> bool:
+    def _read(self, operation: int, box: Box, out: Array, work: Workspace, **fields: int) -> bool:
+        if not (out.size and slots.are_needed(out, self.chunks, self._order)):
+            return self._run(operation, box, out, **fields) is not None
+        # A read is the size of two pieces, and the plan has room for one of them here.
+        half = ceil_div(math.prod(slots.chunks_touched(box, self.chunks)), 2)
+        for piece, values in self._cut(box, out, min(half, self._most_chunks), self._order):
+            decoded = slots.Slots(piece, values, self.chunks, self._order, work)
+            if self._run(operation, self._cover(piece), decoded.array, **fields) is None:
+                return False
+            decoded.scatter()
+        return True
+
+    def _cover(self, box: Box) -> Box:
+        """A box rounded out to whole chunks, even beyond the array."""
+        sides = zip(box, self.chunks, strict=True)
+        return tuple([slice(s.start - s.start % n, s.stop + -s.stop % n) for s, n in sides])
+
+    def _cut(self, box: Box, data: Array, most: int, order: Shape) -> Iterator[tuple[Box, Array]]:
+        """Cut a box, between chunks, into boxes that touch `most` chunks at most."""
+        counts = slots.chunks_touched(box, self.chunks)
+        if math.prod(counts) <= most:
+            yield box, data
+            return
+        step = tuple(map(operator.mul, slab(counts, order, most), self.chunks))
+        for piece in cut_box(box, step, corner(self._cover(box)), order):
+            yield piece, part(data, piece, corner(box))
+
+    def read_files(self, box: Box, out: Array, work: Workspace, *, sparse: bool) -> bool:
         """Fill `out`, which has the shape of `box`. False if Python must do it instead."""
-        return self._run(self._reading, box, out, sparse=sparse) is not None
+        return self._read(self._reading, box, out, work, sparse=sparse)
 
     def read_listed(
-        self, box: Box, out: Array, descriptor: int, table: Array, *, sparse: bool
+        self, box: Box, out: Array, work: Workspace, descriptor: int, table: Array, *, sparse: bool
     ) -> bool:
         """Fill `out` from one file. `table` has a row of `fields.ROW` for each stored chunk."""
         found = {"descriptor": descriptor, "table": table.ctypes.data, "table_rows": len(table)}
-        return self._run(f.READ_LISTED, box, out, sparse=sparse, **found) is not None
+        return self._read(f.READ_LISTED, box, out, work, sparse=sparse, **found)
 
     def list_with(self, iterate: Callable[[int, int], int], count: int) -> Array | None:
         """The unsorted table of an HDF5 dataset with `count` chunks, or None if that has failed.
@@ -164,33 +199,29 @@ class Chunks:
         b.table, b.table_rows = table.ctypes.data, count
         return None if iterate(load().note_chunk, ctypes.addressof(b)) else table[: b.row_count]
 
-    def parts(self, box: Box, data: Array, work: Workspace) -> Iterator[tuple[Box, Array]]:
+    def parts(self, box: Box, data: Array) -> Iterator[tuple[Box, Array]]:
         """Cut a box that splits no chunk into boxes for `encode` or `write_files`."""
-        counts = tuple(map(ceil_div, shape_of(box), self.chunks))
-        if math.prod(counts) <= self._most_encoded:
-            yield box, _with_rows(data, work)
-            return
-        counts = grown([1] * len(box), counts, range(len(box)), self._most_encoded)
-        step = [count * size for count, size in zip(counts, self.chunks, strict=True)]
-        for piece in cut_box(box, step, start := corner(box)):
-            yield piece, _with_rows(part(data, piece, start), work)
+        return self._cut(box, data, self._most_chunks, self._order)
 
-    def encode(self, box: Box, data: Array, *, sparse: bool) -> Encoded | None:
+    def encode(self, box: Box, data: Array, work: Workspace, *, sparse: bool) -> Encoded | None:
         """The chunks of one of `parts`, or None if a codec has failed."""
         places = np.empty((*map(ceil_div, data.shape, self.chunks), 2), np.int64)
         memory = np.empty(places.size // 2 * self._template.largest, np.uint8)
         into = {"encoded": memory.ctypes.data, "places": places.ctypes.data}
-        b = self._run(f.ENCODE, box, data, sparse=sparse, **into)
+        b = self._run(f.ENCODE, box, self._in_long_runs(box, data, work), sparse=sparse, **into)
         return None if b is None else Encoded(memory.data[: b.encoded_bytes], places)
 
-    def write_files(self, box: Box, data: Array, *, sparse: bool) -> bool:
+    def write_files(self, box: Box, data: Array, work: Workspace, *, sparse: bool) -> bool:
         """Write each chunk of one of `parts` to its file. False if Python must do it instead."""
+        data = self._in_long_runs(box, data, work)
         return self._run(f.WRITE_FILES, box, data, sparse=sparse) is not None
 
-
-def _with_rows(data: Array, work: Workspace) -> Array:
-    """The program copies rows quickly, and leaves a transposition to the kernel."""
-    return data if data.strides[-1] == data.itemsize else work.contiguous("batch", data)
+    def _in_long_runs(self, box: Box, data: Array, work: Workspace) -> Array:
+        if not (data.size and slots.are_needed(data, self.chunks, self._order)):
+            return data
+        gathered = slots.Slots(box, data, self.chunks, self._order, work)
+        gathered.gather()
+        return gathered.array
 
 
 class _Program(NamedTuple):

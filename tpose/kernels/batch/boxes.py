@@ -77,7 +77,7 @@ def in_place(b: Any) -> int:
         if b.chunks[axis] > 1 and b.strides[axis] != step:
             return 0
         step *= b.chunks[axis]
-        address += (b.index[axis] * b.chunks[axis] - b.start[axis]) * b.strides[axis]
+        address += (b.index[axis] - b.low[axis]) * b.chunk_strides[axis]
     return address if is_whole(b) else 0
 
 
@@ -111,7 +111,8 @@ def copy(b: Any, chunk: int, into_box: bool) -> None:
         first = max(origin, b.start[axis])
         extent = min(origin + b.chunks[axis], b.stop[axis]) - first
         chunk += (first - origin) * step
-        data += (first - b.start[axis]) * b.strides[axis]
+        data += (b.index[axis] - b.low[axis]) * b.chunk_strides[axis]
+        data += (first - origin) * b.strides[axis]
         if loops == 0 and step == run and b.strides[axis] == run:
             run *= extent
         elif extent > 1:

@@ -66,9 +66,10 @@ class Batch(ctypes.Structure):
         *_words("per_shard", length=MAX_RANK),
         # Chunks in one file. `table` points to `table_rows` rows, sorted by chunk number.
         *_words("descriptor", "table", "table_rows"),
-        # The box, and the memory that holds its values.
+        # The box, and the memory that holds its values. `data` is the address that the corner of
+        # its first chunk would have, and `chunk_strides` lead from one chunk's corner to the next.
         *_words("data"),
-        *_words("start", "stop", "strides", length=MAX_RANK),
+        *_words("start", "stop", "strides", "chunk_strides", length=MAX_RANK),
         # What ENCODE makes: the chunks end to end, and an offset and a size for each.
         *_words("encoded", "encoded_bytes", "places"),
         # The program's own variables. `low` and `high` bound the box in chunks.
