@@ -145,7 +145,6 @@ def test_parts_of_a_split_axis_can_be_cut(keywords, index):
         (["--axes", "n 1 h w -> n h w"], "1 for an axis of length 3"),
         (["--axes", "n c (h w) -> n c h w"], "names 3 source axes"),
         (["--axes", "n c h (...) -> n c h ..."], "Name each part"),
-        (["--axes", "n c h (w p=2) -> n c h w p", "--flip", "w"], "in a second"),
         (["--axes", "n c h (w p=2) -> n c h w p", "--range", "w=0..1"], "no coordinate"),
         (["--slice", "1:1"], "selects nothing"),
         (["--slice", "5:"], "selects nothing"),

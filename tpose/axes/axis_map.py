@@ -10,6 +10,9 @@ on an array of shape (10, 3, 32):
     permute   permutation   (0, 2, 3, 1)                     (10, 8, 4, 3)
     merge     groups        (1, 1, 2)                        (10, 8, 12)
 
+A cut by the name of a part, as `--slice p=:2`, takes positions that no `range` can express. It goes
+into `part_cuts`, and `factors` then has the lengths that it leaves: (8, 2).
+
 A reader is wrapped to select and split, and a writer to merge (see `engine/mapped.py`). So the
 planner, the scheduler and the kernels see nothing but a permutation of the parts.
 """
@@ -18,13 +21,15 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
+from tpose.axes.part_cuts import PartCuts
 from tpose.axes.permutation import Permutation
 from tpose.core.box import Shape
+from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Names
@@ -45,6 +50,8 @@ class AxisMap:
     # An axis of length 1 that has no parts is dropped, as by an integer index.
     factors: tuple[Shape | None, ...] = ()
     groups: tuple[int, ...] = ()  # for each target axis, how many of the permuted parts it merges
+    # For each stored axis, the uneven cuts of its parts, which count within its range; or None.
+    part_cuts: tuple[PartCuts | None, ...] = ()
 
     def __post_init__(self) -> None:
         """Give a step that does nothing one spelling, so that equal maps compare equal."""
@@ -52,8 +59,9 @@ class AxisMap:
         if all(each is None for each in factors):
             factors = ()
         object.__setattr__(self, "factors", factors)
-        if all(each is None for each in self.ranges):
-            object.__setattr__(self, "ranges", ())
+        for field in ("ranges", "part_cuts"):
+            if all(each is None for each in getattr(self, field)):
+                object.__setattr__(self, field, ())
         if all(count == 1 for count in self.groups):
             object.__setattr__(self, "groups", ())
 
@@ -81,7 +89,7 @@ class AxisMap:
     @property
     def selects(self) -> bool:
         """Whether an axis is cut or flipped."""
-        return bool(self.ranges)
+        return bool(self.ranges or self.part_cuts)
 
     @property
     def reshapes(self) -> bool:
@@ -135,18 +143,33 @@ class AxisMap:
         return tuple(new if axis is None else values[axis] for axis in self.sources)
 
     def positions(self, shape: Shape) -> tuple[range, ...]:
-        """The positions that are taken along each axis of a stored array."""
+        """The positions that are taken along each axis of a stored array, before `part_cuts`."""
         pairs = zip(self.ranges or (None,) * len(shape), shape, strict=True)
         return tuple(range(extent) if taken is None else taken for taken, extent in pairs)
 
     def selected_shape(self, shape: Shape) -> Shape:
         """The shape after the selection, in which a dropped axis still has length 1."""
-        return tuple(map(len, self.positions(shape))) if self.ranges else tuple(shape)
+        if not self.selects:
+            return tuple(shape)
+        pairs = zip(self.positions(shape), self.part_cuts or (None,) * len(shape), strict=True)
+        return tuple(cuts.size if cuts else len(taken) for taken, cuts in pairs)
 
     def split(self, shape: Shape) -> tuple[Shape, ...]:
         """For each axis of a stored array, the lengths of its parts."""
         pairs = zip(self.factors or (None,) * len(shape), self.selected_shape(shape), strict=True)
         return tuple((extent,) if parts is None else parts for parts, extent in pairs)
+
+    def strides(self, shape: Shape) -> Iterator[tuple[int, Shape]]:
+        """For each axis of a stored array, the first position taken and the step of each part."""
+        every = self.positions(shape), self.split(shape), self.part_cuts or (None,) * len(shape)
+        for taken, lengths, cuts in zip(*every, strict=True):
+            if cuts:
+                own = iter(cuts.steps)
+                steps = [next(own) if length > 1 else 1 for length in lengths]
+            else:
+                steps = [math.prod(lengths[depth + 1 :]) for depth in range(len(lengths))]
+            first = taken[cuts.start] if cuts else taken.start
+            yield first, tuple(taken.step * step for step in steps)
 
     def parts_shape(self, shape: Shape) -> Shape:
         """The shape that the permutation applies to."""
@@ -168,7 +191,34 @@ class AxisMap:
         is_new = [axis is None or selection.sources[axis] is None for axis in self.part_sources]
         renumbered = sorted(range(len(is_new)), key=is_new.__getitem__)
         permutation = Permutation(map(renumbered.index, self.permutation))
-        return AxisMap(permutation, self.names, sum(is_new), selection.ranges, factors, self.groups)
+        both = AxisMap(permutation, self.names, sum(is_new), selection.ranges, factors, self.groups)
+        for axis, cuts in enumerate(selection.part_cuts):
+            both = both._split_as(axis, cuts.counts) if cuts else both
+        return replace(both, part_cuts=selection.part_cuts)
+
+    def _split_as(self, axis: int, counts: Shape) -> AxisMap:
+        """The same result, with a stored axis split as its `part_cuts` need.
+
+        Labels (300,) beside frames (300, y, x) are not split by the frames' pattern. To lose the
+        same positions, they are split, cut and merged again.
+        """
+        factors = list(self.factors or (None,) * self.source_rank)
+        if (own := factors[axis]) is not None:
+            if tuple(length for length in own if length > 1) != counts:
+                raise UsageError(
+                    "a part of a split axis is cut, and another rule splits that axis differently.",
+                    "Split the axis in one command, and cut the result in a second.",
+                )
+            return self
+        factors[axis], whole, more = counts, self.part_sources.index(axis), len(counts) - 1
+
+        def renumbered(part: int) -> range:
+            first = part + more * (part > whole)
+            return range(first, first + 1 + more * (part == whole))
+
+        merged = [[n for part in parts for n in renumbered(part)] for parts in self.target_parts]
+        permutation, groups = Permutation(itertools.chain(*merged)), tuple(map(len, merged))
+        return replace(self, permutation=permutation, factors=tuple(factors), groups=groups)
 
     def with_last_axis(self, name: str | None) -> AxisMap:
         """The same map for an array that has one more axis, which stays last."""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.cuts import Cut, Flip, Interval, NewAxis
 from tpose.axes.names import describe
+from tpose.axes.part_cuts import PartCuts
 from tpose.axes.pattern import Parts, Pattern
 from tpose.axes.reshape import Fail, expanded, part_lengths
 from tpose.core.box import Shape
@@ -106,18 +107,22 @@ def selection(
 ) -> AxisMap:
     """The map that does these cuts. `locate` gives the positions of a range on an axis."""
     index: Index = []
+    uneven: list[PartCuts | None] = [None] * len(subject.shape)
     for axis in range(len(subject.shape) + 1):
         own = [each for each in placed if each.axis == axis]
         index += [None for each in own if isinstance(each.cut.take, NewAxis)]
-        if axis < len(subject.shape):
-            cuts = [e.cut for e in own if not e.part and not isinstance(e.cut.take, NewAxis)]
-            taken = _taken(subject, subject.shape[axis], cuts, lambda cut: locate(axis, cut))  # noqa: B023
-            of_parts = [each for each in own if each.part]
-            index.append(_within_parts(subject, taken, of_parts) if of_parts else taken)
+        if axis == len(subject.shape):
+            break
+        cuts = [each.cut for each in own if not each.part]
+        taken = _taken(subject, subject.shape[axis], cuts, functools.partial(locate, axis))
+        if of_parts := [each for each in own if each.part]:
+            assert isinstance(taken, range)  # a pattern does not describe an axis that is dropped
+            taken, uneven[axis] = _within_parts(subject, taken, of_parts)
+        index.append(taken)
     if len(index) > MAX_RANK:
         fail = subject.failure(placed[0].cut.text)
         fail(f"gives more than {MAX_RANK} axes to {subject.label}", "Add fewer new axes.")
-    return AxisMap.selecting(subject.shape, subject.names, index)
+    return replace(AxisMap.selecting(subject.shape, subject.names, index), part_cuts=tuple(uneven))
 
 
 def _taken(
@@ -157,13 +162,15 @@ def _taken(
     return taken[::-1] if any(isinstance(cut.take, Flip) for cut in cuts) else taken
 
 
-def _within_parts(subject: Subject, taken: range | int, placed: Sequence[Placed]) -> range | int:
-    """The positions of an axis whose parts are cut, provided that they are evenly spaced.
+def _within_parts(
+    subject: Subject, taken: range, placed: Sequence[Placed]
+) -> tuple[range | int, PartCuts | None]:
+    """Cut the parts of an axis, of which the positions `taken` are left.
 
-    With `(t z=5 c=2)`, `t=:3` takes the positions 0:30 and `c=1` takes 1::2.
+    With `(t z=5 c=2)`, `t=:3` narrows those to 0:30, and `c=1` to 1::2. No range expresses `z=:2`,
+    so that cut is returned beside them.
     """
     first = placed[0]
-    fail = subject.failure(first.cut.text)
 
     def no_coordinate(cut: Cut) -> NoReturn:
         subject.failure(cut.text)(
@@ -171,27 +178,18 @@ def _within_parts(subject: Subject, taken: range | int, placed: Sequence[Placed]
             "Use --slice, or give the range for the whole axis.",
         )
 
-    assert isinstance(taken, range)  # a pattern does not describe an axis that is dropped
+    fail = subject.failure(first.cut.text)
     lengths = part_lengths(first.parts, len(taken), dict(first.lengths), subject.label, fail)
-    start, count, step, dropped = 0, 1, 1, 0
-    for depth in reversed(range(len(lengths))):
-        cuts = [each.cut for each in placed if each.part == first.parts[depth]]
-        own, stride = (
-            _taken(subject, lengths[depth], cuts, no_coordinate),
-            math.prod(lengths[depth + 1 :]),
-        )
-        if isinstance(own, int):
-            own, dropped = range(own, own + 1), dropped + 1
-        start += own.start * stride
-        if len(own) > 1 and count == 1:
-            step = own.step * stride
-        elif len(own) > 1 and own.step * stride != step * count:
-            fail(
-                f"takes unevenly spaced positions from a split axis of {subject.label}",
-                "Split the axis in one command, and cut the result in a second.",
-            )
-        count *= len(own)
-    if dropped == len(lengths):
-        return taken[start]
-    stored = taken.start + start * taken.step
-    return range(stored, stored + count * step * taken.step, step * taken.step)
+    index = [
+        _taken(subject, length, [each.cut for each in placed if each.part == name], no_coordinate)
+        for name, length in zip(first.parts, lengths, strict=True)
+    ]
+    cuts = PartCuts(lengths, tuple(range(i, i + 1) if isinstance(i, int) else i for i in index))
+    if not taken:
+        return taken, None
+    if (even := cuts.as_range()) is None:
+        return taken, cuts
+    start, step = taken[even.start], taken.step * even.step
+    if all(isinstance(each, int) for each in index):
+        return start, None
+    return range(start, start + len(even) * step, step), None

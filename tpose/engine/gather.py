@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
+from tpose.axes.part_cuts import PartCuts
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole
 from tpose.core.model import ArrayInfo, opaque
@@ -110,8 +111,13 @@ def take_parts(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks]) 
     """Pick from the selected and split array, given a `take` for the stored array of `shape`."""
     remaining = iter(picks)
     stored: list[Picks] = []
-    for taken, lengths in zip(axes.positions(shape), axes.split(shape), strict=True):
+    shuffled: dict[int, Array] = {}  # for an axis with cut parts, where each pick is in `stored`
+    for axis, (taken, lengths) in enumerate(
+        zip(axes.positions(shape), axes.split(shape), strict=True)
+    ):
         flat = _flat(list(itertools.islice(remaining, len(lengths))), lengths)
+        if axes.part_cuts and (cuts := axes.part_cuts[axis]):
+            flat, shuffled[axis] = np.unique(_before_cuts(flat, cuts), return_inverse=True)
         if isinstance(flat, range):
             positions: Picks = taken[flat.start : flat.stop : flat.step] if flat else range(0)
         else:
@@ -120,9 +126,18 @@ def take_parts(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks]) 
     values = take(stored)
     flips = tuple(axis for axis, taken in enumerate(axes.positions(shape)) if taken.step < 0)
     values = np.flip(values, flips) if flips else values
+    for axis, places in shuffled.items():
+        values = values.take(places, axis)
     extents = [len(pick) for pick in picks]
     values = values.reshape(extents[: len(extents) - axes.added] + [1] * axes.added)
     return part(values, whole(extents), [0] * len(extents))  # a new axis may be picked empty
+
+
+def _before_cuts(positions: Picks, cuts: PartCuts) -> Array:
+    """Positions on an axis whose parts are cut, as they were numbered before the cuts."""
+    digits = np.unravel_index(np.asarray(positions, np.int64), [len(own) for own in cuts.taken])
+    before = [own.start + own.step * digit for own, digit in zip(cuts.taken, digits, strict=True)]
+    return np.ravel_multi_index(before, cuts.lengths)
 
 
 def _flat(picks: Sequence[Picks], lengths: Shape) -> Picks:
@@ -196,7 +211,7 @@ class GatheringReader(Reader):
             own = extents[first : first + len(lengths)]
             if math.prod(own) > _MOST_POSITIONS:
                 depth = next(depth for depth, extent in enumerate(own) if extent > 1)
-                if own[depth + 1 :] != lengths[depth + 1 :]:
+                if own[depth + 1 :] != lengths[depth + 1 :] or self._axes.part_cuts:
                     return first + depth
             first += len(lengths)
         return None

@@ -7,6 +7,7 @@ is `a[10:20]`. Chunks that hold no wanted item are not read.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -49,15 +50,13 @@ def parts_reader(
 
 def view_of(axes: AxisMap, shape: Shape) -> View:
     """The selection and the splits of a map, as steps along the stored axes."""
-    positions = axes.positions(shape)
+    strides = list(axes.strides(shape))
     return View(
-        tuple(taken.start for taken in positions),
+        tuple(start for start, _ in strides),
         tuple(
-            ViewAxis(source, length, taken.step * math.prod(lengths[depth + 1 :]))
-            for source, (taken, lengths) in enumerate(
-                zip(positions, axes.split(shape), strict=True)
-            )
-            for depth, length in enumerate(lengths)
+            ViewAxis(source, length, step)
+            for source, lengths in enumerate(axes.split(shape))
+            for length, step in zip(lengths, strides[source][1], strict=True)
         ),
     )
 
@@ -145,6 +144,11 @@ class CoverReader(Reader):
         for start, numbers, chunk in zip(self._view.start, self._parts, chunks, strict=True):
             if not numbers:
                 continue
+            if not self._is_even(numbers):
+                parts = [self._view.axes[number] for number in numbers]
+                extents += [min(each.length, ceil_div(chunk, abs(each.step))) for each in parts]
+                origin += [0] * len(parts)
+                continue
             lengths = tuple(self._view.axes[number].length for number in numbers)
             step = self._view.axes[numbers[-1]].step
             in_each = ceil_div(chunk, abs(step))
@@ -194,6 +198,11 @@ class CoverReader(Reader):
             return None
         return (found for box in boxes if (found := self._around(box)) is not None)
 
+    def _is_even(self, numbers: list[int]) -> bool:
+        """Whether these parts of one stored axis take evenly spaced positions of it."""
+        parts = itertools.pairwise(self._view.axes[number] for number in numbers)
+        return all(outer.step == inner.length * inner.step for outer, inner in parts)
+
     def _cover(self, box: Box) -> Box:
         """The smallest stored box that holds a box of the view."""
         low, high = list(self._view.start), list(self._view.start)
@@ -207,11 +216,21 @@ class CoverReader(Reader):
         """The smallest box of the view with all the view's items that lie in `stored`, or None."""
         box: list[slice] = []
         for side, start, numbers in zip(stored, self._view.start, self._parts, strict=True):
-            lengths = [self._view.axes[number].length for number in numbers]
-            step = self._view.axes[numbers[-1]].step if numbers else 1
-            near, far = (side.start, side.stop - 1) if step > 0 else (side.stop - 1, side.start)
-            first = max(0, ceil_div(near - start, step))
-            last = min(math.prod(lengths) - 1, (far - start) // step)
+            parts = [self._view.axes[number] for number in numbers]
+            lengths = [each.length for each in parts]
+            low, high = side.start - start, side.stop - 1 - start
+            # Uneven parts are located by the slowest that has several positions, and the faster
+            # parts are taken whole.
+            located = len(parts) - 1
+            if not self._is_even(numbers):
+                located = next(depth for depth, length in enumerate(lengths) if length > 1)
+            reaches = [(each.length - 1) * each.step for each in parts[located + 1 :]]
+            low -= sum(reach for reach in reaches if reach > 0)
+            high -= sum(reach for reach in reaches if reach < 0)
+            step, within = parts[located].step if parts else 1, math.prod(lengths[located + 1 :])
+            near, far = (low, high) if step > 0 else (high, low)
+            first = max(0, ceil_div(near, step) * within)
+            last = min(math.prod(lengths), (far // step + 1) * within) - 1
             if first > last:
                 return None
             for depth in range(len(lengths)):

@@ -110,6 +110,8 @@ def _spelled(axes: AxisMap) -> str:
     if axes.selects:
         sides = (":" if r is None else f"{r.start}:{r.stop}:{r.step}" for r in axes.ranges)
         text += f" of the selection [{', '.join(sides)}]"
+    if axes.part_cuts:
+        text += f" and of its parts {[c and (c.lengths, c.taken) for c in axes.part_cuts]}"
     if axes.reshapes:
         text += f" split as {axes.factors} and merged as {axes.groups}"
     return text

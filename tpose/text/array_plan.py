@@ -73,9 +73,10 @@ class ArrayPlan(Transfer):
     def steps(self) -> tuple[str, ...]:
         """What is done to its axes, in order, such as ("sliced", "permuted")."""
         axes, split = self.axes, self.axes.split(self.source.shape)
+        of_parts = (taken for cuts in axes.part_cuts if cuts for taken in cuts.taken)
         kinds = {
             "sliced": not axes.is_complete(self.source.shape) or () in split,
-            "flipped": any(map(_is_flip, axes.ranges)),
+            "flipped": any(map(_is_flip, (*axes.ranges, *of_parts))),
             "split": any(len(parts) > 1 for parts in split),
             "permuted": bool(axes.added) or not self.permutation.is_identity,
             "merged": bool(axes.groups),
@@ -94,6 +95,9 @@ class ArrayPlan(Transfer):
                 phrases.append(f"{name} flipped")
             elif taken != range(length):
                 phrases.append(f"{name}={_as_slice(taken)}")
+            if self.axes.part_cuts and (cuts := self.axes.part_cuts[axis]):
+                index = ", ".join(map(_as_slice, cuts.taken))
+                phrases.append(f"[{index}] of {name} split as {cuts.lengths}")
         return ", ".join(phrases)
 
     def order(self) -> str:
@@ -146,7 +150,12 @@ class ArrayPlan(Transfer):
     def to_dict(self) -> dict[str, Any]:
         """As plain values, for JSON."""
         collapsed, axes, shape = asdict(self.form), self.axes, self.source.shape
-        taken = [{"start": r.start, "step": r.step, "count": len(r)} for r in axes.positions(shape)]
+        of_parts = [
+            [{"length": n, **_as_json(r)} for n, r in zip(cuts.lengths, cuts.taken, strict=True)]
+            if cuts
+            else None
+            for cuts in axes.part_cuts
+        ]
         return {
             "name": self.name,
             "target_name": self.target_name,
@@ -154,7 +163,8 @@ class ArrayPlan(Transfer):
             "target": describe_array(self.target),
             "steps": self.steps,
             "changed": self.changed,
-            "selection": taken if axes.selects else None,
+            "selection": list(map(_as_json, axes.positions(shape))) if axes.selects else None,
+            "part_selection": of_parts or None,
             "split": axes.split(shape) if axes.factors else None,
             "axes": self.permutation.axes,
             "merge": axes.groups or None,
@@ -184,6 +194,10 @@ def _handling(end: Access) -> str | None:
 
 def _is_flip(taken: range | None) -> bool:
     return taken is not None and taken.step < 0 and len(taken) > 1
+
+
+def _as_json(taken: range) -> dict[str, int]:
+    return {"start": taken.start, "step": taken.step, "count": len(taken)}
 
 
 def _as_slice(taken: range) -> str:

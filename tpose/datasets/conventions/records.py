@@ -67,8 +67,11 @@ def _without_stale(table: Table, info: ArrayInfo, axis_map: AxisMap, change: Cha
 def _followed(table: Table, info: ArrayInfo, axis_map: AxisMap) -> Table | None:
     """The map is applied to the records as to an array that has length 1 along the other axes."""
     records = table.records
+    strides, split = list(axis_map.strides(info.shape)), axis_map.split(info.shape)
     for place, axis in enumerate(table.axes):
-        records = records.take(np.array(axis_map.positions(info.shape)[axis], np.intp), place)
+        first, steps = strides[axis]
+        offsets = np.tensordot(np.array(steps, np.intp), np.indices(split[axis], np.intp), 1)
+        records = records.take(first + offsets.ravel(), place)
     lengths = axis_map.parts_shape(info.shape)
     own = [part for part, axis in enumerate(axis_map.part_sources) if axis in table.axes]
     axes = [axis for axis, parts in enumerate(axis_map.target_parts) if set(parts) & set(own)]

@@ -119,11 +119,9 @@ def _plan(
     refuse_shared_items(result_shape, out_strides, itemsize)
 
     start, by_part = 0, []
-    for taken, factors, stride in zip(
-        axes.positions(shape), axes.split(shape), strides, strict=True
-    ):
-        start += taken.start * stride
-        by_part += _split(factors, taken.step * stride)
+    for (first, steps), stride in zip(axes.strides(shape), strides, strict=True):
+        start += first * stride
+        by_part += [step * stride for step in steps]
     by_part += [0] * axes.added
     source = tuple(by_part[part] for part in axes.permutation)
     target: list[int] = []

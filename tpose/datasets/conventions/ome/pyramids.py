@@ -45,6 +45,11 @@ def with_companion_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> 
             taken = _in_proportion(axis_map.positions(full.shape)[axis], full.shape[axis], length)
             index.append(taken if axis in axis_map.part_sources else taken.start)
         result[level] = AxisMap.selecting(info.shape, info.names, index)
+        if axis_map.part_cuts:  # a level that cannot take them is left out
+            axes = zip(full.names, full.shape, strict=True)
+            cuts = dict(zip(axes, axis_map.part_cuts, strict=True))
+            own = tuple(map(cuts.get, zip(info.names, info.shape, strict=True)))
+            result[level] = replace(result[level], part_cuts=own)
     return result
 
 
@@ -130,7 +135,8 @@ def left_out(dataset: Dataset, axis_maps: Mapping[str, AxisMap], warn: Warn) -> 
 
 def _unlike_their_leaders(dataset: Dataset, axis_maps: Mapping[str, AxisMap]) -> Iterator[str]:
     def regrouping(axis_map: AxisMap) -> object:
-        return [parts for parts in axis_map.factors if parts], axis_map.groups
+        splits, cuts = filter(None, axis_map.factors), filter(None, axis_map.part_cuts)
+        return list(splits), list(cuts), axis_map.groups
 
     for level, leader in leaders(dataset).items():
         axis_map = axis_maps[leader]
