@@ -238,8 +238,8 @@ class AxisMap:
         if info.packed_shape is not None:
             return info
         shape = self.target_shape(info.shape)
-        chunks = self._grid(info.chunks, info.shape) if info.chunks else None
-        shards = self._grid(info.shards, info.shape) if info.shards else None
+        chunks = self._mapped_extents(info.chunks, info.shape) if info.chunks else None
+        shards = self._mapped_extents(info.shards, info.shape) if info.shards else None
         if chunks and shards:  # a shard holds a whole number of chunks
             shards = tuple(max(c, s - s % c) for s, c in zip(shards, chunks, strict=True))
         return replace(
@@ -268,10 +268,10 @@ class AxisMap:
         growing = self.follow([0 if limit == extent else limit for limit, extent in pairs], 0)
         return tuple(n if limit == 0 else limit for limit, n in zip(growing, shape, strict=True))
 
-    def _grid(self, grid: Shape, shape: Shape) -> Shape:
+    def _mapped_extents(self, source_extents: Shape, shape: Shape) -> Shape:
         """The target's chunks or shards that are most like those of the source."""
         extents: list[int] = []
-        for size, parts, extent in zip(grid, self.split(shape), shape, strict=True):
+        for size, parts, extent in zip(source_extents, self.split(shape), shape, strict=True):
             if parts == (extent,):
                 extents.append(size)
                 continue

@@ -224,7 +224,7 @@ class Format(Readable, Protocol):
 class StoreFormat(Format, Protocol):
     """A format of independent objects, which suits a bucket, and many processes at once."""
 
-    def remote_staging_for(self, location: Location, scratch_folder: str) -> Staging:
+    def staging_in_bucket(self, location: Location, scratch_folder: str) -> Staging:
         """The staging of a target in a bucket."""
 
     def check_shared(self, location: Location) -> None:

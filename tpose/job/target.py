@@ -109,7 +109,7 @@ class Target:
         if self.piped:
             return PipeStaging(self.location.path, self.label)
         if self.location.is_remote and isinstance(self.format, StoreFormat):
-            return self.format.remote_staging_for(self.location, self.scratch_folder(options))
+            return self.format.staging_in_bucket(self.location, self.scratch_folder(options))
         if self.pair:
             return PairStaging(*self.pair, self.label)
         return LocalStaging(self.path, self.label)

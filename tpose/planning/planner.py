@@ -69,7 +69,7 @@ def plan_passes(
         shards=back.apply(target.shards) if target.shards else None,
     )
 
-    def attempt(memory: int) -> tuple[Pass, ...] | None:
+    def plan_within(memory: int) -> tuple[Pass, ...] | None:
         budgets = [replace(budget, memory=memory, wanted_block=None)]
         if budget.wanted_block:
             limit = min(budget.wanted_block, budget.largest_block or budget.wanted_block)
@@ -82,10 +82,10 @@ def plan_passes(
         )
         return next(filter(None, plans), None)
 
-    if passes := attempt(budget.memory):
+    if passes := plan_within(budget.memory):
         return passes
     needed = max(budget.memory, MIB)
-    while not attempt(needed):
+    while not plan_within(needed):
         needed += max(MIB, needed // 8)
         if needed > 1 << 70:  # the device's limit on a block, not memory, is what stands in the way
             raise TooLittleMemoryError(None)

@@ -134,7 +134,7 @@ class Zarr(StoreFormat):
     def is_container(self, path: str) -> bool:
         return is_store(path)
 
-    def remote_staging_for(self, location: Location, scratch_folder: str) -> Staging:
+    def staging_in_bucket(self, location: Location, scratch_folder: str) -> Staging:
         from tpose.formats.zarr.remote_staging import RemoteStaging
 
         return RemoteStaging(location, scratch_folder)
