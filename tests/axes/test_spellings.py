@@ -173,6 +173,9 @@ def test_a_request_that_does_not_fit_shows_itself_and_the_shape(flags, words, re
         ("--axes", "a ((b c)) -> a b c", "outer pair"),
         ("--axes", "a (b c -> a b c", "does not close"),
         ("--axes", "a b=2 -> b a", "(b=2)"),
+        ("--axes", "(a b) -> b a, b=2", "(h b=2)"),
+        ("--slice", "1=0,2", "list of positions"),
+        ("--slice", ":, [0, 2]", "list of positions"),
         ("--axes", "(a b=2) -> a (b=3)", "two lengths"),
         ("--axes", "(a b=-1) -> a b", "whole number"),
         ("--axes", "a, (b c) -> a, b, c", "no commas"),
@@ -214,6 +217,12 @@ def test_a_request_that_fits_no_array_is_refused_before_any_is_opened(
 def test_keywords_that_are_no_cuts(keywords):
     with pytest.raises(tpose.UsageError):
         converted(**keywords)
+
+
+def test_messages_allow_for_the_selection_and_the_pattern(refused):
+    message = refused("in.npy", "out.npy", "--slice", "0", "-a", "NCHW:NHWC", status=2)
+    assert "the selection from in.npy has 3" in message
+    assert "N, C, H, W" in refused("in.npy", "out.npy", "--flip", "HW", "-a", "NCHW:NHWC", status=2)
 
 
 def test_a_default_reversal_is_pointed_out_only_when_the_format_changes():

@@ -168,6 +168,9 @@ def test_a_range_spans_joined_sources():
         (["--range", "time=2021"], "runs from 2020-01-01T00:00:00 to 2020-04-09T18:00:00"),
         (["--range", "time=2020-02-30.."], "standard calendar"),
         (["--range", "lon=320..40"], "wrap around"),
+        (["--range", "lon=-90..-30"], "--range lon=270..320."),
+        (["--range", "time=20200301..20200331"], "hyphens"),
+        (["--extract", "land", "--range", "time=2020"], "The axes are lon, lat;"),
         (["--range", "lat=30:60"], "lat=30..60"),
         (["--range", "lat=2020-01-01.."], "no units"),
         (["--range", "depth=0..5"], "time, lat, lon"),
@@ -183,6 +186,22 @@ def test_a_range_spans_joined_sources():
 def test_bad_selections_are_refused(flags, words, refused):
     write_grid()
     assert words in refused("in.nc", "out.nc", *flags, status=2)
+
+
+@pytest.mark.parametrize(
+    ("ends", "missed"),
+    [
+        ("-90..40", "270..320"),
+        ("280..400", "0..40"),
+        ("180..360", None),
+        ("-10..40", None),
+        ("-180..500", None),
+    ],
+)
+def test_longitudes_beyond_the_edge_get_a_warning(ends, missed):
+    write_grid()
+    warnings = tpose.plan("in.nc", "out.nc", range=f"lon={ends}").warnings
+    assert [f"lon={missed} is not taken" in each for each in warnings] == [True] * bool(missed)
 
 
 @pytest.mark.parametrize("values", [[0, 2, 1], [0, np.nan, 2]])

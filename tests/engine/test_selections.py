@@ -77,6 +77,22 @@ def test_one_pixel_of_each_image_does_not_get_a_chunk_for_each_value():
     assert chunks == [(500,), (1, 8, 16)]
 
 
+@pytest.mark.parametrize("chunks", [None, "1M"])
+def test_default_chunks_end_where_the_parts_of_a_merged_axis_do(chunks):
+    """Chunks that straddle the parts would need the whole of this array in one block."""
+    zarr.create_array("in.zarr", shape=(20000, 3, 224, 224), dtype="u1", chunks=(7, 3, 100, 224))
+    plan = tpose.plan("in.zarr", "out.zarr", "n c h w -> (w h c n)", chunks=chunks, memory="256M")
+    assert plan.arrays[0].target.chunks[0] % 60000 == 0
+
+
+def test_chunks_that_straddle_the_parts_of_a_merged_axis_fit_the_cap(tight):
+    array = random_array((501, 3, 4001), "u2")
+    zarr.create_array("in.zarr", data=array, chunks=(10, 3, 4001), compressors=None)
+    tight(4 << 20)
+    tpose.convert("in.zarr", "out.zarr", "n c x -> (c n) x", chunks=(16, -1), compress="none")
+    assert_same(load_zarr("out.zarr"), array.transpose(1, 0, 2).reshape(-1, 4001))
+
+
 @pytest.mark.parametrize("index", [np.s_[4:100, ::2], np.s_[::-1, 3:, ::-3], np.s_[:4]])
 def test_from_pipe_to_pipe(tight, index):
     tight(4 << 20)

@@ -141,6 +141,11 @@ def _slices(given: Any) -> Iterator[Cut]:
         texts = [",".join(map(_spell, given if isinstance(given, tuple) else (given,)))]
     for each in texts:
         value, text = _cleaned(each, "--slice", _SLICE_EXAMPLE)
+        if re.search(r"\[ ?-?[0-9]+ ?,|= ?-?[0-9]+ ?, ?-?[0-9]+ ?(,|$)", value):
+            raise UsageError(
+                f"{text} has a list of positions, which a slice cannot be.",
+                "Give evenly spaced ones as START:STOP:STEP, or take each run and --concat them.",
+            )
         if "=" in value:
             pairs = _named_items(value, text, _SLICE_EXAMPLE)
             yield from (Cut(axis, _index(word, text), text) for axis, word in pairs)

@@ -31,6 +31,7 @@ ARROW = re.compile("->|:")
 _WORD = re.compile(r"\.\.\.|[()]|[^\s()=.]+(?:\s*=\s*[^\s()]*)?|\S")
 _LETTER = re.compile(r"\.\.\.|[^()=]=[0-9]*|\S")
 _LENGTH = re.compile("[0-9]{1,18}")
+_LENGTHS_BEHIND = re.compile(r"\b(\w+=[0-9]+)$")  # as the keywords of `einops.rearrange` are pasted
 _EXAMPLE = "Write it like NCHW:NHWC or 'n c (h p=16) w -> n h w (p c)'."
 
 
@@ -102,6 +103,11 @@ def parse_pattern(written: str, text: str) -> Pattern:
     # As in einops, a side with no axes stands for an array of rank 0.
     if len(sides) != 2 or (not all(sides) and "->" not in written):
         parser.fail("needs names on each side of one colon or arrow")
+    if stray := _LENGTHS_BEHIND.search(sides[1]):
+        parser.fail(
+            "has a length outside parentheses",
+            f"Write each length inside the group that it splits, as in (h {brief(stray[1])}).",
+        )
     grouped = any("(" in side and "," not in side for side in sides)
     items = [_WORD.findall(side) if grouped else words(side) for side in sides]
     if "," in written and any("(" in item for side in items for item in side):

@@ -22,7 +22,7 @@ from tpose.datasets.choice import check_readable
 from tpose.datasets.request import Request
 from tpose.datasets.rules import Rule, arrange_all, axis_names, subject_of
 from tpose.datasets.sources import Sources
-from tpose.formats.base import Source
+from tpose.formats.base import Source, Warn
 
 
 def has_no_metadata(source: Dataset) -> bool:
@@ -38,6 +38,7 @@ class Arranger:
     request: Request
     source: Source
     sources: Sources  # what `source` was opened from
+    warn: Warn
 
     def alone(self, dataset: Dataset, name: str) -> AxisMap:
         """One array by itself must fit the order that is given."""
@@ -45,14 +46,14 @@ class Arranger:
         selections, rules = self._selections(
             replace(dataset, nodes={name: dataset.arrays[name]}), dataset
         )
-        axis_map = self._order_of_one(_selected(dataset, selections), name, rules)
+        label = self._label_after(dataset, selections)
+        axis_map = self._order_of_one(_selected(dataset, selections), name, label, rules)
         return axis_map.after(selections[name]) if name in selections else axis_map
 
     def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
         """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
         from tpose.datasets import conventions
 
-        label = self.source.label
         only = next(iter(dataset.arrays)) if len(dataset.arrays) == 1 else None
         self._check_has_order(dataset, only)
         # An array that `--extract` has left out may be what shows that an axis is free to move.
@@ -60,13 +61,13 @@ class Arranger:
         selections, rules = self._selections(dataset, everything, pinned)
         if selections:
             selections = conventions.with_companion_cuts(dataset, selections)
-        selected = _selected(dataset, selections)
+        selected, label = _selected(dataset, selections), self._label_after(dataset, selections)
         pinned -= {path for path, axis_map in selections.items() if not _keeps_last_axis(axis_map)}
         if only is None:
             passed_over = conventions.followers(selected) | _unsplit_coordinates(selected, rules)
             axis_maps, ruled = arrange_all(selected, rules, label, pinned, passed_over)
         else:
-            axis_maps, ruled = {only: self._order_of_one(selected, only, rules)}, set()
+            axis_maps, ruled = {only: self._order_of_one(selected, only, label, rules)}, set()
         found = conventions.with_companions(selected, axis_maps, ruled)
         every = {path: found.get(path) or unchanged(i.names) for path, i in selected.arrays.items()}
         return every | {path: every[path].after(axis_map) for path, axis_map in selections.items()}
@@ -79,10 +80,18 @@ class Arranger:
         if only is not None:
             check_readable(dataset.arrays[only], subject_of(label, only))
 
-    def _order_of_one(self, dataset: Dataset, name: str, rules: Sequence[Rule]) -> AxisMap:
+    def _label_after(self, dataset: Dataset, selections: Mapping[str, AxisMap]) -> str:
+        """What messages about an order call the source, since they show the selection's shape."""
+        shapes = ((each, dataset.arrays[path].true_shape) for path, each in selections.items())
+        is_cut = any(each.target_shape(shape) != shape for each, shape in shapes)
+        return f"the selection from {self.source.label}" if is_cut else self.source.label
+
+    def _order_of_one(
+        self, dataset: Dataset, name: str, label: str, rules: Sequence[Rule]
+    ) -> AxisMap:
         if self.request.rules:
-            return _by_rules(dataset, name, self.source.label, rules)
-        return _by_order(dataset, name, self.source.label, rules[0].order if rules else REVERSE)
+            return _by_rules(dataset, name, label, rules)
+        return _by_order(dataset, name, label, rules[0].order if rules else REVERSE)
 
     def _selections(
         self,
@@ -106,8 +115,9 @@ class Arranger:
             from tpose.datasets import conventions
 
             followers = conventions.cut_followers(dataset)
+        ranges = Ranges(self.source, self.sources, shared, self.warn)
         scope = Scope(dataset, self.source.label, shared, pinned, followers)
-        return cut_arrays(scope, cuts, rules, Ranges(self.source, self.sources, shared).locate)
+        return cut_arrays(scope, cuts, rules, ranges.locate)
 
 
 def _resolved(rules: Sequence[Rule], known: list[str]) -> tuple[list[Rule], list[Cut]]:

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
+from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.sizes import KIB
 from tpose.datasets.request import Request
 from tpose.datasets.rules import axis_names
+from tpose.storage.options import Storage, usual_chunks
 
 # A chunk that a cut has shrunk below both of these is not worth inheriting.
 _SMALL_CHUNK = 64 * KIB
@@ -17,11 +19,17 @@ _MOST_SHRINKING = 32
 
 
 def with_storage(
-    result: Dataset, origins: Mapping[str, tuple[ArrayInfo, AxisMap]], request: Request, label: str
+    result: Dataset,
+    origins: Mapping[str, tuple[ArrayInfo, AxisMap]],
+    request: Request,
+    label: str,
+    *,
+    always_chunked: bool,
 ) -> Dataset:
     """Give every array of the target `label` its storage.
 
-    `origins` has the source's array and the axis map of each.
+    `origins` has the source's array and the axis map of each. A format that is `always_chunked`
+    has no contiguous arrays.
     """
     storage = request.storage.resolved(axis_names(result.arrays.values()))
     for option in filter(None, (storage.chunks, storage.shards)):
@@ -34,11 +42,50 @@ def with_storage(
             name in origins and not request.first_release_chunks and _suits_result(*origins[name])
         )
         info = storage.apply(info, inherits=inherits and name not in fragmented)
+        if name in origins and origins[name][1].groups and _chunks_are_free(storage, info):
+            chunks = info.chunks or (usual_chunks(info) if always_chunked else None)
+            info = _along_parts(info, chunks, *origins[name]) if chunks else info
         if request.resumed_chunks and name in request.resumed_chunks:
             chunks, shards = request.resumed_chunks[name]
             info = replace(info, chunks=chunks, shards=shards)
         nodes[name] = info
     return result.updated(nodes)
+
+
+def _chunks_are_free(storage: Storage, info: ArrayInfo) -> bool:
+    """Whether the options leave the array's chunks to us, or ask only for a size."""
+    given = [option for option in (storage.chunks, storage.shards) if option and option.fits(info)]
+    return all(option is storage.chunks and option.size for option in given)
+
+
+def _along_parts(info: ArrayInfo, chunks: Shape, source: ArrayInfo, axis_map: AxisMap) -> ArrayInfo:
+    """The array with chunks that end where the parts of its merged axes do.
+
+    A block then needs to hold only one chunk. With chunks that straddle the parts it must hold
+    many, or the source is read more than once (see `engine/merging.py`).
+    """
+    lengths = axis_map.parts_shape(source.shape)
+    merged = [tuple(lengths[part] for part in parts) for parts in axis_map.target_parts]
+    if len(merged) != info.ndim or not info.nbytes:  # a convention has given it further axes
+        return info
+    chunks, shards = tuple(map(_whole_parts, merged, chunks)), info.shards
+    if shards:
+        pairs = zip(map(_whole_parts, merged, shards), chunks, strict=True)
+        shards = tuple(max(chunk, shard - shard % chunk) for shard, chunk in pairs)
+    return replace(info, chunks=chunks, shards=shards)
+
+
+def _whole_parts(lengths: Shape, chunk: int) -> int:
+    """Round a chunk's extent down, by up to a factor of 4, to one that tiles these parts.
+
+    On an axis merged from (721, 1440), 5000 becomes 3 * 1440, and 1000 becomes 720.
+    """
+    inner = 1
+    for length in reversed(lengths[1:]):
+        if (count := chunk // inner) < length:
+            return inner * next((n for n in range(count, count // 4, -1) if length % n == 0), count)
+        inner *= length
+    return chunk - chunk % inner
 
 
 def _fragmented_coordinates(dataset: Dataset) -> set[str]:

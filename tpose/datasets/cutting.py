@@ -52,14 +52,16 @@ def cut_arrays(
     scope: Scope, cuts: Sequence[Cut], rules: Sequence[Rule], locate: Locate
 ) -> tuple[dict[str, AxisMap], list[Rule]]:
     """The selection from each array that is cut, and the rules for what is left of the arrays."""
-    placer = _Placer(scope)
+    patterns = filter(None, (rule.order.pattern for rule in rules))
+    labels = [name for pattern in patterns for name in pattern.source_names]
+    placer = _Placer(scope, labels)
     numbered, labelled, dropped = [], [], set[str]()
     for cut in cuts:
         if cut.axis == REST and cut.take == slice(None):
             continue
         if isinstance(cut.axis, int):
             numbered.append(cut)
-        elif label := _pattern_label(cut.axis, scope, rules):
+        elif label := _pattern_label(cut.axis, scope, labels):
             labelled.append(replace(cut, axis=label))
         elif (name := placer.by_name(cut)) and isinstance(cut.take, int):
             dropped.add(name)
@@ -88,11 +90,10 @@ def _located(locate: Locate, subject: Subject, path: str, axis: int, cut: Cut) -
     return locate(subject, (path, axis), cut)
 
 
-def _pattern_label(typed: str, scope: Scope, rules: Sequence[Rule]) -> str | None:
+def _pattern_label(typed: str, scope: Scope, labels: list[str]) -> str | None:
     """The name on the left of a pattern that is meant, unless a recorded name matches as well."""
     recorded = match_name(typed, axis_names(scope.arrays.values()))
-    patterns = (rule.order.pattern for rule in rules)
-    label = match_name(typed, (name for each in patterns if each for name in each.source_names))
+    label = match_name(typed, labels)
     return None if recorded == typed or (recorded and label != typed) else label
 
 
@@ -160,10 +161,10 @@ def _with_axes_left(info: ArrayInfo, subject: Subject, placed: list[Placed]) -> 
 
 
 class _Placer:
-    """Collects the cuts of each array."""
+    """Collects the cuts of each array. `labels` are the names on the left of the patterns."""
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, scope: Scope, labels: list[str]) -> None:
+        self._scope, self._labels = scope, labels
         self.placed: dict[str, list[Placed]] = {}
 
     def by_name(self, cut: Cut) -> str | None:
@@ -241,21 +242,29 @@ class _Placer:
         return bool(written)
 
     def _shown_arrays(self) -> str:
-        arrays = self._scope.arrays.items()
-        return listing([f"{path or '/'} {describe(i.shape, i.names)}" for path, i in arrays], 6)
+        """The shapes of the first few arrays, without the coordinates if there are others."""
+        scope = self._scope
+        paths = [path for path in scope.arrays if not scope.shared.describes(path)] or scope.arrays
+        infos = {path or "/": scope.arrays[path] for path in paths}
+        return listing([f"{path} {describe(i.shape, i.names)}" for path, i in infos.items()], 4)
 
     def _unknown_name(self, cut: Cut) -> UsageError:
         scope, name = self._scope, brief(cut.axis)
         known = axis_names(scope.arrays.values())
         if len(scope.arrays) > 1:
-            known = list(dict.fromkeys(known + scope.shared.coordinate_names()))
+            known += [each for each in scope.shared.coordinate_names() if self._is_written(each)]
             cause = f"no array of {scope.label} has as an axis: {self._shown_arrays()}"
         else:
             subject = scope.subject(next(iter(scope.arrays)))
             cause = f"is no axis of {subject.label}: {describe(subject.shape, subject.names)}"
+        known = list(dict.fromkeys(known + self._labels))
         return UsageError(
             f"{cut.text} names {name!r}, which {cause}.",
             f"The axes are {listing(known, 30)}; a number works too."
             if known
             else "It records no names: give a number, or name the axes as in --axes NCHW:NHWC.",
         )
+
+    def _is_written(self, coordinate: str) -> bool:
+        scope = self._scope
+        return any(path in scope.arrays for path in scope.shared.coordinates_called(coordinate))

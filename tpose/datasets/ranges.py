@@ -30,7 +30,7 @@ from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_co
 from tpose.datasets.dates import is_date
 from tpose.datasets.shared_axes import AxisOf, SharedAxes
 from tpose.datasets.sources import Sources
-from tpose.formats.base import Source
+from tpose.formats.base import Source, Warn
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?")
 _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
@@ -39,8 +39,8 @@ _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 class Ranges:
     """Looks ranges up in the coordinates of a source, each pair of the two only once."""
 
-    def __init__(self, source: Source, sources: Sources, shared: SharedAxes) -> None:
-        self._source, self._sources, self._shared = source, sources, shared
+    def __init__(self, source: Source, sources: Sources, shared: SharedAxes, warn: Warn) -> None:
+        self._source, self._sources, self._shared, self._warn = source, sources, shared, warn
         self._found: dict[tuple[str, Cut], range] = {}
 
     def locate(self, subject: Subject, axis: AxisOf, cut: Cut) -> range:
@@ -49,14 +49,14 @@ class Ranges:
         name = subject.names[number] or f"axis {number}"
         if found := _coordinate_path(self._shared, axis, cut):
             if (found, cut) not in self._found:
-                self._found[found, cut] = _in_stored(self._source, found, cut, subject)
+                self._found[found, cut] = _in_stored(self._source, found, cut, subject, self._warn)
             return self._found[found, cut]
         if (taken := self._in_whole_file(subject, axis, cut)) is not None:
             return taken
         geometry = conventions.with_names(self._source.dataset).arrays[path].geometry
         if sampling := geometry[number] if geometry else None:
             coordinate = sampled_coordinate(name, sampling, subject.shape[number])
-            return positions(coordinate, cut, subject.label, fail)
+            return _positions(coordinate, cut, subject, self._warn)
         fail(
             f"needs a coordinate, and {brief(name)} of {subject.label} has none",
             "Select by position instead, with --slice.",
@@ -80,7 +80,7 @@ class Ranges:
                 return None
             found = _coordinate_path(SharedAxes(source.dataset), (path, number), cut)
             fits = found and arrays[found].shape == (subject.shape[axis[1]],)
-            return _in_stored(source, found, cut, subject) if found and fits else None
+            return _in_stored(source, found, cut, subject, self._warn) if found and fits else None
 
 
 def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:
@@ -92,7 +92,7 @@ def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:
     return next((path for path, _ in shared.same_as([axis]) if path in called), own)
 
 
-def _in_stored(source: Source, path: str, cut: Cut, subject: Subject) -> range:
+def _in_stored(source: Source, path: str, cut: Cut, subject: Subject, warn: Warn) -> range:
     fail = subject.failure(cut.text)
     check_readable(source.dataset.arrays[path], path)
     if not (coordinate := stored_coordinate(source, path)):
@@ -101,7 +101,7 @@ def _in_stored(source: Source, path: str, cut: Cut, subject: Subject) -> range:
             f"the type {source.dataset.arrays[path].type_label}",
             "Select by position instead, with --slice.",
         )
-    return positions(coordinate, cut, subject.label, fail)
+    return _positions(coordinate, cut, subject, warn)
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,10 @@ class _End:
     stop: Fraction | None = None
 
 
-def positions(coordinate: Coordinate, cut: Cut, label: str, fail: Fail) -> range:
+def _positions(coordinate: Coordinate, cut: Cut, subject: Subject, warn: Warn) -> range:
     """The positions of the values that lie in the cut's interval."""
     assert isinstance(cut.take, Interval)
-    ends = (cut.take.first, cut.take.last)
+    ends, label, fail = (cut.take.first, cut.take.last), subject.label, subject.failure(cut.text)
     low, high = (_end(text, coordinate, ends, fail) for text in ends)
     backwards = low and high and low.start >= (high.stop or high.start) and low != high
     if backwards:
@@ -140,12 +140,37 @@ def positions(coordinate: Coordinate, cut: Cut, label: str, fail: Fail) -> range
             "Put the smaller end first. To cross the edge, take each side and --concat the two.",
         )
     before, after = (scan.below, scan.above) if scan.rises else (scan.above, scan.below)
+    beyond = _beyond_the_edge(low, high, scan) if coordinate.is_longitude else None
     if not (taken := range(before, scan.count - after)):
         remedy = "Give a range that holds at least one of its values."
-        if coordinate.calendar and any(re.fullmatch("[0-9]{4}", text) for text in ends):
+        if beyond:
+            remedy = f"There, those longitudes are --range {name}={beyond}."
+        elif coordinate.calendar and any(re.fullmatch("[0-9]{4}", text) for text in ends):
             remedy += " Four digits are a year; for a stored number, add .0 to it."
+        elif coordinate.calendar and any(re.fullmatch("[0-9]{6,}", text) for text in ends):
+            remedy += " Write a date with hyphens, as in 2020-03-01."
         fail(f"selects nothing, as {extent}", remedy)
+    if beyond and len(taken) < scan.count:
+        warn(
+            f"{cut.text} does not wrap around, and {extent}; so {name}={beyond} is not taken. To "
+            "cross the edge, take each side and --concat the two."
+        )
     return taken
+
+
+def _beyond_the_edge(low: _End | None, high: _End | None, scan: _Scan) -> str | None:
+    """The part of a range of longitudes that the coordinate counts from another meridian.
+
+    Where longitudes run from 0 to 359, the range -20..40 has such a part: 340..359.
+    """
+    if not low or not high or not np.isfinite([scan.least, scan.most]).all():
+        return None
+    least, most = Fraction(scan.least.item()), Fraction(scan.most.item())
+    for turn in (360, -360):
+        first, last = max(low.start + turn, least), min(high.start + turn, most)
+        if first <= last and (first or last):  # 180..360 is a hemisphere, and does not mean 0 too
+            return f"{float(first):g}..{float(last):g}"
+    return None
 
 
 def _end(text: str, coordinate: Coordinate, both: tuple[str, str], fail: Fail) -> _End | None:

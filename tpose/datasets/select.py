@@ -68,7 +68,7 @@ def select(
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
     context = _Context(
-        label, request, file_format, target, losses, Arranger(request, opened, sources)
+        label, request, file_format, target, losses, Arranger(request, opened, sources, losses.warn)
     )
     if formats.traits(source).sequence and len(source.arrays) > 1:
         if not file_format.holds_sequence:
@@ -93,7 +93,10 @@ def select(
     result = _measured(result, moves, opened)
     _warn_of_reversal(source, moves, context)
     origins = {move.target: (source.arrays[move.source], move.axis_map) for move in carried}
-    return Selection(with_storage(result, origins, request, str(target)), carried, complete)
+    stored = with_storage(
+        result, origins, request, str(target), always_chunked=file_format.is_folder
+    )
+    return Selection(stored, carried, complete)
 
 
 def several_in_a_row(label: str) -> TposeError:

@@ -9,7 +9,8 @@ boxes of the target.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
@@ -18,6 +19,9 @@ from tpose.core.box import Array, Box, Shape, corner, flat_boxes, part, shape_of
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
 from tpose.engine.mapped import grain
+
+_LONGEST_SPREAD = 1 << 21  # items
+_MOST_READS = 32  # of one stored chunk; beyond that, a larger cap or other chunks are the remedy
 
 
 @frozen
@@ -146,9 +150,21 @@ class MergingReader(Reader):
         order = tuple(sorted(range(len(groups)), key=speed.__getitem__))
         if not (chunks := inner.chunks):
             return replace(inner, order=order)
-        # A stored chunk counts as the stretch of the target that it is spread over.
-        spread = shape_of(self._merge.around(whole(self._axes.permutation.apply(chunks))))
-        return replace(inner, order=order, chunks=spread, shards=None, origin=None)
+        # A stored chunk counts as the stretch of the target that it is spread over. Where that
+        # is too long to hold, it counts as several shorter ones, each of which reads it again.
+        extents, reads = list(chunks), 1
+        for number in (number for group in groups for number in group[:-1]):
+            is_long = math.prod(self._spread(extents)) > _LONGEST_SPREAD
+            if is_long and reads * extents[number] <= _MOST_READS:
+                reads, extents[number] = reads * extents[number], 1
+        spread, overread = self._spread(extents), inner.overread * reads
+        return replace(
+            inner, order=order, chunks=spread, shards=None, origin=None, overread=overread
+        )
+
+    def _spread(self, extents: Sequence[int]) -> Shape:
+        """The shape of the smallest box of the target that holds a box of the parts."""
+        return shape_of(self._merge.around(whole(self._axes.permutation.apply(extents))))
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         for parts, target in self._merge.part_boxes(box):

@@ -166,6 +166,8 @@ def _too_small(
     # A larger cap loads the compiled kernel, even if this one had no room for it.
     enough = memory_option(resources.overhead + resources.forgone + needed + SLACK + _MARGIN)
     smaller = ", or smaller --chunks" if sizes["target"] > sizes["source"] + MIB else ""
+    if array.axes.groups and options.request.storage.chunks:
+        smaller = ", or give --chunks as a size, as in 1M, so that they suit the merged axes"
     return TposeError(
         f"a memory cap of {format_size(options.memory)} is too small for {subject}{because}.",
         f"Use --memory {enough} or more{smaller}.",
