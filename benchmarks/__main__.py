@@ -20,6 +20,8 @@ SUITES = (
     "large",
     "chunked",
     "small_chunks",
+    "daily",
+    "long_joins",
     "many",
     "weights",
     "tiff",

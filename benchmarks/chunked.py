@@ -127,7 +127,7 @@ def _zarr(bench: Bench) -> float:
     times = _compare(bench, "zstd 3", target, commands, floor)
     records.check(str(target), _STEPS)
     best = min(times[name] for name in peers)
-    bench.goal("Zarr: times as fast as the best peer", best / times["tpose"], least=1.4)
+    bench.goal("Zarr: times as fast as the best peer", best / times["tpose"], least=1.6)
     bench.goal("Zarr: time over codecs plus imports", times["tpose"] / times["floor"], most=1.25)
     return times["tpose"]
 

@@ -1,16 +1,20 @@
-"""Measures the share of a call's processor time during which the interpreter lock is held.
+"""Measures the parts of a job that threads cannot share: the interpreter lock, and a file's lock.
 
 A profiling timer interrupts whichever thread is running, and a compiled signal handler asks
 Python whether that thread holds the lock. Threads cannot share such time, so by Amdahl's law a
 share of 5 % allows 20 times the speed of one thread, however many cores there are.
+h5py's lock and the scheduler's are held around Python code, so they are within that share.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import signal
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -18,6 +22,7 @@ import numpy as np
 
 _INTERVAL = 1e-3  # seconds of processor time; the system may round it up to its own tick
 _COUNTS = np.zeros(2, np.int64)  # samples without the lock, and with it
+_COUNTERS = Path("/proc/self/io")
 
 
 @functools.cache
@@ -57,6 +62,33 @@ def lock_share(function: Callable[[], object], samples: int) -> float:
     return float(_COUNTS[1] / _COUNTS.sum())
 
 
+def writing_seconds(function: Callable[[], object], path: Path) -> float:
+    """The time of bare writes to one new file, as many and as long as those of `function`.
+
+    ext4 and XFS let only one thread at a time write to a file through the page cache. The writes
+    are counted by Linux, and elsewhere the result is 0.
+    """
+    if not _COUNTERS.exists():
+        return 0.0
+    before = _writes()
+    function()
+    calls, nbytes = (_writes() - before).tolist()
+    run = bytes(nbytes // calls)
+    offsets = (np.random.default_rng(0).permutation(calls) * len(run)).tolist()
+    with path.open("wb") as file:
+        path.unlink()
+        os.posix_fallocate(file.fileno(), 0, nbytes)
+        start = time.perf_counter()
+        for offset in offsets:
+            os.pwrite(file.fileno(), run, offset)
+        return time.perf_counter() - start
+
+
+def _writes() -> Any:
+    counters = dict(line.split(": ") for line in _COUNTERS.read_text().splitlines())
+    return np.array([int(counters["syscw"]), int(counters["wchar"])])
+
+
 def projected(share: float, cores: int) -> float:
-    """Times the speed of one thread, if nothing but the lock kept threads from sharing the work."""
+    """Times the speed of one thread, if threads could share all work but `share` of it."""
     return 1 / (share + (1 - share) / cores)

@@ -16,7 +16,7 @@ import tensorstore
 
 import tpose
 from benchmarks.harness import Bench, Command, python, remove, stored_size
-from benchmarks.lock_share import lock_share, projected
+from benchmarks.lock_share import lock_share, projected, writing_seconds
 
 _TENSORSTORE = """
 import json, sys, tensorstore as ts
@@ -148,10 +148,15 @@ def _on_threads(bench: Bench, job: _Job) -> None:
     turns = [(seconds(1), seconds(2)) for _ in range(2 if bench.quick else 3)]
     one, two = map(min, zip(*turns, strict=True))
     share = lock_share(fresh_target, 200 if bench.quick else 1000)
+    writing = 0.0  # the files of a store each have a lock of their own
+    if job.target.is_file():
+        writing = writing_seconds(fresh_target, bench.folder / "probe") / one
     for path in [job.target, *bench.folder.glob("sampled-*")]:
         remove(path)
-    bench.row(job.name, "without start-up", one_thread=one, two_threads=two, lock_share=share)
-    bench.row(job.name, "projected", **{f"{n}_cores": projected(share, n) for n in (16, 64)})
+    bench.row(job.name, "without start-up", one_thread=one, two_threads=two)
+    bench.row(job.name, "serial shares", interpreter_lock=share, file_lock=writing)
+    speeds = {f"{cores}_cores": projected(share + writing, cores) for cores in (16, 64)}
+    bench.row(job.name, "projected speed over one thread", **speeds)
     if job.least:
         bench.goal(f"{job.name}: two threads over one", one / two, least=1.7)
         bench.goal(f"{job.name}: share with the lock held", share, most=0.05)
