@@ -55,6 +55,10 @@ class Meter:
         self.skipped += array.target.nbytes - partition.items(wanted) * each.itemsize
         self.resumed += partition.items(done & wanted) * each.itemsize
 
+    def ends_with(self, moved: int) -> bool:
+        """Whether the job is complete once these bytes are counted."""
+        return (self._halves + moved) // 2 + self.skipped + self.resumed >= self.total
+
     def watch(self, moved: int) -> None:
         """Count bytes that were read or written, and tell the listener."""
         self._halves += moved

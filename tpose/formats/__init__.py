@@ -95,6 +95,7 @@ def usual_suffix(name: str) -> str:
     return BY_NAME[name].suffixes[0]
 
 
+@functools.lru_cache(maxsize=4)  # a folder job asks several times for each file
 def split_suffix(path: str) -> tuple[str, str | None]:
     """A path without its known suffix, and the format which that stands for."""
     found = _SUFFIX.search(path)

@@ -171,7 +171,9 @@ class _Passes:
         finished: list[int],
     ) -> None:
         """Take a report from the executor: record the finished units, and show the progress."""
-        self.clearance.staging.confirm_lock()
+        # Publishing a file confirms the lock, so the last report need not.
+        if recording or not self.clearance.place.file or not self.meter.ends_with(moved):
+            self.clearance.staging.confirm_lock()
         if recording:
             if kept:
                 for unit in finished:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from tpose.kernels.cpu.threads import SharedCopy
 
 STREAM_BYTES = 6 << 20
-"""A target this large is written with non-temporal stores, which bypass the cache.
+"""The least target that is written with non-temporal stores, which bypass the cache.
 
 A smaller one is likely to be in the cache already. Ordinary stores are then half again as fast, and
 the target's next reader finds it there.
@@ -30,6 +31,25 @@ _table_sizes: list[int] = []
 def memory_to_come() -> int:
     """The resident memory that LLVM will still take: to load, and to compile a mover."""
     return (28 if f"{__name__}.native" in sys.modules else 84) << 20
+
+
+def _stays_in_cache(nbytes: int) -> bool:
+    """Whether a source and a target of `nbytes` each fit the level 3 cache with room to spare."""
+    return 2.5 * nbytes <= _fast_level_3_bytes()
+
+
+@functools.cache
+def _fast_level_3_bytes() -> int:
+    """The level 3 cache of a group of AMD's cores, which is twice as fast as memory; else 0.
+
+    The cache of an Intel server is larger, but all cores share it, and one reads it little faster
+    than memory.
+    """
+    with contextlib.suppress(OSError, ValueError), open("/proc/cpuinfo") as processor:
+        if "AuthenticAMD" in processor.read(256):
+            with open("/sys/devices/system/cpu/cpu0/cache/index3/size") as size:
+                return int(size.read().strip().removesuffix("K")) << 10
+    return 0
 
 
 @functools.cache
@@ -54,7 +74,7 @@ def copy(
     if target.nbytes == 0:
         return
     if stream is None:
-        stream = target.nbytes >= STREAM_BYTES
+        stream = target.nbytes >= STREAM_BYTES and not _stays_in_cache(target.nbytes)
     addresses = source.ctypes.data, target.ctypes.data
     phase = addresses[1] % LINE if stream else None
     tiles = table(target.shape, source.strides, target.strides, target.itemsize, stream, phase)
