@@ -63,6 +63,18 @@ def test_every_packing_has_the_bits_that_xarray_gives(form, types, result):
         assert np.array_equal(file["plain"], values.T) and "_FillValue" in file["plain"].attrs
 
 
+@pytest.mark.parametrize("source", ["in.nc", "in.zarr"])
+def test_floats_that_xarray_saved_have_the_bits_that_it_gives(source):
+    """It gives them a _FillValue of NaN, and then does the arithmetic in their own type."""
+    values, pairs = np.linspace(-99, 99, 50), itertools.product(["f4", "f8"], SCALINGS)
+    variables = {f"v{n}": ("x", values.astype(t), attrs) for n, (t, attrs) in enumerate(pairs)}
+    save(xr.Dataset(variables), source)
+    tpose.convert(source, "out.nc", unpack="float64")
+    found = load("out.nc")
+    for name, wanted in load(source).items():
+        assert_same(found[name].values, wanted.values.astype("f8"))
+
+
 def test_limits_are_converted_and_mask_nothing():
     values = np.arange(256).astype("i1").reshape(16, 16)
     packing = {"scale_factor": -0.5, "add_offset": 1.0}

@@ -55,7 +55,7 @@ class Packing:
     stored: np.dtype[Any]  # with the sign that `_Unsigned` gives it
     working: np.dtype[Any]  # of the arithmetic
     result: np.dtype[Any]
-    scale: Any  # a NumPy number, or None
+    scale: Any  # a number, or None
     offset: Any
     missing: tuple[Any, ...]
 
@@ -75,7 +75,10 @@ class Packing:
                 if key == "_FillValue" and stored != info.dtype:
                     values = _as_stored(values, info.dtype, stored)
                 missing += [each for each in values if each == each and each not in missing]
-        return cls(stored, _working(stored, scale, offset), result, scale, offset, tuple(missing))
+        working = _working(stored, scale, offset)
+        if stored.kind == "f" and not missing and any(key in info.attrs for key in MISSING):
+            working = stored.newbyteorder("=")  # xarray leaves floats whose fill value is NaN
+        return cls(stored, working, result, scale, offset, tuple(missing))
 
     def apply(self, items: Array, out: Array, work: Workspace) -> None:
         """Unpack `items`, of the stored type, into `out`. NumPy releases the interpreter lock."""
@@ -166,7 +169,8 @@ def _one_number(attrs: Mapping[str, Any], key: str, subject: str) -> Any:
             f"the {key} of {subject} is not one number: {brief(repr(attrs[key]), 60)}.",
             "Correct that attribute, or leave out --unpack.",
         )
-    return values[0]
+    # A float from JSON stays Python's, so that NumPy takes it in the type of the arithmetic.
+    return attrs[key] if type(attrs[key]) is float else values[0]
 
 
 def _with_sign(dtype: np.dtype[Any], unsigned: object) -> np.dtype[Any]:
@@ -184,7 +188,7 @@ def _as_stored(values: Array, declared: np.dtype[Any], stored: np.dtype[Any]) ->
 
 def _working(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[Any]:
     """CF gives the values the type of the scale and the offset. Otherwise float64 is safe."""
-    if any(each is not None and each.dtype != _FLOAT32 for each in (scale, offset)):
+    if any(each is not None and np.result_type(each) != _FLOAT32 for each in (scale, offset)):
         return _FLOAT64
     wide_integers = stored.kind in "iu" and stored.itemsize == 4
     return _FLOAT64 if scale is None or (offset is not None and wide_integers) else _FLOAT32

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tpose import formats
 from tpose.axes.parse import KEEP
-from tpose.core.errors import TposeError, UsageError, listing
+from tpose.core.errors import MissingError, TposeError, UsageError, listing
 from tpose.core.model import Dataset
 from tpose.core.sizes import MIB
 from tpose.datasets.fit import Fit
@@ -143,6 +143,12 @@ class Survey:
         self.warnings += references.stale_mappings(self.steps, self._drawn_from)
 
     def _tree_file(self, source: Location, name: str, options: Options) -> Step | None:
+        if not os.path.exists(source.path) and os.path.islink(source.path):
+            raise MissingError(
+                f"{source} is a link to {os.readlink(source.path)}, which does not exist.",
+                "Restore that file, or remove the link.",
+                source.path,
+            )
         # In a clone of a checkpoint, Git keeps each shard once more, named by its checksum.
         is_duplicate = ".git" in name.split(os.sep) or self._first_of_set(source)
         dataset = None if is_duplicate else self._readable(source, options)
