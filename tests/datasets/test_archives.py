@@ -223,6 +223,9 @@ def test_times_out_of_order_get_a_warning(command):
         save(day(number, 2), f"{name}.nc")
     err = command(*JOB, "-o", "1.h5", "[abc].nc").err
     assert "from b.nc to c.nc" in err and "--sort" in err
+    ranged = ("-o", "4.h5", "[abc].nc", "--range", "time=2020-01-02..")
+    assert "Add --sort" in command(*JOB, *ranged, status=2).err
+    command(*JOB, *ranged, "--sort")
     assert "monotonic" not in command(*JOB, "-o", "2.h5", "[abc].nc", "--sort").err
     assert "from c.nc to d.nc, even with" in command(*JOB, "-o", "3.h5", "?.nc", "--sort").err
 

@@ -168,6 +168,7 @@ def test_bad_files_fail_and_the_rest_is_done(command, tree):
     failures = json.loads(result.out)["failures"]
     assert [each["source"] for each in failures] == ["in/bad.npy", "in/broken.txt"]
     assert "in/pipe" in result.err and "in/cut.bin is truncated" in result.err
+    assert "in/broken.txt is a link to nowhere" in result.err
     assert {"a.npy", "cut.bin"} <= {*os.listdir("out")} and "bad.npy" not in os.listdir("out")
 
 

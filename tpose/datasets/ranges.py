@@ -49,7 +49,7 @@ class Ranges:
         name = subject.names[number] or f"axis {number}"
         if found := _coordinate_path(self._shared, axis, cut):
             if (found, cut) not in self._found:
-                self._found[found, cut] = _in_stored(self._source, found, cut, subject, self._warn)
+                self._found[found, cut] = self._in_stored(self._source, found, cut, subject)
             return self._found[found, cut]
         if (taken := self._in_whole_file(subject, axis, cut)) is not None:
             return taken
@@ -80,7 +80,20 @@ class Ranges:
                 return None
             found = _coordinate_path(SharedAxes(source.dataset), (path, number), cut)
             fits = found and arrays[found].shape == (subject.shape[axis[1]],)
-            return _in_stored(source, found, cut, subject, self._warn) if found and fits else None
+            return self._in_stored(source, found, cut, subject) if found and fits else None
+
+    def _in_stored(self, source: Source, path: str, cut: Cut, subject: Subject) -> range:
+        fail = subject.failure(cut.text)
+        check_readable(source.dataset.arrays[path], path)
+        if not (coordinate := stored_coordinate(source, path)):
+            fail(
+                f"needs numbers or dates, and the coordinate {brief(path)} of {subject.label} has "
+                f"the type {source.dataset.arrays[path].type_label}",
+                "Select by position instead, with --slice.",
+            )
+        joined = self._sources.join
+        can_sort = joined is not None and joined.axis is not None and not joined.sort
+        return _positions(coordinate, cut, subject, self._warn, can_sort=can_sort)
 
 
 def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:
@@ -92,18 +105,6 @@ def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:
     return next((path for path, _ in shared.same_as([axis]) if path in called), own)
 
 
-def _in_stored(source: Source, path: str, cut: Cut, subject: Subject, warn: Warn) -> range:
-    fail = subject.failure(cut.text)
-    check_readable(source.dataset.arrays[path], path)
-    if not (coordinate := stored_coordinate(source, path)):
-        fail(
-            f"needs numbers or dates, and the coordinate {brief(path)} of {subject.label} has "
-            f"the type {source.dataset.arrays[path].type_label}",
-            "Select by position instead, with --slice.",
-        )
-    return _positions(coordinate, cut, subject, warn)
-
-
 @dataclass(frozen=True)
 class _End:
     """What one end of a range stands for: one number, or the period from `start` up to `stop`."""
@@ -112,8 +113,10 @@ class _End:
     stop: Fraction | None = None
 
 
-def _positions(coordinate: Coordinate, cut: Cut, subject: Subject, warn: Warn) -> range:
-    """The positions of the values that lie in the cut's interval."""
+def _positions(
+    coordinate: Coordinate, cut: Cut, subject: Subject, warn: Warn, *, can_sort: bool = False
+) -> range:
+    """The positions of the values in the cut's interval. `can_sort` is for an unsorted join."""
     assert isinstance(cut.take, Interval)
     ends, label, fail = (cut.take.first, cut.take.last), subject.label, subject.failure(cut.text)
     low, high = (_end(text, coordinate, ends, fail) for text in ends)
@@ -130,7 +133,9 @@ def _positions(coordinate: Coordinate, cut: Cut, subject: Subject, warn: Warn) -
         fail(
             f"needs a monotonic coordinate, and {name} of {label} is not: its values lie from "
             f"{coordinate.show(scan.least)} to {coordinate.show(scan.most)}",
-            "Select by position instead, with --slice.",
+            "Add --sort, or select by position with --slice."
+            if can_sort
+            else "Select by position instead, with --slice.",
         )
     first, last = (scan.least, scan.most) if scan.rises else (scan.most, scan.least)
     extent = f"{name} of {label} runs from {coordinate.show(first)} to {coordinate.show(last)}"
