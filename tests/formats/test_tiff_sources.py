@@ -5,6 +5,7 @@ import json
 import os
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -204,6 +205,24 @@ def test_a_page_that_claims_more_than_it_has_is_refused(refused, options):
     with tifffile.TiffFile("in.tif", mode="r+") as tiff:
         tiff.pages[0].tags["ImageWidth"].overwrite(31)
     assert "damaged" in refused("in.tif", "out.npy")
+
+
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 16}, {"tile": (16, 16)}])
+def test_a_strip_or_tile_that_decodes_too_short_is_refused(refused, layout):
+    tifffile.imwrite("in.tif", random_array((32, 32), "u2"), compression="zlib", **layout)
+    with tifffile.TiffFile("in.tif", mode="r+") as tiff:
+        tiff.filehandle.seek(tiff.pages[0].dataoffsets[0])
+        tiff.filehandle.write(zlib.compress(bytes(100)))
+    assert "damaged" in refused("in.tif", "out.npy")
+
+
+@pytest.mark.parametrize("name", ["SampleFormat", "Predictor"])
+def test_an_unreadable_tag_that_decides_the_values_is_refused(refused, name):
+    tifffile.imwrite("in.tif", random_array((8, 8), "i2"), compression="zlib", predictor=True)
+    with tifffile.TiffFile("in.tif", mode="r+") as tiff:
+        tiff.filehandle.seek(tiff.pages[0].tags[name].offset + 2)
+        tiff.filehandle.write(struct.pack("<H", 57))  # no type has this code
+    assert name in refused("in.tif", "out.npy")
 
 
 def test_a_long_cycle_of_pages_is_refused(refused):

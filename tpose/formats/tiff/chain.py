@@ -1,8 +1,8 @@
 """Checks the chain of image file directories (IFDs), one for each page, before tifffile reads it.
 
-tifffile takes a chain that leads out of the file for a shorter one, passes over a tag whose value
-is cut off, and follows a long cycle for ever. Each of those would turn a damaged file into a
-smaller array, so the chain is walked here first.
+tifffile takes a chain that leads out of the file for a shorter one, passes over a tag that it
+cannot read, and follows a long cycle for ever. The first two would turn a damaged file into
+another array, so the chain is walked here first.
 """
 
 from __future__ import annotations
@@ -15,10 +15,15 @@ from tpose.storage.files import File
 
 _MOST_TAGS = 4096  # in one IFD, as in tifffile
 _SEGMENT_OFFSETS = (273, 324)  # StripOffsets and TileOffsets
-# Without one of these, the file would be read as another array: BitsPerSample, ImageDescription,
-# SampleFormat, JPEGTables, and the offsets and lengths of strips and tiles.
-_NEEDED = {258, 270, 339, 347, 273, 279, 324, 325}
-_TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 7: 1, 16: 8}
+# Without one of these tags, the file would be read as another array.
+_NEEDED = {
+    258: "BitsPerSample", 259: "Compression", 266: "FillOrder", 270: "ImageDescription",
+    273: "StripOffsets", 277: "SamplesPerPixel", 279: "StripByteCounts",
+    284: "PlanarConfiguration", 317: "Predictor", 324: "TileOffsets", 325: "TileByteCounts",
+    339: "SampleFormat", 347: "JPEGTables",
+}  # fmt: skip
+_TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 6: 1, 7: 1, 8: 2, 9: 4, 13: 4, 16: 8, 17: 8, 18: 8}
+_HEADER_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,9 @@ def walk(file: File) -> Chain:
         if not pages:
             for code, kind, items, place in entry.iter_unpack(data[count.size : end]):
                 nbytes = items * _TYPE_SIZES.get(kind, 0)
-                if code in _NEEDED and nbytes > pointer.size and place + nbytes > size:
-                    raise damaged(file.label, f"the value of its tag {code} lies beyond its end")
+                is_inside = nbytes <= pointer.size or _HEADER_BYTES <= place <= size - nbytes
+                if code in _NEEDED and not (is_inside and kind in _TYPE_SIZES):
+                    raise damaged(file.label, f"its tag {_NEEDED[code]} cannot be read")
                 segments = items if code in _SEGMENT_OFFSETS else segments
         pages += 1
         if pages.bit_count() == 1:  # Brent's way to find a cycle in constant memory

@@ -65,7 +65,7 @@ class Wanted:
         sampling = self.samplings[letter]
         if sampling.step > 0:
             return sampling
-        self.lose(f"that the coordinates along {self.name(letter)} run backwards")
+        self.lose(f"the reversed direction of {self.name(letter)}")
         return sampling.taken(range(self.info.shape[self.letters.index(letter)])[::-1])
 
     @property
