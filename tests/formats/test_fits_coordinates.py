@@ -90,6 +90,21 @@ def test_sip_and_physical_pixels_follow(command, seed):
     np.testing.assert_allclose(physical, old[:, -1] + 1 - 19, atol=1e-9)
 
 
+@pytest.mark.parametrize("projection", ["TPV", "TAN"])
+@pytest.mark.parametrize("matrix", [{"CD1_1": -0.1, "CD1_2": 0.02, "CD2_2": 0.2}, {"CDELT1": -0.1}])
+def test_a_polynomial_on_the_sky_follows_or_is_named(command, projection, matrix):
+    terms = {"PV1_1": 1.0, "PV1_4": 0.02, "PV1_5": -0.01, "PV2_1": 1.0, "PV2_6": 0.03}
+    terms |= {"CTYPE1": f"RA---{projection}", "CTYPE2": f"DEC--{projection}"}
+    write_cube(SKY | matrix | terms, (7, 8))
+    assert "TPV" in command("in.fits", "out.fits", "-a", "1,0", "--slice", "::-2,1:").err
+    assert_same_sky("out.fits")
+    command("out.fits", "again.fits", "-a", "1,0", "--slice", "::2,::-1")
+    assert_same_sky("again.fits")
+    assert "TPV" in command("in.fits", "cube.fits", "-a", "dec,ra,new").err
+    after = fits.getheader("cube.fits")
+    assert (after["CTYPE2"], list(after["PV*"])) == ("RA---TAN", [])
+
+
 def test_what_cannot_follow_is_named_and_left_out(command):
     stale = {"CPDIS1": "Lookup", "DATASEC": "[1:8,1:7]", "BAYERPAT": "RGGB", "DATAMAX": 9.0}
     header = fits.Header(HEADERS["plain"] | stale | {"A_ORDER": 2, "CASAMBM": True})

@@ -32,6 +32,8 @@ _LONGITUDE = re.compile("RA--|[A-Z]LON|[A-Z]{2}LN")
 _LATITUDE = re.compile("DEC-|[A-Z]LAT|[A-Z]{2}LT")
 _SPECTRAL = re.compile("FREQ|ENER|WAVN|VRAD|WAVE|VOPT|ZOPT|AWAV|VELO|BETA|FELO")
 _NOT_LINEAR = re.compile(r".{4}-(?!LSR|LSD|HEL|OBS|GEO|GAL)\w{3}|FELO|STOKES|COMPLEX")
+_POLYNOMIALS = ("TPV", "TNX", "ZPX")
+_LAST_OF_TAN = 4  # a PV keyword with a higher number marks TPV, which SCAMP used to call TAN
 _SYMBOLS = {"angstrom": "Angstrom"}
 _ANGLES = {"deg": 1.0, "degree": 1.0, "arcmin": 1 / 60, "arcsec": 1 / 3600, "rad": 180 / math.pi}
 
@@ -151,6 +153,16 @@ class Description:
         found = self._axes_of_type(_LONGITUDE)[:1] + self._axes_of_type(_LATITUDE)[:1]
         return tuple(found) if len(found) == 2 else ()
 
+    def sky_polynomial(self) -> str | None:
+        """TPV, TNX or ZPX, if the sky's projection is distorted by one of these polynomials."""
+        if not (sky := self.sky_axes()):
+            return None
+        projection = self.axis_type(sky[0])[5:8]
+        numbers = (int(k.parameter[1:]) for k in self.keywords("PV") if k.axes[0] in sky)
+        if projection == "TAN" and max(numbers, default=0) > _LAST_OF_TAN:
+            return "TPV"
+        return projection if projection in _POLYNOMIALS else None
+
     def spectral_axes(self) -> list[int]:
         """The axis of frequency, wavelength or velocity, if there is one."""
         return self._axes_of_type(_SPECTRAL)
@@ -232,12 +244,16 @@ class Description:
             self._scale(j, step)
 
     def _scale(self, j: int, factor: float) -> None:
-        """Multiply column `j` of the matrix. Where nothing is rotated, CDELT takes the factor."""
+        """Multiply column `j` of the matrix. CDELT takes the factor wherever that is the same.
+
+        It is not under a rotation, nor under a polynomial, which WCSLIB applies before CDELT.
+        """
         matrix = [k for k in self.keywords("PC", "CD") if numeric(self._attrs[str(k)], 0)]
-        is_rotated = any(k.root == "PC" and j in k.axes and k.axes != (j, j) for k in matrix)
-        scaled = {str(k): 0.0 for k in matrix if k.axes[1] == j and (is_rotated or k.root == "CD")}
         uses_cd = self.keywords("CD") and not self.keywords("PC")
-        if is_rotated:
+        is_rotated = any(k.root == "PC" and j in k.axes and k.axes != (j, j) for k in matrix)
+        in_pc = is_rotated or (not uses_cd and j in self.sky_axes() and self.sky_polynomial())
+        scaled = {str(k): 0.0 for k in matrix if k.axes[1] == j and (in_pc or k.root == "CD")}
+        if in_pc:
             scaled[self.key("PC", j, j)] = 1.0
         elif not uses_cd or self.key("CDELT", j) in self._attrs:
             scaled[self.key("CDELT", j)] = 1.0

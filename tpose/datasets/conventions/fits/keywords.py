@@ -11,6 +11,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
 from tpose.core.errors import listing
 from tpose.core.headers.wcs import Description, Wcs, moved_pixel, numeric, parse_keyword
+from tpose.datasets.conventions.fits.polynomials import follow_sky_polynomials
 from tpose.formats.base import Warn
 
 _COUNT = re.compile("WCSAXES[A-Z]?")
@@ -84,10 +85,11 @@ def follow(wcs: Wcs, moves: Moves, warn: Warn) -> dict[str, Any]:
         if "ALTRPIX" in wcs.attrs:  # AIPS gives the spectral axis a second reference pixel
             pixel, taken = numeric(wcs.attrs["ALTRPIX"], 0), moves.taken[j]
             wcs.attrs["ALTRPIX"] = moved_pixel(pixel, taken.start, taken.step)
-    attrs = _renumbered(wcs, moves, left_out)
+    wcs = Wcs(_renumbered(wcs, moves, left_out), len(moves.shape))
+    left_out += follow_sky_polynomials(wcs, warn)
     if left_out:
         warn(f"these keywords cannot follow the axes, and are left out: {listing(left_out, 16)}.")
-    return attrs
+    return wcs.attrs
 
 
 def _removed(wcs: Wcs, keys: list[str]) -> list[str]:
