@@ -139,3 +139,15 @@ def test_what_matlab_cannot_hold(refused, array, arguments, words):
     np.save("in.npy", array)
     scipy.io.savemat("old.mat", {"x": REAL})
     assert words in refused("in.npy", *arguments, "-a", "1,0")
+
+
+def test_numbered_arrays_get_names_that_matlab_takes(command, refused):
+    first, second = np.arange(6.0).reshape(2, 3), np.arange(20.0).reshape(4, 5)
+    np.savez("in.npz", **{"1": first, "y": first, "0": second})
+    command("in.npz", "all.mat", "-a", "1,0", "--verify")
+    found = hdf5storage.loadmat("all.mat")
+    for name, expected in {"x1": first, "y": first, "x0": second}.items():
+        assert_same(found[name], expected.T)
+    command("in.npz:0", "one.mat", "-a", "1,0")
+    assert_same(hdf5storage.loadmat("one.mat")["data"], second.T)
+    assert "variable named '0'" in refused("in.npz:0", "out.mat:0", "-a", "1,0")

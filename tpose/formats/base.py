@@ -54,6 +54,11 @@ class Reading:
     scratch: str | None = None
     memory: int | None = None  # the bytes of the cap that are free for loading its metadata
 
+    @property
+    def in_any_order(self) -> bool:
+        """Whether a compressed stream must be inflated to a file, since one pass will not do."""
+        return self.spool or self.joined
+
 
 class InStore(Details, abc.ABC):
     """The details of a node that was taken out of a store, whose groups may describe it."""

@@ -132,7 +132,7 @@ class _Source(FileSource):
         info = self.dataset.arrays[name]
         if info.compression is None:
             return LazyReader(info, False, lambda: self._stored(info, by_library))
-        if by_library or self._reading.spool or self._reading.joined:
+        if by_library or self._reading.in_any_order:
             return LazyReader(info, False, lambda: self._spooled(info))
         return LazyReader(
             info, True, lambda: StreamReader(self._stream(info), info, self._file.label)

@@ -122,7 +122,7 @@ class _GzippedSource(FileSource):
         self._reading = reading
 
     def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
-        any_order = by_library or self._reading.spool or self._reading.joined
+        any_order = by_library or self._reading.in_any_order
         folder = self._reading.scratch
         return gzipped.GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
 

@@ -125,9 +125,10 @@ def prepare(
         warnings.append(f"{target.label} cannot hold {lost}.")
 
     described = []
+    # A format may have had to give arrays other names, as .npz does for an array that has none.
+    renamed = (name for name in dataset.arrays if name not in selection.dataset.arrays)
     for move in selection.moves:
-        # A format may have had to give a lone array a name.
-        name = move.target if move.target in dataset.arrays else next(iter(dataset.arrays))
+        name = move.target if move.target in dataset.arrays else next(renamed)
         infos = source.dataset.arrays[move.source], dataset.arrays[name]
         others = tuple(source.other_files(move.source))
         described.append(Transfer(move.source, name, *infos, move.axis_map, other_files=others))

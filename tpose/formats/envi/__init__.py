@@ -91,7 +91,7 @@ class _Source(FileSource):
     def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
         if not self._is_gzipped:
             return super()._reader_at(offset, pitch, info, by_library)
-        any_order = by_library or self._reading.spool or self._reading.joined
+        any_order = by_library or self._reading.in_any_order
         folder = self._reading.scratch
         return GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
 

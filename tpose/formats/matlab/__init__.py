@@ -50,7 +50,7 @@ class Matlab(Format):
     ) -> Dataset:
         from tpose.formats.matlab import writing
 
-        return writing.adapt(dataset, storage, losses)
+        return writing.adapt(dataset, storage, target, losses)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         from tpose.formats.matlab import writing

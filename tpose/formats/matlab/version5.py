@@ -44,7 +44,7 @@ class _Source(FileSource):
     def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         variable = Variable.of(info)
-        any_order = by_library or variable.is_field or self._reading.spool or self._reading.joined
+        any_order = by_library or variable.is_field or self._reading.in_any_order
         readers: list[Reader] = []
         for each in variable.parts:
             stored = replace(info, dtype=each.dtype)

@@ -22,6 +22,7 @@ from tpose.formats.file_source import values_only
 from tpose.formats.hdf5.adapt import adapt as adapt_to_hdf5
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, pair_of, part_of
+from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 from tpose.storage.place import Place
 
@@ -38,7 +39,7 @@ class _InHdf5(Details):
     info: ArrayInfo
 
 
-def adapt(dataset: Dataset, storage: Storage, losses: Losses) -> Dataset:
+def adapt(dataset: Dataset, storage: Storage, target: Location, losses: Losses) -> Dataset:
     """See `Format.adapt`."""
     if storage.compress and storage.compress.name not in ("gzip", "none"):
         raise UsageError(f"MATLAB cannot read {storage.compress}.", "Use --compress gzip or none.")
@@ -49,7 +50,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses) -> Dataset:
     stripped = values_only(dataset.updated(unmarked), "MATLAB", losses, fortran=True)
     nodes: dict[str, Node] = {}
     for name, info in stripped.arrays.items():
-        path = name or "data"
+        path = name if target.name else _variable_name(name, dataset)
         if not all(map(_NAME.fullmatch, path.split("/"))):
             raise OneArrayError(
                 f"MATLAB cannot hold a variable named {brief(path)!r}: its names are a letter and "
@@ -63,6 +64,15 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses) -> Dataset:
         codec = stored.compression if chunks else None
         nodes[path] = replace(info, chunks=chunks, compression=codec, details=_InHdf5(stored))
     return Dataset("matlab", with_groups(nodes))
+
+
+def _variable_name(name: str, dataset: Dataset) -> str:
+    """FITS, TIFF and OME-Zarr number their arrays. MATLAB's `makeValidName` turns 1 into x1."""
+    if name and not name.isdecimal():
+        return name
+    if len(dataset.arrays) == 1:
+        return "data"
+    return name if f"x{name}" in dataset.nodes else f"x{name}"
 
 
 def _backward(info: ArrayInfo, dtype: np.dtype[Any], path: str) -> ArrayInfo:
