@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from astropy.io import fits
+from astropy.wcs import WCS
 
 import tpose
 from tests.datasets.test_ome import validated
@@ -137,7 +139,7 @@ def test_a_flip_follows_or_is_named(target, axis):
         tpose.convert(f"out{target}", "back.tif", flip=axis)
         assert_in_place(imagej_grid("back.tif"), (0, 1, 2))
     else:
-        assert f"along {'ZYX'[axis]} run backwards" in report.warnings[0]
+        assert f"reversed direction of {'ZYX'[axis]}" in report.warnings[0]
         assert np.allclose([sizes, origins], [SIZES, ORIGINS])
 
 
@@ -155,6 +157,23 @@ def test_scans_and_tomograms_keep_their_voxels(target):
         tomogram.voxel_size = tuple(1e4 * size for size in SIZES[::-1])
     tpose.convert("in.mrc", f"map{target}", "y,z,x")
     assert_in_place(FORMATS[target][1](f"map{target}"), (1, 0, 2), origins=(0, 0, 0))
+
+
+@pytest.mark.parametrize(("step", "is_named"), [(2, False), (-2, True)])
+def test_a_mirrored_scan_is_named_in_ome_zarr(step, is_named):
+    nibabel.Nifti1Image(NUMBERS, np.diag([step, 1, 1, 1])).to_filename("in.nii")
+    assert ("mirroring" in str(tpose.convert("in.nii", "o.ome.zarr", "k,j,i").warnings)) is is_named
+
+
+def test_a_whole_image_takes_its_geometry_to_fits_and_its_sizes_to_hdf5():
+    save_ome_zarr("in.ome.zarr")
+    assert not tpose.convert("in.ome.zarr", "out.fits", "y,z,x", slice="1:,::-2").warnings
+    values, header = fits.getdata("out.fits", 0, header=True)
+    first, second = WCS(header).all_pix2world([[0, 0, 0], [1, 1, 1]], 0)[:, ::-1]
+    assert_in_place((values, second - first, first), (1, 0, 2))
+    tpose.convert("in.ome.zarr", "out.h5", "y,z,x")
+    tpose.convert("out.h5", "back.ome.zarr", "z,y,x")
+    assert_in_place(ome_zarr_grid("back.ome.zarr"), (0, 1, 2), origins=(0, 0, 0))
 
 
 def test_an_image_becomes_a_scan():

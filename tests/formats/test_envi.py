@@ -82,6 +82,18 @@ def test_a_pixel_keeps_its_place_on_the_map_or_a_warning_says_otherwise(command)
     assert 3 < kept < 37
 
 
+@pytest.mark.parametrize("between", ["a.zarr", "a.h5", "a.ome.zarr"])
+def test_the_map_keeps_its_geometry_in_other_formats(command, between):
+    save(interleave="bsq")
+    assert not command("in.hdr", between, "--spacing", "line=10m", "--slice", "sample=2:").err
+    command(between, "out.hdr", "--range", "sample=353045..", "-a", ORDERS["bip"])
+    values, fields = load("out.hdr")
+    assert_same(values, CUBE[:, 3:])
+    assert list(map(float, fields["map info"][1:7])) == [-1.5, 2, 353000, 3813000, 15, 10]
+    with tpose.open(between if between != "a.ome.zarr" else f"{between}:0") as view:
+        assert float(view.attrs["map info"][6]) == 10
+
+
 def test_one_band_and_joined_bands(command):
     save()
     command("in.hdr", "one.hdr", "--slice", "band=1", "--verify")

@@ -112,10 +112,12 @@ def test_time_must_stay_fourth_and_the_remedy_works(command, refused, options):
     assert_same_places(before, "out.nii")
 
 
-def test_volumes_stack_into_a_series(command):
+def test_volumes_stack_into_a_series(command, refused):
     before = write_scan("a.nii.gz", SHAPE[:3])
     write_scan("b.nii.gz", SHAPE[:3])
-    command("--stack", "a.nii.gz", "b.nii.gz", "-o", "out.nii", "--axes", "1,2,3,0")
+    stack = ("--stack", "a.nii.gz", "b.nii.gz", "-o", "out.nii")
+    assert "--axes i,j,k,..." in refused(*stack, "--axes", "...")
+    command(*stack, "--axes", "i,j,k,...")
     assert assert_same_places(before, "out.nii").shape == (*SHAPE[:3], 2)
 
 

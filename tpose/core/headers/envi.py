@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.geometry import Sampling, unit_name
-from tpose.core.model import ArrayInfo
+from tpose.core.geometry import Geometry, Sampling, unit_name
+from tpose.core.model import ArrayInfo, Names
 
 BAND, LINE, SAMPLE = "band", "line", "sample"
 
@@ -102,6 +102,20 @@ class MapInfo:
             if step:
                 found[name] = Sampling(step, self.unit, 0.0 if is_rotated else origin)
         return found
+
+    def geometry(self, names: Names) -> Geometry | None:
+        """For an array whose axes have these names."""
+        found = tuple(self.samplings().get(name or "") for name in names)
+        return found if any(found) else None
+
+    def resized(self, x: Sampling | None, y: Sampling | None) -> MapInfo:
+        """With the sizes that the user may have overridden, where their units suit the map."""
+        given = (each.converted(self.unit) if each else None for each in (x, y))
+        width, height = (
+            math.copysign(new.step, old) if new else old
+            for new, old in zip(given, self.size, strict=True)
+        )
+        return replace(self, size=(width, height))
 
     def taken(self, samples: range, lines: range) -> MapInfo:
         """For the image of only these pixels, each of which keeps its centre on the map."""

@@ -82,6 +82,12 @@ class NiftiHeader(Header):
         codes = {"sform": self.sform_code, "qform": self.qform_code}
         return {name: np.array(getattr(self, name)) for name, code in codes.items() if code}
 
+    @property
+    def is_turned(self) -> bool:
+        """Whether any axis runs obliquely through the world, or against one of the world's axes."""
+        affine = next(iter(self.affines.values()), np.eye(4))[:3, :3]
+        return not np.allclose(affine.max(axis=0), np.abs(affine).sum(axis=0), rtol=1e-5, atol=0)
+
     def regridded(self, old_indices: Array) -> Self:
         """The header of another grid, given the 4 x 4 matrix from its indices to the old ones."""
         affines = {name: frozen(each @ old_indices + 0.0) for name, each in self.affines.items()}

@@ -21,6 +21,7 @@ from tpose.core.headers.envi import (
     spectral_axis,
 )
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.datasets.conventions.headers import warning_about
 from tpose.datasets.conventions.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
 _STARTS = {"x start": SAMPLE, "y start": LINE}  # the first pixel's place in a larger scene
@@ -47,14 +48,25 @@ class Envi(Convention):
             fields = {**_of_bands(info, axis_map), **_of_the_grid(info, axis_map)}
             change.settle(path, [*fields, *_NOT_OF_AXES])
             if void := [key for key, value in fields.items() if value is None]:
-                change.warn(
-                    f"{listing(void, 20)} of {path or 'the array'} cannot follow the axes, "
-                    "and are left out."
+                warning_about(path, change)(
+                    f"these fields cannot follow the axes, and are left out: {listing(void, 20)}."
                 )
             result = target.arrays[change.paths[path]]
             attrs = {k: v for k, v in {**result.attrs, **fields}.items() if k not in void}
             target = target.updated({change.paths[path]: replace(result, attrs=attrs)})
-        return target
+        resized = {path: _resized(info) for path, info in target.arrays.items() if info.geometry}
+        return target.updated(resized)
+
+
+def _resized(info: ArrayInfo) -> ArrayInfo:
+    """The array whose `map info` has the sizes that `--spacing` gave its geometry."""
+    if (found := MapInfo.find(info)) is None:
+        return info
+    samplings = dict(zip(info.names, info.geometry or (), strict=True))
+    resized = found.resized(samplings.get(SAMPLE), samplings.get(LINE))
+    if resized == found:
+        return info
+    return replace(info, attrs={**info.attrs, "map info": resized.items()})
 
 
 def _taken(info: ArrayInfo, axis_map: AxisMap, name: str) -> range | None:

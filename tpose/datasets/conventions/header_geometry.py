@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tpose.core.geometry import Geometry
+from tpose.core.headers.envi import MapInfo
 from tpose.core.headers.fields import same_size
 from tpose.core.headers.mrc import MrcHeader
 from tpose.core.headers.nifti import NiftiHeader
-from tpose.core.headers.wcs import Wcs
+from tpose.core.headers.wcs import Wcs, parse_keyword
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.datasets.conventions.protocol import Change, Convention
 
@@ -39,5 +40,7 @@ class HeaderGeometry(Convention):
 def _recorded(info: ArrayInfo) -> Geometry | None:
     if header := NiftiHeader.find(info) or MrcHeader.find(info):
         return header.geometry()
-    wcs = Wcs.find(info)
+    if map_info := MapInfo.find(info):
+        return map_info.geometry(info.names)
+    wcs = Wcs.find(info) if any(map(parse_keyword, info.attrs)) else None
     return wcs.geometry() if wcs else None

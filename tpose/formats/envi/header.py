@@ -182,7 +182,7 @@ def _fields(
     unit = found.unit if found else x.unit if x else None
     x, y = (each.converted(unit) if each and unit else each for each in (x, y))
     if x and y and found:
-        fields["map info"] = "map info", replace(found, size=(abs(x.step), abs(y.step))).items()
+        fields["map info"] = "map info", found.resized(x, y).items()
     elif x and y:
         units = [f"units={unit.capitalize()}s"] if unit else []
         fields["pixel size"] = "pixel size", [abs(x.step), abs(y.step), *units]

@@ -19,6 +19,7 @@ from tpose.formats.volume import bare_array, check_shape, lower_names, packing, 
 _LONGEST_IN_VERSION_1 = 32767
 _WORLD = ("x", "y", "z")
 _TIME_NAMES = ("t", "time")
+_UNNAMED = "an unnamed axis"
 
 
 def adapted(dataset: Dataset, losses: Losses) -> ArrayInfo:
@@ -91,7 +92,7 @@ def _made(info: ArrayInfo) -> NiftiHeader:
 
 def _wrong_order(info: ArrayInfo, meanings: tuple[int, ...]) -> TposeError:
     """`meanings` has NIfTI's number for each axis, with any of 1 to 3 for space."""
-    labels = [name or "an unnamed axis" for name in info.names]
+    labels = [name or _UNNAMED for name in info.names]
     spatial = [label for label, n in zip(labels, meanings, strict=True) if n in SPACE]
     later = {n: label for label, n in zip(labels, meanings, strict=True) if n >= TIME}
     others = [label for label, n in zip(labels, meanings, strict=True) if not n]
@@ -103,6 +104,8 @@ def _wrong_order(info: ArrayInfo, meanings: tuple[int, ...]) -> TposeError:
     remedy = "Put the spatial axes first and time fourth"
     if all(info.names) and len(order) - order.count("new") == info.ndim:
         remedy += f", as in --axes {','.join(order)}"
+    elif len(spatial) == len(SPACE) and not later and _UNNAMED not in spatial:  # as in a stack
+        remedy += f", as in --axes {','.join(spatial)},..."
     return TposeError(
         "the first three axes of NIfTI are space and the fourth is time, so it cannot hold "
         f"{describe(info.shape, info.names)}.",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tpose.core.geometry import Geometry
+from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import Dataset, Group, Node
 from tpose.datasets.conventions.ome import channels, multiscales
 from tpose.datasets.conventions.ome.images import MALFORMED, level_paths
 from tpose.datasets.conventions.ome.multiscales import Entry
-from tpose.datasets.conventions.ome.placement import geometry_of, placed, rescaled
+from tpose.datasets.conventions.ome.placement import UNCALIBRATED, geometry_of, placed, rescaled
 from tpose.datasets.conventions.ome.pyramids import leaders
 from tpose.datasets.conventions.protocol import Change
 
@@ -36,13 +36,29 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
             if version and first.moved:
                 multiscales.check_order(images[-1], first, paths[0])
             for path in paths:
-                changed[path] = replace(target.arrays[path], geometry=None, nested_keys=True)
+                own = None if version else _outside_store(change, geometry.of(path))
+                changed[path] = replace(target.arrays[path], geometry=own, nested_keys=True)
         if images:
             metadata["multiscales"] = images
-        if metadata:
+        if images and change.format.keeps_geometry:  # the levels now say what `multiscales` did
+            lost = {key: metadata[key] for key in metadata.keys() - {"multiscales", "version"}}
+            changed[name] = replace(node, attrs=others | lost)
+        elif metadata:
             ours = multiscales.versioned(metadata, version or target.version or 3)
             changed[name] = replace(node, attrs=others | ours)
     return changed
+
+
+def _outside_store(change: Change, geometry: Geometry) -> Geometry | None:
+    """A level's own geometry in a target whose readers do not look at `multiscales`.
+
+    HDF5 keeps that attribute as JSON text, so only the sizes in space are written a second time.
+    """
+    kept = tuple(None if each == UNCALIBRATED else each for each in geometry)
+    if not change.format.keeps_geometry:
+        in_space = (each if each and each.is_length else None for each in kept)
+        kept = tuple(Sampling(abs(each.step), each.unit) if each else None for each in in_space)
+    return kept if any(kept) else None
 
 
 class _Geometries:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tpose.core.geometry import Geometry
+from tpose.core.headers.nifti import NiftiHeader
 from tpose.core.imaging import CHANNELS, Kind, axis_kinds
 from tpose.core.model import ArrayInfo, Dataset, Group, Names, Placeholder
 from tpose.datasets.conventions.ome import channels
@@ -45,6 +46,11 @@ def new_image(change: Change, target: Dataset) -> Dataset:
         change.warn(
             f"the pixel sizes along {', '.join(unknown)} are unknown, and are recorded as 1; "
             "--spacing gives them."
+        )
+    if (header := NiftiHeader.find(source)) and header.is_turned and not known:
+        change.warn(
+            "OME-Zarr measures each axis along its own direction; the rotation or mirroring of "
+            "the scan is kept only in the nifti_* attributes."
         )
     metadata = metadata | {"multiscales": [placed(entry, [geometry])]}
     level = replace(info, geometry=None, nested_keys=True)
