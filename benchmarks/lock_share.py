@@ -75,9 +75,13 @@ def writing_seconds(function: Callable[[], object], path: Path) -> float:
     calls, nbytes = (_writes() - before).tolist()
     run = bytes(nbytes // calls)
     offsets = (np.random.default_rng(0).permutation(calls) * len(run)).tolist()
+    return min(_write(path, run, offsets) for _ in range(3))
+
+
+def _write(path: Path, run: bytes, offsets: list[int]) -> float:
     with path.open("wb") as file:
         path.unlink()
-        os.posix_fallocate(file.fileno(), 0, nbytes)
+        os.posix_fallocate(file.fileno(), 0, len(run) * len(offsets))
         start = time.perf_counter()
         for offset in offsets:
             os.pwrite(file.fileno(), run, offset)

@@ -147,7 +147,7 @@ def _on_threads(bench: Bench, job: _Job) -> None:
 
     turns = [(seconds(1), seconds(2)) for _ in range(2 if bench.quick else 3)]
     one, two = map(min, zip(*turns, strict=True))
-    share = lock_share(fresh_target, 200 if bench.quick else 1000)
+    share = lock_share(fresh_target, 200 if bench.quick else 2000)
     writing = 0.0  # the files of a store each have a lock of their own
     if job.target.is_file():
         writing = writing_seconds(fresh_target, bench.folder / "probe") / one

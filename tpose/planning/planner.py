@@ -326,7 +326,7 @@ class _ArrayPlanner:
             if run >= _SOURCE_RUN or piece[axis] < cell[axis]:
                 break
         if target.chunks:
-            share = usual if target.batched else usual // 4
+            share = min(most, 2 * usual) if target.batched else usual // 4
             return grown(piece, cell, target.order, 1 if target.waiting else share)
         trial = grown(piece, cell, target.order, usual)
         run = math.prod(cell) // costs.runs(cell, trial, target.order) * self.itemsize

@@ -33,7 +33,8 @@ from tpose.kernels.batch import libraries, slots
 LARGEST_CHUNK = 8 * MIB
 """The interpreter's share of a larger chunk is too small to matter."""
 
-_PART_BYTES, _PART_CHUNKS = 2 * MIB, 2048  # the most that is encoded, or held in slots, at a time
+_PART_BYTES, _PART_CHUNKS = 4 * MIB, 2048  # the most that is encoded, or held in slots, at a time
+_BYTE = np.dtype(np.uint8)
 _SOURCES = ("boxes", "fields", "files", "filters", "intrinsics", "program", "reading", "stages")
 
 
@@ -204,9 +205,9 @@ class Chunks:
         return self._cut(box, data, self._most_chunks, self._order)
 
     def encode(self, box: Box, data: Array, work: Workspace, *, sparse: bool) -> Encoded | None:
-        """The chunks of one of `parts`, or None if a codec has failed."""
+        """The chunks of one of `parts`, valid until the next call. None if a codec fails."""
         places = np.empty((*map(ceil_div, data.shape, self.chunks), 2), np.int64)
-        memory = np.empty(places.size // 2 * self._template.largest, np.uint8)
+        memory = work.array("encoded", [places.size // 2 * self._template.largest], _BYTE)
         into = {"encoded": memory.ctypes.data, "places": places.ctypes.data}
         b = self._run(f.ENCODE, box, self._in_long_runs(box, data, work), sparse=sparse, **into)
         return None if b is None else Encoded(memory.data[: b.encoded_bytes], places)
