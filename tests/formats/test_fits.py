@@ -1,6 +1,7 @@
 """FITS files as astropy reads them: HDUs, types, tiles, and damage."""
 
 import gzip
+import re
 import sys
 from pathlib import Path
 
@@ -178,6 +179,14 @@ def test_cut_and_damaged_files_are_refused(refused):
     data = Path("tiles.fits").read_bytes()
     Path("bad.fits").write_bytes(data[:7000] + bytes(300) + data[7300:])
     assert "damaged" in refused("bad.fits", "out.npy")
+
+
+def test_headers_beyond_the_cap_are_refused_with_what_all_of_them_need(command, refused):
+    image = fits.ImageHDU(np.ones((2, 3), "u1")).header.tostring(padding=False)[:-80].encode()
+    extension = (image.ljust(100 * 2880 - 80) + b"END".ljust(80)) + bytes(2880)
+    Path("in.fits").write_bytes(fits.PrimaryHDU().header.tostring().encode() + 16 * extension)
+    more = re.search(r"by (\d+)M", refused("in.fits:3", "out.npy", "-m", "100M"))[1]
+    command("in.fits:3", "out.npy", "-m", f"{100 + int(more)}M")
 
 
 def test_what_is_no_image_is_refused(refused):

@@ -86,19 +86,30 @@ class Opened:
         )
 
 
-def check_header_size(label: str, nbytes: int, reading: Reading, weight: int = 1) -> None:
-    """Refuse a header that is past our limit, or that the memory cap has no room for."""
+def check_header_limit(label: str, nbytes: int) -> None:
+    """Refuse a header that is past our limit."""
     if nbytes > LARGEST_HEADER:
         raise TposeError(
             f"{label} has a header of {format_size(nbytes)}, and tpose reads at most "
             f"{format_size(LARGEST_HEADER)}.",
             "If the file is not damaged, read its values alone with --raw and --offset.",
         )
-    needed = nbytes * _HEADER_COPIES * weight
-    if nbytes > MIB and reading.memory is not None and needed > reading.memory:
+
+
+def lacking_memory(nbytes: int, reading: Reading, weight: int = 1) -> int:
+    """The bytes that the cap lacks for a header. Costly parsing has a `weight` above 1."""
+    if nbytes <= MIB or reading.memory is None:
+        return 0
+    return max(0, nbytes * _HEADER_COPIES * weight - reading.memory)
+
+
+def check_header_size(label: str, nbytes: int, reading: Reading, weight: int = 1) -> None:
+    """Refuse a header that is past our limit, or that the memory cap has no room for."""
+    check_header_limit(label, nbytes)
+    if lacking := lacking_memory(nbytes, reading, weight):
         raise TposeError(
             f"the memory cap is too small for the header of {label}, of {format_size(nbytes)}.",
-            f"Raise --memory by {format_size(needed - reading.memory + 32 * MIB)}.",
+            f"Raise --memory by {lacking // MIB + 32}M or more.",
         )
 
 

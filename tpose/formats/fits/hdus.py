@@ -10,6 +10,7 @@ import math
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,12 @@ from tpose.core.errors import TposeError, UsageError
 from tpose.core.model import MAX_RANK
 from tpose.formats.base import Reading
 from tpose.formats.probes import GZIP
-from tpose.formats.volume import check_header_size, damaged_header
+from tpose.formats.volume import (
+    check_header_limit,
+    check_header_size,
+    damaged_header,
+    lacking_memory,
+)
 from tpose.storage.files import File
 from tpose.storage.gzipped import Inflater
 
@@ -43,6 +49,11 @@ class Hdu:
     start: int  # of the header
     offset: int  # of the data
     nbytes: int  # of the data, without padding
+
+    @property
+    def end(self) -> int:
+        """Where the next HDU starts."""
+        return self.offset + padded(self.nbytes)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,13 +99,18 @@ class Hdus:
             self.file.label = file.label
         if self.file.read_at(0, 6) != b"SIMPLE":
             raise TposeError(f"{file.label} is not a FITS file.", "Choose another target.")
-        self._reading, self._header_bytes = reading, 0
+        self._reading, self._size = reading, self.file.size() or 0
         self.all: list[Hdu] = []
-        position, size = 0, self.file.size() or 0
+        header_bytes = 0
         with warnings.catch_warnings(action="ignore"):
-            while not self.all or b"XTENSION".startswith(self.file.read_at(position, 8) or b"?"):
-                self.all.append(hdu := self._hdu_at(position, size))
-                position = hdu.offset + padded(hdu.nbytes)
+            # Headers beyond the cap are only counted, so that the refusal can say what all need.
+            for hdu in self._walk():
+                header_bytes += hdu.offset - hdu.start
+                check_header_limit(file.label, header_bytes)
+                if not lacking_memory(header_bytes, reading, _PARSED):
+                    self.all.append(hdu)
+        check_header_size(file.label, header_bytes, reading, _PARSED)
+        position, size = self.all[-1].end, self._size
         has_rest = any(self.file.read_at(position, BLOCK).strip(b"\0 "))
         self.spare_bytes = size - position if has_rest else 0
 
@@ -146,16 +162,24 @@ class Hdus:
         self.file.close()
         self.stored.close()
 
-    def _hdu_at(self, start: int, size: int) -> Hdu:
-        label, number = self.file.label, len(self.all)
-        text = self._header_text(start, number)
+    def _walk(self) -> Iterator[Hdu]:
+        hdu = self._hdu_at(0, 0)
+        yield hdu
+        while b"XTENSION".startswith(self.file.read_at(hdu.end, 8) or b"?"):
+            hdu = self._hdu_at(hdu.end, hdu.number + 1)
+            yield hdu
+
+    def _hdu_at(self, start: int, number: int) -> Hdu:
+        label, size, length = self.file.label, self._size, self._header_length(start, number)
+        check_header_size(label, padded(length), self._reading, _PARSED)
+        text = self.file.read_at(start, length).translate(_PRINTABLE).decode()
         try:
             header = fits.Header.fromstring(text)
             nbytes = _data_bytes(header)
         except (ValueError, KeyError, fits.VerifyError) as error:
             reason = f"in HDU {number}, {error.args[0]}".rstrip(".")
             raise damaged_header(label, "FITS", reason) from None
-        offset = start + padded(len(text))
+        offset = start + padded(length)
         if nbytes and offset + nbytes > size:
             raise TposeError(
                 f"{label} is truncated: HDU {number} needs {nbytes} bytes of data, and it has "
@@ -164,21 +188,19 @@ class Hdus:
             )
         return Hdu(number, header, start, offset, nbytes)
 
-    def _header_text(self, start: int, number: int) -> str:
-        """The cards up to and including END."""
-        label, text = self.file.label, bytearray()
-        while block := self.file.read_at(start + len(text), BLOCK):
-            self._header_bytes += BLOCK
-            check_header_size(label, self._header_bytes, self._reading, weight=_PARSED)
+    def _header_length(self, start: int, number: int) -> int:
+        """The bytes of the cards up to and including END."""
+        label, length = self.file.label, 0
+        while block := self.file.read_at(start + length, BLOCK):
+            check_header_limit(label, length + BLOCK)
             for at in range(0, len(block), _CARD):
                 keyword = block[at : at + 8].translate(_PRINTABLE)
                 if keyword == b"END     ":
-                    text += block[: at + _CARD]
-                    return text.translate(_PRINTABLE).decode()
-                is_next_header = keyword == b"XTENSION" and text and not at
+                    return length + at + _CARD
+                is_next_header = keyword == b"XTENSION" and length and not at
                 if is_next_header or keyword.count(b"?") > 3 or block[at : at + 1] == b"\0":
                     raise damaged_header(label, "FITS", f"HDU {number} has no END card")
-            text += block
+            length += len(block)
         raise TposeError(
             f"{label} is truncated or damaged: the header of HDU {number} has no END card.",
             "Fetch it or save it again.",

@@ -104,7 +104,7 @@ class FitsSink(Sink):
 
 def _length(part: _Part) -> int:
     if isinstance(part, _Copy):
-        return part.hdu.offset - part.hdu.start + padded(part.hdu.nbytes)
+        return part.hdu.end - part.hdu.start
     return len(part) if isinstance(part, bytes) else part.nbytes
 
 

@@ -20,7 +20,7 @@ from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 
 _BATCH = MIB  # decoded in one call to astropy, unless a tile is larger
-_BYTE_COST, _TILE_COST = 5e-9, 40e-6  # seconds
+_BYTE_COST, _TILE_COST = 5e-9, 60e-6  # seconds
 _COPIES = 6  # of a batch: stored, decoded, dequantized through float64, and assembled
 
 
@@ -72,17 +72,21 @@ class _TileReader(Reader):
     ) -> None:
         self._image, self._hdu, self._info, self._label, self._lock = image, hdu, info, label, lock
         self._tile = tuple(map(min, map(int, image.tile_shape), info.shape))
-        self._batch = grown(self._tile, info.shape, info.order, _BATCH // info.dtype.itemsize)
 
     @property
     def access(self) -> Access:
-        batch = math.prod(self._batch) * self._info.dtype.itemsize
+        batch = max(_BATCH, math.prod(self._tile) * self._info.dtype.itemsize)
         # The lock lets one thread decode at a time, and astropy keeps the table of tiles.
         resident = _COPIES * batch + 3 * math.prod(self._hdu.shape)
         return Access(self._info.order, _BYTE_COST, _TILE_COST, self._tile, resident=resident)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        for piece in cut_box(box, self._batch):
+        # Each call copies astropy's whole table of tiles, so it takes as much of the box as fits.
+        start = [side.start - side.start % n for side, n in zip(box, self._tile, strict=True)]
+        sides = zip(box, start, self._tile, strict=True)
+        covered = [n * ceil_div(side.stop - first, n) for side, first, n in sides]
+        batch = grown(self._tile, covered, self._info.order, _BATCH // out.itemsize)
+        for piece in cut_box(box, batch, start):
             with (
                 self._lock,  # astropy seeks in the one file
                 report_as_damaged(self._label, f"the tiles of HDU {self._hdu.number}"),
