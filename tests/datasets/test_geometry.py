@@ -176,6 +176,14 @@ def test_a_whole_image_takes_its_geometry_to_fits_and_its_sizes_to_hdf5():
     assert_in_place(ome_zarr_grid("back.ome.zarr"), (0, 1, 2), origins=(0, 0, 0))
 
 
+def test_a_hyperstack_is_told_the_order_that_ome_zarr_takes(command, refused):
+    array = np.arange(2 * 3 * 2 * 4 * 5, dtype="u2").reshape(2, 3, 2, 4, 5)
+    tifffile.imwrite("in.tif", array, imagej=True, metadata={"axes": "TZCYX"})
+    assert "--axes T,C,Z,Y,X" in refused("in.tif", "out.ome.zarr", "-a", "...", status=2)
+    command("in.tif", "out.ome.zarr", "-a", "T,C,Z,Y,X")
+    assert_same(ome_zarr_grid("out.ome.zarr")[0], array.swapaxes(1, 2))
+
+
 def test_an_image_becomes_a_scan():
     save_imagej("in.tif")
     tpose.convert("in.tif", "out.nii", "X,Y,Z")

@@ -37,7 +37,8 @@ def new_image(change: Change, target: Dataset) -> Dataset:
         info = with_recorded_sizes(change, path, info)
         entry = {"name": "image", "axes": _axes(info), "datasets": [{"path": LEVEL}]}
         metadata, info = channels.as_omero(info)
-    check_order(entry, info, path)
+    named = zip(axis_map.follow(source.names, None), target.arrays[LEVEL].names, strict=True)
+    check_order(entry, info, path, tuple(old if old == new else None for old, new in named))
     geometry: Geometry = info.geometry or (None,) * info.ndim
     pairs = zip(entry["axes"], geometry, strict=True)
     if unknown := [

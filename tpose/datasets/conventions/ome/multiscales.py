@@ -121,19 +121,27 @@ def reordered(entry: Entry, names: Names) -> Entry:
     }
 
 
-def check_order(entry: Entry, info: ArrayInfo, path: str) -> None:
-    """Refuse axes that OME-Zarr forbids. `path` is that of the image's first level."""
+def check_order(entry: Entry, info: ArrayInfo, path: str, typed: Names = (None,)) -> None:
+    """Refuse axes that OME-Zarr forbids. `path` is that of the image's first level.
+
+    `typed` has the name by which an order can refer to each axis of `info`.
+    """
     kinds = [
         _TIME if axis.get("type") == "time" else _SPACE if axis.get("type") == "space" else _OTHER
         for axis in entry["axes"]
     ]
     counted = kinds.count(_TIME) <= 1 and kinds.count(_OTHER) <= 1 and kinds.count(_SPACE) in (2, 3)
     names = [axis["name"] for axis in entry["axes"]]
-    if kinds != sorted(kinds) or not counted or not all(names) or len(set(names)) < len(names):
+    is_sound = counted and all(names) and len(set(names)) == len(names)
+    if kinds != sorted(kinds) or not is_sound:
+        example = "named as in --axes ZYXC:CZYX"
+        if is_sound and all(typed):
+            order = sorted(range(len(kinds)), key=kinds.__getitem__)
+            example = f"here --axes {','.join(str(typed[axis]) for axis in order)}"
         raise OneArrayUsageError(
             f"OME-Zarr does not allow an image of {describe(info.shape, info.names)}.",
             "It takes time, then channel, then two or three space axes in any order: TCZYX, TZYX, "
-            "CZYX, ZYX, TCYX, TYX, CYX or YX, named as in --axes ZYXC:CZYX. For any other "
+            f"CZYX, ZYX, TCYX, TYX, CYX or YX, {example}. For any other "
             "order write a plain Zarr array.",
             path,
             "out.zarr",
