@@ -112,6 +112,26 @@ def test_several_series_are_numbered(command, refused):
             assert_same(tifffile.imread(target, series=number), array.transpose(0, 2, 1))
 
 
+def test_frames_that_were_written_one_by_one_make_a_stack(command, refused):
+    frames = random_array((5, 6, 7), "u2")
+    with tifffile.TiffWriter("in.tif") as tiff:
+        for frame in frames:
+            tiff.write(frame)
+    assert "in.tif:pages" in refused("in.tif", "out.tif", "-a", "1,0,2", status=2)
+    assert not command("in.tif:pages", "out.tif", "-a", "1,0,2", "--verify").err
+    assert_same(tifffile.imread("out.tif"), frames.transpose(1, 0, 2))
+    tifffile.imwrite("in.tif", frames[0, 1:], append=True)
+    assert "no stack" in refused("in.tif:pages", "other.npy", status=2)
+
+
+def test_one_file_of_a_broken_set_gives_its_pages(command, refused):
+    array = write_set()
+    os.remove("b.ome.tif")
+    assert "a.ome.tif:pages" in refused("a.ome.tif", "out.tif", "-a", "...")
+    assert "ImageDescription" in command("a.ome.tif:pages", "out.tif", "-a", "...").err
+    assert_same(tifffile.imread("out.tif"), array[0, ::-1])
+
+
 def ome_xml(data, sizes='SizeZ="2" SizeC="2" SizeT="1"', uuid=""):
     return (
         f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" {uuid}>'
@@ -253,6 +273,13 @@ def test_an_index_beyond_the_cap_is_refused(refused):
     array = np.ones((100, 6000, 1), "u1")
     tifffile.imwrite("in.tif", array, **GREY, rowsperstrip=1, metadata=None)
     assert "--memory" in refused("in.tif", "out.npy", "--memory", "64M")
+
+
+def test_a_series_for_each_page_counts_against_the_cap(refused):
+    with tifffile.TiffWriter("in.tif") as tiff:
+        for _ in range(1500):
+            tiff.write(np.ones((1, 2), "u1"))
+    assert "Raise --memory" in refused("in.tif", "out.tif", "-m", "40M")
 
 
 def test_without_imagecodecs_deflate_is_read_and_lzw_names_the_extra():

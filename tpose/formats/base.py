@@ -95,6 +95,7 @@ class Source(Protocol):
 
     location: Location
     dataset: Dataset
+    hint: str = ""  # another way to read the file, for a request that its arrays do not fit
     is_bare: bool = False  # whether a shape and a type are all that the source says
 
     def reader(self, name: str, *, by_library: bool = False) -> Reader:

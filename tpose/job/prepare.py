@@ -115,7 +115,11 @@ def prepare(
     """
     target, request, warnings = task.target, task.options.request, list(source.warnings)
     losses = Losses([], warnings.append)
-    selection = select(source, task.sources, request, target.format, target.location, losses)
+    try:
+        selection = select(source, task.sources, request, target.format, target.location, losses)
+    except UsageError as error:
+        error.remedy = f"{error.remedy} {source.hint}".strip()
+        raise
     dataset = target.format.adapt(selection.dataset, request.storage, target.location, losses)
     if not target.format.keeps_geometry:
         sized = (name for name, info in selection.dataset.arrays.items() if info.geometry)

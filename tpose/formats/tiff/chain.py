@@ -13,6 +13,9 @@ from dataclasses import dataclass
 from tpose.core.errors import TposeError
 from tpose.storage.files import File
 
+PAGES = "pages"
+"""`in.tif:pages` is the file's own pages as one stack, whatever its description makes of them."""
+
 _MOST_TAGS = 4096  # in one IFD, as in tifffile
 _SEGMENT_OFFSETS = (273, 324)  # StripOffsets and TileOffsets
 # Without one of these tags, the file would be read as another array.

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import tifffile
 
 from tpose.core.errors import TposeError, brief
-from tpose.formats.tiff.chain import Chain, damaged, walk
+from tpose.formats.tiff.chain import PAGES, Chain, damaged, walk
 from tpose.storage.files import File
 
 MAX_XML = 256 << 20  # bytes in a companion file
@@ -33,7 +33,8 @@ def beside(path: str, name: str, label: str) -> str:
     if not os.path.isfile(found):
         raise TposeError(
             f"{label} is one file of a set, and {brief(name)!r} is missing from its folder.",
-            "Put all files of the set into one folder, under the names that they were saved with.",
+            "Put all files of the set into one folder, under the names that they were saved with; "
+            f"or read this file alone, as {label}:{PAGES}.",
         )
     return found
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tpose.core.access import Reader
 from tpose.core.box import Shape, slab
-from tpose.core.errors import os_errors
+from tpose.core.errors import UsageError, os_errors
 from tpose.core.geometry import Geometry
 from tpose.core.model import (
     ArrayInfo,
@@ -22,12 +22,13 @@ from tpose.core.model import (
     Group,
     Names,
     Node,
+    Opaque,
     Placeholder,
 )
 from tpose.formats.base import Located, Reading
 from tpose.formats.file_source import FileSource, Placement
 from tpose.formats.tiff import imagej, ome, tags
-from tpose.formats.tiff.chain import damaged
+from tpose.formats.tiff.chain import PAGES, damaged
 from tpose.formats.tiff.companions import beside
 from tpose.formats.tiff.description import Found
 from tpose.formats.tiff.opening import Opened, opened
@@ -150,7 +151,9 @@ class _Describer:
             found.attrs |= {key: own[key] for key in own if key not in _OF_SHAPE}
             if page.description != page.shaped_description:
                 found.attrs[tags.DESCRIPTION] = page.description
-        elif page.description:
+        elif page.is_ome or page.is_imagej:  # as for `PAGES`; it would no longer fit the array
+            found.attrs[tags.DESCRIPTION] = Opaque()
+        elif page.description and not page.is_shaped:
             found.attrs[tags.DESCRIPTION] = page.description
         if series.is_pyramidal:
             self.warnings.append(f"the reduced resolutions in {label} are left out.")
@@ -196,18 +199,30 @@ def _compression(page: Any) -> Compression:
 
 
 class TiffSource(FileSource):
-    """One series is an array without a name; several are named 0, 1 and so on."""
+    """One series is an array without a name; several are named 0, 1 and so on. See `PAGES`."""
 
     def __init__(self, location: Location, file: File, reading: Reading) -> None:
         warnings: list[str] = []
-        with opened(file, location.path, reading.memory, warnings.append) as headers:
+        as_pages = location.name == PAGES
+        with opened(
+            file, location.path, reading.memory, warnings.append, as_pages=as_pages
+        ) as headers:
             describer = _Describer(file, location.path, headers, warnings)
             found = headers.tiff.series
             names = list(map(str, range(len(found)))) if len(found) > 1 else [""]
+            if as_pages and len(found) > 1:
+                raise UsageError(
+                    f"the pages of {file.label} differ in shape or type, and make no stack.",
+                    f"Leave out :{PAGES}; --info lists the file's series.",
+                )
+            if as_pages:
+                names = [PAGES]
+            elif len(found) > 1 and len({(each.shape, each.dtype) for each in found}) == 1:
+                self.hint = f"{file.label}:{PAGES} is all its pages as one stack."
             shapes: list[Shape | None] = [None] * len(found)
             if reading.own_arrays and len(reading.own_arrays) == len(found):
                 names, shapes = list(reading.own_arrays), list(reading.own_arrays.values())
-            nodes: dict[str, Node] = {"": Group()} if len(found) > 1 else {}
+            nodes: dict[str, Node] = {"": Group()} if names != [""] else {}
             for number, series in enumerate(found):
                 nodes[names[number]] = describer.array(number, series, shapes[number])
             others = [*(headers.ome.files if headers.ome else ()), *describer.sizes]
