@@ -7,7 +7,7 @@ import re
 import tomllib
 from pathlib import Path
 
-EXTRAS = ("cloud", "dask", "fits", "netcdf3", "tiff")
+EXTRAS = ("cloud", "dask", "fits", "tiff")
 
 project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = project["optional-dependencies"]

@@ -92,11 +92,11 @@ def test_a_view_does_not_walk_the_chunk_index(monkeypatch, compression):
 
 
 def test_one_call_to_the_library_touches_few_chunks(monkeypatch):
-    values, sizes, real = random_array((900, 4), "i2"), [], readers.spaces
+    values, sizes, real = random_array((900, 4), "i2"), [], readers.dataspaces
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("data", data=values, chunks=(1, 2), compression="lzf")
     monkeypatch.setattr(
-        readers, "spaces", lambda item, box: sizes.append(values[box].size) or real(item, box)
+        readers, "dataspaces", lambda item, box: sizes.append(values[box].size) or real(item, box)
     )
     tpose.convert("in.h5", "out.npy", "1,0")
     assert_same(np.load("out.npy"), values.T)
@@ -129,10 +129,12 @@ def stack_of_files(count, frame):
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files in /proc")
 def test_few_sources_of_a_virtual_dataset_are_open_at_a_time(monkeypatch, job_reader):
-    values, counts, real = stack_of_files(40, (3, 5)), [], readers.spaces
+    values, counts, real = stack_of_files(40, (3, 5)), [], readers.dataspaces
     monkeypatch.setattr(virtual, "_OPEN_SOURCES", 4 << 20)
     monkeypatch.setattr(
-        readers, "spaces", lambda *of: counts.append(len(os.listdir("/proc/self/fd"))) or real(*of)
+        readers,
+        "dataspaces",
+        lambda *of: counts.append(len(os.listdir("/proc/self/fd"))) or real(*of),
     )
     tpose.convert("in.h5", "out.npy", "2,0,1")
     assert_same(np.load("out.npy"), values.transpose(2, 0, 1))

@@ -213,7 +213,7 @@ class TiffSource(FileSource):
             if as_pages and len(found) > 1:
                 raise UsageError(
                     f"the pages of {file.label} differ in shape or type, and make no stack.",
-                    f"Leave out :{PAGES}; --info lists the file's series.",
+                    f"Leave out :{PAGES}, or name one of its series, as in {file.label}:0.",
                 )
             if as_pages:
                 names = [PAGES]
