@@ -16,7 +16,7 @@ from tests.kernels.contract import check_copy, family_cases, random_cases
 from tests.support import ROOT, assert_same, random_array
 from tpose.core.collapse import dense_strides
 from tpose.kernels import cpu, reference
-from tpose.kernels.cpu import fields, tables, threads, tiling
+from tpose.kernels.cpu import fields, strips, tables, threads, tiling
 
 KERNELS = {
     "reference": reference.copy,
@@ -50,20 +50,47 @@ def test_contract_on_every_item_size_that_has_a_mover_of_its_own():
         check_copy(KERNELS["cached"], (16, 20), (1, 0), size, seed=size)
 
 
-def _table(shape, axes, size, source_step=1, target_step=1):
+def _tiling(shape, axes, size, source_step=1, target_step=1):
     source = dense_strides(shape, range(len(shape)), size * source_step)
     result = [shape[axis] for axis in axes]
     target = dense_strides(result, range(len(shape)), size * target_step)
     strides = tuple(source[axis] for axis in axes), target
-    return tables.Table(
-        tiling.tile(result, *strides, size, stream=True, phase=16), lambda microtile: 0
-    )
+    return tiling.tile(result, *strides, size, stream=True, phase=16)
+
+
+def _table(*case):
+    return tables.Table(_tiling(*case), lambda microtile: 0)
 
 
 def test_the_contract_reaches_every_kind_of_mover():
     cases = (case for case in family_cases() if 0 not in case[0])
     kinds = {microtile.kind for case in cases for microtile in _table(*case).microtiles}
     assert kinds == {"items", "square", "crowded", "interleave", "split", "pick"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "size", "shapes", "is_run_cut"),
+    [
+        ((300, 256), (1, 0), 4, 1, False),
+        ((300, 301), (1, 0), 4, 2, False),  # the last strip is wider
+        ((200, 5, 100), (2, 1, 0), 4, 2, False),  # strips repeat along a second axis
+        ((3, 49, 300), (0, 2, 1), 4, 2, True),  # the whole tile is one run of the target
+    ],
+)
+def test_tiles_are_copied_in_strips(shape, axes, size, shapes, is_run_cut):
+    tiles = _tiling(shape, axes, size)
+    box = [cut.axis._replace(extent=cut.extents[0]) for cut in tiles.cuts]
+    run, outer = box[: tiles.inside], box[tiles.inside :]
+    parts = strips.cut(run, outer, size)
+    assert parts != strips.whole(run, outer)
+    assert (len(parts), parts[0].run != run) == (shapes, is_run_cut)
+    for seed in range(10):
+        check_copy(KERNELS["streaming"], shape, axes, size, seed, odd_source=seed % 2 == 1)
+
+
+def test_a_tile_has_fewer_rows_where_they_would_evict_each_other():
+    rows = [_tiling((9000, width), (1, 0), 4).cuts[0].step for width in (8192, 8208)]
+    assert rows == [32, 64]
 
 
 @pytest.mark.parametrize("steps", [(1, 1), (-1, 1), (3, 1), (1, 2), (2, -1)])

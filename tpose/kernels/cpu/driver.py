@@ -58,16 +58,16 @@ def _prefetch_ends(start: int, length: int, overlapping: Any) -> None:
     """
     _, after_another, before_another = overlapping
     if not after_another and start & (f.LINE - 1):
-        cpu.prefetch(start)
+        cpu.prefetch_to_write(start)
     if not before_another and (start + length) & (f.LINE - 1):
-        cpu.prefetch(start + length)
+        cpu.prefetch_to_write(start + length)
 
 
 @_inline
 def _write(
     shape: Any, target: int, source: int, stream: int, overlapping: Any, ahead: Any, fetched: int
 ) -> int:
-    """Write a tile's runs, and prefetch the next tile from line `fetched` on.
+    """Write a strip's runs, and prefetch the lines in `ahead` from number `fetched` on.
 
     Where tiles overlap, `overlapping` has the bytes from one tile to the next, and whether there is
     a tile before this one and after it. `ahead` has the next tile's source, lines and line count.
@@ -91,7 +91,7 @@ def _write(
         if not after_another:
             _copy_short(into, into + back, line - into)
         while line + f.LINE <= end:
-            cpu.prefetch(next_source + lines[fetched >> f.FRACTION])
+            cpu.prefetch(next_source + words(lines)[fetched >> f.FRACTION])
             fetched += rate
             if stream:
                 cpu.stream_line(line, line + back)
@@ -122,10 +122,35 @@ def _locate(table: int, counters: Any, source: int, target: int) -> tuple[int, i
     return words(table)[f.SHAPES] + 8 * f.SHAPE_LENGTH * shape, source, target
 
 
+@_inline
+def _copy_strip(
+    table: int, work: int, record: int, source: int, target: int, overlapping: Any, ahead: Any
+) -> None:
+    """Move and write a strip, and prefetch its share of the next tile; see `_write`."""
+    shape, route, stream = words(record), words(table)[f.ROUTE], words(table)[f.STREAM]
+    next_source, lines, line_count = ahead
+    if route != f.DIRECT:
+        for run in range(min(_RUNS_AHEAD, shape[f.RUNS + 1])):
+            soon = target + words(shape[f.RUNS])[2 * run + 1]
+            _prefetch_ends(soon, shape[f.RUN_BYTES], overlapping)
+    fetched = 0
+    if route != f.UNMOVED:
+        # Half of the lines are prefetched during the move, and half during the write.
+        share = (line_count << f.FRACTION) >> (route == f.STAGED)
+        rate = min(share // shape[f.MOVE_STEPS], shape[f.MOVE_FETCHES] << f.FRACTION)
+        stage = work + f.STAGE if route == f.STAGED else target
+        cpu.move(shape[f.MOVER], record, source, stage, next_source, lines, rate)
+        source, fetched = stage, rate * shape[f.MOVE_STEPS] >> f.FRACTION
+    if route != f.DIRECT:
+        fetched = _write(shape, target, source, stream, overlapping, ahead, fetched)
+    for line in range(fetched, line_count):
+        cpu.prefetch(next_source + words(lines)[line])
+
+
 @numba.njit(error_model="numpy", no_cpython_wrapper=True)
 def _copy_tiles(table: int, work: int, source: int, target: int, first: int, last: int) -> None:
     head, counters = words(table), words(work)
-    route, overlap = head[f.ROUTE], head[f.OVERLAP_LOOP]
+    overlap = head[f.OVERLAP_LOOP]
     source += head[f.SOURCE_ORIGIN]
     target += head[f.TARGET_ORIGIN]
     rest = first
@@ -150,23 +175,13 @@ def _copy_tiles(table: int, work: int, source: int, target: int, first: int, las
         next_source, lines = following[1], words(following[0])[f.LINES]
         line_count = words(following[0])[f.LINES + 1] if tile + 1 < last else 0
 
-        if route != f.DIRECT:
-            for run in range(min(_RUNS_AHEAD, shape[f.RUNS + 1])):
-                soon = into + words(shape[f.RUNS])[2 * run + 1]
-                _prefetch_ends(soon, shape[f.RUN_BYTES], overlapping)
-        fetched = 0
-        if route != f.UNMOVED:
-            # Half of the next tile is prefetched during the move, and half during the write.
-            share = (line_count << f.FRACTION) >> (route == f.STAGED)
-            rate = min(share // shape[f.MOVE_STEPS], shape[f.MOVE_FETCHES] << f.FRACTION)
-            stage = work + f.STAGE if route == f.STAGED else into
-            cpu.move(shape[f.MOVER], record, taken, stage, next_source, lines, rate)
-            taken, fetched = stage, rate * shape[f.MOVE_STEPS] >> f.FRACTION
-        if route != f.DIRECT:
-            ahead = (next_source, words(lines), line_count)
-            fetched = _write(shape, into, taken, head[f.STREAM], overlapping, ahead, fetched)
-        for line in range(fetched, line_count):
-            cpu.prefetch(next_source + words(lines)[line])
+        strips, count, fetched = words(shape[f.STRIPS]), shape[f.STRIPS + 1], 0
+        for strip in range(count):
+            due = line_count * (strip + 1) // count
+            ahead = (next_source, lines + 8 * fetched, due - fetched)
+            part, start, place = strips[3 * strip], strips[3 * strip + 1], strips[3 * strip + 2]
+            _copy_strip(table, work, part, taken + start, into + place, overlapping, ahead)
+            fetched = due
 
 
 def run_tiles(table: int, work: int, source: int, target: int, shared: int, role: int) -> int:

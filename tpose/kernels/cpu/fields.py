@@ -1,10 +1,11 @@
 """The layout of the tables of 64-bit integers through which a tiling reaches the compiled code.
 
-A *tile* is a small box of the array. A mover takes it from the source to a *staging buffer*, where
-it lies in the target's order, and the driver writes it from there in long runs. The other two
-values of `ROUTE` skip one of these steps. All tiles have one shape, except that the last along an
-axis may be smaller. Each shape has a record, which points to lists of byte offsets from the tile's
-first item. A *band* is a row of microtiles that share their source rows.
+A *tile* is a small box of the array, which is prefetched as a whole and copied in one or more
+*strips*. A mover takes a strip from the source to a *staging buffer*, where it lies in the target's
+order, and the driver writes it from there in long runs. The other two values of `ROUTE` skip one of
+these steps. All tiles have one shape, except that the last along an axis may be smaller. Each shape
+of tile or strip has a record, which points to lists of byte offsets from its first item. A *band*
+is a row of microtiles that share their source rows.
 
 A cache line that is written in part has to be read first. So tiles may *overlap* along the target's
 runs. Say that a run starts at address 20, and that tiles are 512 bytes apart. Each then takes 576
@@ -35,17 +36,21 @@ LAST_SHAPE = 3  # what its last step adds to the number of the tile's record
 FIRST_SHAPE = 4  # and what its first step adds
 LOOP_LENGTH = 5
 
-# The record of a shape. A list takes two fields: its address, then how many entries it has.
+# The record of a tile. A list takes two fields: its address, then how many entries it has.
+LINES = 0  # the source's cache lines, to prefetch
+STRIPS = 2  # for each strip: the address of its record, and its source and target offsets
+SHAPE_LENGTH = 4
+
+# The record of a strip.
 MOVER = 0  # address of the function
 SIZE = 1  # bytes in an item
 ROWS = 2  # for each band: its target offset, then the source offset of each row
 COLUMNS = 4  # for each microtile of a band: its source offset, then each column's target offset
 RUNS = 6  # for each run: where it is taken from, and where it goes
-LINES = 8  # the source's cache lines, to prefetch
-RUN_BYTES = 10  # with the overlap, if there is one
-MOVE_STEPS = 11  # how often the mover prefetches
-MOVE_FETCHES = 12  # how many lines at most, each time
-SHAPE_LENGTH = 13
+RUN_BYTES = 8  # with the overlap, if there is one
+MOVE_STEPS = 9  # how often the mover prefetches
+MOVE_FETCHES = 10  # how many lines at most, each time
+STRIP_LENGTH = 11
 
 # What the threads of one copy share.
 NEXT_TILE, DONE_TILES, THREADS = 0, 1, 2

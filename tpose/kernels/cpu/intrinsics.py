@@ -63,6 +63,14 @@ def prefetch(builder: Any, address: Any) -> None:
     emit.prefetch(builder, builder.inttoptr(address, BYTES))
 
 
+@_intrinsic(types.void)
+def prefetch_to_write(builder: Any, address: Any) -> None:
+    """Prefetch a cache line that an ordinary store is about to change."""
+    # The three constants say: for writing, into the level 1 cache, as data.
+    line = builder.inttoptr(address, BYTES)
+    emit.call(builder, "llvm.prefetch.p0", emit.VOID, line, I32(1), I32(3), I32(1))
+
+
 def _fence(builder: Any) -> None:
     if _X86:  # elsewhere, non-temporal stores are ordered like any others
         emit.call(builder, "llvm.x86.sse.sfence", emit.VOID)

@@ -1,4 +1,4 @@
-"""The *movers*: vector code that permutes a tile, generated as LLVM IR.
+"""The *movers*: vector code that permutes a strip of a tile, generated as LLVM IR.
 
 Loops over single items do not vectorise into a transpose, so the shuffles are spelled out, once,
 for any item size and microtile. LLVM lowers them to SSE, AVX or NEON alike. A mover takes
@@ -21,7 +21,7 @@ from tpose.kernels.cpu.emit import BYTES, I8, I32, I64, at, call, load, loop, pr
 from tpose.kernels.cpu.microtiles import FEW, LANE, VECTOR, Microtile, padded, pieces
 from tpose.kernels.cpu.shuffles import gather, pick, shuffle
 
-# The tile's record, source and target; the next tile's source and lines; lines to a step.
+# The strip's record, source and target; the next tile's source and lines; lines to a step.
 MOVER_TYPE = ir.FunctionType(ir.VoidType(), [BYTES] * 5 + [I64])
 
 # Row offsets that stay in registers. More are looked up again, which is as fast as a spill.

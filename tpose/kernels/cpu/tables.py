@@ -13,12 +13,12 @@ from tpose.core.box import Array
 from tpose.core.collapse import Axis
 from tpose.core.sizes import ceil_div
 from tpose.kernels.cpu import fields as f
-from tpose.kernels.cpu import microtiles
+from tpose.kernels.cpu import microtiles, strips
 from tpose.kernels.cpu.tiling import Cut, Tiling, source_run
 
 _ORIGIN = np.zeros(1, np.int64)
 _LONG_BAND = 512  # microtiles; past this, the shorter list grows, so that neither is huge
-_FEWEST_STREAMS, _MOST_STREAMS = 8, 16
+_STREAMS = 4  # places in a tile that the prefetch takes turns among
 _ARRAY_BYTES = 256  # what Python and NumPy add to a list
 
 
@@ -70,11 +70,10 @@ class Table:
 
     def _shape(self, chosen: Sequence[int]) -> list[int]:
         """Build the record of one shape of tile. `chosen` picks from each cut's `extents`."""
-        size, cuts, inside, route, *_ = self._tiling
+        size, cuts, inside, route, stream, _ = self._tiling
         box = [Axis(cut.extents[n], *cut.axis[1:]) for cut, n in zip(cuts, chosen, strict=True)]
         run, outer = box[:inside], box[inside:]
         record = [0] * f.SHAPE_LENGTH
-        record[f.SIZE], record[f.RUN_BYTES] = size, microtiles.length(run) * size
         needed = range(microtiles.length(run))  # the items of a run that the tile writes
         if run and (cut := cuts[inside - 1]).overlap:
             start, stop = cut.written(chosen[inside - 1])
@@ -82,6 +81,26 @@ class Table:
 
         record[f.LINES], listed = self._keep(_lines(run, outer, needed, size))
         record[f.LINES + 1] = listed - f.SPARE_LINES
+        is_cut = route == f.STAGED and stream
+        parts = strips.cut(run, outer, size) if is_cut else strips.whole(run, outer)
+        entries = np.concatenate([self._strips(part, needed) for part in parts])
+        record[f.STRIPS], record[f.STRIPS + 1] = self._keep(entries)
+        return record
+
+    def _strips(self, part: strips.Strips, needed: range) -> Array:
+        """The entries for strips of one shape, which point to one record."""
+        address, _ = self._keep(self._strip(part.run, part.outer, needed))
+        entries = np.empty((microtiles.length(part.repeats), 3), np.int64)
+        entries[:, 0] = address
+        entries[:, 1] = part.origin[0] + _offsets(part.repeats, "source")
+        entries[:, 2] = part.origin[1] + _offsets(part.repeats, "target")
+        return entries
+
+    def _strip(self, run: list[Axis], outer: list[Axis], needed: range) -> list[int]:
+        """Build the record of one shape of strip."""
+        size, route = self._tiling.size, self._tiling.route
+        record = [0] * f.STRIP_LENGTH
+        record[f.SIZE], record[f.RUN_BYTES] = size, microtiles.length(run) * size
         placed = _in_staging_buffer(outer, record[f.RUN_BYTES]) if route == f.STAGED else outer
         # In the buffer, the first needed item starts a line, so that no store straddles two.
         shift = -needed.start * size % f.LINE if route == f.STAGED else 0
@@ -198,7 +217,7 @@ def _in_staging_buffer(axes: Sequence[Axis], run: int) -> list[Axis]:
         placed.append(Axis(axis.extent, axis.source, pitch))
         pitch *= axis.extent
     if pitch + f.LINE > f.STAGE_BYTES:
-        raise AssertionError("a tile is larger than the staging buffer")
+        raise AssertionError("a strip is larger than the staging buffer")
     return placed
 
 
@@ -219,12 +238,10 @@ def _lines(run: list[Axis], outer: list[Axis], needed: range, size: int) -> Arra
 def _interleaved(runs: Array) -> Array:
     """The lines of some runs, in an order that takes turns among several places.
 
-    The processor's own prefetcher follows each page that is read in sequence. With many pages under
-    way at once, an Intel core fetches up to half again as much as it does run by run.
+    The processor's own prefetcher follows each page that is read in sequence. With a few pages
+    under way at once, an Intel core fetches up to half again as much as it does run by run. The
+    places lie far apart, since two within one page would upset its sequence.
     """
-    if len(runs) >= _FEWEST_STREAMS:
-        groups = np.array_split(runs, ceil_div(len(runs), _MOST_STREAMS))
-        return np.concatenate([group.T.ravel() for group in groups])
     lines = runs.ravel()
-    even = len(lines) - len(lines) % _FEWEST_STREAMS
-    return np.concatenate([lines[:even].reshape(_FEWEST_STREAMS, -1).T.ravel(), lines[even:]])
+    even = len(lines) - len(lines) % _STREAMS
+    return np.concatenate([lines[:even].reshape(_STREAMS, -1).T.ravel(), lines[even:]])

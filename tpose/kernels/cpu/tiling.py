@@ -15,8 +15,10 @@ from tpose.kernels.cpu.microtiles import VECTOR
 
 # The bytes that a tile's runs aim at, in the source and in the target. Each item of a target's
 # run comes from another row of the source, and an Intel core that waits for memory slows down by a
-# third once it reads more than 64 rows at a time. So a large copy has shorter runs in the target.
-_RUNS_IN_CACHE, _RUNS_IN_MEMORY = (256, 512), (512, 256)
+# third once it reads more than 64 rows at a time. So a large copy has shorter runs in the target,
+# and shorter still where its rows would evict each other.
+_RUNS_IN_CACHE, _RUNS_IN_MEMORY, _RUNS_IF_CROWDED = (256, 512), (1024, 256), (1024, 128)
+_WAY_BYTES, _FREE_WAYS = 128 << 10, 8  # of a level 2 cache of 2 MiB, half of which a tile may take
 _TILE_BYTES = 12 << 10  # runs grow until a tile is this large
 _SLACK = 2  # a run may be this many times its goal, if it then takes all of an axis
 _LONG_ITEM = 1024  # past this, an item is a run of its own and needs no staging buffer
@@ -83,7 +85,9 @@ def tile(
     size, axes = copy.itemsize, copy.axes[::-1]
     if unmoved := size > _LONG_ITEM or not axes:
         size, axes = 1, (Axis(size, 1, 1), *axes)
-    cuts = [Cut(*pair) for pair in zip(axes, _tile_extents(axes, size, stream), strict=True)]
+    cuts = _cuts(axes, size, stream, _RUNS_IN_MEMORY if stream else _RUNS_IN_CACHE)
+    if stream and _rows_are_crowded(cuts):
+        cuts = _cuts(axes, size, stream, _RUNS_IF_CROWDED)
 
     run, inside = size, 0
     for cut in cuts:
@@ -120,7 +124,22 @@ def source_run(axes: Sequence[Axis], size: int) -> tuple[list[Axis], int]:
     return found, size
 
 
-def _tile_extents(axes: Sequence[Axis], size: int, stream: bool) -> list[int]:
+def _rows_are_crowded(cuts: Sequence[Cut]) -> bool:
+    """Whether a tile's source rows would evict each other from the level 2 cache.
+
+    Addresses that lie a multiple of a way's size apart share a set, so this befalls strides with a
+    large power of two in them: 256 rows that are 16 KiB apart use only 8 sets.
+    """
+    spacings = [(math.gcd(cut.axis.source, _WAY_BYTES), cut.step) for cut in cuts]
+    rows = 1
+    for spacing, count in sorted(spacings, reverse=True):
+        rows *= count
+        if rows * spacing > _FREE_WAYS * _WAY_BYTES:
+            return True
+    return False
+
+
+def _cuts(axes: Sequence[Axis], size: int, stream: bool, goals: tuple[int, int]) -> list[Cut]:
     """A tile's extent along each axis. An axis that is fast on both sides serves both runs."""
     by_target = range(len(axes))
     by_source = sorted(by_target, key=lambda index: abs(axes[index].source))
@@ -128,13 +147,13 @@ def _tile_extents(axes: Sequence[Axis], size: int, stream: bool) -> list[int]:
     target_unit = _unit(axis.target for axis in axes)
     # The gaps of a stepped source are fetched along with its items.
     fetched = max(size, min(abs(axes[by_source[0]].source), f.LINE))
-    source_goal, target_goal = _RUNS_IN_MEMORY if stream else _RUNS_IN_CACHE
+    source_goal, target_goal = goals
     while True:
         for_source = _reach(axes, by_source, fetched, source_goal, source_unit)
         for_target = _reach(axes, by_target, size, target_goal, target_unit)
         steps = list(map(max, for_source, for_target))
         if math.prod(steps) * size >= _TILE_BYTES or target_goal > _TILE_BYTES:
-            return steps
+            return list(map(Cut, axes, steps))
         if source_goal <= target_goal * (4 if stream else 1):
             source_goal *= 2
         else:
@@ -149,7 +168,7 @@ def _reach(
     for index in order:
         extent = axes[index].extent
         if extent * size > goal * _SLACK:
-            wanted = max(1, round(goal / size))
+            wanted = ceil_div(goal, size)
             whole = unit // math.gcd(size, unit)
             whole = whole if whole <= wanted else 1
             even = even_step(extent, wanted)
