@@ -88,6 +88,14 @@ def test_tiles_are_copied_in_strips(shape, axes, size, shapes, is_run_cut):
         check_copy(KERNELS["streaming"], shape, axes, size, seed, odd_source=seed % 2 == 1)
 
 
+def test_the_contract_holds_where_a_far_target_is_staged_with_ordinary_stores():
+    layout = (1635, 1373), (2, 3270), (2746, 2), 2
+    routes = [tiling.tile(*layout, stream=False, phase=None, is_far=far).route for far in (0, 1)]
+    assert routes == [fields.DIRECT, fields.STAGED]
+    for seed in range(5):
+        check_copy(KERNELS["cached"], (3373, 4635), (1, 0), 2, seed, odd_target=seed > 2)
+
+
 def test_a_tile_has_fewer_rows_where_they_would_evict_each_other():
     rows = [_tiling((9000, width), (1, 0), 4).cuts[0].step for width in (8192, 8208)]
     assert rows == [32, 64]

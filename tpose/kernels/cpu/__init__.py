@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import sys
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ the target's next reader finds it there.
 THREAD_BYTES = 1 << 20
 """The least work that repays waking a thread."""
 
+_LEVEL_2_BYTES = 1536 << 10  # about what a core of an Intel server has
 _CACHE_BYTES = 4 << 20  # of tables, which are cached because the same shapes recur
 _table_sizes: list[int] = []
 
@@ -97,7 +99,9 @@ def table(
     """The tiles of a copy, as the driver reads them; see `tiling.tile`."""
     from tpose.kernels.cpu import native, tables, tiling
 
-    tiles = tiling.tile(shape, source, target, itemsize, stream=stream, phase=phase)
+    nbytes = math.prod(shape) * itemsize
+    is_far = nbytes > _LEVEL_2_BYTES and not _stays_in_cache(nbytes)
+    tiles = tiling.tile(shape, source, target, itemsize, stream=stream, phase=phase, is_far=is_far)
     made = tables.Table(tiles, native.mover)
     _table_sizes.append(made.nbytes)
     if sum(_table_sizes) > _CACHE_BYTES:

@@ -26,6 +26,7 @@ _LEAST_SHARE, _MOST_SHARE = 128 << 10, 16 << 20  # bytes that a thread claims at
 _TURN = 256 << 20  # bytes after which the caller gets a turn, to see signals
 _SPIN_LIMIT = 200_000  # polls of the other threads' progress, in less time than one sleep
 _RUNS_AHEAD = 4  # runs by which the prefetch of a run's partial lines leads its writing
+_STORES_AHEAD = 2  # the same for all of its lines, where they are written through the cache
 _LARGEST_TRANSFER = 1 << 30  # macOS refuses a read or a write of 2 GiB
 
 
@@ -82,6 +83,7 @@ def _write(
         into = target + runs[2 * run + 1]
         back = source + runs[2 * run] - into
         end = into + length
+        later = runs[2 * min(run + _STORES_AHEAD, count - 1) + 1] - runs[2 * run + 1]
         if before_another:
             end = (into + step + f.LINE - 1) & -f.LINE
         if not (after_another and before_another) and run + _RUNS_AHEAD < count:
@@ -96,6 +98,7 @@ def _write(
             if stream:
                 cpu.stream_line(line, line + back)
             else:
+                cpu.prefetch_to_write(line + later)
                 cpu.copy_line(line, line + back)
             line += f.LINE
         _copy_short(line, line + back, end - line)

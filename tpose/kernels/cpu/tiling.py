@@ -23,6 +23,7 @@ _TILE_BYTES = 12 << 10  # runs grow until a tile is this large
 _SLACK = 2  # a run may be this many times its goal, if it then takes all of an axis
 _LONG_ITEM = 1024  # past this, an item is a run of its own and needs no staging buffer
 _LONG_RUN = 4096  # past this, the lines that a run shares with others cost next to nothing
+_FOLLOWED_RUNS = 16  # runs of the target that the processor prefetches by itself
 _MOST_OVERLAP = 192  # bytes that cost as much to move twice as those lines do
 
 
@@ -71,11 +72,19 @@ class Tiling(NamedTuple):
 
 
 def tile(
-    shape: Shape, source: Shape, target: Shape, itemsize: int, *, stream: bool, phase: int | None
+    shape: Shape,
+    source: Shape,
+    target: Shape,
+    itemsize: int,
+    *,
+    stream: bool,
+    phase: int | None,
+    is_far: bool = False,
 ) -> Tiling:
     """The tiles of a copy between these strides. `stream` asks for non-temporal stores.
 
-    `phase` is the target's address modulo the size of a cache line, if that is known.
+    `phase` is the target's address modulo the size of a cache line, if that is known. `is_far`
+    says that the target lies beyond the fast caches, so that its lines are worth prefetching.
     """
     # An axis that runs backwards in the target is walked from its other end.
     signs = [-1 if stride < 0 else 1 for stride in target]
@@ -97,9 +106,10 @@ def tile(
         if cut.tiles > 1:
             break
 
+    is_scattered = is_far and math.prod(cut.step for cut in cuts[inside:]) > _FOLLOWED_RUNS
     if unmoved:
         route = f.UNMOVED
-    elif run >= 2 * f.LINE and (stream or _runs_collide(cuts)):
+    elif run >= 2 * f.LINE and (stream or is_scattered or _runs_collide(cuts)):
         route = f.STAGED
     else:
         return Tiling(size, tuple(cuts), inside, f.DIRECT, False, origin)
