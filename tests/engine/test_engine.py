@@ -9,12 +9,12 @@ import pytest
 
 import tpose
 from tests.support import PASSES, assert_same, contents, random_array
+from tpose.arrays import contiguous
+from tpose.arrays.contiguous import FileReader, FileWriter
 from tpose.engine import compare as verify
 from tpose.engine import scheduler
 from tpose.job import tuning
 from tpose.planning import costs
-from tpose.storage import contiguous
-from tpose.storage.contiguous import FileReader, FileWriter
 from tpose.storage.files import File
 
 

@@ -10,12 +10,12 @@ import pytest
 
 import tpose
 from tests.support import assert_same, random_array
+from tpose.arrays import contiguous
+from tpose.arrays.contiguous import StreamReader
 from tpose.core.access import Workspace
 from tpose.core.box import whole
 from tpose.core.model import ArrayInfo
 from tpose.engine import scheduler
-from tpose.storage import contiguous
-from tpose.storage.contiguous import StreamReader
 
 ARRAY = random_array((64, 128, 128))
 

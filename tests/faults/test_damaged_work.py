@@ -15,7 +15,7 @@ from tpose.engine import journal
 from tpose.engine.scratch import Scratch
 from tpose.executors import local
 from tpose.job import write
-from tpose.storage.staging import LocalStaging
+from tpose.publish.staging import LocalStaging
 
 ARRAY, AXES = random_array((120, 120, 120), "u4"), (2, 0, 1)
 CHUNKS = {"chunks": "20,30,60", "compress": "none"}

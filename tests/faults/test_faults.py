@@ -12,7 +12,7 @@ import tpose
 from tests.faults.victim import small_plans, strike
 from tests.formats.oracles import ORACLES, Oracle
 from tests.support import assert_same, contents, random_array, raw
-from tpose.storage.contiguous import FileReader
+from tpose.arrays.contiguous import FileReader
 
 AXES, ARRAY = (2, 0, 1), random_array((100, 100, 100), "u4")
 OLD = np.eye(3, dtype="u4")

@@ -13,7 +13,7 @@ from tests.faults.test_resume import interrupt
 from tests.faults.victim import small_plans
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, contents, random_array
-from tpose.storage import staging
+from tpose.publish import staging
 
 ARRAY, AXES = random_array((100, 100, 100), "u4"), (2, 0, 1)
 CHUNKS = {"chunks": "10,20,50", "compress": "none"}

@@ -11,10 +11,10 @@ import tpose
 from tests.faults.victim import small_plans, usual_plans
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, random_array
+from tpose.arrays.contiguous import FileReader
 from tpose.engine.journal import Journal
 from tpose.engine.units import Units
-from tpose.storage import staging
-from tpose.storage.contiguous import FileReader
+from tpose.publish import staging
 
 ARRAY = random_array((150, 150, 150), "u4")
 JOB = ["in.npy", "out.zarr", "-a", "2,0,1", "--chunks", "10,30,50", "--compress", "none"]

@@ -18,9 +18,9 @@ from tests.faults.test_resume import interrupt
 from tests.faults.victim import small_plans, strike
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, random_array
+from tpose.arrays.contiguous import FileReader
 from tpose.formats.zarr import remote_staging
-from tpose.storage import local_claims
-from tpose.storage.contiguous import FileReader
+from tpose.publish import local_claims
 
 FIRST, AXES = random_array((100, 100, 100), "u4"), (2, 0, 1)
 SECOND = ~FIRST

@@ -10,7 +10,7 @@ import tpose
 from tests.support import PASSES
 from tpose.engine.scheduler import Pace
 from tpose.job import tuning
-from tpose.storage.staging import LocalStaging
+from tpose.publish.staging import LocalStaging
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(

@@ -78,7 +78,7 @@ def only_batches(monkeypatch):
         raise AssertionError("a chunk was handled one by one")
 
     monkeypatch.setattr(codecs, "decode", refuse)
-    monkeypatch.setattr("tpose.storage.chunked.ChunkWriter.write", refuse)
+    monkeypatch.setattr("tpose.arrays.chunked.ChunkWriter.write", refuse)
 
 
 def patchy(dtype="u4", shape=SHAPE):

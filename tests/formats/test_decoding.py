@@ -17,8 +17,8 @@ from zarr import codecs as z
 
 import tpose
 from tests.support import assert_same, random_array
+from tpose.arrays.chunked import report_as_damaged
 from tpose.storage import codecs
-from tpose.storage.chunked import report_as_damaged
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("either_chunk_path")]
 

@@ -16,7 +16,8 @@ import pytest
 import tpose
 from tests.formats.oracles import load_zarr
 from tests.support import assert_same, random_array
-from tpose.storage import staging, syscalls
+from tpose.publish import staging
+from tpose.storage import syscalls
 from tpose.storage.files import File
 
 ARRAY = random_array((600, 700), "u4")

@@ -17,7 +17,8 @@ import tpose
 from benchmarks.harness import measure
 from tests.formats.oracles import load_zarr
 from tests.support import PADDED, TPOSE, assert_same, contents, random_array
-from tpose.storage import codecs, staging
+from tpose.publish import staging
+from tpose.storage import codecs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

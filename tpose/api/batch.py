@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from tpose.api.reports import Plan, Report
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.job.batch.outcome import FolderOutcome
 from tpose.text import folders, tables
 
 T = TypeVar("T", Plan, Report)
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch(FolderOutcome[T]):
     """What a job with `target_folder` or `recursive` did, or would do.
 

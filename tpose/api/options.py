@@ -17,7 +17,7 @@ from tpose.core import machine
 from tpose.core.errors import UsageError, brief
 from tpose.core.sizes import GIB, parse_size
 from tpose.datasets.request import Request
-from tpose.datasets.rules import parse_rules
+from tpose.datasets.select.rules import parse_rules
 from tpose.formats.headerless import parse_reading
 from tpose.job import tuning
 from tpose.job.options import Options

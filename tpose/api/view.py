@@ -21,13 +21,13 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Names, join
-from tpose.datasets import conventions
-from tpose.datasets.choice import check_readable, only_array
+from tpose.datasets.select.named_arrays import check_readable, only_array
 from tpose.engine.gather import Picks, Take, gather, take_target
 from tpose.engine.indexing import split_key
 from tpose.formats.base import Reading
 from tpose.formats.headerless import parse_reading
 from tpose.kernels import SMALL_JOB, Host
+from tpose.metadata import conventions
 from tpose.storage.locations import Location
 
 

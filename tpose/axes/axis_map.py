@@ -13,7 +13,7 @@ on an array of shape (10, 3, 32):
 A cut by the name of a part, as `--slice p=:2`, takes positions that no `range` can express. It goes
 into `part_cuts`, and `factors` then has the lengths that it leaves: (8, 2).
 
-A reader is wrapped to select and split, and a writer to merge (see `engine/mapped.py`). So the
+A reader is wrapped to select and split, and a writer to merge (see `arrays/indexed.py`). So the
 planner, the scheduler and the kernels see nothing but a permutation of the parts.
 """
 

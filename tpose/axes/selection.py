@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NoReturn
 
 from tpose.axes.axis_map import AxisMap
@@ -15,13 +15,14 @@ from tpose.axes.pattern import Parts, Pattern
 from tpose.axes.reshape import Fail, expanded, part_lengths
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, Names
 
 Index = list[range | int | None]
 """As in NumPy: an integer drops its axis, and None adds one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """The array that is cut. Messages call it `label`."""
 
@@ -63,7 +64,7 @@ class Subject:
         return int(cut.axis) % (rank + isinstance(cut.take, NewAxis))
 
 
-@dataclass(frozen=True)
+@frozen
 class Placed:
     """A cut on one axis of one array, or on one of the `parts` that a pattern splits it into."""
 

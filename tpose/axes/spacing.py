@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from tpose.axes.words import token
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import MAX_RANK
 
@@ -22,7 +22,7 @@ _ITEM = re.compile(
 _EXAMPLE = "Write it like z=2um,y=0.5um,x=0.5um, with a name or a number for each axis."
 
 
-@dataclass(frozen=True)
+@frozen
 class Spacing:
     """The distance between the samples along one of the source's axes."""
 

@@ -7,16 +7,17 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from tpose import formats
 from tpose.cli.messages import complain, show, show_json, warn
 from tpose.core.errors import ClosedPipeError, TposeError, UsageError, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, leaf, parent
-from tpose.datasets.arrangement import has_no_metadata
 from tpose.datasets.extents import Extent, extents
 from tpose.datasets.globs import source_locations
+from tpose.datasets.select.axis_maps import has_no_metadata
 from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.storage.locations import Location
@@ -81,7 +82,7 @@ def _read(location: Location, reading: Reading) -> Contents:
         return Contents(str(location), source.dataset, found, tuple(warnings))
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     """What `--info` has read of a source."""
 
@@ -95,7 +96,7 @@ class Contents:
         """With the axis names and voxel sizes that are recorded beside the arrays, as in OME."""
         if has_no_metadata(self.dataset):
             return self.dataset
-        from tpose.datasets import conventions
+        from tpose.metadata import conventions
 
         return conventions.with_names(self.dataset)
 

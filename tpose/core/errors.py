@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Callable
 from typing import Any
 
 from tpose.core.quoted import note_quoted
+
+Warn = Callable[[str], None]
+"""Takes the text of a warning."""
 
 
 class TposeError(Exception):

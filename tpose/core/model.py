@@ -6,8 +6,9 @@ Every source becomes a `Dataset`, and every target is written from one. A `.npy`
 
 from __future__ import annotations
 
+import abc
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -57,6 +58,19 @@ class Details:
     def retyped(self) -> Details | None:
         """What still holds for an array whose items have got another type, as by `--unpack`."""
         return None
+
+
+class InStore(Details, abc.ABC):
+    """The details of a node that was taken out of a store, whose groups may describe it."""
+
+    @property
+    @abc.abstractmethod
+    def stored_rank(self) -> int:
+        """The number of axes that the array has in its store."""
+
+    @abc.abstractmethod
+    def groups_above(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The node's path within each group that holds it, and that group's attributes."""
 
 
 @frozen

@@ -10,7 +10,7 @@ from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.sizes import KIB
 from tpose.datasets.request import Request
-from tpose.datasets.rules import axis_names
+from tpose.datasets.select.rules import axis_names
 from tpose.storage.options import Storage, usual_chunks
 
 # A chunk that a cut has shrunk below both of these is not worth inheriting.
@@ -90,7 +90,7 @@ def _whole_parts(lengths: Shape, chunk: int) -> int:
 
 def _fragmented_coordinates(dataset: Dataset) -> set[str]:
     """The coordinates with many tiny chunks, as after a join: one for each day's two bounds."""
-    from tpose.datasets import conventions
+    from tpose.metadata import conventions
 
     coordinates = conventions.coordinates(dataset)
     return {

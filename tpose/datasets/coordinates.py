@@ -6,7 +6,6 @@ import bisect
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,18 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import Workspace
 from tpose.core.box import Array, whole
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
 from tpose.core.model import leaf, opaque
-from tpose.datasets.dates import Calendar, calendar_of
 from tpose.formats.base import Source
 from tpose.kernels import reference
+from tpose.metadata.cf.dates import Calendar, calendar_of
 
 _BLOCK = 1 << 18  # values that are read at once
 _LONGITUDE = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Coordinate:
     """The values along one axis."""
 

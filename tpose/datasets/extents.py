@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tpose.core.access import Workspace
-from tpose.core.errors import TposeError
+from tpose.core.errors import TposeError, Warn
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, leaf, opaque
 from tpose.core.sizes import MIB
-from tpose.formats.base import Source, Warn
+from tpose.formats.base import Source
 from tpose.kernels import reference
 
 _LARGEST_CHUNK = 64 * MIB  # to decode for the sake of one value
 
 
-@dataclass(frozen=True)
+@frozen
 class Extent:
     """The two ends of a coordinate, unpacked, as `--range` takes them."""
 
@@ -42,14 +42,14 @@ def extents(source: Source, warn: Warn) -> dict[str, Extent]:
 def _coordinates(dataset: Dataset) -> list[str]:
     own = {path for path, info in dataset.arrays.items() if info.names == (leaf(path),)}
     if len(dataset.arrays) > 1:
-        from tpose.datasets.shared_axes import SharedAxes
+        from tpose.datasets.select.shared_axes import SharedAxes
 
         own |= set(filter(SharedAxes(dataset).describes, dataset.arrays))
     return [path for path in dataset.arrays if path in own]
 
 
 def _extent(source: Source, path: str, info: ArrayInfo) -> Extent:
-    from tpose.datasets.dates import calendar_of
+    from tpose.metadata.cf.dates import calendar_of
 
     reader, work = source.reader(path), Workspace(reference.copy)
     stored = np.empty((2, *[1] * info.ndim), opaque(info.dtype))

@@ -9,7 +9,7 @@ from tpose.axes.cuts import Cut
 from tpose.axes.parse import Order
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
-from tpose.datasets.rules import Rule
+from tpose.datasets.select.rules import Rule
 from tpose.storage.options import Storage
 
 if TYPE_CHECKING:

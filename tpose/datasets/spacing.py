@@ -17,8 +17,8 @@ from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset
-from tpose.datasets.conventions.protocol import Change
 from tpose.datasets.request import Request
+from tpose.metadata.protocol import Change
 
 
 def with_spacing(

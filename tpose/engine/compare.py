@@ -12,7 +12,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, Reader, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, size_of, slab
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, ceil_div
 from tpose.engine.units import Partition, Units
 from tpose.kernels import reference
@@ -101,7 +102,7 @@ def first_difference(
     return next((i for box in suspects if (i := comparison.difference(box)) is not None), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Side:
     """The source or the target, seen in the source's axes."""
 
@@ -134,7 +135,7 @@ class _Side:
         return values
 
 
-@dataclass(frozen=True)
+@frozen
 class _Comparison:
     """Finds where two arrays differ. Boxes and shapes are in the source's axes."""
 

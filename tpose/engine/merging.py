@@ -13,12 +13,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from tpose.arrays.indexed import grain
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import Access, Inventory, Reader, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, flat_boxes, part, shape_of, whole
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
-from tpose.engine.mapped import grain
 
 _LONGEST_SPREAD = 1 << 21  # items
 _MOST_READS = 32  # of one stored chunk; beyond that, a larger cap or other chunks are the remedy

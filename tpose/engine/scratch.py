@@ -18,6 +18,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from tpose.arrays.contiguous import Extent
 from tpose.core.access import Access, Reader, Workspace, Writer
 from tpose.core.box import (
     Array,
@@ -35,7 +36,6 @@ from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB
 from tpose.engine.units import Partition, Units
 from tpose.planning.passes import Pass
-from tpose.storage.contiguous import Extent
 from tpose.storage.files import File
 
 _CHECKSUM = 4  # bytes

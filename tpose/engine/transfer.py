@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tpose.arrays.indexed import parts_reader
+from tpose.arrays.views import repacked
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, opaque
-from tpose.datasets.views import repacked
-from tpose.engine.mapped import parts_reader
 from tpose.engine.merging import Merge, MergingReader, merging_writer
 from tpose.engine.scheduler import Route
 from tpose.engine.scratch import Scratch

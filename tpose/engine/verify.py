@@ -12,15 +12,15 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from tpose.arrays.indexed import CoverReader, view_of, with_new_axes
+from tpose.arrays.views import repacked
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Reader
 from tpose.core.box import Box, Shape
 from tpose.core.model import ArrayInfo, opaque
-from tpose.datasets.views import repacked
 from tpose.engine.compare import first_difference, least_memory
 from tpose.engine.gather import GatheringReader
-from tpose.engine.mapped import CoverReader, view_of, with_new_axes
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Source
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
@@ -17,10 +18,10 @@ from tpose.datasets.sources import Sources
 from tpose.engine.scheduler import Route, Watch
 from tpose.engine.scratch import Scratch
 from tpose.engine.transfer import Transfer
-from tpose.formats.base import Format, Warn
+from tpose.formats.base import Format
 from tpose.planning.planner import Budget
+from tpose.publish.place import Place
 from tpose.storage.locations import Location
-from tpose.storage.place import Place
 
 SLACK = 20 * MIB
 """Memory for the progress bar, the threads' stacks, and what the allocator keeps."""

@@ -15,17 +15,17 @@ from typing import Any
 
 from tpose import __version__, kernels
 from tpose.core.box import size_of
-from tpose.core.errors import TposeError, UsageError, brief, os_errors
+from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.datasets.sources import Sources
 from tpose.engine.scheduler import Watch
 from tpose.executors import worker
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
-from tpose.formats.base import Format, StoreFormat, Warn
+from tpose.formats.base import Format, StoreFormat
 from tpose.planning.planner import Budget
+from tpose.publish.place import Place
 from tpose.storage.locations import Location
-from tpose.storage.place import Place
 
 _WORKER_IMPORTS = 48 * MIB  # h5py, zarr and the codecs
 # Bytes in one task: enough to hide Dask's overhead, and few enough to repeat if a worker dies.

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tpose import kernels
+from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, ceil_div, memory_option
 from tpose.engine.scheduler import Pace, Watch, run_pass
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
-from tpose.formats.base import Warn
 from tpose.planning.planner import Budget
 
 _LEAST_FOR_BLOCKS = 8 * MIB  # with less left for blocks, the compiled kernel gains nothing

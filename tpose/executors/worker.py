@@ -14,21 +14,22 @@ from typing import Any
 from tpose import kernels
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.datasets.sources import Sources
 from tpose.engine.scheduler import Pace, run_pass
 from tpose.engine.scratch import Contents, Scratch
 from tpose.engine.sparse import scratch_contents
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Source, StoreFormat
+from tpose.publish.place import Place
 from tpose.storage.folders import sync_disk
 from tpose.storage.locations import Location
-from tpose.storage.place import Place
 
 _SHARED = "Put the source, the target and --scratch where every worker sees them by the same path."
 _MOST_OPEN_JOBS = 4  # a killed client never calls `end`, so the oldest job is closed
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoteJob:
     """What a worker needs to open a job's source and target for itself."""
 
@@ -41,7 +42,7 @@ class RemoteJob:
     durable: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class RemotePass:
     """One pass of one array."""
 

@@ -8,35 +8,34 @@ for each array. A format never renames or locks: it writes to the `Place` that i
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, runtime_checkable
+from dataclasses import replace
+from typing import Protocol, runtime_checkable
 
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.box import Shape
-from tpose.core.errors import OneArrayError, TposeError, brief, listing
+from tpose.core.capabilities import Capabilities
+from tpose.core.errors import OneArrayError, TposeError, Warn, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import (
     MAX_DEPTH,
     ArrayInfo,
     Compression,
     Dataset,
-    Details,
     Group,
     Node,
     ancestors,
     leaf,
 )
+from tpose.publish.place import Place
+from tpose.publish.staging import Staging
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
-from tpose.storage.staging import Staging
-
-Warn = Callable[[str], None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """How a source is to be opened."""
 
@@ -58,19 +57,6 @@ class Reading:
     def in_any_order(self) -> bool:
         """Whether a compressed stream must be inflated to a file, since one pass will not do."""
         return self.spool or self.joined
-
-
-class InStore(Details, abc.ABC):
-    """The details of a node that was taken out of a store, whose groups may describe it."""
-
-    @property
-    @abc.abstractmethod
-    def stored_rank(self) -> int:
-        """The number of axes that the array has in its store."""
-
-    @abc.abstractmethod
-    def groups_above(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The node's path within each group that holds it, and that group's attributes."""
 
 
 class Located(Protocol):
@@ -165,7 +151,7 @@ class Sink(Protocol):
         return
 
 
-@dataclass(frozen=True)
+@frozen
 class Losses:
     """Collects what a target cannot hold, so that it is named in one warning."""
 
@@ -180,19 +166,8 @@ class Readable(Protocol):
         """Open a source. It owns `file`, which is None for a folder."""
 
 
-class Format(Readable, Protocol):
+class Format(Readable, Capabilities, Protocol):
     """A format that can be a target too."""
-
-    name: str
-    holds_many: bool = False
-    holds_series: bool = False  # whether it takes several arrays from a source of its own format
-    keeps_attributes: bool = False
-    keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
-    is_folder: bool = False
-    can_pipe: bool = False
-    holds_sequence: bool = False  # whether unnamed arrays may follow each other, as in a pipe
-    headerless: bool = False  # whether reading it back takes a shape and a type
-    options: tuple[str, ...] = ()  # the storage options that it takes
 
     def resumes(self, info: ArrayInfo) -> bool:
         """Whether what was written of an adapted array survives a kill."""
@@ -241,7 +216,7 @@ class StoreFormat(Format, Protocol):
 
 
 class PairFormat(Format, abc.ABC):
-    """A format whose sink writes the data file, and leaves a header for `storage/pairs.py`."""
+    """A format whose sink writes the data file, and leaves a header for `publish/pairs.py`."""
 
     @abc.abstractmethod
     def files(self, path: str) -> tuple[str, str]:

@@ -6,11 +6,11 @@ import functools
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from tpose.arrays.chunked import ChunkWriter
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Box, Shape
 from tpose.core.model import ArrayInfo
 from tpose.kernels import batch
-from tpose.storage.chunked import ChunkWriter
 from tpose.storage.codecs import Step
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tpose.arrays.contiguous import FileReader, MappedReader
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group
 from tpose.formats.base import Located, Losses, Source, scoped
-from tpose.storage.contiguous import FileReader, MappedReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 

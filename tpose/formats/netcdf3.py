@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
 from tpose.formats.file_source import FileSource, Placement
-from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 

@@ -6,6 +6,13 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
+from tpose.arrays.contiguous import (
+    FileWriter,
+    StreamReader,
+    StreamWriter,
+    contiguous_access,
+    truncated,
+)
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
@@ -13,17 +20,10 @@ from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, Placement, values_only
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
-from tpose.storage.contiguous import (
-    FileWriter,
-    StreamReader,
-    StreamWriter,
-    contiguous_access,
-    truncated,
-)
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 _USUAL_HEADER = 128  # bytes; only records and very long shapes need more
 

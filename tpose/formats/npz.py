@@ -7,38 +7,39 @@ import shutil
 import struct
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Writer
-from tpose.core.errors import TposeError, UsageError, brief, os_errors
-from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
-from tpose.core.sizes import MIB
-from tpose.formats.base import Format, Losses, Reading, Sink, Source, Warn
-from tpose.formats.file_source import FileSource, is_unicode
-from tpose.formats.npy import as_npy, trailing
-from tpose.formats.npy_header import MAGIC, header_for, read_header
-from tpose.formats.zips import open_zip
-from tpose.storage.chunked import report_as_damaged
-from tpose.storage.contiguous import (
+from tpose.arrays.contiguous import (
     FileReader,
     StreamReader,
     StreamWriter,
     contiguous_access,
     truncated,
 )
+from tpose.arrays.deferred import LazyReader
+from tpose.core.access import Access, Reader, Writer
+from tpose.core.damage import report_as_damaged
+from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
+from tpose.core.frozen import frozen
+from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
+from tpose.core.sizes import MIB
+from tpose.formats.base import Format, Losses, Reading, Sink, Source
+from tpose.formats.file_source import FileSource, is_unicode
+from tpose.formats.npy import as_npy, trailing
+from tpose.formats.npy_header import MAGIC, header_for, read_header
+from tpose.formats.zips import open_zip
+from tpose.publish.place import Place
 from tpose.storage.files import File
-from tpose.storage.lazy import LazyReader
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 _DEFLATED = Compression("gzip", 6)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Member(Details):
     """An array's `.npy` file within the zip file."""
 

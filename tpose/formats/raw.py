@@ -6,6 +6,7 @@ import math
 import os
 from dataclasses import replace
 
+from tpose.arrays.contiguous import StreamReader, contiguous_access
 from tpose.core.access import Access, Reader
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
@@ -13,11 +14,10 @@ from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, Placement, values_only
 from tpose.formats.npy import SequenceSink
-from tpose.storage.contiguous import StreamReader, contiguous_access
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 
 class Raw(Format):

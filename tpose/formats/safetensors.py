@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Writer
 from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, Placement, is_unicode, values_only
-from tpose.storage.contiguous import FileWriter, contiguous_access
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 MAX_HEADER = 100_000_000
 _METADATA = "__metadata__"

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from tpose.arrays import gzipped
+from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
 from tpose.core.access import Access, Reader, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
@@ -15,12 +17,10 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, Placement, values_only
 from tpose.formats.npy import SequenceSink
 from tpose.formats.probes import GZIP
-from tpose.storage import gzipped
-from tpose.storage.contiguous import StreamWriter, contiguous_access, truncated
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 LARGEST_HEADER = 64 * MIB
 _GZIP_LEVELS = {b"\x02": 9, b"\x04": 1}  # by the XFL byte of the gzip header

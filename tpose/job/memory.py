@@ -14,12 +14,12 @@ from dataclasses import replace
 
 from tpose.core.access import Access
 from tpose.core.box import Shape
-from tpose.core.errors import TposeError
+from tpose.core.errors import TposeError, Warn
 from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, format_size, memory_option
 from tpose.engine.transfer import Transfer
 from tpose.executors.base import SLACK, Executor, Resources
-from tpose.formats.base import Source, Warn
+from tpose.formats.base import Source
 from tpose.job.options import Options
 from tpose.job.target import Target
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
@@ -144,7 +144,7 @@ def _effective_access(access: Access, itemsize: int, resources: Resources) -> Ac
     """Adjust an access to this job: chunks go in batches only if compiled code is loaded."""
     if not (access.batched and resources.compiled):
         return replace(access, batched=False)
-    from tpose.storage.chunked import in_batches
+    from tpose.arrays.chunked import in_batches
 
     return in_batches(access, itemsize)
 

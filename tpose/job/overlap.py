@@ -14,8 +14,8 @@ from pathlib import Path
 
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError
+from tpose.core.links import resolve
 from tpose.core.model import join
-from tpose.datasets.links import resolve
 from tpose.formats.base import Reading, Source
 from tpose.job.target import Target
 from tpose.storage.locations import Location, ObjectLocation

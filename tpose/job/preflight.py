@@ -7,20 +7,20 @@ import os
 from dataclasses import replace
 
 from tpose import formats
-from tpose.core.errors import ExistsError, TposeError, UsageError, listing
+from tpose.core.errors import ExistsError, TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf, parent
 from tpose.engine.journal import Journal
-from tpose.formats.base import Reading, Warn
+from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.job.overlap import check_not_own_part, check_overlap, check_pairs
 from tpose.job.prepare import Job
 from tpose.job.resume import take_over
 from tpose.job.space import check_space
 from tpose.job.target import Target
+from tpose.publish.place import Place
+from tpose.publish.staging import Staging
 from tpose.storage.locations import Location
-from tpose.storage.place import Place
-from tpose.storage.staging import Staging
 
 
 class NeighbourError(UsageError):
@@ -113,7 +113,7 @@ def _check_neighbours(target: Target, warn: Warn) -> None:
     name = target.location.name
     if not (name and target.existing_container and target.format.keeps_attributes):
         return
-    from tpose.datasets import conventions
+    from tpose.metadata import conventions
 
     try:
         source = formats.open_source(

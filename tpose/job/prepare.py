@@ -11,7 +11,7 @@ from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset
 from tpose.datasets.join import Opening
-from tpose.datasets.select import select
+from tpose.datasets.select.result import select
 from tpose.datasets.sources import Sources
 from tpose.engine.transfer import Transfer
 from tpose.executors.base import Executor, Resources
@@ -93,7 +93,7 @@ class Job:
         """The arrays that no `--rule` matches, although a rule matches others of their rank."""
         if not self.task.options.request.rules:
             return ()
-        from tpose.datasets.fit import fit
+        from tpose.datasets.select.per_source import fit
 
         left = {array.name for array in self.arrays if not array.axes.moves}
         return tuple(

@@ -10,8 +10,8 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo
 from tpose.engine.journal import Journal, OtherJobError
 from tpose.job.prepare import Job, prepare
-from tpose.storage.place import Place
-from tpose.storage.staging import Staging
+from tpose.publish.place import Place
+from tpose.publish.staging import Staging
 
 
 def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | None]:

@@ -10,15 +10,15 @@ from dataclasses import replace
 from tpose.core.errors import OneArrayError, TposeError, UsageError
 from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join
-from tpose.datasets.select import select
+from tpose.datasets.select.result import select
 from tpose.engine.progress import Listener, Meter
 from tpose.formats.base import Losses, Source
 from tpose.job.overlap import OverlapError
 from tpose.job.preflight import Clearance, NeighbourError, preflight
 from tpose.job.prepare import Job, Preparer, Task
 from tpose.job.write import write
-from tpose.storage.staging import Staging
-from tpose.storage.unstaged import DryStaging
+from tpose.publish.staging import Staging
+from tpose.publish.unstaged import DryStaging
 
 
 @frozen

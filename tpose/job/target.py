@@ -10,10 +10,10 @@ from tpose.core.errors import UsageError, os_errors
 from tpose.core.frozen import frozen
 from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.job.options import Options
+from tpose.publish.pairs import PairStaging
+from tpose.publish.staging import LocalStaging, Staging
+from tpose.publish.unstaged import PipeStaging
 from tpose.storage.locations import Location
-from tpose.storage.pairs import PairStaging
-from tpose.storage.staging import LocalStaging, Staging
-from tpose.storage.unstaged import PipeStaging
 
 
 @frozen

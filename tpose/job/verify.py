@@ -13,8 +13,8 @@ from tpose.engine.progress import Meter
 from tpose.engine.verify import find_difference
 from tpose.formats.base import Reading
 from tpose.job.prepare import Job
+from tpose.publish.place import Place
 from tpose.storage.locations import Location
-from tpose.storage.place import Place
 
 
 def verify(job: Job, place: Place, meter: Meter) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from tpose.core.access import Writer
 from tpose.core.errors import TposeError, os_errors
 from tpose.core.frozen import frozen
-from tpose.datasets.select import several_in_a_row
+from tpose.datasets.select.result import several_in_a_row
 from tpose.engine import sparse
 from tpose.engine.checkpoints import Checkpoints
 from tpose.engine.kept import KeptTarget

@@ -12,11 +12,12 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access
 from tpose.core.box import Shape, grown, slab
+from tpose.core.frozen import frozen
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.planning import costs, search
 from tpose.planning.passes import Pass, Pieces
@@ -27,7 +28,7 @@ _SOURCE_RUN = 128  # bytes of each source row that a piece takes, so that no cac
 _TARGET_RUN = 256 * KIB  # a piece grows towards runs this long, which a disk writes at full speed
 
 
-@dataclass(frozen=True)
+@frozen
 class Budget:
     """What a plan may use, beyond the interpreter and its libraries."""
 
@@ -92,7 +93,7 @@ def plan_passes(
     raise TooLittleMemoryError(needed)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Shares:
     """How the budget of one pass is shared out."""
 
@@ -103,7 +104,7 @@ class _Shares:
     block: int  # the most items in a block
 
 
-@dataclass(frozen=True)
+@frozen
 class _ArrayPlanner:
     """Searches for the passes of one array within one budget."""
 

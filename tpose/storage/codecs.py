@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tpose.core.access import Workspace
+from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB
 from tpose.core.stage import Stage
 from tpose.storage.inflation import Data as Data
@@ -57,7 +57,7 @@ class Step:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@frozen
 class Deflate(Step):
     """Deflate through libdeflate. `framing` is "zlib" or "gzip"."""
 
@@ -87,7 +87,7 @@ class Deflate(Step):
         return inflate("gzip", {}, data, size)
 
 
-@dataclass(frozen=True)
+@frozen
 class Zstd(Step):
     level: int
     checksum: bool = False
@@ -115,7 +115,7 @@ class Zstd(Step):
         return zstd.decompress(data, np.empty(size, np.uint8))
 
 
-@dataclass(frozen=True)
+@frozen
 class Blosc(Step):
     compressor: str = "lz4"
     level: int = 5
@@ -148,7 +148,7 @@ class Blosc(Step):
         return blosc.decompress(data)
 
 
-@dataclass(frozen=True)
+@frozen
 class Lz4(Step):
     """LZ4 in numcodecs' framing: the decoded size, then one block."""
 
@@ -171,7 +171,7 @@ class Lz4(Step):
         return lz4.decompress(data)
 
 
-@dataclass(frozen=True)
+@frozen
 class BlockedLz4(Lz4):
     """LZ4 in the HDF5 filter's framing: two sizes, then blocks, each raw unless it shrinks."""
 
@@ -201,7 +201,7 @@ class BlockedLz4(Lz4):
         return b"".join(parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Checksum(Step):
     """A checksum of four bytes at the end. `name` is fletcher32 or crc32c, as in numcodecs."""
 
@@ -235,7 +235,7 @@ class Checksum(Step):
             raise ValueError(f"its {self.name} checksum does not match") from None
 
 
-@dataclass(frozen=True)
+@frozen
 class Shuffle(Step):
     """Stores the first byte of every item, then every second byte, and so on: a transpose."""
 

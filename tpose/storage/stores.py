@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import os_errors
 from tpose.core.model import join
-from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 
 PARTIAL = ".tpose-partial"  # in a shared store, the folder of values that are being written

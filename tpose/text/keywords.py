@@ -14,7 +14,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+from tpose.core.frozen import frozen
 
 SHORT_FLAGS = {
     "a": "axes",
@@ -37,7 +38,7 @@ _WORDS_THAT_ARE_VALUES = {"reverse", "keep", "gzip", "zstd", "zarr", "cpu", "gpu
 _WORDS_THAT_END_A_CLAUSE = {"out", "too", "again", "instead", "first", "alone", "would", "does"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Respelling:
     """Respells the messages of one call to the library."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tpose import formats
 from tpose.core.access import Reader, Workspace, as_bytes
 from tpose.core.box import Array, cut_box, shape_of, slab, whole
 from tpose.core.errors import TposeError, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
 from tpose.core.sizes import MIB
@@ -30,7 +30,7 @@ _SINGLE = (str, type(None), np.number)
 LEAVE_OUT = "Leave the odd file out, or make the files agree first."
 
 
-@dataclass(frozen=True)
+@frozen
 class Pair:
     """The first source and another one. `label` names both."""
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
-from tpose.datasets import conventions
-from tpose.datasets.choice import check_has_arrays, data_arrays, only_array
-from tpose.datasets.conventions.cf_references import BOUNDS, named_by
-from tpose.datasets.rules import Rule, axis_names, fitted
+from tpose.datasets.select.named_arrays import check_has_arrays, data_arrays, only_array
+from tpose.datasets.select.rules import Rule, axis_names, fitted
 from tpose.formats.base import scoped
+from tpose.metadata import conventions
+from tpose.metadata.cf.references import BOUNDS, named_by
 from tpose.storage.locations import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class Join:
     """What `--stack` or `--concat` asks for."""
 
@@ -27,7 +26,7 @@ class Join:
     extract: tuple[str, ...] = ()  # the job's globs; other arrays need not agree
 
 
-@dataclass(frozen=True)
+@frozen
 class Roles:
     """What a join does with the first source's arrays. All others must be equal in every source."""
 

@@ -7,8 +7,6 @@ from typing import Any
 
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
-from tpose.datasets import conventions
-from tpose.datasets.conventions.cf_references import BOUNDS, find, named_by
 from tpose.datasets.join import times
 from tpose.datasets.join.fitting import with_new_axis, with_widest_strings
 from tpose.datasets.join.inspection import Inspector
@@ -16,6 +14,8 @@ from tpose.datasets.join.parts import OpenSources, Part
 from tpose.datasets.join.reader import JoinedArray
 from tpose.datasets.join.rebased import rebase
 from tpose.datasets.join.survey import Member, Survey
+from tpose.metadata import conventions
+from tpose.metadata.cf.references import BOUNDS, find, named_by
 
 _DURATION = "time_coverage_duration"
 

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tpose.arrays.views import Swapped, repacked
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.model import TEXT, ArrayInfo, Names
-from tpose.datasets.views import Swapped, repacked
 
 T = TypeVar("T")
 AxisOrder = tuple[int | None, ...]

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 from tpose import formats
 from tpose.core.access import Reader, as_bytes
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.sizes import KIB
-from tpose.datasets import conventions
-from tpose.datasets.choice import extracted, only_array, subset
 from tpose.datasets.join import times
 from tpose.datasets.join.agreement import Pair, digest, pieces
 from tpose.datasets.join.axes import Join, roles, scalar_named
@@ -25,8 +24,10 @@ from tpose.datasets.join.companions import find_companions
 from tpose.datasets.join.fitting import AxisOrder, fitted_reader, with_new_axis
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import KeptReader, Layout, Part, Visit
+from tpose.datasets.select.named_arrays import extracted, only_array, subset
 from tpose.datasets.unpack import MISSING, RANGES
 from tpose.formats.base import Located, Source
+from tpose.metadata import conventions
 from tpose.storage.locations import Location
 
 _TINY = 256  # bytes of values that take no more memory than their place in the file would
@@ -37,7 +38,7 @@ COVERAGE = ("time_coverage_start", "time_coverage_end")
 """The attributes by which ACDD gives the times that a whole file covers."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Expected:
     """An array of the first source.
 

@@ -8,11 +8,12 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, grown, slab, whole
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.datasets.join.fitting import AxisOrder, axis_order, fitted_reader, follow
@@ -28,7 +29,7 @@ _USUAL_COMPRESSION = 8
 _WORTH_STAGING = 4  # times that a part's chunks would be decoded otherwise
 
 
-@dataclass(frozen=True)
+@frozen
 class JoinedArray:
     """The parts that make up the array `info` along `axis`, one from each source."""
 

@@ -11,7 +11,6 @@ from tpose.core.access import Reader
 from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB
-from tpose.datasets import conventions
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join import Opening, ordering
 from tpose.datasets.join.axes import Join
@@ -22,6 +21,7 @@ from tpose.datasets.join.parts import OpenSources
 from tpose.datasets.join.reader import joined_reader
 from tpose.datasets.join.survey import Survey
 from tpose.formats.base import Reading, Source
+from tpose.metadata import conventions
 from tpose.storage.locations import Location
 
 _USUAL_MEMORY = 192 * MIB  # that is free while sources are opened, if no cap binds this process

@@ -9,16 +9,16 @@ its axes in the store's order, from where any box of it is a few runs.
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tpose.arrays.contiguous import FileReader
 from tpose.core.access import Access, Reader, Workspace, as_bytes, laid_out
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, relative, shape_of
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import MIB
-from tpose.storage.contiguous import FileReader
 from tpose.storage.files import File
 
 _TILE = 16 * MIB
@@ -64,7 +64,7 @@ class StagedParts:
             return self._tiles[corner(box)]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stretch(Reader):
     staged: StagedParts
     box: Box

@@ -10,13 +10,13 @@ import numpy as np
 
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo
-from tpose.datasets.conventions.cf_references import BOUNDS, named_by
 from tpose.datasets.join.agreement import geometry_difference
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Layout, Part, Visit
-from tpose.datasets.rules import fitted
+from tpose.datasets.select.rules import fitted
 from tpose.datasets.unpack import RANGES, numbers
+from tpose.metadata.cf.references import BOUNDS, named_by
 
 
 @dataclass

@@ -20,10 +20,11 @@ import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, opaque
 from tpose.core.sizes import MIB
-from tpose.datasets.conventions.cf_references import BOUNDS, named_by
 from tpose.datasets.unpack import MISSING, RANGES, is_packed, numbers
+from tpose.metadata.cf.references import BOUNDS, named_by
 
 ATTRIBUTES = ("units", "calendar", *MISSING)
 """Those that a `TimeEncoding` stands for."""
@@ -152,7 +153,7 @@ class CalendarError(ValueError):
     """A time is so early that its date differs between the two Gregorian calendars."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rebasing:
     """Takes times from `own` to `wanted`, as numbers of `dtype`."""
 

@@ -6,6 +6,8 @@ import contextlib
 import os
 from dataclasses import replace
 
+from tpose.arrays.contiguous import contiguous_access, truncated
+from tpose.arrays.gzipped import GzippedReader
 from tpose.core.access import Access, Reader
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
@@ -16,13 +18,11 @@ from tpose.formats.envi.text import parse
 from tpose.formats.file_source import FileSource, Placement
 from tpose.formats.npy import SequenceSink
 from tpose.formats.volume import check_header_size, damaged_header
-from tpose.storage.contiguous import contiguous_access, truncated
+from tpose.publish.pairs import HEADER
+from tpose.publish.place import Place
 from tpose.storage.files import File
-from tpose.storage.gzipped import GzippedReader
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.pairs import HEADER
-from tpose.storage.place import Place
 
 
 class Envi(PairFormat):

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import TposeError, brief
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
-from tpose.core.headers.envi import (
+from tpose.core.model import ArrayInfo, Dataset, Details
+from tpose.formats.base import Losses
+from tpose.formats.envi.text import header_text, spelled
+from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
+from tpose.metadata.envi.fields import (
     BAND,
     LINE,
     OF_EACH_BAND,
@@ -20,10 +25,6 @@ from tpose.core.headers.envi import (
     items_of,
     spectral_axis,
 )
-from tpose.core.model import ArrayInfo, Dataset, Details
-from tpose.formats.base import Losses
-from tpose.formats.envi.text import header_text, spelled
-from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
 
 _TYPES = {
     1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8",
@@ -111,7 +112,7 @@ def _with_geometry(info: ArrayInfo) -> ArrayInfo:
     return replace(info, geometry=geometry if samplings else None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Prepared(Details):
     """The header of a target."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.headers.envi import OF_EACH_BAND, items_of
+from tpose.metadata.envi.fields import OF_EACH_BAND, items_of
 
 _PROSE = ("description", "coordinate system string")  # in braces, but with commas of their own
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,17})(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,3})?")

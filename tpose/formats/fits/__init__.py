@@ -12,10 +12,10 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.fits import signs
 from tpose.formats.volume import VolumeFormat
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 
 class Fits(VolumeFormat):

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief, listing
-from tpose.core.headers.mrc import MrcHeader
-from tpose.core.headers.nifti import NiftiHeader
-from tpose.core.headers.wcs import Wcs
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node
 from tpose.formats.base import Losses
 from tpose.formats.fits.cards import attributes, merged
@@ -26,6 +24,9 @@ from tpose.formats.volume import (
     packing,
     wrong_type,
 )
+from tpose.metadata.fits.wcs import Wcs
+from tpose.metadata.mrc.fields import MrcHeader
+from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -34,7 +35,7 @@ _OTHER_HEADERS = (*NiftiHeader.keys(), *MrcHeader.keys())  # a part of one would
 _FILL = "_FillValue"
 
 
-@dataclass(frozen=True)
+@frozen
 class Cards(Details):
     """The text of an HDU's cards, but for those that the sink derives from the array."""
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from tpose.core.headers.wcs import parse_keyword
+from tpose.metadata.fits.wcs import parse_keyword
 
 _STRUCTURAL = re.compile(
     "SIMPLE|XTENSION|BITPIX|NAXIS[0-9]*|EXTEND|PCOUNT|GCOUNT|GROUPS|END|CONTINUE|ZIMAGE"

@@ -11,12 +11,13 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from astropy.io import fits
 
+from tpose.arrays.gzipped import Inflater
 from tpose.core.errors import TposeError, UsageError
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
 from tpose.formats.base import Reading
 from tpose.formats.probes import GZIP
@@ -27,7 +28,6 @@ from tpose.formats.volume import (
     lacking_memory,
 )
 from tpose.storage.files import File
-from tpose.storage.gzipped import Inflater
 
 BLOCK = 2880
 TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}  # by BITPIX
@@ -40,7 +40,7 @@ _COUNTS = {"NAXIS": MAX_RANK, "ZNAXIS": MAX_RANK, "TFIELDS": 999}  # astropy loo
 _PARSED = 4  # parsed cards take this many times the memory that other formats' headers do
 
 
-@dataclass(frozen=True)
+@frozen
 class Hdu:
     """One header with its data."""
 

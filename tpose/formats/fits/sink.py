@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from astropy.io import fits
 
+from tpose.arrays.contiguous import FileWriter, StreamWriter
+from tpose.arrays.gzipped import Deflater
 from tpose.core.access import Writer
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Reading, Sink
@@ -15,13 +17,11 @@ from tpose.formats.fits.adapt import Cards
 from tpose.formats.fits.hdus import BLOCK, Hdu, Hdus, padded
 from tpose.formats.fits.signs import SignFlippingWriter, sign_offset
 from tpose.formats.fits.source import FromHdu
-from tpose.storage.contiguous import FileWriter, StreamWriter
+from tpose.publish.place import Place
 from tpose.storage.files import File
-from tpose.storage.gzipped import Deflater
-from tpose.storage.place import Place
 
 
-@dataclass(frozen=True)
+@frozen
 class _Copy:
     """An HDU of another file, which is copied byte for byte, checksums and all."""
 
@@ -29,7 +29,7 @@ class _Copy:
     hdu: Hdu
 
 
-@dataclass(frozen=True)
+@frozen
 class _Values:
     """The place of an array's values."""
 

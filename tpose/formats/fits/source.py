@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tpose.arrays.contiguous import FileReader, MappedReader
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
-from tpose.core.headers.wcs import Wcs, numeric
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group, Node, leaf
 from tpose.formats.base import Located, Reading, Source, missing_array
 from tpose.formats.file_source import Placement
@@ -17,12 +18,12 @@ from tpose.formats.fits.cards import attributes
 from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
 from tpose.formats.fits.signs import OFFSET_TYPES, SignFlippingReader, sign_offset
 from tpose.formats.fits.tiles import TiledImages
-from tpose.storage.contiguous import FileReader, MappedReader
+from tpose.metadata.fits.wcs import Wcs, numeric
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class FromHdu(Details):
     """The HDU that a node was read from."""
 

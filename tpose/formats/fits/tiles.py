@@ -11,12 +11,12 @@ from astropy.io import fits
 
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, grown, part
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.fits.hdus import TYPES, Hdu
 from tpose.formats.volume import damaged_header
-from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 
 _BATCH = MIB  # decoded in one call to astropy, unless a tile is larger

@@ -14,6 +14,8 @@ from dataclasses import replace
 import h5py
 import numpy as np
 
+from tpose.arrays.chunked import chunked_access
+from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, ancestors
@@ -27,12 +29,10 @@ from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.hdf5.source import Hdf5Source
 from tpose.formats.hdf5.writers import can_skip_fill
-from tpose.storage.chunked import chunked_access
-from tpose.storage.contiguous import contiguous_access
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 
 class Hdf5(Format):

@@ -22,11 +22,11 @@ from h5py import h5d
 from h5py._objects import phil
 
 from tpose.core.box import Array, Box, Shape
+from tpose.core.damage import report_as_damaged
 from tpose.core.sizes import KIB, ceil_div
 from tpose.formats.hdf5.datatypes import is_pointer, nested_types
 from tpose.kernels.batch import Chunks
 from tpose.kernels.batch.libraries import functions_in
-from tpose.storage.chunked import report_as_damaged
 
 _LISTED_CHUNK = 80  # bytes of memory: four numbers, and their copies while they are sorted
 

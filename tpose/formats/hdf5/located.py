@@ -16,8 +16,10 @@ from typing import Any
 import numpy as np
 from h5py import h5s
 
+from tpose.arrays.chunked import ChunkReader, chunked_access, fill_item
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape
+from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.base import Located
@@ -25,7 +27,6 @@ from tpose.formats.file_source import Placement
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.chunk_index import chunk_grid, chunk_number, listing_is_right
 from tpose.formats.hdf5.nodes import Hdf5Details
-from tpose.storage.chunked import ChunkReader, chunked_access, fill_item, report_as_damaged
 from tpose.storage.codecs import Data, Step
 from tpose.storage.files import File
 

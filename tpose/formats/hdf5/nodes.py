@@ -17,6 +17,7 @@ import numpy as np
 from h5py import h5, h5d, h5g, h5l, h5o, h5p, h5s, h5t
 
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, join
 from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import filters
@@ -75,7 +76,7 @@ class Hdf5Details(Details):
         return self.file[encoded(self.path)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Link(Details):
     """A link, as h5py creates it again."""
 

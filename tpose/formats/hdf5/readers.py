@@ -12,8 +12,15 @@ from typing import Any
 import numpy as np
 from h5py import h5d, h5s, h5t
 
+from tpose.arrays.chunked import (
+    ChunkReader,
+    chunked_access,
+    fill_item,
+    item_bytes,
+)
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
+from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
 from tpose.formats.batches import batches_of
@@ -23,13 +30,6 @@ from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
 from tpose.formats.hdf5.nodes import Hdf5Details, decoded
 from tpose.formats.hdf5.references import detached, has_references
 from tpose.kernels import batch
-from tpose.storage.chunked import (
-    ChunkReader,
-    chunked_access,
-    fill_item,
-    item_bytes,
-    report_as_damaged,
-)
 from tpose.storage.codecs import Data, Step
 from tpose.storage.files import File
 

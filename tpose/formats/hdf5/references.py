@@ -7,7 +7,7 @@ a new reference when it is written.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import h5py
@@ -15,12 +15,13 @@ import numpy as np
 from h5py import h5r
 
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.core.model import leaf
 from tpose.formats.hdf5.datatypes import nested_types
 from tpose.formats.hdf5.nodes import path_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     """Where a reference leads. Two are equal across files if they name the same object."""
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import h5py
 
+from tpose.arrays.contiguous import FileWriter
 from tpose.core.access import Writer
 from tpose.core.errors import os_errors
 from tpose.core.model import Dataset
@@ -21,9 +22,8 @@ from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.structure import Structure, order_flags
 from tpose.formats.hdf5.writers import LibraryWriter, RawChunkWriter
-from tpose.storage.contiguous import FileWriter
+from tpose.publish.place import Place
 from tpose.storage.files import File
-from tpose.storage.place import Place
 
 # Large attributes need the file format of HDF5 1.8. HDF5 writes each object in the oldest format
 # that holds it, so only a type that is new itself, such as the complex numbers of 2.0, needs a

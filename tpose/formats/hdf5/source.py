@@ -12,7 +12,9 @@ from typing import Any
 import h5py
 from h5py import h5d, h5p
 
+from tpose.arrays.contiguous import FileReader
 from tpose.core.access import Reader
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
@@ -32,8 +34,6 @@ from tpose.formats.hdf5.readers import (
     reads_as_fill,
 )
 from tpose.formats.hdf5.virtual import VirtualReader
-from tpose.storage.chunked import report_as_damaged
-from tpose.storage.contiguous import FileReader
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from h5py import h5t
 
+from tpose.arrays.chunked import chunks_in, fill_item, is_all
 from tpose.core.access import Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, part
 from tpose.core.errors import TposeError
@@ -22,7 +23,6 @@ from tpose.formats.hdf5.readers import chunk_start, dataspaces
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.key_set import KeySet
 from tpose.kernels.batch import Encoded
-from tpose.storage.chunked import chunks_in, fill_item, is_all
 from tpose.storage.codecs import Step
 
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from isal import isal_zlib
 
+from tpose.arrays.gzipped import LARGEST_RATIO
+from tpose.core.frozen import frozen
 from tpose.core.model import (
     MAX_DEPTH,
     MAX_RANK,
@@ -30,7 +31,6 @@ from tpose.core.model import (
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, complex_of
 from tpose.storage.files import File
-from tpose.storage.gzipped import LARGEST_RATIO
 
 _HEADER_BYTES, _TAG_BYTES = 128, 8
 _MATRIX, _COMPRESSED, _UTF8 = 14, 15, 16
@@ -63,7 +63,7 @@ class Part(NamedTuple):
     dtype: np.dtype[Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Variable(Details):
     """Offsets count within the file or, if there is a `stream`, within its inflated content."""
 

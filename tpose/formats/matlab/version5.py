@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
+from tpose.arrays.contiguous import FileReader, MappedReader, StreamReader
+from tpose.arrays.deferred import LazyReader
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, part, slab
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Extra, opaque
 from tpose.core.sizes import MIB
@@ -14,10 +17,7 @@ from tpose.formats.base import Reading, Source
 from tpose.formats.file_source import FileSource
 from tpose.formats.matlab.classes import pair_of, part_of
 from tpose.formats.matlab.elements import Content, Part, Span, Variable, variables
-from tpose.storage.chunked import report_as_damaged
-from tpose.storage.contiguous import FileReader, MappedReader, StreamReader
 from tpose.storage.files import File
-from tpose.storage.lazy import LazyReader
 from tpose.storage.locations import Location
 
 _PIECE_ITEMS = MIB // 8  # widened or interleaved at one time, so that they stay in the cache

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, ancestors
 from tpose.formats.base import Reading, Source, scoped
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.source import Hdf5Source
 from tpose.formats.matlab.classes import CLASSES
-from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class _Path(Details):
     """A variable's path in the HDF5 file."""
 

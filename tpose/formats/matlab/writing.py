@@ -7,7 +7,7 @@ has no arrays of fewer than two axes, so a vector of length n is stored as a row
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from tpose.core.access import Access, Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape
 from tpose.core.errors import OneArrayError, TposeError, UsageError, brief
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Group, Node, with_groups
 from tpose.formats import hdf5
 from tpose.formats.base import Losses, Sink
@@ -22,9 +23,9 @@ from tpose.formats.file_source import values_only
 from tpose.formats.hdf5.adapt import adapt as adapt_to_hdf5
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, pair_of, part_of
+from tpose.publish.place import Place
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}")
 _TEXT = b"MATLAB 7.3 MAT-file, Created by: tpose, HDF5 schema 1.00 ."
@@ -32,7 +33,7 @@ _HEADER = (_TEXT.ljust(116) + bytes(8) + b"\x00\x02IM").ljust(512, b"\0")
 _INT_DECODE = {"logical": 1, "char": 2}  # how MATLAB is to read the stored integers
 
 
-@dataclass(frozen=True)
+@frozen
 class _InHdf5(Details):
     """The dataset that stores an array. That of an empty array holds its extents."""
 

@@ -9,10 +9,10 @@ from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.mrc.adapt import adapted
 from tpose.formats.mrc.header import encode_header, read_header
 from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 
 class Mrc(VolumeFormat):

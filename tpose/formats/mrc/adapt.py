@@ -13,12 +13,12 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.core.errors import TposeError
-from tpose.core.headers.fields import with_item
-from tpose.core.headers.mrc import UNIT, USUAL_AXES, MrcHeader
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses
 from tpose.formats.mrc.header import IMOD_SIGNED_BYTES, NAMES, encode_header
 from tpose.formats.volume import bare_array, check_shape, lower_names, wrong_type
+from tpose.metadata.headers.fields import with_item
+from tpose.metadata.mrc.fields import UNIT, USUAL_AXES, MrcHeader
 from tpose.storage.locations import Location
 
 _TYPES = ("int8", "int16", "uint16", "float16", "float32", "complex64")

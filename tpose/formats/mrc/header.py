@@ -15,10 +15,10 @@ from mrcfile import constants, utils
 from mrcfile.dtypes import HEADER_DTYPE
 
 from tpose.core.errors import TposeError
-from tpose.core.headers.fields import number, text
-from tpose.core.headers.mrc import USUAL_AXES, MrcHeader
 from tpose.core.model import ArrayInfo
 from tpose.formats.volume import Opened, damaged_header
+from tpose.metadata.headers.fields import number, text
+from tpose.metadata.mrc.fields import USUAL_AXES, MrcHeader
 
 NAMES = {0: "volume", 1: "x", 2: "y", 3: "z"}  # by the header's number for an axis
 IMOD_SIGNED_BYTES = 1  # bits of IMOD's flags

@@ -6,16 +6,16 @@ import os
 import re
 from dataclasses import replace
 
-from tpose.core.headers.nifti import SIDECARS
 from tpose.core.model import Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.nifti.adapt import adapted
 from tpose.formats.nifti.header import encode_header, read_header
 from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
+from tpose.metadata.nifti.fields import SIDECARS
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 _SIDECAR_SUFFIXES = (".bvec", ".bval", ".json")  # FSL's gradients, and BIDS
 

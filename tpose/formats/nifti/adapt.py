@@ -9,12 +9,12 @@ from nibabel.spatialimages import HeaderDataError
 
 from tpose.axes.names import describe
 from tpose.core.errors import TposeError
-from tpose.core.headers.fields import with_item
-from tpose.core.headers.nifti import CIFTI_EXTENSION, CIFTI_INTENTS, SPACE, TIME, NiftiHeader
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses
 from tpose.formats.nifti.header import NAMES, TYPES, encode_header
 from tpose.formats.volume import bare_array, check_shape, lower_names, packing, wrong_type
+from tpose.metadata.headers.fields import with_item
+from tpose.metadata.nifti.fields import CIFTI_EXTENSION, CIFTI_INTENTS, SPACE, TIME, NiftiHeader
 
 _LONGEST_IN_VERSION_1 = 32767
 _WORLD = ("x", "y", "z")

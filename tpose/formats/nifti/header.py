@@ -12,10 +12,10 @@ import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
 from tpose.core.errors import TposeError
-from tpose.core.headers.fields import frozen, number, text
-from tpose.core.headers.nifti import SPACE_UNITS, TIME_UNITS, NiftiHeader
 from tpose.core.model import ArrayInfo
 from tpose.formats.volume import Opened, damaged_header
+from tpose.metadata.headers.fields import as_tuples, number, text
+from tpose.metadata.nifti.fields import SPACE_UNITS, TIME_UNITS, NiftiHeader
 
 NAMES = ("i", "j", "k", "t", "u", "v", "w")
 TYPES = {
@@ -96,7 +96,7 @@ def _affines(stored: Any, pixdim: list[float]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if stored["sform_code"] > 0:
         rows = [[number(item) for item in stored[f"srow_{axis}"]] for axis in "xyz"]
-        found |= {"sform": frozen([*rows, [0.0, 0.0, 0.0, 1.0]])}
+        found |= {"sform": as_tuples([*rows, [0.0, 0.0, 0.0, 1.0]])}
     if stored["qform_code"] > 0:
         # As the reference library does: sizes of 0 are 1, and only a negative qfac mirrors.
         mended = stored.copy()
@@ -108,7 +108,7 @@ def _affines(stored: Any, pixdim: list[float]) -> dict[str, Any]:
                 mended[f"quatern_{part}"] = value / length
         if not np.isfinite(qform := mended.get_qform()).all():
             raise ValueError("its qform is not finite")
-        found |= {"qform": frozen(qform)}
+        found |= {"qform": as_tuples(qform)}
     return found | {f"{name}_code": int(stored[f"{name}_code"]) for name in found}
 
 

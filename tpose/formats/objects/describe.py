@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import UsageError, brief, listing
+from tpose.core.frozen import frozen
 from tpose.core.model import TEXT, ArrayInfo, Dataset, Group, Names, Node, Opaque, opaque
 from tpose.formats.objects.origins import is_instance
 from tpose.formats.safetensors import NAMED_TYPES
@@ -21,7 +22,7 @@ _XARRAY_NAMES = "_ARRAY_DIMENSIONS"
 _KEPT_ENCODING = ("coordinates", "bounds", "grid_mapping")
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     """An object as a dataset."""
 

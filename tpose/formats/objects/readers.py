@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from tpose.arrays.chunked import item_bytes
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.objects.origins import is_instance
-from tpose.storage.chunked import item_bytes
 
 _PIECE = 8 * MIB  # asked of an object, or touched in a mapping, at one time
 

@@ -8,10 +8,10 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.tiff import sink
 from tpose.formats.tiff.adapt import Layout, adapt
 from tpose.formats.tiff.source import TiffSource
+from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
 
 _OME_SUFFIXES = (".ome.tif", ".ome.tiff", ".ome.btf")
 

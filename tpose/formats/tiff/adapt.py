@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tpose.axes.names import describe
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief, listing
-from tpose.core.imaging import Kind, axis_kinds
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group
 from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
@@ -22,6 +22,7 @@ from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suit
 from tpose.formats.tiff.pages import Frame
 from tpose.formats.tiff.readers import has_codecs, missing_codecs
 from tpose.formats.tiff.source import Series
+from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.storage.options import Storage
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
@@ -32,7 +33,7 @@ _TILE_STEP = 16  # the sides of a tile are multiples of this
 _SAMPLES_OF = {"MINISWHITE": (1,), "SEPARATED": (4, 5), "CIELAB": (3,), "YCBCR": (3,)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout(Details):
     """How an array of a target is written."""
 

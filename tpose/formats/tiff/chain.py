@@ -8,9 +8,9 @@ another array, so the chain is walked here first.
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
 
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.storage.files import File
 
 PAGES = "pages"
@@ -29,7 +29,7 @@ _TYPE_SIZES = {1: 1, 2: 1, 3: 2, 4: 4, 6: 1, 7: 1, 8: 2, 9: 4, 13: 4, 16: 8, 17:
 _HEADER_BYTES = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Chain:
     """The size of a file's index."""
 

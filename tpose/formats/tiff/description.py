@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tpose.core.geometry import Sampling
-from tpose.core.imaging import CHANNELS, PLANES, Table
 from tpose.core.model import ArrayInfo
 from tpose.formats.base import Losses
+from tpose.metadata.imaging import CHANNELS, PLANES, Table
 
 
 @dataclass

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from tpose.core.geometry import Sampling, unit_name, unit_symbol
-from tpose.core.imaging import CHANNELS, PLANES
 from tpose.core.model import Opaque
 from tpose.formats.tiff import tags
 from tpose.formats.tiff.description import Found, Wanted
+from tpose.metadata.imaging import CHANNELS, PLANES
 
 _ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})")
 _NO_UNIT = ("", "pixel", "pixels")

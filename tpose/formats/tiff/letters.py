@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 
-from tpose.core.imaging import Kind, axis_kinds
 from tpose.core.model import ArrayInfo
+from tpose.metadata.imaging import Kind, axis_kinds
 
 MOST_SAMPLES = 65535
 _KINDS = {"T": Kind.TIME, "C": Kind.CHANNEL, "S": Kind.CHANNEL} | dict.fromkeys("ZYX", Kind.SPACE)

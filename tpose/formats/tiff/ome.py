@@ -14,10 +14,10 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from tpose.core.geometry import Sampling, unit_name
-from tpose.core.imaging import CHANNELS, PLANES
 from tpose.core.model import Opaque
 from tpose.formats.tiff import tags
 from tpose.formats.tiff.description import Found, Wanted
+from tpose.metadata.imaging import CHANNELS, PLANES
 
 _SIZES = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 _POSITIONS = {"X": "PositionX", "Y": "PositionY", "Z": "PositionZ", "T": "DeltaT"}

@@ -9,18 +9,17 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
 import tifffile
 
-from tpose.core.errors import TposeError, brief
+from tpose.core.damage import report_as_damaged
+from tpose.core.errors import TposeError, Warn, brief
+from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, format_size
-from tpose.formats.base import Warn
 from tpose.formats.tiff.chain import Chain, damaged, walk
 from tpose.formats.tiff.companions import OmeSet
-from tpose.storage.chunked import report_as_damaged
 from tpose.storage.files import File
 
 # What tifffile holds for each series, each page and each strip or tile, as Python objects.
@@ -58,7 +57,7 @@ def listening(level: int = logging.WARNING) -> Iterator[list[str]]:
         _listening.heard = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Opened:
     """A file whose series tifffile has found."""
 

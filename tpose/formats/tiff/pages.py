@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tpose.core.box import Array, Box, Shape
+from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
 from tpose.formats.file_source import Placement
 from tpose.formats.tiff.chain import damaged
@@ -24,7 +24,7 @@ PAGE_RANK = 5
 LENGTH, WIDTH = 2, 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     """How the axes of a series make pages."""
 
@@ -70,7 +70,7 @@ def stored_type(page: Any) -> np.dtype[Any]:
     return dtype
 
 
-@dataclass(frozen=True)
+@frozen
 class Coding:
     """How a page is stored. The files of a set may differ in this."""
 

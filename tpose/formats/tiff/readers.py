@@ -11,15 +11,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from tpose.arrays.chunked import fill_item
+from tpose.arrays.contiguous import FileReader, MappedReader, contiguous_access
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, part, relative
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.tiff.opening import listening
 from tpose.formats.tiff.pages import LENGTH, PAGE_RANK, Frame, Page
-from tpose.storage.chunked import fill_item, report_as_damaged
-from tpose.storage.contiguous import FileReader, MappedReader, contiguous_access
 from tpose.storage.files import File
 
 _PAGE_CALL, _SEGMENT_CALL = 10e-6, 40e-6  # seconds

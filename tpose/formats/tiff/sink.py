@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from tpose.arrays.chunked import chunked_access
+from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, corner, cut_box, part, whole
 from tpose.core.model import ArrayInfo, Dataset
@@ -26,11 +28,9 @@ from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.formats.base import Sink
 from tpose.formats.tiff.adapt import IMAGEJ, OME, Layout
 from tpose.formats.tiff.pages import LENGTH
+from tpose.publish.place import Place
 from tpose.storage import codecs
-from tpose.storage.chunked import chunked_access
-from tpose.storage.contiguous import FileWriter, contiguous_access
 from tpose.storage.files import File
-from tpose.storage.place import Place
 
 CLASSIC_LIMIT = 2**32 - 2**25  # bytes; the rest of what 32 bits can address is for descriptions
 _IFD_BYTES = 512  # at most, in the file and in tifffile's memory, for each page

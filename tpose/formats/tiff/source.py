@@ -13,6 +13,7 @@ import numpy as np
 from tpose.core.access import Reader
 from tpose.core.box import Shape, slab
 from tpose.core.errors import UsageError, os_errors
+from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 from tpose.core.model import (
     ArrayInfo,
@@ -51,7 +52,7 @@ _LEVELS = {"gzip": 4, "zstd": 3}  # the usual ones, since TIFF does not record a
 _OF_SHAPE = ("shape", "axes", "truncated")  # in tifffile's own description
 
 
-@dataclass(frozen=True)
+@frozen
 class Series(Details):
     """Where the values of a series lie: at one `placement`, or else in `pages`."""
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tpose.core.access import Access, Writer
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.model import ArrayInfo, Dataset, ancestors, join
 from tpose.formats import is_store
@@ -24,12 +25,11 @@ from tpose.formats.zarr.documents import Prepared
 from tpose.formats.zarr.sink import ZarrSink, array_writer, fresh_consolidation
 from tpose.formats.zarr.source import ZarrSource, is_consolidated, read_document
 from tpose.formats.zips import zarr_root
-from tpose.storage.chunked import report_as_damaged
+from tpose.publish.place import Place
+from tpose.publish.staging import Staging
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-from tpose.storage.place import Place
-from tpose.storage.staging import Staging
 from tpose.storage.stores import Folder, Store, WritableStore, Zipped
 
 
@@ -142,7 +142,7 @@ class Zarr(StoreFormat):
     def check_shared(self, location: Location) -> None:
         if not location.is_remote:
             return
-        from tpose.storage.bucket.claims import MARK
+        from tpose.publish.bucket_claims import MARK
 
         if _store(location).get(join(location.name or "", MARK)) is None:
             raise TposeError(

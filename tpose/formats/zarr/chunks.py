@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tpose.arrays.chunked import chunked_access, chunks_in
 from tpose.core.access import Access, Inventory, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part
 from tpose.core.errors import TposeError
@@ -20,7 +21,6 @@ from tpose.formats.zarr.shards import CACHED_INDEXES
 from tpose.formats.zarr.spelling import Spell, standard_spellings
 from tpose.kernels.batch import Encoded, KeyedFiles
 from tpose.storage import codecs
-from tpose.storage.chunked import chunked_access, chunks_in
 from tpose.storage.codecs import Data
 from tpose.storage.files import File
 from tpose.storage.stores import WritableStore

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numcodecs
@@ -17,6 +17,7 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore
 
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression, Details, Group
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.attributes import MISSING, NAMES
@@ -29,7 +30,7 @@ _MAX_BLOSC_ITEM = 255
 _PLACEHOLDER = re.compile(r'(?<=\{)(\s*)"\\u0000": ("(?:[^"\\]|\\.)*")')
 
 
-@dataclass(frozen=True)
+@frozen
 class Prepared(Details):
     """A node of the target: its documents by file name, and how its chunks are written."""
 

@@ -11,9 +11,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tpose.arrays.chunked import chunks_in
 from tpose.core.box import Box, Shape
 from tpose.core.sizes import ceil_div
-from tpose.storage.chunked import chunks_in
 
 Run = tuple[int, int]  # an extent, and how many objects in a row have it
 

@@ -6,14 +6,14 @@ import functools
 import os
 from collections.abc import Iterator
 
+from tpose.arrays.chunked import chunks_in
 from tpose.core.access import Inventory
 from tpose.core.box import Box
 from tpose.core.errors import os_errors
 from tpose.core.model import ArrayInfo, join
 from tpose.formats.key_set import KeySet
 from tpose.formats.zarr.documents import Prepared
-from tpose.storage.chunked import chunks_in
-from tpose.storage.place import Place
+from tpose.publish.place import Place
 from tpose.storage.stores import Store
 
 

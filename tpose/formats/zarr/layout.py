@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.core.model import Compression
 from tpose.storage import codecs
 from tpose.storage.codecs import Step
@@ -18,7 +18,7 @@ _STRUCTURE = {"bytes", "transpose", "vlen-utf8", "vlen-bytes", SHARDING}
 Codec = tuple[str, dict[str, Any]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """`steps` is None where only the library can decode the chunks."""
 

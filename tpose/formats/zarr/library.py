@@ -18,10 +18,10 @@ from zarr.storage import MemoryStore
 
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part
+from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.zarr.grid import regular
-from tpose.storage.chunked import report_as_damaged
 from tpose.storage.codecs import Data
 
 # zarr-python makes a task of some kilobytes for each chunk of a call, and decodes many at once.

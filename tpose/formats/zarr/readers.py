@@ -12,8 +12,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from tpose.arrays.chunked import fill_item, item_bytes
 from tpose.core.access import Access, Reader, Workspace, laid_out
 from tpose.core.box import Array, Box, Shape, corner, part, relative
+from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.batches import batches_of, can_batch
@@ -24,7 +26,6 @@ from tpose.formats.zarr.pipeline import Pipeline
 from tpose.formats.zarr.shards import OversizedChunkError, StoredChunks
 from tpose.kernels import batch
 from tpose.storage import codecs
-from tpose.storage.chunked import fill_item, item_bytes, report_as_damaged
 from tpose.storage.inflation import largest_encoding
 
 _PLANNING_LIMIT = 8 * MIB  # the largest chunk of strings that is held before there is a plan

@@ -1,7 +1,7 @@
 """Stages a target in a bucket, where nothing can be renamed or locked.
 
 Chunks go straight to their keys, and the metadata is held back until all is well. A claim keeps
-other runs out, and a mark says that the prefix is unfinished; see `storage/bucket/claims.py`.
+other runs out, and a mark says that the prefix is unfinished; see `publish/bucket_claims.py`.
 """
 
 from __future__ import annotations
@@ -22,14 +22,14 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join, parent
 from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import is_consolidated, read_document
-from tpose.storage.bucket.claims import MARK, BucketClaim, Ledger
+from tpose.publish.bucket_claims import MARK, BucketClaim, Ledger
+from tpose.publish.claims import Owner
+from tpose.publish.kept_scratch import SCRATCH
+from tpose.publish.place import Place
+from tpose.publish.staging import Staging
 from tpose.storage.bucket.store import Guard, Remote
-from tpose.storage.claims import Owner
 from tpose.storage.folders import remove, sync_disk
-from tpose.storage.kept_scratch import SCRATCH
 from tpose.storage.locations import Location
-from tpose.storage.place import Place
-from tpose.storage.staging import Staging
 
 _JOURNAL = ".tpose-journal"
 # Seconds between heartbeats, and without one until a run is taken for dead.

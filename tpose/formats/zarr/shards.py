@@ -8,15 +8,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tpose.arrays.chunked import chunks_in
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Box, Shape, corner, shape_of, whole
+from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.zarr.grid import overlap
 from tpose.formats.zarr.keys import ChunkKeys
 from tpose.formats.zarr.layout import Layout
 from tpose.storage import codecs
-from tpose.storage.chunked import chunks_in, report_as_damaged
 from tpose.storage.codecs import Data
 
 ABSENT = 2**64 - 1  # the offset and the length of a chunk that a shard does not hold

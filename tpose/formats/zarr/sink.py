@@ -24,9 +24,9 @@ from tpose.formats.zarr.file_names import check_distinct, check_spelling
 from tpose.formats.zarr.inventory import inventory
 from tpose.formats.zarr.source import ZarrDetails, is_consolidated, read_document
 from tpose.formats.zarr.survey import DOCUMENTS
+from tpose.publish.place import Place
 from tpose.storage.folders import remove
 from tpose.storage.locations import Location
-from tpose.storage.place import Place
 from tpose.storage.stores import PARTIAL, Folder, Store, WritableStore
 
 

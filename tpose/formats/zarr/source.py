@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import zarr
 
 from tpose.core.access import Reader
+from tpose.core.damage import report_as_damaged
 from tpose.core.errors import MissingError, TposeError, brief
+from tpose.core.frozen import frozen
 from tpose.core.model import (
     MAX_DEPTH,
     TEXT,
@@ -20,6 +21,7 @@ from tpose.core.model import (
     Dataset,
     Extra,
     Group,
+    InStore,
     Names,
     Node,
     ancestors,
@@ -27,7 +29,7 @@ from tpose.core.model import (
     leaf,
     parent,
 )
-from tpose.formats.base import InStore, Source, missing_array
+from tpose.formats.base import Source, missing_array
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
 from tpose.formats.zarr.keys import ChunkKeys, regions_of, with_surveys
@@ -36,7 +38,6 @@ from tpose.formats.zarr.library import LibraryReader, array_in_memory
 from tpose.formats.zarr.readers import MixedReader, RawReader
 from tpose.formats.zarr.shards import StoredChunks
 from tpose.formats.zarr.survey import DOCUMENTS, LITTER
-from tpose.storage.chunked import report_as_damaged
 from tpose.storage.locations import Location
 from tpose.storage.stores import Store, fingerprint_of
 
@@ -45,7 +46,7 @@ _GROUP_FIELDS = ("zarr_format", "node_type", "attributes")
 _BYTES = np.dtype(object, metadata={"vlen": bytes})
 
 
-@dataclass(frozen=True)
+@frozen
 class ZarrDetails(InStore):
     """A node in its store."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from tpose.core.box import Shape
+from tpose.core.frozen import frozen
 from tpose.kernels.batch import KeyedFiles
 from tpose.storage.stores import Store
 
@@ -15,7 +15,7 @@ _NUMBER = r"(0|[1-9][0-9]{0,18})"
 Spell = Callable[[Shape], str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Spelling:
     """A standard way to write a chunk's index as a key: `1.2`, `1/2`, `c.1.2` or `c/1/2`."""
 

@@ -12,8 +12,8 @@ from tpose.core.sizes import MIB
 from tpose.job.batch.tree import walk
 from tpose.job.options import Options
 from tpose.job.run import released
+from tpose.publish.staging import LocalStaging
 from tpose.storage.files import File, require_space
-from tpose.storage.staging import LocalStaging
 
 Count = Callable[[int], object]
 """Is told of each number of bytes that have been copied."""

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from tpose.axes.names import describe
 from tpose.core.errors import UsageError, listing
 from tpose.core.model import Dataset
-from tpose.datasets.choice import extracted, matches_of, subset
-from tpose.datasets.fit import Fit, fit
 from tpose.datasets.request import Request
-from tpose.datasets.rules import matching
+from tpose.datasets.select.named_arrays import extracted, matches_of, subset
+from tpose.datasets.select.per_source import Fit, fit
+from tpose.datasets.select.rules import matching
 from tpose.storage.locations import Location
 
 _EXAMPLES = 6  # arrays that a refusal shows

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.job.batch.steps import Copy
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class FolderOutcome(Generic[T]):
     """What became of each file."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.job.options import Options
 from tpose.storage.locations import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversion:
     """A source with its own target and options."""
 
@@ -19,7 +18,7 @@ class Conversion:
     nbytes: int  # its weight in the progress bar
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy:
     """A file or a Zarr store that is copied as it is."""
 
@@ -29,7 +28,7 @@ class Copy:
     holds_arrays: bool  # whether tpose reads it, though no order or rule fits it
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     """A source that cannot be read."""
 

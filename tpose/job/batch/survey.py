@@ -17,7 +17,7 @@ from tpose.axes.parse import KEEP
 from tpose.core.errors import MissingError, TposeError, UsageError, listing
 from tpose.core.model import Dataset
 from tpose.core.sizes import MIB
-from tpose.datasets.fit import Fit
+from tpose.datasets.select.per_source import Fit
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
 from tpose.job.batch import references

@@ -6,20 +6,21 @@ import errno
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
+from tpose.core.frozen import frozen
 from tpose.storage.locations import Location
 
-# What a run of tpose keeps beside a target that it has not finished (see `storage/staging.py`).
+# What a run of tpose keeps beside a target that it has not finished (see `publish/staging.py`).
 _UNFINISHED = re.compile(
     r"\..+\.tpose-(part|store|old|journal|next|scratch|claims|\w+-header)", re.DOTALL
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Tree:
     """Paths relative to `root`, in order, with each folder before its contents."""
 

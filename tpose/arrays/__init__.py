@@ -1,0 +1,1 @@
+"""Lazy arrays, and the few ways to combine them."""

@@ -1,0 +1,260 @@
+"""Reads and writes arrays that are stored as one run of bytes, in a file or a pipe."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import mmap
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tpose.arrays.strided import StridedFileReader, prefetch, run_offsets
+from tpose.core import machine
+from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer, as_bytes
+from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
+from tpose.core.collapse import dense_strides
+from tpose.core.errors import TposeError, os_errors
+from tpose.core.frozen import frozen
+from tpose.core.in_file import InFile
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.storage import pipes
+from tpose.storage.files import File
+
+# A smaller array is taken to be in the page cache, since its plan hardly depends on that.
+_WORTH_SAMPLING = 64 * MIB
+# For less than either, Python makes the calls in less time than it takes to set up the relay.
+_FEW_RUNS, _WORTH_A_RELAY = 16, MIB // 4
+
+
+def contiguous_access(
+    info: ArrayInfo, *, writing: bool, ordered: bool = False, cold: bool = False
+) -> Access:
+    """The costs of contiguous storage. `cold` says that it is not in the page cache.
+
+    Short runs cost many times as much from the disk as from the page cache. An array of more than a
+    quarter of the machine's memory always counts as cold.
+    """
+    cold = cold or info.nbytes > machine.total_memory() // 4
+    if writing:
+        return Access(info.order, 0.6e-9, 24e-6 if cold else 8e-6, ordered=ordered)
+    return Access(
+        info.order, 0.5e-9 if cold else 0.2e-9, 50e-6 if cold else 1.5e-6, ordered=ordered
+    )
+
+
+def truncated(label: str, info: ArrayInfo, present: int) -> TposeError:
+    """The error for a header that claims more than the file holds."""
+    return TposeError(
+        f"{label} is truncated: shape {info.shape} of {info.type_label} needs {info.nbytes} "
+        f"bytes of data, and it has {present}.",
+        "Fetch it or save it again.",
+    )
+
+
+@frozen
+class Extent:
+    """An array at `offset` in a file, whose axes lie in `order`."""
+
+    file: File
+    offset: int
+    shape: Shape
+    order: Shape
+    pitch: int = 0  # the slowest axis's stride, where other data lies in between
+
+    def strides(self, itemsize: int) -> Shape:
+        """The array's strides in the file, in bytes."""
+        dense = dense_strides(self.shape, self.order, itemsize)
+        slowest = self.order[0] if self.pitch else None
+        return tuple([self.pitch if axis == slowest else step for axis, step in enumerate(dense)])
+
+    def in_file(self, itemsize: int) -> InFile:
+        """The same array, as the compiled relay takes it."""
+        file, strides = self.file, self.strides(itemsize)
+        return InFile(file.descriptor, file.label, self.offset, self.shape, strides, itemsize)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        """As `Reader.read`."""
+        stored = out.transpose(self.order)
+        direct = stored.flags.c_contiguous
+        offsets, run = self._runs(box, out.itemsize)
+        if work.relay and out.nbytes > (_FEW_RUNS * run if direct else _WORTH_A_RELAY):
+            work.relay(out, self.in_file(out.itemsize).part(box), work)
+            return
+        packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
+        self.file.read_runs(as_bytes(packed), offsets, run)
+        if not direct:
+            work.copy(stored, packed)
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        """As `Writer.write`."""
+        offsets, run = self._runs(box, data.itemsize)
+        if work.relay and data.nbytes > _FEW_RUNS * run:
+            work.relay(self.in_file(data.itemsize).part(box), data, work)
+            return
+        packed = work.contiguous("runs", data.transpose(self.order))
+        self.file.write_runs(as_bytes(packed), offsets, run)
+
+    def _runs(self, box: Box, itemsize: int) -> tuple[Iterator[int], int]:
+        """Where the runs of a box start in the file, and their length."""
+        if shape_of(box) == self.shape and not self.pitch:
+            return iter([self.offset]), math.prod(self.shape) * itemsize
+        start, strides, run = self.offset, self.strides(itemsize), itemsize
+        counts: list[int] = []
+        steps: list[int] = []
+        for axis in reversed(self.order):
+            side, stride = box[axis], strides[axis]
+            start += side.start * stride
+            if run == stride:
+                run *= side.stop - side.start
+            elif side.stop - side.start > 1:
+                counts.insert(0, side.stop - side.start)
+                steps.insert(0, stride)
+        return run_offsets(start, tuple(counts), steps), run
+
+
+class FileReader(Reader):
+    """An array in a file."""
+
+    def __init__(self, file: File, offset: int, info: ArrayInfo, pitch: int = 0) -> None:
+        self._extent, self._info = Extent(file, offset, info.shape, info.order, pitch), info
+
+    @property
+    def access(self) -> Access:
+        return contiguous_access(self._info, writing=False, cold=self._cold)
+
+    @functools.cached_property
+    def _cold(self) -> bool:
+        extent, nbytes = self._extent, self._info.nbytes
+        return nbytes >= _WORTH_SAMPLING and not extent.file.is_cached(extent.offset, nbytes)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        self.prefetch(box)
+        self._extent.read(box, out, work)
+
+    def in_file(self) -> InFile | None:
+        return self._extent.in_file(self._info.dtype.itemsize)
+
+    def prefetch(self, box: Box) -> None:
+        if self._cold:
+            prefetch(self._extent.in_file(self._info.dtype.itemsize).part(box))
+
+    def strided(self, view: View) -> Reader:
+        stored = self._extent.in_file(self._info.dtype.itemsize)
+        return StridedFileReader(self._extent.file, stored, view, self.access, cold=self._cold)
+
+
+class MappedReader(FileReader):
+    """Reads through NumPy's own indexing of a memory map, as a second opinion for `--verify`."""
+
+    def in_file(self) -> None:
+        return None
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        extent = self._extent
+        strides = extent.strides(out.itemsize)
+        # Mapped pages count as resident, so map only a window at a time.
+        spread = extent.pitch * extent.shape[0] // self._info.nbytes if extent.pitch else 1
+        window = slab(extent.shape, extent.order, max(1, 4 * MIB // (out.itemsize * spread)))
+        for piece in cut_box(box, window, order=extent.order):
+            first = extent.offset + sum(map(operator.mul, corner(piece), strides))
+            span = sum((n - 1) * stride for n, stride in zip(shape_of(piece), strides, strict=True))
+            skip = first % mmap.ALLOCATIONGRANULARITY
+            with os_errors(f"read {extent.file.label}"):
+                mapping = mmap.mmap(
+                    extent.file.descriptor,
+                    skip + span + out.itemsize,
+                    access=mmap.ACCESS_READ,
+                    offset=first - skip,
+                )
+            values = np.ndarray(shape_of(piece), out.dtype, mapping, skip, strides)
+            part(out, piece, corner(box))[...] = values
+
+
+class FileWriter(Writer):
+    """An array in a file that someone else opens and closes."""
+
+    def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
+        self._extent = Extent(file, offset, info.shape, info.order)
+        self._itemsize = info.dtype.itemsize
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        self._extent.write(box, data, work)
+
+    def in_file(self) -> InFile | None:
+        return self._extent.in_file(self._itemsize)
+
+    def reshaped(self, shape: Shape, order: Shape) -> Writer:
+        other = copy.copy(self)
+        other._extent = replace(self._extent, shape=shape, order=order)
+        return other
+
+    def inventory(self, file_length: int | None) -> Inventory:
+        return _FilePrefix(self._extent, self._itemsize, file_length or 0)
+
+
+class _FilePrefix(Inventory):
+    """The boxes of an extent that lie within the first `length` bytes of its file."""
+
+    def __init__(self, extent: Extent, itemsize: int, length: int) -> None:
+        self._strides = extent.strides(itemsize)
+        self._last_start = length - extent.offset - itemsize
+
+    def has(self, box: Box) -> bool:
+        last_item = (side.stop - 1 for side in box)
+        return sum(map(operator.mul, last_item, self._strides)) <= self._last_start
+
+
+class StreamReader(Reader):
+    """An array that arrives in order. `receive` fills a buffer, and returns the bytes read."""
+
+    def __init__(self, receive: Callable[[memoryview], int], info: ArrayInfo, label: str) -> None:
+        self._receive, self._info, self._label = receive, info, label
+        self._pipe, self._received = pipes.pipe_behind(receive), 0
+
+    @property
+    def access(self) -> Access:
+        return contiguous_access(self._info, writing=False, ordered=True)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        stored = out.transpose(self._info.order)
+        direct = stored.flags.c_contiguous
+        packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
+        if self._pipe and work.stopped:
+            count = pipes.receive(self._pipe, as_bytes(packed), work.stopped)
+        else:
+            count = self._receive(as_bytes(packed))
+        self._received += count
+        if count < out.nbytes:
+            raise TposeError(
+                f"{self._label} is truncated: it ended after {self._received} bytes of data, "
+                f"but shape {self._info.shape} of {self._info.type_label} "
+                f"needs {self._info.nbytes}.",
+                "Check the program that writes it.",
+            )
+        if not direct:
+            work.copy(stored, packed)
+
+
+class StreamWriter(Writer):
+    """Writes `head` and then an array from start to end, as to a pipe."""
+
+    def __init__(self, send: Callable[[memoryview], object], info: ArrayInfo, head: bytes) -> None:
+        self._send, self._order, self._pipe = send, info.order, pipes.pipe_behind(send)
+        send(memoryview(head))
+
+    def reshaped(self, shape: Shape, order: Shape) -> Writer:
+        other = copy.copy(self)
+        other._order = order
+        return other
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        memory = as_bytes(work.contiguous("runs", data.transpose(self._order)))
+        if self._pipe and work.stopped:
+            pipes.send(self._pipe, memory, work.stopped)
+        else:
+            self._send(memory)

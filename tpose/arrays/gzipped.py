@@ -1,0 +1,168 @@
+"""Reads and writes files that are one gzip stream, such as `.nii.gz`, a MiB at a time.
+
+ISA-L does the work, since it inflates and deflates several times as fast as zlib.
+"""
+
+from __future__ import annotations
+
+import io
+import threading
+import zlib
+from dataclasses import replace
+from typing import Any
+
+from isal import igzip, isal_zlib
+
+from tpose.arrays.contiguous import FileReader, StreamReader, contiguous_access, truncated
+from tpose.core.access import Access, Reader, Workspace
+from tpose.core.box import Array, Box, shape_of
+from tpose.core.damage import report_as_damaged
+from tpose.core.errors import TposeError
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB
+from tpose.storage.files import File
+
+LARGEST_RATIO = 1032
+"""Deflate cannot turn one byte into more bytes than this."""
+
+WORKING = 4 * MIB
+"""The memory that one stream takes."""
+
+_ONE_CHUNK = 8 * MIB  # an array up to this size is inflated whole, and needs no temporary file
+_BYTE_COST = 2e-9  # seconds to inflate a byte
+_GZIP_FRAMING = zlib.MAX_WBITS | 16
+
+
+class _Cursor(io.RawIOBase):
+    """A file with a position of its own, so that several streams can read it at once."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, memory: Any) -> int:
+        data = self._file.read_at(self._position, len(memory))
+        memory[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class Inflater:
+    """The content of a gzipped file, from start to end."""
+
+    def __init__(self, file: File) -> None:
+        self._label, self.position = file.label, 0
+        self._stream = igzip.IGzipFile(fileobj=_Cursor(file), mode="rb")  # type: ignore[no-untyped-call]
+
+    def receive(self, memory: memoryview) -> int:
+        """As `File.receive`."""
+        with report_as_damaged(self._label, "its gzip stream"):
+            try:
+                count: int = self._stream.readinto(memory)
+            except EOFError:
+                raise TposeError(
+                    f"{self._label} is truncated: its gzip stream breaks off.",
+                    "Fetch it or save it again.",
+                ) from None
+        self.position += count
+        return count
+
+    def take(self, count: int) -> bytes:
+        """As `File.take`."""
+        memory = memoryview(bytearray(count))
+        return bytes(memory[: self.receive(memory)])
+
+    def skip(self, count: int | None = None) -> None:
+        """Drop `count` bytes, or all that are left. The checksum is tested at the end."""
+        memory = memoryview(bytearray(MIB))
+        while count != 0 and (done := self.receive(memory[:count])):
+            count = None if count is None else count - done
+
+
+class GzippedReader(Reader):
+    """An array at `offset` in a gzipped file's content.
+
+    If it must be read in `any_order`, the first read of a part inflates the whole array to a
+    temporary file in `folder`.
+    """
+
+    def __init__(
+        self, file: File, offset: int, info: ArrayInfo, *, any_order: bool, folder: str | None
+    ) -> None:
+        self._file, self._offset, self._info = file, offset, info
+        self._any_order, self._folder = any_order, folder
+        self._lock = threading.Lock()
+        self._reader: Reader | None = None
+
+    @property
+    def access(self) -> Access:
+        access = contiguous_access(self._info, writing=False, ordered=not self._any_order)
+        access = replace(access, byte_cost=_BYTE_COST, working=WORKING)
+        if self._any_order and 0 < self._info.nbytes <= _ONE_CHUNK:
+            # Read whole, it needs no temporary file, which a join of many would make many times.
+            return replace(access, chunks=self._info.shape)
+        return access
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        if self._reader is None and shape_of(box) == self._info.shape:
+            self._streamed().read(box, out, work)  # as when many small files are stacked
+            return
+        with self._lock:
+            if self._reader is None:
+                self._reader = self._spooled() if self._any_order else self._streamed()
+        self._reader.read(box, out, work)
+
+    def _streamed(self) -> Reader:
+        values = _Values(self._file, self._offset, self._info)
+        return StreamReader(values.receive, self._info, self._file.label)
+
+    def _spooled(self) -> Reader:
+        values = _Values(self._file, self._offset, self._info)
+        return FileReader(File.filled(values.receive, self._folder), 0, self._info)
+
+
+class _Values:
+    """The bytes of one array in a gzipped file. Reading the last of them tests the checksum."""
+
+    def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
+        self._inflater, self._label, self._info = Inflater(file), file.label, info
+        self._inflater.skip(offset)
+        self._left = info.nbytes
+
+    def receive(self, memory: memoryview) -> int:
+        memory = memory[: self._left]
+        count = self._inflater.receive(memory)
+        self._left -= count
+        if count < len(memory):
+            raise truncated(self._label, self._info, self._info.nbytes - self._left)
+        if count and not self._left:
+            self._inflater.skip()
+        return count
+
+
+class Deflater:
+    """Writes a file as one gzip member, which every reader takes. A `level` is one of zlib's."""
+
+    def __init__(self, file: File, level: int | None) -> None:
+        self._file, self._position = file, 0
+        self._stream: Any = (
+            isal_zlib.compressobj(wbits=_GZIP_FRAMING)
+            if level is None
+            else zlib.compressobj(level, wbits=_GZIP_FRAMING)
+        )
+        file.truncate(0)
+
+    def send(self, data: bytes | memoryview) -> None:
+        """As `File.send`."""
+        for start in range(0, len(data), MIB):
+            self._write(self._stream.compress(data[start : start + MIB]))
+
+    def finish(self) -> None:
+        """End the stream."""
+        self._write(self._stream.flush())
+
+    def _write(self, data: bytes) -> None:
+        self._file.write_at(self._position, data)
+        self._position += len(data)

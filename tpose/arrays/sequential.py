@@ -1,0 +1,86 @@
+"""Strided views of an array that can be read only from start to end, as in a pipe or a zip file."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tpose.arrays.strided import StridedReader
+from tpose.core.access import Reader, View, Workspace
+from tpose.core.box import flat_boxes, shape_of, size_of
+from tpose.core.collapse import dense_strides
+from tpose.core.model import ArrayInfo, opaque
+from tpose.core.sizes import MIB
+from tpose.storage.files import File
+
+
+def streamed(reader: Reader, info: ArrayInfo, view: View) -> Reader:
+    """A reader of a view that has no negative step. It reads and drops what lies in between."""
+    access, size = reader.access, info.dtype.itemsize
+    strides = dense_strides(info.shape, access.order, size)
+    last = sum(start * stride for start, stride in zip(view.start, strides, strict=True))
+    last += sum((axis.length - 1) * axis.step * strides[axis.source] for axis in view.axes)
+    stream = _Stream(reader, info)
+
+    def read_runs(memory: memoryview, offsets: Iterable[int], run: int, work: Workspace) -> None:
+        for number, offset in enumerate(offsets):
+            stream.skip_to(offset, work)
+            stream.fill(memory[number * run : (number + 1) * run], work)
+        if stream.position > last:  # a checksum or another array may follow the rest
+            stream.skip_to(info.nbytes, work)
+
+    return StridedReader(read_runs, 0, strides, view, replace(access, working=access.working + MIB))
+
+
+def spooled(reader: Reader, info: ArrayInfo, view: View, folder: str | None) -> Reader:
+    """A reader of any view. Its first read copies the whole array to a file in `folder`."""
+    access, lock = reader.access, threading.Lock()
+    copies: list[File] = []
+
+    def read_runs(memory: memoryview, offsets: Iterable[int], run: int, work: Workspace) -> None:
+        with lock:
+            if not copies:
+                copies.append(File.temporary(folder))
+                for data in _Stream(reader, info).pieces_until(info.nbytes, work):
+                    copies[0].send(data)
+        copies[0].read_runs(memory, offsets, run)
+
+    strides = dense_strides(info.shape, access.order, info.dtype.itemsize)
+    in_file = replace(access, ordered=False, working=access.working + MIB)
+    return StridedReader(read_runs, 0, strides, view, in_file)
+
+
+class _Stream:
+    """The bytes of an array in the order in which its reader gives them."""
+
+    def __init__(self, reader: Reader, info: ArrayInfo) -> None:
+        self._reader, self._dtype = reader, opaque(info.dtype)
+        self._shape = tuple(info.shape[axis] for axis in reader.access.order)
+        self._back = np.argsort(reader.access.order).tolist()
+        self.position = 0
+
+    def fill(self, memory: memoryview, work: Workspace) -> None:
+        items = np.frombuffer(memory, self._dtype)
+        first, done = self.position // items.itemsize, 0
+        for box in flat_boxes(first, first + items.size, self._shape):
+            out = items[done : done + size_of(box)].reshape(shape_of(box))
+            done += out.size
+            stored = tuple(box[place] for place in self._back)
+            self._reader.read(stored, out.transpose(self._back), work)
+        self.position += len(memory)
+
+    def pieces_until(self, offset: int, work: Workspace) -> Iterator[memoryview]:
+        most = max(1, MIB // self._dtype.itemsize) * self._dtype.itemsize
+        while self.position < offset:
+            size = min(most, offset - self.position)
+            memory = work.array("stream", (size,), np.dtype(np.uint8)).data
+            self.fill(memory, work)
+            yield memory
+
+    def skip_to(self, offset: int, work: Workspace) -> None:
+        assert offset >= self.position
+        for _ in self.pieces_until(offset, work):
+            pass

@@ -1,0 +1,20 @@
+"""What a format can hold, for code that must not know which format it is."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+
+class Capabilities(Protocol):
+    """The facts about a target's format. Each format overrides those that differ."""
+
+    name: str
+    holds_many: bool = False
+    holds_series: bool = False  # whether it takes several arrays from a source of its own format
+    keeps_attributes: bool = False
+    keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
+    is_folder: bool = False
+    can_pipe: bool = False
+    holds_sequence: bool = False  # whether unnamed arrays may follow each other, as in a pipe
+    headerless: bool = False  # whether reading it back takes a shape and a type
+    options: tuple[str, ...] = ()  # the storage options that it takes

@@ -1,0 +1,215 @@
+"""Decides the `AxisMap` of each array: first what is selected from it, and then its order.
+
+The conventions are imported only for a source that has metadata, and the code for cuts only for a
+job that has some, so that a plain job starts sooner.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+
+from tpose import formats
+from tpose.axes.arrange import arrange
+from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.cuts import Cut, Flip
+from tpose.axes.parse import REVERSE, Order
+from tpose.axes.words import NEW
+from tpose.core.errors import UsageError, Warn, brief, listing
+from tpose.core.frozen import frozen
+from tpose.core.model import Dataset, parent
+from tpose.datasets.request import Request
+from tpose.datasets.select.named_arrays import check_readable
+from tpose.datasets.select.rules import Rule, arrange_all, axis_names, subject_of
+from tpose.datasets.sources import Sources
+from tpose.formats.base import Source
+
+
+def has_no_metadata(source: Dataset) -> bool:
+    """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
+    bare = not any(a.attrs or a.geometry or any(a.names) for a in source.arrays.values())
+    return bare and len(source.nodes) == 1 and not formats.traits(source).store
+
+
+@frozen
+class Arranger:
+    """Applies a request to the arrays of an open source."""
+
+    request: Request
+    source: Source
+    sources: Sources  # what `source` was opened from
+    warn: Warn
+
+    def alone(self, dataset: Dataset, name: str) -> AxisMap:
+        """One array by itself must fit the order that is given."""
+        self._check_has_order(dataset, name)
+        selections, rules = self._selections(
+            replace(dataset, nodes={name: dataset.arrays[name]}), dataset
+        )
+        label = self._label_after(dataset, selections)
+        axis_map = self._order_of_one(_selected(dataset, selections), name, label, rules)
+        return axis_map.after(selections[name]) if name in selections else axis_map
+
+    def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
+        """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
+        from tpose.metadata import conventions
+
+        only = next(iter(dataset.arrays)) if len(dataset.arrays) == 1 else None
+        self._check_has_order(dataset, only)
+        # An array that `--extract` has left out may be what shows that an axis is free to move.
+        pinned = conventions.pinned(dataset) & conventions.pinned(everything)
+        selections, rules = self._selections(dataset, everything, pinned)
+        if selections:
+            selections = conventions.with_companion_cuts(dataset, selections)
+        selected, label = _selected(dataset, selections), self._label_after(dataset, selections)
+        pinned -= {path for path, axis_map in selections.items() if not _keeps_last_axis(axis_map)}
+        if only is None:
+            passed_over = conventions.followers(selected) | _unsplit_coordinates(selected, rules)
+            axis_maps, ruled = arrange_all(selected, rules, label, pinned, passed_over)
+        else:
+            axis_maps, ruled = {only: self._order_of_one(selected, only, label, rules)}, set()
+        found = conventions.with_companions(selected, axis_maps, ruled)
+        every = {path: found.get(path) or unchanged(i.names) for path, i in selected.arrays.items()}
+        return every | {path: every[path].after(axis_map) for path, axis_map in selections.items()}
+
+    def _check_has_order(self, dataset: Dataset, only: str | None) -> None:
+        """Only one array by itself, with no storage option, is reversed by default."""
+        request, label = self.request, self.source.label
+        if not request.all_rules and (only is None or request.storage.given or request.needs_order):
+            raise _no_order(label)
+        if only is not None:
+            check_readable(dataset.arrays[only], subject_of(label, only))
+
+    def _label_after(self, dataset: Dataset, selections: Mapping[str, AxisMap]) -> str:
+        """What messages about an order call the source, since they show the selection's shape."""
+        shapes = ((each, dataset.arrays[path].true_shape) for path, each in selections.items())
+        is_cut = any(each.target_shape(shape) != shape for each, shape in shapes)
+        return f"the selection from {self.source.label}" if is_cut else self.source.label
+
+    def _order_of_one(
+        self, dataset: Dataset, name: str, label: str, rules: Sequence[Rule]
+    ) -> AxisMap:
+        if self.request.rules:
+            return _by_rules(dataset, name, label, rules)
+        return _by_order(dataset, name, label, rules[0].order if rules else REVERSE)
+
+    def _selections(
+        self,
+        dataset: Dataset,
+        everything: Dataset,
+        pinned: Container[str] = (),
+    ) -> tuple[Mapping[str, AxisMap], Sequence[Rule]]:
+        """What is selected from the arrays that are cut, and the rules for what is left."""
+        named = any(rule.order.names for rule in self.request.all_rules)
+        known = axis_names(everything.arrays.values()) if named else []
+        rules, flips = _resolved(self.request.all_rules, known)
+        if not (cuts := (*self.request.cuts, *flips)):
+            return {}, rules
+        from tpose.datasets.select.cuts import Scope, cut_arrays
+        from tpose.datasets.select.ranges import Ranges
+        from tpose.datasets.select.shared_axes import SharedAxes
+
+        shared = SharedAxes(everything)
+        followers: Container[str] = ()
+        if len(dataset.arrays) > 1:
+            from tpose.metadata import conventions
+
+            followers = conventions.cut_followers(dataset)
+        ranges = Ranges(self.source, self.sources, shared, self.warn)
+        scope = Scope(dataset, self.source.label, shared, pinned, followers)
+        return cut_arrays(scope, cuts, rules, ranges.locate)
+
+
+def _resolved(rules: Sequence[Rule], known: list[str]) -> tuple[list[Rule], list[Cut]]:
+    """The rules with the source's spelling of each name, and the flips that `--axes -lat` means."""
+    resolved, flips = [], []
+    for rule in rules:
+        order, names = rule.order.resolved(known)
+        if names and rule.glob is not None:
+            raise UsageError(
+                f"{order.text} flips {brief(names[0])} in some arrays, but not in all.",
+                f"Leave out the minus, and add --flip {brief(names[0])}.",
+            )
+        resolved.append(replace(rule, order=order))
+        flips += [Cut(name, Flip(), order.text) for name in names]
+    return resolved, flips
+
+
+def _unsplit_coordinates(dataset: Dataset, rules: Sequence[Rule]) -> set[str]:
+    """A pattern such as `(day hour=24) -> day hour` is for the data, not for its coordinates."""
+    from tpose.metadata import conventions
+
+    if not any(rule.order.pattern and rule.order.pattern.splits for rule in rules):
+        return set()
+    found = conventions.coordinates(dataset)
+    found |= {link.companion for link in conventions.axis_links(dataset) if link.is_coordinate}
+    return {path for path, info in dataset.arrays.items() if path in found and info.ndim == 1}
+
+
+def check_new_names(dataset: Dataset, axis_maps: Mapping[str, AxisMap], label: str) -> None:
+    """Refuse to name a split or merged axis as another axis of its group with another length."""
+    lengths: dict[tuple[str, str], dict[int, str]] = {}
+    new = []
+    for path, info in dataset.arrays.items():
+        axis_map = axis_maps[path]
+        for name, length, axis in zip(
+            axis_map.names, axis_map.target_shape(info.true_shape), axis_map.sources, strict=True
+        ):
+            if name and (axis is None or info.names[axis : axis + 1] == (name,)):
+                lengths.setdefault((parent(path), name), {}).setdefault(length, path)
+                new += [(parent(path), name)] * bool(axis is None and axis_map.regrouped_axes)
+    recorded = set(axis_names(dataset.arrays.values()))
+    for group, name in new:
+        if name in recorded and len(lengths[group, name]) > 1:
+            shown = listing([f"{n} in {path}" for n, path in lengths[group, name].items()])
+            raise UsageError(
+                f"the axis {brief(name)} of {label} would have several lengths: {shown}.",
+                f"Give the new axis another name than {brief(name)} in the pattern.",
+            )
+
+
+def _selected(dataset: Dataset, selections: Mapping[str, AxisMap]) -> Dataset:
+    arrays = dataset.arrays
+    cut = {path: axis_map.apply(arrays[path]) for path, axis_map in selections.items()}
+    return dataset.updated(cut) if cut else dataset
+
+
+def _keeps_last_axis(axis_map: AxisMap) -> bool:
+    return axis_map.sources[-1:] == (axis_map.source_rank - 1,)
+
+
+def _by_order(dataset: Dataset, name: str, label: str, order: Order) -> AxisMap:
+    info, subject = dataset.arrays[name], subject_of(label, name)
+    if formats.traits(dataset).trailing_axes:
+        order = _with_trailing_axes(order, info.ndim)
+    return arrange(order, info.true_shape, None if info.packed_shape else info.names, subject)
+
+
+def _by_rules(dataset: Dataset, name: str, label: str, rules: Sequence[Rule]) -> AxisMap:
+    """What the rules would do to one array if the whole source were converted."""
+    axis_maps: Mapping[str, AxisMap]
+    if has_no_metadata(dataset):
+        axis_maps, _ = arrange_all(dataset, rules, label)
+    else:
+        from tpose.metadata import conventions
+
+        axis_maps, ruled = arrange_all(dataset, rules, label, conventions.pinned(dataset))
+        axis_maps = conventions.with_companions(dataset, axis_maps, ruled)
+    return axis_maps.get(name) or unchanged(dataset.arrays[name].names)
+
+
+def _with_trailing_axes(order: Order, rank: int) -> Order:
+    """In MATLAB every array has any number of last axes of length 1."""
+    if order.inverse or not order.rank or sorted(order.numbers) != list(range(order.rank)):
+        return order
+    tokens = [NEW if isinstance(t, int) and t >= rank else t for t in order.tokens or ()]
+    while order.rank > rank and tokens and tokens[-1] == NEW:
+        tokens.pop()
+    return replace(order, tokens=tuple(tokens))
+
+
+def _no_order(label: str) -> UsageError:
+    return UsageError(
+        f"no order of axes is given for {label}.",
+        "Give --axes: an order like 0,2,3,1, or reverse, or ... to keep the order.",
+    )

@@ -1,0 +1,93 @@
+"""Chooses among a source's arrays: the one that stands for all, or those that `--extract` names.
+
+The conventions are imported only for sources of several arrays, so that a plain job starts sooner.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tpose.core.errors import TposeError, UsageError, listing
+from tpose.core.links import resolve
+from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors
+from tpose.datasets.select.rules import matching
+
+
+def check_has_arrays(dataset: Dataset, label: str) -> None:
+    """Refuse a source with nothing to permute."""
+    if not dataset.arrays:
+        raise TposeError(f"{label} holds no arrays.", "Check that it is the right file.")
+
+
+def check_readable(info: ArrayInfo, subject: str) -> None:
+    """Refuse an array whose format could describe it, but cannot give its values."""
+    if info.problem:
+        raise TposeError(
+            f"cannot read {subject}: {info.problem}.",
+            "Choose other arrays with :NAME or --extract.",
+        )
+
+
+def data_arrays(dataset: Dataset) -> list[str]:
+    """The arrays of two or more axes that are not the coordinates of another."""
+    from tpose.metadata import conventions
+
+    coordinates = conventions.coordinates(dataset)
+    return [n for n, info in dataset.arrays.items() if info.ndim > 1 and n not in coordinates]
+
+
+def only_array(dataset: Dataset, label: str) -> str:
+    """The array that stands for a whole source."""
+    check_has_arrays(dataset, label)
+    arrays = dataset.arrays
+    if len(arrays) == 1:
+        return next(iter(arrays))
+    data = data_arrays(dataset)
+    if len(data) == 1:
+        return data[0]
+    candidates = data or list(arrays)
+    shown = [f"{name} {arrays[name].shape}" for name in candidates]
+    raise UsageError(
+        f"{label} holds several arrays, and one is needed: {listing(shown)}.",
+        f"Name one, as in {label}:{candidates[0]}.",
+    )
+
+
+def matches_of(dataset: Dataset, glob: str) -> list[str]:
+    """The arrays that a glob of `--extract` matches, or that lie in a group that it matches."""
+    return matching(dataset, glob) or matching(dataset, f"{glob.rstrip('/')}/*")
+
+
+def extracted(dataset: Dataset, globs: Sequence[str], label: str) -> list[str]:
+    """The arrays that the globs match, or that lie in a group that they match; all without any."""
+    wanted: dict[str, None] = {}
+    for glob in globs:
+        found = matches_of(dataset, glob)
+        if not found:
+            raise UsageError(
+                f"--extract {glob} matches no array of {label}.",
+                f"It has {listing(list(dataset.arrays))}."
+                if any(dataset.arrays)
+                else "It is one array with no name: leave --extract out.",
+            )
+        wanted |= dict.fromkeys(found)
+    return list(wanted or dataset.arrays)
+
+
+def subset(dataset: Dataset, wanted: Sequence[str]) -> Dataset:
+    """The wanted arrays with their coordinates, groups, types and other names."""
+    if len(wanted) == len(dataset.arrays):
+        return dataset
+    from tpose.metadata import conventions
+
+    kept = conventions.with_needed(dataset, set(wanted))
+    extras = {name: node for name, node in dataset.nodes.items() if isinstance(node, Extra)}
+    kept |= {name for name, node in extras.items() if node.kind == "named type"}
+    kept |= {
+        name for name, node in extras.items() if node.points_to and resolve(dataset, name) in kept
+    }
+    kept |= {group for name in kept for group in ancestors(name)}
+    return replace(
+        dataset, nodes={name: node for name, node in dataset.nodes.items() if name in kept}
+    )

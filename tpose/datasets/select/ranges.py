@@ -1,0 +1,239 @@
+"""Turns a `--range` of coordinate values into positions along its axis.
+
+Because the coordinate is monotonic, two counts give the answer: how many of its values lie below
+the range, and how many above.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import glob
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tpose.axes.cuts import Cut, Interval
+from tpose.axes.reshape import Fail
+from tpose.axes.selection import Subject
+from tpose.core.box import Array
+from tpose.core.errors import Warn, brief
+from tpose.core.frozen import frozen
+from tpose.core.model import join
+from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_coordinate
+from tpose.datasets.select.named_arrays import check_readable
+from tpose.datasets.select.shared_axes import AxisOf, SharedAxes
+from tpose.datasets.sources import Sources
+from tpose.formats.base import Source
+from tpose.metadata import conventions
+from tpose.metadata.cf.dates import is_date
+
+_NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?")
+_INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
+
+
+class Ranges:
+    """Looks ranges up in the coordinates of a source, each pair of the two only once."""
+
+    def __init__(self, source: Source, sources: Sources, shared: SharedAxes, warn: Warn) -> None:
+        self._source, self._sources, self._shared, self._warn = source, sources, shared, warn
+        self._found: dict[tuple[str, Cut], range] = {}
+
+    def locate(self, subject: Subject, axis: AxisOf, cut: Cut) -> range:
+        """The positions along an axis whose coordinate values lie in the cut's interval."""
+        fail, (path, number) = subject.failure(cut.text), axis
+        name = subject.names[number] or f"axis {number}"
+        if found := _coordinate_path(self._shared, axis, cut):
+            if (found, cut) not in self._found:
+                self._found[found, cut] = self._in_stored(self._source, found, cut, subject)
+            return self._found[found, cut]
+        if (taken := self._in_whole_file(subject, axis, cut)) is not None:
+            return taken
+        geometry = conventions.with_names(self._source.dataset).arrays[path].geometry
+        if sampling := geometry[number] if geometry else None:
+            coordinate = sampled_coordinate(name, sampling, subject.shape[number])
+            return _positions(coordinate, cut, subject, self._warn)
+        fail(
+            f"needs a coordinate, and {brief(name)} of {subject.label} has none",
+            "Select by position instead, with --slice.",
+        )
+
+    def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | None:
+        """The coordinates of `FILE:NAME` are not part of the source, but lie beside it."""
+        locations, (path, number) = self._sources.locations, axis
+        if not (name := locations[0].name) or any(each.is_pipe for each in locations):
+            return None
+        whole = tuple(replace(each, name=None) for each in locations)
+        sources = replace(self._sources, locations=whole)
+        if sources.join and sources.join.axis is None:  # stacked, so their first axis is new
+            sources, number = replace(sources, locations=whole[:1], join=None), number - 1
+        elif sources.join:  # the files' other arrays need not agree
+            sources = replace(sources, join=replace(sources.join, extract=(glob.escape(name),)))
+        with contextlib.closing(sources.open()) as source:
+            arrays = source.dataset.arrays
+            path = name if name in arrays else join(name, path)
+            if path not in arrays or number < 0:
+                return None
+            found = _coordinate_path(SharedAxes(source.dataset), (path, number), cut)
+            fits = found and arrays[found].shape == (subject.shape[axis[1]],)
+            return self._in_stored(source, found, cut, subject) if found and fits else None
+
+    def _in_stored(self, source: Source, path: str, cut: Cut, subject: Subject) -> range:
+        fail = subject.failure(cut.text)
+        check_readable(source.dataset.arrays[path], path)
+        if not (coordinate := stored_coordinate(source, path)):
+            fail(
+                f"needs numbers or dates, and the coordinate {brief(path)} of {subject.label} has "
+                f"the type {source.dataset.arrays[path].type_label}",
+                "Select by position instead, with --slice.",
+            )
+        joined = self._sources.join
+        can_sort = joined is not None and joined.axis is not None and not joined.sort
+        return _positions(coordinate, cut, subject, self._warn, can_sort=can_sort)
+
+
+def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:
+    """The axis's own coordinate, unless the cut has the name of another one of that axis."""
+    own = shared.coordinate(axis)
+    called = shared.coordinates_called(cut.axis) if isinstance(cut.axis, str) else []
+    if not called or own in called:
+        return own
+    return next((path for path, _ in shared.same_as([axis]) if path in called), own)
+
+
+@frozen
+class _End:
+    """What one end of a range stands for: one number, or the period from `start` up to `stop`."""
+
+    start: Fraction
+    stop: Fraction | None = None
+
+
+def _positions(
+    coordinate: Coordinate, cut: Cut, subject: Subject, warn: Warn, *, can_sort: bool = False
+) -> range:
+    """The positions of the values in the cut's interval. `can_sort` is for an unsorted join."""
+    assert isinstance(cut.take, Interval)
+    ends, label, fail = (cut.take.first, cut.take.last), subject.label, subject.failure(cut.text)
+    low, high = (_end(text, coordinate, ends, fail) for text in ends)
+    backwards = low and high and low.start >= (high.stop or high.start) and low != high
+    if backwards:
+        low, high = high, low
+    scan = _Scan()
+    for values in coordinate.blocks():
+        scan.add(values, low, high)
+    name = brief(coordinate.name)
+    if not scan.count:
+        fail(f"selects nothing from {label}, whose {name} is empty", "Leave it out.")
+    if not scan.rises and not scan.falls:
+        fail(
+            f"needs a monotonic coordinate, and {name} of {label} is not: its values lie from "
+            f"{coordinate.show(scan.least)} to {coordinate.show(scan.most)}",
+            "Add --sort, or select by position with --slice."
+            if can_sort
+            else "Select by position instead, with --slice.",
+        )
+    first, last = (scan.least, scan.most) if scan.rises else (scan.most, scan.least)
+    extent = f"{name} of {label} runs from {coordinate.show(first)} to {coordinate.show(last)}"
+    if backwards and coordinate.is_longitude and scan.rises:
+        fail(
+            f"would wrap around, and {extent}",
+            "Put the smaller end first. To cross the edge, take each side and --concat the two.",
+        )
+    before, after = (scan.below, scan.above) if scan.rises else (scan.above, scan.below)
+    beyond = _beyond_the_edge(low, high, scan) if coordinate.is_longitude else None
+    if not (taken := range(before, scan.count - after)):
+        remedy = "Give a range that holds at least one of its values."
+        if beyond:
+            remedy = f"There, those longitudes are --range {name}={beyond}."
+        elif coordinate.calendar and any(re.fullmatch("[0-9]{4}", text) for text in ends):
+            remedy += " Four digits are a year; for a stored number, add .0 to it."
+        elif coordinate.calendar and any(re.fullmatch("[0-9]{6,}", text) for text in ends):
+            remedy += " Write a date with hyphens, as in 2020-03-01."
+        fail(f"selects nothing, as {extent}", remedy)
+    if beyond and len(taken) < scan.count:
+        warn(
+            f"{cut.text} does not wrap around, and {extent}; so {name}={beyond} is not taken. To "
+            "cross the edge, take each side and --concat the two."
+        )
+    return taken
+
+
+def _beyond_the_edge(low: _End | None, high: _End | None, scan: _Scan) -> str | None:
+    """The part of a range of longitudes that the coordinate counts from another meridian.
+
+    Where longitudes run from 0 to 359, the range -20..40 has such a part: 340..359.
+    """
+    if not low or not high or not np.isfinite([scan.least, scan.most]).all():
+        return None
+    least, most = Fraction(scan.least.item()), Fraction(scan.most.item())
+    for turn in (360, -360):
+        first, last = max(low.start + turn, least), min(high.start + turn, most)
+        if first <= last and (first or last):  # 180..360 is a hemisphere, and does not mean 0 too
+            return f"{float(first):g}..{float(last):g}"
+    return None
+
+
+def _end(text: str, coordinate: Coordinate, both: tuple[str, str], fail: Fail) -> _End | None:
+    if not text or _INFINITY.fullmatch(text):
+        return None
+    numeric = any(_NUMBER.fullmatch(each) and not is_date(each) for each in both)
+    if _NUMBER.fullmatch(text) and (numeric or not coordinate.calendar):
+        return _End(Fraction(text))
+    name = brief(coordinate.name)
+    if not is_date(text):
+        fail(
+            f"has the end {brief(text)!r}, which is no number or date",
+            f"Write it like --range {name}=2020-03-01..2020-03-31T12:00."
+            if coordinate.calendar
+            else f"Write it like --range {name}=30..60, with two dots and no units.",
+        )
+    if not coordinate.calendar:
+        fail(
+            f"has a date, but {name} has no units such as 'days since 2000-01-01'",
+            "Give its values as numbers.",
+        )
+    return _End(*coordinate.calendar.period(text, fail))
+
+
+@dataclass
+class _Scan:
+    """What the blocks of a coordinate have shown so far."""
+
+    count: int = 0
+    below: int = 0
+    above: int = 0
+    rises: bool = True
+    falls: bool = True
+    least: Any = None
+    most: Any = None
+    last: Any = None
+
+    def add(self, values: Array, low: _End | None, high: _End | None) -> None:
+        run = np.append(values[0] if self.last is None else self.last, values)  # NaN fails both
+        self.rises &= bool(np.all(run[:-1] <= run[1:]))
+        self.falls &= bool(np.all(run[:-1] >= run[1:]))
+        known = [] if self.last is None else [self.least, self.most]
+        self.least = functools.reduce(np.fmin, known, np.fmin.reduce(values))
+        self.most = functools.reduce(np.fmax, known, np.fmax.reduce(values))
+        self.count, self.last = self.count + len(values), values[-1]
+        if low:
+            self.below += int(np.count_nonzero(values < _typed(low.start, values, math.ceil)))
+        if high and high.stop is not None:
+            self.above += int(np.count_nonzero(values >= _typed(high.stop, values, math.ceil)))
+        elif high:
+            self.above += int(np.count_nonzero(values > _typed(high.start, values, math.floor)))
+
+
+def _typed(number: Fraction, values: Array, rounded: Callable[[Fraction], int]) -> Any:
+    """An end as the coordinate would store it, so that 30.1 finds the float32 nearest to it."""
+    if values.dtype.kind != "f":
+        return rounded(number)
+    largest = Fraction(np.finfo(float).max)
+    with np.errstate(over="ignore"):
+        return values.dtype.type(float(max(-largest, min(number, largest))))

@@ -1,0 +1,282 @@
+"""Turns a source's dataset into the target's: which arrays go, under what names, in what order.
+
+The conventions are imported only for a source that has metadata, so that a job on one plain array
+starts sooner.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tpose import formats
+from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.core.errors import TposeError, listing
+from tpose.core.frozen import frozen
+from tpose.core.links import resolve
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
+from tpose.datasets.chunking import with_storage
+from tpose.datasets.request import Request
+from tpose.datasets.select.axis_maps import Arranger, check_new_names, has_no_metadata
+from tpose.datasets.select.named_arrays import (
+    check_has_arrays,
+    check_readable,
+    extracted,
+    only_array,
+    subset,
+)
+from tpose.datasets.sources import Sources
+from tpose.formats.base import Format, Losses, Source
+from tpose.storage.locations import Location
+
+
+@frozen
+class Move:
+    """One array's way from the source to the target."""
+
+    source: str
+    target: str
+    axis_map: AxisMap
+
+
+@frozen
+class Selection:
+    """The target's dataset, before the target's format has adapted it."""
+
+    dataset: Dataset
+    moves: tuple[Move, ...]
+    complete: bool  # whether it carries all that the source has
+
+
+@frozen
+class _Context:
+    """What is asked of the source that messages call `label`, and where the result goes."""
+
+    label: str
+    request: Request
+    file_format: Format
+    target: Location
+    losses: Losses
+    arranger: Arranger
+
+
+def select(
+    opened: Source,
+    sources: Sources,
+    request: Request,
+    file_format: Format,
+    target: Location,
+    losses: Losses,
+) -> Selection:
+    """Apply a request to the source that was `opened` from `sources`."""
+    source, label = opened.dataset, opened.label
+    check_has_arrays(source, label)
+    wanted = extracted(source, request.extract, label)
+    context = _Context(
+        label, request, file_format, target, losses, Arranger(request, opened, sources, losses.warn)
+    )
+    if formats.traits(source).sequence and len(source.arrays) > 1:
+        if not file_format.holds_sequence:
+            raise several_in_a_row(label)
+        moves = [Move(name, name, context.arranger.alone(source, name)) for name in source.arrays]
+        result = _moved(source, moves, source.nodes, label)
+    elif (path := _path_in_new_target(source, context)) is not None:
+        moves, result = _one_array(source, wanted, path, context)
+    elif file_format.holds_series and source.format == file_format.name and len(wanted) > 1:
+        moves, result = _whole(source, wanted, context)
+    elif target.name or not file_format.holds_many or _is_lone(source, file_format):
+        # With no name from the target, it keeps its own; in Zarr it becomes the root.
+        new_name = target.name or (
+            None if file_format.holds_many and not file_format.is_folder else ""
+        )
+        moves, result = _one_array(source, wanted, new_name, context)
+    else:
+        moves, result = _whole(source, wanted, context)
+
+    complete = not request.extract and len(moves) == len(source.arrays)
+    carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
+    result = _measured(result, moves, opened)
+    _warn_of_reversal(source, moves, context)
+    origins = {move.target: (source.arrays[move.source], move.axis_map) for move in carried}
+    stored = with_storage(
+        result, origins, request, str(target), always_chunked=file_format.is_folder
+    )
+    return Selection(stored, carried, complete)
+
+
+def several_in_a_row(label: str) -> TposeError:
+    """The error for `cat *.npy` and a target that is not `.npy`."""
+    return TposeError(
+        f"{label} holds several arrays in a row, which only a .npy target can take.",
+        "Write to .npy, or give the files one by one with --stack or -t.",
+    )
+
+
+def _path_in_new_target(source: Dataset, context: _Context) -> str | None:
+    """Where the one array goes, if the name of a store asks for a convention around the array."""
+    if not context.file_format.is_folder:
+        return None
+    from tpose.metadata import conventions
+
+    return conventions.path_in_new_target(source, context.file_format, context.target)
+
+
+def _one_array(
+    source: Dataset, wanted: list[str], new_name: str | None, context: _Context
+) -> tuple[list[Move], Dataset]:
+    """One array, without the groups around it."""
+    is_bare = (
+        has_no_metadata(source)
+        and not context.file_format.is_folder
+        and not context.request.spacing
+    )
+    carried: set[tuple[str, str]] = set()
+    if not is_bare:
+        from tpose.metadata import conventions
+
+        source = conventions.with_names(source)
+        carried = conventions.carried(source) if context.file_format.keeps_geometry else carried
+    name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
+    _note_left_out(source, name, context, carried)
+    axis_map = context.arranger.alone(source, name)
+    moves = [Move(name, name if new_name is None else new_name, axis_map)]
+    if is_bare:
+        return moves, _moved(source, moves, {}, context.label)
+    return _with_metadata(source, moves, context, keeps_groups=False)
+
+
+def _whole(everything: Dataset, wanted: list[str], context: _Context) -> tuple[list[Move], Dataset]:
+    """The wanted arrays with all the nodes around them. An order is for the arrays that it fits."""
+    from tpose.metadata import conventions
+
+    source = conventions.trimmed(subset(everything, wanted))
+    axis_maps = context.arranger.together(source, everything)
+    if any(axis_map.selects or axis_map.reshapes for axis_map in axis_maps.values()):
+        source = _without(source, conventions.left_out(source, axis_maps, context.losses.warn))
+        check_new_names(source, axis_maps, context.label)
+    moves = [Move(name, name, axis_maps[name]) for name in source.arrays]
+    return _with_metadata(source, moves, context, keeps_groups=True)
+
+
+def _without(source: Dataset, paths: set[str]) -> Dataset:
+    """The source without these arrays, and without the links to them."""
+    from tpose.metadata import conventions
+
+    kept = {path: node for path, node in source.nodes.items() if resolve(source, path) not in paths}
+    return conventions.trimmed(replace(source, nodes=kept)) if paths else source
+
+
+def _with_metadata(
+    source: Dataset, moves: list[Move], context: _Context, *, keeps_groups: bool
+) -> tuple[list[Move], Dataset]:
+    """The target's dataset, once the metadata of every convention has followed the arrays."""
+    from tpose.metadata import conventions
+    from tpose.metadata.protocol import Change
+
+    axis_maps = {move.source: move.axis_map for move in moves}
+
+    def extremes(path: str) -> tuple[Any, Any] | None:
+        from tpose.datasets import coordinates
+
+        return coordinates.extremes(context.arranger.source, path, axis_maps[path])
+
+    change = Change(
+        source,
+        axis_maps=axis_maps,
+        paths={move.source: move.target for move in moves},
+        keeps_groups=keeps_groups,
+        in_place=context.label == str(context.target),
+        format=context.file_format,
+        location=context.target,
+        zarr_version=_zarr_version(source, context.request),
+        warn=context.losses.warn,
+        extremes=extremes,
+    )
+    result = _moved(source, moves, source.nodes if keeps_groups else {}, context.label)
+    if context.request.spacing:
+        from tpose.datasets.spacing import with_spacing
+
+        smaller = conventions.cut_followers(source) if keeps_groups else set()
+        change, result = with_spacing(change, result, context.request, context.label, smaller)
+    result = conventions.follow(change, result)
+    return [replace(move, target=change.paths[move.source]) for move in moves], result
+
+
+def _zarr_version(source: Dataset, request: Request) -> int:
+    own = source.version if formats.traits(source).store else None
+    return request.storage.zarr_format or own or 3
+
+
+def _is_lone(source: Dataset, file_format: Format) -> bool:
+    """Whether the source is one array with nothing around it that the target should keep."""
+    if not isinstance(source.nodes.get(""), Group):
+        return True
+    traits = formats.traits(source)
+    if len(source.arrays) > 1 or not file_format.is_folder or traits.store or traits.dimensions:
+        return False
+    (name,) = source.arrays
+    others = (node for path, node in source.nodes.items() if path != name)
+    return all(isinstance(node, Group) and not node.attrs for node in others)
+
+
+def _note_left_out(
+    source: Dataset, name: str, context: _Context, carried: set[tuple[str, str]]
+) -> None:
+    label, losses = context.label, context.losses
+    others = [other for other in source.arrays if other != name]
+    if others and not context.request.extract:
+        losses.warn(f"only {name} of {label} is written; left out: {listing(others)}.")
+    for path, node in source.nodes.items():
+        if isinstance(node, Extra) and node.kind != "dimension":
+            losses.metadata.append(f"the {node.kind} {path}")
+        elif isinstance(node, Group) and (
+            keys := [k for k in node.attrs if (path, k) not in carried]
+        ):
+            losses.metadata.append(f"attributes of /{path} ({listing(keys, 6)})")
+
+
+def _warn_of_reversal(source: Dataset, moves: list[Move], context: _Context) -> None:
+    """Warn a user who changes the format and gives no order that the axes are reversed."""
+    reversed_by_default = not context.request.all_rules and any(
+        move.axis_map.moves for move in moves
+    )
+    if reversed_by_default and formats.written_as(source.format) != context.file_format.name:
+        context.losses.warn(
+            "the axes are reversed, since no order is given; to change only the format, add "
+            "--axes ... (three dots)."
+        )
+
+
+def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: str) -> Dataset:
+    """The nodes that are `kept`, with the arrays under their new names and in their new orders."""
+    nodes = dict(kept)
+    for move in moves:
+        info = source.arrays[move.source]
+        subject = f"{label}:{move.source}" if move.source else label
+        check_readable(info, subject)
+        if info.packed_shape is not None and move.axis_map.moves:
+            raise TposeError(
+                f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
+                f"Keep it as it is with --rule '{move.source}=...', before any other rule.",
+            )
+        nodes[move.target] = move.axis_map.apply(info)
+    return replace(source, nodes=nodes)
+
+
+def _as_stored(move: Move, info: ArrayInfo) -> Move:
+    """The move as the engine does it. Items of under a byte are copied as one row of bytes."""
+    return move if info.packed_shape is None else replace(move, axis_map=unchanged((None,)))
+
+
+def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:
+    """The result with the size of variable-length items, on which their chunks depend."""
+    arrays = result.arrays
+    measured: dict[str, Node] = {
+        move.target: replace(
+            arrays[move.target], item_bytes=source.reader(move.source).access.item_bytes
+        )
+        for move in moves
+        if arrays[move.target].dtype.hasobject
+    }
+    return result.updated(measured)

@@ -1,0 +1,98 @@
+"""Finds the axes of different arrays that are one and the same, so that they are cut together.
+
+`temperature (time, lat)` shares its first axis with `time (time,)` by name, with a dimension scale
+by attachment, and with a NeXus axis field by the attributes of their group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from tpose.axes.names import match_name
+from tpose.core.model import Dataset, leaf
+
+AxisOf = tuple[str, int]
+"""The path of an array, and the number of one of its axes."""
+
+
+class SharedAxes:
+    """Which axes of a dataset go together, and which arrays are their coordinates."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._linked: dict[AxisOf, list[AxisOf]] = {}
+        self._coordinates: dict[AxisOf, str] = {}
+        self._describers: set[str] = set()
+        self._companions: set[str] = set()
+        self._matches: dict[str, str | None] = {}
+        self._named: dict[tuple[str, int], list[AxisOf]] = {}
+        self._found: dict[AxisOf, list[AxisOf]] = {}
+        for path, info in dataset.arrays.items():
+            for axis, name in enumerate(info.names):
+                if name:
+                    self._named.setdefault((name, info.shape[axis]), []).append((path, axis))
+        if len(dataset.arrays) > 1:
+            self._follow_conventions()
+
+    def _follow_conventions(self) -> None:
+        from tpose.metadata import conventions
+
+        self._describers = conventions.coordinates(self._dataset)
+        links = conventions.axis_links(self._dataset)
+        leaders = {link.array for link in links if not link.is_coordinate}
+        self._companions = {link.companion for link in links} - leaders
+        for link in links:
+            one, other = (link.array, link.axis), (link.companion, link.companion_axis)
+            self._linked.setdefault(one, []).append(other)
+            self._linked.setdefault(other, []).append(one)
+            if link.is_coordinate:
+                self._coordinates.setdefault(one, link.companion)
+                self._coordinates.setdefault(other, link.companion)
+                self._describers.add(link.companion)
+
+    def describes(self, path: str) -> bool:
+        """Whether an array only describes or accompanies others, and so is cut along with them."""
+        return path in self._describers or path in self._companions
+
+    def same_as(self, axes: Iterable[AxisOf]) -> list[AxisOf]:
+        """These axes, and then all that are the same as one of them, the nearest first."""
+        found = list(dict.fromkeys(axes))
+        seen, names = set(found), set[tuple[str | None, int]]()
+        for path, axis in found:  # it grows
+            info, more = self._dataset.arrays[path], self._linked.get((path, axis), [])
+            if (name := info.names[axis]) and (key := (name, info.shape[axis])) not in names:
+                names.add(key)
+                more = more + self._named[key]
+            found += [each for each in dict.fromkeys(more) if each not in seen]
+            seen.update(more)
+        return found
+
+    def coordinate(self, axis: AxisOf) -> str | None:
+        """The array of one axis that gives the positions along `axis` their values."""
+        if axis in self._coordinates:
+            return self._coordinates[axis]
+        path = axis[0]
+        if self._dataset.arrays[path].names == (leaf(path),):
+            return path
+        if axis not in self._found:
+            self._found |= dict.fromkeys(same := self.same_as([axis]), same)
+        return next(filter(None, map(self._coordinates.get, self._found[axis])), None)
+
+    def coordinates_called(self, typed: str) -> list[str]:
+        """The coordinates of one axis that have this name, such as a NeXus field `energy`."""
+        if typed not in self._matches:
+            self._matches[typed] = match_name(typed, self._by_name)
+        return self._by_name.get(self._matches[typed] or "", [])
+
+    def coordinate_names(self) -> list[str]:
+        """The names by which `coordinates_called` finds anything."""
+        return list(self._by_name)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path, info in self._dataset.arrays.items():
+            if path in self._describers and info.ndim == 1:
+                found.setdefault(leaf(path), []).append(path)
+        return found

@@ -1,0 +1,1 @@
+"""What headers and attributes mean, in whichever container they are stored."""

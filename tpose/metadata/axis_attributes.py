@@ -1,0 +1,290 @@
+"""Attributes of an array that are known to have one entry for each axis, in the array's order.
+
+| Attribute                             | Written by                                      |
+|---------------------------------------|-------------------------------------------------|
+| `axes = "theta:y:x"`                  | Data Exchange, older NeXus                      |
+| `axistags`, JSON text                 | VIGRA, ilastik                                  |
+| `element_size_um`                     | Fiji, ilastik                                   |
+| `resolution`, `offset`                | gunpowder, daisy                                |
+| `axes`, `resolution`, `units`         | N5 tools, Neuroglancer                          |
+| `voxel_size`, `axis_names`, `units`   | funlib.persistence                              |
+| `transform = {"axes": ..., ...}`      | COSEM                                           |
+| `dimension_units`                     | for Neuroglancer                                |
+| `dims`, `DIMENSION_LABELS`, and so on | copies of what a format or library calls names  |
+
+A cut multiplies a voxel size by its step, and moves an origin to the first position that is taken.
+These tools know no negative sizes, so after a flip the origin is the lower end of the axis.
+
+An attribute that does not have the expected form, or that contradicts the array, is left as it is.
+The warning about unknown metadata then names it.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeGuard
+
+from tpose.axes.axis_map import AxisMap
+from tpose.core.errors import listing
+from tpose.core.frozen import frozen
+from tpose.core.links import resolve
+from tpose.core.model import ArrayInfo, Dataset, Node, join, parent
+from tpose.metadata.entries import Entries, entries, from_json
+from tpose.metadata.protocol import AxisLink, Change, Convention
+
+_NAMES = ("axes", "axis_names", "dims", "dimension_names", "dimension_labels")
+_NAMES_OF_FORMATS = ("DIMENSION_LABELS", "_ARRAY_DIMENSIONS")
+_TAGS = "axistags"
+_FIJI_SIZES = "element_size_um"
+# The entry that an added axis gets, by attribute. These may leave out the channel axes.
+_SIZES = {"resolution": 1, "voxel_size": 1}
+_BESIDE_SIZES = {"offset": 0, "units": "", "types": "", "dimension_units": ""}
+_TRANSFORM = {"scale": 1, "translate": 0, "units": ""}
+_QUANTITY = re.compile(r"([0-9]{1,20}\.?[0-9]{0,20}(?:e[-+]?[0-9]{1,2})?)? ?([^\W\d]*)")
+# Gives an entry's value after a cut, from the entry, the positions taken and its place in its list.
+_Cut = Callable[[Any, range, int], Any]
+_CHANNEL_MARK = "^"  # funlib's, as in c^
+_NAME = re.compile(r"[^\W\d][\w^./ -]*|\.")
+
+
+class AxisAttributes(Convention):
+    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
+        """`axes = "theta:y:x"` names the coordinates that lie beside the array."""
+        arrays = dataset.arrays
+        for path, info in arrays.items():
+            found = entries(info.attrs.get("axes"))
+            for axis, name in enumerate(found.items if found and _labels(found, info.ndim) else ()):
+                other = resolve(dataset, join(parent(path), str(name)))
+                if other != path and other in arrays and arrays[other].shape == (info.shape[axis],):
+                    yield AxisLink(path, axis, other)
+
+    def follow(self, change: Change, target: Dataset) -> Dataset:
+        changed: dict[str, Node] = {}
+        for path, info, axis_map in change.changed():
+            attrs = {k: v for k, v in info.attrs.items() if (path, k) not in change.settled}
+            if attrs and (followed := _followed(attrs, info, axis_map)):
+                change.settle(path, followed)
+                array = target.arrays[change.paths[path]]
+                changed[change.paths[path]] = replace(array, attrs={**array.attrs, **followed})
+                origins: list[str] = [key for key in ("offset", "transform") if key in followed]
+                if origins and any(at and at.step < 0 for at in axis_map.ranges):
+                    change.warn(
+                        f"{listing(origins)} of {path or 'the array'} cannot record a flip, and "
+                        "gives the place of the mirror image."
+                    )
+        return target.updated(changed)
+
+
+@frozen
+class _Axes:
+    """One array's axes. `labels` are their names, from the format or else from an attribute."""
+
+    axis_map: AxisMap
+    labels: Sequence[str]
+    taken: tuple[range, ...]
+
+    @property
+    def rank(self) -> int:
+        return len(self.taken)
+
+    def neutral(self, entry: Any) -> list[Any]:
+        """An entry for each new axis of the target. Nothing is known of a split or merged one."""
+        stored = self.axis_map.part_sources
+        is_new = (
+            all(stored[part] is None for part in parts) for parts in self.axis_map.target_parts
+        )
+        return [entry if new else None for new in is_new]
+
+    def whole(self, found: Entries, new: Sequence[Any], cut: _Cut | None = None) -> Any:
+        """A list for all axes in the new order. `new` has an entry for each axis of the target."""
+        if (
+            len(found.items) != self.rank
+            or (old := self._cut(found, range(self.rank), cut)) is None
+        ):
+            return None
+        places = list(zip(self.axis_map.sources, new, strict=True))
+        if any(axis is None and entry is None for axis, entry in places):
+            return None
+        return found.spell([entry if axis is None else old[axis] for axis, entry in places])
+
+    def partial(
+        self, found: Entries, covered: Sequence[int], new: Any = None, cut: _Cut | None = None
+    ) -> Any:
+        """A list for the `covered` axes alone. Added axes get an entry only if `new` is given."""
+        if len(found.items) != len(covered) or set(covered) & set(self.axis_map.regrouped_axes):
+            return None
+        if (old := self._cut(found, covered, cut)) is None:
+            return None
+        places = zip(self.axis_map.sources, self.neutral(new), strict=True)
+        items = (old.get(axis) if axis is not None else entry for axis, entry in places)
+        kept = (axis in old for axis in self.axis_map.sources)
+        return found.spell([i for i, own in zip(items, kept, strict=True) if own or i is not None])
+
+    def _cut(self, found: Entries, axes: Sequence[int], cut: _Cut | None) -> dict[int, Any] | None:
+        """The entry of each of these axes after the selection; None if one is not understood."""
+        items = dict(zip(axes, found.items, strict=True))
+        for number, axis in enumerate(axes):
+            if cut and (self.taken[axis].start or self.taken[axis].step != 1):
+                items[axis] = cut(items[axis], self.taken[axis], number)
+                if items[axis] is None and found.items[number] is not None:
+                    return None
+        return items
+
+
+def _is_number(value: Any) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _stretched(size: Any, taken: range, _number: int = 0) -> Any:
+    """A voxel size, which may be text such as "4 nm", times the step."""
+    if _is_number(size):
+        return size * abs(taken.step)
+    if abs(taken.step) == 1 or not size:
+        return size
+    if not (isinstance(size, str) and (found := _QUANTITY.fullmatch(size))):
+        return None
+    return f"{float(found[1] or 1) * abs(taken.step):.15g} {found[2]}".strip()
+
+
+def _stretched_tag(tag: Any, taken: range, _number: int) -> Any:
+    if not isinstance(tag, dict) or not _is_number(tag.get("resolution")):
+        return tag
+    return {**tag, "resolution": _stretched(tag["resolution"], taken)}
+
+
+def _shifted_by(sizes: Sequence[Any]) -> _Cut:
+    """Moves an origin that is in the unit of `sizes`."""
+
+    def shifted(origin: Any, taken: range, number: int) -> Any:
+        if number >= len(sizes) or not (_is_number(origin) and _is_number(sizes[number])):
+            return None
+        return origin + min(taken[0], taken[-1]) * sizes[number]
+
+    return shifted
+
+
+def _followed(attrs: Mapping[str, Any], info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
+    """The new value of each attribute that can follow the axes."""
+    lists = {key: entries(attrs[key]) for key in (*_NAMES, *_NAMES_OF_FORMATS) if key in attrs}
+    lists |= {key: _inner(attrs[key], "axes") for key in (_TAGS, "transform") if key in attrs}
+    named = {key: found for key, found in lists.items() if found and _labels(found, info.ndim)}
+    orders = [_labels(found, info.ndim) for found in named.values()]
+    if all(info.names):
+        orders.append([str(name).lower() for name in info.names])
+    if any(one != other and sorted(one) == sorted(other) for one in orders for other in orders):
+        return {}  # some count from the fastest axis, as N5 does, and nothing says which
+    if (lengths := _numbers(attrs.get("dimensions"))) and lengths.items != list(info.shape):
+        return {}  # N5's own list of lengths shows that the others count from the fastest axis too
+    axes = _Axes(axis_map, orders[0] if orders else (), axis_map.positions(info.shape))
+    new = {key: _names(found, axes) for key, found in named.items()}
+    if "transform" in named:
+        new["transform"] = _transform(attrs["transform"], new["transform"], axes)
+    if (found := lists.get("dims")) and found.items == list(info.shape):
+        new["dims"] = found.spell(axis_map.target_shape(info.shape))
+    if found := _numbers(attrs.get(_FIJI_SIZES)):
+        new[_FIJI_SIZES] = axes.partial(found, _space_axes(axes, len(found.items)), cut=_stretched)
+    new |= _geometry(attrs, axes, has_names=new.get("axis_names") is not None)
+    return {key: value for key, value in new.items() if value is not None}
+
+
+def _inner(value: Any, key: str) -> Entries | None:
+    """The list under `key` in an object, which may be JSON text."""
+    parsed = from_json(value)
+    if not isinstance(parsed, dict) or not isinstance(parsed.get(key), list):
+        return None
+
+    def spell(items: Sequence[Any]) -> Any:
+        result = {**parsed, key: list(items)}
+        return json.dumps(result, indent=2) if isinstance(value, str) else result
+
+    return Entries(parsed[key], spell)
+
+
+def _labels(found: Entries, rank: int) -> list[str]:
+    """The names in lower case, or nothing unless there is a name for each axis."""
+    names: list[Any] = [
+        item.get("key", item.get("name")) if isinstance(item, dict) else item
+        for item in found.items
+    ]
+    if len(names) != rank or not all(isinstance(name, str) for name in names):
+        return []
+    if found.delimited and not all(map(_NAME.fullmatch, names)):
+        return []
+    letters = found.delimited and found.spell(["ab"]) is None
+    if letters and not set("".join(names).lower()) <= set("xyztcnhwdsbqijk"):
+        return []  # a word such as "lat" that happens to have a letter for each axis
+    return [name.lower() for name in names]
+
+
+def _names(found: Entries, axes: _Axes) -> Any:
+    """An added axis needs a name, and cannot be described as fully as an object describes one."""
+    are_names = all(isinstance(item, str) for item in found.items)
+    case = str.lower if are_names and "".join(found.items).islower() else str
+    new = [case(name) if name and are_names else None for name in axes.axis_map.names]
+    return axes.whole(found, new, _stretched_tag)
+
+
+def _transform(before: Any, with_new_axes: Any, axes: _Axes) -> Any:
+    """COSEM's object, in which every list has an entry for each of its `axes`."""
+    value, parts = with_new_axes, from_json(before)
+    scale = parts.get("scale")
+    cuts = {"scale": _stretched, "translate": _shifted_by(scale if isinstance(scale, list) else ())}
+    for key, part in parts.items():
+        if value is not None and key != "axes" and isinstance(part, list):
+            found = _inner(value, key)
+            value = (
+                axes.whole(found, axes.neutral(_TRANSFORM.get(key)), cuts.get(key))
+                if found
+                else None
+            )
+    return value
+
+
+def _numbers(value: Any) -> Entries | None:
+    found = entries(value)
+    return found if found and all(isinstance(n, int | float) for n in found.items) else None
+
+
+def _space_axes(axes: _Axes, count: int) -> Sequence[int]:
+    if count == axes.rank:
+        return range(count)
+    return [axis for axis, label in enumerate(axes.labels) if label in ("z", "y", "x")]
+
+
+def _geometry(attrs: Mapping[str, Any], axes: _Axes, *, has_names: bool) -> dict[str, Any]:
+    """Voxel sizes, and the lists that go with them.
+
+    Alone, an `offset` or a list of `units` may as well belong to the bands or columns of an array.
+    """
+    lists = {key: _numbers(attrs.get(key)) for key in _SIZES}
+    beside = _BESIDE_SIZES if has_names or any(lists.values()) else ("dimension_units",)
+    lists |= {key: entries(attrs.get(key)) for key in beside}
+    neutral = _SIZES | _BESIDE_SIZES
+    sizes = next((found.items for key in _SIZES if (found := lists[key])), [])
+    cuts: dict[str, _Cut] = dict.fromkeys((*_SIZES, "dimension_units"), _stretched)
+    offsets = lists.get("offset")
+    cuts["offset"] = _shifted_by(sizes if offsets and len(offsets.items) == len(sizes) else ())
+    return {
+        key: _physical(found, axes, neutral[key], cuts.get(key), has_names=has_names)
+        for key, found in lists.items()
+        if found and not found.delimited
+    }
+
+
+def _physical(
+    found: Entries, axes: _Axes, neutral: Any, cut: _Cut | None, *, has_names: bool
+) -> Any:
+    """A list that may leave out the channel axes. Unless names mark those, they come first."""
+    count = len(found.items)
+    if count == axes.rank:
+        return axes.whole(found, axes.neutral(neutral), cut)
+    if has_names and any(_CHANNEL_MARK in label for label in axes.labels):
+        unmarked = [axis for axis, label in enumerate(axes.labels) if _CHANNEL_MARK not in label]
+        return axes.partial(found, unmarked, neutral, cut)
+    last = range(axes.rank - count, axes.rank)
+    is_covered = [axis in last for axis in axes.axis_map.sources]
+    still_last = 0 < count < axes.rank and is_covered == sorted(is_covered)
+    return axes.partial(found, last, cut=cut) if still_last else None

@@ -1,0 +1,1 @@
+"""The CF conventions of netCDF and xarray."""

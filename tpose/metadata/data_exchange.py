@@ -1,0 +1,64 @@
+"""Data Exchange, for tomography: images in the default order `theta:y:x` need no `axes` attribute.
+
+In any other order the attribute is mandatory, so a permuted array gains it. An `axes` attribute
+that is already there follows the axes in `axis_attributes.py`. The dark and white images share
+their rows and columns with the projections, but have angles of their own.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tpose.core.model import Dataset, Node, join, leaf, parent
+from tpose.metadata.protocol import AxisLink, Change, Convention
+
+_ANGLES = {"data": "theta", "data_dark": "theta_dark", "data_white": "theta_white"}
+_GROUP = re.compile(r"exchange(_[0-9]+)?")
+_MARK = "implements"  # at the root, it lists the parts of the standard that the file has
+
+
+class DataExchange(Convention):
+    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
+        arrays, images = dataset.arrays, _images(dataset)
+        for path, names in images.items():
+            data = join(parent(path), "data")
+            for axis, name in enumerate(names):
+                length, values = arrays[path].shape[axis], join(parent(path), name)
+                if values in arrays and arrays[values].shape == (length,):
+                    yield AxisLink(path, axis, values)
+                if path != data and name in ("y", "x") and name in images.get(data, ()):
+                    own = images[data].index(name)
+                    if arrays[data].shape[own] == length:
+                        yield AxisLink(data, own, path, axis, is_coordinate=False)
+
+    def follow(self, change: Change, target: Dataset) -> Dataset:
+        if not change.keeps_groups:
+            return target
+        changed: dict[str, Node] = {}
+        for path, names in _images(change.source).items():
+            axis_map, array = change.axis_maps[path], target.arrays[change.paths[path]]
+            if not axis_map.moves or "axes" in array.attrs or not array.ndim:
+                continue
+            pairs = zip(axis_map.follow(names, ""), axis_map.names, strict=True)
+            axes = [old or new or "" for old, new in pairs]
+            if all(axes):
+                attrs = {**array.attrs, "axes": ":".join(axes)}
+                changed[change.paths[path]] = replace(array, attrs=attrs)
+            else:
+                change.warn(f"{path} is no longer in Data Exchange's order {':'.join(names)}.")
+        return target.updated(changed)
+
+
+def _images(dataset: Dataset) -> dict[str, list[str]]:
+    """The projections, darks and whites of a Data Exchange file, with the names of their axes."""
+    if _MARK not in dataset.nodes and _MARK not in getattr(dataset.nodes.get(""), "attrs", ()):
+        return {}
+    found = {}
+    for path, info in dataset.arrays.items():
+        if leaf(path) in _ANGLES and _GROUP.fullmatch(parent(path)) and info.ndim == 3:
+            names = str(info.attrs.get("axes", f"{_ANGLES[leaf(path)]}:y:x")).split(":")
+            if len(names) == 3:
+                found[path] = [name.strip() for name in names]
+    return found

@@ -1,0 +1,56 @@
+"""What the conventions share whose attributes are the fixed fields of an imaging header."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from tpose.axes.axis_map import AxisMap
+from tpose.core.errors import Warn
+from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.metadata.headers.fields import Header
+from tpose.metadata.protocol import Change, Convention
+
+H = TypeVar("H", bound=Header)
+
+
+class HeaderConvention(Convention, Generic[H]):
+    """Finds a header in the attributes of any array, and replaces it by the target's."""
+
+    kind: type[H]
+
+    @abstractmethod
+    def followed(self, header: H, info: ArrayInfo, axis_map: AxisMap, warn: Warn) -> H:
+        """The header after `axis_map`, which may change nothing. `info` is the source's array."""
+
+    def follow(self, change: Change, target: Dataset) -> Dataset:
+        changed: dict[str, Node] = {}
+        keys = self.kind.keys()
+        for path, axis_map in change.axis_maps.items():
+            info, warn = change.source.arrays[path], warning_about(path, change)
+            if (header := self.kind.find(info)) is None:
+                if axis_map.changes and f"{self.kind.PREFIX}axes" in info.attrs:
+                    warn(f"the attributes {self.kind.PREFIX}* are malformed, and left as they are.")
+                    change.settle(path, keys)
+                continue
+            array = target.arrays[change.paths[path]]
+            header = self.followed(header, info, axis_map, warn).with_geometry(array.geometry)
+            change.settle(path, keys)
+            others = {key: value for key, value in array.attrs.items() if key not in keys}
+            changed[change.paths[path]] = replace(array, attrs=others | header.attributes())
+        return target.updated(changed)
+
+
+def warning_about(path: str, change: Change) -> Warn:
+    """Warnings about one node, which name it if the source has several arrays."""
+    prefix = f"{path}: " if path and len(change.axis_maps) > 1 else ""
+    return lambda message: change.warn(prefix + message)
+
+
+def regrouped(axes: tuple[int, ...], axis_map: AxisMap) -> set[int]:
+    """The header's axes that are split or merged, as opposed to kept whole or dropped."""
+    kept = {axis for axis in axis_map.sources if axis is not None}
+    return {
+        axes[axis] for axis in axis_map.part_sources if axis is not None and axis not in kept
+    } - {0}

@@ -1,0 +1,111 @@
+"""What imaging formats share beside their geometry: kinds of axes, and records along axes."""
+
+from __future__ import annotations
+
+import enum
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tpose.core.box import Array, Shape
+from tpose.core.frozen import frozen
+from tpose.core.model import ArrayInfo, Placeholder
+
+CHANNELS = "channel_metadata"
+"""The attribute with a `Table` of channels.
+
+The keys are those of OME's `Channel`, such as `Name`, with `Color` as "FF00FF". `Range` is the
+display range, and `LUT` is 256 red, 256 green and 256 blue bytes in hexadecimal.
+"""
+
+PLANES = "plane_metadata"
+"""The attribute with a `Table` of planes. The keys are those of OME's `Plane`, and `Label`."""
+
+
+class Kind(enum.Enum):
+    """What an axis of an image runs along."""
+
+    TIME = "time"
+    CHANNEL = "channel"
+    SPACE = "space"
+    OTHER = "other"  # it has a name that says something else, such as freq
+    UNKNOWN = "unknown"
+
+
+_NAMES = {
+    Kind.TIME: "t time",
+    Kind.CHANNEL: "c s ch channel channels band bands stokes",
+    Kind.SPACE: "x y z i j k d h w depth height width row col column line sample slice section "
+    "ra dec glon glat elon elat lat lon latitude longitude",
+}
+_KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
+
+
+def axis_kinds(info: ArrayInfo) -> list[Kind]:
+    """The kind of each axis, by its name or else by its unit. The unit seconds decides alone."""
+    kinds = []
+    for name, sampling in zip(info.names, info.geometry or (None,) * info.ndim, strict=True):
+        kind = _KINDS.get(name.lower(), Kind.OTHER) if name else Kind.UNKNOWN
+        if isinstance(name, Placeholder):
+            kind = Kind.UNKNOWN
+        if sampling and sampling.is_time and kind is not Kind.CHANNEL:
+            kind = Kind.TIME
+        elif sampling and sampling.is_length and kind is Kind.UNKNOWN:
+            kind = Kind.SPACE
+        kinds.append(kind)
+    return kinds
+
+
+@frozen
+class Table:
+    """A record for each position along some axes of an array, which holds along all the others.
+
+    The exposure times of a stack of shape (5, 2, 512, 512) are the attribute
+
+        {"axes": [0, 1], "records": [{"ExposureTime": 0.1}, ... nine more, in C order]}
+    """
+
+    axes: tuple[int, ...]  # ascending
+    records: Array  # of dictionaries, with one axis for each of `axes`
+
+    @classmethod
+    def of(cls, axes: Sequence[int], records: Sequence[Any], shape: Shape) -> Table | None:
+        """The table for an array of `shape`, or None if there is not one record a position."""
+        lengths = [shape[axis] for axis in axes]
+        if len(records) != math.prod(lengths):
+            return None
+        return cls(tuple(axes), np.fromiter(records, object, len(records)).reshape(lengths))
+
+    @classmethod
+    def find(cls, info: ArrayInfo, key: str) -> Table | None:
+        """The table in an attribute, if that fits the array. HDF5 holds it as JSON text."""
+        value: Any = info.attrs.get(key)
+        try:
+            value = json.loads(value) if isinstance(value, str) else value
+            axes, records = list(value["axes"]), list(value["records"])
+        except (TypeError, LookupError, ValueError, RecursionError):
+            return None
+        sound = axes == [axis for axis in range(info.ndim) if axis in axes]
+        if not sound or not all(isinstance(record, dict) for record in records):
+            return None
+        return cls.of(list(map(int, axes)), records, info.shape)
+
+    @property
+    def attribute(self) -> dict[str, Any]:
+        """The table as plain lists and dictionaries."""
+        return {"axes": list(self.axes), "records": self.records.ravel().tolist()}
+
+    def spread(self, axes: Sequence[int], shape: Shape) -> list[dict[str, Any]] | None:
+        """The records for the positions along `axes`, or None if they differ along another."""
+        records = self.records
+        for place, axis in reversed(list(enumerate(self.axes))):
+            if axis not in axes:
+                if not records.size or (records != records.take([0], place)).any():
+                    return None
+                records = records.take([0], place)
+        lengths = [shape[axis] if axis in self.axes else 1 for axis in axes]
+        full = np.broadcast_to(records.reshape(lengths), [shape[axis] for axis in axes])
+        return list(full.flat)

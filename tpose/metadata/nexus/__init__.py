@@ -1,0 +1,1 @@
+"""NeXus, the layout of HDF5 files from neutron and X-ray facilities."""

@@ -1,0 +1,176 @@
+"""The images of a store: their levels and their label images."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tpose import formats
+from tpose.core.errors import OneArrayError, TposeError, Warn, brief
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, InStore, Node, ancestors, join, leaf
+from tpose.metadata.ome import multiscales
+from tpose.metadata.ome.multiscales import Entry
+from tpose.metadata.ome.placement import geometry_of
+
+LEVEL = "0"  # the array of a new image
+MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
+_OF_EVERY_LEVEL = ("omero", "image-label")  # channels and colours
+_MEMBERS = {"plate": "wells", "well": "images"}  # the key that lists the groups of each
+
+
+class _Image(NamedTuple):
+    group: str
+    axes: tuple[str, ...]
+    levels: list[str]
+
+
+def is_image(dataset: Dataset) -> bool:
+    """Whether a dataset has OME-Zarr images in it."""
+    return any(multiscales.entries(metadata) for _, metadata in _described(dataset))
+
+
+def with_names(dataset: Dataset) -> Dataset:
+    """The dataset with each level's axis names and geometry, which its image records.
+
+    Metadata that cannot be used is passed over here, since a job may not need it.
+    """
+    if not formats.traits(dataset).store:
+        return dataset
+    described: dict[str, tuple[tuple[str, ...], Entry, Any]] = {}
+    if isinstance(dataset.nodes.get(""), Group):
+        with contextlib.suppress(TposeError):
+            list(images(dataset))
+            for group, metadata in _described(dataset):
+                for entry in multiscales.entries(metadata):
+                    names = multiscales.axis_names(metadata, entry)
+                    for path, level in zip(
+                        level_paths(group, entry), entry["datasets"], strict=True
+                    ):
+                        described[path] = names, entry, level
+    else:
+        for path, info in dataset.arrays.items():
+            if around := image_around(dataset, info):
+                entry = around["multiscales"][0]
+                if len(names := multiscales.axis_names(around, entry)) == info.ndim:
+                    described[path] = names, entry, entry["datasets"][0]
+    named: dict[str, Node] = {}
+    for path, (names, entry, level) in described.items():
+        named[path] = info = replace(dataset.arrays[path], names=names)
+        with contextlib.suppress(*MALFORMED):
+            named[path] = replace(info, geometry=geometry_of(entry, level))
+    return dataset.updated(named)
+
+
+def trimmed(dataset: Dataset) -> Dataset:
+    """Remove absent levels from each image's metadata, and name the axes of the others."""
+    if not is_image(dataset):
+        return dataset
+    groups: dict[str, Node] = {}
+    for name, node in dataset.nodes.items():
+        if isinstance(node, Group):
+            with contextlib.suppress(*MALFORMED):  # `images` says what is wrong
+                groups[name] = replace(node, attrs=_only_present(dataset, name, node.attrs))
+    return with_names(dataset.updated(groups))
+
+
+def label_levels(dataset: Dataset) -> set[str]:
+    """The levels of images that lie within another image."""
+    found = list(images(dataset))
+    groups = {image.group for image in found}
+    inner = (image for image in found if groups.intersection(ancestors(image.group)))
+    return {level for image in inner for level in image.levels}
+
+
+def check_xml(target: Dataset, warn: Warn) -> None:
+    """Warn of the OME-XML file in which Bio-Formats records each image's axes a second time."""
+    if is_image(target) and any(info.moved for info in target.arrays.values()):
+        for name, node in target.nodes.items():
+            if isinstance(node, Extra) and leaf(name) in ("OME", "METADATA.ome.xml"):
+                warn(f"{name} is not updated, so its OME-XML gives the source's axes and sizes.")
+
+
+def described_groups(dataset: Dataset) -> Iterator[tuple[str, Group]]:
+    """The groups that may have OME's metadata, which are those of a Zarr store."""
+    if formats.traits(dataset).store:
+        yield from ((name, node) for name, node in dataset.nodes.items() if isinstance(node, Group))
+
+
+def _described(dataset: Dataset) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each group with OME's part of its attributes."""
+    return ((name, multiscales.split(group.attrs)[0]) for name, group in described_groups(dataset))
+
+
+def level_paths(group: str, entry: Entry) -> list[str]:
+    """The path of each level of the image `entry` in `group`, from the largest."""
+    return [join(group, level["path"]) for level in entry["datasets"]]
+
+
+def images(dataset: Dataset, *, selected: bool = False) -> Iterator[_Image]:
+    """Every image and label. The levels of a `selected` dataset may have lost axes."""
+    for group, metadata in _described(dataset):
+        for entry in multiscales.entries(metadata):
+            try:
+                axes, levels = multiscales.axis_names(metadata, entry), level_paths(group, entry)
+                if selected and levels and (first := dataset.arrays[levels[0]]).ndim < len(axes):
+                    axes = tuple(name for name in axes if name in first.names) or axes
+                if {dataset.arrays[level].ndim for level in levels} != {len(axes)}:
+                    raise ValueError("its axes do not match its arrays")
+            except MALFORMED as error:
+                cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+                raise OneArrayError(
+                    f"the OME-Zarr metadata of /{group} cannot follow the axes: {brief(cause)}.",
+                    "Convert one array alone.",
+                    group,
+                    "out.zarr",
+                ) from None
+            yield _Image(group, axes, levels)
+
+
+def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A group's attributes with only the levels, images, labels and wells that the dataset has."""
+    metadata, _ = multiscales.split(attrs)
+    if listed := multiscales.entries(metadata):
+        kept = []
+        for entry in listed:
+            levels = [
+                each for each in entry["datasets"] if join(group, each["path"]) in dataset.arrays
+            ]
+            if levels:
+                kept.append({**entry, "datasets": levels})
+        metadata["multiscales"] = kept
+        if not kept:
+            del metadata["multiscales"]
+    elif leaf(group) == "labels" and isinstance(metadata.get("labels"), list):
+        metadata["labels"] = [
+            name for name in metadata["labels"] if join(group, name) in dataset.nodes
+        ]
+    elif kind := next((key for key in _MEMBERS if key in metadata), None):
+        members = metadata[kind][_MEMBERS[kind]]
+        present = [each for each in members if join(group, each["path"]) in dataset.nodes]
+        metadata[kind] = {**metadata[kind], _MEMBERS[kind]: present}
+    else:
+        return attrs
+    return multiscales.with_metadata(attrs, metadata)
+
+
+def image_around(dataset: Dataset, info: ArrayInfo) -> dict[str, Any] | None:
+    """For a Zarr array that is a level of an image, the metadata of that level alone."""
+    if (stored := InStore.find(info)) is None:
+        return None
+    with contextlib.suppress(TposeError, *MALFORMED):
+        for path, attrs in stored.groups_above():
+            metadata, _ = multiscales.split(attrs)
+            if entry := _level_alone(metadata, path, stored.stored_rank):
+                kept = {key: value for key, value in metadata.items() if key in _OF_EVERY_LEVEL}
+                return {"multiscales": [entry], **kept}
+    return None
+
+
+def _level_alone(metadata: Mapping[str, Any], path: str, rank: int) -> Entry | None:
+    for entry in multiscales.entries(metadata):
+        for level in entry["datasets"]:
+            if level["path"] == path and len(multiscales.axis_names(metadata, entry)) == rank:
+                return {**entry, "datasets": [{**level, "path": LEVEL}]}
+    return None

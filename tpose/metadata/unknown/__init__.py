@@ -1,0 +1,1 @@
+"""Metadata that no convention knows, but that seems to describe axes."""
