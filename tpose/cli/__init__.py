@@ -48,9 +48,11 @@ def run(arguments: list[str]) -> int:
     from tpose.cli.command import command
     from tpose.cli.messages import complain
     from tpose.core.errors import ClosedPipeError, TposeError, UsageError
+    from tpose.core.options import spelled_as
 
     try:
-        return command.main(arguments, "tpose", standalone_mode=False) or 0
+        with spelled_as("flags"):
+            return command.main(arguments, "tpose", standalone_mode=False) or 0
     except click.ClickException as error:
         complain(UsageError(error.format_message(), "See tpose --help."))
         return _USAGE

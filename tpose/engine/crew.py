@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -109,7 +110,8 @@ class Crew:
         with contextlib.suppress(RuntimeError):
             for _ in range(self.plan.threads):
                 ended = threading.Event()
-                threading.Thread(target=self._work, args=(ended,), daemon=True).start()
+                run = contextvars.copy_context().run  # errors spell options as the caller does
+                threading.Thread(target=run, args=(self._work, ended), daemon=True).start()
                 events.append(ended)
         if not events:
             raise TposeError(

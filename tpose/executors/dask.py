@@ -17,6 +17,7 @@ from tpose import __version__, kernels
 from tpose.core.box import size_of
 from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
 from tpose.core.model import ArrayInfo
+from tpose.core.options import SPELLING
 from tpose.core.sizes import MIB
 from tpose.datasets.sources import Sources
 from tpose.engine.scheduler import Watch
@@ -149,7 +150,9 @@ class DaskExecutor(Executor, Session):
     def _on_every_worker(self, function: Any, *arguments: Any) -> list[Any]:
         """Call a function on all workers, and return the answers of those that are alive."""
         with self._cluster_errors():
-            answers = self._client.run(worker.in_thread, function, *arguments, on_error="return")
+            answers = self._client.run(
+                worker.in_thread, SPELLING.get(), function, *arguments, on_error="return"
+            )
         for address, answer in answers.items():
             if isinstance(answer, TposeError):
                 raise TposeError(f"on the worker at {address}: {answer.cause}", answer.remedy)
@@ -179,6 +182,7 @@ class DaskExecutor(Executor, Session):
             Place(path, place.label, shared=True),
             self._gpu,
             assignment.durable,
+            SPELLING.get(),
         )
         try:
             with contextlib.ExitStack() as stack, os_errors(f"write {place.label}"):

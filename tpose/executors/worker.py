@@ -15,6 +15,7 @@ from tpose import kernels
 from tpose.core.access import Reader
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
+from tpose.core.options import SCRATCH, Spelling, spelled_as
 from tpose.datasets.sources import Sources
 from tpose.engine.scheduler import Pace, run_pass
 from tpose.engine.scratch import Contents, Scratch
@@ -25,7 +26,6 @@ from tpose.publish.place import Place
 from tpose.storage.folders import sync_disk
 from tpose.storage.locations import Location
 
-_SHARED = "Put the source, the target and --scratch where every worker sees them by the same path."
 _MOST_OPEN_JOBS = 4  # a killed client never calls `end`, so the oldest job is closed
 
 
@@ -40,6 +40,7 @@ class RemoteJob:
     place: Place
     gpu: int | None
     durable: bool
+    spelling: Spelling  # of the options in errors
 
 
 @frozen
@@ -66,9 +67,10 @@ _opened: dict[str, _Opened] = {}
 _ended: deque[str] = deque(maxlen=1000)
 
 
-async def in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+async def in_thread(spelling: Spelling, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function on another thread, so that the worker's event loop stays free."""
-    return await asyncio.to_thread(function, *arguments)
+    with spelled_as(spelling):
+        return await asyncio.to_thread(function, *arguments)
 
 
 def needs(gpu: int | None) -> kernels.Needs:
@@ -81,10 +83,15 @@ def check(job: RemoteJob, markers: tuple[str, ...], target: Location) -> None:
     """Fail unless this worker sees the same source as the client, and the client's markers."""
     for marker in markers:
         if not os.path.isdir(marker):
-            raise TposeError(f"{os.path.dirname(marker)} is not the same folder there.", _SHARED)
+            raise _not_shared(f"{os.path.dirname(marker)} is not the same folder there.")
     with _one_at_a_time:
         _open(job)
     job.format.check_shared(target)
+
+
+def _not_shared(cause: str) -> TposeError:
+    remedy = f"Put the source, the target and {SCRATCH} where every worker sees them"
+    return TposeError(cause, f"{remedy} by the same path.")
 
 
 def _open(job: RemoteJob) -> _Opened:
@@ -92,10 +99,10 @@ def _open(job: RemoteJob) -> _Opened:
         try:
             source = job.sources.open()
         except TposeError as error:
-            raise TposeError(error.cause, _SHARED) from None
+            raise _not_shared(error.cause) from None
         if source.fingerprint() != job.fingerprint:
             source.close()
-            raise TposeError(f"{source.label} is not the same there, or has changed.", _SHARED)
+            raise _not_shared(f"{source.label} is not the same there, or has changed.")
         if len(_opened) >= _MOST_OPEN_JOBS:
             _opened.pop(next(iter(_opened))).source.close()
         _opened[job.token] = _Opened(source, kernels.backend(job.gpu, compiled=True))
@@ -110,7 +117,7 @@ def move(task: RemotePass, units: list[int]) -> None:
         if task.job.token in _ended:
             raise TposeError("the job has ended.")
 
-    with _one_at_a_time:
+    with _one_at_a_time, spelled_as(task.job.spelling):
         stop_if_ended()
         opened = _open(task.job)
         if array.name not in opened.readers:
