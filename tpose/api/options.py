@@ -15,6 +15,24 @@ from tpose.axes.cuts import parse_cuts
 from tpose.axes.parse import KEEP, Order, parse_order
 from tpose.core import machine
 from tpose.core.errors import UsageError, brief
+from tpose.core.options import (
+    AXES,
+    CHUNKS,
+    CONCAT,
+    MEMORY,
+    ONE_BASED,
+    ORDER,
+    RECURSIVE,
+    SCRATCH,
+    SHARDS,
+    SORT,
+    STACK,
+    TARGET_FOLDER,
+    THREADS,
+    UNPACK,
+    ZARR_FORMAT,
+    Option,
+)
 from tpose.core.sizes import GIB, parse_size
 from tpose.datasets.request import Request
 from tpose.datasets.select.rules import parse_rules
@@ -73,20 +91,20 @@ def parse_options(
 
     `baseline` is the resident memory that does not count against the cap.
     """
-    version = _choice(zarr_format, "--zarr-format", ("2", "3"))
+    version = _choice(zarr_format, ZARR_FORMAT, ("2", "3"))
     storage = Storage(
-        parse_chunk_option(chunks, "--chunks"),
-        parse_chunk_option(shards, "--shards"),
+        parse_chunk_option(chunks, CHUNKS),
+        parse_chunk_option(shards, SHARDS),
         parse_compression(compress),
         int(version) if version else None,
-        _choice(order, "--order", ("C", "F"), " The order of the axes is --axes."),
+        _choice(order, ORDER, ("C", "F"), f" The order of the axes is {AXES}."),
     )
     folder = None if scratch is None else os.path.expanduser(scratch)
     if folder is not None and not os.path.isdir(folder):
-        raise UsageError(f"--scratch {folder} is not a folder.", "Create it, or name another.")
+        raise UsageError(f"{SCRATCH(folder)} is not a folder.", "Create it, or name another.")
     if sum([stack, concat is not None, recursive or target_folder is not None]) > 1:
-        folders = "-r" if recursive else "-t"
-        raise UsageError(f"--stack, --concat and {folders} are different jobs.", "Use one of them.")
+        folders = RECURSIVE if recursive else TARGET_FOLDER
+        raise UsageError(f"{STACK}, {CONCAT} and {folders} are different jobs.", "Use one of them.")
     axes_order = parse_order(axes, swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(rule, inverse=inverse, one_based=one_based)
     cuts = parse_cuts(slice, range, flip, one_based=one_based)
@@ -97,7 +115,7 @@ def parse_options(
         axes_order = KEEP
     join = _join(concat, axes_order, one_based) if stack or concat is not None else None
     if sort and not join:
-        raise UsageError("--sort orders the sources of a join.", "Add --stack or --concat.")
+        raise UsageError(f"{SORT} orders the sources of a join.", f"Add {STACK} or {CONCAT}.")
     globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
     return Options(
         request=Request(
@@ -146,7 +164,7 @@ def _join(axis: object, order: Order | None, one_based: bool) -> Join:
     number = int(word)
     if one_based and number == 0:
         raise UsageError(
-            "--concat is 0, but with --one-based the first axis is 1.", "Count from 1."
+            f"{CONCAT} is 0, but with {ONE_BASED} the first axis is 1.", "Count from 1."
         )
     return Join(number - 1 if one_based and number > 0 else number)
 
@@ -159,7 +177,7 @@ def _unpacked_type(given: Any) -> np.dtype[Any]:
         ):
             return dtype
     raise UsageError(
-        f"--unpack {brief(given)} is not a type to unpack to.", "Use float32 or float64."
+        f"{UNPACK(brief(given))} is not a type to unpack to.", "Use float32 or float64."
     )
 
 
@@ -174,7 +192,7 @@ def parse_threads(threads: object) -> int:
         return machine.cores()
     if not isinstance(threads, numbers.Integral) or not 1 <= int(threads) <= MAX_THREADS:
         raise UsageError(
-            f"--threads {brief(threads)} is not a number of threads.",
+            f"{THREADS(brief(threads))} is not a number of threads.",
             f"Give 1 to {MAX_THREADS}, or leave it out to use every core.",
         )
     return int(threads)
@@ -183,14 +201,14 @@ def parse_threads(threads: object) -> int:
 def _memory(memory: object) -> int:
     if memory is None:
         return min(GIB, machine.total_memory() * 2 // 3)
-    return parse_size(memory, "--memory")
+    return parse_size(memory, MEMORY)
 
 
-def _choice(value: object, option: str, choices: tuple[str, ...], hint: str = "") -> str | None:
+def _choice(value: object, option: Option, choices: tuple[str, ...], hint: str = "") -> str | None:
     if value is None:
         return None
     word = str(value).strip().upper()
     if word not in choices:
         remedy = f"Use {' or '.join(choices)}.{hint}"
-        raise UsageError(f"{option} {brief(value)} is not known.", remedy)
+        raise UsageError(f"{option(brief(value))} is not known.", remedy)
     return word

@@ -14,6 +14,7 @@ from tpose.axes.words import NEW, REST, Token
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, Names
+from tpose.core.options import AXES, FLIP, ONE_BASED
 
 __all__ = ["arrange", "describe"]
 
@@ -70,7 +71,7 @@ class _Array:
                 return token % rank
             remedy = f"Its axes are {base} to {rank - 1 + base}." if rank else "It has no axes."
             if token == rank and not base and min(self.order.numbers) > 0:
-                remedy += " To count from 1, as Julia, MATLAB and R do, add --one-based."
+                remedy += f" To count from 1, as Julia, MATLAB and R do, add {ONE_BASED}."
             elif len(self.order.numbers) == 1 and token > 9:
                 remedy += " Put commas between the numbers."
             shown = token + base if token >= 0 else token
@@ -82,7 +83,7 @@ class _Array:
             if not any(names):
                 remedy = "It records no names: give numbers, or both orders as in NCHW:NHWC."
                 if token.startswith("-"):
-                    remedy = "It records no names: to reverse an axis, give --flip its number."
+                    remedy = f"It records no names: to reverse an axis, give {FLIP} its number."
             elif token.isupper() and self.order.tokens == (token,):
                 remedy += " For a layout, give both orders, as in NCHW:NHWC."
             self.fail(f"names {brief(token)!r}, which is no axis of {self.subject}", remedy)
@@ -96,7 +97,8 @@ class _Array:
             name = brief(tokens[0])
             self.fail(
                 f"does not say where {name} goes in {self.subject}",
-                f"Write --axes {name},... to put it first, or --axes ...,{name} to put it last.",
+                f"Write {AXES(f'{name},...')} to put it first, "
+                f"or {AXES(f'...,{name}')} to put it last.",
             )
         given = [found[token] for token in tokens if token in found]
         if len(set(given)) < len(given):
@@ -123,8 +125,8 @@ class _Array:
         tokens = self.order.tokens or ()
         spelled = [t + base if isinstance(t, int) and t >= 0 else t for t in tokens]
         longer = ",".join(map(str, [*spelled, REST]))
-        remedy = f"Name all {len(self.shape)}, or write --axes {longer} to leave the rest in place."
+        remedy = f"Name all {len(self.shape)}, or write {AXES(longer)} to leave the rest in place."
         if not base and len(numbers) > 1 and numbers == list(range(1, len(numbers) + 1)):
-            remedy += " To count from 1, add --one-based."
+            remedy += f" To count from 1, add {ONE_BASED}."
         axes = "axis" if count == 1 else "axes"
         self.fail(f"names {count} {axes}, but {self.subject} has {len(self.shape)}", remedy)

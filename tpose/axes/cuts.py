@@ -17,13 +17,12 @@ from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, unbr
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
+from tpose.core.options import CONCAT, FLIP, ONE_BASED, RANGE, SLICE, Option
 
 MAX_CUTS = 4 * MAX_RANK  # in all three options together
 
 _INTEGER = re.compile(r"[+-]?[0-9](?:_?[0-9]){0,29}")
 _NEW_AXIS = ("None", "newaxis", "np.newaxis", NEW)
-_SLICE_EXAMPLE = "Write it as in NumPy, like --slice '::2, :100', or like --slice time=0:100."
-_RANGE_EXAMPLE = "Write it like --range lat=30..60 or --range time=2020-03-01..2020-03-31."
 
 
 @frozen
@@ -65,10 +64,21 @@ def parse_cuts(slices: Any, ranges: Any, flips: Any, *, one_based: bool) -> tupl
             cuts.append(_from_one(cut) if one_based else cut)
             if len(cuts) > MAX_CUTS:
                 raise UsageError(
-                    f"--slice, --range and --flip name more than {MAX_CUTS} axes.",
+                    f"{SLICE}, {RANGE} and {FLIP} name more than {MAX_CUTS} axes.",
                     "Name each axis once.",
                 )
     return tuple(cuts)
+
+
+def _slice_example() -> str:
+    return (
+        f"Write it as in NumPy, like {SLICE('::2, :100', quoted=True)}, "
+        f"or like {SLICE('time=0:100')}."
+    )
+
+
+def _range_example() -> str:
+    return f"Write it like {RANGE('lat=30..60')} or {RANGE('time=2020-03-01..2020-03-31')}."
 
 
 def _from_one(cut: Cut) -> Cut:
@@ -76,8 +86,8 @@ def _from_one(cut: Cut) -> Cut:
         return cut
     if cut.axis == 0:
         raise UsageError(
-            f"{cut.text} names axis 0, but with --one-based the first axis is 1.",
-            "Count from 1, or leave out --one-based.",
+            f"{cut.text} names axis 0, but with {ONE_BASED} the first axis is 1.",
+            f"Count from 1, or leave out {ONE_BASED}.",
         )
     return replace(cut, axis=cut.axis - 1)
 
@@ -88,7 +98,7 @@ def _texts(given: Any) -> list[str] | None:
     return list(items) if all(isinstance(item, str) for item in items) else None
 
 
-def _cleaned(given: str, option: str, example: str) -> tuple[str, str]:
+def _cleaned(given: str, option: Option, example: str) -> tuple[str, str]:
     """An option's value without brackets, and the option as messages show it."""
     if len(given) > MAX_TEXT:
         raise UsageError(f"{option} is longer than {MAX_TEXT} characters.", example)
@@ -96,7 +106,7 @@ def _cleaned(given: str, option: str, example: str) -> tuple[str, str]:
     inner = unbracketed(re.sub(r"^(np\.|numpy\.)?s_(?=\[)", "", value))
     if not inner:
         raise UsageError(f"{option} is empty.", example)
-    return " ".join(inner.split()), f"{option} {brief(repr(value) if ' ' in value else value)}"
+    return " ".join(inner.split()), option(brief(value), quoted=" " in value)
 
 
 def _named_items(value: str, text: str, example: str) -> Iterator[tuple[Token, str]]:
@@ -110,7 +120,7 @@ def _named_items(value: str, text: str, example: str) -> Iterator[tuple[Token, s
             yield token(name), taken
 
 
-def _axis(given: Any, option: str) -> Token:
+def _axis(given: Any, option: Option) -> Token:
     if isinstance(given, str):
         return given
     if (number := _whole_number(given)) is None:
@@ -132,22 +142,22 @@ def _whole_number(given: Any) -> int | None:
 def _slices(given: Any) -> Iterator[Cut]:
     if isinstance(given, Mapping):
         for key, taken in given.items():
-            axis, word = _axis(key, "--slice"), taken if isinstance(taken, str) else _spell(taken)
-            text = f"--slice {brief(axis)}={brief(word)}"
+            axis, word = _axis(key, SLICE), taken if isinstance(taken, str) else _spell(taken)
+            text = SLICE(f"{brief(axis)}={brief(word)}")
             yield Cut(axis, _index(normalised(word), text), text)
         return
     texts = _texts(given)
     if texts is None:
         texts = [",".join(map(_spell, given if isinstance(given, tuple) else (given,)))]
     for each in texts:
-        value, text = _cleaned(each, "--slice", _SLICE_EXAMPLE)
+        value, text = _cleaned(each, SLICE, _slice_example())
         if re.search(r"\[ ?-?[0-9]+ ?,|= ?-?[0-9]+ ?, ?-?[0-9]+ ?(,|$)", value):
             raise UsageError(
                 f"{text} has a list of positions, which a slice cannot be.",
-                "Give evenly spaced ones as START:STOP:STEP, or take each run and --concat them.",
+                f"Give evenly spaced ones as START:STOP:STEP, or take each run and {CONCAT} them.",
             )
         if "=" in value:
-            pairs = _named_items(value, text, _SLICE_EXAMPLE)
+            pairs = _named_items(value, text, _slice_example())
             yield from (Cut(axis, _index(word, text), text) for axis, word in pairs)
         else:
             yield from _by_position([w.strip() for w in value.removesuffix(",").split(",")], text)
@@ -161,8 +171,8 @@ def _spell(item: Any) -> str:
     if any(end is not None and _whole_number(end) is None for end in ends):
         kind = "a slice of other values" if isinstance(item, slice) else type(item).__name__
         raise UsageError(
-            f"--slice takes whole numbers and slices of them, and not {kind}.",
-            "Give an index such as np.s_[::2, :100]; to select by coordinate, use --range.",
+            f"{SLICE} takes whole numbers and slices of them, and not {kind}.",
+            f"Give an index such as np.s_[::2, :100]; to select by coordinate, use {RANGE}.",
         )
     spelled = ["" if end is None else str(_whole_number(end)) for end in ends]
     return ":".join(spelled if spelled[-1] else spelled[:2])
@@ -190,11 +200,13 @@ def _index(word: str, text: str) -> slice | int:
     if len(ends) == 1 and _INTEGER.fullmatch(word):
         return int(word)
     if not 1 < len(ends) <= 3 or not all(e in ("", "None") or _INTEGER.fullmatch(e) for e in ends):
-        remedy = _SLICE_EXAMPLE
+        remedy = _slice_example()
         if "end" in ends:
-            remedy = "Leave an end out to mean the end of the axis, as in --slice 10:."
+            remedy = f"Leave an end out to mean the end of the axis, as in {SLICE('10:')}."
         elif re.search(r"[0-9]\.|\.[0-9]|[0-9]{4}-[0-9]", word):
-            remedy = "Give positions as START:STOP; for coordinate values, use --range lat=30..60."
+            remedy = (
+                f"Give positions as START:STOP; for coordinate values, use {RANGE('lat=30..60')}."
+            )
         raise UsageError(f"{text} has {brief(word)!r}, which is no index or slice.", remedy)
     found = slice(*(None if end in ("", "None") else int(end) for end in ends))
     if found.step == 0:
@@ -205,18 +217,18 @@ def _index(word: str, text: str) -> slice | int:
 def _ranges(given: Any) -> Iterator[Cut]:
     if isinstance(given, Mapping):
         for key, ends in given.items():
-            axis = _axis(key, "--range")
-            found = _interval_of(ends, f"--range {brief(axis)}={brief(ends)}")
-            yield Cut(axis, found, brief(f"--range {axis}={found.first}..{found.last}"))
+            axis = _axis(key, RANGE)
+            found = _interval_of(ends, RANGE(f"{brief(axis)}={brief(ends)}"))
+            yield Cut(axis, found, RANGE(brief(f"{axis}={found.first}..{found.last}")))
         return
     if (texts := _texts(given)) is None:
         raise UsageError(
-            f"--range {brief(repr(given))} does not name an axis.",
+            f"{RANGE(brief(repr(given)))} does not name an axis.",
             "Give a mapping like {'lat': (30, 60)}, or text like 'lat=30..60'.",
         )
     for each in texts:
-        value, text = _cleaned(each, "--range", _RANGE_EXAMPLE)
-        for axis, word in _named_items(value, text, _RANGE_EXAMPLE):
+        value, text = _cleaned(each, RANGE, _range_example())
+        for axis, word in _named_items(value, text, _range_example()):
             yield Cut(axis, _interval(word, text), text)
 
 
@@ -244,7 +256,7 @@ def _interval(word: str, text: str) -> Interval:
     """One value stands for both ends, so that `time=2020-03` is that month."""
     ends = [normalised(end) for end in word.split("..")]
     if not word or len(ends) > 2 or REST in word:
-        raise UsageError(f"{text} does not have two ends with .. between them.", _RANGE_EXAMPLE)
+        raise UsageError(f"{text} does not have two ends with .. between them.", _range_example())
     return Interval(ends[0], ends[-1])
 
 
@@ -254,12 +266,12 @@ def _flips(given: Any) -> Iterator[Cut]:
         listed = False
     for item in given if listed else () if given is None else (given,):
         if not isinstance(item, str):
-            yield Cut(_axis(item, "--flip"), Flip(), f"--flip {brief(item)}")
+            yield Cut(_axis(item, FLIP), Flip(), FLIP(brief(item)))
             continue
-        value, text = _cleaned(item, "--flip", "Write it like --flip lat or --flip 0,2.")
+        value, text = _cleaned(item, FLIP, f"Write it like {FLIP('lat')} or {FLIP('0,2')}.")
         for word in words(value):
             if not word:
                 raise UsageError(
-                    f"{text} has a comma with no axis beside it.", "Write it like --flip 0,2."
+                    f"{text} has a comma with no axis beside it.", f"Write it like {FLIP('0,2')}."
                 )
             yield Cut(token(word), Flip(), text)

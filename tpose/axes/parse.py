@@ -13,6 +13,7 @@ from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, shape_words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
+from tpose.core.options import AXES, INVERSE, ONE_BASED, RULE, SWAP
 
 __all__ = [
     "KEEP", "MAX_TEXT", "NEW", "REST", "REVERSE", "Order", "Token", "parse_order", "shape_words",
@@ -27,12 +28,17 @@ class Order:
     It is a list of `tokens`, a `pattern` or some `swaps`. With none of them, it is a reversal.
     """
 
-    text: str  # as the user would type it, for messages
+    typed: str  # the option as the user would type it; empty for the two defaults below
     tokens: tuple[Token, ...] | None = None  # numbers count from 0
     pattern: Pattern | None = None
     swaps: tuple[tuple[Token, Token], ...] = ()
     inverse: bool = False
     one_based: bool = False
+
+    @property
+    def text(self) -> str:
+        """The order as messages show it."""
+        return self.typed or AXES(REST if self.keeps else "reverse")
 
     @property
     def _mentioned(self) -> tuple[Token, ...]:
@@ -103,23 +109,28 @@ class Order:
         return replace(self, tokens=tokens if len(tokens) > 1 else (REST,))
 
 
-REVERSE = Order("--axes reverse")
-KEEP = Order("--axes ...", (REST,))
+REVERSE = Order("")
+KEEP = Order("", (REST,))
 
 
 def parse_order(
-    axes: Any = None, swap: Any = (), *, inverse: bool = False, one_based: bool = False
+    axes: Any = None,
+    swap: Any = (),
+    *,
+    inverse: bool = False,
+    one_based: bool = False,
+    glob: str | None = None,
 ) -> Order | None:
-    """The order that these options spell, or None if they give none."""
+    """The order that these options spell, or None if they give none. A rule's has a `glob`."""
     pairs = _pairs(swap)
     if axes is not None and pairs:
-        raise UsageError("--axes and --swap each give a whole order.", "Use one of them.")
+        raise UsageError(f"{AXES} and {SWAP} each give a whole order.", "Use one of them.")
     if pairs:
         order = _swaps(pairs)
     elif axes is None:
         return None
     else:
-        order = _from_text(axes) if isinstance(axes, str) else _from_sequence(axes)
+        order = _from_text(axes, glob) if isinstance(axes, str) else _from_sequence(axes, glob)
     if one_based:
         order = _from_one(order)
     return _inverted(order) if inverse else order
@@ -145,15 +156,23 @@ def _swaps(pairs: list[Any]) -> Order:
         tokens = _tokens(pair) if isinstance(pair, str) else _items(pair)
         if len(tokens) != 2 or REST in tokens or NEW in tokens:
             raise UsageError(
-                f"--swap {_show(tokens)} does not name two axes.", "Write it like --swap 1,2."
+                f"{SWAP(_show(tokens))} does not name two axes.", f"Write it like {SWAP('1,2')}."
             )
         swaps.append((tokens[0], tokens[1]))
-    return Order(brief(" ".join(f"--swap {_show(pair)}" for pair in swaps)), swaps=tuple(swaps))
+    return Order(brief(" ".join(SWAP(_show(pair)) for pair in swaps)), swaps=tuple(swaps))
 
 
-def _from_sequence(axes: Any) -> Order:
+def _from_sequence(axes: Any, glob: str | None) -> Order:
     tokens = _items(axes)
-    return _listed(f"--axes {_show(tokens) or '()'}", tokens)
+    return _listed(_typed(_show(tokens) or "()", glob), tokens)
+
+
+def _typed(value: str, glob: str | None) -> str:
+    """The option that gave an order."""
+    quoted = " " in value
+    if glob is None:
+        return AXES(value, quoted=quoted)
+    return RULE(f"{brief(glob)}={repr(value) if quoted else value}")
 
 
 def _item(axis: Any) -> Token:
@@ -176,18 +195,18 @@ def _items(axes: Any) -> tuple[Token, ...]:
         ) from None
 
 
-def _from_text(given: str) -> Order:
+def _from_text(given: str, glob: str | None) -> Order:
     if len(given) > MAX_TEXT:
         raise UsageError(
             f"the order of axes is longer than {MAX_TEXT} characters.",
-            "Write it like --axes 0,2,3,1.",
+            f"Write it like {AXES('0,2,3,1')}.",
         )
     value = normalised(given)
-    text = f"--axes {brief(repr(value) if ' ' in value else value)}"
+    text = _typed(brief(value), glob)
     if not value:
-        raise UsageError("--axes is empty.", "Write it like --axes 0,2,3,1.")
+        raise UsageError(f"{AXES} is empty.", f"Write it like {AXES('0,2,3,1')}.")
     if value.lower() == "reverse":
-        return REVERSE
+        return Order(_typed("reverse", glob))
     if ARROW.search(value):
         return Order(text, pattern=parse_pattern(value, text))
     return _listed(text, _tokens(value))
@@ -213,8 +232,8 @@ def _listed(text: str, tokens: tuple[Token, ...]) -> Order:
 def _from_one(order: Order) -> Order:
     if 0 in order.numbers:
         raise UsageError(
-            f"{order.text} has a 0, but with --one-based the first axis is 1.",
-            "Count from 1, or leave out --one-based.",
+            f"{order.text} has a 0, but with {ONE_BASED} the first axis is 1.",
+            f"Count from 1, or leave out {ONE_BASED}.",
         )
 
     def lower(axis: Token) -> Token:
@@ -230,13 +249,13 @@ def _inverted(order: Order) -> Order:
     if order.names or adds:
         cause = "adds an axis" if adds else "does not say what the order was before"
         raise UsageError(
-            f"--inverse cannot undo {order.text}, which {cause}.",
+            f"{INVERSE} cannot undo {order.text}, which {cause}.",
             "Give numbers, or both orders as in NCHW:NHWC; in a pattern, write 1 for a new axis.",
         )
-    text = f"{order.text} --inverse"
+    text = f"{order.text} {INVERSE}"
     if order.pattern:
-        return replace(order, text=text, pattern=order.pattern.inverse())
-    return replace(order, text=text, inverse=True)
+        return replace(order, typed=text, pattern=order.pattern.inverse())
+    return replace(order, typed=text, inverse=True)
 
 
 def _show(tokens: Iterable[Token]) -> str:

@@ -20,6 +20,7 @@ from tpose.axes.words import REST, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
+from tpose.core.options import FLIP, SLICE
 
 Parts = tuple[str, ...]
 """The names of the parts of one axis, slowest first. An axis written `1` or `()` has none."""
@@ -145,7 +146,7 @@ class _Parser:
             self.fail(
                 f"drops {brief(', '.join(dropped))}",
                 "Put every name of the left on the right too. To drop an axis of length 1, write "
-                "1 for it; to take one position of a longer axis, use --slice.",
+                f"1 for it; to take one position of a longer axis, use {SLICE}.",
             )
         if REST in after and REST not in before:
             self.fail("has ... on the right only", "Put it on both sides.")
@@ -194,7 +195,7 @@ class _Parser:
             flips = name.startswith("-") and name[1:].isidentifier()
             raise UsageError(
                 f"{brief(item)!r} in {self._text} is not an axis name.",
-                f"Leave out the minus, and add --flip {brief(name[1:])}." if flips else _EXAMPLE,
+                f"Leave out the minus, and add {FLIP(brief(name[1:]))}." if flips else _EXAMPLE,
             )
         if equals:
             if not _LENGTH.fullmatch(length):

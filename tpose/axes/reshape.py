@@ -13,6 +13,7 @@ from tpose.axes.words import REST
 from tpose.core.box import Shape
 from tpose.core.errors import brief
 from tpose.core.model import MAX_RANK, Names, Placeholder
+from tpose.core.options import SLICE
 
 Fail = Callable[[str, str], NoReturn]
 """Raises the error for a cause and a remedy. It adds the pattern and the shape to the cause."""
@@ -86,12 +87,12 @@ def part_lengths(
     if not parts and extent != 1:
         fail(
             f"has 1 for an axis of length {extent} in {subject}",
-            "Give that axis a name, or take one position of it with --slice.",
+            f"Give that axis a name, or take one position of it with {SLICE}.",
         )
     if missing and (not known or extent % known):
         remedy = f"Write inline lengths that divide {extent}"
         if 0 < known < extent:
-            remedy += f", or cut the axis to {extent - extent % known} with --slice"
+            remedy += f", or cut the axis to {extent - extent % known} with {SLICE}"
         fail(
             f"has {_spelled(parts, lengths)}, but {known} does not divide {extent}, the length of "
             f"that axis in {subject}",

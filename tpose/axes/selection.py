@@ -17,6 +17,7 @@ from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, Names
+from tpose.core.options import ONE_BASED, SLICE
 
 Index = list[range | int | None]
 """As in NumPy: an integer drops its axis, and None adds one."""
@@ -57,7 +58,7 @@ class Subject:
         if not self.has_axis_of(cut):
             fail(
                 f"names an axis that {self.label} does not have",
-                f"Its axes are 0 to {rank - 1}, or 1 to {rank} with --one-based."
+                f"Its axes are 0 to {rank - 1}, or 1 to {rank} with {ONE_BASED}."
                 if rank
                 else "It has no axes.",
             )
@@ -176,7 +177,7 @@ def _within_parts(
     def no_coordinate(cut: Cut) -> NoReturn:
         subject.failure(cut.text)(
             f"is for a part of a split axis of {subject.label}, which has no coordinate",
-            "Use --slice, or give the range for the whole axis.",
+            f"Use {SLICE}, or give the range for the whole axis.",
         )
 
     fail = subject.failure(first.cut.text)

@@ -12,6 +12,7 @@ from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import MAX_RANK
+from tpose.core.options import ONE_BASED, SPACING
 
 _MOST_TEXT = 4096
 _ITEM = re.compile(
@@ -41,7 +42,7 @@ def parse_spacing(value: Any, *, one_based: bool) -> tuple[Spacing, ...]:
     while position < len(text) or not found:
         match = _ITEM.match(text, position) if len(text) <= _MOST_TEXT else None
         if not match or len(found) >= MAX_RANK:
-            raise UsageError(f"--spacing {brief(text)} is not a list of sizes.", _EXAMPLE)
+            raise UsageError(f"{SPACING(brief(text))} is not a list of sizes.", _EXAMPLE)
         found.append(_spacing(match, one_based))
         position = match.end()
     return tuple(found)
@@ -54,7 +55,7 @@ def _joined(size: Any) -> str:
 
 def _spacing(match: re.Match[str], one_based: bool) -> Spacing:
     axis, size = token(match["axis"].strip()), float(match["size"])
-    text = f"--spacing {brief(match[0].strip(' ,;'))}"
+    text = SPACING(brief(match[0].strip(" ,;")))
     if not 0 < size < math.inf:
         raise UsageError(f"{text} is no size.", "Give a number above 0.")
     unit = unit_name(match["unit"]) if match["unit"] else None
@@ -65,6 +66,6 @@ def _spacing(match: re.Match[str], one_based: bool) -> Spacing:
         )
     if isinstance(axis, int) and one_based and axis >= 0:
         if axis == 0:
-            raise UsageError(f"{text} names axis 0, but --one-based counts from 1.", "Add 1.")
+            raise UsageError(f"{text} names axis 0, but {ONE_BASED} counts from 1.", "Add 1.")
         axis -= 1
     return Spacing(axis, size, unit, text)

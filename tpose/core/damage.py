@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tpose.core.errors import TposeError, brief
+from tpose.core.options import MEMORY
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def report_as_damaged(label: str, what: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
             raise TposeError(
                 f"the system ran out of memory while decoding {what} of {label}.",
-                "Free some memory, raise its limit (ulimit -v), or give a smaller --memory.",
+                f"Free some memory, raise its limit (ulimit -v), or give a smaller {MEMORY}.",
             ) from error
         if _is_missing_library(error):
             raise TposeError(

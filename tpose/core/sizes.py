@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from tpose.core.errors import UsageError, brief
+from tpose.core.options import Option
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -19,12 +20,12 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def parse_size(value: object, option: str) -> int:
+def parse_size(value: object, option: Option) -> int:
     """As in coreutils: K, M, G and KiB, MiB, GiB count in 1024s; KB, MB, GB in 1000s."""
     match = _SIZE.fullmatch(str(value).strip().upper())
     if not match:
         raise UsageError(
-            f"{option} {brief(value)} is not a size.", "Write it like 512M, 1.5GiB or 800MB."
+            f"{option(brief(value))} is not a size.", "Write it like 512M, 1.5GiB or 800MB."
         )
     number, prefix, suffix = match.groups()
     unit: int = (1000 if suffix == "B" else 1024) ** (_PREFIXES.index(prefix) + 1) if prefix else 1

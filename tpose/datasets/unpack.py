@@ -21,6 +21,7 @@ from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, cut_box, slab, whole
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo, Node, opaque
+from tpose.core.options import UNPACK
 from tpose.core.sizes import MIB
 from tpose.formats.base import Located, Source
 from tpose.storage.files import File
@@ -65,7 +66,7 @@ class Packing:
         if info.dtype.kind not in "iuf":
             raise TposeError(
                 f"{subject} has a scale or an offset, but its type is {info.type_label}.",
-                "Leave out --unpack, or name another array after the file and a colon.",
+                f"Leave out {UNPACK}, or name another array after the file and a colon.",
             )
         scale, offset = (_one_number(info.attrs, key, subject) for key in SCALING)
         stored = _with_sign(info.dtype, info.attrs.get("_Unsigned"))
@@ -167,7 +168,7 @@ def _one_number(attrs: Mapping[str, Any], key: str, subject: str) -> Any:
     if (values := numbers(attrs[key])) is None or values.size != 1:
         raise TposeError(
             f"the {key} of {subject} is not one number: {brief(repr(attrs[key]), 60)}.",
-            "Correct that attribute, or leave out --unpack.",
+            f"Correct that attribute, or leave out {UNPACK}.",
         )
     # A float from JSON stays Python's, so that NumPy takes it in the type of the arithmetic.
     return attrs[key] if type(attrs[key]) is float else values[0]

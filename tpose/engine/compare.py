@@ -22,6 +22,7 @@ from tpose.core.access import Access, Reader, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, size_of, slab
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
+from tpose.core.options import VERIFY
 from tpose.core.sizes import MIB, ceil_div
 from tpose.engine.units import Partition, Units
 from tpose.kernels import reference
@@ -196,7 +197,7 @@ class _Comparison:
             if sums[number]:
                 yield box  # the caller asks for no more boxes once it has found the item
                 raise TposeError(
-                    "--verify read the same place twice, and got other values the second time.",
+                    f"{VERIFY} read the same place twice, and got other values the second time.",
                     "Check the disk and the memory, and start again.",
                 )
             watch(share)

@@ -17,7 +17,7 @@ from tpose import __version__, kernels
 from tpose.core.box import size_of
 from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
 from tpose.core.model import ArrayInfo
-from tpose.core.options import SPELLING
+from tpose.core.options import FORMAT, MEMORY, RESUME, SCHEDULER, SPELLING
 from tpose.core.sizes import MIB
 from tpose.datasets.sources import Sources
 from tpose.engine.scheduler import Watch
@@ -42,7 +42,7 @@ def connected(scheduler: Any) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise TposeError(
-            "--scheduler needs dask.distributed.",
+            f"{SCHEDULER} needs dask.distributed.",
             "Install tpose's dask extra: pip install '.[dask]' in a clone.",
         ) from None
     with contextlib.ExitStack() as stack:
@@ -88,11 +88,11 @@ class DaskExecutor(Executor, Session):
         if not isinstance(file_format, StoreFormat):
             raise UsageError(
                 f"only Zarr can be written by a cluster, and {target} is {file_format.name}.",
-                "Name a .zarr target or, in a folder job, give --format zarr.",
+                f"Name a .zarr target or, in a folder job, give {FORMAT('zarr')}.",
             )
         if any(location.is_pipe for location in sources.locations):
             raise UsageError(
-                "the source is a pipe, which the workers of --scheduler cannot read.",
+                f"the source is a pipe, which the workers of {SCHEDULER} cannot read.",
                 "Save it to a file first.",
             )
 
@@ -133,7 +133,7 @@ class DaskExecutor(Executor, Session):
         except KilledWorker:
             raise TposeError(
                 "several workers died on the same task.",
-                "Give a --memory below the workers' own limit, and check their logs.",
+                f"Give a {MEMORY} below the workers' own limit, and check their logs.",
             ) from None
         except TposeError:
             raise
@@ -144,7 +144,7 @@ class DaskExecutor(Executor, Session):
                 raise
             raise TposeError(
                 f"the Dask cluster stopped answering ({type(error).__name__}).",
-                "Run again once it is back; --resume keeps finished work.",
+                f"Run again once it is back; {RESUME} keeps finished work.",
             ) from None
 
     def _on_every_worker(self, function: Any, *arguments: Any) -> list[Any]:
@@ -245,5 +245,5 @@ class DaskExecutor(Executor, Session):
 def _no_workers() -> TposeError:
     return TposeError(
         f"the Dask cluster has had no worker for {_PATIENCE:.0f} seconds.",
-        "Start some, and run again; --resume keeps finished work.",
+        f"Start some, and run again; {RESUME} keeps finished work.",
     )

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tpose import kernels
 from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
+from tpose.core.options import MEMORY
 from tpose.core.sizes import MIB, ceil_div, memory_option
 from tpose.engine.scheduler import Pace, Watch, run_pass
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
@@ -51,7 +52,7 @@ class LocalExecutor(Executor):
         compiled, forgone = wants_kernel, 0
         if self.gpu is None and backend.reserve > max(0, self.cap - in_use - _LEAST_FOR_BLOCKS):
             enough = memory_option(in_use + backend.reserve + 4 * _LEAST_FOR_BLOCKS)
-            warn(f"the cap leaves no room for the fast kernel; --memory {enough} would.")
+            warn(f"the cap leaves no room for the fast kernel; {MEMORY(enough)} would.")
             compiled, forgone = False, backend.reserve
             backend = kernels.backend(None, compiled=False)
         overhead = in_use + backend.reserve

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import Dataset, leaf
+from tpose.core.options import FORMAT, RAW, TARGET_FOLDER
 from tpose.core.quoted import note_quoted
 from tpose.formats.base import Format, Reading, Source
 from tpose.formats.probes import Sample
@@ -80,7 +81,7 @@ def named(given: str) -> str:
     for row in ROWS:
         if word in (row.name, *row.aliases) or f".{word}" in row.suffixes:
             return row.name
-    raise UsageError(f"--format {brief(given)} is not a format.", f"Use {', '.join(NAMES)}.")
+    raise UsageError(f"{FORMAT(brief(given))} is not a format.", f"Use {', '.join(NAMES)}.")
 
 
 def written_as(read: str) -> str:
@@ -116,19 +117,20 @@ def target_format(location: Location, given: str | None, *, piped: bool) -> Form
         raise _read_only(name, str(location))
     if os.path.isdir(location.path):
         raise UsageError(
-            f"the target {location} is a folder.", f"To write into it, use -t {location}."
+            f"the target {location} is a folder.",
+            f"To write into it, use {TARGET_FOLDER(location)}.",
         )
     suffixes = ", ".join(map(usual_suffix, NAMES))
     raise UsageError(
         f"the name {location} does not say which format to write.",
-        f"End it with one of {suffixes}, or give --format.",
+        f"End it with one of {suffixes}, or give {FORMAT}.",
     )
 
 
 def _read_only(name: str, target: str) -> UsageError:
     return UsageError(
         f"tpose reads the format {name}, but cannot write {target} in it.",
-        f"Use --format {written_as(name)}.",
+        f"Use {FORMAT(written_as(name))}.",
     )
 
 
@@ -193,7 +195,7 @@ def _detect(file: File) -> str:
 
 
 def _unknown(label: str, start: bytes) -> TposeError:
-    remedy = "If it holds bare values, describe them with --raw, as in --raw i2:-1,385."
+    remedy = f"If it holds bare values, describe them with {RAW}, as in {RAW('i2:-1,385')}."
     if label.lower().endswith(".mat"):
         remedy = "If it is a MATLAB file of version 4, save it again with save('FILE.mat', '-v7')."
     for signatures, hint in _LOOKALIKES.items():

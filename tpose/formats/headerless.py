@@ -13,6 +13,7 @@ from tpose.axes.words import MAX_TEXT, shape_words
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo
+from tpose.core.options import OFFSET, RAW
 from tpose.core.sizes import parse_size
 from tpose.formats.base import Reading
 
@@ -25,8 +26,8 @@ def parse_reading(raw: object, offset: object) -> Reading:
     if raw is None:
         if offset:
             raise UsageError(
-                "--offset applies only to a source without a header.",
-                "Describe it, as in --raw i2:-1,385.",
+                f"{OFFSET} applies only to a source without a header.",
+                f"Describe it, as in {RAW('i2:-1,385')}.",
             )
         return Reading()
     kind, _, extents = str(raw)[:MAX_TEXT].rpartition(":")
@@ -37,9 +38,9 @@ def parse_reading(raw: object, offset: object) -> Reading:
         )
         if dtype is None and re.fullmatch(r"[<>]?[iufc](16|32|64|128)", kind.strip()):
             remedy = "NumPy's short names count bytes: write i2 or int16, f4 or float32."
-        raise UsageError(f"--raw {brief(raw)} is not a type and a shape.", remedy)
+        raise UsageError(f"{RAW(brief(raw))} is not a type and a shape.", remedy)
     info = ArrayInfo(shape, dtype, (None,) * len(shape))
-    return Reading(raw=info, offset=parse_size(offset or 0, "--offset"))
+    return Reading(raw=info, offset=parse_size(offset or 0, OFFSET))
 
 
 def _raw_type(text: str) -> np.dtype[Any] | None:

@@ -25,6 +25,7 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
+from tpose.core.options import COMPRESS, EXTRACT, ORDER
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import FileSource, is_unicode
@@ -50,7 +51,7 @@ class _Member(Details):
 class Npz(Format):
     name = "npz"
     holds_many = True
-    options = ("--compress", "--order")
+    options = (COMPRESS, ORDER)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
@@ -68,7 +69,7 @@ class Npz(Format):
     ) -> Dataset:
         if storage.compress and storage.compress.name not in ("gzip", "none"):
             raise UsageError(
-                f".npz cannot hold {storage.compress}.", "Use --compress gzip or none."
+                f".npz cannot hold {storage.compress}.", f"Use {COMPRESS('gzip')} or none."
             )
         nodes: dict[str, Node] = {}
         for name, info in as_npy(dataset, self.name, storage, losses).arrays.items():
@@ -76,7 +77,7 @@ class Npz(Format):
             if ".." in name.split("/") or "\0" in name or not is_unicode(name):
                 raise TposeError(
                     f".npz cannot hold an array named {brief(name)!r}.",
-                    "Convert that array alone, with --extract and a target like out.npz:x.",
+                    f"Convert that array alone, with {EXTRACT} and a target like out.npz:x.",
                 )
             codec = dataset.arrays[name].compression
             deflated = Compression("gzip", codec.level) if codec and codec.name == "gzip" else None

@@ -8,6 +8,7 @@ from typing import Any
 
 from tpose import formats
 from tpose.core.errors import UsageError
+from tpose.core.options import CONCAT, RAW, RECURSIVE, RESUME, SCHEDULER, STACK, TARGET_FOLDER
 from tpose.datasets.globs import source_locations
 from tpose.job.options import Options
 from tpose.job.overlap import refuse_sources_as_targets
@@ -29,11 +30,13 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
     if not sources or (len(sources) > 1 and not options.join and options.target_folder is None):
         raise UsageError(
             f"{len(sources)} sources are given for one target.",
-            "Give one source, or join several with --stack or --concat, or use -t FOLDER.",
+            f"Give one source, or join several with {STACK} or {CONCAT}, "
+            f"or use {TARGET_FOLDER.usage}.",
         )
     if (target is None) == (options.target_folder is None):
         raise UsageError(
-            "a job has either a target or a target folder.", "Give a target or -t, and not both."
+            "a job has either a target or a target folder.",
+            f"Give a target or {TARGET_FOLDER}, and not both.",
         )
     _check_objects(sources, options)
     if options.target_folder is not None:
@@ -50,7 +53,8 @@ def _refuse_folder_without_recursion(source: Location) -> None:
     """Suggest `-r` for a job from one folder to another, rather than ask for a target suffix."""
     if os.path.isdir(source.path) and not formats.is_store(source.path):
         raise UsageError(
-            f"{source} is a folder, and not a Zarr store.", "To convert the files in it, add -r."
+            f"{source} is a folder, and not a Zarr store.",
+            f"To convert the files in it, add {RECURSIVE}.",
         )
 
 
@@ -60,10 +64,10 @@ def _check_objects(sources: list[Location], options: Options) -> None:
     An object has no name, and cannot be found again by a later run or by another process.
     """
     needing_files = {
-        "--resume": options.resume,
-        "--scheduler": options.scheduler is not None,
-        "--target-folder": options.target_folder is not None,
-        "--raw": options.reading.raw is not None,
+        RESUME: options.resume,
+        SCHEDULER: options.scheduler is not None,
+        TARGET_FOLDER: options.target_folder is not None,
+        RAW: options.reading.raw is not None,
     }
     objects = [each for each in sources if isinstance(each, ObjectLocation)]
     for option, given in needing_files.items():

@@ -16,6 +16,7 @@ from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, Warn
 from tpose.core.frozen import frozen
+from tpose.core.options import CHUNKS, DEVICE, MEMORY, VERIFY
 from tpose.core.sizes import MIB, format_size, memory_option
 from tpose.engine.transfer import Transfer
 from tpose.executors.base import SLACK, Executor, Resources
@@ -157,18 +158,18 @@ def _too_small(
     if needed is None:
         return TposeError(
             f"the GPU has too little free memory for one chunk of {subject}.",
-            "Free some of it, give smaller --chunks, or use --device cpu.",
+            f"Free some of it, give smaller {CHUNKS}, or use {DEVICE('cpu')}.",
         )
     sizes = {"source": array.source.chunk_bytes, "target": array.target.chunk_bytes}
     chunks = [f"{format_size(size)} in the {side}" for side, size in sizes.items() if size > MIB]
-    subject += " with --verify" if options.verify else ""
+    subject += f" with {VERIFY}" if options.verify else ""
     because = f", where one chunk is {' and '.join(chunks)}" if chunks else ""
     # A larger cap loads the compiled kernel, even if this one had no room for it.
     enough = memory_option(resources.overhead + resources.forgone + needed + SLACK + _MARGIN)
-    smaller = ", or smaller --chunks" if sizes["target"] > sizes["source"] + MIB else ""
+    smaller = f", or smaller {CHUNKS}" if sizes["target"] > sizes["source"] + MIB else ""
     if array.axes.groups and options.request.storage.chunks:
-        smaller = ", or give --chunks as a size, as in 1M, so that they suit the merged axes"
+        smaller = f", or give {CHUNKS} as a size, as in 1M, so that they suit the merged axes"
     return TposeError(
         f"a memory cap of {format_size(options.memory)} is too small for {subject}{because}.",
-        f"Use --memory {enough} or more{smaller}.",
+        f"Use {MEMORY(enough)} or more{smaller}.",
     )

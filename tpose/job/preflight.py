@@ -10,6 +10,7 @@ from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf, parent
+from tpose.core.options import OVERWRITE, RULE
 from tpose.engine.journal import Journal
 from tpose.formats.base import Reading
 from tpose.job.options import Options
@@ -97,7 +98,7 @@ def _check_replacement(target: Target, options: Options) -> None:
     taken = target.location.name is None or file_format.has_array(target.location)
     if taken and not options.overwrite:
         label = path if target.pair else target.label
-        raise ExistsError(f"{label} already exists.", "Add -f to replace it.", path)
+        raise ExistsError(f"{label} already exists.", f"Add {OVERWRITE} to replace it.", path)
     if not os.access(path, os.W_OK):
         raise TposeError(
             f"{path} is write-protected.", "Allow writing with chmod u+w, or choose another target."
@@ -126,7 +127,8 @@ def _check_neighbours(target: Target, warn: Warn) -> None:
     if leaf(name) in group.nodes and conventions.describes_axes(group):
         raise NeighbourError(
             f"the group around {target.label} describes its axes, and would be left wrong.",
-            f"Convert the whole file, with --rule '{name}=ORDER', so that the rest follows.",
+            f"Convert the whole file, with {RULE(f'{name}=ORDER', quoted=True)}, "
+            "so that the rest follows.",
         )
     if suspects := conventions.left_stale(group, leaf(name)):
         warn(

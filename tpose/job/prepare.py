@@ -10,6 +10,7 @@ from tpose.core import machine
 from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset
+from tpose.core.options import RESUME, UNPACK
 from tpose.datasets.join import Opening
 from tpose.datasets.select.result import select
 from tpose.datasets.sources import Sources
@@ -39,7 +40,7 @@ class Task:
         target = Target.find(location, options)
         if options.resume and any(each.is_pipe for each in sources):
             raise UsageError(
-                "the source is a pipe, which --resume cannot read again.",
+                f"the source is a pipe, which {RESUME} cannot read again.",
                 "Save it to a file first.",
             )
         reading = replace(
@@ -139,7 +140,7 @@ def prepare(
     if unscaled := [each.name or "the array" for each in described if _loses_its_scale(each)]:
         warnings.append(
             f"{target.label} has no place for the scale and offset of {listing(unscaled)}, so it "
-            "gets the packed numbers; for the values that they stand for, add --unpack float32."
+            f"gets the packed numbers; for the values that they stand for, add {UNPACK('float32')}."
         )
     complete = selection.complete and not source.warnings and not losses.metadata
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)

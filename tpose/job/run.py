@@ -10,6 +10,7 @@ from dataclasses import replace
 from tpose.core.errors import OneArrayError, TposeError, UsageError
 from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join
+from tpose.core.options import OUTPUT
 from tpose.datasets.select.result import select
 from tpose.engine.progress import Listener, Meter
 from tpose.formats.base import Losses, Source
@@ -86,7 +87,9 @@ def _with_example(task: Task, source: Source) -> Iterator[None]:
             inside = (name for name in arrays if error.name in (name, *ancestors(name)))
             first = replace(first, name=join(first.name or "", next(inside, next(iter(arrays)))))
         target = error.plain_target or f"{task.target.location.file_label}:x"
-        ends = [str(first), "...", "-o", target] if task.sources.join else [str(first), target]
+        ends = (
+            [str(first), "...", str(OUTPUT), target] if task.sources.join else [str(first), target]
+        )
         remedy = f"{error.remedy.removesuffix('.')}, as in {shlex.join(ends)}."
         kind = UsageError if isinstance(error, UsageError) else TposeError
         raise kind(error.cause, remedy) from None

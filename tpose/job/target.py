@@ -8,6 +8,7 @@ from dataclasses import replace
 from tpose import formats
 from tpose.core.errors import UsageError, os_errors
 from tpose.core.frozen import frozen
+from tpose.core.options import FORMAT, ORDER, RESUME, VERIFY
 from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.job.options import Options
 from tpose.publish.pairs import PairStaging
@@ -38,7 +39,7 @@ class Target:
                 "Name a file, or write .npy to the pipe.",
             )
         if piped and (options.verify or options.resume):
-            option = "--verify" if options.verify else "--resume"
+            option = VERIFY if options.verify else RESUME
             raise UsageError(
                 f"{target.label} is a pipe, which {option} cannot go back in.",
                 f"Write to a file, or leave out {option}.",
@@ -47,7 +48,7 @@ class Target:
             raise UsageError(
                 f"only Zarr can be written to an object store, "
                 f"and {location} is {file_format.name}.",
-                "Name a .zarr target or, in a folder job, give --format zarr.",
+                f"Name a .zarr target or, in a folder job, give {FORMAT('zarr')}.",
             )
         if location.name is not None and not file_format.holds_many:
             raise UsageError(
@@ -55,8 +56,8 @@ class Target:
                 f"Write to {location.file_label}.",
             )
         given = options.request.storage.given
-        if unusable := [name for name in given if name not in file_format.options]:
-            other = ".npy" if unusable[0] == "--order" else ".zarr"
+        if unusable := [each for each in given if not {each, each.flag} & {*file_format.options}]:
+            other = ".npy" if unusable[0] is ORDER else ".zarr"
             raise UsageError(
                 f"{unusable[0]} does not apply to {target.label}, which is {file_format.name}.",
                 f"Leave it out, or write a format that has it, such as {other}.",

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tpose import formats
 from tpose.core.errors import TposeError
 from tpose.core.model import leaf
+from tpose.core.options import OVERWRITE, RESUME, VERIFY
 from tpose.engine.progress import Meter
 from tpose.engine.verify import find_difference
 from tpose.formats.base import Reading
@@ -38,9 +39,13 @@ def verify(job: Job, place: Place, meter: Meter) -> None:
                 array, job.source, written, name, memory, lambda nbytes: meter.watch(2 * nbytes)
             )
             if where is not None:
-                anew = "run with -f and without --resume" if task.options.resume else "start again"
+                anew = (
+                    f"run with {OVERWRITE} and without {RESUME}"
+                    if task.options.resume
+                    else "start again"
+                )
                 raise TposeError(
-                    f"--verify found that {array.target_name or 'the result'} differs from the "
+                    f"{VERIFY} found that {array.target_name or 'the result'} differs from the "
                     f"source at {where}, so {task.target.label} was not written.",
                     f"Check the disk and the memory, and {anew}; if it repeats, report it.",
                 )

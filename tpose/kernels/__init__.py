@@ -11,6 +11,7 @@ from tpose.core.access import Copy, Relay, allocate
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
+from tpose.core.options import DEVICE
 from tpose.core.sizes import KIB, MIB
 from tpose.kernels import cpu, reference
 
@@ -139,7 +140,7 @@ def parse_device(device: object) -> int | None:
     """The number of the GPU that `--device` names, or None for the CPU."""
     match = re.fullmatch(r"cpu|(?:gpu|cuda)(?::([0-9]{1,4}))?", str(device).strip().lower())
     if not match:
-        raise UsageError(f"--device {brief(device)} is not a device.", "Use cpu, gpu or gpu:N.")
+        raise UsageError(f"{DEVICE(brief(device))} is not a device.", "Use cpu, gpu or gpu:N.")
     return None if match[0] == "cpu" else int(match[1] or 0)
 
 

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from tpose.core.errors import ExistsError, TposeError, busy, os_errors
 from tpose.core.model import ancestors
+from tpose.core.options import OVERWRITE
 from tpose.publish.kept_scratch import KeptScratch
 from tpose.publish.permissions import copy_permissions, copy_store_permissions
 from tpose.publish.place import Place
@@ -348,7 +349,9 @@ class LocalStaging(Staging):
         exists = _is_taken(path)
         if exists and not replace:
             raise ExistsError(
-                f"{self._label} appeared while tpose was working.", "Add -f to replace it.", path
+                f"{self._label} appeared while tpose was working.",
+                f"Add {OVERWRITE} to replace it.",
+                path,
             )
         return exists
 

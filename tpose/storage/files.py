@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 
 from tpose.core.errors import TposeError, os_errors
 from tpose.core.in_file import ends_early
+from tpose.core.options import SCRATCH
 from tpose.core.sizes import MIB, format_size
 from tpose.storage import syscalls
 
@@ -202,7 +203,7 @@ def require_space(needs: Iterable[tuple[str, int, str]]) -> None:
         usage = shutil.disk_usage(folder)
         if usage.total and total > usage.free:  # some network file systems report nothing
             purposes = " and ".join(need[2] for need in shared)
-            elsewhere = " --scratch DIR moves the scratch file." * ("scratch" in purposes)
+            elsewhere = f" {SCRATCH.usage} moves the scratch file." * ("scratch" in purposes)
             raise TposeError(
                 f"not enough space in {folder}: {format_size(total)} is needed for {purposes}, "
                 f"and {format_size(usage.free)} is free.",

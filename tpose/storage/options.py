@@ -14,6 +14,7 @@ from tpose.core.box import Shape, grown, slab
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression
+from tpose.core.options import CHUNKS, COMPRESS, SHARDS, TABLE, Option
 from tpose.core.sizes import MIB, ceil_div, parse_size
 
 # The default chunk is large enough to hide the cost of a request, and quick to decode.
@@ -99,10 +100,9 @@ class Storage:
     order: str | None = None
 
     @property
-    def given(self) -> list[str]:
-        """The options that were given, as the command spells them."""
-        names = (name for name, value in vars(self).items() if value is not None)
-        return [f"--{name.replace('_', '-')}" for name in names]
+    def given(self) -> list[Option]:
+        """The options that were given. Each field is named by its option's keyword."""
+        return [option for option in TABLE if vars(self).get(option.keyword) is not None]
 
     def resolved(self, known: list[str]) -> Storage:
         """The options with each axis name spelled as the target has it, whatever its case."""
@@ -175,7 +175,7 @@ def _sharded(
     if shards and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
         raise UsageError(
             f"shards of {shards} do not hold a whole number of chunks of {chunks}.",
-            "Make each extent of --shards a multiple of that of --chunks.",
+            f"Make each extent of {SHARDS} a multiple of that of {CHUNKS}.",
         )
     return chunks, shards
 
@@ -195,7 +195,7 @@ def _divisor(shard: int, chunk: int) -> int:
     return next(size for size in range(min(shard, chunk), 0, -1) if shard % size == 0)
 
 
-def parse_chunk_option(value: Any, option: str) -> ChunkOption | None:
+def parse_chunk_option(value: Any, option: Option) -> ChunkOption | None:
     """Text as on the command line, a sequence of extents, or a mapping from names to extents."""
     if value is None:
         return None
@@ -204,7 +204,7 @@ def parse_chunk_option(value: Any, option: str) -> ChunkOption | None:
     elif isinstance(value, Iterable) and not isinstance(value, str):
         value = ",".join(map(str, value))
     typed = str(value).strip()[:MAX_TEXT]
-    text = f"{option} {brief(typed)}"
+    text = option(brief(typed))
     if typed.lower() == "keep":
         return ChunkOption(text)
     if _SIZE.fullmatch(typed) and (size := parse_size(typed, option)):
@@ -233,7 +233,7 @@ def parse_compression(value: Any) -> Compression | None:
     name = _ALIASES.get(name, name)
     if name not in _LEVELS:
         raise UsageError(
-            f"--compress {brief(value)} is not a codec that tpose writes.",
+            f"{COMPRESS(brief(value))} is not a codec that tpose writes.",
             f"Use one of {', '.join(_LEVELS)}, with a level as in zstd:3.",
         )
     levels = _LEVELS[name]
@@ -242,6 +242,6 @@ def parse_compression(value: Any) -> Compression | None:
     if levels and re.fullmatch(r"-?[0-9]{1,3}", level) and levels[0] <= int(level) <= levels[2]:
         return Compression(name, int(level))
     raise UsageError(
-        f"--compress {brief(value)} has a level that {name} does not have.",
-        f"Use {levels[0]} to {levels[2]}." if levels else f"Write --compress {name}.",
+        f"{COMPRESS(brief(value))} has a level that {name} does not have.",
+        f"Use {levels[0]} to {levels[2]}." if levels else f"Write {COMPRESS(name)}.",
     )

@@ -16,6 +16,7 @@ from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
+from tpose.core.options import EXTRACT, UNPACK
 from tpose.core.sizes import MIB
 from tpose.datasets.join.fitting import AxisOrder, axis_order, fitted_info
 from tpose.datasets.join.times import TimeEncoding
@@ -53,7 +54,7 @@ class Pair:
         """Refuse sources that do not have the same arrays, or not both the `needed` ones."""
         odd = self.first.arrays.keys() ^ self.other.arrays.keys()
         if lacking := sorted(name for name in odd if needed is None or name in needed):
-            remedy = "Leave the odd file out, or choose the arrays that all have with --extract."
+            remedy = f"Leave the odd file out, or choose the arrays that all have with {EXTRACT}."
             raise self.mismatch(f"do not both have {listing(lacking)}", remedy)
 
     def fitted(
@@ -83,13 +84,13 @@ class Pair:
         latitude in float32 and in float64, since its values are compared.
         """
         packed = is_packed(first) or is_packed(other)
-        remedy = "Add --unpack float32, which unpacks each on its own." if packed else LEAVE_OUT
+        remedy = f"Add {UNPACK('float32')}, which unpacks each on its own." if packed else LEAVE_OUT
         convertible = all(map(is_unicode, (first, other)))
         convertible |= not joined and not packed and all(map(_is_number, (first, other)))
         if not convertible and _item_type(first) != _item_type(other):
             unchanged = first if other.changed else other
             if (first.changed or other.changed) and unchanged.dtype.str[1:] in ("f4", "f8"):
-                remedy = f"Use --unpack {unchanged.dtype.name}."
+                remedy = f"Use {UNPACK(unchanged.dtype.name)}."
             raise self.differ("the type", name, _type_label(first), _type_label(other), remedy)
         for key in _MEANING:
             if key not in first.attrs and key not in other.attrs:

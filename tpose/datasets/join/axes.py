@@ -7,6 +7,7 @@ from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
+from tpose.core.options import CONCAT, STACK
 from tpose.datasets.select.named_arrays import check_has_arrays, data_arrays, only_array
 from tpose.datasets.select.rules import Rule, axis_names, fitted
 from tpose.formats.base import scoped
@@ -113,16 +114,16 @@ def _by_number(
     if not having:
         info = max(meant.values(), key=lambda each: each.ndim)
         raise UsageError(
-            f"--concat names no axis of {label}: {describe(info.shape, info.names)}.",
-            "Name one that it has, or use --stack to add one.",
+            f"{CONCAT} names no axis of {label}: {describe(info.shape, info.names)}.",
+            f"Name one that it has, or use {STACK} to add one.",
         )
     if len(_names_of(having, axis)) > 1:  # lat,lon,time also fits a mask of (lat, lon)
         rank = max(info.ndim for info in having.values())
         having = {name: info for name, info in having.items() if info.ndim == rank}
     if len(called := _names_of(having, axis)) > 1:
         raise UsageError(
-            f"the number after --concat means different axes in {label}: {listing(called)}.",
-            f"Name the axis, as in --concat {brief(called[0])}.",
+            f"the number after {CONCAT} means different axes in {label}: {listing(called)}.",
+            f"Name the axis, as in {CONCAT(brief(called[0]))}.",
         )
     found = _by_name(dataset, called[0], label) if called and len(dataset.arrays) > 1 else {}
     return found | {name: axis % info.ndim for name, info in having.items()}
@@ -160,6 +161,6 @@ def _by_name(dataset: Dataset, axis: str, label: str) -> dict[str, int | None]:
         known = axis_names(dataset.arrays.values())
         hint = f"Its axes are {listing(known)}." if known else "Give a number."
         raise UsageError(
-            f"--concat {brief(axis)} names no axis of {label}.", f"{hint} --stack adds one."
+            f"{CONCAT(brief(axis))} names no axis of {label}.", f"{hint} {STACK} adds one."
         )
     return found

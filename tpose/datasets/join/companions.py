@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import Dataset
+from tpose.core.options import RULE
 from tpose.datasets.join.agreement import LEAVE_OUT
 
 
@@ -58,7 +59,7 @@ class Companion:
         rule = shlex.quote(f"{glob.escape(self.name)}={order}")
         return (
             f"{brief(self.name)} is as long as {brief(self.leaders[0])}, but equal in every "
-            f"source, so it is written once; to have it joined, add --rule {rule}"
+            f"source, so it is written once; to have it joined, add {RULE(rule)}"
             f"{' before the other rules' if has_rules else ''}."
         )
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tpose.core.box import Array
+from tpose.core.options import SORT
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join.times import TimeEncoding
 
@@ -81,8 +82,8 @@ def coordinate_warning(
         if not whole.rises and not whole.falls:
             cause = f"{name} is not strictly monotonic from {before} to {label}"
             if is_sorted:
-                return [f"{cause}, even with --sort: they overlap, or run in opposite directions."]
-            return [f"{cause}: they overlap, or are out of order and need --sort."]
+                return [f"{cause}, even with {SORT}: they overlap, or run in opposite directions."]
+            return [f"{cause}: they overlap, or are out of order and need {SORT}."]
         before = label
     return []
 
@@ -99,6 +100,6 @@ def name_warning(names: list[str]) -> list[str]:
             if one[::2] == other[::2] and one > other:
                 return [
                     f"the sources are in alphabetical order, so {before} comes before {after}; "
-                    "for numerical order, add --sort."
+                    f"for numerical order, add {SORT}."
                 ]
     return []

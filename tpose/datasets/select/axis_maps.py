@@ -18,6 +18,7 @@ from tpose.axes.words import NEW
 from tpose.core.errors import UsageError, Warn, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset, parent
+from tpose.core.options import AXES, FLIP
 from tpose.datasets.request import Request
 from tpose.datasets.select.named_arrays import check_readable
 from tpose.datasets.select.rules import Rule, arrange_all, axis_names, subject_of
@@ -128,7 +129,7 @@ def _resolved(rules: Sequence[Rule], known: list[str]) -> tuple[list[Rule], list
         if names and rule.glob is not None:
             raise UsageError(
                 f"{order.text} flips {brief(names[0])} in some arrays, but not in all.",
-                f"Leave out the minus, and add --flip {brief(names[0])}.",
+                f"Leave out the minus, and add {FLIP(brief(names[0]))}.",
             )
         resolved.append(replace(rule, order=order))
         flips += [Cut(name, Flip(), order.text) for name in names]
@@ -211,5 +212,5 @@ def _with_trailing_axes(order: Order, rank: int) -> Order:
 def _no_order(label: str) -> UsageError:
     return UsageError(
         f"no order of axes is given for {label}.",
-        "Give --axes: an order like 0,2,3,1, or reverse, or ... to keep the order.",
+        f"Give {AXES}: an order like 0,2,3,1, or reverse, or ... to keep the order.",
     )

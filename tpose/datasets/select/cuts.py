@@ -13,13 +13,14 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
-from tpose.axes.cuts import Cut, NewAxis
+from tpose.axes.cuts import Cut, Flip, Interval, NewAxis
 from tpose.axes.names import describe, match_name
 from tpose.axes.selection import Placed, Subject, place_labels, selection
 from tpose.axes.words import REST
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.options import AXES, EXTRACT, FLIP, RANGE, SLICE
 from tpose.datasets.select.rules import Rule, axis_names, fitted, subject_of
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes
 
@@ -81,7 +82,7 @@ def cut_arrays(
             raise TposeError(
                 f"{subject.label} has the type {scope.arrays[path].type_name}, whose items may "
                 "not be whole bytes, so it cannot be cut.",
-                "Choose the other arrays with --extract.",
+                f"Choose the other arrays with {EXTRACT}.",
             )
         selections[path] = axis_map
     return selections, rules
@@ -196,11 +197,11 @@ class _Placer:
         elif cut.take != slice(None):
             called = list(dict.fromkeys(filter(None, (subjects[p].names[n] for p, n in axes))))
             if len(called) > 1:
-                option = cut.text.split()[0]
-                example = {"--flip": "", "--range": "=30..60"}.get(option, "=0:10")
+                examples = {Flip: (FLIP, ""), Interval: (RANGE, "=30..60")}
+                option, value = examples.get(type(cut.take), (SLICE, "=0:10"))
                 raise UsageError(
                     f"{cut.text} means different axes in {self._scope.label}: {listing(called)}.",
-                    f"Name the axis, as in {option} {brief(called[0])}{example}.",
+                    f"Name the axis, as in {option(brief(called[0]) + value)}.",
                 )
             self._spread(Placed(cut, 0), self._with_unnamed_first(axes))
 
@@ -263,7 +264,7 @@ class _Placer:
             f"{cut.text} names {name!r}, which {cause}.",
             f"The axes are {listing(known, 30)}; a number works too."
             if known
-            else "It records no names: give a number, or name the axes as in --axes NCHW:NHWC.",
+            else f"It records no names: give a number, or name the axes as in {AXES('NCHW:NHWC')}.",
         )
 
     def _is_written(self, coordinate: str) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors
+from tpose.core.options import EXTRACT
 from tpose.datasets.select.rules import matching
 
 
@@ -25,7 +26,7 @@ def check_readable(info: ArrayInfo, subject: str) -> None:
     if info.problem:
         raise TposeError(
             f"cannot read {subject}: {info.problem}.",
-            "Choose other arrays with :NAME or --extract.",
+            f"Choose other arrays with :NAME or {EXTRACT}.",
         )
 
 
@@ -66,10 +67,10 @@ def extracted(dataset: Dataset, globs: Sequence[str], label: str) -> list[str]:
         found = matches_of(dataset, glob)
         if not found:
             raise UsageError(
-                f"--extract {glob} matches no array of {label}.",
+                f"{EXTRACT(glob)} matches no array of {label}.",
                 f"It has {listing(list(dataset.arrays))}."
                 if any(dataset.arrays)
-                else "It is one array with no name: leave --extract out.",
+                else f"It is one array with no name: leave {EXTRACT} out.",
             )
         wanted |= dict.fromkeys(found)
     return list(wanted or dataset.arrays)

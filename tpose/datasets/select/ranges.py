@@ -25,6 +25,7 @@ from tpose.core.box import Array
 from tpose.core.errors import Warn, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import join
+from tpose.core.options import CONCAT, RANGE, SLICE, SORT
 from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_coordinate
 from tpose.datasets.select.named_arrays import check_readable
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes
@@ -60,7 +61,7 @@ class Ranges:
             return _positions(coordinate, cut, subject, self._warn)
         fail(
             f"needs a coordinate, and {brief(name)} of {subject.label} has none",
-            "Select by position instead, with --slice.",
+            f"Select by position instead, with {SLICE}.",
         )
 
     def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | None:
@@ -90,7 +91,7 @@ class Ranges:
             fail(
                 f"needs numbers or dates, and the coordinate {brief(path)} of {subject.label} has "
                 f"the type {source.dataset.arrays[path].type_label}",
-                "Select by position instead, with --slice.",
+                f"Select by position instead, with {SLICE}.",
             )
         joined = self._sources.join
         can_sort = joined is not None and joined.axis is not None and not joined.sort
@@ -134,23 +135,23 @@ def _positions(
         fail(
             f"needs a monotonic coordinate, and {name} of {label} is not: its values lie from "
             f"{coordinate.show(scan.least)} to {coordinate.show(scan.most)}",
-            "Add --sort, or select by position with --slice."
+            f"Add {SORT}, or select by position with {SLICE}."
             if can_sort
-            else "Select by position instead, with --slice.",
+            else f"Select by position instead, with {SLICE}.",
         )
     first, last = (scan.least, scan.most) if scan.rises else (scan.most, scan.least)
     extent = f"{name} of {label} runs from {coordinate.show(first)} to {coordinate.show(last)}"
     if backwards and coordinate.is_longitude and scan.rises:
         fail(
             f"would wrap around, and {extent}",
-            "Put the smaller end first. To cross the edge, take each side and --concat the two.",
+            f"Put the smaller end first. To cross the edge, take each side and {CONCAT} the two.",
         )
     before, after = (scan.below, scan.above) if scan.rises else (scan.above, scan.below)
     beyond = _beyond_the_edge(low, high, scan) if coordinate.is_longitude else None
     if not (taken := range(before, scan.count - after)):
         remedy = "Give a range that holds at least one of its values."
         if beyond:
-            remedy = f"There, those longitudes are --range {name}={beyond}."
+            remedy = f"There, those longitudes are {RANGE(f'{name}={beyond}')}."
         elif coordinate.calendar and any(re.fullmatch("[0-9]{4}", text) for text in ends):
             remedy += " Four digits are a year; for a stored number, add .0 to it."
         elif coordinate.calendar and any(re.fullmatch("[0-9]{6,}", text) for text in ends):
@@ -159,7 +160,7 @@ def _positions(
     if beyond and len(taken) < scan.count:
         warn(
             f"{cut.text} does not wrap around, and {extent}; so {name}={beyond} is not taken. To "
-            "cross the edge, take each side and --concat the two."
+            f"cross the edge, take each side and {CONCAT} the two."
         )
     return taken
 
@@ -189,9 +190,9 @@ def _end(text: str, coordinate: Coordinate, both: tuple[str, str], fail: Fail) -
     if not is_date(text):
         fail(
             f"has the end {brief(text)!r}, which is no number or date",
-            f"Write it like --range {name}=2020-03-01..2020-03-31T12:00."
+            f"Write it like {RANGE(f'{name}=2020-03-01..2020-03-31T12:00')}."
             if coordinate.calendar
-            else f"Write it like --range {name}=30..60, with two dots and no units.",
+            else f"Write it like {RANGE(f'{name}=30..60')}, with two dots and no units.",
         )
     if not coordinate.calendar:
         fail(

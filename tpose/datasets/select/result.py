@@ -16,6 +16,7 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
+from tpose.core.options import AXES, RULE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
 from tpose.datasets.select.axis_maps import Arranger, check_new_names, has_no_metadata
@@ -109,7 +110,7 @@ def several_in_a_row(label: str) -> TposeError:
     """The error for `cat *.npy` and a target that is not `.npy`."""
     return TposeError(
         f"{label} holds several arrays in a row, which only a .npy target can take.",
-        "Write to .npy, or give the files one by one with --stack or -t.",
+        f"Write to .npy, or give the files one by one with {STACK} or {TARGET_FOLDER}.",
     )
 
 
@@ -244,7 +245,7 @@ def _warn_of_reversal(source: Dataset, moves: list[Move], context: _Context) -> 
     if reversed_by_default and formats.written_as(source.format) != context.file_format.name:
         context.losses.warn(
             "the axes are reversed, since no order is given; to change only the format, add "
-            "--axes ... (three dots)."
+            f"{AXES('...')} (three dots)."
         )
 
 
@@ -258,7 +259,8 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
         if info.packed_shape is not None and move.axis_map.moves:
             raise TposeError(
                 f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
-                f"Keep it as it is with --rule '{move.source}=...', before any other rule.",
+                f"Keep it as it is with {RULE(f'{move.source}=...', quoted=True)}, "
+                "before any other rule.",
             )
         nodes[move.target] = move.axis_map.apply(info)
     return replace(source, nodes=nodes)

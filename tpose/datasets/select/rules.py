@@ -23,6 +23,7 @@ from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Names
+from tpose.core.options import RULE
 
 
 @frozen
@@ -45,13 +46,12 @@ def parse_rules(given: Any, *, inverse: bool, one_based: bool) -> tuple[Rule, ..
     for glob, axes in pairs:
         if not str(glob).strip():
             raise UsageError(
-                f"--rule {brief(axes)} does not say which arrays it is for.",
-                "Write it like --rule '*.weight=OIHW:HWIO'.",
+                f"{RULE(brief(axes))} does not say which arrays it is for.",
+                f"Write it like {RULE('*.weight=OIHW:HWIO', quoted=True)}.",
             )
-        order = parse_order(axes, inverse=inverse, one_based=one_based)
+        order = parse_order(axes, inverse=inverse, one_based=one_based, glob=str(glob))
         if order:
-            text = order.text.replace("--axes ", f"--rule {brief(glob)}=", 1)
-            rules.append(Rule(str(glob).strip(), replace(order, text=text)))
+            rules.append(Rule(str(glob).strip(), order))
     return tuple(rules)
 
 
@@ -117,7 +117,7 @@ def arrange_all(
             shown = [f"{name} {dataset.arrays[name].shape}" for name in by_rank.values()]
             raise UsageError(
                 f"{rule.order.text} would match arrays of different ranks: {listing(shown)}.",
-                "Give a full list of numbers, axis names, or a --rule for each rank.",
+                f"Give a full list of numbers, axis names, or a {RULE} for each rank.",
             )
         axis_maps |= taken
         if rule.glob is not None:

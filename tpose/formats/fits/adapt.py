@@ -11,6 +11,7 @@ import numpy as np
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node
+from tpose.core.options import UNPACK
 from tpose.formats.base import Losses
 from tpose.formats.fits.cards import attributes, merged
 from tpose.formats.fits.hdus import TYPES
@@ -136,7 +137,7 @@ def _wider(dtype: np.dtype[Any], losses: Losses) -> np.dtype[Any]:
     if dtype.itemsize == 8:
         raise TposeError(
             "FITS cannot hold uint64 together with a scale and offset.",
-            "Add --unpack float64, or write HDF5 or Zarr.",
+            f"Add {UNPACK('float64')}, or write HDF5 or Zarr.",
         )
     wider = np.dtype(f">i{2 * dtype.itemsize}")
     losses.warn(f"FITS cannot scale {dtype.name}, so the same values are written as {wider.name}.")

@@ -19,6 +19,7 @@ from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, ancestors
+from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.batches import can_batch
 from tpose.formats.hdf5 import filters, memory
@@ -40,7 +41,7 @@ class Hdf5(Format):
 
     holds_many = True
     keeps_attributes = True
-    options = ("--chunks", "--compress")
+    options = (CHUNKS, COMPRESS)
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -15,6 +15,7 @@ from typing import Any
 from h5py._objects import phil
 
 from tpose.core.errors import TposeError, brief
+from tpose.core.options import CHUNKS, COMPRESS
 from tpose.core.sizes import KIB
 from tpose.storage.files import File
 
@@ -101,7 +102,7 @@ class Disk(io.RawIOBase):
         except (OSError, RuntimeError, ValueError, TypeError, KeyError) as error:
             raise self.failure or TposeError(
                 f"HDF5 cannot write {what} of {self._file.label}: {brief(error)}.",
-                "Try other --chunks or --compress, or another format.",
+                f"Try other {CHUNKS} or {COMPRESS}, or another format.",
             ) from error
         if self.failure:
             raise self.failure

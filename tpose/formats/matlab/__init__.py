@@ -9,6 +9,7 @@ from __future__ import annotations
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -19,7 +20,7 @@ from tpose.storage.options import Storage
 class Matlab(Format):
     name = "matlab"
     holds_many = True
-    options = ("--chunks", "--compress")
+    options = (CHUNKS, COMPRESS)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
@@ -36,7 +37,7 @@ class Matlab(Format):
             raise TposeError(
                 f"tpose adds arrays only to MATLAB files of version 7.3, and {location.path} "
                 "is not one.",
-                f"Convert it first: tpose {location.path} NEW.mat --axes ...",
+                f"Convert it first: tpose {location.path} NEW.mat {AXES.flag} ...",
             )
         return hdf5.FORMAT.has_array(location)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import FLIP
 from tpose.formats.base import Losses
 from tpose.formats.mrc.header import IMOD_SIGNED_BYTES, NAMES, encode_header
 from tpose.formats.volume import bare_array, check_shape, lower_names, wrong_type
@@ -99,7 +100,7 @@ def _turned(header: MrcHeader, is_from_specimen: bool, losses: Losses) -> MrcHea
     if is_from_specimen and (_exchanges(old) + _exchanges(new) + flips) % 2:
         losses.warn(
             "the result is the mirror image of the specimen, and an MRC header cannot say so; "
-            "one more or one fewer --flip keeps its handedness."
+            f"one more or one fewer {FLIP} keeps its handedness."
         )
     elif flips and not is_from_specimen:
         losses.metadata.append("the direction of a flipped axis")

@@ -10,6 +10,7 @@ from nibabel.spatialimages import HeaderDataError
 from tpose.axes.names import describe
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import AXES
 from tpose.formats.base import Losses
 from tpose.formats.nifti.header import NAMES, TYPES, encode_header
 from tpose.formats.volume import bare_array, check_shape, lower_names, packing, wrong_type
@@ -103,9 +104,9 @@ def _wrong_order(info: ArrayInfo, meanings: tuple[int, ...]) -> TposeError:
     order += others
     remedy = "Put the spatial axes first and time fourth"
     if all(info.names) and len(order) - order.count("new") == info.ndim:
-        remedy += f", as in --axes {','.join(order)}"
+        remedy += f", as in {AXES(','.join(order))}"
     elif len(spatial) == len(SPACE) and not later and _UNNAMED not in spatial:  # as in a stack
-        remedy += f", as in --axes {','.join(spatial)},..."
+        remedy += f", as in {AXES(','.join([*spatial, '...']))}"
     return TposeError(
         "the first three axes of NIfTI are space and the fourth is time, so it cannot hold "
         f"{describe(info.shape, info.names)}.",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tpose.core.access import Access
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.tiff import sink
 from tpose.formats.tiff.adapt import Layout, adapt
@@ -20,7 +21,7 @@ class Tiff(Format):
     name = "tiff"
     holds_series = True
     keeps_geometry = True
-    options = ("--chunks", "--compress")
+    options = (CHUNKS, COMPRESS)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None

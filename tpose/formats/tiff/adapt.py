@@ -13,6 +13,7 @@ from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group
+from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
 from tpose.formats.file_source import values_only
@@ -48,7 +49,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
     """Every array with its `Layout`."""
     if storage.compress and storage.compress.name not in ("none", "gzip", "zstd"):
         raise UsageError(
-            f"TIFF cannot hold {storage.compress}.", "Use --compress gzip, zstd or none."
+            f"TIFF cannot hold {storage.compress}.", f"Use {COMPRESS('gzip')}, zstd or none."
         )
     others = {name: node for name, node in dataset.nodes.items() if name not in dataset.arrays}
     values_only(Dataset(dataset.format, others), "TIFF", losses, fortran=False)
@@ -92,7 +93,7 @@ def _check_fits(info: ArrayInfo, name: str, is_ome: bool) -> None:
     if info.ndim < 2 or not info.nbytes or max(info.shape) >= 2**32:
         raise TposeError(
             f"TIFF cannot hold shape {info.shape}: it takes two or more axes, of 1 to 2**32 - 1.",
-            "Add an axis, as in --axes new,..., or write .npy, HDF5 or Zarr instead."
+            f"Add an axis, as in {AXES('new,...')}, or write .npy, HDF5 or Zarr instead."
             if info.ndim == 1 and 0 < info.shape[0] < 2**32
             else "Write .npy, HDF5 or Zarr instead.",
         )
@@ -254,7 +255,7 @@ def _segment(
         if columns < width and (rows % _TILE_STEP or columns % _TILE_STEP):
             raise UsageError(
                 f"TIFF cannot hold tiles of {rows} by {columns}.",
-                "Give --chunks multiples of 16 along the page's two axes, or -1 for its width.",
+                f"Give {CHUNKS} multiples of 16 along the page's two axes, or -1 for its width.",
             )
     elif series and series.tile and (codec or storage.chunks):
         tile_rows, tile_columns = series.tile

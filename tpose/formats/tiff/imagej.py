@@ -13,6 +13,7 @@ import numpy as np
 
 from tpose.core.geometry import Sampling, unit_name, unit_symbol
 from tpose.core.model import Opaque
+from tpose.core.options import SPACING
 from tpose.formats.tiff import tags
 from tpose.formats.tiff.description import Found, Wanted
 from tpose.metadata.imaging import CHANNELS, PLANES
@@ -164,7 +165,7 @@ def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
     if unknown := [wanted.name(n) for n in wanted.letters if n in "ZYX" and n not in space]:
         wanted.losses.warn(
             f"the pixel sizes along {', '.join(unknown)} are unknown, and are recorded as 1; "
-            "--spacing gives them."
+            f"{SPACING} gives them."
         )
     common = next(iter(space.values())).unit
     metadata["unit"] = _escaped(_spelled(common))

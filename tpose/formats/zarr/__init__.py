@@ -16,6 +16,7 @@ from tpose.core.access import Access, Writer
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.model import ArrayInfo, Dataset, ancestors, join
+from tpose.core.options import CHUNKS, COMPRESS, SHARDS, ZARR_FORMAT
 from tpose.formats import is_store
 from tpose.formats.base import Losses, Reading, Sink, Source, StoreFormat
 from tpose.formats.batches import can_batch
@@ -73,7 +74,7 @@ class Zarr(StoreFormat):
     holds_many = True
     keeps_attributes = True
     is_folder = True
-    options = ("--chunks", "--shards", "--compress", "--zarr-format")
+    options = (CHUNKS, SHARDS, COMPRESS, ZARR_FORMAT)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         if location.is_remote:
@@ -114,7 +115,7 @@ class Zarr(StoreFormat):
             if storage.zarr_format not in (None, root["zarr_format"]):
                 raise UsageError(
                     f"{target.file_label} is Zarr {root['zarr_format']}, and so are its arrays.",
-                    "Leave out --zarr-format, or write a new store.",
+                    f"Leave out {ZARR_FORMAT}, or write a new store.",
                 )
             version = root["zarr_format"]
         return adapt(dataset, version or 3, storage, losses, target.is_remote)

@@ -12,6 +12,7 @@ import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, with_groups
+from tpose.core.options import SHARDS, ZARR_FORMAT
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED, stored_missing, to_json
 from tpose.formats.zarr.axis_names import with_usable_names
@@ -32,7 +33,7 @@ def adapt(
     check_names(dataset.nodes, "Zarr", lambda part: _is_unusable(part, remote))
     dataset = with_usable_names(dataset, version, losses)
     if storage.shards and version == 2:
-        raise UsageError("Zarr 2 has no shards.", "Add --zarr-format 3, or leave out --shards.")
+        raise UsageError("Zarr 2 has no shards.", f"Add {ZARR_FORMAT(3)}, or leave out {SHARDS}.")
     nodes: dict[str, Node] = {}
     # zarr-python warns of types with no standard yet.
     with warnings.catch_warnings(action="ignore"):
@@ -145,7 +146,7 @@ def _with_storable_type(info: ArrayInfo, name: str, version: int, losses: Losses
         from numpy.lib.recfunctions import repack_fields  # it imports all of numpy.ma
 
         if version == 3 and dtype != dtype.newbyteorder("<"):
-            raise _refusal(info, name, 3, "It has no big-endian records: use --zarr-format 2.")
+            raise _refusal(info, name, 3, f"It has no big-endian records: use {ZARR_FORMAT(2)}.")
         if (packed := repack_fields(dtype, recurse=True)) != dtype:
             losses.metadata.append(f"the padding between the fields of /{name}")
             dtype = packed
@@ -164,7 +165,7 @@ def _with_storage(
     shardable = info.dtype.kind != "V"  # zarr-python fails to read shards of records or raw bytes
     if storage.shards and info.shards and not shardable:
         raise _refusal(
-            info, name, version, "zarr-python cannot shard records or opaque items: drop --shards."
+            info, name, version, f"zarr-python cannot shard records or opaque items: drop {SHARDS}."
         )
     shards = info.shards if version == 3 and shardable else None
     chunks = (info.chunks or usual_chunks(info)) if info.ndim else None

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from tpose.core.errors import brief, listing
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
+from tpose.core.options import ZARR_FORMAT
 from tpose.formats.base import Losses
 from tpose.formats.zarr.json_text import escaped
 
@@ -57,7 +58,7 @@ def _without_repeats(arrays: dict[str, ArrayInfo], losses: Losses) -> dict[str, 
             losses.warn(
                 f"TensorStore refuses a repeated axis name in Zarr 3, so the axes of /{path} are "
                 f"written as {listing([name or 'unnamed' for name in names])}; "
-                "--zarr-format 2 keeps the names."
+                f"{ZARR_FORMAT(2)} keeps the names."
             )
     return changed
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from tpose.core.errors import TposeError
 from tpose.core.model import Extra, join, leaf, parent
+from tpose.core.options import FORBIDDEN_AS_FILL
 from tpose.formats.base import Reading, Source
 from tpose.formats.zarr.source import ZarrDetails, ZarrSource
 from tpose.formats.zarr.survey import DOCUMENTS
@@ -61,7 +62,7 @@ class _RemoteSourceStore(Remote):
                 raise TposeError(
                     error.cause,
                     "Check your right to read it. A server that may not be listed also answers so "
-                    "for an absent chunk; to read such chunks as fill, add --forbidden-as-fill.",
+                    f"for an absent chunk; to read such chunks as fill, add {FORBIDDEN_AS_FILL}.",
                 ) from None
             return None
 

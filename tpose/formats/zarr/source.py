@@ -29,6 +29,7 @@ from tpose.core.model import (
     leaf,
     parent,
 )
+from tpose.core.options import RECURSIVE
 from tpose.formats.base import Source, missing_array
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
@@ -323,4 +324,6 @@ def _no_store(location: Location) -> TposeError:
     cause = f"{label} is not a Zarr store: it has no zarr.json, .zarray or .zgroup."
     if location.is_remote:
         return MissingError(cause, "Check the spelling of the URL.", label)
-    return TposeError(cause, f"For a folder of files, add -r, or name them, as in '{label}/*'.")
+    return TposeError(
+        cause, f"For a folder of files, add {RECURSIVE}, or name them, as in '{label}/*'."
+    )

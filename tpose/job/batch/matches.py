@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from tpose.axes.names import describe
 from tpose.core.errors import UsageError, listing
 from tpose.core.model import Dataset
+from tpose.core.options import EXTRACT
 from tpose.datasets.request import Request
 from tpose.datasets.select.named_arrays import extracted, matches_of, subset
 from tpose.datasets.select.per_source import Fit, fit
@@ -89,7 +90,7 @@ class Matches:
 
 def extract_text(glob: str) -> str:
     """The option as the user typed it."""
-    return f"--extract {glob}"
+    return EXTRACT(glob)
 
 
 def _path(source: Location, name: str) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, brief
+from tpose.core.options import DEVICE
 from tpose.core.sizes import ceil_div, format_size
 from tpose.kernels.gpu.geometry import WIDEST, launches
 from tpose.kernels.gpu.variants import OPTIONS, Variant
@@ -45,7 +46,7 @@ def import_cupy() -> Any:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         why = "is not installed" if missing else f"failed to load: {_summary(error)}"
         raise TposeError(
-            f"a GPU needs CuPy, which {why}.", f"Run {_INSTALL}, or use --device cpu."
+            f"a GPU needs CuPy, which {why}.", f"Run {_INSTALL}, or use {DEVICE('cpu')}."
         ) from error
     return cupy
 
@@ -60,14 +61,14 @@ def open_gpu(number: int) -> Gpu:
         if getattr(error, "status", None) != _NO_DEVICE:
             raise TposeError(
                 f"the NVIDIA driver is missing, or does not suit CuPy: {_summary(error)}.",
-                "Install or update it until nvidia-smi works, or use --device cpu.",
+                f"Install or update it until nvidia-smi works, or use {DEVICE('cpu')}.",
             ) from error
         count = 0
     if number >= count:
         found = {0: "none", 1: "only gpu:0"}.get(count, f"gpu:0 to gpu:{count - 1}")
         raise TposeError(
             f"there is no gpu:{number}: CUDA sees {found}.",
-            "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or choose another --device.",
+            f"Check nvidia-smi and CUDA_VISIBLE_DEVICES, or choose another {DEVICE}.",
         )
     return Gpu(cupy, number)
 
@@ -142,11 +143,11 @@ class Gpu:
         if isinstance(error, MemoryError) or getattr(error, "status", None) == _OUT_OF_MEMORY:
             return TposeError(
                 f"gpu:{self.number} ran out of memory: {_summary(error)}.",
-                "Free some of it (nvidia-smi shows what holds it), or use --device cpu.",
+                f"Free some of it (nvidia-smi shows what holds it), or use {DEVICE('cpu')}.",
             )
         return TposeError(
             f"gpu:{self.number} failed: {_summary(error)}.",
-            "Check it with nvidia-smi and run again, or use --device cpu.",
+            f"Check it with nvidia-smi and run again, or use {DEVICE('cpu')}.",
         )
 
     def free_memory(self) -> int:
@@ -227,7 +228,7 @@ class Gpu:
                 except Exception as error:  # a missing compiler, header or cache has no one type
                     raise TposeError(
                         f"CuPy cannot compile for gpu:{self.number}: {_summary(error)}.",
-                        f"Run {_INSTALL}, whichever suits the driver, or use --device cpu.",
+                        f"Run {_INSTALL}, whichever suits the driver, or use {DEVICE('cpu')}.",
                     ) from error
                 self._kernels[variant] = kernel
             return self._kernels[variant]

@@ -16,6 +16,7 @@ from tpose.core.access import Copy
 from tpose.core.box import Array
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError
+from tpose.core.options import DEVICE, MEMORY, THREADS
 from tpose.core.sizes import MIB, format_size
 from tpose.kernels.gpu.device import Gpu
 from tpose.kernels.gpu.variants import VARIANTS
@@ -78,7 +79,7 @@ class GpuLane:
             except cuda.runtime.CUDARuntimeError as error:
                 raise TposeError(
                     f"cannot pin {format_size(nbytes)} of the host's memory for the GPU: {error}.",
-                    "Give a smaller --memory, or use --device cpu.",
+                    f"Give a smaller {MEMORY}, or use {DEVICE('cpu')}.",
                 ) from error
         self.buffer: Array = np.frombuffer(cuda.PinnedMemoryPointer(pinned, 0), np.uint8, nbytes)
 
@@ -118,7 +119,7 @@ class GpuBackend:
     def __init__(self, gpu: Gpu, host: _Host) -> None:
         self._gpu, self._host = gpu, host
         with gpu.current():
-            gpu.require(_SPARE + _LEAST, "Free some of it, or choose another --device.")
+            gpu.require(_SPARE + _LEAST, f"Free some of it, or choose another {DEVICE}.")
             share = max(_LEAST, gpu.free_memory() - _SPARE) // (2 * self.lanes)
         # A power of two, so that the plan seldom depends on what else the device is doing.
         self.largest_block = 1 << share.bit_length() - 1
@@ -137,7 +138,7 @@ class GpuBackend:
         """See `Backend`. One kernel is compiled now, so that a broken compiler fails early."""
         with self._gpu.current():
             self._gpu.require(
-                2 * nbytes + _SPARE, "Free some of it, or give a smaller --memory or --threads."
+                2 * nbytes + _SPARE, f"Free some of it, or give a smaller {MEMORY} or {THREADS}."
             )
             self._gpu.kernel(VARIANTS[0])
         self._host.prepare(nbytes)

@@ -8,6 +8,7 @@ from typing import Any
 from tpose.axes.names import describe
 from tpose.core.errors import OneArrayUsageError
 from tpose.core.model import ArrayInfo, Names
+from tpose.core.options import AXES
 
 Entry = dict[str, Any]
 """One image in a group's list of `multiscales`."""
@@ -134,10 +135,10 @@ def check_order(entry: Entry, info: ArrayInfo, path: str, typed: Names = (None,)
     names = [axis["name"] for axis in entry["axes"]]
     is_sound = counted and all(names) and len(set(names)) == len(names)
     if kinds != sorted(kinds) or not is_sound:
-        example = "named as in --axes ZYXC:CZYX"
+        example = f"named as in {AXES('ZYXC:CZYX')}"
         if is_sound and all(typed):
             order = sorted(range(len(kinds)), key=kinds.__getitem__)
-            example = f"here --axes {','.join(str(typed[axis]) for axis in order)}"
+            example = f"here {AXES(','.join(str(typed[axis]) for axis in order))}"
         raise OneArrayUsageError(
             f"OME-Zarr does not allow an image of {describe(info.shape, info.names)}.",
             "It takes time, then channel, then two or three space axes in any order: TCZYX, TZYX, "

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 from tpose.core.errors import TposeError
+from tpose.core.options import THREADS
 
 # S3's codes for temporary credentials that have expired.
 EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
@@ -39,7 +40,10 @@ def explained(error: Exception, request: str, scheme: str) -> RequestError:
     remedy = "Check the address, the region, the endpoint and the network, then run again."
     about_access = "Permission|Unauth|Credential|Profile|Denied|Access|Signature|Token|Forbidden"
     if code == STALLED:
-        remedy = "Check the network, or make fewer requests at once with -j 1, then run again."
+        remedy = (
+            f"Check the network, or make fewer requests at once with {THREADS(1, short=True)}, "
+            "then run again."
+        )
     elif code == "RequestTimeTooSkewed":
         remedy = "Set this machine's clock right, then run again."
     elif code in EXPIRED and is_bucket:
