@@ -212,3 +212,26 @@ def test_signs_are_right_on_the_compiled_road_between_files(monkeypatch, suffixe
     tpose.convert(source, target, (0, 2, 1), flip=1, threads=2)
     found = np.load(target) if target == "b.npy" else load_fits(target)
     assert_same(in_order(found, ">"), array[:, ::-1].transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("BZERO", "'abc'"),
+        ("BZERO", "32x68"),
+        ("BSCALE", "T"),
+        ("BSCALE", ""),
+        ("BSCALE", "1E999"),
+        ("BLANK", "2.5"),
+        ("ZNAXIS1", "4.5"),
+        ("ZTILE1", "4.5"),
+    ],
+)
+def test_a_keyword_that_decides_the_values_must_be_a_number(refused, key, text):
+    image = (fits.CompImageHDU if key.startswith("Z") else fits.ImageHDU)(numbered((3, 4), "i2"))
+    image.header.update(BSCALE=2, BZERO=3, BLANK=7)
+    fits.HDUList([fits.PrimaryHDU(), image]).writeto("in.fits")
+    whole = Path("in.fits").read_bytes()
+    at = whole.index(f"{key:8}= ".encode()) + 10
+    Path("in.fits").write_bytes(whole[:at] + text.rjust(20).encode() + whole[at + 20 :])
+    assert f"{key} is not" in refused("in.fits", "out.npy")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from tpose.formats.fits.cards import attributes
 from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
 from tpose.formats.fits.signs import OFFSET_TYPES, SignFlippingReader, sign_offset
 from tpose.formats.fits.tiles import TiledImages
+from tpose.formats.volume import damaged_header
 from tpose.metadata.fits.wcs import Wcs, numeric
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -81,6 +83,7 @@ class FitsSource(Source):
         attrs, shape = attributes(details.cards), replace(hdu, header=header).shape
         if not shape or 0 in shape:
             return Group(attrs, details)
+        self._check_numbers(hdu, is_float=header["BITPIX"] < 0)
         dtype, packing = _item_type(header)
         if hdu.kind == "compressed":  # astropy decodes tiles to the machine's byte order
             dtype = dtype.newbyteorder("=")
@@ -88,6 +91,16 @@ class FitsSource(Source):
         return ArrayInfo(
             shape, dtype, wcs.names(), attrs | packing, geometry=wcs.geometry(), details=details
         )
+
+    def _check_numbers(self, hdu: Hdu, *, is_float: bool) -> None:
+        """Refuse keywords that decide the values and are no numbers. Floats have no BLANK."""
+        for key in ("BSCALE", "BZERO") if is_float else ("BSCALE", "BZERO", "BLANK"):
+            value = value_of(hdu.header, key)
+            is_number = type(value) in (int, float) and math.isfinite(value)
+            if key in hdu.header and not (is_number and (key != "BLANK" or value % 1 == 0)):
+                kind = "an integer" if key == "BLANK" else "a number"
+                reason = f"in HDU {hdu.number}, {key} is not {kind}"
+                raise damaged_header(self._hdus.file.label, "FITS", reason)
 
     @property
     def warnings(self) -> list[str]:
@@ -127,12 +140,12 @@ def _item_type(header: Any) -> tuple[np.dtype[Any], dict[str, Any]]:
     dtype = np.dtype(TYPES[header["BITPIX"]])
     scale, zero = numeric(value_of(header, "BSCALE"), 1), numeric(value_of(header, "BZERO"), 0)
     blank, packing = value_of(header, "BLANK"), dict[str, Any]()
-    has_blank = dtype.kind != "f" and type(blank) is int
+    has_blank = dtype.kind != "f" and blank is not None
     has_blank = has_blank and np.iinfo(dtype).min <= blank <= np.iinfo(dtype).max
     if scale == 1 and dtype in OFFSET_TYPES and zero == sign_offset(OFFSET_TYPES[dtype]):
         dtype = OFFSET_TYPES[dtype]
     elif (scale, zero) != (1, 0):
         packing = {"scale_factor": scale, "add_offset": zero}
     if has_blank:
-        packing["_FillValue"] = dtype.type(blank + sign_offset(dtype))
+        packing["_FillValue"] = dtype.type(int(blank) + sign_offset(dtype))
     return dtype, packing

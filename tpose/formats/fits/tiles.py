@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import threading
 import warnings
 from typing import Any
@@ -15,10 +16,11 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
-from tpose.formats.fits.hdus import TYPES, Hdu
+from tpose.formats.fits.hdus import TYPES, Hdu, value_of
 from tpose.formats.volume import damaged_header
 from tpose.storage.files import File
 
+_INTEGERS = re.compile("ZBITPIX|ZNAXIS[0-9]*|ZTILE[0-9]+|ZDITHER0|ZBLANK")
 _BATCH = MIB  # decoded in one call to astropy, unless a tile is larger
 _BYTE_COST, _TILE_COST = 5e-9, 60e-6  # seconds
 _COPIES = 6  # of a batch: stored, decoded, dequantized through float64, and assembled
@@ -34,6 +36,9 @@ class TiledImages:
     def header(self, hdu: Hdu) -> Any:
         """The header that the image had before it was compressed."""
         label = self._file.label
+        for key in filter(_INTEGERS.fullmatch, hdu.header):
+            if type(value_of(hdu.header, key)) is not int:
+                raise damaged_header(label, "FITS", f"in HDU {hdu.number}, {key} is not an integer")
         with (
             report_as_damaged(label, f"the header of HDU {hdu.number}"),
             warnings.catch_warnings(action="ignore"),
