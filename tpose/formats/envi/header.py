@@ -14,7 +14,7 @@ from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, Details
 from tpose.formats.base import Losses
-from tpose.formats.envi.text import header_text, spelled
+from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, spelled
 from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
 from tpose.metadata.envi.fields import (
     BAND,
@@ -36,11 +36,6 @@ _INTERLEAVES = {
     "bil": (LINE, BAND, SAMPLE),
     "bip": (LINE, SAMPLE, BAND),
 }
-_FRAMES = ("major frame offsets", "minor frame offsets")
-_LAYOUT = (
-    "samples", "lines", "bands", "header offset", "data type", "interleave", "byte order",
-    "data file", "file compression", *_FRAMES,
-)  # fmt: skip
 _STANDARD, _MISSING = "ENVI Standard", "data ignore value"
 _FOREIGN = ("tiff", "meta", "hdf", "jpeg", "nitf", "netcdf")  # in `file type`: no bare values
 # What other formats call the axes. Only the place of the bands decides the interleave.
@@ -54,7 +49,7 @@ _SYNONYMS = {
 def described(fields: dict[str, Any], label: str) -> tuple[ArrayInfo, int]:
     """The array, and its offset in the data file. A ValueError means that a field is wrong."""
     kind = str(fields.get("file type", _STANDARD))
-    framed = any(any(items_of(fields.get(key, 0))) for key in _FRAMES)
+    framed = any(any(items_of(fields.get(key, 0))) for key in FRAMES)
     if framed or any(word in kind.lower() for word in _FOREIGN):
         reason = "has bytes of its own around each frame" if framed else f"is {brief(kind)}"
         raise TposeError(
@@ -70,13 +65,25 @@ def described(fields: dict[str, Any], label: str) -> tuple[ArrayInfo, int]:
         raise ValueError(f"byte order is {byte_order}, and not 0 or 1")
     dtype = np.dtype("<>"[byte_order] + _TYPES[code])
     shape = tuple(_count(fields, f"{name}s") for name in names)
-    attrs = {key: value for key, value in fields.items() if key not in _LAYOUT}
+    if "interleave" not in fields and shape[0] > 1:
+        raise lacking(label, "interleave", "bsq, bil or bip")
+    if "byte order" not in fields and dtype.itemsize > 1:
+        raise lacking(label, "byte order", "0 for little-endian values, or 1 for big-endian")
+    attrs = {key: value for key, value in fields.items() if key not in LAYOUT}
     if kind.lower() == _STANDARD.lower():
         attrs.pop("file type", None)
     if (missing := _as_item(attrs.get(_MISSING), dtype)) is not None:
         attrs["_FillValue"] = missing
         del attrs[_MISSING]
     return _with_geometry(ArrayInfo(shape, dtype, names, attrs)), _count(fields, "header offset", 0)
+
+
+def lacking(label: str, key: str, values: str) -> TposeError:
+    """The error for a header without a field that decides the values."""
+    return TposeError(
+        f"{label} gives no {key}, so it may be cut short, and its values could be read wrongly.",
+        f"Fetch it again, or add the line '{key} = ' with {values}.",
+    )
 
 
 def _count(fields: dict[str, Any], key: str, default: int | None = None) -> int:
@@ -135,7 +142,7 @@ def adapt(dataset: Dataset, label: str, losses: Losses) -> ArrayInfo:
     kept = {}
     for key, (name, value) in _fields(info, roles, lengths, losses).items():
         text = spelled(name, value)
-        if text is not None and name not in _LAYOUT and (name not in fields or name == "file type"):
+        if text is not None and name not in LAYOUT and (name not in fields or name == "file type"):
             fields[name], kept[key] = text, info.attrs.get(key)
     attrs = {key: value for key, value in kept.items() if key in info.attrs}
     bare = bare_array(dataset, "ENVI", attrs, losses, fortran=False)

@@ -10,7 +10,15 @@ import numpy as np
 
 from tpose.metadata.envi.fields import OF_EACH_BAND, items_of
 
+FRAMES = ("major frame offsets", "minor frame offsets")
+LAYOUT = (
+    "samples", "lines", "bands", "header offset", "data type", "interleave", "byte order",
+    "data file", "file compression", *FRAMES,
+)  # fmt: skip
 _PROSE = ("description", "coordinate system string")  # in braces, but with commas of their own
+_OPENING = re.compile(r"[\w ]+=\s*\{")  # the first line of a field in braces
+_LONGEST_LINE = 9_999  # bytes; GDAL reads no further than a line that is longer
+_USUAL_LINE = 1_000  # characters; a longer list gets a line for each item
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,17})(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,3})?")
 _KEY = re.compile(r"[^\s={};](?:[^\r\n={}]*[^\s={}])?")
 
@@ -25,15 +33,29 @@ def parse(content: bytes) -> dict[str, Any]:
         if not (key and equals) or key.startswith(";"):
             continue
         if not value.startswith("{"):
+            if key in LAYOUT and str(fields.get(key, value)).lower() != value.lower():
+                raise ValueError(f"{key} is both {fields[key]} and {value}")
             fields[key] = _number(value)
             continue
         parts = [value[1:]]
         while "}" not in parts[-1]:
-            if (more := next(lines, None)) is None:
+            if (more := next(lines, None)) is None or _OPENING.match(more):
                 raise ValueError(f"the value of {key} has no closing brace")
             parts.append(more)
         fields[key] = _braced(key, "\n".join(parts).rpartition("}")[0].strip())
+    last = _unended_line(content)
+    if last and "=" not in last and not last.startswith(";") and not last.endswith("}"):
+        raise ValueError(f"it ends within a line, at {last!r}")
     return fields
+
+
+def _unended_line(content: bytes) -> str:
+    return re.split(b"[\r\n]", content)[-1].decode("latin-1").strip(" \t\0\x1a").lower()
+
+
+def may_be_cut(content: bytes) -> bool:
+    """Whether the header ends in a number of its layout, such as `header offset = 51` for 512."""
+    return _unended_line(content).partition("=")[0].strip() in LAYOUT
 
 
 def _braced(key: str, text: str) -> Any:
@@ -64,10 +86,16 @@ def spelled(key: str, value: Any) -> str | None:
         return None
     is_single = np.ndim(np.array(value, object)) == 0 and key not in OF_EACH_BAND
     if is_single and key in _PROSE:
-        return f"{{{texts[0]}}}"
-    if any("\n" in text or ("," in text and not is_single) for text in texts):
+        whole = f"{{{texts[0]}}}"
+    elif any("\n" in text or ("," in text and not is_single) for text in texts):
         return None
-    return texts[0] if is_single else f"{{{', '.join(texts)}}}"
+    elif is_single:
+        whole = texts[0]
+    else:
+        comma = ", " if sum(map(len, texts)) + 2 * len(texts) <= _USUAL_LINE else ",\n "
+        whole = f"{{{comma.join(texts)}}}"
+    lines = f"{key} = {whole}".encode(errors="surrogateescape").split(b"\n")
+    return whole if max(map(len, lines)) < _LONGEST_LINE else None
 
 
 def header_text(fields: Mapping[str, str]) -> bytes:
