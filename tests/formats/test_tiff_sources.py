@@ -168,7 +168,6 @@ def test_any_file_of_a_set_gives_the_whole(command, refused, companion):
     command("a.ome.tif", "out.ome.tif", "-a", "...")
     assert 'PhysicalSizeZ="3.0"' in tifffile.tiffcomment("out.ome.tif")
     assert "b.ome.tif" in refused("a.ome.tif", "b.ome.tif", "-f", "--slice", "Z=0")
-    assert "whole set" in command("--stack", "-o", "x.npy", "?.ome.tif", "-a", "...").err
     os.remove("b.ome.tif")
     assert "'b.ome.tif' is missing" in refused("a.ome.tif", "new.npy")
 

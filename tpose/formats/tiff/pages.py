@@ -17,11 +17,13 @@ from tpose.core.box import Array, Box, Shape
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
 from tpose.formats.file_source import Placement
-from tpose.formats.tiff.chain import damaged
+from tpose.formats.tiff.chain import HEADER_BYTES, damaged
+from tpose.formats.tiff.opening import SEGMENT_BYTES
 from tpose.storage.files import File
 
 PAGE_RANK = 5
 LENGTH, WIDTH = 2, 3
+_PAGE_BYTES, _DECODER_BYTES = 400, 16_000  # of Python objects
 
 
 @frozen
@@ -130,6 +132,13 @@ def index_pages(
     return pages
 
 
+def index_bytes(pages: Sequence[Page | None]) -> int:
+    """The memory that pages take. Each decoder also keeps one page as tifffile has it."""
+    segments = {page.coding: len(page.offsets) for page in pages if page}
+    own = sum(_PAGE_BYTES + 2 * page.offsets.nbytes for page in pages if page)
+    return own + sum(_DECODER_BYTES + count * SEGMENT_BYTES for count in segments.values())
+
+
 def evenly_spaced(frame: Frame, pages: Sequence[Page | None]) -> Placement | None:
     """Most writers put a header of one length between pages, which makes one strided array."""
     runs = [page for page in pages if page and page.path is None and page.lengths is None]
@@ -147,6 +156,12 @@ def _indexed(page: Any, frame: Frame, coding: Coding, path: str | None, size: in
     if not len(offsets) or len(offsets) != len(lengths) or max(*offsets, *lengths) > size:
         return None
     starts, counts = np.array(offsets, np.int64), np.array(lengths, np.int64)
+    if min(offsets) < HEADER_BYTES or min(lengths) < 1:
+        # A sparse file gives an absent segment neither an offset nor a length. Aperio's slides
+        # may give it an offset.
+        is_absent = (counts == 0) & ((starts == 0) | page.keyframe.is_svs)
+        if not (is_absent | ((starts >= HEADER_BYTES) & (counts > 0))).all():
+            return None
     adjacent = len(starts) == 1 or np.array_equal(starts[1:], (starts + counts)[:-1])
     if coding.is_final and adjacent and offsets[0] and lengths[0]:
         nbytes = math.prod(frame.page) * coding.dtype.itemsize

@@ -29,16 +29,17 @@ from tpose.core.model import (
 from tpose.formats.base import Located, Reading
 from tpose.formats.file_source import FileSource, Placement
 from tpose.formats.tiff import imagej, ome, tags
-from tpose.formats.tiff.chain import PAGES, damaged
+from tpose.formats.tiff.chain import HEADER_BYTES, PAGES, damaged
 from tpose.formats.tiff.companions import beside
 from tpose.formats.tiff.description import Found
-from tpose.formats.tiff.opening import Opened, opened
+from tpose.formats.tiff.opening import Opened, opened, release
 from tpose.formats.tiff.pages import (
     LENGTH,
     WIDTH,
     Frame,
     Page,
     evenly_spaced,
+    index_bytes,
     index_pages,
     stored_type,
 )
@@ -72,7 +73,7 @@ class _Describer:
     path: str
     headers: Opened
     warnings: list[str]
-    sizes: dict[str, int] = field(default_factory=dict)  # of the other files that hold pages
+    others: dict[str, Any] = field(default_factory=dict)  # by path, other files that hold pages
 
     def array(self, number: int, series: Any, shape: Shape | None) -> ArrayInfo:
         """`shape`, if given, has the axes of length 1 that tifffile leaves out."""
@@ -114,7 +115,7 @@ class _Describer:
             return Series(Placement(0), **looks)
         offset, size = series.dataoffset, self.file.size() or 0
         is_own = not series.is_multifile and self._locate(page.parent)[0] is None
-        if offset and is_own and all(page.databytecounts):
+        if (offset or 0) >= HEADER_BYTES and is_own and all(page.databytecounts):
             if offset + nbytes > size or sum(page.databytecounts) < page.nbytes:
                 cause = f"shape {shape} of {series.dtype} needs {nbytes} bytes of data"
                 raise damaged(label, f"{cause}, which it does not have")
@@ -133,10 +134,10 @@ class _Describer:
         handle = tiff.filehandle
         if tiff is self.headers.tiff:
             return None, handle.size
-        if handle.path not in self.sizes:  # Micro-Manager's sets name their files in other ways
+        if handle.path not in self.others:  # Micro-Manager's sets name their files in other ways
             folder = os.path.realpath(os.path.dirname(self.path))
             beside(self.path, os.path.relpath(handle.path, folder), self.file.label)
-            self.sizes[handle.path] = handle.size
+            self.others[handle.path] = tiff
         return handle.path, handle.size
 
     def _metadata(self, number: int, series: Any) -> Found:
@@ -156,6 +157,8 @@ class _Describer:
             found.attrs[tags.DESCRIPTION] = Opaque()
         elif page.description and not page.is_shaped:
             found.attrs[tags.DESCRIPTION] = page.description
+        if page.is_scanimage and series.size > page.size:
+            found.attrs["ImageDescription of each frame"] = Opaque()
         if series.is_pyramidal:
             self.warnings.append(f"the reduced resolutions in {label} are left out.")
         if series.transform:
@@ -226,15 +229,22 @@ class TiffSource(FileSource):
             nodes: dict[str, Node] = {"": Group()} if names != [""] else {}
             for number, series in enumerate(found):
                 nodes[names[number]] = describer.array(number, series, shapes[number])
-            others = [*(headers.ome.files if headers.ome else ()), *describer.sizes]
+            others = [*(headers.ome.files if headers.ome else ()), *describer.others]
+            for tiff in (headers.tiff, *describer.others.values()):
+                release(tiff)
         own = os.path.realpath(location.path) if others else ""
         self._others = sorted(set(map(os.path.realpath, others)) - {own})
-        if reading.joined and describer.sizes.keys() - {own}:
+        if headers.left_out:
             warnings.append(
-                "a source is one file of an OME-TIFF set, and stands for the whole set; "
-                "to convert one set, name one of its files and join nothing."
+                f"left out of {file.label}, because its description has no place for them: "
+                f"{headers.left_out}, counted from 0. {file.label}:{PAGES} is all its pages."
             )
+        self._opening_memory = headers.memory
         super().__init__(location, file, Dataset("tiff", nodes), dict.fromkeys(warnings))
+
+    def index_memory(self) -> tuple[int, int]:
+        found = filter(None, map(Series.find, self.dataset.arrays.values()))
+        return sum(index_bytes(series.pages) for series in found), self._opening_memory
 
     def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]

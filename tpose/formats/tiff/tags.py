@@ -59,6 +59,8 @@ def attributes(page: Any) -> dict[str, Any]:
             attrs[_BY_CODE[tag.code]] = text(value) if is_text else np.ravel(value).tolist()
         elif tag.code not in _LAYOUT and (tag.code != _ORIENTATION or tag.value != _TOP_LEFT):
             attrs[tag.name] = Opaque()
+    if page.is_scanimage and page.software:  # ScanImage keeps all its settings there
+        attrs["Software"] = page.software
     is_rgb = page.photometric == 2 or (page.photometric == 6 and page.compression in _JPEG)
     if 262 in page.tags and page.photometric not in (1, 3) and not is_rgb:
         attrs[COLOURS] = str(getattr(page.photometric, "name", page.photometric))
