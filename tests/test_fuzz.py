@@ -11,7 +11,7 @@ import safetensors.numpy
 import scipy.io
 
 import tpose
-from tpose.engine.journal import Journal
+from tpose.engine.journal import parse
 
 RUNS = 400 * int(os.environ.get("TPOSE_FUZZ", 1))
 PIECES = [
@@ -100,5 +100,4 @@ def test_a_mutated_journal_is_never_misread():
     good = (Path(__file__).parent / "faults" / "journal-1.json").read_bytes()
     for _ in range(RUNS):
         with contextlib.suppress(tpose.TposeError):
-            (journal := Journal({})).load(mutated(rng, good), "x")
-            assert journal.blocks == {"x": ((4, 8), (8, 2))}
+            assert parse(mutated(rng, good), "x")["arrays"] == parse(good, "x")["arrays"]

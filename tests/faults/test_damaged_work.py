@@ -19,6 +19,7 @@ from tpose.publish.staging import LocalStaging
 
 ARRAY, AXES = random_array((120, 120, 120), "u4"), (2, 0, 1)
 CHUNKS = {"chunks": "20,30,60", "compress": "none"}
+FIRST_DEFAULT = (60, 120, 120)
 
 
 class Stop(Exception):
@@ -59,6 +60,7 @@ def as_first_released(path):
     document = json.loads(path.read_text())
     for name, array in document["arrays"].items():
         document["arrays"][name] = {key: array[key] for key in ("grids", "done")}
+    del document["chunks"]
     document["checksum"] = journal._digest([document["job"], document["arrays"]])
     path.write_text(json.dumps(document))
 
@@ -164,3 +166,33 @@ def test_a_chunk_that_is_lost_after_its_scratch_was_cleared(monkeypatch):
         tpose.convert("in.zarr", "out.zarr", AXES, resume=True, chunks="10,120,10").plan.passes == 2
     )
     assert_same(load_zarr("out.zarr"), ARRAY.transpose(AXES))
+
+
+def test_a_first_release_journal_keeps_the_default_chunks_of_that_release(monkeypatch):
+    tpose.convert("in.npy", "in.zarr", (0, 1, 2), chunks="30,30,30")
+    # Today near-cubes are inherited. The first release took slabs of 4 MiB whenever an axis moved.
+    stop_after_pass(monkeypatch, 1, "in.zarr", "out.zarr", AXES, chunks=FIRST_DEFAULT)
+    as_first_released(Path(".out.zarr.tpose-journal"))
+    report = tpose.convert("in.zarr", "out.zarr", AXES, resume=True)
+    assert (report.resumed, report.plan.arrays[0].target.chunks) == (ARRAY.nbytes, FIRST_DEFAULT)
+    assert_same(load_zarr("out.zarr"), ARRAY.transpose(AXES))
+
+
+def test_a_job_is_spelled_as_in_the_journals_of_released_versions(monkeypatch):
+    """A journal holds digests of these names and texts, so a new spelling needs a migration."""
+    options = {"slice": "0=10:50", "chunks": "20,30,60", "compress": "zstd:1"}
+    stop_after_pass(monkeypatch, 1, "in.npy", "out.zarr", AXES, **options)
+    job = json.loads(Path(".out.zarr.tpose-journal").read_text())["job"]
+    released = {
+        "the format": "zarr 3",
+        "the list of arrays": ">",
+        "the source's layout": "uint32 (120, 120, 120)",
+        "--offset": "0",
+        "the order of axes": "2,0,1 of the selection [10:50:1, :, :]",
+        "--chunks": "(20, 30, 60)",
+        "--shards": "None",
+        "--compress": "zstd:1",
+        "--order": "C",
+    }
+    for name, text in released.items():
+        assert job[name] == [journal._digest([text]), text]

@@ -12,7 +12,6 @@ from tests.faults.victim import small_plans, usual_plans
 from tests.formats.oracles import load_hdf5, load_zarr
 from tests.support import assert_same, random_array
 from tpose.arrays.contiguous import FileReader
-from tpose.engine.journal import Journal
 from tpose.engine.units import Units
 from tpose.publish import staging
 
@@ -139,10 +138,3 @@ def test_units_are_a_set():
         plain.add(unit)
         assert list(units) == sorted(plain) and len(set(units.edges)) == len(units.edges)
         assert list(units.missing(60)) == sorted(set(range(60)) - plain)
-
-
-def test_a_version_1_journal_keeps_opening():
-    journal = Journal({"the order of axes": (["1,0"], "1,0")})
-    journal.load(Path(__file__).with_name("journal-1.json").read_bytes(), "out.npy")
-    assert journal.blocks == {"x": ((4, 8), (8, 2))}
-    assert [list(units) for units in journal.done("x", ())] == [[0, 1], [0, 2]]

@@ -34,13 +34,10 @@ def with_storage(
     storage = request.storage.resolved(axis_names(result.arrays.values()))
     for option in filter(None, (storage.chunks, storage.shards)):
         option.check(list(result.arrays.values()), label)
-    is_new_join = request.needs_order and not request.first_release_chunks
-    fragmented = _fragmented_coordinates(result) if is_new_join else set()
+    fragmented = _fragmented_coordinates(result) if request.needs_order else set()
     nodes: dict[str, Node] = {}
     for name, info in result.arrays.items():
-        inherits = not info.moved or (
-            name in origins and not request.first_release_chunks and _suits_result(*origins[name])
-        )
+        inherits = not info.moved or (name in origins and _suits_result(*origins[name]))
         info = storage.apply(info, inherits=inherits and name not in fragmented)
         if name in origins and origins[name][1].groups and _chunks_are_free(storage, info):
             chunks = info.chunks or (usual_chunks(info) if always_chunked else None)

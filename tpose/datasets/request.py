@@ -27,10 +27,8 @@ class Request:
     needs_order: bool = False  # whether even a lone array gets no default
     cuts: tuple[Cut, ...] = ()  # from --slice, --range and --flip
     spacing: tuple[Spacing, ...] = ()
-    # A resumed job keeps the default chunks and shards that it began with: those in its journal,
-    # by target array, or else those of the first release, whose journals do not list them.
+    # A resumed job keeps the default chunks and shards that it began with, by target array.
     resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None
-    first_release_chunks: bool = False
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:

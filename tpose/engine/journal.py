@@ -4,12 +4,14 @@ Version 1 is one JSON document, replaced whole:
 
     {"version": 1,
      "job": {"what it is called in messages": [digest, text to show], ...},
-     "arrays": {"name": {"grids": [block of each pass], "done": [[first, end, ...] for each]}},
-     "checksum": SHA-256 of the two above}
+     "arrays": {"name": {"grids": [block of each pass], "done": [[first, end, ...] for each],
+                         "fingerprints": [[unit, ...], [fingerprint, ...]], "file_length": ...}},
+     "checksum": SHA-256 of the two above,
+     "chunks": {"name": [chunks, shards]}}
 
-An array may also have "fingerprints": [[unit, ...], [fingerprint, ...]] and "file_length",
-by which its kept work is checked. The document may also have "chunks": {"name": [chunks, shards]},
-so that a resumed job keeps them when the defaults change; the digests in "job" vouch for them.
+Kept work is checked by the fingerprints and the file's length. The chunks let a resumed job keep
+them when the defaults change; the digests in "job" vouch for them. `job/migration.py` fills in what
+an older journal lacks.
 """
 
 from __future__ import annotations
@@ -30,12 +32,14 @@ _ANEW = "To start again instead, add -f and leave out --resume."
 Chunks = Mapping[str, tuple[Shape | None, Shape | None]]
 """The chunks and the shards of each target array."""
 
+Document = dict[str, Any]
+"""A journal's JSON, parsed."""
+
 
 class OtherJobError(TposeError):
     """The journal is that of another job. `setting` is the first thing that differs."""
 
     setting = ""
-    chunks: Chunks | None = None  # those of the other job, if its journal lists them
 
 
 @dataclass
@@ -53,6 +57,25 @@ def _digest(value: object) -> str:
 
 def _extents(extents: Any) -> Shape | None:
     return None if extents is None else tuple(max(1, int(extent)) for extent in extents)
+
+
+def parse(stored: bytes, label: str) -> Document:
+    """A stored journal, unless it is damaged or of an unknown version."""
+    try:
+        document: Document = json.loads(stored)
+        if document["version"] != VERSION:
+            raise TposeError(
+                f"the work kept for {label} has a journal of version "
+                f"{brief(document['version'])}, and this tpose knows {VERSION}.",
+                f"Finish it with the tpose that began it. {_ANEW}",
+            )
+        if document["checksum"] != _digest([document["job"], document["arrays"]]):
+            raise ValueError
+        for name, (chunks, shards) in document.get("chunks", {}).items():
+            document["chunks"][name] = _extents(chunks), _extents(shards)
+    except (ValueError, AttributeError, KeyError, TypeError, OverflowError, RecursionError):
+        raise TposeError(f"the journal kept for {label} is damaged.", _ANEW) from None
+    return document
 
 
 class Journal:
@@ -101,25 +124,9 @@ class Journal:
         document = {"version": VERSION, "job": self._job, "arrays": arrays, "checksum": checksum}
         return json.dumps(document | {"chunks": self._chunks}).encode()
 
-    def load(self, stored: bytes, label: str) -> None:
-        """Take over an earlier run's work, if it was the same job."""
-        try:
-            document: Any = json.loads(stored)
-            if document["version"] != VERSION:
-                raise TposeError(
-                    f"the work kept for {label} has a journal of version "
-                    f"{brief(document['version'])}, and this tpose knows {VERSION}.",
-                    f"Finish it with the tpose that began it. {_ANEW}",
-                )
-            job, arrays = document["job"], document["arrays"]
-            if document["checksum"] != _digest([job, arrays]):
-                raise ValueError
-            chunks = {
-                name: (_extents(chunks), _extents(shards))
-                for name, (chunks, shards) in document.get("chunks", {}).items()
-            }
-        except (ValueError, AttributeError, KeyError, TypeError, RecursionError):
-            raise TposeError(f"the journal kept for {label} is damaged.", _ANEW) from None
+    def load(self, document: Document, label: str) -> None:
+        """Take over an earlier run's work, from `parse`, if it was the same job."""
+        job, arrays = document["job"], document["arrays"]
         for name, (digest, shown) in self._job.items():
             before, was = job.get(name, (digest, shown))
             if before != digest:
@@ -127,14 +134,14 @@ class Journal:
                 error = OtherJobError(
                     f"cannot resume {label}: {name}{change}.", f"Run it as before. {_ANEW}"
                 )
-                error.setting, error.chunks = name, chunks
+                error.setting = name
                 raise error
         self.blocks = {name: tuple(map(tuple, each["grids"])) for name, each in arrays.items()}
         self._records = {
             name: Record(
                 list(map(Units, each["done"])),
-                dict(zip(*each.get("fingerprints", ((), ())), strict=True)),
-                each.get("file_length"),
+                dict(zip(*each["fingerprints"], strict=True)),
+                each["file_length"],
             )
             for name, each in arrays.items()
         }

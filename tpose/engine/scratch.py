@@ -94,7 +94,7 @@ class Scratch(Reader, Writer):
         block = self._partition.box(unit)
         length = size_of(block) * self._first.itemsize
         with closing(self._open(block, os.O_RDWR)) as file:
-            file.write_at(length, _checksum(file, length))
+            append_checksum(file, length)
 
     def has(self, unit: int) -> bool:
         """Whether the file of a first-pass unit is there, whole and undamaged."""
@@ -103,9 +103,8 @@ class Scratch(Reader, Writer):
         if not os.path.isfile(self._path(block)):
             return False
         with closing(self._open(block, os.O_RDONLY)) as file:
-            if file.size() == length + _CHECKSUM:
-                return file.read_at(length, _CHECKSUM) == _checksum(file, length)
-            return file.size() == length  # the first release of tpose appended no checksum
+            is_whole = file.size() == length + _CHECKSUM
+            return is_whole and file.read_at(length, _CHECKSUM) == _checksum(file, length)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         for in_block in cut_box(box, self._first.block):
@@ -147,6 +146,11 @@ class Scratch(Reader, Writer):
             yield piece, Extent(file, offset, shape_of(cell), order), corner(cell)
         if file is not self._file:
             file.close()
+
+
+def append_checksum(file: File, length: int) -> None:
+    """Write the checksum of a file's first `length` bytes after them."""
+    file.write_at(length, _checksum(file, length))
 
 
 def _checksum(file: File, length: int) -> bytes:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo
-from tpose.engine.journal import Journal, OtherJobError
+from tpose.engine.journal import Document, Journal, OtherJobError, parse
+from tpose.job.migration import migrate_scratch, migrated
 from tpose.job.prepare import Job, prepare
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
@@ -28,17 +29,19 @@ def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | 
     if stored is None or not options.resume:
         staging.clear()
         return job, _new_journal(job) if options.resume else None
-    job, journal = _load(job, stored)
+    document = parse(stored, label)
+    job, journal = _load(job, migrated(document, job))
+    migrate_scratch(document, job, staging)
     if journal.blocks:
         job = prepare(job.task, job.source, job.fingerprint, journal.blocks)
         # Record the length now, since the sink will extend a truncated file again.
         if place.file:
             journal.note_file_length(place.file.size() or 0)
-            staging.write_journal(journal.dump())
+        staging.write_journal(journal.dump())
     return job, journal
 
 
-def _load(job: Job, stored: bytes) -> tuple[Job, Journal]:
+def _load(job: Job, document: Document) -> tuple[Job, Journal]:
     """Load a stored journal, and return it with the job that it belongs to.
 
     The default chunks may have changed since the job began, as after an upgrade. The job is then
@@ -46,17 +49,17 @@ def _load(job: Job, stored: bytes) -> tuple[Job, Journal]:
     """
     task, journal = job.task, _new_journal(job)
     try:
-        journal.load(stored, task.target.label)
+        journal.load(document, task.target.label)
     except OtherJobError as error:
         request = task.options.request
         chosen = request.storage.chunks or request.storage.shards
         if chosen or error.setting not in ("--chunks", "--shards"):
             raise
-        request = replace(request, resumed_chunks=error.chunks, first_release_chunks=True)
+        request = replace(request, resumed_chunks=document["chunks"])
         task = replace(task, options=replace(task.options, request=request))
         job = prepare(task, job.source, job.fingerprint)
         journal = _new_journal(job)
-        journal.load(stored, task.target.label)
+        journal.load(document, task.target.label)
     return job, journal
 
 
@@ -102,10 +105,7 @@ def _layout(info: ArrayInfo) -> str:
 
 
 def _spelled(axes: AxisMap) -> str:
-    """An axis map as text.
-
-    A pure permutation keeps the spelling of the first release's journals.
-    """
+    """An axis map as text. Stored journals hold its digest, so the spelling must not change."""
     text = ",".join(map(str, axes.permutation))
     if axes.selects:
         sides = (":" if r is None else f"{r.start}:{r.stop}:{r.step}" for r in axes.ranges)
