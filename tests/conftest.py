@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support import CORPUS, contents
+from tests.support import CORPUS, contents, tune
 from tpose import cli
 from tpose.job import tuning
 
@@ -13,13 +13,13 @@ from tpose.job import tuning
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NO_COLOR", "1")
-    tuning.set_default(tuning.Tuning())
+    tuning.TUNING.set(tuning.Tuning())
 
 
 @pytest.fixture
 def command(capfd):
     """Runs the command in this process, whose own memory is kept out of the cap."""
-    tuning.set_default(resident_memory=lambda: 32 << 20)
+    tune(resident_memory=lambda: 32 << 20)
 
     def run(*arguments, status=0):
         capfd.readouterr()
@@ -50,13 +50,13 @@ def refused(command):
 @pytest.fixture
 def tight():
     """A function that sets the planner's budget, so that small arrays take many blocks."""
-    return lambda nbytes, **more: tuning.set_default(block_memory=nbytes, **more)
+    return lambda nbytes, **more: tune(block_memory=nbytes, **more)
 
 
 @pytest.fixture(params=["one by one", "in batches"])
 def either_chunk_path(request):
     """Runs a test with chunks handled one by one in Python, and again in compiled batches."""
-    tuning.set_default(small_job=0 if request.param == "in batches" else 1 << 60)
+    tune(small_job=0 if request.param == "in batches" else 1 << 60)
     return request.param
 
 

@@ -4,10 +4,12 @@ import math
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from tpose.job.tuning import TUNING
 from tpose.planning.costs import CostModel
 
 ROOT = Path(__file__).parents[1]
@@ -51,3 +53,8 @@ def contents(folder="."):
     """Every file below a folder, hidden ones too, with its bytes."""
     paths = sorted(Path(folder).rglob("*"))
     return {str(path): path.read_bytes() if path.is_file() else None for path in paths}
+
+
+def tune(**changes):
+    """Change the tuning of the jobs that this thread starts, until the next test."""
+    TUNING.set(replace(TUNING.get(), **changes))

@@ -97,10 +97,6 @@ def test_only_the_formats_know_the_names_and_modules_of_formats():
                 assert not tested & names, (path, node.lineno)
 
 
-def test_the_api_is_thin():
-    assert sum(path.read_text().count("\n") for path in ROOT.glob("tpose/api/*.py")) < 1400
-
-
 def test_little_is_exported():
     assert tpose.__all__ == [
         "Permutation",

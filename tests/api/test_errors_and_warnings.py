@@ -1,17 +1,12 @@
-import ast
 import errno
 import logging
 import pickle
-import re
 
 import numpy as np
 import pytest
 import zarr
 
 import tpose
-from tests.support import ROOT
-from tpose.api.keywords import SWITCHES
-from tpose.text.keywords import Respelling
 
 
 @pytest.fixture(autouse=True)
@@ -80,14 +75,14 @@ def test_the_command_still_names_flags(refused):
 
 
 @pytest.mark.parametrize("name", ["a -f b.npy", "--axes 0,1.npy", "x --memory 1G " * 9 + ".npy"])
-def test_a_users_path_is_never_respelled(name, tmp_path):
+def test_a_users_path_keeps_its_spelling(name, tmp_path):
     np.save(name, np.eye(2))
     for path in (name, tmp_path / name):
         error = failure("in.npy", path)
         assert str(path) in error.cause and "overwrite=True" in error.remedy
 
 
-def test_names_from_a_file_are_never_respelled():
+def test_names_from_a_file_keep_their_spelling():
     np.savez("in.npz", **{"--resume": np.eye(2), "the -f array": np.eye(3)})
     text = str(failure("in.npz", "out.npy"))
     assert "--resume (2, 2), the -f array (3, 3)" in text and "=" not in text
@@ -116,46 +111,9 @@ def test_a_logged_warning_is_one_line_of_text_whatever_a_file_is_called(caplog):
     assert "two\\nlines\\x1b[2J.npy" in logged
 
 
-def test_the_failures_of_a_folder_job_are_respelled_and_pickle():
+def test_the_failures_of_a_folder_job_name_keywords_and_pickle():
     tpose.convert(["in.npy"], target_folder="out")
     error = pickle.loads(pickle.dumps(failure(["in.npy", "gone.npy"], target_folder="out")))
     (_, exists), (_, missing) = error.report.failures
     assert isinstance(exists, FileExistsError) and "overwrite=True" in exists.remedy
     assert isinstance(missing, FileNotFoundError)
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("Use --memory 256M or more.", "Use memory='256M' or more."),
-        ("Add --zarr-format 3, or leave out --shards.", "Add zarr_format=3, or leave out shards=."),
-        ("Write --axes lat,... or --axes ...,lat.", "Write axes='lat,...' or axes='...,lat'."),
-        ("Keep it with --rule 'a b=...'.", "Keep it with rule='a b=...'."),
-        ("Leave --extract out.", "Leave extract= out."),
-        ("--axes and --swap each give an order.", "axes= and swap= each give an order."),
-        ("Use --device cpu, as in --concat lev.", "Use device='cpu', as in concat='lev'."),
-        ("--offset N skips it; use -j 1.", "offset= skips it; use threads=1."),
-        ("Convert it first: tpose a b --axes ...", "Convert it first: tpose a b --axes ..."),
-        ("Raise the limit (ulimit -f).", "Raise the limit (ulimit -f)."),
-    ],
-)
-def test_flags_with_and_without_values(message, expected):
-    assert Respelling(SWITCHES)(message) == expected
-
-
-def test_every_flag_in_a_message_below_the_command_has_a_keyword():
-    """A new flag needs its keyword, and a message must not name one that only the command has."""
-    respell, seen = Respelling(SWITCHES), 0
-    for path in (ROOT / "tpose").rglob("*.py"):
-        if path.parent.name in ("cli", "text") or not re.search(
-            r"--[a-z]", code := path.read_text()
-        ):
-            continue
-        nodes = list(ast.walk(ast.parse(code)))
-        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-        for node in nodes:
-            if isinstance(node, ast.Constant) and " " in str(node.value) and node not in docstrings:
-                text = respell(str(node.value))
-                seen += text != node.value
-                assert not re.search(r"(^| )--[a-z]", re.sub(r"tpose .*", "", text)), (path, text)
-    assert seen > 50

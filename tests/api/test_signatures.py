@@ -1,49 +1,34 @@
-"""Each option is spelled in four places, which must agree."""
+"""The library's keywords agree with the table of options."""
 
 import inspect
 import re
-import typing
 
+import numpy as np
 import pytest
 
 import tpose
 from tests.support import ROOT
-from tpose.api.keywords import SWITCHES, Keywords
-from tpose.api.options import parse_options
-from tpose.cli.command import command
-from tpose.text.keywords import SHORT_FLAGS
-
-COMMAND_ONLY = {"paths", "output", "info", "dry_run", "json", "quiet", "verbose", "version"}
-DECIDE_THE_RESULT = {"target_folder", "recursive"}  # so the overloads list them
+from tpose.core.options import DEFAULTS
 
 
-def keywords(function):
-    parameters = inspect.signature(function, eval_str=True).parameters.values()
-    return {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
+@pytest.mark.parametrize("function", [tpose.convert, tpose.plan])
+def test_the_signature_shows_every_option_with_its_type_and_default(function):
+    shown = dict(inspect.signature(function).parameters)
+    assert shown.pop("progress").default is None  # a switch of the command, and a function here
+    assert {name: each.default for name, each in list(shown.items())[2:]} == DEFAULTS
+    assert all((shown[name].annotation == "bool") == (DEFAULTS[name] is False) for name in DEFAULTS)
 
 
-def test_convert_and_plan_take_the_same_typed_keywords():
-    assert keywords(tpose.convert) == keywords(tpose.plan)
-    types = {name: each.annotation for name, each in keywords(tpose.convert).items()}
-    shared = {name: kind for name, kind in types.items() if name not in DECIDE_THE_RESULT}
-    assert shared == typing.get_type_hints(Keywords)
-    assert types.keys() - {"progress"} == keywords(parse_options).keys()
+@pytest.mark.parametrize("function", [tpose.convert, tpose.plan])
+@pytest.mark.parametrize("keyword", ["overwirte", "dry_run"])
+def test_an_unknown_keyword_is_a_type_error(function, keyword):
+    with pytest.raises(TypeError, match=f"unexpected keyword argument '{keyword}'"):
+        function(np.eye(2), "out.npy", **{keyword: True})
 
 
 def test_every_parameter_has_a_line_of_help():
     documented = re.findall(r"^    ([a-z_]+): ", inspect.getdoc(tpose.convert), re.M)
     assert sorted(documented) == sorted(inspect.signature(tpose.convert).parameters)
-
-
-def test_every_option_of_the_command_is_a_keyword():
-    options = {each.name: each for each in command.params if each.name not in COMMAND_ONLY}
-    assert options.keys() == {"axes", *keywords(tpose.convert)} == SWITCHES.keys()
-    del options["progress"]  # a switch there, and a function here
-    assert all(SWITCHES[name] == option.is_flag for name, option in options.items())
-    short = {
-        flag[1]: name for name, each in options.items() for flag in each.opts if len(flag) == 2
-    }
-    assert short == SHORT_FLAGS
 
 
 def test_a_type_checker_knows_the_keywords_and_the_results(tmp_path, monkeypatch):

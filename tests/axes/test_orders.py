@@ -9,6 +9,7 @@ import pytest
 from tpose import Permutation, TposeError
 from tpose.axes.arrange import arrange
 from tpose.axes.parse import parse_order
+from tpose.core.options import spelled_as
 
 SHAPE, NAMES = (2, 3, 4, 5), ("time", "level", "lat", "lon")
 
@@ -79,7 +80,7 @@ def test_a_pattern_names_only_unnamed_axes():
     ],
 )
 def test_errors_show_the_array_and_a_remedy(axes, hint):
-    with pytest.raises(TposeError) as caught:
+    with spelled_as("flags"), pytest.raises(TposeError) as caught:
         arranged(axes)
     assert hint in str(caught.value)
     assert "shape (2, 3, 4, 5), axes (time, level, lat, lon)" in str(caught.value)

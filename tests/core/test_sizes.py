@@ -2,6 +2,7 @@
 
 import pytest
 
+from tpose.core.options import MEMORY
 from tpose.core.sizes import format_size, parse_size
 
 
@@ -10,7 +11,7 @@ from tpose.core.sizes import format_size, parse_size
     [("512M", 512 << 20), ("512MB", 512 * 10**6), ("1.5GiB", 3 << 29), ("2 g", 2 << 30), (99, 99)],
 )
 def test_sizes_count_as_in_coreutils(text, size):
-    assert parse_size(text, "--memory") == size
+    assert parse_size(text, MEMORY) == size
 
 
 def test_sizes_print_in_binary_units():

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import tpose
-from tests.support import PASSES, assert_same, contents, random_array
+from tests.support import PASSES, assert_same, contents, random_array, tune
 from tpose.arrays import contiguous
 from tpose.arrays.contiguous import FileReader, FileWriter
 from tpose.engine import compare as verify
 from tpose.engine import scheduler
-from tpose.job import tuning
 from tpose.planning import costs
 from tpose.storage.files import File
 
@@ -129,7 +128,7 @@ def test_a_limit_on_threads(tight, monkeypatch, allowed):
         start(thread)
 
     monkeypatch.setattr(threading.Thread, "start", limited)
-    tuning.set_default(costs=PASSES[1])
+    tune(costs=PASSES[1])
     if allowed:
         tpose.convert("a.npy", "b.npy", threads=3)
         assert_same(np.load("b.npy"), array.T)

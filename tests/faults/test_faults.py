@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import threading
+from contextvars import copy_context
 
 import numpy as np
 import pytest
@@ -122,7 +123,9 @@ def test_two_runs_aimed_at_one_target(kind, monkeypatch):
         FileReader, "read", lambda *given: (inside.set(), go_on.wait(), read(*given))
     )
     options = {**storage, "overwrite": True}
-    first = threading.Thread(target=tpose.convert, args=("in.npy", target, AXES), kwargs=options)
+    first = threading.Thread(
+        target=copy_context().run, args=(tpose.convert, "in.npy", target, AXES), kwargs=options
+    )
     first.start()
     inside.wait()
     second = strike("kill", math.inf, 1, "in.npy", target, "...", **options)

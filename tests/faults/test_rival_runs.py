@@ -7,6 +7,7 @@ import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from pathlib import Path
 
 import numpy as np
@@ -67,7 +68,7 @@ def suspended(monkeypatch, *job, **options):
 
     monkeypatch.setattr(FileReader, "read", held)
     with ThreadPoolExecutor(1) as pool:
-        run = pool.submit(tpose.convert, *job, threads=1, **options)
+        run = pool.submit(copy_context().run, tpose.convert, *job, threads=1, **options)
         assert inside.wait(30)
         try:
             yield finish
@@ -191,7 +192,10 @@ def test_of_two_runs_that_start_at_once_in_a_bucket_one_goes_on(bucket, conditio
     bucket.intercept = hold_the_first_writes
     with ThreadPoolExecutor(2) as pool:
         names = ("first.npy", "second.npy")
-        runs = [pool.submit(tpose.convert, name, IN_BUCKET, AXES, **CHUNKS) for name in names]
+        runs = [
+            pool.submit(copy_context().run, tpose.convert, name, IN_BUCKET, AXES, **CHUNKS)
+            for name in names
+        ]
         errors = [run.exception() for run in runs]
     assert errors.count(None) == 1 and "another run" in str(errors)
     assert_in_bucket(bucket, SECOND if errors[0] else FIRST)

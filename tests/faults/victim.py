@@ -7,7 +7,7 @@ import os
 import signal
 
 import tpose
-from tests.support import PASSES
+from tests.support import PASSES, tune
 from tpose.engine.scheduler import Pace
 from tpose.job import tuning
 from tpose.publish.staging import LocalStaging
@@ -27,13 +27,11 @@ BUDGET = 4 << 20
 
 def small_plans(passes, budget=BUDGET):
     """Many blocks and frequent checkpoints for a few megabytes."""
-    tuning.set_default(
-        block_memory=budget, costs=PASSES[passes], shortest_checkpoint=0, pace=Pace(tick=0.001)
-    )
+    tune(block_memory=budget, costs=PASSES[passes], shortest_checkpoint=0, pace=Pace(tick=0.001))
 
 
 def usual_plans():
-    tuning.set_default(tuning.Tuning(resident_memory=tuning.default().resident_memory))
+    tuning.TUNING.set(tuning.Tuning(resident_memory=tuning.TUNING.get().resident_memory))
 
 
 def _run(pipe, fault, at, passes, arguments, options, environment):

@@ -19,9 +19,8 @@ from zarr import codecs as z
 
 import tpose
 from tests.formats.oracles import load_zarr
-from tests.support import assert_same, contents, random_array
+from tests.support import assert_same, contents, random_array, tune
 from tpose.formats.hdf5 import chunk_index
-from tpose.job import tuning
 from tpose.kernels import batch
 from tpose.kernels.batch import libraries
 from tpose.storage import codecs
@@ -67,7 +66,7 @@ HDF5 = {
 
 @pytest.fixture(autouse=True)
 def _compiled(_in_empty_folder):
-    tuning.set_default(small_job=0)
+    tune(small_job=0)
 
 
 @pytest.fixture
@@ -123,9 +122,9 @@ def test_batches_write_what_single_chunks_do(request, target, compress):
     source = save_hdf5({"fletcher32": True}, values := patchy())
     options = {"axes": "1,2,0", "chunks": (5, 16, 4), "compress": compress, "threads": 1}
     options |= {"shards": (15, 32, 8)} if "shards" in target else {}
-    tuning.set_default(small_job=1 << 60)
+    tune(small_job=1 << 60)
     tpose.convert(source, slow := f"slow-{target}", **options)
-    tuning.set_default(small_job=0)
+    tune(small_job=0)
     request.getfixturevalue("only_batches")
     tpose.convert(source, target, **options)
     if target == "out.h5":
@@ -190,7 +189,7 @@ def test_more_chunks_than_one_batch_holds_on_many_threads(only_batches, tight):
 @each_source
 def test_damage_has_the_same_outcome_on_both_roads(save, options):
     def outcome(small_job):
-        tuning.set_default(small_job=small_job)
+        tune(small_job=small_job)
         try:
             tpose.convert(source, "out.npy", "1,2,0", overwrite=True, threads=1)
         except tpose.TposeError as error:
@@ -263,7 +262,7 @@ def test_the_plan_says_how_chunks_are_handled(command, monkeypatch):
     shutil.rmtree("in.zarr")
     save_zarr(version_2(numcodecs.BZ2()), values)
     assert "read one by one" in said()
-    tuning.set_default(small_job=1 << 20)
+    tune(small_job=1 << 20)
     assert said().endswith("written one by one")
 
 

@@ -12,8 +12,7 @@ import pytest
 
 import tpose
 from tests.formats.oracles import ORACLES, in_order, load_zarr
-from tests.support import PASSES, assert_same, contents, random_array, raw, tpose_command
-from tpose.job import tuning
+from tests.support import PASSES, assert_same, contents, random_array, raw, tpose_command, tune
 from tpose.storage import options as storage
 
 CANNOT_HOLD = {("compound_datasets_latest", "out.zarr"), ("version2_large_header", "out.h5")}
@@ -36,7 +35,7 @@ def test_every_format_goes_to_every_other(command, oracle):
 @pytest.mark.parametrize("kind", [kind for kind in ORACLES if kind.startswith(("hdf5 ", "zarr"))])
 def test_chunks_in_batches_meet_the_same_contract(command, refused, kind):
     """The arrays of the other tests are too small to be worth loading compiled code for."""
-    tuning.set_default(small_job=0)
+    tune(small_job=0)
     tests = [
         functools.partial(test_every_format_goes_to_every_other, command),
         functools.partial(test_a_source_may_be_its_own_target, command, refused),

@@ -5,6 +5,7 @@ import pytest
 
 from tpose import TposeError
 from tpose.core.model import ArrayInfo
+from tpose.core.options import CHUNKS
 from tpose.storage.options import Storage, parse_chunk_option, parse_compression
 
 SHAPE, NAMES = (2, 3, 4, 5), ("time", "level", "lat", "lon")
@@ -19,7 +20,7 @@ SHAPE, NAMES = (2, 3, 4, 5), ("time", "level", "lat", "lon")
     ],
 )  # fmt: skip
 def test_spellings_of_one_chunk(chunks):
-    storage = Storage(chunks=parse_chunk_option(chunks, "--chunks"))
+    storage = Storage(chunks=parse_chunk_option(chunks, CHUNKS))
     assert storage.apply(ArrayInfo(SHAPE, np.dtype("f4"), NAMES), inherits=False).chunks == (
         2,
         3,
@@ -31,7 +32,7 @@ def test_spellings_of_one_chunk(chunks):
 @pytest.mark.parametrize("chunks", ["", "0M", "0,2", "lat=2,3", "lat=2,lat=3", "=2", "2,,3"])
 def test_what_is_no_chunk(chunks):
     with pytest.raises(TposeError):
-        parse_chunk_option(chunks, "--chunks")
+        parse_chunk_option(chunks, CHUNKS)
 
 
 def test_codecs_as_other_tools_spell_them():

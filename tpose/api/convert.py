@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
-from numpy.typing import DTypeLike
-
 from tpose.api.batch import Batch, T, complete
-from tpose.api.boundary import LOGGER, library_call, respelled
+from tpose.api.boundary import LOGGER, library_call, public_error
 from tpose.api.jobs import convert_with, plan_with
 from tpose.api.keywords import (
     Axes,
-    ChunkShape,
-    Flips,
     Keywords,
     Path,
-    Ranges,
-    Rules,
-    Size,
-    Slices,
     Source,
-    Spacings,
-    Swaps,
+    lists_keywords,
 )
 from tpose.api.options import parse_options
 from tpose.api.reports import Plan, Report
 from tpose.core.errors import UsageError, printable
-from tpose.engine.progress import Listener
-from tpose.job import tuning
+from tpose.core.options import DEFAULTS
 from tpose.job.options import Options
+from tpose.job.tuning import TUNING
 
 
 @overload
@@ -63,44 +54,15 @@ def convert(
     recursive: Literal[True],
     **keywords: Unpack[Keywords],
 ) -> Batch[Report]: ...
+@lists_keywords
 def convert(
     source: Source | Iterable[Source],
     target: Path | None = None,
     axes: Axes | None = None,
     *,
-    swap: Swaps = (),
-    inverse: bool = False,
-    one_based: bool = False,
-    rule: Rules = (),
-    slice: Slices | None = None,
-    range: Ranges | None = None,
-    flip: Flips | None = None,
-    spacing: Spacings | None = None,
-    extract: str | Iterable[str] = (),
-    stack: bool = False,
-    concat: int | str | None = None,
-    sort: bool = False,
-    unpack: DTypeLike | None = None,
     target_folder: Path | None = None,
     recursive: bool = False,
-    raw: str | None = None,
-    offset: Size | None = None,
-    forbidden_as_fill: bool = False,
-    format: str | None = None,
-    chunks: ChunkShape | None = None,
-    shards: ChunkShape | None = None,
-    compress: str | None = None,
-    zarr_format: Literal[2, 3, "2", "3"] | None = None,
-    order: Literal["C", "F"] | None = None,
-    device: str | None = None,
-    memory: Size | None = None,
-    threads: int | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    verify: bool = False,
-    resume: bool = False,
-    scheduler: Any = None,
-    progress: Listener | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Report | Batch[Report]:
     """Permute the axes of the arrays at `source` into `target`, and return a report.
 
@@ -158,7 +120,9 @@ def convert(
             arguments give a `UsageError`, which is a `ValueError`. A missing source is also a
             `FileNotFoundError`, and an existing target a `FileExistsError`.
     """
-    return _call(locals(), functools.partial(convert_with, progress=progress or None))
+    start = functools.partial(convert_with, progress=keywords.get("progress") or None)
+    given = {"axes": axes, "target_folder": target_folder, "recursive": recursive, **keywords}
+    return _call("convert", start, source, target, given)
 
 
 @overload
@@ -190,58 +154,38 @@ def plan(
     recursive: Literal[True],
     **keywords: Unpack[Keywords],
 ) -> Batch[Plan]: ...
+@lists_keywords
 def plan(
     source: Source | Iterable[Source],
     target: Path | None = None,
     axes: Axes | None = None,
     *,
-    swap: Swaps = (),
-    inverse: bool = False,
-    one_based: bool = False,
-    rule: Rules = (),
-    slice: Slices | None = None,
-    range: Ranges | None = None,
-    flip: Flips | None = None,
-    spacing: Spacings | None = None,
-    extract: str | Iterable[str] = (),
-    stack: bool = False,
-    concat: int | str | None = None,
-    sort: bool = False,
-    unpack: DTypeLike | None = None,
     target_folder: Path | None = None,
     recursive: bool = False,
-    raw: str | None = None,
-    offset: Size | None = None,
-    forbidden_as_fill: bool = False,
-    format: str | None = None,
-    chunks: ChunkShape | None = None,
-    shards: ChunkShape | None = None,
-    compress: str | None = None,
-    zarr_format: Literal[2, 3, "2", "3"] | None = None,
-    order: Literal["C", "F"] | None = None,
-    device: str | None = None,
-    memory: Size | None = None,
-    threads: int | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    verify: bool = False,
-    resume: bool = False,
-    scheduler: Any = None,
-    progress: Listener | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Plan | Batch[Plan]:
     """Return what `convert` would do, and write nothing. `convert` describes the arguments."""
-    return _call(locals(), plan_with)
+    given = {"axes": axes, "target_folder": target_folder, "recursive": recursive, **keywords}
+    return _call("plan", plan_with, source, target, given)
 
 
 def _call(
-    arguments: dict[str, Any], start: Callable[[Any, Any, Options], T | Batch[T]]
+    name: str,
+    start: Callable[[Any, Any, Options], T | Batch[T]],
+    source: object,
+    target: object,
+    given: dict[str, Any],
 ) -> T | Batch[T]:
-    keywords = {k: v for k, v in arguments.items() if k not in ("source", "target", "progress")}
-    with library_call(*arguments.values()) as respell:
-        if arguments["progress"] and not callable(arguments["progress"]):
+    progress = given.pop("progress", None)
+    if unknown := [keyword for keyword in given if keyword not in DEFAULTS]:
+        raise TypeError(f"{name}() got an unexpected keyword argument {unknown[0]!r}")
+    with library_call():
+        if progress and not callable(progress):
             raise UsageError("progress= is not a function.", "Give one that takes a Progress.")
-        options = parse_options(baseline=tuning.default().resident_memory(), **keywords)
-        result = respelled(start(arguments["source"], arguments["target"], options), respell)
+        result = start(source, target, parse_options(given, TUNING.get().resident_memory()))
     for warning in result.warnings:
         LOGGER.warning("%s", printable(warning))
-    return complete(result) if isinstance(result, Batch) else result
+    if not isinstance(result, Batch):
+        return result
+    failures = tuple((path, public_error(error)) for path, error in result.failures)
+    return complete(replace(result, failures=failures))

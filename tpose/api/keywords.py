@@ -1,13 +1,19 @@
-"""The types of the keywords that `convert` and `plan` share."""
+"""The typed signature that `convert` and `plan` share."""
 
+from __future__ import annotations
+
+import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Literal, Protocol, SupportsIndex, TypedDict
+from typing import Any, Literal, Protocol, SupportsIndex, TypedDict, TypeVar
 
 from numpy.typing import DTypeLike
 
+from tpose.core.options import DEFAULTS
 from tpose.engine.progress import Listener
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 Path = str | bytes | os.PathLike[str]
 
@@ -42,17 +48,17 @@ Size = int | str
 
 
 class Keywords(TypedDict, total=False):
-    """The keywords that do not affect the type of the result, for use in the overloads."""
+    """A keyword for each option, but for those that decide the type of the result."""
 
-    swap: Swaps
+    swap: Swaps | None
     inverse: bool
     one_based: bool
-    rule: Rules
+    rule: Rules | None
     slice: Slices | None
     range: Ranges | None
     flip: Flips | None
     spacing: Spacings | None
-    extract: str | Iterable[str]
+    extract: str | Iterable[str] | None
     stack: bool
     concat: int | str | None
     sort: bool
@@ -77,7 +83,19 @@ class Keywords(TypedDict, total=False):
     progress: Listener | None
 
 
-SWITCHES = {"axes": False, "target_folder": False, "recursive": True} | {
-    name: kind is bool for name, kind in Keywords.__annotations__.items()
-}
-"""Every keyword, and whether the command spells it as a flag with no value."""
+def lists_keywords(function: F) -> F:
+    """Spell out `**keywords` in a function's signature, which `help` and notebooks show."""
+    signature = inspect.signature(function)
+    *named, _ = signature.parameters.values()
+    for name, kind in Keywords.__annotations__.items():
+        default = DEFAULTS.get(name)
+        named.append(
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=default,
+                annotation=kind.__forward_arg__,
+            )
+        )
+    function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
+    return function

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numbers
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from tpose.core.options import (
     AXES,
     CHUNKS,
     CONCAT,
+    DEFAULTS,
     MEMORY,
     ONE_BASED,
     ORDER,
@@ -37,8 +40,8 @@ from tpose.core.sizes import GIB, parse_size
 from tpose.datasets.request import Request
 from tpose.datasets.select.rules import parse_rules
 from tpose.formats.headerless import parse_reading
-from tpose.job import tuning
 from tpose.job.options import Options
+from tpose.job.tuning import TUNING
 from tpose.kernels import parse_device
 from tpose.storage.locations import parse_location
 from tpose.storage.options import Storage, parse_chunk_option, parse_compression
@@ -50,99 +53,70 @@ if TYPE_CHECKING:
 MAX_THREADS = 1024
 
 
-def parse_options(
-    axes: Any,
-    baseline: int,
-    *,
-    swap: Any = (),
-    inverse: bool = False,
-    one_based: bool = False,
-    rule: Any = (),
-    slice: Any = None,
-    range: Any = None,
-    flip: Any = None,
-    spacing: Any = None,
-    extract: Any = (),
-    stack: bool = False,
-    concat: int | str | None = None,
-    sort: bool = False,
-    unpack: Any = None,
-    target_folder: Any = None,
-    recursive: bool = False,
-    raw: str | None = None,
-    offset: int | str | None = None,
-    forbidden_as_fill: bool = False,
-    format: str | None = None,
-    chunks: Any = None,
-    shards: Any = None,
-    compress: str | None = None,
-    zarr_format: int | str | None = None,
-    order: str | None = None,
-    device: str | None = None,
-    memory: int | str | None = None,
-    threads: int | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    verify: bool = False,
-    resume: bool = False,
-    scheduler: Any = None,
-) -> Options:
-    """Parse the command's options, or the library's keywords, which have the same names.
+def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
+    """Parse the command's options or the library's keywords. `values` has them by keyword.
 
     `baseline` is the resident memory that does not count against the cap.
     """
-    version = _choice(zarr_format, ZARR_FORMAT, ("2", "3"))
+    given = SimpleNamespace(**{**DEFAULTS, **values})
+    inverse, one_based = given.inverse, given.one_based
+    version = _choice(given.zarr_format, ZARR_FORMAT, ("2", "3"))
     storage = Storage(
-        parse_chunk_option(chunks, CHUNKS),
-        parse_chunk_option(shards, SHARDS),
-        parse_compression(compress),
+        parse_chunk_option(given.chunks, CHUNKS),
+        parse_chunk_option(given.shards, SHARDS),
+        parse_compression(given.compress),
         int(version) if version else None,
-        _choice(order, ORDER, ("C", "F"), f" The order of the axes is {AXES}."),
+        _choice(given.order, ORDER, ("C", "F"), f" The order of the axes is {AXES}."),
     )
-    folder = None if scratch is None else os.path.expanduser(scratch)
+    folder = None if given.scratch is None else os.path.expanduser(given.scratch)
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{SCRATCH(folder)} is not a folder.", "Create it, or name another.")
-    if sum([stack, concat is not None, recursive or target_folder is not None]) > 1:
-        folders = RECURSIVE if recursive else TARGET_FOLDER
+    of_folders = given.recursive or given.target_folder is not None
+    if sum([given.stack, given.concat is not None, of_folders]) > 1:
+        folders = RECURSIVE if given.recursive else TARGET_FOLDER
         raise UsageError(f"{STACK}, {CONCAT} and {folders} are different jobs.", "Use one of them.")
-    axes_order = parse_order(axes, swap, inverse=inverse, one_based=one_based)
-    rules = parse_rules(rule, inverse=inverse, one_based=one_based)
-    cuts = parse_cuts(slice, range, flip, one_based=one_based)
-    sizes = () if spacing in (None, ()) else _spacing(spacing, one_based)
+    axes_order = parse_order(given.axes, given.swap, inverse=inverse, one_based=one_based)
+    rules = parse_rules(given.rule, inverse=inverse, one_based=one_based)
+    cuts = parse_cuts(given.slice, given.range, given.flip, one_based=one_based)
+    sizes = () if given.spacing in (None, ()) else _spacing(given.spacing, one_based)
     # An empty selection, as `slice={}`, counts: a program that builds one does not mean a reversal.
-    keeps_order = any(each is not None for each in (slice, range, flip, unpack))
-    if (keeps_order or sizes or recursive) and axes_order is None and not rules:
+    keeps_order = any(
+        each is not None for each in (given.slice, given.range, given.flip, given.unpack)
+    )
+    if (keeps_order or sizes or given.recursive) and axes_order is None and not rules:
         axes_order = KEEP
-    join = _join(concat, axes_order, one_based) if stack or concat is not None else None
-    if sort and not join:
+    joins = given.stack or given.concat is not None
+    join = _join(given.concat, axes_order, one_based) if joins else None
+    if given.sort and not join:
         raise UsageError(f"{SORT} orders the sources of a join.", f"Add {STACK} or {CONCAT}.")
-    globs = (extract,) if isinstance(extract, str) else tuple(map(str, extract or ()))
+    globs = [given.extract] if isinstance(given.extract, str) else given.extract or ()
+    reading = parse_reading(given.raw, given.offset)
     return Options(
         request=Request(
             axes_order,
             storage,
             rules,
-            globs,
+            tuple(map(str, globs)),
             needs_order=join is not None,
             cuts=cuts,
             spacing=sizes,
         ),
-        format=None if format is None else formats.named(format),
-        gpu=parse_device(device or "cpu"),
-        memory=_memory(memory),
+        format=None if given.format is None else formats.named(given.format),
+        gpu=parse_device(given.device or "cpu"),
+        memory=_memory(given.memory),
         baseline=baseline,
-        threads=None if threads is None else parse_threads(threads),
+        threads=None if given.threads is None else parse_threads(given.threads),
         scratch=folder,
-        overwrite=overwrite,
-        verify=verify,
-        resume=resume,
-        scheduler=scheduler,
-        reading=replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill),
-        join=replace(join, sort=sort) if join else None,
-        unpack=None if unpack is None else _unpacked_type(unpack),
-        target_folder=None if target_folder is None else parse_folder(target_folder),
-        recursive=recursive,
-        tuning=tuning.default(),
+        overwrite=given.overwrite,
+        verify=given.verify,
+        resume=given.resume,
+        scheduler=given.scheduler,
+        reading=replace(reading, forbidden_as_fill=given.forbidden_as_fill),
+        join=replace(join, sort=given.sort) if join else None,
+        unpack=None if given.unpack is None else _unpacked_type(given.unpack),
+        target_folder=None if given.target_folder is None else parse_folder(given.target_folder),
+        recursive=given.recursive,
+        tuning=TUNING.get(),
     )
 
 

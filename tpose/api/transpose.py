@@ -14,7 +14,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import REVERSE, parse_order
 from tpose.core.access import allocate
 from tpose.core.box import Array, Shape
-from tpose.core.errors import TposeError, UsageError
+from tpose.core.errors import UsageError
 from tpose.core.sizes import KIB
 from tpose.kernels import cpu, parse_device, reference
 
@@ -37,16 +37,6 @@ def transpose(
     overlap `a`. An array on a GPU is permuted there, on the caller's current stream;
     `device="gpu"` takes a NumPy array there and back.
     """
-    try:
-        return _transpose(a, axes, out, threads, device)
-    except TposeError:
-        from tpose.api.boundary import library_call
-
-        with library_call(axes, device):  # only now, since a small array takes microseconds
-            raise
-
-
-def _transpose(a: Any, axes: Any, out: Any, threads: int | None, device: str | None) -> Any:
     if _is_on_gpu(a):
         return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
     gpu = None if device is None else parse_device(device)

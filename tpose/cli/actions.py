@@ -23,7 +23,6 @@ _NUMBERS = re.compile(r"[-0-9.,:()\[\]]*[0-9:][-0-9.,:()\[\]]*")
 def act(
     *,
     paths: tuple[str, ...],
-    axes: str | None,
     output: str | None,
     info: bool,
     dry_run: bool,
@@ -34,8 +33,8 @@ def act(
     **given: Any,
 ) -> int:
     """Run one command line, whose options click has parsed, and return the exit status."""
-    given |= {key: given[key] or None for key in ("slice", "range", "flip")}  # () if not typed
-    options = parse_options(axes, 0, **given)
+    # click gives () for a repeatable option that was not typed.
+    options = parse_options({key: value for key, value in given.items() if value != ()}, 0)
     if info:
         from tpose.cli.info import show_info
 

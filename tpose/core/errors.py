@@ -7,8 +7,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from tpose.core.quoted import note_quoted
-
 Warn = Callable[[str], None]
 """Takes the text of a warning."""
 
@@ -126,6 +124,5 @@ def brief(value: object, limit: int = 200) -> str:
 
 def listing(names: list[str], limit: int = 12) -> str:
     """Names joined for a message; a long list ends with the number left out."""
-    note_quoted(names[:limit])
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(brief(name) for name in names[:limit]) + more

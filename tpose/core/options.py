@@ -201,3 +201,8 @@ PROGRESS = Option(
 
 TABLE = tuple(each for each in globals().values() if isinstance(each, Option))
 """Every option above, in the order of `--help`."""
+
+DEFAULTS = {
+    each.keyword: None if each.metavar else False for each in TABLE if not each.command_only
+}
+"""Each keyword of the library, with the value that stands for an option that is not given."""

@@ -6,12 +6,10 @@ import functools
 import importlib
 import os
 import re
-from collections.abc import Iterator
 
 from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.model import Dataset, leaf
+from tpose.core.model import Dataset
 from tpose.core.options import FORMAT, RAW, TARGET_FOLDER
-from tpose.core.quoted import note_quoted
 from tpose.formats.base import Format, Reading, Source
 from tpose.formats.probes import Sample
 from tpose.formats.probes import is_store as is_store
@@ -136,25 +134,6 @@ def _read_only(name: str, target: str) -> UsageError:
 
 def open_source(location: Location, reading: Reading) -> Source:
     """Open whatever is at `location`."""
-    note_quoted([location.path])
-    try:
-        source = _open(location, reading)
-    except TposeError as error:
-        note_quoted([error.cause])  # it may quote anything from a damaged file
-        raise
-    note_quoted(_texts(source.dataset))
-    return source
-
-
-def _texts(dataset: Dataset) -> Iterator[object]:
-    """Every name and attribute of a source, any of which a message may quote."""
-    for path, node in dataset.nodes.items():
-        yield from (path, leaf(path), *getattr(node, "names", ()))
-        for pair in getattr(node, "attrs", {}).items():
-            yield from pair
-
-
-def _open(location: Location, reading: Reading) -> Source:
     if isinstance(location, ObjectLocation):
         return load("array").open(location, None, reading)
     if location.is_remote:

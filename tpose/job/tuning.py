@@ -1,14 +1,15 @@
 """The numbers that steer a job and that no option sets.
 
-`parse_options` puts the default into a job's options, and from there it is passed down. Tests set
-another default, so that a small array takes many blocks, two passes or many checkpoints.
+`parse_options` reads them once, into a job's options, and from there they are passed down. A test
+starts its jobs with another tuning, so that a small array takes many blocks, two passes or many
+checkpoints.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import field, replace
-from typing import Any
+from contextvars import ContextVar
+from dataclasses import field
 
 from tpose.core import machine
 from tpose.core.frozen import frozen
@@ -29,15 +30,7 @@ class Tuning:
     resident_memory: Callable[[], int] = machine.resident_memory
 
 
-_default = Tuning()
+_USUAL = Tuning()
 
-
-def default() -> Tuning:
-    """The tuning of the jobs that start from now on."""
-    return _default
-
-
-def set_default(tuning: Tuning | None = None, **changes: Any) -> None:
-    """Replace the default, or some of its fields."""
-    global _default
-    _default = replace(tuning or _default, **changes)
+TUNING: ContextVar[Tuning] = ContextVar("tuning", default=_USUAL)
+"""The tuning of the jobs that this thread starts. tpose itself never sets it."""

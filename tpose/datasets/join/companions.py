@@ -56,10 +56,11 @@ class Companion:
     def ambiguity(self, rank: int, *, one_based: bool, has_rules: bool) -> str:
         """The warning for an array that matches in length, but is equal in every source."""
         order = ",".join(str(axis + one_based) for axis in range(rank))
-        rule = shlex.quote(f"{glob.escape(self.name)}={order}")
+        value = f"{glob.escape(self.name)}={order}"
+        rule = RULE(value, quoted=shlex.quote(value) != value)
         return (
             f"{brief(self.name)} is as long as {brief(self.leaders[0])}, but equal in every "
-            f"source, so it is written once; to have it joined, add {RULE(rule)}"
+            f"source, so it is written once; to have it joined, add {rule}"
             f"{' before the other rules' if has_rules else ''}."
         )
 
