@@ -20,7 +20,7 @@ from tpose.axes.parse import REVERSE, parse_order
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, UsageError, listing
-from tpose.core.model import ArrayInfo, Names, join
+from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.select.named_arrays import check_readable, only_array
 from tpose.engine.gather import Picks, Take, gather, take_target
 from tpose.engine.indexing import split_key
@@ -28,6 +28,7 @@ from tpose.formats.base import Reading
 from tpose.formats.headerless import parse_reading
 from tpose.kernels import SMALL_JOB, Host
 from tpose.metadata import conventions
+from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
 
@@ -39,6 +40,14 @@ def open(
         reading = replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill)
         stored = _StoredArray(formats.source_location(source), replace(reading, spool=True))
     return View(stored, ())
+
+
+def _origins(footprints: tuple[Footprint, ...], name: str) -> list[Location]:
+    """The places that one array is read from: its own node, or else its files, and any outside."""
+    read = [each for each in footprints if each.array in (None, name)]
+    if any(each.role is Role.ARRAY for each in read):
+        read = [each for each in read if each.role in (Role.ARRAY, Role.OUTSIDE)]
+    return [Location(each.path, each.node).absolute() for each in read]
 
 
 class _StoredArray:
@@ -56,9 +65,7 @@ class _StoredArray:
         try:
             name = only_array(self._source.dataset, self.label)
             self.info = self._source.dataset.arrays[name]
-            in_group = "" in self._source.dataset.nodes and name
-            path = join(location.name or "", name) if in_group else location.name or name
-            self.origin = replace(self._location, name=path or None)
+            self.origins = _origins(self._source.footprints, name)
             self.names = conventions.with_names(self._source.dataset).arrays[name].names
             check_readable(self.info, self.label)
             if expected is not None and self._fingerprint != expected:
@@ -144,9 +151,9 @@ class View:
         self._array.close()
 
     @property
-    def _origin(self) -> Location:
-        """For `convert`: the stored array, which a job on this view must not replace."""
-        return self._array.origin
+    def _origins(self) -> list[Location]:
+        """For `convert`: where the values are stored, which a job on this view must not replace."""
+        return self._array.origins
 
     def _contents(self) -> tuple[ArrayInfo, tuple[str, ...]]:
         """For `convert`: the view as an array, and any warning."""

@@ -25,6 +25,7 @@ from tpose.core.options import UNPACK
 from tpose.core.sizes import MIB
 from tpose.formats.base import Located, Source
 from tpose.storage.files import File
+from tpose.storage.identity import Footprint
 
 SCALING = ("scale_factor", "add_offset")
 MISSING = ("_FillValue", "missing_value")
@@ -275,8 +276,9 @@ class _UnpackedSource(Source):
             return stored
         return _LocatedPacked(stored, self._packings[name])
 
-    def other_files(self, name: str) -> list[str]:
-        return self._source.other_files(name)
+    @property
+    def footprints(self) -> tuple[Footprint, ...]:
+        return self._source.footprints
 
     def stored_bytes(self, name: str) -> int:
         stored = self._source.stored_bytes(name)

@@ -26,11 +26,13 @@ from tpose.core.model import (
     Group,
     Node,
     ancestors,
+    join,
     leaf,
 )
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
 from tpose.storage.files import File
+from tpose.storage.identity import Footprint, Role, is_folder
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -115,17 +117,21 @@ class Source(Protocol):
         return []
 
     @property
-    def own_files(self) -> list[str]:
-        """For a pair of files, the paths of the header and of the data file."""
+    def footprints(self) -> tuple[Footprint, ...]:
+        """All that the source reads, which `job/overlap.py` keeps a job from replacing."""
+        if pair := getattr(self, "own_files", None):
+            return tuple(map(Footprint.of, pair))
+        others = [(p, name) for name in self.dataset.arrays for p in self.other_files(name)]
+        outside = (Footprint.of(path, Role.OUTSIDE, name) for path, name in others)
+        return *own_footprints(self.location, self.dataset), *outside
+
+    def other_files(self, name: str) -> list[str]:
+        """The paths outside the source that an array's values come from."""
         return []
 
     def located(self, name: str) -> Located | None:
         """Where an array lies in the source's own file, if it can be read without the source."""
         return None
-
-    def other_files(self, name: str) -> list[str]:
-        """The paths outside the source that an array's values come from."""
-        return []
 
     def stored_bytes(self, name: str) -> int:
         """The room that an array takes on disk."""
@@ -177,6 +183,10 @@ class Format(Readable, Capabilities, Protocol):
         """Whether an existing target has the named array. Raise if something else has that name."""
         return False
 
+    def node(self, location: Location) -> str | None:
+        """One spelling for all the names of an array in an existing file. None if it is absent."""
+        return location.name if self.has_array(location) else None
+
     def publishing(self, location: Location) -> AbstractContextManager[object]:
         """A context around the rename that adds a named array to an existing store."""
         return nullcontext()
@@ -221,6 +231,21 @@ class PairFormat(Format, abc.ABC):
     @abc.abstractmethod
     def files(self, path: str) -> tuple[str, str]:
         """The header and the data file that a target of this name stands for."""
+
+
+def own_footprints(location: Location, dataset: Dataset) -> tuple[Footprint, ...]:
+    """Those of a source that lies in one file or store: that place, and each array in it."""
+    top, is_group = location.name or "", isinstance(dataset.nodes.get(""), Group)
+    paths = {name: join(top, name) if is_group else top or name for name in dataset.arrays}
+    if is_folder(location):
+        arrays = (Footprint.at(replace(location, name=p), Role.ARRAY, n) for n, p in paths.items())
+        return Footprint.at(location), *arrays
+    file = Footprint.of(location.path, Role.PART if top else Role.WHOLE)
+    return file, *(
+        Footprint(file.path, file.identity, path, Role.ARRAY, name)
+        for name, path in paths.items()
+        if path
+    )
 
 
 def missing_array(location: Location, present: list[str]) -> TposeError:

@@ -11,7 +11,6 @@ from tpose.core.errors import UsageError
 from tpose.core.options import CONCAT, RAW, RECURSIVE, RESUME, SCHEDULER, STACK, TARGET_FOLDER
 from tpose.datasets.globs import source_locations
 from tpose.job.options import Options
-from tpose.job.overlap import refuse_sources_as_targets
 from tpose.storage.locations import Location, ObjectLocation, is_array_object
 
 
@@ -44,8 +43,6 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
     location = formats.target_location(target, format_given=options.format is not None)
     if not options.join and not formats.split_suffix(location.path)[1]:
         _refuse_folder_without_recursion(sources[0])
-    if options.join:
-        refuse_sources_as_targets(sources, [location])
     return sources, location
 
 

@@ -14,7 +14,7 @@ from tpose.core.options import OVERWRITE, RULE
 from tpose.engine.journal import Journal
 from tpose.formats.base import Reading
 from tpose.job.options import Options
-from tpose.job.overlap import check_not_own_part, check_overlap, check_pairs
+from tpose.job.overlap import guard
 from tpose.job.prepare import Job
 from tpose.job.resume import take_over
 from tpose.job.space import check_space
@@ -51,13 +51,7 @@ def preflight(job: Job, staging: Staging, warn: Warn) -> tuple[Job, Clearance]:
     task, target = job.task, job.task.target
     if job.arrays[0].axes.changes:
         _check_neighbours(target, warn)
-    other_files = {path for array in job.arrays for path in array.other_files}
-    if target.pair or job.source.own_files:
-        check_pairs(target, job.source, other_files, complete=job.complete)
-    else:
-        check_overlap(target, job.source.location, other_files, complete=job.complete)
-    if not (first := job.arrays[0]).axes.is_complete(first.source.shape):
-        check_not_own_part(target, job.source.location, first.name)
+    guard(job.source, {array.name for array in job.arrays}, [target], complete=job.complete)
 
     staging.lock()
     fingerprint = target.container_fingerprint()

@@ -19,7 +19,9 @@ from tpose.executors.base import Executor, Resources
 from tpose.formats.base import Losses, Source
 from tpose.job.memory import ResumedBlocks, fit_passes
 from tpose.job.options import Options
+from tpose.job.overlap import files_of, refuse_read_targets
 from tpose.job.target import Target
+from tpose.storage.identity import outside
 from tpose.storage.locations import Location
 
 
@@ -38,6 +40,8 @@ class Task:
     ) -> Task:
         """Settle the target's format, and how the sources must be read for it."""
         target = Target.find(location, options)
+        if options.join or len(sources) > 1:
+            refuse_read_targets(files_of(sources), target.files)
         if options.resume and any(each.is_pipe for each in sources):
             raise UsageError(
                 f"the source is a pipe, which {RESUME} cannot read again.",
@@ -129,20 +133,25 @@ def prepare(
         lost = listing(list(dict.fromkeys(losses.metadata)), 20)
         warnings.append(f"{target.label} cannot hold {lost}.")
 
-    described = []
+    described, drawn_from = [], outside(source.footprints)
     # A format may have had to give arrays other names, as .npz does for an array that has none.
     renamed = (name for name in dataset.arrays if name not in selection.dataset.arrays)
     for move in selection.moves:
         name = move.target if move.target in dataset.arrays else next(renamed)
         infos = source.dataset.arrays[move.source], dataset.arrays[name]
-        others = tuple(source.other_files(move.source))
+        others = (*drawn_from.get(None, ()), *drawn_from.get(move.source, ()))
         described.append(Transfer(move.source, name, *infos, move.axis_map, other_files=others))
     if unscaled := [each.name or "the array" for each in described if _loses_its_scale(each)]:
         warnings.append(
             f"{target.label} has no place for the scale and offset of {listing(unscaled)}, so it "
             f"gets the packed numbers; for the values that they stand for, add {UNPACK('float32')}."
         )
-    complete = selection.complete and not source.warnings and not losses.metadata
+    # A named target leaves the other arrays of its file where they are.
+    leaves_the_rest = bool(target.location.name) and not source.location.name
+    complete = leaves_the_rest or (
+        selection.complete and not source.warnings and not losses.metadata
+    )
+    complete = complete and not task.sources.reading.offset  # no target gets the skipped bytes
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)
 
     arrays, resources = fit_passes(

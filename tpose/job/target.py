@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 
 from tpose import formats
-from tpose.core.errors import UsageError, os_errors
+from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
 from tpose.core.options import FORMAT, ORDER, RESUME, VERIFY
 from tpose.formats.base import Format, PairFormat, StoreFormat
@@ -14,6 +14,7 @@ from tpose.job.options import Options
 from tpose.publish.pairs import PairStaging
 from tpose.publish.staging import LocalStaging, Staging
 from tpose.publish.unstaged import PipeStaging
+from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
 
@@ -93,6 +94,38 @@ class Target:
     def existing_container(self) -> str | None:
         """The existing file or store that a named array is added to."""
         return self.location.path if self.location.name and self.exists else None
+
+    @property
+    def files(self) -> tuple[Footprint, ...]:
+        """The files or the store that the target is, or is a part of."""
+        return (
+            () if self.piped else tuple(map(Footprint.of, self.pair or (self.location.file_label,)))
+        )
+
+    @property
+    def footprints(self) -> tuple[Footprint, ...]:
+        """Where the target will be. A named array is only that node of its file."""
+        location = self.location
+        if location.name is None:
+            return self.files
+        if self.format.is_folder:
+            return (Footprint.of(f"{location.file_label}/{location.name}"),)
+        node = self.exists and self.node(location.name)
+        return (Footprint.at(replace(location, name=node or location.name)),)
+
+    def replaced(self) -> tuple[Footprint, ...]:
+        """All that publishing the target would destroy. Nothing in a bucket is ever replaced."""
+        name = self.location.name
+        if not self.exists or (name and not self.format.is_folder and not self.node(name)):
+            return ()
+        return tuple(each for each in self.footprints if each.exists)
+
+    def node(self, name: str) -> str | None:
+        """See `Format.node`."""
+        try:
+            return self.format.node(Location(self.location.path, name))
+        except TposeError:  # preflight refuses a target that cannot be read
+            return None
 
     def container_fingerprint(self) -> object:
         """Inode, size and mtime of the file that the array is added to.

@@ -19,6 +19,8 @@ from tpose.storage.locations import Location
 Identity = tuple[int, int, str]
 """A device, an inode, and the path from there, which is empty for something that exists."""
 
+_REMOTE = (-1, -1)  # in place of a device and an inode
+
 
 class Role(enum.Enum):
     """What a file, a folder or a node is to the source that reads it."""
@@ -35,7 +37,7 @@ class Footprint:
 
     path: str = field(compare=False)
     identity: Identity
-    node: str | None = None  # None is the whole file; see `Format.footprint` for its spelling
+    node: str | None = None  # None is the whole file; `Format.node` resolves a name
     role: Role = Role.WHOLE
     array: str | None = None  # the one array of the source that needs it, if not all do
 
@@ -59,10 +61,18 @@ class Footprint:
 
     def by_name(self) -> Footprint:
         """The same place, known by its folder and name, so that hard links to one file differ."""
-        return self if Location(self.path).is_remote else replace(self, identity=_entry(self.path))
+        if is_folder(Location(self.path)) or not self.exists:
+            return self
+        return replace(self, identity=_entry(self.path))
 
 
-_REMOTE = (-1, -1)
+def outside(footprints: Iterable[Footprint]) -> dict[str | None, list[str]]:
+    """The paths of the other files that values come from, by the array that needs them."""
+    found: dict[str | None, dict[str, None]] = {}
+    for each in footprints:
+        if each.role is Role.OUTSIDE:
+            found.setdefault(each.array, {})[each.path] = None
+    return {array: list(paths) for array, paths in found.items()}
 
 
 def is_folder(location: Location) -> bool:
@@ -100,15 +110,21 @@ def overlaps(
     Two nodes of one file do not overlap. The time is linear in the number of footprints.
     """
     at: dict[Identity, list[Footprint]] = {}
+    nodes: dict[tuple[Identity, str | None], list[Footprint]] = {}
     below: dict[Identity, list[Footprint]] = {}
     known: dict[str, tuple[Identity, ...]] = {}
     for second in seconds:
         at.setdefault(second.identity, []).append(second)
+        nodes.setdefault((second.identity, second.node), []).append(second)
         for folder in _folders_around(second, known):
             below.setdefault(folder, []).append(second)
     for first in firsts if at else ():
-        same = at.get(first.identity, ())
-        found = [each for each in same if None in (first.node, each.node) or first.node == each.node]
+        if first.node is None:
+            found = list(at.get(first.identity, ()))
+        else:
+            found = [
+                e for node in (None, first.node) for e in nodes.get((first.identity, node), ())
+            ]
         found += below.get(first.identity, ())
         found += [each for folder in _folders_around(first, known) for each in at.get(folder, ())]
         yield from ((first, second) for second in found if not _differ_in_case(first, second))

@@ -7,7 +7,7 @@ the work (see `helpers.py`).
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tpose import formats
@@ -28,6 +28,7 @@ from tpose.datasets.select.named_arrays import extracted, only_array, subset
 from tpose.datasets.unpack import MISSING, RANGES
 from tpose.formats.base import Located, Source
 from tpose.metadata import conventions
+from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
 _TINY = 256  # bytes of values that take no more memory than their place in the file would
@@ -57,7 +58,6 @@ class Finding(NamedTuple):
     """What one source has for an expected array."""
 
     differs: bool  # from the first source's values, where those have a digest
-    other_files: tuple[str, ...] = ()
     geometry: Geometry | None = None  # in the axes of the whole
     part: Part | None = None  # this and the rest only for an array that may be joined
     length: int = 0  # along the joined axis
@@ -75,6 +75,7 @@ class Findings(NamedTuple):
     warnings: list[str]
     varying: list[str]  # attributes, as a message names them
     coverage: tuple[str, str] | None  # see `COVERAGE`
+    footprints: list[Footprint]  # what it reads beyond its own location
 
 
 class Inspector:
@@ -157,7 +158,13 @@ class Inspector:
         shapes = ((n, dataset.arrays[n].shape) for n in self._measured if n in dataset.arrays)
         lengths = {name: shape[0] for name, shape in shapes if shape}
         return Findings(
-            visit, arrays, lengths, source.warnings, looking.varying, _coverage(dataset)
+            visit,
+            arrays,
+            lengths,
+            source.warnings,
+            looking.varying,
+            _coverage(dataset),
+            _beyond(source),
         )
 
     def _check_steps(self, axis: str, arrays: list[Finding], pair: Pair, label: str) -> None:
@@ -189,7 +196,7 @@ class Inspector:
                 raise pair.mismatch(f"differ in the values of {name}, which is written once")
         settled: Container[str] = MISSING if axis is None else _OF_TIMES if time else _OF_JOINED
         looking.varying += pair.varying_attributes(name, own, settled)
-        common = differs, tuple(source.other_files(own)), fitting.geometry
+        common = differs, fitting.geometry
         if axis is None:
             return Finding(*common)
         kept, span = self._kept(own, info, looking), None
@@ -259,6 +266,15 @@ class _Looking:
 def is_coordinate(name: str, info: ArrayInfo) -> bool:
     """Whether an array is named after its one axis, and has values that can be sorted."""
     return info.names == (leaf(name),) and info.dtype.kind in "iufmM" and not info.type_name
+
+
+def _beyond(source: Source) -> list[Footprint]:
+    own = f"{source.location.file_label}/"
+    return [
+        replace(each, role=Role.PART if each.role is Role.WHOLE else each.role, array=None)
+        for each in source.footprints
+        if not f"{each.path}/".startswith(own)
+    ]
 
 
 def _coverage(dataset: Dataset) -> tuple[str, str] | None:

@@ -22,6 +22,7 @@ from tpose.datasets.join.reader import joined_reader
 from tpose.datasets.join.survey import Survey
 from tpose.formats.base import Reading, Source
 from tpose.metadata import conventions
+from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
 _USUAL_MEMORY = 192 * MIB  # that is free while sources are opened, if no cap binds this process
@@ -60,7 +61,8 @@ class JoinedSource(Source):
             self._sources = OpenSources(survey.visits, open_one)
             self._closing.callback(self._sources.close)
             whole = Description(self._first.dataset, survey, self._sources)
-            self.dataset, self._members, self._joined = whole.dataset, whole.members, whole.joined
+            self.dataset, self._joined = whole.dataset, whole.joined
+            self._footprints = tuple(survey.footprints)
             self._order_warnings += self._disorder(survey)
             self._warnings = [*self._order_warnings, *whole.warnings]
         except BaseException:
@@ -166,8 +168,10 @@ class JoinedSource(Source):
             self._readers = {(name, by_library): reader}
         return self._readers[name, by_library]
 
-    def other_files(self, name: str) -> list[str]:
-        return list(self._members[name].other_files)
+    @property
+    def footprints(self) -> tuple[Footprint, ...]:
+        """Not those of the locations: there may be millions, and `Task.of` has guarded them."""
+        return self._footprints
 
     def stored_bytes(self, name: str) -> int:
         return self._joined[name].stored_bytes if name in self._joined else 0

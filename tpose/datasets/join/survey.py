@@ -17,6 +17,7 @@ from tpose.datasets.join.parts import Layout, Part, Visit
 from tpose.datasets.select.rules import fitted
 from tpose.datasets.unpack import RANGES, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
+from tpose.storage.identity import Footprint
 
 
 @dataclass
@@ -28,7 +29,6 @@ class Member:
     differs: bool = False
     length: int = 0
     parts: list[Part] = field(default_factory=list)
-    other_files: dict[str, None] = field(default_factory=dict)
     changed: str | None = None  # as in `ArrayInfo`, for any of its parts
     _layouts: dict[Layout, Layout] = field(default_factory=dict)
     _ranges: dict[str, Any] = field(default_factory=dict)
@@ -36,7 +36,6 @@ class Member:
     def add(self, found: Finding) -> None:
         """Take the next source's part."""
         self.differs |= found.differs
-        self.other_files.update(dict.fromkeys(found.other_files))
         if found.part is None:
             return
         own = found.ranges or {}
@@ -79,6 +78,7 @@ class Survey:
         self.spans: list[Span | None] = []  # of the coordinate, if there is one
         self.coverages: list[tuple[str, str] | None] = []
         self.warnings: list[str] = []
+        self.footprints: dict[Footprint, None] = {}
         self.varying: dict[str, None] = {}
         self.geometry_warning: str | None = None
         if inspector.roles.is_alone and not inspector.join.extract:
@@ -93,6 +93,7 @@ class Survey:
         self.visits.append(findings.visit)
         self.coverages.append(findings.coverage)
         self.warnings += findings.warnings
+        self.footprints |= dict.fromkeys(findings.footprints)
         self.varying |= dict.fromkeys(findings.varying)
         for member, found in zip(self.members, findings.arrays, strict=True):
             expected = member.expected

@@ -38,6 +38,13 @@ class Fits(VolumeFormat):
         with contextlib.closing(Hdus(File.open(location.path), Reading())) as hdus:
             return hdus.place_for(location.name or "") < len(hdus.all)
 
+    def node(self, location: Location) -> str | None:
+        from tpose.formats.fits.hdus import Hdus
+
+        with contextlib.closing(Hdus(File.open(location.path), Reading())) as hdus:
+            number = hdus.find(location.name or "")
+        return None if number is None else str(number)
+
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:

@@ -78,6 +78,17 @@ class Hdf5(Format):
                 )
             return bool(file.id.links.exists(encoded(name)))
 
+    def node(self, location: Location) -> str | None:
+        name = encoded(location.name or "")
+        with (
+            contextlib.closing(open_file(location.path, location.path)) as file,
+            contextlib.suppress(KeyError, RuntimeError),  # a dangling link, or a loop of them
+        ):
+            if (item := file[name]).file == file:
+                return f"object {h5py.h5o.get_info(item.id).addr}"
+        # Of an external link, only the link itself is replaced.
+        return location.name if self.has_array(location) else None
+
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:

@@ -41,6 +41,11 @@ class Matlab(Format):
             )
         return hdf5.FORMAT.has_array(location)
 
+    def node(self, location: Location) -> str | None:
+        from tpose.formats import hdf5
+
+        return hdf5.FORMAT.node(location) if self.has_array(location) else None
+
     def resumes(self, info: ArrayInfo) -> bool:
         from tpose.formats.matlab import writing
 

@@ -15,6 +15,7 @@ from tpose.formats.objects.describe import Contents, contents_of
 from tpose.formats.objects.origins import origins_of, stored_at
 from tpose.formats.objects.readers import reader_of
 from tpose.storage.files import File
+from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location, ObjectLocation
 
 
@@ -44,8 +45,10 @@ class _Source(Source):
         values, info = self._contents.values[name], self.dataset.arrays[name]
         return reader_of(values, info, self.label, by_library=by_library)
 
-    def other_files(self, name: str) -> list[str]:
-        return list(dict.fromkeys(origin.path for origin in self._origins))
+    @property
+    def footprints(self) -> tuple[Footprint, ...]:
+        # An object may show any part of the arrays behind it, so a job on one is never in place.
+        return tuple(Footprint.at(origin, Role.OUTSIDE) for origin in self._origins)
 
     def fingerprint(self) -> str:
         return ""  # an object cannot tell whether it has changed, so such a job is never resumed

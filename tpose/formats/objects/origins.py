@@ -42,20 +42,19 @@ def stored_at(array: Any) -> Location | None:
 
 def origins_of(array: Any) -> Iterator[Location]:
     """The places that an object's values come from, as far as the object tells."""
-    if hasattr(array, "_origin"):  # a view from `tpose.open`
-        yield array._origin
+    if hasattr(array, "_origins"):  # a view from `tpose.open`
+        yield from array._origins
     elif stored := stored_at(array):
         yield stored
-    elif is_instance(array, "zarr", "Array"):  # Dask opens even a local path through fsspec
-        if "file" in getattr(getattr(array.store, "fs", None), "protocol", ()):
-            yield Location(array.store.path, array.path or None)
+    elif is_instance(array, "zarr", "Array"):
+        yield from _in_store(array.store, array.path or None)
     elif is_instance(array, "h5py", "Dataset") and array:
         yield Location(array.file.filename, (array.name or "").strip("/") or None)
     elif is_instance(array, "xarray", "DataArray", "Dataset"):
-        variables = array.variables if hasattr(array, "data_vars") else {array.name: array}
-        for name, variable in variables.items():
-            if path := variable.encoding.get("source") or array.encoding.get("source"):
-                yield Location(str(path), str(name))
+        yield from _behind_xarray(array)
+    elif type(array).__module__.startswith("xarray."):  # one of its wrappers for lazy indexing
+        yield from origins_of(getattr(array, "_array", None))  # as its Zarr backend calls it
+        yield from origins_of(getattr(array, "array", None))
     elif is_instance(array, "dask.array", "Array"):
         # `from_array` and `from_zarr` keep what they wrap in a layer of its own.
         for name, layer in array.dask.layers.items():
@@ -65,3 +64,25 @@ def origins_of(array: Any) -> Iterator[Location]:
         yield Location(str(array.filename))
     elif isinstance(array, np.ndarray):
         yield from origins_of(array.base)
+    elif isinstance(array, memoryview):
+        yield from origins_of(array.obj)
+
+
+def _in_store(store: Any, name: str | None) -> Iterator[Location]:
+    if is_instance(store, "zarr.storage", "WrapperStore"):
+        yield from _in_store(store._store, name)
+    elif is_instance(store, "zarr.storage", "LocalStore"):
+        yield Location(str(store.root), name)
+    elif is_instance(store, "zarr.storage", "ZipStore"):
+        yield Location(str(store.path))
+    elif "file" in getattr(getattr(store, "fs", None), "protocol", ()):  # as Dask opens a path
+        yield Location(store.path, name)
+
+
+def _behind_xarray(array: Any) -> Iterator[Location]:
+    """A variable may be renamed or come from a group, so its name says nothing of its node."""
+    variables = [*array.variables.values()] if hasattr(array, "data_vars") else [array.variable]
+    for variable in (*variables, *(each.variable for each in array.coords.values())):
+        found = list(origins_of(variable._data))
+        path = variable.encoding.get("source") or array.encoding.get("source")
+        yield from found or ([Location(str(path))] if path else [])
