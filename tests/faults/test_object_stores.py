@@ -136,9 +136,11 @@ def test_google_storage_by_the_part_of_its_interface_that_s3_shares(server, comm
 
 
 def test_a_folder_job_skips_what_a_bucket_has(server):
-    tpose.convert("in.npy", "s3://bucket/out/in.zarr")
-    report = tpose.convert(["in.npy"], target_folder="s3://bucket/out", format="zarr", resume=True)
-    assert report.skipped == ("s3://bucket/out/in.zarr",)
+    job = {"target_folder": "s3://bucket/out", "format": "zarr", "resume": True}
+    assert tpose.convert(["in.npy"], **job).skipped == ()
+    assert tpose.convert(["in.npy"], **job).skipped == ("s3://bucket/out/in.zarr",)
+    with pytest.raises(tpose.TposeError, match="already exists"):
+        tpose.convert(["in.npy"], axes="...", **job)
 
 
 def test_a_suspended_run_keeps_its_target(server, monkeypatch):

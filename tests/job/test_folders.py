@@ -1,8 +1,10 @@
 """Folder jobs: `-r`, and rules that are judged over all the files of `-r` and `-t`."""
 
+import gc
 import json
 import os
 import shutil
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -37,6 +39,10 @@ def write(path, content=b"text"):
 
 def files(folder):
     return {os.path.relpath(path, folder): data for path, data in contents(folder).items()}
+
+
+def results(folder):
+    return {name: data for name, data in files(folder).items() if ".tpose-finished" not in name}
 
 
 @pytest.fixture
@@ -179,19 +185,19 @@ def test_a_stopped_job_leaves_whole_files_and_resumes(command, tree):
 
     with pytest.raises(KeyboardInterrupt):
         tpose.convert("in", "out", "0,2,3,1", recursive=True, resume=True, progress=stop)
-    finished = {name for name, data in files("out").items() if data is not None}
+    finished = {name for name, data in results("out").items() if data is not None}
     assert finished == {".hidden", "a.npy", "labels.npy"}
     inodes = [os.stat(f"out/{name}").st_ino for name in finished]
     job = ("-r", "in", "out", "-a", "0,2,3,1")
     assert len(json.loads(command(*job, "--resume", "--json").out)["skipped"]) == 3
     assert inodes == [os.stat(f"out/{name}").st_ino for name in finished]
     command("-r", "in", "once", "-a", "0,2,3,1")
-    assert files("out") == files("once")
+    assert results("out") == files("once")
     again = command(*job, status=1).err.splitlines()
-    assert len(again) == 7 and "--resume to skip" in again[-1]
+    assert len(again) == 7 and "-f to replace" in again[-1]
     write("in/.hidden", b"new")
     command(*job, "-f")
-    assert files("out") == files("once") | {".hidden": b"new"}
+    assert results("out") == files("once") | {".hidden": b"new"}
 
 
 def test_a_dry_run_writes_nothing_and_groups_the_files(command, tree):
@@ -366,3 +372,144 @@ def test_errors_and_warnings_name_their_files(command):
     lines = command("-t", "out", "in/*", "--format", "h5", status=1).err.splitlines()
     assert lines[0].startswith("tpose: warning: in/a.npy, in/b.npy: the axes are reversed")
     assert lines[1].startswith("tpose: in/c.npy: ")
+
+
+def write_envi(header, suffix=".img"):
+    Path(header).parent.mkdir(exist_ok=True)
+    spectral.envi.save_image(header, IMAGES[0], interleave="bip", ext=suffix)
+
+
+@pytest.mark.parametrize("suffix", [".img", ".dat", ".cube"])
+def test_files_that_only_share_a_stem_with_a_header_are_copied(command, suffix):
+    write_envi("in/scene.hdr", suffix)
+    others = {"scene.raw" if suffix != ".cube" else "scene.txt": b"x", "scene.png": bytes(999)}
+    for name, content in others.items():
+        write(f"in/{name}", content)
+    for again in ([], ["-f"]):
+        assert command("-r", "in", "out", "-a", "band,line,sample", *again).err == ""
+        assert files("out").keys() == files("in").keys()
+        assert others.items() <= files("out").items()
+        assert files("out")[f"scene{suffix}"] == IMAGES[0].transpose(2, 0, 1).tobytes()
+    err = command("-t", "named", "in/*", "-a", "band,line,sample", status=1).err
+    assert all(name in err for name in others)
+
+
+@pytest.mark.parametrize("options", [[], ["--extract", "x"]])
+def test_every_file_is_converted_copied_or_named(command, monkeypatch, options):
+    write_envi("in/good.hdr")
+    write("in/broken.hdr", b"ENVI\nsamples = 2\n")
+    write("in/broken.img")
+    write("in/header.txt", b"ENVI\nsamples = 2\n")
+    write("in/.a.npy.tpose-part")
+    np.savez("in/a.npz", x=IMAGES)
+    zarr.create_array("in/table.zarr", data=np.eye(3))
+    os.mkfifo("in/table.zarr/pipe")
+    with monkeypatch.context() as inside:
+        inside.chdir("in")
+        write_set()
+    err = command("-r", "in", "out", "-a", "3,2,1,0", *options, status=1).err
+    missing = set(os.listdir("in")) - set(os.listdir("out"))
+    assert [name for name in missing if f"in/{name}" not in err] == []
+    assert options or "in/table.zarr/pipe" in err
+
+
+@pytest.fixture
+def mixed():
+    """A file, a store and a pair to convert, and a file and a store to copy."""
+    write("in/a.npy", IMAGES[0])
+    zarr.create_array("in/b.zarr", data=IMAGES[0])
+    write_envi("in/c.hdr")
+    write("in/d.txt")
+    zarr.create_array("in/e.zarr", data=np.eye(2))
+
+
+def resumed(axes="1,0,2", source="in", **options):
+    batch = tpose.convert(source, "out", axes, recursive=True, resume=True, **options)
+    return sorted(os.path.basename(name)[0] for name in batch.skipped)
+
+
+def test_resume_skips_only_what_the_same_job_has_finished(mixed):
+    assert resumed() == []
+    assert resumed(overwrite=True, threads=1, memory="1G") == list("abcde")
+    before = contents()
+    for other in [{"axes": "2,1,0"}, {"slice": ":1"}]:
+        with pytest.raises(tpose.TposeError, match=r"3 of the files .* not recorded"):
+            resumed(**other)
+    assert contents() == before
+    assert resumed("2,1,0", overwrite=True) == list("de")
+    assert_same(np.load("out/a.npy"), IMAGES[0].T)
+    shutil.copytree("in", "twin")
+    assert resumed("2,1,0", "twin", overwrite=True) == []
+
+
+@pytest.mark.parametrize("side", ["in", "out"])
+def test_resume_notices_a_changed_source_or_target(mixed, side):
+    resumed()
+    for name in ("a.npy", "b.zarr/c/0/0/0", "c.img", "d.txt", "e.zarr/c/0/0"):
+        os.utime(f"{side}/{name}", (1, 1))
+    assert resumed(overwrite=True) == []
+    for receipt in Path("out/.tpose-finished").iterdir():
+        receipt.write_bytes(receipt.read_bytes()[:-9])
+    assert resumed(overwrite=True) == []
+    assert resumed() == list("abcde")
+
+
+@pytest.mark.parametrize("replacing", [False, True])
+def test_a_folder_job_resumes_from_a_kill_at_any_rename(mixed, monkeypatch, replacing):
+    tpose.convert("in", "once", "1,0,2", recursive=True)
+    if replacing:
+        resumed("2,1,0")
+    rename, states = os.rename, []
+
+    def keep_state():
+        states.append(shutil.copytree("out", f"state{len(states)}"))
+
+    def watched(old, new):
+        published = not os.path.basename(new).startswith(".") or "header" in new
+        if published:
+            keep_state()
+        rename(old, new)
+        if published:
+            keep_state()
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "rename", watched)
+        resumed(overwrite=replacing)
+    assert len(states) >= 8
+    for state in states:
+        shutil.rmtree("out")
+        os.rename(state, "out")
+        resumed(overwrite=replacing)
+        assert results("out") == files("once")
+
+
+def test_finished_and_failed_files_leave_no_metadata_in_memory():
+    os.mkdir("in")
+    for number in range(12):
+        array = np.zeros((2, 3 + number % 2))
+        safetensors.numpy.save_file({"x": array}, f"in/{number}.safetensors", {"k": "v" * 10**6})
+    held = []
+
+    def measure(progress):
+        if progress.stage in ("file 3/12", "file 11/12"):
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+
+    tracemalloc.start()
+    try:
+        with pytest.raises(tpose.TposeError, match="6 of the files failed"):
+            tpose.convert("in", "out", "a (b c=3) -> c a b", recursive=True, progress=measure)
+    finally:
+        tracemalloc.stop()
+    assert held[-1] - held[0] < 10**6
+
+
+def test_a_folder_is_not_listed_again_for_each_envi_image(command, monkeypatch):
+    os.mkdir("out")
+    for number in range(20):
+        write_envi(f"in/scene.{number}.hdr")
+    listdir, listed = os.listdir, []
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+    for again in ([], ["-f"]):
+        command("-r", "in", "out", "-a", "1,0,2", *again)
+    assert len(listed) <= 8

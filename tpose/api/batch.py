@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from tpose.api.reports import Plan, Report
@@ -11,6 +11,7 @@ from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.job.batch.outcome import FolderOutcome
 from tpose.text import folders, tables
+from tpose.text.array_plan import ArrayPlan
 
 T = TypeVar("T", Plan, Report)
 
@@ -20,9 +21,10 @@ class Batch(FolderOutcome[T]):
     """What a job with `target_folder` or `recursive` did, or would do.
 
     Attributes:
-        results: The report or the plan of each file that is converted.
+        results: The report or the plan of each file that is converted. Its arrays have no
+            `attrs`, since those of many files would fill the memory.
         failures: Each source that failed, with its error.
-        skipped: The targets that `resume` found finished.
+        skipped: The targets that `resume` found finished by the same job.
         copied: The files that are copied as they are, with `source`, `target` and `holds_arrays`.
         unruled: As `Plan.unruled`, over all the files.
     """
@@ -76,6 +78,26 @@ class Batch(FolderOutcome[T]):
         return "\n".join(self.summary() if self.written else self.lines())
 
     __repr__ = __str__
+
+
+class Trimmer:
+    """Makes the result of each file small, since a batch holds them all within the memory cap."""
+
+    def __init__(self) -> None:
+        self._seen: dict[object, ArrayPlan] = {}
+
+    def __call__(self, result: T) -> T:
+        if isinstance(result, Report):
+            return replace(result, plan=self(result.plan))
+        return replace(result, arrays=tuple(map(self._shared, result.arrays)))
+
+    def _shared(self, array: ArrayPlan) -> ArrayPlan:
+        """The plan without metadata. Arrays that are alike in several files get one object."""
+        source = replace(array.source, attrs={}, details=None)
+        array = replace(array, source=source, target=replace(array.target, attrs={}, details=None))
+        if self._seen.get(key := (array.name, source.shape)) != array:
+            self._seen[key] = array
+        return self._seen[key]
 
 
 class FolderError(TposeError):

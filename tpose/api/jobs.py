@@ -12,7 +12,7 @@ from tpose.engine.progress import Listener
 from tpose.job.ends import locate
 from tpose.job.options import Options, executor_for
 from tpose.job.prepare import Preparer, Task
-from tpose.job.run import dry_run, run
+from tpose.job.run import Notice, dry_run, run
 
 if TYPE_CHECKING:
     from tpose.api.batch import Batch, T
@@ -23,8 +23,10 @@ def convert_with(
 ) -> Report | Batch[Report]:
     """`convert`, with its options parsed."""
 
-    def work(task: Task, listener: Listener | None, preparer: Preparer) -> Report:
-        return report_of(run(task, listener, preparer))
+    def work(
+        task: Task, listener: Listener | None, preparer: Preparer, notice: Notice | None
+    ) -> Report:
+        return report_of(run(task, listener, preparer, notice))
 
     return _start(source, target, options, work, progress, writes=True)
 
@@ -32,7 +34,7 @@ def convert_with(
 def plan_with(source: Any, target: Any, options: Options) -> Plan | Batch[Plan]:
     """`plan`, with its options parsed."""
 
-    def work(task: Task, _: Listener | None, preparer: Preparer) -> Plan:
+    def work(task: Task, _: Listener | None, preparer: Preparer, __: Notice | None) -> Plan:
         return plan_of(dry_run(task, preparer))
 
     return _start(source, target, options, work, None, writes=False)
@@ -42,7 +44,7 @@ def _start(
     source: Any,
     target: Any,
     options: Options,
-    work: Callable[[Task, Listener | None, Preparer], T],
+    work: Callable[[Task, Listener | None, Preparer, Notice | None], T],
     progress: Listener | None,
     *,
     writes: bool,
@@ -52,9 +54,16 @@ def _start(
     sources, place = locate(source, target, options)
     with executor_for(options) as executor:
         if options.target_folder is None:
-            return work(Task.of(sources, place, options, executor), progress, Preparer())
-        from tpose.api.batch import Batch
+            return work(Task.of(sources, place, options, executor), progress, Preparer(), None)
+        from tpose.api.batch import Batch, Trimmer
         from tpose.job.batch.run import each_file
 
-        outcome = each_file(sources, place, options, executor, work, progress, writes=writes)
+        trim = Trimmer()
+
+        def trimmed(
+            task: Task, listener: Listener | None, preparer: Preparer, notice: Notice | None
+        ) -> T:
+            return trim(work(task, listener, preparer, notice))
+
+        outcome = each_file(sources, place, options, executor, trimmed, progress, writes=writes)
         return Batch(**vars(outcome))

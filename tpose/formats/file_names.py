@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Sequence
 
 from tpose import formats
 from tpose.core.errors import TposeError
@@ -25,10 +26,10 @@ def suffix_is_sure(name: str) -> bool:
     return row is not None and not row.shares_suffixes
 
 
-def may_be_of_a_set(name: str) -> bool:
+def may_span_files(name: str) -> bool:
     """Whether a name has the suffix of a format whose sources may span several files."""
     row = _row(name)
-    return row is not None and row.traits.file_sets
+    return row is not None and (row.traits.file_sets or row.container is Container.PAIR)
 
 
 def kept_format(name: str, read_as: str) -> str:
@@ -86,16 +87,18 @@ def written_files(path: str, format_name: str | None) -> tuple[str, ...]:
     return (path,)
 
 
-def name_that_keeps_a_pair(source: str, name: str, format_name: str) -> str:
+def name_that_keeps_a_pair(source: str, name: str, own_files: Sequence[str]) -> str:
     """The target `scene.hdr` would get `scene.img`, while `scene.dat` gets `scene.hdr`."""
-    *header, data = written_files(source, format_name)
-    if header == [source] and os.path.splitext(data)[0] == os.path.splitext(source)[0]:
-        return os.path.join(os.path.dirname(name), os.path.basename(data))
+    if len(own_files) == 2 and os.path.splitext(own_files[1])[0] == os.path.splitext(source)[0]:
+        return os.path.join(os.path.dirname(name), os.path.basename(own_files[1]))
     return name
 
 
 def header_beside(path: str) -> str | None:
-    """If a file is the data file of a pair, the path of its header."""
+    """If a file's name fits the header of a pair, the path of that header.
+
+    Only the header can tell whether the file is its data file, or just shares its stem.
+    """
     name = resembled_format(path)
     file_format = formats.load(name) if name and BY_NAME[name].container is Container.PAIR else None
     with contextlib.suppress(TposeError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tpose.core.errors import OneArrayError, TposeError, UsageError
@@ -18,8 +18,12 @@ from tpose.job.overlap import OverlapError
 from tpose.job.preflight import Clearance, NeighbourError, preflight
 from tpose.job.prepare import Job, Preparer, Task
 from tpose.job.write import write
+from tpose.publish.place import Place
 from tpose.publish.staging import Staging
 from tpose.publish.unstaged import DryStaging
+
+Notice = Callable[[Place], object]
+"""Is shown a target that is complete, just before it is published."""
 
 
 @frozen
@@ -32,7 +36,9 @@ class Outcome:
     warnings: tuple[str, ...]  # the job's own, and those that reading the source has added
 
 
-def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
+def run(
+    task: Task, listener: Listener | None, preparer: Preparer, notice: Notice | None = None
+) -> Outcome:
     """Write one target, whole or not at all."""
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
@@ -49,7 +55,7 @@ def run(task: Task, listener: Listener | None, preparer: Preparer) -> Outcome:
             from tpose.job.verify import verify
 
             verify(job, clearance.place, meter)
-        _publish(job, clearance)
+        _publish(job, clearance, notice)
         if warnings:
             job = replace(job, warnings=(*job.warnings, *warnings))
         every_warning = tuple(dict.fromkeys([*job.warnings, *source.warnings]))
@@ -116,10 +122,10 @@ def _fingerprint(task: Task, source: Source) -> str:
     return source.fingerprint()
 
 
-def _publish(job: Job, clearance: Clearance) -> None:
+def _publish(job: Job, clearance: Clearance, notice: Notice | None) -> None:
     """Give the result the target's name, unless the source or the target's file has changed."""
     target, staging = job.task.target, clearance.staging
-    # A resumed folder job trusts any target that exists, so its data must be on the disk first.
+    # A resumed folder job trusts a recorded target, so its data must be on the disk first.
     if clearance.journal:
         staging.sync()
     if job.source.fingerprint() != job.fingerprint:
@@ -132,6 +138,8 @@ def _publish(job: Job, clearance: Clearance) -> None:
             f"{target.location.file_label} was changed while tpose was working.",
             "Run again once nothing else is writing to it.",
         )
+    if notice:
+        notice(clearance.place)
     around = target.format.publishing(target.location)
     staging.publish(
         clearance.place, target.location.name, around, replace=job.task.options.overwrite

@@ -6,11 +6,13 @@ the two names may differ in letter case.
 
 from __future__ import annotations
 
-import functools
 import os
 import re
+from collections.abc import Iterable
+from itertools import takewhile
 
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
+from tpose.storage.folders import names_from
 
 _HEADER, _USUAL = ".hdr", ".img"
 _DATA = ("", _USUAL, ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip", ".sli", ".hyspex", ".envi")
@@ -26,38 +28,34 @@ def is_header_name(path: str) -> bool:
     return path.lower().endswith(_HEADER)
 
 
-def _beside(path: str, stem: str) -> dict[str, list[str]]:
-    """The files in the folder of `path` that are named `stem` and a suffix, by that suffix."""
-    folder = os.path.dirname(path)
-    try:
-        names = _listing(os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns)
-    except OSError:  # such a folder is reported by whoever opens a file in it
-        return {}
-    found: dict[str, list[str]] = {}
-    for name in names.get(stem.lower().partition(".")[0], ()):
-        suffix, other = name[len(stem) :].lower(), os.path.join(folder, name)
-        if name.lower().startswith(stem.lower()) and suffix[:1] in "." and os.path.isfile(other):
-            found.setdefault(suffix, []).append(other)
-    exact = os.path.join(folder, stem)
-    return {s: [p for p in paths if p.startswith(exact)] or paths for s, paths in found.items()}
+def _beside(path: str, stem: str) -> list[str]:
+    """The files in the folder of `path` that are named `stem`, with any suffix or none."""
+    start = f"{stem.lower()}."
+    names = takewhile(
+        lambda n: n.lower().startswith(start), names_from(os.path.dirname(path), start)
+    )
+    suffixes = dict.fromkeys(name[len(stem) :].lower() for name in names)
+    return _in_any_case(path, stem, ["", *suffixes])
 
 
-@functools.lru_cache(maxsize=1)
-def _listing(folder: str, modified: int) -> dict[str, list[str]]:
-    """Names by their start up to the first dot. Kept, or a folder of many images would be slow."""
-    names: dict[str, list[str]] = {}
-    for name in sorted(os.listdir(folder)):
-        names.setdefault(name.lower().partition(".")[0], []).append(name)
-    return names
+def _spellings(folder: str, lower: str) -> Iterable[str]:
+    return takewhile(lambda name: name.lower() == lower, names_from(folder, lower))
+
+
+def _in_any_case(path: str, stem: str, suffixes: Iterable[str]) -> list[str]:
+    """Of the files that differ only in letter case, those that spell `stem` alike are preferred."""
+    folder, found = os.path.dirname(path), []
+    for suffix in suffixes:
+        names = _spellings(folder, (stem + suffix).lower())
+        paths = [p for name in names if os.path.isfile(p := os.path.join(folder, name))]
+        found += [p for p in paths if p.startswith(os.path.join(folder, stem))] or paths
+    return found
 
 
 def _existing(path: str, stem: str, suffixes: tuple[str, ...]) -> list[str]:
-    """Exact names are tried first, since a folder's time of change is too coarse to trust."""
+    """Exact names are tried first, since the listing of a folder may be out of date."""
     exact = (os.path.join(os.path.dirname(path), stem + suffix) for suffix in suffixes)
-    if found := list(filter(os.path.isfile, exact)):
-        return found
-    beside = _beside(path, stem)
-    return [other for suffix in suffixes for other in beside.get(suffix, ())]
+    return list(filter(os.path.isfile, exact)) or _in_any_case(path, stem, suffixes)
 
 
 def header_of(data: str) -> str | None:
@@ -83,7 +81,7 @@ def data_of(header: str, size: int | None) -> str:
     found = [path for path in _existing(header, _stem(header), _DATA) if path != header]
     found = [path for path in found if _is_described(path, header)]
     if len(found) != 1:
-        beside = [path for paths in _beside(header, _stem(header)).values() for path in paths]
+        beside = _beside(header, _stem(header))
         fitting = [p for p in found or beside if p != header and os.path.getsize(p) == size]
         found = [path for path in fitting if _is_described(path, header)] or found
     if len(found) > 1:

@@ -9,23 +9,15 @@ from collections.abc import Callable
 from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, os_errors
 from tpose.core.sizes import MIB
+from tpose.job.batch.steps import Copy
 from tpose.job.batch.tree import walk
 from tpose.job.options import Options
-from tpose.job.run import released
+from tpose.job.run import Notice, released
 from tpose.publish.staging import LocalStaging
 from tpose.storage.files import File, require_space
 
 Count = Callable[[int], object]
 """Is told of each number of bytes that have been copied."""
-
-
-def size_on_disk(path: str) -> int:
-    """The bytes in a file, or in all the files of a store."""
-    with os_errors(f"read {path}"):
-        if not os.path.isdir(path):
-            return os.path.getsize(path)
-        tree = walk(path)
-        return sum(os.path.getsize(tree.path(name)) for name in tree.files)
 
 
 def stage_of(target: str) -> LocalStaging:
@@ -52,8 +44,9 @@ def check_replacement(source: str, target: str, options: Options) -> None:
         )
 
 
-def copy(source: str, target: str, nbytes: int, options: Options, count: Count) -> None:
-    """Copy `source`, which takes `nbytes`. With `--verify`, both sides are read again."""
+def copy(step: Copy, options: Options, count: Count, before_publishing: Notice | None) -> None:
+    """Make one copy. With `--verify`, both sides are read again."""
+    source, target, nbytes = step.source, step.target, step.nbytes
     staging = stage_of(target)
     with released(staging):
         staging.lock()
@@ -66,8 +59,9 @@ def copy(source: str, target: str, nbytes: int, options: Options, count: Count) 
             _copy_file(source, place.file, options, count)
         else:
             _copy_store(source, place.path, target, options, count)
-        if options.resume:  # the next run takes a target that exists for a whole one
+        if before_publishing:
             staging.sync()
+            before_publishing(place)
         staging.publish(place, None, contextlib.nullcontext(), replace=options.overwrite)
 
 
@@ -80,7 +74,7 @@ def _copy_store(source: str, folder: str, label: str, options: Options, count: C
         path, flags = os.path.join(folder, name), os.O_RDWR | os.O_CREAT
         with contextlib.closing(File.open(path, flags, os.path.join(label, name))) as file:
             _copy_file(tree.path(name), file, options, count)
-    if walk(source) != tree:
+    if walk(source).files != tree.files:
         raise _changed(source)
 
 

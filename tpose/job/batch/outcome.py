@@ -19,7 +19,7 @@ class FolderOutcome(Generic[T]):
     written: bool  # False for a dry run
     results: tuple[T, ...]
     failures: tuple[tuple[str, TposeError], ...]  # by source
-    skipped: tuple[str, ...]  # targets that `resume` found there
+    skipped: tuple[str, ...]  # targets that `resume` found finished by this same job
     copied: tuple[Copy, ...]
     unruled: tuple[str, ...]  # as `Plan.unruled`, over the whole job, each as FILE:NAME
     folder_warnings: tuple[str, ...]  # those that belong to no result

@@ -12,25 +12,30 @@ from tpose.engine.progress import Listener, Progress
 from tpose.executors.base import Executor
 from tpose.formats.file_names import written_files
 from tpose.job.batch import copying
+from tpose.job.batch.finished import Receipts
+from tpose.job.batch.garbage import Collector
 from tpose.job.batch.outcome import FolderOutcome
-from tpose.job.batch.steps import Conversion, Copy, Failure, Step
+from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frames
 from tpose.job.batch.survey import Survey
 from tpose.job.batch.tree import source_tree
 from tpose.job.options import Options, local_executor
 from tpose.job.overlap import refuse_sources_as_targets
 from tpose.job.prepare import Preparer, Task
+from tpose.job.run import Notice
 from tpose.job.target import Target
+from tpose.storage.folders import listed_once
 from tpose.storage.locations import Location
 
 T = TypeVar("T")
 
 
+@listed_once()
 def each_file(
     sources: Sequence[Location],
     folder: Location,
     options: Options,
     executor: Executor,
-    work: Callable[[Task, Listener | None, Preparer], T],
+    work: Callable[[Task, Listener | None, Preparer, Notice | None], T],
     listener: Listener | None,
     *,
     writes: bool,
@@ -46,23 +51,29 @@ def each_file(
     results, failures, skipped, copied, not_on_cluster = [], [], [], [], []
     preparer = Preparer(sum(isinstance(step, Conversion) for step in steps))
     bar = _Bar(listener, sum(map(_weight, steps)), len(steps))
+    receipts, collector = Receipts(folder, options) if options.resume else None, Collector()
     for step in steps:
         bar.begin(_weight(step))
+        collector.collect_if_grown()
         try:
             if isinstance(step, Failure):
                 raise step.error
-            if options.resume and _is_finished(step):
+            if isinstance(step, Conversion):
+                is_local = _is_beyond_cluster(step, executor)
+                chosen = local_executor(options) if is_local else executor
+                task = Task.of([step.source], step.target, step.options, chosen)
+                receipt = receipts.of_conversion(task) if receipts else None
+            else:
+                receipt = receipts.of_copy(step) if receipts else None
+            notice = receipt.write if receipt else None
+            if receipt and receipt.is_valid(tidy=writes):
                 skipped.append(str(step.target))
             elif isinstance(step, Conversion):
-                chosen = executor
-                if _is_beyond_cluster(step, executor):
-                    chosen = local_executor(options)
-                    not_on_cluster.append(str(step.source))
-                task = Task.of([step.source], step.target, step.options, chosen)
-                results.append(work(task, bar.converted if listener else None, preparer))
+                not_on_cluster += [str(step.source)] if is_local else []
+                results.append(work(task, bar.converted if listener else None, preparer, notice))
             else:
                 if writes:
-                    copying.copy(step.source, step.target, step.nbytes, options, bar.copied)
+                    copying.copy(step, options, bar.copied, notice)
                 else:
                     _warn_if_in_the_way(step, options, warnings)
                 copied.append(step)
@@ -142,12 +153,6 @@ def _location(place: Location | str) -> Location:
     return place if isinstance(place, Location) else Location(place)
 
 
-def _is_finished(step: Conversion | Copy) -> bool:
-    if isinstance(step, Copy):
-        return copying.stage_of(step.target).is_finished()
-    return Target.find(step.target, step.options).staging(step.options).is_finished()
-
-
 def _warn_if_in_the_way(step: Copy, options: Options, warnings: list[str]) -> None:
     try:
         copying.check_replacement(step.source, step.target, options)
@@ -156,14 +161,17 @@ def _warn_if_in_the_way(step: Copy, options: Options, warnings: list[str]) -> No
 
 
 def _in_folder_job(error: TposeError, step: Step, options: Options) -> TposeError:
-    """An error that names its file, without the traceback, which would keep buffers alive."""
-    if isinstance(error, ExistsError) and error.filename and not options.resume:
-        remedy = "Add -f to replace what exists, or --resume to skip it."
-        return ExistsError(error.cause, remedy, error.filename)
+    """An error that names its file, and may be kept until the job ends."""
+    if isinstance(error, ExistsError) and error.filename:
+        cause = error.cause
+        if options.resume:
+            cause = f"{cause.removesuffix('.')}, and is not recorded as this job's result."
+        remedy = "Add -f to replace what exists; --resume skips only what it has itself finished."
+        return ExistsError(cause, remedy, error.filename)
     if not any(str(path) in error.cause for path in (step.source, *_targets(step))):
         error.cause = f"{step.source}: {error.cause}"
         error.args = error.cause, error.remedy
-    return error.with_traceback(None)
+    return without_frames(error)
 
 
 def _weight(step: Step) -> int:

@@ -36,4 +36,10 @@ class Failure:
     error: TposeError
 
 
+def without_frames(error: TposeError) -> TposeError:
+    """An error that is to be kept. Its traceback and causes would keep a file's buffers alive."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
 Step = Conversion | Copy | Failure

@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 from tpose import formats
 from tpose.axes.parse import KEEP
-from tpose.core.errors import MissingError, TposeError, UsageError, listing
+from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
 from tpose.core.model import Dataset
 from tpose.core.sizes import MIB
 from tpose.datasets.select.per_source import Fit
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
 from tpose.job.batch import references
-from tpose.job.batch.copying import size_on_disk
+from tpose.job.batch.garbage import Collector
 from tpose.job.batch.matches import Matches, extract_text
-from tpose.job.batch.steps import Conversion, Copy, Failure, Step
-from tpose.job.batch.tree import Tree
+from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frames
+from tpose.job.batch.tree import Tree, walk
 from tpose.job.options import Options
 from tpose.storage.locations import Location
 
@@ -56,6 +56,9 @@ class Survey:
         self._not_extracted: list[str] = []
         self._drawn_from: dict[str, list[str]] = {}  # by source, the other files with its values
         self._sets: dict[_Member, str] = {}  # the source through which each member is read
+        self._pairs: dict[str, Sequence[str]] = {}  # by source, its header and its data file
+        self._left_out: dict[str, list[str]] = {}  # files that get no step, by what they are
+        self._last_options, self._collector = options, Collector()
 
     def add_sources(self, sources: Sequence[Location]) -> None:
         """The sources of `-t`. Each is converted, under its own name."""
@@ -63,10 +66,12 @@ class Survey:
             raise UsageError(
                 "standard input has no name to keep in a folder.", "Give a target in place of -t."
             )
-        paths, members = {source.path for source in sources}, []
+        paths, members = {os.path.normpath(source.path) for source in sources}, []
+        beside: dict[Location, str] = {}
         for source in sources:
             header = _header_of(source, self._options)
-            if header in paths:  # a glob has matched both files of a pair
+            if header and os.path.normpath(header) in paths:  # as when a glob matches both
+                beside[source] = header
                 continue
             if self._first_of_set(source):
                 members.append(source)
@@ -74,8 +79,12 @@ class Survey:
             try:
                 self.steps.append(self._named_source(source, is_paired=header is not None))
             except TposeError as error:
-                self.steps.append(Failure(source, error.with_traceback(None)))
+                self.steps.append(Failure(source, without_frames(error)))
+        for source in self._not_data_files(beside):
+            cause = f"{source} shares its stem with {beside[source]}, but is not its data file."
+            self.steps.append(Failure(source, TposeError(cause, "Leave it out of the sources.")))
         self._settle_sets(members)
+        self._warn_of_left_out()
         rules = [rule.order.text for rule in self._options.request.rules]
         label = listing([str(each) for each in sources], 3)
         self.matches.refuse_unmatched(rules, label, self._failed())
@@ -90,7 +99,7 @@ class Survey:
             self.matches.assume_rules(request)
             if needs_format:
                 options = replace(options, format=file_names.format_of_pipe(options.reading))
-        elif request.rules or needs_format or file_names.may_be_of_a_set(name):
+        elif request.rules or needs_format or file_names.may_span_files(name):
             dataset = self._look(source, options)
             if needs_format:
                 options = replace(options, format=file_names.kept_format(name, dataset.format))
@@ -114,11 +123,13 @@ class Survey:
                 if step := self._tree_file(source, name, options):
                     self.steps.append(step)
             except TposeError as error:
-                self.steps.append(Failure(source, error.with_traceback(None)))
-        # The data file of a pair is converted through its header, or else copied along with it.
-        copied = {step.source for step in self.steps if isinstance(step, Copy)}
-        for name in (name for name in tree.files if headers[name] in copied):
-            self.steps.append(self._copy(Location(tree.path(name)), name, holds_arrays=False))
+                self.steps.append(Failure(source, without_frames(error)))
+        names = {Location(tree.path(name)): name for name in tree.files if headers[name]}
+        for source in self._not_data_files({s: headers[name] or "" for s, name in names.items()}):
+            try:
+                self.steps.append(self._copy(source, names[source], holds_arrays=False))
+            except TposeError as error:
+                self.steps.append(Failure(source, without_frames(error)))
         self._settle_sets([])
         if not self.matches.has_seen_arrays and not self._failed():
             raise TposeError(
@@ -131,14 +142,43 @@ class Survey:
         self.matches.refuse_unmatched(texts, tree.root, self._failed())
         self._warn_of_tree(tree)
 
+    def _not_data_files(self, headers: dict[Location, str]) -> list[Location]:
+        """Of the files whose names fit `headers`, those that are not converted through one.
+
+        Beside `scene.hdr`, that may be `scene.png`, or `scene.img` if the header is only copied.
+        """
+        if not headers:
+            return []
+        copied = {step.source for step in self.steps if isinstance(step, Copy)}
+        failed = set(map(os.path.normpath, self._failed()))
+        data = {source: os.path.normpath(pair[-1]) for source, pair in self._pairs.items()}
+        self._not_extracted += [data[source] for source in self._not_extracted if source in data]
+        taken = {path for source, path in data.items() if source not in copied}
+        taken -= {path for source, path in data.items() if source in copied}
+        others = []
+        for source, header in headers.items():
+            if os.path.normpath(header) in failed:
+                self._leave_out("files named after a header that failed", [source.path])
+            elif os.path.normpath(source.path) not in taken:
+                others.append(source)
+        return others
+
+    def _leave_out(self, what: str, paths: Sequence[str]) -> None:
+        if paths:
+            self._left_out.setdefault(what, []).extend(paths)
+
+    def _note_unlisted(self, tree: Tree) -> None:
+        self._leave_out("pipes, sockets and devices", list(map(tree.path, tree.special)))
+        self._leave_out("the working files of other runs", list(map(tree.path, tree.working)))
+
+    def _warn_of_left_out(self) -> None:
+        for what, paths in self._left_out.items():
+            self.warnings.append(f"{what} are left out: {listing(paths)}.")
+
     def _warn_of_tree(self, tree: Tree) -> None:
-        if special := [tree.path(name) for name in tree.special]:
-            self.warnings.append(f"pipes, sockets and devices are left out: {listing(special)}.")
-        if self._not_extracted:
-            left_out = listing(self._not_extracted)
-            self.warnings.append(
-                f"files in which --extract finds nothing are left out: {left_out}."
-            )
+        self._note_unlisted(tree)
+        self._leave_out("files in which --extract finds nothing", self._not_extracted)
+        self._warn_of_left_out()
         self.warnings += references.stale_indexes(self.steps, self._not_extracted)
         self.warnings += references.stale_mappings(self.steps, self._drawn_from)
 
@@ -183,9 +223,12 @@ class Survey:
 
     def _look(self, source: Location, options: Options) -> Dataset:
         """Open a source, and note the other files that it reads."""
+        self._collector.collect_if_grown()
         sources = Sources((source,), options.reading, None, options.unpack)
         with contextlib.closing(sources.open()) as opened:
             dataset = opened.dataset
+            if opened.own_files:
+                self._pairs[source.path] = opened.own_files
             others = {path: None for name in dataset.arrays for path in opened.other_files(name)}
         if formats.traits(dataset).file_sets:
             self._sets |= {_Member.of(source, path): str(source) for path in others}
@@ -225,17 +268,27 @@ class Survey:
             for first, target in targets.items()
             if first in by_first
         ]
+        for first in (first for first in by_first if first not in targets):
+            self._leave_out("the other files of a set that is not converted", by_first[first])
 
     def _copy(self, source: Location, name: str, *, holds_arrays: bool) -> Copy:
-        target = os.path.join(self._folder, name)
-        return Copy(source.path, target, size_on_disk(source.path), holds_arrays)
+        paths = [source.path]
+        if os.path.isdir(source.path):
+            self._note_unlisted(store := walk(source.path))
+            paths = list(map(store.path, store.files))
+        with os_errors(f"read {source.path}"):
+            size = sum(map(os.path.getsize, paths))
+        return Copy(source.path, os.path.join(self._folder, name), size, holds_arrays)
 
     def _conversion(self, source: Location, name: str, options: Options, nbytes: int) -> Conversion:
         if self._options.format:
             name = file_names.renamed(name, self._options.format)
-        elif options.format:
-            name = file_names.name_that_keeps_a_pair(source.path, name, options.format)
-        return Conversion(source, Location(os.path.join(self._folder, name)), options, nbytes)
+        elif pair := self._pairs.get(source.path):
+            name = file_names.name_that_keeps_a_pair(source.path, name, pair)
+        if options != self._last_options:  # files that are alike share theirs, to save memory
+            self._last_options = options
+        target = Location(os.path.join(self._folder, name))
+        return Conversion(source, target, self._last_options, nbytes)
 
     def _failed(self) -> list[str]:
         return [str(step.source) for step in self.steps if isinstance(step, Failure)]

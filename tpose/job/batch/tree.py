@@ -14,9 +14,10 @@ from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
 from tpose.storage.locations import Location
 
-# What a run of tpose keeps beside a target that it has not finished (see `publish/staging.py`).
-_UNFINISHED = re.compile(
-    r"\..+\.tpose-(part|store|old|journal|next|scratch|claims|\w+-header)", re.DOTALL
+# What tpose keeps beside its targets (see `publish/staging.py` and `finished.py`).
+_WORKING_FILE = re.compile(
+    r"\..+\.tpose-(part|store|old|journal|next|scratch|claims|\w+-header)|\.tpose-finished",
+    re.DOTALL,
 )
 
 
@@ -28,6 +29,7 @@ class Tree:
     folders: list[str] = field(default_factory=list)  # the root is ""
     files: list[str] = field(default_factory=list)  # broken links too, which fail in their turn
     special: list[str] = field(default_factory=list)  # pipes, sockets and devices
+    working: list[str] = field(default_factory=list)  # what other runs of tpose have kept
 
     def path(self, relative: str) -> str:
         """A path as the user would write it."""
@@ -71,9 +73,9 @@ def walk(root: str, is_leaf: Callable[[str], bool] = lambda _: False) -> Tree:
         inner, above = [], {**above, inode: path}
         for entry in entries:
             name = os.path.join(relative, entry.name)
-            if _UNFINISHED.fullmatch(entry.name):
-                continue
-            if _is_special(entry):
+            if _WORKING_FILE.fullmatch(entry.name):
+                tree.working.append(name)
+            elif _is_special(entry):
                 tree.special.append(name)
             elif os.path.isdir(entry) and not is_leaf(entry.path):
                 inner.append((name, above))

@@ -1,0 +1,129 @@
+"""Records which targets a folder job with `--resume` has finished, so that it skips only those.
+
+Each target has a receipt in `.tpose-finished`, within the target folder. A receipt is a journal
+with no units (see `engine/journal.py`), so it has a version and a checksum. It names the source and
+the options, and holds the fingerprints of the source and of the target.
+
+The receipt is written just before the target is published, and a rename keeps a fingerprint. So a
+kill at any moment leaves no published target without its receipt, and a receipt that is torn, or
+whose target was never published or has since been replaced, vouches for nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
+from tpose.core.model import leaf
+from tpose.engine.journal import Journal
+from tpose.job.batch.copying import stage_of
+from tpose.job.batch.steps import Copy
+from tpose.job.options import Options
+from tpose.job.prepare import Task
+from tpose.job.run import released
+from tpose.publish.place import Place
+from tpose.publish.staging import Staging
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+from tpose.storage.stores import Folder, WritableStore, fingerprint_of
+
+_RECEIPTS = ".tpose-finished"
+# The options that leave a target's content as it is. Any other must be the same in each run.
+# `text` and `typed` hold how an option was spelled, for messages.
+_MAY_CHANGE = {
+    "gpu", "memory", "baseline", "threads", "scratch", "overwrite", "verify", "resume", "scheduler",
+    "target_folder", "recursive", "tuning", "text", "typed",
+}  # fmt: skip
+# In a bucket, publishing is the upload of these, so a fingerprint from before cannot cover them.
+_DOCUMENTS = {"zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"}
+
+
+@frozen
+class Receipt:
+    """What one target must have been made from, to count as finished."""
+
+    store: WritableStore
+    key: str
+    made_from: tuple[str, ...]
+    target: Location  # of a pair, the data file
+    staging: Staging
+
+    def is_valid(self, *, tidy: bool) -> bool:
+        """Whether the target is finished. `tidy` ends a publication that a kill has cut short."""
+        if (stored := self.store.get(self.key)) is None:
+            return False
+        try:
+            self._journal(self.target).load(bytes(stored), str(self.target))
+        except TposeError:  # the target is missing, or the receipt is torn or another job's
+            return False
+        if tidy and not self.target.is_remote:
+            with released(self.staging):
+                self.staging.lock()
+        return self.staging.is_finished()
+
+    def write(self, place: Place) -> None:
+        """Vouch for the target that is about to be published from `place`."""
+        built = self.target if self.target.is_remote else Location(place.path)
+        self.store.put(self.key, self._journal(built).dump())
+
+    def _journal(self, built: Location) -> Journal:
+        return Journal({"the job": (self.made_from, ""), "the target": (_fingerprint(built), "")})
+
+
+class Receipts:
+    """The receipts of one folder job."""
+
+    def __init__(self, folder: Location, options: Options) -> None:
+        self._folder, self._store = os.path.join(folder.path, ""), _store(folder)
+        self._options = json.dumps(options, default=_plain)
+
+    def of_conversion(self, task: Task) -> Receipt:
+        """This opens the source, since its values may lie in several files."""
+        with contextlib.closing(task.open()) as source:
+            fingerprint = source.fingerprint()
+        made_from = (*map(str, task.sources.absolute().locations), fingerprint, self._options)
+        key, staging = self._key(task.target.location.path), task.target.staging(task.options)
+        return Receipt(self._store, key, made_from, Location(task.target.path), staging)
+
+    def of_copy(self, step: Copy) -> Receipt:
+        """A copy is the same whatever the options are."""
+        made_from = (os.path.abspath(step.source), _fingerprint(Location(step.source)))
+        key, staging = self._key(step.target), stage_of(step.target)
+        return Receipt(self._store, key, made_from, Location(step.target), staging)
+
+    def _key(self, target: str) -> str:
+        name = os.fsencode(target.removeprefix(self._folder))
+        return f"{_RECEIPTS}/{hashlib.sha256(name).hexdigest()[:32]}"
+
+
+def _plain(value: Any) -> object:
+    """An option for JSON. Unset fields are left out, so that adding one spoils no receipt."""
+    if not is_dataclass(value):
+        return repr(value)
+    given = ((each, getattr(value, each.name)) for each in fields(value))
+    found = {each.name: v for each, v in given if v is not None and v is not each.default}
+    return [type(value).__name__, {k: v for k, v in found.items() if k not in _MAY_CHANGE}]
+
+
+def _store(location: Location) -> WritableStore:
+    if not location.is_remote:
+        return Folder(location.path, location.path)
+    from tpose.storage.bucket.store import Remote
+
+    return Remote(location)
+
+
+def _fingerprint(location: Location) -> str:
+    if location.is_remote:
+        entries = _store(location).listing("")
+        return fingerprint_of(entry for entry in entries if leaf(entry[0]) not in _DOCUMENTS)
+    if os.path.isdir(location.path):
+        return fingerprint_of(_store(location).listing(""))
+    with contextlib.closing(File.open(location.path)) as file:
+        return file.fingerprint()

@@ -1,0 +1,24 @@
+"""Frees what finished files have left in memory, which would count against the later ones' cap."""
+
+from __future__ import annotations
+
+import gc
+
+from tpose.core import machine
+from tpose.core.sizes import MIB
+
+# A collection takes some 30 ms, which is too long to spend on each of many small files.
+_GROWTH = 4 * MIB
+
+
+class Collector:
+    """Libraries leave a closed file's metadata in cycles, which Python collects by their count."""
+
+    def __init__(self) -> None:
+        self._resident = machine.resident_memory()
+
+    def collect_if_grown(self) -> None:
+        """Call this between two files."""
+        if machine.resident_memory() > self._resident + _GROWTH:
+            gc.collect()
+            self._resident = machine.resident_memory()
