@@ -24,10 +24,13 @@ from typing import Any
 
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
+from tpose.core.options import OVERWRITE, RESUME, Option
 from tpose.engine.units import Units
 
 VERSION = 1
-_ANEW = "To start again instead, add -f and leave out --resume."
+
+Setting = str | Option
+"""Something that a resumed job must keep: an option, or words such as "the source"."""
 
 Chunks = Mapping[str, tuple[Shape | None, Shape | None]]
 """The chunks and the shards of each target array."""
@@ -39,7 +42,7 @@ Document = dict[str, Any]
 class OtherJobError(TposeError):
     """The journal is that of another job. `setting` is the first thing that differs."""
 
-    setting = ""
+    setting: Setting = ""
 
 
 @dataclass
@@ -49,6 +52,10 @@ class Record:
     done: list[Units]  # the finished units of each pass
     fingerprints: dict[int, int] = field(default_factory=dict)  # by unit of the last pass
     file_length: int | None = None  # see `Journal.note_file_length`
+
+
+def _anew() -> str:
+    return f"To start again instead, add {OVERWRITE} and leave out {RESUME}."
 
 
 def _digest(value: object) -> str:
@@ -67,14 +74,14 @@ def parse(stored: bytes, label: str) -> Document:
             raise TposeError(
                 f"the work kept for {label} has a journal of version "
                 f"{brief(document['version'])}, and this tpose knows {VERSION}.",
-                f"Finish it with the tpose that began it. {_ANEW}",
+                f"Finish it with the tpose that began it. {_anew()}",
             )
         if document["checksum"] != _digest([document["job"], document["arrays"]]):
             raise ValueError
         for name, (chunks, shards) in document.get("chunks", {}).items():
             document["chunks"][name] = _extents(chunks), _extents(shards)
     except (ValueError, AttributeError, KeyError, TypeError, OverflowError, RecursionError):
-        raise TposeError(f"the journal kept for {label} is damaged.", _ANEW) from None
+        raise TposeError(f"the journal kept for {label} is damaged.", _anew()) from None
     return document
 
 
@@ -85,9 +92,16 @@ class Journal:
     messages. `blocks` has the block shape of each pass of each array that has been begun.
     """
 
-    def __init__(self, job: Mapping[str, tuple[object, str]], chunks: Chunks | None = None) -> None:
+    def __init__(
+        self, job: Mapping[Setting, tuple[object, str]], chunks: Chunks | None = None
+    ) -> None:
         self._chunks = chunks or {}
-        self._job = {name: [_digest(value), brief(shown)] for name, (value, shown) in job.items()}
+        # An option is stored as its flag, so that the library can resume what the command began.
+        self._settings = {each if isinstance(each, str) else each.flag: each for each in job}
+        self._job = {
+            name: [_digest(value), brief(shown)]
+            for name, (value, shown) in zip(self._settings, job.values(), strict=True)
+        }
         self.blocks: dict[str, tuple[Shape, ...]] = {}
         self._records: dict[str, Record] = {}
 
@@ -132,9 +146,10 @@ class Journal:
             if before != digest:
                 change = f" was {was} and is now {shown}" if was != shown else " has changed"
                 error = OtherJobError(
-                    f"cannot resume {label}: {name}{change}.", f"Run it as before. {_ANEW}"
+                    f"cannot resume {label}: {self._settings[name]}{change}.",
+                    f"Run it as before. {_anew()}",
                 )
-                error.setting = name
+                error.setting = self._settings[name]
                 raise error
         self.blocks = {name: tuple(map(tuple, each["grids"])) for name, each in arrays.items()}
         self._records = {

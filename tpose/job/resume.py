@@ -8,7 +8,8 @@ from dataclasses import replace
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo
-from tpose.engine.journal import Document, Journal, OtherJobError, parse
+from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RESUME, SHARDS
+from tpose.engine.journal import Document, Journal, OtherJobError, Setting, parse
 from tpose.job.migration import migrate_scratch, migrated
 from tpose.job.prepare import Job, prepare
 from tpose.publish.place import Place
@@ -24,7 +25,7 @@ def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | 
     if stored is not None and not options.resume and not options.overwrite:
         raise TposeError(
             f"an earlier run kept unfinished work for {label}.",
-            "Add --resume to go on with it, or -f to discard it.",
+            f"Add {RESUME} to go on with it, or {OVERWRITE} to discard it.",
         )
     if stored is None or not options.resume:
         staging.clear()
@@ -53,7 +54,7 @@ def _load(job: Job, document: Document) -> tuple[Job, Journal]:
     except OtherJobError as error:
         request = task.options.request
         chosen = request.storage.chunks or request.storage.shards
-        if chosen or error.setting not in ("--chunks", "--shards"):
+        if chosen or error.setting not in (CHUNKS, SHARDS):
             raise
         request = replace(request, resumed_chunks=document["chunks"])
         task = replace(task, options=replace(task.options, request=request))
@@ -68,7 +69,7 @@ def _new_journal(job: Job) -> Journal:
     return Journal(_identity(job), chunks)
 
 
-def _identity(job: Job) -> dict[str, tuple[object, str]]:
+def _identity(job: Job) -> dict[Setting, tuple[object, str]]:
     """Everything that decides the target's bytes, which must not change between runs.
 
     Each setting has a value to compare and a text for messages. Threads, device and memory may
@@ -77,21 +78,21 @@ def _identity(job: Job) -> dict[str, tuple[object, str]]:
     arrays, sources, target = job.arrays, job.task.sources, job.task.target
     places = [str(each) for each in sources.absolute().locations]
     base = None if target.format.is_folder else target.existing_container
-    found: dict[str, tuple[object, str]] = {
+    found: dict[Setting, tuple[object, str]] = {
         "the source": (places, listing(places, 3)),
         "the source's content": (job.fingerprint, ""),
         "the rest of the target's file": (os.stat(base).st_mtime_ns if base else None, ""),
     }
-    settings: dict[str, list[object]] = {
+    settings: dict[Setting, list[object]] = {
         "the format": [f"{job.dataset.format} {job.dataset.version or ''}".strip()],
         "the list of arrays": [f"{a.name}>{a.target_name}" for a in arrays],
         "the source's layout": [_layout(a.source) for a in arrays],
-        "--offset": [sources.reading.offset],
+        OFFSET: [sources.reading.offset],
         "the order of axes": [_spelled(a.axes) for a in arrays],
-        "--chunks": [a.target.chunks for a in arrays],
-        "--shards": [a.target.shards for a in arrays],
-        "--compress": [a.target.compression for a in arrays],
-        "--order": ["CF"[a.target.fortran] for a in arrays],
+        CHUNKS: [a.target.chunks for a in arrays],
+        SHARDS: [a.target.shards for a in arrays],
+        COMPRESS: [a.target.compression for a in arrays],
+        ORDER: ["CF"[a.target.fortran] for a in arrays],
     }
     for name, values in settings.items():
         texts = list(map(str, values))

@@ -17,6 +17,7 @@ import tifffile
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, Warn, brief
 from tpose.core.frozen import frozen
+from tpose.core.options import MEMORY
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.tiff import coverage
 from tpose.formats.tiff.chain import PAGES, Chain, are_alike, damaged, walk
@@ -168,6 +169,6 @@ def _check_memory(chains: list[Chain], memory: int | None, label: str, series: i
         raise TposeError(
             f"the index of {label}, with {pages} pages and {segments} strips or tiles, takes "
             f"{format_size(needed)}, which is more than the memory cap leaves.",
-            f"Raise --memory by {(needed - memory) // MIB + 64}M or more.",
+            f"Raise {MEMORY} by {(needed - memory) // MIB + 64}M or more.",
         )
     return needed
