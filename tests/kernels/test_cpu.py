@@ -59,7 +59,7 @@ def _tiling(shape, axes, size, source_step=1, target_step=1):
 
 
 def _table(*case):
-    return tables.Table(_tiling(*case), lambda microtile: 0)
+    return tables.TileTable(_tiling(*case), lambda microtile: 0)
 
 
 def test_the_contract_reaches_every_kind_of_mover():

@@ -37,7 +37,7 @@ def test_a_view_of_bytes_is_moved_by_vectors(name):
     source = np.empty(shape, "u1")[index].transpose(axes)
     strides = source.strides, np.empty(source.shape, "u1").strides
     tiles = tiling.tile(source.shape, *strides, 1, stream=False, phase=None)
-    assert tables.Table(tiles, lambda microtile: 0).microtiles[0].kind == kind
+    assert tables.TileTable(tiles, lambda microtile: 0).microtiles[0].kind == kind
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 8])

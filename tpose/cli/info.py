@@ -75,15 +75,15 @@ def _locations(path: str, *, recursive: bool) -> list[Location]:
     return [Location(each) for each in map(tree.path, tree.files) if promises_arrays(each)]
 
 
-def _read(location: Location, reading: Reading) -> Contents:
+def _read(location: Location, reading: Reading) -> SourceInfo:
     with contextlib.closing(formats.open_source(location, reading)) as source:
         warnings = list(source.warnings)
         found = extents(source, warnings.append)
-        return Contents(str(location), source.dataset, found, tuple(warnings))
+        return SourceInfo(str(location), source.dataset, found, tuple(warnings))
 
 
 @frozen
-class Contents:
+class SourceInfo:
     """What `--info` has read of a source."""
 
     label: str

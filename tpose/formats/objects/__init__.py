@@ -11,7 +11,7 @@ from typing import Any
 from tpose.core.access import Reader
 from tpose.core.model import Dataset
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.objects.describe import Contents, contents_of
+from tpose.formats.objects.describe import DescribedObject, contents_of
 from tpose.formats.objects.origins import origins_of, stored_at
 from tpose.formats.objects.readers import reader_of
 from tpose.storage.files import File
@@ -32,7 +32,7 @@ class Objects(Readable):
 
 
 class _Source(Source):
-    def __init__(self, location: ObjectLocation, contents: Contents) -> None:
+    def __init__(self, location: ObjectLocation, contents: DescribedObject) -> None:
         self._origins = location.origins
         self.location, self._contents = location, contents
         self.dataset: Dataset = contents.dataset

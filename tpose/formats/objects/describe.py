@@ -23,7 +23,7 @@ _KEPT_ENCODING = ("coordinates", "bounds", "grid_mapping")
 
 
 @frozen
-class Contents:
+class DescribedObject:
     """An object as a dataset."""
 
     dataset: Dataset
@@ -31,11 +31,11 @@ class Contents:
     warnings: tuple[str, ...] = ()
 
 
-def contents_of(array: Any, label: str) -> Contents:
+def contents_of(array: Any, label: str) -> DescribedObject:
     """Describe an object. Our own views do so themselves."""
     if hasattr(array, "_contents"):
         info, warnings = array._contents()
-        return Contents(Dataset("array", {"": info}), {"": array}, warnings)
+        return DescribedObject(Dataset("array", {"": info}), {"": array}, warnings)
     if is_instance(array, "xarray", "DataArray", "Dataset"):
         return _of_xarray(array, label)
     if is_instance(array, "h5py", "Dataset"):
@@ -54,7 +54,7 @@ def contents_of(array: Any, label: str) -> Contents:
         has_fill = not info.dtype.hasobject and array.fill_value is not None
         fill = np.array(array.fill_value, array.dtype).tobytes() if has_fill else None
         info = replace(info, names=_names(names, info.ndim), attrs=attrs, fill=fill)
-    return Contents(Dataset("array", {"": info}), {"": array})
+    return DescribedObject(Dataset("array", {"": info}), {"": array})
 
 
 def _described(array: Any, label: str) -> ArrayInfo:
@@ -118,7 +118,7 @@ def _is_data(value: object, depth: int = 0) -> bool:
     return value is None or isinstance(value, str | bytes | int | float | np.generic | np.ndarray)
 
 
-def _of_h5py(array: Any, label: str) -> Contents:
+def _of_h5py(array: Any, label: str) -> DescribedObject:
     """A dataset of a file that is in memory or open for writing."""
     if not array or array.shape is None:
         raise UsageError(f"{label} is closed or has no shape.", "Give a dataset of an open file.")
@@ -136,10 +136,10 @@ def _of_h5py(array: Any, label: str) -> Contents:
     warnings = [f"the dimension scales of {label} are left out: {listing(scales)}."] * bool(scales)
     is_text = (array.dtype.metadata or {}).get("vlen") in (str, bytes)
     values = array.asstr(errors="surrogateescape") if is_text else array
-    return Contents(Dataset("array", {"": info}), {"": values}, tuple(warnings))
+    return DescribedObject(Dataset("array", {"": info}), {"": values}, tuple(warnings))
 
 
-def _of_xarray(given: Any, label: str) -> Contents:
+def _of_xarray(given: Any, label: str) -> DescribedObject:
     """The values are taken as xarray shows them, but for times, which are encoded as in CF."""
     if not hasattr(given, "data_vars"):
         if given.name in given.coords and given.variable.equals(given[given.name].variable):
@@ -149,7 +149,9 @@ def _of_xarray(given: Any, label: str) -> Contents:
             given = given.to_dataset(name=name)
         else:
             variable = _encoded(given.variable, label)
-            return Contents(Dataset("array", {"": _of_variable(variable, label)}), {"": variable})
+            return DescribedObject(
+                Dataset("array", {"": _of_variable(variable, label)}), {"": variable}
+            )
     nodes: dict[str, Node] = {"": Group(_attributes(given.attrs))}
     values = {}
     auxiliary = [name for name in given.coords if name not in given.dims]
@@ -168,7 +170,7 @@ def _of_xarray(given: Any, label: str) -> Contents:
         if own and name in given.data_vars:
             attrs["coordinates"] = " ".join(own)
         nodes[str(name)], values[str(name)] = replace(info, attrs={**attrs, **info.attrs}), encoded
-    return Contents(Dataset("xarray", nodes), values)
+    return DescribedObject(Dataset("xarray", nodes), values)
 
 
 def _encoded_variables(dataset: Any, label: str) -> dict[Any, Any]:

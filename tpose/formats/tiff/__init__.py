@@ -7,7 +7,7 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.tiff import sink
-from tpose.formats.tiff.adapt import Layout, adapt
+from tpose.formats.tiff.adapt import PageLayout, adapt
 from tpose.formats.tiff.source import TiffSource
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -28,7 +28,7 @@ class Tiff(Format):
         return TiffSource(location, file, reading)
 
     def resumes(self, info: ArrayInfo) -> bool:
-        return not Layout.of(info).spooled
+        return not PageLayout.of(info).spooled
 
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses

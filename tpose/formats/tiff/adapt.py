@@ -35,7 +35,7 @@ _SAMPLES_OF = {"MINISWHITE": (1,), "SEPARATED": (4, 5), "CIELAB": (3,), "YCBCR":
 
 
 @frozen
-class Layout(Details):
+class PageLayout(Details):
     """How an array of a target is written."""
 
     flavour: str
@@ -73,9 +73,9 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
             if segment
             else None,
             compression=(codec or Compression("none")) if segment else None,
-            details=Layout(flavour, keywords, frame, segment),
+            details=PageLayout(flavour, keywords, frame, segment),
         )
-    layouts = {name: Layout.of(nodes[name]) for name in dataset.arrays}
+    layouts = {name: PageLayout.of(nodes[name]) for name in dataset.arrays}
     if any(layout.segment for layout in layouts.values()):
         for name, layout in layouts.items():
             nodes[name] = replace(nodes[name], details=replace(layout, spooled=True))

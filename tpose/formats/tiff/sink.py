@@ -26,7 +26,7 @@ from tpose.core.box import Array, Box, corner, cut_box, part, whole
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.formats.base import Sink
-from tpose.formats.tiff.adapt import IMAGEJ, OME, Layout
+from tpose.formats.tiff.adapt import IMAGEJ, OME, PageLayout
 from tpose.formats.tiff.pages import LENGTH
 from tpose.publish.place import Place
 from tpose.storage import codecs
@@ -45,19 +45,19 @@ def _steps(info: ArrayInfo) -> list[codecs.Step]:
     return [codecs.Deflate(level, "zlib") if codec.name == "gzip" else codecs.Zstd(level)]
 
 
-def _segment_count(layout: Layout) -> int:
+def _segment_count(layout: PageLayout) -> int:
     frame = layout.frame
     each = map(ceil_div, frame.page, layout.segment) if layout.segment else frame.page[:1]
     return math.prod(frame.leading) * math.prod(each)
 
 
-def _header_bytes(layout: Layout) -> int:
+def _header_bytes(layout: PageLayout) -> int:
     return math.prod(layout.frame.leading) * _IFD_BYTES + _segment_count(layout) * _SEGMENT_BYTES
 
 
 def access(info: ArrayInfo) -> Access:
     """How an adapted array is written."""
-    layout = Layout.of(info)
+    layout = PageLayout.of(info)
     if layout.segment is None:
         return replace(contiguous_access(info, writing=True), resident=_header_bytes(layout))
     found = chunked_access(info, _steps(info), writing=True)
@@ -98,7 +98,7 @@ class _SegmentWriter(Writer):
     """Encodes strips or tiles, and appends them to `spool`."""
 
     def __init__(self, info: ArrayInfo, spool: File) -> None:
-        layout = Layout.of(info)
+        layout = PageLayout.of(info)
         self._frame, self._steps, self._spool = layout.frame, _steps(info), spool
         self._segment = layout.segment or ()
         self._is_tiled, self._is_bilevel = "tile" in layout.keywords, info.dtype.kind == "b"
@@ -155,7 +155,7 @@ class TiffSink(Sink):
         self._file, self._arrays = place.file, dataset.arrays
         self._waiting: dict[str, _SegmentWriter | _RunInSpool] = {}
         self._spool: File | None = None
-        if any(Layout.of(info).spooled for info in self._arrays.values()):
+        if any(PageLayout.of(info).spooled for info in self._arrays.values()):
             self._spool = File.temporary(os.path.dirname(place.path) or ".")
             self._spool.label = place.label
             return
@@ -166,7 +166,7 @@ class TiffSink(Sink):
         info = self._arrays[name]
         if self._spool is None:
             return FileWriter(self._file, self._starts[name], info)
-        kind = _SegmentWriter if Layout.of(info).segment else _RunInSpool
+        kind = _SegmentWriter if PageLayout.of(info).segment else _RunInSpool
         self._waiting[name] = kind(info, self._spool)
         return self._waiting[name]
 
@@ -182,9 +182,12 @@ class TiffSink(Sink):
 
     def _lay_out(self, segments: Mapping[str, Iterator[bytes]], nbytes: int) -> dict[str, int]:
         """Write the headers, and any `segments`. Returns where each array's values start."""
-        first, layouts = next(iter(self._arrays.values())), map(Layout.of, self._arrays.values())
+        first, layouts = (
+            next(iter(self._arrays.values())),
+            map(PageLayout.of, self._arrays.values()),
+        )
         is_large = nbytes + sum(map(_header_bytes, layouts)) > CLASSIC_LIMIT
-        flavour, starts = Layout.of(first).flavour, {}
+        flavour, starts = PageLayout.of(first).flavour, {}
         # ImageJ reads no BigTIFF. Its own large files have one header, and all planes behind it.
         one_header = is_large and flavour == IMAGEJ and not segments
         is_big_endian = any(info.dtype.str[0] == ">" for info in self._arrays.values())
@@ -206,7 +209,7 @@ class TiffSink(Sink):
                     truncate=one_header,
                     align=4 * KIB if info.nbytes > MIB and not segments else None,
                     returnoffset=True,
-                    **Layout.of(info).keywords,
+                    **PageLayout.of(info).keywords,
                 )
                 starts[name] = found[0] if found else 0
         return starts

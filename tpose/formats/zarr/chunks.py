@@ -16,7 +16,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, join
 from tpose.core.sizes import ceil_div
 from tpose.formats.batches import BatchWriter
-from tpose.formats.zarr.layout import Layout
+from tpose.formats.zarr.layout import ChunkLayout
 from tpose.formats.zarr.shards import CACHED_INDEXES
 from tpose.formats.zarr.spelling import Spell, standard_spellings
 from tpose.kernels.batch import Encoded, KeyedFiles
@@ -29,7 +29,9 @@ _WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and seco
 _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 
 
-def store_access(info: ArrayInfo, layout: Layout, remote: bool, *, writing: bool = False) -> Access:
+def store_access(
+    info: ArrayInfo, layout: ChunkLayout, remote: bool, *, writing: bool = False
+) -> Access:
     """The costs of an array's codecs, plus those of shard indexes and of a network."""
     access = chunked_access(info, layout.steps or (), layout.order, writing=writing)
     if info.shards:
@@ -77,7 +79,7 @@ class RawWriter(BatchWriter):
         folder: str,
         spell: Spell,
         info: ArrayInfo,
-        layout: Layout,
+        layout: ChunkLayout,
         kept: Inventory,
     ) -> None:
         super().__init__(info, layout.steps or (), sparse=info.fill is not None)

@@ -22,7 +22,7 @@ from tpose.core.model import ArrayInfo, Compression, Details, Group
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.attributes import MISSING, NAMES
 from tpose.formats.zarr.json_text import object_members
-from tpose.formats.zarr.layout import SHUFFLES, Layout, layout_of
+from tpose.formats.zarr.layout import SHUFFLES, ChunkLayout, layout_of
 from tpose.formats.zarr.source import ZarrDetails
 
 _MAX_BLOSC_ITEM = 255
@@ -38,11 +38,11 @@ class Prepared(Details):
     attrs: Mapping[str, Any]
     consolidated: bool = False
     metadata: Any = None
-    layout: Layout | None = None
+    layout: ChunkLayout | None = None
     remote: bool = False
 
     @property
-    def array_layout(self) -> Layout:
+    def array_layout(self) -> ChunkLayout:
         """The layout, which only a group lacks."""
         assert self.layout is not None
         return self.layout

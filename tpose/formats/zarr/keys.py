@@ -24,7 +24,7 @@ from tpose.core.model import join, parent
 from tpose.formats.zarr.grid import Grid
 from tpose.formats.zarr.region import Region, Regions
 from tpose.formats.zarr.spelling import Spell, Spelling, standard_spellings
-from tpose.formats.zarr.survey import Survey
+from tpose.formats.zarr.survey import KeySurvey
 from tpose.kernels.batch import KeyedFiles
 from tpose.storage.stores import Entry, Store
 
@@ -47,7 +47,7 @@ class ChunkKeys:
         self._sampled = False
         self._lock = threading.Lock()
         self._problem: TposeError | None = None
-        self.survey: Survey | None = None  # of the whole folder, or of `region`
+        self.survey: KeySurvey | None = None  # of the whole folder, or of `region`
         self.region: Region | None = None
         self.warnings: list[str] = []
 
@@ -116,11 +116,11 @@ class ChunkKeys:
         found = (survey.parse(self._name(key)) for key, _, _ in self._entries())
         return (i for s, i in filter(None, found) if s == self._spelling and survey.is_inside(i))
 
-    def new_survey(self) -> Survey:
+    def new_survey(self) -> KeySurvey:
         """An empty survey of this array."""
-        return Survey(self._spellings, self.grid)
+        return KeySurvey(self._spellings, self.grid)
 
-    def settle(self, survey: Survey) -> None:
+    def settle(self, survey: KeySurvey) -> None:
         """Take a survey of the whole folder. It is empty if the store cannot be listed."""
         if self.region and self.region.left_out and isinstance(self._declared, Spelling):
             survey.examples.setdefault(self._declared, self.region.left_out)
@@ -164,7 +164,7 @@ class ChunkKeys:
                 self._sampled = True
         self.require_placeable()
 
-    def _judge(self, survey: Survey, *, complete: bool) -> None:
+    def _judge(self, survey: KeySurvey, *, complete: bool) -> None:
         """Choose the spelling, and note what is refused and what is only left out."""
         total, examples = self._expected, dict(survey.examples)
         strays = list(survey.strays)
@@ -191,7 +191,7 @@ class ChunkKeys:
                 f"{brief(min(strays))}; they are left out."
             )
 
-    def _misfit(self, survey: Survey, spelling: Spell | None) -> str | None:
+    def _misfit(self, survey: KeySurvey, spelling: Spell | None) -> str | None:
         """A stray that may hold values which would otherwise read as fill."""
         if survey.misfit:
             return survey.misfit

@@ -19,7 +19,7 @@ Codec = tuple[str, dict[str, Any]]
 
 
 @frozen
-class Layout:
+class ChunkLayout:
     """`steps` is None where only the library can decode the chunks."""
 
     order: Shape
@@ -32,14 +32,14 @@ class Layout:
     index_type: str | None = "<u8"  # None where only the library can decode a shard's index
 
 
-def layout_of(document: dict[str, Any], itemsize: int) -> Layout:
+def layout_of(document: dict[str, Any], itemsize: int) -> ChunkLayout:
     """For a `.zarray` or a `zarr.json`."""
     chain, sharding = _chain(document)
     index = named_codecs(sharding.get("index_codecs", ()))
     found = [_step(name, settings, itemsize) for name, settings in chain if name not in _STRUCTURE]
     steps = tuple(step for step in found if step)
     ours = len(steps) == len(found) and _is_simple(document, chain, index) and codecs.usable(steps)
-    return Layout(
+    return ChunkLayout(
         order=_order(document, chain),
         steps=steps if ours else None,
         compression=_compression(chain, itemsize),

@@ -20,7 +20,7 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.batches import batches_of, can_batch
 from tpose.formats.zarr.chunks import per_shard, store_access
-from tpose.formats.zarr.layout import SHARDING, Layout, named_codecs
+from tpose.formats.zarr.layout import SHARDING, ChunkLayout, named_codecs
 from tpose.formats.zarr.library import OneChunk, deliver
 from tpose.formats.zarr.pipeline import Pipeline
 from tpose.formats.zarr.shards import OversizedChunkError, StoredChunks
@@ -34,7 +34,9 @@ _TASK_BYTES = 8 << 10  # what zarr-python holds for each chunk within a shard th
 
 
 class _ChunksReader(Reader):
-    def __init__(self, stored: StoredChunks, info: ArrayInfo, layout: Layout, label: str) -> None:
+    def __init__(
+        self, stored: StoredChunks, info: ArrayInfo, layout: ChunkLayout, label: str
+    ) -> None:
         self._stored, self._info, self._layout, self._label = stored, info, layout, label
         self._fill = fill_item(info)
 
@@ -110,7 +112,7 @@ class MixedReader(_ChunksReader):
         self,
         stored: StoredChunks,
         info: ArrayInfo,
-        layout: Layout,
+        layout: ChunkLayout,
         label: str,
         document: dict[str, Any],
     ) -> None:

@@ -16,7 +16,7 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.zarr.grid import overlap
 from tpose.formats.zarr.keys import ChunkKeys
-from tpose.formats.zarr.layout import Layout
+from tpose.formats.zarr.layout import ChunkLayout
 from tpose.storage import codecs
 from tpose.storage.codecs import Data
 
@@ -34,13 +34,13 @@ class OversizedChunkError(ValueError):
         self.size = size
 
 
-def index_range(counts: Shape, layout: Layout) -> tuple[int, int]:
+def index_range(counts: Shape, layout: ChunkLayout) -> tuple[int, int]:
     """The start and the length of the index of a shard of `counts` chunks, as for `Store.get`."""
     length = 16 * math.prod(counts) + 4 * len(layout.index_steps)
     return 0 if layout.index_at_start else -length, length
 
 
-def decoded_index(data: Data, counts: Shape, layout: Layout) -> Array:
+def decoded_index(data: Data, counts: Shape, layout: ChunkLayout) -> Array:
     """The offset and the length of each chunk, in an array of shape `(*counts, 2)`."""
     decoded = codecs.decode(layout.index_steps, data, 16 * math.prod(counts), _NO_WORK)
     return np.frombuffer(decoded, layout.index_type).reshape(*counts, 2)
@@ -49,7 +49,7 @@ def decoded_index(data: Data, counts: Shape, layout: Layout) -> Array:
 class StoredChunks:
     """The chunks of one array. A shard whose index only the library can read counts as a chunk."""
 
-    def __init__(self, keys: ChunkKeys, info: ArrayInfo, layout: Layout) -> None:
+    def __init__(self, keys: ChunkKeys, info: ArrayInfo, layout: ChunkLayout) -> None:
         self.keys, self._grid, self._info, self._layout = keys, keys.grid, info, layout
         self.in_shards = bool(info.shards and layout.index_type)
         self.largest = (info.chunks or ()) if self.in_shards else keys.grid.largest

@@ -34,7 +34,7 @@ from tpose.formats.base import Source, missing_array
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
 from tpose.formats.zarr.keys import ChunkKeys, regions_of, with_surveys
-from tpose.formats.zarr.layout import Layout, layout_of
+from tpose.formats.zarr.layout import ChunkLayout, layout_of
 from tpose.formats.zarr.library import LibraryReader, array_in_memory
 from tpose.formats.zarr.readers import MixedReader, RawReader
 from tpose.formats.zarr.shards import StoredChunks
@@ -56,7 +56,7 @@ class ZarrDetails(InStore):
     document: dict[str, Any]
     consolidated: bool = False
     array: Any = None
-    layout: Layout | None = None
+    layout: ChunkLayout | None = None
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -291,7 +291,7 @@ class ZarrSource(Source):
         self._store.close()
 
 
-def _type_and_fill(array: Any, layout: Layout) -> tuple[np.dtype[Any], bytes | str | None]:
+def _type_and_fill(array: Any, layout: ChunkLayout) -> tuple[np.dtype[Any], bytes | str | None]:
     """The stored type and fill value. zarr-python shows Zarr 3 arrays in native byte order."""
     dtype, fill = array.dtype, array.fill_value
     if dtype.hasobject:

@@ -25,7 +25,7 @@ _NAMED_STRAYS = 100  # strays whose names a survey keeps
 _ONLY_NUMBERS = re.compile(r"c?[-_.,/\\ ]*[0-9][-_.,/\\ 0-9]*")  # such as 0_1, 00.01 or 0.1.0
 
 
-class Survey:
+class KeySurvey:
     """Sorts the objects in an array's folder into chunks and strays, in bounded memory."""
 
     def __init__(self, spellings: Iterable[Spelling], grid: Grid) -> None:

@@ -16,7 +16,7 @@ from tpose.job.batch.finished import Receipts
 from tpose.job.batch.garbage import Collector
 from tpose.job.batch.outcome import FolderOutcome
 from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frames
-from tpose.job.batch.survey import Survey
+from tpose.job.batch.survey import FolderSurvey
 from tpose.job.batch.tree import source_tree
 from tpose.job.options import Options, local_executor
 from tpose.job.overlap import refuse_sources_as_targets
@@ -99,9 +99,9 @@ def each_file(
 
 def _survey(
     sources: Sequence[Location], folder: Location, options: Options
-) -> tuple[Survey, list[str]]:
+) -> tuple[FolderSurvey, list[str]]:
     """What becomes of each file, and the folders of the target."""
-    survey = Survey(folder.path, options)
+    survey = FolderSurvey(folder.path, options)
     if not options.recursive:
         survey.add_sources(sources)
         return survey, [folder.path]

@@ -43,7 +43,7 @@ class _Member(NamedTuple):
         return cls(folder, os.path.realpath(path or source.path), source.name)
 
 
-class Survey:
+class FolderSurvey:
     """The steps of a folder job, and the warnings that belong to none of them."""
 
     def __init__(self, folder: str, options: Options) -> None:

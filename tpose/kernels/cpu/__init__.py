@@ -12,7 +12,7 @@ from tpose.core.box import Array, Shape
 from tpose.kernels.cpu.fields import LINE
 
 if TYPE_CHECKING:
-    from tpose.kernels.cpu.tables import Table
+    from tpose.kernels.cpu.tables import TileTable
     from tpose.kernels.cpu.threads import SharedCopy
 
 STREAM_BYTES = 6 << 20
@@ -95,14 +95,14 @@ def _shared_copy_type() -> type[SharedCopy]:
 @functools.lru_cache(maxsize=1024)
 def table(
     shape: Shape, source: Shape, target: Shape, itemsize: int, stream: bool, phase: int | None
-) -> Table:
+) -> TileTable:
     """The tiles of a copy, as the driver reads them; see `tiling.tile`."""
     from tpose.kernels.cpu import native, tables, tiling
 
     nbytes = math.prod(shape) * itemsize
     is_far = nbytes > _LEVEL_2_BYTES and not _stays_in_cache(nbytes)
     tiles = tiling.tile(shape, source, target, itemsize, stream=stream, phase=phase, is_far=is_far)
-    made = tables.Table(tiles, native.mover)
+    made = tables.TileTable(tiles, native.mover)
     _table_sizes.append(made.nbytes)
     if sum(_table_sizes) > _CACHE_BYTES:
         del _table_sizes[:-1]

@@ -33,7 +33,7 @@ class _Loop(NamedTuple):
     overlaps: bool
 
 
-class Table:
+class TileTable:
     """A tiling as the driver reads it. `address` is valid while this object lives."""
 
     def __init__(self, tiling: Tiling, mover: Callable[[microtiles.Microtile], int]) -> None:

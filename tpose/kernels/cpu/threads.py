@@ -18,7 +18,7 @@ from tpose.core.access import allocate
 from tpose.core.box import Array
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu import native
-from tpose.kernels.cpu.tables import Table
+from tpose.kernels.cpu.tables import TileTable
 
 _NAP = 1e-4  # seconds between polls of a helper that is slow with its last tiles
 _local = threading.local()
@@ -35,7 +35,9 @@ def working_memory() -> int:
 class SharedCopy:
     """One copy that several threads work on, between the given addresses of `arrays`."""
 
-    def __init__(self, table: Table, arrays: tuple[Array, ...], source: int, target: int) -> None:
+    def __init__(
+        self, table: TileTable, arrays: tuple[Array, ...], source: int, target: int
+    ) -> None:
         self._table, self._arrays, self._addresses = table, arrays, (source, target)
         self._shared = array("q", [0] * f.SHARED_LENGTH)
 

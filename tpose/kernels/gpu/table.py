@@ -20,7 +20,7 @@ from tpose.kernels.gpu.variants import Variant
 _BANK_ROW = 128  # bytes that shared memory serves at once: 32 banks of 4
 
 
-class Table(NamedTuple):
+class KernelTable(NamedTuple):
     """`Table` in `kernels.cu`, and what it asks of the kernel."""
 
     data: bytes
@@ -39,7 +39,7 @@ class _Words(NamedTuple):
     lanes: Array
 
 
-def build_table(source: Side, target: Side, sizes: Shape, variant: Variant) -> Table:
+def build_table(source: Side, target: Side, sizes: Shape, variant: Variant) -> KernelTable:
     """The table for tiles of `sizes`."""
     slots, word = variant.slots, variant.word
     loads, stores = (_cut(side, sizes, variant) for side in (source, target))
@@ -62,7 +62,7 @@ def build_table(source: Side, target: Side, sizes: Shape, variant: Variant) -> T
     fields = edges, offsets.astype(np.int64 if far else np.int32), (put | take << 16).astype("u4")
     # A load may take more bytes than it needs, but a store may not.
     aligned = not (offsets % 4).any() and not (stores.left % 4).any()
-    return Table(b"".join(field.tobytes() for field in fields), aligned, far)
+    return KernelTable(b"".join(field.tobytes() for field in fields), aligned, far)
 
 
 def _cut(side: Side, sizes: Shape, variant: Variant) -> _Words:
