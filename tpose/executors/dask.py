@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpose import __version__, kernels
+from tpose.core import extras
 from tpose.core.box import size_of
 from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
 from tpose.core.model import ArrayInfo
@@ -38,13 +39,9 @@ _PATIENCE = 60.0
 @contextlib.contextmanager
 def connected(scheduler: Any) -> Iterator[Any]:
     """Yield a Dask client: the given one, which is left open, or a new one for an address."""
-    try:
-        import distributed
-    except ImportError:
-        raise TposeError(
-            f"{SCHEDULER} needs dask.distributed.",
-            "Install tpose's dask extra: pip install '.[dask]' in a clone.",
-        ) from None
+    extras.require("distributed", "a job on a cluster")
+    import distributed
+
     with contextlib.ExitStack() as stack:
         client = scheduler
         if not isinstance(scheduler, distributed.Client):
@@ -174,6 +171,7 @@ class DaskExecutor(Executor, Session):
         if any(array.scratch for array in assignment.arrays):
             shared.append(os.path.abspath(assignment.scratch_folder()))
         markers = tuple(os.path.join(folder, f".tpose-{token}") for folder in shared)
+        self._ledger = place.ledger
         self._job = worker.RemoteJob(
             token,
             assignment.sources.absolute(),
@@ -218,7 +216,9 @@ class DaskExecutor(Executor, Session):
                     return
                 future = self._next_ended(ended, watch)
                 with self._cluster_errors():
-                    future.result()
+                    written = future.result()
+                if self._ledger:
+                    self._ledger.entries.extend(written)
                 batch = running.pop(future)
                 items = sum(size_of(each.unit_box(unit)) for unit in batch)
                 watch(2 * items * each.itemsize, batch)

@@ -8,7 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpose import kernels
@@ -22,6 +22,7 @@ from tpose.engine.scratch import Contents, Scratch
 from tpose.engine.sparse import scratch_contents
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Source, StoreFormat
+from tpose.publish.ledger import Ledger
 from tpose.publish.place import Place
 from tpose.storage.folders import sync_disk
 from tpose.storage.locations import Location
@@ -109,8 +110,13 @@ def _open(job: RemoteJob) -> _Opened:
     return _opened[job.token]
 
 
-def move(task: RemotePass, units: list[int]) -> None:
-    """Move some units. This is idempotent, so Dask may repeat a task, even concurrently."""
+def move(task: RemotePass, units: list[int]) -> bytes:
+    """Move some units, and return the ledger's entries for the objects written to a bucket.
+
+    This is idempotent, so Dask may repeat a task, even concurrently.
+    """
+    ledger = Ledger()
+    place = replace(task.job.place, ledger=ledger)
     array, each = task.array, task.array.passes[task.index]
 
     def stop_if_ended(*_: object) -> None:
@@ -130,7 +136,7 @@ def move(task: RemotePass, units: list[int]) -> None:
                 array.passes[0], opened.readers[array.name], array.source, array.target
             )
             scratch = Scratch.in_folder(task.scratch, opened.contents, *array.passes)
-        writer = task.job.format.shared_writer(task.job.place, array.target_name, array.target)
+        writer = task.job.format.shared_writer(place, array.target_name, array.target)
         with contextlib.closing(writer):
             reader = opened.readers[array.name]
             route = array.route(task.index, reader, array.writer(writer), scratch)
@@ -141,6 +147,7 @@ def move(task: RemotePass, units: list[int]) -> None:
         written = task.scratch if route.writer is scratch else task.job.place.path
         if task.job.durable and written and os.path.isdir(written):
             sync_disk(written)
+    return bytes(ledger.entries)
 
 
 def end(token: str) -> None:

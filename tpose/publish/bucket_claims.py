@@ -1,4 +1,4 @@
-"""Claims on a target in a bucket, and the record of what a run has written there.
+"""Claims on a target in a bucket.
 
 A run's claim is the object `.tpose-run-TOKEN` in the target. The run that wins also writes the
 *mark*, `.tpose-run`, and writes it again as its heartbeat. The mark outlasts the claim where work
@@ -7,13 +7,9 @@ is kept for `--resume`, and says that the objects around it are an unfinished ta
 
 from __future__ import annotations
 
-import hashlib
-import threading
-from collections.abc import Iterable
-
 from tpose.core.model import join, leaf, parent
 from tpose.publish.claims import Claim, Owner
-from tpose.storage.bucket.store import Guard, Remote
+from tpose.storage.bucket.store import Remote
 
 MARK = ".tpose-run"
 _CLAIM = f"{MARK}-"
@@ -57,32 +53,3 @@ class BucketClaim(Claim):
 
     def _heartbeat(self) -> None:
         self._bucket.put(self.mark, self.record())
-
-
-class Ledger(Guard):
-    """Stops a run's writes once its claim is lost, and sums up the objects that it has written.
-
-    The sum of the hashes of each key and its ETag takes no memory, and does not depend on their
-    order. A listing gives the same sum only if no other run has added, replaced or removed any.
-    """
-
-    def __init__(self, claim: Claim) -> None:
-        self._claim, self._sum, self._lock = claim, 0, threading.Lock()
-        self._has_tags = True
-
-    def before_write(self) -> None:
-        self._claim.confirm()
-
-    def after_write(self, key: str, e_tag: str | None) -> None:
-        with self._lock:
-            self._sum += _hash(key, e_tag)
-            self._has_tags = self._has_tags and bool(e_tag)
-
-    def agrees_with(self, listing: Iterable[tuple[str, int, object]]) -> bool:
-        """Whether these are the objects that were written. True if the server gives no ETags."""
-        return not self._has_tags or self._sum == sum(_hash(key, tag) for key, _, tag in listing)
-
-
-def _hash(key: str, e_tag: object) -> int:
-    text = repr((key, str(e_tag).strip('"')))
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=16).digest())

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tpose.core.frozen import frozen
 from tpose.storage.files import File
+
+if TYPE_CHECKING:
+    from tpose.publish.ledger import Ledger
 
 
 @frozen
@@ -23,3 +27,4 @@ class Place:
     # In a bucket, the metadata documents wait here until the target is published.
     deferred_metadata: dict[str, bytes] | None = None
     spool: str | None = None  # in a bucket, the local folder where shards are put together
+    ledger: Ledger | None = None  # in a bucket, the record of the objects that the job has written

@@ -46,11 +46,9 @@ def writable_store(place: Place) -> WritableStore:
     """The store that a target is being built in."""
     if not Location(place.path).is_remote:
         return Folder(place.path, place.label, shared=place.shared)
-    from tpose.formats.zarr.remote_staging import BucketPlace
     from tpose.storage.bucket.store import Remote
 
-    guard = place.guard if isinstance(place, BucketPlace) else None
-    return Remote(Location(place.path), scratch=place.spool, guard=guard)
+    return Remote(Location(place.path), scratch=place.spool, guard=place.ledger)
 
 
 def _refuse_within_consolidated_group(target: Location) -> None:

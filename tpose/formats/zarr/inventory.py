@@ -48,7 +48,7 @@ class _InFolder(_Objects, Inventory):
 
 
 class _InBucket(_Objects, Inventory):
-    """Asks one listing which objects exist, since an object in a bucket is never partial.
+    """Asks one listing which objects exist and are the job's own. An object is never partial.
 
     It has no fingerprints, which would take a request for each chunk.
     """
@@ -58,5 +58,6 @@ class _InBucket(_Objects, Inventory):
 
     @functools.cached_property
     def _listed(self) -> KeySet:
-        listing = self._store.listing(self._name)
+        assert self._place.ledger
+        listing = self._place.ledger.own(self._store.listing(self._name))
         return KeySet(key for key, size, _ in listing if size)

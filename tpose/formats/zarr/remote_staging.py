@@ -18,29 +18,23 @@ from typing import Any
 from zarr.storage import ObjectStore
 
 from tpose.core.errors import ExistsError, TposeError, UsageError, busy, os_errors
-from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join, parent
 from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import is_consolidated, read_document
-from tpose.publish.bucket_claims import MARK, BucketClaim, Ledger
+from tpose.publish.bucket_claims import MARK, BucketClaim
 from tpose.publish.claims import Owner
 from tpose.publish.kept_scratch import SCRATCH
+from tpose.publish.ledger import Ledger
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
-from tpose.storage.bucket.store import Guard, Remote
+from tpose.storage.bucket.store import Remote
 from tpose.storage.folders import remove, sync_disk
 from tpose.storage.locations import Location
 
 _JOURNAL = ".tpose-journal"
+_LEDGER = ".tpose-ledger"  # a byte that says whether a run was taken for dead, then the entries
 # Seconds between heartbeats, and without one until a run is taken for dead.
 _BEAT, _SILENCE = 15.0, 60.0
-
-
-@frozen
-class BucketPlace(Place):
-    """A place in a bucket, with the guard of this process's writes to it."""
-
-    guard: Guard | None = None
 
 
 class RemoteStaging(Staging):
@@ -53,7 +47,8 @@ class RemoteStaging(Staging):
         digest = hashlib.sha256(os.fsencode(self._label)).hexdigest()  # the same for each run
         self._scratch = os.path.join(scratch, SCRATCH + digest[:24])
         self._claim = BucketClaim(self._store, self._top, self._label, _BEAT, _SILENCE)
-        self._ledger = Ledger(self._claim)
+        self._ledger = Ledger(self._claim.confirm)
+        self._ledger_key = join(self._top, _LEDGER)
         self._locked = False
         self._deferred_metadata: dict[str, bytes] = {}
         self._offered: list[str] = []  # metadata keys whose upload has begun
@@ -61,7 +56,6 @@ class RemoteStaging(Staging):
         self._has_journal = False
         self._published = False
         self._may_be_touched = False  # a run that was taken for dead may have gone on writing
-        self._resumed = True  # until `clear` is called
 
     def is_finished(self) -> bool:
         return read_document(self._store, self._top, self._label) is not None
@@ -114,6 +108,8 @@ class RemoteStaging(Staging):
             self._fresh = False
             self._has_journal = self.read_journal() is not None
         self._claim.keep_alive()
+        if self._has_journal:
+            self._load_ledger()
         # A run that writes a named array within this target either sees our mark or is seen here.
         if self._fresh and next(self._contents(), None):
             self._claim.stop()
@@ -121,11 +117,25 @@ class RemoteStaging(Staging):
             raise self._exists()
         self._locked = True
 
+    def _load_ledger(self) -> None:
+        stored = bytes(self._store.get(self._ledger_key) or b"")
+        if len(stored) % 16 == 1:
+            self._may_be_touched |= bool(stored[0])
+            self._ledger.entries.extend(stored[1:])
+        else:  # a journal without a ledger, as of version 0.1.0, vouches for all that is there
+            for key, _, e_tag in self._written():
+                self._ledger.after_write(key, e_tag)
+
+    def _written(self) -> Iterator[tuple[str, int, object]]:
+        """The listing of the target's own objects, without those that serve `--resume`."""
+        records = self._journal, self._ledger_key
+        return (entry for entry in self._contents() if entry[0] not in records)
+
     def confirm_lock(self) -> None:
         self._claim.confirm()
 
     def clear(self) -> None:
-        self._resumed = False
+        self._ledger.entries.clear()
         if not self._fresh:
             self._empty()
 
@@ -144,12 +154,12 @@ class RemoteStaging(Staging):
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         path, spool = self._location.path, parent(self._scratch)
-        return BucketPlace(
+        return Place(
             path,
             self._label,
             deferred_metadata=self._deferred_metadata,
             spool=spool,
-            guard=self._ledger,
+            ledger=self._ledger,
         )
 
     def read_journal(self) -> bytes | None:
@@ -159,11 +169,13 @@ class RemoteStaging(Staging):
     def write_journal(self, content: bytes) -> None:
         self.confirm_lock()
         self._has_journal = True
+        self._store.put(self._ledger_key, bytes([self._may_be_touched]) + self._ledger.entries)
         self._store.put(self._journal, content)
 
     def _drop_journal(self) -> None:
         if self._has_journal:
             self._store.delete([self._journal])
+            self._store.delete([self._ledger_key])
             self._has_journal = False
 
     def scratch(self, folder: str) -> str:
@@ -184,9 +196,7 @@ class RemoteStaging(Staging):
         replace: bool,
     ) -> None:
         self._claim.verify()
-        # A run whose work is resumed had the same job, so a late write of it has the same values.
-        # The ledger has no record of what a cluster's workers write.
-        if self._may_be_touched and not self._resumed and not place.shared:
+        if self._may_be_touched:
             self._require_only_own_objects()
         groups = {g: read_document(self._store, g, self._label) for g in ancestors(self._top)}
         for key, content in self._deferred_metadata.items():
@@ -202,8 +212,7 @@ class RemoteStaging(Staging):
                 self._store.request("write", group, refresh)
 
     def _require_only_own_objects(self) -> None:
-        chunks = (entry for entry in self._contents() if entry[0] != self._journal)
-        if not self._ledger.agrees_with(chunks):
+        if not self._ledger.agrees_with(self._written()):
             self._drop_journal()  # so that none of it is resumed
             raise TposeError(
                 f"another run, which seemed to have died, has written to {self._label} meanwhile.",

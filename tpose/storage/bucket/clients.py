@@ -1,11 +1,13 @@
-"""Makes the obstore client for a URL."""
+"""Makes the client for a URL: obstore's for a bucket, and a `WebClient` for a web server."""
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from typing import Any
 
+from tpose.core import extras
 from tpose.core.errors import TposeError, UsageError
 from tpose.storage.locations import Location
 
@@ -18,23 +20,21 @@ def scheme_of(location: Location) -> str:
 
 
 def connect(location: Location, retry: dict[str, Any] | None) -> Any:
-    """A new obstore client, with credentials that are loaded anew. `retry` is its retry_config."""
+    """A new client, with credentials that are loaded anew. `retry` is obstore's retry_config."""
     scheme, rest = scheme_of(location), location.path.partition("://")[2]
     if scheme not in (*WEB, *_BUCKETS):
         raise UsageError(
             f"{location} is not a kind of URL that tpose knows.", "Use s3, gs or https."
         )
-    try:
-        from obstore import store
-    except ImportError:
-        raise TposeError(
-            f"{location} is in an object store, and that needs obstore.",
-            "Install tpose's cloud extra: pip install '.[cloud]' in a clone.",
-        ) from None
-    options: dict[str, Any] = {"retry_config": retry} if retry else {}
     if scheme in WEB:
-        url = f"{scheme}://{rest}"
-        return store.HTTPStore.from_url(url, client_options={"allow_http": True}, **options)
+        extras.require("urllib3", str(location))
+        from tpose.storage.bucket.web import WebClient
+
+        return WebClient(f"{scheme}://{rest}", outlasts_outages=bool(retry))
+    extras.require("obstore", str(location))
+    from obstore import store
+
+    options: dict[str, Any] = {"retry_config": retry} if retry else {}
     if location.file_label != location.path:
         raise UsageError(
             f"{location} is given with credentials or a query in it.",
@@ -53,25 +53,41 @@ def connect(location: Location, retry: dict[str, Any] | None) -> Any:
         return store.GCSStore(bucket, prefix=prefix or None, **options)
     # Allow an http:// endpoint. Within `client_options`, this would override the environment's.
     options["allow_http"] = True
-    return store.S3Store(bucket, prefix=prefix or None, **options, **_aws_profile())
+    extras.require("botocore", str(location))
+    return store.S3Store(bucket, prefix=prefix or None, **options, **_s3_settings(location))
 
 
-def _aws_profile() -> dict[str, Any]:
-    """Options for the user's AWS profile, since obstore itself reads only the environment."""
-    files = (
-        os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
-        os.environ.get("AWS_CONFIG_FILE", "~/.aws/config"),
-    )
-    has_files = any(os.path.exists(os.path.expanduser(path)) for path in files)
-    in_environment = os.environ.keys() & {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}
-    if in_environment or not (has_files or "AWS_PROFILE" in os.environ):
-        return {}
-    import boto3
+def _s3_settings(location: Location) -> dict[str, Any]:
+    """The region, endpoint and credentials that boto3 would use. obstore knows no profiles."""
+    import botocore.config
+    import botocore.session
     from obstore.auth.boto3 import Boto3CredentialProvider
 
-    session = boto3.Session()
-    options: dict[str, Any] = {"credential_provider": Boto3CredentialProvider(session)}
-    endpoint = session.client("s3").meta.endpoint_url
-    if not endpoint.endswith(".amazonaws.com"):
-        options["endpoint"] = endpoint
-    return options
+    session = botocore.session.Session()
+    session.register_component("data_loader", _service_descriptions())
+    # botocore reads only AWS_DEFAULT_REGION. Amazon's other tools put AWS_REGION before it.
+    region = os.environ.get("AWS_REGION") or session.get_config_variable("region") or "us-east-1"
+    unsigned = botocore.config.Config(signature_version=botocore.UNSIGNED)
+    endpoint = session.create_client("s3", region, config=unsigned).meta.endpoint_url
+    settings: dict[str, Any] = {"region": region}
+    if endpoint not in ("https://s3.amazonaws.com", f"https://s3.{region}.amazonaws.com"):
+        settings["endpoint"] = endpoint
+    if os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y"):
+        return settings
+    if (credentials := session.get_credentials()) is None:
+        raise TposeError(
+            f"there are no credentials for {location}.",
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE; "
+            "for a public bucket, set AWS_SKIP_SIGNATURE=true.",
+        )
+    if credentials.method != "env":  # obstore reads those itself, without calling into Python
+        settings["credential_provider"] = Boto3CredentialProvider(session)
+    return settings
+
+
+@functools.cache
+def _service_descriptions() -> Any:
+    """One loader for all sessions, since parsing the description of S3 takes most of their time."""
+    import botocore.loaders
+
+    return botocore.loaders.create_loader()

@@ -1,4 +1,4 @@
-"""A Zarr store in a bucket or on a web server, through obstore."""
+"""A Zarr store in a bucket or on a web server."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from zarr.storage import ObjectStore, WrapperStore
+import zarr.abc.store
 
 from tpose.core.errors import TposeError
 from tpose.core.model import join
@@ -23,16 +23,12 @@ from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.stores import Entry, KeyFilter, WritableStore, names_below
 
-if TYPE_CHECKING:
-    from tpose.storage.bucket.web import WebClient
-
 T = TypeVar("T")
 
 # obstore's own ten retries are over in seconds. That suits a wrong address, but not an outage.
 _LONG_RETRIES = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
 # obstore retries no answer with status 400. These are the seconds before each of our own retries.
 _PAUSES = (0, 0.1, 0.2, 0.5, 1, 2, 4)
-_NO_RANGES = ("NotPartial", "RangeNotSupported")  # obstore's errors for a bucket and a web server
 _answered: set[str] = set()  # the stores that this process has reached
 
 
@@ -66,7 +62,6 @@ class Remote(WritableStore):
         self._scratch, self.deferred, self._guard = scratch, deferred or {}, guard
         self.read_only = scheme_of(location) in WEB
         self._retries_long = self._label in _answered
-        self._web: WebClient | None = None  # replaces obstore once a web server shows the need
         self._connecting = threading.Lock()
         self.objects: Any = None
         self._replace_client(None)
@@ -90,7 +85,7 @@ class Remote(WritableStore):
             raise explained(error, request, scheme_of(self._location)) from None
 
     def request(self, action: str, key: str, call: Callable[[Any], T]) -> T:
-        """Call `call` with the obstore client, and retry after a stall or expired credentials."""
+        """Call `call` with the client, and retry after a stall or expired credentials."""
         pauses = iter(_PAUSES)
         while True:
             objects = self.objects
@@ -116,51 +111,13 @@ class Remote(WritableStore):
 
         def read(objects: Any) -> Any | None:
             try:
-                if (
-                    self._web is None
-                    and (data := self._fetch(objects, key, start, count)) is not None
-                ):
-                    return data
-                return self._web_client().get(key, start, count)
+                if self.read_only:
+                    return objects.get(key, start, count)
+                return _fetch(objects, key, start, count)
             except FileNotFoundError:
                 return None
 
         return self.request("read", key, read)
-
-    def _fetch(self, objects: Any, key: str, start: int, count: int | None) -> Any | None:
-        """A part of an object. None if a web server's answer is of a kind that obstore misreads."""
-        options: dict[str, Any] = {}
-        if start < 0:
-            options["range"] = {"suffix": -start}
-        elif count:
-            options["range"] = start, start + count
-        elif start:
-            options["range"] = {"offset": start}
-        try:
-            answer, is_cut = objects.get(key, options=options), True
-        except Exception as error:
-            if "416 Range" in str(error):  # it ends before that
-                return b""
-            if self.read_only and "MissingContentLength" in str(error):
-                return None
-            if not any(word in str(error) for word in _NO_RANGES):
-                raise
-            # The server serves no ranges. Reading up to the part is slow, but takes little memory.
-            if self.read_only:
-                return None
-            answer, is_cut = objects.get(key), False
-        if self.read_only and answer.attributes.get("Content-Encoding", "identity") != "identity":
-            return None
-        if is_cut:
-            return memoryview(answer.bytes())
-        return part_of(answer.stream(min_chunk_size=MIB), start, count)
-
-    def _web_client(self) -> WebClient:
-        from tpose.storage.bucket.web import WebClient
-
-        with self._connecting:
-            self._web = self._web or WebClient(self._location.path)
-            return self._web
 
     def children(self, key: str) -> list[tuple[str, bool]] | None:
         if self.read_only:
@@ -206,9 +163,7 @@ class Remote(WritableStore):
             yield from batch
 
     def for_library(self, key: str) -> tuple[Any, str]:
-        store = _ZarrAdapter(ObjectStore(self.objects, read_only=True))
-        store.owner = self
-        return store, key
+        return _ZarrAdapter(self), key
 
     def _write(self, key: str, send: Callable[[Any], Any]) -> None:
         def guarded(objects: Any) -> Any:
@@ -252,10 +207,42 @@ class Remote(WritableStore):
         self.request("clear", "", remove)
 
 
-class _ZarrAdapter(WrapperStore[Any]):
+def _fetch(objects: Any, key: str, start: int, count: int | None) -> Any:
+    """A part of an object in a bucket."""
+    options: dict[str, Any] = {}
+    if start < 0:
+        options["range"] = {"suffix": -start}
+    elif count:
+        options["range"] = start, start + count
+    elif start:
+        options["range"] = {"offset": start}
+    try:
+        return memoryview(objects.get(key, options=options).bytes())
+    except Exception as error:
+        if "416 Range" in str(error):  # it ends before that
+            return b""
+        if "NotPartial" not in str(error):
+            raise
+    # The server serves no ranges. Reading up to the part is slow, but takes little memory.
+    return part_of(objects.get(key).stream(min_chunk_size=MIB), start, count)
+
+
+class _ZarrAdapter(zarr.abc.store.Store):
     """Lets zarr-python read a `Remote`, with its deferred documents and our messages."""
 
-    owner: Remote
+    supports_writes = supports_deletes = supports_listing = False
+
+    def __init__(self, owner: Remote) -> None:
+        super().__init__(read_only=True)
+        self.owner = owner
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def _unsupported(self, *_: Any, **__: Any) -> Any:
+        raise NotImplementedError("zarr-python only gets values from a remote store")
+
+    set = delete = exists = get_partial_values = list = list_dir = list_prefix = _unsupported
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         suffix, end = getattr(byte_range, "suffix", 0), getattr(byte_range, "end", None)

@@ -1,6 +1,6 @@
-"""Reads from a web server that gives no length for its answers, or that compresses them.
+"""Reads from a web server.
 
-obstore, which is faster, refuses the first kind of answer and does not decode the second.
+obstore cannot serve here: it refuses an answer without a length, and does not decode gzip.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
+from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
 from tpose.core.sizes import MIB
 from tpose.storage.bucket.ranges import part_of
@@ -18,19 +19,28 @@ from tpose.storage.bucket.ranges import part_of
 _CONNECTIONS = 16
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
-# About three minutes, as for a bucket.
-_RETRY = urllib3.Retry(
-    18, status_forcelist=_TRANSIENT, backoff_factor=0.1, backoff_max=15, raise_on_status=False
-)
+# Retries for a few seconds, and for about three minutes, as for a bucket.
+_FEW_RETRIES, _MANY_RETRIES = 5, 18
 
 
 class WebClient:
     """The values below one URL. It may be used by several threads."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, outlasts_outages: bool) -> None:
         self._url = urlsplit(url)
         self._headers = urllib3.make_headers(basic_auth=_login(url))
-        options: dict[str, Any] = {"maxsize": _CONNECTIONS, "timeout": _TIMEOUT, "retries": _RETRY}
+        self._retry = urllib3.Retry(
+            _MANY_RETRIES if outlasts_outages else _FEW_RETRIES,
+            status_forcelist=_TRANSIENT,
+            backoff_factor=0.1,
+            backoff_max=15,
+            raise_on_status=False,
+        )
+        options: dict[str, Any] = {
+            "maxsize": _CONNECTIONS,
+            "timeout": _TIMEOUT,
+            "retries": self._retry,
+        }
         proxies = urllib.request.getproxies()
         proxy = proxies.get(self._url.scheme) or proxies.get("all")
         if proxy and not urllib.request.proxy_bypass(self._url.hostname or ""):
@@ -42,6 +52,15 @@ class WebClient:
 
     def get(self, key: str, start: int, count: int | None) -> bytearray:
         """As `Store.get`, but raises FileNotFoundError for a key that is absent."""
+        retry = self._retry
+        while True:
+            try:
+                return self._get(key, start, count)
+            except (ProtocolError, ReadTimeoutError) as error:  # urllib3 retries no broken body
+                retry = retry.increment("GET", error=error)
+                retry.sleep()
+
+    def _get(self, key: str, start: int, count: int | None) -> bytearray:
         if start or count:
             last = start + count - 1 if count else ""
             wanted = f"bytes={start}" if start < 0 else f"bytes={start}-{last}"
