@@ -78,7 +78,7 @@ def test_the_example_of_a_region_and_a_month(command):
 
 
 def test_random_ranges_follow_sel(monkeypatch):
-    monkeypatch.setattr(coordinates, "_BLOCK", 4)
+    monkeypatch.setattr(coordinates, "VALUES_PER_READ", 4)
     write_grid()
     rng, source = random.Random(0), opened("in.nc")
     for _ in range(12):

@@ -85,7 +85,7 @@ def test_a_source_that_is_not_cached_is_read_in_longer_runs(monkeypatch):
         first = tpose.plan("a.npy", "b.npy", memory="160M").arrays[0].passes[0]
         runs.append(costs.runs(first.shape, first.block, (0, 1)))
     assert runs[1] < runs[0]
-    monkeypatch.setattr(contiguous, "_WORTH_SAMPLING", 1)
+    monkeypatch.setattr(contiguous, "WORTH_SAMPLING", 1)
     np.save("a.npy", array := random_array((50, 3000)))
     assert_same(tpose.open("a.npy")[:, 9:99], array[:, 9:99])
 

@@ -65,8 +65,8 @@ def test_awkward_chunks_are_decoded_a_few_times_at_most(source_chunks, target_ch
 
 @pytest.mark.parametrize("digest_cost", [-1.0, 1.0], ids=["by digests", "directly"])
 def test_random_sparse_and_dense_arrays(monkeypatch, digest_cost):
-    monkeypatch.setattr(verify, "_DIGEST_BYTE", digest_cost)
-    monkeypatch.setattr(verify, "_CACHED", 64)
+    monkeypatch.setattr(verify, "DIGEST_BYTE", digest_cost)
+    monkeypatch.setattr(verify, "CACHED_BYTES", 64)
     rng = np.random.default_rng(3)
     for seed in range(40):
         shape = tuple(rng.integers(4, 12, rng.integers(1, 4)).tolist())

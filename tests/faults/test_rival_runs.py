@@ -161,7 +161,7 @@ def test_a_killed_run_with_a_claim_is_cleared_or_resumed(no_locks, monkeypatch, 
 
 
 def test_a_run_on_another_host_keeps_its_claim_by_its_heartbeat(no_locks, monkeypatch):
-    monkeypatch.setattr(local_claims, "_BEAT", 0.01)
+    monkeypatch.setattr(local_claims, "BEAT_SECONDS", 0.01)
     with suspended(monkeypatch, "first.npy", "out.npy", AXES) as finish:
         fall_silent("out.npy")
         (claim,) = Path(".out.npy.tpose-claims").iterdir()

@@ -156,7 +156,7 @@ def test_any_shape_and_item_size(only_batches, seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_narrow_chunks_under_a_cut(only_batches, monkeypatch, seed):
     """Their rows are too short to copy one by one, so they pass through slots both ways."""
-    monkeypatch.setattr(batch, "_PART_CHUNKS", (7, 2048)[seed % 2])
+    monkeypatch.setattr(batch, "PART_CHUNKS", (7, 2048)[seed % 2])
     rng, values = np.random.default_rng(seed), patchy("u2", (50, 17, 36))
     first, second = ((int(rng.integers(9, 40)), *rng.integers(1, 4, 2).tolist()) for _ in range(2))
     options = ({"shards": tuple(3 * n for n in first)}, version_2(None, order="F"), {})[seed % 3]

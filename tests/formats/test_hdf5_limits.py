@@ -130,7 +130,7 @@ def stack_of_files(count, frame):
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files in /proc")
 def test_few_sources_of_a_virtual_dataset_are_open_at_a_time(monkeypatch, job_reader):
     values, counts, real = stack_of_files(40, (3, 5)), [], readers.dataspaces
-    monkeypatch.setattr(virtual, "_OPEN_SOURCES", 4 << 20)
+    monkeypatch.setattr(virtual, "OPEN_SOURCES_MEMORY", 4 << 20)
     monkeypatch.setattr(
         readers,
         "dataspaces",

@@ -175,7 +175,7 @@ def test_only_a_store_is_ever_removed(command, refused):
 
 def test_a_store_that_was_moved_aside_is_put_back(command, refused, monkeypatch):
     np.save("in.npy", np.eye(2))
-    monkeypatch.setattr(staging, "_exchange", lambda *_: False)
+    monkeypatch.setattr(staging, "exchange", lambda *_: False)
     command("in.npy", "out.zarr")
     command("in.npy", "out.zarr", "-f")
     before = contents()

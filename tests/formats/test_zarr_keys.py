@@ -86,7 +86,7 @@ def test_keys_that_cannot_be_placed_are_refused(refused, spelling):
 )
 @pytest.mark.parametrize("sample", [1, 200])
 def test_one_chunk_under_another_name_is_refused(refused, monkeypatch, name, cause, sample):
-    monkeypatch.setattr(keys, "_SAMPLE", sample)
+    monkeypatch.setattr(keys, "SAMPLE_ENTRIES", sample)
     store()
     os.renames("in.zarr/2.1", f"in.zarr/{name}")
     assert cause in refused("in.zarr", "out.npy")
@@ -131,7 +131,7 @@ def test_a_broken_link_is_no_absent_chunk(command, name):
 def test_a_view_and_info_list_only_the_start_of_a_store(command, monkeypatch):
     zarr.create_array("in.zarr", data=np.arange(50) % 25, chunks=(1,), zarr_format=2)
     listed, entries = [], Folder.entries
-    monkeypatch.setattr(keys, "_SAMPLE", 5)
+    monkeypatch.setattr(keys, "SAMPLE_ENTRIES", 5)
     monkeypatch.setattr(Folder, "entries", lambda *a: (listed.append(e) or e for e in entries(*a)))
     command("--info", "in.zarr")
     with tpose.open("in.zarr") as view:

@@ -133,14 +133,14 @@ def test_a_copy_is_whole_when_no_thread_can_start(monkeypatch):
     def refuse(self):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threads, "_helpers", threads._Helpers())
+    monkeypatch.setattr(threads, "HELPERS", threads.Helpers())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     check_copy(functools.partial(cpu.copy, threads=4), (2000, 1500), (1, 0), 2)
 
 
 def test_nothing_is_written_after_an_interrupt(monkeypatch):
     source, target = np.ones((6000, 6000), "u1").T, np.zeros((6000, 6000), "u1")
-    call = threads._helpers.call
+    call = threads.HELPERS.call
 
     def interrupted(job, wanted):
         call(job, wanted)
@@ -149,7 +149,7 @@ def test_nothing_is_written_after_an_interrupt(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(threads._helpers, "call", interrupted)
+        patch.setattr(threads.HELPERS, "call", interrupted)
         with pytest.raises(KeyboardInterrupt):
             cpu.copy(target, source, threads=2)
     written = np.count_nonzero(target)

@@ -26,7 +26,7 @@ from tpose.storage import pipes
 from tpose.storage.files import File
 
 # A smaller array is taken to be in the page cache, since its plan hardly depends on that.
-_WORTH_SAMPLING = 64 * MIB
+WORTH_SAMPLING = 64 * MIB
 # For less than either, Python makes the calls in less time than it takes to set up the relay.
 _FEW_RUNS, _WORTH_A_RELAY = 16, MIB // 4
 
@@ -130,7 +130,7 @@ class FileReader(Reader):
     @functools.cached_property
     def _cold(self) -> bool:
         extent, nbytes = self._extent, self._info.nbytes
-        return nbytes >= _WORTH_SAMPLING and not extent.file.is_cached(extent.offset, nbytes)
+        return nbytes >= WORTH_SAMPLING and not extent.file.is_cached(extent.offset, nbytes)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         self.prefetch(box)

@@ -20,7 +20,7 @@ from tpose.formats.base import Source
 from tpose.kernels import reference
 from tpose.metadata.cf.dates import Calendar, calendar_of
 
-_BLOCK = 1 << 18  # values that are read at once
+VALUES_PER_READ = 1 << 18  # values that are read at once
 _LONGITUDE = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
 
 
@@ -65,7 +65,7 @@ def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
         for p in packing
     )
     row = info.shape[1:]
-    step = max(1, _BLOCK // max(1, math.prod(row)))
+    step = max(1, VALUES_PER_READ // max(1, math.prod(row)))
     for start in range(0, info.shape[0], step):
         stored = np.empty((min(step, info.shape[0] - start), *row), opaque(info.dtype))
         reader.read((slice(start, start + len(stored)), *whole(row)), stored, work)
@@ -77,7 +77,7 @@ def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
 def extremes(source: Source, path: str, axis_map: AxisMap) -> tuple[Any, Any] | None:
     """The least and the greatest value that a map takes from a coordinate or its bounds."""
     info = source.dataset.arrays[path]
-    too_wide = math.prod(info.shape[1:]) > _BLOCK
+    too_wide = math.prod(info.shape[1:]) > VALUES_PER_READ
     if info.dtype.kind not in "iuf" or not info.ndim or not info.nbytes or too_wide:
         return None
     rows, *others = (at[:: 1 if at.step > 0 else -1] for at in axis_map.positions(info.shape))
@@ -100,8 +100,8 @@ def sampled_coordinate(name: str, sampling: Sampling, length: int) -> Coordinate
     def blocks() -> Iterator[Array]:
         # Rounded, so that the fourth sample at a step of 0.1 lies at 0.3.
         digits = 9 - math.floor(math.log10(abs(sampling.step) or 1))
-        for start in range(0, length, _BLOCK):
-            positions = np.arange(start, min(length, start + _BLOCK), dtype=float)
+        for start in range(0, length, VALUES_PER_READ):
+            positions = np.arange(start, min(length, start + VALUES_PER_READ), dtype=float)
             yield np.round(sampling.origin + positions * sampling.step, digits)
 
     return Coordinate(name, blocks)

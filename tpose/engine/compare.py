@@ -31,12 +31,12 @@ from tpose.planning import costs
 _PIECE = 4 * MIB  # bytes that a library is asked for in one call
 # The most chunks in one call, since the libraries allocate kilobytes for each chunk.
 _PIECE_CHUNKS = 256
-_CACHED = MIB // 4  # bytes that stay in the cache, whatever their strides
+CACHED_BYTES = MIB // 4  # bytes that stay in the cache, whatever their strides
 # With little memory, a chunk is loaded in about this many parts, and decoded again for each.
 _PARTS = 4
 _LIBRARY_COPIES = 5  # copies of a chunk that h5py or zarr-python holds while decoding it
 _LIBRARY_BUFFERS = 16 * MIB  # the most that a reader's `working` sets aside for large calls
-_DIGEST_BYTE, _DIGEST_CELL = 3e-9, 60e-6  # seconds a byte and a cell, for both sides together
+DIGEST_BYTE, _DIGEST_CELL = 3e-9, 60e-6  # seconds a byte and a cell, for both sides together
 
 
 def least_memory(shape: Shape, itemsize: int, source: Access, target_chunks: Shape | None) -> int:
@@ -74,7 +74,7 @@ def first_difference(
     spare = memory - max(end.working for end in ends) - sum(end.resident for end in ends)
     chunk = max(math.prod(map(min, end.chunks or (), shape)) for end in ends)
     # Each side has a box, and the third is room for what the allocator keeps.
-    items = max(spare // (3 * item_memory), ceil_div(chunk, _PARTS), _CACHED // item_memory, 1)
+    items = max(spare // (3 * item_memory), ceil_div(chunk, _PARTS), CACHED_BYTES // item_memory, 1)
     boxes = stored() if math.prod(shape) > items else None
     sparse = boxes is not None and 2 * sum(map(size_of, boxes)) < math.prod(shape)
     if sparse:
@@ -93,7 +93,7 @@ def first_difference(
             for box, end in zip(own, ends, strict=True)
         )
         + costs.cells(shape, *own) * _DIGEST_CELL
-        + math.prod(shape) * item_memory * _DIGEST_BYTE
+        + math.prod(shape) * item_memory * DIGEST_BYTE
     )
     suspects: Iterable[Box]
     if by_digests < directly and not dtype.hasobject:
@@ -223,7 +223,7 @@ class _Comparison:
         return int.from_bytes(digest.digest())
 
     def _pieces(self, box: Box) -> Iterator[Box]:
-        return cut_box(box, _cube(shape_of(box), _CACHED // self.item_memory), corner(box))
+        return cut_box(box, _cube(shape_of(box), CACHED_BYTES // self.item_memory), corner(box))
 
     def _packed(self, values: Array, slot: str) -> Array:
         """Copy values into a contiguous buffer, in the target's order of axes."""

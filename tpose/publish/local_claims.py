@@ -16,14 +16,14 @@ from tpose.publish.claims import Claim, Owner, host
 from tpose.storage.folders import remove
 
 # Seconds between heartbeats, and without one until a run is taken for dead.
-_BEAT, _SILENCE = 15.0, 60.0
+BEAT_SECONDS, _SILENCE = 15.0, 60.0
 
 
 class LocalClaim(Claim):
     """A claim on a local target. `has_flock` says whether this run also holds the file lock."""
 
     def __init__(self, folder: str, label: str, *, has_flock: bool) -> None:
-        super().__init__(label, _BEAT, _SILENCE)
+        super().__init__(label, BEAT_SECONDS, _SILENCE)
         self._folder, self._has_flock = Path(folder).absolute(), has_flock
         self._path = self._folder / self.token
 

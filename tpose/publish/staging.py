@@ -29,7 +29,7 @@ from tpose.publish.permissions import copy_permissions, copy_store_permissions
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.folders import remove, sync_disk, sync_folder
-from tpose.storage.syscalls import exchange as _exchange
+from tpose.storage.syscalls import exchange
 
 if TYPE_CHECKING:
     from tpose.publish.local_claims import LocalClaim
@@ -315,7 +315,7 @@ class LocalStaging(Staging):
         if not exists:
             os.rename(new, destination)
             return
-        if not _exchange(new, destination):
+        if not exchange(new, destination):
             self._locked.write_at(0, os.fsencode(inner))  # tells `_recover` where it belongs
             self._locked.sync()
             os.rename(destination, self._old)

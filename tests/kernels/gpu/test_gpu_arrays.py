@@ -114,7 +114,7 @@ def test_the_caller_is_not_made_to_wait(machine):
 
 
 def test_tables_are_dropped_only_when_no_kernel_needs_them(cupy, monkeypatch):
-    monkeypatch.setattr(device, "_TABLES", 2)
+    monkeypatch.setattr(device, "KEPT_TABLES", 2)
     arrays = [random_array((channels, 5000)) for channels in range(2, 8)]
     results = [tpose.transpose(cupy.asarray(array)) for array in arrays]
     for result, array in zip(results, arrays, strict=True):

@@ -23,7 +23,7 @@ from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.outside import Outside
 from tpose.formats.hdf5.readers import LibraryReader, reads_as_fill
 
-_OPEN_SOURCES = 32 * MIB  # the memory that open sources may take, unless one read needs more
+OPEN_SOURCES_MEMORY = 32 * MIB  # the memory that open sources may take, unless one read needs more
 
 
 class VirtualReader(LibraryReader):
@@ -44,7 +44,7 @@ class VirtualReader(LibraryReader):
         # Sources whose frames are interleaved have bounds that overlap, and cannot be told apart.
         covered = sum(size_of(box) for box, _ in behind.mappings)
         overlap = ceil_div(covered, max(1, math.prod(info.shape)))
-        self._allowed = max(_OPEN_SOURCES, overlap * int(self._costs.max(initial=0)))
+        self._allowed = max(OPEN_SOURCES_MEMORY, overlap * int(self._costs.max(initial=0)))
 
     @cached_property
     def access(self) -> Access:

@@ -28,7 +28,7 @@ from tpose.formats.zarr.survey import KeySurvey
 from tpose.kernels.batch import KeyedFiles
 from tpose.storage.stores import Entry, Store
 
-_SAMPLE = 200  # entries that a view lists
+SAMPLE_ENTRIES = 200  # entries that a view lists
 _FEW_OBJECTS = 1000  # an array with no more objects than this is always listed in full
 
 
@@ -158,9 +158,11 @@ class ChunkKeys:
         with self._lock:
             if not (self._sampled or self._settled):
                 survey = self.new_survey()
-                for key, size, _ in itertools.islice(self.store.entries(self._folder), _SAMPLE):
+                for key, size, _ in itertools.islice(
+                    self.store.entries(self._folder), SAMPLE_ENTRIES
+                ):
                     survey.add(self._name(key), size)
-                self._judge(survey, complete=0 < survey.entries < _SAMPLE)
+                self._judge(survey, complete=0 < survey.entries < SAMPLE_ENTRIES)
                 self._sampled = True
         self.require_placeable()
 

@@ -33,7 +33,7 @@ from tpose.kernels.batch import libraries, slots
 LARGEST_CHUNK = 8 * MIB
 """The interpreter's share of a larger chunk is too small to matter."""
 
-_PART_BYTES, _PART_CHUNKS = 4 * MIB, 2048  # the most that is encoded, or held in slots, at a time
+_PART_BYTES, PART_CHUNKS = 4 * MIB, 2048  # the most that is encoded, or held in slots, at a time
 _BYTE = np.dtype(np.uint8)
 _SOURCES = ("boxes", "fields", "files", "filters", "intrinsics", "program", "reading", "stages")
 
@@ -117,7 +117,7 @@ class Chunks:
             b.widths[number], b.options[number] = stage.width, stage.option
             if stage.compressor:
                 b.blosc_compressor = self._constant(stage.compressor.encode())
-        self._most_chunks = max(1, min(_PART_CHUNKS, _PART_BYTES // b.chunk_bytes))
+        self._most_chunks = max(1, min(PART_CHUNKS, _PART_BYTES // b.chunk_bytes))
         self._reading = f.READ_SHARDS if files and files.sharding else f.READ_FILES
         self.has_files = files is not None
         if files:

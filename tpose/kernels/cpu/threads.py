@@ -48,7 +48,7 @@ class SharedCopy:
             self._finish(f.LEAD)
             return
         try:
-            _helpers.call(self, threads - 1)
+            HELPERS.call(self, threads - 1)
             self._finish(f.LEAD)
         except BaseException:
             self._finish(f.CANCEL)
@@ -76,7 +76,9 @@ class SharedCopy:
         )
 
 
-class _Helpers:
+class Helpers:
+    """The threads that help with copies. They start when they are first wanted."""
+
     def __init__(self) -> None:
         self.forget()
 
@@ -100,5 +102,5 @@ class _Helpers:
             self._copies.get().help()
 
 
-_helpers = _Helpers()
-os.register_at_fork(after_in_child=_helpers.forget)
+HELPERS = Helpers()
+os.register_at_fork(after_in_child=HELPERS.forget)

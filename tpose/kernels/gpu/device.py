@@ -18,7 +18,7 @@ from tpose.kernels.gpu.variants import OPTIONS, Variant
 
 _INSTALL = "pip install 'tpose[gpu]' (CUDA 13) or 'tpose[gpu-cuda12]'"
 _OUT_OF_MEMORY, _NO_DEVICE = 2, 100  # CUDA's runtime and its driver use the same numbers
-_TABLES = 64  # kept on the device; each is at most 84 KiB
+KEPT_TABLES = 64  # kept on the device; each is at most 84 KiB
 _COPIES = 1024  # whose launches are kept ready
 _PAGE = 256  # kernels read whole words, so an allocation must not end inside one
 
@@ -197,7 +197,7 @@ class Gpu:
 
     def _prepare(self, key: tuple[Any, ...]) -> list[_Call]:
         """Plan a copy that is met for the first time, compile its kernels and upload its tables."""
-        if len(self._tables) >= _TABLES:
+        if len(self._tables) >= KEPT_TABLES:
             self.runtime.deviceSynchronize()  # kernels on any stream may still be reading them
             self._calls.clear()
             self._tables.clear()
