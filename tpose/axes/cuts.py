@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, unbracketed, words
@@ -46,7 +46,7 @@ class NewAxis:
     """NumPy's `None`. It goes before the cut's axis, or after it if that counts from the end."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Cut:
     """What is taken from one axis. Two cuts are different even if they are written alike."""
 
@@ -54,6 +54,8 @@ class Cut:
     take: slice | int | Interval | Flip | NewAxis
     text: str  # the option as the user would type it, for messages
     least_rank: int = 0  # for a slice by position, the number of axes that it indexes
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
 
 def parse_cuts(slices: Any, ranges: Any, flips: Any, *, one_based: bool) -> tuple[Cut, ...]:

@@ -43,7 +43,8 @@ def frozen(cls: type[T]) -> type[T]:
         own.__init__ = _initialiser(cls, every)
         own.__init__(self, *positional, **named)
 
-    own.__init__ = initialise
+    if "__init__" not in vars(cls):
+        own.__init__ = initialise
     own.__setattr__ = own.__delattr__ = _refuse
     methods = {"__eq__": equals, "__hash__": lambda self: hash(key(self)), "__repr__": text}
     for name, method in methods.items():

@@ -12,7 +12,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -67,7 +67,7 @@ _GREGORIAN_START = 2299161 * _DAY * _SECOND
 _NOT_A_TIME = -(2**63)  # NumPy's NaT, which xarray stores in int64 without a _FillValue
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TimeEncoding:
     """What the numbers of an array of times mean."""
 
