@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.sizes import KIB, MIB
+from tpose.core.symptoms import Symptom
 
 Data = Any  # anything with the buffer protocol, one byte an item
 
@@ -50,7 +51,7 @@ def inflate(name: str, settings: Mapping[str, Any], data: Data, limit: int) -> D
         try:  # the size was only an upper bound, so let the library try within the limit
             return codec.decode(data, np.empty(limit, np.uint8))
         except RuntimeError as error:  # numcodecs also raises if the buffer is not filled
-            if "expected to decompress" not in str(error):
+            if not Symptom.BUFFER_NOT_FILLED.shown_by(error):
                 raise
     return codec.decode(data)
 

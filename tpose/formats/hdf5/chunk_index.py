@@ -24,6 +24,7 @@ from h5py._objects import phil
 from tpose.core.box import Array, Box, Shape
 from tpose.core.damage import report_as_damaged
 from tpose.core.sizes import KIB, ceil_div
+from tpose.core.symptoms import Symptom
 from tpose.formats.hdf5.datatypes import is_pointer, nested_types
 from tpose.kernels.batch import Chunks
 from tpose.kernels.batch.libraries import functions_in
@@ -180,7 +181,7 @@ class ChunkIndex:
                     chunk_start(index, self._chunks), out=buffer
                 )
         except (RuntimeError, OSError) as error:
-            if "not allocated" in str(error):
+            if Symptom.CHUNK_NOT_STORED.shown_by(error):
                 return None
             raise
         return skipped, data

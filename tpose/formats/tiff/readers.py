@@ -19,6 +19,7 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
+from tpose.core.symptoms import Symptom
 from tpose.formats.tiff.opening import listening
 from tpose.formats.tiff.pages import LENGTH, PAGE_RANK, Frame, Page
 from tpose.storage.files import File
@@ -49,7 +50,7 @@ def _decoding(label: str, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if "imagecodecs" in str(error) and not has_codecs():
+            if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not has_codecs():
                 raise missing_codecs(f"the compression of {label}") from error
             raise
 
@@ -73,7 +74,7 @@ class PageReader(Reader):
             try:
                 coding.decode(None, 0)  # an absent segment, which fails only for want of a codec
             except (ValueError, NotImplementedError) as error:
-                if "imagecodecs" in str(error) and not has_codecs():
+                if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not has_codecs():
                     raise missing_codecs(f"the compression of {file.label}") from error
                 raise TposeError(
                     f"tifffile cannot decode {file.label}: {brief(error)}.",

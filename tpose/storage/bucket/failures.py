@@ -10,6 +10,7 @@ import re
 
 from tpose.core.errors import TposeError
 from tpose.core.options import THREADS
+from tpose.core.symptoms import Symptom
 
 # S3's codes for temporary credentials that have expired.
 EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
@@ -52,7 +53,7 @@ def explained(error: Exception, request: str, scheme: str) -> RequestError:
         public = f"for a public bucket, set {provider}_SKIP_SIGNATURE=true"
         for_web = "Check the address, and any signature in it."
         remedy = f"Check your credentials; {public}." if is_bucket else for_web
-    elif not (code or answer) and "TimedOut" in text and is_bucket:
+    elif not (code or answer) and Symptom.TIMED_OUT.shown_by(error) and is_bucket:
         cause = "it timed out"
         remedy = f"Check the network; if it is slow, set {provider}_TIMEOUT=10m."
     elif not (code or answer) and re.search("request|retries", text, re.IGNORECASE):

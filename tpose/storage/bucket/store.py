@@ -16,6 +16,7 @@ import zarr.abc.store
 from tpose.core.errors import TposeError
 from tpose.core.model import join
 from tpose.core.sizes import MIB
+from tpose.core.symptoms import Symptom
 from tpose.storage.bucket.clients import WEB, connect, scheme_of
 from tpose.storage.bucket.failures import EXPIRED, STALLED, RequestError, explained
 from tpose.storage.bucket.ranges import part_of
@@ -219,7 +220,7 @@ def _fetch(objects: Any, key: str, start: int, count: int | None) -> Any:
     try:
         return memoryview(objects.get(key, options=options).bytes())
     except Exception as error:
-        if "416 Range" in str(error):  # it ends before that
+        if Symptom.RANGE_PAST_END.shown_by(error):  # it ends before that
             return b""
         if "NotPartial" not in str(error):
             raise
