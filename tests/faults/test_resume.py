@@ -124,7 +124,7 @@ def test_data_is_synced_before_it_is_recorded(monkeypatch):
 def test_a_folder_job_skips_what_is_there_and_pipes_are_refused(command, refused):
     for name in ("a.npy", "b.npy"):
         np.save(name, np.eye(2))
-    command("-t", "out", "a.npy")
+    command("-t", "out", "a.npy", "--resume")
     report = json.loads(command("-t", "out", "a.npy", "b.npy", "--resume", "--json").out)
     assert (report["skipped"], len(report["files"])) == (["out/a.npy"], 1)
     assert "pipe" in refused("a.npy", "-", "--resume", status=2)

@@ -80,17 +80,22 @@ def _row(name: str) -> Row | None:
 
 def written_files(path: str, format_name: str | None) -> tuple[str, ...]:
     """The paths that a target stands for: its own, or a header and a data file."""
-    if format_name and BY_NAME[format_name].container is Container.PAIR:
+    if format_name and is_pair(format_name):
         with contextlib.suppress(TposeError):  # which the target's own job reports
             if isinstance(file_format := formats.load(format_name), PairFormat):
                 return file_format.files(path)
     return (path,)
 
 
-def name_that_keeps_a_pair(source: str, name: str, own_files: Sequence[str]) -> str:
+def is_pair(format_name: str) -> bool:
+    """Whether a source in this format is a header and a data file."""
+    return BY_NAME[format_name].container is Container.PAIR
+
+
+def name_that_keeps_a_pair(source: str, name: str, pair: Sequence[str]) -> str:
     """The target `scene.hdr` would get `scene.img`, while `scene.dat` gets `scene.hdr`."""
-    if len(own_files) == 2 and os.path.splitext(own_files[1])[0] == os.path.splitext(source)[0]:
-        return os.path.join(os.path.dirname(name), os.path.basename(own_files[1]))
+    if os.path.splitext(pair[-1])[0] == os.path.splitext(source)[0]:
+        return os.path.join(os.path.dirname(name), os.path.basename(pair[-1]))
     return name
 
 
@@ -100,7 +105,7 @@ def header_beside(path: str) -> str | None:
     Only the header can tell whether the file is its data file, or just shares its stem.
     """
     name = resembled_format(path)
-    file_format = formats.load(name) if name and BY_NAME[name].container is Container.PAIR else None
+    file_format = formats.load(name) if name and is_pair(name) else None
     with contextlib.suppress(TposeError):
         if isinstance(file_format, PairFormat) and (header := file_format.files(path)[0]) != path:
             return header

@@ -21,7 +21,7 @@ from typing import Any
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf
-from tpose.engine.journal import Journal
+from tpose.engine.journal import Journal, parse
 from tpose.job.batch.copying import stage_of
 from tpose.job.batch.steps import Copy
 from tpose.job.options import Options
@@ -59,7 +59,7 @@ class Receipt:
         if (stored := self.store.get(self.key)) is None:
             return False
         try:
-            self._journal(self.target).load(bytes(stored), str(self.target))
+            self._journal(self.target).load(parse(bytes(stored), self.key), self.key)
         except TposeError:  # the target is missing, or the receipt is torn or another job's
             return False
         if tidy and not self.target.is_remote:

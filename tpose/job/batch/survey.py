@@ -227,8 +227,8 @@ class FolderSurvey:
         sources = Sources((source,), options.reading, None, options.unpack)
         with contextlib.closing(sources.open()) as opened:
             dataset = opened.dataset
-            if opened.own_files:
-                self._pairs[source.path] = opened.own_files
+            if file_names.is_pair(dataset.format):
+                self._pairs[source.path] = [each.path for each in opened.footprints]
             others = {path: None for name in dataset.arrays for path in opened.other_files(name)}
         if formats.traits(dataset).file_sets:
             self._sets |= {_Member.of(source, path): str(source) for path in others}
