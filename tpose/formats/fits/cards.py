@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
+from tpose.core.encoding import decode_field
 from tpose.metadata.fits.wcs import parse_keyword
 
 _STRUCTURAL = re.compile(
@@ -118,7 +119,7 @@ def _images(key: str, value: Any, comment: str) -> list[str]:
         return []
     values = np.array(value, object).ravel().tolist()
     values = [each.item() if isinstance(each, np.generic) else each for each in values]
-    values = [each.decode("latin-1") if isinstance(each, bytes) else each for each in values]
+    values = [decode_field(each) if isinstance(each, bytes) else each for each in values]
     if upper in _COMMENTARY:
         values = [line for each in values for line in str(each).splitlines() or [""]]
     elif len(values) != 1 and not _RECORDS.fullmatch(key):

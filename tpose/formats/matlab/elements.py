@@ -16,6 +16,7 @@ import numpy as np
 from isal import isal_zlib
 
 from tpose.arrays.gzipped import LARGEST_RATIO
+from tpose.core.encoding import decode_field
 from tpose.core.frozen import frozen
 from tpose.core.model import (
     MAX_DEPTH,
@@ -241,7 +242,7 @@ _NO_VALUES = Variable((Part(0, np.dtype("f8")),), None, is_field=True)
 
 
 def _name(stored: bytes) -> str:
-    name = stored.partition(b"\0")[0].decode("latin-1")
+    name = decode_field(stored.partition(b"\0")[0])
     if "/" in name:
         raise ValueError("a name has a slash in it")
     return name

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.encoding import decode_field
 from tpose.core.geometry import Sampling
 from tpose.core.model import Opaque
 
@@ -73,7 +74,7 @@ def attributes(page: Any) -> dict[str, Any]:
 
 def text(value: str | bytes) -> str:
     """tifffile gives bytes for text that is neither UTF-8 nor Windows-1252."""
-    return value if isinstance(value, str) else value.decode("latin-1")
+    return value if isinstance(value, str) else decode_field(value)
 
 
 def extra_tags(attrs: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.encoding import encode_text
 from tpose.core.model import ArrayInfo, leaf
 from tpose.formats.zarr.json_text import Converter, UnrepresentableError
 
@@ -117,7 +118,7 @@ def missing_item(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> Any:
     value = attrs.get(MISSING)
     if dtype.kind == "S" and isinstance(value, str | bytes):
         try:
-            text = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+            text = encode_text(value) if isinstance(value, str) else value
         except UnicodeError:
             return None
         return np.bytes_(text) if len(text) <= dtype.itemsize else None

@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.encoding import decode_text
+
 _MAX_NESTING = 100  # Rust's usual parser stops at 128 levels, the document's own included
 _PIECE_ITEMS = 16384
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -59,7 +61,7 @@ class Converter:
         if isinstance(value, np.ndarray | np.generic):
             value = (self._as_doubles(value) if value.dtype.kind == "f" else value).tolist()
         if isinstance(value, bytes):
-            value = value.decode(errors="surrogateescape")
+            value = decode_text(value)
         if isinstance(value, str):
             text = escaped(value)
             self.escaped_text |= text != value

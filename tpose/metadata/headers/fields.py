@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tpose.core.box import Shape
+from tpose.core.encoding import decode_field
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo
@@ -112,7 +113,7 @@ def number(value: Any) -> float:
 
 def text(value: bytes) -> str:
     """A header's text, up to its first NUL. Latin-1 gives every byte back unchanged."""
-    return value.partition(b"\0")[0].decode("latin-1")
+    return decode_field(value.partition(b"\0")[0])
 
 
 def with_item(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:
