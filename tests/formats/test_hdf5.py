@@ -322,7 +322,7 @@ def test_big_endian_sequences_are_never_swapped(refused):
         held = np.empty(1, ragged.dtype)
         held[0] = np.array([1, 2], ">i4")
         file["data"].attrs["ragged"] = held
-    assert "big-endian" in refused("in.h5:ragged", "out.h5")
+    assert "big-endian" in refused("in.h5:ragged", "out.zarr")
     tpose.convert("in.h5:data", "out.h5")
     with h5py.File("in.h5") as old, h5py.File("out.h5") as new:
         assert new["data"].attrs["ragged"][0].tobytes() == old["data"].attrs["ragged"][0].tobytes()

@@ -46,7 +46,7 @@ def fill_item(info: ArrayInfo) -> Array:
     """The fill value as one opaque item; zeros if there is none."""
     kind = opaque(info.dtype)
     if kind.hasobject:
-        return np.array(info.fill or "", object)
+        return np.array(info.fill or (b"" if info.marks.get("vlen") is bytes else ""), object)
     if isinstance(info.fill, bytes):
         return np.frombuffer(info.fill, kind)[0, ...]
     return np.zeros((), kind)

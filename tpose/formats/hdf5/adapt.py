@@ -27,6 +27,7 @@ from tpose.core.sizes import GIB
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import MAX_RANK, can_store, needs_json
+from tpose.formats.hdf5.datatypes import can_be_filled
 from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
 from tpose.formats.hdf5.nodes import NAMED_TYPE, Hdf5Details, Link, is_encodable
 from tpose.storage.options import Storage, usual_chunks
@@ -51,7 +52,7 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
     for name, node in given.items():
         if isinstance(node, Extra):
             # netCDF-C cannot open a file with a loop, a broken link or a dataset with no shape.
-            fits = not into_netcdf or node.kind == NAMED_TYPE
+            fits = not into_netcdf or _is_enumeration(node)
             if fits and isinstance(node.details, Hdf5Details | Link):
                 nodes[name] = node
             else:
@@ -63,10 +64,26 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
         node = replace(node, attrs=_attributes(node, name, netcdf, into_netcdf, losses))
         _report_attribute_losses(node.attrs, name, into_netcdf, losses)
         if isinstance(node, ArrayInfo):
+            details = Hdf5Details.find(node) if node.dtype.hasobject else None
+            if (
+                details
+                and details.declares_fill
+                and not can_be_filled(details.identifier().get_type())
+            ):
+                losses.metadata.append(f"the fill value of /{name}")
             node = replace(node, fill=_fill(node))
             node = _with_storage(node, name, storage, into_netcdf, losses)
         nodes[name] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
+
+
+def _is_enumeration(node: Extra) -> bool:
+    """Whether a node is the one kind of named type that an array keeps on its way into netCDF.
+
+    netCDF-C cannot open a file that has a name for a number, an array or most records.
+    """
+    kind = Hdf5Details.of(node).identifier() if node.kind == NAMED_TYPE else None
+    return kind is not None and kind.get_class() == h5py.h5t.ENUM and kind.dtype.isnative
 
 
 def _attributes(
@@ -142,6 +159,8 @@ def _with_storable_type(info: ArrayInfo, name: str, netcdf: bool, losses: Losses
 
 def _netcdf_holds(info: ArrayInfo) -> bool:
     kind, size = info.dtype.kind, info.dtype.itemsize
+    if "enum" in info.marks and not info.dtype.isnative:  # netCDF-C cannot open the file
+        return False
     return kind in "iuS" or (kind == "f" and size in (4, 8)) or info.is_text
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5s, h5t
+from h5py import h5a, h5s
 
 from tpose.core.model import Opaque
-from tpose.formats.hdf5.datatypes import portable_copy
+from tpose.formats.hdf5 import library, stored_items
+from tpose.formats.hdf5.datatypes import has_pointers, portable_copy
 from tpose.formats.hdf5.nodes import (
     NETCDF_MARKS,
     REBUILT,
@@ -20,7 +21,7 @@ from tpose.formats.hdf5.nodes import (
     encoded,
     is_encodable,
 )
-from tpose.formats.hdf5.references import Linker, detached, has_references
+from tpose.formats.hdf5.references import Linker
 
 # CF requires these to have the type of their variable, which a source in JSON does not record.
 _LIKE_THE_VARIABLE = {"_FillValue", "missing_value", "valid_min", "valid_max", "valid_range"}
@@ -102,7 +103,8 @@ def _storable(value: Any, like: np.dtype[Any] | None, netcdf: bool) -> Any:
             cast = array.astype(like.newbyteorder("="))
         array = cast if np.array_equal(cast, array, equal_nan=True) else array
     if netcdf and array.dtype.kind != "S":
-        array = array.astype("i1").ravel() if array.dtype.kind == "b" else array.ravel()
+        # netCDF-C cannot open a file with an enumeration that has no name.
+        array = array.ravel().view("i1" if array.dtype.kind == "b" else array.dtype.str)
     return array
 
 
@@ -112,11 +114,11 @@ def _copy(source: Any, target: Any, name: str, linker: Linker, details: Hdf5Deta
     new = h5a.create(target.id, encoded(name), stored, space)
     if space.get_simple_extent_type() == h5s.NULL or not space.get_simple_extent_npoints():
         return
-    values, kind = np.zeros(old.shape, f"V{stored.get_size()}"), stored
-    if references := has_references(stored):  # these hold addresses in their file
-        values, kind = np.zeros(old.shape, old.dtype), h5t.py_create(old.dtype)
-    old.read(values, kind)
-    if references:
-        holder = f"the attribute {name} of {decoded(source.name)}"
-        values = linker.attached(detached(values, source.file, details.paths), holder)
-    new.write(values, kind)
+    if has_pointers(stored):
+        items = stored_items.of_attribute(old, source.id, details.paths).ravel().tolist()
+        holder = f"the attribute {name} of {details.path}"
+        with stored_items.packed(stored, items, linker, holder) as buffer:
+            library.call("H5Awrite", new, stored, buffer)
+    else:
+        old.read(values := np.zeros(old.shape, f"V{stored.get_size()}"), stored)
+        new.write(values, stored)

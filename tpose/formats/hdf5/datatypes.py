@@ -44,6 +44,24 @@ def is_pointer(kind: Any) -> bool:
     return kind.get_class() in (h5t.VLEN, h5t.REFERENCE)
 
 
+def has_pointers(kind: Any) -> bool:
+    """Whether a type holds a string of any length, a sequence or a reference, at any depth."""
+    return any(map(is_pointer, nested_types(kind)))
+
+
+def can_be_filled(kind: Any) -> bool:
+    """Whether a new dataset of this type can be given its source's fill value.
+
+    A reference has nothing to lead to yet. And if a sequence holds pointers, all filled items share
+    what those lead to, which HDF5 frees when the first item is written.
+    """
+    return not any(
+        part.get_class() == h5t.REFERENCE
+        or (part.get_class() == h5t.VLEN and has_pointers(part.get_super()))
+        for part in nested_types(kind)
+    )
+
+
 def portable_copy(kind: Any) -> Any:
     """An equal type, in the oldest encoding that can express it.
 

@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from h5py import h5i, h5r
+from h5py import h5a
 
 from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, join, leaf, parent
-from tpose.formats.hdf5.nodes import DIMENSION, NETCDF_MARKS, Hdf5Details, identity
-from tpose.formats.hdf5.stored_attributes import StoredAttribute, decoded, encoded
+from tpose.formats.hdf5 import stored_items
+from tpose.formats.hdf5.nodes import DIMENSION, NETCDF_MARKS, Hdf5Details
+from tpose.formats.hdf5.stored_attributes import StoredAttribute, encoded
 
 # netCDF stores a variable under this prefix if it has a dimension's name but is not its coordinate.
 NOT_COORDINATE = "_nc4_non_coord_"
@@ -144,15 +145,11 @@ def _scale_paths(
 ) -> list[list[str]]:
     """For each axis, the scales that are attached to it."""
     axes: list[list[str]] = [[] for _ in details.shape]
-    if details.scale_references is not None:
-        file = details.file.id
-        for axis, references in zip(axes, details.scale_references, strict=False):
-            for reference in np.ravel(references):
-                with contextlib.suppress(KeyError, ValueError, TypeError):  # a scale that is gone
-                    if (scale := h5r.dereference(reference, file)) is None:
-                        continue
-                    if path := paths.get(identity(scale)) or decoded(h5i.get_name(scale) or ""):
-                        axis.append(path)
+    if details.has_scales:
+        owner = details.identifier()
+        listed = stored_items.of_attribute(h5a.open(owner, b"DIMENSION_LIST"), owner, paths)
+        for axis, item in zip(axes, listed, strict=False):
+            axis += [scale.path for scale in item.references() if scale.path]
     else:  # HDF5 lets no scale have scales, so netCDF lists dimension ids
         for axis, number in zip(axes, details.dimension_ids, strict=False):
             if number in by_id:

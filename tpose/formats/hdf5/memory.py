@@ -16,6 +16,7 @@ from tpose.core.box import Array
 from tpose.core.errors import TposeError
 from tpose.core.sizes import KIB, MIB, ceil_div, format_size
 from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5.datatypes import has_pointers
 from tpose.storage import codecs
 from tpose.storage.files import File
 
@@ -93,7 +94,7 @@ def item_memory(item: Any, file: File) -> ItemMemory | None:
     """
     stored = item.id.get_type()
     is_text = stored.get_class() == h5t.STRING
-    if not is_text and (stored.get_class() != h5t.VLEN or stored.get_super().dtype.hasobject):
+    if not is_text and (stored.get_class() != h5t.VLEN or has_pointers(stored.get_super())):
         return None
     # Lengths are sorted into bins by their number of bits.
     counts, sums, longest = np.zeros(33), np.zeros(33), np.zeros(33)

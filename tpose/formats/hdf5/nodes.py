@@ -20,8 +20,9 @@ from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, join
 from tpose.core.sizes import KIB
-from tpose.formats.hdf5 import filters
-from tpose.formats.hdf5.datatypes import cached_by_type, nested_types
+from tpose.formats.hdf5 import filters, library
+from tpose.formats.hdf5.datatypes import cached_by_type, has_pointers, nested_types, portable_copy
+from tpose.formats.hdf5.links import folder_of, followed, identity
 from tpose.formats.hdf5.stored_attributes import StoredAttribute, attribute_sizes
 from tpose.formats.hdf5.stored_attributes import decoded as decoded
 from tpose.formats.hdf5.stored_attributes import encoded as encoded
@@ -56,11 +57,12 @@ class Hdf5Details(Details):
     shape: tuple[int, ...] = ()
     large_attributes: list[int] = field(default_factory=list)  # their sizes in bytes
     short_texts: list[str] = field(default_factory=list)  # attributes that may go on after a NUL
-    scale_references: Any = None  # for each axis, references to its scales
+    has_scales: bool = False  # whether it has a DIMENSION_LIST
     dimension_ids: Any = ()  # netCDF's ids of the axes of a scale that has several
     pipeline: tuple[filters.Filter, ...] = ()
     declares_fill: bool = False
-    is_elsewhere: bool = False  # whether the values are virtual, or in external storage
+    is_linked: bool = False  # whether `path` leads through an external link
+    is_elsewhere: bool = False  # whether the values are linked, virtual, or in external storage
     kept_open: Any = None  # the dataset's identifier
     is_retyped: bool = False  # whether the node's items no longer have the stored type
 
@@ -73,6 +75,8 @@ class Hdf5Details(Details):
 
     def open(self) -> Any:
         """The h5py object."""
+        if self.is_linked and isinstance(self.kept_open, h5d.DatasetID):
+            return h5py.Dataset(self.kept_open)
         return self.file[encoded(self.path)]
 
 
@@ -91,44 +95,40 @@ def is_encodable(text: str) -> bool:
         return False
 
 
-def identity(identifier: Any) -> tuple[Any, Any]:
-    """A key that is equal for all hard links to one object."""
-    status = h5g.get_objinfo(identifier)
-    return status.fileno, status.objno
-
-
-def path_of(item: Any, paths: dict[Any, str]) -> str:
-    """An object's path. `paths` spares HDF5 a search of the file for those that were walked."""
-    return paths.get(identity(item.id)) or decoded(item.name or "")
-
-
 def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[str, Node]]:
-    """Every name below a group; soft and external links are not followed. Fills `paths`."""
+    """Every name below a group, and behind the external links of `followed`. Fills `paths`."""
     file, top, base = root.file, identity(root.id), decoded(root.name).rstrip("/")
     seen, paths[top] = {top: ""}, base or "/"
     yield "", _describe(root.id, Hdf5Details(file, paths[top], paths), verbatim)
-    stack = [("", root.id, _links(root.id))]
+    stack = [("", root.id, _links(root.id), False)]
     while stack:
-        prefix, group, links = stack[-1]
+        prefix, group, links, in_other_file = stack[-1]
         if (found := next(links, None)) is None:
             stack.pop()
             continue
         link, kind = found
         name = join(prefix, decoded(link))
-        if kind != h5l.TYPE_HARD:
+        item = h5o.open(group, link) if kind == h5l.TYPE_HARD else None
+        # A soft link in another file means nothing in this one, so it is followed too.
+        if kind == h5l.TYPE_EXTERNAL or (kind == h5l.TYPE_SOFT and in_other_file):
+            item = followed(group, link, kind, folder_of(root.id))
+        key = None if item is None else identity(item)
+        is_linked = key is not None and key[0] != top[0]
+        if key is None or (kind != h5l.TYPE_HARD and not is_linked):
             yield name, _link(kind, group, link, prefix, base)
-        elif (key := identity(item := h5o.open(group, link))) in seen:
+        elif key in seen:
             yield name, Extra("hard link", Link(h5py.HardLink()), seen[key])
         else:
             seen[key], paths[key] = name, f"{base}/{name}"
-            yield name, _describe(item, Hdf5Details(file, paths[key], paths), verbatim)
+            details = Hdf5Details(file, paths[key], paths, is_linked=is_linked)
+            yield name, _describe(item, details, verbatim)
             if isinstance(item, h5g.GroupID):
                 if len(stack) >= MAX_DEPTH:
                     raise TposeError(
                         f"{file.filename} has groups nested more than {MAX_DEPTH} deep.",
                         "Name one array in it.",
                     )
-                stack.append((name, item, _links(item)))
+                stack.append((name, item, _links(item), is_linked))
 
 
 def _links(group: Any) -> Iterator[tuple[bytes, int]]:
@@ -167,6 +167,8 @@ def _describe(item: Any, details: Hdf5Details, verbatim: bool) -> Node:
     shape = None if space is None else space.shape
     is_dimension = _sort_attributes(item, creation, details, shape)
     if isinstance(item, h5g.GroupID):
+        if details.is_linked:  # its members keep their `identity` only while their file is open
+            details.kept_open = item
         return Group(dict(details.attrs), details)
     if space is None:
         return Extra(NAMED_TYPE, details)
@@ -174,10 +176,15 @@ def _describe(item: Any, details: Hdf5Details, verbatim: bool) -> Node:
         return Extra("dataset with no shape", details)
     details.shape = shape
     details.pipeline = tuple(filters.pipeline(creation))
-    details.is_elsewhere = creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() > 0
+    is_indirect = creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() > 0
+    details.is_elsewhere = is_indirect or details.is_linked
     # While a dataset is open, HDF5 keeps its prefix for other files, and its filter plugins.
-    is_settled = not details.is_elsewhere and all(each.is_built_in for each in details.pipeline)
-    if is_settled and len(details.paths) <= _KEPT_OPEN:
+    is_settled = not is_indirect and all(each.is_built_in for each in details.pipeline)
+    # Each use of a link opens its file anew, which pointers do not survive; see `opening.py`.
+    is_kept = (
+        has_pointers(item.get_type()) if details.is_linked else len(details.paths) <= _KEPT_OPEN
+    )
+    if is_settled and is_kept:
         details.kept_open = item
     if is_dimension:
         return Extra(DIMENSION, details)
@@ -252,7 +259,9 @@ def _is_rebuilt(stored: StoredAttribute, name: str) -> bool:
 
 def _note_dimensions(stored: StoredAttribute, name: str, details: Hdf5Details, rank: int) -> None:
     if name == "DIMENSION_LIST":
-        details.scale_references = stored.items()
+        details.has_scales = True
+    elif details.is_linked:  # netCDF's ids hold within one file
+        return
     elif name == DIMENSION_ID and details.is_scale:
         details.dimension_id = int(stored.items().item())
     elif name == DIMENSION_IDS and details.is_scale and rank > 1:
@@ -265,7 +274,7 @@ def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim:
     chunks = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
     limits = tuple([None if n == h5s.UNLIMITED else n for n in space.get_simple_extent_dims(True)])
     details.declares_fill = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-    as_stored = verbatim and not details.exact
+    is_described = details.exact or (dtype.hasobject and (dtype.metadata or not verbatim))
     return ArrayInfo(
         shape,
         dtype,
@@ -273,55 +282,71 @@ def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim:
         dict(details.attrs),
         chunks=chunks,
         compression=filters.describe(list(details.pipeline)) if chunks else None,
-        fill=_fill(item, creation, dtype, as_stored=as_stored) if details.declares_fill else None,
+        fill=_fill(item, creation, dtype, verbatim) if details.declares_fill else None,
         limits=limits if chunks and limits != shape else None,
-        stored_type=None if details.exact or dtype.hasobject else stored.encode(),
+        stored_type=None if is_described else portable_copy(stored).encode(),
         problem=problem,
         details=details,
     )
 
 
-def _fill(item: Any, creation: Any, dtype: np.dtype[Any], *, as_stored: bool) -> bytes | str | None:
-    """The dataset's fill value. h5py always converts it, so items wanted `as_stored` get None."""
+def _fill(item: Any, creation: Any, dtype: np.dtype[Any], verbatim: bool) -> bytes | str | None:
+    """The dataset's fill value, if the node's type can express it."""
+    stored = item.get_type()
     with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
-        if dtype.kind in "iuf" and not as_stored:
-            creation.get_fill_value(fill := np.zeros(1, dtype))
+        if dtype.hasobject:  # h5py aborts the process if it is asked for that of a record
+            return (
+                decoded(h5py.Dataset(item).fillvalue) if dtype.metadata == TEXT.metadata else None
+            )
+        is_exact = _item_types(stored)[verbatim][1]
+        if is_exact or not verbatim:
+            as_stored = is_exact and (verbatim or dtype.kind != "S")
+            kind = stored if as_stored else h5t.py_create(stored.dtype)
+            library.call("H5Pget_fill_value", creation, kind, fill := np.zeros(1, dtype))
             return fill.tobytes()
-        value = h5py.Dataset(item).fillvalue
-        if dtype.hasobject:
-            return decoded(value) if isinstance(value, bytes) else None
-        if not as_stored:
-            return np.array(value, dtype).tobytes()
     return None
 
 
 @cached_by_type
 def _item_types(stored: Any) -> dict[bool, tuple[np.dtype[Any], bool, str | None]]:
     """What `_type` and `_problem` say, with `verbatim` and without."""
-    return {verbatim: (*_type(stored, verbatim), _problem(stored)) for verbatim in (False, True)}
+    return {False: (*_type(stored, False), _problem(stored)), True: (*_type(stored, True), None)}
 
 
 def _problem(stored: Any) -> str | None:
-    """Why values of this type cannot be read correctly, or None."""
+    """Why h5py cannot read values of this type correctly, or None."""
     for base in (part.get_super() for part in nested_types(stored) if part.get_class() == h5t.VLEN):
         numeric = base.get_class() in (h5t.INTEGER, h5t.FLOAT) and base.get_size() > 1
         if numeric and base.get_order() == h5t.ORDER_BE:
             return "h5py misreads its variable-length sequences of big-endian numbers"
+    dtype = _type(stored, False)[0]
+    is_converted = bool(dtype.hasobject or dtype.names)
+    if any(map(_is_beyond_h5py, nested_types(stored))) if is_converted else has_pointers(stored):
+        return "h5py cannot convert its items, so only an HDF5 target can take them"
     return None
+
+
+def _is_beyond_h5py(field: Any) -> bool:
+    """Whether a field is a sequence of records with pointers, or opaque with a foreign tag."""
+    if field.get_class() == h5t.VLEN:
+        return field.get_super().get_class() == h5t.COMPOUND and has_pointers(field.get_super())
+    return field.get_class() == h5t.OPAQUE and not _type(field, False)[1]
 
 
 def _type(stored: Any, verbatim: bool) -> tuple[np.dtype[Any], bool]:
     """The type of the items that a reader gives, and whether the file lays them out so."""
+    if verbatim and stored.get_class() != h5t.STRING and has_pointers(stored):
+        return np.dtype(object), False  # see `stored_items.py`
     try:
         dtype = stored.dtype
     except (TypeError, ValueError):
         return np.dtype(f"V{stored.get_size()}"), False
-    if dtype.hasobject:
+    if dtype.hasobject and not dtype.subdtype:
         return (TEXT if h5py.check_string_dtype(dtype) else dtype), False
     if dtype.kind == "S":  # NumPy pads with zeros, as all of HDF5's strings do but Fortran's
         exact = stored.get_strpad() != h5t.STR_SPACEPAD
     else:
-        exact = bool(stored == h5t.py_create(dtype, logical=True))
+        exact = not dtype.hasobject and bool(stored == h5t.py_create(dtype, logical=True))
     if verbatim and not exact and (dtype.kind != "S"):
         return np.dtype(f"V{stored.get_size()}"), False
     return (np.dtype([("value", dtype)]) if dtype.subdtype else dtype), exact

@@ -1,14 +1,57 @@
-"""Opens an HDF5 file for reading, also where files cannot be locked."""
+"""Opens an HDF5 file for reading, also where files cannot be locked.
+
+All handles of one file in a process share its open datasets, and a dataset of variable-length items
+keeps a pointer to the handle that opened it or read it last. Once that handle is closed, HDF5 (up
+to 2.0 at least) crashes on the others. So all our readers of a file share one handle.
+"""
 
 from __future__ import annotations
 
 import errno
+import weakref
 from typing import Any
 
 import h5py
+from h5py import h5f
+from h5py._objects import phil
 
 from tpose.core.errors import TposeError, brief, os_errors
-from tpose.formats.hdf5 import filters, memory
+from tpose.formats.hdf5 import filters, library, memory
+from tpose.formats.hdf5.datatypes import is_pointer
+
+_open_files: weakref.WeakValueDictionary[Any, _SharedFile] = weakref.WeakValueDictionary()
+
+
+class _SharedFile(h5py.File):  # type: ignore[misc]
+    """A handle that stays open until each who was given it has closed it."""
+
+    users = 0
+
+    def close(self) -> None:
+        with phil:
+            self.users -= 1
+            if not self.users and self.id:
+                del _open_files[self.id.fileno]
+                self._hand_back()
+                super().close()
+
+    def _hand_back(self) -> None:
+        """Point datasets that the caller has open at the caller's handle, by reading no items."""
+        for item in h5f.get_obj_ids(self.id, h5f.OBJ_DATASET):
+            if is_pointer(kind := item.get_type()):
+                (nothing := item.get_space()).select_none()
+                library.call("H5Dread", item, kind, nothing, nothing, library.DEFAULT, bytes(16))
+
+
+def _shared(path: str, locking: bool | str | None) -> _SharedFile:
+    with phil:
+        # No chunk cache: every chunk is read whole, and the cap could not account for one.
+        new = _SharedFile(path, "r", rdcc_nbytes=0, locking=locking)
+        file = _open_files.setdefault(new.id.fileno, new)
+        if file is not new:
+            h5py.File.close(new)
+        file.users += 1
+        return file
 
 
 def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
@@ -47,8 +90,7 @@ def open_to_read(path: str, *, locking: bool | None = None) -> Any:
     choices = [locking, *(each for each in (False, True, "best-effort") if each != locking)]
     while True:
         try:
-            # No chunk cache: every chunk is read whole, and the cap could not account for one.
-            return h5py.File(path, "r", rdcc_nbytes=0, locking=choices.pop(0))
+            return _shared(path, choices.pop(0))
         except OSError as error:
             if not choices or not (_cannot_lock(error) or "flag values don't match" in str(error)):
                 raise

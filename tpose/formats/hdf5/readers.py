@@ -24,7 +24,7 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
 from tpose.formats.batches import batches_of
-from tpose.formats.hdf5 import memory
+from tpose.formats.hdf5 import library, memory, stored_items
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
 from tpose.formats.hdf5.nodes import Hdf5Details, decoded
@@ -35,6 +35,8 @@ from tpose.storage.files import File
 
 # HDF5 keeps a selection of some kilobytes for every chunk that one call touches.
 _CHUNKS_PER_CALL, _SELECTION = 128, 8 * KIB
+# To fill a chunk of variable-length items that was never written, HDF5 wants to write.
+_UNWRITTEN = "no write intent"
 
 
 def dataspaces(item: Any, box: Box) -> tuple[Any, Any]:
@@ -109,13 +111,19 @@ class LibraryReader(Reader):
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         if out.size:
             for piece in self._calls(box):
-                self._read(piece, part(out, piece, corner(box)), work)
+                into = part(out, piece, corner(box))
+                if self._raw and self._info.dtype.hasobject:
+                    self._read_items(piece, into)
+                else:
+                    self._read(piece, into, work)
 
     def _calls(self, box: Box) -> Iterator[Box]:
         """The parts of a box that are each read with one call."""
         if not (chunks := self._finest):
             return iter([box])
-        if self._info.is_text and self._info.chunks:  # each may be absent; see `_read`
+        info = self._info
+        is_filled = info.is_text or (info.dtype.hasobject and Hdf5Details.of(info).declares_fill)
+        if is_filled and info.chunks:  # each may be absent; see `_UNWRITTEN`
             return cut_box(box, chunks)
         origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
         reach = tuple(side.stop - start for side, start in zip(box, origin, strict=True))
@@ -123,6 +131,25 @@ class LibraryReader(Reader):
             [1] * len(box), chunk_grid(reach, chunks), self._info.order, _CHUNKS_PER_CALL
         )
         return cut_box(box, chunk_start(counts, chunks), origin)
+
+    def _read_items(self, box: Box, out: Array) -> None:
+        item, paths = self._item.id, Hdf5Details.of(self._info).paths
+        kind, spaces = item.get_type(), dataspaces(self._item, box)
+
+        def into(buffer: Array) -> None:
+            try:
+                library.call("H5Dread", item, kind, *spaces, library.DEFAULT, buffer)
+            except OSError:
+                item.read(*spaces, buffer, kind)  # h5py gives the cause
+                raise
+
+        with report_as_damaged(self._label, f"the data at {corner(box)}"):
+            try:
+                out[...] = stored_items.read(kind, out.shape, into, item, paths)
+            except OSError as error:
+                if _UNWRITTEN not in str(error):
+                    raise
+                out[...] = stored_items.fill_value(item, paths)
 
     def _read(self, box: Box, out: Array, work: Workspace) -> None:
         item, dtype = self._item, self._info.dtype
@@ -133,8 +160,7 @@ class LibraryReader(Reader):
             try:
                 item.id.read(*dataspaces(item, box), values, kind)
             except OSError as error:
-                # To fill a chunk of strings that was never written, HDF5 wants to write.
-                if not self._info.is_text or "no write intent" not in str(error):
+                if not self._info.is_text or _UNWRITTEN not in str(error):
                     raise
                 values[...] = self._info.fill
         if not dtype.hasobject:
@@ -156,11 +182,11 @@ class _RawChunkReader(ChunkReader):
         info: ArrayInfo,
         index: ChunkIndex,
         steps: list[Step],
-        library: LibraryReader,
+        fallback: LibraryReader,
         label: str,
     ) -> None:
         super().__init__(info, info.order, label)
-        self._item, self._index, self._steps, self._library = item, index, steps, library
+        self._item, self._index, self._steps, self._library = item, index, steps, fallback
 
     @abstractmethod
     def _stored_size(self, index: Shape) -> int | None:
@@ -290,15 +316,15 @@ class JobReader(Reader):
 class PaddedReader(Reader):
     """A netCDF variable that is shorter than its unlimited dimension, which reads as fill."""
 
-    def __init__(self, reader: Reader, stored: Shape, info: ArrayInfo) -> None:
-        self._reader, self._stored, self._info = reader, stored, info
+    def __init__(self, reader: Reader, stored: Shape, fill: Array) -> None:
+        self._reader, self._stored, self._fill = reader, stored, fill
 
     @property
     def access(self) -> Access:
         return self._reader.access
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        out[...] = fill_item(self._info)
+        out[...] = self._fill
         if inside := self._inside(box):
             self._reader.read(inside, part(out, inside, corner(box)), work)
 

@@ -6,19 +6,40 @@ a new reference when it is written.
 
 from __future__ import annotations
 
+import contextlib
+import enum
 from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5r
+from h5py import h5i, h5r, h5s, h5t
 
+from tpose.core.box import Array
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf
+from tpose.formats.hdf5 import library
 from tpose.formats.hdf5.datatypes import nested_types
-from tpose.formats.hdf5.nodes import path_of
+from tpose.formats.hdf5.links import path_of
+
+_TO_REGION, _TO_ATTRIBUTE = 3, 4  # H5R_DATASET_REGION2 and H5R_ATTR
+
+
+class Form(enum.Enum):
+    """The kinds of reference, by their size in memory."""
+
+    OBJECT = 8
+    REGION = 12
+    ANY = 64  # since HDF5 1.12; h5py does not know it
+
+
+def form_of(kind: Any) -> Form:
+    """The form of a reference type."""
+    if kind == h5t.STD_REF_OBJ:
+        return Form.OBJECT
+    return Form.REGION if kind == h5t.STD_REF_DSETREG else Form.ANY
 
 
 @frozen
@@ -26,8 +47,8 @@ class Reference:
     """Where a reference leads. Two are equal across files if they name the same object."""
 
     name: str | None
-    path: str | None = field(default=None, compare=False)
-    region: Any = field(default=None, compare=False)
+    path: str | None = field(default=None, compare=False, repr=False)
+    region: Any = field(default=None, compare=False, repr=False)
 
 
 def _mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -48,19 +69,44 @@ def has_references(stored: Any) -> bool:
 
 
 def detached(values: Any, file: Any, paths: dict[Any, str]) -> Any:
-    """Values from `file` with their references as paths."""
+    """Values as h5py has read them from `file`, with their references as paths."""
 
     def detach(reference: Any) -> Reference:
         try:
             item = file[reference]
         except (ValueError, KeyError):  # null, or its object was deleted
             return Reference(None)
-        path = path_of(item, paths)
+        path = path_of(item.id, paths)
         is_region = isinstance(reference, h5py.RegionReference)
         region = h5r.get_region(reference, file.id) if is_region else None
         return Reference(leaf(path), path, region or None)
 
     return _mapped(values, h5py.Reference, detach)
+
+
+def parsed(form: Form, data: bytes, owner: Any, paths: dict[Any, str]) -> Reference:
+    """Where the reference `data` leads. `owner` is a low-level identifier in its file."""
+    raw, default, region = np.frombuffer(data, np.uint8).copy(), library.DEFAULT, None
+    if not raw.any():
+        return Reference(None)
+    with contextlib.suppress(OSError):  # its object was deleted
+        if form is Form.ANY:
+            if (which := library.call("H5Rget_type", raw)) == _TO_ATTRIBUTE:
+                raise TposeError(
+                    f"{path_of(owner, paths)} refers to an attribute, which tpose cannot carry.",
+                    "Convert the other arrays with --extract.",
+                )
+            item = library.call("H5Ropen_object", raw, default, default)
+            if which == _TO_REGION:
+                region = library.call("H5Ropen_region", raw, default, default)
+        else:
+            which = h5r.OBJECT if form is Form.OBJECT else h5r.DATASET_REGION
+            item = library.call("H5Rdereference2", owner, default, which, raw)
+            if form is Form.REGION:
+                region = library.call("H5Rget_region", owner, which, raw)
+        path = path_of(h5i.wrap_identifier(item), paths)
+        return Reference(leaf(path), path, h5s.SpaceID(region) if region else None)
+    return Reference(None)
 
 
 class Linker:
@@ -74,25 +120,26 @@ class Linker:
         self.objects: dict[str, Callable[[], Any]] = {}
         self.moved: set[str] = set()
 
-    def attached(self, values: Any, holder: str) -> Any:
-        """The inverse of `detached`. `holder` is what messages call the values."""
-
-        def attach(reference: Reference) -> Any:
-            if reference.path is None:
-                return None
-            if reference.path not in self.objects:
-                raise TposeError(
-                    f"{holder} refers to {reference.path}, which is not part of the target.",
-                    "Convert the whole file, or --extract that too.",
-                )
-            if reference.region and reference.path in self.moved:
-                raise TposeError(
-                    f"{holder} refers to a region of {reference.path}, whose axes would move.",
-                    f"Keep that array as it is with --rule '{reference.path[1:]}=...'.",
-                )
-            item = self.objects[reference.path]()
-            if reference.region:
-                return h5r.create(item.id, b".", h5r.DATASET_REGION, reference.region)
-            return item.ref
-
-        return _mapped(values, Reference, attach)
+    def created(self, reference: Reference, form: Form, holder: str) -> Array | None:
+        """The inverse of `parsed`; None for a null reference. `holder` is for messages."""
+        if reference.path is None:
+            return None
+        if reference.path not in self.objects:
+            raise TposeError(
+                f"{holder} refers to {reference.path}, which is not part of the target.",
+                "Convert the whole file, or --extract that too.",
+            )
+        if (region := reference.region) and reference.path in self.moved:
+            raise TposeError(
+                f"{holder} refers to a region of {reference.path}, whose axes would move.",
+                f"Keep that array as it is with --rule '{reference.path[1:]}=...'.",
+            )
+        item, raw = self.objects[reference.path]().id, np.zeros(form.value, np.uint8)
+        if form is not Form.ANY:
+            which = h5r.DATASET_REGION if region else h5r.OBJECT
+            library.call("H5Rcreate", raw, item, b".", which, region or -1)
+        elif region:
+            library.call("H5Rcreate_region", item, b".", region, library.DEFAULT, raw)
+        else:
+            library.call("H5Rcreate_object", item, b".", library.DEFAULT, raw)
+        return raw

@@ -12,6 +12,7 @@ from typing import Any
 import h5py
 from h5py import h5d, h5p
 
+from tpose.arrays.chunked import fill_item
 from tpose.arrays.contiguous import FileReader
 from tpose.core.access import Reader
 from tpose.core.damage import report_as_damaged
@@ -20,7 +21,16 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
 from tpose.formats.base import Located, Reading, Source, missing_array
 from tpose.formats.batches import can_batch
-from tpose.formats.hdf5 import datatypes, dimensions, filters, located, memory, nodes, outside
+from tpose.formats.hdf5 import (
+    datatypes,
+    dimensions,
+    filters,
+    located,
+    memory,
+    nodes,
+    outside,
+    stored_items,
+)
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.opening import open_file
@@ -51,6 +61,8 @@ class Hdf5Source(Source):
         self._verbatim = reading.target_format in ("hdf5", "netcdf")
         path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
         self._file = open_file(path, file.label, locking=False if reading.own else None)
+        self._closing = contextlib.ExitStack()  # the handle is shared, so it is closed just once
+        self._closing.callback(self._file.close)
         self._paths: dict[Any, str] = {}
         self._warnings: list[str] = []
         self._outside: dict[str, outside.Outside] = {}
@@ -58,7 +70,7 @@ class Hdf5Source(Source):
             with report_as_damaged(file.label, "its structure"):
                 self.dataset = self._describe()
         except BaseException:
-            self._file.close()
+            self._closing.close()
             raise
 
     def _describe(self) -> Dataset:
@@ -81,7 +93,7 @@ class Hdf5Source(Source):
                 raise self._missing()
             found = {leaf(name): node}
         dataset = dimensions.resolve(found, self._paths)
-        if name and isinstance(top, h5py.Group) and (beyond := _links_out_of_group(dataset, top)):
+        if isinstance(top, h5py.Group) and (beyond := _links_out_of_group(dataset, top)):
             self._warnings.append(
                 f"{self.location} leads to {listing(beyond)}, outside it and left out."
             )
@@ -121,7 +133,16 @@ class Hdf5Source(Source):
             reader = self._reader(name, item, stored, index, by_library)
             if self._for_job:
                 reader = self._job_reader(reader, item, stored, index)
-        return reader if stored.shape == info.shape else PaddedReader(reader, stored.shape, info)
+            if stored.shape == info.shape:
+                return reader
+            if self._holds_items(info):
+                fill = stored_items.fill_value(item.id, self._paths)
+                return PaddedReader(reader, stored.shape, fill)
+        return PaddedReader(reader, stored.shape, fill_item(info))
+
+    def _holds_items(self, info: ArrayInfo) -> bool:
+        """Whether an array is read as `stored_items.Items`."""
+        return self._verbatim and info.dtype.hasobject and not info.is_text
 
     def _open(self, info: ArrayInfo, name: str) -> Any:
         item = Hdf5Details.of(info).open()
@@ -147,8 +168,8 @@ class Hdf5Source(Source):
                 "Install its plugin, and name the folder in HDF5_PLUGIN_PATH.",
             )
         typeless = info.dtype.kind == "V" and not info.dtype.names
-        raw = not info.dtype.hasobject and (
-            Hdf5Details.of(info).exact or self._verbatim or typeless
+        raw = self._holds_items(info) or (
+            not info.dtype.hasobject and (Hdf5Details.of(info).exact or self._verbatim or typeless)
         )
         if datatypes.has_padded_strings(item.id.get_type()) and not self._keeps_string_type(info):
             raw = False
@@ -156,15 +177,16 @@ class Hdf5Source(Source):
             return VirtualReader(item, info, label, behind, raw=raw)
         lengths_in = self._raw_file if self._for_job and not behind.files else None
         library = LibraryReader(item, info, label, info.chunks, raw=raw, file=lengths_in)
-        if by_library or not raw or behind.files or not info.nbytes:
+        if by_library or not raw or info.dtype.hasobject or not info.nbytes:
             return library
-        if creation.get_layout() == h5d.CONTIGUOUS and item.id.get_storage_size() == info.nbytes:
+        is_contiguous = creation.get_layout() == h5d.CONTIGUOUS and not behind.files
+        if is_contiguous and item.id.get_storage_size() == info.nbytes:
             return FileReader(self._raw_file, item.id.get_offset(), info)
         steps = filters.steps(pipeline, info.dtype.itemsize)
         if index is None or steps is None:
             return library
         arguments = item, info, index, steps, library, label
-        if not (self._for_job and index.can_find):
+        if behind.files or not (self._for_job and index.can_find):
             return AskingChunkReader(*arguments)
         listed = _worth_listing(index, info)
         file = self._raw_file
@@ -230,7 +252,9 @@ class Hdf5Source(Source):
         return " ".join(fingerprints)
 
     def close(self) -> None:
-        self._file.close()
+        for details in filter(None, map(Hdf5Details.find, self.dataset.nodes.values())):
+            details.kept_open = None  # other sources may keep the file open
+        self._closing.close()
         self._raw_file.close()
 
 
@@ -240,7 +264,7 @@ def _links_out_of_group(dataset: Dataset, top: Any) -> list[str]:
     for name, node in dataset.nodes.items():
         if isinstance(node, ArrayInfo):
             found |= dict.fromkeys(Hdf5Details.of(node).outer_scales)
-        elif isinstance(node, Extra) and node.kind == "soft link":
+        elif isinstance(node, Extra) and node.kind == "soft link" and top.name != "/":
             outside_it = node.points_to not in dataset.nodes
             if outside_it and top.get(nodes.encoded(name)) is not None:
                 found[nodes.Link.of(node).link.path] = None

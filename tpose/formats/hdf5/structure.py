@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import Any
 
@@ -12,9 +11,9 @@ from h5py import h5d, h5g, h5o, h5p, h5s, h5t
 
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf, parent
-from tpose.formats.hdf5 import filters
+from tpose.formats.hdf5 import filters, library, stored_items
 from tpose.formats.hdf5.attributes import write_attributes
-from tpose.formats.hdf5.datatypes import portable_copy
+from tpose.formats.hdf5.datatypes import can_be_filled, has_pointers, portable_copy
 from tpose.formats.hdf5.dimensions import non_coordinate_path
 from tpose.formats.hdf5.nodes import CLASSIC_MARK, NAMED_TYPE, Hdf5Details, Link, encoded
 from tpose.formats.hdf5.references import Linker
@@ -111,9 +110,10 @@ class Structure:
                 creation.set_attr_creation_order(attribute_order)
                 h5g.create(self._file.id, path, naming, creation)
         elif isinstance(node, ArrayInfo):
-            creation = _creation(node)
+            creation, kind = _creation(node), self._type(node)
+            self._declare_fill(creation, kind, node)
             creation.set_attr_creation_order(attribute_order)
-            h5d.create(self._file.id, path, self._type(node), _space(node), creation, naming)
+            h5d.create(self._file.id, path, kind, _space(node), creation, naming)
         elif details is None:  # a link
             link = Link.of(node).link
             hard = isinstance(link, h5py.HardLink)
@@ -124,6 +124,28 @@ class Structure:
             old = details.open().id
             kind, creation = portable_copy(old.get_type()), old.get_create_plist()
             h5d.create(self._file.id, path, kind, old.get_space(), creation, naming)
+
+    def _declare_fill(self, creation: Any, kind: Any, info: ArrayInfo) -> None:
+        """Set the fill value in the stored type `kind`, unless HDF5's own zeros will do."""
+        details = Hdf5Details.find(info)
+        if isinstance(info.fill, str):
+            text = np.frombuffer(encoded(info.fill) + b"\0", np.uint8)
+            library.call("H5Pset_fill_value", creation, kind, np.array(text.ctypes.data, np.uintp))
+        elif details and not details.exact:  # only the source has the stored form
+            if not details.declares_fill or info.is_text or not can_be_filled(kind):
+                return
+            old = details.identifier()
+            if has_pointers(kind):
+                items = [stored_items.fill_value(old, details.paths).item()]
+                with stored_items.packed(kind, items, self.linker, details.path) as fill:
+                    library.call("H5Pset_fill_value", creation, kind, fill)
+            else:
+                fill = np.zeros(kind.get_size(), np.uint8)
+                library.call("H5Pget_fill_value", old.get_create_plist(), kind, fill)
+                library.call("H5Pset_fill_value", creation, kind, fill)
+        elif info.fill and (any(info.fill) or not details or "_FillValue" in info.attrs):
+            fill = np.frombuffer(info.fill.ljust(kind.get_size(), b"\0"), np.uint8)
+            library.call("H5Pset_fill_value", creation, kind, fill)
 
     def _commit(self, kind: Any, path: bytes, naming: Any = None) -> Any:
         """Give a copy of a type a name in the file."""
@@ -138,7 +160,7 @@ class Structure:
             return h5t.C_S1.copy() if is_char else h5t.py_create(info.dtype, logical=True)
         kind = details.open().id.get_type()
         path = h5py.Datatype(kind).name if kind.committed() else None
-        if path in self.linker.objects:
+        if path in self.linker.objects and not details.is_linked:
             return self.linker.objects[path]().id
         # netCDF sees a variable of such a type only if the file has a name for the type.
         needs_name = self._netcdf and kind.get_class() in _USER_DEFINED
@@ -198,23 +220,4 @@ def _creation(info: ArrayInfo) -> Any:
     elif not info.dtype.hasobject:  # we write these bytes ourselves, all of them
         creation.set_alloc_time(h5d.ALLOC_TIME_EARLY)
         creation.set_fill_time(h5d.FILL_TIME_NEVER)
-    if (fill := _declared_fill(info)) is not None:
-        creation.set_fill_value(fill)
     return creation
-
-
-def _declared_fill(info: ArrayInfo) -> Any:
-    """The fill value as h5py takes it, or None where HDF5's own zeros will do."""
-    details = Hdf5Details.find(info)
-    if isinstance(info.fill, str):
-        return np.array(encoded(info.fill), h5py.string_dtype())
-    if info.fill and info.dtype.kind == "S":  # h5py takes every string as one of any length
-        return np.array(info.fill.rstrip(b"\0"), h5py.string_dtype("ascii"))
-    if details and not details.exact and not info.dtype.hasobject:  # HDF5 converts it back
-        with contextlib.suppress(TypeError, ValueError):
-            old = details.open()
-            if old.id.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
-                return np.array(old.fillvalue, old.dtype)
-    elif info.fill and (any(info.fill) or not details or "_FillValue" in info.attrs):
-        return np.frombuffer(info.fill, info.dtype)
-    return None

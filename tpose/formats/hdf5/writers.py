@@ -16,6 +16,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB
 from tpose.formats.batches import BatchWriter
+from tpose.formats.hdf5 import library, stored_items
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
 from tpose.formats.hdf5.nodes import Hdf5Details, encoded
@@ -100,22 +101,27 @@ class LibraryWriter(Writer):
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         with self._disk.checked(self._name):
-            if self._info.dtype.hasobject:
-                self._write_objects(box, data)
+            if self._info.is_text:
+                self._write_text(box, data)
+            elif self._info.dtype.hasobject:
+                self._write_items(box, data)
             else:
                 self._write_bytes(box, data, work)
 
-    def _write_objects(self, box: Box, data: Array) -> None:
-        item, is_text = self._item, self._info.is_text
-        if is_text and any("\0" in text for text in data.flat):
+    def _write_items(self, box: Box, data: Array) -> None:
+        item, kind = self._item, self._item.id.get_type()
+        with stored_items.packed(kind, list(data.flat), self._linker, self._name) as buffer:
+            library.call("H5Dwrite", item.id, kind, *dataspaces(item, box), library.DEFAULT, buffer)
+
+    def _write_text(self, box: Box, data: Array) -> None:
+        item = self._item
+        if any("\0" in text for text in data.flat):
             raise TposeError(
                 f"{self._name} has a string with a NUL in it, which HDF5 cannot hold.",
                 "Write Zarr instead.",
             )
         values = np.empty(data.shape, item.dtype)
-        values[...] = np.frompyfunc(encoded, 1, 1)(data) if is_text else data
-        if not is_text:
-            values = self._linker.attached(values, self._name)
+        values[...] = np.frompyfunc(encoded, 1, 1)(data)
         item.id.write(*dataspaces(item, box), values, h5t.py_create(item.dtype))
 
     def _write_bytes(self, box: Box, data: Array, work: Workspace) -> None:
