@@ -15,6 +15,7 @@ from tests.support import assert_same, random_array
 from tpose import formats
 from tpose.core import machine
 from tpose.core.geometry import Sampling
+from tpose.core.placement import Placement
 from tpose.datasets.join import helpers, parts
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.source import JoinedSource
@@ -394,7 +395,9 @@ def test_voxel_sizes_stay_with_their_axes(axis, second, warning):
     def open_one(location):
         np.save(location.path, np.zeros((2, 3)))
         source = formats.open_source(location, Reading())
-        info = replace(source.dataset.arrays[""], geometry=(None, sizes[location.path]))
+        info = replace(
+            source.dataset.arrays[""], placement=Placement.aligned((None, sizes[location.path]))
+        )
         source.dataset = source.dataset.updated({"": info})
         return source
 

@@ -31,8 +31,9 @@ from tpose.axes.permutation import Permutation
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Names
+from tpose.core.placement import Placement
+from tpose.core.quantity import Quantity
 
 T = TypeVar("T")
 
@@ -253,14 +254,22 @@ class AxisMap:
             shards=shards,
             limits=self._limits(info, shape) if info.limits else None,
             scales=self.follow(info.scales, ()) if info.scales else None,
-            geometry=self._geometry(info.geometry, info.shape) if info.geometry else None,
+            placement=self.placed(info.placement, info.shape) if info.placement else None,
+            quantity=self._quantity(info.quantity, info.shape) if info.quantity else None,
         )
 
-    def _geometry(self, geometry: Geometry, shape: Shape) -> Geometry | None:
-        """Steps and origins take the selection. An axis that is split or merged has neither."""
-        pairs = zip(geometry, self.positions(shape), strict=True)
-        moved = self.follow([None if each is None else each.taken(at) for each, at in pairs], None)
-        return moved if any(moved) else None
+    def placed(self, placement: Placement, shape: Shape) -> Placement | None:
+        """The placement of the result. Coordinates along an axis that is split or merged end."""
+        return placement.without(self._ended(shape)).taken(self.positions(shape), self.sources)
+
+    def _quantity(self, quantity: Quantity, shape: Shape) -> Quantity:
+        return quantity.without(self._ended(shape)).taken(self.positions(shape), self.sources)
+
+    def _ended(self, shape: Shape) -> set[int]:
+        """The axes whose positions have no axis in the result. One position is as if dropped."""
+        positions = self.positions(shape)
+        cut = {axis for axis, cuts in enumerate(self.part_cuts) if cuts}
+        return cut | {axis for axis in self.regrouped_axes if len(positions[axis]) != 1}
 
     def _limits(self, info: ArrayInfo, shape: Shape) -> tuple[int | None, ...]:
         """An axis that may grow still may; any other is limited to its new length."""

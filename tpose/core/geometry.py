@@ -1,12 +1,11 @@
-"""Where the samples of an array lie in space or time: the model that every format maps to and from.
+"""Units, and the step and the origin of one axis: all that simple formats know of a placement.
 
 A microscope stack of shape (40, 512, 512) with planes 2 um apart and pixels of 0.5 um has
 
     (Sampling(2, "micrometer"), Sampling(0.5, "micrometer"), Sampling(0.5, "micrometer"))
 
 and `--slice 10::2` turns the first of these into `Sampling(4, "micrometer", origin=20)`.
-A rotation does not fit this model. A format that has one, such as NIfTI with its affine, also
-gives its own description as attributes, and a convention makes those follow the axes.
+An array's samplings are derived from its `Placement`, which can also hold a rotation.
 """
 
 from __future__ import annotations
@@ -69,6 +68,17 @@ def unit_symbol(name: str) -> str:
     return _SPELLINGS.get(name, (name,))[0]
 
 
+def unit_factor(old: str | None, new: str | None) -> float | None:
+    """What turns a number in one unit into another, or None if they measure different things."""
+    if old == new:
+        return 1.0
+    for sizes in (_LENGTHS, _TIMES):
+        if old in sizes and new in sizes:
+            # Rounded, so that 0.5 um is 500 nm and not 499.99999999999994.
+            return float(f"{sizes[old] / sizes[new]:.15g}")
+    return None
+
+
 @frozen
 class Sampling:
     """Along one axis, the centre of sample `i` lies at `origin + i * step`."""
@@ -94,14 +104,8 @@ class Sampling:
 
     def converted(self, unit: str) -> Sampling | None:
         """The same sampling in another unit, or None if that unit measures something else."""
-        if unit == self.unit:
-            return self
-        for sizes in (_LENGTHS, _TIMES):
-            if self.unit in sizes and unit in sizes:
-                # Rounded, so that 0.5 um is 500 nm and not 499.99999999999994.
-                factor = float(f"{sizes[self.unit] / sizes[unit]:.15g}")
-                return Sampling(self.step * factor, unit, self.origin * factor)
-        return None
+        factor = unit_factor(self.unit, unit)
+        return None if factor is None else Sampling(self.step * factor, unit, self.origin * factor)
 
 
 Geometry = tuple[Sampling | None, ...]

@@ -18,6 +18,8 @@ import numpy as np
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
+from tpose.core.placement import Placement
+from tpose.core.quantity import Quantity
 
 Names = tuple[str | None, ...]
 """The name of each axis, or None where it has none."""
@@ -107,7 +109,8 @@ class ArrayInfo:
     fill: bytes | str | None = None  # the bytes of the item that absent chunks are full of
     limits: tuple[int | None, ...] | None = None  # how far each axis may grow; None is unlimited
     scales: tuple[tuple[str, ...], ...] | None = None  # the paths of each axis's coordinates
-    geometry: Geometry | None = None  # voxel sizes and origins
+    placement: Placement | None = None  # where the values lie in the world
+    quantity: Quantity | None = None  # what the stored numbers stand for
     type_name: str | None = None  # for types that NumPy lacks, such as bfloat16
     stored_type: bytes | None = None  # tells apart types that all show as plain bytes
     packed_shape: Shape | None = None  # the true shape, where `shape` counts bytes of packed items
@@ -123,6 +126,11 @@ class ArrayInfo:
     def ndim(self) -> int:
         """The number of axes."""
         return len(self.shape)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        """The step and the origin along each axis."""
+        return self.placement.geometry if self.placement else None
 
     @property
     def true_shape(self) -> Shape:

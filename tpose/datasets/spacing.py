@@ -17,6 +17,7 @@ from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.placement import Placement
 from tpose.datasets.request import Request
 from tpose.metadata.protocol import Change
 
@@ -99,9 +100,7 @@ def _sampling(spacing: Spacing, info: ArrayInfo, stored: int | None) -> Sampling
 
 
 def _resized(info: ArrayInfo, axis: int, sampling: Sampling) -> ArrayInfo:
-    geometry = list(info.geometry or (None,) * info.ndim)
-    geometry[axis] = sampling
-    return replace(info, geometry=tuple(geometry))
+    return replace(info, placement=(info.placement or Placement(info.ndim)).resized(axis, sampling))
 
 
 def _unknown(spacing: Spacing, arrays: Mapping[str, ArrayInfo], label: str) -> UsageError:

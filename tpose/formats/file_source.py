@@ -18,7 +18,7 @@ from tpose.storage.locations import Location
 
 
 @frozen
-class Placement(Details, Located):
+class ByteRun(Details, Located):
     """Where an array's values lie in its file."""
 
     offset: int
@@ -29,7 +29,7 @@ class Placement(Details, Located):
 
 
 class FileSource(Source):
-    """Arrays in one file, whose details are each a `Placement`."""
+    """Arrays in one file, whose details are each a `ByteRun`."""
 
     def __init__(
         self, location: Location, file: File, dataset: Dataset, warnings: Iterable[str] = ()
@@ -43,8 +43,8 @@ class FileSource(Source):
 
     def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
-        placement = Placement.of(info)
-        return self._reader_at(placement.offset, placement.pitch, info, by_library)
+        run = ByteRun.of(info)
+        return self._reader_at(run.offset, run.pitch, info, by_library)
 
     def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
         return (MappedReader if by_library else FileReader)(self._file, offset, info, pitch)
@@ -52,7 +52,7 @@ class FileSource(Source):
     def located(self, name: str) -> Located | None:
         # A subclass reads in a way of its own, and `file` may be a decompressed copy.
         is_direct = type(self) is FileSource and _is_at(self._file, self.location.path)
-        return Placement.of(self.dataset.arrays[name]) if is_direct else None
+        return ByteRun.of(self.dataset.arrays[name]) if is_direct else None
 
     def fingerprint(self) -> str:
         return self._file.fingerprint()

@@ -18,7 +18,7 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.file_source import FileSource, Placement
+from tpose.formats.file_source import ByteRun, FileSource
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
@@ -71,13 +71,13 @@ class _Header:
         pitch = slabs[0] if len(slabs) == 1 else sum(map(_padded, slabs))
         nodes: dict[str, Node] = {"": root}
         for name, info in variables.items():
-            begin = Placement.of(info).offset
+            begin = ByteRun.of(info).offset
             end = begin + (
                 (records - 1) * pitch + _slab_bytes(info) if info.limits else info.nbytes
             )
             if info.nbytes and (begin < self._stream.tell() or end > self._size):
                 raise ValueError(f"the values of {name} do not lie within the file")
-            nodes[name] = replace(info, details=Placement(begin, pitch if info.limits else 0))
+            nodes[name] = replace(info, details=ByteRun(begin, pitch if info.limits else 0))
         return Dataset("netcdf3", nodes)
 
     def _variable(
@@ -97,7 +97,7 @@ class _Header:
             tuple(name for name, _ in axes),
             attrs,
             limits=limits if None in limits else None,
-            details=Placement(self._number(offset_bytes)),
+            details=ByteRun(self._number(offset_bytes)),
         )
 
     def _attributes(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import FileSource, Placement, values_only
+from tpose.formats.file_source import ByteRun, FileSource, values_only
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -87,7 +87,7 @@ def _open_file(location: Location, file: File) -> Source:
         position = offset + info.nbytes
         if position > size:
             raise truncated(file.label, info, size - offset)
-        found.append(replace(info, details=Placement(offset)))
+        found.append(replace(info, details=ByteRun(offset)))
     if not found:
         raise TposeError(f"{file.label} is not a .npy array.", "Check what wrote it.")
     names = map(str, range(len(found))) if len(found) > 1 else [""]

@@ -12,7 +12,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import FileSource, Placement, values_only
+from tpose.formats.file_source import ByteRun, FileSource, values_only
 from tpose.formats.npy import SequenceSink
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -35,7 +35,7 @@ class Raw(Format):
         start = os.lseek(file.descriptor, 0, os.SEEK_CUR) + reading.offset
         info = _fitted(reading.raw, max(0, size - start), file.label, reading.offset)
         return FileSource(
-            location, file, Dataset("raw", {"": replace(info, details=Placement(start))})
+            location, file, Dataset("raw", {"": replace(info, details=ByteRun(start))})
         )
 
     def adapt(

@@ -16,7 +16,7 @@ from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import FileSource, Placement, is_unicode, values_only
+from tpose.formats.file_source import ByteRun, FileSource, is_unicode, values_only
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -146,7 +146,7 @@ def _tensor(name: str, entry: Any, nbytes: int, offset: int) -> ArrayInfo:
         bits = math.prod(shape) * _BITS[code] if code in _BITS else 8 * nbytes
     if bits != 8 * nbytes:
         raise ValueError(f"{name} has {nbytes} bytes, but its shape takes {bits / 8:.0f}")
-    return replace(info, details=Placement(offset))
+    return replace(info, details=ByteRun(offset))
 
 
 def _code(info: ArrayInfo) -> str:
@@ -170,7 +170,7 @@ class _Sink(Sink):
                     self._copy(old, info, self._starts[name])
 
     def _copy(self, old: File, info: ArrayInfo, start: int) -> None:
-        offset = Placement.of(info).offset
+        offset = ByteRun.of(info).offset
         for done in range(0, info.nbytes, MIB):
             data = old.read_at(offset + done, min(MIB, info.nbytes - done))
             self._file.write_at(start + done, data)

@@ -14,7 +14,7 @@ from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import FileSource, Placement, values_only
+from tpose.formats.file_source import ByteRun, FileSource, values_only
 from tpose.formats.npy import SequenceSink
 from tpose.formats.probes import GZIP
 from tpose.publish.place import Place
@@ -56,7 +56,7 @@ class Opened:
         warnings: Iterable[str] = (),
     ) -> Source:
         """The source whose one array, the root of `dataset`, begins at `offset`."""
-        info = replace(dataset.arrays[""], details=Placement(offset))
+        info = replace(dataset.arrays[""], details=ByteRun(offset))
         spare = self._most_content - offset - info.nbytes
         if not self._is_gzipped:
             if spare < 0:

@@ -15,6 +15,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.placement import Placement
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.protocol import Change, Convention
 
@@ -73,12 +74,15 @@ def with_recorded_sizes(change: Change, path: str, result: ArrayInfo) -> ArrayIn
     recorded = tuple(
         Sampling(sizes[axis], "micrometer") if axis in sizes else None for axis in range(info.ndim)
     )
-    moved = axis_map.apply(replace(info, geometry=recorded)).geometry or (None,) * result.ndim
+    moved = (
+        axis_map.apply(replace(info, placement=Placement.aligned(recorded))).geometry
+        or (None,) * result.ndim
+    )
     pairs = zip(result.geometry or moved, moved, strict=True)
     geometry = tuple(own or default for own, default in pairs)
     change.settle(path, [_SIZES])
     attrs = {key: value for key, value in result.attrs.items() if key != _SIZES}
-    return replace(result, attrs=attrs, geometry=geometry if any(geometry) else None)
+    return replace(result, attrs=attrs, placement=Placement.aligned(geometry))
 
 
 def _by_axis(info: ArrayInfo, sizes: list[float], change: Change) -> dict[int, float]:
@@ -123,4 +127,4 @@ def _as_attribute(change: Change, path: str, info: ArrayInfo) -> ArrayInfo:
         )
     change.settle(path, [_SIZES] if known else [])
     attrs = {**info.attrs, _SIZES: list(known.values())} if known else info.attrs
-    return replace(info, attrs=attrs, geometry=None)
+    return replace(info, attrs=attrs, placement=None)

@@ -54,7 +54,8 @@ def fitted_info(info: ArrayInfo, order: AxisOrder, names: Names) -> ArrayInfo:
         shards=follow(info.shards, order, 1) if info.shards else None,
         limits=follow(info.limits, order, 1) if info.limits else None,
         scales=follow(info.scales, order, ()) if info.scales else None,
-        geometry=follow(info.geometry, order, None) if info.geometry else None,
+        placement=info.placement and info.placement.taken(list(map(range, info.shape)), order),
+        quantity=info.quantity and info.quantity.taken(list(map(range, info.shape)), order),
     )
 
 

@@ -15,7 +15,7 @@ from tpose.formats.base import Losses, PairFormat, Reading, Sink, Source
 from tpose.formats.envi import pairing
 from tpose.formats.envi.header import Prepared, adapt, described
 from tpose.formats.envi.text import parse
-from tpose.formats.file_source import FileSource, Placement
+from tpose.formats.file_source import ByteRun, FileSource
 from tpose.formats.npy import SequenceSink
 from tpose.formats.volume import check_header_size, damaged_header
 from tpose.publish.pairs import HEADER
@@ -35,7 +35,7 @@ class Envi(PairFormat):
         if reading.own:  # only its data file exists so far
             assert reading.own.deferred_metadata is not None
             info, offset = described(parse(reading.own.deferred_metadata[HEADER]), file.label)
-            placed = replace(info, details=Placement(offset))
+            placed = replace(info, details=ByteRun(offset))
             return FileSource(location, file, Dataset(self.name, {"": placed}))
         if location.path == "-":
             raise TposeError(
@@ -85,7 +85,7 @@ class _Source(FileSource):
         if spare < 0:
             raise truncated(data.label, info, max(0, info.nbytes + spare))
         warning = f"{data.label} has {spare} bytes after its array; they are left out."
-        dataset = Dataset("envi", {"": replace(info, details=Placement(offset))})
+        dataset = Dataset("envi", {"": replace(info, details=ByteRun(offset))})
         super().__init__(location, data, dataset, [warning] if spare else [])
 
     def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:

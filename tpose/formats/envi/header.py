@@ -13,6 +13,7 @@ from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, Details
+from tpose.core.placement import Placement
 from tpose.formats.base import Losses
 from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, spelled
 from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
@@ -116,7 +117,7 @@ def _with_geometry(info: ArrayInfo) -> ArrayInfo:
             samplings = samplings or {SAMPLE: Sampling(width, unit), LINE: Sampling(height, unit)}
             info = replace(info, attrs={k: v for k, v in info.attrs.items() if k != "pixel size"})
     geometry = tuple(samplings.get(name or "") for name in info.names)
-    return replace(info, geometry=geometry if samplings else None)
+    return replace(info, placement=Placement.aligned(geometry))
 
 
 @frozen

@@ -13,8 +13,9 @@ from tpose.core.access import Reader
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group, Node, leaf
+from tpose.core.placement import Placement
 from tpose.formats.base import Located, Reading, Source, missing_array
-from tpose.formats.file_source import Placement
+from tpose.formats.file_source import ByteRun
 from tpose.formats.fits.cards import attributes
 from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
 from tpose.formats.fits.signs import OFFSET_TYPES, SignFlippingReader, sign_offset
@@ -89,7 +90,12 @@ class FitsSource(Source):
             dtype = dtype.newbyteorder("=")
         wcs = Wcs(attrs, len(shape))
         return ArrayInfo(
-            shape, dtype, wcs.names(), attrs | packing, geometry=wcs.geometry(), details=details
+            shape,
+            dtype,
+            wcs.names(),
+            attrs | packing,
+            placement=Placement.aligned(wcs.geometry()),
+            details=details,
         )
 
     def _check_numbers(self, hdu: Hdu, *, is_float: bool) -> None:
@@ -122,7 +128,7 @@ class FitsSource(Source):
         info = self.dataset.arrays[name]
         hdu, is_direct = FromHdu.of(info).hdu, self._hdus.file is self._hdus.stored
         is_bare = hdu.kind == "image" and not sign_offset(info.dtype)
-        return Placement(hdu.offset) if is_direct and is_bare else None
+        return ByteRun(hdu.offset) if is_direct and is_bare else None
 
     def stored_bytes(self, name: str) -> int:
         return FromHdu.of(self.dataset.arrays[name]).hdu.nbytes

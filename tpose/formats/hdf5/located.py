@@ -23,7 +23,7 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.base import Located
-from tpose.formats.file_source import Placement
+from tpose.formats.file_source import ByteRun
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.chunk_index import chunk_grid, chunk_number, listing_is_right
 from tpose.formats.hdf5.nodes import Hdf5Details
@@ -54,7 +54,7 @@ def locate(info: ArrayInfo) -> Located | None:
         return _LocatedChunks(_shared(details.pipeline), places) if places else None
     offset = identifier.get_offset()  # None for compact storage
     is_stored = offset is not None and identifier.get_storage_size() == info.nbytes
-    return Placement(offset) if is_stored else None
+    return ByteRun(offset) if is_stored else None
 
 
 def _chunk_places(identifier: Any, info: ArrayInfo, details: Hdf5Details) -> bytes | None:

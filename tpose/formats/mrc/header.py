@@ -16,6 +16,7 @@ from mrcfile.dtypes import HEADER_DTYPE
 
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
+from tpose.core.placement import Placement
 from tpose.formats.volume import Opened, damaged_header
 from tpose.metadata.headers.fields import number, text
 from tpose.metadata.mrc.fields import USUAL_AXES, MrcHeader
@@ -59,7 +60,9 @@ def read_header(opened: Opened) -> tuple[ArrayInfo, int]:
             header = replace(header, imod_flags=_IMOD_STANDARD_ORIGIN)
     dtype = dtype.newbyteorder("=") if dtype.isnative else dtype
     names = tuple(NAMES[axis] for axis in header.axes)
-    return ArrayInfo(shape, dtype, names, header.attributes(), geometry=header.geometry()), offset
+    return ArrayInfo(
+        shape, dtype, names, header.attributes(), placement=Placement.aligned(header.geometry())
+    ), offset
 
 
 def _unread(label: str, mode: int, kind: str) -> TposeError:

@@ -13,6 +13,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
+from tpose.core.placement import Placement
 from tpose.formats.volume import Opened, damaged_header
 from tpose.metadata.headers.fields import as_tuples, number, text
 from tpose.metadata.nifti.fields import SPACE_UNITS, TIME_UNITS, NiftiHeader
@@ -54,7 +55,14 @@ def read_header(opened: Opened) -> tuple[ArrayInfo, int, int]:
     header = _with_extensions(header, opened.start(offset)[size:], order)
     attrs = header.attributes() | _packing(stored)
     shape = header.shape
-    info = ArrayInfo(shape, dtype, NAMES[: len(shape)], attrs, True, geometry=header.geometry())
+    info = ArrayInfo(
+        shape,
+        dtype,
+        NAMES[: len(shape)],
+        attrs,
+        True,
+        placement=Placement.aligned(header.geometry()),
+    )
     return info, version, offset
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from tpose.core.box import Array, Box, Shape
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
-from tpose.formats.file_source import Placement
+from tpose.formats.file_source import ByteRun
 from tpose.formats.tiff.chain import HEADER_BYTES, damaged
 from tpose.formats.tiff.opening import SEGMENT_BYTES
 from tpose.storage.files import File
@@ -139,7 +139,7 @@ def index_bytes(pages: Sequence[Page | None]) -> int:
     return own + sum(_DECODER_BYTES + count * SEGMENT_BYTES for count in segments.values())
 
 
-def evenly_spaced(frame: Frame, pages: Sequence[Page | None]) -> Placement | None:
+def evenly_spaced(frame: Frame, pages: Sequence[Page | None]) -> ByteRun | None:
     """Most writers put a header of one length between pages, which makes one strided array."""
     runs = [page for page in pages if page and page.path is None and page.lengths is None]
     if len(frame.leading) != 1 or len(runs) < len(pages):
@@ -147,7 +147,7 @@ def evenly_spaced(frame: Frame, pages: Sequence[Page | None]) -> Placement | Non
     offsets = np.concatenate([page.offsets for page in runs])
     gaps, nbytes = np.diff(offsets), math.prod(frame.page) * runs[0].coding.dtype.itemsize
     is_even = gaps[0] >= nbytes and (gaps == gaps[0]).all()
-    return Placement(int(offsets[0]), int(gaps[0])) if is_even else None
+    return ByteRun(int(offsets[0]), int(gaps[0])) if is_even else None
 
 
 def _indexed(page: Any, frame: Frame, coding: Coding, path: str | None, size: int) -> Page | None:

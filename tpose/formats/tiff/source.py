@@ -26,8 +26,9 @@ from tpose.core.model import (
     Opaque,
     Placeholder,
 )
+from tpose.core.placement import Placement
 from tpose.formats.base import Located, Reading
-from tpose.formats.file_source import FileSource, Placement
+from tpose.formats.file_source import ByteRun, FileSource
 from tpose.formats.tiff import imagej, ome, tags
 from tpose.formats.tiff.chain import HEADER_BYTES, PAGES, damaged
 from tpose.formats.tiff.companions import beside
@@ -55,9 +56,9 @@ _OF_SHAPE = ("shape", "axes", "truncated")  # in tifffile's own description
 
 @frozen
 class Series(Details):
-    """Where the values of a series lie: at one `placement`, or else in `pages`."""
+    """Where the values of a series lie: at one `run`, or else in `pages`."""
 
-    placement: Placement | None
+    run: ByteRun | None
     frame: Frame | None = None
     pages: Sequence[Page | None] = ()
     display: dict[str, Any] | None = None  # ImageJ's settings; None in any other flavour
@@ -96,7 +97,7 @@ class _Describer:
             chunks=_chunks(details, len(shape), dtype.itemsize) if is_cut_up else None,
             compression=_compression(page) if is_cut_up else None,
             fill=np.array(page.nodata).astype(dtype).tobytes() if page.nodata else None,
-            geometry=geometry,
+            placement=Placement.aligned(geometry),
             named_by_user=series.kind not in ("imagej", "ome") and not found.axes("TZC"),
             details=details,
         )
@@ -112,19 +113,19 @@ class _Describer:
             "tile": (page.tilelength, page.tilewidth) if page.is_tiled else None,
         }
         if not nbytes:
-            return Series(Placement(0), **looks)
+            return Series(ByteRun(0), **looks)
         offset, size = series.dataoffset, self.file.size() or 0
         is_own = not series.is_multifile and self._locate(page.parent)[0] is None
         if (offset or 0) >= HEADER_BYTES and is_own and all(page.databytecounts):
             if offset + nbytes > size or sum(page.databytecounts) < page.nbytes:
                 cause = f"shape {shape} of {series.dtype} needs {nbytes} bytes of data"
                 raise damaged(label, f"{cause}, which it does not have")
-            return Series(Placement(offset), **looks)
+            return Series(ByteRun(offset), **looks)
         if (frame := Frame.of(shape, page.shaped)) is None:
             raise damaged(label, f"its pages of shape {page.shape} do not make shape {shape}")
         pages = index_pages(series, frame, self.file, self._locate)
-        if placement := evenly_spaced(frame, pages):
-            return Series(placement, **looks)
+        if run := evenly_spaced(frame, pages):
+            return Series(run, **looks)
         if absent := sum(each is None for each in pages):
             self.warnings.append(f"{label} lacks {absent} of {len(pages)} planes; they read as 0.")
         return Series(None, frame, pages, **looks)
@@ -249,14 +250,14 @@ class TiffSource(FileSource):
     def reader(self, name: str, *, by_library: bool = False) -> Reader:
         info = self.dataset.arrays[name]
         series = Series.of(info)
-        if placement := series.placement:
-            return self._reader_at(placement.offset, placement.pitch, info, by_library)
+        if run := series.run:
+            return self._reader_at(run.offset, run.pitch, info, by_library)
         assert series.frame is not None
         return PageReader(self._file, info, series.frame, series.pages, by_library)
 
     def located(self, name: str) -> Located | None:
         series = Series.find(self.dataset.arrays[name])
-        return series.placement if series and not self._others else None
+        return series.run if series and not self._others else None
 
     def fingerprint(self) -> str:
         with os_errors(f"read the other files of {self._file.label}"):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.placement import Placement
 from tpose.metadata.envi.fields import MapInfo
 from tpose.metadata.fits.wcs import Wcs, parse_keyword
 from tpose.metadata.headers.fields import same_size
@@ -21,7 +22,9 @@ class HeaderGeometry(Convention):
         for path, info in dataset.arrays.items():
             if recorded := _recorded(info):
                 pairs = zip(info.geometry or recorded, recorded, strict=True)
-                changed[path] = replace(info, geometry=tuple(own or other for own, other in pairs))
+                changed[path] = replace(
+                    info, placement=Placement.aligned(tuple(own or other for own, other in pairs))
+                )
         return dataset.updated(changed)
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
@@ -33,7 +36,7 @@ class HeaderGeometry(Convention):
             if info.geometry and (recorded := _recorded(info)):
                 pairs = zip(info.geometry, recorded, strict=True)
                 if all(given is None or same_size(given, own) for given, own in pairs):
-                    changed[path] = replace(info, geometry=None)
+                    changed[path] = replace(info, placement=None)
         return target.updated(changed)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import Dataset, Group, Node
+from tpose.core.placement import Placement
 from tpose.metadata.ome import channels, multiscales
 from tpose.metadata.ome.images import MALFORMED, level_paths
 from tpose.metadata.ome.multiscales import Entry
@@ -37,7 +38,9 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
                 multiscales.check_order(images[-1], first, paths[0])
             for path in paths:
                 own = None if version else _outside_store(change, geometry.of(path))
-                changed[path] = replace(target.arrays[path], geometry=own, nested_keys=True)
+                changed[path] = replace(
+                    target.arrays[path], placement=Placement.aligned(own), nested_keys=True
+                )
         if images:
             metadata["multiscales"] = images
         if images and change.format.keeps_geometry:  # the levels now say what `multiscales` did
@@ -88,7 +91,9 @@ class _Geometries:
         if leader == path:
             return tuple(geometry)
         full = self._target.arrays[leader]
-        recorded = replace(self._change.source.arrays[leader], geometry=self._recorded[leader])
+        recorded = replace(
+            self._change.source.arrays[leader], placement=Placement.aligned(self._recorded[leader])
+        )
         before = self._change.axis_maps[leader].apply(recorded).geometry or (None,) * full.ndim
         for name, old, new in zip(full.names, before, full.geometry or before, strict=True):
             if new and new != old and name in info.names:

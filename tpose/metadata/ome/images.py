@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tpose import formats
 from tpose.core.errors import OneArrayError, TposeError, Warn, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, InStore, Node, ancestors, join, leaf
+from tpose.core.placement import Placement
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.multiscales import Entry
 from tpose.metadata.ome.placement import geometry_of
@@ -59,7 +60,7 @@ def with_names(dataset: Dataset) -> Dataset:
     for path, (names, entry, level) in described.items():
         named[path] = info = replace(dataset.arrays[path], names=names)
         with contextlib.suppress(*MALFORMED):
-            named[path] = replace(info, geometry=geometry_of(entry, level))
+            named[path] = replace(info, placement=Placement.aligned(geometry_of(entry, level)))
     return dataset.updated(named)
 
 

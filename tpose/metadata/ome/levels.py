@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Dataset, Group, Names, Placeholder
+from tpose.core.placement import Placement
 from tpose.metadata.imaging import CHANNELS, Kind, axis_kinds
 from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.metadata.ome import channels
@@ -54,7 +55,7 @@ def new_image(change: Change, target: Dataset) -> Dataset:
             "the scan is kept only in the nifti_* attributes."
         )
     metadata = metadata | {"multiscales": [placed(entry, [geometry])]}
-    level = replace(info, geometry=None, nested_keys=True)
+    level = replace(info, placement=None, nested_keys=True)
     return replace(
         target, nodes={"": Group(versioned(metadata, change.zarr_version)), LEVEL: level}
     )
@@ -92,7 +93,7 @@ def out_of_image(change: Change, target: Dataset) -> Dataset:
         return target
     info, entry = target.arrays[name], metadata["multiscales"][0]
     if change.in_place:
-        return target.updated({name: replace(info, geometry=None)})
+        return target.updated({name: replace(info, placement=None)})
     try:
         geometry_of(entry, entry["datasets"][0])
     except MALFORMED:
@@ -100,7 +101,7 @@ def out_of_image(change: Change, target: Dataset) -> Dataset:
     if info.geometry and level.geometry:
         pairs = zip(info.geometry, axis_map.follow(level.geometry, None), strict=True)
         geometry = tuple(None if before == UNCALIBRATED else now for now, before in pairs)
-        info = replace(info, geometry=geometry if any(geometry) else None)
+        info = replace(info, placement=Placement.aligned(geometry))
     table = channels.as_table(channels.followed(metadata, level, axis_map, change.warn), info)
     if table and CHANNELS not in info.attrs:
         change.settle(path, [CHANNELS])

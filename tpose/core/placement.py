@@ -1,0 +1,198 @@
+"""Where the values of an array lie in the world: the model that every format maps to and from.
+
+A scene of shape (band: 3, y: 400, x: 500), with pixels of 30 m in UTM zone 33, has
+
+    Linear("x", "meter", origin=500015, steps=(0, 0, 30), frame=utm33)
+    Linear("y", "meter", origin=3999985, steps=(0, -30, 0), frame=utm33)
+    Listed("wavelength", "nanometer", axis=0, values=(450, 550, 650))
+
+Each `Linear` is one row of an affine from positions to the world, with a column for each axis, so
+a rotation or a skew only fills in more of the zeros. It gives the centre of a sample, never its
+corner. An order, a cut and a flip are affine too, so one matrix product makes all rows follow.
+
+An axis that is dropped, as by `--slice band=1`, leaves its coordinates behind as constants. Its
+column is kept after those of the array's own axes: one slice of a scan still has a thickness.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from tpose.core.frozen import frozen
+from tpose.core.geometry import Geometry, Sampling, unit_factor
+
+
+@frozen
+class Frame:
+    """A system of coordinates, such as a map projection, that several rows share.
+
+    map       The rows x (east) and y (north). `definition` is the CRS, or "" if none is known.
+    anatomy   x, y and z point to the subject's right, front and top. `definition` names the space.
+    sky       The two intermediate coordinates of FITS. `definition` is the projection.
+    specimen  x, y and z are at right angles, and nothing says which way they point.
+    """
+
+    kind: Literal["map", "anatomy", "sky", "specimen"]
+    definition: str = ""
+
+    def matches(self, other: Frame) -> bool:
+        """Whether both are one system. A subclass may know several spellings of a definition."""
+        return (self.kind, self.definition) == (other.kind, other.definition)
+
+
+@frozen
+class Linear:
+    """One coordinate of the world, which is `origin + sum(step * position)` over the axes."""
+
+    name: str | None
+    unit: str | None  # as `unit_name` gives it
+    origin: float
+    steps: tuple[float, ...]
+    frame: Frame | None = None
+
+    def converted(self, unit: str | None) -> Linear | None:
+        """The same coordinate in another unit, or None if that unit measures something else."""
+        if (factor := unit_factor(self.unit, unit)) is None:
+            return None
+        steps = tuple(step * factor for step in self.steps)
+        return replace(self, unit=unit, origin=self.origin * factor, steps=steps)
+
+
+@frozen
+class Listed:
+    """A coordinate that has a number or a name for each position along one axis."""
+
+    name: str
+    unit: str | None
+    axis: int | None  # None once the axis is dropped, which leaves one value
+    values: tuple[float, ...] | tuple[str, ...]
+
+
+@frozen
+class Placement:
+    """The coordinates of an array of `rank` axes. Every row has the same number of columns."""
+
+    rank: int
+    rows: tuple[Linear, ...] = ()
+    lists: tuple[Listed, ...] = ()
+
+    @classmethod
+    def aligned(cls, geometry: Geometry | None) -> Placement | None:
+        """The placement of axes that each have a step and an origin of their own, or nothing."""
+        if not geometry or not any(geometry):
+            return None
+        rank = len(geometry)
+        return cls(rank, tuple(_row(each, n, rank) for n, each in enumerate(geometry) if each))
+
+    @property
+    def width(self) -> int:
+        """The number of columns: the array's axes, and then those that were dropped."""
+        return len(self.rows[0].steps) if self.rows else self.rank
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        """The frames that the rows are in."""
+        return tuple(dict.fromkeys(row.frame for row in self.rows if row.frame))
+
+    def in_frame(self, kind: str) -> tuple[Linear, ...]:
+        """The rows that are in a frame of this kind."""
+        return tuple(row for row in self.rows if row.frame and row.frame.kind == kind)
+
+    def along(self, axis: int) -> tuple[Linear, ...]:
+        """The rows that change along an axis."""
+        return tuple(row for row in self.rows if row.steps[axis])
+
+    def sampling(self, axis: int) -> Sampling | None:
+        """The step and the origin of one axis, for a format that knows no more than those.
+
+        An oblique axis is measured along its own direction, so its step is positive.
+        """
+        rows = self.along(axis)
+        if len(rows) < 2:
+            return Sampling(rows[0].steps[axis], rows[0].unit, rows[0].origin) if rows else None
+        rows = tuple(row.converted(rows[0].unit) or row for row in rows)
+        step = math.hypot(*(row.steps[axis] for row in rows))
+        origin = sum(row.origin * row.steps[axis] for row in rows) / step
+        return Sampling(step, rows[0].unit, origin)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        """The sampling of each axis, or None if no axis has one."""
+        found = tuple(self.sampling(axis) for axis in range(self.rank))
+        return found if any(found) else None
+
+    def resized(self, axis: int, sampling: Sampling) -> Placement:
+        """The placement with another step along an axis, as `--spacing` asks.
+
+        Within a frame, the axis keeps its direction and the first sample its place.
+        """
+        rows, own = self.along(axis), self.sampling(axis)
+        if own is None or not rows[0].frame:
+            others = (row for row in self.rows if row not in rows)
+            name = rows[0].name if rows else None
+            return replace(
+                self, rows=(*others, replace(_row(sampling, axis, self.width), name=name))
+            )
+        given = sampling.converted(own.unit) if own.unit else None
+        factor = abs((given or sampling).step / own.step)
+
+        def resized(row: Linear) -> Linear:
+            if row.frame != rows[0].frame:
+                return row
+            steps = tuple(step * factor if n == axis else step for n, step in enumerate(row.steps))
+            return replace(row, steps=steps, unit=row.unit if given else sampling.unit or row.unit)
+
+        return replace(self, rows=tuple(map(resized, self.rows)))
+
+    def without(self, axes: Container[int]) -> Placement:
+        """The placement without all that depends on these axes, as when they are split or merged.
+
+        A frame holds only as a whole. Its other axes keep their steps and origins, outside it.
+        """
+        lost = [n for n in range(self.rank) if n in axes]
+        stale = [row for row in self.rows if any(row.steps[n] for n in lost)]
+        broken = {row.frame for row in stale if row.frame}
+        rows = [row for row in self.rows if row not in stale and row.frame not in broken]
+        for axis in range(self.rank):
+            was_framed = any(row.frame in broken for row in self.along(axis))
+            if was_framed and axis not in lost and (sampling := self.sampling(axis)):
+                rows.append(_row(sampling, axis, self.width))
+        lists = tuple(each for each in self.lists if each.axis not in lost)
+        return Placement(self.rank, tuple(rows), lists)
+
+    def taken(self, positions: Sequence[range], sources: Sequence[int | None]) -> Placement | None:
+        """The placement of a result that takes these positions along each axis.
+
+        `sources` has, for each axis of the result, the axis that it was; None for a new one.
+        """
+        starts = [each.start for each in positions]
+        strides = [each.step for each in positions] + [1] * (self.width - self.rank)
+        absent = [n for n in range(self.width) if n not in sources and self.along(n)]
+        columns = (*sources, *absent)
+
+        def row_taken(row: Linear) -> Linear:
+            origin = row.origin + sum(a * b for a, b in zip(row.steps, starts, strict=False))
+            steps = tuple(0.0 if n is None else row.steps[n] * strides[n] + 0.0 for n in columns)
+            return replace(row, origin=origin, steps=steps)
+
+        def list_taken(each: Listed) -> Listed:
+            if each.axis is None:
+                return each
+            axis = sources.index(each.axis) if each.axis in sources else None
+            return replace(each, axis=axis, values=picked(each.values, positions[each.axis]))
+
+        rows, lists = tuple(map(row_taken, self.rows)), tuple(map(list_taken, self.lists))
+        return Placement(len(sources), rows, lists) if rows or lists else None
+
+
+def picked(values: Sequence[Any], positions: Sequence[int]) -> tuple[Any, ...]:
+    """The values at these positions."""
+    return tuple(values[position] for position in positions)
+
+
+def _row(sampling: Sampling, axis: int, width: int) -> Linear:
+    steps = tuple(sampling.step if n == axis else 0.0 for n in range(width))
+    return Linear(None, sampling.unit, sampling.origin, steps)

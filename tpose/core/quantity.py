@@ -1,0 +1,68 @@
+"""What the stored numbers of an array stand for: the model that every format maps to and from.
+
+Temperatures that are packed as int16 have
+
+    Quantity(unit="K", scale=0.5, offset=270, missing=(-1,))
+
+so the items [0, 3, -1] stand for 270 K, 271.5 K and no value. A scene whose bands each have a gain
+of their own has `scale=PerPosition(axis=0, values=(0.01, 0.02, 0.02))`.
+
+Numbers keep the type that the file gives them, since xarray chooses its arithmetic by that type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tpose.core.frozen import frozen
+from tpose.core.placement import picked
+
+
+@frozen
+class PerPosition:
+    """A value for each position along one axis."""
+
+    axis: int
+    values: tuple[Any, ...]
+
+
+@frozen
+class Quantity:
+    """A value is `item * scale + offset` in `unit`, unless the item is one of `missing`."""
+
+    unit: str | PerPosition | None = None
+    scale: Any = None  # a number, a `PerPosition` or None; likewise the offset
+    offset: Any = None
+    missing: tuple[Any, ...] = ()  # stored items; the first is the one that a writer should use
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the array has a scale or an offset."""
+        return self.scale is not None or self.offset is not None
+
+    def without(self, axes: Container[int]) -> Quantity:
+        """The quantity without what varies along these axes, as when they are split or merged.
+
+        Items that have lost their scale or their offset are in no unit any more.
+        """
+
+        def is_lost(value: Any) -> bool:
+            return isinstance(value, PerPosition) and value.axis in axes
+
+        if is_lost(self.scale) or is_lost(self.offset):
+            return Quantity(missing=self.missing)
+        return replace(self, unit=None) if is_lost(self.unit) else self
+
+    def taken(self, positions: Sequence[range], sources: Sequence[int | None]) -> Quantity:
+        """The quantity of a result; the arguments are those of `Placement.taken`."""
+
+        def follow(value: Any) -> Any:
+            if not isinstance(value, PerPosition):
+                return value
+            values = picked(value.values, positions[value.axis])
+            is_kept = value.axis in sources
+            return PerPosition(sources.index(value.axis), values) if is_kept else values[0]
+
+        return Quantity(follow(self.unit), follow(self.scale), follow(self.offset), self.missing)
