@@ -153,12 +153,41 @@ def test_a_gzipped_data_file(command):
         ("interleave = bip", "interleave = x", "not bsq"),
         ("ENVI Standard", "TIFF", "not bare values"),
         ("}", "", "closing brace"),
+        ("with a comma}", "", "closing brace"),
+        ("lines = 6", "lines = 6\nlines = 3", "both 6 and 3"),
+        ("interleave = bip", "", "no interleave"),
+        ("byte order = 0", "", "no byte order"),
     ],
 )
 def test_a_damaged_header_is_refused(refused, old, new, words):
     save(interleave="bip")
     Path("in.hdr").write_text(Path("in.hdr").read_text().replace(old, new))
     assert words in refused("in.hdr", "out.npy")
+
+
+def test_a_header_that_is_cut_anywhere_gives_the_right_values_or_none():
+    layout = "samples = 7\nlines = 6\nbands = 5\ninterleave = bip\nbyte order = 1\n"
+    Path("in.img").write_bytes(bytes(128) + CUBE.astype(">u2").tobytes())
+    for rest in ("data type = 12\nheader offset = 128", "header offset = 128\ndata type = 12"):
+        header = f"ENVI\n{layout}{rest}"
+        for length in range(5, len(header)):
+            Path("in.hdr").write_text(header[:length])
+            with pytest.raises(tpose.TposeError):
+                tpose.convert("in.hdr", "out.npy", "...")
+        Path("in.hdr").write_text(header)
+        with tpose.open("in.hdr") as view:
+            assert_same(np.asarray(view), CUBE.astype(">u2"))
+
+
+def test_gdal_reads_past_long_fields(command):
+    rasterio = pytest.importorskip("rasterio")
+    names = [f"Reflectance of band {n} at {380 + 5 * n} nanometers" for n in range(425)]
+    fields = {"band names": names, "note": "x" * 10_000, "map info": FIELDS["map info"]}
+    save(array=np.zeros((2, 3, 425), "u1"), fields=fields)
+    assert "note" in command("in.hdr", "out.hdr", "-a", ORDERS["bsq"]).err
+    assert load("out.hdr")[1]["band names"] == names
+    with rasterio.open("out.img") as image:
+        assert (list(image.descriptions), image.res) == (names, (15, 20))
 
 
 def test_only_one_data_file_of_its_own_folder_counts(refused):

@@ -151,3 +151,14 @@ def test_numbered_arrays_get_names_that_matlab_takes(command, refused):
     command("in.npz:0", "one.mat", "-a", "1,0")
     assert_same(hdf5storage.loadmat("one.mat")["data"], second.T)
     assert "variable named '0'" in refused("in.npz:0", "out.mat:0", "-a", "1,0")
+
+
+def test_a_class_has_the_type_of_string_that_matlab_writes(command):
+    """matio reads it as terminated by NUL, to which HDF5 would cut a padded "double"."""
+    np.save("in.npy", REAL)
+    command("in.npy", "out.mat:scan/image", "-a", "...")
+    with h5py.File("out.mat") as file:
+        for path, name in (("scan", b"struct"), ("scan/image", b"double")):
+            kind = file[path].attrs.get_id("MATLAB_class").get_type()
+            assert (kind.get_strpad(), kind.get_size()) == (h5py.h5t.STR_NULLTERM, 6)
+            assert file[path].attrs["MATLAB_class"] == name

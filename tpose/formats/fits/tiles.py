@@ -39,6 +39,9 @@ class TiledImages:
         for key in filter(_INTEGERS.fullmatch, hdu.header):
             if type(value_of(hdu.header, key)) is not int:
                 raise damaged_header(label, "FITS", f"in HDU {hdu.number}, {key} is not an integer")
+        is_dithered = str(value_of(hdu.header, "ZQUANTIZ")).startswith("SUBTRACTIVE_DITHER")
+        if is_dithered and hdu.header.get("ZDITHER0", 1) < 1:
+            raise damaged_header(label, "FITS", f"in HDU {hdu.number}, ZDITHER0 is not positive")
         with (
             report_as_damaged(label, f"the header of HDU {hdu.number}"),
             warnings.catch_warnings(action="ignore"),
