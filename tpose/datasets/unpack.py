@@ -280,6 +280,13 @@ class _UnpackedSource(Source):
     def footprints(self) -> tuple[Footprint, ...]:
         return self._source.footprints
 
+    @property
+    def file_set(self) -> str | None:
+        return self._source.file_set
+
+    def index_memory(self) -> tuple[int, int]:
+        return self._source.index_memory()
+
     def stored_bytes(self, name: str) -> int:
         stored = self._source.stored_bytes(name)
         if packing := self._packings.get(name):

@@ -129,6 +129,18 @@ class Source(Protocol):
         """The paths outside the source that an array's values come from."""
         return []
 
+    @property
+    def file_set(self) -> str | None:
+        """If any file of a set stands for the whole set, a path that is the same for them all."""
+        return None
+
+    def index_memory(self) -> tuple[int, int]:
+        """The bytes that its index takes while it is open, and in addition while it is opened.
+
+        A join opens sources after it has planned, so it cannot measure this.
+        """
+        return 0, 0
+
     def located(self, name: str) -> Located | None:
         """Where an array lies in the source's own file, if it can be read without the source."""
         return None

@@ -53,7 +53,10 @@ def inspections(
         seconds = min(seconds, time.perf_counter() - started)
         yield findings
     worthwhile = int(seconds * len(rest) / _START) - 1 if rest else 0
-    count = min(cores - 1, memory // _HELPER_MEMORY, _MOST_HELPERS, worthwhile)
+    held, opening = first.index_memory()
+    index = 2 * held + opening  # each process has the first source open, and opens another
+    fitting = (memory - index) // (_HELPER_MEMORY + index)
+    count = min(cores - 1, fitting, _MOST_HELPERS, worthwhile)
     if count < 1 or inspector.grows or not all(map(_is_same_elsewhere, locations)):
         yield from (inspected(inspector, open_one, location) for location in rest)
         return

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import heapq
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -92,12 +93,15 @@ class Visit(NamedTuple):
     location: Location
     fingerprint: str
     is_one_file: bool  # whether the status of the file at its path gives that fingerprint
+    file_set: str | None  # this and the next as in `Source`
+    index_memory: tuple[int, int]
 
     @classmethod
     def of(cls, location: Location, source: Source) -> Visit:
         """Call before any values are read."""
         fingerprint = source.fingerprint()
-        return cls(location, fingerprint, fingerprint == _fingerprint_at(location))
+        is_one_file = fingerprint == _fingerprint_at(location)
+        return cls(location, fingerprint, is_one_file, source.file_set, source.index_memory())
 
     def check(self, fingerprint: str | None) -> None:
         """Refuse a source that is no longer as it was."""
@@ -128,6 +132,11 @@ class OpenSources:
         self._lock = threading.Lock()
         self._read_here: set[int] = set()
         self._just_visited = True
+
+    def index_memory(self, count: int) -> int:
+        """The most that the indexes take while `count` sources are open and another is opened."""
+        held, opening = zip(*(visit.index_memory for visit in self.visits), strict=True)
+        return int(sum(heapq.nlargest(count + 1, held)) + max(opening)) if count else 0
 
     def reader(self, number: int, part: Part, by_library: bool) -> AbstractContextManager[Reader]:
         """A reader of a part as it is stored. Kept values were read `by_library`."""

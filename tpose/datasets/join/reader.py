@@ -100,6 +100,7 @@ class _PartsReader(Reader):
             for part in array.parts
         )
         reopening = _REOPEN_CHUNKED if chunks else _REOPEN_PLAIN
+        most_open = min(reopened, MOST_OPEN)
         return replace(
             inner,
             chunks=chunks,
@@ -108,7 +109,7 @@ class _PartsReader(Reader):
             working=max(
                 inner.working, _CHUNK_COPIES * max(each.info.chunk_bytes for each in array.orders)
             ),
-            resident=min(reopened, MOST_OPEN) * (inner.resident + MIB),
+            resident=most_open * (inner.resident + MIB) + self._sources.index_memory(most_open),
         )
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:

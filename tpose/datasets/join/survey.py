@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.errors import listing
+from tpose.core.errors import UsageError, listing
 from tpose.core.model import ArrayInfo
 from tpose.datasets.join.agreement import geometry_difference
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
@@ -18,6 +18,7 @@ from tpose.datasets.select.rules import fitted
 from tpose.datasets.unpack import RANGES, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
 from tpose.storage.identity import Footprint
+from tpose.storage.locations import Location
 
 
 @dataclass
@@ -75,6 +76,7 @@ class Survey:
         self.inspector = inspector
         self.members = [Member(each, each.axis) for each in inspector.expected]
         self.visits: list[Visit] = []
+        self._sets: dict[tuple[str, str | None], Location] = {}  # by set and array's name
         self.spans: list[Span | None] = []  # of the coordinate, if there is one
         self.coverages: list[tuple[str, str] | None] = []
         self.warnings: list[str] = []
@@ -90,6 +92,7 @@ class Survey:
 
     def add(self, findings: Findings) -> None:
         """Take the next source."""
+        self._check_set(findings.visit)
         self.visits.append(findings.visit)
         self.coverages.append(findings.coverage)
         self.warnings += findings.warnings
@@ -106,6 +109,17 @@ class Survey:
                 companion.differs = member.differs
                 companion.compare_lengths(findings.first_lengths, str(findings.visit.location))
                 companion.check()
+
+    def _check_set(self, visit: Visit) -> None:
+        """A glob over the files of a set would bring the whole set once for each file."""
+        if visit.file_set is None:
+            return
+        known = self._sets.setdefault((visit.file_set, visit.location.name), visit.location)
+        if known != visit.location:
+            raise UsageError(
+                f"{known} and {visit.location} are files of one set, and each stands for it all.",
+                "Name one file of each set; or add :pages to each, to join their own pages.",
+            )
 
     def _compare_geometry(self, member: Member, found: Finding) -> None:
         name, info = member.expected.name, member.expected.info
