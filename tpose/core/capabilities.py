@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from tpose.core.options import Option
+
 
 class Capabilities(Protocol):
     """The facts about a target's format. Each format overrides those that differ."""
@@ -17,4 +19,4 @@ class Capabilities(Protocol):
     can_pipe: bool = False
     holds_sequence: bool = False  # whether unnamed arrays may follow each other, as in a pipe
     headerless: bool = False  # whether reading it back takes a shape and a type
-    options: tuple[str, ...] = ()  # the storage options that it takes
+    options: tuple[Option, ...] = ()  # the storage options that it takes
