@@ -149,7 +149,7 @@ def serving(monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(("AWS_", "GOOGLE_")) or "PROXY" in name.upper():
             monkeypatch.delenv(name)
-    monkeypatch.setattr(remote, "_answered", set())
+    monkeypatch.setattr(remote, "reached_stores", set())
     with Bucket() as bucket:
         settings = {
             "ACCESS_KEY_ID": "test-key",

@@ -12,9 +12,9 @@ from tests.faults.victim import small_plans
 from tests.formats.oracles import ORACLES, load_hdf5, load_zarr
 from tests.support import assert_same, random_array
 from tpose.engine import journal
+from tpose.engine.kept import KeptTarget
 from tpose.engine.scratch import Scratch
 from tpose.executors import local
-from tpose.job import write
 from tpose.publish.staging import LocalStaging
 
 ARRAY, AXES = random_array((120, 120, 120), "u4"), (2, 0, 1)
@@ -94,7 +94,7 @@ def test_a_part_file_that_was_cut_short(monkeypatch, kind):
 
     # This run gives the file its length again, and ends before it has checked anything.
     with monkeypatch.context() as patch, pytest.raises(Stop):
-        patch.setattr(write._Passes, "run", killed)
+        patch.setattr(KeptTarget, "forget_lost", killed)
         tpose.convert(*job, resume=True)
     assert part.stat().st_size == length
     assert 0 < tpose.convert(*job, resume=True).resumed < ARRAY.nbytes

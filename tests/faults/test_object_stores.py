@@ -65,7 +65,7 @@ def server(monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(("AWS_", "GOOGLE_")) or "PROXY" in name.upper():
             monkeypatch.delenv(name)
-    monkeypatch.setattr(remote, "_answered", set())
+    monkeypatch.setattr(remote, "reached_stores", set())
     os.makedirs("s3/bucket")
     np.save("in.npy", ARRAY)
     running = Server()
@@ -149,7 +149,7 @@ def test_a_suspended_run_keeps_its_target(server, monkeypatch):
     with subprocess.Popen([*TPOSE, *job], stdin=subprocess.PIPE) as first:
         first.stdin.write(content[:-9])  # returns once the run has read most of it
         first.send_signal(signal.SIGSTOP)
-        monkeypatch.setattr(remote_staging, "_SILENCE", 0 if os.path.exists("/proc") else 60)
+        monkeypatch.setattr(remote_staging, "SILENCE_SECONDS", 0 if os.path.exists("/proc") else 60)
         try:
             with pytest.raises(tpose.TposeError, match="another run"):
                 tpose.convert("in.npy", job[1], "...")
@@ -221,8 +221,8 @@ def test_refusals_never_show_credentials(server, refused, monkeypatch):
 
 
 def test_the_time_for_a_request_is_set_in_the_environment(server, refused, monkeypatch):
-    monkeypatch.setattr(remote, "_answered", {"s3://bucket/a.zarr"})
-    monkeypatch.setattr(remote, "_LONG_RETRIES", {"max_retries": 0})
+    monkeypatch.setattr(remote, "reached_stores", {"s3://bucket/a.zarr"})
+    monkeypatch.setattr(remote, "LONG_RETRIES", {"max_retries": 0})
     monkeypatch.setenv("AWS_TIMEOUT", "50ms")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
@@ -276,7 +276,7 @@ def test_a_server_that_stops_and_comes_back(server, monkeypatch, in_time):
     monkeypatch.setattr(Remote, "put", stopping)
     if not in_time:
         with monkeypatch.context() as patch, pytest.raises(tpose.TposeError, match="cannot write"):
-            patch.setattr(remote, "_LONG_RETRIES", {"max_retries": 0})
+            patch.setattr(remote, "LONG_RETRIES", {"max_retries": 0})
             tpose.convert(*job, **CHUNKS)
         assert not any(name.endswith("zarr.json") for name in stored())
         server.stop()  # if one of its passing errors ended the run even sooner

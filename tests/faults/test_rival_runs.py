@@ -227,7 +227,7 @@ def test_a_late_request_of_a_silent_run_is_never_published(bucket, late):
 
 
 def test_a_silent_run_that_wakes_up_writes_nothing_to_the_bucket(bucket, monkeypatch):
-    monkeypatch.setattr(remote_staging, "_SILENCE", 0)
+    monkeypatch.setattr(remote_staging, "SILENCE_SECONDS", 0)
     with suspended(monkeypatch, "first.npy", IN_BUCKET, AXES, chunks="-1,-1,-1") as finish:
         mark = json.loads(bucket.objects[MARK]) | {"host": "another host"}
         bucket.objects[MARK] = json.dumps(mark).encode()

@@ -26,7 +26,7 @@ ARRAY, STORE = random_array((40, 60), "u4"), "s3://bucket/a.zarr"
 @pytest.fixture
 def bucket(monkeypatch):
     np.save("in.npy", ARRAY)
-    monkeypatch.setattr(remote, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(remote, "RETRY_PAUSES", (0, 0, 0))
     with serving(monkeypatch) as server:
         yield server
 

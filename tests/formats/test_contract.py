@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -117,8 +118,14 @@ def test_a_full_disk_keeps_the_old_target(refused, monkeypatch, oracle):
             raise OSError(errno.ENOSPC, "full")
         return write(descriptor, data, offset)
 
+    def filling_member(*given, **named):
+        member = open_member(*given, **named)
+        member.write = lambda _: filling(-1, bytes(10**6), 0)
+        return member
+
+    open_member = zipfile.ZipFile.open
     monkeypatch.setattr(os, "pwrite", filling)
-    monkeypatch.setattr("zipfile._ZipWriteFile.write", lambda _, data: filling(-1, bytes(10**6), 0))
+    monkeypatch.setattr(zipfile.ZipFile, "open", filling_member)
     assert "no space left" in refused("in.npy", target, "-a", "reverse", "-f", *oracle.options)
 
 

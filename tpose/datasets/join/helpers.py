@@ -22,6 +22,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
 from tpose.core.errors import TposeError
+from tpose.core.options import SPELLING, spelled_as
 from tpose.core.sizes import MIB
 from tpose.datasets.join.inspection import Findings, Inspector
 from tpose.formats.base import Source
@@ -29,8 +30,8 @@ from tpose.storage.locations import Location
 
 OpenOne = Callable[[Location], Source]
 
-_START = 0.4  # seconds that a helper takes to start, and so the least work that is worth one
-_BATCH = 0.05  # seconds
+START_SECONDS = 0.4  # seconds that a helper takes to start, and so the least work that is worth one
+BATCH_SECONDS = 0.05  # seconds
 _HELPER_MEMORY = 96 * MIB
 _MOST_HELPERS = 15  # this process could not add up the findings of more
 _SAMPLE = 4  # sources that are timed to see whether helpers would pay
@@ -52,7 +53,7 @@ def inspections(
         findings = inspected(inspector, open_one, location)
         seconds = min(seconds, time.perf_counter() - started)
         yield findings
-    worthwhile = int(seconds * len(rest) / _START) - 1 if rest else 0
+    worthwhile = int(seconds * len(rest) / START_SECONDS) - 1 if rest else 0
     held, opening = first.index_memory()
     index = 2 * held + opening  # each process has the first source open, and opens another
     fitting = (memory - index) // (_HELPER_MEMORY + index)
@@ -60,7 +61,7 @@ def inspections(
     if count < 1 or inspector.grows or not all(map(_is_same_elsewhere, locations)):
         yield from (inspected(inspector, open_one, location) for location in rest)
         return
-    size = math.ceil(_BATCH / seconds)
+    size = math.ceil(BATCH_SECONDS / seconds)
     batches = [rest[start : start + size] for start in range(0, len(rest), size)]
     shared = _SharedInspection(inspector, locations[0], open_one, batches)
     with contextlib.closing(shared):
@@ -91,7 +92,7 @@ class _SharedInspection:
         batches: Sequence[Sequence[Location]],
     ) -> None:
         self._inspector, self._open_one, self._batches = inspector, open_one, batches
-        self._setup = open_one, first, inspector.join, inspector.room
+        self._setup = open_one, first, inspector.join, inspector.room, SPELLING.get()
         self._untaken = iter(range(len(batches)))
         self._done: dict[int, list[Findings] | None] = {}  # None is left for this process
         self._changed = threading.Condition()
@@ -111,7 +112,9 @@ class _SharedInspection:
                     stderr=subprocess.DEVNULL,
                 )
                 self._helpers.append(helper)
-                thread = threading.Thread(target=self._feed, args=(helper,), daemon=True)
+                thread = threading.Thread(
+                    target=self._feed, name="tpose-feeder", args=(helper,), daemon=True
+                )
                 thread.start()
                 self._threads.append(thread)
 
@@ -168,8 +171,8 @@ def _serve() -> None:
     """Answer batches until the input ends. Anything that a library prints is kept out of them."""
     questions, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    open_one, location, join, room = pickle.load(questions)
-    with contextlib.closing(open_one(location)) as first:
+    open_one, location, join, room, spelling = pickle.load(questions)
+    with spelled_as(spelling), contextlib.closing(open_one(location)) as first:
         inspector = Inspector(first, join, room)
         batch: list[Location] = []  # its empty answer says that this process is ready
         while True:

@@ -34,7 +34,7 @@ from tpose.storage.locations import Location
 _JOURNAL = ".tpose-journal"
 _LEDGER = ".tpose-ledger"  # a byte that says whether a run was taken for dead, then the entries
 # Seconds between heartbeats, and without one until a run is taken for dead.
-_BEAT, _SILENCE = 15.0, 60.0
+_BEAT, SILENCE_SECONDS = 15.0, 60.0
 
 
 class RemoteStaging(Staging):
@@ -46,7 +46,7 @@ class RemoteStaging(Staging):
         self._mark, self._journal = join(self._top, MARK), join(self._top, _JOURNAL)
         digest = hashlib.sha256(os.fsencode(self._label)).hexdigest()  # the same for each run
         self._scratch = os.path.join(scratch, SCRATCH + digest[:24])
-        self._claim = BucketClaim(self._store, self._top, self._label, _BEAT, _SILENCE)
+        self._claim = BucketClaim(self._store, self._top, self._label, _BEAT, SILENCE_SECONDS)
         self._ledger = Ledger(self._claim.confirm)
         self._ledger_key = join(self._top, _LEDGER)
         self._locked = False

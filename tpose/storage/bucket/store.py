@@ -27,10 +27,10 @@ from tpose.storage.stores import Entry, KeyFilter, WritableStore, names_below
 T = TypeVar("T")
 
 # obstore's own ten retries are over in seconds. That suits a wrong address, but not an outage.
-_LONG_RETRIES = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
+LONG_RETRIES = {"max_retries": 1000, "retry_timeout": timedelta(minutes=3)}
 # obstore retries no answer with status 400. These are the seconds before each of our own retries.
-_PAUSES = (0, 0.1, 0.2, 0.5, 1, 2, 4)
-_answered: set[str] = set()  # the stores that this process has reached
+RETRY_PAUSES = (0, 0.1, 0.2, 0.5, 1, 2, 4)
+reached_stores: set[str] = set()  # the stores that this process has reached
 
 
 class Guard(Protocol):
@@ -62,7 +62,7 @@ class Remote(WritableStore):
         self._location, self._label = location, location.file_label
         self._scratch, self.deferred, self._guard = scratch, deferred or {}, guard
         self.read_only = scheme_of(location) in WEB
-        self._retries_long = self._label in _answered
+        self._retries_long = self._label in reached_stores
         self._connecting = threading.Lock()
         self.objects: Any = None
         self._replace_client(None)
@@ -71,9 +71,7 @@ class Remote(WritableStore):
         """Connect anew, unless another thread has just done so."""
         with self._connecting, self._explaining("reach"):
             if self.objects is outdated:
-                self.objects = connect(
-                    self._location, _LONG_RETRIES if self._retries_long else None
-                )
+                self.objects = connect(self._location, LONG_RETRIES if self._retries_long else None)
 
     @contextlib.contextmanager
     def _explaining(self, action: str, key: str = "") -> Iterator[None]:
@@ -87,7 +85,7 @@ class Remote(WritableStore):
 
     def request(self, action: str, key: str, call: Callable[[Any], T]) -> T:
         """Call `call` with the client, and retry after a stall or expired credentials."""
-        pauses = iter(_PAUSES)
+        pauses = iter(RETRY_PAUSES)
         while True:
             objects = self.objects
             try:
@@ -102,7 +100,7 @@ class Remote(WritableStore):
                     self._replace_client(objects)
         if not self._retries_long:
             self._retries_long = True
-            _answered.add(self._label)
+            reached_stores.add(self._label)
             self._replace_client(self.objects)
         return result
 
