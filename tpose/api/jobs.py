@@ -19,14 +19,20 @@ if TYPE_CHECKING:
 
 
 def convert_with(
-    source: Any, target: Any, options: Options, progress: Listener | None
+    source: Any,
+    target: Any,
+    options: Options,
+    progress: Listener | None,
+    publishing: Notice | None = None,
 ) -> Report | Batch[Report]:
-    """`convert`, with its options parsed."""
+    """`convert`, with its options parsed. A folder job does not call `publishing`."""
+    if options.recursive or options.target_folder is not None:
+        publishing = None
 
     def work(
         task: Task, listener: Listener | None, preparer: Preparer, notice: Notice | None
     ) -> Report:
-        return report_of(run(task, listener, preparer, notice))
+        return report_of(run(task, listener, preparer, notice or publishing))
 
     return _start(source, target, options, work, progress, writes=True)
 

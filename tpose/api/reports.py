@@ -150,15 +150,15 @@ class Report:
 
 def plan_of(job: Job) -> Plan:
     """A prepared job, as the library shows it."""
-    task = job.task
+    task, target, others = job.task, job.outputs[0].target, len(job.outputs) - 1
     return Plan(
         job.source.label,
-        task.target.label,
-        task.target.format.name,
+        f"{target.label} and {others} more" if others else target.label,
+        target.format.name,
         tuple(ArrayPlan(**vars(array)) for array in job.arrays),
         task.executor.device,
         task.executor.threads,
-        job.peak_memory,
+        max(output.peak_memory for output in job.outputs),
         task.options.memory,
         job.warnings,
         job.unruled,

@@ -13,6 +13,7 @@ from tpose import formats
 from tpose.api.jobs import convert_with, plan_with
 from tpose.api.options import parse_options
 from tpose.cli.messages import complain, say, show, show_json, warn
+from tpose.cli.signals import finish_regardless
 from tpose.core.errors import UsageError, listing
 from tpose.formats.base import Reading
 from tpose.job.options import Options
@@ -54,9 +55,9 @@ def act(
         from tpose.cli.progress import Display
 
         with contextlib.closing(Display()) as display:
-            result = convert_with(sources, target, options, display)
+            result = convert_with(sources, target, options, display, finish_regardless)
     else:
-        result = convert_with(sources, target, options, None)
+        result = convert_with(sources, target, options, None, finish_regardless)
     if json:
         show_json(result.to_dict())
     elif dry_run:

@@ -10,6 +10,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CLEANUP_SECONDS = 60  # after this long the process dies, in case a server has stopped answering
 _RETRY_SECONDS = 0.001
 
+_is_too_late = False
+
 
 class Interrupted(BaseException):
     """A signal arrived. This is no KeyboardInterrupt, which click would handle in its own way."""
@@ -23,7 +25,18 @@ def raise_on_signals() -> None:
     sys.unraisablehook = _retry_lost_interrupt
 
 
+def finish_regardless(_place: object) -> None:
+    """Let the job end in spite of any signal, since its target is about to be published.
+
+    A user who is told that a job in place was interrupted would run it again, and so flip it back.
+    """
+    global _is_too_late
+    _is_too_late = True
+
+
 def _interrupt(_number: int, frame: FrameType | None) -> None:
+    if _is_too_late:
+        return
     while frame:
         if frame.f_code is _retry_lost_interrupt.__code__:  # the exception would be lost again
             return

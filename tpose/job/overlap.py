@@ -21,6 +21,10 @@ class OverlapError(TposeError):
     """Replacing the target would lose a part of the source."""
 
 
+class SharedTargetError(UsageError):
+    """Two targets of one job are the same, or one lies within the other."""
+
+
 def guard(
     source: Source, arrays: Collection[str], targets: Sequence[Target], *, complete: bool
 ) -> None:
@@ -70,11 +74,6 @@ def _would_lose(source: Location, target: Target, replaced: Footprint) -> Overla
     )
 
 
-def refuse_sources_as_targets(sources: Sequence[Location], targets: Sequence[Location]) -> None:
-    """See `refuse_read_targets`."""
-    refuse_read_targets(files_of(sources), files_of(targets))
-
-
 def refuse_read_targets(read: Iterable[Footprint], written: Iterable[Footprint]) -> None:
     """Refuse a target that is among several sources, as when a glob matches an earlier result.
 
@@ -94,7 +93,7 @@ def refuse_shared_targets(written: Sequence[tuple[str, Footprint]]) -> None:
     labels = {id(place): label for place, (label, _) in zip(places, written, strict=True)}
     for first, second in overlaps(places, places):
         if first is not second:
-            raise UsageError(
+            raise SharedTargetError(
                 f"{labels[id(first)]} and {labels[id(second)]} would both be written to "
                 f"{first.path}.",
                 "Rename one of them, or convert them into different folders.",

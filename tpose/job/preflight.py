@@ -1,9 +1,10 @@
-"""The second step of a job: asks once whether the target may be written, and takes its lock."""
+"""The second step of a job: asks whether the targets may be written, and takes the lock of each."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tpose import formats
@@ -15,7 +16,7 @@ from tpose.engine.journal import Journal
 from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.job.overlap import guard
-from tpose.job.prepare import Job
+from tpose.job.prepare import Job, Output
 from tpose.job.resume import take_over
 from tpose.job.space import check_space
 from tpose.job.target import Target
@@ -30,7 +31,7 @@ class NeighbourError(UsageError):
 
 @frozen
 class Clearance:
-    """The result of preflight: the target's lock is held, and there is a place to build it."""
+    """The result of `clear`: one target's lock is held, and there is a place to build it."""
 
     staging: Staging
     place: Place
@@ -43,30 +44,43 @@ class Clearance:
             self.staging.write_journal(self.journal.dump())
 
 
-def preflight(job: Job, staging: Staging, warn: Warn) -> tuple[Job, Clearance]:
-    """Refuse a job that would lose or damage data, and lock its target.
+def preflight(job: Job, pending: Sequence[Output], warn: Warn) -> None:
+    """Refuse a job that would lose or damage data. `pending` are the outputs yet to be written."""
+    for output in pending:
+        if output.arrays[0].axes.changes:
+            _check_neighbours(output.target, warn)
+    targets, complete = [each.target for each in job.outputs], job.outputs[0].complete
+    guard(job.source, {array.name for array in job.arrays}, targets, complete=complete)
+    # `clear` asks this again under each lock. A job should not stop at its last target, though.
+    if len(pending) > 1:
+        for output in pending:
+            _check_replacement(output.target, job.task.options)
+        if not job.task.options.resume:  # kept work has some of its space already
+            check_space(job, pending)
 
-    The job is returned too, because resuming plans it again with the journal's block shapes.
+
+def clear(job: Job, output: Output, staging: Staging) -> tuple[Output, Clearance]:
+    """Lock one target, and pick up any work that an earlier run has kept for it.
+
+    The output is returned too, because resuming plans it again with the journal's block shapes.
     """
-    task, target = job.task, job.task.target
-    if job.arrays[0].axes.changes:
-        _check_neighbours(target, warn)
-    guard(job.source, {array.name for array in job.arrays}, [target], complete=job.complete)
-
+    task, target = job.task, output.target
     staging.lock()
     fingerprint = target.container_fingerprint()
     _check_replacement(target, task.options)
     place = staging.place(folder=target.format.is_folder, base=target.existing_container)
     if task.executor.shares_files:
         place = replace(place, shared=True)
-    job, journal = take_over(job, staging, place)
+    output, journal = take_over(job, output, staging, place)
     if journal:
         place = replace(
-            place, resuming=True, resume_folder=lambda: staging.scratch(task.scratch_folder)
+            place,
+            resuming=True,
+            resume_folder=lambda: staging.scratch(target.scratch_folder(task.options)),
         )
     if not (journal and journal.blocks):  # a resumed job has some of its space already
-        check_space(job)
-    return job, Clearance(staging, place, journal, fingerprint)
+        check_space(job, [output])
+    return output, Clearance(staging, place, journal, fingerprint)
 
 
 def _check_replacement(target: Target, options: Options) -> None:

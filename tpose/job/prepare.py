@@ -1,7 +1,8 @@
-"""The first step of a job: selects the arrays, describes the target and plans the passes."""
+"""The first step of a job: selects the arrays, describes each output and plans the passes."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import Dataset
 from tpose.core.options import RESUME, UNPACK
 from tpose.datasets.join import Opening
+from tpose.datasets.request import Request
 from tpose.datasets.select.result import select
 from tpose.datasets.sources import Sources
 from tpose.engine.transfer import Transfer
@@ -20,17 +22,25 @@ from tpose.formats.base import Losses, Source
 from tpose.job.memory import ResumedBlocks, fit_passes
 from tpose.job.options import Options
 from tpose.job.overlap import files_of, refuse_read_targets
-from tpose.job.target import Target
+from tpose.job.target import Target, nearest_folder
 from tpose.storage.identity import outside
 from tpose.storage.locations import Location
 
 
 @frozen
+class Destination:
+    """A target, and what it gets of the source."""
+
+    target: Target
+    request: Request
+
+
+@frozen
 class Task:
-    """A request to turn these sources into this target. No file is open yet."""
+    """A request to turn these sources into targets of one format. No file is open yet."""
 
     sources: Sources
-    target: Target
+    destinations: tuple[Destination, ...]
     options: Options
     executor: Executor
 
@@ -38,10 +48,33 @@ class Task:
     def of(
         cls, sources: list[Location], location: Location, options: Options, executor: Executor
     ) -> Task:
-        """Settle the target's format, and how the sources must be read for it."""
-        target = Target.find(location, options)
+        """A task with one target, which gets what the options ask for."""
+        return cls.of_several(sources, [(location, options.request)], options, executor)
+
+    @classmethod
+    def of_several(
+        cls,
+        sources: list[Location],
+        wanted: Sequence[tuple[Location, Request]],
+        options: Options,
+        executor: Executor,
+    ) -> Task:
+        """Settle the targets' format, and how the sources must be read for it."""
+        destinations = tuple(Destination(Target.find(at, options), what) for at, what in wanted)
+        targets = [each.target for each in destinations]
+        target = targets[0]
+        if other := next((each for each in targets if each.format is not target.format), None):
+            raise UsageError(
+                f"{target.label} and {other.label} are targets of one job, and differ in format.",
+                "Give all targets one suffix.",
+            )
+        if options.resume and len({each.path for each in targets}) < len(targets):
+            raise UsageError(
+                f"{RESUME} records whole files and stores, and this job adds several arrays to one.",
+                f"Give each target a file of its own, or leave out {RESUME}.",
+            )
         if options.join or len(sources) > 1:
-            refuse_read_targets(files_of(sources), target.files)
+            refuse_read_targets(files_of(sources), (f for each in targets for f in each.files))
         if options.resume and any(each.is_pipe for each in sources):
             raise UsageError(
                 f"the source is a pipe, which {RESUME} cannot read again.",
@@ -51,8 +84,8 @@ class Task:
             options.reading,
             target_format=target.format.name,
             joined=options.join is not None,
-            spool=options.verify or options.resume or executor.shares_files,
-            scratch=options.scratch or target.folder,
+            spool=options.verify or options.resume or executor.shares_files or len(targets) > 1,
+            scratch=options.scratch or (target.folder and nearest_folder(target.folder)),
             memory=executor.memory_for_metadata(),
         )
         request = options.request
@@ -60,38 +93,59 @@ class Task:
         if join:
             join = replace(join, rules=request.all_rules, extract=request.extract)
         found = Sources(tuple(sources), reading, join, options.unpack)
-        executor.check(found, target.format, location)
-        return cls(found, target, options, executor)
+        for each in targets:
+            executor.check(found, each.format, each.location)
+        return cls(found, destinations, options, executor)
 
     def open(self, opening: Opening | None = None) -> Source:
         """Open the sources as one. A join reports to `opening` how many files it has opened."""
         cores = min(self.executor.threads, machine.cores()) if self.sources.join else 1
         return self.sources.open(opening, cores)
 
+
+@frozen
+class Output:
+    """One target of a job, with the plan of each of its arrays."""
+
+    target: Target
+    request: Request
+    dataset: Dataset  # describes the target
+    arrays: tuple[Transfer, ...]
+    complete: bool  # whether the target holds all that it would replace of the source
+    warnings: tuple[str, ...]
+    planned_resources: Resources | None = None  # None until its passes are planned
+
     @property
-    def scratch_folder(self) -> str:
-        """Where a second pass keeps its data."""
-        return self.target.scratch_folder(self.options)
+    def resources(self) -> Resources:
+        """The memory and the kernel that its passes share."""
+        assert self.planned_resources is not None
+        return self.planned_resources
+
+    @property
+    def peak_memory(self) -> int:
+        """The most memory that writing it is expected to take."""
+        passes = (each.memory for array in self.arrays for each in array.passes)
+        return self.resources.overhead + max(passes, default=0)
 
 
 @frozen
 class Job:
-    """A task whose source is open and whose arrays are planned."""
+    """A task whose source is open and whose outputs are planned. They are written in turn."""
 
     task: Task
     source: Source
     fingerprint: str  # of the source, from before any of its values were read
-    dataset: Dataset  # describes the target
-    arrays: tuple[Transfer, ...]
-    resources: Resources
-    complete: bool  # whether the target holds all that the source does
-    warnings: tuple[str, ...]
+    outputs: tuple[Output, ...]
 
     @property
-    def peak_memory(self) -> int:
-        """The most memory that the job is expected to take."""
-        passes = (each.memory for array in self.arrays for each in array.passes)
-        return self.resources.overhead + max(passes, default=0)
+    def arrays(self) -> tuple[Transfer, ...]:
+        """Those of all outputs."""
+        return tuple(array for output in self.outputs for array in output.arrays)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Those of all outputs, each once."""
+        return tuple(dict.fromkeys(text for output in self.outputs for text in output.warnings))
 
     @property
     def unruled(self) -> tuple[str, ...]:
@@ -106,19 +160,32 @@ class Job:
         )
 
 
-def prepare(
-    task: Task,
-    source: Source,
-    fingerprint: str,
-    resumed_blocks: ResumedBlocks | None = None,
-    similar_jobs: int = 1,
-) -> Job:
-    """Plan the whole job, and write nothing.
+def prepare(task: Task, source: Source, fingerprint: str, similar_jobs: int = 1) -> Job:
+    """Plan the whole job, and write nothing. For `similar_jobs`, see `fit_passes`."""
+    drawn_from = outside(source.footprints)
+    # All are described before any is planned, so that the memory for blocks is what they leave.
+    described = [_described(task, source, each, drawn_from) for each in task.destinations]
+    similar_jobs *= len(described)
+    outputs = tuple(_planned(task, source, each, {}, similar_jobs) for each in described)
+    return Job(task, source, fingerprint, outputs)
+
+
+def prepare_again(job: Job, output: Output, resumed_blocks: ResumedBlocks | None = None) -> Output:
+    """Plan one output anew, after its request or the source's arrays have changed.
 
     A resumed job passes the block shapes from its journal as `resumed_blocks`, since the numbers of
-    its finished units depend on them. For `similar_jobs`, see `fit_passes`.
+    its finished units depend on them.
     """
-    target, request, warnings = task.target, task.options.request, list(source.warnings)
+    task, source, wanted = job.task, job.source, Destination(output.target, output.request)
+    described = _described(task, source, wanted, outside(source.footprints))
+    return _planned(task, source, described, resumed_blocks or {}, len(job.outputs))
+
+
+def _described(
+    task: Task, source: Source, wanted: Destination, drawn_from: dict[str | None, list[str]]
+) -> Output:
+    """An output whose arrays have no passes yet."""
+    target, request, warnings = wanted.target, wanted.request, list(source.warnings)
     losses = Losses([], warnings.append)
     try:
         selection = select(source, task.sources, request, target.format, target.location, losses)
@@ -133,7 +200,7 @@ def prepare(
         lost = listing(list(dict.fromkeys(losses.metadata)), 20)
         warnings.append(f"{target.label} cannot hold {lost}.")
 
-    described, drawn_from = [], outside(source.footprints)
+    described = []
     # A format may have had to give arrays other names, as .npz does for an array that has none.
     renamed = (name for name in dataset.arrays if name not in selection.dataset.arrays)
     for move in selection.moves:
@@ -153,12 +220,18 @@ def prepare(
     )
     complete = complete and not task.sources.reading.offset  # no target gets the skipped bytes
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)
+    return Output(target, request, dataset, tuple(described), complete, tuple(warnings))
 
+
+def _planned(
+    task: Task, source: Source, output: Output, resumed_blocks: ResumedBlocks, similar_jobs: int
+) -> Output:
+    warnings = list(output.warnings)
     arrays, resources = fit_passes(
-        described, source, target, task.options, task.executor, warnings.append,
-        resumed_blocks=resumed_blocks or {}, similar_jobs=similar_jobs,
+        output.arrays, source, output.target, task.options, task.executor, warnings.append,
+        resumed_blocks=resumed_blocks, similar_jobs=similar_jobs,
     )  # fmt: skip
-    return Job(task, source, fingerprint, dataset, arrays, resources, complete, tuple(warnings))
+    return replace(output, arrays=arrays, planned_resources=resources, warnings=tuple(warnings))
 
 
 def _loses_its_scale(array: Transfer) -> bool:
@@ -184,7 +257,8 @@ class Preparer:
         """Call the function `prepare`, unless the last plan fits this source too."""
         last, key = self._last, _plan_key(task, source) if self._jobs > 1 else None
         if last and key is not None and key == self._key and not last.warnings:
-            return replace(last, task=task, source=source, fingerprint=fingerprint)
+            output = replace(last.outputs[0], **vars(task.destinations[0]))
+            return Job(task, source, fingerprint, (output,))
         self._last, self._key = prepare(task, source, fingerprint, similar_jobs=self._jobs), key
         return self._last
 
@@ -194,7 +268,7 @@ def _plan_key(task: Task, source: Source) -> object:
 
     A store is never shared, because its name matters too: `x.ome.zarr` asks for OME-Zarr.
     """
-    target = task.target
-    if not source.is_bare or source.warnings or target.format.is_folder:
+    target, is_alone = task.destinations[0].target, len(task.destinations) == 1
+    if not is_alone or not source.is_bare or source.warnings or target.format.is_folder:
         return None
     return source.dataset, source.location.is_pipe, target.format, target.piped

@@ -11,17 +11,19 @@ from tpose.core.model import ArrayInfo
 from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RESUME, SHARDS
 from tpose.engine.journal import Document, Journal, OtherJobError, Setting, parse
 from tpose.job.migration import migrate_scratch, migrated
-from tpose.job.prepare import Job, prepare
+from tpose.job.prepare import Job, Output, prepare_again
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
 
 
-def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | None]:
-    """Return the job, planned again if it is resumed, and its journal if it has `--resume`.
+def take_over(
+    job: Job, output: Output, staging: Staging, place: Place
+) -> tuple[Output, Journal | None]:
+    """Return the output, planned again if it is resumed, and its journal if it has `--resume`.
 
     Unfinished work of an earlier run is cleared if this run does not resume it.
     """
-    options, label, stored = job.task.options, job.task.target.label, staging.read_journal()
+    options, label, stored = job.task.options, output.target.label, staging.read_journal()
     if stored is not None and not options.resume and not options.overwrite:
         raise TposeError(
             f"an earlier run kept unfinished work for {label}.",
@@ -29,53 +31,52 @@ def take_over(job: Job, staging: Staging, place: Place) -> tuple[Job, Journal | 
         )
     if stored is None or not options.resume:
         staging.clear()
-        return job, _new_journal(job) if options.resume else None
+        return output, _new_journal(job, output) if options.resume else None
     document = parse(stored, label)
-    job, journal = _load(job, migrated(document, job))
-    migrate_scratch(document, job, staging)
+    output, journal = _load(job, output, migrated(document, output))
+    migrate_scratch(document, staging, output.target.scratch_folder(options))
     if journal.blocks:
-        job = prepare(job.task, job.source, job.fingerprint, journal.blocks)
+        output = prepare_again(job, output, journal.blocks)
         # Record the length now, since the sink will extend a truncated file again.
         if place.file:
             journal.note_file_length(place.file.size() or 0)
         staging.write_journal(journal.dump())
-    return job, journal
+    return output, journal
 
 
-def _load(job: Job, document: Document) -> tuple[Job, Journal]:
-    """Load a stored journal, and return it with the job that it belongs to.
+def _load(job: Job, output: Output, document: Document) -> tuple[Output, Journal]:
+    """Load a stored journal, and return it with the output that it belongs to.
 
-    The default chunks may have changed since the job began, as after an upgrade. The job is then
+    The default chunks may have changed since the job began, as after an upgrade. The output is then
     prepared again with the chunks that it began with.
     """
-    task, journal = job.task, _new_journal(job)
+    journal = _new_journal(job, output)
     try:
-        journal.load(document, task.target.label)
+        journal.load(document, output.target.label)
     except OtherJobError as error:
-        request = task.options.request
+        request = output.request
         chosen = request.storage.chunks or request.storage.shards
         if chosen or error.setting not in (CHUNKS, SHARDS):
             raise
         request = replace(request, resumed_chunks=document["chunks"])
-        task = replace(task, options=replace(task.options, request=request))
-        job = prepare(task, job.source, job.fingerprint)
-        journal = _new_journal(job)
-        journal.load(document, task.target.label)
-    return job, journal
+        output = prepare_again(job, replace(output, request=request))
+        journal = _new_journal(job, output)
+        journal.load(document, output.target.label)
+    return output, journal
 
 
-def _new_journal(job: Job) -> Journal:
-    chunks = {each.target_name: (each.target.chunks, each.target.shards) for each in job.arrays}
-    return Journal(_identity(job), chunks)
+def _new_journal(job: Job, output: Output) -> Journal:
+    chunks = {each.target_name: (each.target.chunks, each.target.shards) for each in output.arrays}
+    return Journal(_identity(job, output), chunks)
 
 
-def _identity(job: Job) -> dict[Setting, tuple[object, str]]:
+def _identity(job: Job, output: Output) -> dict[Setting, tuple[object, str]]:
     """Everything that decides the target's bytes, which must not change between runs.
 
     Each setting has a value to compare and a text for messages. Threads, device and memory may
     change, so they are left out.
     """
-    arrays, sources, target = job.arrays, job.task.sources, job.task.target
+    arrays, sources, target = output.arrays, job.task.sources, output.target
     places = [str(each) for each in sources.absolute().locations]
     base = None if target.format.is_folder else target.existing_container
     found: dict[Setting, tuple[object, str]] = {
@@ -84,7 +85,7 @@ def _identity(job: Job) -> dict[Setting, tuple[object, str]]:
         "the rest of the target's file": (os.stat(base).st_mtime_ns if base else None, ""),
     }
     settings: dict[Setting, list[object]] = {
-        "the format": [f"{job.dataset.format} {job.dataset.version or ''}".strip()],
+        "the format": [f"{output.dataset.format} {output.dataset.version or ''}".strip()],
         "the list of arrays": [f"{a.name}>{a.target_name}" for a in arrays],
         "the source's layout": [_layout(a.source) for a in arrays],
         OFFSET: [sources.reading.offset],

@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from tpose.core.errors import OneArrayError, TposeError, UsageError
+from tpose.core.errors import OneArrayError, TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join
 from tpose.core.options import OUTPUT
 from tpose.datasets.select.result import select
 from tpose.engine.progress import Listener, Meter
 from tpose.formats.base import Losses, Source
-from tpose.job.overlap import OverlapError
-from tpose.job.preflight import Clearance, NeighbourError, preflight
-from tpose.job.prepare import Job, Preparer, Task
-from tpose.job.write import write
+from tpose.job.overlap import OverlapError, SharedTargetError
+from tpose.job.preflight import Clearance, NeighbourError, clear, preflight
+from tpose.job.prepare import Job, Output, Preparer, Task
+from tpose.job.write import bytes_to_move, write
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.staging import released
 from tpose.publish.unstaged import DryStaging
+from tpose.storage.locations import Location
+
+if TYPE_CHECKING:
+    from tpose.job.batch.finished import Receipt
 
 Notice = Callable[[Place], object]
-"""Is shown a target that is complete, just before it is published."""
+"""Is shown the last target of a job once that is complete, just before it is published."""
+
+# The source must be found unchanged before any target is published, which may take a listing of a
+# store. So targets wait for that in batches, and each holds an open file while it waits.
+_BATCH = 32
 
 
 @frozen
@@ -39,25 +49,28 @@ class Outcome:
 def run(
     task: Task, listener: Listener | None, preparer: Preparer, notice: Notice | None = None
 ) -> Outcome:
-    """Write one target, whole or not at all."""
+    """Write each target, whole or not at all. The source is opened once."""
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
-    staging = task.target.staging(task.options)
-    with (
-        contextlib.closing(task.open(meter.opening)) as source,
-        _with_example(task, source),
-        released(staging),
-    ):
+    with contextlib.closing(task.open(meter.opening)) as source, _with_example(task, source):
         job = preparer.prepare(task, source, _fingerprint(task, source))
-        job, clearance = preflight(job, staging, warnings.append)
-        job = write(job, clearance, meter)
-        if task.options.verify:
-            from tpose.job.verify import verify
-
-            verify(job, clearance.place, meter)
-        _publish(job, clearance, notice)
-        if warnings:
-            job = replace(job, warnings=(*job.warnings, *warnings))
+        receipts = _receipts(job)
+        pending = _pending(job, receipts, tidy=True)
+        preflight(job, pending, warnings.append)
+        meter.total = sum(bytes_to_move(job, output) for output in job.outputs)
+        meter.resumed = meter.total - sum(bytes_to_move(job, output) for output in pending)
+        written = {output.target.location: output for output in job.outputs}
+        for batch in _batches(pending):
+            with contextlib.ExitStack() as stagings:
+                built = [_build(job, output, stagings, meter) for output in batch]
+                _check_source(job)
+                for output, clearance in built:
+                    notices = [receipts[output.target.location].write] if receipts else []
+                    if notice and output.target is pending[-1].target:
+                        notices.append(notice)
+                    _publish(job, output, clearance, notices)
+                    written[output.target.location] = output
+        job = _warned(replace(job, outputs=tuple(written.values())), warnings)
         every_warning = tuple(dict.fromkeys([*job.warnings, *source.warnings]))
     return Outcome(job, time.perf_counter() - started, meter.resumed, every_warning)
 
@@ -69,15 +82,79 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
     """
     warnings: list[str] = []
     with contextlib.closing(task.open()) as source, _with_example(task, source):
-        job = preparer.prepare(task, source, fingerprint="")  # taking one may list a store
+        # Taking a fingerprint may list a store, and only receipts need one.
+        job = preparer.prepare(task, source, source.fingerprint() if _has_receipts(task) else "")
+        pending = _pending(job, _receipts(job), tidy=False)
         try:
-            staging = DryStaging(task.target.staging(task.options), task.target.label)
-            preflight(job, staging, warnings.append)
+            preflight(job, pending, warnings.append)
+            for output in pending:
+                target = output.target
+                clear(job, output, DryStaging(target.staging(task.options), target.label))
         except TposeError as error:
-            if isinstance(error, OverlapError | NeighbourError):
+            if isinstance(error, OverlapError | SharedTargetError | NeighbourError):
                 raise
             warnings.append(f"{error.cause} {error.remedy}")
-    return replace(job, warnings=(*job.warnings, *warnings))
+    return _warned(job, warnings)
+
+
+def _warned(job: Job, warnings: Sequence[str]) -> Job:
+    first, *others = job.outputs
+    return replace(job, outputs=(replace(first, warnings=(*first.warnings, *warnings)), *others))
+
+
+def _has_receipts(task: Task) -> bool:
+    return task.options.resume and len(task.destinations) > 1
+
+
+def _receipts(job: Job) -> dict[Location, Receipt]:
+    """A resumable job of several targets records the finished ones, as a folder job does."""
+    if not _has_receipts(job.task):
+        return {}
+    from tpose.job.batch.finished import receipts_of_outputs
+
+    return receipts_of_outputs(job)
+
+
+def _pending(job: Job, receipts: dict[Location, Receipt], *, tidy: bool) -> list[Output]:
+    """The outputs that no earlier run of this job has published."""
+    finished = {location for location, receipt in receipts.items() if receipt.is_valid(tidy=tidy)}
+    return [output for output in job.outputs if output.target.location not in finished]
+
+
+def _batches(outputs: Sequence[Output]) -> Iterator[list[Output]]:
+    """Two arrays of one file share its lock, so they are never in one batch."""
+    batch: dict[str, Output] = {}
+    for output in outputs:
+        if len(batch) == _BATCH or output.target.path in batch:
+            yield list(batch.values())
+            batch = {}
+        batch[output.target.path] = output
+    if batch:
+        yield list(batch.values())
+
+
+def _build(
+    job: Job, planned: Output, stagings: contextlib.ExitStack, meter: Meter
+) -> tuple[Output, Clearance]:
+    """Lock, write and verify one target, whose staging is released with `stagings`."""
+    target, options = planned.target, job.task.options
+    if len(job.outputs) > 1 and target.folder:
+        with os_errors(f"create the folder {target.folder}"):
+            os.makedirs(target.folder, exist_ok=True)
+    staging = target.staging(options)
+    stagings.enter_context(released(staging))
+    output, clearance = clear(job, planned, staging)
+    meter.total += bytes_to_move(job, output) - bytes_to_move(job, planned)
+    output = write(job, output, clearance, meter)
+    if options.verify:
+        from tpose.job.verify import verify
+
+        verify(job, output, clearance.place, meter)
+    # A receipt vouches for data on the disk. And a sync may be long, so that of a replacement comes
+    # here, where a signal can still stop the job.
+    if clearance.journal or (options.overwrite and not target.piped and target.exists):
+        staging.sync()
+    return output, clearance
 
 
 @contextlib.contextmanager
@@ -92,7 +169,7 @@ def _with_example(task: Task, source: Source) -> Iterator[None]:
         if len(arrays) > 1:
             inside = (name for name in arrays if error.name in (name, *ancestors(name)))
             first = replace(first, name=join(first.name or "", next(inside, next(iter(arrays)))))
-        target = error.plain_target or f"{task.target.location.file_label}:x"
+        target = error.plain_target or f"{task.destinations[0].target.location.file_label}:x"
         ends = (
             [str(first), "...", str(OUTPUT), target] if task.sources.join else [str(first), target]
         )
@@ -107,7 +184,7 @@ def _fingerprint(task: Task, source: Source) -> str:
     Listing only the selected chunks of a large store is much quicker. A Dask job fingerprints the
     whole source, because its workers compare that with what they see.
     """
-    request, target = task.options.request, task.target
+    request, target = task.destinations[0].request, task.destinations[0].target
 
     def wanted() -> dict[str, tuple[range, ...]]:
         ignored = Losses([], lambda _: None)  # `prepare` reports them
@@ -117,43 +194,34 @@ def _fingerprint(task: Task, source: Source) -> str:
             each.source: each.axis_map.positions(arrays[each.source].shape) for each in chosen.moves
         }
 
-    if (request.cuts or request.extract) and not task.executor.shares_files:
+    if (
+        len(task.destinations) == 1
+        and (request.cuts or request.extract)
+        and not task.executor.shares_files
+    ):
         source.narrow(wanted)
     return source.fingerprint()
 
 
-def _publish(job: Job, clearance: Clearance, notice: Notice | None) -> None:
-    """Give the result the target's name, unless the source or the target's file has changed."""
-    target, staging = job.task.target, clearance.staging
-    # A resumed folder job trusts a recorded target, so its data must be on the disk first.
-    if clearance.journal:
-        staging.sync()
+def _check_source(job: Job) -> None:
     if job.source.fingerprint() != job.fingerprint:
         raise TposeError(
             f"{job.source.label} changed while it was being read.",
             "Run again once nothing is writing to it.",
         )
+
+
+def _publish(job: Job, output: Output, clearance: Clearance, notices: Sequence[Notice]) -> None:
+    """Give the result the target's name, unless the file that it is added to has changed."""
+    target, staging = output.target, clearance.staging
     if target.container_fingerprint() != clearance.container_fingerprint:
         raise TposeError(
             f"{target.location.file_label} was changed while tpose was working.",
             "Run again once nothing else is writing to it.",
         )
-    if notice:
+    for notice in notices:
         notice(clearance.place)
     around = target.format.publishing(target.location)
     staging.publish(
         clearance.place, target.location.name, around, replace=job.task.options.overwrite
     )
-
-
-@contextlib.contextmanager
-def released(staging: Staging) -> Iterator[None]:
-    """Release the staging when the `with` block ends, whatever happens in that block."""
-    try:
-        yield
-    finally:
-        try:
-            staging.release()
-        except BaseException:  # a signal may interrupt the removal of a large store
-            staging.release()
-            raise

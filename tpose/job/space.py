@@ -1,37 +1,42 @@
-"""Refuses a job whose target and scratch would not fit on their disks."""
+"""Refuses a job whose targets and scratch would not fit on their disks."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.engine.sparse import scratch_contents
 from tpose.engine.transfer import Transfer
-from tpose.job.prepare import Job
+from tpose.job.prepare import Job, Output
+from tpose.job.target import nearest_folder
 from tpose.storage.files import require_space
 
 
-def check_space(job: Job) -> None:
-    """Refuse a job only if it is sure not to fit, since compressed sizes are not known yet."""
-    target = job.task.target
-    container = target.existing_container
-    if sum(array.target.nbytes for array in job.arrays) <= MIB and not container:
+def check_space(job: Job, outputs: Sequence[Output]) -> None:
+    """Refuse outputs only if they are sure not to fit, since compressed sizes are not known yet."""
+    nbytes = sum(array.target.nbytes for output in outputs for array in output.arrays)
+    if nbytes <= MIB and not any(output.target.existing_container for output in outputs):
         return  # so small a write fails as quickly as a check
-    scratch = max((_scratch_bytes(job, array) for array in job.arrays), default=0)
-    needs = [(job.task.scratch_folder, scratch, "scratch")] if scratch else []
-    if target.folder:
-        copied = os.path.getsize(container) if container and not target.format.is_folder else 0
-        room = copied + sum(_least_target_bytes(job, array) for array in job.arrays)
-        needs.insert(0, (target.folder, room, target.label))
-    require_space((_nearest_existing(folder), size, purpose) for folder, size, purpose in needs)
+    rooms: dict[str, int] = {}
+    for output in outputs:
+        if folder := output.target.folder:
+            rooms[folder] = rooms.get(folder, 0) + _least_output_bytes(job, output)
+    purpose = outputs[0].target.label if len(outputs) == 1 else "the targets"
+    needs = [(folder, room, purpose) for folder, room in rooms.items()]
+    # Arrays are moved in turn, and each gives its scratch back.
+    sizes = ((_scratch_bytes(job, array), each.target) for each in outputs for array in each.arrays)
+    scratch, target = max(sizes, key=lambda pair: pair[0], default=(0, outputs[0].target))
+    if scratch:
+        needs.append((target.scratch_folder(job.task.options), scratch, "scratch"))
+    require_space((nearest_folder(folder), size, purpose) for folder, size, purpose in needs)
 
 
-def _nearest_existing(folder: str) -> str:
-    """The folder or its closest ancestor that exists. A dry run has not made the target folder."""
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(os.path.abspath(folder))
-    return folder
+def _least_output_bytes(job: Job, output: Output) -> int:
+    container = output.target.existing_container
+    copied = os.path.getsize(container) if container and not output.target.format.is_folder else 0
+    return copied + sum(_least_target_bytes(job, array) for array in output.arrays)
 
 
 def _scratch_bytes(job: Job, array: Transfer) -> int:

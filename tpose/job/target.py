@@ -155,5 +155,12 @@ class Target:
         return options.scratch or self.folder or tempfile.gettempdir()
 
 
+def nearest_folder(folder: str) -> str:
+    """The folder or its closest ancestor that exists. A target's may not have been made yet."""
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(os.path.abspath(folder))
+    return folder
+
+
 def _followed(path: str) -> str:
     return os.path.realpath(path) if os.path.islink(path) else path

@@ -13,28 +13,32 @@ from tpose.core.options import OVERWRITE, RESUME, VERIFY
 from tpose.engine.progress import Meter
 from tpose.engine.verify import find_difference
 from tpose.formats.base import Reading
-from tpose.job.prepare import Job
+from tpose.job.prepare import Job, Output
 from tpose.publish.place import Place
 from tpose.storage.locations import Location
 
 
-def verify(job: Job, place: Place, meter: Meter) -> None:
+def verify(job: Job, output: Output, place: Place, meter: Meter) -> None:
     """Raise if any item of the target differs from its item of the source."""
-    task, named = job.task, job.task.target.location.name
+    task, target, named = job.task, output.target, output.target.location.name
     meter.stage = "verifying"
-    raw = job.arrays[0].target if task.target.format.headerless else None
+    raw = output.arrays[0].target if target.format.headerless else None
     if raw and not raw.nbytes and not os.path.getsize(place.path):
         return  # an empty file is the right result, and cannot be opened as a source
-    shapes = {name: info.shape for name, info in job.dataset.arrays.items()}
+    shapes = {name: info.shape for name, info in output.dataset.arrays.items()}
     reading = Reading(
-        job.source.dataset.format, raw, own=place, own_arrays=shapes, scratch=task.scratch_folder
+        job.source.dataset.format,
+        raw,
+        own=place,
+        own_arrays=shapes,
+        scratch=target.scratch_folder(task.options),
     )
-    if task.target.pair:
-        reading = replace(reading, format=task.target.format.name)
+    if target.pair:
+        reading = replace(reading, format=target.format.name)
     with contextlib.closing(formats.open_source(Location(place.path, named), reading)) as written:
-        for array in job.arrays:
+        for array in output.arrays:
             name = leaf(array.target_name) if named else array.target_name
-            memory = job.resources.budget.memory
+            memory = output.resources.budget.memory
             where = find_difference(
                 array, job.source, written, name, memory, lambda nbytes: meter.watch(2 * nbytes)
             )
@@ -46,6 +50,6 @@ def verify(job: Job, place: Place, meter: Meter) -> None:
                 )
                 raise TposeError(
                     f"{VERIFY} found that {array.target_name or 'the result'} differs from the "
-                    f"source at {where}, so {task.target.label} was not written.",
+                    f"source at {where}, so {target.label} was not written.",
                     f"Check the disk and the memory, and {anew}; if it repeats, report it.",
                 )

@@ -21,38 +21,43 @@ from tpose.engine.transfer import Transfer
 from tpose.engine.units import Units
 from tpose.executors.base import Assignment, PassWork, Session
 from tpose.job.preflight import Clearance
-from tpose.job.prepare import Job, prepare
+from tpose.job.prepare import Job, Output, prepare_again
 from tpose.job.space import check_space
 from tpose.storage.folders import remove
 
 
-def write(job: Job, clearance: Clearance, meter: Meter) -> Job:
-    """Write the job's arrays, and any that follow them in a pipe. Return a job that lists all."""
-    _write_dataset(job, clearance, meter)
+def bytes_to_move(job: Job, output: Output) -> int:
+    """An output's share of the job's progress."""
+    verifying = job.task.options.verify
+    return sum(array.target.nbytes * (len(array.passes) + verifying) for array in output.arrays)
+
+
+def write(job: Job, output: Output, clearance: Clearance, meter: Meter) -> Output:
+    """Write an output's arrays, and any that follow them in a pipe. Return one that lists all."""
+    _write_dataset(job, output, clearance, meter)
     while job.source.following():
-        if not job.task.target.format.holds_sequence:
+        if not output.target.format.holds_sequence:
             raise several_in_a_row(job.source.label)
-        more = prepare(job.task, job.source, job.fingerprint)
-        check_space(more)
-        _write_dataset(more, clearance, meter)
-        job = replace(job, arrays=job.arrays + more.arrays)
-    return job
+        more = prepare_again(job, output)
+        check_space(job, [more])
+        meter.total += bytes_to_move(job, more)
+        _write_dataset(job, more, clearance, meter)
+        output = replace(output, arrays=output.arrays + more.arrays)
+    return output
 
 
-def _write_dataset(job: Job, clearance: Clearance, meter: Meter) -> None:
-    task, target = job.task, job.task.target
-    for array in job.arrays:
-        meter.total += array.target.nbytes * (len(array.passes) + task.options.verify)
+def _write_dataset(job: Job, output: Output, clearance: Clearance, meter: Meter) -> None:
+    task, target = job.task, output.target
     assignment = Assignment(
         task.sources,
         job.fingerprint,
         target.format,
         target.location,
         clearance.place,
-        job.arrays,
-        job.resources,
+        output.arrays,
+        output.resources,
         durable=clearance.journal is not None,
-        scratch_folder=lambda: clearance.staging.scratch(task.scratch_folder),
+        scratch_folder=lambda: clearance.staging.scratch(target.scratch_folder(task.options)),
     )
     checkpoints = None
     if clearance.journal:
@@ -60,11 +65,11 @@ def _write_dataset(job: Job, clearance: Clearance, meter: Meter) -> None:
         checkpoints = Checkpoints(clearance.staging.sync, clearance.save_journal, shortest)
     with (
         task.executor.session(assignment) as session,
-        contextlib.closing(target.format.create(clearance.place, job.dataset)) as sink,
+        contextlib.closing(target.format.create(clearance.place, output.dataset)) as sink,
     ):
-        passes = _Passes(job, clearance, session, meter, checkpoints)
+        passes = _Passes(job, output, clearance, session, meter, checkpoints)
         try:
-            for number, array in enumerate(job.arrays):
+            for number, array in enumerate(output.arrays):
                 with contextlib.closing(sink.writer(array.target_name)) as writer:
                     if array.passes:
                         passes.run(number, array, array.writer(writer))
@@ -83,13 +88,14 @@ class _Passes:
     """Runs the passes of one array after another. With a journal, finished units are skipped."""
 
     job: Job
+    output: Output
     clearance: Clearance
     session: Session
     meter: Meter
     checkpoints: Checkpoints | None
 
     def run(self, number: int, array: Transfer, writer: Writer) -> None:
-        """Move one array, which is the `number`th of the job.
+        """Move one array, which is the `number`th of its output.
 
         `wanted` and `done` each hold one set of units for each pass. A sparse array wants only the
         units that hold stored values, and a resumed job has done some already.
@@ -102,7 +108,7 @@ class _Passes:
         wanted.append(sparse.target_units(array.passes[-1], *ends))
         kept = self._kept_target(array, writer, wanted[-1])
         done = kept.record.done if kept else [Units() for _ in array.passes]
-        target_survives = task.target.format.resumes(array.target)
+        target_survives = self.output.target.format.resumes(array.target)
         folder = self._named_scratch_folder(number) if contents else None
         with self._scratch(array, folder, contents) as scratch:
             if scratch and not wanted[1] - done[1]:  # nothing is left that scratch is needed for
@@ -130,6 +136,10 @@ class _Passes:
             with os_errors(f"clear scratch in {folder}"):
                 remove(folder)
 
+    @property
+    def _scratch_folder(self) -> str:
+        return self.output.target.scratch_folder(self.job.task.options)
+
     def _kept_target(self, array: Transfer, writer: Writer, wanted: Units) -> KeptTarget | None:
         """Load an array's record from the journal, less the units that the target has lost."""
         if not (journal := self.clearance.journal):
@@ -148,7 +158,7 @@ class _Passes:
         clearance = self.clearance
         if not (clearance.journal or clearance.place.shared):
             return None
-        folder = os.path.join(clearance.staging.scratch(self.job.task.scratch_folder), str(number))
+        folder = os.path.join(clearance.staging.scratch(self._scratch_folder), str(number))
         with os_errors(f"write scratch in {folder}"):
             os.makedirs(folder, exist_ok=True)
         return folder
@@ -159,7 +169,7 @@ class _Passes:
         if contents is None:
             return contextlib.nullcontext()
         if folder is None:
-            return Scratch.unnamed(self.job.task.scratch_folder, contents, *array.passes)
+            return Scratch.unnamed(self._scratch_folder, contents, *array.passes)
         return contextlib.nullcontext(Scratch.in_folder(folder, contents, *array.passes))
 
     def _watch(

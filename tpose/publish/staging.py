@@ -18,6 +18,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
@@ -93,6 +94,19 @@ class Staging(Protocol):
 
     def release(self) -> None:
         """Give up the lock, and remove the temporary files unless a journal keeps them."""
+
+
+@contextlib.contextmanager
+def released(staging: Staging) -> Iterator[None]:
+    """Release the staging when the `with` block ends, whatever happens in that block."""
+    try:
+        yield
+    finally:
+        try:
+            staging.release()
+        except BaseException:  # a signal may interrupt the removal of a large store
+            staging.release()
+            raise
 
 
 class LocalStaging(Staging):

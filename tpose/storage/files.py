@@ -202,7 +202,7 @@ def require_space(needs: Iterable[tuple[str, int, str]]) -> None:
         folder, total = shared[0][0], sum(need[1] for need in shared)
         usage = shutil.disk_usage(folder)
         if usage.total and total > usage.free:  # some network file systems report nothing
-            purposes = " and ".join(need[2] for need in shared)
+            purposes = " and ".join(dict.fromkeys(need[2] for need in shared))
             elsewhere = f" {SCRATCH.usage} moves the scratch file." * ("scratch" in purposes)
             raise TposeError(
                 f"not enough space in {folder}: {format_size(total)} is needed for {purposes}, "

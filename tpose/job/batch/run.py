@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
+from tpose.datasets.sources import Sources
 from tpose.engine.progress import Listener, Progress
 from tpose.executors.base import Executor
 from tpose.formats.file_names import written_files
@@ -19,11 +21,12 @@ from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frame
 from tpose.job.batch.survey import FolderSurvey
 from tpose.job.batch.tree import source_tree
 from tpose.job.options import Options, local_executor
-from tpose.job.overlap import refuse_sources_as_targets
+from tpose.job.overlap import files_of, refuse_read_targets, refuse_shared_targets
 from tpose.job.prepare import Preparer, Task
 from tpose.job.run import Notice
 from tpose.job.target import Target
 from tpose.storage.folders import listed_once
+from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
 T = TypeVar("T")
@@ -130,17 +133,24 @@ def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[st
             f"only Zarr is written to an object store, so {listing(copies, 3)} cannot be copied.",
             "Name the files to convert, with -t FOLDER and --format zarr in place of -r.",
         )
-    seen = dict.fromkeys(folders, "a folder of the source")
-    ends = [(step.source, path) for step in steps for path in _targets(step)]
-    for source, target in ends:
-        if target in seen:
-            raise UsageError(
-                f"{seen[target]} and {source} would both be written to {target}.",
-                "Rename one of them, or convert them into different folders.",
-            )
-        seen[target] = str(source)
-    read, written = [_location(step.source) for step in steps], [Location(t) for _, t in ends]
-    refuse_sources_as_targets(read, written)
+    ends = [(str(step.source), Footprint.of(path)) for step in steps for path in _targets(step)]
+    # Every target lies within one of the folders, so only a folder in a target's own place counts.
+    paths = {each.path for _, each in ends}
+    in_the_way = [("a folder of the source", Footprint.of(p)) for p in folders if p in paths]
+    refuse_shared_targets([*in_the_way, *ends])
+    if not folder.is_remote:  # nothing in a bucket is ever replaced
+        refuse_read_targets(_read(steps), (each for _, each in ends))
+
+
+def _read(steps: Sequence[Step]) -> Iterator[Footprint]:
+    """All that the steps read. This is asked only if a target exists, since it opens each source."""
+    yield from files_of(_location(step.source) for step in steps)
+    for step in steps:
+        if isinstance(step, Conversion) and step.options.overwrite and not step.source.is_pipe:
+            sources = Sources((step.source,), step.options.reading, None)
+            # A source that cannot be opened fails in its turn.
+            with contextlib.suppress(TposeError), contextlib.closing(sources.open()) as source:
+                yield from source.footprints
 
 
 def _targets(step: Step) -> tuple[str, ...]:
