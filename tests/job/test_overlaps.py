@@ -4,6 +4,8 @@ A new kind of overlap is one row of `OVERLAPS`, and a new kind of job one row of
 """
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import dask.array
@@ -185,6 +187,19 @@ def test_another_array_of_the_same_file_may_be_replaced(make, source, target):
 def test_a_job_in_place_does_not_drop_what_offset_skips(refused):
     Path("a.raw").write_bytes(b"head" + CUBE.tobytes())
     assert "holds the source" in refused("a.raw", "a.raw", "-f", "--raw", "i2:4,6,8", "--offset", 4)
+
+
+@pytest.mark.parametrize(("call", "status"), [("pwrite", 130), ("fsync", 130), ("rename", 0)])
+def test_a_job_in_place_says_that_it_was_interrupted_only_if_nothing_has_changed(call, status):
+    np.save("a.npy", CUBE)
+    script = f"""
+import os, runpy, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.{call} = lambda *given, real=os.{call}: (real(*given), signal.raise_signal(signal.SIGINT))[0]
+runpy.run_module("tpose", run_name="__main__")"""
+    done = subprocess.run([sys.executable, "-c", script, "a.npy", "a.npy", "-f", "--flip", "0"])
+    assert done.returncode == status
+    assert np.array_equal(np.load("a.npy"), CUBE if status else CUBE[::-1])
 
 
 def test_a_join_does_not_take_in_its_own_earlier_pair(command, refused):

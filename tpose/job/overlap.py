@@ -87,6 +87,16 @@ def refuse_read_targets(read: Iterable[Footprint], written: Iterable[Footprint])
         )
 
 
+def refuse_folders_inside(root: str, read: Iterable[Footprint], made: Iterable[Footprint]) -> None:
+    """Refuse target folders within the tree at `root`, which a second run would read."""
+    for target, source in overlaps(made, read):
+        if covers(source, target):
+            raise UsageError(
+                f"the target {target.path} is the source {root}, or lies inside it.",
+                "Choose a target folder outside the source.",
+            )
+
+
 def refuse_shared_targets(written: Sequence[tuple[str, Footprint]]) -> None:
     """Refuse two targets in one place, or one within another. Each comes with what it is for."""
     places = [each.by_name() for _, each in written]

@@ -70,7 +70,7 @@ class Task:
             )
         if options.resume and len({each.path for each in targets}) < len(targets):
             raise UsageError(
-                f"{RESUME} records whole files and stores, and this job adds several arrays to one.",
+                f"{RESUME} records whole files and stores, and several targets share one.",
                 f"Give each target a file of its own, or leave out {RESUME}.",
             )
         if options.join or len(sources) > 1:

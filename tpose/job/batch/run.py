@@ -143,7 +143,7 @@ def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[st
 
 
 def _read(steps: Sequence[Step]) -> Iterator[Footprint]:
-    """All that the steps read. This is asked only if a target exists, since it opens each source."""
+    """All that the steps read. It opens each source, so it is asked only if a target exists."""
     yield from files_of(_location(step.source) for step in steps)
     for step in steps:
         if isinstance(step, Conversion) and step.options.overwrite and not step.source.is_pipe:

@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import field
-from pathlib import Path
 
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
+from tpose.job.overlap import refuse_folders_inside
+from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
 # What tpose keeps beside its targets (see `publish/staging.py` and `finished.py`).
@@ -107,12 +108,8 @@ def _loop(path: str, how: str) -> TposeError:
 def _refuse_target_inside(tree: Tree, target: str) -> None:
     """A link on either side may put a part of the target inside the source, too."""
     stores = [name for name in tree.files if os.path.isdir(tree.path(name))]
-    read = {os.path.realpath(tree.path(name)) for name in [*tree.folders, *stores]}
-    for folder in tree.folders:
-        written = Path(os.path.realpath(os.path.join(target, folder)))
-        if any(str(each) in read for each in (written, *written.parents)):
-            shown = os.path.join(target, folder) if folder else target
-            raise UsageError(
-                f"the target {shown} is the source {tree.root}, or lies inside it.",
-                "Choose a target folder outside the source.",
-            )
+    read = (Footprint.of(tree.path(name)) for name in [*tree.folders, *stores])
+    written = (
+        Footprint.of(os.path.join(target, name) if name else target) for name in tree.folders
+    )
+    refuse_folders_inside(tree.root, read, written)
