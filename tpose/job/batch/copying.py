@@ -12,8 +12,8 @@ from tpose.core.sizes import MIB
 from tpose.job.batch.steps import Copy
 from tpose.job.batch.tree import walk
 from tpose.job.options import Options
-from tpose.job.run import Notice, released
-from tpose.publish.staging import LocalStaging
+from tpose.job.run import Notice
+from tpose.publish.staging import LocalStaging, released
 from tpose.storage.files import File, require_space
 
 Count = Callable[[int], object]

@@ -25,10 +25,10 @@ from tpose.engine.journal import Journal, parse
 from tpose.job.batch.copying import stage_of
 from tpose.job.batch.steps import Copy
 from tpose.job.options import Options
-from tpose.job.prepare import Task
-from tpose.job.run import released
+from tpose.job.prepare import Job, Task
+from tpose.job.target import Target
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.staging import Staging, released
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.stores import Folder, WritableStore, fingerprint_of
@@ -87,9 +87,13 @@ class Receipts:
         """This opens the source, since its values may lie in several files."""
         with contextlib.closing(task.open()) as source:
             fingerprint = source.fingerprint()
-        made_from = (*map(str, task.sources.absolute().locations), fingerprint, self._options)
-        key, staging = self._key(task.target.location.path), task.target.staging(task.options)
-        return Receipt(self._store, key, made_from, Location(task.target.path), staging)
+        return self.of_target(task, task.destinations[0].target, fingerprint)
+
+    def of_target(self, task: Task, target: Target, *source: str) -> Receipt:
+        """`source` is the fingerprint of the source, and says which part of it the target gets."""
+        made_from = (*map(str, task.sources.absolute().locations), *source, self._options)
+        key, staging = self._key(target.location.path), target.staging(task.options)
+        return Receipt(self._store, key, made_from, Location(target.path), staging)
 
     def of_copy(self, step: Copy) -> Receipt:
         """A copy is the same whatever the options are."""
@@ -100,6 +104,20 @@ class Receipts:
     def _key(self, target: str) -> str:
         name = os.fsencode(target.removeprefix(self._folder))
         return f"{_RECEIPTS}/{hashlib.sha256(name).hexdigest()[:32]}"
+
+
+def receipts_of_outputs(job: Job) -> dict[Location, Receipt]:
+    """Those of a job with several targets. They are kept in the nearest folder above those."""
+    paths = [output.target.location.path for output in job.outputs]
+    # `commonpath` would spoil a URL, and `dirname` cuts the prefix back to a whole folder.
+    folder = os.path.dirname(os.path.commonprefix(paths)) or "."  # noqa: RUF071
+    receipts = Receipts(Location(folder), job.task.options)
+    return {
+        each.target.location: receipts.of_target(
+            job.task, each.target, job.fingerprint, json.dumps(each.request, default=_plain)
+        )
+        for each in job.outputs
+    }
 
 
 def _plain(value: Any) -> object:
