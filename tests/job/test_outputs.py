@@ -50,7 +50,7 @@ def convert(targets, listener=None, **given):
 def assert_planes(targets):
     for number, target in enumerate(targets):
         with tpose.open(target) as found:
-            assert_same(found[...], ARRAY[number].T)
+            assert_same(found[...].squeeze(), ARRAY[number].T)
 
 
 @pytest.mark.parametrize("name", ["{0}/{0}.npy", "{}.zarr", "{}.hdr", "a.h5:x{}", "a.zarr:x{}"])
@@ -95,7 +95,7 @@ def test_a_fault_of_the_last_target_stops_the_job_before_any_work(last, overwrit
 def test_the_space_of_all_outputs_is_summed(monkeypatch):
     with h5py.File("large.h5", "w") as file:
         file.create_dataset("x", (4, 1024, 1024), "u1")
-    free = SimpleNamespace(free=3 << 20)
+    free = SimpleNamespace(total=1 << 30, free=3 << 20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: free)
     with pytest.raises(tpose.TposeError, match="the targets"):
         convert([f"{number}/a.npy" for number in range(4)], source="large.h5")

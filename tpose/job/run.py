@@ -150,9 +150,7 @@ def _build(
         from tpose.job.verify import verify
 
         verify(job, output, clearance.place, meter)
-    # A receipt vouches for data on the disk. And a sync may be long, so that of a replacement comes
-    # here, where a signal can still stop the job.
-    if clearance.journal or (options.overwrite and not target.piped and target.exists):
+    if clearance.journal:  # a receipt vouches for a target, so its data must be on the disk first
         staging.sync()
     return output, clearance
 
