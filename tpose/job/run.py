@@ -65,7 +65,9 @@ def run(
                 built = [_build(job, output, stagings, meter) for output in batch]
                 _check_source(job)
                 for output, clearance in built:
-                    notices = [receipts[output.target.location].write] if receipts else []
+                    notices: list[Notice] = []
+                    if receipts:
+                        notices.append(receipts[output.target.location].write)
                     if notice and output.target is pending[-1].target:
                         notices.append(notice)
                     _publish(job, output, clearance, notices)

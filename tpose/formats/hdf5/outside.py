@@ -29,6 +29,7 @@ class Outside:
     """The files behind a virtual dataset or one with external storage, and what they cost."""
 
     files: dict[str, None] = field(default_factory=dict)
+    nodes: dict[tuple[str, str], None] = field(default_factory=dict)  # each a file and a dataset
     chunks: tuple[int, ...] | None = None  # of a virtual dataset's sources, as a hint for planning
     finest_chunks: tuple[int, ...] | None = None  # the least that any source has along each axis
     largest_chunk: int = 0  # in bytes
@@ -42,6 +43,11 @@ def trace(item: Any, label: str) -> Outside:
     found = Outside()
     _trace(item, label, found, 0)
     return found
+
+
+def place_of(item: Any) -> tuple[str, str]:
+    """The file that holds a dataset, after any external links, and its name there."""
+    return str(item.file.filename), decoded(item.name)
 
 
 def _trace(item: Any, label: str, found: Outside, depth: int) -> None:
@@ -98,6 +104,7 @@ def _trace_source(
         with open_to_read(path) as file:
             source = file[name]
             _trace(source, label, inner, depth + 1)
+            found.nodes |= {(path, name): None, place_of(source): None, **inner.nodes}
             if chunks := source.chunks:
                 inner.chunks = inner.finest_chunks = chunks
                 inner.largest_chunk = math.prod(chunks) * source.id.get_type().get_size()
