@@ -214,6 +214,35 @@ def test_named_types_that_netcdf_lacks_are_left_out():
         assert file["v"][...].tolist() == file["w"][...].tolist() == np.eye(3, 2).tolist()
 
 
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_latin_1_strings_are_refused_for_netcdf(refused, shape):
+    with h5py.File("in.h5", "w") as file:
+        file["town"] = np.full(shape, "Malmö".encode("latin-1"))
+    assert "not UTF-8" in refused("in.h5", "out.nc", "-a", "...")
+
+
+def test_attributes_of_floats_that_netcdf_lacks_are_widened_or_named():
+    with h5py.File("in.h5", "w") as file:
+        file["v"] = np.eye(2)
+        file.attrs.update(half=np.float16(0.1), long=np.longdouble(1))
+    warnings = tpose.convert("in.h5", "out.nc", "...").warnings
+    with netCDF4.Dataset("out.nc") as file:
+        assert file.half == np.float16(0.1)
+        assert "long" in file.ncattrs() or "'long'" in warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
+@pytest.mark.parametrize("version", [2, 3])
+def test_byte_strings_with_a_short_and_an_absent_chunk_go_from_zarr_to_zarr(version):
+    words = np.array([b"one", b"\xff\0", b"", b"", b"five"], object)
+    kind = "variable_length_bytes"
+    zarr.create_array("in.zarr", shape=(5,), chunks=(2,), dtype=kind, zarr_format=version)[:] = (
+        words
+    )
+    tpose.convert("in.zarr", "out.zarr", "...", verify=True)
+    assert list(zarr.open_array("out.zarr")[:]) == list(words)
+
+
 def test_references_of_hdf5_1_12_lead_to_the_same_objects():
     kind = ctypes.c_int64.in_dll(HDF5, "H5T_STD_REF_g").value
     with h5py.File("in.h5", "w") as file:

@@ -61,7 +61,8 @@ class _Repacked(Reader):
         if not self._want.hasobject:
             out.view(self._want)[...] = values
         elif self._have.kind == "S":
-            out[...] = np.strings.decode(values, errors="surrogateescape")
+            # NumPy ignores `errors` unless it is given the encoding too.
+            out[...] = np.strings.decode(values, "utf-8", "surrogateescape")
         else:
             out[...] = values
 

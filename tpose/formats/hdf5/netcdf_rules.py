@@ -94,6 +94,11 @@ def netcdf_attribute(key: str, value: Any, node: Node, *, from_netcdf: bool) -> 
     # netCDF-C lists a name as it is stored, and then looks for the name in its composed form.
     if _name_fault(key, 0) or not unicodedata.is_normalized("NFC", key):
         return False, value
+    # netCDF-C passes over an attribute that holds floats of another size than 4 or 8 bytes.
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f":
+        if value.dtype.itemsize > 8:
+            return False, value
+        value = value.astype("f4") if value.dtype.itemsize == 2 else value
     if not isinstance(node, ArrayInfo):
         return key != "coordinates" or isinstance(value, str), value
     if key == "_FillValue" and not from_netcdf:
