@@ -17,6 +17,7 @@ from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import AXES
 from tpose.core.placement import Placement
 from tpose.datasets.request import Request
 from tpose.metadata.protocol import Change
@@ -108,5 +109,5 @@ def _unknown(spacing: Spacing, arrays: Mapping[str, ArrayInfo], label: str) -> U
     return UsageError(
         f"{spacing.text} names {brief(spacing.axis)!r}, which is no axis of {label}: "
         f"{listing(shown, 6)}.",
-        "Use the names shown or numbers, or name the axes as in --axes ZYX:ZYX.",
+        f"Use the names shown or numbers, or name the axes as in {AXES('ZYX:ZYX')}.",
     )

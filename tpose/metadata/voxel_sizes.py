@@ -15,6 +15,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.options import SPACING
 from tpose.core.placement import Placement
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.protocol import Change, Convention
@@ -55,7 +56,7 @@ def _warn_of_regrouping(change: Change, path: str, axis_map: AxisMap) -> None:
     if lost:
         change.warn(
             f"the spacing and the origin along {listing(lost)} end in a split or a merge; "
-            "--spacing gives the new axes sizes."
+            f"{SPACING} gives the new axes sizes."
         )
 
 

@@ -13,6 +13,7 @@ from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, Details
+from tpose.core.options import AXES
 from tpose.core.placement import Placement
 from tpose.formats.base import Losses
 from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, spelled
@@ -162,7 +163,8 @@ def _roles(info: ArrayInfo, label: str, losses: Losses) -> list[str]:
         if known.count(None) != 1:
             losses.warn(
                 f"no axis is named band, so the first is taken for the bands of {label}. "
-                "To choose, name the axes, as in --axes 'line sample band -> line sample band'."
+                "To choose, name the axes, "
+                f"as in {AXES('line sample band -> line sample band', quoted=True)}."
             )
     others = [role for axis, role in enumerate(known) if axis != band]
     roles = [LINE, SAMPLE][: len(others)] if others != [SAMPLE] else [SAMPLE]

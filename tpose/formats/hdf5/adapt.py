@@ -23,6 +23,7 @@ from tpose.core.model import (
     leaf,
     with_groups,
 )
+from tpose.core.options import CHUNKS, COMPRESS, RULE
 from tpose.core.sizes import GIB
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
@@ -127,7 +128,7 @@ def _check_axes(info: ArrayInfo, name: str) -> None:
     if details and details.dimension_id is not None and info.names[0] != leaf(details.path):
         raise UsageError(
             f"{name} is the coordinate of its first axis, which netCDF does not let move.",
-            f"Keep it as it is with --rule '{name}=...'.",
+            f"Keep it as it is with {RULE(f'{name}=...', quoted=True)}.",
         )
     if odd := [axis for axis in info.names if axis and not is_encodable(axis)]:
         raise TposeError(
@@ -211,7 +212,7 @@ def _with_storage(
     pipeline = filters.filters_for(codec, size) or []
     if missing := [each.id for each in pipeline if not filters.available(each.id)]:
         raise TposeError(
-            f"HDF5 filter {missing[0]}, for {codec}, is not installed.", "Use --compress gzip."
+            f"HDF5 filter {missing[0]}, for {codec}, is not installed.", f"Use {COMPRESS('gzip')}."
         )
     limits = info.limits or info.shape
     chunks = info.chunks or (usual_chunks(info) if pipeline or info.limits else None)
@@ -221,6 +222,6 @@ def _with_storage(
     if math.prod(chunks) * size >= 4 * GIB:
         raise UsageError(
             f"chunks of {chunks} make 4 GiB or more, which most readers of HDF5 cannot open.",
-            "Give smaller --chunks.",
+            f"Give smaller {CHUNKS}.",
         )
     return replace(info, chunks=chunks, shards=None, compression=codec or Compression("none"))

@@ -14,6 +14,7 @@ from h5py import h5d, h5o, h5t
 from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
+from tpose.core.options import MEMORY
 from tpose.core.sizes import KIB, MIB, ceil_div, format_size
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.datatypes import has_pointers
@@ -76,7 +77,7 @@ def check_attributes(top: Any, free: int, label: str) -> None:
         raise TposeError(
             f"the memory cap is too small for {label}, "
             f"which has {format_size(sum(sizes))} of attributes.",
-            f"Use --memory {ceil_div(enough, MIB)}M or more.",
+            f"Use {MEMORY(f'{ceil_div(enough, MIB)}M')} or more.",
         )
 
 

@@ -20,6 +20,7 @@ from tpose.core.box import Array
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf
+from tpose.core.options import EXTRACT, RULE
 from tpose.formats.hdf5 import library
 from tpose.formats.hdf5.datatypes import nested_types
 from tpose.formats.hdf5.links import path_of
@@ -94,7 +95,7 @@ def parsed(form: Form, data: bytes, owner: Any, paths: dict[Any, str]) -> Refere
             if (which := library.call("H5Rget_type", raw)) == _TO_ATTRIBUTE:
                 raise TposeError(
                     f"{path_of(owner, paths)} refers to an attribute, which tpose cannot carry.",
-                    "Convert the other arrays with --extract.",
+                    f"Convert the other arrays with {EXTRACT}.",
                 )
             item = library.call("H5Ropen_object", raw, default, default)
             if which == _TO_REGION:
@@ -127,12 +128,12 @@ class Linker:
         if reference.path not in self.objects:
             raise TposeError(
                 f"{holder} refers to {reference.path}, which is not part of the target.",
-                "Convert the whole file, or --extract that too.",
+                f"Convert the whole file, or {EXTRACT} that too.",
             )
         if (region := reference.region) and reference.path in self.moved:
             raise TposeError(
                 f"{holder} refers to a region of {reference.path}, whose axes would move.",
-                f"Keep that array as it is with --rule '{reference.path[1:]}=...'.",
+                f"Keep that array as it is with {RULE(f'{reference.path[1:]}=...', quoted=True)}.",
             )
         item, raw = self.objects[reference.path]().id, np.zeros(form.value, np.uint8)
         if form is not Form.ANY:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, os_errors
+from tpose.core.options import OVERWRITE, VERIFY
 from tpose.core.sizes import MIB
 from tpose.job.batch.steps import Copy
 from tpose.job.batch.tree import walk
@@ -36,7 +37,7 @@ def check_replacement(source: str, target: str, options: Options) -> None:
             f"{target} is in the way, and is not {kind}.", "Remove it, or choose another target."
         )
     if not options.overwrite:
-        raise ExistsError(f"{target} already exists.", "Add -f to replace it.", target)
+        raise ExistsError(f"{target} already exists.", f"Add {OVERWRITE} to replace it.", target)
     if not os.access(target, os.W_OK):
         raise TposeError(
             f"{target} is write-protected.",
@@ -94,7 +95,7 @@ def _copy_file(source: str, written: File, options: Options, count: Count) -> No
             raise _changed(source)
         if differs:
             raise TposeError(
-                f"--verify found that the copy of {source} differs, so {written.label} "
+                f"{VERIFY} found that the copy of {source} differs, so {written.label} "
                 "was not written.",
                 "Check the disk and the memory, and start again.",
             )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
+from tpose.core.options import FORMAT, OVERWRITE, RECURSIVE, RESUME, TARGET_FOLDER
 from tpose.datasets.sources import Sources
 from tpose.engine.progress import Listener, Progress
 from tpose.executors.base import Executor
@@ -86,7 +87,7 @@ def each_file(
     if not_on_cluster:
         warnings.append(
             "only Zarr can be written by a cluster, so this machine converts "
-            f"{listing(not_on_cluster, 3)}; to use the workers, add --format zarr."
+            f"{listing(not_on_cluster, 3)}; to use the workers, add {FORMAT('zarr')}."
         )
     return FolderOutcome(
         folder.file_label,
@@ -110,8 +111,8 @@ def _survey(
         return survey, [folder.path]
     if len(sources) > 1:
         raise UsageError(
-            f"-r takes one folder, and {len(sources)} sources are given.",
-            "Name the folder that holds them, or leave out -r.",
+            f"{RECURSIVE} takes one folder, and {len(sources)} sources are given.",
+            f"Name the folder that holds them, or leave out {RECURSIVE}.",
         )
     tree = source_tree(sources[0], folder)
     survey.add_tree(tree)
@@ -131,7 +132,8 @@ def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[st
     if folder.is_remote and (copies := [step.source for step in steps if isinstance(step, Copy)]):
         raise UsageError(
             f"only Zarr is written to an object store, so {listing(copies, 3)} cannot be copied.",
-            "Name the files to convert, with -t FOLDER and --format zarr in place of -r.",
+            "Name the files to convert, "
+            f"with {TARGET_FOLDER.usage} and {FORMAT('zarr')} in place of {RECURSIVE}.",
         )
     ends = [(str(step.source), Footprint.of(path)) for step in steps for path in _targets(step)]
     # Every target lies within one of the folders, so only a folder in a target's own place counts.
@@ -176,7 +178,10 @@ def _in_folder_job(error: TposeError, step: Step, options: Options) -> TposeErro
         cause = error.cause
         if options.resume:
             cause = f"{cause.removesuffix('.')}, and is not recorded as this job's result."
-        remedy = "Add -f to replace what exists; --resume skips only what it has itself finished."
+        remedy = (
+            f"Add {OVERWRITE} to replace what exists; "
+            f"{RESUME} skips only what it has itself finished."
+        )
         return ExistsError(cause, remedy, error.filename)
     if not any(str(path) in error.cause for path in (step.source, *_targets(step))):
         error.cause = f"{step.source}: {error.cause}"

@@ -16,6 +16,7 @@ from tpose import formats
 from tpose.axes.parse import KEEP
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
 from tpose.core.model import Dataset
+from tpose.core.options import EXTRACT, RAW, TARGET_FOLDER
 from tpose.core.sizes import MIB
 from tpose.datasets.select.per_source import Fit
 from tpose.datasets.sources import Sources
@@ -64,7 +65,8 @@ class FolderSurvey:
         """The sources of `-t`. Each is converted, under its own name."""
         if any(source.path == "-" for source in sources):
             raise UsageError(
-                "standard input has no name to keep in a folder.", "Give a target in place of -t."
+                "standard input has no name to keep in a folder.",
+                f"Give a target in place of {TARGET_FOLDER}.",
             )
         paths, members = {os.path.normpath(source.path) for source in sources}, []
         beside: dict[Location, str] = {}
@@ -134,7 +136,7 @@ class FolderSurvey:
         if not self.matches.has_seen_arrays and not self._failed():
             raise TposeError(
                 f"{tree.root} holds no file with arrays that tpose reads.",
-                "Check the path. If its files hold bare values, describe them with --raw.",
+                f"Check the path. If its files hold bare values, describe them with {RAW}.",
             )
         texts = [extract_text(glob) for glob in request.extract]
         texts += [rule.order.text for rule in request.all_rules]
@@ -177,7 +179,7 @@ class FolderSurvey:
 
     def _warn_of_tree(self, tree: Tree) -> None:
         self._note_unlisted(tree)
-        self._leave_out("files in which --extract finds nothing", self._not_extracted)
+        self._leave_out(f"files in which {EXTRACT} finds nothing", self._not_extracted)
         self._warn_of_left_out()
         self.warnings += references.stale_indexes(self.steps, self._not_extracted)
         self.warnings += references.stale_mappings(self.steps, self._drawn_from)

@@ -11,6 +11,7 @@ from dataclasses import field
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
+from tpose.core.options import RECURSIVE, TARGET_FOLDER
 from tpose.job.overlap import refuse_folders_inside
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
@@ -41,16 +42,20 @@ def source_tree(source: Location, target: Location) -> Tree:
     """The tree that `-r` converts. A Zarr store in it counts as one file."""
     if source.is_remote:
         raise UsageError(
-            f"-r reads a local folder, and {source} is a URL.",
-            "Name each store, and convert them with -t FOLDER.",
+            f"{RECURSIVE} reads a local folder, and {source} is a URL.",
+            f"Name each store, and convert them with {TARGET_FOLDER.usage}.",
         )
     with os_errors(f"read {source.path}"):
         if source.path != "-":
             os.stat(source.path)
     if source.name or not os.path.isdir(source.path) or formats.is_store(source.path):
-        raise UsageError(f"{source} is one source, and not a folder of them.", "Leave out -r.")
+        raise UsageError(
+            f"{source} is one source, and not a folder of them.", f"Leave out {RECURSIVE}."
+        )
     if target.path == "-" or (os.path.lexists(target.path) and not os.path.isdir(target.path)):
-        raise UsageError(f"the target {target} is not a folder.", "With -r, name a folder.")
+        raise UsageError(
+            f"the target {target} is not a folder.", f"With {RECURSIVE}, name a folder."
+        )
     tree = walk(source.path, is_leaf=formats.is_store)
     if not target.is_remote:
         _refuse_target_inside(tree, target.path)

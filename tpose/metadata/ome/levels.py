@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Dataset, Group, Names, Placeholder
+from tpose.core.options import SPACING
 from tpose.core.placement import Placement
 from tpose.metadata.imaging import CHANNELS, Kind, axis_kinds
 from tpose.metadata.nifti.fields import NiftiHeader
@@ -47,7 +48,7 @@ def new_image(change: Change, target: Dataset) -> Dataset:
     ]:
         change.warn(
             f"the pixel sizes along {', '.join(unknown)} are unknown, and are recorded as 1; "
-            "--spacing gives them."
+            f"{SPACING} gives them."
         )
     if (header := NiftiHeader.find(source)) and header.is_turned and not known:
         change.warn(
