@@ -13,8 +13,8 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, PairFormat, Reading, Sink, Source
 from tpose.formats.envi import pairing
-from tpose.formats.envi.header import Prepared, adapt, described
-from tpose.formats.envi.text import parse
+from tpose.formats.envi.header import Prepared, adapt, described, lacking
+from tpose.formats.envi.text import may_be_cut, parse
 from tpose.formats.file_source import ByteRun, FileSource
 from tpose.formats.npy import SequenceSink
 from tpose.formats.volume import check_header_size, damaged_header
@@ -73,7 +73,7 @@ class _Source(FileSource):
     ) -> None:
         check_header_size(header.label, header.size() or 0, reading)
         try:
-            fields = parse(header.read_at(0, header.size() or 0))
+            fields = parse(content := header.read_at(0, header.size() or 0))
             info, offset = described(fields, header.label)
         except ValueError as error:
             raise damaged_header(header.label, "ENVI", error) from None
@@ -84,6 +84,14 @@ class _Source(FileSource):
         spare = 0 if expected is None else (data.size() or 0) - expected
         if spare < 0:
             raise truncated(data.label, info, max(0, info.nbytes + spare))
+        if spare and "header offset" not in fields:
+            raise lacking(header.label, "header offset", "the number of bytes before the values")
+        if spare and may_be_cut(content):
+            raise TposeError(
+                f"{header.label} may be cut short: its last line has no end, and it describes "
+                f"{spare} bytes fewer than {data.label} has.",
+                "Fetch it again, or end that line if it is whole.",
+            )
         warning = f"{data.label} has {spare} bytes after its array; they are left out."
         dataset = Dataset("envi", {"": replace(info, details=ByteRun(offset))})
         super().__init__(location, data, dataset, [warning] if spare else [])
