@@ -8,7 +8,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5s
+from h5py import h5a, h5s, h5t
 
 from tpose.core.model import Opaque
 from tpose.formats.hdf5 import library, stored_items
@@ -32,6 +32,10 @@ _LONGEST_NAME = 65_000  # bytes; the length is stored in 16 bits
 MAX_RANK = 32  # of a dataset, and of an attribute
 
 
+class CString(bytes):
+    """Text for a NUL-terminated type of just its length. h5py's own strings are NUL-padded."""
+
+
 def write_attributes(
     item: Any,
     attrs: Mapping[str, Any],
@@ -51,7 +55,12 @@ def write_attributes(
                 _copy(source, item, name, linker, details)
                 waiting.pop(name, None)
     for name, value in waiting.items():
-        if not isinstance(value, Opaque):
+        if isinstance(value, CString):
+            kind = h5t.C_S1.copy()
+            kind.set_size(len(value))
+            attribute = h5a.create(item.id, encoded(name), kind, h5s.create(h5s.SCALAR))
+            attribute.write(np.array(bytes(value)), kind)
+        elif not isinstance(value, Opaque):
             like = getattr(item, "dtype", None) if name in _LIKE_THE_VARIABLE else None
             item.attrs[encoded(name)] = _storable(value, like, netcdf)
 

@@ -21,6 +21,7 @@ from tpose.formats import hdf5
 from tpose.formats.base import Losses, Sink
 from tpose.formats.file_source import values_only
 from tpose.formats.hdf5.adapt import adapt as adapt_to_hdf5
+from tpose.formats.hdf5.attributes import CString
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, pair_of, part_of
 from tpose.publish.place import Place
@@ -88,7 +89,7 @@ def _backward(info: ArrayInfo, dtype: np.dtype[Any], path: str) -> ArrayInfo:
         )
     is_char = "char" in fitting and str(info.attrs.get(CLASS_ATTRIBUTE)) == "char"
     class_name = "char" if is_char else fitting[0]
-    attrs: dict[str, Any] = {CLASS_ATTRIBUTE: np.bytes_(class_name)}
+    attrs: dict[str, Any] = {CLASS_ATTRIBUTE: CString(class_name.encode())}
     shape = _padded(info.shape[::-1], 1)
     if not info.nbytes:
         attrs["MATLAB_empty"] = np.uint8(1)
@@ -125,7 +126,7 @@ class MatlabSink(Sink):
 
     def __init__(self, place: Place, dataset: Dataset) -> None:
         self._arrays = dataset.arrays
-        struct = Group({CLASS_ATTRIBUTE: np.bytes_("struct")})
+        struct = Group({CLASS_ATTRIBUTE: CString(b"struct")})
         nodes: dict[str, Node] = {name: struct if name else Group() for name in dataset.nodes}
         nodes |= {name: _InHdf5.of(info).info for name, info in self._arrays.items()}
         self._sink = Hdf5Sink(place, Dataset("hdf5", nodes), user_block=_HEADER)
