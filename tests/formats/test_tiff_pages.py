@@ -1,6 +1,9 @@
 """Every page of a TIFF is written, or the job says which are not."""
 
+import shutil
 import struct
+import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import h5py
@@ -8,8 +11,10 @@ import numpy as np
 import pytest
 import tifffile
 
-from tests.formats.test_tiff_sources import GREY, converted, ome_xml
+from tests.formats.test_tiff_sources import GREY, converted, ome_xml, write_set
 from tests.support import assert_same, random_array
+from tpose import formats
+from tpose.formats.base import Reading
 
 PAGES = random_array((11, 5, 6), "u2")
 SETTINGS = "SI.hChannels.channelSave = [1;2]\nSI.hStackManager.framesPerSlice = 2\n"
@@ -107,3 +112,30 @@ def test_a_segment_with_only_half_its_place_is_refused(refused, tag, options, pa
         found.overwrite((*found.value[:-1], 0))
     assert "damaged" in refused("in.tif", "out.npy")
     assert not Path("out.npy").exists()
+
+
+@pytest.mark.parametrize("options", [(), ("--unpack", "float32")])
+@pytest.mark.parametrize("companion", [None, "set.companion.ome"])
+def test_a_join_takes_a_set_only_once(command, refused, companion, options):
+    array, options = write_set(companion=companion), ("-a", "...", *options)
+    assert "one set" in refused("--stack", "-o", "x.npy", "?.ome.tif", *options, status=2)
+    command("--stack", "-o", "pages.npy", "?.ome.tif:pages", *options)
+    assert np.array_equal(np.load("pages.npy"), array[:, ::-1])
+    shutil.copytree(".", "later")
+    command("--stack", "-o", "sets.npy", "a.ome.tif", "later/b.ome.tif", *options)
+    assert np.array_equal(np.load("sets.npy"), [array, array])
+
+
+def test_an_open_file_holds_no_more_of_its_index_than_it_tells_a_join():
+    tifffile.imwrite(
+        "in.tif", np.ones((20, 500, 2), "u1"), **GREY, rowsperstrip=1, compression="zlib"
+    )
+    location = formats.source_location("in.tif")
+    formats.open_source(location, Reading()).close()  # imports
+    tracemalloc.start()
+    try:
+        with closing(formats.open_source(location, Reading())) as source:
+            (now, peak), (held, opening) = tracemalloc.get_traced_memory(), source.index_memory()
+    finally:
+        tracemalloc.stop()
+    assert now <= 1.2 * held < opening and peak <= 1.2 * (held + opening)

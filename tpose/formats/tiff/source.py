@@ -113,6 +113,8 @@ class _Describer:
             "tile": (page.tilelength, page.tilewidth) if page.is_tiled else None,
         }
         if not nbytes:
+            if not page.size and any(page.databytecounts):
+                raise damaged(label, f"a page of shape {page.shape} has data")
             return Series(ByteRun(0), **looks)
         offset, size = series.dataoffset, self.file.size() or 0
         is_own = not series.is_multifile and self._locate(page.parent)[0] is None
@@ -240,8 +242,14 @@ class TiffSource(FileSource):
                 f"left out of {file.label}, because its description has no place for them: "
                 f"{headers.left_out}, counted from 0. {file.label}:{PAGES} is all its pages."
             )
+        members = {own, *map(os.path.realpath, describer.others)}
+        self._first_of_set = min(members) if len(members) > 1 else None
         self._opening_memory = headers.memory
         super().__init__(location, file, Dataset("tiff", nodes), dict.fromkeys(warnings))
+
+    @property
+    def file_set(self) -> str | None:
+        return self._first_of_set
 
     def index_memory(self) -> tuple[int, int]:
         found = filter(None, map(Series.find, self.dataset.arrays.values()))
