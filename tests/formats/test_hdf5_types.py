@@ -235,7 +235,7 @@ def test_attributes_of_floats_that_netcdf_lacks_are_widened_or_named():
 @pytest.mark.parametrize("version", [2, 3])
 def test_byte_strings_with_a_short_and_an_absent_chunk_go_from_zarr_to_zarr(version):
     words = np.array([b"one", b"\xff\0", b"", b"", b"five"], object)
-    kind = "variable_length_bytes"
+    kind = zarr.dtype.VariableLengthBytes()
     zarr.create_array("in.zarr", shape=(5,), chunks=(2,), dtype=kind, zarr_format=version)[:] = (
         words
     )

@@ -15,6 +15,7 @@ from typing import Any
 import numcodecs
 import numpy as np
 import zarr
+from zarr.dtype import VariableLengthBytes
 from zarr.storage import MemoryStore
 
 from tpose.core.frozen import frozen
@@ -85,7 +86,7 @@ def prepared_array(
     zarr.create_array(
         MemoryStore(buffers),
         shape=info.shape,
-        dtype=(str if info.is_text else "variable_length_bytes") if dtype.hasobject else dtype,
+        dtype=(str if info.is_text else VariableLengthBytes()) if dtype.hasobject else dtype,
         chunks=info.chunks or (),
         shards=info.shards,
         zarr_format=version,
