@@ -8,7 +8,7 @@ NEWEST := .venv-newest
 OLDEST := .venv-oldest
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadfile
 # The tests that depend most on the interpreter and on the formats' own libraries.
-COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/datasets tests/cli/test_command.py
+COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/arrays tests/metadata tests/datasets tests/cli/test_command.py
 
 .PHONY: help demo test test-long test-newest test-oldest lint bench bench-quick clean
 

@@ -9,8 +9,8 @@ from distributed import Client, LocalCluster
 import tpose
 from tests.faults.s3_server import serving
 from tests.faults.test_damaged_work import stop_after_pass
-from tests.faults.test_rival_runs import LONG_SILENT
 from tests.formats.oracles import load_zarr
+from tests.publish.test_rival_runs import LONG_SILENT
 from tests.support import assert_same, random_array
 
 ARRAY = random_array((40, 60), "u2")

@@ -18,7 +18,7 @@ from astropy.io import fits
 from astropy.wcs import WCS
 
 import tpose
-from tests.datasets.test_ome import validated
+from tests.metadata.test_ome import validated
 from tests.support import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore")
