@@ -8,6 +8,7 @@ whose last padding bytes are missing, and those with records of 2 GiB or more.
 from __future__ import annotations
 
 import io
+import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -78,6 +79,7 @@ class _Header:
             if info.nbytes and (begin < self._stream.tell() or end > self._size):
                 raise ValueError(f"the values of {name} do not lie within the file")
             nodes[name] = replace(info, details=ByteRun(begin, pitch if info.limits else 0))
+        _check_apart(variables)
         return Dataset("netcdf3", nodes)
 
     def _variable(
@@ -136,6 +138,18 @@ class _Header:
         if self._stream.tell() + count > self._size:
             raise ValueError("the file ends within it")
         return self._stream.read(_padded(count))[:count]
+
+
+def _check_apart(variables: dict[str, ArrayInfo]) -> None:
+    """As netCDF-C does, refuse variables that overlap: an offset or a length is damaged."""
+    runs = sorted(
+        (ByteRun.of(info).offset, _slab_bytes(info) if info.limits else info.nbytes, name)
+        for name, info in variables.items()
+        if info.nbytes
+    )
+    for (begin, length, name), (following, _, other) in itertools.pairwise(runs):
+        if begin + length > following:
+            raise ValueError(f"the values of {name} overlap those of {other}")
 
 
 def _padded(count: int) -> int:

@@ -259,8 +259,10 @@ class Preparer:
         if last and key is not None and key == self._key and not last.warnings:
             output = replace(last.outputs[0], **vars(task.destinations[0]))
             return Job(task, source, fingerprint, (output,))
-        self._last, self._key = prepare(task, source, fingerprint, similar_jobs=self._jobs), key
-        return self._last
+        job = prepare(task, source, fingerprint, similar_jobs=self._jobs)
+        # A job with metadata is not kept, since that would take memory from the next file.
+        self._last, self._key = None if key is None else job, key
+        return job
 
 
 def _plan_key(task: Task, source: Source) -> object:

@@ -200,6 +200,8 @@ class _Parser:
             raise ValueError("an array has an impossible shape")
         own_name = _name(self._field(end))
         if not (name := path or own_name):
+            if _ARRAY_CLASSES.get(code) != "uint8":
+                raise ValueError("a variable has no name")
             return  # the workspace of function handles and objects
         if code in _ARRAY_CLASSES:
             yield name, self._array(_ARRAY_CLASSES[code], flags, shape, end, path is not None)

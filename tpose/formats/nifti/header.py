@@ -47,6 +47,8 @@ def read_header(opened: Opened) -> tuple[ArrayInfo, int, int]:
         )
     try:
         with np.errstate(all="ignore"):
+            if stored["vox_offset"] < 0:
+                raise ValueError("its vox_offset is negative")
             offset = max(int(stored["vox_offset"]), size + _EXTENDER)  # some writers leave it 0
             header = _fields(stored, version)
             dtype = _item_type(stored)
@@ -85,6 +87,7 @@ def _fields(stored: Any, version: int) -> NiftiHeader:
         pixdim[unused] = 1.0
     fields: dict[str, Any] = {name: int(stored[name]) for name in _INTEGERS}
     fields |= {name: number(stored[name][()]) for name in _NUMBERS}
+    _check_finite("pixdim or toffset", [*pixdim, fields["toffset"]])
     fields |= {name: text(stored[name].item()) for name in _TEXTS}
     return NiftiHeader(
         axes=tuple(range(1, rank + 1)),
@@ -103,7 +106,8 @@ def _fields(stored: Any, version: int) -> NiftiHeader:
 def _affines(stored: Any, pixdim: list[float]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if stored["sform_code"] > 0:
-        rows = [[number(item) for item in stored[f"srow_{axis}"]] for axis in "xyz"]
+        _check_finite("sform", sform := [stored[f"srow_{axis}"] for axis in "xyz"])
+        rows = [list(map(number, row)) for row in sform]
         found |= {"sform": as_tuples([*rows, [0.0, 0.0, 0.0, 1.0]])}
     if stored["qform_code"] > 0:
         # As the reference library does: sizes of 0 are 1, and only a negative qfac mirrors.
@@ -114,10 +118,15 @@ def _affines(stored: Any, pixdim: list[float]) -> dict[str, Any]:
         if (length := float(np.linalg.norm(quaternion))) > 1:
             for part, value in zip("bcd", quaternion, strict=True):
                 mended[f"quatern_{part}"] = value / length
-        if not np.isfinite(qform := mended.get_qform()).all():
-            raise ValueError("its qform is not finite")
+        _check_finite("qform", qform := mended.get_qform())
         found |= {"qform": as_tuples(qform)}
     return found | {f"{name}_code": int(stored[f"{name}_code"]) for name in found}
+
+
+def _check_finite(name: str, values: Any) -> None:
+    """The doubles of NIfTI-2 count as infinite beyond float32, since their squares may be."""
+    if not np.isfinite(np.array(values, "f4")).all():
+        raise ValueError(f"its {name} is not finite")
 
 
 def _packing(stored: Any) -> dict[str, float]:

@@ -12,6 +12,8 @@ from tpose.storage.codecs import Step
 
 SHUFFLES = ("noshuffle", "shuffle", "bitshuffle")
 _LOSSLESS = {"bz2", "lzma", "adler32", "crc32", "jenkins_lookup3", "base64"}
+_BLOSC_CODECS = ("blosclz", "lz4", "lz4hc", "snappy", "zlib", "zstd")
+_FASTEST_ZSTD = -(2**17)
 SHARDING = "sharding_indexed"
 _STRUCTURE = {"bytes", "transpose", "vlen-utf8", "vlen-bytes", SHARDING}
 
@@ -100,19 +102,30 @@ def named_codecs(listed: Any) -> list[Codec]:
 
 def _step(name: str, settings: dict[str, Any], itemsize: int) -> Step | None:
     if name in ("gzip", "zlib"):
-        level = settings.get("level", 1)
+        level = _level(settings.get("level"), 1, -1, 9)
         return codecs.Deflate(6 if level < 0 else level, name)
     if name == "zstd":
-        return codecs.Zstd(settings.get("level", 0), bool(settings.get("checksum")))
+        return codecs.Zstd(
+            _level(settings.get("level"), 0, _FASTEST_ZSTD, 22), bool(settings.get("checksum"))
+        )
     if name == "blosc":
         shuffle = _blosc_shuffle(settings.get("shuffle", 1), itemsize)
         size = settings.get("typesize") or itemsize
-        return codecs.Blosc(settings.get("cname", "lz4"), settings.get("clevel", 5), shuffle, size)
+        inner = settings["cname"] if settings.get("cname") in _BLOSC_CODECS else "lz4"
+        return codecs.Blosc(inner, _level(settings.get("clevel"), 5, 0, 9), shuffle, size)
     if name == "shuffle":
         return codecs.Shuffle(max(1, settings.get("elementsize", 4)))
     if name in ("crc32c", "fletcher32") and settings.get("location") in (None, "end"):
         return codecs.Checksum(name)
     return codecs.Lz4() if name == "lz4" else None
+
+
+def _level(setting: object, usual: int, least: int, most: int) -> int:
+    """A level that a target can be written with, such as 9 for libdeflate's 12.
+
+    Decoding needs neither a level nor Blosc's inner codec, so a store may hold anything there.
+    """
+    return min(max(setting, least), most) if type(setting) is int else usual
 
 
 def _blosc_shuffle(setting: int | str, itemsize: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -199,6 +200,10 @@ class ZarrSource(Source):
             array = self._open_array(key, document)
             layout = layout_of(document, array.dtype.itemsize)
             grid = grid_of(document, array)
+            for shape in (array.shape, array.chunks, array.shards or ()):
+                nbytes = math.prod(filter(None, shape)) * array.dtype.itemsize
+                if nbytes >= 2**63:
+                    raise ValueError(f"no array or chunk can have the shape {shape}")
         except (TposeError, MemoryError):
             raise
         except Exception as error:  # zarr-python raises every kind for metadata that it rejects
