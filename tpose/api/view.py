@@ -22,6 +22,7 @@ from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.select.named_arrays import check_readable, only_array
+from tpose.datasets.sources import understood
 from tpose.engine.gather import Picks, Take, gather, take_target
 from tpose.engine.indexing import split_key
 from tpose.formats.base import Reading
@@ -61,12 +62,11 @@ class _StoredArray:
         self._location, self._reading = location.absolute(), reading
         self.is_pipe, self._closed = location.is_pipe, False
         self.label = str(location)
-        self._source = formats.open_source(location, reading)
+        self._source = understood(formats.open_source(location, reading))
         try:
             name = only_array(self._source.dataset, self.label)
             self.info = self._source.dataset.arrays[name]
             self.origins = _origins(self._source.footprints, name)
-            self.names = conventions.with_names(self._source.dataset).arrays[name].names
             check_readable(self.info, self.label)
             if expected is not None and self._fingerprint != expected:
                 raise TposeError(
@@ -124,7 +124,7 @@ class View:
             self._take = functools.partial(take_target, self._take, self.shape, each)
             self.shape = each.target_shape(self.shape)
         self.dtype: np.dtype[Any] = self._info.dtype
-        self.names: Names = maps[-1].names if maps else array.names
+        self.names: Names = maps[-1].names if maps else array.info.names
         self.attrs: Mapping[str, Any] = self._info.attrs
         self.ndim: int = len(self.shape)
         self.size: int = math.prod(self.shape)
@@ -157,7 +157,7 @@ class View:
 
     def _contents(self) -> tuple[ArrayInfo, tuple[str, ...]]:
         """For `convert`: the view as an array, and any warning."""
-        info = replace(self._info, names=self._array.names, scales=None, details=None)
+        info = replace(self._info, scales=None, details=None)
         stale = conventions.own_suspects(info) if any(each.changes for each in self._maps) else []
         for each in self._maps:
             info = each.apply(info)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, leaf, parent
 from tpose.datasets.extents import Extent, extents
 from tpose.datasets.globs import source_locations
-from tpose.datasets.select.axis_maps import has_no_metadata
+from tpose.datasets.sources import understood
 from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.storage.locations import Location
@@ -76,7 +75,7 @@ def _locations(path: str, *, recursive: bool) -> list[Location]:
 
 
 def _read(location: Location, reading: Reading) -> SourceInfo:
-    with contextlib.closing(formats.open_source(location, reading)) as source:
+    with contextlib.closing(understood(formats.open_source(location, reading))) as source:
         warnings = list(source.warnings)
         found = extents(source, warnings.append)
         return SourceInfo(str(location), source.dataset, found, tuple(warnings))
@@ -91,15 +90,6 @@ class SourceInfo:
     extents: Mapping[str, Extent]
     warnings: tuple[str, ...]
 
-    @functools.cached_property
-    def _described(self) -> Dataset:
-        """With the axis names and voxel sizes that are recorded beside the arrays, as in OME."""
-        if has_no_metadata(self.dataset):
-            return self.dataset
-        from tpose.metadata import conventions
-
-        return conventions.with_names(self.dataset)
-
     def to_dict(self) -> dict[str, Any]:
         """For `--json`."""
         dataset = self.dataset
@@ -113,7 +103,7 @@ class SourceInfo:
         }
 
     def _array(self, name: str, info: ArrayInfo) -> dict[str, Any]:
-        extent, geometry = self.extents.get(name), self._described.arrays[name].geometry or ()
+        extent, geometry = self.extents.get(name), self.dataset.arrays[name].geometry or ()
         return {
             "name": name,
             **describe_array(info),
@@ -125,7 +115,7 @@ class SourceInfo:
 
     def lines(self, *, verbose: bool) -> Iterator[str]:
         """A line for each node, with its coordinate values, spacing and attributes below it."""
-        dataset, children = self._described, defaultdict(list)
+        dataset, children = self.dataset, defaultdict(list)
         for name in filter(None, dataset.nodes):
             children[parent(name) if parent(name) in dataset.nodes else ""].append(name)
 
@@ -145,7 +135,7 @@ class SourceInfo:
         yield from below("", "")
 
     def _facts(self, name: str, *, verbose: bool) -> Iterator[str]:
-        node = self._described.nodes.get(name)
+        node = self.dataset.nodes.get(name)
         if node is None or isinstance(node, Extra):
             return
         if isinstance(node, ArrayInfo):

@@ -20,6 +20,7 @@ from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 from tpose.core.placement import Placement
 from tpose.core.quantity import Quantity
+from tpose.core.relations import Relations
 
 Names = tuple[str | None, ...]
 """The name of each axis, or None where it has none."""
@@ -195,6 +196,7 @@ class Dataset:
     format: str
     nodes: Mapping[str, Node]
     version: int | None = None
+    relations: Relations = field(default=Relations(), compare=False)
 
     @cached_property
     def arrays(self) -> dict[str, ArrayInfo]:
@@ -203,7 +205,11 @@ class Dataset:
 
     def updated(self, nodes: Mapping[str, Node]) -> Dataset:
         """The dataset with these nodes replaced or added."""
-        return replace(self, nodes={**self.nodes, **nodes})
+        return replace(self, nodes={**self.nodes, **nodes}) if nodes else self
+
+    def related(self, more: Relations) -> Dataset:
+        """The dataset with more relations between its nodes."""
+        return replace(self, relations=self.relations | more)
 
 
 def join(*names: str) -> str:

@@ -87,9 +87,7 @@ def _whole_parts(lengths: Shape, chunk: int) -> int:
 
 def _fragmented_coordinates(dataset: Dataset) -> set[str]:
     """The coordinates with many tiny chunks, as after a join: one for each day's two bounds."""
-    from tpose.metadata import conventions
-
-    coordinates = conventions.coordinates(dataset)
+    coordinates = dataset.relations.describers
     return {
         name
         for name, info in dataset.arrays.items()

@@ -11,12 +11,28 @@ import numpy as np
 from tpose import formats
 from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen
+from tpose.core.model import Dataset
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
 if TYPE_CHECKING:
     from tpose.datasets.join import Opening
     from tpose.datasets.join.axes import Join
+
+
+def has_no_metadata(source: Dataset) -> bool:
+    """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
+    bare = not any(a.attrs or a.geometry or any(a.names) for a in source.arrays.values())
+    return bare and len(source.nodes) == 1 and not formats.traits(source).store
+
+
+def understood(source: Source) -> Source:
+    """A newly opened source, with what the conventions read in its metadata."""
+    if not has_no_metadata(source.dataset):  # a plain job starts sooner without the conventions
+        from tpose.metadata import conventions
+
+        source.dataset = conventions.read(source.dataset)
+    return source
 
 
 @frozen
@@ -56,7 +72,7 @@ class Sources:
         return self._open_one(location)
 
     def _open_one(self, location: Location) -> Source:
-        source = formats.open_source(location, self.reading)
+        source = understood(formats.open_source(location, self.reading))
         if self.unpack is None:
             return source
         from tpose.datasets.unpack import unpacked

@@ -23,7 +23,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeGuard
 
@@ -32,8 +32,9 @@ from tpose.core.errors import listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Node, join, parent
+from tpose.core.relations import Link, Relations
 from tpose.metadata.entries import Entries, entries, from_json
-from tpose.metadata.protocol import AxisLink, Change, Convention
+from tpose.metadata.protocol import Change, Convention
 
 _NAMES = ("axes", "axis_names", "dims", "dimension_names", "dimension_labels")
 _NAMES_OF_FORMATS = ("DIMENSION_LABELS", "_ARRAY_DIMENSIONS")
@@ -51,15 +52,16 @@ _NAME = re.compile(r"[^\W\d][\w^./ -]*|\.")
 
 
 class AxisAttributes(Convention):
-    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
+    def read(self, dataset: Dataset) -> Dataset:
         """`axes = "theta:y:x"` names the coordinates that lie beside the array."""
-        arrays = dataset.arrays
+        arrays, links = dataset.arrays, []
         for path, info in arrays.items():
-            found = entries(info.attrs.get("axes"))
+            found = entries(info.attrs["axes"]) if "axes" in info.attrs else None
             for axis, name in enumerate(found.items if found and _labels(found, info.ndim) else ()):
                 other = resolve(dataset, join(parent(path), str(name)))
                 if other != path and other in arrays and arrays[other].shape == (info.shape[axis],):
-                    yield AxisLink(path, axis, other)
+                    links.append(Link(path, axis, other, is_coordinate=True))
+        return dataset.related(Relations(tuple(links))) if links else dataset
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}

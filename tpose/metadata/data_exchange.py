@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tpose.core.model import Dataset, Node, join, leaf, parent
-from tpose.metadata.protocol import AxisLink, Change, Convention
+from tpose.core.relations import Link, Relations
+from tpose.metadata.protocol import Change, Convention
 
 _ANGLES = {"data": "theta", "data_dark": "theta_dark", "data_white": "theta_white"}
 _GROUP = re.compile(r"exchange(_[0-9]+)?")
@@ -20,18 +21,9 @@ _MARK = "implements"  # at the root, it lists the parts of the standard that the
 
 
 class DataExchange(Convention):
-    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
-        arrays, images = dataset.arrays, _images(dataset)
-        for path, names in images.items():
-            data = join(parent(path), "data")
-            for axis, name in enumerate(names):
-                length, values = arrays[path].shape[axis], join(parent(path), name)
-                if values in arrays and arrays[values].shape == (length,):
-                    yield AxisLink(path, axis, values)
-                if path != data and name in ("y", "x") and name in images.get(data, ()):
-                    own = images[data].index(name)
-                    if arrays[data].shape[own] == length:
-                        yield AxisLink(data, own, path, axis, is_coordinate=False)
+    def read(self, dataset: Dataset) -> Dataset:
+        links = tuple(_links(dataset))
+        return dataset.related(Relations(links)) if links else dataset
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         if not change.keeps_groups:
@@ -49,6 +41,20 @@ class DataExchange(Convention):
             else:
                 change.warn(f"{path} is no longer in Data Exchange's order {':'.join(names)}.")
         return target.updated(changed)
+
+
+def _links(dataset: Dataset) -> Iterator[Link]:
+    arrays, images = dataset.arrays, _images(dataset)
+    for path, names in images.items():
+        data = join(parent(path), "data")
+        for axis, name in enumerate(names):
+            length, values = arrays[path].shape[axis], join(parent(path), name)
+            if values in arrays and arrays[values].shape == (length,):
+                yield Link(path, axis, values, is_coordinate=True)
+            if path != data and name in ("y", "x") and name in images.get(data, ()):
+                own = images[data].index(name)
+                if arrays[data].shape[own] == length:
+                    yield Link(data, own, path, axis)
 
 
 def _images(dataset: Dataset) -> dict[str, list[str]]:

@@ -18,8 +18,9 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn, listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent
+from tpose.core.relations import Link, Relations
 from tpose.metadata.entries import entries
-from tpose.metadata.protocol import AxisLink, AxisMaps, Change, Convention
+from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 _DATA = "data"
 _VALUES = "axis"  # of an axis that is not uniform, as an array or an attribute
@@ -27,18 +28,26 @@ _PLACE = "index_in_array"  # older versions repeat the group's number in this at
 
 
 class HyperSpy(Convention):
-    def needed(self, dataset: Dataset, paths: set[str]) -> set[str]:
-        groups = {group for data, own in _signals(dataset) if data in paths for group in own}
-        if not groups:
-            return groups
-        return {path for path in dataset.nodes if groups.intersection((path, *ancestors(path)))}
-
-    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
-        arrays = dataset.arrays
-        for data, groups in _signals(dataset):
-            for axis, path in enumerate(join(group, _VALUES) for group in groups):
-                if path in arrays and arrays[path].shape == (arrays[data].shape[axis],):
-                    yield AxisLink(data, axis, path)
+    def read(self, dataset: Dataset) -> Dataset:
+        if not (signals := dict(_signals(dataset))):
+            return dataset
+        arrays, owners = dataset.arrays, {g: data for data, own in signals.items() for g in own}
+        links = (
+            Link(data, axis, path, is_coordinate=True)
+            for data, groups in signals.items()
+            for axis, path in enumerate(join(group, _VALUES) for group in groups)
+            if path in arrays and arrays[path].shape == (arrays[data].shape[axis],)
+        )
+        needs = (
+            (owners[group], path)
+            for path in dataset.nodes
+            for group in (path, *ancestors(path))
+            if group in owners
+        )
+        listing_axes = frozenset(map(parent, signals))
+        return dataset.related(
+            Relations(tuple(links), needs=tuple(needs), listing_axes=listing_axes)
+        )
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         """The arrays within the group of an axis that an integer drops."""
@@ -85,9 +94,6 @@ class HyperSpy(Convention):
         nodes = target.updated(updated).nodes
         kept = (path for path in nodes if not dropped.intersection((path, *ancestors(path))))
         return replace(target, nodes={_moved(path, renamed): nodes[path] for path in kept})
-
-    def describes_axes(self, group: Dataset) -> bool:
-        return any(data == _DATA for data, _ in _signals(group))
 
 
 def _signals(dataset: Dataset) -> Iterator[tuple[str, list[str]]]:

@@ -8,9 +8,9 @@ whether the dataset uses the convention.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.capabilities import Capabilities
@@ -24,19 +24,6 @@ AxisMaps = Mapping[str, AxisMap]
 
 JoinedAxes = Mapping[str, int | None]
 """The axis along which each array is joined. None stands for a new first axis."""
-
-
-class AxisLink(NamedTuple):
-    """Says that an axis of `array` is an axis of `companion` too, and has the same length there.
-
-    A cut by number is meant for `array`, and reaches `companion` through the link.
-    """
-
-    array: str
-    axis: int
-    companion: str
-    companion_axis: int = 0
-    is_coordinate: bool = True  # whether the companion has one axis, and gives its positions values
 
 
 @frozen
@@ -89,77 +76,23 @@ class JoinedMetadata(Protocol):
 class Convention(Protocol):
     """The methods are in the order in which a job calls them."""
 
-    def with_names(self, dataset: Dataset) -> Dataset:
-        """The dataset with the axis names that this convention records outside the arrays."""
+    def read(self, dataset: Dataset) -> Dataset:
+        """The dataset with the axis names, placements, quantities and relations that are recorded.
+
+        It is called for every source of a join, so it reads no values and must be quick. It is
+        called again on a dataset that has been joined or has lost nodes, and then starts with no
+        relations. Metadata that cannot be used is passed over, since a job may not need it.
+        """
         return dataset
 
-    def constant_along(self, dataset: Dataset, axes: JoinedAxes) -> set[str]:
-        """The arrays that have the joined axis, but hold for all of it and are written once."""
-        return set()
-
-    def joined_metadata(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
+    def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         """A collector for the metadata that grows in a join, if there is any."""
         return None
 
-    def coordinates(self, dataset: Dataset) -> set[str]:
-        """The arrays that only describe other arrays."""
-        return set()
-
-    def needed(self, dataset: Dataset, paths: set[str]) -> set[str]:
-        """The nodes that `--extract` must bring along with these."""
-        return set()
-
-    def path_in_new_target(
-        self, source: Dataset, file_format: Capabilities, target: Location
-    ) -> str | None:
-        """Where the one array goes, if the target's name asks for this convention around it."""
-        return None
-
-    def trimmed(self, dataset: Dataset) -> Dataset:
-        """The dataset without references to nodes that were left out."""
-        return dataset
-
-    def axis_links(self, dataset: Dataset) -> Iterable[AxisLink]:
-        """The axes that different arrays share, other than by name alone. They are cut together."""
-        return ()
-
-    def cut_followers(self, dataset: Dataset) -> set[str]:
-        """The arrays that `--slice`, `--range` and `--flip` pass over, such as smaller levels."""
-        return set()
-
-    def with_companion_cuts(self, dataset: Dataset, selections: AxisMaps) -> AxisMaps:
-        """The selections (see `AxisMap.selecting`), with those of the `cut_followers`."""
-        return selections
-
-    def pinned(self, dataset: Dataset) -> set[str]:
-        """The arrays whose last axis stays last, unless a `--rule` names the array."""
-        return set()
-
-    def followers(self, dataset: Dataset) -> set[str]:
-        """The arrays that `--axes` passes over, because they take another array's order."""
-        return set()
-
-    def with_companions(
-        self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
-    ) -> AxisMaps:
-        """Add maps for the arrays that must match the others. `--rule` named those in `ruled`.
-
-        The dataset is as the selection leaves it, and the maps are of the order alone.
-        """
-        return axis_maps
-
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
-        """The arrays that cannot follow a cut or a reshape. A warning must name them."""
-        return set()
-
-    def carried(self, dataset: Dataset) -> set[tuple[str, str]]:
-        """The attributes of groups, as (path, name), that an array's geometry stands in for."""
+        """The nodes that cannot follow a cut or a reshape. A warning must name them."""
         return set()
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         """The target, with this convention's metadata in the new order of axes."""
         return target
-
-    def describes_axes(self, group: Dataset) -> bool:
-        """Whether a group describes its arrays' axes, so that none can be replaced alone."""
-        return False

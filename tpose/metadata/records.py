@@ -22,7 +22,7 @@ _MOST_RECORDS = 1 << 22  # a merge repeats a record for each position of the oth
 
 
 class Records(Convention):
-    def joined_metadata(self, first: Dataset, axes: JoinedAxes) -> _Joined | None:
+    def join(self, first: Dataset, axes: JoinedAxes) -> _Joined | None:
         has_any = any(key in first.arrays[path].attrs for path in axes for key in _KEYS)
         return _Joined(axes) if has_any else None
 

@@ -6,14 +6,11 @@ from tpose.axes.names import describe, match_name
 from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
+from tpose.core.model import ArrayInfo, Dataset, leaf, parent
 from tpose.core.options import CONCAT, STACK
 from tpose.datasets.select.named_arrays import check_has_arrays, data_arrays, only_array
 from tpose.datasets.select.rules import Rule, axis_names, fitted
-from tpose.formats.base import scoped
-from tpose.metadata import conventions
 from tpose.metadata.cf.references import BOUNDS, named_by
-from tpose.storage.locations import Location
 
 
 @frozen
@@ -70,7 +67,7 @@ def _along_scalar(dataset: Dataset, coordinate: str) -> Roles:
 
     Other scalars, such as a forecast's lead time, get the axis if they differ between the sources.
     """
-    arrays, described = dataset.arrays, conventions.coordinates(dataset)
+    arrays, described = dataset.arrays, dataset.relations.describers
     data = [name for name in arrays if name not in described and name != coordinate]
     data = [name for name in data if arrays[name].names != (leaf(name),)]
     listing_it = [name for name in data if coordinate in named_by(dataset, name, "coordinates")]
@@ -87,21 +84,15 @@ def _along_scalar(dataset: Dataset, coordinate: str) -> Roles:
 
 def _stacked(dataset: Dataset, label: str) -> Roles:
     data = data_arrays(dataset) if len(dataset.arrays) > 1 else []
-    if len(data) < 2 or _has_described_axes(dataset, data):
+    # A group that lists the axes of its arrays, as in NeXus, would lack the new one.
+    if len(data) < 2 or dataset.relations.listing_axes.intersection(map(parent, data)):
         return Roles({only_array(dataset, label): None}, is_alone=True)
     others = dataset.arrays.keys() - set(data)
-    coordinates = conventions.coordinates(dataset)
+    coordinates = set(dataset.relations.describers)
     coordinates |= {name for name in others if dataset.arrays[name].names == (leaf(name),)}
     return Roles(
         dict.fromkeys(data), None, frozenset(others - coordinates), frozenset(others & coordinates)
     )
-
-
-def _has_described_axes(dataset: Dataset, names: list[str]) -> bool:
-    """Whether a group lists the axes of these arrays, as in NeXus, and would lack the new one."""
-    groups = {each for each in map(parent, names) if isinstance(dataset.nodes.get(each), Group)}
-    parts = (scoped(dataset, Location("", group or None)) for group in groups)
-    return any(map(conventions.describes_axes, parts))
 
 
 def _by_number(
@@ -140,7 +131,7 @@ def _meant_by_a_number(dataset: Dataset, rules: tuple[Rule, ...]) -> list[str]:
     arrays = {name: dataset.arrays[name] for name in data_arrays(dataset) or dataset.arrays}
     ordered = [
         name
-        for name, rule in fitted(dataset, rules, conventions.pinned(dataset)).items()
+        for name, rule in fitted(dataset, rules).items()
         if not rule.order.keeps and (name in arrays or rule.glob is not None)
         if dataset.arrays[name].packed_shape is None  # its stored shape counts bytes
     ]

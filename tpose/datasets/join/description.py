@@ -15,7 +15,7 @@ from tpose.datasets.join.reader import JoinedArray
 from tpose.datasets.join.rebased import rebase
 from tpose.datasets.join.survey import Member, Survey
 from tpose.metadata import conventions
-from tpose.metadata.cf.references import BOUNDS, find, named_by
+from tpose.metadata.cf.references import BOUNDS, named_by
 
 _DURATION = "time_coverage_duration"
 
@@ -33,10 +33,11 @@ class Description:
         self._warn_of_differences(survey, left_out)
 
     def _dataset(self, first: Dataset, inspector: Inspector, left_out: list[str]) -> Dataset:
-        model = inspector.comparable(conventions.with_names(first))
+        model = inspector.comparable(first)
         for metadata in inspector.growing:
             model = metadata.joined(model)
         model, is_alone = inspector.wanted(model), inspector.roles.is_alone
+        model = conventions.only(model, model.nodes.keys() - left_out) if left_out else model
         nodes: dict[str, Node] = {
             name: node
             for name, node in model.nodes.items()
@@ -53,10 +54,7 @@ class Description:
             for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
                 if isinstance(nodes.get(scale), Extra):
                     del nodes[scale]  # a bare dimension is made again, at its new length
-        for name, node in nodes.items() if left_out else ():
-            if isinstance(node, ArrayInfo):
-                nodes[name] = _without_references(model, name, node, left_out)
-        return replace(model, nodes=nodes)
+        return conventions.read(replace(model, nodes=nodes))
 
     def _joined_array(self, member: Member, first: ArrayInfo, axis: int) -> JoinedArray:
         """`axis` counts in the source that was inspected first, which sorting may have moved."""
@@ -124,23 +122,6 @@ def _is_uniform(parts: list[Part]) -> bool:
 
 def _first_name(member: Member) -> str:
     return member.parts[0].layout.name if member.parts else member.expected.name
-
-
-def _without_references(model: Dataset, name: str, info: ArrayInfo, gone: list[str]) -> ArrayInfo:
-    """An array that no longer lists the coordinates which were left out."""
-    attrs = dict(info.attrs)
-    for key in ("coordinates", *BOUNDS):
-        words = attrs[key].split() if isinstance(attrs.get(key), str) else []
-        if (kept := [word for word in words if find(model, name, word) not in gone]) != words:
-            attrs[key] = " ".join(kept)
-            if not kept:
-                del attrs[key]
-    scales = (
-        tuple(tuple(s for s in axis if s not in gone) for axis in info.scales)
-        if info.scales
-        else None
-    )
-    return replace(info, attrs=attrs, scales=scales)
 
 
 def _with(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:

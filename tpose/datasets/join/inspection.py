@@ -83,12 +83,12 @@ class Inspector:
 
     def __init__(self, first: Source, join: Join, room: int) -> None:
         self.join, self.label, self.room = join, str(first.location), room
-        model = conventions.with_names(first.dataset)
+        model = first.dataset
         self.roles = roles(self.wanted(model) if join.axis is None else model, join, self.label)
         axes = dict(self.roles.axes)
-        for name in conventions.constant_along(model, axes):
+        for name in _broadcast(model, axes):
             del axes[name]
-        self.growing = conventions.joined_metadata(model, axes)
+        self.growing = conventions.join(model, axes)
         self.model = self.comparable(model)
         self.grows = any(self.model.nodes[name] is not node for name, node in model.nodes.items())
 
@@ -136,7 +136,7 @@ class Inspector:
     def inspect(self, location: Location, source: Source) -> Findings:
         """Refuse a source that cannot be joined with the first."""
         visit = Visit.of(location, source)
-        dataset, label = conventions.with_names(source.dataset), str(location)
+        dataset, label = source.dataset, str(location)
         for metadata in self.growing if self.grows else ():
             metadata.add(dataset)
         pair = Pair(self.model, self.comparable(dataset), f"{self.label} and {label}")
@@ -261,6 +261,14 @@ class _Looking:
     pair: Pair
     room: int  # that is left for its parts
     varying: list[str]
+
+
+def _broadcast(dataset: Dataset, axes: Mapping[str, int | None]) -> set[str]:
+    """The arrays that have length 1 along the joined axis and are broadcast over it."""
+    lengths = {n: dataset.arrays[n].shape[axis] for n, axis in axes.items() if axis is not None}
+    own = dataset.relations.broadcast.intersection(lengths)
+    longest = max((length for name, length in lengths.items() if name not in own), default=1)
+    return {name for name in own if lengths[name] == 1 < longest}
 
 
 def is_coordinate(name: str, info: ArrayInfo) -> bool:

@@ -21,7 +21,6 @@ from tpose.datasets.join.parts import OpenSources
 from tpose.datasets.join.reader import joined_reader
 from tpose.datasets.join.survey import Survey
 from tpose.formats.base import Reading, Source
-from tpose.metadata import conventions
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
@@ -109,7 +108,7 @@ class JoinedSource(Source):
         if not (axis := expected.info.names[expected.axis]):
             return None
         with contextlib.closing(self._open_one(replace(self.location, name=None))) as whole:
-            arrays = conventions.with_names(whole.dataset).arrays
+            arrays = whole.dataset.arrays
         paths = (join_path(group, axis) for group in reversed(ancestors(name)))
         return next((p for p in paths if p in arrays and is_coordinate(p, arrays[p])), None)
 

@@ -156,7 +156,7 @@ class Survey:
         inspector = self.inspector
         named = [rule for rule in inspector.join.rules if rule.glob is not None]
         one_based = any(rule.order.one_based for rule in inspector.join.rules)
-        demanded = fitted(inspector.model, named, ()) if inspector.companions else {}
+        demanded = fitted(inspector.model, named) if inspector.companions else {}
         for member in self.members:
             name, info = member.expected.name, member.expected.info
             if name in inspector.roles.stacked_if_different and not member.differs:

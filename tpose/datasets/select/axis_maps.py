@@ -1,12 +1,11 @@
 """Decides the `AxisMap` of each array: first what is selected from it, and then its order.
 
-The conventions are imported only for a source that has metadata, and the code for cuts only for a
-job that has some, so that a plain job starts sooner.
+The code for cuts is imported only for a job that has some, so that a plain job starts sooner.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tpose import formats
@@ -19,17 +18,13 @@ from tpose.core.errors import UsageError, Warn, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset, parent
 from tpose.core.options import AXES, FLIP
+from tpose.core.relations import Relations
 from tpose.datasets.request import Request
+from tpose.datasets.select.following import with_linked_cuts, with_related_orders
 from tpose.datasets.select.named_arrays import check_readable
 from tpose.datasets.select.rules import Rule, arrange_all, axis_names, subject_of
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Source
-
-
-def has_no_metadata(source: Dataset) -> bool:
-    """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
-    bare = not any(a.attrs or a.geometry or any(a.names) for a in source.arrays.values())
-    return bare and len(source.nodes) == 1 and not formats.traits(source).store
 
 
 @frozen
@@ -44,32 +39,28 @@ class Arranger:
     def alone(self, dataset: Dataset, name: str) -> AxisMap:
         """One array by itself must fit the order that is given."""
         self._check_has_order(dataset, name)
-        selections, rules = self._selections(
-            replace(dataset, nodes={name: dataset.arrays[name]}), dataset
-        )
+        lone = replace(dataset, nodes={name: dataset.arrays[name]}, relations=Relations())
+        selections, rules = self._selections(lone, dataset)
         label = self._label_after(dataset, selections)
         axis_map = self._order_of_one(_selected(dataset, selections), name, label, rules)
         return axis_map.after(selections[name]) if name in selections else axis_map
 
     def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
         """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
-        from tpose.metadata import conventions
-
         only = next(iter(dataset.arrays)) if len(dataset.arrays) == 1 else None
         self._check_has_order(dataset, only)
         # An array that `--extract` has left out may be what shows that an axis is free to move.
-        pinned = conventions.pinned(dataset) & conventions.pinned(everything)
-        selections, rules = self._selections(dataset, everything, pinned)
-        if selections:
-            selections = conventions.with_companion_cuts(dataset, selections)
+        pinned = dataset.relations.pinned & everything.relations.pinned
+        dataset = replace(dataset, relations=replace(dataset.relations, pinned=pinned))
+        selections, rules = self._selections(dataset, everything)
+        selections = with_linked_cuts(dataset, selections)
         selected, label = _selected(dataset, selections), self._label_after(dataset, selections)
-        pinned -= {path for path, axis_map in selections.items() if not _keeps_last_axis(axis_map)}
         if only is None:
-            passed_over = conventions.followers(selected) | _unsplit_coordinates(selected, rules)
-            axis_maps, ruled = arrange_all(selected, rules, label, pinned, passed_over)
+            passed_over = selected.relations.order_followers | _unsplit_coordinates(selected, rules)
+            axis_maps, ruled = arrange_all(selected, rules, label, passed_over)
         else:
             axis_maps, ruled = {only: self._order_of_one(selected, only, label, rules)}, set()
-        found = conventions.with_companions(selected, axis_maps, ruled)
+        found = with_related_orders(selected, axis_maps, ruled)
         every = {path: found.get(path) or unchanged(i.names) for path, i in selected.arrays.items()}
         return every | {path: every[path].after(axis_map) for path, axis_map in selections.items()}
 
@@ -95,10 +86,7 @@ class Arranger:
         return _by_order(dataset, name, label, rules[0].order if rules else REVERSE)
 
     def _selections(
-        self,
-        dataset: Dataset,
-        everything: Dataset,
-        pinned: Container[str] = (),
+        self, dataset: Dataset, everything: Dataset
     ) -> tuple[Mapping[str, AxisMap], Sequence[Rule]]:
         """What is selected from the arrays that are cut, and the rules for what is left."""
         named = any(rule.order.names for rule in self.request.all_rules)
@@ -111,13 +99,8 @@ class Arranger:
         from tpose.datasets.select.shared_axes import SharedAxes
 
         shared = SharedAxes(everything)
-        followers: Container[str] = ()
-        if len(dataset.arrays) > 1:
-            from tpose.metadata import conventions
-
-            followers = conventions.cut_followers(dataset)
         ranges = Ranges(self.source, self.sources, shared, self.warn)
-        scope = Scope(dataset, self.source.label, shared, pinned, followers)
+        scope = Scope(dataset, self.source.label, shared)
         return cut_arrays(scope, cuts, rules, ranges.locate)
 
 
@@ -138,12 +121,9 @@ def _resolved(rules: Sequence[Rule], known: list[str]) -> tuple[list[Rule], list
 
 def _unsplit_coordinates(dataset: Dataset, rules: Sequence[Rule]) -> set[str]:
     """A pattern such as `(day hour=24) -> day hour` is for the data, not for its coordinates."""
-    from tpose.metadata import conventions
-
     if not any(rule.order.pattern and rule.order.pattern.splits for rule in rules):
         return set()
-    found = conventions.coordinates(dataset)
-    found |= {link.companion for link in conventions.axis_links(dataset) if link.is_coordinate}
+    found = dataset.relations.coordinates
     return {path for path, info in dataset.arrays.items() if path in found and info.ndim == 1}
 
 
@@ -172,7 +152,11 @@ def check_new_names(dataset: Dataset, axis_maps: Mapping[str, AxisMap], label: s
 def _selected(dataset: Dataset, selections: Mapping[str, AxisMap]) -> Dataset:
     arrays = dataset.arrays
     cut = {path: axis_map.apply(arrays[path]) for path, axis_map in selections.items()}
-    return dataset.updated(cut) if cut else dataset
+    if not cut:
+        return dataset
+    unpinned = (path for path, each in selections.items() if not _keeps_last_axis(each))
+    relations = replace(dataset.relations, pinned=dataset.relations.pinned.difference(unpinned))
+    return replace(dataset.updated(cut), relations=relations)
 
 
 def _keeps_last_axis(axis_map: AxisMap) -> bool:
@@ -188,14 +172,7 @@ def _by_order(dataset: Dataset, name: str, label: str, order: Order) -> AxisMap:
 
 def _by_rules(dataset: Dataset, name: str, label: str, rules: Sequence[Rule]) -> AxisMap:
     """What the rules would do to one array if the whole source were converted."""
-    axis_maps: Mapping[str, AxisMap]
-    if has_no_metadata(dataset):
-        axis_maps, _ = arrange_all(dataset, rules, label)
-    else:
-        from tpose.metadata import conventions
-
-        axis_maps, ruled = arrange_all(dataset, rules, label, conventions.pinned(dataset))
-        axis_maps = conventions.with_companions(dataset, axis_maps, ruled)
+    axis_maps = with_related_orders(dataset, *arrange_all(dataset, rules, label))
     return axis_maps.get(name) or unchanged(dataset.arrays[name].names)
 
 

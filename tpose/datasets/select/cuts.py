@@ -9,7 +9,7 @@ as labels go with images.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
@@ -35,8 +35,6 @@ class Scope:
     dataset: Dataset
     label: str
     shared: SharedAxes  # of the whole source, whose coordinates a job need not write
-    pinned: Container[str] = ()
-    followers: Container[str] = ()  # they take their cuts from another array
 
     def subject(self, path: str) -> Subject:
         """An array as messages show it. The items of a packed type have no names for their axes."""
@@ -47,7 +45,8 @@ class Scope:
     @functools.cached_property
     def arrays(self) -> dict[str, ArrayInfo]:
         """The arrays that a cut may be for."""
-        return {p: info for p, info in self.dataset.arrays.items() if p not in self.followers}
+        followers = self.dataset.relations.cut_followers
+        return {p: info for p, info in self.dataset.arrays.items() if p not in followers}
 
 
 def cut_arrays(
@@ -135,11 +134,12 @@ def _meant(
             placed = [*named.get(path, ()), *(Placed(c, subject.axis_of(c)) for c in numbered)]
             trial[path] = _with_axes_left(scope.arrays[path], subject, placed)
     others = {p: node for p, node in scope.dataset.nodes.items() if p not in scope.dataset.arrays}
-    fits = fitted(replace(scope.dataset, nodes=others | trial), rules, scope.pinned)
+    fits = fitted(replace(scope.dataset, nodes=others | trial), rules)
     if len(scope.arrays) == 1:  # it must fit the order, and a message will say why it does not
         last = rules[-1] if rules and rules[-1].glob is None else None
         return {path: fits.get(path, last) for path in scope.arrays}
-    data = [p for p in scope.arrays if not scope.shared.describes(p) and p not in scope.pinned]
+    pinned = scope.dataset.relations.pinned
+    data = [p for p in scope.arrays if not scope.shared.describes(p) and p not in pinned]
     data = data or list(scope.arrays)
     ordered: dict[str, Rule | None] = {
         path: rule

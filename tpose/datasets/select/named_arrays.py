@@ -1,12 +1,8 @@
-"""Chooses among a source's arrays: the one that stands for all, or those that `--extract` names.
-
-The conventions are imported only for sources of several arrays, so that a plain job starts sooner.
-"""
+"""Chooses among a source's arrays: the one that stands for all, or those that `--extract` names."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.links import resolve
@@ -32,9 +28,7 @@ def check_readable(info: ArrayInfo, subject: str) -> None:
 
 def data_arrays(dataset: Dataset) -> list[str]:
     """The arrays of two or more axes that are not the coordinates of another."""
-    from tpose.metadata import conventions
-
-    coordinates = conventions.coordinates(dataset)
+    coordinates = dataset.relations.describers
     return [n for n, info in dataset.arrays.items() if info.ndim > 1 and n not in coordinates]
 
 
@@ -82,13 +76,11 @@ def subset(dataset: Dataset, wanted: Sequence[str]) -> Dataset:
         return dataset
     from tpose.metadata import conventions
 
-    kept = conventions.with_needed(dataset, set(wanted))
+    kept = dataset.relations.with_needed(set(wanted))
     extras = {name: node for name, node in dataset.nodes.items() if isinstance(node, Extra)}
     kept |= {name for name, node in extras.items() if node.kind == "named type"}
     kept |= {
         name for name, node in extras.items() if node.points_to and resolve(dataset, name) in kept
     }
     kept |= {group for name in kept for group in ancestors(name)}
-    return replace(
-        dataset, nodes={name: node for name, node in dataset.nodes.items() if name in kept}
-    )
+    return conventions.only(dataset, kept)

@@ -7,7 +7,7 @@ meant for that array, so that the job fails rather than passing the array over.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tpose.axes.cuts import Cut, NewAxis
 from tpose.axes.names import match_name
@@ -16,7 +16,6 @@ from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset, leaf
 from tpose.datasets.request import Request
-from tpose.datasets.select.axis_maps import has_no_metadata
 from tpose.datasets.select.rules import Rule, axis_names, fitted, matching
 
 
@@ -38,22 +37,14 @@ class Fit:
 
 def fit(dataset: Dataset, request: Request) -> Fit:
     """Try each rule by itself, so that one which an earlier rule hides still counts as fitting."""
-    pinned: Container[str] = ()
-    described: Container[str] = ()
-    followers: Container[str] = ()
-    if not has_no_metadata(dataset):
-        from tpose.metadata import conventions
-
-        dataset = conventions.with_names(dataset)
-        pinned = conventions.pinned(dataset)
-        followers = conventions.followers(dataset)
-        described = conventions.coordinates(dataset) | followers
+    followers = dataset.relations.order_followers
+    described = dataset.relations.describers | followers
     given = request.all_rules
     cuts = tuple(cut for cut in request.cuts if _has_axis(dataset, given, cut))
-    selected, rules = _with_ranks_after(dataset, cuts, given, pinned)
+    selected, rules = _with_ranks_after(dataset, cuts, given)
     fitting, taken, ranks = [], set[str](), set[int]()
     for own, rule in zip(given, rules, strict=True):
-        names = _arrays_of(selected, rule, pinned)
+        names = _arrays_of(selected, rule)
         if rule.glob is None:  # the labels of an OME-Zarr image take their order from the image
             names = {name for name in names if name not in followers}
         if names:
@@ -73,13 +64,13 @@ def fit(dataset: Dataset, request: Request) -> Fit:
     )
 
 
-def _arrays_of(dataset: Dataset, rule: Rule, pinned: Container[str]) -> set[str]:
+def _arrays_of(dataset: Dataset, rule: Rule) -> set[str]:
     """The arrays that a rule fits. There are none if it names an axis that they all lack."""
     paths = dataset.arrays if rule.glob is None else matching(dataset, rule.glob)
     known = axis_names(dataset.arrays[path] for path in paths)
     if not set(rule.order.resolved(known)[0].names) <= set(known):
         return set()
-    return set(fitted(dataset, [rule], pinned))
+    return set(fitted(dataset, [rule]))
 
 
 def _is_by_name(cut: Cut) -> bool:
@@ -93,20 +84,20 @@ def _has_axis(dataset: Dataset, rules: Sequence[Rule], cut: Cut) -> bool:
     names = axis_names(dataset.arrays.values())
     names += [leaf(path) for path, info in dataset.arrays.items() if info.ndim == 1]
     for rule in rules:
-        if rule.order.pattern and fitted(dataset, [rule], ()):
+        if rule.order.pattern and fitted(dataset, [rule]):
             names += rule.order.pattern.source_names
     return match_name(str(cut.axis), names) is not None
 
 
 def _with_ranks_after(
-    dataset: Dataset, cuts: Sequence[Cut], rules: Sequence[Rule], pinned: Container[str]
+    dataset: Dataset, cuts: Sequence[Cut], rules: Sequence[Rule]
 ) -> tuple[Dataset, Sequence[Rule]]:
     """An order is for what an index like `--slice 5` leaves of an array."""
     if reshaping := [cut for cut in cuts if isinstance(cut.take, int | NewAxis)]:
         from tpose.datasets.select.cuts import Scope, cut_arrays
         from tpose.datasets.select.shared_axes import SharedAxes
 
-        scope = Scope(dataset, "", SharedAxes(dataset), pinned)
+        scope = Scope(dataset, "", SharedAxes(dataset))
         with contextlib.suppress(TposeError):  # the source's own job will report it
             axis_maps, left = cut_arrays(scope, reshaping, rules, lambda *_: range(0))
             cut = {

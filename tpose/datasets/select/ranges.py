@@ -31,7 +31,6 @@ from tpose.datasets.select.named_arrays import check_readable
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Source
-from tpose.metadata import conventions
 from tpose.metadata.cf.dates import is_date
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?")
@@ -55,7 +54,7 @@ class Ranges:
             return self._found[found, cut]
         if (taken := self._in_whole_file(subject, axis, cut)) is not None:
             return taken
-        geometry = conventions.with_names(self._source.dataset).arrays[path].geometry
+        geometry = self._source.dataset.arrays[path].geometry
         if sampling := geometry[number] if geometry else None:
             coordinate = sampled_coordinate(name, sampling, subject.shape[number])
             return _positions(coordinate, cut, subject, self._warn)

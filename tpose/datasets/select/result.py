@@ -19,7 +19,7 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.options import AXES, RULE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
-from tpose.datasets.select.axis_maps import Arranger, check_new_names, has_no_metadata
+from tpose.datasets.select.axis_maps import Arranger, check_new_names
 from tpose.datasets.select.named_arrays import (
     check_has_arrays,
     check_readable,
@@ -27,7 +27,7 @@ from tpose.datasets.select.named_arrays import (
     only_array,
     subset,
 )
-from tpose.datasets.sources import Sources
+from tpose.datasets.sources import Sources, has_no_metadata
 from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
 
@@ -118,9 +118,9 @@ def _path_in_new_target(source: Dataset, context: _Context) -> str | None:
     """Where the one array goes, if the name of a store asks for a convention around the array."""
     if not context.file_format.is_folder:
         return None
-    from tpose.metadata import conventions
+    from tpose.metadata.ome.convention import path_in_new_image
 
-    return conventions.path_in_new_target(source, context.file_format, context.target)
+    return path_in_new_image(source, context.file_format, context.target)
 
 
 def _one_array(
@@ -132,14 +132,8 @@ def _one_array(
         and not context.file_format.is_folder
         and not context.request.spacing
     )
-    carried: set[tuple[str, str]] = set()
-    if not is_bare:
-        from tpose.metadata import conventions
-
-        source = conventions.with_names(source)
-        carried = conventions.carried(source) if context.file_format.keeps_geometry else carried
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
-    _note_left_out(source, name, context, carried)
+    _note_left_out(source, name, context)
     axis_map = context.arranger.alone(source, name)
     moves = [Move(name, name if new_name is None else new_name, axis_map)]
     if is_bare:
@@ -151,21 +145,16 @@ def _whole(everything: Dataset, wanted: list[str], context: _Context) -> tuple[l
     """The wanted arrays with all the nodes around them. An order is for the arrays that it fits."""
     from tpose.metadata import conventions
 
-    source = conventions.trimmed(subset(everything, wanted))
+    source = subset(everything, wanted)
+    source = conventions.only(source, source.nodes)  # an image may list levels that it lacks
     axis_maps = context.arranger.together(source, everything)
     if any(axis_map.selects or axis_map.reshapes for axis_map in axis_maps.values()):
-        source = _without(source, conventions.left_out(source, axis_maps, context.losses.warn))
+        if gone := conventions.left_out(source, axis_maps, context.losses.warn):
+            kept = {path for path in source.nodes if resolve(source, path) not in gone}
+            source = conventions.only(source, kept)
         check_new_names(source, axis_maps, context.label)
     moves = [Move(name, name, axis_maps[name]) for name in source.arrays]
     return _with_metadata(source, moves, context, keeps_groups=True)
-
-
-def _without(source: Dataset, paths: set[str]) -> Dataset:
-    """The source without these arrays, and without the links to them."""
-    from tpose.metadata import conventions
-
-    kept = {path: node for path, node in source.nodes.items() if resolve(source, path) not in paths}
-    return conventions.trimmed(replace(source, nodes=kept)) if paths else source
 
 
 def _with_metadata(
@@ -198,7 +187,7 @@ def _with_metadata(
     if context.request.spacing:
         from tpose.datasets.spacing import with_spacing
 
-        smaller = conventions.cut_followers(source) if keeps_groups else set()
+        smaller = source.relations.cut_followers if keeps_groups else ()
         change, result = with_spacing(change, result, context.request, context.label, smaller)
     result = conventions.follow(change, result)
     return [replace(move, target=change.paths[move.source]) for move in moves], result
@@ -221,9 +210,8 @@ def _is_lone(source: Dataset, file_format: Format) -> bool:
     return all(isinstance(node, Group) and not node.attrs for node in others)
 
 
-def _note_left_out(
-    source: Dataset, name: str, context: _Context, carried: set[tuple[str, str]]
-) -> None:
+def _note_left_out(source: Dataset, name: str, context: _Context) -> None:
+    carried = source.relations.in_placements if context.file_format.keeps_geometry else ()
     label, losses = context.label, context.losses
     others = [other for other in source.arrays if other != name]
     if others and not context.request.extract:

@@ -86,19 +86,15 @@ def matching(dataset: Dataset, glob: str) -> list[str]:
 
 
 def arrange_all(
-    dataset: Dataset,
-    rules: Iterable[Rule],
-    label: str,
-    pinned: Container[str] = (),
-    followers: Container[str] = (),
+    dataset: Dataset, rules: Iterable[Rule], label: str, followers: Container[str] = ()
 ) -> tuple[dict[str, AxisMap], set[str]]:
     """The arrangement of each array that a rule fits, and the arrays that a glob has named.
 
-    The first rule that fits wins. Unless a glob names them, `pinned` arrays keep their last axis
+    The first rule that fits wins. Unless a glob names them, pinned arrays keep their last axis
     last, and `followers` are passed over because they take their order from another array.
     """
     axis_maps: dict[str, AxisMap] = {}
-    ruled: set[str] = set()
+    ruled, pinned = set[str](), dataset.relations.pinned
     for rule in rules:
         names = _named_by(rule, dataset, followers)
         _check_names(rule.order, [dataset.arrays[name] for name in names], label)
@@ -136,10 +132,10 @@ def _no_match(rule: Rule, dataset: Dataset, label: str) -> UsageError:
     )
 
 
-def fitted(dataset: Dataset, rules: Iterable[Rule], pinned: Container[str]) -> dict[str, Rule]:
+def fitted(dataset: Dataset, rules: Iterable[Rule]) -> dict[str, Rule]:
     """The first rule that fits each array. Faults in a rule are left for `arrange_all`."""
     found: dict[str, Rule] = {}
-    known = axis_names(dataset.arrays.values())
+    known, pinned = axis_names(dataset.arrays.values()), dataset.relations.pinned
     for rule in (replace(each, order=each.order.resolved(known)[0]) for each in rules):
         for name in _named_by(rule, dataset, ()):
             if name not in found and _would_fit(rule, dataset.arrays[name], name in pinned):

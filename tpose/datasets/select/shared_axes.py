@@ -23,8 +23,7 @@ class SharedAxes:
         self._dataset = dataset
         self._linked: dict[AxisOf, list[AxisOf]] = {}
         self._coordinates: dict[AxisOf, str] = {}
-        self._describers: set[str] = set()
-        self._companions: set[str] = set()
+        self._describers = dataset.relations.coordinates
         self._matches: dict[str, str | None] = {}
         self._named: dict[tuple[str, int], list[AxisOf]] = {}
         self._found: dict[AxisOf, list[AxisOf]] = {}
@@ -32,14 +31,7 @@ class SharedAxes:
             for axis, name in enumerate(info.names):
                 if name:
                     self._named.setdefault((name, info.shape[axis]), []).append((path, axis))
-        if len(dataset.arrays) > 1:
-            self._follow_conventions()
-
-    def _follow_conventions(self) -> None:
-        from tpose.metadata import conventions
-
-        self._describers = conventions.coordinates(self._dataset)
-        links = conventions.axis_links(self._dataset)
+        links = [link for link in dataset.relations.links if link.along is None]
         leaders = {link.array for link in links if not link.is_coordinate}
         self._companions = {link.companion for link in links} - leaders
         for link in links:
@@ -49,7 +41,6 @@ class SharedAxes:
             if link.is_coordinate:
                 self._coordinates.setdefault(one, link.companion)
                 self._coordinates.setdefault(other, link.companion)
-                self._describers.add(link.companion)
 
     def describes(self, path: str) -> bool:
         """Whether an array only describes or accompanies others, and so is cut along with them."""

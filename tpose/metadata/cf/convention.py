@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
 from tpose.core.model import Dataset
+from tpose.core.relations import Link, Relations
 from tpose.metadata.cf import cuts as cf_cuts
 from tpose.metadata.cf.geotransform import follow_geotransforms
 from tpose.metadata.cf.references import (
@@ -15,58 +16,47 @@ from tpose.metadata.cf.references import (
     SUPPORT,
     axis_coordinates,
     bounds,
-    describers,
     is_link,
     named_by,
-    support,
+    rewritten,
 )
-from tpose.metadata.protocol import AxisLink, AxisMaps, Change, Convention
+from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 _BY_NAME = {*SUPPORT, "cell_methods"}
 
 
 class CF(Convention):
-    def coordinates(self, dataset: Dataset) -> set[str]:
-        return describers(dataset)
-
-    def needed(self, dataset: Dataset, paths: set[str]) -> set[str]:
-        found, waiting = set[str](), set(paths)
-        while waiting:
-            found.add(path := waiting.pop())
-            if path in dataset.arrays:
-                waiting |= _linked(dataset, path) - found
-        return found | _ragged_indexes(dataset, found)
-
-    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
-        """Coordinate variables, dimension scales, and the bounds of coordinates."""
+    def read(self, dataset: Dataset) -> Dataset:
         arrays = dataset.arrays
+        links, cells = list[Link](), list[tuple[str, str]]()
+        supports, named = list[tuple[str, str]](), list[tuple[str, str]]()
         for path, info in arrays.items():
             for axis, length in enumerate(info.shape):
                 for other in axis_coordinates(dataset, path, axis):
+                    supports.append((path, other))
                     if other != path and other in arrays and arrays[other].shape == (length,):
-                        yield AxisLink(path, axis, other)
-            for other in named_by(dataset, path, *BOUNDS):
-                if arrays[other].shape[:-1] == info.shape:
-                    yield from (AxisLink(path, n, other, n, False) for n in range(info.ndim))
-
-    def pinned(self, dataset: Dataset) -> set[str]:
-        """The arrays whose last axis counts vertices, or the characters of a string."""
-        paths = _strings(dataset) | bounds(dataset) | _connectivities(dataset)
-        return {path for path in paths if dataset.arrays[path].ndim}
-
-    def with_companions(
-        self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
-    ) -> AxisMaps:
-        """Give bounds the order of their coordinate, unless a `--rule` names them."""
-        result = dict(axis_maps)
-        for name, info in dataset.arrays.items():
-            for path in named_by(dataset, name, *BOUNDS):
-                names = dataset.arrays[path].names
-                if path not in ruled and names and names[:-1] == info.names:
-                    result.pop(path, None)
-                    if name in axis_maps:
-                        result[path] = axis_maps[name].with_last_axis(names[-1])
-        return result
+                        links.append(Link(path, axis, other, is_coordinate=True))
+            for key in info.attrs:
+                if key in SUPPORT or is_link(key):
+                    pairs = [(path, other) for other in named_by(dataset, path, key)]
+                    (supports if key in SUPPORT else named).extend(pairs)
+                    cells += pairs if key in BOUNDS else ()
+        for path, other in cells:
+            if arrays[other].shape[:-1] == arrays[path].shape:
+                links += [Link(path, n, other, n) for n in range(arrays[path].ndim)]
+        pinned = _strings(dataset) | (bounds(dataset) if cells else set())
+        pinned |= _connectivities(dataset) if named else set()
+        holders = (path for path, node in dataset.nodes.items() if getattr(node, "attrs", None))
+        return dataset.related(
+            Relations(
+                links=tuple(links),
+                bounds=tuple(cells),
+                needs=(*supports, *named, *_ragged_indexes(dataset)),
+                references=tuple((path, rewritten) for path in holders),
+                describers=frozenset(other for path, other in supports if other != path),
+                pinned=frozenset(path for path in pinned if arrays[path].ndim),
+            )
+        )
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         regroups = any(axis_map.regrouped_axes for axis_map in axis_maps.values())
@@ -82,23 +72,15 @@ class CF(Convention):
         return cf_cuts.follow_cuts(change, target)
 
 
-def _linked(dataset: Dataset, name: str) -> set[str]:
-    """An array's `support`, and the other arrays that it names."""
-    attrs = dataset.arrays[name].attrs
-    links = [key for key in attrs if is_link(key)]
-    return support(dataset, name) | set(named_by(dataset, name, *links))
-
-
-def _ragged_indexes(dataset: Dataset, names: Container[str]) -> set[str]:
-    """The count and index variables of CF's ragged arrays, for the arrays in `names`."""
+def _ragged_indexes(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    """Each array along the samples of a ragged array, with the count or index variable."""
     arrays = dataset.arrays
-    axes = {axis for name, info in arrays.items() if name in names for axis in info.names if axis}
-    return {
-        name
-        for name, info in arrays.items()
-        if str(info.attrs.get("sample_dimension")) in axes
-        or ("instance_dimension" in info.attrs and axes.intersection(info.names))
-    }
+    for index, own in arrays.items():
+        axes = set(filter(None, own.names)) if "instance_dimension" in own.attrs else set()
+        if "sample_dimension" in own.attrs:
+            axes.add(str(own.attrs["sample_dimension"]))
+        if axes:
+            yield from ((p, index) for p, info in arrays.items() if axes.intersection(info.names))
 
 
 def _strings(dataset: Dataset) -> set[str]:
@@ -108,6 +90,8 @@ def _strings(dataset: Dataset) -> set[str]:
     beside `depth (variant, sample)` holds one letter for each sample.
     """
     arrays = dataset.arrays
+    if not any(info.dtype.kind == "S" for info in arrays.values()):
+        return set()
     shared = {
         axis
         for info in arrays.values()

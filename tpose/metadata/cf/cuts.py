@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset, Extra, Group, leaf
+from tpose.core.renaming import with_changes
 from tpose.metadata.cf import references
 from tpose.metadata.cf.extents import coverage, value_ranges
 from tpose.metadata.protocol import AxisMaps, Change
@@ -15,7 +16,7 @@ from tpose.metadata.protocol import AxisMaps, Change
 
 def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
     """The coordinates of axes that are split or merged in every array that they describe."""
-    describers = references.describers(dataset)
+    describers = dataset.relations.describers
     useful, useless = set[str](), set[str]()
     for holder in dataset.arrays.keys() - describers:
         for path in references.with_their_support(dataset, holder):
@@ -49,7 +50,7 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
         return target
     nodes = dict(target.nodes)
     stale: list[str] = []
-    describers = references.describers(change.source)
+    describers = change.source.relations.describers
     for path, info, axis_map in change.changed():
         array, attrs = target.arrays[change.paths[path]], value_ranges(change, path, stale)
         if change.keeps_groups and axis_map.reshapes and path not in describers:
@@ -57,7 +58,7 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
         # A format's record that the array is a dimension must go with the array's first axis.
         was_dimension = info.names[:1] == (leaf(path),) and 0 not in axis_map.sources
         array = replace(array, details=None) if was_dimension else array
-        nodes[change.paths[path]] = replace(array, attrs=_updated(array.attrs, attrs))
+        nodes[change.paths[path]] = replace(array, attrs=with_changes(array.attrs, attrs))
         for axis, scales in enumerate(info.scales or ()):
             if (
                 axis not in axis_map.sources
@@ -69,7 +70,7 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
         for path, node in change.source.nodes.items():
             if isinstance(node, Group) and isinstance(group := nodes.get(path), Group):
                 attrs = coverage(change, path, node.attrs, stale)
-                nodes[path] = replace(group, attrs=_updated(group.attrs, attrs))
+                nodes[path] = replace(group, attrs=with_changes(group.attrs, attrs))
         _warn_of_bounds(change)
         _warn_of_indexes(change)
     if stale and change.format.keeps_attributes:
@@ -77,12 +78,6 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
             f"left out, since they describe the source's whole extent: {listing(stale, 20)}."
         )
     return replace(target, nodes=nodes)
-
-
-def _updated(attrs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Apply changes to attributes. A change to None removes the attribute."""
-    merged = {**attrs, **changes}
-    return {key: value for key, value in merged.items() if value is not None or key not in changes}
 
 
 def _listed_coordinates(change: Change, holder: str) -> dict[str, Any]:

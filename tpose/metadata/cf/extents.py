@@ -108,7 +108,7 @@ def _cut_coordinates(change: Change, group: str) -> dict[str, list[str]]:
     projection with no latitudes. It is listed with no coordinates, so that its attributes go.
     """
     source, bounds = change.source, references.bounds(change.source)
-    coordinates = references.describers(source) - bounds
+    coordinates = source.relations.describers - bounds
     kinds: dict[str, list[str]] = {}
     explained = set[str | None]()
     for path, info in source.arrays.items():

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterator
 
-from tpose.core.model import Dataset, ancestors
+from tpose.core.model import Dataset, ancestors, join, leaf, parent
+from tpose.core.renaming import Renaming
 
 BOUNDS = ("bounds", "climatology")
 SUPPORT = ("coordinates", "grid_mapping", "cell_measures", "formula_terms", *BOUNDS)
@@ -16,12 +18,15 @@ _LINKS |= {"geometry", "nodes", "node_count", "part_node_count", "interior_ring"
 _LINKS |= {"mesh", "location_index_set"}
 CONNECTIVITY = "_connectivity"
 _KEYED_BY_ARRAY = ("grid_mapping", "coordinate_interpolation")
+_METHOD_AXIS = re.compile(r"\([^)]*\)|[^\s:(]+(?=:)")
 
 
 def find(dataset: Dataset, holder: str, word: str) -> str | None:
     """The array that `holder` means by a name or a path: the nearest, from its own group upward."""
     for group in reversed(ancestors(holder)):
-        path = posixpath.normpath(posixpath.join(f"/{group}", word)).lstrip("/")
+        path = f"{group}/{word}" if group else word
+        if "/" in word:
+            path = posixpath.normpath(posixpath.join(f"/{group}", word)).lstrip("/")
         if path in dataset.arrays:
             return path
     return None
@@ -71,11 +76,6 @@ def bounds(dataset: Dataset) -> set[str]:
     }
 
 
-def describers(dataset: Dataset) -> set[str]:
-    """The nodes that only describe other arrays."""
-    return {path for name in dataset.arrays for path in support(dataset, name) if path != name}
-
-
 def with_their_support(dataset: Dataset, holder: str) -> set[str]:
     """The arrays in the `support` of an array, with their own, such as a coordinate's bounds."""
     found, waiting = {holder}, [holder]
@@ -84,3 +84,56 @@ def with_their_support(dataset: Dataset, holder: str) -> set[str]:
         found |= more
         waiting += more
     return found - {holder}
+
+
+def rewritten(renaming: Renaming, holder: str) -> dict[str, str | None]:
+    """The attributes of a variable or a group that change, since they name arrays or axes."""
+    changes = {}
+    for key, value in renaming.attributes(holder).items():
+        if not isinstance(value, str):
+            continue
+        if key == "cell_methods":  # what is in parentheses is a comment
+            new = _METHOD_AXIS.sub(lambda match: _new_axis(renaming, holder, match[0]), value)
+        elif key == "compress" or key.endswith("_dimension"):
+            new = " ".join(renaming.axes.get(word, word) for word in value.split())
+        elif key in SUPPORT or is_link(key):
+            new = _rewritten_list(renaming, holder, key, value)
+        else:
+            continue
+        if new.split() != value.split():
+            changes[key] = new or None
+    return changes
+
+
+def _new_axis(renaming: Renaming, holder: str, word: str) -> str:
+    """In `cell_methods`, a name is that of an axis or of a scalar coordinate."""
+    return renaming.axes.get(word) or _new_word(renaming, holder, word) or word
+
+
+def _rewritten_list(renaming: Renaming, holder: str, key: str, value: str) -> str:
+    """A list such as "lat lon", "area: cell_area" or "crs: x y", without the arrays that go."""
+    kept: list[str | None] = []
+    for entry in re.split(r"\s+(?=\S+:)", value.strip()):
+        words = entry.split()
+        head = words.pop(0)[:-1] if words and words[0].endswith(":") else ""
+        new_head = _new_word(renaming, holder, head) if head and key in _KEYED_BY_ARRAY else head
+        listed = list(filter(None, (_new_word(renaming, holder, word) for word in words)))
+        if new_head is not None and (listed or not words):
+            kept += [new_head and f"{new_head}:", *listed]
+        elif key == "formula_terms":  # CF would take a term that is not listed for zero
+            return ""
+    return " ".join(filter(None, kept))
+
+
+def _new_word(renaming: Renaming, holder: str, word: str) -> str | None:
+    """What `holder` now calls an array, or None if that is left out. Other words stay."""
+    place, new_place = holder, renaming.paths[holder]
+    if holder not in renaming.dataset.arrays:  # a group looks for names as its arrays do
+        place, new_place = join(place, word), join(new_place, word)
+    if (path := find(renaming.dataset, place, word)) is None:
+        return word
+    if (new := renaming.paths.get(path)) is None:
+        return None
+    if (new, parent(new_place)) == (path, parent(place)):
+        return word
+    return leaf(new) if parent(new) in ancestors(new_place) else f"/{new}"

@@ -33,7 +33,7 @@ _NOT_OF_AXES = (
 
 
 class Envi(Convention):
-    def joined_metadata(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
+    def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         lists = {
             path: lists_along(info, BAND)
             for path, info in first.arrays.items()

@@ -16,7 +16,7 @@ from tpose.metadata.protocol import Change, Convention
 
 
 class HeaderGeometry(Convention):
-    def with_names(self, dataset: Dataset) -> Dataset:
+    def read(self, dataset: Dataset) -> Dataset:
         """A source gets back the sizes that its attributes hold."""
         changed: dict[str, Node] = {}
         for path, info in dataset.arrays.items():

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -21,8 +21,10 @@ import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
-from tpose.core.errors import UsageError, Warn, listing
+from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset, Extra, Node, join, parent
+from tpose.core.relations import Family, Link, Relations, Taken
+from tpose.core.renaming import Renaming
 from tpose.metadata.nexus.plots import (
     AUXILIARY,
     CORRECTIONS,
@@ -34,74 +36,29 @@ from tpose.metadata.nexus.plots import (
     plots,
     words,
 )
-from tpose.metadata.protocol import AxisLink, AxisMaps, Change, Convention
+from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 
 class NeXus(Convention):
-    def needed(self, dataset: Dataset, paths: set[str]) -> set[str]:
-        """The axis fields and the corrections of the plots whose signal is among `paths`."""
-        found: set[str] = set()
-        for plot in plots(dataset):
-            if plot.path(plot.signal) in paths:
-                fields = [plot.signal, *plot.axes, *plot.indices]
-                corrections = [field + suffix for field in fields for suffix in CORRECTIONS]
-                found.update(map(plot.path, [*fields, *corrections, "scaling_factor", "offset"]))
-        return found & dataset.arrays.keys()
-
-    def axis_links(self, dataset: Dataset) -> Iterator[AxisLink]:
-        for plot in plots(dataset):
-            signal, shape = plot.path(plot.signal), plot.info.shape
-            for field, axes in plot.spans().items():
-                paths = plot.shaped_like(field)
-                if dataset.arrays[paths[0]].shape == tuple(shape[axis] for axis in axes):
-                    for path, (own, axis) in itertools.product(paths, enumerate(axes)):
-                        yield AxisLink(signal, axis, path, own, path == paths[0] and len(axes) == 1)
-            for path in next(plot.families())[1]:
-                if path != signal:
-                    yield from (AxisLink(signal, n, path, n, False) for n in range(len(shape)))
-
-    def cut_followers(self, dataset: Dataset) -> set[str]:
-        return {path for _, _, path in _edge_fields(dataset)}
-
-    def with_companion_cuts(self, dataset: Dataset, selections: AxisMaps) -> AxisMaps:
-        result = dict(selections)
-        for plot, axes, path in _edge_fields(dataset):
-            if axis_map := selections.get(plot.path(plot.signal)):
-                info, bins = dataset.arrays[path], axis_map.positions(plot.info.shape)
-                index: list[range | int] = []
-                for axis, length in zip(axes, info.shape, strict=True):
-                    is_dropped = axis not in axis_map.sources
-                    if length > plot.info.shape[axis]:
-                        index.append(_edges(bins[axis], is_dropped=is_dropped))
-                    else:
-                        index.append(bins[axis].start if is_dropped else bins[axis])
-                result[path] = AxisMap.selecting(info.shape, info.names, index)
-        return result
-
-    def with_companions(
-        self, dataset: Dataset, axis_maps: AxisMaps, ruled: Container[str]
-    ) -> AxisMaps:
-        """Arrays that must have the shape of a signal, or of an axis field, take its order."""
-        result = dict(axis_maps)
-        for plot in plots(dataset):
-            for title, paths in plot.families():
-                moved = {
-                    path: result[path] for path in paths if path in result and result[path].moves
-                }
-                if not moved:
-                    continue
-                if len({replace(axis_map, names=()) for axis_map in moved.values()}) > 1:
-                    raise UsageError(
-                        f"the {title} of {plot.name} and its companions are given "
-                        "different orders.",
-                        "Give its order alone; the others follow it.",
-                    )
-                axis_map = next(iter(moved.values()))
-                for path in paths:
-                    if path not in moved:
-                        own = axis_map.follow(dataset.arrays[path].names, None)
-                        result[path] = replace(axis_map, names=own)
-        return result
+    def read(self, dataset: Dataset) -> Dataset:
+        if not (groups := plot_groups(dataset)):
+            return dataset
+        found = list(plots(dataset))
+        edges = [link for plot in found for link in _edge_links(plot)]
+        return dataset.related(
+            Relations(
+                links=(*(link for plot in found for link in _links(plot)), *edges),
+                families=tuple(
+                    Family(f"the {title} of {plot.name} and its companions", tuple(paths))
+                    for plot in found
+                    for title, paths in plot.families()
+                ),
+                needs=tuple(pair for plot in found for pair in _needs(plot)),
+                references=tuple((group, _rewritten) for group in groups),
+                cut_followers=frozenset(link.companion for link in edges),
+                listing_axes=frozenset(groups),
+            )
+        )
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         """The axis fields that no longer fit any signal that they belong to."""
@@ -126,7 +83,7 @@ class NeXus(Convention):
         changed: dict[str, Node] = {}
         for plot in plots(source):
             axis_map = axis_maps[plot.path(plot.signal)]
-            attrs = _with_present_signals(plot)
+            attrs = dict(plot.group.attrs)
             if axis_map.changes:
                 attrs |= _new_lists(plot, axis_maps)
                 _warn_of_what_stays(plot, axis_map, warn)
@@ -151,40 +108,76 @@ class NeXus(Convention):
                 )
         return target.updated(changed)
 
-    def describes_axes(self, group: Dataset) -> bool:
-        return "" in plot_groups(group)
+
+def _needs(plot: Plot) -> Iterator[tuple[str, str]]:
+    """The signal needs its axis fields, and the corrections of all."""
+    fields = [plot.signal, *plot.axes, *plot.indices]
+    corrections = [field + suffix for field in fields for suffix in CORRECTIONS]
+    paths = map(plot.path, [*fields, *corrections, "scaling_factor", "offset"])
+    return ((plot.path(plot.signal), path) for path in paths if path in plot.dataset.arrays)
+
+
+def _links(plot: Plot) -> Iterator[Link]:
+    signal, shape = plot.path(plot.signal), plot.info.shape
+    for field, axes in plot.spans().items():
+        paths = plot.shaped_like(field)
+        if plot.dataset.arrays[paths[0]].shape == tuple(shape[axis] for axis in axes):
+            for path, (own, axis) in itertools.product(paths, enumerate(axes)):
+                yield Link(signal, axis, path, own, path == paths[0] and len(axes) == 1)
+    for path in next(plot.families())[1]:
+        if path != signal:
+            yield from (Link(signal, n, path, n) for n in range(len(shape)))
+
+
+def _edge_links(plot: Plot) -> Iterator[Link]:
+    """The axes of each array of bin edges, which is one longer than the signal along some."""
+    for field, axes in plot.spans().items():
+        paths = plot.shaped_like(field) if plot.has_edges(field, axes) else []
+        for path, (own, axis) in itertools.product(paths, enumerate(axes)):
+            is_longer = plot.dataset.arrays[path].shape[own] > plot.info.shape[axis]
+            along = _edges if is_longer else _same
+            yield Link(plot.path(plot.signal), axis, path, own, along=along)
+
+
+def _same(taken: Taken) -> Taken:
+    return taken
+
+
+def _edges(bins: Taken) -> range:
+    """The edges from the first bin to the last, in the direction of the bins."""
+    if isinstance(bins, int):
+        return range(bins, bins + 2)
+    low, high = sorted((bins[0], bins[-1])) if bins else (0, -1)
+    return range(low, high + 2)[:: -1 if bins.step < 0 else 1]
+
+
+def _rewritten(renaming: Renaming, group: str) -> dict[str, Any]:
+    """The attributes of an NXdata group that change, since they name its fields."""
+    attrs, changes = renaming.attributes(group), dict[str, Any]()
+
+    def now(field: str) -> str | None:
+        is_known = join(group, field) in renaming.dataset.nodes
+        return renaming.within(group, field) if is_known else field
+
+    for key, value in attrs.items():
+        old = [key.removesuffix(INDICES)] if key.endswith(INDICES) else words(value)
+        if (new := list(map(now, old))) == old:
+            continue
+        if key.endswith(INDICES):
+            changes |= {key: None} | ({new[0] + INDICES: value} if new[0] else {})
+        elif key == "signal":
+            changes[key] = new[0]
+        elif key == "axes":
+            changes[key] = [field or NO_AXIS for field in new]
+        elif key == AUXILIARY:
+            changes[key] = list(filter(None, new)) or None
+    return changes
 
 
 def _is_standard(key: str, plot: Plot) -> bool:
     """Whether an attribute of the group is NeXus's own, and so is updated or warned of here."""
     own = ("axes", "default_slice", AUXILIARY, f"{plot.signal}_axes")
     return key in own or key.endswith(INDICES)
-
-
-def _with_present_signals(plot: Plot) -> dict[str, Any]:
-    """The group's attributes, without the auxiliary signals that the dataset lacks."""
-    attrs = dict(plot.group.attrs)
-    listed = words(attrs.get(AUXILIARY))
-    present = [field for field in listed if join(plot.name, field) in plot.dataset.nodes]
-    if present != listed:
-        attrs[AUXILIARY] = present
-        if not present:
-            del attrs[AUXILIARY]
-    return attrs
-
-
-def _edge_fields(dataset: Dataset) -> Iterator[tuple[Plot, list[int], str]]:
-    """Each array of bin edges, with its plot and the axes of the signal that it lies along."""
-    for plot in plots(dataset):
-        for field, axes in plot.spans().items():
-            if plot.has_edges(field, axes):
-                yield from ((plot, axes, path) for path in plot.shaped_like(field))
-
-
-def _edges(bins: range, *, is_dropped: bool) -> range:
-    """The edges from the first bin to the last, in the direction of the bins."""
-    low, high = sorted((bins[0], bins[-1])) if bins else (0, -1)
-    return range(low, high + 2)[:: -1 if bins.step < 0 and not is_dropped else 1]
 
 
 def _is_detached(plot: Plot, field: str, axis_maps: AxisMaps) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tpose import formats
 from tpose.core.errors import OneArrayError, TposeError, Warn, brief
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, InStore, Node, ancestors, join, leaf
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, InStore, Node, join, leaf
 from tpose.core.placement import Placement
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.multiscales import Entry
@@ -18,7 +18,6 @@ from tpose.metadata.ome.placement import geometry_of
 LEVEL = "0"  # the array of a new image
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 _OF_EVERY_LEVEL = ("omero", "image-label")  # channels and colours
-_MEMBERS = {"plate": "wells", "well": "images"}  # the key that lists the groups of each
 
 
 class _Image(NamedTuple):
@@ -64,26 +63,6 @@ def with_names(dataset: Dataset) -> Dataset:
     return dataset.updated(named)
 
 
-def trimmed(dataset: Dataset) -> Dataset:
-    """Remove absent levels from each image's metadata, and name the axes of the others."""
-    if not is_image(dataset):
-        return dataset
-    groups: dict[str, Node] = {}
-    for name, node in dataset.nodes.items():
-        if isinstance(node, Group):
-            with contextlib.suppress(*MALFORMED):  # `images` says what is wrong
-                groups[name] = replace(node, attrs=_only_present(dataset, name, node.attrs))
-    return with_names(dataset.updated(groups))
-
-
-def label_levels(dataset: Dataset) -> set[str]:
-    """The levels of images that lie within another image."""
-    found = list(images(dataset))
-    groups = {image.group for image in found}
-    inner = (image for image in found if groups.intersection(ancestors(image.group)))
-    return {level for image in inner for level in image.levels}
-
-
 def check_xml(target: Dataset, warn: Warn) -> None:
     """Warn of the OME-XML file in which Bio-Formats records each image's axes a second time."""
     if is_image(target) and any(info.moved for info in target.arrays.values()):
@@ -108,14 +87,12 @@ def level_paths(group: str, entry: Entry) -> list[str]:
     return [join(group, level["path"]) for level in entry["datasets"]]
 
 
-def images(dataset: Dataset, *, selected: bool = False) -> Iterator[_Image]:
-    """Every image and label. The levels of a `selected` dataset may have lost axes."""
+def images(dataset: Dataset) -> Iterator[_Image]:
+    """Every image and label."""
     for group, metadata in _described(dataset):
         for entry in multiscales.entries(metadata):
             try:
                 axes, levels = multiscales.axis_names(metadata, entry), level_paths(group, entry)
-                if selected and levels and (first := dataset.arrays[levels[0]]).ndim < len(axes):
-                    axes = tuple(name for name in axes if name in first.names) or axes
                 if {dataset.arrays[level].ndim for level in levels} != {len(axes)}:
                     raise ValueError("its axes do not match its arrays")
             except MALFORMED as error:
@@ -127,33 +104,6 @@ def images(dataset: Dataset, *, selected: bool = False) -> Iterator[_Image]:
                     "out.zarr",
                 ) from None
             yield _Image(group, axes, levels)
-
-
-def _only_present(dataset: Dataset, group: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A group's attributes with only the levels, images, labels and wells that the dataset has."""
-    metadata, _ = multiscales.split(attrs)
-    if listed := multiscales.entries(metadata):
-        kept = []
-        for entry in listed:
-            levels = [
-                each for each in entry["datasets"] if join(group, each["path"]) in dataset.arrays
-            ]
-            if levels:
-                kept.append({**entry, "datasets": levels})
-        metadata["multiscales"] = kept
-        if not kept:
-            del metadata["multiscales"]
-    elif leaf(group) == "labels" and isinstance(metadata.get("labels"), list):
-        metadata["labels"] = [
-            name for name in metadata["labels"] if join(group, name) in dataset.nodes
-        ]
-    elif kind := next((key for key in _MEMBERS if key in metadata), None):
-        members = metadata[kind][_MEMBERS[kind]]
-        present = [each for each in members if join(group, each["path"]) in dataset.nodes]
-        metadata[kind] = {**metadata[kind], _MEMBERS[kind]: present}
-    else:
-        return attrs
-    return multiscales.with_metadata(attrs, metadata)
 
 
 def image_around(dataset: Dataset, info: ArrayInfo) -> dict[str, Any] | None:

@@ -1,0 +1,108 @@
+"""Gives the arrays that follow another the cuts and the order that its relations ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import replace
+
+from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.permutation import Permutation
+from tpose.core.errors import UsageError
+from tpose.core.model import ArrayInfo, Dataset, Names
+from tpose.core.relations import Family, Taken
+
+
+def with_linked_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
+    """The selections (see `AxisMap.selecting`), with those that `Link.along` derives from them."""
+    result, arrays = dict(selections), dataset.arrays
+    for link in dataset.relations.links:
+        if link.along is None or (leading := result.get(link.array)) is None:
+            continue
+        full, info, axis = arrays[link.array], arrays[link.companion], link.companion_axis
+        own = result.get(link.companion) or unchanged(info.names)
+        index: list[Taken | None] = [_taken(own, info, n) for n in range(info.ndim)]
+        index[axis] = link.along(_taken(leading, full, link.axis))
+        kept = [n for n in own.sources if n is not None]
+        for place in reversed([place for place, n in enumerate(own.sources) if n is None]):
+            before = sum(n is not None for n in own.sources[:place])
+            index.insert(kept[before] if before < len(kept) else info.ndim, None)
+        cuts = list(own.part_cuts or (None,) * info.ndim)
+        if leading.part_cuts and info.shape[axis] == full.shape[link.axis]:
+            cuts[axis] = leading.part_cuts[link.axis]  # else the convention leaves the array out
+        selection = AxisMap.selecting(info.shape, info.names, index)
+        result[link.companion] = replace(selection, part_cuts=tuple(cuts))
+    return result
+
+
+def _taken(selection: AxisMap, info: ArrayInfo, axis: int) -> Taken:
+    positions = selection.positions(info.shape)[axis]
+    return positions if axis in selection.part_sources else positions.start
+
+
+def with_related_orders(
+    dataset: Dataset, axis_maps: Mapping[str, AxisMap], ruled: Container[str]
+) -> dict[str, AxisMap]:
+    """Add maps for the arrays that must match others. A `--rule` has named those in `ruled`.
+
+    The dataset is as the selection leaves it, and the maps are of the order alone.
+    """
+    result, arrays = dict(axis_maps), dataset.arrays
+    for coordinate, path in dataset.relations.bounds:
+        names = arrays[path].names
+        if path not in ruled and names and names[:-1] == arrays[coordinate].names:
+            result.pop(path, None)
+            if coordinate in axis_maps:
+                result[path] = axis_maps[coordinate].with_last_axis(names[-1])
+    for family in dataset.relations.families:
+        _give_one_order(family, arrays, result)
+    return result
+
+
+def _give_one_order(
+    family: Family, arrays: Mapping[str, ArrayInfo], axis_maps: dict[str, AxisMap]
+) -> None:
+    """An array that cannot take its family's split or merge gets no order, and is left out."""
+    moved = [path for path in family.paths if path in axis_maps and axis_maps[path].moves]
+    leader = moved[0] if moved else family.like
+    if leader not in axis_maps or not (axis_map := axis_maps[leader]).moves:
+        return
+    model, own = arrays[leader], arrays[family.paths[0]]
+    if not moved and not axis_map.reshapes:
+        model, axis_map = own, _ordered_like(axis_map, own.names)
+    if family.lower_case:
+        lower = (
+            name.lower() if name and name not in own.names else name for name in axis_map.names
+        )
+        axis_map = replace(axis_map, names=tuple(lower))
+    for path in family.paths:
+        info, given = arrays[path], axis_maps.pop(path, None)
+        if not _can_take(info, model, axis_map) or not (moved or info.names == model.names):
+            continue
+        if given and given.moves and replace(given, names=axis_map.names) != axis_map:
+            raise UsageError(
+                f"{family.title} are given different orders.",
+                f"Give an order for {leader} alone; the others follow it.",
+            )
+        pairs = zip(axis_map.follow(info.names, None), axis_map.names, strict=True)
+        names = axis_map.names if info.names == model.names else (old or new for old, new in pairs)
+        axis_maps[path] = replace(axis_map, names=tuple(names))
+
+
+def _can_take(info: ArrayInfo, model: ArrayInfo, axis_map: AxisMap) -> bool:
+    """Whether an array has the rank of `model`, and its lengths where axes are regrouped."""
+    regrouped = (axis for axis in range(model.ndim) if axis not in axis_map.sources)
+    return info.ndim == model.ndim and all(info.shape[n] == model.shape[n] for n in regrouped)
+
+
+def _ordered_like(image: AxisMap, own: Names) -> AxisMap:
+    """The map that gives a label image the order of its image, and that image's new axes.
+
+    The axes that both have fill their own slots in the image's order, and any others stay.
+    """
+    rank = len(image.names) - image.added
+    places = zip(image.names, image.permutation, strict=True)
+    new = [name for name, axis in places if axis >= rank and name not in own]
+    axes = (*own, *new)
+    shared = iter(axes.index(name) for name in image.names if name in axes)
+    order = Permutation(next(shared) if name in image.names else n for n, name in enumerate(axes))
+    return AxisMap(order, order.apply(axes), len(new))
