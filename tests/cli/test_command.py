@@ -127,10 +127,10 @@ def test_a_cap_that_is_too_small_names_one_that_works(images):
 
 def test_peak_memory_stays_within_the_plan_and_the_cap_on_a_first_run():
     np.lib.format.open_memmap("in.npy", "w+", "u2", (600, 600, 500))
-    arguments = ["in.npy", "out.npy", "-m", "256M"]
+    arguments, cache = ["in.npy", "out.npy", "-m", "256M"], os.path.abspath("cache")
     planned = json.loads(tpose_command(*arguments, "-n", "--json").stdout)["memory"] / 2**20
-    assert measure([*TPOSE, *arguments], TPOSE_CACHE_DIR="cache").peak_mib <= 256
-    assert measure([*TPOSE, *arguments, "-f"], TPOSE_CACHE_DIR="cache").peak_mib <= planned <= 256
+    assert measure([*TPOSE, *arguments], TPOSE_CACHE_DIR=cache).peak_mib <= 256
+    assert measure([*TPOSE, *arguments, "-f"], TPOSE_CACHE_DIR=cache).peak_mib <= planned <= 256
     os.remove("out.npy")
 
 

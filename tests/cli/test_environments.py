@@ -1,14 +1,17 @@
 """The command under awkward signals, redirections and systems."""
 
 import os
+import shlex
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support import TPOSE, contents, tpose_command
+from tpose.core import extras
 
 RUN_COMMAND = "import runpy; runpy.run_module('tpose', run_name='__main__')"
 
@@ -76,3 +79,49 @@ def test_a_job_on_the_cpu_does_not_load_cupy_through_zarr():
         tpose_command("in.npy", "out.zarr", env=os.environ | {"PYTHONPATH": path}).returncode == 0
     )
     assert not Path("cupy was loaded").exists()
+
+
+def run_after(setup, *arguments):
+    script = f"import resource, runpy, sys; {setup}; {RUN_COMMAND}"
+    return subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "job"),
+    [
+        ("obstore", "cloud", ["s3://bucket/a.zarr", "out.npy"]),
+        ("urllib3", "cloud", ["http://127.0.0.1:1/a.zarr", "out.npy"]),
+        ("distributed", "dask", ["in.npy", "out.zarr", "--scheduler", "tcp://127.0.0.1:1"]),
+        ("astropy", "fits", ["in.npy", "out.fits"]),
+    ],
+)
+def test_a_missing_package_is_named_with_a_command_that_installs_it(module, extra, job):
+    done = run_after(f"sys.modules[{module!r}] = None", *job)
+    cause, remedy = done.stderr.splitlines()
+    assert done.returncode == 1 and f"needs {module}" in cause and f"{extra} extra" in remedy
+    assert shlex.split(remedy.partition("with: ")[2])[-1] == extras.REQUIREMENTS[extra][-1]
+
+
+def test_the_remedies_install_what_the_extras_do():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    declared = project["project"]["optional-dependencies"]
+    assert {name: tuple(declared[name]) for name in extras.REQUIREMENTS} == extras.REQUIREMENTS
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+def test_a_limit_on_address_space_is_named():
+    np.save("in.npy", np.zeros((1500, 1500), "u4"))
+    limit = "resource.setrlimit(resource.RLIMIT_AS, (240 << 20, 240 << 20))"
+    done = run_after(limit, "in.npy", "out.npy")
+    cause, remedy = done.stderr.splitlines()
+    assert done.returncode == 1 and "240 MiB on address space" in cause and "ulimit -v" in remedy
+    assert os.listdir() == ["in.npy"]
+
+
+def test_a_view_that_outlives_the_modules_is_closed_in_silence():
+    script = (
+        "import os, sys, tpose; os.view = tpose.open('in.npy'); os.all = [*sys.modules.values()]"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""

@@ -200,7 +200,7 @@ def test_what_is_no_image_is_refused(refused):
 def test_a_missing_astropy_is_named(refused, monkeypatch):
     write_exposure()
     monkeypatch.setitem(sys.modules, "astropy", None)
-    assert "pip install 'tpose[fits]'" in refused("in.fits", "out.h5", "-a", "1,0")
+    assert "'astropy>=7'" in refused("in.fits", "out.h5", "-a", "1,0")
 
 
 @pytest.mark.parametrize("suffixes", [(".fits", ".fits"), (".fits", ".npy"), (".npy", ".fits")])

@@ -288,5 +288,5 @@ def test_without_imagecodecs_deflate_is_read_and_lzw_names_the_extra():
     Path("site/sitecustomize.py").write_text("import sys; sys.modules['imagecodecs'] = None")
     env = os.environ | {"PYTHONPATH": os.pathsep.join(["site", *sys.path])}
     done = tpose_command("-t", "out", "lzw.tif", "zip.tif", env=env)
-    assert done.returncode and "pip install 'tpose[tiff]'" in done.stderr
+    assert done.returncode and "tiff extra" in done.stderr
     assert_same(tifffile.imread("out/zip.tif"), array.T)

@@ -225,7 +225,7 @@ assert (tpose.transpose(a) == a.T).all() and "numba" not in sys.modules
 def _start(cache):
     return subprocess.Popen(
         [sys.executable, "-c", _USE],
-        env={**os.environ, "TPOSE_CACHE_DIR": cache, "NUMBA_DUMP_ANNOTATION": "1"},
+        env={**os.environ, "TPOSE_CACHE_DIR": os.path.abspath(cache), "NUMBA_DUMP_ANNOTATION": "1"},
     )
 
 

@@ -7,6 +7,7 @@ import errno
 import logging
 from collections.abc import Iterator
 
+from tpose.core.environment import explained
 from tpose.core.errors import ExistsError, MissingError, TposeError
 
 LOGGER = logging.getLogger("tpose")
@@ -36,6 +37,10 @@ def library_call(*_: object) -> Iterator[None]:
         if (public := public_error(error)) is error:
             raise
         raise public.with_traceback(error.__traceback__) from error.__cause__
+    except Exception as error:
+        if cause := explained(error):
+            raise cause from error
+        raise
 
 
 def public_error(error: TposeError) -> TposeError:

@@ -47,8 +47,9 @@ def run(arguments: list[str]) -> int:
 
     from tpose.cli.command import command
     from tpose.cli.messages import complain
+    from tpose.core.environment import explained
     from tpose.core.errors import ClosedPipeError, TposeError, UsageError
-    from tpose.core.options import spelled_as
+    from tpose.core.options import MEMORY, spelled_as
 
     try:
         with spelled_as("flags"):
@@ -61,6 +62,12 @@ def run(arguments: list[str]) -> int:
     except TposeError as error:
         complain(error)
         return _USAGE if isinstance(error, UsageError) else _FAILED
-    except MemoryError:
-        complain(TposeError("the system ran out of memory.", "Give a smaller --memory."))
+    except Exception as error:
+        with spelled_as("flags"):
+            if cause := explained(error):
+                complain(cause)
+            elif isinstance(error, MemoryError):
+                complain(TposeError("the system ran out of memory.", f"Give a smaller {MEMORY}."))
+            else:
+                raise
         return _FAILED

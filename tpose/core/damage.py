@@ -6,6 +6,7 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tpose.core.environment import explained
 from tpose.core.errors import TposeError, brief
 from tpose.core.options import MEMORY
 
@@ -26,6 +27,8 @@ def report_as_damaged(label: str, what: str) -> Iterator[None]:
                 f"the system ran out of memory while decoding {what} of {label}.",
                 f"Free some memory, raise its limit (ulimit -v), or give a smaller {MEMORY}.",
             ) from error
+        if cause := explained(error):
+            raise cause from error
         if _is_missing_library(error):
             raise TposeError(
                 f"decoding {what} of {label} needs a library that is missing: {brief(error)}.",

@@ -49,8 +49,48 @@ def total_memory() -> int:
 
 def resident_memory() -> int:
     """The resident set size of this process, or its peak on a system that reports only that."""
-    if sys.platform == "linux":  # there the peak may be the parent's, from before exec
-        with contextlib.suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read(256).split()[1]) * resource.getpagesize()
+    if resident := _statm(1):  # on Linux, the peak may be the parent's, from before exec
+        return resident
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _statm(column: int) -> int:
+    """One of the sizes that Linux gives for this process, or 0 on another system."""
+    with contextlib.suppress(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
+        return int(file.read(256).split()[column]) * resource.getpagesize()
+    return 0
+
+
+def address_space() -> int:
+    """The address space that this process has mapped."""
+    return _statm(0)
+
+
+def address_space_limit() -> int | None:
+    """The limit that `ulimit -v` sets, if there is one."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def library_memory() -> int:
+    """The part of the resident memory that is mapped from files: mostly the libraries' code."""
+    return _statm(2)
+
+
+def release_libraries() -> None:
+    """Unmap the resident pages of the libraries' code, which come back when they are next used.
+
+    A process that waits for a child thus leaves it half of its memory. Only Linux can do this.
+    """
+    import ctypes
+    import mmap
+    import re
+
+    # A mapping of a library that is read-only and has no page of its own equals the file.
+    unchanged = rb"(?m)^(\w+)-(\w+) r-[x-]p .*\.so\b.*\n(?:[A-Z].*\n)*?Anonymous: +0 kB"
+    with contextlib.suppress(OSError):
+        madvise = ctypes.CDLL(None).madvise
+        madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+        for start, end in re.findall(unchanged, Path("/proc/self/smaps").read_bytes()):
+            madvise(int(start, 16), int(end, 16) - int(start, 16), mmap.MADV_DONTNEED)

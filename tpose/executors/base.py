@@ -86,8 +86,11 @@ class Executor(Protocol):
     def memory_for_metadata(self) -> int | None:
         """The bytes that this process may use to open a source, or None if it has no cap."""
 
-    def resources(self, wants_kernel: bool, warn: Warn) -> Resources:
-        """Share out the cap. `wants_kernel` is false for a small job or a straight copy."""
+    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool = True) -> Resources:
+        """Share out the cap. `wants_kernel` is false for a small job or a straight copy.
+
+        `batches` says whether the job has chunks that compiled code would read or write.
+        """
 
     def wanted_block(self, target: ArrayInfo) -> int | None:
         """A size in bytes that the blocks of an array should stay below."""

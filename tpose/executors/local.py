@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tpose import kernels
+from tpose.core import machine
 from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
 from tpose.core.options import MEMORY
@@ -47,7 +48,7 @@ class LocalExecutor(Executor):
             self._metadata_memory, self._measured_at = self.cap - self._in_use(), now
         return self._metadata_memory
 
-    def resources(self, wants_kernel: bool, warn: Warn) -> Resources:
+    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool = True) -> Resources:
         backend, in_use = kernels.backend(self.gpu, compiled=wants_kernel), self._in_use()
         compiled, forgone = wants_kernel, 0
         if self.gpu is None and backend.reserve > max(0, self.cap - in_use - _LEAST_FOR_BLOCKS):
@@ -55,11 +56,27 @@ class LocalExecutor(Executor):
             warn(f"the cap leaves no room for the fast kernel; {MEMORY(enough)} would.")
             compiled, forgone = False, backend.reserve
             backend = kernels.backend(None, compiled=False)
+        elif compiled and (needed := self._cap_to_compile(batches)):
+            warn(
+                "the cap leaves no room to compile the fast kernel; "
+                f"one run with {MEMORY(memory_option(needed))} would."
+            )
+            compiled, forgone, in_use = False, backend.reserve, self._in_use()
+            backend = kernels.backend(self.gpu, compiled=False)
         overhead = in_use + backend.reserve
         limits = backend.buffers, backend.lanes, backend.largest_block
         return Resources(
             Budget(self.cap - overhead, self.threads, *limits), overhead, compiled, forgone
         )
+
+    def _cap_to_compile(self, batches: bool) -> int | None:
+        """The cap that the compiler's process would need, if it must run and this cap is less."""
+        kept = self.resident_memory() - self.baseline - machine.library_memory()
+        needed = max(0, kept) + kernels.COMPILER_MEMORY
+        if needed <= self.cap or not kernels.needs_compiler(batches=batches):
+            return None
+        machine.release_libraries()  # LLVM, which was loaded only to name the processor
+        return needed + _LEAST_FOR_BLOCKS
 
     def _in_use(self) -> int:
         """The memory in use under the cap, rounded so that a dry run and a run agree."""

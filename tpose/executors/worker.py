@@ -22,6 +22,7 @@ from tpose.engine.scratch import Contents, Scratch
 from tpose.engine.sparse import scratch_contents
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Source, StoreFormat
+from tpose.kernels import batch
 from tpose.publish.ledger import Ledger
 from tpose.publish.place import Place
 from tpose.storage.folders import sync_disk
@@ -130,6 +131,8 @@ def move(task: RemotePass, units: list[int]) -> bytes:
             reader = array.reader(opened.source, task.job.sources.reading.scratch)
             opened.readers, opened.contents = {array.name: reader}, None
         opened.backend.prepare(each.lanes * each.block_bytes)
+        if each.source.batched or each.target.batched:
+            batch.load()  # a first run compiles here, before any block takes memory
         scratch = None
         if task.scratch:
             opened.contents = opened.contents or scratch_contents(

@@ -18,6 +18,9 @@ from tpose.kernels import cpu, reference
 SMALL_JOB = 8 * MIB
 """NumPy finishes a job below this size before the compiled kernel has loaded."""
 
+COMPILER_MEMORY = 196 * MIB
+"""The resident memory of the child process that compiles the kernels on a first run."""
+
 _SMALL_COPY = 8 * KIB  # below this, calling the kernel takes longer than NumPy's whole copy
 _UNCACHED = 8 * MIB  # a smaller piece is still in the cache when its writer or codec reads it
 
@@ -134,6 +137,14 @@ class Host:
     def lane(self, nbytes: int) -> Lane:
         """See `Backend`."""
         return _HostLane(allocate(nbytes))
+
+
+def needs_compiler(*, batches: bool) -> bool:
+    """Whether the driver, or with `batches` the program for chunks, has yet to be compiled."""
+    from tpose.kernels import batch
+    from tpose.kernels.cpu import native
+
+    return not native.is_compiled("driver") or (batches and not batch.is_compiled())
 
 
 def parse_device(device: object) -> int | None:

@@ -166,7 +166,7 @@ def test_a_missing_cupy_is_named_with_its_extra(refused, images, monkeypatch):
     device.open_gpu.cache_clear()
     message = refused(*JOB)
     assert "CuPy, which is not installed" in message
-    assert "tpose[gpu]" in message
+    assert "gpu extra" in message and "cupy-cuda13x" in message
 
 
 def test_with_a_cupy_that_does_not_load(refused, images, monkeypatch, tmp_path_factory):

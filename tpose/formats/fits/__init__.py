@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 from dataclasses import replace
 
+from tpose.core import extras
 from tpose.core.access import Access
-from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.fits import signs
@@ -27,7 +26,7 @@ class Fits(VolumeFormat):
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
-        _require_astropy(f"reading {file.label}")
+        extras.require("astropy", f"reading {file.label}, which is FITS,")
         from tpose.formats.fits.source import FitsSource
 
         return FitsSource(location, file, reading)
@@ -48,7 +47,7 @@ class Fits(VolumeFormat):
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
-        _require_astropy(f"writing {target.file_label}")
+        extras.require("astropy", f"writing {target.file_label}, which is FITS,")
         from tpose.formats.fits.adapt import adapted
 
         return adapted(dataset, storage, target, losses)
@@ -61,13 +60,6 @@ class Fits(VolumeFormat):
         from tpose.formats.fits.sink import FitsSink
 
         return FitsSink(place, dataset)
-
-
-def _require_astropy(action: str) -> None:
-    if importlib.util.find_spec("astropy") is None:
-        raise TposeError(
-            f"{action}, which is FITS, needs astropy.", "Install it with pip install 'tpose[fits]'."
-        )
 
 
 FORMAT = Fits()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tpose.axes.names import describe
+from tpose.core import extras
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
@@ -21,7 +22,6 @@ from tpose.formats.tiff import imagej, ome, tags
 from tpose.formats.tiff.description import Wanted
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
 from tpose.formats.tiff.pages import Frame
-from tpose.formats.tiff.readers import has_codecs, missing_codecs
 from tpose.formats.tiff.source import Series
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.storage.options import Storage
@@ -230,8 +230,8 @@ def _codec(info: ArrayInfo, storage: Storage, name: str, losses: Losses) -> Comp
     if codec is None and Series.find(info) and info.compression:
         is_known = info.compression.name in ("none", "gzip", "zstd")
         codec = fallback_codec(info.compression, is_known, Compression("gzip", 4), name, losses)
-    if codec and codec.name == "zstd" and not has_codecs():
-        raise missing_codecs("TIFF with zstd")
+    if codec and codec.name == "zstd" and not extras.is_installed("imagecodecs"):
+        raise extras.missing("imagecodecs", "TIFF with zstd")
     return Compression(codec.name, codec.level) if codec and codec.name != "none" else None
 
 

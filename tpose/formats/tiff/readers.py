@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 
 from tpose.arrays.chunked import fill_item
 from tpose.arrays.contiguous import FileReader, MappedReader, contiguous_access
+from tpose.core import extras
 from tpose.core.access import Access, Reader, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, part, relative
 from tpose.core.damage import report_as_damaged
@@ -30,19 +30,6 @@ _COPIES = 4  # of a segment: as stored, inflated, in native byte order, and in t
 _FEWEST_BYTES = 64 * KIB  # thinner strips are read several at a time
 
 
-def missing_codecs(subject: str) -> TposeError:
-    """The error for a codec that tifffile does not have by itself."""
-    return TposeError(
-        f"{subject} needs imagecodecs, which is not installed.",
-        "Install it with pip install 'tpose[tiff]'.",
-    )
-
-
-def has_codecs() -> bool:
-    """Whether the extra `tiff` is installed."""
-    return importlib.util.find_spec("imagecodecs") is not None
-
-
 @contextlib.contextmanager
 def _decoding(label: str, what: str) -> Iterator[None]:
     """tifffile asks for imagecodecs with exceptions of several classes, but always by name."""
@@ -50,8 +37,8 @@ def _decoding(label: str, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not has_codecs():
-                raise missing_codecs(f"the compression of {label}") from error
+            if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not extras.is_installed("imagecodecs"):
+                raise extras.missing("imagecodecs", f"the compression of {label}") from error
             raise
 
 
@@ -74,8 +61,12 @@ class PageReader(Reader):
             try:
                 coding.decode(None, 0)  # an absent segment, which fails only for want of a codec
             except (ValueError, NotImplementedError) as error:
-                if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not has_codecs():
-                    raise missing_codecs(f"the compression of {file.label}") from error
+                if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not extras.is_installed(
+                    "imagecodecs"
+                ):
+                    raise extras.missing(
+                        "imagecodecs", f"the compression of {file.label}"
+                    ) from error
                 raise TposeError(
                     f"tifffile cannot decode {file.label}: {brief(error)}.",
                     "Save it again with another compression, such as Deflate.",

@@ -235,6 +235,16 @@ def load() -> _Program:
     """Load the program, compiling it if this is the machine's first run."""
     from tpose.kernels.cpu import native
 
-    sources = [Path(__file__).with_name(f"{name}.py") for name in _SOURCES]
-    run, note = native.program(f"{__name__}.program", sources, _Program._fields)
+    run, note = native.program(*_module_and_sources(), _Program._fields)
     return _Program(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(run), note)
+
+
+def is_compiled() -> bool:
+    """Whether `load` can do without the compiler."""
+    from tpose.kernels.cpu import native
+
+    return native.is_compiled(native.program_name(*_module_and_sources()))
+
+
+def _module_and_sources() -> tuple[str, list[Path]]:
+    return f"{__name__}.program", [Path(__file__).with_name(f"{name}.py") for name in _SOURCES]

@@ -5,7 +5,6 @@ A warm start needs llvmlite's loader alone, which imports several times as fast 
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import hashlib
@@ -19,12 +18,15 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from tpose.core import machine
 from tpose.core.errors import TposeError, os_errors
+from tpose.kernels.cpu import code_cache
 from tpose.kernels.cpu.microtiles import Microtile
 
 # A change to any of these modules invalidates the cached machine code.
 _SOURCES = ("microtiles", "driver", "emit", "fields", "intrinsics", "movers", "native", "shuffles")
-_DIGEST = hashlib.sha256().digest_size
+_CHILD_SETTINGS = {"NUMBA_DISABLE_JIT": "0", "OPENBLAS_NUM_THREADS": "1"}
+_COMPILER_ADDRESS_SPACE = 2 << 30  # with more, a limit is not why the compiler has failed
 _lock = threading.Lock()
 _loaded: dict[str, Any] = {}  # the engines, which own the memory of the loaded code
 
@@ -55,9 +57,19 @@ def program(module: str, sources: Iterable[Path], symbols: Iterable[str]) -> lis
 
     Like the driver, `python -m module FILE` must write the program's `machine_code` to FILE.
     """
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    name = f"{module}-{digest[:16]}"
+    name = program_name(module, sources)
     return [_function(name, symbol, lambda: _compile_in_child(module)) for symbol in symbols]
+
+
+def program_name(module: str, sources: Iterable[Path]) -> str:
+    """The name of a `program` in the cache. The driver's is `driver`."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return f"{module}-{digest[:16]}"
+
+
+def is_compiled(name: str) -> bool:
+    """Whether the code of this name can be had without starting the compiler."""
+    return name in _loaded or _cached(name) is not None
 
 
 def mover(microtile: Microtile) -> int:
@@ -78,15 +90,20 @@ def _compile_in_child(module: str) -> bytes:
     paths = [str(Path(__file__).parents[3]), *map(str, sys.path)]
     with os_errors("compile the CPU kernel"), tempfile.TemporaryDirectory() as folder:
         code = Path(folder, "program.o")
+        machine.release_libraries()  # the memory cap covers both processes
         child = subprocess.run(
-            [sys.executable, "-P", "-m", module, code],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "NUMBA_DISABLE_JIT": "0"},
+            [sys.executable, "-P", "-m", "tpose.kernels.cpu.compiler", module, code],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), **_CHILD_SETTINGS},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
         )
         if child.returncode == 0:
             return code.read_bytes()
+    if (limit := machine.address_space_limit()) is not None and limit < _COMPILER_ADDRESS_SPACE:
+        from tpose.core.environment import too_little_address_space
+
+        raise too_little_address_space(limit)
     reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     raise TposeError(
         f"numba could not compile the CPU kernel: {reason or f'status {child.returncode}'}.",
@@ -97,11 +114,10 @@ def _compile_in_child(module: str) -> bytes:
 def _function(name: str, symbol: str, build: Callable[[], bytes]) -> int:
     with _lock:
         if name not in _loaded:
-            path = _folder() / f"{name}.o"
-            code = _read(path)
-            if code is None:
+            if (code := _cached(name)) is None:
                 code = build()
-                _store(path, code)
+                if folder := _folder():
+                    code_cache.store(folder / f"{name}.o", code)
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -135,43 +151,24 @@ def _machine() -> Any:
 
 def machine_code(module: Any, *, vectorize: bool = False) -> bytes:
     """An LLVM module, optimised and compiled for this processor."""
-    machine = _machine()
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    target = _machine()
+    module.triple, module.data_layout = target.triple, str(target.target_data)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization, options.slp_vectorization = vectorize, False
-    passes = llvm.create_pass_builder(machine, options)
+    passes = llvm.create_pass_builder(target, options)
     passes.getModulePassManager().run(module, passes)
-    return bytes(machine.emit_object(module))
+    return bytes(target.emit_object(module))
 
 
 @functools.cache
-def _folder() -> Path:
+def _folder() -> Path | None:
     # llvmlite's version stands for numba's too: each numba release needs its own llvmlite.
     key = hashlib.sha256(repr((llvmlite.__version__, llvm.get_process_triple(), _cpu())).encode())
     for name in _SOURCES:
         key.update(Path(__file__).with_name(f"{name}.py").read_bytes())
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("TPOSE_CACHE_DIR") or Path(cache, "tpose"), key.hexdigest()[:24])
+    return code_cache.folder(key.hexdigest()[:24])
 
 
-def _read(path: Path) -> bytes | None:
-    """The cached code, unless it is missing or damaged."""
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return None
-    code = content[_DIGEST:]
-    return code if hashlib.sha256(code).digest() == content[:_DIGEST] else None
-
-
-def _store(path: Path, code: bytes) -> None:
-    """Store the code atomically. A cache that cannot be written costs only time."""
-    partial = path.with_suffix(f".{os.urandom(8).hex()}")
-    try:
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            partial.write_bytes(hashlib.sha256(code).digest() + code)
-            partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+def _cached(name: str) -> bytes | None:
+    folder = _folder()
+    return code_cache.read(folder / f"{name}.o") if folder else None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tpose.core import extras
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, brief
 from tpose.core.options import DEVICE
@@ -16,7 +17,6 @@ from tpose.core.sizes import ceil_div, format_size
 from tpose.kernels.gpu.geometry import WIDEST, launches
 from tpose.kernels.gpu.variants import OPTIONS, Variant
 
-_INSTALL = "pip install 'tpose[gpu]' (CUDA 13) or 'tpose[gpu-cuda12]'"
 _OUT_OF_MEMORY, _NO_DEVICE = 2, 100  # CUDA's runtime and its driver use the same numbers
 KEPT_TABLES = 64  # kept on the device; each is at most 84 KiB
 _COPIES = 1024  # whose launches are kept ready
@@ -38,6 +38,14 @@ class _Call(NamedTuple):
     nest: Array
 
 
+def _installing() -> str:
+    """The start of a remedy that names the extra for each version of CUDA."""
+    return (
+        f"Install tpose's gpu extra with: {extras.install_command('gpu')} "
+        f"(for CUDA 12, gpu-cuda12: {extras.install_command('gpu-cuda12')})"
+    )
+
+
 def import_cupy() -> Any:
     """CuPy, which takes a while to import, and is needed only here."""
     try:
@@ -46,7 +54,7 @@ def import_cupy() -> Any:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         why = "is not installed" if missing else f"failed to load: {_summary(error)}"
         raise TposeError(
-            f"a GPU needs CuPy, which {why}.", f"Run {_INSTALL}, or use {DEVICE('cpu')}."
+            f"a GPU needs CuPy, which {why}.", f"{_installing()}, or use {DEVICE('cpu')}."
         ) from error
     return cupy
 
@@ -228,7 +236,7 @@ class Gpu:
                 except Exception as error:  # a missing compiler, header or cache has no one type
                     raise TposeError(
                         f"CuPy cannot compile for gpu:{self.number}: {_summary(error)}.",
-                        f"Run {_INSTALL}, whichever suits the driver, or use {DEVICE('cpu')}.",
+                        f"{_installing()}, whichever suits the driver, or use {DEVICE('cpu')}.",
                     ) from error
                 self._kernels[variant] = kernel
             return self._kernels[variant]
