@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tpose.core.errors import TposeError, UsageError
     from tpose.engine.progress import Progress
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Permutation",
     "Plan",

@@ -1,7 +1,6 @@
 """Joins of archives as people have them. xarray is the oracle."""
 
 import os
-import threading
 from dataclasses import replace
 
 import cftime
@@ -413,21 +412,19 @@ def test_voxel_sizes_stay_with_their_axes(axis, second, warning):
 def test_helper_processes_find_and_refuse_the_same(monkeypatch):
     paths = [save(day(number, 1, (20, 20)), f"{number}.nc") for number in range(12)]
     monkeypatch.setattr(helpers, "START_SECONDS", 1e-6)
-    monkeypatch.setattr(helpers, "BATCH_SECONDS", 1e-6)
     monkeypatch.setattr(machine, "cores", lambda: 2)
     here, inspected = [], helpers.inspected
 
     def noted(inspector, open_one, location):
         here.append(location)
-        for thread in threading.enumerate():  # wait, so that the helper gets every other batch
-            if thread.name == "tpose-feeder":
-                thread.join(60)
         return inspected(inspector, open_one, location)
 
     monkeypatch.setattr(helpers, "inspected", noted)
     tpose.convert(paths, "o.nc", threads=2, **KEYWORDS)
-    assert len(here) <= 5  # the four that are timed, and one while the helper starts
+    assert len(here) == 4 + 4  # the four that are timed, and its share of the other seven
     assert_record("o.nc", joined(paths))
-    save(day(8, calendar="noleap"), "8.nc")
-    with pytest.raises(tpose.TposeError, match=r"0\.nc and 8\.nc differ in the attribute calendar"):
+    save(day(10, calendar="noleap"), "10.nc")
+    with pytest.raises(
+        tpose.TposeError, match=r"0\.nc and 10\.nc differ in the attribute calendar"
+    ):
         tpose.convert(paths, "x.nc", threads=2, **KEYWORDS)

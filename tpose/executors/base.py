@@ -86,7 +86,7 @@ class Executor(Protocol):
     def memory_for_metadata(self) -> int | None:
         """The bytes that this process may use to open a source, or None if it has no cap."""
 
-    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool = True) -> Resources:
+    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool) -> Resources:
         """Share out the cap. `wants_kernel` is false for a small job or a straight copy.
 
         `batches` says whether the job has chunks that compiled code would read or write.

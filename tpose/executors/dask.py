@@ -96,7 +96,7 @@ class DaskExecutor(Executor, Session):
     def memory_for_metadata(self) -> None:
         return None
 
-    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool = True) -> Resources:
+    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool) -> Resources:
         needs = self._needs
         overhead = _WORKER_IMPORTS + SLACK + needs.reserve
         limits = needs.buffers, needs.lanes, needs.largest_block

@@ -48,7 +48,7 @@ class LocalExecutor(Executor):
             self._metadata_memory, self._measured_at = self.cap - self._in_use(), now
         return self._metadata_memory
 
-    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool = True) -> Resources:
+    def resources(self, wants_kernel: bool, warn: Warn, *, batches: bool) -> Resources:
         backend, in_use = kernels.backend(self.gpu, compiled=wants_kernel), self._in_use()
         compiled, forgone = wants_kernel, 0
         if self.gpu is None and backend.reserve > max(0, self.cap - in_use - _LEAST_FOR_BLOCKS):

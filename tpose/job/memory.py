@@ -71,7 +71,9 @@ def fit_passes(
     """
     ends = [_Ends.of(array, source, target) for array in arrays]
     large = sum(array.target.nbytes for array in arrays) * similar_jobs >= options.tuning.small_job
-    resources = executor.resources(large and not all(each.is_straight_copy for each in ends), warn)
+    wants_kernel = large and not all(each.is_straight_copy for each in ends)
+    batches = any(each.reading.batched or each.writing.batched for each in ends)
+    resources = executor.resources(wants_kernel, warn, batches=batches)
     if (memory := options.tuning.block_memory) is not None:
         resources = replace(resources, budget=replace(resources.budget, memory=memory))
     budget = resources.budget

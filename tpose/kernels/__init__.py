@@ -18,7 +18,7 @@ from tpose.kernels import cpu, reference
 SMALL_JOB = 8 * MIB
 """NumPy finishes a job below this size before the compiled kernel has loaded."""
 
-COMPILER_MEMORY = 196 * MIB
+COMPILER_MEMORY = 184 * MIB
 """The resident memory of the child process that compiles the kernels on a first run."""
 
 _SMALL_COPY = 8 * KIB  # below this, calling the kernel takes longer than NumPy's whole copy

@@ -51,10 +51,13 @@ class File:
             with os_errors(f"close {self.label}"):
                 os.close(descriptor)
 
-    def __del__(self) -> None:
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        # At exit, this module's names may be gone already.
         if self.descriptor >= 0:
-            with contextlib.suppress(OSError):
-                os.close(self.descriptor)
+            try:  # noqa: SIM105
+                close(self.descriptor)
+            except OSError:
+                pass
 
     def size(self) -> int | None:
         """The length in bytes, or None for a pipe or a device."""
