@@ -61,3 +61,9 @@ def test_a_link_out_of_the_folder_is_not_followed(to):
     write_master("run/master.h5", to.format(os.getcwd()))
     assert "link to" in tpose.convert("run/master.h5", "out.zarr", "...").warnings[0]
     assert list(zarr.open_group("out.zarr")) == ["mask"]
+
+
+def test_the_mask_is_not_taken_for_frames_that_are_missing(command, refused):
+    write_master("master.h5", "frames.h5")
+    assert "master.h5:frames" in refused("master.h5", "out.npy")
+    command("master.h5:mask", "out.npy")

@@ -227,3 +227,20 @@ def test_labels_that_hold_for_all_channels_are_written_once():
     tpose.convert(["a.zarr", "b.zarr"], "out.zarr", "...", concat="c")
     assert load_zarr("out.zarr", "0").shape == (8, 4, 4, 4)
     assert_same(load_zarr("out.zarr", "labels/cells/0"), load_zarr("a.zarr", "labels/cells/0"))
+
+
+def test_an_image_of_another_version_is_rechunked_and_nothing_more():
+    image = zarr.open_group("in.zarr", mode="w", zarr_format=2)
+    image["0"] = values = random_array((2, 4, 6))
+    image.attrs["multiscales"] = described = [{"version": "0.3", "datasets": [{"path": "0"}]}]
+    tpose.convert("in.zarr", "out.zarr", "...", chunks=(1, 2, 3))
+    assert zarr.open_group("out.zarr").attrs["multiscales"] == described
+    assert_same(zarr.open_array("out.zarr/0")[...], values)
+    for sources, axes, options in [
+        ("in.zarr", "2,1,0", {}),
+        ("in.zarr", "...", {"zarr_format": 3}),
+        ("in.zarr", "...", {"slice": "::2"}),
+        (["in.zarr", "out.zarr"], "...", {"stack": True}),
+    ]:
+        with pytest.raises(tpose.TposeError, match=r"its version is 0\.3"):
+            tpose.convert(sources, "new.zarr", axes, **options)

@@ -184,6 +184,7 @@ class Extra:
     kind: str
     details: Details | None = None
     points_to: str | None = None  # for a link, the path of the node that it leads to
+    is_elsewhere: bool = False  # for a link, whether it leads to a file that is not read
 
 
 Node = ArrayInfo | Group | Extra

@@ -133,6 +133,7 @@ def _one_array(
         and not context.request.spacing
     )
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
+    _check_no_array_is_unread(source, name, context)
     _note_left_out(source, name, context)
     axis_map = context.arranger.alone(source, name)
     moves = [Move(name, name if new_name is None else new_name, axis_map)]
@@ -208,6 +209,18 @@ def _is_lone(source: Dataset, file_format: Format) -> bool:
     (name,) = source.arrays
     others = (node for path, node in source.nodes.items() if path != name)
     return all(isinstance(node, Group) and not node.attrs for node in others)
+
+
+def _check_no_array_is_unread(source: Dataset, name: str, context: _Context) -> None:
+    """Refuse to choose an array for the user, if the main one may be in a file that is not read."""
+    for path, node in source.nodes.items():
+        if isinstance(node, Extra) and node.is_elsewhere and not context.request.extract:
+            raise TposeError(
+                f"{context.label} has a {node.kind} {path}, whose file is missing or in "
+                "another folder, so its main array is not known.",
+                f"Name the array that you want, as in {context.label}:{path} or "
+                f"{context.label}:{name}.",
+            )
 
 
 def _note_left_out(source: Dataset, name: str, context: _Context) -> None:

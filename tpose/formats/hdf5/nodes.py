@@ -152,7 +152,9 @@ def _link(kind: int, group: Any, link: bytes, prefix: str, base: str) -> Extra:
         return Extra("soft link", Link(h5py.SoftLink(to)), within)
     if kind == h5l.TYPE_EXTERNAL:
         file, to = map(decoded, group.links.get_val(link))
-        return Extra(f"link to {file}:{to} at", Link(h5py.ExternalLink(file, to)))
+        return Extra(
+            f"link to {file}:{to} at", Link(h5py.ExternalLink(file, to)), is_elsewhere=True
+        )
     return Extra("user-defined link")
 
 

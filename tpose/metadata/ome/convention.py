@@ -15,6 +15,7 @@ from tpose.metadata.ome.images import (
     LEVEL,
     check_xml,
     described_groups,
+    images,
     is_image,
     with_names,
 )
@@ -42,6 +43,7 @@ class OmeZarr(Convention):
         return dataset.related(found)
 
     def join(self, first: Dataset, axes: JoinedAxes) -> Channels:
+        list(images(first))  # metadata that we cannot use would be wrong for the whole
         return Channels(first, axes)
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
@@ -56,9 +58,22 @@ class OmeZarr(Convention):
             return target
         for path, group in described_groups(target):
             change.settle(path, group.attrs.keys() - split(group.attrs)[1].keys())
+        try:
+            list(images(change.source))
+        except TposeError:
+            if _is_copy(change, target):  # metadata that we cannot use stays as true as it was
+                return target
+            raise
         if change.format.is_folder:
             check_xml(target, change.warn)
         return target.updated(in_new_order(change, target))
+
+
+def _is_copy(change: Change, target: Dataset) -> bool:
+    """Whether a job changes only how the arrays are stored, and not the version of Zarr."""
+    is_respaced = any(info.placement for info in target.arrays.values())
+    is_same_version = not change.format.is_folder or change.zarr_version == change.source.version
+    return is_same_version and not is_respaced and not any(change.changed())
 
 
 def path_in_new_image(source: Dataset, file_format: Capabilities, target: Location) -> str | None:
