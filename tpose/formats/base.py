@@ -119,15 +119,7 @@ class Source(Protocol):
     @property
     def footprints(self) -> tuple[Footprint, ...]:
         """All that the source reads, which `job/overlap.py` keeps a job from replacing."""
-        if pair := getattr(self, "own_files", None):
-            return tuple(map(Footprint.of, pair))
-        others = [(p, name) for name in self.dataset.arrays for p in self.other_files(name)]
-        outside = (Footprint.of(path, Role.OUTSIDE, name) for path, name in others)
-        return *own_footprints(self.location, self.dataset), *outside
-
-    def other_files(self, name: str) -> list[str]:
-        """The paths outside the source that an array's values come from."""
-        return []
+        return own_footprints(self.location, self.dataset)
 
     @property
     def file_set(self) -> str | None:

@@ -21,6 +21,7 @@ from tpose.formats.volume import check_header_size, damaged_header
 from tpose.publish.pairs import HEADER
 from tpose.publish.place import Place
 from tpose.storage.files import File
+from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -104,8 +105,10 @@ class _Source(FileSource):
         return GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
 
     @property
-    def own_files(self) -> list[str]:
-        return [self._header, self._file.label]
+    def footprints(self) -> tuple[Footprint, ...]:
+        # No target gets the bytes that `header offset` skips, such as an instrument's own label.
+        role = Role.PART if ByteRun.of(self.dataset.arrays[""]).offset else Role.WHOLE
+        return Footprint.of(self._header), Footprint.of(self._file.label, role)
 
     def fingerprint(self) -> str:
         changed = os.path.getmtime(self._header) if os.path.exists(self._header) else None

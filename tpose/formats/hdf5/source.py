@@ -45,6 +45,7 @@ from tpose.formats.hdf5.readers import (
 )
 from tpose.formats.hdf5.virtual import VirtualReader
 from tpose.storage.files import File
+from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
 # Past this many chunks of less than this size, a listing saves no time; see `_worth_listing`.
@@ -118,6 +119,7 @@ class Hdf5Source(Source):
             found = outside.trace(item, self._label(name))
             if item.file != self._file:  # reached through an external link
                 found.files[item.file.filename] = None
+                found.nodes[outside.place_of(item)] = None
             self._outside[name] = found
         return self._outside[name]
 
@@ -230,7 +232,19 @@ class Hdf5Source(Source):
         with report_as_damaged(self._label(name), "its list of chunks"):
             return located.locate(self.dataset.arrays[name])
 
-    def other_files(self, name: str) -> list[str]:
+    @property
+    def footprints(self) -> tuple[Footprint, ...]:
+        found = list(super().footprints)
+        for name in self.dataset.arrays:
+            files = self._other_files(name)
+            nodes = self._outside[name].nodes if name in self._outside else {}
+            with_nodes = {path for path, _ in nodes}
+            places = [Location(path, node.strip("/")) for path, node in nodes]
+            places += [Location(path) for path in files if path not in with_nodes]
+            found += [Footprint.at(place, Role.OUTSIDE, name) for place in places]
+        return tuple(found)
+
+    def _other_files(self, name: str) -> list[str]:
         if not self._is_linked and not Hdf5Details.of(self.dataset.arrays[name]).is_elsewhere:
             return []
         if name not in self._outside:
@@ -244,7 +258,7 @@ class Hdf5Source(Source):
         )
 
     def fingerprint(self) -> str:
-        others = {path for name in self.dataset.arrays for path in self.other_files(name)}
+        others = {path for name in self.dataset.arrays for path in self._other_files(name)}
         fingerprints = [self._raw_file.fingerprint()]
         for path in filter(os.path.exists, sorted(others)):
             with contextlib.closing(File.open(path)) as file:

@@ -46,6 +46,7 @@ from tpose.formats.tiff.pages import (
 )
 from tpose.formats.tiff.readers import PageReader
 from tpose.storage.files import File
+from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 from tpose.storage.options import CHUNK_BYTES
 
@@ -272,8 +273,13 @@ class TiffSource(FileSource):
             others = [f"{s.st_size}:{s.st_mtime_ns}" for s in map(os.stat, self._others)]
         return " ".join([super().fingerprint(), *others])
 
-    def other_files(self, name: str) -> list[str]:
-        return self._others
+    @property
+    def footprints(self) -> tuple[Footprint, ...]:
+        if not self._others:
+            return super().footprints
+        # The other members of a set point into this file, so it is never replaced on its own.
+        others = (Footprint.of(path, Role.OUTSIDE) for path in self._others)
+        return Footprint.of(self.location.path, Role.PART), *others
 
     def stored_bytes(self, name: str) -> int:
         info = self.dataset.arrays[name]

@@ -27,6 +27,7 @@ from tpose.job.batch.matches import Matches, extract_text
 from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frames
 from tpose.job.batch.tree import Tree, walk
 from tpose.job.options import Options
+from tpose.storage.identity import outside
 from tpose.storage.locations import Location
 
 
@@ -231,7 +232,7 @@ class FolderSurvey:
             dataset = opened.dataset
             if file_names.is_pair(dataset.format):
                 self._pairs[source.path] = [each.path for each in opened.footprints]
-            others = {path: None for name in dataset.arrays for path in opened.other_files(name)}
+            others = {path: None for paths in outside(opened.footprints).values() for path in paths}
         if formats.traits(dataset).file_sets:
             self._sets |= {_Member.of(source, path): str(source) for path in others}
         elif others:
