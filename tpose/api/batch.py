@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tpose.api.reports import Plan, Report
 from tpose.core.errors import TposeError
@@ -87,9 +87,12 @@ class Trimmer:
         self._seen: dict[object, ArrayPlan] = {}
 
     def __call__(self, result: T) -> T:
-        if isinstance(result, Report):
-            return replace(result, plan=self(result.plan))
-        return replace(result, arrays=tuple(map(self._shared, result.arrays)))
+        given: Any = result
+        if isinstance(given, Report):
+            trimmed: Any = replace(given, plan=self(given.plan))
+        else:
+            trimmed = replace(given, arrays=tuple(map(self._shared, given.arrays)))
+        return cast(T, trimmed)
 
     def _shared(self, array: ArrayPlan) -> ArrayPlan:
         """The plan without metadata. Arrays that are alike in several files get one object."""
