@@ -18,7 +18,7 @@ from tpose.core.geometry import Sampling
 from tpose.core.placement import Placement
 from tpose.datasets.join import helpers, parts
 from tpose.datasets.join.axes import Join
-from tpose.datasets.join.source import JoinedSource
+from tpose.datasets.join.source import OpenJoin
 from tpose.formats.base import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -64,9 +64,9 @@ def test_maps_that_join_a_store_are_decoded_once(monkeypatch, tight):
     save(day(60, 2, shape, packed=False), "b.nc", tas={"chunksizes": (1, *shape)})
     original = parts.OpenSources.reader
 
-    def counted(self, number, part, by_library):
+    def counted(self, number, part, second):
         reads.append((number, part.layout.name))
-        return original(self, number, part, by_library)
+        return original(self, number, part, second)
 
     monkeypatch.setattr(parts.OpenSources, "reader", counted)
     tight(24 << 20)
@@ -398,12 +398,11 @@ def test_voxel_sizes_stay_with_their_axes(axis, second, warning):
         info = replace(
             source.dataset.arrays[""], placement=Placement.aligned((None, sizes[location.path]))
         )
-        source.dataset = source.dataset.updated({"": info})
-        return source
+        return replace(source, dataset=source.dataset.updated({"": info}))
 
-    source = JoinedSource(
+    source = OpenJoin(
         list(map(formats.source_location, sizes)), open_one, Join(axis), Reading()
-    )
+    ).source()
     source.close()
     assert source.dataset.arrays[""].geometry == (*[None] * (1 + (axis is None)), sizes["a.npy"])
     assert [warning in each for each in source.warnings] == [True] * bool(warning)

@@ -31,7 +31,7 @@ def source():
 def read(source, start, stop):
     out = np.empty((stop - start, *FRAME), "u1")
     box = (slice(start, stop), *whole(FRAME))
-    source.reader("frames").read(box, out, Workspace(reference.copy))
+    source.array("frames").read(box, out, Workspace(reference.copy))
     assert out[:, 0, 0].tolist() == list(range(start, stop))
 
 

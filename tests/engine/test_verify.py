@@ -11,12 +11,12 @@ import zarr
 import tpose
 from tests.support import contents, random_array
 from tpose.axes.permutation import Permutation
-from tpose.core.access import Access, Reader
+from tpose.core.access import Access, LazyArray
 from tpose.core.box import cut_box, whole
 from tpose.engine import compare as verify
 
 
-class Counting(Reader):
+class Counting(LazyArray):
     """An array in memory that counts the items of each chunk that a read touches."""
 
     def __init__(self, values, chunks):

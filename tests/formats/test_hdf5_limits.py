@@ -22,8 +22,8 @@ def job_reader():
     sources = []
 
     def opened():
-        sources.append(formats.open_source(Location("in.h5", "data"), Reading("zarr")))
-        return sources[-1].reader("data")
+        sources.append(formats.open_source(Location("in.h5", "data"), Reading(for_job=True)))
+        return sources[-1].array("data")
 
     yield opened
     for source in sources:
@@ -178,8 +178,8 @@ def test_large_attributes_count_against_the_cap():
 def test_attributes_that_do_not_fit_the_cap_are_refused_before_they_are_loaded(monkeypatch):
     with h5py.File("in.h5", "w", libver="latest") as file:
         file.create_dataset("g/data", data=np.eye(3)).attrs["table"] = np.zeros(8 << 20, "u1")
-    formats.open_source(Location("in.h5"), Reading("npy", memory=32 << 20)).close()
+    formats.open_source(Location("in.h5"), Reading(for_job=True, memory=32 << 20)).close()
     monkeypatch.delattr(h5py.AttributeManager, "__getitem__")
     for name in (None, "g/data"):
         with pytest.raises(tpose.TposeError, match="MiB of attributes"):
-            formats.open_source(Location("in.h5", name), Reading("npy", memory=20 << 20))
+            formats.open_source(Location("in.h5", name), Reading(for_job=True, memory=20 << 20))

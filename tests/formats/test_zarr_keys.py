@@ -144,7 +144,7 @@ def test_a_view_and_info_list_only_the_start_of_a_store(command, monkeypatch):
 TWO_CHUNKS = [(0, 10, 10, 20), (99_990, 99_995, 40, 45)]
 
 
-@pytest.mark.parametrize("by_library", [False, True])
+@pytest.mark.parametrize("second", [False, True])
 @pytest.mark.parametrize(
     ("options", "boxes"),
     [
@@ -153,10 +153,10 @@ TWO_CHUNKS = [(0, 10, 10, 20), (99_990, 99_995, 40, 45)]
         ({"shards": (20, 20)}, [(0, 20, 0, 20), (99_980, 99_995, 40, 45)]),
     ],
 )  # fmt: skip
-def test_stored_boxes_are_the_stored_objects(options, boxes, by_library):
+def test_stored_boxes_are_the_stored_objects(options, boxes, second):
     array = zarr.create_array("in.zarr", shape=(99_995, 45), chunks=(10, 10), dtype="u1", **options)
     array[3, 12] = array[-1, -1] = 1
-    assert stored_boxes(by_library) == boxes
+    assert stored_boxes(second) == boxes
 
 
 def test_a_large_shard_gives_only_the_chunks_that_it_holds():
@@ -167,9 +167,10 @@ def test_a_large_shard_gives_only_the_chunks_that_it_holds():
     assert stored_boxes(False) == [(2000, 3000, 1000, 2000)]
 
 
-def stored_boxes(by_library):
+def stored_boxes(second):
     with closing(formats.open_source(Location("in.zarr"), Reading())) as source:
-        boxes = source.reader("", by_library=by_library).stored_boxes()
+        array = source.array("")
+        boxes = (array.second_opinion() if second else array).stored_boxes()
         return sorted((a.start, a.stop, b.start, b.stop) for a, b in boxes)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from tpose import formats
 from tpose.api.boundary import library_call
 from tpose.api.transpose import transpose
+from tpose.arrays.gather import Picks, Take, gather, take_target
 from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import REVERSE, parse_order
@@ -23,7 +24,6 @@ from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.select.named_arrays import check_readable, only_array
 from tpose.datasets.sources import understood
-from tpose.engine.gather import Picks, Take, gather, take_target
 from tpose.engine.indexing import split_key
 from tpose.formats.base import Reading
 from tpose.formats.headerless import parse_reading
@@ -66,14 +66,14 @@ class _StoredArray:
         try:
             name = only_array(self._source.dataset, self.label)
             self.info = self._source.dataset.arrays[name]
-            self.origins = _origins(self._source.footprints, name)
+            self.origins = _origins(self._source.footprints(), name)
             check_readable(self.info, self.label)
             if expected is not None and self._fingerprint != expected:
                 raise TposeError(
                     f"{self.label} has changed since this view of it was made.",
                     "Open it again with tpose.open.",
                 )
-            self._reader = self._source.reader(name)
+            self._reader = self._source.array(name)
         except BaseException:
             self.close()
             raise
@@ -86,7 +86,7 @@ class _StoredArray:
     def take(self, picks: Sequence[Picks]) -> Array:
         self._require_open()
         nbytes = math.prod(map(len, picks)) * self.info.dtype.itemsize
-        return gather(self._reader, self.info, Workspace(Host(nbytes >= SMALL_JOB).copy), picks)
+        return gather(self._reader, Workspace(Host(nbytes >= SMALL_JOB).copy), picks)
 
     def _require_open(self) -> None:
         if self._closed:

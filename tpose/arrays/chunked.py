@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Workspace, Writer, as_bytes, laid_out
+from tpose.core.access import Access, LazyArray, Workspace, Writer, as_bytes, laid_out
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, relative, slab, whole
 from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo, opaque
@@ -52,6 +52,11 @@ def fill_item(info: ArrayInfo) -> Array:
     return np.zeros((), kind)
 
 
+def has_same_fill(one: ArrayInfo, other: ArrayInfo) -> bool:
+    """Whether absent chunks read alike in two arrays with items of one size."""
+    return bool(fill_item(one) == fill_item(other))
+
+
 def chunks_in(box: Box, chunks: Shape) -> Iterator[tuple[Shape, Box, Shape]]:
     """For each chunk that a box touches: its index, their common part, and its first point."""
     for piece in cut_box(box, chunks):
@@ -59,7 +64,7 @@ def chunks_in(box: Box, chunks: Shape) -> Iterator[tuple[Shape, Box, Shape]]:
         yield index, piece, tuple([n * size for n, size in zip(index, chunks, strict=True)])
 
 
-class ChunkReader(Reader):
+class ChunkReader(LazyArray):
     """Assembles boxes from chunks. A subclass says where the chunks are."""
 
     def __init__(self, info: ArrayInfo, order: Shape, label: str) -> None:
@@ -124,7 +129,7 @@ class ChunkWriter(Writer):
             self.store(index, codecs.encode(self.steps, self.serialised(chunk), work))
 
 
-def item_bytes(reader: Reader, info: ArrayInfo) -> int:
+def item_bytes(reader: LazyArray, info: ArrayInfo) -> int:
     """The memory that a variable-length item takes, judged by samples from all over the array."""
     if not info.dtype.hasobject or not info.nbytes:
         return 0

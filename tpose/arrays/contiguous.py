@@ -14,7 +14,7 @@ import numpy as np
 
 from tpose.arrays.strided import StridedFileReader, prefetch, run_offsets
 from tpose.core import machine
-from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer, as_bytes
+from tpose.core.access import Access, Inventory, LazyArray, View, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, os_errors
@@ -78,7 +78,7 @@ class Extent:
         return InFile(file.descriptor, file.label, self.offset, self.shape, strides, itemsize)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        """As `Reader.read`."""
+        """As `LazyArray.read`."""
         stored = out.transpose(self.order)
         direct = stored.flags.c_contiguous
         offsets, run = self._runs(box, out.itemsize)
@@ -117,39 +117,44 @@ class Extent:
         return run_offsets(start, tuple(counts), steps), run
 
 
-class FileReader(Reader):
+class FileReader(LazyArray):
     """An array in a file."""
 
     def __init__(self, file: File, offset: int, info: ArrayInfo, pitch: int = 0) -> None:
-        self._extent, self._info = Extent(file, offset, info.shape, info.order, pitch), info
+        self._extent, self.info = Extent(file, offset, info.shape, info.order, pitch), info
 
     @property
     def access(self) -> Access:
-        return contiguous_access(self._info, writing=False, cold=self._cold)
+        return contiguous_access(self.info, writing=False, cold=self._cold)
 
     @functools.cached_property
     def _cold(self) -> bool:
-        extent, nbytes = self._extent, self._info.nbytes
+        extent, nbytes = self._extent, self.info.nbytes
         return nbytes >= WORTH_SAMPLING and not extent.file.is_cached(extent.offset, nbytes)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         self.prefetch(box)
         self._extent.read(box, out, work)
 
+    def second_opinion(self) -> LazyArray:
+        return _MappedReader(self._extent.file, self._extent.offset, self.info, self._extent.pitch)
+
     def in_file(self) -> InFile | None:
-        return self._extent.in_file(self._info.dtype.itemsize)
+        return self._extent.in_file(self.info.dtype.itemsize)
 
     def prefetch(self, box: Box) -> None:
         if self._cold:
-            prefetch(self._extent.in_file(self._info.dtype.itemsize).part(box))
+            prefetch(self._extent.in_file(self.info.dtype.itemsize).part(box))
 
-    def strided(self, view: View) -> Reader:
-        stored = self._extent.in_file(self._info.dtype.itemsize)
-        return StridedFileReader(self._extent.file, stored, view, self.access, cold=self._cold)
+    def strided(self, view: View) -> LazyArray:
+        stored = self._extent.in_file(self.info.dtype.itemsize)
+        return StridedFileReader(
+            self._extent.file, stored, view, self.info, self.access, cold=self._cold
+        )
 
 
-class MappedReader(FileReader):
-    """Reads through NumPy's own indexing of a memory map, as a second opinion for `--verify`."""
+class _MappedReader(FileReader):
+    """Reads through NumPy's own indexing of a memory map."""
 
     def in_file(self) -> None:
         return None
@@ -158,7 +163,7 @@ class MappedReader(FileReader):
         extent = self._extent
         strides = extent.strides(out.itemsize)
         # Mapped pages count as resident, so map only a window at a time.
-        spread = extent.pitch * extent.shape[0] // self._info.nbytes if extent.pitch else 1
+        spread = extent.pitch * extent.shape[0] // self.info.nbytes if extent.pitch else 1
         window = slab(extent.shape, extent.order, max(1, 4 * MIB // (out.itemsize * spread)))
         for piece in cut_box(box, window, order=extent.order):
             first = extent.offset + sum(map(operator.mul, corner(piece), strides))
@@ -209,19 +214,19 @@ class _FilePrefix(Inventory):
         return sum(map(operator.mul, last_item, self._strides)) <= self._last_start
 
 
-class StreamReader(Reader):
+class StreamReader(LazyArray):
     """An array that arrives in order. `receive` fills a buffer, and returns the bytes read."""
 
     def __init__(self, receive: Callable[[memoryview], int], info: ArrayInfo, label: str) -> None:
-        self._receive, self._info, self._label = receive, info, label
+        self._receive, self.info, self._label = receive, info, label
         self._pipe, self._received = pipes.pipe_behind(receive), 0
 
     @property
     def access(self) -> Access:
-        return contiguous_access(self._info, writing=False, ordered=True)
+        return contiguous_access(self.info, writing=False, ordered=True)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        stored = out.transpose(self._info.order)
+        stored = out.transpose(self.info.order)
         direct = stored.flags.c_contiguous
         packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
         if self._pipe and work.stopped:
@@ -232,8 +237,8 @@ class StreamReader(Reader):
         if count < out.nbytes:
             raise TposeError(
                 f"{self._label} is truncated: it ended after {self._received} bytes of data, "
-                f"but shape {self._info.shape} of {self._info.type_label} "
-                f"needs {self._info.nbytes}.",
+                f"but shape {self.info.shape} of {self.info.type_label} "
+                f"needs {self.info.nbytes}.",
                 "Check the program that writes it.",
             )
         if not direct:

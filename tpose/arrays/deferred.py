@@ -1,4 +1,4 @@
-"""A reader of a contiguous array that is costly to open, such as a compressed member of a file.
+"""A contiguous array that is costly to open, such as a compressed member of a file.
 
 Planning asks every array for its `Access`, and a dry run must not inflate any of them for that.
 """
@@ -10,25 +10,31 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpose.arrays.contiguous import contiguous_access
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 
 
-class LazyReader(Reader):
-    """Calls `make` at the first read. `ordered` says that its reader will be a stream."""
+class Deferred(LazyArray):
+    """Calls `make(ordered)` at the first read. With `ordered`, that may give a stream."""
 
-    def __init__(self, info: ArrayInfo, ordered: bool, make: Callable[[], Reader]) -> None:
-        self._access = contiguous_access(info, writing=False, ordered=ordered)
-        self._make, self._lock = make, threading.Lock()
-        self._reader: Reader | None = None
+    def __init__(
+        self, info: ArrayInfo, make: Callable[[bool], LazyArray], *, ordered: bool
+    ) -> None:
+        self.info, self._make, self._ordered = info, make, ordered
+        self._lock = threading.Lock()
+        self._made: LazyArray | None = None
 
     @property
     def access(self) -> Access:
-        return replace(self._access, working=4 * MIB)  # the decompressor's buffers
+        access = contiguous_access(self.info, writing=False, ordered=self._ordered)
+        return replace(access, working=4 * MIB)  # the decompressor's buffers
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         with self._lock:
-            self._reader = self._reader or self._make()
-        self._reader.read(box, out, work)
+            self._made = self._made or self._make(self._ordered)
+        self._made.read(box, out, work)
+
+    def second_opinion(self) -> LazyArray:
+        return Deferred(self.info, lambda _: self._make(False).second_opinion(), ordered=False)

@@ -14,7 +14,7 @@ from typing import Any
 from isal import igzip, isal_zlib
 
 from tpose.arrays.contiguous import FileReader, StreamReader, contiguous_access, truncated
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, shape_of
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
@@ -81,7 +81,7 @@ class Inflater:
             count = None if count is None else count - done
 
 
-class GzippedReader(Reader):
+class GzippedReader(LazyArray):
     """An array at `offset` in a gzipped file's content.
 
     If it must be read in `any_order`, the first read of a part inflates the whole array to a
@@ -91,22 +91,22 @@ class GzippedReader(Reader):
     def __init__(
         self, file: File, offset: int, info: ArrayInfo, *, any_order: bool, folder: str | None
     ) -> None:
-        self._file, self._offset, self._info = file, offset, info
+        self._file, self._offset, self.info = file, offset, info
         self._any_order, self._folder = any_order, folder
         self._lock = threading.Lock()
-        self._reader: Reader | None = None
+        self._reader: LazyArray | None = None
 
     @property
     def access(self) -> Access:
-        access = contiguous_access(self._info, writing=False, ordered=not self._any_order)
+        access = contiguous_access(self.info, writing=False, ordered=not self._any_order)
         access = replace(access, byte_cost=_BYTE_COST, working=WORKING)
-        if self._any_order and 0 < self._info.nbytes <= _ONE_CHUNK:
+        if self._any_order and 0 < self.info.nbytes <= _ONE_CHUNK:
             # Read whole, it needs no temporary file, which a join of many would make many times.
-            return replace(access, chunks=self._info.shape)
+            return replace(access, chunks=self.info.shape)
         return access
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        if self._reader is None and shape_of(box) == self._info.shape:
+        if self._reader is None and shape_of(box) == self.info.shape:
             self._streamed().read(box, out, work)  # as when many small files are stacked
             return
         with self._lock:
@@ -114,20 +114,25 @@ class GzippedReader(Reader):
                 self._reader = self._spooled() if self._any_order else self._streamed()
         self._reader.read(box, out, work)
 
-    def _streamed(self) -> Reader:
-        values = _Values(self._file, self._offset, self._info)
-        return StreamReader(values.receive, self._info, self._file.label)
+    def second_opinion(self) -> LazyArray:
+        return GzippedReader(
+            self._file, self._offset, self.info, any_order=True, folder=self._folder
+        )
 
-    def _spooled(self) -> Reader:
-        values = _Values(self._file, self._offset, self._info)
-        return FileReader(File.filled(values.receive, self._folder), 0, self._info)
+    def _streamed(self) -> LazyArray:
+        values = _Values(self._file, self._offset, self.info)
+        return StreamReader(values.receive, self.info, self._file.label)
+
+    def _spooled(self) -> LazyArray:
+        values = _Values(self._file, self._offset, self.info)
+        return FileReader(File.filled(values.receive, self._folder), 0, self.info)
 
 
 class _Values:
     """The bytes of one array in a gzipped file. Reading the last of them tests the checksum."""
 
     def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
-        self._inflater, self._label, self._info = Inflater(file), file.label, info
+        self._inflater, self._label, self.info = Inflater(file), file.label, info
         self._inflater.skip(offset)
         self._left = info.nbytes
 
@@ -136,7 +141,7 @@ class _Values:
         count = self._inflater.receive(memory)
         self._left -= count
         if count < len(memory):
-            raise truncated(self._label, self._info, self._info.nbytes - self._left)
+            raise truncated(self._label, self.info, self.info.nbytes - self._left)
         if count and not self._left:
             self._inflater.skip()
         return count

@@ -1,54 +1,74 @@
-"""Presents a stored array as the parts of an `AxisMap`: selected, split, and with new axes.
+"""Presents an array as an `AxisMap` leaves it: selected, split, with new axes, permuted and merged.
 
-Contiguous storage takes the map as strides. From any other storage, a *cover* is read: the smallest
-box around the wanted items. The items are then picked from it in memory. For `a[10:20:3]` the cover
-is `a[10:20]`. Chunks that hold no wanted item are not read.
+Contiguous storage takes a selection and a split as strides (`strided.py`), and a stream skips what
+is not wanted (`sequential.py`). From any other storage, boxes around the wanted items are read
+(`cover.py`).
 """
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
+from tpose.arrays.cover import CoverReader
+from tpose.arrays.in_memory import InMemory
+from tpose.arrays.merged import Merge, Merged
 from tpose.axes.axis_map import AxisMap
-from tpose.core.access import Access, Reader, View, ViewAxis, Workspace
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of, whole
-from tpose.core.collapse import dense_strides
+from tpose.axes.permutation import Permutation
+from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
+from tpose.core.box import Array, Box, Shape
+from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
-from tpose.core.sizes import KIB, MIB, ceil_div
 
-_COVER = 2 * MIB  # the largest cover that is read at once, unless one chunk is larger
-_SHORT_ROW = 4 * KIB  # contiguous rows up to this size are read whole, many in one call
-_WIDE_GAP = 64 * KIB  # in contiguous storage, a gap this wide is worth another call to skip
+T = TypeVar("T")
 
 
-def parts_reader(
-    reader: Reader, info: ArrayInfo, axes: AxisMap, spool_folder: str | None, *, any_order: bool
-) -> Reader:
-    """Wrap a reader of the stored array so that it reads the parts of `axes`.
-
-    With `any_order`, a pipe is spooled to a file, so that boxes can be read in any order.
-    """
-    if info.nbytes and (axes.selects or axes.factors or any_order):
-        view = view_of(axes, info.shape)
-        if reader.access.ordered:
-            from tpose.arrays.sequential import spooled, streamed
-
-            if any_order or any(axis.step < 0 for axis in view.axes):
-                reader = spooled(reader, info, view, spool_folder)
-            else:
-                reader = streamed(reader, info, view)
-        else:
-            reader = reader.strided(view) or CoverReader(reader, info, view)
-    return with_new_axes(reader, axes.added)
+def indexed(array: LazyArray, axes: AxisMap, spool_folder: str | None = None) -> LazyArray:
+    """The result of `axes`. A stream that must be read out of order is copied to `spool_folder`."""
+    if not axes.changes:
+        return array
+    info = array.info
+    if not info.nbytes:
+        return InMemory(b"", axes.apply(info))
+    parts = _selected(array, axes, spool_folder)
+    if not axes.groups:
+        return _Indexed(array, axes, parts)
+    unmerged = replace(axes, names=(None,) * len(axes.permutation), groups=())
+    return Merged(_Indexed(array, unmerged, parts), axes.apply(info), Merge.of(axes, info.shape))
 
 
-def view_of(axes: AxisMap, shape: Shape) -> View:
+def parts_of(array: LazyArray, axes: AxisMap, spool_folder: str | None = None) -> LazyArray:
+    """The array as the permutation of `axes` finds it: selected, split and with new axes."""
+    if not (axes.selects or axes.factors or axes.added):
+        return array
+    return indexed(array, _unpermuted(axes, axes.added), spool_folder)
+
+
+def _unpermuted(axes: AxisMap, added: int) -> AxisMap:
+    count = len(axes.permutation) - axes.added + added
+    permutation = Permutation(range(count))
+    return replace(axes, permutation=permutation, names=(None,) * count, added=added, groups=())
+
+
+def _selected(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyArray:
+    """The parts of the stored axes, in their stored order."""
+    cuts = axes.selects or axes.factors
+    if (cuts or axes.groups) and array.access.ordered:
+        from tpose.arrays.sequential import spooled, streamed
+
+        view = _view_of(axes, array.info.shape)
+        if axes.groups or any(axis.step < 0 for axis in view.axes):
+            return spooled(array, view, spool_folder)
+        return streamed(array, view)
+    if not cuts:
+        return array
+    view = _view_of(axes, array.info.shape)
+    return array.strided(view) or CoverReader(array, view)
+
+
+def _view_of(axes: AxisMap, shape: Shape) -> View:
     """The selection and the splits of a map, as steps along the stored axes."""
     strides = list(axes.strides(shape))
     return View(
@@ -61,231 +81,63 @@ def view_of(axes: AxisMap, shape: Shape) -> View:
     )
 
 
-def grain(lengths: Shape, chunk: int) -> Shape:
-    """The smallest box of an axis's parts that holds only whole chunks, wherever it is repeated.
+class _Indexed(LazyArray):
+    """Adds the new axes to `parts`, which are the selection from `stored`, and permutes them."""
 
-    For parts (n, 16), chunks of 64 give (4, 16), chunks of 8 give (1, 8), and chunks of 24 give
-    (3, 16), which is two chunks.
-    """
-    extents: list[int] = []
-    for length in reversed(lengths[1:]):
-        extents.append(chunk if length % chunk == 0 else length)
-        chunk //= math.gcd(chunk, length)
-    return (min(chunk, lengths[0]), *reversed(extents)) if lengths else ()
+    def __init__(self, stored: LazyArray, axes: AxisMap, parts: LazyArray) -> None:
+        self._stored, self._axes, self._parts = stored, axes, parts
+        # For each part, the axis that it becomes. The new parts come last.
+        self._back = axes.permutation.inverse().axes
+        self._count = len(self._back) - axes.added
 
+    @cached_property
+    def info(self) -> ArrayInfo:  # type: ignore[override]
+        return self._axes.apply(self._stored.info)
 
-def with_new_axes(reader: Reader, count: int) -> Reader:
-    """`reader` with `count` more axes of length 1 at the end."""
-    return _WithNewAxes(reader, count) if count else reader
+    def _outer(self, values: Sequence[T], new: T) -> tuple[T, ...]:
+        """From one value for each axis of `parts` to one for each of our own."""
+        return self._axes.permutation.apply((*values, *[new] * self._axes.added))
 
-
-class _WithNewAxes(Reader):
-    def __init__(self, reader: Reader, count: int) -> None:
-        self._reader, self._count = reader, count
+    def _inner(self, box: Box) -> Box:
+        return tuple([box[axis] for axis in self._back[: self._count]])
 
     @property
     def access(self) -> Access:
-        inner, ones = self._reader.access, (1,) * self._count
-        rank = len(inner.order)
+        inner = self._parts.access
         return replace(
             inner,
-            order=(*range(rank, rank + self._count), *inner.order),
-            chunks=inner.chunks + ones if inner.chunks else None,
-            shards=inner.shards + ones if inner.shards else None,
-            origin=inner.origin + (0,) * self._count if inner.origin else None,
+            order=(*self._back[self._count :], *(self._back[part] for part in inner.order)),
+            chunks=self._outer(inner.chunks, 1) if inner.chunks else None,
+            shards=self._outer(inner.shards, 1) if inner.shards else None,
+            origin=self._outer(inner.origin, 0) if inner.origin else None,
         )
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        self._reader.read(box[: -self._count], out.squeeze(tuple(range(-self._count, 0))), work)
+        own = out.transpose(self._back).squeeze(tuple(range(self._count, out.ndim)))
+        self._parts.read(self._inner(box), own, work)
+
+    def second_opinion(self) -> LazyArray:
+        """`gather.py` works out the cuts and splits anew, with arithmetic of its own."""
+        parts = stored = self._stored.second_opinion()
+        if self._axes.selects or self._axes.factors:
+            from tpose.arrays.gather import GatheringReader
+
+            guide = CoverReader(stored, _view_of(self._axes, stored.info.shape))
+            parts = GatheringReader(stored, _unpermuted(self._axes, 0), guide)
+        return _Indexed(stored, self._axes, parts)
+
+    def in_file(self) -> InFile | None:
+        if (own := self._parts.in_file()) is None:
+            return None
+        shape, strides = self._outer(own.shape, 1), self._outer(own.strides, own.itemsize)
+        return own._replace(shape=shape, strides=strides)
+
+    def prefetch(self, box: Box) -> None:
+        self._parts.prefetch(self._inner(box))
 
     def holds(self, box: Box) -> bool:
-        return self._reader.holds(box[: -self._count])
+        return self._parts.holds(self._inner(box))
 
     def stored_boxes(self) -> Iterable[Box] | None:
-        boxes, added = self._reader.stored_boxes(), whole((1,) * self._count)
-        return None if boxes is None else (box + added for box in boxes)
-
-
-class CoverReader(Reader):
-    """Reads a view of a stored array, by reading covers and picking the items from them."""
-
-    def __init__(self, reader: Reader, info: ArrayInfo, view: View) -> None:
-        self._reader, self._shape, self._view = reader, info.shape, view
-        self._stored = stored = reader.access
-        itemsize = max(1, info.dtype.itemsize, stored.item_bytes)
-        self._parts = [
-            [number for number, axis in enumerate(view.axes) if axis.source == source]
-            for source in range(info.ndim)
-        ]
-        usual_cover = min(_COVER // itemsize, math.prod(info.shape))
-        self._largest_cover = max(usual_cover, math.prod(stored.chunks or ()))
-        # Along each stored axis, a gap of this many positions is worth a call to skip.
-        self._wide_gap = stored.chunks or tuple(
-            ceil_div(_WIDE_GAP, stride)
-            for stride in dense_strides(info.shape, stored.order, itemsize)
-        )
-        self._whole_axes = set() if stored.chunks else _short_axes(info.shape, stored, itemsize)
-        working = stored.working + self._largest_cover * itemsize
-        self._access = replace(stored, order=view.order(stored.order), working=working, shards=None)
-        if stored.chunks:
-            self._access = self._with_chunks(stored.chunks)
-
-    @property
-    def access(self) -> Access:
-        return self._access
-
-    def _with_chunks(self, chunks: Shape) -> Access:
-        """Express the stored chunks in the view's axes.
-
-        This steers only the plan, not the values.
-        """
-        extents: list[int] = []
-        origin: list[int] = []
-        for start, numbers, chunk in zip(self._view.start, self._parts, chunks, strict=True):
-            if not numbers:
-                continue
-            if not self._is_even(numbers):
-                parts = [self._view.axes[number] for number in numbers]
-                extents += [min(each.length, ceil_div(chunk, abs(each.step))) for each in parts]
-                origin += [0] * len(parts)
-                continue
-            lengths = tuple(self._view.axes[number].length for number in numbers)
-            step = self._view.axes[numbers[-1]].step
-            in_each = ceil_div(chunk, abs(step))
-            in_first = ceil_div(chunk - start % chunk if step > 0 else start % chunk + 1, abs(step))
-            own = grain(lengths, in_each)
-            if math.prod(own) > 2 * in_each:  # better to read the chunks at the edges twice
-                own = tuple(
-                    min(length, ceil_div(in_each, math.prod(lengths[depth + 1 :])))
-                    for depth, length in enumerate(lengths)
-                )
-            first_cut = in_first % in_each // math.prod(lengths[1:])
-            extents += own
-            origin += [first_cut if first_cut < lengths[0] else 0, *[0] * (len(own) - 1)]
-        return replace(
-            self._access,
-            chunks=tuple(extents) or None,
-            origin=tuple(origin) if any(origin) else None,
-            overread=self._stored.overread * max(1, math.prod(chunks) / math.prod(extents)),
-        )
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        cover = self._cover(box)
-        flips = tuple(number for number, axis in enumerate(self._view.axes) if axis.step < 0)
-        forwards = np.flip(out, flips) if flips else out
-        wider = tuple(
-            slice(0, self._shape[axis]) if axis in self._whole_axes else side
-            for axis, side in enumerate(cover)
-        )
-        if size_of(wider) == out.size and (merged := self._merged(forwards)) is not None:
-            self._reader.read(cover, merged, work)
-        elif (number := self._axis_to_halve(box, wider)) is not None:
-            for half in self._halves(box, number):
-                self.read(half, part(out, half, corner(box)), work)
-        else:
-            values = work.array("cover", shape_of(wider), out.dtype, self._stored.order)
-            self._reader.read(wider, values, work)
-            values = part(values, cover, corner(wider))
-            strides = [values.strides[axis.source] * abs(axis.step) for axis in self._view.axes]
-            work.copy(forwards, as_strided(values, out.shape, strides))
-
-    def holds(self, box: Box) -> bool:
-        return self._reader.holds(self._cover(box))
-
-    def stored_boxes(self) -> Iterable[Box] | None:
-        boxes = self._reader.stored_boxes()
-        if boxes is None:
-            return None
-        return (found for box in boxes if (found := self._around(box)) is not None)
-
-    def _is_even(self, numbers: list[int]) -> bool:
-        """Whether these parts of one stored axis take evenly spaced positions of it."""
-        parts = itertools.pairwise(self._view.axes[number] for number in numbers)
-        return all(outer.step == inner.length * inner.step for outer, inner in parts)
-
-    def _cover(self, box: Box) -> Box:
-        """The smallest stored box that holds a box of the view."""
-        low, high = list(self._view.start), list(self._view.start)
-        for side, axis in zip(box, self._view.axes, strict=True):
-            first, last = sorted((side.start * axis.step, (side.stop - 1) * axis.step))
-            low[axis.source] += first
-            high[axis.source] += last
-        return tuple(slice(first, last + 1) for first, last in zip(low, high, strict=True))
-
-    def _around(self, stored: Box) -> Box | None:
-        """The smallest box of the view with all the view's items that lie in `stored`, or None."""
-        box: list[slice] = []
-        for side, start, numbers in zip(stored, self._view.start, self._parts, strict=True):
-            parts = [self._view.axes[number] for number in numbers]
-            lengths = [each.length for each in parts]
-            low, high = side.start - start, side.stop - 1 - start
-            # Uneven parts are located by the slowest that has several positions, and the faster
-            # parts are taken whole.
-            located = len(parts) - 1
-            if not self._is_even(numbers):
-                located = next(depth for depth, length in enumerate(lengths) if length > 1)
-            reaches = [(each.length - 1) * each.step for each in parts[located + 1 :]]
-            low -= sum(reach for reach in reaches if reach > 0)
-            high -= sum(reach for reach in reaches if reach < 0)
-            step, within = parts[located].step if parts else 1, math.prod(lengths[located + 1 :])
-            near, far = (low, high) if step > 0 else (high, low)
-            first = max(0, ceil_div(near, step) * within)
-            last = min(math.prod(lengths), (far // step + 1) * within) - 1
-            if first > last:
-                return None
-            for depth in range(len(lengths)):
-                inner = math.prod(lengths[depth + 1 :])
-                box.append(slice(first // inner, last // inner + 1))
-                same_row = first // inner == last // inner
-                first, last = (first % inner, last % inner) if same_row else (0, inner - 1)
-        return tuple(box)
-
-    def _merged(self, out: Array) -> Array | None:
-        """`out` with the parts of each stored axis as one axis, if strides can express that."""
-        shape, strides = [], []
-        for numbers in self._parts:
-            extent, stride = 1, out.itemsize
-            for number in reversed([n for n in numbers if out.shape[n] > 1]):
-                if extent == 1:
-                    stride = out.strides[number]
-                elif out.strides[number] != extent * stride:
-                    return None
-                extent *= out.shape[number]
-            shape.append(extent)
-            strides.append(stride)
-        return as_strided(out, shape, strides)
-
-    def _axis_to_halve(self, box: Box, cover: Box) -> int | None:
-        """An axis of the view with gaps worth skipping, or along which the cover is too large."""
-        lengths, axes = shape_of(box), self._view.axes
-        for numbers, wide in zip(self._parts, self._wide_gap, strict=True):
-            span = 1
-            for number in reversed(numbers):
-                if lengths[number] > 1 and abs(axes[number].step) - span >= wide:
-                    return number
-                span += (lengths[number] - 1) * abs(axes[number].step)
-        if size_of(cover) <= self._largest_cover:
-            return None
-        longer = [number for number in self._access.order if lengths[number] > 1]
-        between_chunks = (number for number in longer if self._chunk_edge(box, number))
-        return next(between_chunks, longer[0] if longer else None)
-
-    def _chunk_edge(self, box: Box, number: int) -> int | None:
-        """The edge between chunks that is nearest to the middle of a box, if the box has one."""
-        side, access = box[number], self._access
-        size = access.chunks[number] if access.chunks else 1
-        middle = (side.start + side.stop) // 2
-        below = middle - (middle - (access.origin[number] if access.origin else 0)) % size
-        return next((edge for edge in (below, below + size) if side.start < edge < side.stop), None)
-
-    def _halves(self, box: Box, number: int) -> Iterator[Box]:
-        side = box[number]
-        edge = self._chunk_edge(box, number) or (side.start + side.stop) // 2
-        for half in (slice(side.start, edge), slice(edge, side.stop)):
-            yield (*box[:number], half, *box[number + 1 :])
-
-
-def _short_axes(shape: Shape, access: Access, itemsize: int) -> set[int]:
-    """The fastest axes of contiguous storage that together take at most `_SHORT_ROW` bytes."""
-    strides = dense_strides(shape, access.order, itemsize)
-    return {axis for axis in access.order if strides[axis] * shape[axis] <= _SHORT_ROW}
+        boxes = self._parts.stored_boxes()
+        return None if boxes is None else (self._outer(box, slice(0, 1)) for box in boxes)

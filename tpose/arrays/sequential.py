@@ -9,21 +9,21 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.arrays.strided import StridedReader
-from tpose.core.access import Reader, View, Workspace
+from tpose.core.access import LazyArray, View, Workspace
 from tpose.core.box import flat_boxes, shape_of, size_of
 from tpose.core.collapse import dense_strides
-from tpose.core.model import ArrayInfo, opaque
+from tpose.core.model import opaque
 from tpose.core.sizes import MIB
 from tpose.storage.files import File
 
 
-def streamed(reader: Reader, info: ArrayInfo, view: View) -> Reader:
+def streamed(reader: LazyArray, view: View) -> LazyArray:
     """A reader of a view that has no negative step. It reads and drops what lies in between."""
-    access, size = reader.access, info.dtype.itemsize
-    strides = dense_strides(info.shape, access.order, size)
+    access, info = reader.access, reader.info
+    strides = dense_strides(info.shape, access.order, info.dtype.itemsize)
     last = sum(start * stride for start, stride in zip(view.start, strides, strict=True))
     last += sum((axis.length - 1) * axis.step * strides[axis.source] for axis in view.axes)
-    stream = _Stream(reader, info)
+    stream = _Stream(reader)
 
     def read_runs(memory: memoryview, offsets: Iterable[int], run: int, work: Workspace) -> None:
         for number, offset in enumerate(offsets):
@@ -32,33 +32,35 @@ def streamed(reader: Reader, info: ArrayInfo, view: View) -> Reader:
         if stream.position > last:  # a checksum or another array may follow the rest
             stream.skip_to(info.nbytes, work)
 
-    return StridedReader(read_runs, 0, strides, view, replace(access, working=access.working + MIB))
+    return StridedReader(
+        read_runs, 0, strides, view, info, replace(access, working=access.working + MIB)
+    )
 
 
-def spooled(reader: Reader, info: ArrayInfo, view: View, folder: str | None) -> Reader:
+def spooled(reader: LazyArray, view: View, folder: str | None) -> LazyArray:
     """A reader of any view. Its first read copies the whole array to a file in `folder`."""
-    access, lock = reader.access, threading.Lock()
+    access, info, lock = reader.access, reader.info, threading.Lock()
     copies: list[File] = []
 
     def read_runs(memory: memoryview, offsets: Iterable[int], run: int, work: Workspace) -> None:
         with lock:
             if not copies:
                 copies.append(File.temporary(folder))
-                for data in _Stream(reader, info).pieces_until(info.nbytes, work):
+                for data in _Stream(reader).pieces_until(info.nbytes, work):
                     copies[0].send(data)
         copies[0].read_runs(memory, offsets, run)
 
     strides = dense_strides(info.shape, access.order, info.dtype.itemsize)
     in_file = replace(access, ordered=False, working=access.working + MIB)
-    return StridedReader(read_runs, 0, strides, view, in_file)
+    return StridedReader(read_runs, 0, strides, view, info, in_file)
 
 
 class _Stream:
     """The bytes of an array in the order in which its reader gives them."""
 
-    def __init__(self, reader: Reader, info: ArrayInfo) -> None:
-        self._reader, self._dtype = reader, opaque(info.dtype)
-        self._shape = tuple(info.shape[axis] for axis in reader.access.order)
+    def __init__(self, reader: LazyArray) -> None:
+        self._reader, self._dtype = reader, opaque(reader.info.dtype)
+        self._shape = tuple(reader.info.shape[axis] for axis in reader.access.order)
         self._back = np.argsort(reader.access.order).tolist()
         self.position = 0
 

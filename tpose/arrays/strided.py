@@ -13,10 +13,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, View, Workspace, as_bytes
+from tpose.core.access import Access, LazyArray, View, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, even_step
 from tpose.core.collapse import dense_strides
 from tpose.core.in_file import InFile
+from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.storage import syscalls
 from tpose.storage.files import File
@@ -28,13 +29,19 @@ _SMALL_GAP = 8 * KIB  # copying this much from the page cache takes as long as o
 _BUFFER = MIB // 2  # stays in the level 2 cache between the read and the copy that drops the gaps
 
 
-class StridedReader(Reader):
-    """`view` of the array that lies at `offset` with `strides`, which count bytes."""
+class StridedReader(LazyArray):
+    """`view` of the array `info`, which lies at `offset` with `strides`, which count bytes."""
 
     def __init__(
-        self, read_runs: ReadRuns, offset: int, strides: Shape, view: View, stored: Access
+        self,
+        read_runs: ReadRuns,
+        offset: int,
+        strides: Shape,
+        view: View,
+        info: ArrayInfo,
+        stored: Access,
     ) -> None:
-        self._read_runs = read_runs
+        self._read_runs, self.info = read_runs, view.describe(info)
         self._offset = offset + sum(map(operator.mul, view.start, strides))
         self._strides = [strides[each.source] * each.step for each in view.axes]
         self._access = replace(
@@ -81,13 +88,13 @@ class StridedFileReader(StridedReader):
     """`view` of an array in a file. `cold` says that the file is not in the page cache."""
 
     def __init__(
-        self, file: File, stored: InFile, view: View, access: Access, *, cold: bool
+        self, file: File, stored: InFile, view: View, info: ArrayInfo, access: Access, *, cold: bool
     ) -> None:
         def read_runs(memory: memoryview, offsets: Iterable[int], run: int, _: Workspace) -> None:
             file.read_runs(memory, offsets, run)
 
-        super().__init__(read_runs, stored.offset, stored.strides, view, access)
-        shape, strides = tuple(axis.length for axis in view.axes), tuple(self._strides)
+        super().__init__(read_runs, stored.offset, stored.strides, view, info, access)
+        shape, strides = self.info.shape, tuple(self._strides)
         self._in_file = stored._replace(offset=self._offset, shape=shape, strides=strides)
         self._cold = cold
 

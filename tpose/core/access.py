@@ -1,15 +1,17 @@
-"""The seam between formats and the engine: readers, writers, and what using them costs.
+"""The seam between formats and the engine: lazy arrays, writers, and what using them costs.
 
-The engine knows an array only as a `Reader` or a `Writer` of boxes, and the planner only as an
-`Access`. Neither knows the format, the item type or the metadata. A method that has a body here is
-an optional fast path, which a reader or a writer may leave as it is.
+The engine knows an array only as a `LazyArray` or a `Writer` of boxes, and the planner only as an
+`Access`. Neither knows the format. A method that has a body here is optional, and a format may
+leave it as it is. `mapped`, `indexed` and `concatenated` in `tpose/arrays` make new lazy arrays
+from others, and pass those methods on.
 """
 
 from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +19,7 @@ import numpy as np
 from tpose.core.box import Array, Box, Shape
 from tpose.core.frozen import frozen
 from tpose.core.in_file import InFile
+from tpose.core.model import ArrayInfo
 
 Copy = Callable[[Array, Array], None]
 """A kernel: `copy(target, source)` for two arrays of one shape and item size, with any strides."""
@@ -63,6 +66,11 @@ class View(NamedTuple):
         """How its axes lie in memory, if the stored axes lie in the order `stored`."""
         return tuple(sorted(range(len(self.axes)), key=lambda n: stored.index(self.axes[n].source)))
 
+    def describe(self, stored: ArrayInfo) -> ArrayInfo:
+        """Its shape and its items, without the metadata of the stored array."""
+        shape = tuple(axis.length for axis in self.axes)
+        return ArrayInfo(shape, stored.dtype, (None,) * len(shape), fill=stored.fill)
+
 
 class Workspace:
     """One thread's kernel and its reusable buffers.
@@ -75,6 +83,7 @@ class Workspace:
     ) -> None:
         self.copy, self.stopped, self.relay = copy, stopped, relay
         self._buffers: dict[str, Array] = {}
+        self._borrowed = 0
 
     def array(
         self, slot: str, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] = ()
@@ -86,6 +95,17 @@ class Workspace:
             self._buffers[slot] = allocate(needed)
         return laid_out(self._buffers[slot], shape, dtype, order)
 
+    @contextmanager
+    def borrowed(
+        self, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int]
+    ) -> Iterator[Array]:
+        """An uninitialised array for a lazy array that reads from another, which may borrow too."""
+        self._borrowed += 1
+        try:
+            yield self.array(f"borrowed {self._borrowed}", shape, dtype, order)
+        finally:
+            self._borrowed -= 1
+
     def contiguous(self, slot: str, data: Array) -> Array:
         """`data` itself if it is C-contiguous, and otherwise a copy in the buffer `slot`."""
         if data.flags.c_contiguous:
@@ -95,8 +115,10 @@ class Workspace:
         return packed
 
 
-class Reader(Protocol):
-    """The values of one array. Items are `model.opaque`; any thread may call at any time."""
+class LazyArray(Protocol):
+    """An array whose values are read on demand, as `model.opaque` items, by any thread."""
+
+    info: ArrayInfo  # its shape, type and fill value hold; the metadata is that of the `Dataset`
 
     @property
     def access(self) -> Access:
@@ -105,8 +127,15 @@ class Reader(Protocol):
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         """Fill `out`, which has the shape of `box` and any strides."""
 
-    def strided(self, view: View) -> Reader | None:
-        """A reader of a view, if the storage has a better way than reading boxes that cover it."""
+    def second_opinion(self) -> LazyArray:
+        """The same array through the format's own library or NumPy, and not through our fast paths.
+
+        `--verify` reads this one, so that a fault in a fast path cannot hide.
+        """
+        return self
+
+    def strided(self, view: View) -> LazyArray | None:
+        """A view of the array, if the storage has a better way than reading boxes that cover it."""
         return None
 
     def in_file(self) -> InFile | None:

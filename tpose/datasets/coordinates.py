@@ -56,7 +56,7 @@ def stored_coordinate(source: Source, path: str) -> Coordinate | None:
 
 def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
     """An array in blocks along its first axis, each with the position at which it starts."""
-    info, reader, work = source.dataset.arrays[path], source.reader(path), Workspace(reference.copy)
+    info, reader, work = source.dataset.arrays[path], source.array(path), Workspace(reference.copy)
     packing = [np.ravel(info.attrs.get(key, ())) for key in ("scale_factor", "add_offset")]
     scale, offset = (
         p[0].astype(p.dtype if p.dtype.kind == "f" else float)

@@ -51,7 +51,7 @@ def _coordinates(dataset: Dataset) -> list[str]:
 def _extent(source: Source, path: str, info: ArrayInfo) -> Extent:
     from tpose.metadata.cf.dates import calendar_of
 
-    reader, work = source.reader(path), Workspace(reference.copy)
+    reader, work = source.array(path), Workspace(reference.copy)
     stored = np.empty((2, *[1] * info.ndim), opaque(info.dtype))
     for end in (0, 1):
         box = tuple(slice(end * (n - 1), end * (n - 1) + 1) for n in info.shape)

@@ -31,7 +31,7 @@ def understood(source: Source) -> Source:
     if not has_no_metadata(source.dataset):  # a plain job starts sooner without the conventions
         from tpose.metadata import conventions
 
-        source.dataset = conventions.read(source.dataset)
+        return replace(source, dataset=conventions.read(source.dataset))
     return source
 
 
@@ -56,11 +56,11 @@ class Sources:
     def open(self, opening: Opening | None = None, cores: int = 1) -> Source:
         """Open them as one source."""
         if self.join:
-            from tpose.datasets.join.source import JoinedSource
+            from tpose.datasets.join.source import OpenJoin
 
-            return JoinedSource(
+            return OpenJoin(
                 self.locations, self._open_part, self.join, self.reading, opening, cores
-            )
+            ).source()
         return self._open_one(self.locations[0])
 
     def _open_part(self, location: Location) -> Source:

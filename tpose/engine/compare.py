@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tpose.axes.permutation import Permutation
-from tpose.core.access import Access, Reader, Workspace, as_bytes
+from tpose.core.access import Access, LazyArray, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, size_of, slab
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
@@ -53,8 +53,8 @@ def least_memory(shape: Shape, itemsize: int, source: Access, target_chunks: Sha
 
 
 def first_difference(
-    source: Reader,
-    target: Reader,
+    source: LazyArray,
+    target: LazyArray,
     shape: Shape,
     dtype: np.dtype[Any],
     permutation: Permutation,
@@ -107,12 +107,12 @@ def first_difference(
 class _Side:
     """The source or the target, seen in the source's axes."""
 
-    reader: Reader
+    reader: LazyArray
     permutation: Permutation  # from the source's axes to the reader's
     access: Access
 
     @classmethod
-    def of(cls, reader: Reader, permutation: Permutation) -> _Side:
+    def of(cls, reader: LazyArray, permutation: Permutation) -> _Side:
         own = reader.access
         order = tuple(permutation[axis] for axis in own.order)
         chunks = permutation.inverse().apply(own.chunks) if own.chunks else None

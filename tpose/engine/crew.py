@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tpose.axes.permutation import Permutation
-from tpose.core.access import Reader, Workspace, Writer
+from tpose.core.access import LazyArray, Workspace, Writer
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.kernels import Backend, Host
@@ -33,7 +33,7 @@ class Pace:
 class Route:
     """The two ends of a pass. `permutation` leads from the reader's axes to the writer's."""
 
-    reader: Reader
+    reader: LazyArray
     writer: Writer
     permutation: Permutation
     dtype: np.dtype[Any]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tpose.arrays.gather import Picks
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, brief
-from tpose.engine.gather import Picks
 
 
 class _IndexError(TposeError, IndexError):

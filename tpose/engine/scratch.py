@@ -19,7 +19,7 @@ from itertools import accumulate
 import numpy as np
 
 from tpose.arrays.contiguous import Extent
-from tpose.core.access import Access, Reader, Workspace, Writer
+from tpose.core.access import Access, LazyArray, Workspace, Writer
 from tpose.core.box import (
     Array,
     Box,
@@ -33,6 +33,7 @@ from tpose.core.box import (
     whole,
 )
 from tpose.core.frozen import frozen
+from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.engine.units import Partition, Units
 from tpose.planning.passes import Pass
@@ -53,13 +54,15 @@ class Contents:
         return Partition.of(first).items(self.units) * first.itemsize
 
 
-class Scratch(Reader, Writer):
+class Scratch(LazyArray, Writer):
     """Written by the first pass and read by the second."""
 
     def __init__(
         self, file: File | None, folder: str, contents: Contents, first: Pass, second: Pass
     ) -> None:
         self._file, self.folder, self._first, self._second = file, folder, first, second
+        item = np.dtype(f"V{first.itemsize}")
+        self.info = ArrayInfo(first.shape, item, (None,) * len(first.shape))
         self._contents, self._partition = contents, Partition.of(first)
         # One file holds the stored units back to back. For each run of consecutive units, this
         # lists how many items of earlier blocks are left out of the file.

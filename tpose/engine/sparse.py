@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.model import ArrayInfo
 from tpose.engine.scratch import Contents
 from tpose.engine.units import Partition, Units, stored_units
 from tpose.planning.passes import Pass
 
 
-def target_units(last: Pass, reader: Reader, source: ArrayInfo, target: ArrayInfo) -> Units:
+def target_units(last: Pass, reader: LazyArray, source: ArrayInfo, target: ArrayInfo) -> Units:
     """The units that the last pass must write.
 
     A unit with no stored source chunks is skipped if an unwritten region of the target reads as
@@ -23,7 +23,9 @@ def target_units(last: Pass, reader: Reader, source: ArrayInfo, target: ArrayInf
     return Units([0, last.units])
 
 
-def scratch_contents(first: Pass, reader: Reader, source: ArrayInfo, target: ArrayInfo) -> Contents:
+def scratch_contents(
+    first: Pass, reader: LazyArray, source: ArrayInfo, target: ArrayInfo
+) -> Contents:
     """What the first of two passes writes."""
     if isinstance(fill := _fill(source, target), bytes):
         return Contents(stored_units(first, reader), fill)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tpose.arrays.indexed import parts_reader
-from tpose.arrays.views import repacked
+from tpose.arrays.indexed import indexed, parts_of
+from tpose.arrays.merged import Merge
+from tpose.arrays.steps.layout import repacked
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
-from tpose.core.access import Access, Reader, Writer
+from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, opaque
-from tpose.engine.merging import Merge, MergingReader, merging_writer
+from tpose.engine.merging import merging_writer
 from tpose.engine.scheduler import Route
 from tpose.engine.scratch import Scratch
 from tpose.formats.base import Source
@@ -56,13 +57,10 @@ class Transfer:
         """The lengths of the parts of each target axis."""
         return Merge.of(self.axes, self.source.shape)
 
-    def reader(self, source: Source, spool_folder: str | None) -> Reader:
+    def reader(self, source: Source, spool_folder: str | None) -> LazyArray:
         """The source's array with `shape`, and with its items laid out as the target's."""
-        stored, merging = source.reader(self.name), self.merged_on_reading
-        reader = parts_reader(stored, self.source, self.axes, spool_folder, any_order=merging)
-        if merging:
-            reader = MergingReader(reader, self.axes, self.merge)
-        return repacked(reader, self.source.dtype, self.target.dtype)
+        cut = indexed if self.merged_on_reading else parts_of
+        return repacked(cut(source.array(self.name), self.axes, spool_folder), self.target.dtype)
 
     def writer(self, stored: Writer) -> Writer:
         """A writer of the target's array that takes the permuted blocks."""
@@ -78,7 +76,9 @@ class Transfer:
     def _merged_on_writing(self) -> bool:
         return bool(self.axes.groups and self.target.nbytes) and not self.merged_on_reading
 
-    def route(self, index: int, reader: Reader, writer: Writer, scratch: Scratch | None) -> Route:
+    def route(
+        self, index: int, reader: LazyArray, writer: Writer, scratch: Scratch | None
+    ) -> Route:
         """The two ends of the first or the second pass."""
         dtype = opaque(self.target.dtype)
         if scratch and index == 0:

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.box import Box, Shape, size_of, whole
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
@@ -146,7 +146,7 @@ class Partition:
         return ceil_div(self.shape[axis], self.step[axis])
 
 
-def stored_units(plan: Pass, reader: Reader) -> Units:
+def stored_units(plan: Pass, reader: LazyArray) -> Units:
     """The units of a pass in which the source stores anything. All others hold only fill."""
     partition = Partition.of(plan)
     if (boxes := reader.stored_boxes()) is not None:

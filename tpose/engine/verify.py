@@ -1,7 +1,7 @@
 """Sets up `--verify` for one array: both sides are re-read through h5py, zarr-python or NumPy.
 
-Each side is presented as the parts of the array's `AxisMap`, by `gather.py` and not by the readers
-and writers that moved the data. `compare.py` then compares the two.
+Each side is presented as the parts of the array's `AxisMap`, in its second opinion, and not by the
+code that moved the data. `compare.py` then compares the two.
 """
 
 from __future__ import annotations
@@ -12,15 +12,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tpose.arrays.indexed import CoverReader, view_of, with_new_axes
-from tpose.arrays.views import repacked
+from tpose.arrays.indexed import parts_of
+from tpose.arrays.steps.layout import repacked
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.box import Box, Shape
-from tpose.core.model import ArrayInfo, opaque
+from tpose.core.model import opaque
 from tpose.engine.compare import first_difference, least_memory
-from tpose.engine.gather import GatheringReader
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Source
 
@@ -46,21 +45,20 @@ def find_difference(
     if factors is None or found.dtype != array.target.dtype:
         return "its shape or type"
     unmerged = AxisMap(Permutation(range(len(permutation))), (), factors=factors)
+    result = parts_of(written.array(name), unmerged)
 
     def stored_boxes() -> Iterable[Box] | None:
         if not (array.source.chunks and array.target.chunks):
             return None
-        read = _parts(source.reader(array.name), array.source, array.axes).stored_boxes()
-        wrote = (
-            None if read is None else _parts(written.reader(name), found, unmerged).stored_boxes()
-        )
+        read = parts_of(source.array(array.name), array.axes).stored_boxes()
+        wrote = None if read is None else result.stored_boxes()
         if read is None or wrote is None:
             return None
         return itertools.chain(read, map(permutation.inverse().apply, wrote))
 
     index = first_difference(
         _expected(source, array),
-        _parts(written.reader(name, by_library=True), found, unmerged),
+        result.second_opinion(),
         array.axes.parts_shape(array.source.shape),
         opaque(array.target.dtype),
         permutation,
@@ -91,13 +89,6 @@ def _factors(found: Shape, lengths: tuple[Shape, ...]) -> tuple[Shape, ...] | No
     return None if waiting else tuple(factors)
 
 
-def _expected(source: Source, array: Transfer) -> Reader:
-    parts = _parts(source.reader(array.name, by_library=True), array.source, array.axes)
-    return repacked(parts, array.source.dtype, array.target.dtype)
-
-
-def _parts(reader: Reader, info: ArrayInfo, axes: AxisMap) -> Reader:
-    if not (info.nbytes and (axes.selects or axes.factors)):
-        return with_new_axes(reader, axes.added)
-    guide = with_new_axes(CoverReader(reader, info, view_of(axes, info.shape)), axes.added)
-    return GatheringReader(reader, info, axes, guide)
+def _expected(source: Source, array: Transfer) -> LazyArray:
+    parts = parts_of(source.array(array.name), array.axes)
+    return repacked(parts, array.target.dtype).second_opinion()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpose import kernels
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.options import SCRATCH, Spelling, spelled_as
@@ -59,7 +59,7 @@ class RemotePass:
 class _Opened:
     source: Source
     backend: kernels.Backend
-    readers: dict[str, Reader] = field(default_factory=dict)
+    readers: dict[str, LazyArray] = field(default_factory=dict)
     contents: Contents | None = None  # of the scratch of the array in `readers`
 
 

@@ -8,12 +8,13 @@ for each array. A format never renames or locks: it writes to the `Place` that i
 from __future__ import annotations
 
 import abc
+import enum
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
-from tpose.core.access import Access, Reader, Writer
+from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.box import Shape
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import OneArrayError, TposeError, Warn, brief, listing
@@ -37,11 +38,19 @@ from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
 
+class Items(enum.Enum):
+    """The form in which items are wanted whose type NumPy cannot express exactly."""
+
+    CONVERTED = "as the nearest of NumPy's types"
+    STORED = "byte for byte, with the file's own description of their type"
+    STORED_BUT_STRINGS = "as stored, but for padded strings that netCDF has not written"
+
+
 @frozen
 class Reading:
     """How a source is to be opened."""
 
-    target_format: str | None = None  # None for a view; HDF5 to HDF5 keeps stored types
+    for_job: bool = False  # whether all of it may be read, as against the little that a view reads
     raw: ArrayInfo | None = None  # for a headerless source; one extent may be -1
     offset: int = 0
     forbidden_as_fill: bool = False  # a chunk that a server answers with 403 counts as absent
@@ -54,6 +63,7 @@ class Reading:
     spool: bool = False  # whether a pipe must be readable twice
     scratch: str | None = None
     memory: int | None = None  # the bytes of the cap that are free for loading its metadata
+    items: Items = Items.CONVERTED
 
     @property
     def in_any_order(self) -> bool:
@@ -74,76 +84,49 @@ class Located(Protocol):
         """The bytes that keeping it takes."""
         return 128
 
-    def reader(self, file: File, info: ArrayInfo) -> Reader:
+    def reader(self, file: File, info: ArrayInfo) -> LazyArray:
         """A reader from the file, opened anew. Of `info`, only the layout of the items counts."""
 
 
-class Source(Protocol):
-    """An open file. Where its location names an array, the dataset is that array alone."""
+@frozen
+class Source:
+    """An open file. Where its location names an array, the dataset is that array alone.
+
+    What changes a source, such as `--unpack`, uses `dataclasses.replace`, and so keeps the rest.
+    """
 
     location: Location
     dataset: Dataset
+    array: Callable[[str], LazyArray]  # made on demand, since a file may have 100,000
+    # All that the source reads, which `job/overlap.py` keeps a job from replacing.
+    footprints: Callable[[], tuple[Footprint, ...]]
+    fingerprint: Callable[[], str]  # text that changes whenever the stored data does
+    close: Callable[[], None]
+    warnings: Sequence[str] = ()  # a format may add to its list as it learns more of the file
+    # Where an array lies in the source's own file, if it can be read without the source.
+    located: Callable[[str], Located | None] = lambda _: None
+    # The room that an array takes on disk, if that is not simply its size.
+    stored_bytes: Callable[[str], int | None] = lambda _: None
+    # Lets the fingerprint of a store cover only the part that a job reads. The function that it is
+    # given returns the positions along each axis of each array that is read at all.
+    narrow: Callable[[Callable[[], Mapping[str, Sequence[range]]]], None] = lambda _: None
+    # For a pipe whose array has been read, the source of the next array in it.
+    following: Callable[[], Source | None] = lambda: None
+    # The bytes that its index takes while it is open, and in addition while it is opened. A join
+    # opens sources after it has planned, so it cannot measure this.
+    index_memory: Callable[[], tuple[int, int]] = lambda: (0, 0)
+    # If any file of a set stands for the whole set, a path that is the same for them all.
+    file_set: str | None = None
     hint: str = ""  # another way to read the file, for a request that its arrays do not fit
     is_bare: bool = False  # whether a shape and a type are all that the source says
-
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        """A reader of an array's values.
-
-        `by_library` asks for a reader that goes through the format's own library, or NumPy, and not
-        through tpose's fast paths. `--verify` uses it as a second opinion.
-        """
-
-    def fingerprint(self) -> str:
-        """Text that changes whenever the stored data does."""
-
-    def close(self) -> None:
-        """Release the file."""
-
-    def narrow(self, wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
-        """Let the fingerprint of a store cover only the part that the job reads.
-
-        `wanted()` gives the positions along each axis of each array that is read at all.
-        """
-        return
+    joined_with: int | None = None  # for a join, the number of sources after the first
 
     @property
     def label(self) -> str:
         """The source's name in messages."""
+        if self.joined_with is not None:
+            return f"{self.location} and {self.joined_with} more"
         return "standard input" if self.location.path == "-" else str(self.location)
-
-    @property
-    def warnings(self) -> list[str]:
-        """What the user should know about the file."""
-        return []
-
-    @property
-    def footprints(self) -> tuple[Footprint, ...]:
-        """All that the source reads, which `job/overlap.py` keeps a job from replacing."""
-        return own_footprints(self.location, self.dataset)
-
-    @property
-    def file_set(self) -> str | None:
-        """If any file of a set stands for the whole set, a path that is the same for them all."""
-        return None
-
-    def index_memory(self) -> tuple[int, int]:
-        """The bytes that its index takes while it is open, and in addition while it is opened.
-
-        A join opens sources after it has planned, so it cannot measure this.
-        """
-        return 0, 0
-
-    def located(self, name: str) -> Located | None:
-        """Where an array lies in the source's own file, if it can be read without the source."""
-        return None
-
-    def stored_bytes(self, name: str) -> int:
-        """The room that an array takes on disk."""
-        return self.dataset.arrays[name].nbytes
-
-    def following(self) -> Source | None:
-        """For a pipe whose array has been read, the next array in it."""
-        return None
 
 
 class Sink(Protocol):
@@ -171,6 +154,8 @@ class Losses:
 
 class Readable(Protocol):
     """A format that can be a source."""
+
+    items: Items = Items.CONVERTED  # the form in which it can take items over from a source
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         """Open a source. It owns `file`, which is None for a folder."""

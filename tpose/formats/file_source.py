@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tpose.arrays.contiguous import FileReader, MappedReader
-from tpose.core.access import Reader
+from tpose.arrays.contiguous import FileReader, StreamReader
+from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group
-from tpose.formats.base import Located, Losses, Source, scoped
+from tpose.formats.base import Located, Losses, Source, own_footprints, scoped
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
@@ -24,41 +24,44 @@ class ByteRun(Details, Located):
     offset: int
     pitch: int = 0  # bytes from one index of the slowest axis to the next, if there are gaps
 
-    def reader(self, file: File, info: ArrayInfo) -> Reader:
+    def reader(self, file: File, info: ArrayInfo) -> LazyArray:
         return FileReader(file, self.offset, info, self.pitch)
 
 
-class FileSource(Source):
-    """Arrays in one file, whose details are each a `ByteRun`."""
+def file_source(
+    location: Location,
+    file: File,
+    dataset: Dataset,
+    warnings: Iterable[str] = (),
+    array: Callable[[ArrayInfo], LazyArray] | None = None,
+) -> Source:
+    """The arrays in one file. Unless `array` reads them, the details of each are a `ByteRun`."""
+    dataset = scoped(dataset, location)
+    arrays = dataset.arrays
+    read = array or (lambda info: ByteRun.of(info).reader(file, info))
 
-    def __init__(
-        self, location: Location, file: File, dataset: Dataset, warnings: Iterable[str] = ()
-    ) -> None:
-        self.location, self.dataset = location, scoped(dataset, location)
-        self._file, self._warnings = file, list(warnings)
+    def located(name: str) -> Located | None:
+        is_direct = array is None and _is_at(file, location.path)  # `file` may be a spooled copy
+        return ByteRun.of(arrays[name]) if is_direct else None
 
-    @property
-    def warnings(self) -> list[str]:
-        return self._warnings
+    return Source(
+        location,
+        dataset,
+        array=lambda name: read(arrays[name]),
+        footprints=lambda: own_footprints(location, dataset),
+        fingerprint=file.fingerprint,
+        close=file.close,
+        warnings=list(warnings),
+        located=located,
+    )
 
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        info = self.dataset.arrays[name]
-        run = ByteRun.of(info)
-        return self._reader_at(run.offset, run.pitch, info, by_library)
 
-    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
-        return (MappedReader if by_library else FileReader)(self._file, offset, info, pitch)
-
-    def located(self, name: str) -> Located | None:
-        # A subclass reads in a way of its own, and `file` may be a decompressed copy.
-        is_direct = type(self) is FileSource and _is_at(self._file, self.location.path)
-        return ByteRun.of(self.dataset.arrays[name]) if is_direct else None
-
-    def fingerprint(self) -> str:
-        return self._file.fingerprint()
-
-    def close(self) -> None:
-        self._file.close()
+def pipe_source(location: Location, pipe: File, dataset: Dataset) -> Source:
+    """The one array whose values come next in a pipe."""
+    pipe.widen_pipe()
+    return file_source(
+        location, pipe, dataset, array=lambda info: StreamReader(pipe.receive, info, pipe.label)
+    )
 
 
 def _is_at(file: File, path: str) -> bool:

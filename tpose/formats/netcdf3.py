@@ -19,7 +19,7 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.file_source import ByteRun, FileSource
+from tpose.formats.file_source import ByteRun, file_source
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
@@ -45,7 +45,7 @@ class Netcdf3(Readable):
             open(file.descriptor, "rb", closefd=False) as stream,
         ):
             dataset = _Header(stream).dataset()
-        return FileSource(location, file, dataset)
+        return file_source(location, file, dataset)
 
 
 class _Header:

@@ -8,17 +8,16 @@ from dataclasses import replace
 
 from tpose.arrays.contiguous import (
     FileWriter,
-    StreamReader,
     StreamWriter,
     contiguous_access,
     truncated,
 )
-from tpose.core.access import Access, Reader, Writer
+from tpose.core.access import Access, Writer
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, FileSource, values_only
+from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -45,7 +44,7 @@ class Npy(Format):
                 f"{file.label} is a pipe, and does not start like a .npy array.",
                 "Pipes carry .npy or, with --raw, bare values. Save other formats to a file.",
             )
-        return _PipeSource(location, file)
+        return _open_pipe(location, file, [])
 
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
@@ -93,9 +92,7 @@ def _open_file(location: Location, file: File) -> Source:
     names = map(str, range(len(found))) if len(found) > 1 else [""]
     dataset = Dataset("npy", dict(zip(names, found, strict=True)))
     warnings = [trailing(file.label, f"{size - position} bytes")] if position < size else []
-    source = FileSource(location, file, dataset, warnings)
-    source.is_bare = True
-    return source
+    return replace(file_source(location, file, dataset, warnings), is_bare=True)
 
 
 def _bytes_from(file: File, position: int) -> Callable[[int], bytes]:
@@ -110,29 +107,20 @@ def _bytes_from(file: File, position: int) -> Callable[[int], bytes]:
     return take
 
 
-class _PipeSource(FileSource):
-    """The array whose magic string has just been taken from a pipe."""
+def _open_pipe(location: Location, pipe: File, warnings: list[str]) -> Source:
+    """The array whose magic string has just been taken. All in the pipe share their `warnings`."""
+    info, _ = read_header(pipe.take, pipe.label)
 
-    def __init__(self, location: Location, file: File) -> None:
-        file.widen_pipe()
-        super().__init__(location, file, _next_array(file))
-
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        return StreamReader(self._file.receive, self.dataset.arrays[name], self._file.label)
-
-    def following(self) -> Source | None:
-        magic = self._file.take(len(MAGIC))
+    def following() -> Source | None:
+        magic = pipe.take(len(MAGIC))
         if magic == MAGIC:
-            self.dataset = _next_array(self._file)
-            return self
+            return _open_pipe(location, pipe, warnings)
         if magic:
-            self._warnings.append(trailing(self._file.label, "bytes"))
+            warnings.append(trailing(pipe.label, "bytes"))
         return None
 
-
-def _next_array(pipe: File) -> Dataset:
-    info, _ = read_header(pipe.take, pipe.label)
-    return Dataset("npy", {"": info})
+    source = pipe_source(location, pipe, Dataset("npy", {"": info}))
+    return replace(source, warnings=warnings, following=following)
 
 
 class SequenceSink(Sink):

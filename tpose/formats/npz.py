@@ -6,8 +6,8 @@ import contextlib
 import shutil
 import struct
 import zipfile
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from tpose.arrays.contiguous import (
     contiguous_access,
     truncated,
 )
-from tpose.arrays.deferred import LazyReader
-from tpose.core.access import Access, Reader, Writer
+from tpose.arrays.deferred import Deferred
+from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
 from tpose.core.frozen import frozen
@@ -28,7 +28,7 @@ from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Gr
 from tpose.core.options import COMPRESS, EXTRACT, ORDER
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import FileSource, is_unicode
+from tpose.formats.file_source import file_source, is_unicode
 from tpose.formats.npy import as_npy, trailing
 from tpose.formats.npy_header import MAGIC, header_for, read_header
 from tpose.formats.zips import open_zip
@@ -55,7 +55,7 @@ class Npz(Format):
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
-        return _Source(location, file, reading)
+        return _open(location, file, reading)
 
     def resumes(self, info: ArrayInfo) -> bool:
         return False
@@ -109,67 +109,59 @@ def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str, war
     return replace(info, compression=codec, details=_Member(member, length))
 
 
-class _Source(FileSource):
-    def __init__(self, location: Location, file: File, reading: Reading) -> None:
-        self._zip, self._reading = open_zip(file), reading
-        nodes: dict[str, Node] = {"": Group()}
-        warnings: list[str] = []
-        for member in self._zip.infolist():
-            if member.filename and not member.is_dir():
-                name = member.filename.removesuffix(".npy") or member.filename
-                label = f"{file.label}:{member.filename}"
-                nodes[name] = _describe(self._zip, member, label, warnings.append)
-        dataset = Dataset("npz", nodes)
-        if not dataset.arrays:
-            pickled = any(name.endswith("data.pkl") for name in nodes)
-            raise TposeError(
-                f"{file.label} is a zip file with no .npy arrays and no Zarr store in it.",
-                "It is a PyTorch checkpoint, which is pickled: save it as safetensors first."
-                if pickled
-                else "Unpack it, and name a file from it.",
-            )
-        super().__init__(location, file, dataset, warnings)
-
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        info = self.dataset.arrays[name]
-        if info.compression is None:
-            return LazyReader(info, False, lambda: self._stored(info, by_library))
-        if by_library or self._reading.in_any_order:
-            return LazyReader(info, False, lambda: self._spooled(info))
-        return LazyReader(
-            info, True, lambda: StreamReader(self._stream(info), info, self._file.label)
+def _open(location: Location, file: File, reading: Reading) -> Source:
+    archive = open_zip(file)
+    nodes: dict[str, Node] = {"": Group()}
+    warnings: list[str] = []
+    for member in archive.infolist():
+        if member.filename and not member.is_dir():
+            name = member.filename.removesuffix(".npy") or member.filename
+            label = f"{file.label}:{member.filename}"
+            nodes[name] = _describe(archive, member, label, warnings.append)
+    dataset = Dataset("npz", nodes)
+    if not dataset.arrays:
+        pickled = any(name.endswith("data.pkl") for name in nodes)
+        raise TposeError(
+            f"{file.label} is a zip file with no .npy arrays and no Zarr store in it.",
+            "It is a PyTorch checkpoint, which is pickled: save it as safetensors first."
+            if pickled
+            else "Unpack it, and name a file from it.",
         )
 
-    def _stream(self, info: ArrayInfo) -> Callable[[memoryview], int]:
-        """Fills memory with what follows a member's header. zipfile checks the sum at the end."""
-        member, length = _Member.of(info).entry, _Member.of(info).header_bytes
-        stream: Any = self._zip.open(member)
-        stream.read(length)
+    def array(info: ArrayInfo) -> LazyArray:
+        ordered = info.compression is not None and not reading.in_any_order
+        return Deferred(info, partial(_values, archive, file, info, reading), ordered=ordered)
 
-        def receive(memory: memoryview) -> int:
-            with report_as_damaged(self._file.label, member.filename):
-                return int(stream.readinto(memory))
+    def close() -> None:
+        archive.close()
+        file.close()
 
-        return receive
+    return replace(file_source(location, file, dataset, warnings, array), close=close)
 
-    def _stored(self, info: ArrayInfo, by_library: bool) -> Reader:
-        member, length = _Member.of(info).entry, _Member.of(info).header_bytes
-        # A job reads the member once to test its checksum. A view must not read that much.
-        if self._reading.target_format:
-            receive, memory = self._stream(info), memoryview(bytearray(MIB))
-            while receive(memory):
-                pass
-        # The local header's extra field differs from the central one's.
-        lengths = struct.unpack("<2H", self._file.read_at(member.header_offset + 26, 4))
-        offset = member.header_offset + 30 + sum(lengths) + length
-        return self._reader_at(offset, 0, info, by_library)
 
-    def _spooled(self, info: ArrayInfo) -> Reader:
-        return FileReader(File.filled(self._stream(info), self._reading.scratch), 0, info)
+def _values(
+    archive: zipfile.ZipFile, file: File, info: ArrayInfo, reading: Reading, ordered: bool
+) -> LazyArray:
+    """What follows a member's header. zipfile tests the checksum when its stream ends."""
+    member, length = _Member.of(info).entry, _Member.of(info).header_bytes
+    stream: Any = archive.open(member)
+    stream.read(length)
 
-    def close(self) -> None:
-        self._zip.close()
-        super().close()
+    def receive(memory: memoryview) -> int:
+        with report_as_damaged(file.label, member.filename):
+            return int(stream.readinto(memory))
+
+    if ordered:
+        return StreamReader(receive, info, file.label)
+    if info.compression:
+        return FileReader(File.filled(receive, reading.scratch), 0, info)
+    if reading.for_job:  # a view must not read so much only to test the checksum
+        memory = memoryview(bytearray(MIB))
+        while receive(memory):
+            pass
+    # The local header's extra field differs from the central one's.
+    lengths = struct.unpack("<2H", file.read_at(member.header_offset + 26, 4))
+    return FileReader(file, member.header_offset + 30 + sum(lengths) + length, info)
 
 
 class _Sink(Sink):

@@ -6,13 +6,13 @@ import math
 import os
 from dataclasses import replace
 
-from tpose.arrays.contiguous import StreamReader, contiguous_access
-from tpose.core.access import Access, Reader
+from tpose.arrays.contiguous import contiguous_access
+from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, FileSource, values_only
+from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
 from tpose.formats.npy import SequenceSink
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -31,10 +31,10 @@ class Raw(Format):
         if file.size() is None and -1 in reading.raw.shape:  # its length is known only at its end
             file = file.spooled(reading.scratch)
         if (size := file.size()) is None:
-            return _PipeSource(location, file, reading.raw, reading.offset)
+            return _open_pipe(location, file, reading.raw, reading.offset)
         start = os.lseek(file.descriptor, 0, os.SEEK_CUR) + reading.offset
         info = _fitted(reading.raw, max(0, size - start), file.label, reading.offset)
-        return FileSource(
+        return file_source(
             location, file, Dataset("raw", {"": replace(info, details=ByteRun(start))})
         )
 
@@ -50,25 +50,20 @@ class Raw(Format):
         return SequenceSink(place, dataset, dict.fromkeys(dataset.arrays, b""))
 
 
-class _PipeSource(FileSource):
-    def __init__(self, location: Location, file: File, info: ArrayInfo, offset: int) -> None:
-        super().__init__(location, file, Dataset("raw", {"": info}))
-        file.widen_pipe()
-        while offset and (skipped := len(file.take(min(offset, MIB)))):
-            offset -= skipped
+def _open_pipe(location: Location, pipe: File, info: ArrayInfo, offset: int) -> Source:
+    source = pipe_source(location, pipe, Dataset("raw", {"": info}))
+    while offset and (skipped := len(pipe.take(min(offset, MIB)))):
+        offset -= skipped
 
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        return StreamReader(self._file.receive, self.dataset.arrays[name], self._file.label)
-
-    def following(self) -> Source | None:
-        if more := len(self._file.take(MIB)):
-            info = self.dataset.arrays[""]
+    def refuse_more() -> None:
+        if more := len(pipe.take(MIB)):
             raise TposeError(
-                f"{self._file.label} has at least {info.nbytes + more} bytes, but shape "
+                f"{pipe.label} has at least {info.nbytes + more} bytes, but shape "
                 f"{info.shape} of {info.type_label} takes {info.nbytes}.",
                 "Check --raw; one extent may be -1.",
             )
-        return None
+
+    return replace(source, following=refuse_more)
 
 
 def _fitted(info: ArrayInfo, size: int, label: str, offset: int) -> ArrayInfo:

@@ -16,7 +16,7 @@ from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, FileSource, is_unicode, values_only
+from tpose.formats.file_source import ByteRun, file_source, is_unicode, values_only
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -45,7 +45,7 @@ class Safetensors(Format):
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
-        return FileSource(location, file, _read(file))
+        return file_source(location, file, _read(file))
 
     def has_array(self, location: Location) -> bool:
         with contextlib.closing(File.open(location.path)) as file:

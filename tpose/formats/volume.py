@@ -9,12 +9,12 @@ import numpy as np
 
 from tpose.arrays import gzipped
 from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
-from tpose.core.access import Access, Reader, Writer
+from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, FileSource, values_only
+from tpose.formats.file_source import ByteRun, file_source, values_only
 from tpose.formats.npy import SequenceSink
 from tpose.formats.probes import GZIP
 from tpose.publish.place import Place
@@ -64,7 +64,7 @@ class Opened:
             if spare:
                 left_out = f"{self.label} has {spare} bytes after its array; they are left out."
                 warnings = [*warnings, left_out]
-            return FileSource(location, self._file, dataset.updated({"": info}), warnings)
+            return file_source(location, self._file, dataset.updated({"": info}), warnings)
         if spare < 0:
             raise TposeError(
                 f"{self.label} is truncated or damaged: shape {info.shape} of {info.type_label} "
@@ -73,7 +73,7 @@ class Opened:
             )
         level = _GZIP_LEVELS.get(self._file.read_at(8, 1), 6)
         dataset = dataset.updated({"": replace(info, compression=Compression("gzip", level))})
-        return _GzippedSource(location, self._file, dataset, warnings, self._reading)
+        return gzipped_source(location, self._file, dataset, warnings, self._reading)
 
     @property
     def _most_content(self) -> int:
@@ -120,25 +120,19 @@ def damaged_header(label: str, kind: str, reason: object) -> TposeError:
     )
 
 
-class _GzippedSource(FileSource):
-    def __init__(
-        self,
-        location: Location,
-        file: File,
-        dataset: Dataset,
-        warnings: Iterable[str],
-        reading: Reading,
-    ) -> None:
-        super().__init__(location, file, dataset, warnings)
-        self._reading = reading
+def gzipped_source(
+    location: Location, file: File, dataset: Dataset, warnings: Iterable[str], reading: Reading
+) -> Source:
+    """One array, whose `ByteRun` counts in the content of a gzipped file."""
 
-    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
-        any_order = by_library or self._reading.in_any_order
-        folder = self._reading.scratch
-        return gzipped.GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
+    def array(info: ArrayInfo) -> LazyArray:
+        offset, any_order = ByteRun.of(info).offset, reading.in_any_order
+        return gzipped.GzippedReader(
+            file, offset, info, any_order=any_order, folder=reading.scratch
+        )
 
-    def stored_bytes(self, name: str) -> int:
-        return self._file.size() or 0
+    source = file_source(location, file, dataset, warnings, array)
+    return replace(source, stored_bytes=lambda _: file.size() or 0)
 
 
 class VolumeFormat(Format):

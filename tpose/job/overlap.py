@@ -35,7 +35,7 @@ def guard(
     replaced = {each: target for target in targets for each in target.replaced()}
     if not replaced:
         return
-    read = [each for each in source.footprints if each.array is None or each.array in arrays]
+    read = [each for each in source.footprints() if each.array is None or each.array in arrays]
     in_place = complete and len(targets) == 1
     own = [each for each in read if each.role in (Role.WHOLE, Role.PART)]
     if in_place and set(own) == set(replaced):

@@ -82,7 +82,8 @@ class Task:
             )
         reading = replace(
             options.reading,
-            target_format=target.format.name,
+            for_job=True,
+            items=target.format.items,
             joined=options.join is not None,
             spool=options.verify or options.resume or executor.shares_files or len(targets) > 1,
             scratch=options.scratch or (target.folder and nearest_folder(target.folder)),
@@ -162,7 +163,7 @@ class Job:
 
 def prepare(task: Task, source: Source, fingerprint: str, similar_jobs: int = 1) -> Job:
     """Plan the whole job, and write nothing. For `similar_jobs`, see `fit_passes`."""
-    drawn_from = outside(source.footprints)
+    drawn_from = outside(source.footprints())
     # All are described before any is planned, so that the memory for blocks is what they leave.
     described = [_described(task, source, each, drawn_from) for each in task.destinations]
     similar_jobs *= len(described)
@@ -177,7 +178,7 @@ def prepare_again(job: Job, output: Output, resumed_blocks: ResumedBlocks | None
     its finished units depend on them.
     """
     task, source, wanted = job.task, job.source, Destination(output.target, output.request)
-    described = _described(task, source, wanted, outside(source.footprints))
+    described = _described(task, source, wanted, outside(source.footprints()))
     return _planned(task, source, described, resumed_blocks or {}, len(job.outputs))
 
 

@@ -60,7 +60,8 @@ def _least_target_bytes(job: Job, array: Transfer) -> int:
         return 0
     if not array.axes.is_complete(array.source.shape):
         return 0 if array.source.chunks else array.target.nbytes  # its chunks may all be absent
-    return job.source.stored_bytes(array.name) // (2 if is_compressed else 1)
+    stored = job.source.stored_bytes(array.name)
+    return (array.source.nbytes if stored is None else stored) // (2 if is_compressed else 1)
 
 
 def _is_compressed(info: ArrayInfo) -> bool:

@@ -27,8 +27,9 @@ def verify(job: Job, output: Output, place: Place, meter: Meter) -> None:
         return  # an empty file is the right result, and cannot be opened as a source
     shapes = {name: info.shape for name, info in output.dataset.arrays.items()}
     reading = Reading(
-        job.source.dataset.format,
-        raw,
+        for_job=True,
+        items=formats.load(job.source.dataset.format).items,
+        raw=raw,
         own=place,
         own_arrays=shapes,
         scratch=target.scratch_folder(task.options),

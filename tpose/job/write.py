@@ -35,7 +35,8 @@ def bytes_to_move(job: Job, output: Output) -> int:
 def write(job: Job, output: Output, clearance: Clearance, meter: Meter) -> Output:
     """Write an output's arrays, and any that follow them in a pipe. Return one that lists all."""
     _write_dataset(job, output, clearance, meter)
-    while job.source.following():
+    while later := job.source.following():
+        job = replace(job, source=later)
         if not output.target.format.holds_sequence:
             raise several_in_a_row(job.source.label)
         more = prepare_again(job, output)

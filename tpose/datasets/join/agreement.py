@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tpose import formats
-from tpose.core.access import Reader, Workspace, as_bytes
+from tpose.axes.axis_map import AxisMap
+from tpose.core.access import LazyArray, Workspace, as_bytes
 from tpose.core.box import Array, cut_box, shape_of, slab, whole
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import frozen
@@ -18,7 +19,7 @@ from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
 from tpose.core.options import EXTRACT, UNPACK
 from tpose.core.sizes import MIB
-from tpose.datasets.join.fitting import AxisOrder, axis_order, fitted_info
+from tpose.datasets.join.fitting import fitted_info, matching
 from tpose.datasets.join.times import TimeEncoding
 from tpose.datasets.unpack import MISSING, SCALING, is_packed
 from tpose.kernels import reference
@@ -59,16 +60,16 @@ class Pair:
 
     def fitted(
         self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None, *, lacks_axis: bool
-    ) -> tuple[ArrayInfo, AxisOrder]:
+    ) -> tuple[ArrayInfo, AxisMap]:
         """The other source's array in the axes of `first`, which is joined along `axis`."""
         if problem := first.problem or other.problem:
             raise self.mismatch(f"cannot both be read: {problem}")
         stored = self.first.arrays[name]
         if first.ndim != other.ndim + lacks_axis:
             raise self.differ("the shape", name, stored.shape, other.shape)
-        if (order := axis_order(first.names, other.names, axis if lacks_axis else None)) is None:
+        if (axes := matching(first.names, other.names, axis if lacks_axis else None)) is None:
             raise self.differ("the axes", name, stored.names, other.names)
-        return fitted_info(other, order, first.names), order
+        return fitted_info(other, axes, first.names), axes
 
     def check_shape(self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None) -> None:
         """Refuse arrays whose lengths differ along any axis but `axis`."""
@@ -132,8 +133,9 @@ class Pair:
         return [each for name in groups for each in self.varying_attributes(name, name, ())]
 
 
-def pieces(reader: Reader, info: ArrayInfo) -> Iterator[Array]:
+def pieces(reader: LazyArray) -> Iterator[Array]:
     """An array's opaque items in C order, a few MiB at a time."""
+    info = reader.info
     work, held = Workspace(reference.copy), info.dtype.itemsize
     if info.dtype.hasobject:
         held = max(held, reader.access.item_bytes)
@@ -147,10 +149,10 @@ def pieces(reader: Reader, info: ArrayInfo) -> Iterator[Array]:
         yield values
 
 
-def digest(reader: Reader, info: ArrayInfo, dtype: np.dtype[Any]) -> bytes | None:
+def digest(reader: LazyArray, dtype: np.dtype[Any]) -> bytes | None:
     """Equal for arrays with equal values, taken as `dtype`. None if that cannot hold them."""
-    result = hashlib.blake2b()
-    for values in pieces(reader, info):
+    info, result = reader.info, hashlib.blake2b()
+    for values in pieces(reader):
         if is_unicode(info) or info.dtype.hasobject:
             items = (
                 values.flat if info.dtype.hasobject else values.view(info.dtype).ravel().tolist()

@@ -1,30 +1,31 @@
 """Presents a part with the axes and the type of the whole array.
 
-A part `(lon, lat)` of the array `(time, lat, lon)` has the axis order `(None, 1, 0)`: for each axis
-of the whole, its own axis, or None for the joined axis if it lacks that.
+A part `(lon, lat)` of the array `(time, lat, lon)` gets an `AxisMap` that adds the joined axis and
+exchanges the other two.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from tpose.arrays.views import Swapped, repacked
-from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box
+from tpose.arrays.indexed import indexed
+from tpose.arrays.mapped import mapped
+from tpose.arrays.steps.layout import ByteSwap, repacked
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.permutation import Permutation
+from tpose.core.access import LazyArray
 from tpose.core.model import TEXT, ArrayInfo, Names
 
-T = TypeVar("T")
-AxisOrder = tuple[int | None, ...]
 
-
-def axis_order(whole: Names, own: Names, lacking: int | None) -> AxisOrder | None:
+@functools.lru_cache(maxsize=256)
+def matching(whole: Names, own: Names, lacking: int | None) -> AxisMap | None:
     """Matches axes by name where all have one, and otherwise by place. None if they differ."""
     wanted = [name for axis, name in enumerate(whole) if axis != lacking]
-    order: list[int | None]
     if list(own) == wanted:
         order = list(range(len(own)))
     elif all(own) and len(set(own)) == len(own) == len(wanted) and set(own) == set(wanted):
@@ -32,47 +33,33 @@ def axis_order(whole: Names, own: Names, lacking: int | None) -> AxisOrder | Non
     else:
         return None
     if lacking is not None:
-        order.insert(lacking, None)
-    return tuple(order)
+        order.insert(lacking, len(own))
+    return AxisMap(Permutation(order), (None,) * len(order), len(order) - len(own))
 
 
-def follow(values: tuple[T, ...], order: AxisOrder, new: T) -> tuple[T, ...]:
-    """One value for each axis of a part, in the order of the whole."""
-    return tuple([new if axis is None else values[axis] for axis in order])
-
-
-def fitted_info(info: ArrayInfo, order: AxisOrder, names: Names) -> ArrayInfo:
+def fitted_info(info: ArrayInfo, axes: AxisMap, names: Names) -> ArrayInfo:
     """The description of a part with the axes of the whole, which are called `names`."""
-    if order == tuple(range(info.ndim)):
+    if not axes.changes:
         return info
+    # To the rest of the job, the whole is a source whose axes have not moved yet.
     return replace(
-        info,
-        shape=follow(info.shape, order, 1),
-        names=names,
-        fortran=False,
-        chunks=follow(info.chunks, order, 1) if info.chunks else None,
-        shards=follow(info.shards, order, 1) if info.shards else None,
-        limits=follow(info.limits, order, 1) if info.limits else None,
-        scales=follow(info.scales, order, ()) if info.scales else None,
-        placement=info.placement and info.placement.taken(list(map(range, info.shape)), order),
-        quantity=info.quantity and info.quantity.taken(list(map(range, info.shape)), order),
+        axes.apply(info), names=names, moved=info.moved, named_by_user=info.named_by_user
     )
 
 
 def with_new_axis(info: ArrayInfo, name: str | None) -> ArrayInfo:
     """The array with a first axis of length 1."""
-    return fitted_info(info, (None, *range(info.ndim)), (name, *info.names))
+    names = (name, *info.names)
+    return fitted_info(info, AxisMap(Permutation([info.ndim, *range(info.ndim)]), names, 1), names)
 
 
-def fitted_reader(reader: Reader, own: ArrayInfo, order: AxisOrder, dtype: np.dtype[Any]) -> Reader:
-    """A part's values in the axes of the whole, whose `dtype` may be wider for strings."""
-    if order != tuple(range(own.ndim)):
-        reader = _Reordered(reader, order)
-    if own.dtype == dtype:
-        return reader
-    return (
-        repacked(reader, own.dtype, dtype) if own.dtype.kind == "U" else Swapped(reader, own.dtype)
-    )
+def fitted(part: LazyArray, axes: AxisMap, dtype: np.dtype[Any]) -> LazyArray:
+    """A part in the axes of the whole, whose `dtype` may be swapped, or wider for strings."""
+    if part.info.dtype.kind == "U":
+        part = repacked(part, dtype)
+    elif part.info.dtype != dtype:
+        part = mapped(part, ByteSwap(dtype))
+    return indexed(part, axes)
 
 
 def with_widest_strings(info: ArrayInfo, types: Collection[np.dtype[Any]]) -> ArrayInfo:
@@ -86,27 +73,3 @@ def with_widest_strings(info: ArrayInfo, types: Collection[np.dtype[Any]]) -> Ar
     return replace(
         info, dtype=dtype, fill=None, details=info.details.retyped() if info.details else None
     )
-
-
-class _Reordered(Reader):
-    def __init__(self, reader: Reader, order: AxisOrder) -> None:
-        self._reader, self._order = reader, order
-        self._new = [axis for axis, own in enumerate(order) if own is None]
-        self._places = [order.index(own) for own in range(len(order) - len(self._new))]
-
-    @property
-    def access(self) -> Access:
-        inner = self._reader.access
-        return replace(
-            inner,
-            order=(*self._new, *(self._places[own] for own in inner.order)),
-            chunks=follow(inner.chunks, self._order, 1) if inner.chunks else None,
-            shards=None,
-            origin=follow(inner.origin, self._order, 0) if inner.origin else None,
-        )
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        own = out.transpose(*self._new, *self._places)
-        self._reader.read(
-            tuple([box[axis] for axis in self._places]), own[0, ...] if self._new else own, work
-        )

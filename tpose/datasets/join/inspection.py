@@ -6,12 +6,17 @@ the work (see `helpers.py`).
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+import math
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tpose import formats
-from tpose.core.access import Reader, as_bytes
+from tpose.arrays.in_memory import InMemory
+from tpose.arrays.indexed import indexed
+from tpose.axes.axis_map import AxisMap
+from tpose.core.access import LazyArray, as_bytes
+from tpose.core.box import size_of
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
@@ -21,9 +26,9 @@ from tpose.datasets.join import times
 from tpose.datasets.join.agreement import Pair, digest, pieces
 from tpose.datasets.join.axes import Join, roles, scalar_named
 from tpose.datasets.join.companions import find_companions
-from tpose.datasets.join.fitting import AxisOrder, fitted_reader, with_new_axis
+from tpose.datasets.join.fitting import with_new_axis
 from tpose.datasets.join.ordering import Span
-from tpose.datasets.join.parts import KeptReader, Layout, Part, Visit
+from tpose.datasets.join.parts import Layout, Part, Visit
 from tpose.datasets.select.named_arrays import extracted, only_array, subset
 from tpose.datasets.unpack import MISSING, RANGES
 from tpose.formats.base import Located, Source
@@ -72,7 +77,7 @@ class Findings(NamedTuple):
     visit: Visit
     arrays: list[Finding]  # in the order of `Inspector.expected`
     first_lengths: dict[str, int]  # of the arrays that matter to companions
-    warnings: list[str]
+    warnings: Sequence[str]
     varying: list[str]  # attributes, as a message names them
     coverage: tuple[str, str] | None  # see `COVERAGE`
     footprints: list[Footprint]  # what it reads beyond its own location
@@ -117,7 +122,7 @@ class Inspector:
         self, first: Source, name: str, axes: dict[str, int | None], time: times.TimeEncoding | None
     ) -> Expected:
         info = self.model.arrays[name]
-        own = None if name in axes else digest(_reader(first, name, info), info, info.dtype)
+        own = None if name in axes else digest(_quickest(first, name), info.dtype)
         if name in self.roles.stacked_if_different or axes.get(name, 0) is None:
             return Expected(name, with_new_axis(info, self.roles.new_axis), 0, time, own)
         axis = 0 if name in self.companions else axes.get(name)
@@ -201,15 +206,17 @@ class Inspector:
             return Finding(*common)
         kept, span = self._kept(own, info, looking), None
         if expected is self.coordinate:
-            reader = KeptReader(kept, info) if isinstance(kept, bytes) else source.reader(own)
-            span = Span.of(values.view(info.dtype).ravel() for values in pieces(reader, info))
+            reader = InMemory(kept, info) if isinstance(kept, bytes) else source.array(own)
+            span = Span.of(values.view(info.dtype).ravel() for values in pieces(reader))
         ranges = {key: info.attrs[key] for key in RANGES if key in info.attrs} or None
-        part = Part(Layout.of(own, info), kept, time)
+        part = Part(
+            Layout.of(own, info), kept, time, kept is None and _is_sparse(source, own, info)
+        )
         return Finding(*common, part, fitting.shape[axis], span, ranges, info.changed)
 
     def _checked(
         self, expected: Expected, info: ArrayInfo, time: times.TimeEncoding | None, pair: Pair
-    ) -> tuple[ArrayInfo, AxisOrder]:
+    ) -> tuple[ArrayInfo, AxisMap]:
         """A source's array in the axes of the whole, if its description agrees with the first."""
         name, first, axis = expected.name, expected.info, expected.axis
         lacks_axis = self._lacks_axis(expected, info, pair.other)
@@ -243,7 +250,7 @@ class Inspector:
         if info.nbytes > max(_TINY, self._keepable):
             return None
         looking.room -= _PART + info.nbytes
-        values = pieces(looking.source.reader(name, by_library=True), info)
+        values = pieces(looking.source.array(name).second_opinion())
         return b"".join([bytes(as_bytes(each)) for each in values])
 
 
@@ -280,7 +287,7 @@ def _beyond(source: Source) -> list[Footprint]:
     own = f"{source.location.file_label}/"
     return [
         replace(each, role=Role.PART if each.role is Role.WHOLE else each.role, array=None)
-        for each in source.footprints
+        for each in source.footprints()
         if not f"{each.path}/".startswith(own)
     ]
 
@@ -290,17 +297,24 @@ def _coverage(dataset: Dataset) -> tuple[str, str] | None:
     return (start, end) if isinstance(start, str) and isinstance(end, str) else None
 
 
-def _reader(source: Source, name: str, info: ArrayInfo) -> Reader:
+def _quickest(source: Source, name: str) -> LazyArray:
     """A format's own library reads a few values sooner than our readers can start."""
-    return source.reader(name, by_library=info.nbytes <= _SMALL)
+    array = source.array(name)
+    return array.second_opinion() if array.info.nbytes <= _SMALL else array
+
+
+def _is_sparse(source: Source, name: str, info: ArrayInfo) -> bool:
+    """Whether chunks are absent from a part that is large enough to repay asking for them again."""
+    if not info.chunks or info.dtype.hasobject or info.nbytes <= _SMALL:
+        return False
+    boxes = source.array(name).stored_boxes()
+    return boxes is not None and sum(map(size_of, boxes)) < math.prod(info.shape)
 
 
 def _is_equal(
-    expected: Expected, source: Source, name: str, fitting: ArrayInfo, order: AxisOrder
+    expected: Expected, source: Source, name: str, fitting: ArrayInfo, order: AxisMap
 ) -> bool:
     """Whether a source's array has the shape and the values of the first source's."""
-    first, info = expected.info, source.dataset.arrays[name]
-    if fitting.shape != first.shape:
+    if fitting.shape != expected.info.shape:
         return False
-    reader = fitted_reader(_reader(source, name, info), info, order, info.dtype)
-    return digest(reader, fitting, first.dtype) == expected.digest
+    return digest(indexed(_quickest(source, name), order), expected.info.dtype) == expected.digest

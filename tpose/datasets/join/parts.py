@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape
+from tpose.arrays.in_memory import InMemory
+from tpose.core.access import LazyArray
+from tpose.core.box import Shape
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.join.times import TimeEncoding
@@ -64,27 +65,14 @@ class Part(NamedTuple):
     layout: Layout
     kept: bytes | Located | None  # its values in C order, or where they lie
     time: TimeEncoding | None
-
-
-class KeptReader(Reader):
-    """Values that were read when their source was visited."""
-
-    def __init__(self, values: bytes, info: ArrayInfo) -> None:
-        self._values, self._shape = values, info.shape
-
-    @property
-    def access(self) -> Access:
-        return Access(tuple(range(len(self._shape))), 0.2e-9, 10e-6)
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        out[...] = np.ndarray(self._shape, out.dtype, self._values)[box]
+    is_sparse: bool = False  # whether some of its chunks are absent
 
 
 @dataclass
 class _Open:
     source: Source
     users: int = 0
-    readers: dict[tuple[str, bool], Reader] = field(default_factory=dict)
+    readers: dict[tuple[str, bool], LazyArray] = field(default_factory=dict)
 
 
 class Visit(NamedTuple):
@@ -138,32 +126,31 @@ class OpenSources:
         held, opening = zip(*(visit.index_memory for visit in self.visits), strict=True)
         return int(sum(heapq.nlargest(count + 1, held)) + max(opening)) if count else 0
 
-    def reader(self, number: int, part: Part, by_library: bool) -> AbstractContextManager[Reader]:
-        """A reader of a part as it is stored. Kept values were read `by_library`."""
+    def reader(self, number: int, part: Part, second: bool) -> AbstractContextManager[LazyArray]:
+        """A part as it is stored, or its `second` opinion, which kept values were read from."""
         if isinstance(part.kept, bytes):
-            return nullcontext(KeptReader(part.kept, part.layout.info))
-        if part.kept is None or by_library:
-            return self._from_source(number, part.layout.name, by_library)
+            return nullcontext(InMemory(part.kept, part.layout.info))
+        if part.kept is None or second:
+            return self._from_source(number, part.layout.name, second)
         return self._from_file(number, part.kept, part.layout.info)
 
     @contextmanager
-    def _from_file(self, number: int, located: Located, info: ArrayInfo) -> Iterator[Reader]:
+    def _from_file(self, number: int, located: Located, info: ArrayInfo) -> Iterator[LazyArray]:
         visit = self.visits[number]
         with closing(File.open(visit.location.path)) as file:
             visit.check(file.fingerprint())
             yield located.reader(file, info)
 
     @contextmanager
-    def _from_source(self, number: int, name: str, by_library: bool) -> Iterator[Reader]:
+    def _from_source(self, number: int, name: str, second: bool) -> Iterator[LazyArray]:
         with self._lock:
             entry = self._open.pop(number) if number in self._open else self._reopen(number)
             self._open[number] = entry
             self._read_here.add(number)
-            if (name, by_library) not in entry.readers:  # arrays are read in turn, so one is enough
-                entry.readers = {
-                    (name, by_library): entry.source.reader(name, by_library=by_library)
-                }
-            reader = entry.readers[name, by_library]
+            if (name, second) not in entry.readers:  # arrays are read in turn, so one is enough
+                array = entry.source.array(name)
+                entry.readers = {(name, second): array.second_opinion() if second else array}
+            reader = entry.readers[name, second]
             idle = [key for key, each in self._open.items() if not each.users and key != number]
             for key in idle[: max(0, len(self._open) - MOST_OPEN)]:
                 with closing(self._open.pop(key).source) as source:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import collections
 import contextlib
 import itertools
@@ -11,15 +10,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box, Shape, grown, slab, whole
+from tpose.arrays.concatenated import Concatenated, concatenated
+from tpose.arrays.mapped import mapped
+from tpose.axes.axis_map import AxisMap
+from tpose.core.access import Access, LazyArray
+from tpose.core.box import Shape, grown, slab
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
-from tpose.datasets.join.fitting import AxisOrder, axis_order, fitted_reader, follow
+from tpose.datasets.join.fitting import fitted, matching
 from tpose.datasets.join.parts import MOST_OPEN, Layout, OpenSources, Part
-from tpose.datasets.join.staging import StagedParts
-from tpose.datasets.join.times import Rebasing, RebasingReader, TimeEncoding
+from tpose.datasets.join.staging import Staged, TileFile
+from tpose.datasets.join.times import Rebasing, TimeEncoding
 
 _REOPEN_CHUNKED, _REOPEN_PLAIN = 1e-3, 100e-6  # seconds, for a source
 _REOPEN_FILE = 50e-6  # for a part whose place in its file is known
@@ -39,20 +41,20 @@ class JoinedArray:
     time: TimeEncoding | None = None  # that the parts are rebased to, if any is
 
     @cached_property
-    def orders(self) -> dict[Layout, AxisOrder]:
+    def maps(self) -> dict[Layout, AxisMap]:
         """How the axes of each kind of part lie in the whole."""
-        orders = {}
+        maps = {}
         for layout in {part.layout: None for part in self.parts}:
             lacking = self.axis if layout.info.ndim < self.info.ndim else None
-            order = axis_order(self.info.names, layout.info.names, lacking)
-            assert order is not None  # the survey has checked it
-            orders[layout] = order
-        return orders
+            axes = matching(self.info.names, layout.info.names, lacking)
+            assert axes is not None  # the survey has checked it
+            maps[layout] = axes
+        return maps
 
     @cached_property
     def edges(self) -> list[int]:
         """Part `n` spans `edges[n]` to `edges[n + 1]` of the axis."""
-        lengths = {layout: self.shape_of(layout)[self.axis] for layout in self.orders}
+        lengths = {layout: self.shape_of(layout)[self.axis] for layout in self.maps}
         return [0, *itertools.accumulate(lengths[part.layout] for part in self.parts)]
 
     @property
@@ -63,40 +65,47 @@ class JoinedArray:
 
     def shape_of(self, layout: Layout) -> Shape:
         """The shape of a part, in the axes of the whole."""
-        return follow(layout.info.shape, self.orders[layout], 1)
+        return self.maps[layout].follow(layout.info.shape, 1)
 
 
-class _PartsReader(Reader):
+@frozen
+class _Reading:
     """Reads each part as it is stored. The planner is told of the kind that holds the most."""
 
-    def __init__(self, sources: OpenSources, array: JoinedArray, by_library: bool) -> None:
-        self._sources, self._array, self._by_library = sources, array, by_library
+    sources: OpenSources
+    array: JoinedArray
+    second: bool  # whether it takes the second opinion of each part
 
     @contextlib.contextmanager
-    def _part(self, number: int) -> Iterator[Reader]:
-        array, part = self._array, self._array.parts[number]
-        own, dtype = part.layout.info, array.info.dtype
-        with self._sources.reader(number, part, self._by_library) as reader:
-            if array.time and part.time and (own.dtype != dtype or part.time != array.time):
-                reader = RebasingReader(reader, own.dtype, Rebasing(part.time, array.time, dtype))
-                own = replace(own, dtype=dtype)
-            yield fitted_reader(reader, own, array.orders[part.layout], dtype)
+    def opened(self, number: int) -> Iterator[LazyArray]:
+        """A part in the axes and the type of the whole."""
+        array, part = self.array, self.array.parts[number]
+        dtype = array.info.dtype
+        with self.sources.reader(number, part, self.second) as own:
+            if array.time and part.time and (own.info.dtype != dtype or part.time != array.time):
+                own = mapped(own, Rebasing(part.time, array.time, dtype))
+            yield fitted(own, array.maps[part.layout], dtype)
+
+    @cached_property
+    def second_opinion(self) -> _Reading:
+        """One for all stretches of the array, so that they share its `access`."""
+        return replace(self, second=True)
 
     @cached_property
     def access(self) -> Access:
-        array, axis = self._array, self._array.axis
+        array, axis = self.array, self.array.axis
         sizes: collections.Counter[object] = collections.Counter()
         for layout, count in collections.Counter(part.layout for part in array.parts).items():
             sizes[_kind(array, layout)] += count * layout.info.nbytes
         usual = sizes.most_common(1)[0][0]
         number = next(n for n, part in enumerate(array.parts) if _kind(array, part.layout) == usual)
-        with self._part(number) as reader:
+        with self.opened(number) as reader:
             inner = reader.access
         if chunks := inner.chunks:
             longest = max(1, min(chunks[axis], array.edges[number + 1] - array.edges[number]))
             chunks = (*chunks[:axis], longest, *chunks[axis + 1 :])
         reopened = sum(
-            part.kept is None or (self._by_library and not isinstance(part.kept, bytes))
+            part.kept is None or (self.second and not isinstance(part.kept, bytes))
             for part in array.parts
         )
         reopening = _REOPEN_CHUNKED if chunks else _REOPEN_PLAIN
@@ -107,82 +116,66 @@ class _PartsReader(Reader):
             shards=None,
             call_cost=inner.call_cost + (reopening if reopened > MOST_OPEN else _REOPEN_FILE),
             working=max(
-                inner.working, _CHUNK_COPIES * max(each.info.chunk_bytes for each in array.orders)
+                inner.working, _CHUNK_COPIES * max(each.info.chunk_bytes for each in array.maps)
             ),
-            resident=most_open * (inner.resident + MIB) + self._sources.index_memory(most_open),
+            resident=most_open * (inner.resident + MIB) + self.sources.index_memory(most_open),
         )
 
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        axis, edges = self._array.axis, self._array.edges
-        for number, side, into in _cut(box, out, axis, edges):
-            own = slice(side.start - edges[number], side.stop - edges[number])
-            with self._part(number) as reader:
-                reader.read((*box[:axis], own, *box[axis + 1 :]), into, work)
 
+class _Stretch(Concatenated):
+    """The parts with these numbers."""
 
-def _cut(box: Box, out: Array, axis: int, edges: list[int]) -> Iterator[tuple[int, slice, Array]]:
-    """Each stretch between `edges` that a box touches: its number, the overlap, and its `out`."""
-    side, before = box[axis], (slice(None),) * axis
-    for number in range(bisect.bisect(edges, side.start) - 1, bisect.bisect_left(edges, side.stop)):
-        start, stop = max(side.start, edges[number]), min(side.stop, edges[number + 1])
-        if start < stop:
-            into = out[(*before, slice(start - side.start, stop - side.start))]
-            yield number, slice(start, stop), into
+    def __init__(self, reading: _Reading, numbers: range) -> None:
+        array, self._reading, self._numbers = reading.array, reading, numbers
+        edges = array.edges[numbers.start : numbers.stop + 1]
+        super().__init__(array.info, array.axis, [edge - edges[0] for edge in edges])
+
+    @property
+    def access(self) -> Access:
+        return self._reading.access
+
+    def part(self, number: int) -> contextlib.AbstractContextManager[LazyArray]:
+        return self._reading.opened(self._numbers[number])
+
+    def is_worth_asking(self, number: int) -> bool:
+        return self._reading.array.parts[self._numbers[number]].is_sparse
+
+    def second_opinion(self) -> LazyArray:
+        return _Stretch(self._reading.second_opinion, self._numbers)
 
 
 def _kind(array: JoinedArray, layout: Layout) -> tuple[Shape, Shape | None]:
     """The memory order and the chunks of a part, in the axes of the whole."""
-    info, order = layout.info, array.orders[layout]
-    new = [array.axis] if None in order else []
-    chunks = follow(info.chunks, order, 1) if info.chunks else None
+    info, axes = layout.info, array.maps[layout]
+    new = [array.axis] if axes.added else []
+    chunks = axes.follow(info.chunks, 1) if info.chunks else None
     if chunks and chunks[array.axis] == array.shape_of(layout)[array.axis] > 1:
         chunks = (*chunks[: array.axis], -1, *chunks[array.axis + 1 :])  # months differ in length
-    return (*new, *map(order.index, info.order)), chunks
+    return (*new, *map(axes.sources.index, info.order)), chunks
 
 
-class _MixedReader(Reader):
-    """Stretches of the joined axis, each with a reader of boxes of the whole array."""
-
-    def __init__(self, access: Access, axis: int, edges: list[int], readers: list[Reader]) -> None:
-        self._access, self._axis, self._edges, self._readers = access, axis, edges, readers
-
-    @property
-    def access(self) -> Access:
-        return self._access
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        axis = self._axis
-        for number, side, into in _cut(box, out, axis, self._edges):
-            self._readers[number].read((*box[:axis], side, *box[axis + 1 :]), into, work)
-
-
-def joined_reader(
-    sources: OpenSources, array: JoinedArray, scratch: str | None, *, by_library: bool
-) -> Reader:
-    """A reader of the whole array. Parts whose chunks lie across the usual ones are staged."""
-    parts, info, axis = _PartsReader(sources, array, by_library), array.info, array.axis
-    if info.dtype.hasobject or info.nbytes <= _WORTH_STAGING * _USUAL_READ or len(array.orders) < 2:
-        return parts
-    access = parts.access
+def joined(sources: OpenSources, array: JoinedArray, scratch: str | None) -> LazyArray:
+    """The whole array. A part that is chunked along other axes than most is copied to scratch."""
+    reading, info = _Reading(sources, array, second=False), array.info
+    every = _Stretch(reading, range(len(array.parts)))
+    if info.dtype.hasobject or info.nbytes <= _WORTH_STAGING * _USUAL_READ or len(array.maps) < 2:
+        return every
+    access = reading.access
     usual = grown(
         access.chunks or (1,) * info.ndim,
         info.shape,
         access.order,
         _USUAL_READ // info.dtype.itemsize,
     )
-    grains = {layout: _awkward_grain(array, layout, usual) for layout in array.orders}
+    grains = {layout: _awkward_grain(array, layout, usual) for layout in array.maps}
     if not any(grains.values()):
-        return parts
-    edges, readers = [0], []
-    staged = StagedParts(parts, info.dtype, access.order, scratch)
-    numbered = itertools.groupby(enumerate(array.parts), lambda each: grains[each[1].layout])
-    for grain, run in numbered:
-        edges.append(array.edges[max(number for number, _ in run) + 1])
-        box = whole(info.shape)
-        box = (*box[:axis], slice(edges[-2], edges[-1]), *box[axis + 1 :])
-        readers.append(staged.stretch(box, grain, axis) if grain else parts)
-    access = replace(access, resident=access.resident + staged.memory)
-    return _MixedReader(access, axis, edges, readers)
+        return every
+    tiles, stretches, first = TileFile(scratch), list[LazyArray](), 0
+    for grain, run in itertools.groupby(grains[part.layout] for part in array.parts):
+        numbers = range(first, first := first + len(list(run)))
+        stretch = _Stretch(reading, numbers)
+        stretches.append(Staged(stretch, grain, array.axis, tiles) if grain else stretch)
+    return concatenated(stretches, array.axis)
 
 
 def _awkward_grain(array: JoinedArray, layout: Layout, usual: Shape) -> Shape | None:
@@ -191,7 +184,7 @@ def _awkward_grain(array: JoinedArray, layout: Layout, usual: Shape) -> Shape | 
     if not info.nbytes:
         return None
     if info.chunks:
-        grain = tuple(map(min, follow(info.chunks, array.orders[layout], 1), shape))
+        grain = tuple(map(min, array.maps[layout].follow(info.chunks, 1), shape))
     else:
         grain = slab(shape, _kind(array, layout)[0], _USUAL_RUN // info.dtype.itemsize)
     reads = math.prod(max(1, own / size) for own, size in zip(grain, usual, strict=True))

@@ -99,9 +99,9 @@ def _rebased(
     if part.time == wanted and layout.dtype == dtype:
         return part
     if isinstance(part.kept, bytes):
-        values = rebasing.apply(np.frombuffer(part.kept, layout.dtype))
+        values = rebasing.rebased(np.frombuffer(part.kept, layout.dtype))
         return Part(layout._replace(dtype=dtype), values.tobytes(), wanted)
     with sources.reader(number, part, False) as reader:
-        for values in pieces(reader, layout.info):
-            rebasing.apply(values.view(layout.dtype))
+        for values in pieces(reader):
+            rebasing.rebased(values.view(layout.dtype))
     return part

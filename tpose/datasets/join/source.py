@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB
@@ -18,17 +18,16 @@ from tpose.datasets.join.description import Description
 from tpose.datasets.join.helpers import OpenOne, inspections
 from tpose.datasets.join.inspection import Inspector, is_coordinate
 from tpose.datasets.join.parts import OpenSources
-from tpose.datasets.join.reader import joined_reader
+from tpose.datasets.join.reader import joined
 from tpose.datasets.join.survey import Survey
 from tpose.formats.base import Reading, Source
-from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
 _USUAL_MEMORY = 192 * MIB  # that is free while sources are opened, if no cap binds this process
 _MOST_KEPT = 256 * MIB
 
 
-class JoinedSource(Source):
+class OpenJoin:
     """Checks every source before any work starts, on up to `cores`, and keeps only a few open.
 
     The first source, after sorting, gives the attributes, the order of axes, the chunks, the units
@@ -46,7 +45,7 @@ class JoinedSource(Source):
     ) -> None:
         self._open_one, self._join, self._reading = open_one, join, reading
         self._closing = contextlib.ExitStack()
-        self._readers: dict[tuple[str, bool], Reader] = {}
+        self._latest: dict[str, LazyArray] = {}
         self._order_warnings: list[str] = []
         try:
             inspector = self._inspector(locations)
@@ -67,6 +66,23 @@ class JoinedSource(Source):
         except BaseException:
             self.close()
             raise
+
+    def source(self) -> Source:
+        """As a job takes it."""
+        return Source(
+            self.location,
+            self.dataset,
+            array=self._array,
+            # Not those of the locations: there may be millions, and `Task.of` has guarded them.
+            footprints=lambda: self._footprints,
+            fingerprint=self._fingerprint,
+            close=self.close,
+            warnings=self._warnings,
+            stored_bytes=lambda name: (
+                self._joined[name].stored_bytes if name in self._joined else 0
+            ),
+            joined_with=len(self._sources.visits) - 1,
+        )
 
     def _open_first(self, location: Location) -> None:
         self._closing.close()
@@ -95,10 +111,10 @@ class JoinedSource(Source):
             return sorted(locations, key=lambda each: natural_key(str(each.absolute())))
         beside = [replace(each, name=path) for each in locations]
         join = Join(0, sort=True)
-        joined = JoinedSource(beside, self._open_one, join, self._reading, opening, cores)
-        with contextlib.closing(joined):
-            self._order_warnings += joined._order_warnings
-            return [locations[number] for number in joined._order or range(len(locations))]
+        other = OpenJoin(beside, self._open_one, join, self._reading, opening, cores)
+        with contextlib.closing(other):
+            self._order_warnings += other._order_warnings
+            return [locations[number] for number in other._order or range(len(locations))]
 
     def _coordinate_beside(self, inspector: Inspector) -> str | None:
         """For `day.nc:tas`, the path of `time` in that file."""
@@ -148,34 +164,14 @@ class JoinedSource(Source):
             return ordering.coordinate_warning(coordinate.name, spans, labels, is_sorted=is_sorted)
         return [] if is_sorted else ordering.name_warning(labels)
 
-    @property
-    def label(self) -> str:
-        return f"{self.location} and {len(self._sources.visits) - 1} more"
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._warnings
-
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
+    def _array(self, name: str) -> LazyArray:
         if name not in self._joined:
-            return self._first.reader(name, by_library=by_library)
-        if (name, by_library) not in self._readers:  # arrays are read in turn, and may hold scratch
-            scratch = self._reading.scratch
-            reader = joined_reader(
-                self._sources, self._joined[name], scratch, by_library=by_library
-            )
-            self._readers = {(name, by_library): reader}
-        return self._readers[name, by_library]
+            return self._first.array(name)
+        if name not in self._latest:  # arrays are read in turn, and may hold scratch
+            self._latest = {name: joined(self._sources, self._joined[name], self._reading.scratch)}
+        return self._latest[name]
 
-    @property
-    def footprints(self) -> tuple[Footprint, ...]:
-        """Not those of the locations: there may be millions, and `Task.of` has guarded them."""
-        return self._footprints
-
-    def stored_bytes(self, name: str) -> int:
-        return self._joined[name].stored_bytes if name in self._joined else 0
-
-    def fingerprint(self) -> str:
+    def _fingerprint(self) -> str:
         # Arrays that are written once are read from `_first`, which stays open throughout.
         fingerprint = self._sources.fingerprint(first=self._first.fingerprint())
         if not self._join.sort:
@@ -183,5 +179,6 @@ class JoinedSource(Source):
         return hashlib.sha256(f"{fingerprint} sorted as {self._order}".encode()).hexdigest()
 
     def close(self) -> None:
-        self._readers = {}
+        """Release every source that is open."""
+        self._latest = {}
         self._closing.close()

@@ -8,15 +8,28 @@ its axes in the store's order, from where any box of it is a few runs.
 
 from __future__ import annotations
 
+import math
 import threading
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
+from tpose.arrays.chunked import chunks_in
 from tpose.arrays.contiguous import FileReader
-from tpose.core.access import Access, Reader, Workspace, as_bytes, laid_out
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, relative, shape_of
-from tpose.core.frozen import frozen
+from tpose.core.access import Access, LazyArray, Workspace, as_bytes, laid_out
+from tpose.core.box import (
+    Array,
+    Box,
+    Shape,
+    corner,
+    cut_box,
+    grown,
+    part,
+    relative,
+    shape_of,
+)
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import MIB
 from tpose.storage.files import File
@@ -25,67 +38,69 @@ _TILE = 16 * MIB
 _READ = 2 * MIB  # of a tile at a time, as a reader's own buffers are sized for
 
 
-class StagedParts:
-    """The temporary file of one array, which is filled as its tiles are first asked for."""
+class TileFile:
+    """The temporary file of one array. Its lock lets one tile at a time take memory."""
 
-    def __init__(
-        self, reader: Reader, dtype: np.dtype[Any], order: Shape, folder: str | None
-    ) -> None:
-        self.reader, self.order, self._dtype, self._folder = reader, order, opaque(dtype), folder
-        self.memory = 0  # of the tile that is being filled
-        self._lock = threading.Lock()
+    def __init__(self, folder: str | None) -> None:
+        self.lock, self._folder = threading.Lock(), folder
         self._file: File | None = None
         self._length = 0
-        self._tiles: dict[Shape, Reader] = {}  # by their first point
 
-    def stretch(self, box: Box, grain: Shape, axis: int) -> Reader:
-        """A reader of the parts in `box`, which are read in multiples of `grain`."""
-        shape, size = shape_of(box), self._dtype.itemsize
-        order = [*(each for each in self.order if each != axis), axis]
+    def add(self, values: Array) -> LazyArray:
+        """Append a C-contiguous array."""
+        self._file = self._file or File.temporary(self._folder)
+        start, self._length = self._length, self._length + values.nbytes
+        self._file.write_at(start, as_bytes(values))
+        info = ArrayInfo(values.shape, values.dtype, (None,) * values.ndim)
+        return FileReader(self._file, start, info)
+
+    @cached_property
+    def second_opinion(self) -> TileFile:
+        """The file for `--verify`, which reads the parts anew."""
+        return TileFile(self._folder)
+
+
+class Staged(LazyArray):
+    """`parts`, which are joined along `axis` and best read in multiples of `grain`."""
+
+    def __init__(self, parts: LazyArray, grain: Shape, axis: int, file: TileFile) -> None:
+        self.info, self._parts, self._file = parts.info, parts, file
+        self._grain, self._axis, self._order = grain, axis, parts.access.order
+        order, size = self._order, self.info.dtype.itemsize
         # Along the joined axis first, since the usual boxes are long there.
-        tile = grown(grain, shape, order if self.order[0] != axis else self.order, _TILE // size)
-        self.memory = max(self.memory, int(np.prod(tile)) * size)
-        return _Stretch(self, box, tile, grown(grain, tile, self.order, _READ // size))
-
-    def tile(self, box: Box, step: Shape, work: Workspace) -> Reader:
-        """A reader of a tile, whose axes are in `order`. It is filled in boxes of `step`."""
-        with self._lock:
-            if corner(box) not in self._tiles:
-                buffer = np.empty(self.memory, np.uint8)
-                values = laid_out(buffer, shape_of(box), self._dtype, self.order)
-                for piece in cut_box(box, step, corner(box)):
-                    self.reader.read(piece, part(values, piece, corner(box)), work)
-                stored = values.transpose(self.order)
-                self._file = self._file or File.temporary(self._folder)
-                self._file.write_at(self._length, as_bytes(stored))
-                info = ArrayInfo(stored.shape, self._dtype, (None,) * stored.ndim)
-                self._tiles[corner(box)] = FileReader(self._file, self._length, info)
-                self._length += stored.nbytes
-            return self._tiles[corner(box)]
-
-
-@frozen
-class _Stretch(Reader):
-    staged: StagedParts
-    box: Box
-    tile: Shape
-    step: Shape
+        growth = order if order[0] == axis else [*(each for each in order if each != axis), axis]
+        self._tile = grown(grain, self.info.shape, growth, _TILE // size)
+        self._step = grown(grain, self._tile, order, _READ // size)
+        self._tile_bytes = math.prod(self._tile) * size
+        self._stored: dict[Shape, LazyArray] = {}  # the tiles by their first point
 
     @property
     def access(self) -> Access:
-        return self.staged.reader.access
+        inner = self._parts.access
+        return replace(inner, resident=inner.resident + self._tile_bytes)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        order = self.staged.order
-        for piece in cut_box(box, self.tile, corner(self.box)):
-            tile = self._tile_around(piece)
-            own = relative(piece, corner(tile))
-            into = part(out, piece, corner(box)).transpose(order)
-            self.staged.tile(tile, self.step, work).read(tuple(own[a] for a in order), into, work)
+        order = self._order
+        for _, piece, origin in chunks_in(box, self._tile):
+            own, into = relative(piece, origin), part(out, piece, corner(box)).transpose(order)
+            self._tile_at(origin, work).read(tuple(own[axis] for axis in order), into, work)
 
-    def _tile_around(self, piece: Box) -> Box:
-        sides = []
-        for side, outer, size in zip(piece, self.box, self.tile, strict=True):
-            start = side.start - (side.start - outer.start) % size
-            sides.append(slice(start, min(start + size, outer.stop)))
-        return tuple(sides)
+    def _tile_at(self, origin: Shape, work: Workspace) -> LazyArray:
+        """A tile with its axes in memory order. It is filled when it is first asked for."""
+        with self._file.lock:
+            if origin not in self._stored:
+                sides = zip(origin, self._tile, self.info.shape, strict=True)
+                box = tuple(slice(start, min(start + size, n)) for start, size, n in sides)
+                buffer = np.empty(self._tile_bytes, np.uint8)
+                values = laid_out(buffer, shape_of(box), opaque(self.info.dtype), self._order)
+                for piece in cut_box(box, self._step, origin):
+                    self._parts.read(piece, part(values, piece, origin), work)
+                self._stored[origin] = self._file.add(values.transpose(self._order))
+            return self._stored[origin]
+
+    def second_opinion(self) -> LazyArray:
+        parts = self._parts.second_opinion()
+        return Staged(parts, self._grain, self._axis, self._file.second_opinion)
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        return self._parts.stored_boxes()

@@ -45,8 +45,8 @@ class Member:
             {k: _widened(k, known, own[k]) for k, known in both} if self.parts else {**own}
         )
         # Equal layouts and parts become one object, since there may be millions.
-        layout, kept, time = found.part
-        part = Part(self._layouts.setdefault(layout, layout), kept, time)
+        layout = found.part.layout
+        part = found.part._replace(layout=self._layouts.setdefault(layout, layout))
         self.parts.append(self.parts[-1] if self.parts and self.parts[-1] == part else part)
         self.length += found.length
         self.changed = self.changed or found.changed

@@ -18,10 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box
+from tpose.arrays.mapped import Positions, ValueStep
+from tpose.core.access import Workspace
+from tpose.core.box import Array
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo, Dataset, opaque
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.datasets.unpack import MISSING, RANGES, is_packed, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
@@ -154,14 +155,21 @@ class CalendarError(ValueError):
 
 
 @frozen
-class Rebasing:
+class Rebasing(ValueStep):
     """Takes times from `own` to `wanted`, as numbers of `dtype`."""
 
     own: TimeEncoding
     wanted: TimeEncoding
     dtype: np.dtype[Any]
+    working = 6 * MIB
 
-    def apply(self, values: Array) -> Array:
+    def describe(self, info: ArrayInfo) -> ArrayInfo:
+        return replace(info, dtype=self.dtype, fill=None)
+
+    def apply(self, items: Array, out: Array, at: Positions, work: Workspace) -> None:
+        out[...] = self.rebased(items)
+
+    def rebased(self, values: Array) -> Array:
         """The same instants, or an `InexactError`."""
         flat = values.ravel()
         if flat.size <= _FEW:
@@ -273,20 +281,3 @@ def rebased_info(info: ArrayInfo, time: TimeEncoding, dtype: np.dtype[Any]) -> A
     changed += f" as {dtype}"
     details = info.details.retyped() if info.details else None
     return replace(info, dtype=dtype, attrs=attrs, fill=fill, details=details, changed=changed)
-
-
-class RebasingReader(Reader):
-    """A reader of items of the type `stored`, rebased."""
-
-    def __init__(self, reader: Reader, stored: np.dtype[Any], rebasing: Rebasing) -> None:
-        self._reader, self._stored, self._rebasing = reader, stored, rebasing
-
-    @property
-    def access(self) -> Access:
-        inner = self._reader.access
-        return replace(inner, working=inner.working + 8 * MIB)
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        stored = work.array("times", out.shape, opaque(self._stored))
-        self._reader.read(box, stored, work)
-        out.view(self._rebasing.dtype)[...] = self._rebasing.apply(stored.view(self._stored))

@@ -277,7 +277,7 @@ def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:
     arrays = result.arrays
     measured: dict[str, Node] = {
         move.target: replace(
-            arrays[move.target], item_bytes=source.reader(move.source).access.item_bytes
+            arrays[move.target], item_bytes=source.array(move.source).access.item_bytes
         )
         for move in moves
         if arrays[move.target].dtype.hasobject

@@ -7,17 +7,16 @@ import os
 from dataclasses import replace
 
 from tpose.arrays.contiguous import contiguous_access, truncated
-from tpose.arrays.gzipped import GzippedReader
-from tpose.core.access import Access, Reader
+from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, PairFormat, Reading, Sink, Source
 from tpose.formats.envi import pairing
 from tpose.formats.envi.header import Prepared, adapt, described, lacking
 from tpose.formats.envi.text import may_be_cut, parse
-from tpose.formats.file_source import ByteRun, FileSource
+from tpose.formats.file_source import ByteRun, file_source
 from tpose.formats.npy import SequenceSink
-from tpose.formats.volume import check_header_size, damaged_header
+from tpose.formats.volume import check_header_size, damaged_header, gzipped_source
 from tpose.publish.pairs import HEADER
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -37,7 +36,7 @@ class Envi(PairFormat):
             assert reading.own.deferred_metadata is not None
             info, offset = described(parse(reading.own.deferred_metadata[HEADER]), file.label)
             placed = replace(info, details=ByteRun(offset))
-            return FileSource(location, file, Dataset(self.name, {"": placed}))
+            return file_source(location, file, Dataset(self.name, {"": placed}))
         if location.path == "-":
             raise TposeError(
                 "standard input is an ENVI header, whose data file cannot be found from there.",
@@ -45,9 +44,9 @@ class Envi(PairFormat):
             )
         if pairing.is_header(file.read_at(0, 64)):
             with contextlib.closing(file):
-                return _Source(location, file, None, reading)
+                return _open_pair(location, file, None, reading)
         with contextlib.closing(File.open(pairing.header_of(location.path) or "")) as header:
-            return _Source(location, header, file, reading)
+            return _open_pair(location, header, file, reading)
 
     def files(self, path: str) -> tuple[str, str]:
         return pairing.target_files(path)
@@ -66,53 +65,46 @@ class Envi(PairFormat):
         return SequenceSink(place, dataset, {"": b""})
 
 
-class _Source(FileSource):
+def _open_pair(location: Location, header: File, data: File | None, reading: Reading) -> Source:
     """The label of each `File` here is its path."""
+    check_header_size(header.label, header.size() or 0, reading)
+    try:
+        fields = parse(content := header.read_at(0, header.size() or 0))
+        info, offset = described(fields, header.label)
+    except ValueError as error:
+        raise damaged_header(header.label, "ENVI", error) from None
+    is_gzipped = bool(fields.get("file compression"))
+    expected = None if is_gzipped else offset + info.nbytes
+    data = data or File.open(pairing.data_of(header.label, expected))
+    spare = 0 if expected is None else (data.size() or 0) - expected
+    if spare < 0:
+        raise truncated(data.label, info, max(0, info.nbytes + spare))
+    if spare and "header offset" not in fields:
+        raise lacking(header.label, "header offset", "the number of bytes before the values")
+    if spare and may_be_cut(content):
+        raise TposeError(
+            f"{header.label} may be cut short: its last line has no end, and it describes "
+            f"{spare} bytes fewer than {data.label} has.",
+            "Fetch it again, or end that line if it is whole.",
+        )
+    warning = f"{data.label} has {spare} bytes after its array; they are left out."
+    dataset = Dataset("envi", {"": replace(info, details=ByteRun(offset))})
+    if is_gzipped:
+        source = gzipped_source(location, data, dataset, (), reading)
+    else:
+        source = file_source(location, data, dataset, [warning] if spare else [])
 
-    def __init__(
-        self, location: Location, header: File, data: File | None, reading: Reading
-    ) -> None:
-        check_header_size(header.label, header.size() or 0, reading)
-        try:
-            fields = parse(content := header.read_at(0, header.size() or 0))
-            info, offset = described(fields, header.label)
-        except ValueError as error:
-            raise damaged_header(header.label, "ENVI", error) from None
-        self._reading, self._is_gzipped = reading, bool(fields.get("file compression"))
-        self._header = header.label
-        expected = None if self._is_gzipped else offset + info.nbytes
-        data = data or File.open(pairing.data_of(header.label, expected))
-        spare = 0 if expected is None else (data.size() or 0) - expected
-        if spare < 0:
-            raise truncated(data.label, info, max(0, info.nbytes + spare))
-        if spare and "header offset" not in fields:
-            raise lacking(header.label, "header offset", "the number of bytes before the values")
-        if spare and may_be_cut(content):
-            raise TposeError(
-                f"{header.label} may be cut short: its last line has no end, and it describes "
-                f"{spare} bytes fewer than {data.label} has.",
-                "Fetch it again, or end that line if it is whole.",
-            )
-        warning = f"{data.label} has {spare} bytes after its array; they are left out."
-        dataset = Dataset("envi", {"": replace(info, details=ByteRun(offset))})
-        super().__init__(location, data, dataset, [warning] if spare else [])
+    def fingerprint() -> str:
+        changed = os.path.getmtime(header.label) if os.path.exists(header.label) else None
+        return f"{source.fingerprint()} {changed}"
 
-    def _reader_at(self, offset: int, pitch: int, info: ArrayInfo, by_library: bool) -> Reader:
-        if not self._is_gzipped:
-            return super()._reader_at(offset, pitch, info, by_library)
-        any_order = by_library or self._reading.in_any_order
-        folder = self._reading.scratch
-        return GzippedReader(self._file, offset, info, any_order=any_order, folder=folder)
-
-    @property
-    def footprints(self) -> tuple[Footprint, ...]:
-        # No target gets the bytes that `header offset` skips, such as an instrument's own label.
-        role = Role.PART if ByteRun.of(self.dataset.arrays[""]).offset else Role.WHOLE
-        return Footprint.of(self._header), Footprint.of(self._file.label, role)
-
-    def fingerprint(self) -> str:
-        changed = os.path.getmtime(self._header) if os.path.exists(self._header) else None
-        return f"{super().fingerprint()} {changed}"
+    # No target gets the bytes that `header offset` skips, such as an instrument's own label.
+    role = Role.PART if offset else Role.WHOLE
+    return replace(
+        source,
+        footprints=lambda: (Footprint.of(header.label), Footprint.of(data.label, role)),
+        fingerprint=fingerprint,
+    )
 
 
 FORMAT = Envi()

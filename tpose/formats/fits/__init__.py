@@ -27,9 +27,9 @@ class Fits(VolumeFormat):
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
         extras.require("astropy", f"reading {file.label}, which is FITS,")
-        from tpose.formats.fits.source import FitsSource
+        from tpose.formats.fits.source import OpenFits
 
-        return FitsSource(location, file, reading)
+        return OpenFits(location, file, reading).source()
 
     def has_array(self, location: Location) -> bool:
         from tpose.formats.fits.hdus import Hdus

@@ -1,6 +1,6 @@
 """Integers of the signedness that FITS lacks: uint16 is int16 with a BZERO of 32768.
 
-Adding that offset only flips the highest bit, so the values are still moved exactly.
+A source takes the step `SignFlip`, and a target the writer below.
 """
 
 from __future__ import annotations
@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Access, Inventory, Reader, View, Workspace, Writer
+from tpose.arrays.steps.signs import SignFlip
+from tpose.core.access import Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
 from tpose.core.in_file import InFile
-from tpose.core.model import opaque
 from tpose.core.sizes import MIB
 
 WORKING = MIB
@@ -31,45 +31,16 @@ def sign_offset(dtype: np.dtype[Any]) -> int:
     return -128 if dtype.itemsize == 1 else 1 << (8 * dtype.itemsize - 1)
 
 
-def _sign_bit(dtype: np.dtype[Any]) -> Array:
-    return np.array(sign_offset(dtype), dtype).view(opaque(dtype))
-
-
-def _marked(stored: InFile | None, bit: Array) -> InFile | None:
-    """From FITS to FITS the two flips cancel, so the stored bytes can go from file to file."""
-    return stored._replace(inverted=int(bit)) if stored else None
-
-
-class SignFlippingReader(Reader):
-    """The values of `dtype`, from a reader of the stored integers."""
-
-    def __init__(self, reader: Reader, dtype: np.dtype[Any]) -> None:
-        self._reader, self._dtype, self._bit = reader, dtype, _sign_bit(dtype)
-
-    @property
-    def access(self) -> Access:
-        return self._reader.access
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        self._reader.read(box, out, work)
-        np.bitwise_xor(out, self._bit, out=out)
-
-    def in_file(self) -> InFile | None:
-        return _marked(self._reader.in_file(), self._bit)
-
-    def prefetch(self, box: Box) -> None:
-        self._reader.prefetch(box)
-
-    def strided(self, view: View) -> Reader | None:
-        reader = self._reader.strided(view)
-        return SignFlippingReader(reader, self._dtype) if reader else None
-
-
 class SignFlippingWriter(Writer):
     """Takes values of `dtype`, for a writer of the stored integers, whose axes lie in `order`."""
 
     def __init__(self, writer: Writer, dtype: np.dtype[Any], order: Shape = ()) -> None:
-        self._writer, self._dtype, self._bit, self._order = writer, dtype, _sign_bit(dtype), order
+        self._writer, self._dtype, self._bit, self._order = (
+            writer,
+            dtype,
+            SignFlip(dtype).bit,
+            order,
+        )
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         start, order = corner(box), self._order or tuple(range(data.ndim))
@@ -83,7 +54,8 @@ class SignFlippingWriter(Writer):
         return SignFlippingWriter(writer, self._dtype, order) if writer else None
 
     def in_file(self) -> InFile | None:
-        return _marked(self._writer.in_file(), self._bit)
+        stored = self._writer.in_file()
+        return SignFlip(self._dtype).in_file(stored) if stored else None
 
     def inventory(self, file_length: int | None) -> Inventory | None:
         return self._writer.inventory(file_length)

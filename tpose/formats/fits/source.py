@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tpose.arrays.contiguous import FileReader, MappedReader
-from tpose.core.access import Reader
+from tpose.arrays.contiguous import FileReader
+from tpose.arrays.mapped import mapped
+from tpose.arrays.steps.signs import SignFlip
+from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group, Node, leaf
 from tpose.core.placement import Placement
-from tpose.formats.base import Located, Reading, Source, missing_array
+from tpose.formats.base import Located, Reading, Source, missing_array, own_footprints
 from tpose.formats.file_source import ByteRun
 from tpose.formats.fits.cards import attributes
 from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
-from tpose.formats.fits.signs import OFFSET_TYPES, SignFlippingReader, sign_offset
+from tpose.formats.fits.signs import OFFSET_TYPES, sign_offset
 from tpose.formats.fits.tiles import TiledImages
 from tpose.formats.volume import damaged_header
 from tpose.metadata.fits.wcs import Wcs, numeric
@@ -35,7 +37,7 @@ class FromHdu(Details):
     cards: tuple[Any, ...] = ()  # for a compressed image, those of the image and not of its table
 
 
-class FitsSource(Source):
+class OpenFits:
     """`file.fits:NAME` is an HDU's number, its EXTNAME, or its EXTNAME and EXTVER as in `SCI,2`."""
 
     def __init__(self, location: Location, file: File, reading: Reading) -> None:
@@ -48,8 +50,22 @@ class FitsSource(Source):
                 arrays = zip(names, self.dataset.arrays.values(), strict=True)
                 self.dataset = Dataset("fits", dict(arrays))
         except BaseException:
-            self.close()
+            self._close()
             raise
+
+    def source(self) -> Source:
+        """As a job or a view takes it."""
+        return Source(
+            self.location,
+            self.dataset,
+            array=self._lazy_array,
+            footprints=lambda: own_footprints(self.location, self.dataset),
+            fingerprint=self._fingerprint,
+            close=self._close,
+            warnings=self._warnings(),
+            located=self._located,
+            stored_bytes=self._stored_bytes,
+        )
 
     def _nodes(self) -> dict[str, Node]:
         pairs, wanted = (
@@ -108,35 +124,36 @@ class FitsSource(Source):
                 reason = f"in HDU {hdu.number}, {key} is not {kind}"
                 raise damaged_header(self._hdus.file.label, "FITS", reason)
 
-    @property
-    def warnings(self) -> list[str]:
+    def _warnings(self) -> list[str]:
         if not self._hdus.spare_bytes or self.location.name is not None:
             return []
         spare = self._hdus.spare_bytes
-        return [f"{self.label} ends with {spare} bytes that are no HDU; they are left out."]
+        return [
+            f"{self._hdus.stored.label} ends with {spare} bytes that are no HDU; they are left out."
+        ]
 
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
+    def _lazy_array(self, name: str) -> LazyArray:
         info = self.dataset.arrays[name]
         hdu = FromHdu.of(info).hdu
         if hdu.kind == "compressed":
             reader = self._tiled.reader(hdu, info)
         else:
-            reader = (MappedReader if by_library else FileReader)(self._hdus.file, hdu.offset, info)
-        return SignFlippingReader(reader, info.dtype) if sign_offset(info.dtype) else reader
+            reader = FileReader(self._hdus.file, hdu.offset, info)
+        return mapped(reader, SignFlip(info.dtype)) if sign_offset(info.dtype) else reader
 
-    def located(self, name: str) -> Located | None:
+    def _located(self, name: str) -> Located | None:
         info = self.dataset.arrays[name]
         hdu, is_direct = FromHdu.of(info).hdu, self._hdus.file is self._hdus.stored
         is_bare = hdu.kind == "image" and not sign_offset(info.dtype)
         return ByteRun(hdu.offset) if is_direct and is_bare else None
 
-    def stored_bytes(self, name: str) -> int:
+    def _stored_bytes(self, name: str) -> int:
         return FromHdu.of(self.dataset.arrays[name]).hdu.nbytes
 
-    def fingerprint(self) -> str:
+    def _fingerprint(self) -> str:
         return self._hdus.stored.fingerprint()
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._tiled.close()
         self._hdus.close()
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from astropy.io import fits
 
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, grown, part
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
@@ -64,7 +64,7 @@ class TiledImages:
                 )
             return image.header
 
-    def reader(self, hdu: Hdu, info: ArrayInfo) -> Reader:
+    def reader(self, hdu: Hdu, info: ArrayInfo) -> LazyArray:
         """The stored values, or for quantized floats the values that they stand for."""
         return _TileReader(self._hdus[hdu.number], hdu, info, self._file.label, self._lock)
 
@@ -74,26 +74,26 @@ class TiledImages:
             self._hdus.close()
 
 
-class _TileReader(Reader):
+class _TileReader(LazyArray):
     def __init__(
         self, image: Any, hdu: Hdu, info: ArrayInfo, label: str, lock: threading.Lock
     ) -> None:
-        self._image, self._hdu, self._info, self._label, self._lock = image, hdu, info, label, lock
+        self._image, self._hdu, self.info, self._label, self._lock = image, hdu, info, label, lock
         self._tile = tuple(map(min, map(int, image.tile_shape), info.shape))
 
     @property
     def access(self) -> Access:
-        batch = max(_BATCH, math.prod(self._tile) * self._info.dtype.itemsize)
+        batch = max(_BATCH, math.prod(self._tile) * self.info.dtype.itemsize)
         # The lock lets one thread decode at a time, and astropy keeps the table of tiles.
         resident = _COPIES * batch + 3 * math.prod(self._hdu.shape)
-        return Access(self._info.order, _BYTE_COST, _TILE_COST, self._tile, resident=resident)
+        return Access(self.info.order, _BYTE_COST, _TILE_COST, self._tile, resident=resident)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         # Each call copies astropy's whole table of tiles, so it takes as much of the box as fits.
         start = [side.start - side.start % n for side, n in zip(box, self._tile, strict=True)]
         sides = zip(box, start, self._tile, strict=True)
         covered = [n * ceil_div(side.stop - first, n) for side, first, n in sides]
-        batch = grown(self._tile, covered, self._info.order, _BATCH // out.itemsize)
+        batch = grown(self._tile, covered, self.info.order, _BATCH // out.itemsize)
         for piece in cut_box(box, batch, start):
             with (
                 self._lock,  # astropy seeks in the one file

@@ -20,7 +20,7 @@ from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, ancestors
 from tpose.core.options import CHUNKS, COMPRESS
-from tpose.formats.base import Format, Losses, Reading, Sink, Source
+from tpose.formats.base import Format, Items, Losses, Reading, Sink, Source
 from tpose.formats.batches import can_batch
 from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.adapt import adapt
@@ -28,7 +28,7 @@ from tpose.formats.hdf5.chunk_index import chunk_grid
 from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.sink import Hdf5Sink
-from tpose.formats.hdf5.source import Hdf5Source
+from tpose.formats.hdf5.source import OpenHdf5
 from tpose.formats.hdf5.writers import can_skip_fill
 from tpose.publish.place import Place
 from tpose.storage.files import File
@@ -43,12 +43,12 @@ class Hdf5(Format):
     keeps_attributes = True
     options = (CHUNKS, COMPRESS)
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, items: Items) -> None:
+        self.name, self.items = name, items
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
-        return Hdf5Source(location, file, reading)
+        return OpenHdf5(location, file, reading).source()
 
     def resumes(self, info: ArrayInfo) -> bool:
         steps = filters.steps_for(info.compression, info.dtype.itemsize)
@@ -114,5 +114,5 @@ class Hdf5(Format):
         return Hdf5Sink(place, dataset)
 
 
-FORMAT = Hdf5("hdf5")
-NETCDF = Hdf5("netcdf")
+FORMAT = Hdf5("hdf5", Items.STORED)
+NETCDF = Hdf5("netcdf", Items.STORED_BUT_STRINGS)

@@ -17,7 +17,7 @@ import numpy as np
 from h5py import h5s
 
 from tpose.arrays.chunked import ChunkReader, chunked_access, fill_item
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape
 from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
@@ -110,7 +110,7 @@ class _LocatedChunks(Located):
     def memory(self) -> int:
         return 128 + len(self.places)
 
-    def reader(self, file: File, info: ArrayInfo) -> Reader:
+    def reader(self, file: File, info: ArrayInfo) -> LazyArray:
         steps = _steps(self.pipeline, info.dtype.itemsize) or []
         return _LocatedChunkReader(file, info, steps, self.places)
 
@@ -134,7 +134,7 @@ class _LocatedChunkReader(ChunkReader):
         return fill_item(self.info)
 
 
-def small_reader(info: ArrayInfo, label: str) -> Reader | None:
+def small_reader(info: ArrayInfo, label: str) -> LazyArray | None:
     """A reader through the library that needs no preparation, if the array is small."""
     if max(info.nbytes, info.chunk_bytes) > _SMALL or not _is_ordinary(info):
         return None
@@ -149,17 +149,17 @@ def small_reader(info: ArrayInfo, label: str) -> Reader | None:
     return _SmallReader(identifier, info, label) if identifier.get_storage_size() < MIB else None
 
 
-class _SmallReader(Reader):
+class _SmallReader(LazyArray):
     def __init__(self, identifier: Any, info: ArrayInfo, label: str) -> None:
-        self._identifier, self._info, self._label = identifier, info, label
+        self._identifier, self.info, self._label = identifier, info, label
 
     @property
     def access(self) -> Access:
-        return Access(self._info.order, 8e-9, 50e-6, self._info.chunks, working=4 * _SMALL)
+        return Access(self.info.order, 8e-9, 50e-6, self.info.chunks, working=4 * _SMALL)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         # Zeros, because the library leaves alone what a file never stored or filled.
-        values = np.zeros(self._info.shape, out.dtype)
+        values = np.zeros(self.info.shape, out.dtype)
         with report_as_damaged(self._label, "its data"):
             self._identifier.read(h5s.ALL, h5s.ALL, values, self._identifier.get_type())
         out[...] = values[box]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from tpose.arrays.chunked import (
     fill_item,
     item_bytes,
 )
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
 from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo, opaque
@@ -58,7 +58,7 @@ def reads_as_fill(item: Any, info: ArrayInfo) -> bool:
     return info.fill is not None or creation.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED
 
 
-class LibraryReader(Reader):
+class LibraryReader(LazyArray):
     """Anything that h5py can read, one call at a time.
 
     `raw` asks for the stored bytes. `grain` is the shape of the chunks that the values come from.
@@ -75,13 +75,13 @@ class LibraryReader(Reader):
         raw: bool,
         file: File | None = None,
     ) -> None:
-        self._item, self._info, self._label = item, info, label
-        self._grain, self._raw, self._file = grain, raw, file
+        self._item, self.info, self._label = item, info, label
+        self._grain, self.raw, self._file = grain, raw, file
         self._finest = grain  # the smallest chunks, where there are several kinds
 
     @cached_property
     def access(self) -> Access:
-        info, item_size, resident = self._info, 0, 0
+        info, item_size, resident = self.info, 0, 0
         if info.dtype.hasobject and info.nbytes:
             measured = memory.item_memory(self._item, self._file) if self._file else None
             item_size, excess = measured or (item_bytes(self, info), 0)
@@ -106,13 +106,13 @@ class LibraryReader(Reader):
         creation = self._item.id.get_create_plist()
         in_one_run = creation.get_layout() == h5d.CONTIGUOUS and not creation.get_external_count()
         unwritten = in_one_run and not self._item.id.get_storage_size()
-        return [] if unwritten and reads_as_fill(self._item, self._info) else None
+        return [] if unwritten and reads_as_fill(self._item, self.info) else None
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         if out.size:
             for piece in self._calls(box):
                 into = part(out, piece, corner(box))
-                if self._raw and self._info.dtype.hasobject:
+                if self.raw and self.info.dtype.hasobject:
                     self._read_items(piece, into)
                 else:
                     self._read(piece, into, work)
@@ -121,19 +121,17 @@ class LibraryReader(Reader):
         """The parts of a box that are each read with one call."""
         if not (chunks := self._finest):
             return iter([box])
-        info = self._info
+        info = self.info
         is_filled = info.is_text or (info.dtype.hasobject and Hdf5Details.of(info).declares_fill)
         if is_filled and info.chunks:  # each may be absent; see `_UNWRITTEN`
             return cut_box(box, chunks)
         origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
         reach = tuple(side.stop - start for side, start in zip(box, origin, strict=True))
-        counts = grown(
-            [1] * len(box), chunk_grid(reach, chunks), self._info.order, _CHUNKS_PER_CALL
-        )
+        counts = grown([1] * len(box), chunk_grid(reach, chunks), self.info.order, _CHUNKS_PER_CALL)
         return cut_box(box, chunk_start(counts, chunks), origin)
 
     def _read_items(self, box: Box, out: Array) -> None:
-        item, paths = self._item.id, Hdf5Details.of(self._info).paths
+        item, paths = self._item.id, Hdf5Details.of(self.info).paths
         kind, spaces = item.get_type(), dataspaces(self._item, box)
 
         def into(buffer: Array) -> None:
@@ -152,23 +150,23 @@ class LibraryReader(Reader):
                 out[...] = stored_items.fill_value(item, paths)
 
     def _read(self, box: Box, out: Array, work: Workspace) -> None:
-        item, dtype = self._item, self._info.dtype
+        item, dtype = self._item, self.info.dtype
         with report_as_damaged(self._label, f"the data at {corner(box)}"):
             # Zeros, because the library leaves alone what a file never stored or filled.
             values = np.zeros(out.shape, dtype)
-            kind = item.id.get_type() if self._raw else h5t.py_create(item.dtype)
+            kind = item.id.get_type() if self.raw else h5t.py_create(item.dtype)
             try:
                 item.id.read(*dataspaces(item, box), values, kind)
             except OSError as error:
-                if not self._info.is_text or _UNWRITTEN not in str(error):
+                if not self.info.is_text or _UNWRITTEN not in str(error):
                     raise
-                values[...] = self._info.fill
+                values[...] = self.info.fill
         if not dtype.hasobject:
             work.copy(out, values.view(out.dtype))
-        elif self._info.is_text:
+        elif self.info.is_text:
             out[...] = np.frompyfunc(lambda text: decoded(text or ""), 1, 1)(values)
         elif has_references(item.id.get_type()):
-            out[...] = detached(values, item.file, Hdf5Details.of(self._info).paths)
+            out[...] = detached(values, item.file, Hdf5Details.of(self.info).paths)
         else:
             out[...] = values
 
@@ -260,13 +258,14 @@ class AskingChunkReader(_RawChunkReader):
         return (found[1], self._applied(found[0])) if found else None
 
 
-class BatchReader(Reader):
+class BatchReader(LazyArray):
     """Reads many chunks of `file` in one compiled call. `single` reads those that it cannot."""
 
     def __init__(
         self, file: File, index: ChunkIndex, steps: list[Step], single: _RawChunkReader
     ) -> None:
         self._file, self._index, self._steps, self._single = file, index, steps, single
+        self.info = single.info
 
     @property
     def access(self) -> Access:
@@ -286,15 +285,22 @@ class BatchReader(Reader):
         return batches_of(self._single.info, self._steps, self._single.absent())
 
 
-class JobReader(Reader):
+class JobReader(LazyArray):
     """A reader with what a job needs to know: its memory, and which chunks are stored.
 
     `resident` is added to the reader's own. `sparse` is the index of a dataset whose absent chunks
-    read as fill.
+    read as fill. `library` gives the same dataset as h5py reads it.
     """
 
-    def __init__(self, reader: Reader, resident: int, sparse: ChunkIndex | None) -> None:
+    def __init__(
+        self,
+        reader: LazyArray,
+        resident: int,
+        sparse: ChunkIndex | None,
+        library: Callable[[], LazyArray],
+    ) -> None:
         self._reader, self._resident, self._sparse = reader, resident, sparse
+        self.info, self._library = reader.info, library
 
     @property
     def access(self) -> Access:
@@ -303,6 +309,9 @@ class JobReader(Reader):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         self._reader.read(box, out, work)
+
+    def second_opinion(self) -> LazyArray:
+        return self._library()
 
     def holds(self, box: Box) -> bool:
         return not (self._sparse and self._sparse.knows_places) or self._sparse.holds(box)
@@ -313,11 +322,12 @@ class JobReader(Reader):
         return self._reader.stored_boxes()
 
 
-class PaddedReader(Reader):
+class PaddedReader(LazyArray):
     """A netCDF variable that is shorter than its unlimited dimension, which reads as fill."""
 
-    def __init__(self, reader: Reader, stored: Shape, fill: Array) -> None:
-        self._reader, self._stored, self._fill = reader, stored, fill
+    def __init__(self, reader: LazyArray, info: ArrayInfo, fill: Array) -> None:
+        self._reader, self._stored, self._fill = reader, reader.info.shape, fill
+        self.info = info
 
     @property
     def access(self) -> Access:
@@ -327,6 +337,9 @@ class PaddedReader(Reader):
         out[...] = self._fill
         if inside := self._inside(box):
             self._reader.read(inside, part(out, inside, corner(box)), work)
+
+    def second_opinion(self) -> LazyArray:
+        return PaddedReader(self._reader.second_opinion(), self.info, self._fill)
 
     def holds(self, box: Box) -> bool:
         inside = self._inside(box)

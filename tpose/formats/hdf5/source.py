@@ -14,12 +14,12 @@ from h5py import h5d, h5p
 
 from tpose.arrays.chunked import fill_item
 from tpose.arrays.contiguous import FileReader
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
-from tpose.formats.base import Located, Reading, Source, missing_array
+from tpose.formats.base import Items, Located, Reading, Source, missing_array, own_footprints
 from tpose.formats.batches import can_batch
 from tpose.formats.hdf5 import (
     datatypes,
@@ -52,14 +52,16 @@ from tpose.storage.locations import Location
 _MANY_CHUNKS, _SMALL_CHUNK = 100_000, 64 * KIB
 
 
-class Hdf5Source(Source):
+class OpenHdf5:
+    """A file whose nodes have been described."""
+
     def __init__(self, location: Location, file: File, reading: Reading) -> None:
         self.location, self._raw_file = location, file
         self._reading = reading
         # A job reads everything, and may walk a chunk index for that. A view must not.
-        self._for_job = reading.target_format is not None
+        self._for_job = reading.for_job
         # An HDF5 target gets the source's own types, so items are moved exactly as stored.
-        self._verbatim = reading.target_format in ("hdf5", "netcdf")
+        self._verbatim = reading.items is not Items.CONVERTED
         path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
         self._file = open_file(path, file.label, locking=False if reading.own else None)
         self._closing = contextlib.ExitStack()  # the handle is shared, so it is closed just once
@@ -73,6 +75,20 @@ class Hdf5Source(Source):
         except BaseException:
             self._closing.close()
             raise
+
+    def source(self) -> Source:
+        """As a job or a view takes it."""
+        return Source(
+            self.location,
+            self.dataset,
+            array=self._lazy_array,
+            footprints=self._footprints,
+            fingerprint=self._fingerprint,
+            close=self._close,
+            warnings=self._warnings,
+            located=self._located,
+            stored_bytes=self._stored_bytes,
+        )
 
     def _describe(self) -> Dataset:
         name = self.location.name or ""
@@ -101,10 +117,6 @@ class Hdf5Source(Source):
         self._is_linked = bool(name) and top.file != self._file  # through an external link
         return _with_implied_fills(dataset) if self._for_job else dataset
 
-    @property
-    def warnings(self) -> list[str]:
-        return self._warnings
-
     def _missing(self) -> TposeError:
         every = nodes.walk(self._file["/"], {}, verbatim=False)
         return missing_array(
@@ -123,24 +135,26 @@ class Hdf5Source(Source):
             self._outside[name] = found
         return self._outside[name]
 
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
+    def _lazy_array(self, name: str) -> LazyArray:
         info = self.dataset.arrays[name]
-        is_small_part = by_library and self._reading.joined and not self._is_linked
+        is_small_part = self._reading.joined and not self._is_linked
         if is_small_part and (small := located.small_reader(info, self._label(name))):
             return small
         stored = replace(info, shape=Hdf5Details.of(info).shape)
         with report_as_damaged(self._label(name), "its structure"):
             item = self._open(stored, name)
             index = ChunkIndex(item, self._label(name)) if info.chunks and stored.nbytes else None
-            reader = self._reader(name, item, stored, index, by_library)
+            library = self._library_reader(name, item, stored)
+            reader = self._fastest_reader(name, item, library, index)
             if self._for_job:
-                reader = self._job_reader(reader, item, stored, index)
+                is_sparse = bool(index and index.is_sparse and reads_as_fill(item, stored))
+                reader = self._job_reader(reader, library, index, is_sparse)
             if stored.shape == info.shape:
                 return reader
             if self._holds_items(info):
                 fill = stored_items.fill_value(item.id, self._paths)
-                return PaddedReader(reader, stored.shape, fill)
-        return PaddedReader(reader, stored.shape, fill_item(info))
+                return PaddedReader(reader, info, fill)
+        return PaddedReader(reader, info, fill_item(info))
 
     def _holds_items(self, info: ArrayInfo) -> bool:
         """Whether an array is read as `stored_items.Items`."""
@@ -158,10 +172,7 @@ class Hdf5Source(Source):
             item = h5py.Dataset(h5d.open(details.file.id, nodes.encoded(details.path), access))
         return item
 
-    def _reader(
-        self, name: str, item: Any, info: ArrayInfo, index: ChunkIndex | None, by_library: bool
-    ) -> Reader:
-        """Choose the fastest reader that gives the right bytes for this dataset."""
+    def _library_reader(self, name: str, item: Any, info: ArrayInfo) -> LibraryReader:
         creation, label, behind = item.id.get_create_plist(), self._label(name), self._outside[name]
         pipeline = filters.pipeline(creation)
         if missing := [str(each.id) for each in pipeline if not filters.available(each.id)]:
@@ -178,8 +189,20 @@ class Hdf5Source(Source):
         if creation.get_layout() == h5d.VIRTUAL:
             return VirtualReader(item, info, label, behind, raw=raw)
         lengths_in = self._raw_file if self._for_job and not behind.files else None
-        library = LibraryReader(item, info, label, info.chunks, raw=raw, file=lengths_in)
-        if by_library or not raw or info.dtype.hasobject or not info.nbytes:
+        return LibraryReader(item, info, label, info.chunks, raw=raw, file=lengths_in)
+
+    def _fastest_reader(
+        self, name: str, item: Any, library: LibraryReader, index: ChunkIndex | None
+    ) -> LazyArray:
+        """Choose the fastest reader that gives the right bytes for this dataset."""
+        creation, label, behind = item.id.get_create_plist(), self._label(name), self._outside[name]
+        info, pipeline = library.info, filters.pipeline(creation)
+        if (
+            isinstance(library, VirtualReader)
+            or not library.raw
+            or info.dtype.hasobject
+            or not info.nbytes
+        ):
             return library
         is_contiguous = creation.get_layout() == h5d.CONTIGUOUS and not behind.files
         if is_contiguous and item.id.get_storage_size() == info.nbytes:
@@ -200,16 +223,15 @@ class Hdf5Source(Source):
         return single
 
     def _job_reader(
-        self, reader: Reader, item: Any, info: ArrayInfo, index: ChunkIndex | None
-    ) -> Reader:
-        resident, sparse = self._attribute_copies, None
-        if index:
-            if isinstance(reader, LibraryReader):
-                index.check_sizes()
-            sparse = index if index.is_sparse and reads_as_fill(item, info) else None
-            if sparse or isinstance(reader, ListedChunkReader | BatchReader):
-                resident += index.listing_bytes
-        return JobReader(reader, resident, sparse)
+        self, reader: LazyArray, library: LibraryReader, index: ChunkIndex | None, is_sparse: bool
+    ) -> LazyArray:
+        resident = self._attribute_copies
+        if index and reader is library:
+            index.check_sizes()
+        if index and (is_sparse or isinstance(reader, ListedChunkReader | BatchReader)):
+            resident += index.listing_bytes
+        second = functools.partial(self._job_reader, library, library, index, is_sparse)
+        return JobReader(reader, resident, index if is_sparse else None, second)
 
     @functools.cached_property
     def _attribute_copies(self) -> int:
@@ -223,18 +245,19 @@ class Hdf5Source(Source):
         # In a join, the other sources may be padded with NULs.
         if self._reading.joined and Hdf5Details.of(info).exact:
             return False
-        into_netcdf = self._reading.target_format == "netcdf" and self.dataset.format != "netcdf"
+        into_netcdf = (
+            self._reading.items is Items.STORED_BUT_STRINGS and self.dataset.format != "netcdf"
+        )
         return self._verbatim and not (into_netcdf and info.dtype.itemsize > 1)
 
-    def located(self, name: str) -> Located | None:
+    def _located(self, name: str) -> Located | None:
         if self._is_linked:
             return None
         with report_as_damaged(self._label(name), "its list of chunks"):
             return located.locate(self.dataset.arrays[name])
 
-    @property
-    def footprints(self) -> tuple[Footprint, ...]:
-        found = list(super().footprints)
+    def _footprints(self) -> tuple[Footprint, ...]:
+        found = list(own_footprints(self.location, self.dataset))
         for name in self.dataset.arrays:
             files = self._other_files(name)
             nodes = self._outside[name].nodes if name in self._outside else {}
@@ -251,13 +274,13 @@ class Hdf5Source(Source):
             self._trace(name, Hdf5Details.of(self.dataset.arrays[name]).open())
         return list(self._outside[name].files)
 
-    def stored_bytes(self, name: str) -> int:
+    def _stored_bytes(self, name: str) -> int:
         info = self.dataset.arrays[name]
         return (
             int(Hdf5Details.of(info).open().id.get_storage_size()) if info.chunks else info.nbytes
         )
 
-    def fingerprint(self) -> str:
+    def _fingerprint(self) -> str:
         others = {path for name in self.dataset.arrays for path in self._other_files(name)}
         fingerprints = [self._raw_file.fingerprint()]
         for path in filter(os.path.exists, sorted(others)):
@@ -265,7 +288,7 @@ class Hdf5Source(Source):
                 fingerprints.append(file.fingerprint())
         return " ".join(fingerprints)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         for details in filter(None, map(Hdf5Details.find, self.dataset.nodes.values())):
             details.kept_open = None  # other sources may keep the file open
         self._closing.close()

@@ -56,7 +56,7 @@ class VirtualReader(LibraryReader):
         )
 
     def stored_boxes(self) -> Iterable[Box] | None:
-        if not reads_as_fill(self._item, self._info):
+        if not reads_as_fill(self._item, self.info):
             return None
         return [box for box, _ in self._behind.mappings]
 
@@ -72,7 +72,7 @@ class VirtualReader(LibraryReader):
             return
         if self._costs[needed | self._open].sum() > self._allowed and (needed > self._open).any():
             self._item = None  # closes the dataset, and with it the sources
-            self._item, self._open[:] = Hdf5Details.of(self._info).open(), False
+            self._item, self._open[:] = Hdf5Details.of(self.info).open(), False
         self._open |= needed
         super().read(box, out, work)
 

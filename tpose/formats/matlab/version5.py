@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
-from tpose.arrays.contiguous import FileReader, MappedReader, StreamReader
-from tpose.arrays.deferred import LazyReader
-from tpose.core.access import Access, Reader, Workspace
+from tpose.arrays.contiguous import FileReader, StreamReader
+from tpose.arrays.deferred import Deferred
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, part, slab
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Extra, opaque
 from tpose.core.sizes import MIB
 from tpose.formats.base import Reading, Source
-from tpose.formats.file_source import FileSource
+from tpose.formats.file_source import file_source
 from tpose.formats.matlab.classes import pair_of, part_of
 from tpose.formats.matlab.elements import Content, Part, Span, Variable, variables
 from tpose.storage.files import File
@@ -31,41 +31,41 @@ def open_source(location: Location, file: File, reading: Reading) -> Source:
         raise TposeError(
             f"{location} is a {other.kind}, not an array.", "Save a full numeric array."
         )
-    return _Source(location, file, Dataset("matlab", nodes), reading)
+    values = _Values(file, reading)
+    source = file_source(location, file, Dataset("matlab", nodes), array=values.array)
+
+    def stored_bytes(name: str) -> int | None:
+        variable = Variable.of(source.dataset.arrays[name])
+        return variable.stream.length if variable.stream and not variable.is_field else None
+
+    return replace(source, stored_bytes=stored_bytes, close=values.close)
 
 
-class _Source(FileSource):
-    def __init__(self, location: Location, file: File, dataset: Dataset, reading: Reading) -> None:
-        super().__init__(location, file, dataset)
-        self._reading = reading
+class _Values:
+    """Makes the arrays of one file."""
+
+    def __init__(self, file: File, reading: Reading) -> None:
+        self._file, self._reading = file, reading
         # Only the latest is kept: the fields of a struct are read one after another.
         self._inflated = functools.lru_cache(maxsize=1)(self._inflate)
 
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        info = self.dataset.arrays[name]
+    def array(self, info: ArrayInfo) -> LazyArray:
         variable = Variable.of(info)
-        any_order = by_library or variable.is_field or self._reading.in_any_order
-        readers: list[Reader] = []
+        ordered = not (variable.is_field or self._reading.in_any_order)
+        parts: list[LazyArray] = []
         for each in variable.parts:
             stored = replace(info, dtype=each.dtype)
             if variable.stream is None:
-                readers.append(
-                    (MappedReader if by_library else FileReader)(self._file, each.offset, stored)
-                )
+                parts.append(FileReader(self._file, each.offset, stored))
             else:
-                make = self._spooled if any_order else self._streamed
-                opening = functools.partial(make, variable.stream, each, stored)
-                readers.append(LazyReader(stored, not any_order, opening))
-        if [each.dtype for each in variable.parts] == [info.dtype]:
-            return readers[0]
-        return _Assembled(info, variable.parts, readers)
+                make = functools.partial(self._inflating, variable.stream, each, stored)
+                parts.append(Deferred(stored, make, ordered=ordered))
+        is_as_stored = [each.dtype for each in variable.parts] == [info.dtype]
+        return parts[0] if is_as_stored else _Assembled(info, parts)
 
-    def stored_bytes(self, name: str) -> int:
-        info = self.dataset.arrays[name]
-        variable = Variable.of(info)
-        return variable.stream.length if variable.stream and not variable.is_field else info.nbytes
-
-    def _streamed(self, stream: Span, values: Part, stored: ArrayInfo) -> Reader:
+    def _inflating(self, stream: Span, values: Part, stored: ArrayInfo, ordered: bool) -> LazyArray:
+        if not ordered:
+            return FileReader(self._inflated(stream), values.offset, stored)
         content = Content(self._file, stream, compressed=True)
 
         def receive(memory: memoryview) -> int:
@@ -77,9 +77,6 @@ class _Source(FileSource):
                 return count
 
         return StreamReader(receive, stored, self._file.label)
-
-    def _spooled(self, stream: Span, values: Part, stored: ArrayInfo) -> Reader:
-        return FileReader(self._inflated(stream), values.offset, stored)
 
     def _inflate(self, stream: Span) -> File:
         """A temporary file with the content of a stream."""
@@ -95,30 +92,33 @@ class _Source(FileSource):
 
     def close(self) -> None:
         self._inflated.cache_clear()
-        super().close()
+        self._file.close()
 
 
-class _Assembled(Reader):
+class _Assembled(LazyArray):
     """Widens values to the type of their class, and interleaves real and imaginary parts."""
 
-    def __init__(self, info: ArrayInfo, parts: tuple[Part, ...], readers: list[Reader]) -> None:
-        self._info, self._parts, self._readers = info, parts, readers
+    def __init__(self, info: ArrayInfo, readers: list[LazyArray]) -> None:
+        self.info, self._readers = info, readers
 
     @property
     def access(self) -> Access:
         inner = self._readers[0].access
-        return replace(inner, working=len(self._parts) * inner.working + 2 * MIB)
+        return replace(inner, working=len(self._readers) * inner.working + 2 * MIB)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        info, real = self._info, part_of(self._info.dtype)
+        info, real = self.info, part_of(self.info.dtype)
         fields = [out.view(info.dtype)]
         if real is not None:
             fields = [out.view(pair_of(real))[name] for name in ("real", "imag")]
         for piece in cut_box(
             box, slab(out.shape, info.order, _PIECE_ITEMS), corner(box), info.order
         ):
-            for field, each, reader in zip(fields, self._parts, self._readers, strict=True):
-                target = part(field, piece, corner(box))
-                stored = work.array("stored part", target.shape, opaque(each.dtype), info.order)
+            for field, reader in zip(fields, self._readers, strict=True):
+                target, dtype = part(field, piece, corner(box)), reader.info.dtype
+                stored = work.array("stored part", target.shape, opaque(dtype), info.order)
                 reader.read(piece, stored, work)
-                target[...] = stored.view(each.dtype)
+                target[...] = stored.view(dtype)
+
+    def second_opinion(self) -> LazyArray:
+        return _Assembled(self.info, [each.second_opinion() for each in self._readers])

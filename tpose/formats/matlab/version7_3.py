@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Access, Reader, Workspace
-from tpose.core.box import Array, Box
+from tpose.arrays.in_memory import InMemory
+from tpose.arrays.indexed import indexed
+from tpose.arrays.mapped import mapped
+from tpose.arrays.steps.layout import Reinterpret
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.permutation import Permutation
+from tpose.core.access import LazyArray
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, ancestors
-from tpose.formats.base import Reading, Source, scoped
+from tpose.formats.base import Items, Reading, Source, own_footprints, scoped
 from tpose.formats.hdf5.nodes import Hdf5Details
-from tpose.formats.hdf5.source import Hdf5Source
+from tpose.formats.hdf5.source import OpenHdf5
 from tpose.formats.matlab.classes import CLASSES
 from tpose.storage.files import File
+from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
 
@@ -31,40 +36,37 @@ class _Path(Details):
 
 def open_source(location: Location, file: File, reading: Reading) -> Source:
     """See `Readable.open`."""
-    # No target takes MATLAB's types as they are stored, so every job reads them as for .npy.
-    inner = replace(reading, target_format="npy" if reading.target_format else None, joined=False)
-    return _Source(location, Hdf5Source(Location(location.path), file, inner))
+    # No target takes MATLAB's types as they are stored.
+    inner = replace(reading, items=Items.CONVERTED, joined=False)
+    stored = OpenHdf5(Location(location.path), file, inner).source()
+    nodes: dict[str, Node] = {}
+    try:
+        for name, node in stored.dataset.nodes.items():
+            inside = all(isinstance(nodes.get(group), Group) for group in ancestors(name))
+            if inside and not name.startswith("#"):  # #refs# holds the contents of cells
+                with report_as_damaged(location.path, name):
+                    nodes[name] = _shown(name, node)
+        if isinstance(other := nodes.get(location.name or ""), Extra):
+            raise TposeError(
+                f"{location} is a {other.kind}, not an array.", "Save a full numeric array."
+            )
+        dataset = scoped(Dataset("matlab", nodes), location)
+    except BaseException:
+        stored.close()
+        raise
 
+    def array(name: str) -> LazyArray:
+        """MATLAB's arrays are in Fortran order, so HDF5 has their axes backward."""
+        info = dataset.arrays[name]
+        if not info.nbytes:  # what HDF5 holds of it is its extents
+            return InMemory(b"", info)
+        backward = AxisMap(Permutation(range(info.ndim)[::-1]), info.names)
+        return mapped(indexed(stored.array(_Path.of(info).path), backward), Reinterpret(info))
 
-class _Source(Source):
-    def __init__(self, location: Location, stored: Hdf5Source) -> None:
-        self.location, self._stored = location, stored
-        nodes: dict[str, Node] = {}
-        try:
-            for name, node in stored.dataset.nodes.items():
-                inside = all(isinstance(nodes.get(group), Group) for group in ancestors(name))
-                if inside and not name.startswith("#"):  # #refs# holds the contents of cells
-                    with report_as_damaged(location.path, name):
-                        nodes[name] = _shown(name, node)
-            if isinstance(other := nodes.get(location.name or ""), Extra):
-                raise TposeError(
-                    f"{location} is a {other.kind}, not an array.", "Save a full numeric array."
-                )
-            self.dataset = scoped(Dataset("matlab", nodes), location)
-        except BaseException:
-            stored.close()
-            raise
+    def footprints() -> tuple[Footprint, ...]:
+        return own_footprints(location, dataset)
 
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        path = _Path.of(self.dataset.arrays[name]).path
-        zero_fill = not any(self._stored.dataset.arrays[path].fill or b"")
-        return _Reversed(self._stored.reader(path, by_library=by_library), zero_fill)
-
-    def fingerprint(self) -> str:
-        return self._stored.fingerprint()
-
-    def close(self) -> None:
-        self._stored.close()
+    return Source(location, dataset, array, footprints, stored.fingerprint, stored.close)
 
 
 def _shown(name: str, node: Node) -> Node:
@@ -101,28 +103,3 @@ def _shown(name: str, node: Node) -> Node:
         compression=node.compression,
         details=_Path(name),
     )
-
-
-class _Reversed(Reader):
-    """MATLAB's arrays are in Fortran order, so HDF5 has their axes backward."""
-
-    def __init__(self, reader: Reader, zero_fill: bool) -> None:
-        self._reader = reader
-        self._zero_fill = zero_fill  # MATLAB declares no fill value, so only zeros can be skipped
-
-    @property
-    def access(self) -> Access:
-        inner = self._reader.access
-        return replace(
-            inner, order=inner.order[::-1], chunks=inner.chunks[::-1] if inner.chunks else None
-        )
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        self._reader.read(box[::-1], out.T, work)
-
-    def holds(self, box: Box) -> bool:
-        return not self._zero_fill or self._reader.holds(box[::-1])
-
-    def stored_boxes(self) -> Iterable[Box] | None:
-        boxes = self._reader.stored_boxes() if self._zero_fill else None
-        return None if boxes is None else (box[::-1] for box in boxes)

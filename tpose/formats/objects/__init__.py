@@ -8,12 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tpose.core.access import Reader
-from tpose.core.model import Dataset
 from tpose.formats.base import Readable, Reading, Source
-from tpose.formats.objects.describe import DescribedObject, contents_of
+from tpose.formats.objects.describe import contents_of
 from tpose.formats.objects.origins import origins_of, stored_at
-from tpose.formats.objects.readers import reader_of
+from tpose.formats.objects.readers import array_of
 from tpose.storage.files import File
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location, ObjectLocation
@@ -28,33 +26,21 @@ def location_of(array: Any) -> Location:
 class Objects(Readable):
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert isinstance(location, ObjectLocation)
-        return _Source(location, contents_of(location.array, str(location)))
-
-
-class _Source(Source):
-    def __init__(self, location: ObjectLocation, contents: DescribedObject) -> None:
-        self._origins = location.origins
-        self.location, self._contents = location, contents
-        self.dataset: Dataset = contents.dataset
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(self._contents.warnings)
-
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        values, info = self._contents.values[name], self.dataset.arrays[name]
-        return reader_of(values, info, self.label, by_library=by_library)
-
-    @property
-    def footprints(self) -> tuple[Footprint, ...]:
-        # An object may show any part of the arrays behind it, so a job on one is never in place.
-        return tuple(Footprint.at(origin, Role.OUTSIDE) for origin in self._origins)
-
-    def fingerprint(self) -> str:
-        return ""  # an object cannot tell whether it has changed, so such a job is never resumed
-
-    def close(self) -> None:
-        """The object stays the caller's."""
+        label, origins = str(location), location.origins
+        contents = contents_of(location.array, label)
+        return Source(
+            location,
+            contents.dataset,
+            array=lambda name: array_of(
+                contents.values[name], contents.dataset.arrays[name], label
+            ),
+            # An object may show any part of the arrays behind it, so its job is never in place.
+            footprints=lambda: tuple(Footprint.at(each, Role.OUTSIDE) for each in origins),
+            # It cannot tell whether it has changed, so such a job is never resumed.
+            fingerprint=lambda: "",
+            close=lambda: None,  # the object stays the caller's
+            warnings=contents.warnings,
+        )
 
 
 FORMAT = Objects()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import mmap
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tpose.arrays.chunked import item_bytes
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, Copy, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo
@@ -22,18 +23,19 @@ from tpose.formats.objects.origins import is_instance
 _PIECE = 8 * MIB  # asked of an object, or touched in a mapping, at one time
 
 
-def reader_of(values: Any, info: ArrayInfo, label: str, *, by_library: bool) -> Reader:
-    """`by_library` asks for NumPy's own copying, as a second opinion for `--verify`."""
+def array_of(values: Any, info: ArrayInfo, label: str) -> LazyArray:
+    """An array object that `info` describes."""
     if isinstance(values, np.ndarray) and not info.dtype.hasobject:
-        return _MemoryReader(values, by_library)
+        return _MemoryReader(values, info)
     return _IndexingReader(values, info, label)
 
 
-class _MemoryReader(Reader):
+class _MemoryReader(LazyArray):
     """A NumPy array with any strides, which the kernel reads where it lies."""
 
-    def __init__(self, array: Array, by_library: bool) -> None:
-        self._array, self._by_library = np.asarray(array), by_library
+    def __init__(self, array: Array, info: ArrayInfo) -> None:
+        self._array, self.info = np.asarray(array), info
+        self._copier: Copy | None = None  # instead of the kernel
         self._mapping = _shared_mapping(array)
 
     @property
@@ -47,6 +49,11 @@ class _MemoryReader(Reader):
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         self._copy(out, self._array[box or ...].view(out.dtype), work)
 
+    def second_opinion(self) -> LazyArray:
+        other = copy.copy(self)
+        other._copier = np.copyto
+        return other
+
     def _copy(self, out: Array, values: Array, work: Workspace) -> None:
         """Mapped pages count as resident, so they are let go after each piece."""
         reaches = [
@@ -59,7 +66,7 @@ class _MemoryReader(Reader):
             for target, source in zip(*pieces, strict=True):
                 self._copy(target, source, work)
             return
-        (np.copyto if self._by_library else work.copy)(out, values)
+        (self._copier or work.copy)(out, values)
         if self._mapping is not None and values.size:
             self._release(self._mapping, values)
 
@@ -80,25 +87,25 @@ def _shared_mapping(array: Any) -> mmap.mmap | None:
     return array.base if shared and isinstance(array.base, mmap.mmap) else None
 
 
-class _IndexingReader(Reader):
+class _IndexingReader(LazyArray):
     """Any object that gives a box for a tuple of slices."""
 
     def __init__(self, values: Any, info: ArrayInfo, label: str) -> None:
-        self._values, self._info, self._label = values, info, label
+        self._values, self.info, self._label = values, info, label
         # Few libraries promise that one object may be indexed by several threads at once.
         safe = isinstance(values, np.ndarray) or hasattr(values, "__dask_graph__")
         self._turns = threading.Semaphore(1 << 30 if safe else 1)
 
     @functools.cached_property
     def access(self) -> Access:
-        info = self._info
+        info = self.info
         # A piece is held as the library reads it, as it joins its chunks, and as it returns it.
         working = 3 * min(max(_PIECE, info.chunk_bytes), max(info.nbytes, info.chunk_bytes))
         access = Access(info.order, 1e-9, 200e-6 if info.chunks else 5e-6, info.chunks)
         return replace(access, working=working, item_bytes=item_bytes(self, info))
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        info = self._info
+        info = self.info
         unit = info.chunks or (1,) * info.ndim
         start = [side.start - side.start % size for side, size in zip(box, unit, strict=True)]
         reach = [
@@ -132,23 +139,23 @@ class _IndexingReader(Reader):
                 f"{self._label} has masked items, and its mask would be lost.",
                 "Fill them first, as with dask.array.ma.filled, or give the path of its file.",
             )
-        if self._info.dtype.hasobject:
+        if self.info.dtype.hasobject:
             return self._texts(values.astype(object))
         if values.shape != shape_of(box) or not self._has_declared_type(values):
             raise TposeError(
                 f"{self._label} gave shape {values.shape} of {values.dtype} for a box of shape "
-                f"{shape_of(box)} of {self._info.type_label}.",
+                f"{shape_of(box)} of {self.info.type_label}.",
                 "Give the path of its file, or correct the shape and the type that it declares.",
             )
-        return values if self._info.type_name else values.astype(self._info.dtype, copy=False)
+        return values if self.info.type_name else values.astype(self.info.dtype, copy=False)
 
     def _has_declared_type(self, values: Array) -> bool:
         """Some libraries return the machine's byte order, whichever the array declares."""
-        if self._info.type_name:
-            return values.itemsize == self._info.dtype.itemsize
+        if self.info.type_name:
+            return values.itemsize == self.info.dtype.itemsize
         if values.dtype.kind in "SU":  # one string alone comes back without its padding
-            return np.can_cast(values.dtype, self._info.dtype) and self._info.dtype.kind in "SU"
-        return np.can_cast(values.dtype, self._info.dtype, "equiv")
+            return np.can_cast(values.dtype, self.info.dtype) and self.info.dtype.kind in "SU"
+        return np.can_cast(values.dtype, self.info.dtype, "equiv")
 
     def _texts(self, values: Array) -> Array:
         if not all(isinstance(item, str) for item in values.flat):

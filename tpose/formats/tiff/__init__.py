@@ -8,7 +8,7 @@ from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.tiff import sink
 from tpose.formats.tiff.adapt import PageLayout, adapt
-from tpose.formats.tiff.source import TiffSource
+from tpose.formats.tiff.source import open_source
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -25,7 +25,7 @@ class Tiff(Format):
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
-        return TiffSource(location, file, reading)
+        return open_source(location, file, reading)
 
     def resumes(self, info: ArrayInfo) -> bool:
         return not PageLayout.of(info).spooled

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -11,9 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.arrays.chunked import fill_item
-from tpose.arrays.contiguous import FileReader, MappedReader, contiguous_access
+from tpose.arrays.contiguous import FileReader, contiguous_access
+from tpose.arrays.mapped import mapped
+from tpose.arrays.steps.layout import ByteSwap
 from tpose.core import extras
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, part, relative
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, brief
@@ -42,8 +45,8 @@ def _decoding(label: str, what: str) -> Iterator[None]:
             raise
 
 
-class PageReader(Reader):
-    """`by_library` reads uncompressed pages through NumPy, as a second opinion for `--verify`."""
+class PageReader(LazyArray):
+    """Reads a series page by page, and a compressed page strip by strip or tile by tile."""
 
     def __init__(
         self,
@@ -51,11 +54,10 @@ class PageReader(Reader):
         info: ArrayInfo,
         frame: Frame,
         pages: Sequence[Page | None],
-        by_library: bool,
     ) -> None:
-        self._file, self._info, self._frame, self._pages = file, info, frame, pages
+        self._file, self.info, self._frame, self._pages = file, info, frame, pages
         self._page = ArrayInfo(frame.page, info.dtype, (None,) * PAGE_RANK)
-        self._run_reader = MappedReader if by_library else FileReader
+        self._is_second_opinion = False
         self._codings = {page.coding for page in pages if page and page.lengths is not None}
         for coding in self._codings:
             try:
@@ -74,7 +76,7 @@ class PageReader(Reader):
 
     @property
     def access(self) -> Access:
-        info = self._info
+        info = self.info
         if not self._codings:
             access = contiguous_access(info, writing=False)
             return replace(access, call_cost=access.call_cost + _PAGE_CALL)
@@ -91,18 +93,24 @@ class PageReader(Reader):
         for place, number in np.ndenumerate(numbers):
             page = self._pages[number]
             if page is None:
-                values[place] = fill_item(self._info)
+                values[place] = fill_item(self.info)
             elif page.path is None:
                 self._read_page(self._file, page, inner, values[place], work)
             else:  # a set may have more files than a process can keep open
                 with contextlib.closing(File.open(page.path)) as file:
                     self._read_page(file, page, inner, values[place], work)
 
+    def second_opinion(self) -> LazyArray:
+        other = copy.copy(self)
+        other._is_second_opinion = True
+        return other
+
     def _read_page(self, file: File, page: Page, box: Box, out: Array, work: Workspace) -> None:
         if page.lengths is None:
-            self._run_reader(file, int(page.offsets[0]), self._page).read(box, out, work)
-            if page.coding.dtype != self._info.dtype:
-                out.view(self._info.dtype).byteswap(inplace=True)
+            run: LazyArray = FileReader(file, int(page.offsets[0]), self._page)
+            if page.coding.dtype != self.info.dtype:
+                run = mapped(run, ByteSwap(self.info.dtype))
+            (run.second_opinion() if self._is_second_opinion else run).read(box, out, work)
             return
         coding, start = page.coding, corner(box)
         with listening(logging.ERROR) as errors, _decoding(file.label, "a strip or tile"):
@@ -111,7 +119,7 @@ class PageReader(Reader):
                 number = self._frame.segment_number(index, coding.segment)
                 offset, length = int(page.offsets[number]), int(page.lengths[number])
                 if not (offset and length):
-                    part(out, piece, start)[...] = fill_item(self._info)
+                    part(out, piece, start)[...] = fill_item(self.info)
                     continue
                 decoded, origin, _ = coding.decode(
                     file.read_at(offset, length),
@@ -122,5 +130,5 @@ class PageReader(Reader):
                 if errors:  # tifffile pads a segment that is too short, and only logs it
                     raise ValueError(errors[0])
                 # tifffile gives native byte order, and pads the tiles at the edges.
-                wanted = decoded[None][relative(piece, origin)].astype(self._info.dtype, copy=False)
+                wanted = decoded[None][relative(piece, origin)].astype(self.info.dtype, copy=False)
                 part(out, piece, start)[...] = wanted.view(out.dtype)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.box import Shape, slab
 from tpose.core.errors import UsageError, os_errors
 from tpose.core.frozen import frozen
@@ -27,8 +28,8 @@ from tpose.core.model import (
     Placeholder,
 )
 from tpose.core.placement import Placement
-from tpose.formats.base import Located, Reading
-from tpose.formats.file_source import ByteRun, FileSource
+from tpose.formats.base import Located, Reading, Source
+from tpose.formats.file_source import ByteRun, file_source
 from tpose.formats.tiff import imagej, ome, tags
 from tpose.formats.tiff.chain import HEADER_BYTES, PAGES, damaged
 from tpose.formats.tiff.companions import beside
@@ -206,85 +207,89 @@ def _compression(page: Any) -> Compression:
     return Compression("none", omitted=() if name == "none" else (name,))
 
 
-class TiffSource(FileSource):
+def open_source(location: Location, file: File, reading: Reading) -> Source:
     """One series is an array without a name; several are named 0, 1 and so on. See `PAGES`."""
-
-    def __init__(self, location: Location, file: File, reading: Reading) -> None:
-        warnings: list[str] = []
-        as_pages = location.name == PAGES
-        with opened(
-            file, location.path, reading.memory, warnings.append, as_pages=as_pages
-        ) as headers:
-            describer = _Describer(file, location.path, headers, warnings)
-            found = headers.tiff.series
-            names = list(map(str, range(len(found)))) if len(found) > 1 else [""]
-            if as_pages and len(found) > 1:
-                raise UsageError(
-                    f"the pages of {file.label} differ in shape or type, and make no stack.",
-                    f"Leave out :{PAGES}, or name one of its series, as in {file.label}:0.",
-                )
-            if as_pages:
-                names = [PAGES]
-            elif len(found) > 1 and len({(each.shape, each.dtype) for each in found}) == 1:
-                self.hint = f"{file.label}:{PAGES} is all its pages as one stack."
-            shapes: list[Shape | None] = [None] * len(found)
-            if reading.own_arrays and len(reading.own_arrays) == len(found):
-                names, shapes = list(reading.own_arrays), list(reading.own_arrays.values())
-            nodes: dict[str, Node] = {"": Group()} if names != [""] else {}
-            for number, series in enumerate(found):
-                nodes[names[number]] = describer.array(number, series, shapes[number])
-            others = [*(headers.ome.files if headers.ome else ()), *describer.others]
-            for tiff in (headers.tiff, *describer.others.values()):
-                release(tiff)
-        own = os.path.realpath(location.path) if others else ""
-        self._others = sorted(set(map(os.path.realpath, others)) - {own})
-        if headers.left_out:
-            warnings.append(
-                f"left out of {file.label}, because its description has no place for them: "
-                f"{headers.left_out}, counted from 0. {file.label}:{PAGES} is all its pages."
+    warnings: list[str] = []
+    as_pages, hint = location.name == PAGES, ""
+    with opened(file, location.path, reading.memory, warnings.append, as_pages=as_pages) as headers:
+        describer = _Describer(file, location.path, headers, warnings)
+        found = headers.tiff.series
+        names = list(map(str, range(len(found)))) if len(found) > 1 else [""]
+        if as_pages and len(found) > 1:
+            raise UsageError(
+                f"the pages of {file.label} differ in shape or type, and make no stack.",
+                f"Leave out :{PAGES}, or name one of its series, as in {file.label}:0.",
             )
-        members = {own, *map(os.path.realpath, describer.others)}
-        self._first_of_set = min(members) if len(members) > 1 else None
-        self._opening_memory = headers.memory
-        super().__init__(location, file, Dataset("tiff", nodes), dict.fromkeys(warnings))
+        if as_pages:
+            names = [PAGES]
+        elif len(found) > 1 and len({(each.shape, each.dtype) for each in found}) == 1:
+            hint = f"{file.label}:{PAGES} is all its pages as one stack."
+        shapes: list[Shape | None] = [None] * len(found)
+        if reading.own_arrays and len(reading.own_arrays) == len(found):
+            names, shapes = list(reading.own_arrays), list(reading.own_arrays.values())
+        nodes: dict[str, Node] = {"": Group()} if names != [""] else {}
+        for number, series in enumerate(found):
+            nodes[names[number]] = describer.array(number, series, shapes[number])
+        others = [*(headers.ome.files if headers.ome else ()), *describer.others]
+        for tiff in (headers.tiff, *describer.others.values()):
+            release(tiff)
+    own = os.path.realpath(location.path) if others else ""
+    others = sorted(set(map(os.path.realpath, others)) - {own})
+    if headers.left_out:
+        warnings.append(
+            f"left out of {file.label}, because its description has no place for them: "
+            f"{headers.left_out}, counted from 0. {file.label}:{PAGES} is all its pages."
+        )
+    members = {own, *map(os.path.realpath, describer.others)}
+    first_of_set = min(members) if len(members) > 1 else None
+    opening_memory = headers.memory
+    dataset, array = Dataset("tiff", nodes), functools.partial(_array, file)
+    source = file_source(location, file, dataset, dict.fromkeys(warnings), array)
+    arrays = source.dataset.arrays
 
-    @property
-    def file_set(self) -> str | None:
-        return self._first_of_set
-
-    def index_memory(self) -> tuple[int, int]:
-        found = filter(None, map(Series.find, self.dataset.arrays.values()))
-        return sum(index_bytes(series.pages) for series in found), self._opening_memory
-
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
-        info = self.dataset.arrays[name]
-        series = Series.of(info)
-        if run := series.run:
-            return self._reader_at(run.offset, run.pitch, info, by_library)
-        assert series.frame is not None
-        return PageReader(self._file, info, series.frame, series.pages, by_library)
-
-    def located(self, name: str) -> Located | None:
-        series = Series.find(self.dataset.arrays[name])
-        return series.run if series and not self._others else None
-
-    def fingerprint(self) -> str:
-        with os_errors(f"read the other files of {self._file.label}"):
-            others = [f"{s.st_size}:{s.st_mtime_ns}" for s in map(os.stat, self._others)]
-        return " ".join([super().fingerprint(), *others])
-
-    @property
-    def footprints(self) -> tuple[Footprint, ...]:
-        if not self._others:
-            return super().footprints
+    def footprints() -> tuple[Footprint, ...]:
+        if not others:
+            return source.footprints()
         # The other members of a set point into this file, so it is never replaced on its own.
-        others = (Footprint.of(path, Role.OUTSIDE) for path in self._others)
-        return Footprint.of(self.location.path, Role.PART), *others
+        outside = (Footprint.of(path, Role.OUTSIDE) for path in others)
+        return Footprint.of(location.path, Role.PART), *outside
 
-    def stored_bytes(self, name: str) -> int:
-        info = self.dataset.arrays[name]
-        series = Series.find(info)
-        if not series or not series.pages:
-            return info.nbytes
-        whole, pages = info.nbytes // len(series.pages), filter(None, series.pages)
-        return sum(whole if each.lengths is None else int(each.lengths.sum()) for each in pages)
+    def fingerprint() -> str:
+        with os_errors(f"read the other files of {file.label}"):
+            states = [f"{s.st_size}:{s.st_mtime_ns}" for s in map(os.stat, others)]
+        return " ".join([file.fingerprint(), *states])
+
+    def located(name: str) -> Located | None:
+        series = Series.find(arrays[name])
+        return series.run if series and not others else None
+
+    def index_memory() -> tuple[int, int]:
+        found = filter(None, map(Series.find, arrays.values()))
+        return sum(index_bytes(series.pages) for series in found), opening_memory
+
+    return replace(
+        source,
+        footprints=footprints,
+        fingerprint=fingerprint,
+        located=located,
+        stored_bytes=lambda name: _stored_bytes(arrays[name]),
+        index_memory=index_memory,
+        file_set=first_of_set,
+        hint=hint,
+    )
+
+
+def _array(file: File, info: ArrayInfo) -> LazyArray:
+    series = Series.of(info)
+    if series.run:
+        return series.run.reader(file, info)
+    assert series.frame is not None
+    return PageReader(file, info, series.frame, series.pages)
+
+
+def _stored_bytes(info: ArrayInfo) -> int | None:
+    series = Series.find(info)
+    if not series or not series.pages:
+        return None
+    whole, pages = info.nbytes // len(series.pages), filter(None, series.pages)
+    return sum(whole if each.lengths is None else int(each.lengths.sum()) for each in pages)

@@ -24,7 +24,7 @@ from tpose.formats.zarr.adapt import adapt
 from tpose.formats.zarr.chunks import store_access
 from tpose.formats.zarr.documents import Prepared
 from tpose.formats.zarr.sink import ZarrSink, array_writer, fresh_consolidation
-from tpose.formats.zarr.source import ZarrSource, is_consolidated, read_document
+from tpose.formats.zarr.source import OpenZarr, is_consolidated, read_document
 from tpose.formats.zips import zarr_root
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
@@ -84,7 +84,7 @@ class Zarr(StoreFormat):
             with report_as_damaged(file.label, "its list of members"):
                 store = Zipped(location.path, zarr_root(file) or "")
             file.close()
-        return ZarrSource(location, store)
+        return OpenZarr(location, store).source()
 
     def has_array(self, location: Location) -> bool:
         store, name = Folder(location.path, location.path), location.name or ""

@@ -16,7 +16,7 @@ import zarr
 from zarr.buffer import cpu
 from zarr.storage import MemoryStore
 
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part
 from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
@@ -68,15 +68,15 @@ def deliver(values: Any, dtype: np.dtype[Any], out: Array, work: Workspace) -> N
         work.copy(out, np.asarray(values, dtype).view(out.dtype))
 
 
-class LibraryReader(Reader):
+class LibraryReader(LazyArray):
     """zarr-python from the store to the values. It sets no limit on what a chunk decodes to.
 
     It therefore serves only to read again what `checked`, our reader of the same array, has read,
     or what tpose has written.
     """
 
-    def __init__(self, array: Any, info: ArrayInfo, checked: Reader, label: str) -> None:
-        self._array, self._info, self._checked, self._label = array, info, checked, label
+    def __init__(self, array: Any, info: ArrayInfo, checked: LazyArray, label: str) -> None:
+        self._array, self.info, self._checked, self._label = array, info, checked, label
 
     @cached_property
     def access(self) -> Access:
@@ -90,7 +90,7 @@ class LibraryReader(Reader):
         return self._checked.holds(box)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        info, chunks = self._info, self._info.chunks or ()
+        info, chunks = self.info, self.info.chunks or ()
         most_items = _BYTES_A_CALL // max(1, info.dtype.itemsize, self.access.item_bytes)
         items = min(_CHUNKS_A_CALL * math.prod(chunks), most_items)
         sides = zip(box, chunks, strict=True)

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from tpose.arrays.chunked import fill_item, item_bytes
-from tpose.core.access import Access, Reader, Workspace, laid_out
+from tpose.core.access import Access, LazyArray, Workspace, laid_out
 from tpose.core.box import Array, Box, Shape, corner, part, relative
 from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
@@ -21,7 +21,7 @@ from tpose.core.sizes import MIB
 from tpose.formats.batches import batches_of, can_batch
 from tpose.formats.zarr.chunks import per_shard, store_access
 from tpose.formats.zarr.layout import SHARDING, ChunkLayout, named_codecs
-from tpose.formats.zarr.library import OneChunk, deliver
+from tpose.formats.zarr.library import LibraryReader, OneChunk, deliver
 from tpose.formats.zarr.pipeline import Pipeline
 from tpose.formats.zarr.shards import OversizedChunkError, StoredChunks
 from tpose.kernels import batch
@@ -33,11 +33,18 @@ _REMOTE_SAMPLES = 32  # chunks of strings that are measured where each takes a r
 _TASK_BYTES = 8 << 10  # what zarr-python holds for each chunk within a shard that it decodes
 
 
-class _ChunksReader(Reader):
+class _ChunksReader(LazyArray):
     def __init__(
-        self, stored: StoredChunks, info: ArrayInfo, layout: ChunkLayout, label: str
+        self,
+        stored: StoredChunks,
+        info: ArrayInfo,
+        layout: ChunkLayout,
+        label: str,
+        document: dict[str, Any],
+        array: Any,
     ) -> None:
-        self._stored, self._info, self._layout, self._label = stored, info, layout, label
+        self._stored, self.info, self._layout, self._label = stored, info, layout, label
+        self._document, self._array = document, array  # the latter is zarr-python's
         self._fill = fill_item(info)
 
     @abstractmethod
@@ -55,6 +62,14 @@ class _ChunksReader(Reader):
         for index, piece, origin in self._stored.chunks_in(box):
             self._read_chunk(index, relative(piece, origin), part(out, piece, start), work)
 
+    def second_opinion(self) -> LazyArray:
+        info, layout, keys = self.info, self._layout, self._stored.keys
+        mixed = MixedReader(self._stored, info, layout, self._label, self._document, self._array)
+        # Whether zarr-python swaps the fields of big-endian records depends on its version.
+        swapped_records = layout.big_endian and info.dtype.names
+        library_is_right = keys.are_as_declared and keys.grid.is_regular and not swapped_records
+        return LibraryReader(self._array, info, mixed, self._label) if library_is_right else mixed
+
 
 class RawReader(_ChunksReader):
     """Decodes common codecs itself, since zarr-python spends most of a millisecond a chunk."""
@@ -63,7 +78,7 @@ class RawReader(_ChunksReader):
 
     @property
     def access(self) -> Access:
-        access = store_access(self._info, self._layout, self._stored.keys.store.remote)
+        access = store_access(self.info, self._layout, self._stored.keys.store.remote)
         return replace(access, batched=self._can_batch)
 
     @cached_property
@@ -71,10 +86,10 @@ class RawReader(_ChunksReader):
         keys, layout = self._stored.keys, self._layout
         if self._stored.in_shards:
             usual_index = layout.index_type == "<u8" and len(layout.index_steps) <= 1
-            if not (usual_index and can_batch(self._info, layout.index_steps)):
+            if not (usual_index and can_batch(self.info, layout.index_steps)):
                 return False
         is_usual = keys.are_local_files and keys.grid.is_regular
-        return is_usual and can_batch(self._info, layout.steps)
+        return is_usual and can_batch(self.info, layout.steps)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         batches = self._batches() if batch.runs_in(work) and self._can_batch else None
@@ -85,7 +100,7 @@ class RawReader(_ChunksReader):
     def _batches(self) -> batch.Chunks | None:
         """None until the spelling of the keys is known, which takes a listing or a first chunk."""
         if self._known_batches is None and (files := self._stored.keys.files()):
-            info, layout = self._info, self._layout
+            info, layout = self.info, self._layout
             if self._stored.in_shards:
                 has_checksum = bool(layout.index_steps)
                 sharding = batch.Sharding(per_shard(info), layout.index_at_start, has_checksum)
@@ -115,8 +130,9 @@ class MixedReader(_ChunksReader):
         layout: ChunkLayout,
         label: str,
         document: dict[str, Any],
+        array: Any,
     ) -> None:
-        super().__init__(stored, info, layout, label)
+        super().__init__(stored, info, layout, label, document, array)
         self._dtype = info.dtype  # as the library is to return it
         if layout.big_endian and info.dtype.names:  # the bytes of such records pass unchanged
             document = document | {"codecs": _little_endian(document["codecs"])}
@@ -126,7 +142,7 @@ class MixedReader(_ChunksReader):
 
     @cached_property
     def access(self) -> Access:
-        info, shape, item_size = self._info, self._stored.largest, 0
+        info, shape, item_size = self.info, self._stored.largest, 0
         layout = replace(self._layout, order=info.order, steps=())
         base = store_access(info, layout, self._stored.keys.store.remote)
         size = self._pipeline.unwrapped_size(shape)

@@ -15,7 +15,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import Extra, join, leaf, parent
 from tpose.core.options import FORBIDDEN_AS_FILL
 from tpose.formats.base import Reading, Source
-from tpose.formats.zarr.source import ZarrDetails, ZarrSource
+from tpose.formats.zarr.source import OpenZarr, ZarrDetails
 from tpose.formats.zarr.survey import DOCUMENTS
 from tpose.storage.bucket.failures import RequestError
 from tpose.storage.bucket.store import Remote
@@ -29,7 +29,7 @@ def open_remote(location: Location, reading: Reading) -> Source:
     """Open a store in a bucket or on a web server."""
     store = _RemoteSourceStore(location, reading)
     try:
-        source = ZarrSource(location, store)
+        source = OpenZarr(location, store).source()
     except TposeError:
         store.refuse_if_hidden(location.name or "")
         raise

@@ -90,13 +90,13 @@ class StoredChunks:
         return data
 
     def holds(self, box: Box) -> bool:
-        """As `Reader.holds`."""
+        """As `LazyArray.holds`."""
         if self.keys.store.remote or self.keys.are_all_stored:  # asking takes as long as reading
             return True
         return any(self.keys.get(i, 0, 1) is not None for i, _, _ in self._grid.objects_in(box))
 
     def boxes(self, label: str) -> Iterator[Box] | None:
-        """As `Reader.stored_boxes`."""
+        """As `LazyArray.stored_boxes`."""
         everything = whole(self._info.shape)
         object_bytes = math.prod(self._grid.largest) * self._info.dtype.itemsize
         look_inside = self.in_shards and object_bytes >= _LARGE_SHARD

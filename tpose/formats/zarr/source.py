@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from tpose.core.access import Reader
+from tpose.core.access import LazyArray
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import MissingError, TposeError, brief
 from tpose.core.frozen import frozen
@@ -31,12 +31,12 @@ from tpose.core.model import (
     parent,
 )
 from tpose.core.options import RECURSIVE
-from tpose.formats.base import Source, missing_array
+from tpose.formats.base import Source, missing_array, own_footprints
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
 from tpose.formats.zarr.keys import ChunkKeys, regions_of, with_surveys
 from tpose.formats.zarr.layout import ChunkLayout, layout_of
-from tpose.formats.zarr.library import LibraryReader, array_in_memory
+from tpose.formats.zarr.library import array_in_memory
 from tpose.formats.zarr.readers import MixedReader, RawReader
 from tpose.formats.zarr.shards import StoredChunks
 from tpose.formats.zarr.survey import DOCUMENTS, LITTER
@@ -98,7 +98,9 @@ def is_consolidated(store: Store, key: str, document: dict[str, Any]) -> bool:
     return store.get(join(key, ".zmetadata")) is not None
 
 
-class ZarrSource(Source):
+class OpenZarr:
+    """A store whose nodes have been described."""
+
     def __init__(self, location: Location, store: Store) -> None:
         self.location, self._store, self._label = location, store, location.file_label
         self._warnings: list[str] = []
@@ -116,6 +118,20 @@ class ZarrSource(Source):
         name = leaf(key) if document["node_type"] == "array" else ""
         self.dataset = Dataset(
             "zarr", dict(self._walk(key, name, document)), document["zarr_format"]
+        )
+
+    def source(self) -> Source:
+        """As a job or a view takes it."""
+        return Source(
+            self.location,
+            self.dataset,
+            array=self._lazy_array,
+            footprints=lambda: own_footprints(self.location, self.dataset),
+            fingerprint=self._fingerprint,
+            close=self._store.close,
+            warnings=self._warnings,
+            stored_bytes=self._stored_bytes,
+            narrow=self._narrow,
         )
 
     def _walk(self, key: str, name: str, document: dict[str, Any]) -> Iterator[tuple[str, Node]]:
@@ -247,40 +263,30 @@ class ZarrSource(Source):
             raise ValueError("its chunks are empty")
         return array
 
-    @property
-    def warnings(self) -> list[str]:
-        return self._warnings
-
-    def reader(self, name: str, *, by_library: bool = False) -> Reader:
+    def _lazy_array(self, name: str) -> LazyArray:
         info = self.dataset.arrays[name]
         details, label = ZarrDetails.of(info), f"{self._label}:/{ZarrDetails.of(info).key}"
         layout, keys = details.layout, self._keys[details.key]
         assert layout is not None  # only a group has none
         keys.require_placeable()
         stored = StoredChunks(keys, info, layout)
-        if layout.steps is not None and info.ndim and not (by_library or info.dtype.hasobject):
-            return RawReader(stored, info, layout, label)
-        mixed = MixedReader(stored, info, layout, label, details.document)
-        # Whether zarr-python swaps the fields of big-endian records depends on its version.
-        swapped_records = layout.big_endian and info.dtype.names
-        library_is_right = keys.are_as_declared and keys.grid.is_regular and not swapped_records
-        if by_library and library_is_right:
-            return LibraryReader(details.array, info, mixed, label)
-        return mixed
+        is_raw = layout.steps is not None and info.ndim and not info.dtype.hasobject
+        reader = RawReader if is_raw else MixedReader
+        return reader(stored, info, layout, label, details.document, details.array)
 
-    def stored_bytes(self, name: str) -> int:
+    def _stored_bytes(self, name: str) -> int:
         key = ZarrDetails.of(self.dataset.arrays[name]).key
         if survey := self._keys[key].survey:
             return survey.stored_bytes
         return sum(size for _, size, _ in self._store.listing(key))
 
-    def narrow(self, wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
+    def _narrow(self, wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
         positions = wanted()
         for name, info in self.dataset.arrays.items():
             if stored := ZarrDetails.find(info):
                 self._keys[stored.key].narrow(positions.get(name, [range(0)] * info.ndim))
 
-    def fingerprint(self) -> str:
+    def _fingerprint(self) -> str:
         """List the store.
 
         The first listing, which a job asks for early, also surveys each array.
@@ -291,9 +297,6 @@ class ZarrSource(Source):
         fingerprint, self._surveyed = fingerprint_of(with_surveys(entries, self._keys)), True
         self._warnings += [text for keys in self._keys.values() for text in keys.warnings]
         return fingerprint
-
-    def close(self) -> None:
-        self._store.close()
 
 
 def _type_and_fill(array: Any, layout: ChunkLayout) -> tuple[np.dtype[Any], bytes | str | None]:

@@ -152,7 +152,7 @@ def _read(steps: Sequence[Step]) -> Iterator[Footprint]:
             sources = Sources((step.source,), step.options.reading, None)
             # A source that cannot be opened fails in its turn.
             with contextlib.suppress(TposeError), contextlib.closing(sources.open()) as source:
-                yield from source.footprints
+                yield from source.footprints()
 
 
 def _targets(step: Step) -> tuple[str, ...]:

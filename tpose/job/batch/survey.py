@@ -231,8 +231,10 @@ class FolderSurvey:
         with contextlib.closing(sources.open()) as opened:
             dataset = opened.dataset
             if file_names.is_pair(dataset.format):
-                self._pairs[source.path] = [each.path for each in opened.footprints]
-            others = {path: None for paths in outside(opened.footprints).values() for path in paths}
+                self._pairs[source.path] = [each.path for each in opened.footprints()]
+            others = {
+                path: None for paths in outside(opened.footprints()).values() for path in paths
+            }
         if formats.traits(dataset).file_sets:
             self._sets |= {_Member.of(source, path): str(source) for path in others}
         elif others:

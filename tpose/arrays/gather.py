@@ -18,9 +18,9 @@ import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.part_cuts import PartCuts
-from tpose.core.access import Access, Reader, Workspace
+from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole
-from tpose.core.model import ArrayInfo, opaque
+from tpose.core.model import opaque
 from tpose.core.sizes import KIB, MIB, ceil_div
 
 Picks = range | Array
@@ -41,27 +41,27 @@ class _Span(NamedTuple):
     taken: slice | Array | None  # the wanted positions within `side`; None means all
 
 
-def gather(reader: Reader, info: ArrayInfo, work: Workspace, picks: Sequence[Picks]) -> Array:
+def gather(reader: LazyArray, work: Workspace, picks: Sequence[Picks]) -> Array:
     """Read the items at every combination of `picks`, as opaque bytes.
 
-    With its first three arguments bound, this function is a `Take` for the stored array.
+    With its first two arguments bound, this function is a `Take` for the stored array.
     """
-    out = np.empty([len(pick) for pick in picks], opaque(info.dtype))
+    out = np.empty([len(pick) for pick in picks], opaque(reader.info.dtype))
     if not out.nbytes:
         return out
     access = reader.access
-    for cell in itertools.product(*_spans(picks, info.shape, access, out.itemsize)):
+    for cell in itertools.product(*_spans(picks, reader.info.shape, access, out.itemsize)):
         box = tuple(span.side for span in cell)
         into = out[tuple(span.place for span in cell) or ...]
         if all(span.taken is None for span in cell):
             reader.read(box, into, work)
             continue
-        values = work.array("gathered", shape_of(box), out.dtype, access.order)
-        reader.read(box, values, work)
-        for axis, span in enumerate(cell):
-            if span.taken is not None:
-                values = values[(*[slice(None)] * axis, span.taken)]
-        into[...] = values
+        with work.borrowed(shape_of(box), out.dtype, access.order) as values:
+            reader.read(box, values, work)
+            for axis, span in enumerate(cell):
+                if span.taken is not None:
+                    values = values[(*[slice(None)] * axis, span.taken)]
+            into[...] = values
     return out
 
 
@@ -177,15 +177,16 @@ def take_target(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks])
     return values
 
 
-class GatheringReader(Reader):
+class GatheringReader(LazyArray):
     """Reads the selected and split array through `gather`.
 
     `guide` is the engine's reader of the same array. It is asked where the chunks lie, and never
     for values.
     """
 
-    def __init__(self, reader: Reader, info: ArrayInfo, axes: AxisMap, guide: Reader) -> None:
-        self._reader, self._info, self._axes, self._guide = reader, info, axes, guide
+    def __init__(self, reader: LazyArray, axes: AxisMap, guide: LazyArray) -> None:
+        self._reader, self._axes, self._guide = reader, axes, guide
+        self._shape, self.info = reader.info.shape, guide.info
 
     @property
     def access(self) -> Access:
@@ -200,14 +201,14 @@ class GatheringReader(Reader):
                 piece = (*box[:number], half, *box[number + 1 :])
                 self.read(piece, part(out, piece, corner(box)), work)
             return
-        take = functools.partial(gather, self._reader, self._info, work)
+        take = functools.partial(gather, self._reader, work)
         picks = [range(side.start, side.stop) for side in box]
-        work.copy(out, take_parts(take, self._info.shape, self._axes, picks))
+        work.copy(out, take_parts(take, self._shape, self._axes, picks))
 
     def _too_scattered(self, box: Box) -> int | None:
         """The axis along which to halve a box whose positions are too many to list, or None."""
         first, extents = 0, shape_of(box)
-        for lengths in self._axes.split(self._info.shape):
+        for lengths in self._axes.split(self._shape):
             own = extents[first : first + len(lengths)]
             if math.prod(own) > _MOST_POSITIONS:
                 depth = next(depth for depth, extent in enumerate(own) if extent > 1)
