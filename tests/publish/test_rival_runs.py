@@ -229,8 +229,8 @@ def test_a_late_request_of_a_silent_run_is_never_published(bucket, late):
 def test_a_silent_run_that_wakes_up_writes_nothing_to_the_bucket(bucket, monkeypatch):
     monkeypatch.setattr(remote_staging, "SILENCE_SECONDS", 0)
     with suspended(monkeypatch, "first.npy", IN_BUCKET, AXES, chunks="-1,-1,-1") as finish:
-        mark = json.loads(bucket.objects[MARK]) | {"host": "another host"}
-        bucket.objects[MARK] = json.dumps(mark).encode()
+        # The held run still renews its mark, so editing the host there would not last.
+        monkeypatch.setattr("tpose.publish.claims.host", lambda: os.urandom(8).hex())
         tpose.convert("second.npy", IN_BUCKET, AXES, shards="100,100,100", **CHUNKS)
         assert "another run" in str(finish())
     assert_in_bucket(bucket, SECOND)

@@ -21,7 +21,7 @@ from tpose.storage.options import Storage
 
 def migrated(document: Document, output: Output) -> Document:
     """A parsed journal, with all that today's has."""
-    lacking = {"fingerprints": [[], []], "file_length": None}
+    lacking: Document = {"fingerprints": [[], []], "file_length": None}
     arrays = {name: lacking | array for name, array in document["arrays"].items()}
     chunks = document["chunks"] if "chunks" in document else _first_default_chunks(output)
     return document | {"arrays": arrays, "chunks": chunks}
