@@ -15,6 +15,7 @@ from tpose.arrays.contiguous import (
 from tpose.core.access import Access, Writer
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import ORDER, RAW
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
@@ -31,7 +32,7 @@ class Npy(Format):
     name = "npy"
     can_pipe = True
     holds_sequence = True
-    options = ("--order",)
+    options = (ORDER,)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None
@@ -42,7 +43,7 @@ class Npy(Format):
         if magic != MAGIC:
             raise TposeError(
                 f"{file.label} is a pipe, and does not start like a .npy array.",
-                "Pipes carry .npy or, with --raw, bare values. Save other formats to a file.",
+                f"Pipes carry .npy or, with {RAW}, bare values. Save other formats to a file.",
             )
         return _open_pipe(location, file, [])
 

@@ -10,6 +10,7 @@ from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import OFFSET, ORDER, RAW
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
@@ -24,7 +25,7 @@ class Raw(Format):
     name = "raw"
     can_pipe = True
     headerless = True
-    options = ("--order",)
+    options = (ORDER,)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None and reading.raw is not None
@@ -60,7 +61,7 @@ def _open_pipe(location: Location, pipe: File, info: ArrayInfo, offset: int) -> 
             raise TposeError(
                 f"{pipe.label} has at least {info.nbytes + more} bytes, but shape "
                 f"{info.shape} of {info.type_label} takes {info.nbytes}.",
-                "Check --raw; one extent may be -1.",
+                f"Check {RAW}; one extent may be -1.",
             )
 
     return replace(source, following=refuse_more)
@@ -78,7 +79,7 @@ def _fitted(info: ArrayInfo, size: int, label: str, offset: int) -> ArrayInfo:
     raise TposeError(
         f"{label} has {size} bytes{after}, but shape {info.shape} of {info.type_label} "
         f"takes {wanted}.",
-        "Check the type and shape in --raw; --offset N skips a header.",
+        f"Check the type and shape in {RAW}; {OFFSET.usage} skips a header.",
     )
 
 

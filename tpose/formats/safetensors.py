@@ -14,6 +14,7 @@ from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Writer
 from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
+from tpose.core.options import EXTRACT
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, is_unicode, values_only
@@ -191,7 +192,7 @@ class _Sink(Sink):
         if len(text) > MAX_HEADER:
             raise TposeError(
                 f"{self._file.label} would have a header of over {MAX_HEADER} bytes.",
-                "Write fewer arrays with --extract, or another format.",
+                f"Write fewer arrays with {EXTRACT}, or another format.",
             )
         self._starts = {name: 8 + len(text) + header[name]["data_offsets"][0] for name in arrays}
         self._file.reserve(8 + len(text) + end)

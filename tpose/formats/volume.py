@@ -12,6 +12,7 @@ from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
+from tpose.core.options import AXES, COMPRESS, MEMORY, OFFSET, RAW
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, values_only
@@ -92,7 +93,7 @@ def check_header_limit(label: str, nbytes: int) -> None:
         raise TposeError(
             f"{label} has a header of {format_size(nbytes)}, and tpose reads at most "
             f"{format_size(LARGEST_HEADER)}.",
-            "If the file is not damaged, read its values alone with --raw and --offset.",
+            f"If the file is not damaged, read its values alone with {RAW} and {OFFSET}.",
         )
 
 
@@ -109,7 +110,7 @@ def check_header_size(label: str, nbytes: int, reading: Reading, weight: int = 1
     if lacking := lacking_memory(nbytes, reading, weight):
         raise TposeError(
             f"the memory cap is too small for the header of {label}, of {format_size(nbytes)}.",
-            f"Raise --memory by {lacking // MIB + 32}M or more.",
+            f"Raise {MEMORY} by {lacking // MIB + 32}M or more.",
         )
 
 
@@ -139,7 +140,7 @@ class VolumeFormat(Format):
     """An adapted array has a `compression` if its whole file is to be gzipped."""
 
     keeps_geometry = True
-    options = ("--compress",)
+    options = (COMPRESS,)
 
     def resumes(self, info: ArrayInfo) -> bool:
         return info.compression is None
@@ -159,12 +160,12 @@ def file_compression(storage: Storage, target: Location) -> Compression | None:
     if asked.name not in ("gzip", "none"):
         raise UsageError(
             f"{label} cannot hold {asked}.",
-            "Leave out --compress; a name that ends in .gz gives gzip.",
+            f"Leave out {COMPRESS}; a name that ends in .gz gives gzip.",
         )
     if named != (asked.name == "gzip"):
         other = label[: -len(".gz")] if named else f"{label}.gz"
         raise UsageError(
-            f"--compress {asked.name} contradicts the name {label}.", f"Write to {other}."
+            f"{COMPRESS(asked.name)} contradicts the name {label}.", f"Write to {other}."
         )
     return Compression("gzip", asked.level) if named else None
 
@@ -205,7 +206,9 @@ def wrong_type(format_label: str, info: ArrayInfo, types: Iterable[str]) -> Tpos
 def check_shape(format_label: str, info: ArrayInfo, ranks: range) -> None:
     """Refuse an empty array, and a number of axes that the format does not have."""
     if info.ndim not in ranks:
-        remedy = "Add an axis with --axes new,..., or" if info.ndim < ranks[0] else "Merge axes, or"
+        remedy = (
+            f"Add an axis with {AXES('new,...')}, or" if info.ndim < ranks[0] else "Merge axes, or"
+        )
         raise TposeError(
             f"{format_label} holds arrays of {ranks[0]} to {ranks[-1]} axes, "
             f"and the result has shape {info.shape}.",

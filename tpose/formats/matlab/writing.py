@@ -17,6 +17,7 @@ from tpose.core.box import Array, Box, Shape
 from tpose.core.errors import OneArrayError, TposeError, UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Group, Node, with_groups
+from tpose.core.options import COMPRESS
 from tpose.formats import hdf5
 from tpose.formats.base import Losses, Sink
 from tpose.formats.file_source import values_only
@@ -44,7 +45,9 @@ class _InHdf5(Details):
 def adapt(dataset: Dataset, storage: Storage, target: Location, losses: Losses) -> Dataset:
     """See `Format.adapt`."""
     if storage.compress and storage.compress.name not in ("gzip", "none"):
-        raise UsageError(f"MATLAB cannot read {storage.compress}.", "Use --compress gzip or none.")
+        raise UsageError(
+            f"MATLAB cannot read {storage.compress}.", f"Use {COMPRESS('gzip')} or none."
+        )
     unmarked = {
         name: replace(info, attrs={k: v for k, v in info.attrs.items() if k != CLASS_ATTRIBUTE})
         for name, info in dataset.arrays.items()
