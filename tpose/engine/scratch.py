@@ -43,7 +43,7 @@ _CHECKSUM = 4  # bytes
 
 
 @frozen
-class Contents:
+class ScratchContents:
     """The first-pass units that scratch holds, and the bytes of the item that fills the others."""
 
     units: Units
@@ -58,7 +58,7 @@ class Scratch(LazyArray, Writer):
     """Written by the first pass and read by the second."""
 
     def __init__(
-        self, file: File | None, folder: str, contents: Contents, first: Pass, second: Pass
+        self, file: File | None, folder: str, contents: ScratchContents, first: Pass, second: Pass
     ) -> None:
         self._file, self.folder, self._first, self._second = file, folder, first, second
         item = np.dtype(f"V{first.itemsize}")
@@ -74,14 +74,14 @@ class Scratch(LazyArray, Writer):
 
     @classmethod
     @contextmanager
-    def unnamed(cls, folder: str, contents: Contents, *passes: Pass) -> Iterator[Scratch]:
+    def unnamed(cls, folder: str, contents: ScratchContents, *passes: Pass) -> Iterator[Scratch]:
         """Scratch in one unnamed file, which vanishes with the process."""
         with closing(File.temporary(folder)) as file:
             file.reserve(contents.nbytes(passes[0]))
             yield cls(file, folder, contents, *passes)
 
     @classmethod
-    def in_folder(cls, folder: str, contents: Contents, *passes: Pass) -> Scratch:
+    def in_folder(cls, folder: str, contents: ScratchContents, *passes: Pass) -> Scratch:
         """Scratch in one file for each first-pass block, for `--resume` and for Dask.
 
         Named files outlive a killed process, and no two hosts ever write to the same page.

@@ -6,7 +6,7 @@ import numpy as np
 
 from tpose.core.access import LazyArray
 from tpose.core.model import ArrayInfo
-from tpose.engine.scratch import Contents
+from tpose.engine.scratch import ScratchContents
 from tpose.engine.units import Partition, Units, stored_units
 from tpose.planning.passes import Pass
 
@@ -25,11 +25,11 @@ def target_units(last: Pass, reader: LazyArray, source: ArrayInfo, target: Array
 
 def scratch_contents(
     first: Pass, reader: LazyArray, source: ArrayInfo, target: ArrayInfo
-) -> Contents:
+) -> ScratchContents:
     """What the first of two passes writes."""
     if isinstance(fill := _fill(source, target), bytes):
-        return Contents(stored_units(first, reader), fill)
-    return Contents(Partition.of(first).every(), b"")
+        return ScratchContents(stored_units(first, reader), fill)
+    return ScratchContents(Partition.of(first).every(), b"")
 
 
 def _fill(source: ArrayInfo, target: ArrayInfo) -> bytes | str | None:

@@ -18,7 +18,7 @@ from tpose.core.frozen import frozen
 from tpose.core.options import SCRATCH, Spelling, spelled_as
 from tpose.datasets.sources import Sources
 from tpose.engine.scheduler import Pace, run_pass
-from tpose.engine.scratch import Contents, Scratch
+from tpose.engine.scratch import Scratch, ScratchContents
 from tpose.engine.sparse import scratch_contents
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Source, StoreFormat
@@ -60,7 +60,7 @@ class _Opened:
     source: Source
     backend: kernels.Backend
     readers: dict[str, LazyArray] = field(default_factory=dict)
-    contents: Contents | None = None  # of the scratch of the array in `readers`
+    contents: ScratchContents | None = None  # of the scratch of the array in `readers`
 
 
 # Tasks run one at a time: the cap is for the process, however many threads Dask gives it.

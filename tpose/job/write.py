@@ -16,7 +16,7 @@ from tpose.engine import sparse
 from tpose.engine.checkpoints import Checkpoints
 from tpose.engine.kept import KeptTarget
 from tpose.engine.progress import Meter
-from tpose.engine.scratch import Contents, Scratch
+from tpose.engine.scratch import Scratch, ScratchContents
 from tpose.engine.transfer import Transfer
 from tpose.engine.units import Units
 from tpose.executors.base import Assignment, PassWork, Session
@@ -165,7 +165,7 @@ class _Passes:
         return folder
 
     def _scratch(
-        self, array: Transfer, folder: str | None, contents: Contents | None
+        self, array: Transfer, folder: str | None, contents: ScratchContents | None
     ) -> AbstractContextManager[Scratch | None]:
         if contents is None:
             return contextlib.nullcontext()

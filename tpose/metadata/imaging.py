@@ -60,7 +60,7 @@ def axis_kinds(info: ArrayInfo) -> list[Kind]:
 
 
 @frozen
-class Table:
+class RecordTable:
     """A record for each position along some axes of an array, which holds along all the others.
 
     The exposure times of a stack of shape (5, 2, 512, 512) are the attribute
@@ -72,7 +72,7 @@ class Table:
     records: Array  # of dictionaries, with one axis for each of `axes`
 
     @classmethod
-    def of(cls, axes: Sequence[int], records: Sequence[Any], shape: Shape) -> Table | None:
+    def of(cls, axes: Sequence[int], records: Sequence[Any], shape: Shape) -> RecordTable | None:
         """The table for an array of `shape`, or None if there is not one record a position."""
         lengths = [shape[axis] for axis in axes]
         if len(records) != math.prod(lengths):
@@ -80,7 +80,7 @@ class Table:
         return cls(tuple(axes), np.fromiter(records, object, len(records)).reshape(lengths))
 
     @classmethod
-    def find(cls, info: ArrayInfo, key: str) -> Table | None:
+    def find(cls, info: ArrayInfo, key: str) -> RecordTable | None:
         """The table in an attribute, if that fits the array. HDF5 holds it as JSON text."""
         value: Any = info.attrs.get(key)
         try:

@@ -13,7 +13,7 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.metadata.imaging import CHANNELS, PLANES, Table
+from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable
 from tpose.metadata.protocol import Change, Convention, JoinedAxes
 
 _KEYS = (CHANNELS, PLANES)
@@ -36,7 +36,7 @@ class Records(Convention):
             change.settle(path, keys)
             attrs = dict(target.arrays[name].attrs)
             for key in keys:
-                table = Table.find(info, key)
+                table = RecordTable.find(info, key)
                 if table := table and _followed(
                     _without_stale(table, info, axis_map, change), info, axis_map
                 ):
@@ -48,7 +48,9 @@ class Records(Convention):
         return target.updated(changed) if changed else target
 
 
-def _without_stale(table: Table, info: ArrayInfo, axis_map: AxisMap, change: Change) -> Table:
+def _without_stale(
+    table: RecordTable, info: ArrayInfo, axis_map: AxisMap, change: Change
+) -> RecordTable:
     """A plane's position is that of its first pixel, which a crop or a flip replaces."""
     starts = zip(info.names, axis_map.positions(info.shape), strict=True)
     moved = {name for axis, (name, at) in enumerate(starts) if at.start and axis not in table.axes}
@@ -61,10 +63,10 @@ def _without_stale(table: Table, info: ArrayInfo, axis_map: AxisMap, change: Cha
         {key: value for key, value in record.items() if key.removesuffix("Unit") not in stale}
         for record in table.records.flat
     ]
-    return Table.of(table.axes, kept, info.shape) or table
+    return RecordTable.of(table.axes, kept, info.shape) or table
 
 
-def _followed(table: Table, info: ArrayInfo, axis_map: AxisMap) -> Table | None:
+def _followed(table: RecordTable, info: ArrayInfo, axis_map: AxisMap) -> RecordTable | None:
     """The map is applied to the records as to an array that has length 1 along the other axes."""
     records = table.records
     strides, split = list(axis_map.strides(info.shape)), axis_map.split(info.shape)
@@ -84,7 +86,7 @@ def _followed(table: Table, info: ArrayInfo, axis_map: AxisMap) -> Table | None:
         return None
     spread = np.broadcast_to(records.reshape(only(own)), only(covered))
     flat = spread.transpose(tuple(axis_map.permutation)).ravel().tolist()
-    return Table.of(axes, flat, axis_map.target_shape(info.shape))
+    return RecordTable.of(axes, flat, axis_map.target_shape(info.shape))
 
 
 class _Joined:
@@ -92,13 +94,15 @@ class _Joined:
 
     def __init__(self, axes: JoinedAxes) -> None:
         self._axes = axes
-        self._parts: dict[tuple[str, str], list[tuple[Table | None, Shape]]] = {}
+        self._parts: dict[tuple[str, str], list[tuple[RecordTable | None, Shape]]] = {}
 
     def add(self, dataset: Dataset) -> None:
         for path in self._axes:
             info = dataset.arrays.get(path) or next(iter(dataset.arrays.values()))
             for key in _KEYS:
-                self._parts.setdefault((path, key), []).append((Table.find(info, key), info.shape))
+                self._parts.setdefault((path, key), []).append(
+                    (RecordTable.find(info, key), info.shape)
+                )
 
     def hidden(self, dataset: Dataset) -> Dataset:
         return dataset.updated(
@@ -118,7 +122,7 @@ class _Joined:
         return first.updated(arrays)
 
 
-def _joined(parts: list[tuple[Table | None, Shape]], axis: int | None) -> dict[str, object]:
+def _joined(parts: list[tuple[RecordTable | None, Shape]], axis: int | None) -> dict[str, object]:
     """The attribute of the whole. It gains the joined axis only if the records differ along it."""
     if axis is None:
         parts = [
@@ -130,9 +134,9 @@ def _joined(parts: list[tuple[Table | None, Shape]], axis: int | None) -> dict[s
     axes = sorted({*own, axis})
     blocks = []
     for table, shape in parts:
-        records = (table or Table((), np.array({}))).spread(axes, shape) or []
+        records = (table or RecordTable((), np.array({}))).spread(axes, shape) or []
         blocks.append(np.fromiter(records, object).reshape([shape[each] for each in axes]))
-    whole = Table(tuple(axes), np.concatenate(blocks, axes.index(axis)))
+    whole = RecordTable(tuple(axes), np.concatenate(blocks, axes.index(axis)))
     shape = parts[0][1]
     if axis not in own and (same := whole.spread(own, shape)) is not None:
         return {"axes": own, "records": same}

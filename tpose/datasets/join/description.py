@@ -13,7 +13,7 @@ from tpose.datasets.join.inspection import Inspector
 from tpose.datasets.join.parts import OpenSources, Part
 from tpose.datasets.join.reader import JoinedArray
 from tpose.datasets.join.rebased import rebase
-from tpose.datasets.join.survey import Member, Survey
+from tpose.datasets.join.survey import JoinSurvey, Member
 from tpose.metadata import conventions
 from tpose.metadata.cf.references import BOUNDS, named_by
 
@@ -23,7 +23,7 @@ _DURATION = "time_coverage_duration"
 class Description:
     """What the sources in a finished `survey` add up to. `first` is the dataset of the first."""
 
-    def __init__(self, first: Dataset, survey: Survey, sources: OpenSources) -> None:
+    def __init__(self, first: Dataset, survey: JoinSurvey, sources: OpenSources) -> None:
         self._sources, left_out = sources, survey.conclude()
         self.members = {_first_name(each): each for each in survey.members}
         self.joined: dict[str, JoinedArray] = {}  # the other members are written once
@@ -89,7 +89,7 @@ class Description:
                     info = times.rebased_info(info, rebased.time, rebased.dtype)
                 self.joined[path] = JoinedArray(info, axis, rebased.parts, rebased.time)
 
-    def _with_coverage(self, dataset: Dataset, survey: Survey) -> Dataset:
+    def _with_coverage(self, dataset: Dataset, survey: JoinSurvey) -> Dataset:
         """The dataset with the times that all sources cover, and without the duration of one."""
         root, coordinate = dataset.nodes.get(""), survey.inspector.coordinate
         if not isinstance(root, Group) or len(survey.visits) == 1:
@@ -104,7 +104,7 @@ class Description:
             self._varying.pop(key, None)
         return dataset.updated({"": replace(root, attrs=attrs)})
 
-    def _warn_of_differences(self, survey: Survey, left_out: list[str]) -> None:
+    def _warn_of_differences(self, survey: JoinSurvey, left_out: list[str]) -> None:
         first = survey.visits[0].location
         if left_out:
             self.warnings.append(

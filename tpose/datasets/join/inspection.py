@@ -28,7 +28,7 @@ from tpose.datasets.join.axes import Join, roles, scalar_named
 from tpose.datasets.join.companions import find_companions
 from tpose.datasets.join.fitting import with_new_axis
 from tpose.datasets.join.ordering import Span
-from tpose.datasets.join.parts import Layout, Part, Visit
+from tpose.datasets.join.parts import Part, PartStorage, Visit
 from tpose.datasets.select.named_arrays import extracted, only_array, subset
 from tpose.datasets.unpack import MISSING, RANGES
 from tpose.formats.base import Located, Source
@@ -210,7 +210,7 @@ class Inspector:
             span = Span.of(values.view(info.dtype).ravel() for values in pieces(reader))
         ranges = {key: info.attrs[key] for key in RANGES if key in info.attrs} or None
         part = Part(
-            Layout.of(own, info), kept, time, kept is None and _is_sparse(source, own, info)
+            PartStorage.of(own, info), kept, time, kept is None and _is_sparse(source, own, info)
         )
         return Finding(*common, part, fitting.shape[axis], span, ranges, info.changed)
 

@@ -32,7 +32,7 @@ from tpose.storage.locations import Location
 MOST_OPEN = 16
 
 
-class Layout(NamedTuple):
+class PartStorage(NamedTuple):
     """How a part is stored, as in `ArrayInfo`. Thousands of parts share a few of these."""
 
     name: str
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
     chunks: Shape | None
 
     @classmethod
-    def of(cls, name: str, info: ArrayInfo) -> Layout:
+    def of(cls, name: str, info: ArrayInfo) -> PartStorage:
         """That of an array of a source."""
         return cls(name, info.shape, info.dtype, info.names, info.fortran, info.chunks)
 
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _bare_info(layout: Layout) -> ArrayInfo:
+def _bare_info(layout: PartStorage) -> ArrayInfo:
     _, shape, dtype, names, fortran, chunks = layout
     return ArrayInfo(shape, dtype, names, fortran=fortran, chunks=chunks)
 
@@ -62,7 +62,7 @@ def _bare_info(layout: Layout) -> ArrayInfo:
 class Part(NamedTuple):
     """An array's part in one source."""
 
-    layout: Layout
+    layout: PartStorage
     kept: bytes | Located | None  # its values in C order, or where they lie
     time: TimeEncoding | None
     is_sparse: bool = False  # whether some of its chunks are absent

@@ -19,7 +19,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.datasets.join.fitting import fitted, matching
-from tpose.datasets.join.parts import MOST_OPEN, Layout, OpenSources, Part
+from tpose.datasets.join.parts import MOST_OPEN, OpenSources, Part, PartStorage
 from tpose.datasets.join.staging import Staged, TileFile
 from tpose.datasets.join.times import Rebasing, TimeEncoding
 
@@ -41,7 +41,7 @@ class JoinedArray:
     time: TimeEncoding | None = None  # that the parts are rebased to, if any is
 
     @cached_property
-    def maps(self) -> dict[Layout, AxisMap]:
+    def maps(self) -> dict[PartStorage, AxisMap]:
         """How the axes of each kind of part lie in the whole."""
         maps = {}
         for layout in {part.layout: None for part in self.parts}:
@@ -63,7 +63,7 @@ class JoinedArray:
         infos = (part.layout.info for part in self.parts)
         return sum(each.nbytes // (_USUAL_COMPRESSION if each.chunks else 1) for each in infos)
 
-    def shape_of(self, layout: Layout) -> Shape:
+    def shape_of(self, layout: PartStorage) -> Shape:
         """The shape of a part, in the axes of the whole."""
         return self.maps[layout].follow(layout.info.shape, 1)
 
@@ -144,7 +144,7 @@ class _Stretch(Concatenated):
         return _Stretch(self._reading.second_opinion, self._numbers)
 
 
-def _kind(array: JoinedArray, layout: Layout) -> tuple[Shape, Shape | None]:
+def _kind(array: JoinedArray, layout: PartStorage) -> tuple[Shape, Shape | None]:
     """The memory order and the chunks of a part, in the axes of the whole."""
     info, axes = layout.info, array.maps[layout]
     new = [array.axis] if axes.added else []
@@ -178,7 +178,7 @@ def joined(sources: OpenSources, array: JoinedArray, scratch: str | None) -> Laz
     return concatenated(stretches, array.axis)
 
 
-def _awkward_grain(array: JoinedArray, layout: Layout, usual: Shape) -> Shape | None:
+def _awkward_grain(array: JoinedArray, layout: PartStorage, usual: Shape) -> Shape | None:
     """The least that is worth reading of a part, if `usual` boxes would read it many times."""
     shape, info = array.shape_of(layout), layout.info
     if not info.nbytes:

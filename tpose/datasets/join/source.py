@@ -19,7 +19,7 @@ from tpose.datasets.join.helpers import OpenOne, inspections
 from tpose.datasets.join.inspection import Inspector, is_coordinate
 from tpose.datasets.join.parts import OpenSources
 from tpose.datasets.join.reader import joined
-from tpose.datasets.join.survey import Survey
+from tpose.datasets.join.survey import JoinSurvey
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
@@ -134,8 +134,8 @@ class OpenJoin:
         locations: Sequence[Location],
         opening: Opening | None,
         cores: int,
-    ) -> Survey:
-        survey, nbytes = Survey(inspector), sum(each.info.nbytes for each in inspector.expected)
+    ) -> JoinSurvey:
+        survey, nbytes = JoinSurvey(inspector), sum(each.info.nbytes for each in inspector.expected)
         every = inspections(
             inspector, self._first, locations, self._open_one, cores, self._memory()[1]
         )
@@ -146,7 +146,7 @@ class OpenJoin:
                     opening(number, len(locations), nbytes)
         return survey
 
-    def _sorted(self, survey: Survey) -> Survey:
+    def _sorted(self, survey: JoinSurvey) -> JoinSurvey:
         """The survey as if the sources had been given in their order."""
         survey.reorder(self._order)
         if survey.inspector.grows:  # such metadata is collected in the order of the visits
@@ -157,7 +157,7 @@ class OpenJoin:
             survey.visits[0].check(self._first.fingerprint())
         return survey
 
-    def _disorder(self, survey: Survey) -> list[str]:
+    def _disorder(self, survey: JoinSurvey) -> list[str]:
         labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
         if coordinate := survey.inspector.coordinate:
             spans = survey.comparable_spans()

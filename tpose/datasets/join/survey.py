@@ -13,7 +13,7 @@ from tpose.core.model import ArrayInfo
 from tpose.datasets.join.agreement import geometry_difference
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
 from tpose.datasets.join.ordering import Span
-from tpose.datasets.join.parts import Layout, Part, Visit
+from tpose.datasets.join.parts import Part, PartStorage, Visit
 from tpose.datasets.select.rules import fitted
 from tpose.datasets.unpack import RANGES, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
@@ -31,7 +31,7 @@ class Member:
     length: int = 0
     parts: list[Part] = field(default_factory=list)
     changed: str | None = None  # as in `ArrayInfo`, for any of its parts
-    _layouts: dict[Layout, Layout] = field(default_factory=dict)
+    _layouts: dict[PartStorage, PartStorage] = field(default_factory=dict)
     _ranges: dict[str, Any] = field(default_factory=dict)
 
     def add(self, found: Finding) -> None:
@@ -69,7 +69,7 @@ def _widened(key: str, known: Any, given: Any) -> Any:
     return ends.get(key, np.array(list(ends.values())))
 
 
-class Survey:
+class JoinSurvey:
     """Takes the findings of every source in turn, the first source's too."""
 
     def __init__(self, inspector: Inspector) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
 from tpose.formats.base import Losses
-from tpose.metadata.imaging import CHANNELS, PLANES, Table
+from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Found:
 
     def add_table(self, key: str, axes: list[int], records: list[dict[str, Any]]) -> bool:
         """Keep records that say anything. False if they are not one for each position."""
-        table = Table.of(axes, records, self.shape)
+        table = RecordTable.of(axes, records, self.shape)
         if table and any(records):
             self.attrs[key] = table.attribute
         return table is not None or not any(records)
@@ -82,7 +82,7 @@ class Wanted:
         return self._records(PLANES, self.page_axes)
 
     def _records(self, key: str, axes: list[int]) -> list[dict[str, Any]]:
-        table = Table.find(self.info, key)
+        table = RecordTable.find(self.info, key)
         records = table.spread(axes, self.info.shape) if table else None
         if records is not None:
             del self.attrs[key]

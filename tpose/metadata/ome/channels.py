@@ -15,7 +15,7 @@ from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo, Dataset, Group, Node, join
-from tpose.metadata.imaging import CHANNELS, Kind, Table, axis_kinds
+from tpose.metadata.imaging import CHANNELS, Kind, RecordTable, axis_kinds
 from tpose.metadata.ome import multiscales
 
 _IN_OMERO = {"Name", "Color", "Range"}
@@ -55,13 +55,13 @@ def _channel_axes(info: ArrayInfo) -> list[int]:
     return [axis for axis, kind in enumerate(axis_kinds(info)) if kind is Kind.CHANNEL][:1]
 
 
-def as_table(metadata: Mapping[str, Any], info: ArrayInfo) -> Table | None:
+def as_table(metadata: Mapping[str, Any], info: ArrayInfo) -> RecordTable | None:
     """The channels of an image, for its level `info` on the way to another format."""
     try:
         records = list(map(_record, metadata["omero"]["channels"]))
     except (LookupError, TypeError, AttributeError):  # it lists none
         return None
-    return Table.of(_channel_axes(info), records, info.shape) if any(records) else None
+    return RecordTable.of(_channel_axes(info), records, info.shape) if any(records) else None
 
 
 def _record(channel: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _record(channel: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_omero(info: ArrayInfo) -> tuple[dict[str, Any], ArrayInfo]:
     """The metadata for an array's channels, and the array without what that holds in full."""
-    table = Table.find(info, CHANNELS)
+    table = RecordTable.find(info, CHANNELS)
     records = table.spread(_channel_axes(info), info.shape) if table else None
     if not records:
         return {}, info
