@@ -10,7 +10,6 @@ import functools
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from tpose.arrays.chunked import ChunkReader, chunked_access, fill_item
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape
 from tpose.core.damage import report_as_damaged
+from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.base import Located
@@ -101,7 +101,7 @@ def _steps(pipeline: tuple[filters.Filter, ...], itemsize: int) -> list[Step] | 
     return filters.steps(list(pipeline), itemsize)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _LocatedChunks(Located):
     pipeline: tuple[filters.Filter, ...]
     places: bytes
