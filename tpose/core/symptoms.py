@@ -23,8 +23,7 @@ class Symptom(enum.Enum):
     BUFFER_NOT_FILLED = ("expected to decompress",)
     # obstore
     RANGE_PAST_END = ("416 Range",)
-    NO_RANGES = ("NotPartial", "RangeNotSupported")  # of a bucket, and of a web server
-    NO_LENGTH = ("MissingContentLength",)
+    NO_RANGES = ("NotPartial",)
     TIMED_OUT = ("TimedOut",)
 
     def shown_by(self, error: BaseException) -> bool:

@@ -16,6 +16,7 @@ from h5py import h5f
 from h5py._objects import phil
 
 from tpose.core.errors import TposeError, brief, os_errors
+from tpose.core.symptoms import Symptom
 from tpose.formats.hdf5 import filters, library, memory
 from tpose.formats.hdf5.datatypes import is_pointer
 
@@ -59,7 +60,7 @@ def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
     try:
         file = open_to_read(path, locking=locking)
     except OSError as error:
-        if error.errno == errno.EAGAIN or "already open for write" in str(error):
+        if error.errno == errno.EAGAIN or Symptom.OPEN_FOR_WRITING.shown_by(error):
             raise TposeError(
                 f"another program has {label} open for writing.",
                 "Close it there first; if that program crashed, run h5clear -s on the file.",
@@ -92,10 +93,12 @@ def open_to_read(path: str, *, locking: bool | None = None) -> Any:
         try:
             return _shared(path, choices.pop(0))
         except OSError as error:
-            if not choices or not (_cannot_lock(error) or "flag values don't match" in str(error)):
+            if not choices or not (
+                _cannot_lock(error) or Symptom.OPEN_WITH_OTHER_LOCKING.shown_by(error)
+            ):
                 raise
 
 
 def _cannot_lock(error: OSError) -> bool:
     """Whether a lock failed for want of locks, as on NFS or Lustre, rather than for a writer."""
-    return error.errno != errno.EAGAIN and "unable to lock file" in str(error)
+    return error.errno != errno.EAGAIN and Symptom.LOCK_FAILED.shown_by(error)

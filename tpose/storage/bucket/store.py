@@ -220,7 +220,7 @@ def _fetch(objects: Any, key: str, start: int, count: int | None) -> Any:
     except Exception as error:
         if Symptom.RANGE_PAST_END.shown_by(error):  # it ends before that
             return b""
-        if "NotPartial" not in str(error):
+        if not Symptom.NO_RANGES.shown_by(error):
             raise
     # The server serves no ranges. Reading up to the part is slow, but takes little memory.
     return part_of(objects.get(key).stream(min_chunk_size=MIB), start, count)
