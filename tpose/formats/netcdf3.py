@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.damage import report_as_damaged
+from tpose.core.encoding import decode_text
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
@@ -164,7 +165,7 @@ def _slab_bytes(info: ArrayInfo) -> int:
 
 def _text(data: bytes) -> str:
     """C programs often store NULs with a string, and netCDF4 shows none of them."""
-    return data.replace(b"\0", b"").decode(errors="surrogateescape")
+    return decode_text(data.replace(b"\0", b""))
 
 
 FORMAT = Netcdf3()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.encoding import decode_field, encode_text
 from tpose.metadata.envi.fields import OF_EACH_BAND, items_of
 
 FRAMES = ("major frame offsets", "minor frame offsets")
@@ -50,7 +51,7 @@ def parse(content: bytes) -> dict[str, Any]:
 
 
 def _unended_line(content: bytes) -> str:
-    return re.split(b"[\r\n]", content)[-1].decode("latin-1").strip(" \t\0\x1a").lower()
+    return decode_field(re.split(b"[\r\n]", content)[-1]).strip(" \t\0\x1a").lower()
 
 
 def may_be_cut(content: bytes) -> bool:
@@ -94,11 +95,11 @@ def spelled(key: str, value: Any) -> str | None:
     else:
         comma = ", " if sum(map(len, texts)) + 2 * len(texts) <= _USUAL_LINE else ",\n "
         whole = f"{{{comma.join(texts)}}}"
-    lines = f"{key} = {whole}".encode(errors="surrogateescape").split(b"\n")
+    lines = encode_text(f"{key} = {whole}").split(b"\n")
     return whole if max(map(len, lines)) < _LONGEST_LINE else None
 
 
 def header_text(fields: Mapping[str, str]) -> bytes:
     """A header of fields that are `spelled` already."""
     lines = ["ENVI", *(f"{key} = {value}" for key, value in fields.items()), ""]
-    return "\n".join(lines).encode(errors="surrogateescape")
+    return encode_text("\n".join(lines))

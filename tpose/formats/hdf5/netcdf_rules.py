@@ -15,6 +15,7 @@ import numpy as np
 
 from tpose.core.access import Workspace, Writer
 from tpose.core.box import Array, Box
+from tpose.core.encoding import decode_text
 from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import ArrayInfo, Group, Node, join, leaf, parent
 from tpose.formats.file_source import is_unicode
@@ -143,7 +144,7 @@ def _typed_fill(value: Any, info: ArrayInfo) -> Any:
             return None
         data = encoded(value) if isinstance(value, str) else value
         if info.is_text:
-            text = data.decode(errors="surrogateescape")
+            text = decode_text(data)
             return np.array([text]) if is_unicode(text) else None  # a list is stored as strings
         return np.array(data, "S1") if len(data) <= 1 else None
     if not _is_one(value, "biuf"):

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 from h5py import h5, h5a, h5p, h5t
 
+from tpose.core.encoding import decode_text, encode_text
 from tpose.core.model import Opaque
 from tpose.formats.hdf5.datatypes import cached_by_type, nested_types
 
@@ -37,12 +38,12 @@ def _conversion(stored: Any) -> _Conversion:
 
 def decoded(name: str | bytes) -> str:
     """A name or a string as text, keeping bytes that are not UTF-8."""
-    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+    return decode_text(name) if isinstance(name, bytes) else name
 
 
 def encoded(name: str) -> bytes:
     """The inverse of `decoded`."""
-    return name.encode(errors="surrogateescape")
+    return encode_text(name)
 
 
 def attribute_sizes(identifier: Any, creation: Any) -> dict[str, int]:

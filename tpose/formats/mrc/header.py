@@ -14,6 +14,7 @@ import numpy as np
 from mrcfile import constants, utils
 from mrcfile.dtypes import HEADER_DTYPE
 
+from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Placement
@@ -208,7 +209,7 @@ def encode_header(info: ArrayInfo) -> bytes:
         "map": constants.MAP_ID,
         "machst": list(utils.machine_stamp_from_byte_order(order)),
         "nlabl": min(10, len(header.labels)),
-        "label": [each.encode("latin-1", "replace") for each in (*header.labels, *[""] * 10)[:10]],
+        "label": [encode_field(each) for each in (*header.labels, *[""] * 10)[:10]],
     }
     starts = (header.start[axis - 1] for axis in header.stored_axes)
     fields |= zip(("nzstart", "nystart", "nxstart"), starts, strict=True)

@@ -11,6 +11,7 @@ import nibabel
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
+from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Placement
@@ -167,7 +168,7 @@ def encode_header(info: ArrayInfo) -> bytes:
     for name in (*_INTEGERS, *_NUMBERS, "qform_code", "sform_code"):
         stored[name] = getattr(header, name)
     for name in _TEXTS:
-        stored[name] = getattr(header, name).encode("latin-1", "replace")
+        stored[name] = encode_field(getattr(header, name))
     for name, value in zip(_INTENT_PARAMETERS, header.intent_parameters, strict=True):
         stored[name] = value
     stored.set_dim_info(*(axis - 1 if axis else None for axis in header.dim_info))
