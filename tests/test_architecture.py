@@ -4,6 +4,7 @@ import re
 
 import tpose
 from tests.support import ROOT
+from tpose.core.options import TABLE
 from tpose.formats.registry import ROWS
 
 LAYERS = {
@@ -95,6 +96,28 @@ def test_only_the_formats_know_the_names_and_modules_of_formats():
             if isinstance(node, ast.Compare | ast.MatchValue) or is_prefix:
                 tested = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
                 assert not tested & names, (path, node.lineno)
+
+
+def test_only_the_table_and_the_command_spell_a_flag():
+    """Any other message names an `Option`, so that it reads right in the library too."""
+    flags = [flag for option in TABLE for flag in (option.flag, option.short) if flag]
+    # A short flag after `ulimit` is that program's, and so is one alone in a list of arguments.
+    spelled = re.compile(rf"(?<![\w-])(?<!ulimit )(?!^-\w$)({'|'.join(flags)})(?![\w-])")
+    for path in (ROOT / "tpose").glob("*/**/*.py"):
+        if path.parent.name == "cli" or module_name(path) == "tpose.core.options":
+            continue
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and node not in docstrings:
+                assert not spelled.search(str(node.value)), (path, node.lineno)
+
+
+def test_no_test_patches_a_private_name():
+    for path in (ROOT / "tests").rglob("*.py"):
+        assert not re.findall(
+            r"""setattr\([\w.]*(?:, )?["\w.]*[".]_[A-Za-z]""", path.read_text()
+        ), path
 
 
 def test_little_is_exported():

@@ -29,7 +29,7 @@ class TargetExistsError(ExistsError, FileExistsError):
 
 
 @contextlib.contextmanager
-def library_call(*_: object) -> Iterator[None]:
+def library_call() -> Iterator[None]:
     """Wrap a library call, so that its errors fit Python's own classes."""
     try:
         yield

@@ -37,7 +37,7 @@ def open(
     source: Any, *, raw: str | None = None, offset: int = 0, forbidden_as_fill: bool = False
 ) -> View:
     """A view of the array at `source`. Values are read only when it is indexed."""
-    with library_call(source, raw):
+    with library_call():
         reading = replace(parse_reading(raw, offset), forbidden_as_fill=forbidden_as_fill)
         stored = _StoredArray(formats.source_location(source), replace(reading, spool=True))
     return View(stored, ())
@@ -135,7 +135,7 @@ class View:
         spelled: Any = axes or None
         if len(axes) == 1 and (isinstance(axes[0], np.ndarray) or not hasattr(axes[0], "__int__")):
             spelled = axes[0]
-        with library_call(spelled, self.names, self._array.label):
+        with library_call():
             axis_map = arrange(
                 parse_order(spelled) or REVERSE, self.shape, self.names, self._array.label
             )
@@ -192,7 +192,7 @@ class View:
 
     def __getitem__(self, key: Any) -> Any:
         picks, rest = split_key(key if isinstance(key, tuple) else (key,), self.shape)
-        with library_call(self._array.label):
+        with library_call():
             values = self._take(picks)
         values = values if values.flags.c_contiguous else transpose(values, "...")
         typed = values if self.dtype.hasobject else np.ndarray(values.shape, self.dtype, values)

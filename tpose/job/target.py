@@ -57,7 +57,7 @@ class Target:
                 f"Write to {location.file_label}.",
             )
         given = options.request.storage.given
-        if unusable := [each for each in given if not {each, each.flag} & {*file_format.options}]:
+        if unusable := [each for each in given if each not in file_format.options]:
             other = ".npy" if unusable[0] is ORDER else ".zarr"
             raise UsageError(
                 f"{unusable[0]} does not apply to {target.label}, which is {file_format.name}.",
