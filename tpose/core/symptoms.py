@@ -16,7 +16,7 @@ class Symptom(enum.Enum):
     OPEN_FOR_WRITING = ("already open for write",)
     OPEN_WITH_OTHER_LOCKING = ("flag values don't match",)
     LOCK_FAILED = ("unable to lock file",)
-    NEEDS_TO_WRITE = ("no write intent",)
+    NEEDS_TO_WRITE = ("no write intent",)  # to fill an unwritten chunk of variable-length items
     # tifffile
     NEEDS_IMAGECODECS = ("imagecodecs",)
     # numcodecs

@@ -108,7 +108,7 @@ class _LocatedChunks(Located):
 
     @property
     def memory(self) -> int:
-        return 128 + len(self.places)
+        return 320 + len(self.places)
 
     def reader(self, file: File, info: ArrayInfo) -> LazyArray:
         steps = _steps(self.pipeline, info.dtype.itemsize) or []

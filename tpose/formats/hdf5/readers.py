@@ -23,6 +23,7 @@ from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shap
 from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
+from tpose.core.symptoms import Symptom
 from tpose.formats.batches import batches_of
 from tpose.formats.hdf5 import library, memory, stored_items
 from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
@@ -35,8 +36,6 @@ from tpose.storage.files import File
 
 # HDF5 keeps a selection of some kilobytes for every chunk that one call touches.
 _CHUNKS_PER_CALL, _SELECTION = 128, 8 * KIB
-# To fill a chunk of variable-length items that was never written, HDF5 wants to write.
-_UNWRITTEN = "no write intent"
 
 
 def dataspaces(item: Any, box: Box) -> tuple[Any, Any]:
@@ -145,7 +144,7 @@ class LibraryReader(LazyArray):
             try:
                 out[...] = stored_items.read(kind, out.shape, into, item, paths)
             except OSError as error:
-                if _UNWRITTEN not in str(error):
+                if not Symptom.NEEDS_TO_WRITE.shown_by(error):
                     raise
                 out[...] = stored_items.fill_value(item, paths)
 
@@ -158,7 +157,7 @@ class LibraryReader(LazyArray):
             try:
                 item.id.read(*dataspaces(item, box), values, kind)
             except OSError as error:
-                if not self.info.is_text or _UNWRITTEN not in str(error):
+                if not self.info.is_text or not Symptom.NEEDS_TO_WRITE.shown_by(error):
                     raise
                 values[...] = self.info.fill
         if not dtype.hasobject:
