@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.arrays.indexed import indexed
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import Workspace
 from tpose.core.box import Array, whole
@@ -72,6 +73,14 @@ def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
         values = stored.view(info.dtype)
         values = values if scale is None else values * scale
         yield start, values if offset is None else values + offset
+
+
+def taken_values(source: Source, path: str, axis_map: AxisMap) -> Array:
+    """The stored values that a map takes from a small array, as the result has them."""
+    array = indexed(source.array(path), axis_map)
+    values = np.empty(array.info.shape, opaque(array.info.dtype))
+    array.read(whole(values.shape), values, Workspace(reference.copy))
+    return values.view(array.info.dtype)
 
 
 def extremes(source: Source, path: str, axis_map: AxisMap) -> tuple[Any, Any] | None:

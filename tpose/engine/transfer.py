@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tpose.arrays.in_memory import InMemory
 from tpose.arrays.indexed import indexed, parts_of
 from tpose.arrays.merged import Merge
 from tpose.arrays.steps.layout import repacked
@@ -12,6 +13,7 @@ from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
+from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, opaque
 from tpose.engine.merging import merging_writer
 from tpose.engine.scheduler import Route
@@ -57,10 +59,15 @@ class Transfer:
         """The lengths of the parts of each target axis."""
         return Merge.of(self.axes, self.source.shape)
 
+    def stored(self, source: Source) -> LazyArray:
+        """The array that is moved: the source's, or one that was made for the target."""
+        made = Made.find(self.source)
+        return InMemory(made.values, self.source) if made else source.array(self.name)
+
     def reader(self, source: Source, spool_folder: str | None) -> LazyArray:
         """The source's array with `shape`, and with its items laid out as the target's."""
         cut = indexed if self.merged_on_reading else parts_of
-        return repacked(cut(source.array(self.name), self.axes, spool_folder), self.target.dtype)
+        return repacked(cut(self.stored(source), self.axes, spool_folder), self.target.dtype)
 
     def writer(self, stored: Writer) -> Writer:
         """A writer of the target's array that takes the permuted blocks."""
@@ -87,5 +94,5 @@ class Transfer:
 
     def for_another_process(self) -> Transfer:
         """A copy to pickle, without the attributes, which may be large, or any open handles."""
-        source = replace(self.source, details=None, attrs={})
+        source = replace(self.source, details=Made.find(self.source), attrs={})
         return replace(self, source=source, target=replace(self.target, attrs={}))

@@ -50,7 +50,7 @@ def find_difference(
     def stored_boxes() -> Iterable[Box] | None:
         if not (array.source.chunks and array.target.chunks):
             return None
-        read = parts_of(source.array(array.name), array.axes).stored_boxes()
+        read = parts_of(array.stored(source), array.axes).stored_boxes()
         wrote = None if read is None else result.stored_boxes()
         if read is None or wrote is None:
             return None
@@ -90,5 +90,5 @@ def _factors(found: Shape, lengths: tuple[Shape, ...]) -> tuple[Shape, ...] | No
 
 
 def _expected(source: Source, array: Transfer) -> LazyArray:
-    parts = parts_of(source.array(array.name), array.axes)
+    parts = parts_of(array.stored(source), array.axes)
     return repacked(parts, array.target.dtype).second_opinion()

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from tpose.core import machine
 from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import frozen
-from tpose.core.model import Dataset
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import RESUME, UNPACK
 from tpose.datasets.join import Opening
 from tpose.datasets.request import Request
@@ -194,26 +192,22 @@ def _described(
         error.remedy = f"{error.remedy} {source.hint}".strip()
         raise
     dataset = target.format.adapt(selection.dataset, request.storage, target.location, losses)
-    if not target.format.keeps_geometry:
-        sized = (name for name, info in selection.dataset.arrays.items() if info.geometry)
-        losses.metadata.extend(f"the voxel sizes of {name or 'the array'}" for name in sized)
-    if losses.metadata:
-        lost = listing(list(dict.fromkeys(losses.metadata)), 20)
-        warnings.append(f"{target.label} cannot hold {lost}.")
 
-    described = []
+    described, intended = [], {}
     # A format may have had to give arrays other names, as .npz does for an array that has none.
     renamed = (name for name in dataset.arrays if name not in selection.dataset.arrays)
     for move in selection.moves:
         name = move.target if move.target in dataset.arrays else next(renamed)
-        infos = source.dataset.arrays[move.source], dataset.arrays[name]
+        infos = move.made or source.dataset.arrays[move.source], dataset.arrays[name]
         others = (*drawn_from.get(None, ()), *drawn_from.get(move.source, ()))
         described.append(Transfer(move.source, name, *infos, move.axis_map, other_files=others))
-    if unscaled := [each.name or "the array" for each in described if _loses_its_scale(each)]:
-        warnings.append(
-            f"{target.label} has no place for the scale and offset of {listing(unscaled)}, so it "
-            f"gets the packed numbers; for the values that they stand for, add {UNPACK('float32')}."
-        )
+        if move.intended:
+            intended[name] = move.intended
+    if intended:
+        _note_lost_labels(intended, dataset, target, losses)
+    if losses.metadata:
+        lost = listing(list(dict.fromkeys(losses.metadata)), 20)
+        warnings.append(f"{target.label} cannot hold {lost}.")
     # A named target leaves the other arrays of its file where they are.
     leaves_the_rest = bool(target.location.name) and not source.location.name
     complete = leaves_the_rest or (
@@ -235,11 +229,19 @@ def _planned(
     return replace(output, arrays=arrays, planned_resources=resources, warnings=tuple(warnings))
 
 
-def _loses_its_scale(array: Transfer) -> bool:
-    """Whether the target drops a `scale_factor` or an `add_offset` that changes the values."""
-    neutral = {"scale_factor": 1, "add_offset": 0}
-    lost = [key for key in neutral if key in array.source.attrs and key not in array.target.attrs]
-    return not all(np.array_equal(np.ravel(array.source.attrs[k]), [neutral[k]]) for k in lost)
+def _note_lost_labels(
+    intended: dict[str, ArrayInfo], stored: Dataset, target: Target, losses: Losses
+) -> None:
+    from tpose.metadata.losses import as_read, loses_scale, lost_labels
+
+    found = as_read(stored, target.format)
+    losses.metadata.extend(lost_labels(intended, found))
+    unscaled = [n or "the array" for n, i in intended.items() if loses_scale(i, found.arrays[n])]
+    if unscaled:
+        losses.warn(
+            f"{target.label} has no place for the scale and offset of {listing(unscaled)}, so it "
+            f"gets the packed numbers; for the values that they stand for, add {UNPACK('float32')}."
+        )
 
 
 class Preparer:

@@ -191,7 +191,9 @@ def _fingerprint(task: Task, source: Source) -> str:
         chosen = select(source, task.sources, request, target.format, target.location, ignored)
         arrays = source.dataset.arrays
         return {
-            each.source: each.axis_map.positions(arrays[each.source].shape) for each in chosen.moves
+            each.source: each.axis_map.positions(arrays[each.source].shape)
+            for each in chosen.moves
+            if not each.made
         }
 
     if (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from tpose.core.made import Made
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.engine.sparse import scratch_contents
@@ -60,7 +61,7 @@ def _least_target_bytes(job: Job, array: Transfer) -> int:
         return 0
     if not array.axes.is_complete(array.source.shape):
         return 0 if array.source.chunks else array.target.nbytes  # its chunks may all be absent
-    stored = job.source.stored_bytes(array.name)
+    stored = None if Made.find(array.source) else job.source.stored_bytes(array.name)
     return (array.source.nbytes if stored is None else stored) // (2 if is_compressed else 1)
 
 

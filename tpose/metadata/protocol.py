@@ -13,6 +13,7 @@ from dataclasses import field
 from typing import Any, Protocol
 
 from tpose.axes.axis_map import AxisMap
+from tpose.core.box import Array
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
@@ -40,7 +41,9 @@ class Change:
     zarr_version: int  # of the target, if the target is a store
     warn: Warn
     # The least and the greatest value that the job takes from a coordinate, unpacked, if known.
-    extremes: Callable[[str], tuple[Any, Any] | None] = lambda _path: None
+    extremes: Callable[[str], tuple[Any, Any] | None]
+    # The stored values that the job takes from a small array of the source, in the result's order.
+    values: Callable[[str], Array]
     # The attributes, as (source path, name), that a convention has updated, warned about, or
     # knows not to depend on the order of axes. The name None stands for a whole node.
     settled: set[tuple[str, str | None]] = field(default_factory=set)

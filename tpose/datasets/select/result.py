@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
+from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.options import AXES, RULE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
@@ -39,6 +39,8 @@ class Move:
     source: str
     target: str
     axis_map: AxisMap
+    made: ArrayInfo | None = None  # an array that has no source; see `core/made.py`
+    intended: ArrayInfo | None = None  # the result, if it has a placement or a quantity to keep
 
 
 @frozen
@@ -96,10 +98,12 @@ def select(
         moves, result = _whole(source, wanted, context)
 
     complete = not request.extract and len(moves) == len(source.arrays)
-    carried = tuple(_as_stored(move, source.arrays[move.source]) for move in moves)
-    result = _measured(result, moves, opened)
     _warn_of_reversal(source, moves, context)
-    origins = {move.target: (source.arrays[move.source], move.axis_map) for move in carried}
+    moves = _with_made_arrays(moves, result)
+    infos = {move.target: move.made or source.arrays[move.source] for move in moves}
+    carried = tuple(_as_stored(move, infos[move.target]) for move in moves)
+    result = _measured(result, moves, opened)
+    origins = {move.target: (infos[move.target], move.axis_map) for move in carried}
     stored = with_storage(
         result, origins, request, str(target), always_chunked=file_format.is_folder
     )
@@ -162,16 +166,12 @@ def _with_metadata(
     source: Dataset, moves: list[Move], context: _Context, *, keeps_groups: bool
 ) -> tuple[list[Move], Dataset]:
     """The target's dataset, once the metadata of every convention has followed the arrays."""
+    from tpose.datasets import coordinates
     from tpose.metadata import conventions
     from tpose.metadata.protocol import Change
 
     axis_maps = {move.source: move.axis_map for move in moves}
-
-    def extremes(path: str) -> tuple[Any, Any] | None:
-        from tpose.datasets import coordinates
-
-        return coordinates.extremes(context.arranger.source, path, axis_maps[path])
-
+    opened = context.arranger.source
     change = Change(
         source,
         axis_maps=axis_maps,
@@ -182,7 +182,8 @@ def _with_metadata(
         location=context.target,
         zarr_version=_zarr_version(source, context.request),
         warn=context.losses.warn,
-        extremes=extremes,
+        extremes=lambda path: coordinates.extremes(opened, path, axis_maps[path]),
+        values=lambda path: coordinates.taken_values(opened, path, axis_maps[path]),
     )
     result = _moved(source, moves, source.nodes if keeps_groups else {}, context.label)
     if context.request.spacing:
@@ -190,8 +191,12 @@ def _with_metadata(
 
         smaller = source.relations.cut_followers if keeps_groups else ()
         change, result = with_spacing(change, result, context.request, context.label, smaller)
+    labelled = {path: i for path, i in result.arrays.items() if i.placement or i.quantity}
     result = conventions.follow(change, result)
-    return [replace(move, target=change.paths[move.source]) for move in moves], result
+    return [
+        replace(move, target=change.paths[move.source], intended=labelled.get(move.target))
+        for move in moves
+    ], result
 
 
 def _zarr_version(source: Dataset, request: Request) -> int:
@@ -267,6 +272,17 @@ def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: 
     return replace(source, nodes=nodes)
 
 
+def _with_made_arrays(moves: list[Move], result: Dataset) -> list[Move]:
+    """The moves of all arrays of the result, in its order. A made array may replace another."""
+    made = {
+        path: Move(path, path, unchanged(info.names), info)
+        for path, info in result.arrays.items()
+        if Made.find(info)
+    }
+    by_target = {move.target: move for move in moves} | made
+    return [by_target[path] for path in result.arrays] if made else moves
+
+
 def _as_stored(move: Move, info: ArrayInfo) -> Move:
     """The move as the engine does it. Items of under a byte are copied as one row of bytes."""
     return move if info.packed_shape is None else replace(move, axis_map=unchanged((None,)))
@@ -280,6 +296,6 @@ def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:
             arrays[move.target], item_bytes=source.array(move.source).access.item_bytes
         )
         for move in moves
-        if arrays[move.target].dtype.hasobject
+        if arrays[move.target].dtype.hasobject and not move.made
     }
     return result.updated(measured)
