@@ -242,7 +242,7 @@ def test_spacing_overrides_one_size_and_keeps_the_order(command):
     save_imagej("in.tif")
     command("in.tif", "out.tif", "--spacing", "z=3")
     assert_in_place(imagej_grid("out.tif"), (0, 1, 2), sizes=(3, 0.5, 0.25))
-    assert "voxel sizes" in command("in.tif", "out.npy", "--spacing", "z=3").err
+    assert "the spacing along Z, Y, X" in command("in.tif", "out.npy", "--spacing", "z=3").err
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def _image(name: str, info: ArrayInfo, losses: Losses) -> ArrayInfo:
     if isinstance(attrs.get("units"), str) and "BUNIT" not in attrs:
         attrs["BUNIT"] = attrs.pop("units")
     cards = _cards(name, info, _with_axes(info, attrs, losses), losses)
-    return replace(bare, dtype=dtype, attrs=packed, details=cards)
+    return replace(bare, dtype=dtype, attrs=packed, placement=info.placement, details=cards)
 
 
 def _wider(dtype: np.dtype[Any], losses: Losses) -> np.dtype[Any]:

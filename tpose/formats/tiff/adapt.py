@@ -73,6 +73,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
             if segment
             else None,
             compression=(codec or Compression("none")) if segment else None,
+            placement=info.placement,
             details=PageLayout(flavour, keywords, frame, segment),
         )
     layouts = {name: PageLayout.of(nodes[name]) for name in dataset.arrays}
