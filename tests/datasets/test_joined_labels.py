@@ -59,11 +59,12 @@ def test_a_table_that_matches_the_first_source_by_chance_is_written_once():
     assert_same(np.load("out.npz")["mean"], whole["mean"][:3])
 
 
-def test_equal_labels_are_written_once_with_a_warning():
+def test_equal_labels_are_joined_unless_their_rule_keeps_them():
     files, whole = save((4, 4), images=samples(2, 3), labels=constant(4))
-    (warning,) = tpose.convert(files, "out.npz", "0,2,1", concat=0).warnings
-    assert "rule='labels=0'" in warning
-    assert_same(np.load("out.npz")["labels"], whole["labels"][:4])
+    assert not tpose.convert(files, "out.npz", "0,2,1", concat=0).warnings
+    assert_same(np.load("out.npz")["labels"], whole["labels"])
+    tpose.convert(files, "once.npz", "0,2,1", concat=0, rule="labels=...")
+    assert_same(np.load("once.npz")["labels"], whole["labels"][:4])
 
 
 def test_labels_of_another_length_are_refused(refused):
@@ -74,7 +75,9 @@ def test_labels_of_another_length_are_refused(refused):
 
 def test_only_the_first_axis_is_shared(refused):
     files, _ = save((4, 4), images=samples(4, 3), labels=samples())
-    assert "values of labels" in refused("--concat", 1, "-o", "out.npz", *files, "-a", "0,2,1")
+    join = "--concat", 1, "-o", "out.npz", *files, "-a", "0,2,1"
+    assert "axis of labels" in refused(*join, status=2)
+    assert "values of labels" in refused(*join, "--rule", "labels=...")
 
 
 def test_each_split_has_labels_of_its_own():

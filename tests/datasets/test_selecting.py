@@ -259,7 +259,10 @@ def samples():
     ],
 )
 def test_a_cut_by_number_reaches_the_right_arrays(samples, keywords, changes):
-    tpose.convert("in.npz", "out.npz", **keywords)
+    # Other arrays have axes of the same lengths, so those that stay as they are need a rule.
+    kept = [f"{name}=..." for name in samples if name not in changes]
+    rules = [*kept, keywords["rule"]] if "rule" in keywords else kept
+    tpose.convert("in.npz", "out.npz", **keywords | {"rule": rules})
     with np.load("out.npz") as file:
         for name, array in samples.items():
             np.testing.assert_array_equal(file[name], changes.get(name, np.asarray)(array), name)

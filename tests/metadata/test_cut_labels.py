@@ -282,7 +282,8 @@ def test_unknown_attributes_that_depend_on_positions_are_named(key, value, spoil
     assert named == spoiled_by
 
 
-def test_an_array_that_may_be_a_coordinate_of_a_cut_axis_is_named():
+def test_an_array_that_may_be_a_coordinate_of_a_cut_axis_stops_the_job():
     with h5py.File("in.h5", "w") as file:
         file["spectra"], file["wavelength"] = np.zeros((3, 5)), np.arange(5)
-    assert "the array wavelength" in converted(slice=":, 1:")[1]
+    with pytest.raises(tpose.UsageError, match="axis of wavelength"):
+        converted(slice=":, 1:")

@@ -22,6 +22,7 @@ from tpose.core.options import CONCAT, FLIP, ONE_BASED, RANGE, SLICE, Option
 MAX_CUTS = 4 * MAX_RANK  # in all three options together
 
 _INTEGER = re.compile(r"[+-]?[0-9](?:_?[0-9]){0,29}")
+_LIST = re.compile(r"\[\s*[+-]?[0-9]+\s*(,\s*[+-]?[0-9]+\s*)+,?\s*\]")
 _NEW_AXIS = ("None", "newaxis", "np.newaxis", NEW)
 
 
@@ -54,6 +55,7 @@ class Cut:
     take: slice | int | Interval | Flip | NewAxis
     text: str  # the option as the user would type it, for messages
     least_rank: int = 0  # for a slice by position, the number of axes that it indexes
+    one_based: bool = False  # whether the user counts from 1; `axis` never does
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -63,7 +65,7 @@ def parse_cuts(slices: Any, ranges: Any, flips: Any, *, one_based: bool) -> tupl
     cuts: list[Cut] = []
     for found in (_slices(slices), _ranges(ranges), _flips(flips)):
         for cut in found:
-            cuts.append(_from_one(cut) if one_based else cut)
+            cuts.append(_from_one(replace(cut, one_based=True)) if one_based else cut)
             if len(cuts) > MAX_CUTS:
                 raise UsageError(
                     f"{SLICE}, {RANGE} and {FLIP} name more than {MAX_CUTS} axes.",
@@ -153,6 +155,12 @@ def _slices(given: Any) -> Iterator[Cut]:
         texts = [",".join(map(_spell, given if isinstance(given, tuple) else (given,)))]
     for each in texts:
         value, text = _cleaned(each, SLICE, _slice_example())
+        if _LIST.fullmatch(normalised(each)):
+            raise UsageError(
+                f"{text} is ambiguous: it may be a list of positions, or an index for each axis.",
+                f"For an index for each axis, write {SLICE(value.replace(' ', ''))}. A list is not "
+                f"supported: take each run of it as START:STOP, and {CONCAT} them.",
+            )
         if re.search(r"\[ ?-?[0-9]+ ?,|= ?-?[0-9]+ ?, ?-?[0-9]+ ?(,|$)", value):
             raise UsageError(
                 f"{text} has a list of positions, which a slice cannot be.",

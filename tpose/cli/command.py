@@ -64,20 +64,26 @@ class _Command(click.Command):
                 formatter.write_dl(records, col_max=26)
 
 
-def _gathered(_ctx: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> str | None:
-    """Named extents add up, as in ncpdq; otherwise the last value wins, as for any option."""
-    if not values:
-        return None
-    return ",".join(values) if all("=" in value for value in values) else values[-1]
+def _once(ctx: click.Context, param: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Click would let the last of several values win, although the others were meant too."""
+    if len(values) > 1 and not ctx.resilient_parsing:
+        raise click.UsageError(f"{param.opts[-1]} takes one value, and is given {len(values)}.")
+    return values[0] if values else None
+
+
+def _gathered(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
+    """Named extents add up, as in ncpdq."""
+    add_up = values and all("=" in value for value in values)
+    return ",".join(values) if add_up else _once(ctx, param, values)
 
 
 _PATH = click.Path(readable=False, allow_dash=True)  # for completion
 _SETTINGS: dict[Kind, dict[str, Any]] = {
-    Kind.TEXT: {},
-    Kind.NUMBER: {"type": int},
-    Kind.PATH: {"type": _PATH},
-    Kind.REPEATED: {"multiple": True},
-    Kind.EXTENTS: {"multiple": True, "callback": _gathered},
+    Kind.TEXT: {"callback": _once},
+    Kind.NUMBER: {"callback": _once, "type": int},
+    Kind.PATH: {"callback": _once, "type": _PATH},
+    Kind.REPEATED: {},
+    Kind.EXTENTS: {"callback": _gathered},
 }
 
 
@@ -85,7 +91,8 @@ def _parameter(option: Option) -> click.Option:
     names = [option.short, option.flag] if option.short else [option.flag]
     if not option.metavar:
         return click.Option(names, help=option.help, is_flag=True)
-    return click.Option(names, help=option.help, metavar=option.metavar, **_SETTINGS[option.kind])
+    settings = _SETTINGS[option.kind]
+    return click.Option(names, help=option.help, metavar=option.metavar, multiple=True, **settings)
 
 
 _PARAMETERS = [click.Argument(["paths"], nargs=-1, type=_PATH), *map(_parameter, TABLE)]

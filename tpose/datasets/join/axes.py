@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, leaf, parent
 from tpose.core.options import CONCAT, STACK
-from tpose.datasets.select.named_arrays import check_has_arrays, data_arrays, only_array
+from tpose.datasets.select.named_arrays import check_has_arrays, data_arrays, matches_of, only_array
 from tpose.datasets.select.rules import Rule, axis_names, fitted
+from tpose.datasets.select.shared_axes import is_unnamed
+from tpose.datasets.select.sharing import Sharing
 from tpose.metadata.cf.references import BOUNDS, named_by
 
 
@@ -33,6 +37,7 @@ class Roles:
     stacked_if_different: frozenset[str] = frozenset()
     left_out_if_different: frozenset[str] = frozenset()
     is_alone: bool = False  # whether one array is taken, and the rest of the source is left behind
+    guessed: tuple[str, ...] = ()  # joined if their first axis is as long in every source
 
 
 def roles(dataset: Dataset, join: Join, label: str) -> Roles:
@@ -43,17 +48,41 @@ def roles(dataset: Dataset, join: Join, label: str) -> Roles:
     if isinstance(axis, str):
         known = axis_names(dataset.arrays.values())
         if axis in known:
-            return Roles(_by_name(dataset, axis, label))
+            return _shared(dataset, _by_name(dataset, axis, label), join, axis)
         if axis in join.labels and not scalar_named(dataset, axis):
             place = join.labels.index(axis)
             axis = place - len(join.labels) if REST in join.labels[:place] else place
     if isinstance(axis, int):
-        return Roles(_by_number(dataset, axis, join.rules, label))
+        return _shared(dataset, _by_number(dataset, axis, join.rules, label), join, axis)
     scalars = [leaf(name) for name, info in dataset.arrays.items() if not info.ndim]
     name = match_name(axis, [*known, *scalars]) or axis
     if name not in known and (coordinate := scalar_named(dataset, name)):
         return _along_scalar(dataset, coordinate)
-    return Roles(_by_name(dataset, name, label))
+    return _shared(dataset, _by_name(dataset, name, label), join, name)
+
+
+def _shared(dataset: Dataset, meant: dict[str, int], join: Join, given: int | str) -> Roles:
+    """The axes that are `meant` by a number or a name, and all that are the same."""
+    if len(dataset.arrays) == 1:
+        return Roles(dict(meant))
+    sharing = Sharing(dataset, join.rules)
+    same = sharing.along([*meant.items()])
+    counts = Counter(path for path, _ in same)  # an array that has the axis twice cannot be joined
+    axes = meant | {path: axis for path, axis in same if counts[path] == 1}
+    leading = [
+        each
+        for each in axes.items()
+        if isinstance(given, int) or sharing.is_named_by_axes(each, given)
+    ]
+    guessed = sharing.guessed(leading, same)
+    written = {path for glob in join.extract for path in matches_of(dataset, glob)} or None
+    one_based = any(rule.order.one_based for rule in join.rules)
+    number = given if isinstance(given, int) else None
+    action = f"{CONCAT(brief(join.axis))} joins"
+    sharing.check_others(
+        [*same, *guessed], action, number=number, among=written, one_based=one_based
+    )
+    return Roles(dict(axes), guessed=tuple(path for path, _ in guessed))
 
 
 def scalar_named(dataset: Dataset, name: str) -> str | None:
@@ -95,9 +124,7 @@ def _stacked(dataset: Dataset, label: str) -> Roles:
     )
 
 
-def _by_number(
-    dataset: Dataset, axis: int, rules: tuple[Rule, ...], label: str
-) -> dict[str, int | None]:
+def _by_number(dataset: Dataset, axis: int, rules: tuple[Rule, ...], label: str) -> dict[str, int]:
     """Where the numbered axis has a name, every array that has that name is joined too."""
     check_has_arrays(dataset, label)
     meant = {name: dataset.arrays[name] for name in _meant_by_a_number(dataset, rules)}
@@ -121,7 +148,8 @@ def _by_number(
 
 
 def _names_of(arrays: dict[str, ArrayInfo], axis: int) -> list[str]:
-    return list(dict.fromkeys(filter(None, (info.names[axis] for info in arrays.values()))))
+    names = dict.fromkeys(info.names[axis] for info in arrays.values())
+    return [name for name in names if name and not is_unnamed(name)]
 
 
 def _meant_by_a_number(dataset: Dataset, rules: tuple[Rule, ...]) -> list[str]:
@@ -139,11 +167,15 @@ def _meant_by_a_number(dataset: Dataset, rules: tuple[Rule, ...]) -> list[str]:
     if len(arrays) > 1 and not keeps_the_rest and arrays.keys() & ordered:
         return ordered
     rank = max(info.ndim for info in arrays.values())
-    return [*(name for name, info in arrays.items() if info.ndim == rank), *ordered]
+    largest, sharing = (
+        [n for n, info in arrays.items() if info.ndim == rank],
+        Sharing(dataset, rules),
+    )
+    return [*([name for name in largest if not sharing.is_kept(name)] or largest), *ordered]
 
 
-def _by_name(dataset: Dataset, axis: str, label: str) -> dict[str, int | None]:
-    found: dict[str, int | None] = {
+def _by_name(dataset: Dataset, axis: str, label: str) -> dict[str, int]:
+    found = {
         name: info.names.index(axis)
         for name, info in dataset.arrays.items()
         if info.names.count(axis) == 1

@@ -100,7 +100,7 @@ class Inspector:
         names = list(axes if self.roles.is_alone else self.wanted(model).arrays)
         # Coordinates come first, since a difference there explains those of other arrays.
         names.sort(key=lambda name: model.arrays[name].names != (leaf(name),))
-        companions = find_companions(model, axes)
+        companions = find_companions(model, axes, self.roles.guessed)
         self.companions = {name: companions[name] for name in names if name in companions}
         self._measured = [*self.companions, *axes] if self.companions else []
         # A lone array may have another name in each source.

@@ -14,7 +14,6 @@ from tpose.datasets.join.agreement import geometry_difference
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Part, PartStorage, Visit
-from tpose.datasets.select.rules import fitted
 from tpose.datasets.unpack import RANGES, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
 from tpose.storage.identity import Footprint
@@ -154,24 +153,12 @@ class JoinSurvey:
     def conclude(self) -> list[str]:
         """Settle the arrays whose role depends on all sources. Returns those that are left out."""
         inspector = self.inspector
-        named = [rule for rule in inspector.join.rules if rule.glob is not None]
-        one_based = any(rule.order.one_based for rule in inspector.join.rules)
-        demanded = fitted(inspector.model, named) if inspector.companions else {}
         for member in self.members:
-            name, info = member.expected.name, member.expected.info
+            name = member.expected.name
             if name in inspector.roles.stacked_if_different and not member.differs:
                 member.axis = None
-            if (companion := inspector.companions.get(name)) is None:
-                continue
-            rule = demanded.get(name)
-            asked_for = rule is not None and rule.order.numbers == tuple(range(info.ndim))
-            if companion.is_joined or (companion.leaders and asked_for):
-                continue
-            member.axis = None
-            if companion.leaders and len(self.visits) > 1 and info.shape[0]:
-                self.warnings.append(
-                    companion.ambiguity(info.ndim, one_based=one_based, has_rules=bool(named))
-                )
+            if name in inspector.companions and not inspector.companions[name].leaders:
+                member.axis = None
         left_out = [m.expected.name for m in self.members if m.differs and m.axis is None]
         bounds = {path for name in left_out for path in named_by(inspector.model, name, *BOUNDS)}
         left_out += sorted(bounds.difference(left_out))

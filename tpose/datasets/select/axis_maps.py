@@ -20,7 +20,12 @@ from tpose.core.model import Dataset, parent
 from tpose.core.options import AXES, FLIP
 from tpose.core.relations import Relations
 from tpose.datasets.request import Request
-from tpose.datasets.select.following import with_linked_cuts, with_related_orders
+from tpose.datasets.select.following import (
+    with_linked_cuts,
+    with_related_orders,
+    with_shared_names,
+    without_clashing_names,
+)
 from tpose.datasets.select.named_arrays import check_readable
 from tpose.datasets.select.rules import Rule, arrange_all, axis_names, subject_of
 from tpose.datasets.sources import Sources
@@ -62,7 +67,10 @@ class Arranger:
             axis_maps, ruled = {only: self._order_of_one(selected, only, label, rules)}, set()
         found = with_related_orders(selected, axis_maps, ruled)
         every = {path: found.get(path) or unchanged(i.names) for path, i in selected.arrays.items()}
-        return every | {path: every[path].after(axis_map) for path, axis_map in selections.items()}
+        every |= {path: every[path].after(axis_map) for path, axis_map in selections.items()}
+        if selections:
+            every = without_clashing_names(dataset, every)
+        return with_shared_names(dataset, every, self.request.all_rules, ruled)
 
     def _check_has_order(self, dataset: Dataset, only: str | None) -> None:
         """Only one array by itself, with no storage option, is reversed by default."""

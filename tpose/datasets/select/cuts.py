@@ -2,8 +2,7 @@
 
 A name is for every array that has an axis of that name. A number, a slice by position, or a name on
 the left of a pattern is for the arrays that the order fits, and spreads from them to the axes that
-are the same (see `shared_axes.py`). Axis 0 also spreads to an unnamed first axis of equal length,
-as labels go with images.
+are the same (see `sharing.py`).
 """
 
 from __future__ import annotations
@@ -22,7 +21,8 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import AXES, EXTRACT, FLIP, RANGE, SLICE
 from tpose.datasets.select.rules import Rule, axis_names, fitted, subject_of
-from tpose.datasets.select.shared_axes import AxisOf, SharedAxes
+from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, is_unnamed
+from tpose.datasets.select.sharing import Sharing
 
 Locate = Callable[[Subject, AxisOf, Cut], range]
 """Gives the positions that a `--range` takes along an axis."""
@@ -35,6 +35,7 @@ class Scope:
     dataset: Dataset
     label: str
     shared: SharedAxes  # of the whole source, whose coordinates a job need not write
+    is_trial: bool = False  # whether only the ranks matter, so that unclear axes are let pass
 
     def subject(self, path: str) -> Subject:
         """An array as messages show it. The items of a packed type have no names for their axes."""
@@ -55,7 +56,10 @@ def cut_arrays(
     """The selection from each array that is cut, and the rules for what is left of the arrays."""
     patterns = filter(None, (rule.order.pattern for rule in rules))
     labels = [name for pattern in patterns for name in pattern.source_names]
-    placer = _Placer(scope, labels)
+    # A pattern describes what is left once an index by number has dropped or added axes.
+    by_patterns = not any(isinstance(cut.axis, int) and _changes_rank(cut) for cut in cuts)
+    sharing = Sharing(scope.dataset, rules, scope.shared)
+    placer = _Placer(scope, labels, sharing, by_patterns=by_patterns)
     numbered, labelled, dropped = [], [], set[str]()
     for cut in cuts:
         if cut.axis == REST and cut.take == slice(None):
@@ -66,9 +70,9 @@ def cut_arrays(
             labelled.append(replace(cut, axis=label))
         elif (name := placer.by_name(cut)) and isinstance(cut.take, int):
             dropped.add(name)
-    rules = [_without(rule, dropped, scope) for rule in rules]
+    rules = [_without(rule, dropped, placer.placed) for rule in rules]
     if numbered or labelled:
-        meant = _meant(scope, placer.placed, numbered, rules)
+        meant = _meant(scope, placer.placed, numbered, rules, sharing)
         for cut in numbered:
             placer.by_number(cut, meant)
         placer.by_labels(labelled, meant)
@@ -84,7 +88,13 @@ def cut_arrays(
                 f"Choose the other arrays with {EXTRACT}.",
             )
         selections[path] = axis_map
+    if len(scope.arrays) > 1 and not scope.is_trial:
+        placer.check_others(selections, rules)
     return selections, rules
+
+
+def _changes_rank(cut: Cut) -> bool:
+    return isinstance(cut.take, int | NewAxis)
 
 
 def _located(locate: Locate, subject: Subject, path: str, axis: int, cut: Cut) -> range:
@@ -98,14 +108,14 @@ def _pattern_label(typed: str, scope: Scope, labels: list[str]) -> str | None:
     return None if recorded == typed or (recorded and label != typed) else label
 
 
-def _without(rule: Rule, names: set[str], scope: Scope) -> Rule:
+def _without(rule: Rule, names: set[str], placed: Mapping[str, list[Placed]]) -> Rule:
     """A rule may still name an axis that an integer has removed."""
     if not (pattern := rule.order.pattern):
         return replace(rule, order=rule.order.without(names))
     folded = {name.casefold() for name in names}
     if not (labels := {label for label in pattern.labels if label.casefold() in folded}):
         return rule
-    having = (path for path, info in scope.arrays.items() if names.intersection(info.names))
+    having = (path for path, own in placed.items() if any(_changes_rank(x.cut) for x in own))
     return replace(rule, order=rule.order.without(labels), only=frozenset(having))
 
 
@@ -124,7 +134,11 @@ def _after_labels(rule: Rule, cuts: Sequence[Cut], meant: Mapping[str, Rule | No
 
 
 def _meant(
-    scope: Scope, named: Mapping[str, list[Placed]], numbered: list[Cut], rules: Sequence[Rule]
+    scope: Scope,
+    named: Mapping[str, list[Placed]],
+    numbered: list[Cut],
+    rules: Sequence[Rule],
+    sharing: Sharing,
 ) -> dict[str, Rule | None]:
     """The arrays that an order would fit once they are cut; else those of the highest rank."""
     trial: dict[str, Node] = {}
@@ -150,7 +164,8 @@ def _meant(
         return ordered
     ranks = {path: len(scope.arrays[path].true_shape) for path in data}
     highest = max(ranks.values())
-    return dict.fromkeys(path for path in data if ranks[path] == highest) | ordered
+    largest = [path for path in data if ranks[path] == highest]
+    return dict.fromkeys([p for p in largest if not sharing.is_kept(p)] or largest) | ordered
 
 
 def _with_axes_left(info: ArrayInfo, subject: Subject, placed: list[Placed]) -> ArrayInfo:
@@ -162,12 +177,22 @@ def _with_axes_left(info: ArrayInfo, subject: Subject, placed: list[Placed]) -> 
     return ArrayInfo(shape, info.dtype, (*(subject.names[axis] for axis in kept), *[None] * added))
 
 
+def _is_cut(selection: AxisMap, axis: int) -> bool:
+    """Whether a selection takes anything but all the positions of an axis, in their order."""
+    steps = (selection.ranges, selection.part_cuts)
+    return any(each[axis] is not None for each in steps if each)
+
+
 class _Placer:
     """Collects the cuts of each array. `labels` are the names on the left of the patterns."""
 
-    def __init__(self, scope: Scope, labels: list[str]) -> None:
-        self._scope, self._labels = scope, labels
+    def __init__(
+        self, scope: Scope, labels: list[str], sharing: Sharing, *, by_patterns: bool
+    ) -> None:
+        self._scope, self._labels, self._sharing = scope, labels, sharing
+        self._by_patterns = by_patterns
         self.placed: dict[str, list[Placed]] = {}
+        self._reached: dict[Cut, dict[AxisOf, Placed]] = {}
 
     def by_name(self, cut: Cut) -> str | None:
         """Place a cut by the name of an axis, which is returned, or by that of a coordinate."""
@@ -180,7 +205,8 @@ class _Placer:
             if name and each == name
         ]
         axes = axes or [(path, 0) for path in scope.shared.coordinates_called(typed)]
-        if not self._spread(Placed(cut, 0), axes):
+        guessing = [each for each in axes if name and self._sharing.is_named_by_axes(each, name)]
+        if not self._spread(Placed(cut, 0), axes, guessing):
             raise self._unknown_name(cut)
         return name
 
@@ -195,7 +221,8 @@ class _Placer:
                 if is_meant and info.true_shape in places:
                     self.placed.setdefault(path, []).append(Placed(cut, places[info.true_shape]))
         elif cut.take != slice(None):
-            called = list(dict.fromkeys(filter(None, (subjects[p].names[n] for p, n in axes))))
+            names = dict.fromkeys(subjects[path].names[axis] for path, axis in axes)
+            called = [name for name in names if name and not is_unnamed(name)]
             if len(called) > 1:
                 examples = {Flip: (FLIP, ""), Interval: (RANGE, "=30..60")}
                 option, value = examples.get(type(cut.take), (SLICE, "=0:10"))
@@ -203,7 +230,7 @@ class _Placer:
                     f"{cut.text} means different axes in {self._scope.label}: {listing(called)}.",
                     f"Name the axis, as in {option(brief(called[0]) + value)}.",
                 )
-            self._spread(Placed(cut, 0), self._with_unnamed_first(axes))
+            self._spread(Placed(cut, 0), axes, axes)
 
     def by_labels(self, cuts: list[Cut], meant: Mapping[str, Rule | None]) -> None:
         found: dict[Placed, list[AxisOf]] = {}
@@ -212,8 +239,12 @@ class _Placer:
                 subject, others = self._scope.subject(path), self.placed.get(path, [])
                 for each in place_labels(subject, cuts, pattern, rule.order.text, others):
                     found.setdefault(replace(each, axis=0), []).append((path, each.axis))
+        axes_of_others: dict[Cut, list[AxisOf]] = {}
         for each, axes in found.items():
-            self._spread(each, self._with_unnamed_first(axes))
+            axes_of_others.setdefault(each.cut, []).extend(axes)
+        for each, axes in found.items():
+            guessing = [axis for axis in axes if (rule := meant[axis[0]]) and rule.glob is None]
+            self._spread(each, axes, guessing, axes_of_others.get(each.cut, []))
         for cut in cuts:
             if not any(each.cut is cut for each in found):
                 raise UsageError(
@@ -222,26 +253,48 @@ class _Placer:
                     f"It has {self._shown_arrays()}.",
                 )
 
-    def _with_unnamed_first(self, axes: list[AxisOf]) -> list[AxisOf]:
-        scope, own = self._scope, {path for path, _ in axes}
-        lengths = {scope.subject(path).shape[0] for path, axis in axes if axis == 0}
-        return axes + [
-            (path, 0)
-            for path, info in scope.arrays.items()
-            if path not in own and info.ndim and info.packed_shape is None
-            if info.names[0] is None and info.shape[0] in lengths
-            if not scope.shared.describes(path)
-        ]
+    def _spread(
+        self,
+        placed: Placed,
+        axes: list[AxisOf],
+        guessing: list[AxisOf],
+        labelled: Sequence[AxisOf] = (),
+    ) -> bool:
+        """Put a cut on these axes and on all that are the same. Says whether any is written.
 
-    def _spread(self, placed: Placed, axes: list[AxisOf]) -> bool:
-        """Put a cut on these axes and on all that are the same. Says whether any is written."""
-        scope = self._scope
-        packed = [(p, n) for p, n in axes if p in scope.arrays and scope.arrays[p].packed_shape]
-        same = packed + scope.shared.same_as(each for each in axes if each not in packed)
-        written = [(path, axis) for path, axis in same if path in scope.arrays]
-        for path, axis in written:
+        Axes in `guessing` reach unnamed first axes too. Patterns have named all in `labelled`.
+        """
+        sharing, written = self._sharing, all(path in self._scope.arrays for path, _ in axes)
+        same = sharing.along(axes, by_patterns=self._by_patterns and written and not labelled)
+        leading = set(guessing).intersection(same)
+        same += sharing.along(sharing.guessed(leading, [*same, *labelled]), by_patterns=False)
+        for path, axis in dict.fromkeys(same):
             self.placed.setdefault(path, []).append(replace(placed, axis=axis))
-        return bool(written)
+            self._reached.setdefault(placed.cut, {}).setdefault((path, axis), placed)
+        return bool(same)
+
+    def check_others(self, selections: Mapping[str, AxisMap], rules: Sequence[Rule]) -> None:
+        """Refuse a cut that may be meant for an array that it does not reach."""
+        arrays = self._scope.arrays
+        selected = {path: each.apply(arrays[path]) for path, each in selections.items()}
+        taken = fitted(self._scope.dataset.updated(selected), rules)
+        indexes = (cut for cut in self._reached if isinstance(cut.axis, int) and _changes_rank(cut))
+        dropped = {axis for cut in indexes for axis in self._reached[cut]}
+        for cut, reached in self._reached.items():
+            if not any(_is_cut(selections[path], axis) for path, axis in reached):
+                continue
+            first = next(iter(reached.values()))
+            lengths = dict(first.lengths)
+            parts = (f"{part}={lengths[part]}" if part in lengths else part for part in first.parts)
+            self._sharing.check_others(
+                list(reached),
+                f"{cut.text} {'flips' if isinstance(cut.take, Flip) else 'cuts'}",
+                taken=taken,
+                number=cut.axis if isinstance(cut.axis, int) else None,
+                name=f"({' '.join(parts)})" if first.part else "".join(first.parts) or None,
+                dropped=dropped,
+                one_based=cut.one_based,
+            )
 
     def _shown_arrays(self) -> str:
         """The shapes of the first few arrays, without the coordinates if there are others."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap, unchanged
@@ -10,6 +10,8 @@ from tpose.axes.permutation import Permutation
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Dataset, Names
 from tpose.core.relations import Family, Taken
+from tpose.datasets.select.rules import Rule
+from tpose.datasets.select.shared_axes import is_unnamed
 
 
 def with_linked_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
@@ -56,6 +58,51 @@ def with_related_orders(
     for family in dataset.relations.families:
         _give_one_order(family, arrays, result)
     return result
+
+
+def with_shared_names(
+    dataset: Dataset, axis_maps: Mapping[str, AxisMap], rules: Sequence[Rule], ruled: Container[str]
+) -> dict[str, AxisMap]:
+    """Give a name that a pattern has given an axis to that axis in every array that shares it."""
+    result, arrays = dict(axis_maps), dataset.arrays
+    named: dict[str, list[tuple[str, int]]] = {}
+    for path, axis_map in axis_maps.items():
+        for name, axis in zip(axis_map.names, axis_map.sources, strict=True):
+            if name and axis is not None and arrays[path].names[axis : axis + 1] == (None,):
+                named.setdefault(name, []).append((path, axis))
+    if not named:
+        return result
+    from tpose.datasets.select.sharing import Sharing
+
+    sharing = Sharing(dataset, rules)
+    for name, axes in named.items():
+        same = sharing.along(axes, by_patterns=False)
+        same += sharing.guessed([each for each in axes if each[0] not in ruled], same)
+        for path, axis in same:
+            own = result[path]
+            if name not in own.names and axis in own.sources:
+                pairs = zip(own.names, own.sources, strict=True)
+                names = (old or (name if source == axis else None) for old, source in pairs)
+                result[path] = replace(own, names=tuple(names))
+    return result
+
+
+def without_clashing_names(dataset: Dataset, axis_maps: dict[str, AxisMap]) -> dict[str, AxisMap]:
+    """Take a made-up name such as `dim_4` from a cut axis, if an axis that is not cut keeps it."""
+    arrays = dataset.arrays
+    axes = {
+        path: list(zip(each.names, each.target_shape(arrays[path].true_shape), strict=True))
+        for path, each in axis_maps.items()
+    }
+    old = {axis for info in arrays.values() for axis in zip(info.names, info.shape, strict=True)}
+    whole = old.intersection(axis for own in axes.values() for axis in own)
+    if not (kept := {name for name, _ in whole if name and is_unnamed(name)}):
+        return axis_maps
+    names = {
+        path: tuple(None if axis[0] in kept and axis not in whole else axis[0] for axis in own)
+        for path, own in axes.items()
+    }
+    return {path: replace(each, names=names[path]) for path, each in axis_maps.items()}
 
 
 def _give_one_order(

@@ -97,7 +97,7 @@ def _with_ranks_after(
         from tpose.datasets.select.cuts import Scope, cut_arrays
         from tpose.datasets.select.shared_axes import SharedAxes
 
-        scope = Scope(dataset, "", SharedAxes(dataset))
+        scope = Scope(dataset, "", SharedAxes(dataset), is_trial=True)
         with contextlib.suppress(TposeError):  # the source's own job will report it
             axis_maps, left = cut_arrays(scope, reshaping, rules, lambda *_: range(0))
             cut = {

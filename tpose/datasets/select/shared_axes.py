@@ -6,6 +6,7 @@ by attachment, and with a NeXus axis field by the attributes of their group.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -14,6 +15,13 @@ from tpose.core.model import Dataset, leaf
 
 AxisOf = tuple[str, int]
 """The path of an array, and the number of one of its axes."""
+
+_MADE_UP = re.compile(r"(phony_)?dim_[0-9]+(_[0-9]+)?")
+
+
+def is_unnamed(name: str | None) -> bool:
+    """Whether an axis has no name, or one such as `dim_0` that a library has made up for it."""
+    return not name or _MADE_UP.fullmatch(name) is not None
 
 
 class SharedAxes:
@@ -29,7 +37,7 @@ class SharedAxes:
         self._found: dict[AxisOf, list[AxisOf]] = {}
         for path, info in dataset.arrays.items():
             for axis, name in enumerate(info.names):
-                if name:
+                if name and not is_unnamed(name):
                     self._named.setdefault((name, info.shape[axis]), []).append((path, axis))
         links = [link for link in dataset.relations.links if link.along is None]
         leaders = {link.array for link in links if not link.is_coordinate}
@@ -46,6 +54,10 @@ class SharedAxes:
         """Whether an array only describes or accompanies others, and so is cut along with them."""
         return path in self._describers or path in self._companions
 
+    def is_linked(self, axis: AxisOf) -> bool:
+        """Whether a convention says that an axis is that of another array."""
+        return axis in self._linked
+
     def same_as(self, axes: Iterable[AxisOf]) -> list[AxisOf]:
         """These axes, and then all that are the same as one of them, the nearest first."""
         found = list(dict.fromkeys(axes))
@@ -54,7 +66,7 @@ class SharedAxes:
             info, more = self._dataset.arrays[path], self._linked.get((path, axis), [])
             if (name := info.names[axis]) and (key := (name, info.shape[axis])) not in names:
                 names.add(key)
-                more = more + self._named[key]
+                more = more + self._named.get(key, [])
             found += [each for each in dict.fromkeys(more) if each not in seen]
             seen.update(more)
         return found

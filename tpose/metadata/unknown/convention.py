@@ -48,29 +48,21 @@ class Unknown(Convention):
 
 
 def _spoiled(change: Change) -> Iterator[str]:
-    """The attributes and the arrays that seem to depend on positions that a job cuts or flips."""
+    """The attributes that seem to depend on positions that a job cuts or flips."""
     source, settled = change.source, change.settled
     cut = {
         p: found for p, info, axis_map in change.changed() if (found := Cropped.of(info, axis_map))
     }
     below: dict[str, set[Cropped]] = {}
-    unnamed: dict[str, set[int]] = {}  # by group, the lengths of cut axes that have no name
     for path, array in cut.items() if change.keeps_groups else ():
-        info = source.arrays[path]
         for group in ancestors(path):
             below.setdefault(group, set()).add(array)
-        lengths = {n for n, name in zip(info.shape, info.names, strict=True) if not name}
-        unnamed.setdefault(parent(path), set()).update(lengths & array.lengths)
     holders = [(p, p or "the array", {array}) for p, array in cut.items()]
     holders += [(group, f"the group /{group}", arrays) for group, arrays in below.items()]
     for path, holder, arrays in holders if change.format.keeps_attributes else ():
         for key, value in getattr(source.nodes.get(path), "attrs", {}).items():
             if (path, key) not in settled and any(each.spoils(key, value) for each in arrays):
                 yield f"{key} of {holder}"
-    for path, info in source.arrays.items():
-        untouched = info.names == (None,) and path not in cut and (path, None) not in settled
-        if untouched and info.shape[0] > 1 and info.shape[0] in unnamed.get(parent(path), ()):
-            yield f"the array {path}"
 
 
 def suspects_around(dataset: Dataset, path: str) -> list[str]:
