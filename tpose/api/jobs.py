@@ -12,7 +12,8 @@ from tpose.engine.progress import Listener
 from tpose.job.ends import locate
 from tpose.job.options import Options, executor_for
 from tpose.job.prepare import Preparer, Task
-from tpose.job.run import Notice, dry_run, run
+from tpose.job.run import dry_run, run
+from tpose.publish.place import Notice
 
 if TYPE_CHECKING:
     from tpose.api.batch import Batch, T

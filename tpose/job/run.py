@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from tpose.job.overlap import OverlapError, SharedTargetError
 from tpose.job.preflight import Clearance, NeighbourError, clear, preflight
 from tpose.job.prepare import Job, Output, Preparer, Task
 from tpose.job.write import bytes_to_move, write
-from tpose.publish.place import Place
+from tpose.publish.place import Notice
 from tpose.publish.staging import released
 from tpose.publish.unstaged import DryStaging
 from tpose.storage.locations import Location
@@ -28,8 +28,6 @@ from tpose.storage.locations import Location
 if TYPE_CHECKING:
     from tpose.job.batch.finished import Receipt
 
-Notice = Callable[[Place], object]
-"""Is shown the last target of a job once that is complete, just before it is published."""
 
 # The source must be found unchanged before any target is published, which may take a listing of a
 # store. So targets wait for that in batches, and each holds an open file while it waits.

@@ -28,3 +28,7 @@ class Place:
     deferred_metadata: dict[str, bytes] | None = None
     spool: str | None = None  # in a bucket, the local folder where shards are put together
     ledger: Ledger | None = None  # in a bucket, the record of the objects that the job has written
+
+
+Notice = Callable[[Place], object]
+"""Is shown the last target of a job once that is complete, just before it is published."""

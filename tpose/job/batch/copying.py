@@ -13,7 +13,7 @@ from tpose.core.sizes import MIB
 from tpose.job.batch.steps import Copy
 from tpose.job.batch.tree import walk
 from tpose.job.options import Options
-from tpose.job.run import Notice
+from tpose.publish.place import Notice
 from tpose.publish.staging import LocalStaging, released
 from tpose.storage.files import File, require_space
 

@@ -24,8 +24,8 @@ from tpose.job.batch.tree import source_tree
 from tpose.job.options import Options, local_executor
 from tpose.job.overlap import files_of, refuse_read_targets, refuse_shared_targets
 from tpose.job.prepare import Preparer, Task
-from tpose.job.run import Notice
 from tpose.job.target import Target
+from tpose.publish.place import Notice
 from tpose.storage.folders import listed_once
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
