@@ -178,6 +178,8 @@ class AxisMap:
 
     def target_shape(self, shape: Shape) -> Shape:
         """The shape of the result."""
+        if not (self.selects or self.reshapes):  # a join asks this for each of its sources
+            return self.follow(shape, 1)
         lengths = self.parts_shape(shape)
         return tuple(math.prod(lengths[part] for part in parts) for parts in self.target_parts)
 
