@@ -14,6 +14,7 @@ class Capabilities(Protocol):
     holds_many: bool = False
     holds_series: bool = False  # whether it takes several arrays from a source of its own format
     keeps_attributes: bool = False
+    follows_cf: bool = False  # whether its readers look for CF's attributes, as xarray does
     keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
     is_folder: bool = False
     can_pipe: bool = False

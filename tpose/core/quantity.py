@@ -16,6 +16,8 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tpose.core.frozen import frozen
 from tpose.core.placement import picked
 
@@ -36,11 +38,17 @@ class Quantity:
     scale: Any = None  # a number, a `PerPosition` or None; likewise the offset
     offset: Any = None
     missing: tuple[Any, ...] = ()  # stored items; the first is the one that a writer should use
+    kind: str | None = None  # "u" or "i", if the items are meant with another sign than their type's
 
     @property
     def is_packed(self) -> bool:
         """Whether the array has a scale or an offset."""
         return self.scale is not None or self.offset is not None
+
+    def item_type(self, declared: np.dtype[Any]) -> np.dtype[Any]:
+        """The type that the items are meant in. Classic netCDF declares unsigned bytes as signed."""
+        kind = self.kind
+        return np.dtype(f"{declared.str[0]}{kind}{declared.itemsize}") if kind else declared
 
     def without(self, axes: Container[int]) -> Quantity:
         """The quantity without what varies along these axes, as when they are split or merged.
@@ -52,7 +60,7 @@ class Quantity:
             return isinstance(value, PerPosition) and value.axis in axes
 
         if is_lost(self.scale) or is_lost(self.offset):
-            return Quantity(missing=self.missing)
+            return replace(self, unit=None, scale=None, offset=None)
         return replace(self, unit=None) if is_lost(self.unit) else self
 
     def taken(self, positions: Sequence[range], sources: Sequence[int | None]) -> Quantity:
@@ -65,4 +73,4 @@ class Quantity:
             is_kept = value.axis in sources
             return PerPosition(sources.index(value.axis), values) if is_kept else values[0]
 
-        return Quantity(follow(self.unit), follow(self.scale), follow(self.offset), self.missing)
+        return replace(self, unit=follow(self.unit), scale=follow(self.scale), offset=follow(self.offset))

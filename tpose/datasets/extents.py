@@ -49,6 +49,7 @@ def _coordinates(dataset: Dataset) -> list[str]:
 
 
 def _extent(source: Source, path: str, info: ArrayInfo) -> Extent:
+    from tpose.datasets.unpack import values_of
     from tpose.metadata.cf.dates import calendar_of
 
     reader, work = source.array(path), Workspace(reference.copy)
@@ -59,12 +60,7 @@ def _extent(source: Source, path: str, info: ArrayInfo) -> Extent:
     values = stored.reshape(2).view(info.dtype)
     if info.dtype.kind not in "iuf":
         return Extent((values[0], values[1]))
-    for key, operation in (("scale_factor", np.multiply), ("add_offset", np.add)):
-        number = info.attrs.get(key)
-        number = number.flat[0] if isinstance(number, np.ndarray) and number.size == 1 else number
-        if isinstance(number, int | float | np.integer | np.floating):
-            with np.errstate(all="ignore"):
-                values = operation(values, number, dtype=np.result_type(values, number, "f4"))
+    values = values_of(info, values)
     calendar = calendar_of(info)
     first, last = (calendar.show(value) if calendar else None for value in values)
     return Extent((values[0], values[1]), (first, last) if first and last else None)

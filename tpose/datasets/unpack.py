@@ -1,8 +1,9 @@
 """`--unpack`: a source whose packed arrays show as the floats that they stand for.
 
-An array is packed if it has the attribute `scale_factor` or `add_offset`. Every format shows its
-own scaling under these names of CF. The arithmetic (`arrays/steps/scaling.py`) is done in the type
-that xarray uses, so the result has the bits of xarray's values cast to the type that was asked for.
+An array is packed if its `Quantity` has a scale or an offset, whichever header gave them. The
+arithmetic (`arrays/steps/scaling.py`) is done in the type that xarray uses, so the result has the
+bits of xarray's values cast to the type that was asked for. What is missing is what netCDF4 masks:
+also the items outside the valid range, and those that netCDF has filled in as unwritten.
 """
 
 from __future__ import annotations
@@ -13,68 +14,81 @@ from typing import Any
 
 import numpy as np
 
+from tpose import formats
 from tpose.arrays.steps.scaling import Scaling
 from tpose.core.box import Array
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.options import UNPACK
+from tpose.core.quantity import PerPosition, Quantity
 from tpose.datasets.steps import with_steps
 from tpose.formats.base import Source
+from tpose.metadata import conventions
+from tpose.metadata.cf.quantities import (
+    MISSING,
+    RANGES,
+    SCALING,
+    UNSIGNED,
+    as_meant,
+    numbers,
+    one_number,
+)
 
-SCALING = ("scale_factor", "add_offset")
-MISSING = ("_FillValue", "missing_value")
-RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
-
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
+# What netCDF writes where no value was written, unless the variable has a `_FillValue`.
+_UNWRITTEN = {
+    **{"i1": -127, "i2": -32767, "i4": -(2**31) + 1, "i8": -(2**63) + 2},
+    **{"u1": 255, "u2": 65535, "u4": 2**32 - 1, "u8": 2**64 - 2},
+    **{"f4": 9.969209968386869e36, "f8": 9.969209968386869e36},
+}
 
 
 def is_packed(info: ArrayInfo) -> bool:
-    """Whether an array's values mean something else than they say."""
-    return any(key in info.attrs for key in SCALING)
+    """Whether the array has a scale or an offset, even one that cannot be used."""
+    return bool(info.quantity and info.quantity.is_packed) or any(k in info.attrs for k in SCALING)
 
 
-def numbers(value: object) -> Array | None:
-    """An attribute as a row of numbers, or None if it is something else."""
-    items: Any = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(each, int | float | np.number | np.ndarray) for each in items):
-        return None
-    row = np.ravel(items)
-    return row if row.dtype.kind in "iuf" else None
+def values_of(info: ArrayInfo, items: Array) -> Array:
+    """What the items of a coordinate stand for. Those of a packed one are NaN where missing."""
+    if not (info.quantity and info.dtype.kind in "iuf"):
+        return items
+    items = items.view(info.quantity.item_type(info.dtype))
+    if not info.quantity.is_packed:
+        return items
+    packing = Packing.of(info, _FLOAT64)
+    return replace(packing, result=packing.arithmetic, valid=(None, None)).scaled(items)
 
 
 class Packing(Scaling):
-    """The scaling that an array's attributes ask for, and what becomes of those attributes."""
+    """The scaling that an array's quantity asks for, and what becomes of its attributes."""
 
     @classmethod
-    def of(cls, info: ArrayInfo, result: np.dtype[Any], subject: str) -> Packing:
-        """From the attributes of the array that messages call `subject`."""
-        if info.dtype.kind not in "iuf":
-            raise TposeError(
-                f"{subject} has a scale or an offset, but its type is {info.type_label}.",
-                f"Leave out {UNPACK}, or name another array after the file and a colon.",
-            )
-        scale, offset = (_one_number(info.attrs, key, subject) for key in SCALING)
-        stored = _with_sign(info.dtype, info.attrs.get("_Unsigned"))
-        missing: list[Any] = []
-        for key in MISSING:
-            if (values := numbers(info.attrs.get(key))) is not None:
-                if key == "_FillValue" and stored != info.dtype:
-                    values = _as_stored(values, info.dtype, stored)
-                missing += [each for each in values if each == each and each not in missing]
-        working = _working(stored, scale, offset)
-        if stored.kind == "f" and not missing and any(key in info.attrs for key in MISSING):
-            working = stored.newbyteorder("=")  # xarray leaves floats whose fill value is NaN
-        return cls(stored, working, result, scale, offset, tuple(missing))
+    def of(cls, info: ArrayInfo, result: np.dtype[Any], *, is_netcdf: bool = False) -> Packing:
+        """For an array of numbers. One that is not packed only changes its type."""
+        quantity = info.quantity or Quantity()
+        stored, scale, offset = quantity.item_type(info.dtype), quantity.scale, quantity.offset
+        missing, working = quantity.missing, _working(stored, scale, offset)
+        if stored.kind == "f":  # 1e20 as a double means the float32 that is nearest to it
+            with np.errstate(all="ignore"):
+                missing = tuple(stored.type(each) for each in missing)
+            if not missing and any(key in info.attrs for key in MISSING):
+                working = stored.newbyteorder("=")  # xarray leaves floats whose fill value is NaN
+        if stored == info.dtype:
+            missing += _unwritten(info, is_netcdf)
+        return cls(stored, working, result, scale, offset, missing, _valid(info, stored))
 
     def describe(self, info: ArrayInfo) -> ArrayInfo:
         """The array once it is unpacked. No attribute describes the stored items any more."""
-        attrs = {k: v for k, v in info.attrs.items() if k not in (*SCALING, *MISSING, "_Unsigned")}
+        gone = {*SCALING, *MISSING, UNSIGNED}
+        if any(isinstance(each, PerPosition) for each in (self.scale, self.offset)):
+            gone |= {*RANGES, *_FLAGS}
+        attrs = {k: v for k, v in info.attrs.items() if k not in gone}
         if any(key in attrs for key in RANGES):
             attrs = self._with_unpacked_ranges(attrs, info.dtype)
         if "flag_values" in attrs or "flag_masks" in attrs:
             attrs = self._with_unpacked_flags(attrs, info.dtype)
-        return replace(super().describe(info), attrs=attrs)
+        return conventions.unpacked(replace(super().describe(info), attrs=attrs))
 
     def _with_unpacked_flags(self, attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
         """Sea ice in hundredths may mark land as 254, which becomes 2.54. Floats have no bits."""
@@ -87,19 +101,11 @@ class Packing(Scaling):
 
     def _unmasked(self, values: Array, dtype: np.dtype[Any]) -> Array:
         """The numbers of an attribute, unpacked. `dtype` is the type that the array declares."""
-        if self.stored != dtype:
-            values = _as_stored(values, dtype, self.stored)
-        return replace(self, missing=()).scaled(values)
+        everything = replace(self, missing=(), valid=(None, None))
+        return everything.scaled(as_meant(values, dtype, self.stored))
 
     def _with_unpacked_ranges(self, attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
-        """Limits that are floats beside packed integers are in unpacked units already."""
-        result = dict(attrs)
-        packed = {
-            key: limits
-            for key in RANGES
-            if (limits := numbers(attrs.get(key))) is not None
-            if limits.dtype.kind != "f" or (dtype.kind == "f" and key != "actual_range")
-        }
+        result, packed = dict(attrs), _packed_limits(attrs, dtype)
         for key in packed:
             del result[key]
         for key, limits in packed.items():
@@ -111,34 +117,46 @@ class Packing(Scaling):
         return result
 
 
-def _one_number(attrs: Mapping[str, Any], key: str, subject: str) -> Any:
-    if key not in attrs:
-        return None
-    if (values := numbers(attrs[key])) is None or values.size != 1:
-        raise TposeError(
-            f"the {key} of {subject} is not one number: {brief(repr(attrs[key]), 60)}.",
-            f"Correct that attribute, or leave out {UNPACK}.",
-        )
-    # A float from JSON stays Python's, so that NumPy takes it in the type of the arithmetic.
-    return attrs[key] if type(attrs[key]) is float else values[0]
+def _packed_limits(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Array]:
+    """The limits of the items. Floats beside packed integers are in unpacked units already."""
+    return {
+        key: limits
+        for key in RANGES
+        if key in attrs and (limits := numbers(attrs[key])) is not None
+        if limits.dtype.kind != "f" or (dtype.kind == "f" and key != "actual_range")
+    }
 
 
-def _with_sign(dtype: np.dtype[Any], unsigned: object) -> np.dtype[Any]:
-    """Classic netCDF has no unsigned types, and marks them with `_Unsigned`."""
-    change = {("i", "true"): "u", ("u", "false"): "i"}.get((dtype.kind, str(unsigned).lower()))
-    return np.dtype(f"{dtype.byteorder}{change}{dtype.itemsize}") if change else dtype
+def _valid(info: ArrayInfo, stored: np.dtype[Any]) -> tuple[Any, Any]:
+    """As in netCDF4, limits that the array's type cannot hold are passed over."""
+    found = {}
+    for key, limits in _packed_limits(info.attrs, info.dtype).items():
+        meant = as_meant(limits, info.dtype, stored)
+        with np.errstate(all="ignore"):
+            if meant.size == (2 if key == "valid_range" else 1):
+                found |= {key: tuple(meant)} if (meant.astype(stored) == meant).all() else {}
+    least, most = found.get("valid_range") or (
+        *found.get("valid_min", [None]),
+        *found.get("valid_max", [None]),
+    )
+    # Some files give 0 to 65534 as the signed 0 and -2, which would leave no value at all.
+    return (None, None) if least is not None and most is not None and least > most else (least, most)
 
 
-def _as_stored(values: Array, declared: np.dtype[Any], stored: np.dtype[Any]) -> Array:
-    """Numbers of the declared type with the sign that is meant: -1 as a byte is 255."""
-    with np.errstate(all="ignore"):
-        cast = values.astype(declared)
-    return cast.view(stored) if (cast == values).all() else values
+def _unwritten(info: ArrayInfo, is_netcdf: bool) -> tuple[Any, ...]:
+    """netCDF's default fill value, also in a store that has inherited it from a netCDF file."""
+    if "_FillValue" in info.attrs or (default := _UNWRITTEN.get(info.dtype.str[1:])) is None:
+        return ()
+    item = np.array(default, info.dtype)
+    # A byte has no value to spare, so netCDF4 masks none in a variable that is not filled.
+    is_meant = is_netcdf and (info.dtype.itemsize > 1 or info.fill is None)
+    return (item[()],) if is_meant or info.fill == item.tobytes() else ()
 
 
 def _working(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[Any]:
     """CF gives the values the type of the scale and the offset. Otherwise float64 is safe."""
-    if any(each is not None and np.result_type(each) != _FLOAT32 for each in (scale, offset)):
+    given = [each for each in (scale, offset) if each is not None]
+    if any(getattr(each, "dtype", None) != _FLOAT32 for each in given):
         return _FLOAT64
     wide_integers = stored.kind in "iu" and stored.itemsize == 4
     return _FLOAT64 if scale is None or (offset is not None and wide_integers) else _FLOAT32
@@ -146,6 +164,26 @@ def _working(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[Any]:
 
 def unpacked(source: Source, result: np.dtype[Any]) -> Source:
     """The source with its packed arrays as `result`. It is closed if that is refused."""
-    return with_steps(
-        source, lambda info, subject: Packing.of(info, result, subject) if is_packed(info) else None
-    )
+    is_netcdf = formats.traits(source.dataset).dimensions
+
+    def packing(info: ArrayInfo, subject: str) -> Packing | None:
+        if not is_packed(info):
+            return None
+        _check(info, subject)
+        return Packing.of(info, result, is_netcdf=is_netcdf)
+
+    return with_steps(source, packing)
+
+
+def _check(info: ArrayInfo, subject: str) -> None:
+    if info.dtype.kind not in "iuf":
+        raise TposeError(
+            f"{subject} has a scale or an offset, but its type is {info.type_label}.",
+            f"Leave out {UNPACK}, or name another array after the file and a colon.",
+        )
+    for key in SCALING:
+        if key in info.attrs and one_number(info.attrs[key]) is None:
+            raise TposeError(
+                f"the {key} of {subject} is not one number: {brief(repr(info.attrs[key]), 60)}.",
+                f"Correct that attribute, or leave out {UNPACK}.",
+            )

@@ -1,16 +1,14 @@
 """Rewrites times to the units and the epoch of the first source, exactly or not at all.
 
-12 "hours since 2020-01-03" are 2.5 "days since 2020-01-01". cftime counts the days between the
-epochs in their calendar, and the rest is arithmetic on whole numbers of attoseconds. An instant is
-counted from day 0 of the Julian day numbers, which the real calendars share.
+12 "hours since 2020-01-03" are 2.5 "days since 2020-01-01". `metadata/cf/dates.py` reads the units,
+and the rest is arithmetic on whole numbers of attoseconds. An instant is counted from day 0 of the
+Julian day numbers, which the real calendars share.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -24,41 +22,17 @@ from tpose.core.box import Array
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
-from tpose.datasets.unpack import MISSING, RANGES, is_packed, numbers
+from tpose.metadata.cf import dates
+from tpose.metadata.cf.quantities import MISSING, RANGES, SCALING, UNSIGNED, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
 
 ATTRIBUTES = ("units", "calendar", *MISSING)
 """Those that a `TimeEncoding` stands for."""
 
-_SINCE = re.compile(r"\s*([a-z_]+)\s+since\s+(\S.*)", re.IGNORECASE)
-# cftime's own parser drops what it does not know, such as the zone "-6:00" of CF's example.
-_EPOCH = re.compile(
-    r"(?:(?P<compact>[0-9]{8})|(?P<date>[+-]?[0-9]{1,6}(?:-[0-9]{1,2}){0,2}))"
-    r"(?:(?:T|\s+)(?P<clock>[0-9]{1,2}(?::[0-9]{1,2}(?::[0-9]{1,2}(?:\.[0-9]{0,18})?)?)?))?"
-    r"\s*(?:Z|UTC|GMT)?\s*(?:(?P<sign>[+-])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})?|0?0:00)?\s*",
-    re.IGNORECASE,
-)
-_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _DAY = 86400
 _FEW = 64  # times that Python converts faster than NumPy does
 _PIECE = 1 << 14  # times that are Python objects at one moment
-_NANOSECONDS = {
-    "ns nanosecond": 1,
-    "us microsec microsecond": 10**3,
-    "ms msec millisec millisecond": 10**6,
-    "s sec second": 10**9,
-    "min minute": 60 * 10**9,
-    "h hr hour": 3600 * 10**9,
-    "d day": _DAY * 10**9,
-    "week": 7 * _DAY * 10**9,
-}
 _SECOND, _MICROSECOND = 10**18, 10**12
-_UNITS = {word: n * 10**9 for words, n in _NANOSECONDS.items() for word in words.split()}
-# Months and years have a length only where they are all alike.
-_IN_CALENDAR = {
-    ("month", "360_day"): 30 * _DAY * _SECOND,
-    ("common_year", "noleap"): 365 * _DAY * _SECOND,
-}
 FINER_UNITS = ("hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds")
 """Those to try in turn for times that are no exact number of the first source's unit."""
 
@@ -79,10 +53,10 @@ class TimeEncoding:
 
     def in_unit(self, word: str) -> TimeEncoding:
         """The same epoch with one of `FINER_UNITS`, unless the present unit is as fine."""
-        since = _SINCE.fullmatch(self.units)
-        if not since or not self.scale or self.scale[0] <= _UNITS[word.removesuffix("s")]:
+        since, finer = dates.split_units(self.units), dates.duration(word)
+        if not (since and finer and self.scale) or self.scale[0] <= finer * _SECOND:
             return self
-        return _shared(f"{word} since {since[2]}", self.calendar, self.missing)
+        return _shared(f"{word} since {since[1]}", self.calendar, self.missing)
 
     def shares_dates_with(self, other: TimeEncoding) -> bool:
         """Whether the calendars agree, at least since 1582. `Rebasing` refuses earlier times."""
@@ -105,45 +79,21 @@ def time_encodings(dataset: Dataset) -> dict[str, TimeEncoding]:
 
 def _encoding(info: ArrayInfo, coordinate: ArrayInfo) -> TimeEncoding | None:
     units = info.attrs.get("units", coordinate.attrs.get("units"))
-    if not isinstance(units, str) or not _SINCE.fullmatch(units[:200]):
+    if not isinstance(units, str) or not dates.split_units(units):
         return None
-    if info.dtype.kind not in "iuf" or is_packed(info) or "_Unsigned" in info.attrs:
+    if info.dtype.kind not in "iuf" or info.attrs.keys() & {*SCALING, UNSIGNED}:
         return None
-    calendar = str(info.attrs.get("calendar", coordinate.attrs.get("calendar", "standard")))
-    calendar = calendar.strip().lower()
+    calendar = dates.calendar_name(info.attrs.get("calendar", coordinate.attrs.get("calendar")))
     rows = [numbers(info.attrs[key]) for key in MISSING if key in info.attrs]
     missing = [each for row in rows if row is not None for each in row.tolist() if each == each]
-    return _shared(units, _CALENDARS.get(calendar, calendar), tuple(dict.fromkeys(missing)))
+    return _shared(units, calendar, tuple(dict.fromkeys(missing)))
 
 
 @functools.lru_cache(maxsize=64)
 def _shared(units: str, calendar: str, missing: tuple[Any, ...]) -> TimeEncoding:
-    return TimeEncoding(units, calendar, missing, _scale(units, calendar))
-
-
-def _scale(units: str, calendar: str) -> tuple[int, int] | None:
-    import cftime
-
-    since = _SINCE.fullmatch(units)
-    if not since or not (epoch := _EPOCH.fullmatch(since[2])):
-        return None
-    word = since[1].lower()
-    singular = word if word in _UNITS else word.removesuffix("s")
-    unit = _UNITS.get(singular) or _IN_CALENDAR.get((singular, calendar))
-    compact = epoch["compact"]
-    date = f"{compact[:4]}-{compact[4:6]}-{compact[6:]}" if compact else epoch["date"]
-    year, month, day = [*map(int, re.split(r"(?<=[0-9])-", date)), 1, 1][:3]
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of years before 1
-            days = cftime.datetime(year, month, day, calendar=calendar).toordinal()
-    except (ValueError, TypeError, OverflowError):
-        return None
-    hours, minutes, seconds = [*(epoch["clock"] or "0").split(":"), "0", "0"][:3]
-    whole = days * _DAY + 3600 * int(hours) + 60 * int(minutes)
-    ahead = 3600 * int(epoch["hours"] or 0) + 60 * int(epoch["minutes"] or 0)
-    whole += ahead if epoch["sign"] == "-" else -ahead
-    seconds, _, digits = seconds.partition(".")
-    return (unit, (whole + int(seconds)) * _SECOND + int(digits.ljust(18, "0"))) if unit else None
+    found = dates.parse(units, calendar)
+    scale = (int(found.unit * _SECOND), int(found.epoch * _SECOND)) if found else None
+    return TimeEncoding(units, calendar, missing, scale)
 
 
 class InexactError(ValueError):

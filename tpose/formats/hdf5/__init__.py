@@ -41,6 +41,7 @@ class Hdf5(Format):
 
     holds_many = True
     keeps_attributes = True
+    follows_cf = True
     options = (CHUNKS, COMPRESS)
 
     def __init__(self, name: str, items: Items) -> None:

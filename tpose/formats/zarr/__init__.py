@@ -71,6 +71,7 @@ class Zarr(StoreFormat):
     name = "zarr"
     holds_many = True
     keeps_attributes = True
+    follows_cf = True
     is_folder = True
     options = (CHUNKS, SHARDS, COMPRESS, ZARR_FORMAT)
 

@@ -9,6 +9,7 @@ from tpose.core.errors import Warn
 from tpose.core.model import Dataset
 from tpose.core.relations import Link, Relations
 from tpose.metadata.cf import cuts as cf_cuts
+from tpose.metadata.cf import quantities
 from tpose.metadata.cf.geotransform import follow_geotransforms
 from tpose.metadata.cf.references import (
     BOUNDS,
@@ -47,7 +48,8 @@ class CF(Convention):
         pinned = _strings(dataset) | (bounds(dataset) if cells else set())
         pinned |= _connectivities(dataset) if named else set()
         holders = (path for path, node in dataset.nodes.items() if getattr(node, "attrs", None))
-        return dataset.related(
+        said = (path for path in arrays if not quantities.ATTRIBUTES.isdisjoint(arrays[path].attrs))
+        return dataset.updated({path: quantities.read(arrays[path]) for path in said}).related(
             Relations(
                 links=tuple(links),
                 bounds=tuple(cells),
@@ -69,6 +71,8 @@ class CF(Convention):
         if change.keeps_groups:
             _check_vertices(change.source, change.axis_maps, change.warn)
             target = follow_geotransforms(change, target)
+        if change.format.follows_cf:
+            target = target.updated({p: quantities.written(a) for p, a in target.arrays.items()})
         return cf_cuts.follow_cuts(change, target)
 
 

@@ -1,0 +1,116 @@
+"""Reads an array's `Quantity` from CF's attributes, and writes a result's back to them.
+
+NIfTI and FITS show their scaling under CF's names too. A scale for each band has no spelling in CF,
+so such an array gets neither a scale nor a unit, and only its own header's attributes tell them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.box import Array
+from tpose.core.model import ArrayInfo
+from tpose.core.quantity import PerPosition, Quantity
+
+SCALING = ("scale_factor", "add_offset")
+MISSING = ("_FillValue", "missing_value")
+RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
+UNSIGNED = "_Unsigned"
+ATTRIBUTES = frozenset({"units", *SCALING, *MISSING, UNSIGNED})
+_OTHER_SIGN = {("i", "true"): "u", ("u", "false"): "i"}
+
+
+def numbers(value: object) -> Array | None:
+    """An attribute as a row of numbers, or None if it is something else."""
+    items: Any = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, int | float | np.number | np.ndarray) for each in items):
+        return None
+    row = np.ravel(items)
+    return row if row.dtype.kind in "iuf" else None
+
+
+def one_number(value: object) -> Any:
+    """An attribute as one number, or None if it is something else."""
+    if value is None or (values := numbers(value)) is None or values.size != 1:
+        return None
+    # A float from JSON stays Python's, so that NumPy takes it in the type of the arithmetic.
+    return value if type(value) is float else values[0]
+
+
+def as_meant(values: Array, declared: np.dtype[Any], meant: np.dtype[Any]) -> Array:
+    """Numbers of the declared type with the sign that is meant: -1 as a byte is 255."""
+    if declared == meant:
+        return values
+    with np.errstate(all="ignore"):
+        cast = values.astype(declared)
+    return cast.view(meant) if (cast == values).all() else values
+
+
+def of_attributes(info: ArrayInfo) -> Quantity:
+    """What CF's attributes say. One that is not what CF asks for says nothing."""
+    attrs, unit = info.attrs, info.attrs.get("units")
+    kind = _OTHER_SIGN.get((info.dtype.kind, str(attrs.get(UNSIGNED)).lower()))
+    meant, missing = Quantity(kind=kind).item_type(info.dtype), list[Any]()
+    for key in MISSING:
+        if key in attrs and (values := numbers(attrs[key])) is not None:
+            values = as_meant(values, info.dtype, meant)
+            missing += [each for each in values if each == each and each not in missing]
+    scale, offset = (one_number(attrs.get(key)) for key in SCALING)
+    unit = unit if isinstance(unit, str) and unit else None
+    return Quantity(unit, scale, offset, tuple(missing), kind)
+
+
+def read(info: ArrayInfo) -> ArrayInfo:
+    """The array with the quantity of its attributes, and with what only the old one says."""
+    found = of_attributes(info)
+    if old := info.quantity:  # a join may have given it values for each position
+        kept = {
+            name: value
+            for name, value in vars(old).items()
+            if isinstance(value, PerPosition) or _is_absent(getattr(found, name))
+        }
+        found = replace(found, **kept)
+    return info if found == (old or Quantity()) else replace(info, quantity=found)
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
+
+
+def written(info: ArrayInfo) -> ArrayInfo:
+    """The array with CF's attributes for whatever of its quantity they do not say yet."""
+    if not info.quantity or info.quantity == (said := of_attributes(info)):
+        return info
+    quantity, attrs = info.quantity, dict(info.attrs)
+    wanted = [_for_all(each) for each in (quantity.unit, quantity.scale, quantity.offset)]
+    is_number = info.dtype.kind in "iuf"
+    is_spelled = not any(isinstance(each, PerPosition) for each in wanted[1:])
+    have = (said.unit, said.scale, said.offset)
+    for key, new, old in zip(("units", *SCALING), wanted, have, strict=True):
+        if isinstance(new, PerPosition) or not is_spelled or (quantity.is_packed and not is_number):
+            attrs.pop(key, None)
+        elif new is not None and (old is None or new != old):
+            attrs[key] = float(new) if isinstance(new, int | np.integer) else new
+    if is_number and not said.missing and (items := _items(quantity.missing, info.dtype)):
+        attrs |= {"_FillValue": items[0]} | ({"missing_value": np.array(items)} if items[1:] else {})
+    return replace(info, attrs=attrs)
+
+
+def _for_all(value: Any) -> Any:
+    """One value in place of a `PerPosition` whose values are all equal."""
+    is_uniform = isinstance(value, PerPosition) and len(set(value.values)) == 1
+    return value.values[0] if is_uniform else value
+
+
+def _items(values: tuple[Any, ...], dtype: np.dtype[Any]) -> list[Any]:
+    """Those of the numbers that a type can hold, in that type. -9999 marks no unsigned byte."""
+    with np.errstate(all="ignore"):
+        cast = [np.asarray(each).astype(dtype.newbyteorder("="))[()] for each in values]
+    return [
+        item
+        for item, value in zip(cast, values, strict=True)
+        if (np.isinf(item) == np.isinf(value) if dtype.kind == "f" else item.item() == value)
+    ]
