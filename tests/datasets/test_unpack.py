@@ -58,7 +58,11 @@ def test_every_packing_has_the_bits_that_xarray_gives(form, types, result):
     decoded = load("in.nc")
     with h5py.File("out.h5") as file:
         for name in report.changed:
-            assert_same(file[name][...], decoded[name].values.astype(result).T)
+            wanted, (stored, attrs) = decoded[name].values.astype(result), variables[name]
+            if stored.itemsize > 1 and "_FillValue" not in attrs:
+                # xarray misses netCDF's default fill.
+                wanted[stored == netCDF4.default_fillvals[stored.dtype.str[1:]]] = np.nan
+            assert_same(file[name][...], wanted.T)
             assert not file[name].attrs.keys() & variables[name][1].keys()
         assert np.array_equal(file["plain"], values.T) and "_FillValue" in file["plain"].attrs
 
@@ -75,7 +79,7 @@ def test_floats_that_xarray_saved_have_the_bits_that_it_gives(source):
         assert_same(found[name].values, wanted.values.astype("f8"))
 
 
-def test_limits_are_converted_and_mask_nothing():
+def test_limits_are_converted():
     values = np.arange(256).astype("i1").reshape(16, 16)
     packing = {"scale_factor": -0.5, "add_offset": 1.0}
     limits = {
@@ -89,7 +93,34 @@ def test_limits_are_converted_and_mask_nothing():
     assert_same(found["range"].attrs["valid_range"], np.float32([-99, 0]))
     assert found["least"].attrs == {"valid_max": -1}
     assert found["floats"].attrs["actual_range"].tolist() == [1.5, 2.5]
-    xr.testing.assert_equal(found, load("in.nc").astype("f4"))
+    xr.testing.assert_equal(found.floats, load("in.nc").floats.astype("f4"))
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_all_that_netcdf4_masks_is_missing(form):
+    values = np.arange(256).astype("i1").reshape(16, 16)
+    wide = values.astype("i2") * 256 + 1  # holds -32767, the default fill
+    variables = {
+        "byte": (values, {}),
+        "short": (wide, {}),
+        "own_fill": (wide, {"_FillValue": np.int16(1)}),
+        "missing": (wide, {"missing_value": np.int16([1, 257])}),
+        "float": (np.where(values < 0, netCDF4.default_fillvals["f4"], values).astype("f4"), {}),
+        "range": (wide, {"valid_range": np.int16([0, 999]), "valid_max": np.int16(5)}),
+        "least": (wide, {"valid_min": np.int16(-300)}),
+        "too_wide": (values, {"valid_max": np.int16(300)}),
+        "unsigned": (wide, {"_Unsigned": "true", "valid_range": np.int16([2, -300])}),
+    }
+    scale = {"scale_factor": 0.5}
+    packed_file("in.nc", form, {k: (v, attrs | scale) for k, (v, attrs) in variables.items()})
+    with netCDF4.Dataset("in.nc", "a") as file:
+        if form == "NETCDF4":
+            file.createVariable("bytes", "u1", ("y", "x"))[...] = values.view("u1")
+            file["bytes"].setncatts(scale)
+    tpose.convert("in.nc", "out.h5", unpack="float64")
+    with netCDF4.Dataset("in.nc") as before, h5py.File("out.h5") as after:
+        for name, wanted in before.variables.items():
+            np.testing.assert_array_equal(after[name][...], wanted[...].filled(np.nan), name)
 
 
 def test_flags_name_the_unpacked_values():

@@ -38,7 +38,9 @@ class Quantity:
     scale: Any = None  # a number, a `PerPosition` or None; likewise the offset
     offset: Any = None
     missing: tuple[Any, ...] = ()  # stored items; the first is the one that a writer should use
-    kind: str | None = None  # "u" or "i", if the items are meant with another sign than their type's
+    kind: str | None = (
+        None  # "u" or "i", if the items are meant with another sign than their type's
+    )
 
     @property
     def is_packed(self) -> bool:
@@ -46,7 +48,7 @@ class Quantity:
         return self.scale is not None or self.offset is not None
 
     def item_type(self, declared: np.dtype[Any]) -> np.dtype[Any]:
-        """The type that the items are meant in. Classic netCDF declares unsigned bytes as signed."""
+        """The type that the items are meant in: classic netCDF declares all bytes signed."""
         kind = self.kind
         return np.dtype(f"{declared.str[0]}{kind}{declared.itemsize}") if kind else declared
 
@@ -73,4 +75,6 @@ class Quantity:
             is_kept = value.axis in sources
             return PerPosition(sources.index(value.axis), values) if is_kept else values[0]
 
-        return replace(self, unit=follow(self.unit), scale=follow(self.scale), offset=follow(self.offset))
+        return replace(
+            self, unit=follow(self.unit), scale=follow(self.scale), offset=follow(self.offset)
+        )

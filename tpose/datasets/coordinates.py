@@ -17,6 +17,7 @@ from tpose.core.box import Array, whole
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
 from tpose.core.model import leaf, opaque
+from tpose.datasets.unpack import values_of
 from tpose.formats.base import Source
 from tpose.kernels import reference
 from tpose.metadata.cf.dates import Calendar, calendar_of
@@ -58,21 +59,12 @@ def stored_coordinate(source: Source, path: str) -> Coordinate | None:
 def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
     """An array in blocks along its first axis, each with the position at which it starts."""
     info, reader, work = source.dataset.arrays[path], source.array(path), Workspace(reference.copy)
-    packing = [np.ravel(info.attrs.get(key, ())) for key in ("scale_factor", "add_offset")]
-    scale, offset = (
-        p[0].astype(p.dtype if p.dtype.kind == "f" else float)
-        if p.size == 1 and p.dtype.kind in "iuf"
-        else None
-        for p in packing
-    )
     row = info.shape[1:]
     step = max(1, VALUES_PER_READ // max(1, math.prod(row)))
     for start in range(0, info.shape[0], step):
         stored = np.empty((min(step, info.shape[0] - start), *row), opaque(info.dtype))
         reader.read((slice(start, start + len(stored)), *whole(row)), stored, work)
-        values = stored.view(info.dtype)
-        values = values if scale is None else values * scale
-        yield start, values if offset is None else values + offset
+        yield start, values_of(info, stored.view(info.dtype))
 
 
 def taken_values(source: Source, path: str, axis_map: AxisMap) -> Array:
@@ -98,8 +90,7 @@ def extremes(source: Source, path: str, axis_map: AxisMap) -> tuple[Any, Any] | 
             taken = values[(slice(own[0] - start, own[-1] - start + 1, own.step), *sides)]
             found += [np.fmin.reduce(taken, None), np.fmax.reduce(taken, None)]
     least, most = np.fmin.reduce(found), np.fmax.reduce(found)
-    marks = (info.attrs.get(key) for key in ("_FillValue", "missing_value"))
-    is_missing = any(isinstance(m, int | float | np.number) and m in (least, most) for m in marks)
+    is_missing = info.quantity and not {least, most}.isdisjoint(info.quantity.missing)
     return None if is_missing or np.isnan(least) else (least, most)
 
 

@@ -34,13 +34,21 @@ from tpose.metadata.cf.quantities import (
     one_number,
 )
 
+__all__ = ["MISSING", "RANGES", "SCALING", "Packing", "is_packed", "numbers", "unpacked"]
+
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
-# What netCDF writes where no value was written, unless the variable has a `_FillValue`.
+# What netCDF writes where no value was written, unless the variable has a `_FillValue`. Bytes
+# have no value to spare, so readers mask none of them.
 _UNWRITTEN = {
-    **{"i1": -127, "i2": -32767, "i4": -(2**31) + 1, "i8": -(2**63) + 2},
-    **{"u1": 255, "u2": 65535, "u4": 2**32 - 1, "u8": 2**64 - 2},
-    **{"f4": 9.969209968386869e36, "f8": 9.969209968386869e36},
+    "i2": -32767,
+    "i4": -(2**31) + 1,
+    "i8": -(2**63) + 2,
+    "u2": 65535,
+    "u4": 2**32 - 1,
+    "u8": 2**64 - 2,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
 }
 
 
@@ -74,8 +82,7 @@ class Packing(Scaling):
                 missing = tuple(stored.type(each) for each in missing)
             if not missing and any(key in info.attrs for key in MISSING):
                 working = stored.newbyteorder("=")  # xarray leaves floats whose fill value is NaN
-        if stored == info.dtype:
-            missing += _unwritten(info, is_netcdf)
+        missing += tuple(_unwritten(info, is_netcdf).view(stored))
         return cls(stored, working, result, scale, offset, missing, _valid(info, stored))
 
     def describe(self, info: ArrayInfo) -> ArrayInfo:
@@ -140,17 +147,17 @@ def _valid(info: ArrayInfo, stored: np.dtype[Any]) -> tuple[Any, Any]:
         *found.get("valid_max", [None]),
     )
     # Some files give 0 to 65534 as the signed 0 and -2, which would leave no value at all.
-    return (None, None) if least is not None and most is not None and least > most else (least, most)
+    return (
+        (None, None) if least is not None and most is not None and least > most else (least, most)
+    )
 
 
-def _unwritten(info: ArrayInfo, is_netcdf: bool) -> tuple[Any, ...]:
+def _unwritten(info: ArrayInfo, is_netcdf: bool) -> Array:
     """netCDF's default fill value, also in a store that has inherited it from a netCDF file."""
     if "_FillValue" in info.attrs or (default := _UNWRITTEN.get(info.dtype.str[1:])) is None:
-        return ()
-    item = np.array(default, info.dtype)
-    # A byte has no value to spare, so netCDF4 masks none in a variable that is not filled.
-    is_meant = is_netcdf and (info.dtype.itemsize > 1 or info.fill is None)
-    return (item[()],) if is_meant or info.fill == item.tobytes() else ()
+        return np.empty(0, info.dtype)
+    item = np.array([default], info.dtype)
+    return item if is_netcdf or info.fill == item.tobytes() else item[:0]
 
 
 def _working(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[Any]:

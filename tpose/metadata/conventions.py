@@ -67,6 +67,13 @@ def read(dataset: Dataset) -> Dataset:
     return dataset
 
 
+def unpacked(info: ArrayInfo) -> ArrayInfo:
+    """An array that has been unpacked, without what any header says about its packed items."""
+    for convention in CONVENTIONS:
+        info = convention.unpacked(info)
+    return info
+
+
 def only(dataset: Dataset, kept: Container[str]) -> Dataset:
     """These nodes of a dataset that has been `read`, with no references to any others."""
     left = Renaming(dataset, {path: path for path in dataset.nodes if path in kept}).result()

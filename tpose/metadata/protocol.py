@@ -88,6 +88,10 @@ class Convention(Protocol):
         """
         return dataset
 
+    def unpacked(self, info: ArrayInfo) -> ArrayInfo:
+        """An array that has been unpacked, without this header's scale, offset or missing value."""
+        return info
+
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         """A collector for the metadata that grows in a join, if there is any."""
         return None

@@ -36,7 +36,7 @@ class Scaling(ValueStep):
 
     most_items = _PIECE
     byte_cost = 0.5e-9
-    working = 40 * _PIECE
+    working = 17 * _PIECE
 
     def describe(self, info: ArrayInfo) -> ArrayInfo:
         unit = info.quantity.unit if info.quantity else None

@@ -95,7 +95,9 @@ def written(info: ArrayInfo) -> ArrayInfo:
         elif new is not None and (old is None or new != old):
             attrs[key] = float(new) if isinstance(new, int | np.integer) else new
     if is_number and not said.missing and (items := _items(quantity.missing, info.dtype)):
-        attrs |= {"_FillValue": items[0]} | ({"missing_value": np.array(items)} if items[1:] else {})
+        attrs |= {"_FillValue": items[0]} | (
+            {"missing_value": np.array(items)} if items[1:] else {}
+        )
     return replace(info, attrs=attrs)
 
 
