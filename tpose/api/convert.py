@@ -85,6 +85,9 @@ def convert(
         flip: The axes to reverse, as `1` or `("lat", "lon")`.
         spacing: Voxel sizes by the source's axes, as `{"z": "2um", "y": "0.5um", "x": "0.5um"}`.
         extract: Write only the arrays that these globs match, with their coordinates.
+        exclude: Leave out the arrays and groups that these globs match, and references to them.
+        rename: New names for arrays, groups and axes, as `{"valid_time": "time"}` or
+            `{"module.*": "*"}`. The other options use the new names.
         stack: Join the sources along a new first axis.
         concat: Join the sources along this axis, or along a scalar coordinate of this name.
         sort: Join them in the order of their coordinate, or else by name, with 2 before 10.

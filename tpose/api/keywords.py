@@ -59,6 +59,8 @@ class Keywords(TypedDict, total=False):
     flip: Flips | None
     spacing: Spacings | None
     extract: str | Iterable[str] | None
+    exclude: str | Iterable[str] | None
+    rename: str | Iterable[str] | Mapping[str, str] | None
     stack: bool
     concat: int | str | None
     sort: bool

@@ -49,6 +49,7 @@ from tpose.storage.options import Storage, parse_chunk_option, parse_compression
 if TYPE_CHECKING:
     from tpose.axes.spacing import Spacing
     from tpose.datasets.join.axes import Join
+    from tpose.datasets.naming import Naming
 
 MAX_THREADS = 1024
 
@@ -81,7 +82,15 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
     sizes = () if given.spacing in (None, ()) else _spacing(given.spacing, one_based)
     # An empty selection, as `slice={}`, counts: a program that builds one does not mean a reversal.
     keeps_order = any(
-        each is not None for each in (given.slice, given.range, given.flip, given.unpack)
+        each is not None
+        for each in (
+            given.slice,
+            given.range,
+            given.flip,
+            given.unpack,
+            given.exclude,
+            given.rename,
+        )
     )
     if (keeps_order or sizes or given.recursive) and axes_order is None and not rules:
         axes_order = KEEP
@@ -100,6 +109,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             needs_order=join is not None,
             cuts=cuts,
             spacing=sizes,
+            naming=_naming(given.exclude, given.rename),
         ),
         format=None if given.format is None else formats.named(given.format),
         gpu=parse_device(given.device or "cpu"),
@@ -118,6 +128,14 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         recursive=given.recursive,
         tuning=TUNING.get(),
     )
+
+
+def _naming(exclude: object, rename: object) -> Naming | None:
+    if not exclude and not rename:
+        return None
+    from tpose.datasets.naming import parse_naming
+
+    return parse_naming(exclude, rename)
 
 
 def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:

@@ -115,6 +115,10 @@ FLIP = Option(_PART, "flip", "AXES", "Reverse these axes: lat, or 0,2.", Kind.RE
 EXTRACT = Option(
     _PART, "extract", "GLOB", "Only these arrays, with their coordinates.", Kind.REPEATED
 )
+EXCLUDE = Option(_PART, "exclude", "GLOB", "Leave out these arrays or groups.", Kind.REPEATED)
+RENAME = Option(
+    _PART, "rename", "OLD=NEW", "Rename arrays, groups or axes; * may stand in both.", Kind.REPEATED
+)
 
 _MANY = "Several sources"
 RECURSIVE = Option(

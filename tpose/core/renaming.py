@@ -20,7 +20,7 @@ class Renaming:
 
     def within(self, group: str, name: str) -> str | None:
         """What a group now calls the node that it called `name`; None if that has left it."""
-        new, start = self.paths.get(join(group, name)), self.paths[group]
+        new, start = self.paths.get(join(group, name)), self.paths.get(group, group)
         if new is None or (start and not new.startswith(f"{start}/")):
             return None
         return new[len(start) + bool(start) :]

@@ -14,6 +14,7 @@ from tpose.storage.options import Storage
 
 if TYPE_CHECKING:
     from tpose.axes.spacing import Spacing
+    from tpose.datasets.naming import Naming
 
 
 @frozen
@@ -27,8 +28,14 @@ class Request:
     needs_order: bool = False  # whether even a lone array gets no default
     cuts: tuple[Cut, ...] = ()  # from --slice, --range and --flip
     spacing: tuple[Spacing, ...] = ()
+    naming: Naming | None = None  # from --exclude and --rename, which apply as sources are opened
     # A resumed job keeps the default chunks and shards that it began with, by target array.
     resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None
+
+    @property
+    def leaves_out(self) -> bool:
+        """Whether it asks for only some of a source's arrays."""
+        return bool(self.extract or (self.naming and self.naming.excluded))
 
     @property
     def all_rules(self) -> tuple[Rule, ...]:

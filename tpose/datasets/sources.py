@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from tpose.storage.locations import Location
 if TYPE_CHECKING:
     from tpose.datasets.join import Opening
     from tpose.datasets.join.axes import Join
+    from tpose.datasets.naming import Naming
 
 
 def has_no_metadata(source: Dataset) -> bool:
@@ -43,6 +45,7 @@ class Sources:
     reading: Reading
     join: Join | None
     unpack: np.dtype[Any] | None = None
+    naming: Naming | None = None
 
     def absolute(self) -> Sources:
         """The same sources, as seen from any working directory."""
@@ -55,6 +58,9 @@ class Sources:
 
     def open(self, opening: Opening | None = None, cores: int = 1) -> Source:
         """Open them as one source."""
+        if self.join and self.naming and self.naming.must_match:
+            self._check_names(self.naming)
+            return replace(self, naming=replace(self.naming, must_match=False)).open(opening, cores)
         if self.join:
             from tpose.datasets.join.source import OpenJoin
 
@@ -62,6 +68,16 @@ class Sources:
                 self.locations, self._open_part, self.join, self.reading, opening, cores
             ).source()
         return self._open_one(self.locations[0])
+
+    def _check_names(self, naming: Naming) -> None:
+        """In a join, a name to leave out or to change need only be in one of the sources."""
+        from tpose.datasets.naming import check_matched, named
+
+        def look(location: Location) -> tuple[Dataset, frozenset[str]]:
+            with contextlib.closing(replace(self, naming=None)._open_part(location)) as source:
+                return source.dataset, named(source.dataset, naming, source.label).matched
+
+        check_matched(naming, map(look, self.locations), "any of the sources")
 
     def _open_part(self, location: Location) -> Source:
         if location.is_pipe:
@@ -73,6 +89,10 @@ class Sources:
 
     def _open_one(self, location: Location) -> Source:
         source = understood(formats.open_source(location, self.reading))
+        if self.naming:  # before unpacking, so that an array which is left out need not allow that
+            from tpose.datasets.naming import with_naming
+
+            source = with_naming(source, self.naming)
         if self.unpack is None:
             return source
         from tpose.datasets.unpack import unpacked

@@ -91,7 +91,7 @@ class Task:
         join = options.join
         if join:
             join = replace(join, rules=request.all_rules, extract=request.extract)
-        found = Sources(tuple(sources), reading, join, options.unpack)
+        found = Sources(tuple(sources), reading, join, options.unpack, request.naming)
         for each in targets:
             executor.check(found, each.format, each.location)
         return cls(found, destinations, options, executor)

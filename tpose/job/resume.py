@@ -8,7 +8,7 @@ from dataclasses import replace
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo
-from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RESUME, SHARDS
+from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAME, RESUME, SHARDS
 from tpose.engine.journal import Document, Journal, OtherJobError, Setting, parse
 from tpose.job.migration import migrate_scratch, migrated
 from tpose.job.prepare import Job, Output, prepare_again
@@ -95,6 +95,8 @@ def _identity(job: Job, output: Output) -> dict[Setting, tuple[object, str]]:
         COMPRESS: [a.target.compression for a in arrays],
         ORDER: ["CF"[a.target.fortran] for a in arrays],
     }
+    if sources.naming:  # two arrays that are alike could exchange their names
+        settings[RENAME] = [f"{old}={new}" for old, new in sources.naming.renamed]
     for name, values in settings.items():
         texts = list(map(str, values))
         found[name] = texts, listing(list(dict.fromkeys(texts)), 3)

@@ -196,7 +196,7 @@ def _fingerprint(task: Task, source: Source) -> str:
 
     if (
         len(task.destinations) == 1
-        and (request.cuts or request.extract)
+        and (request.cuts or request.leaves_out)
         and not task.executor.shares_files
     ):
         source.narrow(wanted)

@@ -97,7 +97,7 @@ def select(
     else:
         moves, result = _whole(source, wanted, context)
 
-    complete = not request.extract and len(moves) == len(source.arrays)
+    complete = not request.leaves_out and len(moves) == len(source.arrays)
     _warn_of_reversal(source, moves, context)
     moves = _with_made_arrays(moves, result)
     infos = {move.target: move.made or source.arrays[move.source] for move in moves}

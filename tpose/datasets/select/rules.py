@@ -75,13 +75,14 @@ def axis_names(infos: Iterable[ArrayInfo]) -> list[str]:
     return list(dict.fromkeys(name for info in infos for name in info.names if name))
 
 
+def has_name(path: str, glob: str) -> bool:
+    """Whether a glob matches the path of a node, with or without a leading slash."""
+    return path == glob.strip("/") or fnmatchcase(path, glob) or fnmatchcase(f"/{path}", glob)
+
+
 def matching(dataset: Dataset, glob: str) -> list[str]:
     """The arrays that have a name which the glob matches; `*` matches `/` too."""
-    found = (
-        resolve(dataset, name)
-        for name in dataset.nodes
-        if name == glob.strip("/") or fnmatchcase(name, glob) or fnmatchcase(f"/{name}", glob)
-    )
+    found = (resolve(dataset, name) for name in dataset.nodes if has_name(name, glob))
     return [name for name in dict.fromkeys(found) if name in dataset.arrays]
 
 

@@ -202,7 +202,7 @@ class Sharing:
             return range(self._rank(path))
         axis_map = arrange(rule.order, info.true_shape, None if info.packed_shape else info.names)
         is_plain = rule.glob is None and not axis_map.added and not axis_map.reshapes
-        return axis_map.permutation if is_plain else None
+        return list(axis_map.permutation) if is_plain else None
 
     def _rank(self, path: str) -> int:
         return len(self._dataset.arrays[path].true_shape)

@@ -125,7 +125,8 @@ def _check_axes(info: ArrayInfo, name: str) -> None:
             f"{name} has {info.ndim} axes, and HDF5 holds {MAX_RANK}.", "Write .npy or Zarr."
         )
     details = Hdf5Details.find(info)
-    if details and details.dimension_id is not None and info.names[0] != leaf(details.path):
+    is_dimension = details is not None and details.dimension_id is not None
+    if details and is_dimension and info.names[0] not in (leaf(details.path), leaf(name)):
         raise UsageError(
             f"{name} is the coordinate of its first axis, which netCDF does not let move.",
             f"Keep it as it is with {RULE(f'{name}=...', quoted=True)}.",

@@ -53,6 +53,9 @@ class Scales:
         is_scale = h5ds.is_scale(item.id)
         if is_scale and scales:
             scales[0] = [item]
+            old = leaf(details.path) if (details := Hdf5Details.find(info)) else leaf(name)
+            if old != leaf(name) and h5ds.get_scale_name(item.id) == encoded(old):
+                item.make_scale(leaf(name))  # a scale that has been renamed
         if not self._netcdf:
             _label(item, info, scales)
         elif scales:  # each axis has exactly one dimension

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import posixpath
 from typing import Any
 
 import h5py
@@ -14,10 +15,11 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join, leaf,
 from tpose.formats.hdf5 import filters, library, stored_items
 from tpose.formats.hdf5.attributes import write_attributes
 from tpose.formats.hdf5.datatypes import can_be_filled, has_pointers, portable_copy
-from tpose.formats.hdf5.dimensions import non_coordinate_path
+from tpose.formats.hdf5.dimensions import NOT_COORDINATE, non_coordinate_path
 from tpose.formats.hdf5.nodes import CLASSIC_MARK, NAMED_TYPE, Hdf5Details, Link, encoded
 from tpose.formats.hdf5.references import Linker
 from tpose.formats.hdf5.scales import Scales, ScalesByAxis
+from tpose.formats.hdf5.stored_attributes import decoded
 
 _ORDERED = h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED
 _USER_DEFINED = (h5t.ENUM, h5t.COMPOUND, h5t.VLEN, h5t.OPAQUE)  # in netCDF's words
@@ -36,8 +38,9 @@ class Structure:
     def _path(self, name: str, node: Node) -> str:
         details, whole_file = Hdf5Details.find(node), self._dataset.nodes[""].details is not None
         # In a whole netCDF file, a variable and a dimension may share a name but not a path.
-        as_stored = self._netcdf and whole_file and name
-        return "/" + join(parent(name), leaf(details.path if details and as_stored else name))
+        stored = leaf(details.path) if details and self._netcdf and whole_file else ""
+        is_aside = stored == NOT_COORDINATE + leaf(name) or leaf(name) == f"{stored} (dimension)"
+        return "/" + join(parent(name), stored if is_aside else leaf(name))
 
     def opened(self, name: str) -> Any:
         """The h5py object of a node."""
@@ -116,6 +119,10 @@ class Structure:
             h5d.create(self._file.id, path, kind, _space(node), creation, naming)
         elif details is None:  # a link
             link = Link.of(node).link
+            if isinstance(link, h5py.SoftLink) and node.points_to in self._paths:
+                led_to = posixpath.normpath(posixpath.join(parent(decoded(path)) or "/", link.path))
+                if led_to != f"/{node.points_to}":  # one of the two has been renamed
+                    link = h5py.SoftLink(f"/{node.points_to}")
             hard = isinstance(link, h5py.HardLink)
             self._file[path] = self.opened(node.points_to or "") if hard else link
         elif node.kind == NAMED_TYPE:

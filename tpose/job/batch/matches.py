@@ -7,6 +7,7 @@ one. With `-r`, the same goes for `--axes`, for `--extract`, and for a cut by an
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tpose.axes.names import describe
 from tpose.core.errors import UsageError, listing
@@ -44,6 +45,21 @@ class Matches:
     def assume_rules(self, request: Request) -> None:
         """Count every rule as matched, for a source that cannot be looked at."""
         self._matched.update(rule.order.text for rule in request.rules)
+        self._matched.update(request.naming.texts if request.naming else ())
+
+    def named(
+        self, source: Location, dataset: Dataset, request: Request
+    ) -> tuple[Dataset, Request]:
+        """The file after `--exclude` and `--rename`, and the request without them if none match."""
+        if not request.naming:
+            return dataset, request
+        from tpose.datasets.naming import named
+
+        self._note_examples(source, dataset)
+        found = named(dataset, request.naming, str(source))
+        self._matched |= found.matched
+        naming = replace(request.naming, must_match=False) if found.matched else None
+        return found.dataset, replace(request, naming=naming)
 
     def globs(self, source: Location, dataset: Dataset, request: Request) -> tuple[str, ...]:
         """The globs of `--extract` that match in this file."""

@@ -25,8 +25,10 @@ def stale_indexes(steps: Sequence[Step], left_out: Sequence[str]) -> Iterator[st
         request = step.options.request
         if os.path.basename(step.source.path) != os.path.basename(step.target.path):
             changes[step.source.path] = "get another suffix"
-        elif request.extract or request.cuts:
+        elif request.leaves_out or request.cuts:
             changes[step.source.path] = "may lose tensors or values"
+        elif request.naming:
+            changes[step.source.path] = "have tensors with new names"
     for copy in (step for step in steps if changes and isinstance(step, Copy)):
         if changed := [path for path in _shards(copy) if path in changes]:
             how = " or ".join(dict.fromkeys(changes[path] for path in changed))

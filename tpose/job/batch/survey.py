@@ -16,8 +16,9 @@ from tpose import formats
 from tpose.axes.parse import KEEP
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
 from tpose.core.model import Dataset
-from tpose.core.options import EXTRACT, RAW, TARGET_FOLDER
+from tpose.core.options import EXCLUDE, EXTRACT, RAW, TARGET_FOLDER
 from tpose.core.sizes import MIB
+from tpose.datasets.request import Request
 from tpose.datasets.select.per_source import Fit
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
@@ -88,7 +89,8 @@ class FolderSurvey:
             self.steps.append(Failure(source, TposeError(cause, "Leave it out of the sources.")))
         self._settle_sets(members)
         self._warn_of_left_out()
-        rules = [rule.order.text for rule in self._options.request.rules]
+        request = self._options.request
+        rules = [*_naming_texts(request), *(rule.order.text for rule in request.rules)]
         label = listing([str(each) for each in sources], 3)
         self.matches.refuse_unmatched(rules, label, self._failed())
 
@@ -102,8 +104,9 @@ class FolderSurvey:
             self.matches.assume_rules(request)
             if needs_format:
                 options = replace(options, format=file_names.format_of_pipe(options.reading))
-        elif request.rules or needs_format or file_names.may_span_files(name):
-            dataset = self._look(source, options)
+        elif request.rules or request.naming or needs_format or file_names.may_span_files(name):
+            dataset, request = self.matches.named(source, self._look(source, options), request)
+            options = replace(options, request=request)
             if needs_format:
                 options = replace(options, format=file_names.kept_format(name, dataset.format))
             if request.rules:
@@ -139,7 +142,7 @@ class FolderSurvey:
                 f"{tree.root} holds no file with arrays that tpose reads.",
                 f"Check the path. If its files hold bare values, describe them with {RAW}.",
             )
-        texts = [extract_text(glob) for glob in request.extract]
+        texts = [*_naming_texts(request), *map(extract_text, request.extract)]
         texts += [rule.order.text for rule in request.all_rules]
         texts += [cut.text for cut in request.cuts]
         self.matches.refuse_unmatched(texts, tree.root, self._failed())
@@ -180,7 +183,9 @@ class FolderSurvey:
 
     def _warn_of_tree(self, tree: Tree) -> None:
         self._note_unlisted(tree)
-        self._leave_out(f"files in which {EXTRACT} finds nothing", self._not_extracted)
+        is_extracted = self._options.request.extract
+        how = f"{EXTRACT} finds" if is_extracted else f"{EXCLUDE} leaves"
+        self._leave_out(f"files in which {how} nothing", self._not_extracted)
         self._warn_of_left_out()
         self.warnings += references.stale_indexes(self.steps, self._not_extracted)
         self.warnings += references.stale_mappings(self.steps, self._drawn_from)
@@ -197,13 +202,13 @@ class FolderSurvey:
         dataset = None if is_duplicate else self._readable(source, options)
         if dataset is None or not dataset.arrays:
             return self._copy(source, name, holds_arrays=False)
-        request = options.request
+        dataset, request = self.matches.named(source, dataset, options.request)
         globs = self.matches.globs(source, dataset, request)
-        if request.extract and not globs:
+        if not dataset.arrays or (request.extract and not globs):
             self._not_extracted.append(source.path)
             return None
         found = self.matches.fit(source, dataset, replace(request, extract=globs))
-        if not _has_work(found, dataset, options):
+        if not request.naming and not _has_work(found, dataset, options):
             return self._copy(source, name, holds_arrays=True)
         order = request.order if found.has_order else None if found.rules else KEEP
         request = replace(request, order=order, rules=found.rules, cuts=found.cuts, extract=globs)
@@ -299,6 +304,10 @@ class FolderSurvey:
         return [str(step.source) for step in self.steps if isinstance(step, Failure)]
 
 
+def _naming_texts(request: Request) -> list[str]:
+    return request.naming.texts if request.naming else []
+
+
 def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
     """Whether the options ask for anything but a copy of this file."""
     request = options.request
@@ -306,7 +315,9 @@ def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
         return True
     if any(info.changed for info in dataset.arrays.values()):
         return True
-    if request.order is KEEP and (request.cuts or options.unpack):  # no order was given
+    if request.order is KEEP and (
+        request.cuts or request.naming or options.unpack
+    ):  # no order was given
         return bool(options.format or request.storage.given)
     return found.has_order
 

@@ -38,6 +38,8 @@ from tpose.metadata.nexus.plots import (
 )
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
+_PATHS = frozenset(("default", "target", "depends_on"))  # attributes that lead to another node
+
 
 class NeXus(Convention):
     def read(self, dataset: Dataset) -> Dataset:
@@ -54,7 +56,10 @@ class NeXus(Convention):
                     for title, paths in plot.families()
                 ),
                 needs=tuple(pair for plot in found for pair in _needs(plot)),
-                references=tuple((group, _rewritten) for group in groups),
+                references=(
+                    *((group, _rewritten) for group in groups),
+                    *((path, _rewritten_paths) for path in _with_paths(dataset)),
+                ),
                 cut_followers=frozenset(link.companion for link in edges),
                 listing_axes=frozenset(groups),
             )
@@ -172,6 +177,25 @@ def _rewritten(renaming: Renaming, group: str) -> dict[str, Any]:
         elif key == AUXILIARY:
             changes[key] = list(filter(None, new)) or None
     return changes
+
+
+def _with_paths(dataset: Dataset) -> Iterator[str]:
+    nodes = dataset.nodes.items()
+    return (path for path, node in nodes if not _PATHS.isdisjoint(getattr(node, "attrs", ())))
+
+
+def _rewritten_paths(renaming: Renaming, holder: str) -> dict[str, Any]:
+    """The attributes that change, since they give a path from the root or within a group."""
+    attrs, dataset, changes = renaming.attributes(holder), renaming.dataset, dict[str, Any]()
+    group = parent(holder) if holder in dataset.arrays else holder
+    for key in _PATHS.intersection(attrs):
+        old = str(attrs[key])
+        path = old[1:] if old.startswith("/") else join(group, old)
+        if path in dataset.nodes:
+            new = renaming.paths.get(path)
+            near = None if old.startswith("/") else renaming.within(group, old)
+            changes[key] = None if new is None else near or f"/{new}"
+    return {key: new for key, new in changes.items() if new != attrs[key]}
 
 
 def _is_standard(key: str, plot: Plot) -> bool:
