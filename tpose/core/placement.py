@@ -108,9 +108,12 @@ class Placement:
     def sampling(self, axis: int) -> Sampling | None:
         """The step and the origin of one axis, for a format that knows no more than those.
 
-        An oblique axis is measured along its own direction, so its step is positive.
+        An oblique axis is measured along its own direction, so its step is positive. So is any axis
+        of a scan, since a sign would mean left or right only to a reader who knows the frame.
         """
         rows = self.along(axis)
+        if len(rows) == 1 and rows[0] in self.in_frame("anatomy") and rows[0].steps[axis] < 0:
+            return Sampling(-rows[0].steps[axis], rows[0].unit, 0.0 - rows[0].origin)
         if len(rows) < 2:
             return Sampling(rows[0].steps[axis], rows[0].unit, rows[0].origin) if rows else None
         rows = tuple(row.converted(rows[0].unit) or row for row in rows)

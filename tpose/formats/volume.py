@@ -11,7 +11,7 @@ from tpose.arrays import gzipped
 from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
-from tpose.core.model import ArrayInfo, Compression, Dataset, Placeholder
+from tpose.core.model import ArrayInfo, Compression, Dataset
 from tpose.core.options import AXES, COMPRESS, MEMORY, OFFSET, RAW
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
@@ -178,11 +178,6 @@ def bare_array(
     attrs = {key: value for key, value in info.attrs.items() if key not in kept}
     rest = Dataset(format_name, {"": replace(info, attrs=attrs, names=(None,) * info.ndim)})
     return values_only(rest, format_name, losses, fortran=fortran).arrays[""]
-
-
-def lower_names(info: ArrayInfo) -> list[str]:
-    """The name of each axis in lower case, or "" where it has none of its own."""
-    return ["" if isinstance(name, Placeholder) else (name or "").lower() for name in info.names]
 
 
 def packing(info: ArrayInfo) -> dict[str, float]:

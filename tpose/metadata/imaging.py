@@ -44,6 +44,11 @@ _NAMES = {
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
 
+def lower_names(info: ArrayInfo) -> list[str]:
+    """The name of each axis in lower case, or "" where it has none of its own."""
+    return ["" if isinstance(name, Placeholder) else (name or "").lower() for name in info.names]
+
+
 def axis_kinds(info: ArrayInfo) -> list[Kind]:
     """The kind of each axis, by its name or else by its unit. The unit seconds decides alone."""
     kinds = []

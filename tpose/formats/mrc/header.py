@@ -17,12 +17,10 @@ from mrcfile.dtypes import HEADER_DTYPE
 from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Placement
 from tpose.formats.volume import Opened, damaged_header
 from tpose.metadata.headers.fields import number, text
-from tpose.metadata.mrc.fields import USUAL_AXES, MrcHeader
+from tpose.metadata.mrc.fields import NAMES, USUAL_AXES, MrcHeader
 
-NAMES = {0: "volume", 1: "x", 2: "y", 3: "z"}  # by the header's number for an axis
 IMOD_SIGNED_BYTES = 1  # bits of IMOD's flags
 _IMOD_STANDARD_ORIGIN, _IMOD_HALF_BYTES = 4, 16
 _IMOD_STAMP = 1146047817
@@ -61,9 +59,7 @@ def read_header(opened: Opened) -> tuple[ArrayInfo, int]:
             header = replace(header, imod_flags=_IMOD_STANDARD_ORIGIN)
     dtype = dtype.newbyteorder("=") if dtype.isnative else dtype
     names = tuple(NAMES[axis] for axis in header.axes)
-    return ArrayInfo(
-        shape, dtype, names, header.attributes(), placement=Placement.aligned(header.geometry())
-    ), offset
+    return ArrayInfo(shape, dtype, names, header.attributes()), offset
 
 
 def _unread(label: str, mode: int, kind: str) -> TposeError:

@@ -14,12 +14,10 @@ from nibabel.spatialimages import HeaderDataError
 from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Placement
 from tpose.formats.volume import Opened, damaged_header
 from tpose.metadata.headers.fields import as_tuples, number, text
-from tpose.metadata.nifti.fields import SPACE_UNITS, TIME_UNITS, NiftiHeader
+from tpose.metadata.nifti.fields import NAMES, SPACE_UNITS, TIME_UNITS, NiftiHeader
 
-NAMES = ("i", "j", "k", "t", "u", "v", "w")
 TYPES = {
     np.dtype(code): np.dtype(code).name
     for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8", "c8", "c16")
@@ -57,15 +55,7 @@ def read_header(opened: Opened) -> tuple[ArrayInfo, int, int]:
         raise damaged_header(opened.label, "NIfTI", error) from None
     header = _with_extensions(header, opened.start(offset)[size:], order)
     attrs = header.attributes() | _packing(stored)
-    shape = header.shape
-    info = ArrayInfo(
-        shape,
-        dtype,
-        NAMES[: len(shape)],
-        attrs,
-        True,
-        placement=Placement.aligned(header.geometry()),
-    )
+    info = ArrayInfo(header.shape, dtype, NAMES[: len(header.shape)], attrs, fortran=True)
     return info, version, offset
 
 

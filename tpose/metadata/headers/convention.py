@@ -21,8 +21,18 @@ class HeaderConvention(Convention, Generic[H]):
     kind: type[H]
 
     @abstractmethod
-    def followed(self, header: H, info: ArrayInfo, axis_map: AxisMap, warn: Warn) -> H:
-        """The header after `axis_map`, which may change nothing. `info` is the source's array."""
+    def followed(
+        self, header: H, info: ArrayInfo, axis_map: AxisMap, result: ArrayInfo, warn: Warn
+    ) -> H:
+        """The header of the `result` that `axis_map` makes of `info`. It may change nothing."""
+
+    def read(self, dataset: Dataset) -> Dataset:
+        """An array that has a placement keeps it, as a joined one has that of all its sources."""
+        changed: dict[str, Node] = {}
+        for path, info in dataset.arrays.items():
+            if info.placement is None and (header := self.kind.find(info)):
+                changed[path] = replace(info, placement=header.placement())
+        return dataset.updated(changed)
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
@@ -35,7 +45,7 @@ class HeaderConvention(Convention, Generic[H]):
                     change.settle(path, keys)
                 continue
             array = target.arrays[change.paths[path]]
-            header = self.followed(header, info, axis_map, warn).with_geometry(array.geometry)
+            header = self.followed(header, info, axis_map, array, warn)
             change.settle(path, keys)
             others = {key: value for key, value in array.attrs.items() if key not in keys}
             changed[change.paths[path]] = replace(array, attrs=others | header.attributes())

@@ -14,8 +14,9 @@ import numpy as np
 from tpose.core.box import Shape
 from tpose.core.encoding import decode_field
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Geometry, Sampling
+from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
+from tpose.core.placement import Placement
 
 _SAME_SIZE = 1e-5  # relative; headers hold float32
 
@@ -73,27 +74,9 @@ class Header(ABC):
             if (value := getattr(self, field.name)) != field.default
         }
 
-    def geometry(self) -> Geometry | None:
-        """As much of the header as other formats can express."""
-        found = tuple(self.sampling(number) if number else None for number in self.axes)
-        return found if any(found) else None
-
-    def given(self, geometry: Geometry | None) -> dict[int, Sampling]:
-        """The samplings that differ in size from the header's own, by the header's axis."""
-        pairs = zip(self.axes, geometry or (), strict=False)
-        return {
-            number: sampling
-            for number, sampling in pairs
-            if number and sampling and not same_size(sampling, self.sampling(number))
-        }
-
     @abstractmethod
-    def sampling(self, number: int) -> Sampling | None:
-        """The sampling along one of the header's axes, if the header knows it."""
-
-    @abstractmethod
-    def with_geometry(self, geometry: Geometry | None) -> Self:
-        """The header with the sizes of `geometry`, which the user may have overridden."""
+    def placement(self) -> Placement | None:
+        """Where the header says that the values lie."""
 
 
 def same_size(given: Sampling, own: Sampling | None) -> bool:

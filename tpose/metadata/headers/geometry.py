@@ -10,8 +10,6 @@ from tpose.core.placement import Placement
 from tpose.metadata.envi.fields import MapInfo
 from tpose.metadata.fits.wcs import Wcs, parse_keyword
 from tpose.metadata.headers.fields import same_size
-from tpose.metadata.mrc.fields import MrcHeader
-from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.metadata.protocol import Change, Convention
 
 
@@ -41,8 +39,6 @@ class HeaderGeometry(Convention):
 
 
 def _recorded(info: ArrayInfo) -> Geometry | None:
-    if header := NiftiHeader.find(info) or MrcHeader.find(info):
-        return header.geometry()
     if map_info := MapInfo.find(info):
         return map_info.geometry(info.names)
     wcs = Wcs.find(info) if any(map(parse_keyword, info.attrs)) else None

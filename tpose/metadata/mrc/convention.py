@@ -12,18 +12,19 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
+from tpose.core.box import Array
 from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo
 from tpose.metadata.headers.convention import HeaderConvention, regrouped
-from tpose.metadata.headers.fields import with_item
-from tpose.metadata.mrc.fields import UNKNOWN_STATISTICS, MrcHeader
+from tpose.metadata.mrc.fields import UNKNOWN_STATISTICS, MrcHeader, rounded
+from tpose.metadata.mrc.target import without_symmetry
 
 
 class Mrc(HeaderConvention[MrcHeader]):
     kind = MrcHeader
 
     def followed(
-        self, header: MrcHeader, info: ArrayInfo, axis_map: AxisMap, warn: Warn
+        self, header: MrcHeader, info: ArrayInfo, axis_map: AxisMap, result: ArrayInfo, warn: Warn
     ) -> MrcHeader:
         lost, positions = regrouped(header.axes, axis_map), axis_map.positions(info.shape)
         is_joined = header.shape != info.shape
@@ -34,64 +35,57 @@ class Mrc(HeaderConvention[MrcHeader]):
             header = replace(header, statistics=UNKNOWN_STATISTICS)
         if header.has_section_records and (axis_map.changes or is_joined):
             header = _with_records(header, positions, is_joined or bool(lost), warn)
-        header = _selected(header, info, positions, warn)
-        if lost:
-            warn("an axis is split or merged, so its voxel size and origin are left out.")
-            for number in lost:
-                header = header.without_axis(number)
-            header = _without_symmetry(header, warn)
-        return replace(
-            header, axes=axis_map.follow(header.axes, 0), shape=axis_map.target_shape(info.shape)
-        )
-
-
-def _selected(
-    header: MrcHeader, info: ArrayInfo, positions: tuple[range, ...], warn: Warn
-) -> MrcHeader:
-    """A cut moves whichever of the starts and the origin the source uses."""
-    offsets, steps = np.zeros(3, int), np.ones(3, int)
-    for axis, (number, taken) in enumerate(zip(header.axes, positions, strict=True)):
-        if not (number and taken):
-            continue
-        index, flipped = number - 1, header.flipped[number - 1]
-        ends = taken[0], taken[-1]
-        offsets[index] = info.shape[axis] - 1 - max(ends) if flipped else min(ends)
-        steps[index], grid = abs(taken.step), header.grid[index]
-        if grid == header.shape[axis] and not header.is_crystal:
-            grid = len(taken)
-        elif grid % taken.step == 0:
-            grid //= abs(taken.step)
-        else:  # the unit cell is no whole number of the new voxels
-            header = _without_symmetry(header, warn)
-        header = replace(
+        if not (axis_map.changes or is_joined) and header.placement() == result.placement:
+            return header
+        flipped = {n for n, taken in zip(header.axes, positions, strict=True) if taken.step < 0}
+        new = replace(
             header,
-            grid=with_item(header.grid, index, grid),
-            flipped=with_item(header.flipped, index, flipped ^ (taken.step < 0)),
+            axes=axis_map.follow(header.axes, 0),
+            shape=result.shape,
+            flipped=tuple(was ^ (n in flipped) for n, was in enumerate(header.flipped, 1)),
         )
-    sizes, start, origin = map(np.array, (header.voxel_size, header.start, header.origin))
-    uses_both = start.any() and origin.any()
-    agree = uses_both and np.allclose(origin, start * sizes, rtol=1e-5, atol=0)
-    if agree or (start.any() and not origin.any()):
-        start, origin = start + offsets, origin + agree * offsets * sizes
-    else:
-        origin = origin + offsets * sizes
-        if uses_both and offsets.any():
-            warn("the source has both starts and an origin; only the origin follows the cut.")
-    if (start % steps).any():  # starts are whole numbers of voxels
-        start, origin = 0 * start, origin if agree else origin + start * sizes
-    return replace(
-        header,
-        voxel_size=tuple((sizes * steps).tolist()),
-        start=tuple((start // steps).tolist()),
-        origin=tuple(origin.tolist()),
-    )
+        new = _placed(new, header, info, result, warn)
+        for number in lost:
+            new = without_symmetry(new.without_axis(number), warn)
+        return new
 
 
-def _without_symmetry(header: MrcHeader, warn: Warn) -> MrcHeader:
-    if not header.is_crystal:
-        return header
-    warn(f"the symmetry of space group {header.space_group} no longer holds, and is left out.")
-    return header.without_symmetry()
+def _placed(
+    header: MrcHeader, old: MrcHeader, info: ArrayInfo, result: ArrayInfo, warn: Warn
+) -> MrcHeader:
+    """The header at the result's place, which goes into the starts, the origin or both.
+
+    Crystallographic programs read only the starts, and others prefer the origin.
+    """
+    before, was = replace(old, shape=info.shape).measured(info.placement)
+    steps, corner = header.measured(result.placement)
+    # Both are counted in the source's voxels, whose size `--spacing` may have replaced.
+    is_known = (before != 0) & (steps != 0)
+    strides = np.where(is_known, abs(steps), 1) / np.where(is_known, abs(before), 1)
+    offsets = is_known * (corner - was) / np.where(is_known, abs(before), 1)
+
+    # The grid of an electron microscope's map is its box. That of a crystal is its unit cell.
+    is_box = np.equal(old.grid, old.lengths)
+    is_skewed = old.cell_angles != MrcHeader.cell_angles
+    is_cell = old.is_crystal or is_skewed or (old.space_group == 1 and not is_box.all())
+    grid = np.where(is_box & (not is_cell), header.lengths, old.grid / strides)
+    if not _are_whole(grid):
+        header = without_symmetry(header, warn)
+    grid = np.maximum(1, grid.round()).astype(int)
+    header = replace(header.with_steps(steps), grid=tuple(grid.tolist()))
+
+    start = (old.start + offsets) / strides
+    uses_starts = any(old.start) or (is_cell and (old.is_crystal or not any(old.origin)))
+    if uses_starts and not _are_whole(start):
+        header, uses_starts = without_symmetry(header, warn), False
+        warn("the starts would be no whole numbers of voxels, and are left out for the origin.")
+    origin = header.edges @ corner * (any(old.origin) or not uses_starts)
+    start = (start * uses_starts).round().astype(int)
+    return replace(header, start=tuple(start.tolist()), origin=rounded(origin))
+
+
+def _are_whole(numbers: Array) -> bool:
+    return np.allclose(numbers, numbers.round(), rtol=0, atol=1e-3)
 
 
 def _with_records(

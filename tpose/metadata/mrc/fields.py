@@ -11,11 +11,19 @@ import base64
 from dataclasses import replace
 from typing import Self
 
+import numpy as np
+
+from tpose.core.box import Array
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Geometry, Sampling
+from tpose.core.placement import Frame, Linear, Placement
 from tpose.metadata.headers.fields import Header, with_item
 
+NAMES = {0: "volume", 1: "x", 2: "y", 3: "z"}  # by the header's number for an axis
 UNIT = "angstrom"
+CELL = Frame("specimen", "unit cell")
+"""As in the PDB, x runs along the cell's first edge, and y lies in the plane of the first two."""
+OF_SCAN = "Made from a scan, without its anatomical orientation."
+"""The label that keeps a cell from being taken for the scan's affine, if it becomes NIfTI again."""
 USUAL_AXES = (3, 2, 1)  # of sections, rows and columns
 UNKNOWN_STATISTICS = (0.0, -1.0, -2.0, -1.0)  # as MRC2014 marks them
 SYMMETRY_RECORDS = ("CCP4", "MRCO")
@@ -80,28 +88,83 @@ class MrcHeader(Header):
         }
         return replace(self, **cleared)  # type: ignore[arg-type]
 
-    def sampling(self, number: int) -> Sampling | None:
-        """As in ChimeraX, the starts give the position only if the origin is zero."""
-        if not (size := self.voxel_size[number - 1]):
-            return None
-        size = float(f"{size:.7g}")  # the cell is float32, and 13.48 would be 13.4799995
-        lowest = self.origin[number - 1] if any(self.origin) else self.start[number - 1] * size
-        if self.flipped[number - 1]:
-            return Sampling(-size, UNIT, lowest + (self.shape[self.axes.index(number)] - 1) * size)
-        return Sampling(size, UNIT, lowest)
+    @property
+    def edges(self) -> Array:
+        """The directions of the cell's three edges, as columns. Impossible angles count as 90."""
+        alpha, beta, gamma = np.cos(np.radians(self.cell_angles)).round(12) + 0.0
+        cosines = np.array([[1, gamma, beta], [gamma, 1, alpha], [beta, alpha, 1]])
+        return np.linalg.cholesky(cosines).T if np.linalg.det(cosines) > 1e-9 else np.eye(3)
 
-    def with_geometry(self, geometry: Geometry | None) -> Self:
-        """A size with no unit counts as angstroms. An axis that had no size gets its origin too."""
-        header = self
-        for number, given in self.given(geometry).items():
-            if (sampling := given.converted(UNIT) if given.unit else given) is None:
-                continue
-            index, length = number - 1, self.shape[self.axes.index(number)]
-            if not self.voxel_size[index] and not (self.origin[index] or self.start[index]):
-                lowest = sampling.origin + min(0, (length - 1) * sampling.step)
-                header = replace(header, origin=with_item(header.origin, index, lowest))
-                if sampling.step < 0:
-                    header = replace(header, flipped=with_item(header.flipped, index, 1))
-            sizes = with_item(header.voxel_size, index, abs(sampling.step))
-            header = replace(header, voxel_size=sizes)
-        return header
+    @property
+    def sizes(self) -> Array:
+        """The voxel sizes. The cell is float32, in which 13.48 would be 13.4799995."""
+        return np.array([float(f"{size:.7g}") for size in self.voxel_size])
+
+    @property
+    def lengths(self) -> Array:
+        """The number of voxels along X, Y and Z."""
+        lengths = dict(zip(self.axes, self.shape, strict=True))
+        return np.array([lengths.get(number, 1) for number in (1, 2, 3)])
+
+    @property
+    def corner(self) -> Array:
+        """The lowest voxel's place along each edge.
+
+        As in ChimeraX, the starts give it only if the origin is zero.
+        """
+        if any(self.origin):
+            return np.linalg.solve(self.edges, self.origin)
+        return np.array(self.start) * self.sizes  # type: ignore[no-any-return]
+
+    def placement(self) -> Placement | None:
+        """An edge that the array lacks has a column after the array's own."""
+        columns = (*self.axes, *(number for number in (1, 2, 3) if number not in self.axes))
+        flipped, is_whole = np.array(self.flipped, bool), all(self.voxel_size)
+        edges = self.edges if is_whole else np.eye(3)
+        steps = edges * np.where(flipped, -self.sizes, self.sizes) + 0.0
+        first = edges @ (self.corner + flipped * (self.lengths - 1) * self.sizes)
+        frame = Frame("specimen") if OF_SCAN in self.labels else CELL
+        rows = tuple(
+            Linear(
+                NAMES[row + 1],
+                UNIT,
+                float(first[row]),
+                tuple(float(steps[row, number - 1]) if number else 0.0 for number in columns),
+                frame if is_whole else None,
+            )
+            for row in range(3)
+            if self.voxel_size[row]
+        )
+        return Placement(len(self.axes), rows) if rows else None
+
+    def measured(self, placement: Placement | None) -> tuple[Array, Array]:
+        """The signed step and the lowest voxel's place along each edge. A step of 0 is unknown.
+
+        The placement is that of the header's array, and a size with no unit counts as angstroms.
+        """
+        placement = placement or Placement(len(self.axes))
+        rows = [row.converted(UNIT) or row for row in placement.in_frame("specimen")]
+        steps, first = np.zeros(3), np.zeros(3)
+        if len(rows) == 3 and all(self.voxel_size):
+            along = np.linalg.solve(self.edges, [[sum(row.steps), row.origin] for row in rows])
+            steps, first = along.T
+        else:
+            for row in placement.rows:  # an edge that is dropped keeps its name
+                if row.unit == UNIT and row.name in ["x", "y", "z"]:
+                    if (number := "xyz".index(str(row.name)) + 1) not in self.axes:
+                        steps[number - 1], first[number - 1] = sum(row.steps), row.origin
+            for axis, number in enumerate(self.axes):
+                each = placement.sampling(axis) if number else None
+                if each := each.converted(UNIT) if each and each.unit else each:
+                    steps[number - 1], first[number - 1] = each.step, each.origin
+        return steps, first + np.minimum(0, (self.lengths - 1) * steps)
+
+    def with_steps(self, steps: Array) -> Self:
+        """The header with these signed voxel sizes. One that is unknown keeps its mark of a flip."""
+        flipped = np.where(steps, (steps < 0) & np.isin([1, 2, 3], self.axes), self.flipped)
+        return replace(self, voxel_size=rounded(abs(steps)), flipped=tuple(map(int, flipped)))
+
+
+def rounded(values: Array) -> tuple[float, ...]:
+    """Numbers without the noise of arithmetic."""
+    return tuple(float(f"{round(value, 9):.12g}") + 0.0 for value in values.tolist())

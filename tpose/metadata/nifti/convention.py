@@ -1,26 +1,25 @@
 """Makes a NIfTI header follow the axes, so that every voxel keeps its place in the world.
 
-If new index `i` of an axis reads old index `s + k * i`, each affine A becomes A @ M, where
-M[old, new] = k and M[old, 3] = s. The attributes are defined in `metadata/nifti/fields.py`.
+The affines and the steps are written from the result's placement (see `fields.py`). What is left
+for this module is the timing of slices, the intent and the extensions.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn, listing
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.metadata.headers.convention import HeaderConvention, regrouped
-from tpose.metadata.headers.fields import with_item
-from tpose.metadata.nifti.fields import CIFTI_EXTENSION, SIDECARS, SPACE, TIME, NiftiHeader
+from tpose.metadata.nifti.fields import CIFTI_EXTENSION, SIDECARS, SPACE, NiftiHeader
 from tpose.metadata.protocol import Change
 
 _COMMENT_EXTENSION = 6
 _GRID_EXTENSIONS = {4: "AFNI", CIFTI_EXTENSION: "CIFTI"}  # these hold a grid of their own
-_DIRECTED_INTENTS = (1004, 1005, 1006, 1007, 1008, 1010)  # matrices, vectors, points, quaternions
+_COMPONENTS = 5  # the axis of a vector's or a matrix's components
+_DIRECTED_INTENTS = (1004, 1005, 1006, 1007, 1010)  # matrices, vectors and quaternions
+_INTENTS_WITH_COMPONENTS = (*_DIRECTED_INTENTS, 1008, 1009, 2003, 2004)  # points, triangles, RGB
 _MIRRORED_SLICE_CODES = {1: 2, 2: 1, 3: 4, 4: 3, 5: 6, 6: 5}
 _BLANK = NiftiHeader()
 
@@ -45,64 +44,48 @@ class Nifti(HeaderConvention[NiftiHeader]):
         return target.updated(changed)
 
     def followed(
-        self, header: NiftiHeader, info: ArrayInfo, axis_map: AxisMap, warn: Warn
+        self, header: NiftiHeader, info: ArrayInfo, axis_map: AxisMap, result: ArrayInfo, warn: Warn
     ) -> NiftiHeader:
-        lost = regrouped(header.axes, axis_map)
+        is_changed = axis_map.changes or header.shape != info.shape  # the latter in a join
+        if not is_changed and header.placement() == result.placement:
+            return header
+        is_lost = bool(regrouped(header.axes, axis_map) & set(SPACE))
         positions = axis_map.positions(info.shape)
         taken = {n: each for n, each in zip(header.axes, positions, strict=True) if n}
-        header = _with_slice_timing(header, info, taken, bool(lost & set(SPACE)), warn)
-        if axis_map.changes:
-            header = _with_extensions(header, warn)
         axes = axis_map.follow(header.axes, 0)
-        if lost & set(SPACE):
-            warn("a spatial axis is split or merged, so the sform and the qform are left out.")
-            header, axes = _without_space(header), (0,) * len(axes)
-        else:
-            _warn_of_new_grid(header, axes, taken, warn)
-            header = _selected_in_space(header, taken)
-        for number, each in taken.items():
-            if number not in SPACE:
-                header = _selected(header, number, each if number in axes else None)
-        if lost - set(SPACE):
-            warn("an axis beyond the third is split or merged, so its pixdim is left out.")
-        return replace(header.renumbered(axes), shape=axis_map.target_shape(info.shape))
+        header = _with_slice_timing(header, info, taken, is_lost, warn)
+        header = _with_intent(header, axes, taken, is_lost, warn)
+        if is_changed:
+            header = _with_extensions(header, warn)
+        if is_lost:
+            header, axes = replace(header, dim_info=_BLANK.dim_info), (0,) * len(axes)
+        return replace(header.renumbered(axes), shape=result.shape).with_placement(result.placement)
 
 
-def _selected_in_space(header: NiftiHeader, taken: dict[int, range]) -> NiftiHeader:
-    old_indices = np.eye(4)
-    for number in taken.keys() & SPACE:
-        old_indices[number - 1, [number - 1, 3]] = taken[number].step, taken[number].start
-    return header.regridded(old_indices)
+def _with_intent(
+    header: NiftiHeader, axes: tuple[int, ...], taken: dict[int, range], is_lost: bool, warn: Warn
+) -> NiftiHeader:
+    """Some programs give components along the world's axes, and others along the grid's.
 
-
-def _selected(header: NiftiHeader, number: int, taken: range | None) -> NiftiHeader:
-    """Along time or a later axis. `taken` is None if the axis is gone."""
-    step = header.pixdim[number - 1]
-    if taken is None:
-        return replace(header, pixdim=with_item(header.pixdim, number - 1, 1.0))
-    if number == TIME:
-        header = replace(header, toffset=header.toffset + taken.start * step)
-    return replace(header, pixdim=with_item(header.pixdim, number - 1, step * taken.step))
-
-
-def _without_space(header: NiftiHeader) -> NiftiHeader:
-    fields = ("sform", "sform_code", "qform", "qform_code", "pixdim", "space_unit", "dim_info")
-    return replace(header, **{name: getattr(_BLANK, name) for name in fields})
-
-
-def _warn_of_new_grid(
-    header: NiftiHeader, axes: tuple[int, ...], taken: dict[int, range], warn: Warn
-) -> None:
+    Nothing says which, so once the grid is turned they cannot be called vectors any more.
+    """
     order = [number for number in axes if number in SPACE]
-    spatial = [each for number, each in taken.items() if number in SPACE]
-    is_turned = order != sorted(order) or any(each.step < 0 for each in spatial)
-    if not header.affines and (is_turned or any(each.start for each in spatial)):
-        warn(
-            "the source has neither an sform nor a qform, so only its voxel sizes follow the "
-            "axes, and not its position or orientation."
-        )
-    if is_turned and header.intent_code in _DIRECTED_INTENTS:
-        warn("the voxels hold vectors or matrices, whose components are not reoriented.")
+    is_flipped = any(each.step < 0 for number, each in taken.items() if number in SPACE)
+    is_turned = is_lost or is_flipped or order != sorted(order)
+    count = dict(zip(header.axes, header.shape, strict=True)).get(_COMPONENTS)
+    is_cut = count and (_COMPONENTS not in axes or taken[_COMPONENTS] != range(count))
+    if header.intent_code in _INTENTS_WITH_COMPONENTS and is_cut:
+        cause = "are cut or moved"
+    elif header.intent_code in _DIRECTED_INTENTS and is_turned:
+        cause = "may count along the source's axes"
+    else:
+        return header
+    warn(
+        f"the intent {header.intent_code} (vectors or matrices) is left out, since the components "
+        f"{cause}."
+    )
+    blank = _BLANK.intent_parameters
+    return replace(header, intent_code=0, intent_name="", intent_parameters=blank)
 
 
 def _with_slice_timing(

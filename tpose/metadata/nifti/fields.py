@@ -15,9 +15,12 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Geometry, Sampling
+from tpose.core.geometry import Sampling, unit_factor
+from tpose.core.placement import Frame, Linear, Placement
 from tpose.metadata.headers.fields import Header, as_tuples, with_item
 
+NAMES = ("i", "j", "k", "t", "u", "v", "w")
+WORLD = ("x", "y", "z")
 SPACE, TIME = (1, 2, 3), 4
 SPACE_UNITS = {"meter": 1, "millimeter": 2, "micrometer": 3}  # with their codes in `xyzt_units`
 TIME_UNITS = {
@@ -32,7 +35,10 @@ CIFTI_EXTENSION, CIFTI_INTENTS = 32, range(3000, 3100)
 SIDECARS = "nifti_sidecars"
 """An attribute of sources only: the files beside the source that describe its axes."""
 
-_ALIGNED = 2  # the code of an affine whose world is no scanner's or atlas's
+SPACES = {1: "scanner", 2: "aligned", 3: "talairach", 4: "mni", 5: "template"}  # by their codes
+OF_SPECIMEN = "The affine is that of a unit cell, and gives no anatomical orientation."
+"""The `descrip` of a map that has become NIfTI, which has no code for such an affine."""
+
 Matrix = tuple[tuple[float, ...], ...]
 _NO_AFFINE: Matrix = ((0.0,) * 4,) * 4
 
@@ -83,18 +89,6 @@ class NiftiHeader(Header):
         codes = {"sform": self.sform_code, "qform": self.qform_code}
         return {name: np.array(getattr(self, name)) for name, code in codes.items() if code}
 
-    @property
-    def is_turned(self) -> bool:
-        """Whether any axis runs obliquely through the world, or against one of the world's axes."""
-        affine = next(iter(self.affines.values()), np.eye(4))[:3, :3]
-        return not np.allclose(affine.max(axis=0), np.abs(affine).sum(axis=0), rtol=1e-5, atol=0)
-
-    def regridded(self, old_indices: Array) -> Self:
-        """The header of another grid, given the 4 x 4 matrix from its indices to the old ones."""
-        affines = {name: as_tuples(each @ old_indices + 0.0) for name, each in self.affines.items()}
-        sizes = np.abs(np.array(self.pixdim[:3]) @ old_indices[:3, :3])
-        return replace(self, pixdim=(*sizes.tolist(), *self.pixdim[3:]), **affines)
-
     def in_array_order(self) -> Self:
         """The header with its spatial axes numbered in the order in which the array has them.
 
@@ -111,85 +105,127 @@ class NiftiHeader(Header):
         order = [number for number in axes if number in SPACE]
         order += [number for number in SPACE if number not in order]
         new = {old: place for place, old in enumerate(order, 1)}
-        old_indices = np.eye(4)[:, [*(old - 1 for old in order), 3]]
         return replace(
-            self.regridded(old_indices),
+            self,
             axes=tuple(new.get(number, number) for number in axes),
             dim_info=tuple(new.get(number, 0) for number in self.dim_info),
         )
 
-    def sampling(self, number: int) -> Sampling | None:
-        """In space, positions are measured along the axis's own direction, whatever that is."""
-        step = self.pixdim[number - 1]
-        if number > TIME or (number == TIME and not self.time_unit):
-            return Sampling(step) if abs(step) not in (0, 1) else None
-        if number == TIME:
-            return Sampling(step, self.time_unit, self.toffset) if step else None
-        unit = self.space_unit or None
-        for affine in self.affines.values():
-            column = affine[:3, number - 1]
-            if length := float(np.linalg.norm(column)):
-                step = step if np.isclose(length, step, rtol=1e-5, atol=0) else length
-                return Sampling(step, unit, float(column @ affine[:3, 3]) / length)
-        return Sampling(step, unit) if step and (unit or self.pixdim[:3] != (1, 1, 1)) else None
+    def placement(self) -> Placement | None:
+        """A spatial axis that the array lacks has a column after the array's own."""
+        columns = (*self.axes, *(number for number in SPACE if number not in self.axes))
+        unit, rows = self.space_unit or None, list[Linear]()
+        if leading := self._leading:
+            frame = Frame("anatomy", SPACES.get(getattr(self, f"{leading}_code"), "aligned"))
+            frame = Frame("specimen") if self.descrip == OF_SPECIMEN else frame
+            for name, row in zip(WORLD, getattr(self, leading), strict=False):
+                steps = tuple(row[number - 1] if number in SPACE else 0.0 for number in columns)
+                rows.append(Linear(name, unit, row[3], steps, frame))
+        for own in columns:
+            if own and not (leading and own in SPACE) and (each := self._sampling(own)):
+                steps = tuple(each.step if number == own else 0.0 for number in columns)
+                name = None if own in SPACE else NAMES[own - 1]
+                rows.append(Linear(name, each.unit, each.origin, steps))
+        return Placement(len(self.axes), tuple(rows)) if rows else None
 
-    def with_geometry(self, geometry: Geometry | None) -> Self:
-        header, given = self, self.given(geometry)
-        if units := [each.unit for n, each in given.items() if n in SPACE and each.is_length]:
-            overrides_all = given.keys() >= set(self.axes) & set(SPACE)
-            if overrides_all or not self.space_unit:
-                header = header._in_unit(space_unit_for(units[0]))
-        for number, sampling in given.items():
-            if number in SPACE:
-                header = header._with_size(number, sampling)
+    @property
+    def _leading(self) -> str | None:
+        """The affine that is the placement. A singular sform gives way to a qform."""
+        affines = self.affines
+        if len(affines) == 2 and np.linalg.matrix_rank(affines["sform"][:3, :3]) < 3:
+            return "qform"
+        return next(iter(affines), None)
+
+    def _sampling(self, number: int) -> Sampling | None:
+        """What `pixdim` says. Sizes of 1 with no unit are what writers put for unknown ones."""
+        step, origin = self.pixdim[number - 1], self.toffset if number == TIME else 0.0
+        unit = self.space_unit if number in SPACE else self.time_unit if number == TIME else ""
+        sizes = set(self.pixdim[:3]) if number in SPACE else {abs(step)}
+        is_known = step and (unit or origin or sizes != {1})
+        return Sampling(step, unit or None, origin) if is_known else None
+
+    def with_placement(self, placement: Placement | None) -> Self:
+        """The header that says as much of a placement as it can. Its `axes` must be the array's."""
+        placement = placement or Placement(len(self.axes))
+        header = self._in_space(placement)
+        for number in range(TIME, self.RANK + 1):
+            if number in self.axes:
+                header = header.with_step(number, placement.sampling(self.axes.index(number)))
             else:
-                header = header._with_step(number, sampling)
+                header = replace(header, pixdim=with_item(header.pixdim, number - 1, 1.0))
+        moments = (row for row in placement.rows if row.name == NAMES[TIME - 1])
+        if TIME not in self.axes and (moment := next(moments, None)):
+            header = replace(header, toffset=(moment.converted(self.time_unit) or moment).origin)
         return header
 
-    def placed(self, samplings: dict[int, Sampling], world_axes: tuple[int, ...]) -> Self:
-        """A new header with affines. `world_axes` has the row, 0 to 2, of each spatial axis."""
-        affine = np.eye(4)
-        affine[:3, :3] = 0
-        for number, row in zip(SPACE, world_axes, strict=True):
-            sampling = self._in_space_unit(samplings.get(number, Sampling(1.0)))
-            affine[row, number - 1], affine[row, 3] = sampling.step, sampling.origin
-        matrix = as_tuples(affine)
-        return replace(self, sform=matrix, sform_code=_ALIGNED, qform=matrix, qform_code=_ALIGNED)
+    def _in_space(self, placement: Placement) -> Self:
+        columns = self._spatial_columns(placement)
+        found = [None if column is None else placement.sampling(column) for column in columns]
+        lengths = [each.unit for each in found if each and each.is_length]
+        unit = _space_unit(lengths[0]) if lengths else ""
+        sizes = [abs((each.converted(unit) or each).step) if each else 1.0 for each in found]
+        rows = placement.in_frame("anatomy") or placement.in_frame("specimen")
+        affines = dict.fromkeys(("sform", "qform"), _NO_AFFINE)
+        if not (leading := self._leading) or len(rows) != len(WORLD):
+            header = replace(self, sform_code=0, qform_code=0)
+        else:
+            header, new = self, _affine([row.converted(unit) or row for row in rows], columns)
+            # The other affine moves to the new grid by the same matrix as the leading one.
+            factor = unit_factor(self.space_unit, unit) or 1.0
+            old = {n: np.diag([factor] * 3 + [1]) @ each for n, each in self.affines.items()}
+            for name, affine in old.items():
+                is_same = np.array_equal(affine, old[leading])
+                moved = new if is_same else affine @ np.linalg.lstsq(old[leading], new)[0].round(12)
+                affines[name] = as_tuples(moved + 0.0)
+            if self.qform_code:
+                sizes = np.linalg.norm(np.array(affines["qform"])[:3, :3], axis=0).tolist()
+        pixdim = (*(float(f"{size:.12g}") for size in sizes), *self.pixdim[3:])
+        sform, qform = affines.values()
+        return replace(header, sform=sform, qform=qform, pixdim=pixdim, space_unit=unit)
 
-    def _in_space_unit(self, sampling: Sampling) -> Sampling:
-        return sampling.converted(self.space_unit) or sampling
+    def _spatial_columns(self, placement: Placement) -> list[int | None]:
+        """For axes 1 to 3, the placement's column. A dropped axis stands in for one without any."""
 
-    def _in_unit(self, unit: str) -> Self:
-        one = Sampling(1.0, self.space_unit)
-        factor = (one.converted(unit) or one).step
-        scaling = np.diag([factor, factor, factor, 1])
-        affines = {name: as_tuples(scaling @ each) for name, each in self.affines.items()}
-        pixdim = (*(size * factor for size in self.pixdim[:3]), *self.pixdim[3:])
-        return replace(self, space_unit=unit, pixdim=pixdim, **affines)
+        def is_spatial(column: int) -> bool:
+            each = placement.sampling(column)
+            is_later = any(row.name in NAMES[3:] for row in placement.along(column))
+            return each is not None and (each.is_length or not (each.unit or is_later))
 
-    def _with_size(self, number: int, sampling: Sampling) -> Self:
-        """The axis keeps its direction, and the first voxel its place."""
-        size, affines = abs(self._in_space_unit(sampling).step), self.affines
-        for affine in affines.values():
-            affine[:3, number - 1] *= size / (np.linalg.norm(affine[:3, number - 1]) or 1)
-        matrices = {name: as_tuples(affine) for name, affine in affines.items()}
-        return replace(self, pixdim=with_item(self.pixdim, number - 1, size), **matrices)
+        dropped = filter(is_spatial, range(placement.rank, placement.width))
+        own = (self.axes.index(number) if number in self.axes else None for number in SPACE)
+        return [n if n is not None and is_spatial(n) else next(dropped, None) for n in own]
 
-    def _with_step(self, number: int, sampling: Sampling) -> Self:
+    def with_step(self, number: int, sampling: Sampling | None) -> Self:
+        """The header with this sampling along time or a later axis, or with none."""
+        if sampling is None:
+            if self._sampling(number) is None:
+                return self
+            # The slices' duration still needs the unit, and only a step of 0 is then unknown.
+            is_timed = number == TIME and self.slice_duration and self.time_unit
+            sampling = Sampling(0.0, self.time_unit) if is_timed else Sampling(1.0)
         if sampling.is_time and sampling.unit not in TIME_UNITS:
             sampling = sampling.converted("second") or sampling
         header = replace(self, pixdim=with_item(self.pixdim, number - 1, sampling.step))
         if number != TIME:
             return header
-        unit = sampling.unit if sampling.unit in TIME_UNITS else self.time_unit
-        one = Sampling(1.0, self.time_unit)
-        duration = self.slice_duration * (one.converted(unit) or one).step
+        unit = sampling.unit if sampling.unit in TIME_UNITS else ""
+        duration = self.slice_duration * (unit_factor(self.time_unit, unit) or 1.0)
         return replace(header, time_unit=unit, toffset=sampling.origin, slice_duration=duration)
 
 
-def space_unit_for(unit: str | None) -> str:
+def _affine(rows: list[Linear], columns: list[int | None]) -> Array:
+    """The 4 x 4 matrix. An axis with no column is one unit long, at right angles to the others."""
+    affine = np.eye(4)
+    for number, row in enumerate(rows):
+        affine[number] = [*(0.0 if n is None else row.steps[n] for n in columns), row.origin]
+    for number in (number for number, column in enumerate(columns) if column is None):
+        normal = np.linalg.svd(affine[:3, :3])[0][:, -1]
+        affine[:3, number] = normal * np.sign(normal[np.abs(normal).argmax()])
+    return affine
+
+
+def _space_unit(unit: str | None) -> str:
     """The nearest of NIfTI's three units of length."""
     if unit in SPACE_UNITS:
         return unit
-    metres = Sampling(1.0, unit).converted("meter")
-    return "micrometer" if metres and metres.step < 1e-3 else "millimeter"
+    return "micrometer" if (unit_factor(unit, "meter") or 1) < 1e-3 else "millimeter"
