@@ -6,13 +6,16 @@ import enum
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.box import Array, Shape
 from tpose.core.frozen import frozen
+from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Placeholder
+from tpose.core.placement import Listed, Placement
 
 CHANNELS = "channel_metadata"
 """The attribute with a `Table` of channels.
@@ -20,6 +23,9 @@ CHANNELS = "channel_metadata"
 The keys are those of OME's `Channel`, such as `Name`, with `Color` as "FF00FF". `Range` is the
 display range, and `LUT` is 256 red, 256 green and 256 blue bytes in hexadecimal.
 """
+
+CHANNEL_NAMES = "band_name"
+"""The list in a placement that names the channels, or the bands of a scene."""
 
 PLANES = "plane_metadata"
 """The attribute with a `Table` of planes. The keys are those of OME's `Plane`, and `Label`."""
@@ -62,6 +68,53 @@ def axis_kinds(info: ArrayInfo) -> list[Kind]:
             kind = Kind.SPACE
         kinds.append(kind)
     return kinds
+
+
+def channel_axes(info: ArrayInfo) -> list[int]:
+    """The first axis of channels, if there is any."""
+    return [axis for axis, kind in enumerate(axis_kinds(info)) if kind is Kind.CHANNEL][:1]
+
+
+def forwards(info: ArrayInfo, whole: ArrayInfo | None = None) -> Geometry:
+    """The geometry for a format whose steps are positive.
+
+    A flipped axis of space mirrors the specimen in place, within the `whole` image if the array is
+    a smaller level or a label of one. Time cannot be mirrored, so it loses its step.
+    """
+    whole, found = whole or info, list(info.geometry or (None,) * info.ndim)
+    for axis, (each, kind) in enumerate(zip(found, axis_kinds(info), strict=True)):
+        if each and each.step < 0 and (kind is Kind.SPACE or each.is_length):
+            name, around, length = info.names[axis], each, info.shape[axis]
+            if whole is not info and whole.geometry and name in whole.names:
+                own = whole.names.index(name)
+                if (outer := whole.geometry[own]) and outer.unit == each.unit:
+                    around, length = outer, whole.shape[own]
+            ends = 2 * around.origin + (length - 1) * around.step
+            found[axis] = replace(each, step=-each.step, origin=ends - each.origin)
+        elif each and each.step < 0:
+            found[axis] = None
+    return tuple(found)
+
+
+def with_channel_names(info: ArrayInfo, axis: int, names: Sequence[Any]) -> ArrayInfo:
+    """The array with these names in its placement, unless it has some there already."""
+    placement = info.placement or Placement(info.ndim)
+    is_sound = len(names) == info.shape[axis] and any(names)
+    if not is_sound or any(each.name == CHANNEL_NAMES for each in placement.lists):
+        return info
+    listed = Listed(CHANNEL_NAMES, None, axis, tuple(str(name or "") for name in names))
+    return replace(info, placement=replace(placement, lists=(*placement.lists, listed)))
+
+
+def channel_records(info: ArrayInfo, axes: Sequence[int]) -> list[dict[str, Any]] | None:
+    """A record for each channel along `axes`, with the names that the placement lists."""
+    table = RecordTable.find(info, CHANNELS)
+    records = table.spread(axes, info.shape) if table else None
+    for each in info.placement.lists if info.placement else ():
+        if each.name == CHANNEL_NAMES and each.axis == (axes[0] if axes else None):
+            pairs = zip(records or [{}] * len(each.values), each.values, strict=False)
+            return [record | ({"Name": name} if name else {}) for record, name in pairs]
+    return records
 
 
 @frozen

@@ -13,7 +13,7 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable
+from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable, with_channel_names
 from tpose.metadata.protocol import Change, Convention, JoinedAxes
 
 _KEYS = (CHANNELS, PLANES)
@@ -22,6 +22,15 @@ _MOST_RECORDS = 1 << 22  # a merge repeats a record for each position of the oth
 
 
 class Records(Convention):
+    def read(self, dataset: Dataset) -> Dataset:
+        changed: dict[str, Node] = {}
+        for path, info in dataset.arrays.items():
+            table = RecordTable.find(info, CHANNELS) if CHANNELS in info.attrs else None
+            if table and len(table.axes) == 1:
+                names = [record.get("Name") for record in table.records]
+                changed[path] = with_channel_names(info, table.axes[0], names)
+        return dataset.updated(changed)
+
     def join(self, first: Dataset, axes: JoinedAxes) -> _Joined | None:
         has_any = any(key in first.arrays[path].attrs for path in axes for key in _KEYS)
         return _Joined(axes) if has_any else None

@@ -1,8 +1,7 @@
 """Voxel sizes in formats that have attributes but no geometry of their own: HDF5 and plain Zarr.
 
 Fiji and ilastik record them as `element_size_um`, with an entry for each space axis. That attribute
-becomes geometry on the way to an imaging format, and geometry becomes that attribute on the way
-back. A warning names the geometry that it cannot hold, and that which a split or a merge ends.
+is read into the placement, and written from it.
 """
 
 from __future__ import annotations
@@ -13,11 +12,13 @@ import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
-from tpose.core.geometry import Sampling
+from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import SPACING
 from tpose.core.placement import Placement
 from tpose.metadata.imaging import Kind, axis_kinds
+from tpose.metadata.mrc.fields import MrcHeader
+from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.metadata.protocol import Change, Convention
 
 _SIZES = "element_size_um"
@@ -26,19 +27,27 @@ _UNCALIBRATED = Sampling(1.0)
 
 
 class VoxelSizes(Convention):
+    def read(self, dataset: Dataset) -> Dataset:
+        """Where only a pattern can say which axes the sizes are for, `follow` reads them."""
+        changed: dict[str, Node] = {}
+        for path, info in dataset.arrays.items():
+            if _SIZES in info.attrs and (all(info.names) or len(_listed(info)) == info.ndim):
+                changed[path] = _with_sizes(info, _by_axis(info))
+        return dataset.updated(changed)
+
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
-        file_format = change.format
         for path, axis_map in change.axis_maps.items():
-            name = change.paths[path]
+            source, name = change.source.arrays[path], change.paths[path]
             info = target.arrays[name]
             _warn_of_regrouping(change, path, axis_map)
-            if file_format.keeps_geometry or (info.geometry and file_format.keeps_attributes):
-                info = with_recorded_sizes(change, path, info)
-                changed[name] = (
-                    info if file_format.keeps_geometry else _as_attribute(change, path, info)
-                )
-        return target.updated(changed) if changed else target
+            if change.format.keeps_geometry:
+                changed[name] = with_recorded_sizes(change, path, info)
+            elif info.geometry and change.format.keeps_attributes and not _is_in_header(info):
+                is_current = not axis_map.changes or (path, _SIZES) in change.settled
+                if not (is_current and source.geometry == _as_listed(source)):
+                    changed[name] = _as_attribute(change, path, info)
+        return target.updated(changed)
 
 
 def _warn_of_regrouping(change: Change, path: str, axis_map: AxisMap) -> None:
@@ -46,47 +55,77 @@ def _warn_of_regrouping(change: Change, path: str, axis_map: AxisMap) -> None:
     if not (info.geometry and axis_map.reshapes):
         return
     lengths = axis_map.selected_shape(info.shape)
+    ended = [axis for axis in axis_map.regrouped_axes if lengths[axis] > 1]
     lost = [
         info.names[axis] or f"axis {axis}"
-        for axis, sampling in enumerate(info.geometry)
-        if sampling not in (None, _UNCALIBRATED)
-        and axis not in axis_map.sources
-        and lengths[axis] > 1
+        for axis in ended
+        if info.geometry[axis] not in (None, _UNCALIBRATED)
     ]
     if lost:
+        is_scan = info.placement and info.placement.in_frame("anatomy")
+        what = "the anatomical orientation, and " if is_scan else ""
         change.warn(
-            f"the spacing and the origin along {listing(lost)} end in a split or a merge; "
+            f"{what}the spacing and the origin along {listing(lost)} end in a split or a merge; "
             f"{SPACING} gives the new axes sizes."
         )
 
 
-def with_recorded_sizes(change: Change, path: str, result: ArrayInfo) -> ArrayInfo:
-    """The `result` of a source's array, with that array's `element_size_um` as its geometry."""
-    info, axis_map = change.source.arrays[path], change.axis_maps[path]
+def _listed(info: ArrayInfo) -> list[float]:
     listed = np.ravel(np.array(info.attrs.get(_SIZES, []), object))
-    if len(listed) not in (2, 3) or not all(isinstance(n, int | float) and n > 0 for n in listed):
-        return result
+    is_sound = len(listed) in (2, 3) and all(isinstance(n, int | float) and n > 0 for n in listed)
+    return list(map(float, listed)) if is_sound else []
+
+
+def _as_listed(info: ArrayInfo) -> Geometry | None:
+    return _with_sizes(replace(info, placement=None), _by_axis(info)).geometry
+
+
+def _with_sizes(info: ArrayInfo, sizes: dict[int, float]) -> ArrayInfo:
+    """The array with these sizes along the axes that have no coordinates yet."""
+    placement = info.placement or Placement(info.ndim)
+    for axis, size in sizes.items():
+        if not placement.along(axis) and all(each.axis != axis for each in placement.lists):
+            placement = placement.resized(axis, Sampling(size, "micrometer"))
+    return replace(info, placement=placement) if sizes else info
+
+
+def _is_in_header(info: ArrayInfo) -> bool:
+    """Whether other attributes say it all: those of a header, or of a map projection."""
+    is_framed = info.placement and {"map", "sky"} & {frame.kind for frame in info.placement.frames}
+    return bool(is_framed or NiftiHeader.find(info) or MrcHeader.find(info))
+
+
+def with_recorded_sizes(change: Change, path: str, result: ArrayInfo) -> ArrayInfo:
+    """The `result` of a source's array, with that array's `element_size_um` in its placement."""
+    info, axis_map = change.source.arrays[path], change.axis_maps[path]
     # A pattern may have named the axes that the source leaves unnamed.
     given = dict(zip(axis_map.sources, result.names, strict=True))
     names = tuple(name or given.get(axis) for axis, name in enumerate(info.names))
-    sizes = _by_axis(replace(info, names=names), list(map(float, listed)), change)
-    if not sizes:
+    if not (sizes := _by_axis(replace(info, names=names))):
         return result
-    recorded = tuple(
-        Sampling(sizes[axis], "micrometer") if axis in sizes else None for axis in range(info.ndim)
-    )
-    moved = (
-        axis_map.apply(replace(info, placement=Placement.aligned(recorded))).geometry
-        or (None,) * result.ndim
-    )
-    pairs = zip(result.geometry or moved, moved, strict=True)
-    geometry = tuple(own or default for own, default in pairs)
+    space = [name.lower() for axis in sorted(sizes) if (name := names[axis])]
+    if (
+        len(set(sizes.values())) > 1
+        and set(space) <= {*_USUAL_ORDER}
+        and space != sorted(space)[::-1]
+    ):
+        shown = ", ".join(
+            f"{n} {sizes[axis]:g}" for n, axis in zip(space, sorted(sizes), strict=False)
+        )
+        change.warn(f"{_SIZES} is read in the order of the source's axes: {shown}.")
+    placement = result.placement or Placement(result.ndim)
+    moved = axis_map.apply(_with_sizes(replace(info, placement=None), sizes)).geometry
+    for axis, sampling in enumerate(moved or ()):
+        if sampling and not placement.along(axis):
+            placement = placement.resized(axis, sampling)
     change.settle(path, [_SIZES])
     attrs = {key: value for key, value in result.attrs.items() if key != _SIZES}
-    return replace(result, attrs=attrs, placement=Placement.aligned(geometry))
+    return replace(result, attrs=attrs, placement=placement)
 
 
-def _by_axis(info: ArrayInfo, sizes: list[float], change: Change) -> dict[int, float]:
+def _by_axis(info: ArrayInfo) -> dict[int, float]:
+    if not (sizes := _listed(info)):
+        return {}
     names = [(name or "").lower() for name in info.names]
     space = [name for name in names if name in _USUAL_ORDER]
     if space and space == [name for name in _USUAL_ORDER if name in space]:
@@ -94,11 +133,7 @@ def _by_axis(info: ArrayInfo, sizes: list[float], change: Change) -> dict[int, f
         if len(space) > 1 and (len(space) >= len(sizes) or info.ndim == len(space)):
             return {names.index(name): by_name[name] for name in space if name in by_name}
     axes = _space_axes(info)
-    found = dict(zip(axes[::-1], sizes[::-1], strict=False)) if len(axes) >= len(sizes) else {}
-    if len(space) == len(found) and len(set(sizes)) > 1:
-        shown = ", ".join(f"{names[axis]} {found[axis]:g}" for axis in sorted(found))
-        change.warn(f"{_SIZES} is read in the order of the source's axes: {shown}.")
-    return found
+    return dict(zip(axes[::-1], sizes[::-1], strict=False)) if len(axes) >= len(sizes) else {}
 
 
 def _space_axes(info: ArrayInfo) -> list[int]:
@@ -108,24 +143,10 @@ def _space_axes(info: ArrayInfo) -> list[int]:
 
 def _as_attribute(change: Change, path: str, info: ArrayInfo) -> ArrayInfo:
     """The array with as much of its geometry as `element_size_um` can hold."""
-    geometry = info.geometry or ()
-    sizes = {axis: s.converted("micrometer") if s else None for axis, s in enumerate(geometry)}
-    known = {axis: abs(sampling.step) for axis, sampling in sizes.items() if sampling}
+    info = with_recorded_sizes(change, path, info)
+    sizes = (each.converted("micrometer") if each else None for each in info.geometry or ())
+    known = {axis: abs(sampling.step) for axis, sampling in enumerate(sizes) if sampling}
     if len(known) not in (2, 3) or list(known) != _space_axes(info)[-len(known) :]:
-        known = {}
-    lost = []
-    for axis, sampling in enumerate(geometry):
-        name = info.names[axis] or f"axis {axis}"
-        if sampling and axis not in known:
-            lost.append(f"the spacing along {name}")
-        elif sampling:
-            lost += [f"the origin along {name}"] * bool(sampling.origin)
-            lost += [f"the direction of {name}"] * (sampling.step < 0)
-    if lost:
-        change.warn(
-            f"{change.location} has no place for {listing(lost)}; a target that ends in .ome.zarr "
-            "keeps all of that."
-        )
-    change.settle(path, [_SIZES] if known else [])
-    attrs = {**info.attrs, _SIZES: list(known.values())} if known else info.attrs
-    return replace(info, attrs=attrs, placement=None)
+        return info
+    change.settle(path, [_SIZES])
+    return replace(info, attrs={**info.attrs, _SIZES: list(known.values())})

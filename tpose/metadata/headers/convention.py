@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.placement import Placement
 from tpose.metadata.headers.fields import Header
 from tpose.metadata.protocol import Change, Convention
 
@@ -30,8 +31,9 @@ class HeaderConvention(Convention, Generic[H]):
         """An array that has a placement keeps it, as a joined one has that of all its sources."""
         changed: dict[str, Node] = {}
         for path, info in dataset.arrays.items():
-            if info.placement is None and (header := self.kind.find(info)):
-                changed[path] = replace(info, placement=header.placement())
+            own = info.placement or Placement(info.ndim)
+            if not own.rows and (header := self.kind.find(info)) and (found := header.placement()):
+                changed[path] = replace(info, placement=replace(own, rows=found.rows))
         return dataset.updated(changed)
 
     def follow(self, change: Change, target: Dataset) -> Dataset:

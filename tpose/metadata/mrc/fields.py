@@ -149,10 +149,10 @@ class MrcHeader(Header):
             along = np.linalg.solve(self.edges, [[sum(row.steps), row.origin] for row in rows])
             steps, first = along.T
         else:
-            for row in placement.rows:  # an edge that is dropped keeps its name
-                if row.unit == UNIT and row.name in ["x", "y", "z"]:
-                    if (number := "xyz".index(str(row.name)) + 1) not in self.axes:
-                        steps[number - 1], first[number - 1] = sum(row.steps), row.origin
+            named = {row.name: row for row in placement.rows if row.unit == UNIT}
+            for number in {1, 2, 3} - {*self.axes}:  # an edge that is dropped keeps its row
+                if row := named.get(NAMES[number]):
+                    steps[number - 1], first[number - 1] = sum(row.steps), row.origin
             for axis, number in enumerate(self.axes):
                 each = placement.sampling(axis) if number else None
                 if each := each.converted(UNIT) if each and each.unit else each:
@@ -160,7 +160,7 @@ class MrcHeader(Header):
         return steps, first + np.minimum(0, (self.lengths - 1) * steps)
 
     def with_steps(self, steps: Array) -> Self:
-        """The header with these signed voxel sizes. One that is unknown keeps its mark of a flip."""
+        """The header with these signed voxel sizes. An unknown one keeps its mark of a flip."""
         flipped = np.where(steps, (steps < 0) & np.isin([1, 2, 3], self.axes), self.flipped)
         return replace(self, voxel_size=rounded(abs(steps)), flipped=tuple(map(int, flipped)))
 

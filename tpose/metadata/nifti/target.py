@@ -60,10 +60,8 @@ def _made(placement: Placement) -> NiftiHeader:
     A unit cell gets one all the same if it is skewed or off the origin, which nothing else can say.
     """
     if rows := placement.in_frame("anatomy"):
-        codes = (
-            n for n, name in SPACES.items() if name == getattr(rows[0].frame, "definition", "")
-        )
-        code = next(codes, _ALIGNED)
+        space = rows[0].frame and rows[0].frame.definition
+        code = next((code for code, name in SPACES.items() if name == space), _ALIGNED)
         return NiftiHeader(sform=_IDENTITY, sform_code=code, qform=_IDENTITY, qform_code=code)
     rows = tuple(row for row in placement.rows if row.frame == CELL)
     if any(row.origin or np.count_nonzero(row.steps) > 1 for row in rows):

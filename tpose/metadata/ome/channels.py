@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
-from tpose.core.model import ArrayInfo, Dataset, Group, Node, join
-from tpose.metadata.imaging import CHANNELS, Kind, RecordTable, axis_kinds
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join
+from tpose.metadata.imaging import CHANNELS, RecordTable, channel_axes, channel_records
 from tpose.metadata.ome import multiscales
+from tpose.metadata.ome.images import xml_files
 
+OF_ONE_SOURCE = "description of one source"  # the kind of OME-XML in a joined dataset
 _IN_OMERO = {"Name", "Color", "Range"}
 _DEFAULTS = {"defaultZ": "z", "defaultT": "t"}  # the plane that a viewer shows first
 _COLOUR = re.compile("[0-9A-Fa-f]{6}")
@@ -51,17 +52,13 @@ def followed(
     return {**metadata, "omero": omero}
 
 
-def _channel_axes(info: ArrayInfo) -> list[int]:
-    return [axis for axis, kind in enumerate(axis_kinds(info)) if kind is Kind.CHANNEL][:1]
-
-
 def as_table(metadata: Mapping[str, Any], info: ArrayInfo) -> RecordTable | None:
     """The channels of an image, for its level `info` on the way to another format."""
     try:
         records = list(map(_record, metadata["omero"]["channels"]))
     except (LookupError, TypeError, AttributeError):  # it lists none
         return None
-    return RecordTable.of(_channel_axes(info), records, info.shape) if any(records) else None
+    return RecordTable.of(channel_axes(info), records, info.shape) if any(records) else None
 
 
 def _record(channel: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,8 +70,7 @@ def _record(channel: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_omero(info: ArrayInfo) -> tuple[dict[str, Any], ArrayInfo]:
     """The metadata for an array's channels, and the array without what that holds in full."""
-    table = RecordTable.find(info, CHANNELS)
-    records = table.spread(_channel_axes(info), info.shape) if table else None
+    records = channel_records(info, channel_axes(info))
     if not records:
         return {}, info
     if all(record.keys() <= _IN_OMERO for record in records):
@@ -116,14 +112,15 @@ class Channels:
 
     def joined(self, first: Dataset) -> Dataset:
         """The first source with the channels of all."""
-        return _replaced(first, self._first | self._all)
+        stale: dict[str, Node] = dict.fromkeys(xml_files(first), Extra(OF_ONE_SOURCE))
+        return _replaced(first, self._first | self._all).updated(stale)
 
 
 def _listed(dataset: Dataset, axes: Mapping[str, int | None]) -> dict[str, list[Any]]:
     """By group, the channels of each image whose arrays are joined along them."""
     found = {}
     for name, node in dataset.nodes.items():
-        if formats.traits(dataset).store and isinstance(node, Group):
+        if isinstance(node, Group):
             metadata, _ = multiscales.split(node.attrs)
             with contextlib.suppress(LookupError, TypeError, AttributeError):  # it lists none
                 entry = metadata["multiscales"][0]

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import TposeError, Warn
-from tpose.core.model import Dataset
+from tpose.core.model import Dataset, Extra
 from tpose.core.relations import Relations
 from tpose.metadata.ome import pyramids
-from tpose.metadata.ome.channels import Channels
-from tpose.metadata.ome.following import in_new_order
+from tpose.metadata.ome.channels import OF_ONE_SOURCE, Channels
+from tpose.metadata.ome.following import in_new_order, is_respaced
 from tpose.metadata.ome.images import (
     LEVEL,
-    check_xml,
     described_groups,
     images,
     is_image,
     with_names,
+    xml_files,
 )
 from tpose.metadata.ome.levels import new_image, out_of_image
 from tpose.metadata.ome.multiscales import entries, split
@@ -29,12 +30,13 @@ from tpose.storage.locations import Location
 class OmeZarr(Convention):
     def read(self, dataset: Dataset) -> Dataset:
         dataset = with_names(dataset)
-        if not (groups := {path: group.attrs for path, group in described_groups(dataset)}):
+        if not is_image(dataset):
             return dataset
+        groups = {path: group.attrs for path, group in described_groups(dataset)}
         own = {path: attrs.keys() - split(attrs)[1].keys() for path, attrs in groups.items()}
         images = frozenset(path for path, attrs in groups.items() if entries(split(attrs)[0]))
         found = Relations(
-            references=tuple((path, rewritten) for path in groups if own[path] and images),
+            references=tuple((path, rewritten) for path in groups if own[path]),
             listing_axes=images,
             in_placements=frozenset((path, key) for path in images for key in own[path]),
         )
@@ -64,16 +66,25 @@ class OmeZarr(Convention):
             if _is_copy(change, target):  # metadata that we cannot use stays as true as it was
                 return target
             raise
-        if change.format.is_folder:
-            check_xml(target, change.warn)
-        return target.updated(in_new_order(change, target))
+        return _without_stale_xml(change, target.updated(in_new_order(change, target)))
+
+
+def _without_stale_xml(change: Change, target: Dataset) -> Dataset:
+    """Bio-Formats would believe the sizes in the XML, and not those of the arrays."""
+    files = xml_files(target)
+    is_joined = any(target.nodes[name] == Extra(OF_ONE_SOURCE) for name in files)
+    if not files or not (is_joined or any(change.changed()) or is_respaced(change)):
+        return target
+    for name in files:
+        change.warn(f"{name} is left out, since its OME-XML gives the source's axes and sizes.")
+    return replace(target, nodes={k: v for k, v in target.nodes.items() if k not in files})
 
 
 def _is_copy(change: Change, target: Dataset) -> bool:
     """Whether a job changes only how the arrays are stored, and not the version of Zarr."""
-    is_respaced = any(info.placement for info in target.arrays.values())
+    has_sizes = any(info.placement for info in target.arrays.values())
     is_same_version = not change.format.is_folder or change.zarr_version == change.source.version
-    return is_same_version and not is_respaced and not any(change.changed())
+    return is_same_version and not has_sizes and not any(change.changed())
 
 
 def path_in_new_image(source: Dataset, file_format: Capabilities, target: Location) -> str | None:

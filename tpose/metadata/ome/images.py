@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tpose import formats
-from tpose.core.errors import OneArrayError, TposeError, Warn, brief
+from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, InStore, Node, join, leaf
-from tpose.core.placement import Placement
+from tpose.metadata.imaging import with_channel_names
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.multiscales import Entry
-from tpose.metadata.ome.placement import geometry_of
+from tpose.metadata.ome.placement import placement_of
 
 LEVEL = "0"  # the array of a new image
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
@@ -32,13 +31,11 @@ def is_image(dataset: Dataset) -> bool:
 
 
 def with_names(dataset: Dataset) -> Dataset:
-    """The dataset with each level's axis names and geometry, which its image records.
+    """The dataset with each level's axis names and placement, which its image records.
 
     Metadata that cannot be used is passed over here, since a job may not need it.
     """
-    if not formats.traits(dataset).store:
-        return dataset
-    described: dict[str, tuple[tuple[str, ...], Entry, Any]] = {}
+    described: dict[str, tuple[tuple[str, ...], Entry, Any, Any]] = {}
     if isinstance(dataset.nodes.get(""), Group):
         with contextlib.suppress(TposeError):
             list(images(dataset))
@@ -48,33 +45,34 @@ def with_names(dataset: Dataset) -> Dataset:
                     for path, level in zip(
                         level_paths(group, entry), entry["datasets"], strict=True
                     ):
-                        described[path] = names, entry, level
+                        described[path] = names, entry, level, metadata
     else:
         for path, info in dataset.arrays.items():
             if around := image_around(dataset, info):
                 entry = around["multiscales"][0]
                 if len(names := multiscales.axis_names(around, entry)) == info.ndim:
-                    described[path] = names, entry, entry["datasets"][0]
+                    described[path] = names, entry, entry["datasets"][0], around
     named: dict[str, Node] = {}
-    for path, (names, entry, level) in described.items():
-        named[path] = info = replace(dataset.arrays[path], names=names)
-        with contextlib.suppress(*MALFORMED):
-            named[path] = replace(info, placement=Placement.aligned(geometry_of(entry, level)))
+    for path, (names, entry, level, metadata) in described.items():
+        info = replace(dataset.arrays[path], names=names)
+        with contextlib.suppress(*MALFORMED):  # which includes an image that lists no channels
+            info = replace(info, placement=placement_of(entry, level, info.placement))
+            axis = [each.get("type") for each in entry["axes"]].index("channel")
+            labels = [channel.get("label") for channel in metadata["omero"]["channels"]]
+            info = with_channel_names(info, axis, labels)
+        named[path] = info
     return dataset.updated(named)
 
 
-def check_xml(target: Dataset, warn: Warn) -> None:
-    """Warn of the OME-XML file in which Bio-Formats records each image's axes a second time."""
-    if is_image(target) and any(info.moved for info in target.arrays.values()):
-        for name, node in target.nodes.items():
-            if isinstance(node, Extra) and leaf(name) in ("OME", "METADATA.ome.xml"):
-                warn(f"{name} is not updated, so its OME-XML gives the source's axes and sizes.")
+def xml_files(dataset: Dataset) -> list[str]:
+    """The OME-XML, or its folder, in which Bio-Formats records each image's axes a second time."""
+    extras = (name for name, node in dataset.nodes.items() if isinstance(node, Extra))
+    return [name for name in extras if leaf(name) in ("OME", "METADATA.ome.xml")]
 
 
 def described_groups(dataset: Dataset) -> Iterator[tuple[str, Group]]:
-    """The groups that may have OME's metadata, which are those of a Zarr store."""
-    if formats.traits(dataset).store:
-        yield from ((name, node) for name, node in dataset.nodes.items() if isinstance(node, Group))
+    """The groups that may have OME's metadata. Outside a store it is text, and passed over."""
+    return ((name, node) for name, node in dataset.nodes.items() if isinstance(node, Group))
 
 
 def _described(dataset: Dataset) -> Iterator[tuple[str, dict[str, Any]]]:

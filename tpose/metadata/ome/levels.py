@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tpose.core.geometry import Geometry
-from tpose.core.model import ArrayInfo, Dataset, Group, Names, Placeholder
+from tpose.core.model import ArrayInfo, Dataset, Group, Names
 from tpose.core.options import SPACING
-from tpose.core.placement import Placement
-from tpose.metadata.imaging import CHANNELS, Kind, axis_kinds
-from tpose.metadata.nifti.fields import NiftiHeader
+from tpose.metadata.imaging import CHANNELS, Kind, axis_kinds, lower_names
 from tpose.metadata.ome import channels
 from tpose.metadata.ome.images import LEVEL, MALFORMED, image_around
 from tpose.metadata.ome.multiscales import (
+    SPACE,
     check_order,
     reordered,
     target_names,
     versioned,
 )
-from tpose.metadata.ome.placement import UNCALIBRATED, geometry_of, placed
+from tpose.metadata.ome.placement import calibrated, geometry_of, is_oblique, placed
 from tpose.metadata.protocol import Change
 from tpose.metadata.voxel_sizes import with_recorded_sizes
 
@@ -31,18 +29,20 @@ def new_image(change: Change, target: Dataset) -> Dataset:
     info, source = target.arrays[LEVEL], change.source.arrays[path]
     metadata = image_around(change.source, info)
     known = [axis["name"] for axis in metadata["multiscales"][0]["axes"]] if metadata else []
-    info = replace(info, names=_names(info, known))
     if metadata and set(known) <= set(source.names):
+        info = replace(info, names=_names(info, known))
         entry = reordered(metadata["multiscales"][0], info.names)
         metadata = channels.followed(metadata, source, axis_map, change.warn)
     else:
         info = with_recorded_sizes(change, path, info)
-        entry = {"name": "image", "axes": _axes(info), "datasets": [{"path": LEVEL}]}
+        axes = new_axes(info)
+        info = replace(info, names=tuple(axis["name"] or None for axis in axes))
+        entry = {"name": "image", "axes": axes, "datasets": [{"path": LEVEL}]}
         metadata, info = channels.as_omero(info)
     named = zip(axis_map.follow(source.names, None), target.arrays[LEVEL].names, strict=True)
-    check_order(entry, info, path, tuple(old if old == new else None for old, new in named))
-    geometry: Geometry = info.geometry or (None,) * info.ndim
-    pairs = zip(entry["axes"], geometry, strict=True)
+    typed = tuple(old if old == new else None for old, new in named)
+    check_order(entry, info, path, source.names, typed)
+    pairs = zip(entry["axes"], info.geometry or (None,) * info.ndim, strict=True)
     if unknown := [
         axis["name"] for axis, size in pairs if axis.get("type") == "space" and not size
     ]:
@@ -50,12 +50,12 @@ def new_image(change: Change, target: Dataset) -> Dataset:
             f"the pixel sizes along {', '.join(unknown)} are unknown, and are recorded as 1; "
             f"{SPACING} gives them."
         )
-    if (header := NiftiHeader.find(source)) and header.is_turned and not known:
+    if info.placement and is_oblique(info.placement) and not known:
         change.warn(
-            "OME-Zarr measures each axis along its own direction; the rotation or mirroring of "
-            "the scan is kept only in the nifti_* attributes."
+            "the scan is oblique, which OME-Zarr cannot say, so its axes get no anatomical "
+            "orientation; the affine is kept in the nifti_* attributes."
         )
-    metadata = metadata | {"multiscales": [placed(entry, [geometry])]}
+    metadata = metadata | {"multiscales": [placed(entry, [info])]}
     level = replace(info, placement=None, nested_keys=True)
     return replace(
         target, nodes={"": Group(versioned(metadata, change.zarr_version)), LEVEL: level}
@@ -63,25 +63,32 @@ def new_image(change: Change, target: Dataset) -> Dataset:
 
 
 def _names(info: ArrayInfo, known: list[str]) -> Names:
-    """Axis names that viewers know. The axis `s` becomes `c`, and one unnamed axis `z` or `t`."""
+    """Axis names that viewers know. The axis `s` becomes `c`, and one unnamed axis `z` or `t`.
+
+    Axes of space, such as a scan's i, j and k, take what is left of z, y and x, in that order.
+    """
     names = list(target_names(info.names, known))
+    space = [axis for axis, kind in enumerate(axis_kinds(info)) if kind is Kind.SPACE]
+    if len(space) <= _MOST_SPACE_AXES:
+        free = [name for name in SPACE if name not in names]
+        for axis in reversed(space):
+            if names[axis] not in (*SPACE, *known) and free:
+                names[axis] = free.pop(0)
     if "s" in names and "c" not in names and "s" not in known:
         names[names.index("s")] = "c"
-    unknown = [n for n, name in enumerate(info.names) if not name or isinstance(name, Placeholder)]
+    unknown = [n for n, name in enumerate(names) if n not in space and not lower_names(info)[n]]
     if len(unknown) == 1 and {"y", "x"} <= set(names):
         before_channels = "c" in names[unknown[0] :] and names[-1] != "c"
         names[unknown[0]] = "t" if "z" in names or before_channels else "z"
     return tuple(names)
 
 
-def _axes(info: ArrayInfo) -> list[dict[str, str]]:
-    """Each axis with its type. Beside z, y and x, no other axis can be one of space."""
-    kinds, axes = axis_kinds(info), []
-    is_crowded = kinds.count(Kind.SPACE) > _MOST_SPACE_AXES
-    for name, kind in zip(info.names, kinds, strict=True):
-        is_typed = kind in (Kind.TIME, Kind.CHANNEL) or (
-            kind is Kind.SPACE and (name in ("z", "y", "x") or not is_crowded)
-        )
+def new_axes(info: ArrayInfo) -> list[dict[str, str]]:
+    """Each axis with its name and type. Beside z, y and x, no other axis can be one of space."""
+    info = replace(info, names=_names(info, []))
+    axes = []
+    for name, kind in zip(info.names, axis_kinds(info), strict=True):
+        is_typed = kind in (Kind.TIME, Kind.CHANNEL) or (kind is Kind.SPACE and name in SPACE)
         axes.append({"name": name or ""} | ({"type": kind.value} if is_typed else {}))
     return axes
 
@@ -99,10 +106,7 @@ def out_of_image(change: Change, target: Dataset) -> Dataset:
         geometry_of(entry, entry["datasets"][0])
     except MALFORMED:
         change.warn("the transformations of the image cannot be read, and are left out.")
-    if info.geometry and level.geometry:
-        pairs = zip(info.geometry, axis_map.follow(level.geometry, None), strict=True)
-        geometry = tuple(None if before == UNCALIBRATED else now for now, before in pairs)
-        info = replace(info, placement=Placement.aligned(geometry))
+    info = replace(info, placement=calibrated(info.placement))
     table = channels.as_table(channels.followed(metadata, level, axis_map, change.warn), info)
     if table and CHANNELS not in info.attrs:
         change.settle(path, [CHANNELS])

@@ -65,7 +65,7 @@ def versioned(metadata: Mapping[str, Any], zarr_version: int) -> dict[str, Any]:
 def entries(metadata: Mapping[str, Any]) -> list[Any]:
     """A group's images. Other conventions have a `multiscales` too, which is no list."""
     found = metadata.get("multiscales")
-    return found if isinstance(found, list) else []
+    return found if isinstance(found, list) and any(isinstance(e, dict) for e in found) else []
 
 
 def axis_names(metadata: Mapping[str, Any], entry: Entry) -> tuple[str, ...]:
@@ -122,23 +122,31 @@ def reordered(entry: Entry, names: Names) -> Entry:
     }
 
 
-def check_order(entry: Entry, info: ArrayInfo, path: str, typed: Names = (None,)) -> None:
+def _kinds(axes: Sequence[Mapping[str, Any]]) -> list[int]:
+    return [{"time": _TIME, "space": _SPACE}.get(axis.get("type", ""), _OTHER) for axis in axes]
+
+
+def nearest_order(axes: Sequence[Mapping[str, Any]]) -> list[int]:
+    """Time, then channels, then space, with the axes of each kind in the order that they have."""
+    return sorted(range(len(axes)), key=_kinds(axes).__getitem__)
+
+
+def check_order(
+    entry: Entry, info: ArrayInfo, path: str, source: Names = (), typed: Names = (None,)
+) -> None:
     """Refuse axes that OME-Zarr forbids. `path` is that of the image's first level.
 
-    `typed` has the name by which an order can refer to each axis of `info`.
+    `typed` has, for each axis of `info`, the name that it has among those of the `source`.
     """
-    kinds = [
-        _TIME if axis.get("type") == "time" else _SPACE if axis.get("type") == "space" else _OTHER
-        for axis in entry["axes"]
-    ]
+    kinds = _kinds(entry["axes"])
     counted = kinds.count(_TIME) <= 1 and kinds.count(_OTHER) <= 1 and kinds.count(_SPACE) in (2, 3)
     names = [axis["name"] for axis in entry["axes"]]
     is_sound = counted and all(names) and len(set(names)) == len(names)
     if kinds != sorted(kinds) or not is_sound:
         example = f"named as in {AXES('ZYXC:CZYX')}"
         if is_sound and all(typed):
-            order = sorted(range(len(kinds)), key=kinds.__getitem__)
-            example = f"here {AXES(','.join(str(typed[axis]) for axis in order))}"
+            order = sorted(zip(kinds, map(source.index, typed), strict=True))
+            example = f"here {AXES(','.join(str(source[axis]) for _, axis in order))}"
         raise OneArrayUsageError(
             f"OME-Zarr does not allow an image of {describe(info.shape, info.names)}.",
             "It takes time, then channel, then two or three space axes in any order: TCZYX, TZYX, "
