@@ -55,7 +55,7 @@ class Family:
 
 @frozen
 class Relations:
-    """All that the conventions know of one dataset. Every string is the path of a node."""
+    """All that the conventions know of one dataset. Nodes are given by their paths."""
 
     links: tuple[Link, ...] = ()  # axes that have one name and one length need no link
     families: tuple[Family, ...] = ()  # outer images come before their labels
@@ -68,6 +68,7 @@ class Relations:
     order_followers: frozenset[str] = frozenset()  # `--axes` reaches them only through a family
     broadcast: frozenset[str] = frozenset()  # an axis of length 1 in these stands for any length
     listing_axes: frozenset[str] = frozenset()  # groups whose metadata lists their arrays' axes
+    fixed_axes: frozenset[str] = frozenset()  # names by which a header finds axes; none may change
     # The attributes of groups, as (path, name), whose meaning is in the placements of the arrays.
     in_placements: frozenset[tuple[str, str]] = frozenset()
 

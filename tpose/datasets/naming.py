@@ -184,10 +184,11 @@ def _renamed(renaming: Renaming, text: str, label: str) -> Dataset:
         nodes = {path: node for path, node in dataset.nodes.items() if path not in bare}
         dataset = replace(dataset, nodes=with_groups(nodes))
     result = conventions.read(dataset)
-    if any(info.names != dataset.arrays[path].names for path, info in result.arrays.items()):
+    is_undone = any(info.names != dataset.arrays[p].names for p, info in result.arrays.items())
+    if is_undone or renaming.dataset.relations.fixed_axes.intersection(renaming.axes):
         raise UsageError(
-            f"{text} renames an axis whose name the metadata around {label} fixes.",
-            "Convert the array first, and rename the axis in the result.",
+            f"{text} renames an axis whose name the metadata of {label} depends on.",
+            "Leave that option out, and use the name that the axis has.",
         )
     return result
 

@@ -23,10 +23,10 @@ _METHOD_AXIS = re.compile(r"\([^)]*\)|[^\s:(]+(?=:)")
 
 def find(dataset: Dataset, holder: str, word: str) -> str | None:
     """The array that `holder` means by a name or a path: the nearest, from its own group upward."""
+    if holder and "/" not in holder + word:  # the usual case, met for every source of a join
+        return word if word in dataset.arrays else None
     for group in reversed(ancestors(holder)):
-        path = f"{group}/{word}" if group else word
-        if "/" in word:
-            path = posixpath.normpath(posixpath.join(f"/{group}", word)).lstrip("/")
+        path = posixpath.normpath(posixpath.join(f"/{group}", word)).lstrip("/")
         if path in dataset.arrays:
             return path
     return None
