@@ -17,7 +17,7 @@ from zarr import codecs as z
 
 import tpose
 from tests.support import assert_same, random_array
-from tpose.arrays.chunked import report_as_damaged
+from tpose.core.damage import report_as_damaged
 from tpose.storage import codecs
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("either_chunk_path")]

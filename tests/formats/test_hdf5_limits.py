@@ -86,7 +86,7 @@ def test_a_view_does_not_walk_the_chunk_index(monkeypatch, compression):
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("data", data=values, chunks=(2, 2), compression=compression)
     for walk in ("count", "_list", "check_sizes"):
-        monkeypatch.delattr(chunk_index.ChunkIndex, walk)
+        monkeypatch.delattr(chunk_index.DatasetChunks, walk)
     with tpose.open("in.h5") as view:
         assert_same(view[100], values[100])
 

@@ -1,4 +1,4 @@
-"""Reads and writes chunked arrays one chunk at a time, with the codecs on the calling thread."""
+"""What reading and writing chunks have in common, and the writer of one chunk at a time."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpose.core.access import Access, LazyArray, Workspace, Writer, as_bytes, laid_out
+from tpose.core.access import Access, LazyArray, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, relative, slab, whole
-from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo, opaque
-from tpose.core.sizes import KIB
+from tpose.core.sizes import KIB, MIB
 from tpose.storage import codecs
 from tpose.storage.codecs import Data, Step
 
+_WAITING, _LATENCY = 16, 0.03  # threads that wait for an object store, and seconds for a request
 _SAMPLES = 16  # places at which `item_bytes` samples an array
 _CHUNK_CALL = 60e-6  # seconds of overhead for each chunk
 _INTERPRETER = 50e-6  # the share of `_CHUNK_CALL` that a batch saves
@@ -33,6 +33,17 @@ def chunked_access(
     working = info.chunk_bytes + sum(step.memory(info.chunk_bytes, writing) for step in steps)
     chunks = info.chunks or ()
     return Access(order or info.order, cost, _CHUNK_CALL, chunks, info.shards, working=working)
+
+
+def behind_network(access: Access) -> Access:
+    """The same costs, if each call is a request."""
+    return replace(
+        access,
+        waiting=_WAITING,
+        call_cost=access.call_cost + _LATENCY / _WAITING,
+        byte_cost=access.byte_cost + 5e-9,
+        resident=access.resident + 24 * MIB,  # connections, and the client's threads
+    )
 
 
 def in_batches(access: Access, itemsize: int) -> Access:
@@ -62,39 +73,6 @@ def chunks_in(box: Box, chunks: Shape) -> Iterator[tuple[Shape, Box, Shape]]:
     for piece in cut_box(box, chunks):
         index = tuple([side.start // size for side, size in zip(piece, chunks, strict=True)])
         yield index, piece, tuple([n * size for n, size in zip(index, chunks, strict=True)])
-
-
-class ChunkReader(LazyArray):
-    """Assembles boxes from chunks. A subclass says where the chunks are."""
-
-    def __init__(self, info: ArrayInfo, order: Shape, label: str) -> None:
-        self.info, self.order, self.label = info, order, label
-        self.chunks = info.chunks or ()
-        self._size = math.prod(self.chunks) * info.dtype.itemsize
-
-    @abstractmethod
-    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
-        """A chunk's bytes and the steps that made them, or None if it was never written."""
-
-    @abstractmethod
-    def absent(self) -> Array:
-        """The item that fills a chunk which was never written."""
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        start = corner(box)
-        for index, piece, origin in chunks_in(box, self.chunks):
-            self.read_chunk(index, piece, origin, part(out, piece, start), work)
-
-    def read_chunk(
-        self, index: Shape, piece: Box, origin: Shape, out: Array, work: Workspace
-    ) -> None:
-        """Fill `out` with a part of one chunk."""
-        with report_as_damaged(self.label, f"chunk {index}"):
-            if (found := self.stored(index)) is None:
-                out[...] = self.absent()
-                return
-            data = codecs.decode(found[1], found[0], self._size, work)
-        work.copy(out, part(laid_out(data, self.chunks, out.dtype, self.order), piece, origin))
 
 
 class ChunkWriter(Writer):

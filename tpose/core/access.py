@@ -43,6 +43,7 @@ class Access:
     item_bytes: int = 0  # for variable-length items, an estimate of their size in memory
     sparse: bool = False  # a target need not store chunks that hold only the fill value
     waiting: int = 0  # the requests to keep in flight, for a store behind a network
+    gathered: int = 1  # the chunks that one read from behind a network can fetch together
     origin: Shape | None = None  # a corner of a chunk, where a slice has moved it from zero
     overread: float = 1  # items decoded for each item of `chunks`, where a slice skips some
     batched: bool = False  # many chunks are handled in one compiled call

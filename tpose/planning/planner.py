@@ -279,8 +279,12 @@ class _ArrayPlanner:
             return None
         if source.chunks:
             per_call = shares.usual * (1 + source.batched)  # a batch needs no buffer of that size
-            per_call = 1 if source.waiting else per_call
-            group = grown(source.chunks, self._cover(block, source.chunks), source.order, per_call)
+            group, cover = source.chunks, self._cover(block, source.chunks)
+            if source.waiting:  # what is fetched, with its gaps, takes the room of one piece
+                per_call = min(shares.piece // 2, source.gathered * math.prod(group))
+                shard = self._cover(source.shards or group, group)  # whose chunks are neighbours
+                group = grown(group, tuple(map(min, shard, cover)), source.order, per_call)
+            group = grown(group, cover, source.order, per_call)
             reads = Pieces(group, group, source.order, source.origin)
         else:
             cell = tuple(map(min, block, read_edges or shape))

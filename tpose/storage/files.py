@@ -14,12 +14,13 @@ from tpose.core.in_file import ends_early
 from tpose.core.options import SCRATCH
 from tpose.core.sizes import MIB, format_size
 from tpose.storage import syscalls
+from tpose.storage.bytes import Bytes
 
 # Pages that `is_cached` samples: enough to tell a mostly cached file from a mostly cold one.
 _SAMPLES = 16
 
 
-class File:
+class File(Bytes):
     """A descriptor, with the name that messages call it by."""
 
     def __init__(self, descriptor: int, label: str) -> None:
@@ -58,6 +59,12 @@ class File:
                 close(self.descriptor)
             except OSError:
                 pass
+
+    def local_descriptor(self) -> int:
+        return self.descriptor
+
+    def start(self) -> int:
+        return os.lseek(self.descriptor, 0, os.SEEK_CUR)
 
     def size(self) -> int | None:
         """The length in bytes, or None for a pipe or a device."""

@@ -14,6 +14,7 @@ from dataclasses import replace
 import h5py
 import numpy as np
 
+from tpose.arrays.batches import can_batch
 from tpose.arrays.chunked import chunked_access
 from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
@@ -21,7 +22,6 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, ancestors
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Items, Losses, Reading, Sink, Source
-from tpose.formats.batches import can_batch
 from tpose.formats.hdf5 import filters, memory
 from tpose.formats.hdf5.adapt import adapt
 from tpose.formats.hdf5.chunk_index import chunk_grid

@@ -14,13 +14,14 @@ import threading
 from array import array
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
 from h5py import h5d
 from h5py._objects import phil
 
+from tpose.arrays.chunk_reader import chunk_numbers
 from tpose.core.box import Array, Box, Shape
 from tpose.core.damage import report_as_damaged
 from tpose.core.sizes import KIB, ceil_div
@@ -28,16 +29,9 @@ from tpose.core.symptoms import Symptom
 from tpose.formats.hdf5.datatypes import is_pointer, nested_types
 from tpose.kernels.batch import Chunks
 from tpose.kernels.batch.libraries import functions_in
+from tpose.storage.fetching import ABSENT, Fetched, Places
 
 _LISTED_CHUNK = 80  # bytes of memory: four numbers, and their copies while they are sorted
-
-
-class StoredChunk(NamedTuple):
-    """Where a chunk lies in the file."""
-
-    offset: int
-    size: int
-    skipped: int  # a bit for each filter that was not applied
 
 
 def chunk_start(index: Shape, chunks: Shape) -> Shape:
@@ -50,14 +44,6 @@ def chunk_grid(shape: Shape, chunks: Shape) -> Shape:
     return tuple([ceil_div(extent, size) for extent, size in zip(shape, chunks, strict=True)])
 
 
-def chunk_number(index: Sequence[int], grid: Shape) -> int:
-    """A chunk's position in C order: on a grid of (3, 4), the chunk (2, 1) is number 9."""
-    number = 0
-    for place, count in zip(index, grid, strict=True):
-        number = number * count + place
-    return number
-
-
 def listing_is_right(limits: Sequence[int | None], file: Any) -> bool:
     """Whether HDF5 lists the chunks of a dataset with this `maxshape` without a known fault."""
     # With one unlimited axis that is not the first, HDF5 2.0 may list the wrong places.
@@ -67,7 +53,7 @@ def listing_is_right(limits: Sequence[int | None], file: Any) -> bool:
     return not misplaced and not misaddressed
 
 
-class ChunkIndex:
+class DatasetChunks:
     """The chunks of the h5py dataset `item`, which messages call `label`."""
 
     def __init__(self, item: Any, label: str) -> None:
@@ -96,7 +82,7 @@ class ChunkIndex:
 
     @property
     def listing_bytes(self) -> int:
-        """The memory that `find`, `holds` and `boxes` need."""
+        """The memory that `locate`, `holds` and `boxes` need."""
         return _LISTED_CHUNK * self.count
 
     @cached_property
@@ -121,15 +107,19 @@ class ChunkIndex:
     def _can_list(self) -> bool:
         return hasattr(self._item.id, "chunk_iter") and math.prod(self._shape) < 2**63
 
-    def find(self, index: Shape) -> StoredChunk | None:
-        """A chunk's place in the file, from the listing; None if it was never written."""
-        numbers, offsets, sizes, masks = self._columns()
-        at = bisect.bisect_left(numbers, number := self._number(index))
-        found = at < len(numbers) and numbers[at] == number
-        return StoredChunk(offsets[at], sizes[at], masks[at]) if found else None
+    def locate(self, indices: Array) -> Places:
+        """As `ChunkIndex.locate`, from the listing."""
+        table, numbers = self.table(), chunk_numbers(indices, self._grid)
+        # NumPy's own search would first copy the column, which is not contiguous.
+        at = map(functools.partial(bisect.bisect_left, self._columns()[0]), numbers.tolist())
+        if not len(table):
+            table = np.full((1, 4), ABSENT)
+        rows = table.take(list(at), 0, mode="clip")
+        rows[rows[:, 0] != numbers, 2] = ABSENT
+        return Places(indices[:, :0], *rows.T[1:])
 
-    def fetch(self, index: Shape) -> tuple[int, memoryview] | None:
-        """A chunk's skipped filters and bytes, without a listing; None if it was never written."""
+    def fetch(self, index: Shape) -> Fetched | None:
+        """A chunk's bytes and skipped filters, without a listing; None if it was never written."""
         try:
             return self._read(index, np.empty(self._largest, np.uint8))
         except ValueError:  # the buffer is too small
@@ -172,7 +162,7 @@ class ChunkIndex:
         except ValueError:  # the chunk is there, and the buffer is too small for it
             return True
 
-    def _read(self, index: Shape, buffer: Array) -> tuple[int, memoryview] | None:
+    def _read(self, index: Shape, buffer: Array) -> Fetched | None:
         if self._is_empty:  # HDF5 then reports a random size
             return None
         try:
@@ -184,7 +174,7 @@ class ChunkIndex:
             if Symptom.CHUNK_NOT_STORED.shown_by(error):
                 return None
             raise
-        return skipped, data
+        return data, skipped
 
     @cached_property
     def _is_empty(self) -> bool:
@@ -193,7 +183,10 @@ class ChunkIndex:
         return not self.count
 
     def _number(self, index: Sequence[int]) -> int:
-        return chunk_number(index, self._grid)
+        number = 0
+        for place, count in zip(index, self._grid, strict=True):
+            number = number * count + place
+        return number
 
     def _index(self, number: int) -> Shape:
         places = []

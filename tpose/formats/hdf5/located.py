@@ -9,15 +9,14 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from h5py import h5s
 
-from tpose.arrays.chunked import ChunkReader, chunked_access, fill_item
+from tpose.arrays.chunk_reader import Chunked, Codec, ListedChunks
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, Shape
+from tpose.core.box import Array, Box
 from tpose.core.damage import report_as_damaged
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
@@ -25,10 +24,12 @@ from tpose.core.sizes import KIB, MIB
 from tpose.formats.base import Located
 from tpose.formats.file_source import ByteRun
 from tpose.formats.hdf5 import filters
-from tpose.formats.hdf5.chunk_index import chunk_grid, chunk_number, listing_is_right
+from tpose.formats.hdf5.chunk_index import chunk_grid, listing_is_right
 from tpose.formats.hdf5.nodes import Hdf5Details
-from tpose.storage.codecs import Data, Step
+from tpose.storage.codecs import Step
+from tpose.storage.fetching import OneFile
 from tpose.storage.files import File
+from tpose.storage.inflation import largest_encoding
 
 _SMALL = 64 * KIB
 # Many small chunks are read faster in batches, which repays opening the file again.
@@ -85,7 +86,8 @@ def _chunk_places(identifier: Any, info: ArrayInfo, details: Hdf5Details) -> byt
     for chunk in found:
         # A file may keep its edge chunks unfiltered, and only the library knows if it does.
         is_doubtful = pipeline and has_edges and chunk.size == info.chunk_bytes
-        if chunk.filter_mask or is_doubtful or chunk.size > 2 * info.chunk_bytes + _SMALL:
+        is_usual = 0 < chunk.size <= largest_encoding(info.chunk_bytes)
+        if chunk.filter_mask or is_doubtful or not is_usual:
             return None
     return b"".join([_PLACE.pack(chunk.byte_offset, chunk.size) for chunk in found])
 
@@ -112,26 +114,10 @@ class _LocatedChunks(Located):
 
     def reader(self, file: File, info: ArrayInfo) -> LazyArray:
         steps = _steps(self.pipeline, info.dtype.itemsize) or []
-        return _LocatedChunkReader(file, info, steps, self.places)
-
-
-class _LocatedChunkReader(ChunkReader):
-    def __init__(self, file: File, info: ArrayInfo, steps: list[Step], places: bytes) -> None:
-        super().__init__(info, info.order, file.label)
-        self._file, self._steps, self._places = file, steps, places
-        self._grid = chunk_grid(info.shape, self.chunks)
-
-    @property
-    def access(self) -> Access:
-        return chunked_access(self.info, self._steps)
-
-    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]]:
-        number = chunk_number(index, self._grid)
-        offset, size = _PLACE.unpack_from(self._places, number * _PLACE.size)
-        return self._file.read_at(offset, size), self._steps
-
-    def absent(self) -> Array:
-        return fill_item(self.info)
+        offsets, lengths = np.frombuffer(self.places, np.int64).reshape(-1, 2).T
+        counts = chunk_grid(info.shape, info.chunks or ())
+        index = ListedChunks(counts, offsets, lengths, batches=False)
+        return Chunked(OneFile(file), index, Codec(info, steps), file.label)
 
 
 def small_reader(info: ArrayInfo, label: str) -> LazyArray | None:

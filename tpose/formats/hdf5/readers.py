@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from h5py import h5d, h5s, h5t
 
+from tpose.arrays.chunk_reader import Chunk, Chunked, ChunkIndex, Codec
 from tpose.arrays.chunked import (
-    ChunkReader,
-    chunked_access,
     fill_item,
     item_bytes,
 )
@@ -24,14 +23,15 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
 from tpose.core.symptoms import Symptom
-from tpose.formats.batches import batches_of
 from tpose.formats.hdf5 import library, memory, stored_items
-from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
+from tpose.formats.hdf5.chunk_index import DatasetChunks, chunk_grid
 from tpose.formats.hdf5.chunk_index import chunk_start as chunk_start
 from tpose.formats.hdf5.nodes import Hdf5Details, decoded
 from tpose.formats.hdf5.references import detached, has_references
 from tpose.kernels import batch
-from tpose.storage.codecs import Data, Step
+from tpose.storage.bytes import Bytes
+from tpose.storage.codecs import Step
+from tpose.storage.fetching import WHOLE, Fetched, OneFile, Places
 from tpose.storage.files import File
 
 # HDF5 keeps a selection of some kilobytes for every chunk that one call touches.
@@ -170,118 +170,73 @@ class LibraryReader(LazyArray):
             out[...] = values
 
 
-class _RawChunkReader(ChunkReader):
+class Filters(Codec):
     """Decodes chunks on the calling thread, since h5py holds one lock while it decodes."""
 
-    def __init__(
-        self,
-        item: Any,
-        info: ArrayInfo,
-        index: ChunkIndex,
-        steps: list[Step],
-        fallback: LibraryReader,
-        label: str,
-    ) -> None:
-        super().__init__(info, info.order, label)
-        self._item, self._index, self._steps, self._library = item, index, steps, fallback
-
-    @abstractmethod
-    def _stored_size(self, index: Shape) -> int | None:
-        """The bytes that a chunk takes in the file, or None if it was never written."""
-
-    @property
-    def access(self) -> Access:
-        access = chunked_access(self.info, self._steps)
-        chunks = math.prod(chunk_grid(self.info.shape, self.chunks))
-        return replace(access, resident=access.resident + memory.index_cache(chunks))
-
-    def _applied(self, skipped: int) -> list[Step]:
-        return [step for bit, step in enumerate(self._steps) if not skipped >> bit & 1]
-
-    def absent(self) -> Array:
-        return self._absent
+    def __init__(self, item: Any, steps: list[Step], fallback: LibraryReader) -> None:
+        super().__init__(fallback.info, steps)
+        self._item, self._library = item, fallback
+        # Unless the type is exact, only the library knows the stored form of the fill value.
+        self.fills_absent = Hdf5Details.of(self.info).exact
 
     @cached_property
-    def _absent(self) -> Array:
+    def fill(self) -> Array:
         never = self._item.id.get_create_plist().get_fill_time() == h5d.FILL_TIME_NEVER
         return np.zeros((), opaque(self.info.dtype)) if never else fill_item(self.info)
 
-    def read_chunk(
-        self, index: Shape, piece: Box, origin: Shape, out: Array, work: Workspace
-    ) -> None:
-        if self._needs_library(index, origin):
-            self._library.read(piece, out, work)
+    def limit(self) -> int:
+        return sys.maxsize  # `DatasetChunks` has its own
+
+    def decode(self, chunk: Chunk, out: Array, work: Workspace) -> None:
+        if self._needs_library(chunk):
+            self._library.read(chunk.piece, out, work)
         else:
-            super().read_chunk(index, piece, origin, out, work)
+            super().decode(chunk, out, work)
 
-    def _needs_library(self, index: Shape, origin: Shape) -> bool:
-        sides = zip(origin, self.chunks, self.info.shape, strict=True)
-        filtered_edge = bool(self._steps) and any(at + size > n for at, size, n in sides)
-        if Hdf5Details.of(self.info).exact and not filtered_edge:
+    def _needs_library(self, chunk: Chunk) -> bool:
+        if chunk.data is None:
+            return not self.fills_absent
+        if not self.steps or len(chunk.data) != self.info.chunk_bytes:
             return False
-        with report_as_damaged(self.label, f"chunk {index}"):
-            size = self._stored_size(index)
-        if size is None:
-            # Unless the type is exact, only the library knows the stored form of the fill value.
-            return not Hdf5Details.of(self.info).exact
         # A file may keep its edge chunks unfiltered, and neither the mask nor h5py says so.
-        return filtered_edge and size == self.info.chunk_bytes
+        sides = zip(chunk.origin, self.info.chunks or (), self.info.shape, strict=True)
+        return any(at + size > n for at, size, n in sides)
 
 
-class ListedChunkReader(_RawChunkReader):
-    """Lists the chunks once, and then reads them from `file` on many threads at a time."""
+class FileChunks(OneFile, ChunkIndex):
+    """A dataset's chunks in `file`.
 
-    def __init__(self, file: File, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._file = file
+    If they are `listed`, many threads read them at a time. Otherwise the library is asked for each,
+    as if it were an object. `batches` make a listing in either case.
+    """
 
-    def _stored_size(self, index: Shape) -> int | None:
-        found = self._index.find(index)
-        return found.size if found else None
+    def __init__(self, file: Bytes, chunks: DatasetChunks, *, listed: bool, batches: bool) -> None:
+        super().__init__(file)
+        self._chunks, self._listed, self._batches = chunks, listed, batches
+        self.makes_listing = listed or batches
 
-    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
-        if not (found := self._index.find(index)):
-            return None
-        return self._file.read_at(found.offset, found.size), self._applied(found.skipped)
+    def locate(self, indices: Array) -> Places:
+        if self._listed:
+            return self._chunks.locate(indices)
+        zeros = np.zeros(len(indices), np.int64)
+        return Places(indices, zeros, zeros + WHOLE, zeros)
+
+    def whole(self, key: Shape, limit: int) -> Fetched | None:
+        return self._chunks.fetch(key)
+
+    def suits_batches(self) -> bool:
+        return self._batches
+
+    def listing(self, batches: batch.Chunks) -> Array:
+        return self._chunks.table(batches)
 
 
-class AskingChunkReader(_RawChunkReader):
-    """Asks the library for each raw chunk. That needs no listing, but runs on one thread."""
+class ChunkedDataset(Chunked):
+    """A chunked dataset, whose costs include the library's cache of its index."""
 
-    def _stored_size(self, index: Shape) -> int | None:
-        found = self._index.fetch(index)
-        return len(found[1]) if found else None
-
-    def stored(self, index: Shape) -> tuple[Data, Sequence[Step]] | None:
-        found = self._index.fetch(index)
-        return (found[1], self._applied(found[0])) if found else None
-
-
-class BatchReader(LazyArray):
-    """Reads many chunks of `file` in one compiled call. `single` reads those that it cannot."""
-
-    def __init__(
-        self, file: File, index: ChunkIndex, steps: list[Step], single: _RawChunkReader
-    ) -> None:
-        self._file, self._index, self._steps, self._single = file, index, steps, single
-        self.info = single.info
-
-    @property
-    def access(self) -> Access:
-        return replace(self._single.access, batched=True)
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        if batch.runs_in(work):
-            table = self._index.table(self._batches)
-            sparse = Hdf5Details.of(self._single.info).exact
-            descriptor = self._file.descriptor
-            if self._batches.read_listed(box, out, work, descriptor, table, sparse=sparse):
-                return
-        self._single.read(box, out, work)
-
-    @cached_property
-    def _batches(self) -> batch.Chunks:
-        return batches_of(self._single.info, self._steps, self._single.absent())
+    def decoding_costs(self) -> Access:
+        chunks = math.prod(chunk_grid(self.info.shape, self.info.chunks or ()))
+        return replace(super().decoding_costs(), resident=memory.index_cache(chunks))
 
 
 class JobReader(LazyArray):
@@ -295,7 +250,7 @@ class JobReader(LazyArray):
         self,
         reader: LazyArray,
         resident: int,
-        sparse: ChunkIndex | None,
+        sparse: DatasetChunks | None,
         library: Callable[[], LazyArray],
     ) -> None:
         self._reader, self._resident, self._sparse = reader, resident, sparse

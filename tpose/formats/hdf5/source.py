@@ -12,6 +12,7 @@ from typing import Any
 import h5py
 from h5py import h5d, h5p
 
+from tpose.arrays.batches import can_batch
 from tpose.arrays.chunked import fill_item
 from tpose.arrays.contiguous import FileReader
 from tpose.core.access import LazyArray
@@ -20,7 +21,6 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
 from tpose.formats.base import Items, Located, Reading, Source, missing_array, own_footprints
-from tpose.formats.batches import can_batch
 from tpose.formats.hdf5 import (
     datatypes,
     dimensions,
@@ -31,15 +31,15 @@ from tpose.formats.hdf5 import (
     outside,
     stored_items,
 )
-from tpose.formats.hdf5.chunk_index import ChunkIndex, chunk_grid
+from tpose.formats.hdf5.chunk_index import DatasetChunks, chunk_grid
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.readers import (
-    AskingChunkReader,
-    BatchReader,
+    ChunkedDataset,
+    FileChunks,
+    Filters,
     JobReader,
     LibraryReader,
-    ListedChunkReader,
     PaddedReader,
     reads_as_fill,
 )
@@ -143,7 +143,9 @@ class OpenHdf5:
         stored = replace(info, shape=Hdf5Details.of(info).shape)
         with report_as_damaged(self._label(name), "its structure"):
             item = self._open(stored, name)
-            index = ChunkIndex(item, self._label(name)) if info.chunks and stored.nbytes else None
+            index = (
+                DatasetChunks(item, self._label(name)) if info.chunks and stored.nbytes else None
+            )
             library = self._library_reader(name, item, stored)
             reader = self._fastest_reader(name, item, library, index)
             if self._for_job:
@@ -192,7 +194,7 @@ class OpenHdf5:
         return LibraryReader(item, info, label, info.chunks, raw=raw, file=lengths_in)
 
     def _fastest_reader(
-        self, name: str, item: Any, library: LibraryReader, index: ChunkIndex | None
+        self, name: str, item: Any, library: LibraryReader, index: DatasetChunks | None
     ) -> LazyArray:
         """Choose the fastest reader that gives the right bytes for this dataset."""
         creation, label, behind = item.id.get_create_plist(), self._label(name), self._outside[name]
@@ -210,25 +212,26 @@ class OpenHdf5:
         steps = filters.steps(pipeline, info.dtype.itemsize)
         if index is None or steps is None:
             return library
-        arguments = item, info, index, steps, library, label
-        if behind.files or not (self._for_job and index.can_find):
-            return AskingChunkReader(*arguments)
-        listed = _worth_listing(index, info)
-        file = self._raw_file
-        single = ListedChunkReader(file, *arguments) if listed else AskingChunkReader(*arguments)
+        can_find = self._for_job and not behind.files and index.can_find
+        listed = can_find and _worth_listing(index, info)
         # Batches need the listing, which compiled code makes quickly, if the cap has room for it.
-        has_room = listed or index.listing_bytes <= (self._reading.memory or 0) // 4
-        if has_room and can_batch(info, steps):
-            return BatchReader(file, index, steps, single)
-        return single
+        has_room = can_find and (listed or index.listing_bytes <= (self._reading.memory or 0) // 4)
+        batches = has_room and can_batch(info, steps)
+        chunks = FileChunks(self._raw_file, index, listed=listed, batches=batches)
+        return ChunkedDataset(chunks, chunks, Filters(item, steps, library), label)
 
     def _job_reader(
-        self, reader: LazyArray, library: LibraryReader, index: ChunkIndex | None, is_sparse: bool
+        self,
+        reader: LazyArray,
+        library: LibraryReader,
+        index: DatasetChunks | None,
+        is_sparse: bool,
     ) -> LazyArray:
         resident = self._attribute_copies
         if index and reader is library:
             index.check_sizes()
-        if index and (is_sparse or isinstance(reader, ListedChunkReader | BatchReader)):
+        chunks = reader.index if isinstance(reader, ChunkedDataset) else None
+        if index and (is_sparse or (isinstance(chunks, FileChunks) and chunks.makes_listing)):
             resident += index.listing_bytes
         second = functools.partial(self._job_reader, library, library, index, is_sparse)
         return JobReader(reader, resident, index if is_sparse else None, second)
@@ -308,7 +311,7 @@ def _links_out_of_group(dataset: Dataset, top: Any) -> list[str]:
     return list(found)
 
 
-def _worth_listing(index: ChunkIndex, info: ArrayInfo) -> bool:
+def _worth_listing(index: DatasetChunks, info: ArrayInfo) -> bool:
     """Whether to list the chunks for reading them one by one, rather than ask HDF5 for each."""
     return index.is_sparse or index.count <= _MANY_CHUNKS or info.chunk_bytes >= _SMALL_CHUNK
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from h5py import h5t
 
+from tpose.arrays.batches import BatchWriter
 from tpose.arrays.chunked import chunks_in, fill_item, is_all
 from tpose.core.access import Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, part
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB
-from tpose.formats.batches import BatchWriter
 from tpose.formats.hdf5 import library, stored_items
 from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk

@@ -6,25 +6,27 @@ import contextlib
 import copy
 import logging
 import math
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tpose.arrays.chunk_reader import Chunk, Chunked, Codec, ListedChunks
 from tpose.arrays.chunked import fill_item
 from tpose.arrays.contiguous import FileReader, contiguous_access
 from tpose.arrays.mapped import mapped
 from tpose.arrays.steps.layout import ByteSwap
 from tpose.core import extras
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, corner, cut_box, part, relative
-from tpose.core.damage import report_as_damaged
+from tpose.core.box import Array, Box, Shape, relative
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
-from tpose.core.sizes import KIB, MIB
+from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.core.symptoms import Symptom
 from tpose.formats.tiff.opening import listening
 from tpose.formats.tiff.pages import LENGTH, PAGE_RANK, Frame, Page
+from tpose.storage.fetching import OneFile
 from tpose.storage.files import File
 
 _PAGE_CALL, _SEGMENT_CALL = 10e-6, 40e-6  # seconds
@@ -33,16 +35,47 @@ _COPIES = 4  # of a segment: as stored, inflated, in native byte order, and in t
 _FEWEST_BYTES = 64 * KIB  # thinner strips are read several at a time
 
 
-@contextlib.contextmanager
-def _decoding(label: str, what: str) -> Iterator[None]:
-    """tifffile asks for imagecodecs with exceptions of several classes, but always by name."""
-    with report_as_damaged(label, what):
+class _Segments(Codec):
+    """The strips or tiles of one page, which tifffile decodes. `errors` is what it has logged."""
+
+    def __init__(
+        self, info: ArrayInfo, frame: Frame, page: Page, label: str, errors: Sequence[str]
+    ) -> None:
+        super().__init__(info, None)
+        self._frame, self._page, self._label, self._errors = frame, page, label, errors
+
+    def limit(self) -> int:
+        return sys.maxsize  # each was found to lie within the file
+
+    def name(self, position: Shape) -> str:
+        return "a strip or tile"
+
+    def decode(self, chunk: Chunk, out: Array, work: Workspace) -> None:
+        if chunk.data is None:
+            out[...] = self.fill
+            return
+        coding = self._page.coding
         try:
-            yield
+            decoded, origin, _ = coding.decode(
+                bytes(chunk.data),
+                self._frame.segment_number(chunk.position, coding.segment),
+                jpegtables=self._page.jpeg_tables,
+                jpegheader=coding.jpeg_header,
+            )
         except Exception as error:
-            if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not extras.is_installed("imagecodecs"):
-                raise extras.missing("imagecodecs", f"the compression of {label}") from error
+            _require_imagecodecs(error, self._label)
             raise
+        if self._errors:  # tifffile pads a segment that is too short, and only logs it
+            raise ValueError(self._errors[0])
+        # tifffile gives native byte order, and pads the tiles at the edges.
+        wanted = decoded[None][relative(chunk.piece, origin)]
+        out[...] = wanted.astype(self.info.dtype, copy=False).view(out.dtype)
+
+
+def _require_imagecodecs(error: Exception, label: str) -> None:
+    """tifffile asks for imagecodecs with exceptions of several classes, but always by name."""
+    if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not extras.is_installed("imagecodecs"):
+        raise extras.missing("imagecodecs", f"the compression of {label}") from error
 
 
 class PageReader(LazyArray):
@@ -59,16 +92,15 @@ class PageReader(LazyArray):
         self._page = ArrayInfo(frame.page, info.dtype, (None,) * PAGE_RANK)
         self._is_second_opinion = False
         self._codings = {page.coding for page in pages if page and page.lengths is not None}
+        self._segmented = {
+            each.segment: replace(self._page, chunks=each.segment, fill=info.fill)
+            for each in self._codings
+        }
         for coding in self._codings:
             try:
                 coding.decode(None, 0)  # an absent segment, which fails only for want of a codec
             except (ValueError, NotImplementedError) as error:
-                if Symptom.NEEDS_IMAGECODECS.shown_by(error) and not extras.is_installed(
-                    "imagecodecs"
-                ):
-                    raise extras.missing(
-                        "imagecodecs", f"the compression of {file.label}"
-                    ) from error
+                _require_imagecodecs(error, file.label)
                 raise TposeError(
                     f"tifffile cannot decode {file.label}: {brief(error)}.",
                     "Save it again with another compression, such as Deflate.",
@@ -112,23 +144,9 @@ class PageReader(LazyArray):
                 run = mapped(run, ByteSwap(self.info.dtype))
             (run.second_opinion() if self._is_second_opinion else run).read(box, out, work)
             return
-        coding, start = page.coding, corner(box)
-        with listening(logging.ERROR) as errors, _decoding(file.label, "a strip or tile"):
-            for piece in cut_box(box, coding.segment):
-                index = tuple(s.start // n for s, n in zip(piece, coding.segment, strict=True))
-                number = self._frame.segment_number(index, coding.segment)
-                offset, length = int(page.offsets[number]), int(page.lengths[number])
-                if not (offset and length):
-                    part(out, piece, start)[...] = fill_item(self.info)
-                    continue
-                decoded, origin, _ = coding.decode(
-                    file.read_at(offset, length),
-                    number,
-                    jpegtables=page.jpeg_tables,
-                    jpegheader=coding.jpeg_header,
-                )
-                if errors:  # tifffile pads a segment that is too short, and only logs it
-                    raise ValueError(errors[0])
-                # tifffile gives native byte order, and pads the tiles at the edges.
-                wanted = decoded[None][relative(piece, origin)].astype(self.info.dtype, copy=False)
-                part(out, piece, start)[...] = wanted.view(out.dtype)
+        info = self._segmented[page.coding.segment]
+        counts = tuple(map(ceil_div, info.shape, page.coding.segment))
+        index = ListedChunks(counts, page.offsets, page.lengths, batches=True)
+        with listening(logging.ERROR) as errors:
+            codec = _Segments(info, self._frame, page, file.label, errors)
+            Chunked(OneFile(file), index, codec, file.label).read(box, out, work)

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
+from tpose.arrays.batches import can_batch
 from tpose.core.access import Access, Writer
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, os_errors
@@ -19,7 +20,6 @@ from tpose.core.model import ArrayInfo, Dataset, ancestors, join
 from tpose.core.options import CHUNKS, COMPRESS, SHARDS, ZARR_FORMAT
 from tpose.formats import is_store
 from tpose.formats.base import Losses, Reading, Sink, Source, StoreFormat
-from tpose.formats.batches import can_batch
 from tpose.formats.zarr.adapt import adapt
 from tpose.formats.zarr.chunks import store_access
 from tpose.formats.zarr.documents import Prepared

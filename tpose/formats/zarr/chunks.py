@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tpose.arrays.chunked import chunked_access, chunks_in
+from tpose.arrays.batches import BatchWriter
+from tpose.arrays.chunked import behind_network, chunked_access, chunks_in
 from tpose.core.access import Access, Inventory, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, join
 from tpose.core.sizes import ceil_div
-from tpose.formats.batches import BatchWriter
 from tpose.formats.zarr.layout import ChunkLayout
-from tpose.formats.zarr.shards import CACHED_INDEXES
+from tpose.formats.zarr.shards import CACHED_INDEXES, per_shard
 from tpose.formats.zarr.spelling import Spell, standard_spellings
 from tpose.kernels.batch import Encoded, KeyedFiles
 from tpose.storage import codecs
@@ -25,7 +25,6 @@ from tpose.storage.codecs import Data
 from tpose.storage.files import File
 from tpose.storage.stores import WritableStore
 
-_WAITING, _LATENCY = 16, 0.03  # requests in flight to an object store, and seconds for each
 _NO_WORK = Workspace(np.copyto)  # checksums need no buffers
 
 
@@ -44,19 +43,8 @@ def store_access(
         access = replace(access, working=access.working + 3 * index, resident=kept)
     if not remote:
         return access
-    return replace(
-        access,
-        waiting=_WAITING,
-        call_cost=access.call_cost + _LATENCY / _WAITING,
-        byte_cost=access.byte_cost + 5e-9,
-        working=access.working + (12 << 20) * bool(info.shards),  # two parts of an upload
-        resident=access.resident + (24 << 20),  # connections, and the client's threads
-    )
-
-
-def per_shard(info: ArrayInfo) -> Shape:
-    """The shape of a shard in chunks."""
-    return tuple(map(operator.floordiv, info.shards or (), info.chunks or ()))
+    upload = (12 << 20) * bool(info.shards)  # two parts of it
+    return behind_network(replace(access, working=access.working + upload))
 
 
 @dataclass

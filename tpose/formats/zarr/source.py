@@ -37,7 +37,7 @@ from tpose.formats.zarr.grid import grid_of, on_regular_grid
 from tpose.formats.zarr.keys import ChunkKeys, regions_of, with_surveys
 from tpose.formats.zarr.layout import ChunkLayout, layout_of
 from tpose.formats.zarr.library import array_in_memory
-from tpose.formats.zarr.readers import MixedReader, RawReader
+from tpose.formats.zarr.readers import ZarrArray
 from tpose.formats.zarr.shards import StoredChunks
 from tpose.formats.zarr.survey import DOCUMENTS, LITTER
 from tpose.storage.locations import Location
@@ -269,10 +269,8 @@ class OpenZarr:
         layout, keys = details.layout, self._keys[details.key]
         assert layout is not None  # only a group has none
         keys.require_placeable()
-        stored = StoredChunks(keys, info, layout)
-        is_raw = layout.steps is not None and info.ndim and not info.dtype.hasobject
-        reader = RawReader if is_raw else MixedReader
-        return reader(stored, info, layout, label, details.document, details.array)
+        stored = StoredChunks(keys, info, layout, label)
+        return ZarrArray(stored, info, layout, label, details.document, details.array)
 
     def _stored_bytes(self, name: str) -> int:
         key = ZarrDetails.of(self.dataset.arrays[name]).key

@@ -18,7 +18,7 @@ import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -158,7 +158,7 @@ class Chunks:
             return self._run(operation, box, out, **fields) is not None
         # A read is the size of two pieces, and the plan has room for one of them here.
         half = ceil_div(math.prod(slots.chunks_touched(box, self.chunks)), 2)
-        for piece, values in self._cut(box, out, min(half, self._most_chunks), self._order):
+        for piece, values in self.cut(box, out, min(half, self._most_chunks)):
             decoded = slots.Slots(piece, values, self.chunks, self._order, work)
             if self._run(operation, self._cover(piece), decoded.array, **fields) is None:
                 return False
@@ -170,9 +170,9 @@ class Chunks:
         sides = zip(box, self.chunks, strict=True)
         return tuple([slice(s.start - s.start % n, s.stop + -s.stop % n) for s, n in sides])
 
-    def _cut(self, box: Box, data: Array, most: int, order: Shape) -> Iterator[tuple[Box, Array]]:
+    def cut(self, box: Box, data: Array, most: int) -> Iterator[tuple[Box, Array]]:
         """Cut a box, between chunks, into boxes that touch `most` chunks at most."""
-        counts = slots.chunks_touched(box, self.chunks)
+        counts, order = slots.chunks_touched(box, self.chunks), self._order
         if math.prod(counts) <= most:
             yield box, data
             return
@@ -191,6 +191,22 @@ class Chunks:
         found = {"descriptor": descriptor, "table": table.ctypes.data, "table_rows": len(table)}
         return self._read(f.READ_LISTED, box, out, work, sparse=sparse, **found)
 
+    def read_fetched(
+        self,
+        box: Box,
+        out: Array,
+        work: Workspace,
+        stored: Sequence[tuple[int, Any, int]],
+        *,
+        sparse: bool,
+    ) -> bool:
+        """Fill `out` from memory. `stored` has each chunk's number, bytes and skipped stages."""
+        held = [(number, np.frombuffer(data, _BYTE), mask) for number, data, mask in stored]
+        rows = [(number, data.ctypes.data, data.size, mask) for number, data, mask in held]
+        return self.read_listed(
+            box, out, work, f.IN_MEMORY, np.array(rows, np.int64), sparse=sparse
+        )
+
     def list_with(self, iterate: Callable[[int, int], int], count: int) -> Array | None:
         """The unsorted table of an HDF5 dataset with `count` chunks, or None if that has failed.
 
@@ -202,7 +218,7 @@ class Chunks:
 
     def parts(self, box: Box, data: Array) -> Iterator[tuple[Box, Array]]:
         """Cut a box that splits no chunk into boxes for `encode` or `write_files`."""
-        return self._cut(box, data, self._most_chunks, self._order)
+        return self.cut(box, data, self._most_chunks)
 
     def encode(self, box: Box, data: Array, work: Workspace, *, sparse: bool) -> Encoded | None:
         """The chunks of one of `parts`, valid until the next call. None if a codec fails."""

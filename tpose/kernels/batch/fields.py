@@ -19,6 +19,8 @@ ROW = 4
 was skipped when it was written."""
 NUMBER, OFFSET, SIZE, SKIPPED = range(ROW)
 
+IN_MEMORY = -100  # in place of a descriptor, it says that each offset is an address
+
 CHECKED_SLOTS = 4096  # shards of which a reader remembers that their index's checksum was right
 
 SYSTEM = (

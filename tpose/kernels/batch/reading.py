@@ -38,7 +38,7 @@ def read_files(b: Any) -> bool:
 
 @compiled
 def read_listed(b: Any) -> bool:
-    """All chunks lie in one file, and a table says where."""
+    """All chunks lie in one file, or in memory, and a table says where."""
     table = words(b.table)
     boxes.restart(b.cursor, b.low, b.rank)
     while True:
@@ -158,6 +158,13 @@ def _queue(b: Any, number: int, offset: int, size: int, skipped: int) -> bool:
 @compiled
 def _read_queued(b: Any) -> bool:
     count, b.row_count = b.row_count, 0
+    if b.descriptor == f.IN_MEMORY:
+        for each in range(count):
+            row = words(b.rows + 8 * f.ROW * each)
+            boxes.go_to(b, row[f.NUMBER])
+            if not _deliver(b, row[f.OFFSET], row[f.SIZE], row[f.SKIPPED]):
+                return False
+        return True
     _sort_by_offset(b.rows, count)
     first = 0
     while first < count:

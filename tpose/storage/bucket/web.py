@@ -15,8 +15,9 @@ from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
 from tpose.core.sizes import MIB
 from tpose.storage.bucket.ranges import part_of
+from tpose.storage.fetching import IN_FLIGHT
 
-_CONNECTIONS = 16
+_CONNECTIONS = IN_FLIGHT
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 # Retries for a few seconds, and for about three minutes, as for a bucket.

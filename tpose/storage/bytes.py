@@ -1,0 +1,80 @@
+"""The bytes of one file, wherever it lies. This is all that a format knows of its source."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from tpose.core.in_file import ends_early
+
+
+class Bytes(Protocol):
+    """Bytes that any thread may read at any offset. A method that has a body is optional."""
+
+    label: str  # what messages call them
+
+    def size(self) -> int | None:
+        """The length, or None for a pipe or a device."""
+
+    def fingerprint(self) -> str:
+        """Text that changes when the bytes do."""
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        """`count` bytes from `offset`, or fewer at the end."""
+
+    def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
+        """Fill `memory` with `run` bytes from each of the `offsets`."""
+        for number, offset in enumerate(offsets):
+            if len(data := self.read_at(offset, run)) < run:
+                raise ends_early(self.label)
+            memory[number * run : (number + 1) * run] = data
+
+    def stream(self) -> io.BufferedReader:
+        """A file object for a library, at offset 0. Each has a position of its own."""
+        return io.BufferedReader(_Cursor(self))
+
+    def local_descriptor(self) -> int | None:
+        """A descriptor for the compiled roads. Bytes that have none lie behind a network."""
+        return None
+
+    def start(self) -> int:
+        """Where the content begins. Only standard input may be part-way into its file."""
+        return 0
+
+    def is_cached(self, offset: int, count: int) -> bool:
+        """Whether a range is mostly in this machine's memory."""
+        return False
+
+    def prefetch(self, offsets: Iterable[int], run: int) -> None:
+        """Start to fetch runs that will be read soon."""
+        return
+
+    def close(self) -> None:
+        """Release the bytes. It may be called twice."""
+        return
+
+
+class _Cursor(io.RawIOBase):
+    def __init__(self, data: Bytes) -> None:
+        self._data, self._position, self.name = data, 0, data.label
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence != io.SEEK_SET:
+            offset += self._position if whence == io.SEEK_CUR else self._data.size() or 0
+        if offset < 0:  # zipfile expects the error that the system would give
+            raise OSError("Invalid argument")
+        self._position = offset
+        return offset
+
+    def readinto(self, memory: Any) -> int:
+        data = self._data.read_at(self._position, len(memory))
+        memory[: len(data)] = data
+        self._position += len(data)
+        return len(data)

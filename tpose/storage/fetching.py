@@ -1,0 +1,185 @@
+"""Fetches stored chunks. Over a network, neighbours share a request and many are in flight."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+from tpose.core.box import Array, Shape
+from tpose.core.sizes import KIB, MIB
+from tpose.storage.bytes import Bytes
+from tpose.storage.inflation import Data
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+ABSENT, WHOLE = -1, -2
+"""Lengths: of a chunk that was never written, and of one that is its object, if that exists."""
+
+IN_FLIGHT = 64  # the most requests that a process waits for, and a quarter of that for one call
+_turns = threading.BoundedSemaphore(IN_FLIGHT)
+# Unwanted bytes are fetched to save a request: up to `_GAP` between two chunks, and in all no more
+# than the wanted bytes or `_WASTE`, so that memory and traffic follow the selection.
+_GAP, _WASTE = MIB, 64 * KIB
+
+Place = tuple[Shape, int, int, int]
+"""One row of `Places`."""
+
+Fetched = tuple[Data, int]
+"""A chunk's stored bytes, and a bit for each codec that was skipped when it was written."""
+
+
+class Places(NamedTuple):
+    """Where some chunks lie. Each array has 64-bit integers, and a row for each chunk."""
+
+    key: Array  # the index of its object, such as a shard; no columns if there is one object
+    offset: Array
+    length: Array  # or ABSENT, or WHOLE
+    skipped: Array
+
+    def rows(self) -> Iterator[Place]:
+        """The same in Python's integers."""
+        keys = map(tuple, self.key.tolist())
+        rest = self.offset.tolist(), self.length.tolist(), self.skipped.tolist()
+        return zip(keys, *rest, strict=True)
+
+
+class OversizedChunkError(ValueError):
+    """A chunk is stored in more bytes than the limit. It takes at least `size` bytes."""
+
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(f"it is stored in more than {limit} bytes, too many for one chunk")
+        self.size = size
+
+
+class Objects(Protocol):
+    """What holds an array's chunks: one file, or the objects of a store by their index."""
+
+    remote: bool
+    noun: str  # what a message calls one of them
+
+    def part(self, key: Shape, offset: int, length: int) -> Data:
+        """A range of an object, or as much of it as there is."""
+
+    def whole(self, key: Shape, limit: int) -> Fetched | None:
+        """An object that is one chunk, or None if it is absent. More than `limit` is an error."""
+
+    def local_descriptor(self) -> int | None:
+        """The descriptor of the one local file that holds all the chunks, if there is one."""
+        return None
+
+
+class OneFile(Objects):
+    """Chunks that lie in one file."""
+
+    noun = "file"
+
+    def __init__(self, data: Bytes) -> None:
+        self._data, self.remote = data, data.local_descriptor() is None
+
+    def part(self, key: Shape, offset: int, length: int) -> Data:
+        return self._data.read_at(offset, length)
+
+    def whole(self, key: Shape, limit: int) -> Fetched | None:
+        return self.part(key, 0, limit), 0
+
+    def local_descriptor(self) -> int | None:
+        return self._data.local_descriptor()
+
+
+def fetch(objects: Objects, place: Place, limit: int) -> Fetched | None:
+    """One chunk, or None if it was never written. No more than `limit` bytes are read."""
+    key, offset, length, skipped = place
+    if length < 0:
+        return None if length == ABSENT else objects.whole(key, limit)
+    if length > limit:
+        raise OversizedChunkError(length, limit)
+    data = objects.part(key, offset, length) if length else b""
+    if len(data) != length:
+        raise ValueError(f"its {objects.noun} is shorter than its index says")
+    return data, skipped
+
+
+def fetch_together(
+    objects: Objects, places: Sequence[Place], limit: int
+) -> list[Fetched | ValueError | None]:
+    """As `fetch` for each place, in few requests. A damaged chunk gives its error."""
+    found: list[Fetched | ValueError | None] = [None] * len(places)
+
+    def request(members: list[int]) -> None:
+        if len(members) == 1:
+            try:
+                found[members[0]] = fetch(objects, places[members[0]], limit)
+            except ValueError as error:
+                found[members[0]] = error
+            return
+        key, start, _, _ = places[members[0]]
+        stop = max(places[n][1] + places[n][2] for n in members)
+        data = memoryview(objects.part(key, start, stop - start))
+        for number in members:
+            _, offset, length, skipped = places[number]
+            if offset + length - start <= len(data):
+                found[number] = data[offset - start : offset - start + length], skipped
+            else:
+                request([number])  # which says what is wrong
+
+    in_flight(request, _requests(places, limit))
+    return found
+
+
+def _requests(places: Sequence[Place], limit: int) -> list[list[int]]:
+    """For each request, the numbers of its places. The smallest gaps are bridged first."""
+    ranges = [n for n, place in enumerate(places) if 0 < place[2] <= limit]
+    ranges.sort(key=places.__getitem__)
+    gaps = sorted(
+        (max(0, places[later][1] - places[earlier][1] - places[earlier][2]), later)
+        for earlier, later in itertools.pairwise(ranges)
+        if places[earlier][0] == places[later][0]
+    )
+    spare, bridged = max(_WASTE, sum(places[n][2] for n in ranges)), set()
+    for gap, later in gaps:
+        if gap > _GAP or (spare := spare - gap) < 0:
+            break
+        bridged.add(later)
+    requests: list[list[int]] = []
+    for number in ranges:
+        if number not in bridged:
+            requests.append([])
+        requests[-1].append(number)
+    alone = (n for n, place in enumerate(places) if not 0 < place[2] <= limit)
+    return requests + [[n] for n in alone if places[n][2] != ABSENT]
+
+
+def in_flight(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`request` of each item, many at a time. After a failure, none is begun.
+
+    The threads are daemons of this call. Those of a standard pool would hold up an interrupted
+    process until a dead server answered, and would be missing in a forked one.
+    """
+    results: dict[int, R] = {}
+    failures: list[BaseException] = []
+    numbers = iter(range(len(items)))
+
+    def serve() -> None:
+        try:
+            for number in numbers:
+                with _turns:
+                    if failures:
+                        return
+                    results[number] = request(items[number])
+        except BaseException as error:
+            failures.append(error)
+
+    others = min(len(items), IN_FLIGHT // 4) - 1
+    threads = [threading.Thread(target=serve, daemon=True) for _ in range(others)]
+    for thread in threads:
+        thread.start()
+    serve()
+    for thread in threads:
+        if not failures:
+            thread.join()
+    if failures:
+        raise failures[0]
+    return [results[number] for number in range(len(items))]
