@@ -143,8 +143,12 @@ class Sharing:
             follow = "rules whose patterns give the axis one name in both, and use that name"
         stay = " ".join(_rule(path, REST) for path in offered)
         if len(unclear) > len(offered):
-            follow += " and so on"
-            stay = f"{stay} and so on" if has_axes else RULE(f"*={REST}", quoted=True)
+            follow += ", and such rules for the others"
+            stay = (
+                f"{stay}, and such rules for the others,"
+                if has_axes
+                else RULE(f"*={REST}", quoted=True)
+            )
         infos = {path: self._arrays[path] for path in unclear}
         shown = [f"{path} {describe(info.true_shape, info.names)}" for path, info in infos.items()]
         raise UsageError(
