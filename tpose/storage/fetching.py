@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -173,7 +174,9 @@ def in_flight(request: Callable[[T], R], items: Sequence[T]) -> list[R]:
             failures.append(error)
 
     others = min(len(items), IN_FLIGHT // 4) - 1
-    threads = [threading.Thread(target=serve, daemon=True) for _ in range(others)]
+    # The context says whether a message spells an option as a flag or as a keyword.
+    contexts = [contextvars.copy_context() for _ in range(others)]
+    threads = [threading.Thread(target=each.run, args=[serve], daemon=True) for each in contexts]
     for thread in threads:
         thread.start()
     serve()
