@@ -198,6 +198,8 @@ class Dataset:
     nodes: Mapping[str, Node]
     version: int | None = None
     relations: Relations = field(default=Relations(), compare=False)
+    # Whether it has the attributes of a join's first source, and the placements of the whole.
+    is_joined: bool = False
 
     @cached_property
     def arrays(self) -> dict[str, ArrayInfo]:

@@ -74,10 +74,23 @@ def unpacked(info: ArrayInfo) -> ArrayInfo:
     return info
 
 
+def read_again(dataset: Dataset) -> Dataset:
+    """`read`, for a dataset that has changed. The attributes cannot undo what a join has done."""
+    found = read(dataset)
+    if not dataset.is_joined:
+        return found
+    restored: dict[str, Node] = {
+        path: replace(info, placement=old.placement, quantity=old.quantity or info.quantity)
+        for path, info in found.arrays.items()
+        if (old := dataset.arrays.get(path))
+    }
+    return found.updated(restored)
+
+
 def only(dataset: Dataset, kept: Container[str]) -> Dataset:
     """These nodes of a dataset that has been `read`, with no references to any others."""
     left = Renaming(dataset, {path: path for path in dataset.nodes if path in kept}).result()
-    return dataset if left is dataset else read(left)
+    return dataset if left is dataset else read_again(left)
 
 
 def join(first: Dataset, axes: JoinedAxes) -> list[JoinedMetadata]:

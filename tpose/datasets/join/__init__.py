@@ -5,6 +5,10 @@
 and `survey.py` adds up the findings. `source.py` runs those steps and sorts the sources
 (`ordering.py`). Last, `description.py` describes the whole and rebases its times (`rebased.py`,
 `times.py`), and `reader.py` gives its values.
+
+`labels.py` compares the placements and the quantities of two arrays, whatever is done with them
+afterwards, and `placements.py` makes those of a joined array. `added.py` compares an array with the
+coordinates of the dataset to which it is added.
 """
 
 from collections.abc import Callable

@@ -12,24 +12,38 @@ import numpy as np
 from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import LazyArray, Workspace, as_bytes
-from tpose.core.box import Array, cut_box, shape_of, slab, whole
+from tpose.core.box import Array, Box, cut_box, shape_of, slab, whole
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
-from tpose.core.options import EXTRACT, UNPACK
+from tpose.core.options import EXTRACT, LIKE_FIRST, UNPACK
 from tpose.core.sizes import MIB
+from tpose.datasets.join import labels
 from tpose.datasets.join.fitting import fitted_info, matching
-from tpose.datasets.join.times import TimeEncoding
-from tpose.datasets.unpack import MISSING, SCALING, is_packed
+from tpose.datasets.join.times import DURATION, TimeEncoding
+from tpose.datasets.unpack import is_packed
 from tpose.kernels import reference
+from tpose.metadata.cf.quantities import MISSING, SCALING, numbers
 
-# With any of these different, equal numbers in two files would mean different things.
-_PACKING = (*SCALING, *MISSING, "_Unsigned")
-_MEANING = ("units", "calendar", *_PACKING)
+# They give items their meaning too, and are not part of a `Quantity`.
+_MEANING = ("calendar", "flag_values", "flag_masks", "flag_meanings")
 _NUMBERS = (np.ndarray, np.number, int, float)
+_COMPARED_AT_ONCE = 1 << 16
 _SINGLE = (str, type(None), np.number)
 LEAVE_OUT = "Leave the odd file out, or make the files agree first."
+
+
+def like_first() -> str:
+    """The remedy for sources that lie in different places."""
+    return f"Leave the odd file out, or add {LIKE_FIRST} to give all the first one's coordinates."
+
+
+class UnscaledError(TposeError):
+    """`--unpack` has made floats of an array in one source, but found no scale in another."""
+
+    def __init__(self, error: TposeError, dtype: np.dtype[Any], names: set[str]) -> None:
+        super().__init__(error.cause, error.remedy)
+        self.types = dict.fromkeys(names, dtype)
 
 
 @frozen
@@ -78,28 +92,46 @@ class Pair:
             lacking = first.ndim - len(stored)
             raise self.differ("the shape", name, stored, other.shape[lacking:])
 
-    def check_items(self, name: str, first: ArrayInfo, other: ArrayInfo, *, joined: bool) -> None:
+    def check_place(self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None) -> None:
+        """Refuse arrays that lie in different places, but for their positions along `axis`."""
+        try:
+            labels.compare_placements(first, other, axis)
+        except labels.DifferenceError as found:
+            raise self.differ(found.what, name, found.mine, found.theirs, like_first()) from None
+
+    def check_items(self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None) -> None:
         """Refuse arrays whose items do not mean the same.
 
-        Strings may differ in width. So may the numbers of an array that is not `joined`, such as a
-        latitude in float32 and in float64, since its values are compared.
+        Strings may differ in width. So may the numbers of an array that is joined along no
+        `axis`, such as a latitude in float32 and in float64, since its values are compared.
         """
+        try:
+            self._check_items(name, first, other, axis)
+        except TposeError as error:
+            if bool(first.changed) == bool(other.changed) or not all(map(is_number, (first, other))):
+                raise
+            names = {name} if name in self.other.arrays else {name, *self.other.arrays}
+            raise UnscaledError(error, (first if first.changed else other).dtype, names) from None
+
+    def _check_items(self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None) -> None:
         packed = is_packed(first) or is_packed(other)
         remedy = f"Add {UNPACK('float32')}, which unpacks each on its own." if packed else LEAVE_OUT
         convertible = all(map(is_unicode, (first, other)))
-        convertible |= not joined and not packed and all(map(_is_number, (first, other)))
+        convertible |= axis is None and not packed and all(map(is_number, (first, other)))
         if not convertible and _item_type(first) != _item_type(other):
-            unchanged = first if other.changed else other
-            if (first.changed or other.changed) and unchanged.dtype.str[1:] in ("f4", "f8"):
-                remedy = f"Use {UNPACK(unchanged.dtype.name)}."
             raise self.differ("the type", name, _type_label(first), _type_label(other), remedy)
-        for key in _MEANING:
+        try:
+            labels.compare_quantities(first, other, axis)
+        except labels.DifferenceError as found:
+            remedy = LEAVE_OUT if found.what == "the unit" else remedy
+            raise self.differ(found.what, name, found.mine, found.theirs, remedy) from None
+        for key in (*_MEANING, *SCALING, *MISSING):
             if key not in first.attrs and key not in other.attrs:
                 continue
-            mine, theirs = _meaning(first, key), _meaning(other, key)
-            if not _same(mine, theirs):
-                remedy = remedy if key in _PACKING else LEAVE_OUT
-                raise self.differ(f"the attribute {key}", name, mine, theirs, remedy)
+            both = first.attrs.get(key), other.attrs.get(key)
+            is_text = key in _MEANING or any(e is not None and numbers(e) is None for e in both)
+            if is_text and not _same(*both):
+                raise self.differ(f"the attribute {key}", name, *both)
         # In netCDF and xarray only `_FillValue` has a meaning; any other fill is just storage.
         storage_only = any(first.names) or not first.ndim or first.changed or other.changed
         if (
@@ -113,11 +145,13 @@ class Pair:
 
     def check_times(self, name: str, first: TimeEncoding, other: TimeEncoding) -> None:
         """Refuse times that cannot be brought to the same units."""
+        if (first.calendar == DURATION) != (other.calendar == DURATION):
+            raise self.differ("the unit", name, first.units, other.units)
         if not first.shares_dates_with(other):
             raise self.differ("the attribute calendar", name, first.calendar, other.calendar)
         if first.units != other.units and not (first.scale and other.scale):
             remedy = "Only fixed units, up to weeks, since a date can be converted; rewrite them."
-            raise self.differ("the attribute units", name, first.units, other.units, remedy)
+            raise self.differ("the unit", name, first.units, other.units, remedy)
 
     def varying_attributes(self, name: str, other_name: str, settled: Container[str]) -> list[str]:
         """The attributes of a node that differ, but for the `settled`, as a message names them."""
@@ -130,7 +164,12 @@ class Pair:
     def varying_group_attributes(self) -> list[str]:
         """The same for all groups."""
         groups = (name for name, node in self.first.nodes.items() if isinstance(node, Group))
-        return [each for name in groups for each in self.varying_attributes(name, name, ())]
+        placed = self.first.relations.in_placements
+        return [
+            each
+            for name in groups
+            for each in self.varying_attributes(name, name, [k for at, k in placed if at == name])
+        ]
 
 
 def pieces(reader: LazyArray) -> Iterator[Array]:
@@ -167,6 +206,19 @@ def digest(reader: LazyArray, dtype: np.dtype[Any]) -> bytes | None:
     return result.digest()
 
 
+def agree(mine: LazyArray, theirs: LazyArray) -> bool:
+    """Whether two coordinates of one shape have the same values, within the tolerance."""
+    work, shape = Workspace(reference.copy), mine.info.shape
+
+    def values(array: LazyArray, box: Box) -> Array:
+        items = np.empty(shape_of(box), opaque(array.info.dtype))
+        array.read(box, items, work)
+        return items.view(array.info.dtype)
+
+    boxes = cut_box(whole(shape), slab(shape, range(len(shape)), _COMPARED_AT_ONCE))
+    return all(labels.coordinates_agree(values(mine, box), values(theirs, box)) for box in boxes)
+
+
 def _exactly(values: Array, dtype: np.dtype[Any]) -> Array | None:
     """The values in another type or byte order, or None if any of them would change."""
     if values.dtype.newbyteorder() == dtype:
@@ -183,54 +235,9 @@ def is_unicode(info: ArrayInfo) -> bool:
     return info.is_text or info.dtype.kind == "U"
 
 
-def _is_number(info: ArrayInfo) -> bool:
+def is_number(info: ArrayInfo) -> bool:
+    """Whether the items are plain integers or floats."""
     return info.dtype.kind in "iuf" and not (info.type_name or info.marks)
-
-
-def _meaning(info: ArrayInfo, key: str) -> Any:
-    """NaN is missing whether or not an attribute says so."""
-    value = info.attrs.get(key)
-    is_nan = key in MISSING and isinstance(value, (float, np.floating)) and value != value
-    return None if is_nan else value
-
-
-def geometry_difference(
-    name: str, first: ArrayInfo, other: Geometry | None, axis: int | None, start: int
-) -> str | None:
-    """Says how voxel sizes or origins differ. Along `axis`, the other part comes at `start`."""
-    if first.geometry == other:
-        return None
-    nothing = (None,) * first.ndim
-    for number, pair in enumerate(zip(first.geometry or nothing, other or nothing, strict=True)):
-        if difference := _sampling_difference(*pair, start if number == axis else 0):
-            along = first.names[number] or f"axis {number}"
-            return f"differ in the {difference[0]}{_of(name)} along {along}: {difference[1]}"
-    return None
-
-
-def _sampling_difference(
-    mine: Sampling | None, theirs: Sampling | None, start: int
-) -> tuple[str, str] | None:
-    """A part may go on where those before it end, or count from the same origin as the first."""
-
-    def shown(*values: tuple[float, str | None] | None) -> str:
-        texts = (f"{each[0]:g} {each[1] or ''}".strip() if each else "none" for each in values)
-        return " and ".join(texts)
-
-    same = theirs.converted(mine.unit) if mine and theirs and mine.unit else theirs
-    if mine is None and theirs is None:
-        return None
-    if not (mine and same and same.unit == mine.unit and _is_close(mine.step, same.step, mine)):
-        steps = ((each.step, each.unit) if each else None for each in (mine, theirs))
-        return "voxel size", shown(*steps)
-    if not any(_is_close(mine.origin + at * mine.step, same.origin, mine) for at in (0, start)):
-        return "origin", shown((mine.origin, mine.unit), (same.origin, same.unit))
-    return None
-
-
-def _is_close(first: float, second: float, sampling: Sampling) -> bool:
-    """Many formats keep voxel sizes as float32."""
-    return abs(first - second) <= 1e-6 * max(abs(first), abs(sampling.step))
 
 
 def _of(name: str) -> str:

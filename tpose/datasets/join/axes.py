@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import field
 
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import REST
@@ -26,6 +28,10 @@ class Join:
     rules: tuple[Rule, ...] = ()  # the job's orders; a number refers to the arrays that they fit
     sort: bool = False
     extract: tuple[str, ...] = ()  # the job's globs; other arrays need not agree
+    like_first: bool = False  # whether all take the first source's coordinates, uncompared
+    takes_many: bool = True  # whether the target holds several arrays of any source
+    takes_series: str | None = None  # or else of a source in this format
+    may_list: bool = True  # whether the target has a place for coordinates that are uneven
 
 
 @frozen
@@ -33,9 +39,10 @@ class Roles:
     """What a join does with the first source's arrays. All others must be equal in every source."""
 
     axes: dict[str, int | None]  # along which each is joined; None is a new first axis
-    new_axis: str | None = None  # its name
-    stacked_if_different: frozenset[str] = frozenset()
-    left_out_if_different: frozenset[str] = frozenset()
+    name: str | None = None  # of that axis
+    is_new: bool = False  # whether the first source lacks it
+    # Arrays that may lack the axis, and gain it if they differ, each with one that is joined.
+    auxiliary: Mapping[str, str] = field(default_factory=dict)
     is_alone: bool = False  # whether one array is taken, and the rest of the source is left behind
     guessed: tuple[str, ...] = ()  # joined if their first axis is as long in every source
 
@@ -44,7 +51,7 @@ def roles(dataset: Dataset, join: Join, label: str) -> Roles:
     """What `join` asks of the source called `label`."""
     axis = join.axis
     if axis is None:
-        return _stacked(dataset, label)
+        return _stacked(dataset, join, label)
     if isinstance(axis, str):
         known = axis_names(dataset.arrays.values())
         if axis in known:
@@ -82,7 +89,22 @@ def _shared(dataset: Dataset, meant: dict[str, int], join: Join, given: int | st
     sharing.check_others(
         [*same, *guessed], action, number=number, among=written, one_based=one_based
     )
-    return Roles(dict(axes), guessed=tuple(path for path, _ in guessed))
+    names = (dataset.arrays[path].names[axis] for path, axis in axes.items())
+    name = next((each for each in names if not is_unnamed(each)), None)
+    auxiliary = {
+        each: holder
+        for holder in (axes if name else ())
+        for path in named_by(dataset, holder, "coordinates")
+        if dataset.arrays[path].names != (leaf(path),)
+        for each in (path, *named_by(dataset, path, *BOUNDS))
+    }
+    return Roles(dict(axes), name, False, auxiliary, guessed=tuple(path for path, _ in guessed))
+
+
+def _of_whole_axes(dataset: Dataset) -> set[str]:
+    """The coordinates that are named after their axis, and their bounds. They cannot gain one."""
+    own = {path for path, info in dataset.arrays.items() if info.names == (leaf(path),)}
+    return own | {cells for path, cells in dataset.relations.bounds if path in own}
 
 
 def scalar_named(dataset: Dataset, name: str) -> str | None:
@@ -94,7 +116,7 @@ def scalar_named(dataset: Dataset, name: str) -> str | None:
 def _along_scalar(dataset: Dataset, coordinate: str) -> Roles:
     """The new axis goes to the arrays that list the coordinate, or if none does, to all the data.
 
-    Other scalars, such as a forecast's lead time, get the axis if they differ between the sources.
+    Other scalars and auxiliary coordinates, such as a forecast's valid time, get it if they differ.
     """
     arrays, described = dataset.arrays, dataset.relations.describers
     data = [name for name in arrays if name not in described and name != coordinate]
@@ -102,26 +124,24 @@ def _along_scalar(dataset: Dataset, coordinate: str) -> Roles:
     listing_it = [name for name in data if coordinate in named_by(dataset, name, "coordinates")]
     sure = [coordinate, *named_by(dataset, coordinate, *BOUNDS)]
     sure += listing_it or [name for name in data if arrays[name].ndim]
-    scalars = [name for name, info in arrays.items() if not info.ndim]
-    others = {
-        *data,
-        *scalars,
-        *(path for name in scalars for path in named_by(dataset, name, *BOUNDS)),
-    }
-    return Roles(dict.fromkeys(sure), leaf(coordinate), frozenset(others - set(sure)))
+    others = [name for name, info in arrays.items() if not info.ndim]
+    others += [path for name in data for path in named_by(dataset, name, "coordinates")]
+    others += [*data, *(path for name in others for path in named_by(dataset, name, *BOUNDS))]
+    auxiliary = set(others) - set(sure) - _of_whole_axes(dataset)
+    return Roles(dict.fromkeys(sure), leaf(coordinate), True, dict.fromkeys(auxiliary, coordinate))
 
 
-def _stacked(dataset: Dataset, label: str) -> Roles:
-    data = data_arrays(dataset) if len(dataset.arrays) > 1 else []
+def _stacked(dataset: Dataset, join: Join, label: str) -> Roles:
+    fixed = _of_whole_axes(dataset)
+    coordinates = fixed | dataset.relations.coordinates
+    data = [name for name in dataset.arrays if name not in coordinates]
+    is_series = join.takes_series == dataset.format
     # A group that lists the axes of its arrays, as in NeXus, would lack the new one.
-    if len(data) < 2 or dataset.relations.listing_axes.intersection(map(parent, data)):
-        return Roles({only_array(dataset, label): None}, is_alone=True)
-    others = dataset.arrays.keys() - set(data)
-    coordinates = set(dataset.relations.describers)
-    coordinates |= {name for name in others if dataset.arrays[name].names == (leaf(name),)}
-    return Roles(
-        dict.fromkeys(data), None, frozenset(others - coordinates), frozenset(others & coordinates)
-    )
+    is_listed = dataset.relations.listing_axes.intersection(map(parent, data))
+    if len(dataset.arrays) == 1 or not data or is_listed or not (join.takes_many or is_series):
+        return Roles({only_array(dataset, label): None}, is_new=True, is_alone=True)
+    auxiliary = dict.fromkeys(dataset.arrays.keys() & coordinates - fixed, data[0])
+    return Roles(dict.fromkeys(data), None, True, auxiliary)
 
 
 def _by_number(dataset: Dataset, axis: int, rules: tuple[Rule, ...], label: str) -> dict[str, int]:

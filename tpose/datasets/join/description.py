@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from tpose.core.errors import listing
+from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
+from tpose.core.options import LIKE_FIRST, SORT
 from tpose.datasets.join import times
-from tpose.datasets.join.fitting import with_new_axis, with_widest_strings
-from tpose.datasets.join.inspection import Inspector
+from tpose.datasets.join.fitting import fitted_info, matching, with_new_axis, with_widest_strings
 from tpose.datasets.join.parts import OpenSources, Part
+from tpose.datasets.join.placements import UnevenError, joined_quantity
 from tpose.datasets.join.reader import JoinedArray
 from tpose.datasets.join.rebased import rebase
 from tpose.datasets.join.survey import JoinSurvey, Member
@@ -24,20 +25,22 @@ class Description:
     """What the sources in a finished `survey` add up to. `first` is the dataset of the first."""
 
     def __init__(self, first: Dataset, survey: JoinSurvey, sources: OpenSources) -> None:
-        self._sources, left_out = sources, survey.conclude()
+        survey.conclude()
+        self._sources, self._survey = sources, survey
         self.members = {_first_name(each): each for each in survey.members}
         self.joined: dict[str, JoinedArray] = {}  # the other members are written once
         self.warnings = list(survey.warnings)
         self._varying = dict(survey.varying)
-        self.dataset = self._with_coverage(self._dataset(first, survey.inspector, left_out), survey)
-        self._warn_of_differences(survey, left_out)
+        self.dataset = self._with_coverage(self._dataset(first), survey)
+        varying, kept = listing(list(self._varying)), survey.visits[0].location
+        self.notes = [f"attributes vary ({varying}); those of {kept} are kept"] if self._varying else []
 
-    def _dataset(self, first: Dataset, inspector: Inspector, left_out: list[str]) -> Dataset:
+    def _dataset(self, first: Dataset) -> Dataset:
+        inspector = self._survey.inspector
         model = inspector.comparable(first)
         for metadata in inspector.growing:
             model = metadata.joined(model)
         model, is_alone = inspector.wanted(model), inspector.roles.is_alone
-        model = conventions.only(model, model.nodes.keys() - left_out) if left_out else model
         nodes: dict[str, Node] = {
             name: node
             for name, node in model.nodes.items()
@@ -54,26 +57,49 @@ class Description:
             for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
                 if isinstance(nodes.get(scale), Extra):
                     del nodes[scale]  # a bare dimension is made again, at its new length
-        return conventions.read(replace(model, nodes=nodes))
+        return conventions.read_again(replace(model, nodes=nodes, is_joined=True))
 
     def _joined_array(self, member: Member, first: ArrayInfo, axis: int) -> JoinedArray:
         """`axis` counts in the source that was inspected first, which sorting may have moved."""
-        names = member.expected.info.names
+        names, lengths = member.expected.info.names, [each.length for each in member.labels]
+        placed = self._placed(member, axis, sum(lengths))
         if first.ndim < len(names):
             first, axis = with_new_axis(first, names[axis]), 0
         elif first.names != names:
             axis = first.names.index(names[axis])
+        if order := matching(first.names, names, None):
+            placed = fitted_info(placed, order, first.names)
         limits = first.limits
         if limits and limits[axis]:  # an unlimited axis stays unlimited
-            limits = _with(limits, axis, member.length)
+            limits = _with(limits, axis, sum(lengths))
         info = replace(
             member.with_ranges(first),
-            shape=_with(first.shape, axis, member.length),
+            shape=_with(first.shape, axis, sum(lengths)),
             limits=limits,
+            placement=placed.placement,
+            quantity=placed.quantity,
             changed=member.changed,
         )
         info = with_widest_strings(info, dict.fromkeys(part.layout.dtype for part in member.parts))
-        return JoinedArray(info, axis, member.parts)
+        return JoinedArray(info, axis, member.parts, lengths)
+
+    def _placed(self, member: Member, axis: int, length: int) -> ArrayInfo:
+        """The array with the placement and the quantity of the whole, in the inspector's axes."""
+        survey, info = self._survey, member.expected.info
+        join, course = survey.inspector.join, survey.course(member)
+        # An image's metadata has a step for each axis, and no place for a list.
+        may_list = join.may_list and not survey.inspector.model.relations.listing_axes
+        try:
+            placement = course.joined(self.warnings.append, may_list=may_list) if course else None
+        except UnevenError as error:
+            before, after = (survey.visits[n].location for n in (error.number - 1, error.number))
+            ways = [] if join.sort or not error.are_placed else [f"If they are out of order, add {SORT}."]
+            ways.append(f"{LIKE_FIRST} lays them end to end, with the first one's step.")
+            if error.can_list and not join.may_list:
+                ways.append("A target in netCDF, HDF5 or Zarr keeps each coordinate.")
+            raise TposeError(f"{before} and {after} {error.cause}.", " ".join(ways)) from None
+        quantity, shape = joined_quantity(member.labels, axis), _with(info.shape, axis, length)
+        return replace(info, shape=shape, placement=placement, quantity=quantity)
 
     def _rebase_times(self, model: Dataset) -> None:
         """Give each array of times one encoding, together with its bounds."""
@@ -84,10 +110,10 @@ class Description:
             if all(map(_is_uniform, family.values())):
                 continue
             for path, rebased in rebase(self._sources, family).items():
-                info, axis = self.joined[path].info, self.joined[path].axis
+                info = self.joined[path].info
                 if rebased.changes_numbers:
                     info = times.rebased_info(info, rebased.time, rebased.dtype)
-                self.joined[path] = JoinedArray(info, axis, rebased.parts, rebased.time)
+                self.joined[path] = replace(self.joined[path], info=info, parts=rebased.parts, time=rebased.time)
 
     def _with_coverage(self, dataset: Dataset, survey: JoinSurvey) -> Dataset:
         """The dataset with the times that all sources cover, and without the duration of one."""
@@ -103,17 +129,6 @@ class Description:
         for key in (*coverage, *(root.attrs.keys() - attrs.keys())):
             self._varying.pop(key, None)
         return dataset.updated({"": replace(root, attrs=attrs)})
-
-    def _warn_of_differences(self, survey: JoinSurvey, left_out: list[str]) -> None:
-        first = survey.visits[0].location
-        if left_out:
-            self.warnings.append(
-                f"coordinates that differ between the sources are left out: {listing(left_out)}."
-            )
-        if survey.geometry_warning:
-            self.warnings.append(f"{survey.geometry_warning}; that of {first} is kept.")
-        if varying := listing(list(self._varying)):
-            self.warnings.append(f"attributes vary ({varying}); those of {first} are kept.")
 
 
 def _is_uniform(parts: list[Part]) -> bool:

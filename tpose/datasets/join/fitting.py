@@ -50,7 +50,12 @@ def fitted_info(info: ArrayInfo, axes: AxisMap, names: Names) -> ArrayInfo:
 def with_new_axis(info: ArrayInfo, name: str | None) -> ArrayInfo:
     """The array with a first axis of length 1."""
     names = (name, *info.names)
-    return fitted_info(info, AxisMap(Permutation([info.ndim, *range(info.ndim)]), names, 1), names)
+    return fitted_info(info, new_first_axis(info.ndim), names)
+
+
+def new_first_axis(rank: int) -> AxisMap:
+    """The map that gives an array of this rank a first axis of length 1."""
+    return AxisMap(Permutation([rank, *range(rank)]), (None,) * (rank + 1), 1)
 
 
 def fitted(part: LazyArray, axes: AxisMap, dtype: np.dtype[Any]) -> LazyArray:

@@ -7,32 +7,33 @@ the work (see `helpers.py`).
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tpose import formats
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.indexed import indexed
-from tpose.axes.axis_map import AxisMap
+from tpose.arrays.mapped import mapped
 from tpose.core.access import LazyArray, as_bytes
 from tpose.core.box import size_of
-from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.sizes import KIB
 from tpose.datasets.join import times
-from tpose.datasets.join.agreement import Pair, digest, pieces
+from tpose.datasets.join.agreement import Pair, agree, digest, is_number, like_first, pieces
 from tpose.datasets.join.axes import Join, roles, scalar_named
 from tpose.datasets.join.companions import find_companions
-from tpose.datasets.join.fitting import with_new_axis
+from tpose.datasets.join.fitting import new_first_axis, with_new_axis
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Part, PartStorage, Visit
+from tpose.datasets.join.placements import Labels
 from tpose.datasets.select.named_arrays import extracted, only_array, subset
-from tpose.datasets.unpack import MISSING, RANGES
 from tpose.formats.base import Located, Source
 from tpose.metadata import conventions
+from tpose.metadata.cf.quantities import ATTRIBUTES, RANGES
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
@@ -63,9 +64,8 @@ class Finding(NamedTuple):
     """What one source has for an expected array."""
 
     differs: bool  # from the first source's values, where those have a digest
-    geometry: Geometry | None = None  # in the axes of the whole
     part: Part | None = None  # this and the rest only for an array that may be joined
-    length: int = 0  # along the joined axis
+    labels: Labels = Labels(0, None, None)
     span: Span | None = None  # of the coordinate of that axis
     ranges: Mapping[str, Any] | None = None  # such as `valid_range`
     changed: str | None = None  # as in `ArrayInfo`
@@ -88,7 +88,7 @@ class Inspector:
 
     def __init__(self, first: Source, join: Join, room: int) -> None:
         self.join, self.label, self.room = join, str(first.location), room
-        model = first.dataset
+        self._first, model = first, first.dataset
         self.roles = roles(self.wanted(model) if join.axis is None else model, join, self.label)
         axes = dict(self.roles.axes)
         for name in _broadcast(model, axes):
@@ -107,6 +107,8 @@ class Inspector:
         self._is_lone = len(model.arrays) == len(axes) == 1
         self._is_lone |= self.roles.is_alone and not join.extract
         encodings = times.time_encodings(model)
+        self._coordinates = {n for n in names if is_coordinate(n, model.arrays[n])}
+        self._coordinates |= model.relations.coordinates
         self.expected = [self._expected(first, name, axes, encodings.get(name)) for name in names]
         self.coordinate = next(filter(self._is_coordinate, self.expected), None)
         self._has_times = any(each.time for each in self.expected)
@@ -123,10 +125,13 @@ class Inspector:
     ) -> Expected:
         info = self.model.arrays[name]
         own = None if name in axes else digest(_quickest(first, name), info.dtype)
-        if name in self.roles.stacked_if_different or axes.get(name, 0) is None:
-            return Expected(name, with_new_axis(info, self.roles.new_axis), 0, time, own)
+        may_gain = name in self.roles.auxiliary and name not in axes and name not in self.companions
+        if self.join.like_first and info.ndim and not time and name in self._coordinates:
+            may_gain = False
+        if may_gain or axes.get(name, 0) is None:
+            return Expected(name, with_new_axis(info, self.roles.name), 0, time, own)
         axis = 0 if name in self.companions else axes.get(name)
-        return Expected(name, info, axis, None if axis is None else time, own)
+        return Expected(name, info, axis, time if axis is not None or name in self._coordinates else None, own)
 
     def _is_coordinate(self, expected: Expected) -> bool:
         is_joined = self.join.axis is not None and expected.axis is not None
@@ -157,7 +162,7 @@ class Inspector:
         for expected in self.expected:
             own = expected.name if lone_name is None else lone_name
             arrays.append(self._finding(expected, own, encodings.get(own), looking))
-        if axis := self.roles.new_axis:
+        if self.roles.is_new and (axis := self.roles.name):
             self._check_steps(axis, arrays, pair, label)
         visit.check(source.fingerprint())  # values were read from the source just now
         shapes = ((n, dataset.arrays[n].shape) for n in self._measured if n in dataset.arrays)
@@ -175,7 +180,7 @@ class Inspector:
     def _check_steps(self, axis: str, arrays: list[Finding], pair: Pair, label: str) -> None:
         """Where the first source has a scalar, another may have an axis, but then throughout."""
         both = zip(self.expected, arrays, strict=True)
-        if len({found.length for each, found in both if each.info.names[:1] == (axis,)}) > 1:
+        if len({found.labels.length for each, found in both if each.info.names[:1] == (axis,)}) > 1:
             raise pair.mismatch(f"differ in which arrays have {axis}", f"Give {label} first.")
 
     def _finding(
@@ -183,53 +188,70 @@ class Inspector:
     ) -> Finding:
         source, pair, name, axis = looking.source, looking.pair, expected.name, expected.axis
         info, time = pair.other.arrays[own], time if expected.time else None
-        may_be_left_out = name in self.roles.left_out_if_different
-        try:
-            fitting, order = self._checked(expected, info, time, pair)
-        except TposeError:
-            if may_be_left_out:
-                return Finding(differs=True)
-            raise
+        is_exempt = self.join.like_first and axis is None and name in self._coordinates
+        lacks_axis = self._lacks_axis(expected, info, pair.other)
+        fitting, order = pair.fitted(name, expected.info, info, axis, lacks_axis=lacks_axis)
+        pair.check_shape(name, expected.info, fitting, axis)
+        if expected.time and time:
+            pair.check_times(name, expected.time, time)
+        else:
+            pair.check_items(name, expected.info, fitting, axis)
+        if not self.join.like_first:
+            pair.check_place(name, expected.info, fitting, axis)
         differs = name in self._differing
-        if expected.digest is not None and not differs:
-            differs = time != expected.time or not _is_equal(expected, source, own, fitting, order)
+        if expected.digest is not None and not differs and not is_exempt:
+            differs = fitting.shape != expected.info.shape or not self._has_same_values(
+                expected, indexed(_quickest(source, own), order), time
+            )
         if differs:
             self._differing.add(name)
-            if may_be_left_out:
-                return Finding(differs)
             if axis is None:
-                raise pair.mismatch(f"differ in the values of {name}, which is written once")
-        settled: Container[str] = MISSING if axis is None else _OF_TIMES if time else _OF_JOINED
-        looking.varying += pair.varying_attributes(name, own, settled)
-        common = differs, fitting.geometry
+                cause = f"differ in the values of {name}, which is written once"
+                raise pair.mismatch(cause, *[like_first()] * (name in self._coordinates))
+        # Where the labels differ, so do the attributes that hold them; those are written anew.
+        if (fitting.placement, fitting.quantity) == (expected.info.placement, expected.info.quantity):
+            looking.varying += pair.varying_attributes(name, own, _OF_JOINED if axis is not None else ATTRIBUTES)
         if axis is None:
-            return Finding(*common)
-        kept, span = self._kept(own, info, looking), None
+            return Finding(differs)
+        # Most auxiliary coordinates turn out to be written once, and are then not read again.
+        is_needed = differs or expected.digest is None or name in self.companions
+        kept, span = self._kept(own, info, looking) if is_needed else None, None
         if expected is self.coordinate:
             reader = InMemory(kept, info) if isinstance(kept, bytes) else source.array(own)
             span = Span.of(values.view(info.dtype).ravel() for values in pieces(reader))
         ranges = {key: info.attrs[key] for key in RANGES if key in info.attrs} or None
-        part = Part(
-            PartStorage.of(own, info), kept, time, kept is None and _is_sparse(source, own, info)
-        )
-        return Finding(*common, part, fitting.shape[axis], span, ranges, info.changed)
+        is_sparse = kept is None and is_needed and _is_sparse(source, own, info)
+        part = Part(PartStorage.of(own, info), kept, time, is_sparse)
+        length = self._steps(name, pair.other) if lacks_axis else fitting.shape[axis]
+        labels = Labels(length, fitting.placement, fitting.quantity)
+        return Finding(differs, part, labels, span, ranges, info.changed)
 
-    def _checked(
-        self, expected: Expected, info: ArrayInfo, time: times.TimeEncoding | None, pair: Pair
-    ) -> tuple[ArrayInfo, AxisMap]:
-        """A source's array in the axes of the whole, if its description agrees with the first."""
-        name, first, axis = expected.name, expected.info, expected.axis
-        lacks_axis = self._lacks_axis(expected, info, pair.other)
-        fitting, order = pair.fitted(name, first, info, axis, lacks_axis=lacks_axis)
-        pair.check_shape(name, first, fitting, axis)
-        if expected.time and time:
-            pair.check_times(name, expected.time, time)
-        else:
-            pair.check_items(name, first, info, joined=axis is not None)
-        return fitting, order
+    def _has_same_values(
+        self, expected: Expected, array: LazyArray, time: times.TimeEncoding | None
+    ) -> bool:
+        """Whether an array equals the first source's; for a coordinate, within the tolerance."""
+        if time == expected.time and digest(array, expected.info.dtype) == expected.digest:
+            return True
+        stored = self.model.arrays[expected.name]
+        if expected.name not in self._coordinates or not (is_number(stored) and is_number(array.info)):
+            return False
+        first = _quickest(self._first, expected.name)
+        if stored.ndim < array.info.ndim:
+            first = indexed(first, new_first_axis(stored.ndim))
+        if time and expected.time and time != expected.time:
+            array = mapped(array, times.Rebasing(time, expected.time, np.dtype(float)))
+        try:
+            return agree(first, array)
+        except (times.InexactError, times.CalendarError):
+            return False
+
+    def _steps(self, name: str, dataset: Dataset) -> int:
+        """The number of positions along the joined axis for which an array that lacks it holds."""
+        leader, axis = dataset.arrays.get(self.roles.auxiliary.get(name, name)), self.roles.name
+        return leader.shape[leader.names.index(axis)] if leader and axis and axis in leader.names else 1
 
     def _lacks_axis(self, expected: Expected, info: ArrayInfo, dataset: Dataset) -> bool:
-        """Whether a part is one step along the joined axis, and so does without that axis."""
+        """Whether a part is the same all along the joined axis, and so does without that axis."""
         if expected.axis is None:
             return False
         if self.join.axis is None:
@@ -237,7 +259,8 @@ class Inspector:
         axis = expected.info.names[expected.axis]
         if axis is None or axis in info.names:
             return False
-        return axis == self.roles.new_axis or scalar_named(dataset, axis) is not None
+        is_optional = self.roles.is_new or expected.name in self.roles.auxiliary
+        return is_optional or scalar_named(dataset, axis) is not None
 
     def _kept(self, name: str, info: ArrayInfo, looking: _Looking) -> bytes | Located | None:
         """The values of a part, or else its place in the file, for as long as there is room."""
@@ -254,9 +277,8 @@ class Inspector:
         return b"".join([bytes(as_bytes(each)) for each in values])
 
 
-# Attributes that a join checks, or works out anew, and so does not warn of.
-_OF_JOINED = (*MISSING, *RANGES)
-_OF_TIMES = (*times.ATTRIBUTES, *RANGES)
+# Attributes that a join checks, or works out anew, and so does not report.
+_OF_JOINED = (*ATTRIBUTES, "calendar", *RANGES)
 
 
 @dataclass
@@ -309,12 +331,3 @@ def _is_sparse(source: Source, name: str, info: ArrayInfo) -> bool:
         return False
     boxes = source.array(name).stored_boxes()
     return boxes is not None and sum(map(size_of, boxes)) < math.prod(info.shape)
-
-
-def _is_equal(
-    expected: Expected, source: Source, name: str, fitting: ArrayInfo, order: AxisMap
-) -> bool:
-    """Whether a source's array has the shape and the values of the first source's."""
-    if fitting.shape != expected.info.shape:
-        return False
-    return digest(indexed(_quickest(source, name), order), expected.info.dtype) == expected.digest

@@ -12,9 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tpose.core.box import Array
+from tpose.core.errors import TposeError
 from tpose.core.options import SORT
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join.times import TimeEncoding
+
+
+class TieError(TposeError):
+    """Two sources start at the same coordinate."""
 
 
 class Span(NamedTuple):
@@ -60,11 +65,18 @@ class Span(NamedTuple):
         return self._replace(first=first, last=last)
 
 
-def coordinate_order(spans: Sequence[Span | None]) -> list[int]:
+def coordinate_order(name: str, spans: Sequence[Span | None], labels: Sequence[str]) -> list[int]:
     """The numbers of the sources, sorted the way in which the coordinate runs within them."""
     known = {n: span for n, span in enumerate(spans) if span and span.first == span.first}
     runs = {span.falls for span in known.values() if span.rises != span.falls}
     order = sorted(known, key=lambda number: known[number].first, reverse=runs == {True})
+    for one, other in itertools.pairwise(order):
+        if known[one].first == known[other].first:
+            raise TieError(
+                f"{labels[one]} and {labels[other]} start at the same {name}, so {SORT} cannot "
+                "tell which comes first.",
+                f"Leave one of them out, or give the sources in their order without {SORT}.",
+            )
     return order + [number for number in range(len(spans)) if number not in known]
 
 

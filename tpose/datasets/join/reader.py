@@ -13,8 +13,8 @@ from functools import cached_property
 from tpose.arrays.concatenated import Concatenated, concatenated
 from tpose.arrays.mapped import mapped
 from tpose.axes.axis_map import AxisMap
-from tpose.core.access import Access, LazyArray
-from tpose.core.box import Shape, grown, slab
+from tpose.core.access import Access, LazyArray, Workspace
+from tpose.core.box import Array, Box, Shape, grown, slab
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
@@ -38,6 +38,7 @@ class JoinedArray:
     info: ArrayInfo
     axis: int
     parts: list[Part]
+    lengths: list[int]  # of each along the axis; a part that lacks the axis is repeated
     time: TimeEncoding | None = None  # that the parts are rebased to, if any is
 
     @cached_property
@@ -54,8 +55,7 @@ class JoinedArray:
     @cached_property
     def edges(self) -> list[int]:
         """Part `n` spans `edges[n]` to `edges[n + 1]` of the axis."""
-        lengths = {layout: self.shape_of(layout)[self.axis] for layout in self.maps}
-        return [0, *itertools.accumulate(lengths[part.layout] for part in self.parts)]
+        return [0, *itertools.accumulate(self.lengths)]
 
     @property
     def stored_bytes(self) -> int:
@@ -84,7 +84,8 @@ class _Reading:
         with self.sources.reader(number, part, self.second) as own:
             if array.time and part.time and (own.info.dtype != dtype or part.time != array.time):
                 own = mapped(own, Rebasing(part.time, array.time, dtype))
-            yield fitted(own, array.maps[part.layout], dtype)
+            own, length = fitted(own, array.maps[part.layout], dtype), array.lengths[number]
+            yield own if own.info.shape[array.axis] == length else _Repeated(own, array.axis, length)
 
     @cached_property
     def second_opinion(self) -> _Reading:
@@ -120,6 +121,23 @@ class _Reading:
             ),
             resident=most_open * (inner.resident + MIB) + self.sources.index_memory(most_open),
         )
+
+
+class _Repeated(LazyArray):
+    """An array of length 1 along an axis, such as a scalar coordinate, at each of many positions."""
+
+    def __init__(self, once: LazyArray, axis: int, length: int) -> None:
+        self._once, self._axis, shape = once, axis, once.info.shape
+        self.info = replace(once.info, shape=(*shape[:axis], length, *shape[axis + 1 :]))
+
+    @property
+    def access(self) -> Access:
+        return self._once.access
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        first = out[(*[slice(None)] * self._axis, slice(1))]
+        self._once.read((*box[: self._axis], slice(0, 1), *box[self._axis + 1 :]), first, work)
+        out[...] = first
 
 
 class _Stretch(Concatenated):

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
+
+from tpose import formats
+from tpose.core.errors import TposeError
+from tpose.datasets.join.agreement import UnscaledError, is_number
+from tpose.datasets.steps import with_steps
+from tpose.datasets.unpack import Packing
 from tpose.core.access import LazyArray
 from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
@@ -47,22 +56,17 @@ class OpenJoin:
         self._closing = contextlib.ExitStack()
         self._latest: dict[str, LazyArray] = {}
         self._order_warnings: list[str] = []
+        self._order: list[int] = []
         try:
-            inspector = self._inspector(locations)
-            if join.sort and not inspector.coordinate:
-                locations = self._presorted(inspector, locations, opening, cores)
-                inspector = self._inspector(locations)
-            survey = self._survey(inspector, locations, opening, cores)
-            self._order = ordering.coordinate_order(survey.comparable_spans()) if join.sort else []
-            if self._order != sorted(self._order):
-                survey = self._sorted(survey)
-            self._sources = OpenSources(survey.visits, open_one)
+            survey = self._survey_with_retyping(locations, opening, cores)
+            self._sources = OpenSources(survey.visits, self._open_one)
             self._closing.callback(self._sources.close)
             whole = Description(self._first.dataset, survey, self._sources)
             self.dataset, self._joined = whole.dataset, whole.joined
             self._footprints = tuple(survey.footprints)
             self._order_warnings += self._disorder(survey)
             self._warnings = [*self._order_warnings, *whole.warnings]
+            self._notes = whole.notes
         except BaseException:
             self.close()
             raise
@@ -78,11 +82,43 @@ class OpenJoin:
             fingerprint=self._fingerprint,
             close=self.close,
             warnings=self._warnings,
+            notes=self._notes,
             stored_bytes=lambda name: (
                 self._joined[name].stored_bytes if name in self._joined else 0
             ),
             joined_with=len(self._sources.visits) - 1,
         )
+
+    def _survey_with_retyping(
+        self, locations: Sequence[Location], opening: Opening | None, cores: int
+    ) -> JoinSurvey:
+        """Start again whenever `--unpack` turns out to reach an array in only some sources."""
+        open_one, types = self._open_one, dict[str, np.dtype[Any]]()
+        while True:
+            try:
+                return self._survey_in_order(locations, opening, cores)
+            except UnscaledError as error:
+                if error.types.keys() <= types.keys():
+                    raise TposeError(error.cause, error.remedy) from None
+                types |= error.types
+                self._open_one = functools.partial(_retyped, open_one, dict(types))
+
+    def _survey_in_order(
+        self, locations: Sequence[Location], opening: Opening | None, cores: int
+    ) -> JoinSurvey:
+        inspector, join, beside = self._inspector(locations), self._join, None
+        if join.sort and not inspector.coordinate:
+            beside = self._coordinate_beside(inspector)
+            locations = self._presorted(beside, locations, opening, cores)
+            inspector = self._inspector(locations)
+        survey = self._survey(inspector, locations, opening, cores)
+        if join.sort and beside is None and (spans := survey.spans()):
+            try:
+                self._order = ordering.coordinate_order(*spans, _labels(survey))
+            except ordering.TieError:
+                if inspector.coordinate or not join.like_first:
+                    raise
+        return survey if self._order == sorted(self._order) else self._sorted(survey)
 
     def _open_first(self, location: Location) -> None:
         self._closing.close()
@@ -101,19 +137,19 @@ class OpenJoin:
 
     def _presorted(
         self,
-        inspector: Inspector,
+        path: str | None,
         locations: Sequence[Location],
         opening: Opening | None,
         cores: int,
     ) -> list[Location]:
-        """Sort sources that hold no coordinate: by one beside them in their files, or by name."""
-        if (path := self._coordinate_beside(inspector)) is None:
+        """Sort sources that hold no coordinate: by the one at `path` in their files, or by name."""
+        if path is None:
             return sorted(locations, key=lambda each: natural_key(str(each.absolute())))
         beside = [replace(each, name=path) for each in locations]
         join = Join(0, sort=True)
         other = OpenJoin(beside, self._open_one, join, self._reading, opening, cores)
         with contextlib.closing(other):
-            self._order_warnings += other._order_warnings
+            self._order_warnings = other._order_warnings
             return [locations[number] for number in other._order or range(len(locations))]
 
     def _coordinate_beside(self, inspector: Inspector) -> str | None:
@@ -158,10 +194,10 @@ class OpenJoin:
         return survey
 
     def _disorder(self, survey: JoinSurvey) -> list[str]:
-        labels, is_sorted = [str(visit.location) for visit in survey.visits], self._join.sort
-        if coordinate := survey.inspector.coordinate:
-            spans = survey.comparable_spans()
-            return ordering.coordinate_warning(coordinate.name, spans, labels, is_sorted=is_sorted)
+        labels, is_sorted = _labels(survey), self._join.sort
+        is_placed = survey.inspector.coordinate or not self._join.like_first
+        if is_placed and (spans := survey.spans()):
+            return ordering.coordinate_warning(*spans, labels, is_sorted=is_sorted)
         return [] if is_sorted else ordering.name_warning(labels)
 
     def _array(self, name: str) -> LazyArray:
@@ -182,3 +218,22 @@ class OpenJoin:
         """Release every source that is open."""
         self._latest = {}
         self._closing.close()
+
+
+def _labels(survey: JoinSurvey) -> list[str]:
+    return [str(visit.location) for visit in survey.visits]
+
+
+def _retyped(open_one: OpenOne, types: Mapping[str, np.dtype[Any]], location: Location) -> Source:
+    """A source in which these arrays have the types that `--unpack` gives them in other sources."""
+    source = open_one(location)
+    arrays, traits = source.dataset.arrays, formats.traits(source.dataset)
+    unscaled = {
+        id(info): types[name]
+        for name, info in arrays.items()
+        if name in types and not info.changed and is_number(info)
+    }
+    return with_steps(
+        source,
+        lambda info, _: Packing.of(info, unscaled[id(info)], traits) if id(info) in unscaled else None,
+    )

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.errors import UsageError, listing
+from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo
-from tpose.datasets.join.agreement import geometry_difference
+from tpose.datasets.join.agreement import LEAVE_OUT
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Part, PartStorage, Visit
-from tpose.datasets.unpack import RANGES, numbers
-from tpose.metadata.cf.references import BOUNDS, named_by
+from tpose.datasets.join.labels import DifferenceError
+from tpose.datasets.join.placements import Course, Labels
+from tpose.metadata.cf.quantities import RANGES, numbers
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
@@ -27,8 +28,8 @@ class Member:
     expected: Expected
     axis: int | None
     differs: bool = False
-    length: int = 0
     parts: list[Part] = field(default_factory=list)
+    labels: list[Labels] = field(default_factory=list)  # of each part
     changed: str | None = None  # as in `ArrayInfo`, for any of its parts
     _layouts: dict[PartStorage, PartStorage] = field(default_factory=dict)
     _ranges: dict[str, Any] = field(default_factory=dict)
@@ -47,7 +48,8 @@ class Member:
         layout = found.part.layout
         part = found.part._replace(layout=self._layouts.setdefault(layout, layout))
         self.parts.append(self.parts[-1] if self.parts and self.parts[-1] == part else part)
-        self.length += found.length
+        is_alike = self.labels and self.labels[-1] == found.labels
+        self.labels.append(self.labels[-1] if is_alike else found.labels)
         self.changed = self.changed or found.changed
 
     def with_ranges(self, info: ArrayInfo) -> ArrayInfo:
@@ -76,12 +78,11 @@ class JoinSurvey:
         self.members = [Member(each, each.axis) for each in inspector.expected]
         self.visits: list[Visit] = []
         self._sets: dict[tuple[str, str | None], Location] = {}  # by set and array's name
-        self.spans: list[Span | None] = []  # of the coordinate, if there is one
+        self._spans: list[Span | None] = []  # of the coordinate, if there is one
         self.coverages: list[tuple[str, str] | None] = []
         self.warnings: list[str] = []
         self.footprints: dict[Footprint, None] = {}
         self.varying: dict[str, None] = {}
-        self.geometry_warning: str | None = None
         if inspector.roles.is_alone and not inspector.join.extract:
             stacked = list(inspector.roles.axes)
             if others := [name for name in inspector.model.arrays if name not in stacked]:
@@ -99,11 +100,9 @@ class JoinSurvey:
         self.varying |= dict.fromkeys(findings.varying)
         for member, found in zip(self.members, findings.arrays, strict=True):
             expected = member.expected
-            if (expected.info.geometry or found.geometry) and not self.geometry_warning:
-                self._compare_geometry(member, found)
             member.add(found)
             if expected is self.inspector.coordinate:
-                self.spans.append(found.span)
+                self._spans.append(found.span)
             if companion := self.inspector.companions.get(expected.name):
                 companion.differs = member.differs
                 companion.compare_lengths(findings.first_lengths, str(findings.visit.location))
@@ -120,18 +119,14 @@ class JoinSurvey:
                 "Name one file of each set; or add :pages to each, to join their own pages.",
             )
 
-    def _compare_geometry(self, member: Member, found: Finding) -> None:
-        name, info = member.expected.name, member.expected.info
-        if cause := geometry_difference(name, info, found.geometry, member.axis, member.length):
-            self.geometry_warning = f"{self.inspector.label} and {self.visits[-1].location} {cause}"
-
     def reorder(self, order: list[int]) -> None:
         """Put the sources with these numbers first, second, and so on."""
         self.visits = [self.visits[number] for number in order]
-        self.spans = [self.spans[number] for number in order]
+        self._spans = [self._spans[number] for number in order] if self._spans else []
         for member in self.members:
             if member.parts:
                 member.parts = [member.parts[number] for number in order]
+                member.labels = [member.labels[number] for number in order]
 
     def coverage(self) -> dict[str, str]:
         """The `COVERAGE` of all sources, if they spell it alike and so that it sorts by date."""
@@ -141,26 +136,41 @@ class JoinSurvey:
             return {}
         return dict(zip(COVERAGE, (min(ends), max(ends)), strict=True))
 
-    def comparable_spans(self) -> list[Span | None]:
-        """The span of the coordinate in each source, in units that they share."""
-        coordinate = self.inspector.coordinate
-        parts = next((each.parts for each in self.members if each.expected is coordinate), [])
-        if len({part.time.scale if part.time else None for part in parts}) == 1:
-            return self.spans
-        pairs = zip(self.spans, parts, strict=True)
-        return [span.as_instants(part.time) if span and part.time else span for span, part in pairs]
+    def course(self, member: Member) -> Course | None:
+        """How the placements of a joined array's parts follow each other, if they have any."""
+        if member.axis is None or not any(each.placement for each in member.labels):
+            return None
+        names, like_first = member.expected.info.names, self.inspector.join.like_first
+        try:
+            return Course(member.labels, member.axis, names, like_first=like_first)
+        except DifferenceError as found:
+            first = self.visits[0].location
+            raise TposeError(
+                f"{first} and another source differ in {found.what}: {found.mine} and {found.theirs}.",
+                LEAVE_OUT,
+            ) from None
 
-    def conclude(self) -> list[str]:
-        """Settle the arrays whose role depends on all sources. Returns those that are left out."""
+    def spans(self) -> tuple[str, list[Span | None]] | None:
+        """The coordinate of the joined axis, and its span in each source in units that they share."""
+        if (coordinate := self.inspector.coordinate) is None:
+            joined = (each for each in self.members if each.expected.name in self.inspector.roles.axes)
+            course = next(filter(None, map(self.course, joined)), None)
+            return course.spans() if course else None
+        parts = next(each.parts for each in self.members if each.expected is coordinate)
+        if len({part.time.scale if part.time else None for part in parts}) == 1:
+            return coordinate.name, self._spans
+        pairs = zip(self._spans, parts, strict=True)
+        return coordinate.name, [s.as_instants(p.time) if s and p.time else s for s, p in pairs]
+
+    def conclude(self) -> None:
+        """Settle which of the arrays that may be joined are written once after all."""
         inspector = self.inspector
+        differing = {each.expected.name for each in self.members if each.differs}
+        for pair in inspector.model.relations.bounds:  # a coordinate and its bounds keep one rank
+            differing.update(pair if differing.intersection(pair) else ())
         for member in self.members:
             name = member.expected.name
-            if name in inspector.roles.stacked_if_different and not member.differs:
+            if companion := inspector.companions.get(name):
+                member.axis = member.axis if companion.leaders else None
+            elif member.expected.digest is not None and name not in differing:
                 member.axis = None
-            if name in inspector.companions and not inspector.companions[name].leaders:
-                member.axis = None
-        left_out = [m.expected.name for m in self.members if m.differs and m.axis is None]
-        bounds = {path for name in left_out for path in named_by(inspector.model, name, *BOUNDS)}
-        left_out += sorted(bounds.difference(left_out))
-        self.members = [each for each in self.members if each.expected.name not in left_out]
-        return left_out

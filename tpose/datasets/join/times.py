@@ -20,14 +20,14 @@ from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.sizes import MIB
 from tpose.metadata.cf import dates
 from tpose.metadata.cf.quantities import MISSING, RANGES, SCALING, UNSIGNED, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
 
-ATTRIBUTES = ("units", "calendar", *MISSING)
-"""Those that a `TimeEncoding` stands for."""
+DURATION = "none"
+"""The calendar of times that have no epoch, such as a forecast's lead time."""
 
 _DAY = 86400
 _FEW = 64  # times that Python converts faster than NumPy does
@@ -54,9 +54,9 @@ class TimeEncoding:
     def in_unit(self, word: str) -> TimeEncoding:
         """The same epoch with one of `FINER_UNITS`, unless the present unit is as fine."""
         since, finer = dates.split_units(self.units), dates.duration(word)
-        if not (since and finer and self.scale) or self.scale[0] <= finer * _SECOND:
+        if not (finer and self.scale) or self.scale[0] <= finer * _SECOND:
             return self
-        return _shared(f"{word} since {since[1]}", self.calendar, self.missing)
+        return _shared(f"{word} since {since[1]}" if since else word, self.calendar, self.missing)
 
     def shares_dates_with(self, other: TimeEncoding) -> bool:
         """Whether the calendars agree, at least since 1582. `Rebasing` refuses earlier times."""
@@ -69,28 +69,36 @@ def time_encodings(dataset: Dataset) -> dict[str, TimeEncoding]:
     """Those of a dataset's arrays of times. Bounds inherit what they lack from their coordinate."""
     found: dict[str, TimeEncoding] = {}
     for name, info in dataset.arrays.items():
-        if name not in found and (own := _encoding(info, info)):
+        # An amount of time, such as a day's sunshine, is data like any other.
+        is_label = name in dataset.relations.coordinates or info.names == (leaf(name),)
+        if name not in found and (own := _encoding(info, info, is_label=is_label)):
             found[name] = own
             for path in named_by(dataset, name, *BOUNDS):
-                if inherited := _encoding(dataset.arrays[path], info):
+                if inherited := _encoding(dataset.arrays[path], info, is_label=True):
                     found[path] = inherited
     return found
 
 
-def _encoding(info: ArrayInfo, coordinate: ArrayInfo) -> TimeEncoding | None:
+def _encoding(info: ArrayInfo, coordinate: ArrayInfo, *, is_label: bool) -> TimeEncoding | None:
     units = info.attrs.get("units", coordinate.attrs.get("units"))
-    if not isinstance(units, str) or not dates.split_units(units):
+    if not isinstance(units, str):
+        return None
+    may_last = is_label or str(info.attrs.get("dtype")).startswith("timedelta")  # as xarray marks it
+    is_duration = may_last and dates.duration(units) is not None
+    if not is_duration and not dates.split_units(units):
         return None
     if info.dtype.kind not in "iuf" or info.attrs.keys() & {*SCALING, UNSIGNED}:
         return None
     calendar = dates.calendar_name(info.attrs.get("calendar", coordinate.attrs.get("calendar")))
     rows = [numbers(info.attrs[key]) for key in MISSING if key in info.attrs]
     missing = [each for row in rows if row is not None for each in row.tolist() if each == each]
-    return _shared(units, calendar, tuple(dict.fromkeys(missing)))
+    return _shared(units, DURATION if is_duration else calendar, tuple(dict.fromkeys(missing)))
 
 
 @functools.lru_cache(maxsize=64)
 def _shared(units: str, calendar: str, missing: tuple[Any, ...]) -> TimeEncoding:
+    if calendar == DURATION and (seconds := dates.duration(units)):
+        return TimeEncoding(units, calendar, missing, (int(seconds * _SECOND), 0))
     found = dates.parse(units, calendar)
     scale = (int(found.unit * _SECOND), int(found.epoch * _SECOND)) if found else None
     return TimeEncoding(units, calendar, missing, scale)
@@ -220,6 +228,7 @@ def rebased_info(info: ArrayInfo, time: TimeEncoding, dtype: np.dtype[Any]) -> A
     attrs = {key: value for key, value in info.attrs.items() if key not in RANGES}
     if "units" in attrs:  # bounds may inherit theirs
         attrs["units"] = time.units
+    info = replace(info, quantity=None)  # it is read again from the attributes
     changed = ", ".join(filter(None, [info.changed, f"rebased to {time.units}"]))
     if dtype == info.dtype:
         return replace(info, attrs=attrs, changed=changed)
