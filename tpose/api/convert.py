@@ -91,6 +91,7 @@ def convert(
         stack: Join the sources along a new first axis.
         concat: Join the sources along this axis, or along a scalar coordinate of this name.
         sort: Join them in the order of their coordinate, or else by name, with 2 before 10.
+        like_first: Give them all the coordinates and the geometry of the first, uncompared.
         unpack: `"float32"` or `"float64"`: apply each array's scale and offset, with NaN for
             missing values.
         target_folder: Convert each source into this folder, in place of `target`.

@@ -64,6 +64,7 @@ class Keywords(TypedDict, total=False):
     stack: bool
     concat: int | str | None
     sort: bool
+    like_first: bool
     unpack: DTypeLike | None
     raw: str | None
     offset: Size | None

@@ -22,6 +22,7 @@ from tpose.core.options import (
     CHUNKS,
     CONCAT,
     DEFAULTS,
+    LIKE_FIRST,
     MEMORY,
     ONE_BASED,
     ORDER,
@@ -92,12 +93,14 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             given.rename,
         )
     )
-    if (keeps_order or sizes or given.recursive) and axes_order is None and not rules:
-        axes_order = KEEP
     joins = given.stack or given.concat is not None
+    if (keeps_order or sizes or given.recursive or joins) and axes_order is None and not rules:
+        axes_order = KEEP
     join = _join(given.concat, axes_order, one_based) if joins else None
     if given.sort and not join:
         raise UsageError(f"{SORT} orders the sources of a join.", f"Add {STACK} or {CONCAT}.")
+    if given.like_first and not join:
+        raise UsageError(f"{LIKE_FIRST} is for the sources of a join.", f"Add {STACK} or {CONCAT}.")
     globs = [given.extract] if isinstance(given.extract, str) else given.extract or ()
     reading = parse_reading(given.raw, given.offset)
     return Options(
@@ -122,7 +125,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         resume=given.resume,
         scheduler=given.scheduler,
         reading=replace(reading, forbidden_as_fill=given.forbidden_as_fill),
-        join=replace(join, sort=given.sort) if join else None,
+        join=replace(join, sort=given.sort, like_first=given.like_first) if join else None,
         unpack=None if given.unpack is None else _unpacked_type(given.unpack),
         target_folder=None if given.target_folder is None else parse_folder(given.target_folder),
         recursive=given.recursive,

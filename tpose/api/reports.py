@@ -28,6 +28,7 @@ class Plan:
         memory_cap: The cap on that peak.
         warnings: All that the user should know before relying on the result.
         unruled: The arrays that no rule takes, though a rule takes others of their rank.
+        notes: What is merely worth knowing, such as attributes that differ between sources.
     """
 
     source: str
@@ -40,6 +41,7 @@ class Plan:
     memory_cap: int
     warnings: tuple[str, ...]
     unruled: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def changed(self) -> dict[str, str]:
@@ -85,6 +87,7 @@ class Plan:
         head = [("source", self.source), ("target", f"{self.target} ({self.format})")]
         tail = tables.totals(self.arrays, self.memory, self.memory_cap)
         tail.append(("device", f"{self.device}, {counted(self.threads, 'thread')}"))
+        tail += [("note", text) for text in self.notes]
         if len(self.arrays) == 1:
             return tables.labelled([*head, *self.arrays[0].rows(), *tail])
         arrays = [(array.name, array) for array in self.arrays]
@@ -140,7 +143,8 @@ class Report:
             parts = [tables.changes([(array.name, array) for array in plan.arrays])]
         parts.append(tables.speed(plan.nbytes, self.seconds))
         parts += [word for word in ("resumed", "verified") if getattr(self, word)]
-        return [f"{plan.target}: {', '.join(parts)}", *tables.unruled_lines(plan.unruled)]
+        lines = [f"{plan.target}: {', '.join(parts)}", *tables.unruled_lines(plan.unruled)]
+        return lines + [f"note: {text}" for text in plan.notes]
 
     def __str__(self) -> str:
         return "\n".join(self.summary())
@@ -162,6 +166,7 @@ def plan_of(job: Job) -> Plan:
         task.options.memory,
         job.warnings,
         job.unruled,
+        tuple(job.source.notes),
     )
 
 

@@ -141,6 +141,7 @@ TARGET_FOLDER = Option(
 STACK = Option(_MANY, "stack", "", "Join the sources along a new first axis.")
 CONCAT = Option(_MANY, "concat", "AXIS", "Join the sources along an axis that they have.")
 SORT = Option(_MANY, "sort", "", "Sort the joined sources by coordinate, or else by name.")
+LIKE_FIRST = Option(_MANY, "like_first", "", "Give all joined sources the first one's coordinates.")
 OUTPUT = Option(
     _MANY,
     "output",

@@ -91,6 +91,7 @@ class Task:
         join = options.join
         if join:
             join = replace(join, rules=request.all_rules, extract=request.extract)
+            join = join.into(target.format, target.location)
         found = Sources(tuple(sources), reading, join, options.unpack, request.naming)
         for each in targets:
             executor.check(found, each.format, each.location)
@@ -191,6 +192,10 @@ def _described(
     except UsageError as error:
         error.remedy = f"{error.remedy} {source.hint}".strip()
         raise
+    if target.existing_container:
+        from tpose.datasets.join.added import check_added
+
+        check_added(source, task.sources, selection, target.location)
     dataset = target.format.adapt(selection.dataset, request.storage, target.location, losses)
 
     described, intended = [], {}

@@ -10,7 +10,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from tpose.core.errors import Warn
-from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.relations import Relations
 from tpose.core.renaming import Renaming
 from tpose.metadata.axis_attributes import AxisAttributes

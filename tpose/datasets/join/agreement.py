@@ -149,7 +149,7 @@ class Pair:
             raise self.differ("the unit", name, first.units, other.units)
         if not first.shares_dates_with(other):
             raise self.differ("the attribute calendar", name, first.calendar, other.calendar)
-        if first.units != other.units and not (first.scale and other.scale):
+        if not other.converts_to(first):
             remedy = "Only fixed units, up to weeks, since a date can be converted; rewrite them."
             raise self.differ("the unit", name, first.units, other.units, remedy)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, replace
 
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import REST
+from tpose.core.capabilities import Capabilities
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, leaf, parent
@@ -17,6 +18,8 @@ from tpose.datasets.select.rules import Rule, axis_names, fitted
 from tpose.datasets.select.shared_axes import is_unnamed
 from tpose.datasets.select.sharing import Sharing
 from tpose.metadata.cf.references import BOUNDS, named_by
+from tpose.metadata.ome.convention import asks_for_image
+from tpose.storage.locations import Location
 
 
 @frozen
@@ -32,6 +35,16 @@ class Join:
     takes_many: bool = True  # whether the target holds several arrays of any source
     takes_series: str | None = None  # or else of a source in this format
     may_list: bool = True  # whether the target has a place for coordinates that are uneven
+
+    def into(self, file_format: Capabilities, target: Location) -> Join:
+        """The join for a target. An OME-Zarr image has one array, and a step along each axis."""
+        is_one = bool(target.name) or asks_for_image(file_format, target)
+        return replace(
+            self,
+            takes_many=file_format.holds_many and not is_one,
+            takes_series=file_format.name if file_format.holds_series else None,
+            may_list=file_format.follows_cf and not is_one,
+        )
 
 
 @frozen

@@ -58,6 +58,11 @@ class TimeEncoding:
             return self
         return _shared(f"{word} since {since[1]}" if since else word, self.calendar, self.missing)
 
+    def converts_to(self, other: TimeEncoding) -> bool:
+        """Whether times can be brought to the other units and calendar."""
+        are_known = self.units == other.units or bool(self.scale and other.scale)
+        return are_known and self.shares_dates_with(other)
+
     def shares_dates_with(self, other: TimeEncoding) -> bool:
         """Whether the calendars agree, at least since 1582. `Rebasing` refuses earlier times."""
         if self.calendar == other.calendar:
