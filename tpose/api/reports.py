@@ -166,7 +166,7 @@ def plan_of(job: Job) -> Plan:
         task.options.memory,
         job.warnings,
         job.unruled,
-        tuple(job.source.notes),
+        job.source.dataset.notes,
     )
 
 

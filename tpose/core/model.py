@@ -200,6 +200,7 @@ class Dataset:
     relations: Relations = field(default=Relations(), compare=False)
     # Whether it has the attributes of a join's first source, and the placements of the whole.
     is_joined: bool = False
+    notes: tuple[str, ...] = ()  # what the summary says of how it was made
 
     @cached_property
     def arrays(self) -> dict[str, ArrayInfo]:

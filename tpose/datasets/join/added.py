@@ -74,7 +74,9 @@ def _whole(source: Source, sources: Sources, path: str) -> Source:
 
 def _coordinate(dataset: Dataset, holder: str, axis: str | None) -> str | None:
     path = find(dataset, holder, axis) if axis else None
-    is_readable = path and dataset.arrays[path].names == (axis,) and not dataset.arrays[path].problem
+    is_readable = (
+        path and dataset.arrays[path].names == (axis,) and not dataset.arrays[path].problem
+    )
     return path if is_readable else None
 
 

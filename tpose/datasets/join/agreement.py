@@ -108,7 +108,9 @@ class Pair:
         try:
             self._check_items(name, first, other, axis)
         except TposeError as error:
-            if bool(first.changed) == bool(other.changed) or not all(map(is_number, (first, other))):
+            if bool(first.changed) == bool(other.changed) or not all(
+                map(is_number, (first, other))
+            ):
                 raise
             names = {name} if name in self.other.arrays else {name, *self.other.arrays}
             raise UnscaledError(error, (first if first.changed else other).dtype, names) from None

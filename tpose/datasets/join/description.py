@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -31,15 +32,22 @@ class Description:
         self.joined: dict[str, JoinedArray] = {}  # the other members are written once
         self.warnings = list(survey.warnings)
         self._varying = dict(survey.varying)
-        self.dataset = self._with_coverage(self._dataset(first), survey)
-        varying, kept = listing(list(self._varying)), survey.visits[0].location
-        self.notes = [f"attributes vary ({varying}); those of {kept} are kept"] if self._varying else []
+        dataset = self._with_coverage(self._dataset(first), survey)
+        self.dataset = replace(dataset, notes=tuple(self._notes()))
+
+    def _notes(self) -> Iterator[str]:
+        if guessed := [name for name in self._survey.inspector.companions if name in self.joined]:
+            yield f"joined too, since their first axis has the same length: {listing(guessed)}"
+        if self._varying:
+            first = self._survey.visits[0].location
+            yield f"attributes vary ({listing(list(self._varying))}); those of {first} are kept"
 
     def _dataset(self, first: Dataset) -> Dataset:
         inspector = self._survey.inspector
         model = inspector.comparable(first)
         for metadata in inspector.growing:
             model = metadata.joined(model)
+            self.warnings += getattr(metadata, "warnings", ())
         model, is_alone = inspector.wanted(model), inspector.roles.is_alone
         nodes: dict[str, Node] = {
             name: node
@@ -93,7 +101,11 @@ class Description:
             placement = course.joined(self.warnings.append, may_list=may_list) if course else None
         except UnevenError as error:
             before, after = (survey.visits[n].location for n in (error.number - 1, error.number))
-            ways = [] if join.sort or not error.are_placed else [f"If they are out of order, add {SORT}."]
+            ways = (
+                []
+                if join.sort or not error.are_placed
+                else [f"If they are out of order, add {SORT}."]
+            )
             ways.append(f"{LIKE_FIRST} lays them end to end, with the first one's step.")
             if error.can_list and not join.may_list:
                 ways.append("A target in netCDF, HDF5 or Zarr keeps each coordinate.")
@@ -113,7 +125,9 @@ class Description:
                 info = self.joined[path].info
                 if rebased.changes_numbers:
                     info = times.rebased_info(info, rebased.time, rebased.dtype)
-                self.joined[path] = replace(self.joined[path], info=info, parts=rebased.parts, time=rebased.time)
+                self.joined[path] = replace(
+                    self.joined[path], info=info, parts=rebased.parts, time=rebased.time
+                )
 
     def _with_coverage(self, dataset: Dataset, survey: JoinSurvey) -> Dataset:
         """The dataset with the times that all sources cover, and without the duration of one."""

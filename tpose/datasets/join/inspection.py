@@ -131,7 +131,9 @@ class Inspector:
         if may_gain or axes.get(name, 0) is None:
             return Expected(name, with_new_axis(info, self.roles.name), 0, time, own)
         axis = 0 if name in self.companions else axes.get(name)
-        return Expected(name, info, axis, time if axis is not None or name in self._coordinates else None, own)
+        return Expected(
+            name, info, axis, time if axis is not None or name in self._coordinates else None, own
+        )
 
     def _is_coordinate(self, expected: Expected) -> bool:
         is_joined = self.join.axis is not None and expected.axis is not None
@@ -209,8 +211,13 @@ class Inspector:
                 cause = f"differ in the values of {name}, which is written once"
                 raise pair.mismatch(cause, *[like_first()] * (name in self._coordinates))
         # Where the labels differ, so do the attributes that hold them; those are written anew.
-        if (fitting.placement, fitting.quantity) == (expected.info.placement, expected.info.quantity):
-            looking.varying += pair.varying_attributes(name, own, _OF_JOINED if axis is not None else ATTRIBUTES)
+        if (fitting.placement, fitting.quantity) == (
+            expected.info.placement,
+            expected.info.quantity,
+        ):
+            looking.varying += pair.varying_attributes(
+                name, own, _OF_JOINED if axis is not None else ATTRIBUTES
+            )
         if axis is None:
             return Finding(differs)
         # Most auxiliary coordinates turn out to be written once, and are then not read again.
@@ -233,7 +240,9 @@ class Inspector:
         if time == expected.time and digest(array, expected.info.dtype) == expected.digest:
             return True
         stored = self.model.arrays[expected.name]
-        if expected.name not in self._coordinates or not (is_number(stored) and is_number(array.info)):
+        if expected.name not in self._coordinates or not (
+            is_number(stored) and is_number(array.info)
+        ):
             return False
         first = _quickest(self._first, expected.name)
         if stored.ndim < array.info.ndim:
@@ -248,7 +257,11 @@ class Inspector:
     def _steps(self, name: str, dataset: Dataset) -> int:
         """The number of positions along the joined axis for which an array that lacks it holds."""
         leader, axis = dataset.arrays.get(self.roles.auxiliary.get(name, name)), self.roles.name
-        return leader.shape[leader.names.index(axis)] if leader and axis and axis in leader.names else 1
+        return (
+            leader.shape[leader.names.index(axis)]
+            if leader and axis and axis in leader.names
+            else 1
+        )
 
     def _lacks_axis(self, expected: Expected, info: ArrayInfo, dataset: Dataset) -> bool:
         """Whether a part is the same all along the joined axis, and so does without that axis."""

@@ -24,6 +24,7 @@ from tpose.core.quantity import PerPosition, Quantity
 TOLERANCE = 1e-3  # of a step
 _FLOAT32, _FLOAT64 = 2.0**-23, 2.0**-44  # relative errors; the second allows for some arithmetic
 _FRAMES = {"map": "map projection", "anatomy": "anatomical space", "sky": "projection of the sky"}
+_OTHER_FRAME = "system of coordinates"
 _SYNONYMS = {"t": "time"}
 
 
@@ -78,10 +79,12 @@ def conformed(first: Placement, other: Placement | None, names: Names) -> Placem
             raise _unmatched(row, left, names)
         left.remove(own)
         frames = _frame(row), _frame(own)
-        if frames[0] != frames[1] and not (frames[0] and frames[1] and frames[0].matches(frames[1])):
+        if frames[0] != frames[1] and not (
+            frames[0] and frames[1] and frames[0].matches(frames[1])
+        ):
             kind = next(each.kind for each in frames if each)
             texts = (each and brief(each.definition or "unknown") for each in frames)
-            raise DifferenceError(f"the {_FRAMES[kind]}", *texts)
+            raise DifferenceError(f"the {_FRAMES.get(kind, _OTHER_FRAME)}", *texts)
         if (converted := own.converted(row.unit)) is None:
             raise DifferenceError(f"the unit along {row_label(row, names)}", row.unit, own.unit)
         rows.append(converted)
@@ -89,7 +92,9 @@ def conformed(first: Placement, other: Placement | None, names: Names) -> Placem
         error = _unmatched(extra, [], names)
         raise DifferenceError(error.what, error.theirs, error.mine)
     units = {each.name: each.unit for each in first.lists}
-    lists = (_in_unit(each, units.get(each.name, each.unit)) for each in other.lists) if other else ()
+    lists = (
+        (_in_unit(each, units.get(each.name, each.unit)) for each in other.lists) if other else ()
+    )
     return Placement(rank, tuple(rows), tuple(lists))
 
 
@@ -111,12 +116,16 @@ def _counterpart(row: Linear, others: Sequence[Linear], rank: int) -> Linear | N
 def _unmatched(row: Linear, others: Sequence[Linear], names: Names) -> DifferenceError:
     label, rank = row_label(row, names), len(names)
     if frame := _frame(row):
-        return DifferenceError(f"the {_FRAMES[frame.kind]}", brief(frame.definition or "known"), None)
+        return DifferenceError(
+            f"the {_FRAMES.get(frame.kind, _OTHER_FRAME)}", brief(frame.definition or "known"), None
+        )
     if other := next((each for each in others if _axes(each, rank) == _axes(row, rank)), None):
         return DifferenceError(f"the coordinate along {label}", row.name, other.name)
     if not _axes(row, rank):
         return DifferenceError(f"the coordinate {label}", shown(row.origin, row.unit), None)
-    return DifferenceError(f"the voxel size along {label}", shown(max(row.steps, key=abs), row.unit), None)
+    return DifferenceError(
+        f"the voxel size along {label}", shown(max(row.steps, key=abs), row.unit), None
+    )
 
 
 def _name(row: Linear) -> str:
@@ -130,7 +139,7 @@ def _axes(row: Linear, rank: int) -> list[int]:
 
 def _frame(row: Linear) -> Frame | None:
     """The frame of a specimen says no more than its rows do."""
-    return row.frame if row.frame and row.frame.kind in _FRAMES else None
+    return row.frame if row.frame and row.frame.kind != "specimen" else None
 
 
 def _is_uncalibrated(row: Linear) -> bool:
@@ -157,9 +166,9 @@ def _compare_lists(name: str, mine: Listed | None, theirs: Listed | None) -> Non
     if mine and theirs and mine.axis == theirs.axis:
         if mine.values == theirs.values:
             return
-        if is_numeric(mine) and is_numeric(theirs):
-            if coordinates_agree(np.array(mine.values), np.array(theirs.values)):
-                return
+        are_numbers = is_numeric(mine) and is_numeric(theirs)
+        if are_numbers and coordinates_agree(np.array(mine.values), np.array(theirs.values)):
+            return
     raise DifferenceError(f"the {name}", *(each and list(each.values) for each in (mine, theirs)))
 
 
@@ -187,14 +196,17 @@ def compare_quantities(first: ArrayInfo, other: ArrayInfo, free: int | None) -> 
     mine, theirs = first.quantity or Quantity(), other.quantity or Quantity()
     for field, neutral in ("unit", None), ("scale", 1), ("offset", 0):
         both = getattr(mine, field), getattr(theirs, field)
-        if any(isinstance(each, PerPosition) and each.axis == free for each in both):
-            if all(each.axis == free for each in both if isinstance(each, PerPosition)):
-                continue
+        if {each.axis for each in both if isinstance(each, PerPosition)} == {free}:
+            continue
         if _normal(both[0], neutral) != _normal(both[1], neutral):
             listed = (list(each.values) if isinstance(each, PerPosition) else each for each in both)
             raise DifferenceError(f"the {field}", *listed)
-    if mine.item_type(first.dtype).kind != theirs.item_type(other.dtype).kind and (mine.kind or theirs.kind):
-        raise DifferenceError("the sign", mine.item_type(first.dtype), theirs.item_type(other.dtype))
+    if mine.item_type(first.dtype).kind != theirs.item_type(other.dtype).kind and (
+        mine.kind or theirs.kind
+    ):
+        raise DifferenceError(
+            "the sign", mine.item_type(first.dtype), theirs.item_type(other.dtype)
+        )
     missing = _missing(mine, first), _missing(theirs, other)
     if missing[0] != missing[1]:
         texts = (", ".join(map(str, each.missing)) or None for each in (mine, theirs))

@@ -28,6 +28,7 @@ from tpose.datasets.join.labels import (
 )
 from tpose.datasets.join.ordering import Span
 
+_CURVED = ("sky", "curved")  # frames whose rows are only a step on the way to the coordinates
 _NEUTRAL = {"unit": None, "scale": 1.0, "offset": 0.0}
 
 
@@ -128,14 +129,19 @@ class Course:
             self._check_steps()
         # An axis has one step, so only the rows of one frame can change along it together.
         together = [*first.along(axis), *(first.rows[number] for number in gaining)]
-        is_one = len(together) < 2 or all(row.frame and row.frame == together[0].frame for row in together)
+        is_one = len(together) < 2 or all(
+            row.frame and row.frame == together[0].frame for row in together
+        )
         rows, listed = dict(enumerate(first.rows)), {}
         for number in (*along, *gaining):
             try:
                 rows[number] = self._even(number, may_change=is_one or number in along)
             except UnevenError as error:
-                others = (step for n, step in enumerate(rows[number].steps[: first.rank]) if n != axis)
-                error.can_list = not any(others)
+                others = (
+                    step for n, step in enumerate(rows[number].steps[: first.rank]) if n != axis
+                )
+                frame = rows[number].frame
+                error.can_list = not any(others) and not (frame and frame.kind in _CURVED)
                 if not (may_list and error.can_list):
                     raise
                 listed[number] = self._listed(number)
@@ -143,7 +149,11 @@ class Course:
                 rows[number] = _with_step(rows[number], axis, 1.0)
         whole = Placement(first.rank, tuple(rows.values()))
         if gaining:  # the joined axis takes the place of the one that a slice has dropped
-            kept = (n for n in range(first.rank, first.width) if not any(rows[g].steps[n] for g in gaining))
+            kept = (
+                n
+                for n in range(first.rank, first.width)
+                if not any(rows[g].steps[n] for g in gaining)
+            )
             columns = [*range(first.rank), *kept]
             narrower = (replace(row, steps=picked(row.steps, columns)) for row in whole.rows)
             whole = replace(whole, rows=tuple(narrower))
@@ -160,7 +170,9 @@ class Course:
                 if abs(steps[0] - steps[1]) * max(1, self._lengths[place] - 1) > tolerance(first):
                     both = " and ".join(shown(step, first.unit) for step in steps)
                     label = axis_label(self._names, self._axis)
-                    raise UnevenError(place, f"differ in the voxel size along {label}: {both}", are_placed=False)
+                    raise UnevenError(
+                        place, f"differ in the voxel size along {label}: {both}", are_placed=False
+                    )
 
     def _even(self, number: int, *, may_change: bool) -> Linear:
         """A row with the step that gives every position its coordinate."""

@@ -85,7 +85,9 @@ class _Reading:
             if array.time and part.time and (own.info.dtype != dtype or part.time != array.time):
                 own = mapped(own, Rebasing(part.time, array.time, dtype))
             own, length = fitted(own, array.maps[part.layout], dtype), array.lengths[number]
-            yield own if own.info.shape[array.axis] == length else _Repeated(own, array.axis, length)
+            yield (
+                own if own.info.shape[array.axis] == length else _Repeated(own, array.axis, length)
+            )
 
     @cached_property
     def second_opinion(self) -> _Reading:
@@ -124,7 +126,7 @@ class _Reading:
 
 
 class _Repeated(LazyArray):
-    """An array of length 1 along an axis, such as a scalar coordinate, at each of many positions."""
+    """An array of length 1 along an axis, such as a scalar coordinate, repeated along it."""
 
     def __init__(self, once: LazyArray, axis: int, length: int) -> None:
         self._once, self._axis, shape = once, axis, once.info.shape

@@ -12,16 +12,14 @@ from typing import Any
 import numpy as np
 
 from tpose import formats
-from tpose.core.errors import TposeError
-from tpose.datasets.join.agreement import UnscaledError, is_number
-from tpose.datasets.steps import with_steps
-from tpose.datasets.unpack import Packing
 from tpose.core.access import LazyArray
+from tpose.core.errors import TposeError
 from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join import Opening, ordering
+from tpose.datasets.join.agreement import UnscaledError, is_number
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.description import Description
 from tpose.datasets.join.helpers import OpenOne, inspections
@@ -29,6 +27,8 @@ from tpose.datasets.join.inspection import Inspector, is_coordinate
 from tpose.datasets.join.parts import OpenSources
 from tpose.datasets.join.reader import joined
 from tpose.datasets.join.survey import JoinSurvey
+from tpose.datasets.steps import with_steps
+from tpose.datasets.unpack import Packing
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
@@ -66,7 +66,6 @@ class OpenJoin:
             self._footprints = tuple(survey.footprints)
             self._order_warnings += self._disorder(survey)
             self._warnings = [*self._order_warnings, *whole.warnings]
-            self._notes = whole.notes
         except BaseException:
             self.close()
             raise
@@ -82,7 +81,6 @@ class OpenJoin:
             fingerprint=self._fingerprint,
             close=self.close,
             warnings=self._warnings,
-            notes=self._notes,
             stored_bytes=lambda name: (
                 self._joined[name].stored_bytes if name in self._joined else 0
             ),
@@ -227,7 +225,7 @@ def _labels(survey: JoinSurvey) -> list[str]:
 def _retyped(open_one: OpenOne, types: Mapping[str, np.dtype[Any]], location: Location) -> Source:
     """A source in which these arrays have the types that `--unpack` gives them in other sources."""
     source = open_one(location)
-    arrays, traits = source.dataset.arrays, formats.traits(source.dataset)
+    arrays, is_netcdf = source.dataset.arrays, formats.traits(source.dataset).dimensions
     unscaled = {
         id(info): types[name]
         for name, info in arrays.items()
@@ -235,5 +233,9 @@ def _retyped(open_one: OpenOne, types: Mapping[str, np.dtype[Any]], location: Lo
     }
     return with_steps(
         source,
-        lambda info, _: Packing.of(info, unscaled[id(info)], traits) if id(info) in unscaled else None,
+        lambda info, _: (
+            Packing.of(info, unscaled[id(info)], is_netcdf=is_netcdf)
+            if id(info) in unscaled
+            else None
+        ),
     )

@@ -12,9 +12,9 @@ from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.model import ArrayInfo
 from tpose.datasets.join.agreement import LEAVE_OUT
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
+from tpose.datasets.join.labels import DifferenceError
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Part, PartStorage, Visit
-from tpose.datasets.join.labels import DifferenceError
 from tpose.datasets.join.placements import Course, Labels
 from tpose.metadata.cf.quantities import RANGES, numbers
 from tpose.storage.identity import Footprint
@@ -146,14 +146,17 @@ class JoinSurvey:
         except DifferenceError as found:
             first = self.visits[0].location
             raise TposeError(
-                f"{first} and another source differ in {found.what}: {found.mine} and {found.theirs}.",
+                f"{first} and another source differ in {found.what}: "
+                f"{found.mine} and {found.theirs}.",
                 LEAVE_OUT,
             ) from None
 
     def spans(self) -> tuple[str, list[Span | None]] | None:
-        """The coordinate of the joined axis, and its span in each source in units that they share."""
+        """The coordinate of the joined axis, and its span in each source, all in one unit."""
         if (coordinate := self.inspector.coordinate) is None:
-            joined = (each for each in self.members if each.expected.name in self.inspector.roles.axes)
+            joined = (
+                each for each in self.members if each.expected.name in self.inspector.roles.axes
+            )
             course = next(filter(None, map(self.course, joined)), None)
             return course.spans() if course else None
         parts = next(each.parts for each in self.members if each.expected is coordinate)

@@ -88,7 +88,9 @@ def _encoding(info: ArrayInfo, coordinate: ArrayInfo, *, is_label: bool) -> Time
     units = info.attrs.get("units", coordinate.attrs.get("units"))
     if not isinstance(units, str):
         return None
-    may_last = is_label or str(info.attrs.get("dtype")).startswith("timedelta")  # as xarray marks it
+    may_last = is_label or str(info.attrs.get("dtype")).startswith(
+        "timedelta"
+    )  # as xarray marks it
     is_duration = may_last and dates.duration(units) is not None
     if not is_duration and not dates.split_units(units):
         return None
