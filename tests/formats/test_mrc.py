@@ -5,6 +5,7 @@ import random
 import struct
 from pathlib import Path
 
+import gemmi
 import mrcfile
 import nibabel
 import numpy as np
@@ -105,6 +106,47 @@ def test_symmetry_holds_until_the_specimen_is_turned(command):
     assert (header.ispg, records, header.cellb.item()) == (1, b"", (90, 90, 80))
 
 
+def crystal_positions(path, index):
+    """In angstroms, as gemmi places the voxels with these indices of section, row and column."""
+    found = gemmi.read_ccp4_map(path)
+    axes = [found.header_i32(word) - 1 for word in (19, 18, 17)]
+    start = [found.header_i32(word) for word in (7, 6, 5)]
+    grid = [found.header_i32(word) for word in (8, 9, 10)]
+    fractions = (index + start)[:, np.argsort(axes)] / grid
+    return fractions @ np.array(found.grid.unit_cell.orth.mat.tolist()).T
+
+
+@pytest.mark.parametrize("fields", [{}, PLACEMENTS[2], PLACEMENTS[3]])
+@pytest.mark.parametrize("group", [1, 4])
+def test_a_cropped_crystal_map_records_its_starts(command, fields, group):
+    write_map(ispg=group, cellb=(90, 115, 90), **fields)
+    command("in.mrc", "out.mrc", "--slice", "2:5,1:,3:7")
+    data, header, _ = read_map("out.mrc")
+    old, new = indices(data, SHAPE)
+    was, now = crystal_positions("in.mrc", old), crystal_positions("out.mrc", new)
+    np.testing.assert_allclose(now, was, atol=1e-4)
+    assert (header.ispg, header.origin.item()) == (group, (0, 0, 0))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_skewed_cell_reaches_the_affine_and_claims_no_anatomy(command, seed):
+    write_map(cellb=(80, 115, 100), **PLACEMENTS[2 + seed % 2])
+    command("in.mrc", "out.nii", *random_options(random.Random(seed), SHAPE))
+    image = nibabel.load("out.nii")
+    old, new = indices(image.get_fdata(), SHAPE)
+    world = nibabel.affines.apply_affine(image.affine, new) * 1e4
+    np.testing.assert_allclose(world, crystal_positions("in.mrc", old), atol=1e-3)
+    assert "anatomical" not in command("out.nii", "out.npy", "--axes", "...").err
+
+
+def test_a_turned_cell_keeps_its_distances(command):
+    write_map(cellb=(80, 115, 100))
+    command("in.mrc", "out.mrc", "--axes", "y,-x,z")
+    old, new = indices(read_map("out.mrc")[0], SHAPE)
+    places = crystal_positions("in.mrc", old), crystal_positions("out.mrc", new)
+    np.testing.assert_allclose(*(np.linalg.norm(p - p[9], axis=1) for p in places), atol=1e-3)
+
+
 def test_statistics_survive_a_permutation_but_not_a_cut(command):
     write_map()
     command("in.mrc", "a.mrc", "--axes", "1,2,0")
@@ -142,7 +184,7 @@ def test_old_imod_files_have_unsigned_bytes_and_the_other_origin(command):
 def test_types_are_kept_widened_or_refused(command, refused):
     np.save("bytes.npy", array := numbered(SHAPE, "u1"))
     assert "uint16" in command("bytes.npy", "bytes.mrc", "--verify").err
-    assert_same(mrcfile.read("bytes.mrc"), array.T.astype("u2"))
+    assert_same(mrcfile.read("bytes.mrc"), array.astype("u2"))
     write_map(array=(big := numbered(SHAPE, ">i2")))
     command("in.mrc", "big.mrc", "--verify")
     assert_same(mrcfile.read("big.mrc"), big.T)
@@ -156,7 +198,7 @@ def test_images_volumes_and_stacks_keep_their_rank(command, shape):
     command("in.npy", "a.mrcs", "--axes", "...", "--verify")
     command("a.mrcs", "b.mrc", "--verify")
     assert_same(mrcfile.read("a.mrcs"), array)
-    assert_same(mrcfile.read("b.mrc"), array.T)
+    assert_same(mrcfile.read("b.mrc"), array)
     assert mrcfile.validate("b.mrc", io.StringIO())
 
 

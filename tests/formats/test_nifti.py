@@ -60,10 +60,13 @@ def test_a_voxel_keeps_its_world_coordinates(command, seed):
     after = assert_same_places(before, "out.nii.gz")
     assert type(after) is type(before)
     assert after.header["descrip"] == before.header["descrip"]
-    assert after.header.get_xyzt_units() == ("mm", "sec")
-    times = {7 + 2.5 * t for t in indices(after.get_fdata(), SHAPE)[0][:, 3]}
+    times = 7 + 2.5 * indices(after.get_fdata(), SHAPE)[0][: after.shape[3], 3]
     step, first = after.header["pixdim"][4], after.header["toffset"]
-    assert {first + step * t for t in range(after.shape[3])} == times
+    if times[0] > times[-1]:  # NIfTI cannot say that time runs backwards
+        assert (*after.header.get_xyzt_units(), step, first) == ("mm", "unknown", 1, 0)
+    else:
+        assert after.header.get_xyzt_units() == ("mm", "sec")
+        assert [first + step * t for t in range(after.shape[3])] == times.tolist()
 
 
 @pytest.mark.parametrize("stop", ["mid.h5", "mid.zarr", "mid.nc"])
@@ -127,12 +130,27 @@ def test_what_cannot_follow_is_named(command):
     before.to_filename("dwi.nii.gz")
     Path("dwi.bvec").write_text("1\n0\n0\n")
     said = command("dwi.nii.gz", "out.nii", "--flip", "i,t").err
-    assert all(word in said for word in ("dwi.bvec", "AFNI", "code 44", "vectors", "backwards"))
+    assert all(word in said for word in ("dwi.bvec", "AFNI", "code 44", "vectors", "along t"))
+    assert nibabel.load("out.nii").header["intent_code"] == 0
     assert nibabel.load("out.nii").header.extensions.get_codes() == [44]
-    assert "split or merged" in command("in.nii", "flat.nii", "-a", "i j k t -> (i j k) t").err
+    assert "orientation" in command("in.nii", "flat.nii", "-a", "i j k t -> (i j k) t").err
     assert nibabel.load("flat.nii").header["sform_code"] == 0
-    nibabel.Nifti1Image(numbered((2, 3, 4)), None).to_filename("bare.nii")
-    assert "neither an sform" in command("bare.nii", "flipped.nii", "--flip", "0").err
+
+
+@pytest.mark.parametrize(("cut", "code"), [("i=1:", 1007), ("u=:2", 0), ("u=::-1", 0)])
+def test_vectors_stay_vectors_while_they_keep_their_components(command, cut, code):
+    write_scan(shape=(3, 4, 5, 1, 3), intent_code=1007)
+    assert ("intent" in command("in.nii", "out.nii", "--slice", cut).err) == (not code)
+    assert nibabel.load("out.nii").header["intent_code"] == code
+
+
+def test_spacing_stretches_both_affines(command):
+    before = write_scan()
+    command("in.nii", "out.nii", "--spacing", f"i={2 * np.linalg.norm(SFORM[:3, 0])}")
+    after = nibabel.load("out.nii")
+    for form in ("get_sform", "get_qform"):
+        stretched = getattr(before, form)() @ np.diag([2, 1, 1, 1])
+        np.testing.assert_allclose(getattr(after, form)(), stretched, atol=1e-4)
 
 
 def test_cifti_is_read_plainly_and_only_copied(command, refused):
@@ -163,7 +181,7 @@ def test_scale_and_byte_order_are_kept(command):
 def test_unusual_types_and_long_axes_convert_or_are_refused(command, refused):
     np.save("rgb.npy", rgb := random_array((3, 4, 5), [(band, "u1") for band in "RGB"]))
     command("rgb.npy", "rgb.nii", "--verify")
-    assert_same(load_nifti("rgb.nii"), rgb.T)
+    assert_same(load_nifti("rgb.nii"), rgb)
     np.save("long.npy", long := random_array((40_000, 2), "u1"))
     command("long.npy", "long.nii", "--axes", "...")
     assert isinstance(nibabel.load("long.nii"), nibabel.Nifti2Image)

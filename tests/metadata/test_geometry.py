@@ -130,17 +130,16 @@ def test_a_voxel_stays_where_it_was(source, target):
 
 @pytest.mark.parametrize("target", FORMATS)
 @pytest.mark.parametrize("axis", [0, 2])
-def test_a_flip_follows_or_is_named(target, axis):
+def test_a_flip_mirrors_the_specimen_in_place(target, axis):
     save_imagej("in.tif")
-    report = tpose.convert("in.tif", f"out{target}", flip=axis)
+    assert not tpose.convert("in.tif", f"out{target}", flip=axis).warnings
     values, sizes, origins = FORMATS[target][1](f"out{target}")
-    if target == ".ome.zarr" or (target, axis) == (".ome.tif", 0):
+    if (target, axis) == (".ome.tif", 0):  # each plane has a position of its own
         assert_in_place((values, sizes, origins), (0, 1, 2))
-        tpose.convert(f"out{target}", "back.tif", flip=axis)
-        assert_in_place(imagej_grid("back.tif"), (0, 1, 2))
     else:
-        assert f"reversed direction of {'ZYX'[axis]}" in report.warnings[0]
         assert np.allclose([sizes, origins], [SIZES, ORIGINS])
+    tpose.convert(f"out{target}", "back.tif", flip=axis)
+    assert_in_place(imagej_grid("back.tif"), (0, 1, 2))
 
 
 @pytest.mark.parametrize("target", FORMATS)
@@ -157,12 +156,6 @@ def test_scans_and_tomograms_keep_their_voxels(target):
         tomogram.voxel_size = tuple(1e4 * size for size in SIZES[::-1])
     tpose.convert("in.mrc", f"map{target}", "y,z,x")
     assert_in_place(FORMATS[target][1](f"map{target}"), (1, 0, 2), origins=(0, 0, 0))
-
-
-@pytest.mark.parametrize(("step", "is_named"), [(2, False), (-2, True)])
-def test_a_mirrored_scan_is_named_in_ome_zarr(step, is_named):
-    nibabel.Nifti1Image(NUMBERS, np.diag([step, 1, 1, 1])).to_filename("in.nii")
-    assert ("mirroring" in str(tpose.convert("in.nii", "o.ome.zarr", "k,j,i").warnings)) is is_named
 
 
 def test_a_whole_image_takes_its_geometry_to_fits_and_its_sizes_to_hdf5():
@@ -184,18 +177,17 @@ def test_a_hyperstack_is_told_the_order_that_ome_zarr_takes(command, refused):
     assert_same(ome_zarr_grid("out.ome.zarr")[0], array.swapaxes(1, 2))
 
 
-def test_an_image_becomes_a_scan():
+def test_an_image_becomes_a_scan_with_sizes_and_no_orientation():
     save_imagej("in.tif")
-    tpose.convert("in.tif", "out.nii", "X,Y,Z")
-    scan = nibabel.load("out.nii")
-    unit = {"micron": 1, "mm": 1e3}[scan.header.get_xyzt_units()[0]]
-    grid = np.array(scan.dataobj), np.diag(scan.affine) * unit, scan.affine[:, 3] * unit
-    assert_in_place(grid, (2, 1, 0))
+    assert "origin" in tpose.convert("in.tif", "out.nii", "X,Y,Z").warnings[0]
+    header = nibabel.load("out.nii").header
+    assert (header.get_zooms(), header.get_xyzt_units()[0]) == (SIZES[::-1], "micron")
+    assert header["sform_code"] == header["qform_code"] == 0
 
 
 def test_element_size_um_is_read_and_written(command):
     save_imagej("in.tif")
-    assert "origin along Z" in command("in.tif", "out.h5", "-a", "1,2,0").err
+    assert "origin along Y, X, Z" in command("in.tif", "out.h5", "-a", "1,2,0").err
     with h5py.File("out.h5") as file:
         assert file["data"].attrs["element_size_um"].tolist() == [0.5, 0.25, 2]
     assert not command("out.h5", "back.tif", "-a", "2,0,1").err.count("cannot")
@@ -323,10 +315,16 @@ def test_levels_labels_and_channels_follow_a_cut(command, options, order, channe
     assert channel_names("out.ome.zarr") == channels
     assert zarr.open_array("out.ome.zarr/1").shape == shape
     space = ["zyx".index(name) for name in order if name != "c"]
+    mirrored = "y" if "::-1" in options else "x" if "--flip" in options else None
     for level, sizes in enumerate((SIZES, (2, 1, 0.5))):
         lengths = LEVELS[f"labels/a/{level}"]
         labels = ome_zarr_grid("out.ome.zarr/labels/a", level, "ImageLabel")
-        assert_in_place(labels, space, lengths, sizes)
+        # A flip mirrors every level about the middle of the full one.
+        flipped = np.array([name == mirrored for name in order if name != "c"])
+        ends = np.take(2 * np.array(ORIGINS) + (np.array(LEVELS["0"][1:]) - 1) * SIZES, space)
+        back = np.where(flipped, [-labels[1], ends - labels[2]], labels[1:])
+        assert_in_place((labels[0], *back), space, lengths, sizes)
+        assert min(labels[1]) > 0
         values, steps, starts = ome_zarr_grid("out.ome.zarr", level)
         assert_same(
             values[0] % np.prod(lengths, dtype="u2") if "c" in order else labels[0], labels[0]

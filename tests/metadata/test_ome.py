@@ -202,7 +202,7 @@ def test_joined_channels_keep_their_names(axis, wanted):
     assert bool(report.warnings) == (axis == "z")
 
 
-def test_a_plate_lists_only_what_is_extracted_and_its_xml_gets_a_warning():
+def test_a_plate_lists_only_what_is_extracted_and_stale_xml_is_left_out():
     wells = [{"path": f"A/{n + 1}", "rowIndex": 0, "columnIndex": n} for n in range(2)]
     plate = {"rows": [{"name": "A"}], "columns": [{"name": "1"}, {"name": "2"}], "wells": wells}
     root = zarr.create_group("in.zarr", zarr_format=2, attributes={"plate": plate})
@@ -214,6 +214,11 @@ def test_a_plate_lists_only_what_is_extracted_and_its_xml_gets_a_warning():
     Path("in.zarr/OME/METADATA.ome.xml").write_text("<OME/>")
     assert not tpose.convert("in.zarr", "same.zarr", "...").warnings
     assert "METADATA.ome.xml" in tpose.convert("in.zarr", "all.zarr", "y,x,z").warnings[0]
+    assert "XML" in str(tpose.convert(["in.zarr"] * 2, "two.zarr", "...", concat="z").warnings)
+    assert "XML" in str(tpose.convert("in.zarr", "big.zarr", spacing="z=9um").warnings)
+    assert [path.parts[0] for path in Path().glob("*/OME/*.xml") if path.parts[0] != "in.zarr"] == [
+        "same.zarr"
+    ]
     tpose.convert("in.zarr", "out.zarr", "y,x,z", extract="A/2/1")
     result = zarr.open_group("out.zarr", mode="r")
     assert result.attrs["plate"]["wells"] == wells[1:]

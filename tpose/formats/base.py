@@ -180,6 +180,10 @@ class Format(Readable, Capabilities, Protocol):
         """A context around the rename that adds a named array to an existing store."""
         return nullcontext()
 
+    def nearest_order(self, info: ArrayInfo, target: Location) -> Sequence[int | None]:
+        """The order that the format allows and that is most like an array's. None adds an axis."""
+        return range(info.ndim)
+
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:

@@ -10,13 +10,14 @@
 | `voxel_size`, `axis_names`, `units`   | funlib.persistence                              |
 | `transform = {"axes": ..., ...}`      | COSEM                                           |
 | `dimension_units`                     | for Neuroglancer                                |
+| `DimensionNames = "time,lon,lat"`     | NASA's rainfall products                        |
 | `dims`, `DIMENSION_LABELS`, and so on | copies of what a format or library calls names  |
 
 A cut multiplies a voxel size by its step, and moves an origin to the first position that is taken.
-These tools know no negative sizes, so after a flip the origin is the lower end of the axis.
+These tools know no negative sizes, so a flip mirrors the specimen in place, as it does in OME-Zarr.
 
-An attribute that does not have the expected form, or that contradicts the array, is left as it is.
-The warning about unknown metadata then names it.
+An attribute that cannot follow a split or a merge is left out by name. One that does not have the
+expected form, or that contradicts the array, is left to the warning about unknown metadata.
 """
 
 from __future__ import annotations
@@ -34,9 +35,10 @@ from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Node, join, parent
 from tpose.core.relations import Link, Relations
 from tpose.metadata.entries import Entries, entries, from_json
+from tpose.metadata.imaging import ListedName
 from tpose.metadata.protocol import Change, Convention
 
-_NAMES = ("axes", "axis_names", "dims", "dimension_names", "dimension_labels")
+_NAMES = ("axes", "axis_names", "dims", "dimension_names", "dimension_labels", "DimensionNames")
 _NAMES_OF_FORMATS = ("DIMENSION_LABELS", "_ARRAY_DIMENSIONS")
 _TAGS = "axistags"
 _FIJI_SIZES = "element_size_um"
@@ -53,14 +55,17 @@ _NAME = re.compile(r"[^\W\d][\w^./ -]*|\.")
 
 class AxisAttributes(Convention):
     def read(self, dataset: Dataset) -> Dataset:
-        """`axes = "theta:y:x"` names the coordinates that lie beside the array."""
-        arrays, links = dataset.arrays, []
+        """`axes = "theta:y:x"` names the axes, and the coordinates that lie beside the array."""
+        arrays, links, named = dataset.arrays, [], dict[str, Node]()
         for path, info in arrays.items():
+            if info.attrs and not any(info.names) and (names := _axis_names(info)):
+                named[path] = replace(info, names=names, named_by_user=True)
             found = entries(info.attrs["axes"]) if "axes" in info.attrs else None
             for axis, name in enumerate(found.items if found and _labels(found, info.ndim) else ()):
                 other = resolve(dataset, join(parent(path), str(name)))
                 if other != path and other in arrays and arrays[other].shape == (info.shape[axis],):
                     links.append(Link(path, axis, other, is_coordinate=True))
+        dataset = dataset.updated(named)
         return dataset.related(Relations(tuple(links))) if links else dataset
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
@@ -70,14 +75,26 @@ class AxisAttributes(Convention):
             if attrs and (followed := _followed(attrs, info, axis_map)):
                 change.settle(path, followed)
                 array = target.arrays[change.paths[path]]
-                changed[change.paths[path]] = replace(array, attrs={**array.attrs, **followed})
-                origins: list[str] = [key for key in ("offset", "transform") if key in followed]
-                if origins and any(at and at.step < 0 for at in axis_map.ranges):
+                lost = [key for key, value in followed.items() if value is None]
+                kept = {k: v for k, v in {**array.attrs, **followed}.items() if k not in lost}
+                changed[change.paths[path]] = replace(array, attrs=kept)
+                if lost:
                     change.warn(
-                        f"{listing(origins)} of {path or 'the array'} cannot record a flip, and "
-                        "gives the place of the mirror image."
+                        f"these attributes of {path or 'the array'} cannot follow its axes, and "
+                        f"are left out: {listing(lost)}."
                     )
-        return target.updated(changed)
+        target = target.updated(changed)
+        return target if change.format.keeps_geometry else _without_listed_names(target)
+
+
+def _without_listed_names(target: Dataset) -> Dataset:
+    """The attributes have the names, so the target does not record them a second time."""
+    changed: dict[str, Node] = {}
+    for path, info in target.arrays.items():
+        if any(isinstance(name, ListedName) for name in info.names):
+            names = tuple(None if isinstance(name, ListedName) else name for name in info.names)
+            changed[path] = replace(info, names=names)
+    return target.updated(changed)
 
 
 @frozen
@@ -168,28 +185,53 @@ def _shifted_by(sizes: Sequence[Any]) -> _Cut:
     return shifted
 
 
-def _followed(attrs: Mapping[str, Any], info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
-    """The new value of each attribute that can follow the axes."""
+def _name_lists(attrs: Mapping[str, Any], info: ArrayInfo) -> dict[str, Entries] | None:
+    """The attributes with a name for each axis, or None if their order is in doubt."""
     lists = {key: entries(attrs[key]) for key in (*_NAMES, *_NAMES_OF_FORMATS) if key in attrs}
     lists |= {key: _inner(attrs[key], "axes") for key in (_TAGS, "transform") if key in attrs}
     named = {key: found for key, found in lists.items() if found and _labels(found, info.ndim)}
-    orders = [_labels(found, info.ndim) for found in named.values()]
-    if all(info.names):
-        orders.append([str(name).lower() for name in info.names])
+    orders = _orders(named, info)
     if any(one != other and sorted(one) == sorted(other) for one in orders for other in orders):
-        return {}  # some count from the fastest axis, as N5 does, and nothing says which
+        return None  # some count from the fastest axis, as N5 does, and nothing says which
     if (lengths := _numbers(attrs.get("dimensions"))) and lengths.items != list(info.shape):
-        return {}  # N5's own list of lengths shows that the others count from the fastest axis too
+        return None  # N5's own lengths show that the other lists count from the fastest axis too
+    return named
+
+
+def _orders(named: Mapping[str, Entries], info: ArrayInfo) -> list[list[str]]:
+    orders = [_labels(found, info.ndim) for found in named.values()]
+    return [*orders, [str(name).lower() for name in info.names]] if all(info.names) else orders
+
+
+def _axis_names(info: ArrayInfo) -> tuple[ListedName, ...]:
+    """Names by which options can refer to the axes. A pattern may still give them others."""
+    named = _name_lists(info.attrs, info)
+    labels = _orders(named, info)[0] if named else []
+    is_sound = len(set(labels)) == len(labels) and all(map(str.isidentifier, labels))
+    return tuple(map(ListedName, labels)) if is_sound else ()
+
+
+def _followed(attrs: Mapping[str, Any], info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
+    """The new value of each attribute that is understood, or None where it cannot follow."""
+    if (named := _name_lists(attrs, info)) is None:
+        return {}
+    orders = _orders(named, info)
     axes = _Axes(axis_map, orders[0] if orders else (), axis_map.positions(info.shape))
     new = {key: _names(found, axes) for key, found in named.items()}
     if "transform" in named:
         new["transform"] = _transform(attrs["transform"], new["transform"], axes)
-    if (found := lists.get("dims")) and found.items == list(info.shape):
+    if (found := entries(attrs.get("dims"))) and found.items == list(info.shape):
         new["dims"] = found.spell(axis_map.target_shape(info.shape))
     if found := _numbers(attrs.get(_FIJI_SIZES)):
         new[_FIJI_SIZES] = axes.partial(found, _space_axes(axes, len(found.items)), cut=_stretched)
     new |= _geometry(attrs, axes, has_names=new.get("axis_names") is not None)
-    return {key: value for key, value in new.items() if value is not None}
+
+    def is_understood(key: str) -> bool:
+        found = _numbers(attrs[key])
+        covered = _space_axes(axes, len(found.items)) if found else ()
+        return key in named or bool(found and covered and len(found.items) == len(covered))
+
+    return {key: value for key, value in new.items() if value is not None or is_understood(key)}
 
 
 def _inner(value: Any, key: str) -> Entries | None:

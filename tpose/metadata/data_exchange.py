@@ -13,16 +13,22 @@ from dataclasses import replace
 
 from tpose.core.model import Dataset, Node, join, leaf, parent
 from tpose.core.relations import Link, Relations
+from tpose.metadata.imaging import ListedName
 from tpose.metadata.protocol import Change, Convention
 
 _ANGLES = {"data": "theta", "data_dark": "theta_dark", "data_white": "theta_white"}
 _GROUP = re.compile(r"exchange(_[0-9]+)?")
+_UNNAMED = "."  # as in NeXus
 _MARK = "implements"  # at the root, it lists the parts of the standard that the file has
 
 
 class DataExchange(Convention):
     def read(self, dataset: Dataset) -> Dataset:
-        links = tuple(_links(dataset))
+        links, named = tuple(_links(dataset)), dict[str, Node]()
+        for path, names in _images(dataset).items():
+            if not any((info := dataset.arrays[path]).names) and len(set(names) - {""}) == 3:
+                named[path] = replace(info, names=tuple(map(ListedName, names)), named_by_user=True)
+        dataset = dataset.updated(named)
         return dataset.related(Relations(links)) if links else dataset
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
@@ -34,12 +40,8 @@ class DataExchange(Convention):
             if not axis_map.moves or "axes" in array.attrs or not array.ndim:
                 continue
             pairs = zip(axis_map.follow(names, ""), axis_map.names, strict=True)
-            axes = [old or new or "" for old, new in pairs]
-            if all(axes):
-                attrs = {**array.attrs, "axes": ":".join(axes)}
-                changed[change.paths[path]] = replace(array, attrs=attrs)
-            else:
-                change.warn(f"{path} is no longer in Data Exchange's order {':'.join(names)}.")
+            axes = ":".join(old or new or _UNNAMED for old, new in pairs)
+            changed[change.paths[path]] = replace(array, attrs={**array.attrs, "axes": axes})
         return target.updated(changed)
 
 

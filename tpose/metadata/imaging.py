@@ -31,6 +31,10 @@ PLANES = "plane_metadata"
 """The attribute with a `Table` of planes. The keys are those of OME's `Plane`, and `Label`."""
 
 
+class ListedName(Placeholder):
+    """An axis name that only an attribute lists, as `axes = "z:y:x"` does. It stays in there."""
+
+
 class Kind(enum.Enum):
     """What an axis of an image runs along."""
 
@@ -52,7 +56,7 @@ _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()
 
 def lower_names(info: ArrayInfo) -> list[str]:
     """The name of each axis in lower case, or "" where it has none of its own."""
-    return ["" if isinstance(name, Placeholder) else (name or "").lower() for name in info.names]
+    return ["" if type(name) is Placeholder else (name or "").lower() for name in info.names]
 
 
 def axis_kinds(info: ArrayInfo) -> list[Kind]:
@@ -60,7 +64,7 @@ def axis_kinds(info: ArrayInfo) -> list[Kind]:
     kinds = []
     for name, sampling in zip(info.names, info.geometry or (None,) * info.ndim, strict=True):
         kind = _KINDS.get(name.lower(), Kind.OTHER) if name else Kind.UNKNOWN
-        if isinstance(name, Placeholder):
+        if type(name) is Placeholder:
             kind = Kind.UNKNOWN
         if sampling and sampling.is_time and kind is not Kind.CHANNEL:
             kind = Kind.TIME
@@ -92,7 +96,7 @@ def forwards(info: ArrayInfo, whole: ArrayInfo | None = None) -> Geometry:
             ends = 2 * around.origin + (length - 1) * around.step
             found[axis] = replace(each, step=-each.step, origin=ends - each.origin)
         elif each and each.step < 0:
-            found[axis] = None
+            found[axis] = replace(each, step=-each.step) if info.shape[axis] == 1 else None
     return tuple(found)
 
 

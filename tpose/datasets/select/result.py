@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
@@ -20,6 +21,7 @@ from tpose.core.options import AXES, RULE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
 from tpose.datasets.select.axis_maps import Arranger, check_new_names
+from tpose.datasets.select.default_order import follows_target, in_nearest_order
 from tpose.datasets.select.named_arrays import (
     check_has_arrays,
     check_readable,
@@ -62,6 +64,7 @@ class _Context:
     target: Location
     losses: Losses
     arranger: Arranger
+    follows_target: bool  # whether the target's format decides the order
 
 
 def select(
@@ -76,9 +79,10 @@ def select(
     source, label = opened.dataset, opened.label
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
-    context = _Context(
-        label, request, file_format, target, losses, Arranger(request, opened, sources, losses.warn)
-    )
+    if is_default := follows_target(sources, request, file_format, target):
+        request = replace(request, order=KEEP)
+    arranger = Arranger(request, opened, sources, losses.warn)
+    context = _Context(label, request, file_format, target, losses, arranger, is_default)
     if formats.traits(source).sequence and len(source.arrays) > 1:
         if not file_format.holds_sequence:
             raise several_in_a_row(label)
@@ -140,6 +144,9 @@ def _one_array(
     _check_no_array_is_unread(source, name, context)
     _note_left_out(source, name, context)
     axis_map = context.arranger.alone(source, name)
+    if context.follows_target:
+        info = source.arrays[name]
+        axis_map = in_nearest_order(axis_map, info, context.file_format, context.target)
     moves = [Move(name, name if new_name is None else new_name, axis_map)]
     if is_bare:
         return moves, _moved(source, moves, {}, context.label)
@@ -191,12 +198,25 @@ def _with_metadata(
 
         smaller = source.relations.cut_followers if keeps_groups else ()
         change, result = with_spacing(change, result, context.request, context.label, smaller)
-    labelled = {path: i for path, i in result.arrays.items() if i.placement or i.quantity}
+    labelled = {
+        move.target: _intended(info, source.arrays[move.source])
+        for move in moves
+        if (info := result.arrays[move.target]).placement or info.quantity
+    }
     result = conventions.follow(change, result)
     return [
         replace(move, target=change.paths[move.source], intended=labelled.get(move.target))
         for move in moves
     ], result
+
+
+def _intended(result: ArrayInfo, source: ArrayInfo) -> ArrayInfo:
+    """What the target should record. A crop has no origin to lose if its source recorded none."""
+    rows = source.placement.rows if source.placement else ()
+    if result.placement is None or any(row.origin for row in rows):
+        return result
+    rows = tuple(replace(row, origin=0.0) for row in result.placement.rows)
+    return replace(result, placement=replace(result.placement, rows=rows))
 
 
 def _zarr_version(source: Dataset, request: Request) -> int:

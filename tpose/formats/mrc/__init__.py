@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tpose.core.model import Dataset
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.mrc.adapt import adapted
 from tpose.formats.mrc.header import encode_header, read_header
 from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
+from tpose.metadata.mrc.target import nearest_order
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -23,6 +24,9 @@ class Mrc(VolumeFormat):
         opened = Opened(file, reading)
         info, offset = read_header(opened)
         return opened.source(location, Dataset(self.name, {"": info}), offset)
+
+    def nearest_order(self, info: ArrayInfo, target: Location) -> list[int]:
+        return nearest_order(info)
 
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses

@@ -6,12 +6,13 @@ import os
 import re
 from dataclasses import replace
 
-from tpose.core.model import Dataset
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.nifti.adapt import adapted
 from tpose.formats.nifti.header import encode_header, read_header
 from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
 from tpose.metadata.nifti.fields import SIDECARS
+from tpose.metadata.nifti.target import nearest_order
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -30,6 +31,9 @@ class Nifti(VolumeFormat):
         if sidecars := _sidecars(location.path):
             info = replace(info, attrs={**info.attrs, SIDECARS: sidecars})
         return opened.source(location, Dataset(self.name, {"": info}, version), offset)
+
+    def nearest_order(self, info: ArrayInfo, target: Location) -> list[int | None]:
+        return nearest_order(info)
 
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses

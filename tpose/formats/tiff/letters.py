@@ -38,6 +38,14 @@ def letters_for(info: ArrayInfo, *, planar: bool) -> str | None:
     return min((each + page for each in choices), key=lambda each: len(misnamed(info, each)))
 
 
+def nearest_order(info: ArrayInfo) -> list[int]:
+    """OME's pages are planes in space, so any other axis that is in the way goes before them."""
+    letters, kinds = letters_for(info, planar=True), axis_kinds(info)
+    wrong = [letters[axis] for axis in misnamed(info, letters)] if letters else []
+    is_in_the_way = {"Y", "X"} & {*wrong} and kinds.count(Kind.SPACE) >= 2
+    return sorted(range(info.ndim), key=lambda n: bool(is_in_the_way) and kinds[n] is Kind.SPACE)
+
+
 def misnamed(info: ArrayInfo, letters: str) -> list[int]:
     """The axes whose letter says something else than their name or unit does."""
     pairs = enumerate(zip(axis_kinds(info), letters, strict=True))

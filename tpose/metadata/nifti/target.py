@@ -11,7 +11,7 @@ from tpose.core.errors import TposeError, Warn
 from tpose.core.model import ArrayInfo
 from tpose.core.options import AXES
 from tpose.core.placement import Placement
-from tpose.metadata.imaging import lower_names
+from tpose.metadata.imaging import forwards, lower_names
 from tpose.metadata.mrc.fields import CELL
 from tpose.metadata.nifti.fields import (
     CIFTI_EXTENSION,
@@ -46,9 +46,9 @@ def header_for(info: ArrayInfo, lose: Warn) -> NiftiHeader:
     if not found or found.axes != axes:
         header = found.in_array_order() if found else header
         header = replace(header, axes=axes, shape=info.shape).with_placement(info.placement)
-    for number in axes[3:]:
+    for number, sampling in zip(axes[3:], forwards(info)[3:], strict=True):
         if header.pixdim[number - 1] < 0:  # only an affine can say that an axis runs backwards
-            header = header.with_step(number, None)
+            header = header.with_step(number, sampling)
     if not info.named_by_user and not {*NAMES, *WORLD, *_TIME_NAMES, ""} >= {*lower_names(info)}:
         lose("axis names")
     return header
