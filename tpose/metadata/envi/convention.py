@@ -1,7 +1,8 @@
 """The fields of an ENVI header, on an array whose axes are named band, line and sample.
 
-Wavelengths and other lists follow the bands. A crop or a step moves the reference pixel of
-`map info`. A flip or an exchange of lines and samples voids it, since ENVI has no mirrored maps.
+`map info`, the wavelengths, the band names and the gains are read into the placement and the
+quantity, and written from those. The other lists follow the bands, and the other fields that count
+pixels follow the lines and the samples.
 """
 
 from __future__ import annotations
@@ -10,63 +11,82 @@ from dataclasses import replace
 from typing import Any
 
 from tpose.axes.axis_map import AxisMap
-from tpose.core.errors import listing
-from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.errors import TposeError, listing
+from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.metadata.envi import map_info, meaning
 from tpose.metadata.envi.fields import (
     BAND,
     LINE,
+    OF_EACH_BAND,
     SAMPLE,
-    MapInfo,
+    axis_called,
     items_of,
     lists_along,
     spectral_axis,
 )
-from tpose.metadata.headers.convention import warning_about
+from tpose.metadata.maps.grid import map_rows, named_page
+from tpose.metadata.maps.joining import Pieces
+from tpose.metadata.maps.pixels import RPC_NUMBERS, PageChange, numbers_of
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
-_STARTS = {"x start": SAMPLE, "y start": LINE}  # the first pixel's place in a larger scene
-_OF_THE_WHOLE_GRID = ("geo points", "rpc info")
+RPC, _POINTS = "rpc info", "geo points"
+_STARTS = ("y start", "x start")  # the first pixel's place in a larger scene
+_DIVISOR = "reflectance scale factor"
 _NOT_OF_AXES = (
-    "class lookup", "class names", "coordinate system string", "default stretch", "description",
-    "projection info", "wavelength units", "z plot average", "z plot range", "z plot titles",
+    "class lookup", "class names", "default stretch", "description", "z plot average",
+    "z plot range", "z plot titles",
 )  # fmt: skip
 
 
 class Envi(Convention):
+    def read(self, dataset: Dataset) -> Dataset:
+        changed: dict[str, Node] = {}
+        for path, info in dataset.arrays.items():
+            if _is_scene(info):
+                grid, page = map_info.grid_in(info.attrs), named_page(info)
+                if grid and page and not map_rows(info):
+                    info = grid.given_to(info, page)
+                changed[path] = meaning.read(info)
+        return dataset.updated(changed)
+
+    def unpacked(self, info: ArrayInfo) -> ArrayInfo:
+        gone = (meaning.GAINS, meaning.OFFSETS)
+        return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in gone})
+
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
-        lists = {
-            path: lists_along(info, BAND)
-            for path, info in first.arrays.items()
-            if BAND in info.names and axes.get(path) == info.names.index(BAND)
-        }
-        return _JoinedLists(lists) if any(lists.values()) else None
+        scenes = {p: info for p, info in first.arrays.items() if p in axes and _is_scene(info)}
+        return _JoinedScenes(scenes, axes) if scenes else None
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
-        for path, info, axis_map in change.changed():
-            if not {LINE, SAMPLE} <= set(info.names):
+        changed: dict[str, Node] = {}
+        for path, axis_map in change.axis_maps.items():
+            if not _is_scene(info := change.source.arrays[path]):
                 continue
-            fields = {**_of_bands(info, axis_map), **_of_the_grid(info, axis_map)}
-            change.settle(path, [*fields, *_NOT_OF_AXES])
-            if void := [key for key, value in fields.items() if value is None]:
-                warning_about(path, change)(
-                    f"these fields cannot follow the axes, and are left out: {listing(void, 20)}."
+            result, modelled = target.arrays[change.paths[path]], meaning.modelled(info)
+            fields = _of_bands(info, axis_map) | _of_the_grid(info, axis_map)
+            change.settle(path, [*fields, *_NOT_OF_AXES, *meaning.FIELDS, *map_info.FIELDS])
+            void = [key for key, value in fields.items() if value is None]
+            if named := [key for key in void if key not in modelled]:
+                of = f" of {path}" if len(change.axis_maps) > 1 else ""
+                change.warn(
+                    f"these fields{of} cannot follow the axes, and are left out: "
+                    f"{listing(named, 20)}."
                 )
-            result = target.arrays[change.paths[path]]
             attrs = {k: v for k, v in {**result.attrs, **fields}.items() if k not in void}
-            target = target.updated({change.paths[path]: replace(result, attrs=attrs)})
-        resized = {path: _resized(info) for path, info in target.arrays.items() if info.geometry}
-        return target.updated(resized)
+            result = replace(result, attrs=attrs)
+            if map_info.grid_in(info.attrs):
+                result = map_info.with_fields(result, named_page(result))
+            band, spectral = (axis_called(result, name) for name in (BAND, spectral_axis(info)))
+            changed[change.paths[path]] = meaning.with_fields(result, band, spectral, info.attrs)
+        return target.updated(changed)
 
 
-def _resized(info: ArrayInfo) -> ArrayInfo:
-    """The array whose `map info` has the sizes that `--spacing` gave its geometry."""
-    if (found := MapInfo.find(info)) is None:
-        return info
-    samplings = dict(zip(info.names, info.geometry or (), strict=True))
-    resized = found.resized(samplings.get(SAMPLE), samplings.get(LINE))
-    if resized == found:
-        return info
-    return replace(info, attrs={**info.attrs, "map info": resized.items()})
+def _is_scene(info: ArrayInfo) -> bool:
+    """Whether the attributes are ENVI's fields. On a map, its axes may be called y and x."""
+    if not info.attrs:
+        return False
+    has_fields = any(key in info.attrs for key in ("map info", "band names", "wavelength units"))
+    return len({BAND, LINE, SAMPLE}.intersection(info.names)) > 1 or has_fields
 
 
 def _taken(info: ArrayInfo, axis_map: AxisMap, name: str) -> range | None:
@@ -80,8 +100,15 @@ def _taken(info: ArrayInfo, axis_map: AxisMap, name: str) -> range | None:
 def _of_bands(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
     """The new value of each list, or None for one that is void."""
     fields: dict[str, Any] = {}
-    for name in (spectral_axis(info), LINE):
-        taken = _taken(info, axis_map, name)
+    for name in filter(info.names.__contains__, (spectral_axis(info), LINE)):
+        taken, length = _taken(info, axis_map, name), info.shape[info.names.index(name)]
+        if taken == range(length):
+            fields |= {key: info.attrs[key] for key in lists_along(info, name)}
+            continue
+        if name == BAND:  # a list of another length would land on other bands
+            fields |= dict.fromkeys(filter(info.attrs.__contains__, OF_EACH_BAND))
+            # A join has left the first source's list, which is written again from the model.
+            fields = {key: None for key in fields if taken is None or key not in meaning.modelled(info)}
         for key in lists_along(info, name):
             items = items_of(info.attrs[key])
             fields[key] = None if taken is None else [items[at] for at in taken]
@@ -93,52 +120,72 @@ def _of_bands(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
     return fields
 
 
+def _of_pixels(info: ArrayInfo) -> list[str]:
+    """The fields that count lines and samples, and are not in the placement."""
+    unread = () if map_rows(info) else (map_info.MAP_INFO,)
+    return [key for key in (RPC, _POINTS, *unread) if key in info.attrs]
+
+
 def _of_the_grid(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
-    """The same for the fields that place the pixels."""
-    axes = [info.names.index(name) for name in (LINE, SAMPLE)]
-    kept = [axis for axis in axis_map.sources if axis in axes]
-    is_exchanged = len(kept) == 2 and kept != sorted(axes)
-    taken = {name: _taken(info, axis_map, name) for name in (SAMPLE, LINE)}
-    upright = {name: r for name, r in taken.items() if r and r.step > 0 and not is_exchanged}
-    is_same = [upright.get(info.names[axis] or "") == range(info.shape[axis]) for axis in axes]
-    fields: dict[str, Any] = {
-        key: info.attrs[key] if all(is_same) else None
-        for key in (*_OF_THE_WHOLE_GRID, "map info", *_STARTS)
-        if key in info.attrs
-    }
-    if all(is_same) or len(upright) < 2:
-        return fields
-    if found := MapInfo.find(info):
-        fields["map info"] = found.taken(upright[SAMPLE], upright[LINE]).items()
-    for key, name in _STARTS.items():
-        start = (items_of(info.attrs.get(key)) or [None])[0]
-        if isinstance(start, int | float) and upright[name].step == 1:
-            fields[key] = start + upright[name].start
+    """The same for those fields."""
+    change = PageChange.of(info, axis_map, named_page(info))
+    keys = [*_of_pixels(info), *filter(info.attrs.__contains__, _STARTS)]
+    if not axis_map.changes or (change and change.is_nothing):
+        return {key: info.attrs[key] for key in keys}
+    fields: dict[str, Any] = dict.fromkeys(keys)
+    for key in keys if change else ():
+        assert change is not None
+        numbers = numbers_of(info.attrs[key])
+        # After the coefficients may come the scene's offsets within a larger one, and a flag.
+        if key == RPC and len(numbers) >= RPC_NUMBERS and not numbers[RPC_NUMBERS:][:2].any():
+            fields[key] = [*change.rpc(numbers[:RPC_NUMBERS]).tolist(), *numbers[RPC_NUMBERS:].tolist()]
+        elif key == _POINTS and len(numbers) and len(numbers) % 4 == 0:
+            fields[key] = change.points(numbers.reshape(-1, 4), 1.5).ravel().tolist()
+        elif key in _STARTS and len(numbers) == 1 and not change.is_exchanged:
+            taken = (change.rows, change.columns)[_STARTS.index(key)]
+            start = items_of(info.attrs[key])[0]
+            if isinstance(start, int | float) and taken.step == 1:
+                fields[key] = start + taken.start
     return fields
 
 
-class _JoinedLists(JoinedMetadata):
-    """Cubes that are joined along their bands have their lists joined too."""
+class _JoinedScenes(Pieces):
+    """Cubes that are joined along their bands have their other lists joined too."""
 
-    def __init__(self, keys: dict[str, list[str]]) -> None:
-        self._keys = keys
+    def __init__(self, scenes: dict[str, ArrayInfo], axes: JoinedAxes) -> None:
+        pages = {path: named_page(info) for path, info in scenes.items()}
+        super().__init__(pages, axes, meaning.without_modelled, _of_pixels)
+        self._divisors = {path: numbers_of(i.attrs.get(_DIVISOR, 1)) for path, i in scenes.items()}
+        self._keys = {
+            path: [key for key in lists_along(info, BAND) if key not in meaning.FIELDS]
+            for path, info in scenes.items()
+            if BAND in info.names and axes[path] == info.names.index(BAND)
+        }
         self._lists: dict[tuple[str, str], list[Any]] = {
-            (path, key): [] for path, own in keys.items() for key in own
+            (path, key): [] for path, own in self._keys.items() for key in own
         }
 
     def add(self, dataset: Dataset) -> None:
+        super().add(dataset)
+        for path, first in self._divisors.items():
+            attrs = dataset.arrays[path].attrs if path in dataset.arrays else {_DIVISOR: first}
+            if (own := numbers_of(attrs.get(_DIVISOR, 1)).tolist()) != first.tolist():
+                raise TposeError(
+                    f"the sources differ in their {_DIVISOR}: {first.tolist()} and {own}.",
+                    "Join only scenes that have the same.",
+                )
         for path, key in list(self._lists):
             info = dataset.arrays.get(path)
             if info and key in lists_along(info, BAND):
                 self._lists[path, key] += items_of(info.attrs[key])
-            else:  # a list with a gap would put the wrong wavelength on a band
+            else:  # a list with a gap would put the wrong item on a band
                 del self._lists[path, key]
 
     def hidden(self, dataset: Dataset) -> Dataset:
-        return self._with(dataset, {})
+        return self._with(super().hidden(dataset), {})
 
     def joined(self, first: Dataset) -> Dataset:
-        return self._with(first, self._lists)
+        return self._with(super().joined(first), self._lists)
 
     def _with(self, dataset: Dataset, lists: dict[tuple[str, str], list[Any]]) -> Dataset:
         for path, keys in self._keys.items():

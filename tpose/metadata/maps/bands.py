@@ -1,0 +1,77 @@
+"""What GeoTIFF and ENVI list band by band, to and from an array's placement and quantity."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.model import ArrayInfo
+from tpose.core.placement import Listed
+from tpose.core.quantity import PerPosition, Quantity
+
+NAMES, WAVELENGTH, FWHM = "band_name", "wavelength", "fwhm"
+
+
+def gathered(values: Sequence[Any], axis: int | None, neutral: Any) -> Any:
+    """A field of a `Quantity`, from a value for each band. None if all are `neutral`."""
+    if axis is not None and len(set(values)) > 1:
+        return PerPosition(axis, tuple(values))
+    return values[0] if values and values[0] != neutral else None
+
+
+def spread(value: Any, axis: int | None, count: int) -> list[Any] | None:
+    """A field of a `Quantity` for each band; None if it is absent or varies along another axis."""
+    if not isinstance(value, PerPosition):
+        return None if value is None else [value] * count
+    if len(set(value.values)) == 1:
+        return [value.values[0]] * count
+    return list(value.values) if value.axis == axis else None
+
+
+def packing(info: ArrayInfo, axis: int | None) -> list[list[Any] | None]:
+    """Each band's scale, offset and unit. If one of the numbers cannot be given, none is."""
+    quantity, count = info.quantity or Quantity(), 1 if axis is None else info.shape[axis]
+    fields = quantity.scale, quantity.offset, quantity.unit
+    found = [spread(value, axis, count) for value in fields]
+    is_lost = any(a is not None and b is None for a, b in zip(fields[:2], found, strict=False))
+    return [None] * 3 if is_lost else found
+
+
+def with_quantity(info: ArrayInfo, found: Quantity) -> ArrayInfo:
+    """The array with what its quantity lacks. Values that a job has changed have their own."""
+    old = info.quantity or Quantity()
+    if info.changed or found == Quantity():
+        return info
+    packed = old if old.is_packed else found
+    new = Quantity(old.unit or found.unit, packed.scale, packed.offset, old.missing or found.missing)
+    return replace(info, quantity=new)
+
+
+def listed(info: ArrayInfo, axis: int | None, name: str) -> Listed | None:
+    """The coordinate of this name with a value for each band. Any list of text has names."""
+    count = 1 if axis is None else info.shape[axis]
+    for each in info.placement.lists if info.placement else ():
+        fits = (each.axis == axis or count == 1) and len(each.values) == count > 0
+        if fits and (NAMES if isinstance(each.values[0], str) else each.name.lower()) == name:
+            return each
+    return None
+
+
+def as_item(value: Any, info: ArrayInfo) -> Any:
+    """A header's number in the array's type, or None if no item can have that value."""
+    with contextlib.suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):
+        if info.dtype.kind == "f":
+            return info.dtype.type(float(value))
+        whole = int(value) if str(value).strip().lstrip("-").isdecimal() else float(value)
+        if info.dtype.kind in "iu" and int(whole) == whole:
+            return info.dtype.type(int(whole))
+    return None
+
+
+def plural(unit: str) -> str:
+    """A length as ENVI and GDAL spell it: "Nanometers". Any other unit stays as it is."""
+    return f"{unit.capitalize()}s" if unit.endswith("meter") or unit == "angstrom" else unit
