@@ -69,7 +69,8 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
         return
     meant, kept = intended.placement, found.placement or Placement(found.ndim)
     kinds = dict.fromkeys(frame.kind for frame in meant.frames if frame.kind in _FRAMES)
-    lost_frames = [kind for kind in kinds if not kept.in_frame(kind)]
+    has_grid = len(listed) > 0 and "grid_mapping" in found.attrs  # its coordinates are arrays
+    lost_frames = [k for k in kinds if not kept.in_frame(k) and not (k == "map" and has_grid)]
     yield from (_FRAMES[kind] for kind in lost_frames)
 
     spacings, origins, units = [], [], []
@@ -88,7 +89,7 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
     for what, names in ("spacing", spacings), ("unit", units), ("origin", origins):
         if names:
             yield f"the {what} along {listing(names)}"
-    present = {each.name for each in kept.lists}
+    present = {each.name for each in kept.lists} | {*str(found.attrs.get("coordinates")).split()}
     for each in meant.lists:
         if each.axis is not None and each.axis not in listed and each.name not in present:
             yield f"the {each.name} at each position of {intended.names[each.axis] or each.axis}"

@@ -20,6 +20,7 @@ from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import AXES, EXTRACT, FLIP, RANGE, SLICE
+from tpose.datasets.select.placed import axis_of_coordinate
 from tpose.datasets.select.rules import Rule, axis_names, fitted, subject_of
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, is_unnamed
 from tpose.datasets.select.sharing import Sharing
@@ -205,6 +206,9 @@ class _Placer:
             if name and each == name
         ]
         axes = axes or [(path, 0) for path in scope.shared.coordinates_called(typed)]
+        if isinstance(cut.take, Interval):
+            found = ((p, axis_of_coordinate(i, typed, name)) for p, i in scope.arrays.items())
+            axes = [(path, axis) for path, axis in found if axis is not None] or axes
         guessing = [each for each in axes if name and self._sharing.is_named_by_axes(each, name)]
         if not self._spread(Placed(cut, 0), axes, guessing):
             raise self._unknown_name(cut)

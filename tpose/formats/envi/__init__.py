@@ -29,6 +29,7 @@ class Envi(PairFormat):
     name = "envi"
     keeps_attributes = True
     keeps_geometry = True
+    holds_maps = True
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:
         assert file is not None

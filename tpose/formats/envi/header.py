@@ -12,21 +12,27 @@ import numpy as np
 from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
-from tpose.core.model import ArrayInfo, Dataset, Details
+from tpose.core.model import ArrayInfo, Dataset, Details, Opaque
 from tpose.core.options import AXES
 from tpose.core.placement import Placement
 from tpose.formats.base import Losses
-from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, spelled
-from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
+from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, parse, spelled
+from tpose.formats.volume import bare_array, check_shape, wrong_type
+from tpose.metadata import conventions
+from tpose.metadata.envi import convention, map_info, meaning
 from tpose.metadata.envi.fields import (
     BAND,
     LINE,
     OF_EACH_BAND,
     SAMPLE,
-    MapInfo,
     items_of,
     spectral_axis,
 )
+from tpose.metadata.geotiff import convention as geotiff
+from tpose.metadata.geotiff import place
+from tpose.metadata.maps import bands
+from tpose.metadata.maps.grid import Grid, map_axes, named_page, off_the_map
+from tpose.metadata.maps.pixels import RPC_NUMBERS, numbers_of
 
 _TYPES = {
     1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8",
@@ -39,6 +45,7 @@ _INTERLEAVES = {
     "bip": (LINE, SAMPLE, BAND),
 }
 _STANDARD, _MISSING = "ENVI Standard", "data ignore value"
+_PACKING = ("scale_factor", "add_offset")
 _FOREIGN = ("tiff", "meta", "hdf", "jpeg", "nitf", "netcdf")  # in `file type`: no bare values
 # What other formats call the axes. Only the place of the bands decides the interleave.
 _SYNONYMS = {
@@ -74,10 +81,11 @@ def described(fields: dict[str, Any], label: str) -> tuple[ArrayInfo, int]:
     attrs = {key: value for key, value in fields.items() if key not in LAYOUT}
     if kind.lower() == _STANDARD.lower():
         attrs.pop("file type", None)
-    if (missing := _as_item(attrs.get(_MISSING), dtype)) is not None:
+    info = ArrayInfo(shape, dtype, names, attrs)
+    if (missing := bands.as_item(attrs.get(_MISSING), info)) is not None:
         attrs["_FillValue"] = missing
         del attrs[_MISSING]
-    return _with_geometry(ArrayInfo(shape, dtype, names, attrs)), _count(fields, "header offset", 0)
+    return _with_geometry(info), _count(fields, "header offset", 0)
 
 
 def lacking(label: str, key: str, values: str) -> TposeError:
@@ -96,27 +104,18 @@ def _count(fields: dict[str, Any], key: str, default: int | None = None) -> int:
     return int(value)
 
 
-def _as_item(value: Any, dtype: np.dtype[Any]) -> Any:
-    """A header's number in the array's type, or None if no item can have that value."""
-    with contextlib.suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):
-        if value is not None and dtype.kind == "f":
-            return dtype.type(float(value))
-        if dtype.kind in "iu" and int(value) == value:
-            return dtype.type(int(value))
-    return None
-
-
 def _with_geometry(info: ArrayInfo) -> ArrayInfo:
     """`pixel size` says nothing that geometry does not, and so is no attribute."""
-    found = MapInfo.find(info)
-    samplings = found.samplings() if found else {}
+    samplings = {}
     sizes = items_of(info.attrs.get("pixel size", ()))
     with contextlib.suppress(ValueError):
         width, height = map(float, sizes[:2])
         unit = unit_name(str(sizes[2]).rpartition("=")[2]) if sizes[2:] else None
         if 0 < width < math.inf and 0 < height < math.inf:
-            samplings = samplings or {SAMPLE: Sampling(width, unit), LINE: Sampling(height, unit)}
+            samplings = {SAMPLE: Sampling(width, unit), LINE: Sampling(height, unit)}
             info = replace(info, attrs={k: v for k, v in info.attrs.items() if k != "pixel size"})
+    if map_info.grid_in(info.attrs):
+        return info
     geometry = tuple(samplings.get(name or "") for name in info.names)
     return replace(info, placement=Placement.aligned(geometry))
 
@@ -141,14 +140,27 @@ def adapt(dataset: Dataset, label: str, losses: Losses) -> ArrayInfo:
     fields = {f"{name}s": str(lengths[name]) for name in (SAMPLE, LINE, BAND)}
     fields |= {"header offset": "0", "file type": _STANDARD, "data type": str(code)}
     fields |= {"interleave": next(fitting), "byte order": str(int(info.dtype.str[0] == ">"))}
-    kept = {}
-    for key, (name, value) in _fields(info, roles, lengths, losses).items():
+    info, kept = _with_meaning(info, roles, losses), {}
+    for key, (name, value) in _fields(info, roles, lengths).items():
         text = spelled(name, value)
         if text is not None and name not in LAYOUT and (name not in fields or name == "file type"):
             fields[name], kept[key] = text, info.attrs.get(key)
     attrs = {key: value for key, value in kept.items() if key in info.attrs}
-    bare = bare_array(dataset, "ENVI", attrs, losses, fortran=False)
-    return replace(bare, names=tuple(roles), attrs=attrs, details=Prepared(header_text(fields)))
+    said = [*attrs, *(_PACKING if {meaning.GAINS, meaning.OFFSETS} & attrs.keys() else ())]
+    bare = bare_array(replace(dataset, nodes={"": info}), "ENVI", said, losses, fortran=False)
+    header = header_text(fields)
+    found = conventions.read(Dataset("envi", {"": described(parse(header), label)[0]})).arrays[""]
+    # The header gives every axis that the array lacks a length of 1.
+    sources = [found.names.index(role) for role in roles]
+    positions = [range(length) for length in found.shape]
+    return replace(
+        bare,
+        names=tuple(roles),
+        attrs=attrs,
+        placement=found.placement.taken(positions, sources) if found.placement else None,
+        quantity=found.quantity.taken(positions, sources) if found.quantity else None,
+        details=Prepared(header),
+    )
 
 
 def _roles(info: ArrayInfo, label: str, losses: Losses) -> list[str]:
@@ -158,6 +170,8 @@ def _roles(info: ArrayInfo, label: str, losses: Losses) -> list[str]:
         for name in info.names
     ]
     band = known.index(BAND) if known.count(BAND) == 1 else None
+    if info.ndim == 3 and len(on_map := map_axes(info)) == 2:
+        (band,) = {0, 1, 2}.difference(on_map)
     if band is None and info.ndim == 3:
         band = known.index(None) if known.count(None) == 1 else 0
         if known.count(None) != 1:
@@ -173,32 +187,47 @@ def _roles(info: ArrayInfo, label: str, losses: Losses) -> list[str]:
     return roles
 
 
+def _with_meaning(info: ArrayInfo, roles: list[str], losses: Losses) -> ArrayInfo:
+    """The array whose fields say its placement and its quantity, in place of TIFF's tags."""
+    line, sample, band, spectral = (
+        roles.index(role) if role in roles else None
+        for role in (LINE, SAMPLE, BAND, spectral_axis(info))
+    )
+    info = geotiff.without_modelled(info)
+    attrs = dict(info.attrs)
+    if len(rpc := numbers_of(attrs.get(geotiff.RPC))) == 2 + RPC_NUMBERS:
+        attrs[convention.RPC] = rpc[2:].tolist()
+        del attrs[geotiff.RPC]
+    # Under another name, nothing would make a tag follow a later cut.
+    void = [*place.TAGS, geotiff.RPC, geotiff.ORIENTATION, geotiff.EXTRA_SAMPLES]
+    void += convention.OF_PIXELS if named_page(info) != (line, sample) else ()
+    attrs |= {key: Opaque() for key in void if key in attrs}
+    info = map_info.with_fields(replace(info, attrs=attrs), (line, sample))
+    grid, written = Grid.of(info, (line, sample)), map_info.grid_in(info.attrs)
+    if grid and written and grid.crs.definition and not written.crs.definition:
+        losses.metadata.append("the CRS")
+    if info.quantity and info.quantity.kind:  # the header would give the items the other sign
+        info = replace(info, quantity=None)
+    return off_the_map(meaning.with_fields(info, band, spectral, meaning.FIELDS))
+
+
 def _fields(
-    info: ArrayInfo, roles: list[str], lengths: dict[str, int], losses: Losses
+    info: ArrayInfo, roles: list[str], lengths: dict[str, int]
 ) -> dict[str, tuple[str, Any]]:
     """For each attribute that may go into the header, its field's key and value."""
     fields = {key: (" ".join(key.lower().split(" ")), value) for key, value in info.attrs.items()}
     for key, (name, value) in list(fields.items()):
         count = lengths[BAND if name == "band names" else spectral_axis(info)]
         foreign = name == "file type" and any(word in str(value).lower() for word in _FOREIGN)
-        if foreign or (name in OF_EACH_BAND and len(items_of(value)) != count):
+        if foreign or key in _PACKING or (name in OF_EACH_BAND and len(items_of(value)) != count):
             del fields[key]
-    if len(missing := items_of(info.attrs.get("_FillValue", ()))) == 1:
-        fields["_FillValue"] = _MISSING, missing[0]
-    per_band = {"scale_factor": "data gain values", "add_offset": "data offset values"}
-    fields |= {key: (per_band[key], [n] * lengths[BAND]) for key, n in packing(info).items()}
+    missing = items_of(info.attrs.get("_FillValue", ()))
+    if (item := bands.missing_item(info)) is not None or len(missing) == 1:
+        fields["_FillValue"] = _MISSING, missing[0] if item is None else item.item()
 
     samplings = dict(zip(roles, info.geometry or (), strict=False))
-    found, x, y = MapInfo.find(info), samplings.get(SAMPLE), samplings.get(LINE)
-    unit = found.unit if found else x.unit if x else None
-    x, y = (each.converted(unit) if each and unit else each for each in (x, y))
-    if x and y and found:
-        fields["map info"] = "map info", found.resized(x, y).items()
-    elif x and y:
-        units = [f"units={unit.capitalize()}s"] if unit else []
+    x, y = samplings.get(SAMPLE), samplings.get(LINE)
+    if x and y and (y := y.converted(x.unit) if x.unit else y):
+        units = [f"units={x.unit.capitalize()}s"] if x.unit else []
         fields["pixel size"] = "pixel size", [abs(x.step), abs(y.step), *units]
-    if samplings.get(BAND) or (any(samplings.values()) and not (found or (x and y))):
-        losses.metadata.append("some voxel sizes")
-    elif not found and any(each and (each.origin or each.step < 0) for each in (x, y)):
-        losses.metadata.append("the origins and directions of the axes")
     return fields

@@ -42,7 +42,8 @@ def parse(content: bytes) -> dict[str, Any]:
         while "}" not in parts[-1]:
             if (more := next(lines, None)) is None or _OPENING.match(more):
                 raise ValueError(f"the value of {key} has no closing brace")
-            parts.append(more)
+            if key in _PROSE or not more.lstrip().startswith(";"):
+                parts.append(more)
         fields[key] = _braced(key, "\n".join(parts).rpartition("}")[0].strip())
     last = _unended_line(content)
     if last and "=" not in last and not last.startswith(";") and not last.endswith("}"):

@@ -21,6 +21,7 @@ class Tiff(Format):
     name = "tiff"
     holds_series = True
     keeps_geometry = True
+    holds_maps = True
     options = (CHUNKS, COMPRESS)
 
     def open(self, location: Location, file: File | None, reading: Reading) -> Source:

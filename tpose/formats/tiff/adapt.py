@@ -18,18 +18,22 @@ from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
 from tpose.formats.file_source import values_only
-from tpose.formats.tiff import imagej, ome, tags
+from tpose.formats.tiff import imagej, ome, rasters, tags
 from tpose.formats.tiff.description import Wanted
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
-from tpose.formats.tiff.pages import Frame
+from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame
 from tpose.formats.tiff.source import Series
+from tpose.metadata.geotiff import place
+from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, SUBFILE_TYPE, is_mask
 from tpose.metadata.imaging import Kind, axis_kinds
+from tpose.metadata.maps.grid import off_the_map
 from tpose.storage.options import Storage
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
 _OME_TYPES = ("b1", "i1", "i2", "i4", "u1", "u2", "u4", "f4", "f8", "c8", "c16")
 _TYPES = (*_OME_TYPES, "i8", "u8", "f2")
 _STRIP_BYTES = 256 * KIB
+_MASK = 4  # the bit of NewSubfileType
 _TILE_STEP = 16  # the sides of a tile are multiples of this
 _SAMPLES_OF = {"MINISWHITE": (1,), "SEPARATED": (4, 5), "CIELAB": (3,), "YCBCR": (3,)}
 
@@ -56,19 +60,28 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
     orders = (info.dtype.str[0] for info in dataset.arrays.values() if info.dtype.itemsize > 1)
     byte_order: Any = next(orders, "<")
     nodes: dict[str, Any] = {"": Group()} if len(dataset.arrays) > 1 else {}
+    picture: Frame | None = None
     for name, info in dataset.arrays.items():
         _check_fits(info, name, is_ome)
         of = f" of {name}" if len(dataset.arrays) > 1 else ""
-        flavour, letters = _flavour(info, is_ome=is_ome, is_alone=len(dataset.arrays) == 1)
+        info = info if is_ome else rasters.with_band_axis(info)
+        is_alone = len(dataset.arrays) == 1
+        flavour, letters = _flavour(off_the_map(info), is_ome=is_ome, is_alone=is_alone)
+        info = rasters.with_tags(info, letters, flavour == PLAIN, losses)
         wanted = Wanted(info, letters, dict(info.attrs), losses, of)
-        keywords = _keywords(wanted, flavour)
+        frame, mask = _frame(info.shape, letters), {}
+        fits_picture = picture is not None and info.shape == picture.page[LENGTH : WIDTH + 1]
+        if is_mask(info) and fits_picture and flavour == PLAIN and info.dtype.kind == "b":
+            mask = {"photometric": "mask", "subfiletype": _MASK}
+            del wanted.attrs[SUBFILE_TYPE]
+        keywords, picture = _keywords(wanted, flavour) | mask, frame
         codec = _codec(info, storage, name, losses)
-        frame = _frame(info.shape, letters)
         segment = _segment(info, frame, letters, storage, codec, keywords)
         nodes[name] = ArrayInfo(
             info.shape,
             np.dtype(info.dtype.str).newbyteorder(byte_order),
             tuple(letters) if flavour != PLAIN else info.names,
+            {key: info.attrs[key] for key in _extra_tags(wanted)},
             chunks=frame.chunks(tuple(map(min, segment, frame.page)), info.ndim)
             if segment
             else None,
@@ -148,10 +161,7 @@ def _keywords(wanted: Wanted, flavour: str) -> dict[str, Any]:
             name, letter = info.names[axis] or f"number {axis}", wanted.letters[axis]
             wanted.lose(f"the axis {brief(name)} as such (it is called {letter} there)")
     keywords = _colours(wanted, flavour, "colormap" in keywords) | keywords
-    extra = tags.extra_tags(attrs)
-    page = [info.names[axis] for axis, letter in enumerate(wanted.letters) if letter in "YX"]
-    if [(name or "").upper() for name in page] != ["Y", "X"]:  # a map's tags speak of the page
-        extra = {name: tag for name, tag in extra.items() if name not in tags.GEOTIFF}
+    extra = _extra_tags(wanted)
     if rest := [key for key in attrs if key not in extra]:
         wanted.losses.metadata.append(f"attributes{wanted.of} ({listing(rest, 6)})")
     if info.fill and any(info.fill) and not {"_FillValue", "GDAL_NODATA"} & info.attrs.keys():
@@ -159,6 +169,14 @@ def _keywords(wanted: Wanted, flavour: str) -> dict[str, Any]:
     if "enum" in info.marks:
         wanted.lose("enumeration names")
     return keywords | {"extratags": list(extra.values())}
+
+
+def _extra_tags(wanted: Wanted) -> dict[str, tuple[Any, ...]]:
+    """The tags that tifffile adds. Some hold only if the page has the axes that they speak of."""
+    extra = tags.extra_tags(wanted.attrs)
+    if place.page_of(wanted.info) == (wanted.letters.index("Y"), wanted.letters.index("X")):
+        return extra
+    return {name: tag for name, tag in extra.items() if name not in rasters.OF_THE_PAGE}
 
 
 def _colours(wanted: Wanted, flavour: str, has_palette: bool) -> dict[str, Any]:
@@ -169,16 +187,28 @@ def _colours(wanted: Wanted, flavour: str, has_palette: bool) -> dict[str, Any]:
     if samples > 1:
         keywords["planarconfig"] = "contig" if wanted.letters.endswith("S") else "separate"
     is_rgb = series.is_rgb if series and "S" in info.names else info.dtype.str[1:] in ("u1", "u2")
+    is_rgb = is_rgb and (series is not None or place.grid_in(attrs) is None)
+    listed = tags.sample_meanings(attrs.get(EXTRA_SAMPLES), samples) if flavour != IMAGEJ else None
+    if samples == 1 and np.size(attrs.get(EXTRA_SAMPLES, ())) == 1:
+        del attrs[EXTRA_SAMPLES]
     colours, palette = str(attrs.get(tags.COLOURS)), tags.numbers(attrs.get(tags.COLOUR_MAP), "u2")
     if flavour != IMAGEJ and samples in _SAMPLES_OF.get(colours, ()):
         keywords["photometric"] = attrs.pop(tags.COLOURS).lower()
+    elif listed and samples > 1:
+        count = 3 if tuple(listed[:3]) == tags.RGB else 1
+        keywords["photometric"] = "rgb" if count == 3 else "minisblack"
+        extra = (each if each.endswith("ALPHA") else "UNSPECIFIED" for each in listed[count:])
+        keywords["extrasamples"] = [each.lower() for each in extra] or None
+        if not listed[0].endswith("ALPHA"):
+            del attrs[EXTRA_SAMPLES]
     elif samples in (3, 4) and (is_rgb or flavour == IMAGEJ):
         keywords["photometric"] = "rgb"
-        if samples == 4 and str(attrs.get(tags.EXTRA_SAMPLES)) == "ASSOCALPHA":
-            keywords["extrasamples"] = [attrs.pop(tags.EXTRA_SAMPLES).lower()]
     elif palette is not None and samples == 1 and info.dtype.kind == "u" and not has_palette:
         is_hyperstack = flavour == IMAGEJ and (len(wanted.page_axes) > 1 or info.dtype != "u1")
-        if palette.shape == (3, 256**info.dtype.itemsize) and not is_hyperstack:
+        size = 256**info.dtype.itemsize
+        fits = palette.ndim == 2 and len(palette) == 3 and palette.shape[1] <= size <= 2**16
+        if fits and not is_hyperstack:  # indexes of four bits have become bytes
+            palette = np.pad(palette, ((0, 0), (0, size - palette.shape[1])))
             keywords |= {"photometric": "palette", "colormap": palette}
             del attrs[tags.COLOUR_MAP]
     return keywords

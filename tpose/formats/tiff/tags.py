@@ -11,6 +11,7 @@ import numpy as np
 from tpose.core.encoding import decode_field
 from tpose.core.geometry import Sampling
 from tpose.core.model import Opaque
+from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, MASK, SUBFILE_TYPE
 
 _TEXT, _SHORT, _DOUBLE = 2, 3, 12
 # The tags that a target gets again, with their codes and types.
@@ -22,9 +23,10 @@ _KEPT = {
     "DateTime": (306, _TEXT),
     "Artist": (315, _TEXT),
     "Copyright": (33432, _TEXT),
+    "GDAL_METADATA": (42112, _TEXT),
     "GDAL_NODATA": (42113, _TEXT),
-}
-GEOTIFF = {
+    "Orientation": (274, _SHORT),
+    "RPCCoefficientTag": (50844, _DOUBLE),
     "ModelPixelScaleTag": (33550, _DOUBLE),
     "ModelTiepointTag": (33922, _DOUBLE),
     "ModelTransformationTag": (34264, _DOUBLE),
@@ -32,7 +34,7 @@ GEOTIFF = {
     "GeoDoubleParamsTag": (34736, _DOUBLE),
     "GeoAsciiParamsTag": (34737, _TEXT),
 }
-_BY_CODE = {code: name for name, (code, _) in (_KEPT | GEOTIFF).items()}
+_BY_CODE = {code: name for name, (code, _) in _KEPT.items()}
 # These say how the values are stored or which program stored them, or are read in other ways.
 _LAYOUT = {
     *range(254, 260), 262, 263, 266, 270, 273, 277, 278, 279, 280, 281, 282, 283, 284, 292, 293,
@@ -42,11 +44,12 @@ _LAYOUT = {
 _ORIENTATION, _TOP_LEFT = 274, 1
 _UNITS = {1: None, 2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}
 _DEFAULT_DPI = (1, 72, 96)  # what programs write when they do not know
+_EXTRA = {1: "ASSOCALPHA", 2: "UNASSALPHA"}  # whether the colours are multiplied by it, or not
 _JPEG = (6, 7, 33007, 34892)
 
 DESCRIPTION = "ImageDescription"
 COLOURS = "PhotometricInterpretation"
-EXTRA_SAMPLES = "ExtraSamples"
+RGB = ("RED", "GREEN", "BLUE")
 COLOUR_MAP = "ColorMap"
 
 
@@ -54,22 +57,35 @@ def attributes(page: Any) -> dict[str, Any]:
     """A page's tags. One that a target cannot be given has no value, so that a warning names it."""
     attrs: dict[str, Any] = {}
     for tag in page.tags:
+        if tag.code == _ORIENTATION and tag.value == _TOP_LEFT:
+            continue
         if tag.code in _BY_CODE:
             value = tag.value
             is_text = isinstance(value, str | bytes)
             attrs[_BY_CODE[tag.code]] = text(value) if is_text else np.ravel(value).tolist()
-        elif tag.code not in _LAYOUT and (tag.code != _ORIENTATION or tag.value != _TOP_LEFT):
+        elif tag.code not in _LAYOUT:
             attrs[tag.name] = Opaque()
     if page.is_scanimage and page.software:  # ScanImage keeps all its settings there
         attrs["Software"] = page.software
     is_rgb = page.photometric == 2 or (page.photometric == 6 and page.compression in _JPEG)
-    if 262 in page.tags and page.photometric not in (1, 3) and not is_rgb:
+    if page.is_mask:
+        attrs[SUBFILE_TYPE] = MASK
+    elif 262 in page.tags and page.photometric not in (1, 3) and not is_rgb:
         attrs[COLOURS] = str(getattr(page.photometric, "name", page.photometric))
-    if tuple(page.extrasamples) == (1,):  # colours that are multiplied by alpha
-        attrs[EXTRA_SAMPLES] = "ASSOCALPHA"
+    extra = [_EXTRA.get(each, "UNSPECIFIED") for each in page.extrasamples]
+    is_usual = extra in ([], ["UNASSALPHA"]) if is_rgb else not any(page.extrasamples)
+    if not is_usual:  # the usual ones are what a target gets by itself
+        colours = RGB if is_rgb else ("UNSPECIFIED",) * (page.samplesperpixel - len(extra))
+        attrs[EXTRA_SAMPLES] = [*colours, *extra]
     if page.photometric == 3 and page.colormap is not None:
         attrs[COLOUR_MAP] = page.colormap.tolist()
     return attrs
+
+
+def sample_meanings(value: Any, samples: int) -> list[str] | None:
+    """The attribute `ExtraSamples`, if it fits. A text alone is for a sample after three colours."""
+    listed = [*RGB, value] if isinstance(value, str) else np.array(value, object).ravel().tolist()
+    return listed if len(listed) == samples and all(isinstance(n, str) for n in listed) else None
 
 
 def text(value: str | bytes) -> str:
@@ -80,7 +96,7 @@ def text(value: str | bytes) -> str:
 def extra_tags(attrs: Mapping[str, Any]) -> dict[str, tuple[Any, ...]]:
     """By attribute, the tags that tifffile is to add to the first page."""
     tags: dict[str, tuple[Any, ...]] = {}
-    for name, (code, kind) in (_KEPT | GEOTIFF).items():
+    for name, (code, kind) in _KEPT.items():
         value = attrs.get(name)
         if kind == _TEXT:
             if isinstance(value, str):

@@ -29,7 +29,7 @@ from tpose.metadata.maps.joining import Pieces
 from tpose.metadata.maps.pixels import RPC_NUMBERS, PageChange, numbers_of
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
-RPC, _POINTS = "rpc info", "geo points"
+RPC, _POINTS = OF_PIXELS = "rpc info", "geo points"
 _STARTS = ("y start", "x start")  # the first pixel's place in a larger scene
 _DIVISOR = "reflectance scale factor"
 _NOT_OF_AXES = (
@@ -85,7 +85,8 @@ def _is_scene(info: ArrayInfo) -> bool:
     """Whether the attributes are ENVI's fields. On a map, its axes may be called y and x."""
     if not info.attrs:
         return False
-    has_fields = any(key in info.attrs for key in ("map info", "band names", "wavelength units"))
+    own = ("map info", "band names", "wavelength units", *OF_EACH_BAND * (BAND in info.names))
+    has_fields = any(key in info.attrs for key in own)
     return len({BAND, LINE, SAMPLE}.intersection(info.names)) > 1 or has_fields
 
 

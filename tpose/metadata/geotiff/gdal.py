@@ -130,11 +130,9 @@ def read(info: ArrayInfo) -> ArrayInfo:
 
 def with_tags(info: ArrayInfo, axis: int | None, tags: Iterable[str]) -> ArrayInfo:
     """The array with these `tags` written from its quantity and its lists along `axis`."""
-    if NODATA in tags and info.quantity and info.quantity.missing:
-        missing = info.quantity.missing[0]
-        if bands.as_item(info.attrs.get(NODATA), info) != missing:
-            text = repr(float(missing)) if info.dtype.kind == "f" else str(int(missing))
-            info = replace(info, attrs={**info.attrs, NODATA: text})
+    missing = bands.missing_item(info) if NODATA in tags else None
+    if missing is not None and bands.as_item(info.attrs.get(NODATA), info) != missing:
+        info = replace(info, attrs={**info.attrs, NODATA: repr(missing.item())})
     old = items_in(info.attrs)
     if METADATA not in tags or (old is None and METADATA in info.attrs):
         return info

@@ -44,7 +44,7 @@ def with_tags(info: ArrayInfo, page: Page | None) -> ArrayInfo:
     attrs, old, grid = dict(info.attrs), grid_in(info.attrs), Grid.of(info, page)
     if old is None and not map_rows(info):
         return info
-    is_same_crs = old is not None and grid is not None and old.crs == grid.crs
+    is_same_crs = old is not None and grid is not None and old.crs.matches(grid.crs)
     if grid and is_same_crs and grid.lies_as(old):
         return info
     for tag in (SCALE, TIEPOINTS, MATRIX) if is_same_crs else TAGS:

@@ -47,7 +47,8 @@ def with_quantity(info: ArrayInfo, found: Quantity) -> ArrayInfo:
     if info.changed or found == Quantity():
         return info
     packed = old if old.is_packed else found
-    new = Quantity(old.unit or found.unit, packed.scale, packed.offset, old.missing or found.missing)
+    new = replace(old, unit=old.unit or found.unit, missing=old.missing or found.missing)
+    new = replace(new, scale=packed.scale, offset=packed.offset)
     return replace(info, quantity=new)
 
 
@@ -70,6 +71,11 @@ def as_item(value: Any, info: ArrayInfo) -> Any:
         if info.dtype.kind in "iu" and int(whole) == whole:
             return info.dtype.type(int(whole))
     return None
+
+
+def missing_item(info: ArrayInfo) -> Any:
+    """The one item that a header is to give for no data, if there is any."""
+    return as_item(info.quantity.missing[0], info) if info.quantity and info.quantity.missing else None
 
 
 def plural(unit: str) -> str:

@@ -1,0 +1,75 @@
+"""Gives an array the tags by which GDAL knows its place on a map and the meaning of its bands."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tpose.core.model import ArrayInfo
+from tpose.formats.base import Losses
+from tpose.formats.tiff.letters import MOST_SAMPLES
+from tpose.formats.tiff.source import Series
+from tpose.metadata.envi import convention as envi
+from tpose.metadata.envi import meaning
+from tpose.metadata.geotiff import gdal, place
+from tpose.metadata.geotiff.convention import ORIENTATION, RPC
+from tpose.metadata.maps import bands, geokeys
+from tpose.metadata.maps.grid import Grid, map_axes, map_rows, off_the_map
+from tpose.metadata.maps.pixels import RPC_NUMBERS, numbers_of
+
+OF_THE_PAGE = (*place.TAGS, RPC, ORIENTATION)
+_OF_CF = ("units", "scale_factor", "add_offset")
+
+
+def with_band_axis(info: ArrayInfo) -> ArrayInfo:
+    """A map of three axes has the third as samples, which GDAL reads as bands, and not as pages.
+
+    A TIFF's own pages stay pages.
+    """
+    axes = map_axes(info)
+    if info.ndim != 3 or axes not in ([0, 1], [1, 2]):
+        return info
+    band = 2 if axes == [0, 1] else 0
+    are_pages = band == 0 and Series.find(info) and info.names[0] is not None
+    if are_pages or not 1 < info.shape[band] <= MOST_SAMPLES:
+        return info
+    return replace(info, names=tuple("S" if n == band else name for n, name in enumerate(info.names)))
+
+
+def with_tags(info: ArrayInfo, letters: str, is_plain: bool, losses: Losses) -> ArrayInfo:
+    """The array with as much of its placement and quantity as tags can hold, moved into those."""
+    page = letters.index("Y"), letters.index("X")
+    band = letters.index("S") if "S" in letters else None
+    info = meaning.without_modelled(info)
+    grid = Grid.of(info, page)
+    if grid and (place.page_of(info) != page or not Series.find(info)):
+        names = {page[0]: "Y", page[1]: "X"}
+        info = replace(info, names=tuple(names.get(n, own) for n, own in enumerate(info.names)))
+    info = place.with_tags(info, page)
+    if grid and grid.crs.definition and geokeys.DIRECTORY not in info.attrs:
+        losses.metadata.append("the CRS")
+    attrs = dict(info.attrs)
+    if len(rpc := numbers_of(attrs.get(envi.RPC))) == RPC_NUMBERS and RPC not in attrs:
+        attrs[RPC] = [-1.0, -1.0, *rpc.tolist()]  # its two errors are unknown
+        del attrs[envi.RPC]
+    info = replace(info, attrs=attrs)
+    if is_plain or map_rows(info) or {gdal.METADATA, gdal.NODATA} & attrs.keys():
+        info = _with_bands(info, band)
+    info = off_the_map(info)
+    if info.placement:  # these are read back from the tags
+        own = (bands.NAMES, bands.WAVELENGTH, bands.FWHM)
+        lists = tuple(each for each in info.placement.lists if each.name not in own)
+        info = replace(info, placement=replace(info.placement, lists=lists))
+    return info
+
+
+def _with_bands(info: ArrayInfo, band: int | None) -> ArrayInfo:
+    if info.dtype.kind not in "iufc" or (info.quantity and info.quantity.kind):
+        return info
+    info = gdal.with_tags(info, band, (gdal.METADATA, gdal.NODATA))
+    attrs, missing = dict(info.attrs), info.quantity.missing if info.quantity else ()
+    if not missing and str(attrs.get("_FillValue")) == "nan":
+        attrs.setdefault(gdal.NODATA, "nan")
+    said = [*_OF_CF] if any(bands.packing(info, band)) else []
+    if gdal.NODATA in attrs:
+        said += ["_FillValue", "missing_value"][: 1 if missing[1:] else 2]
+    return replace(info, attrs={key: value for key, value in attrs.items() if key not in said})
