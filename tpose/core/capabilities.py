@@ -16,6 +16,7 @@ class Capabilities(Protocol):
     keeps_attributes: bool = False
     follows_cf: bool = False  # whether its readers look for CF's attributes, as xarray does
     keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
+    holds_maps: bool = False  # whether it has a place for a grid on a map, but not for coordinates
     is_folder: bool = False
     can_pipe: bool = False
     holds_sequence: bool = False  # whether unnamed arrays may follow each other, as in a pipe

@@ -6,7 +6,8 @@ from tpose.core.model import ArrayInfo
 from tpose.core.placement import Linear, Listed
 
 
-def _is_called(coordinate: Linear | Listed, typed: str) -> bool:
+def is_called(coordinate: Linear | Listed, typed: str) -> bool:
+    """Whether a coordinate has this name, in any letter case."""
     return (coordinate.name or "").casefold() == typed.casefold()
 
 
@@ -17,10 +18,10 @@ def axis_of_coordinate(info: ArrayInfo, typed: str, axis_name: str | None) -> in
     """
     for row in info.placement.rows if info.placement else ():
         is_first = not axis_name or (row.frame is not None and row.frame.kind == "map")
-        if is_first and _is_called(row, typed) and any(row.steps[: info.ndim]):
+        if is_first and is_called(row, typed) and any(row.steps[: info.ndim]):
             return max(range(info.ndim), key=lambda axis: abs(row.steps[axis]))
     lists = info.placement.lists if info.placement and not axis_name else ()
-    return next((each.axis for each in lists if _is_called(each, typed)), None)
+    return next((each.axis for each in lists if is_called(each, typed)), None)
 
 
 def coordinate_along(info: ArrayInfo, axis: int, typed: str) -> Linear | Listed | None:
@@ -34,4 +35,4 @@ def coordinate_along(info: ArrayInfo, axis: int, typed: str) -> Linear | Listed 
         if each.axis == axis and not any(isinstance(value, str) for value in each.values)
     ]
     both: list[Linear | Listed] = [*rows, *lists]
-    return next((each for each in both if _is_called(each, typed)), both[0] if both else None)
+    return next((each for each in both if is_called(each, typed)), both[0] if both else None)

@@ -24,10 +24,13 @@ from tpose.axes.selection import Subject
 from tpose.core.box import Array
 from tpose.core.errors import Warn, brief
 from tpose.core.frozen import frozen
+from tpose.core.geometry import Sampling
 from tpose.core.model import join
 from tpose.core.options import CONCAT, RANGE, SLICE, SORT
+from tpose.core.placement import Listed
 from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_coordinate
 from tpose.datasets.select.named_arrays import check_readable
+from tpose.datasets.select.placed import coordinate_along, is_called
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Source
@@ -48,32 +51,41 @@ class Ranges:
         """The positions along an axis whose coordinate values lie in the cut's interval."""
         fail, (path, number) = subject.failure(cut.text), axis
         name = subject.names[number] or f"axis {number}"
-        if found := _coordinate_path(self._shared, axis, cut):
+        info, typed = self._source.dataset.arrays[path], str(cut.axis)
+        placed, found = coordinate_along(info, number, typed), _coordinate_path(self._shared, axis, cut)
+        # A coordinate array comes first, unless only the placement has one of the name typed.
+        is_named = placed is not None and is_called(placed, typed) and typed.lower() != name.lower()
+        if found and (not is_named or self._shared.coordinates_called(typed)):
             if (found, cut) not in self._found:
                 self._found[found, cut] = self._in_stored(self._source, found, cut, subject)
             return self._found[found, cut]
-        if (taken := self._in_whole_file(subject, axis, cut)) is not None:
+        if not is_named and (taken := self._in_whole_file(subject, axis, cut)) is not None:
             return taken
-        geometry = self._source.dataset.arrays[path].geometry
-        if sampling := geometry[number] if geometry else None:
-            coordinate = sampled_coordinate(name, sampling, subject.shape[number])
+        if isinstance(placed, Listed):
+            coordinate = Coordinate(placed.name, lambda: iter([np.array(placed.values)]))
             return _positions(coordinate, cut, subject, self._warn)
-        fail(
-            f"needs a coordinate, and {brief(name)} of {subject.label} has none",
-            f"Select by position instead, with {SLICE}.",
-        )
+        if placed is None or info.placement is None:
+            fail(
+                f"needs a coordinate, and {brief(name)} of {subject.label} has none",
+                f"Select by position instead, with {SLICE}.",
+            )
+        is_own = is_named or placed in info.placement.in_frame("map")
+        if is_own and sum(map(bool, placed.steps[: info.ndim])) > 1:
+            fail(
+                f"needs a coordinate that runs along one axis, and {subject.label} is rotated",
+                f"Select by position instead, with {SLICE}.",
+            )
+        sampling = Sampling(placed.steps[number], placed.unit, placed.origin)
+        sampling = sampling if is_own else info.placement.sampling(number) or sampling
+        coordinate = sampled_coordinate(typed if is_named else name, sampling, subject.shape[number])
+        is_longitude = is_own and (placed.name, placed.unit) == ("x", "degree")
+        return _positions(replace(coordinate, is_longitude=is_longitude), cut, subject, self._warn)
 
     def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | None:
-        """The coordinates of `FILE:NAME` are not part of the source, but lie beside it."""
-        locations, (path, number) = self._sources.locations, axis
-        if not (name := locations[0].name) or any(each.is_pipe for each in locations):
+        if (sources := whole_file(self._sources)) is None:
             return None
-        whole = tuple(replace(each, name=None) for each in locations)
-        sources = replace(self._sources, locations=whole)
-        if sources.join and sources.join.axis is None:  # stacked, so their first axis is new
-            sources, number = replace(sources, locations=whole[:1], join=None), number - 1
-        elif sources.join:  # the files' other arrays need not agree
-            sources = replace(sources, join=replace(sources.join, extract=(glob.escape(name),)))
+        name, (path, number) = self._sources.locations[0].name or "", axis
+        number -= bool(self._sources.join and not sources.join)  # a stack's first axis is new
         with contextlib.closing(sources.open()) as source:
             arrays = source.dataset.arrays
             path = name if name in arrays else join(name, path)
@@ -95,6 +107,18 @@ class Ranges:
         joined = self._sources.join
         can_sort = joined is not None and joined.axis is not None and not joined.sort
         return _positions(coordinate, cut, subject, self._warn, can_sort=can_sort)
+
+
+def whole_file(sources: Sources) -> Sources | None:
+    """For `FILE:NAME`, the whole file, where its coordinates lie. Of a stack, the first file."""
+    locations = sources.locations
+    if not (name := locations[0].name) or any(each.is_pipe for each in locations):
+        return None
+    whole = tuple(replace(each, name=None) for each in locations)
+    if not sources.join or sources.join.axis is None:
+        return replace(sources, locations=whole[:1], join=None)
+    # The files' other arrays need not agree.
+    return replace(sources, locations=whole, join=replace(sources.join, extract=(glob.escape(name),)))
 
 
 def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.placement import Placement
-from tpose.metadata.envi.fields import MapInfo
 from tpose.metadata.fits.wcs import Wcs, parse_keyword
 from tpose.metadata.headers.fields import same_size
 from tpose.metadata.protocol import Change, Convention
@@ -39,7 +38,5 @@ class HeaderGeometry(Convention):
 
 
 def _recorded(info: ArrayInfo) -> Geometry | None:
-    if map_info := MapInfo.find(info):
-        return map_info.geometry(info.names)
     wcs = Wcs.find(info) if any(map(parse_keyword, info.attrs)) else None
     return wcs.geometry() if wcs else None

@@ -24,7 +24,6 @@ from tpose.metadata import coordinates
 from tpose.metadata.cf.geotransform import (
     TRANSFORM,
     JoinedTransforms,
-    follow_geotransforms,
     mapping_of,
     page_of,
     transform_in,
@@ -37,6 +36,7 @@ from tpose.metadata.maps.grid import Grid, map_axes, map_rows, off_the_map, with
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
 _MAPPING, _GDAL_CRS = "crs", "_CRS"
+REFERENCES = ("grid_mapping", "coordinates", _GDAL_CRS)  # the attributes that a placement replaces
 _CLUES = {
     "x": re.compile(r"x|projection_x_coordinate|degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE),
     "y": re.compile(r"y|projection_y_coordinate|degrees?_?n(orth)?|lat(itude)?", re.IGNORECASE),
@@ -62,17 +62,17 @@ class GridMappings(Convention):
         return JoinedTransforms.of(first, axes)
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
-        if change.keeps_groups:
-            target = follow_geotransforms(change, target)
-        if not coordinates.has_room(change, target):
+        if change.format.keeps_geometry:
             return target
+        # Within one format, the attributes that gave the map are as good as they were.
+        may_add = change.source.format != change.format.name and coordinates.has_room(change, target)
         for source in change.axis_maps:
             info = target.arrays[path := change.paths[source]]
             is_said = change.keeps_groups and mapping_of(change.source, source) is not None
-            # Within one format, the attributes that gave the map are as good as they were.
-            if map_rows(info) and not is_said and change.source.format != change.format.name:
+            if map_rows(info) and may_add and not is_said:
                 target = _with_map(target, path, change)
-        return target
+        # No later convention is to take a map's pixels for voxels.
+        return target.updated({p: off_the_map(i) for p, i in target.arrays.items() if map_rows(i)})
 
 
 def _mapping_attributes(dataset: Dataset, path: str) -> dict[str, Any]:
@@ -162,8 +162,7 @@ def placed(
                 info = with_lists(info, [Listed(name, unit, axis, tuple(listed.tolist()))])
             has_it = info.placement and any(each.name == name for each in info.placement.lists)
             used |= {own} if has_it else set()
-    gone = ("grid_mapping", "coordinates", _GDAL_CRS)
-    return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in gone}), used
+    return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in REFERENCES}), used
 
 
 def _all_coordinates(dataset: Dataset, path: str) -> Iterator[str]:
