@@ -47,8 +47,14 @@ def places(path):
         assert data.attrs["_FillValue"] == -9
         if "x" in data.coords:
             x, y = (data[name].broadcast_like(data).transpose(*data.dims).values for name in "xy")
-            return dict(zip(data.values.flat, zip(x.flat, y.flat, strict=True), strict=True)), data.rio.crs
-        values, transform, crs = data.transpose(..., "y", "x").values, data.rio.transform(), data.rio.crs
+            return dict(
+                zip(data.values.flat, zip(x.flat, y.flat, strict=True), strict=True)
+            ), data.rio.crs
+        values, transform, crs = (
+            data.transpose(..., "y", "x").values,
+            data.rio.transform(),
+            data.rio.crs,
+        )
     else:
         with rasterio.open(path) as file:
             values, transform, crs = file.read(), file.transform, file.crs
@@ -133,7 +139,9 @@ def test_a_regular_grid_of_cf_becomes_a_raster(command, source, target):
     lat = ("lat", np.float32(40 + 0.1 * np.arange(6)), {"units": "degrees_north"})
     lon = ("lon", 10 + 0.5 * np.arange(7), {"units": "degrees_east"})
     attrs = {"scale_factor": 0.5, "_FillValue": np.int16(-9), "units": "K"}
-    xr.Dataset({"tas": (("time", "lat", "lon"), CUBE, attrs)}, {"lat": lat, "lon": lon}).to_netcdf("in.nc")
+    xr.Dataset({"tas": (("time", "lat", "lon"), CUBE, attrs)}, {"lat": lat, "lon": lon}).to_netcdf(
+        "in.nc"
+    )
     command(source, target, "--flip", "lat", "--range", "lon=11..")
     with rasterio.open(target.replace("hdr", "img")) as file:
         assert file.transform.almost_equals(Affine(0.5, 0, 10.75, 0, -0.1, 40.55), 1e-9)

@@ -70,9 +70,13 @@ def attached(
         if isinstance(node, ArrayInfo) and not Made.find(node):
             pairs = list(zip(node.names, node.shape, strict=True))
             shares = any(pair[0] and pair in renamed for pair in pairs)
-            if (shares and node.placement) or (not shares and set(node.names) & set(names.values())):
+            if (shares and node.placement) or (
+                not shares and set(node.names) & set(names.values())
+            ):
                 return None
-            node = replace(node, names=tuple(pair[0] and renamed.get(pair, pair[0]) for pair in pairs))
+            node = replace(
+                node, names=tuple(pair[0] and renamed.get(pair, pair[0]) for pair in pairs)
+            )
         nodes[own] = node
     change.paths.update({source: new_path for source, own in change.paths.items() if own == path})
     return replace(target, nodes=nodes | {join(group, name): each for name, each in arrays.items()})
@@ -98,7 +102,9 @@ def with_coordinates(
         held = found[change.paths[source]].placement or Placement(placement.rank)
         is_root = change.format.is_folder and not change.paths[source]
         is_same_format = change.source.format == change.format.name
-        wanted = list(_wanted(placement, held, target.arrays[change.paths[source]], is_root, is_same_format))
+        wanted = list(
+            _wanted(placement, held, target.arrays[change.paths[source]], is_root, is_same_format)
+        )
         for axis, name, unit, values in wanted:
             info = target.arrays[path := change.paths[source]]
             own = None if isinstance(info.names[axis], Placeholder) else info.names[axis]

@@ -25,7 +25,7 @@ from tpose.core.box import Array
 from tpose.core.errors import Warn, brief
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
-from tpose.core.model import join
+from tpose.core.model import join, leaf
 from tpose.core.options import CONCAT, RANGE, SLICE, SORT
 from tpose.core.placement import Listed
 from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_coordinate
@@ -52,7 +52,10 @@ class Ranges:
         fail, (path, number) = subject.failure(cut.text), axis
         name = subject.names[number] or f"axis {number}"
         info, typed = self._source.dataset.arrays[path], str(cut.axis)
-        placed, found = coordinate_along(info, number, typed), _coordinate_path(self._shared, axis, cut)
+        placed, found = (
+            coordinate_along(info, number, typed),
+            _coordinate_path(self._shared, axis, cut),
+        )
         # A coordinate array comes first, unless only the placement has one of the name typed.
         is_named = placed is not None and is_called(placed, typed) and typed.lower() != name.lower()
         if found and (not is_named or self._shared.coordinates_called(typed)):
@@ -77,7 +80,9 @@ class Ranges:
             )
         sampling = Sampling(placed.steps[number], placed.unit, placed.origin)
         sampling = sampling if is_own else info.placement.sampling(number) or sampling
-        coordinate = sampled_coordinate(typed if is_named else name, sampling, subject.shape[number])
+        coordinate = sampled_coordinate(
+            typed if is_named else name, sampling, subject.shape[number]
+        )
         is_longitude = is_own and (placed.name, placed.unit) == ("x", "degree")
         return _positions(replace(coordinate, is_longitude=is_longitude), cut, subject, self._warn)
 
@@ -85,6 +90,8 @@ class Ranges:
         if (sources := whole_file(self._sources)) is None:
             return None
         name, (path, number) = self._sources.locations[0].name or "", axis
+        if sources.naming and path != leaf(name) and "" not in self._source.dataset.nodes:
+            name = path
         number -= bool(self._sources.join and not sources.join)  # a stack's first axis is new
         with contextlib.closing(sources.open()) as source:
             arrays = source.dataset.arrays
@@ -115,10 +122,14 @@ def whole_file(sources: Sources) -> Sources | None:
     if not (name := locations[0].name) or any(each.is_pipe for each in locations):
         return None
     whole = tuple(replace(each, name=None) for each in locations)
+    if sources.naming:
+        sources = replace(sources, naming=replace(sources.naming, must_match=False))
     if not sources.join or sources.join.axis is None:
         return replace(sources, locations=whole[:1], join=None)
     # The files' other arrays need not agree.
-    return replace(sources, locations=whole, join=replace(sources.join, extract=(glob.escape(name),)))
+    return replace(
+        sources, locations=whole, join=replace(sources.join, extract=(glob.escape(name),))
+    )
 
 
 def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:

@@ -32,7 +32,9 @@ def with_band_axis(info: ArrayInfo) -> ArrayInfo:
     are_pages = band == 0 and Series.find(info) and info.names[0] is not None
     if are_pages or not 1 < info.shape[band] <= MOST_SAMPLES:
         return info
-    return replace(info, names=tuple("S" if n == band else name for n, name in enumerate(info.names)))
+    return replace(
+        info, names=tuple("S" if n == band else name for n, name in enumerate(info.names))
+    )
 
 
 def with_tags(info: ArrayInfo, letters: str, is_plain: bool, losses: Losses) -> ArrayInfo:

@@ -13,6 +13,7 @@ from typing import Any
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.relations import Relations
 from tpose.metadata.envi import map_info, meaning
 from tpose.metadata.envi.fields import (
     BAND,
@@ -24,7 +25,7 @@ from tpose.metadata.envi.fields import (
     lists_along,
     spectral_axis,
 )
-from tpose.metadata.maps.grid import map_rows, named_page
+from tpose.metadata.maps.grid import map_rows, named_page, page_names
 from tpose.metadata.maps.joining import Pieces
 from tpose.metadata.maps.pixels import RPC_NUMBERS, PageChange, numbers_of
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
@@ -41,13 +42,19 @@ _NOT_OF_AXES = (
 class Envi(Convention):
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
+        fixed: set[str] = set()
         for path, info in dataset.arrays.items():
             if _is_scene(info):
                 grid, page = map_info.grid_in(info.attrs), named_page(info)
                 if grid and page and not map_rows(info):
                     info = grid.given_to(info, page)
                 changed[path] = meaning.read(info)
-        return dataset.updated(changed)
+                fixed |= {BAND, *page_names(info)}.intersection(info.names)
+        return (
+            dataset.updated(changed).related(Relations(fixed_axes=frozenset(fixed)))
+            if changed
+            else dataset
+        )
 
     def unpacked(self, info: ArrayInfo) -> ArrayInfo:
         gone = (meaning.GAINS, meaning.OFFSETS)
@@ -63,7 +70,9 @@ class Envi(Convention):
             if not _is_scene(info := change.source.arrays[path]):
                 continue
             result, modelled = target.arrays[change.paths[path]], meaning.modelled(info)
-            fields = _of_bands(info, axis_map) | _of_the_grid(info, axis_map)
+            fields = _of_bands(info, axis_map, change.source.is_joined) | _of_the_grid(
+                info, axis_map
+            )
             change.settle(path, [*fields, *_NOT_OF_AXES, *meaning.FIELDS, *map_info.FIELDS])
             void = [key for key, value in fields.items() if value is None]
             if named := [key for key in void if key not in modelled]:
@@ -98,18 +107,20 @@ def _taken(info: ArrayInfo, axis_map: AxisMap, name: str) -> range | None:
     return positions if axis in axis_map.sources or len(positions) == 1 else None
 
 
-def _of_bands(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
+def _of_bands(info: ArrayInfo, axis_map: AxisMap, is_joined: bool) -> dict[str, Any]:
     """The new value of each list, or None for one that is void."""
     fields: dict[str, Any] = {}
     for name in filter(info.names.__contains__, (spectral_axis(info), LINE)):
         taken, length = _taken(info, axis_map, name), info.shape[info.names.index(name)]
-        if taken == range(length):
+        if taken == range(length) and not is_joined:
             fields |= {key: info.attrs[key] for key in lists_along(info, name)}
             continue
         if name == BAND:  # a list of another length would land on other bands
             fields |= dict.fromkeys(filter(info.attrs.__contains__, OF_EACH_BAND))
             # A join has left the first source's list, which is written again from the model.
-            fields = {key: None for key in fields if taken is None or key not in meaning.modelled(info)}
+            fields = {
+                key: None for key in fields if taken is None or key not in meaning.modelled(info)
+            }
         for key in lists_along(info, name):
             items = items_of(info.attrs[key])
             fields[key] = None if taken is None else [items[at] for at in taken]
@@ -139,7 +150,10 @@ def _of_the_grid(info: ArrayInfo, axis_map: AxisMap) -> dict[str, Any]:
         numbers = numbers_of(info.attrs[key])
         # After the coefficients may come the scene's offsets within a larger one, and a flag.
         if key == RPC and len(numbers) >= RPC_NUMBERS and not numbers[RPC_NUMBERS:][:2].any():
-            fields[key] = [*change.rpc(numbers[:RPC_NUMBERS]).tolist(), *numbers[RPC_NUMBERS:].tolist()]
+            fields[key] = [
+                *change.rpc(numbers[:RPC_NUMBERS]).tolist(),
+                *numbers[RPC_NUMBERS:].tolist(),
+            ]
         elif key == _POINTS and len(numbers) and len(numbers) % 4 == 0:
             fields[key] = change.points(numbers.reshape(-1, 4), 1.5).ravel().tolist()
         elif key in _STARTS and len(numbers) == 1 and not change.is_exchanged:

@@ -47,8 +47,6 @@ def lists_along(info: ArrayInfo, name: str) -> list[str]:
     else:  # a list that the specification lacks counts unless its length may be that of the axes
         unknown = length > 4
         fitting = [
-            k
-            for k in info.attrs
-            if k in OF_EACH_BAND or (unknown and k not in _OTHER_LISTS)
+            k for k in info.attrs if k in OF_EACH_BAND or (unknown and k not in _OTHER_LISTS)
         ]
     return [key for key in fitting if len(items_of(info.attrs[key])) == length]

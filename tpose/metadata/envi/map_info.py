@@ -106,7 +106,9 @@ def _sizes(grid: Grid, old: Grid | None) -> tuple[float, float, float] | None:
     width, angle = math.hypot(a, b), math.atan2(b, a)
     height = c * math.sin(angle) - d * math.cos(angle)
     is_skewed = abs(a * c + b * d) > 1e-9 * width * abs(height)
-    is_as_it_was = old is not None and all(grid.transform[n] == old.transform[n] for n in (1, 2, 4, 5))
+    is_as_it_was = old is not None and all(
+        grid.transform[n] == old.transform[n] for n in (1, 2, 4, 5)
+    )
     if is_skewed or not (is_as_it_was or math.isclose(width, height, rel_tol=1e-9)):
         return None
     return float(f"{width:.14g}"), float(f"{height:.14g}"), round(math.degrees(angle), 12)

@@ -15,7 +15,7 @@ from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.relations import Family, Relations
 from tpose.metadata.geotiff import gdal, place
 from tpose.metadata.maps import geokeys
-from tpose.metadata.maps.grid import map_rows
+from tpose.metadata.maps.grid import map_rows, page_names
 from tpose.metadata.maps.joining import Pieces
 from tpose.metadata.maps.pixels import RPC_NUMBERS, PageChange, numbers_of
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
@@ -30,6 +30,7 @@ _TAGS = frozenset((*place.TAGS, gdal.METADATA, gdal.NODATA, RPC, ORIENTATION, EX
 class GeoTiff(Convention):
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
+        fixed: set[str] = set()
         picture, masks = None, list[tuple[str, str]]()
         for path, info in dataset.arrays.items():
             if not is_mask(info):
@@ -41,10 +42,18 @@ class GeoTiff(Convention):
                 if grid and page and not map_rows(info):
                     info = grid.given_to(info, page)
                 changed[path] = gdal.read(info)
-        if masks:
+                fixed |= page_names(info) if grid or _of_pixels(info) else set()
+        if masks or fixed:
             families = tuple(Family("a mask", (mask,), like=picture) for picture, mask in masks)
             describers = frozenset(mask for _, mask in masks)
-            dataset = dataset.related(Relations(families=families, needs=tuple(masks), describers=describers))
+            dataset = dataset.related(
+                Relations(
+                    families=families,
+                    needs=tuple(masks),
+                    describers=describers,
+                    fixed_axes=frozenset(fixed),
+                )
+            )
         return dataset.updated(changed)
 
     def unpacked(self, info: ArrayInfo) -> ArrayInfo:
@@ -56,7 +65,11 @@ class GeoTiff(Convention):
 
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         pages = {p: place.page_of(info) for p, info in first.arrays.items() if _has_tags(info)}
-        return Pieces(pages, axes, without_modelled, _of_pixels, _without_statistics) if pages else None
+        return (
+            Pieces(pages, axes, without_modelled, _of_pixels, _without_statistics)
+            if pages
+            else None
+        )
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
@@ -137,7 +150,10 @@ def _with_other_items(result: ArrayInfo, info: ArrayInfo, axis_map: AxisMap) -> 
     """GDAL's items follow their bands. Statistics hold only while a band keeps all its pixels."""
     if not (items := gdal.items_in(info.attrs)):
         return result
-    axis, lengths = gdal.band_axis(info, has_several=any(item.sample for item in items)), axis_map.selected_shape(info.shape)
+    axis, lengths = (
+        gdal.band_axis(info, has_several=any(item.sample for item in items)),
+        axis_map.selected_shape(info.shape),
+    )
     taken = range(1) if axis is None else axis_map.positions(info.shape)[axis]
     is_whole = all(lengths[n] == info.shape[n] for n in range(info.ndim) if n != axis)
     kept = [

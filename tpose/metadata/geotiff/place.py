@@ -18,7 +18,9 @@ TAGS = (SCALE, TIEPOINTS, MATRIX, *geokeys.TAGS)
 def page_of(info: ArrayInfo) -> tuple[int, int] | None:
     """The axes that the tags speak of. Without names they are the last, before any samples."""
     last = info.ndim - 1 - (info.names[-1:] == ("S",))
-    is_unnamed = last > 0 and all(name in (None, "Q", "I") for name in info.names[last - 1 : last + 1])
+    is_unnamed = last > 0 and all(
+        name in (None, "Q", "I") for name in info.names[last - 1 : last + 1]
+    )
     return named_page(info) or ((last - 1, last) if is_unnamed else None)
 
 

@@ -75,7 +75,9 @@ def as_item(value: Any, info: ArrayInfo) -> Any:
 
 def missing_item(info: ArrayInfo) -> Any:
     """The one item that a header is to give for no data, if there is any."""
-    return as_item(info.quantity.missing[0], info) if info.quantity and info.quantity.missing else None
+    return (
+        as_item(info.quantity.missing[0], info) if info.quantity and info.quantity.missing else None
+    )
 
 
 def plural(unit: str) -> str:

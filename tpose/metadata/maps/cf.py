@@ -65,7 +65,9 @@ class GridMappings(Convention):
         if change.format.keeps_geometry:
             return target
         # Within one format, the attributes that gave the map are as good as they were.
-        may_add = change.source.format != change.format.name and coordinates.has_room(change, target)
+        may_add = change.source.format != change.format.name and coordinates.has_room(
+            change, target
+        )
         for source in change.axis_maps:
             info = target.arrays[path := change.paths[source]]
             is_said = change.keeps_groups and mapping_of(change.source, source) is not None
@@ -129,7 +131,9 @@ def _described(row: Linear, crs: Crs) -> dict[str, str]:
     if unit == "degree":
         standard, way = ("longitude", "east") if name == "x" else ("latitude", "north")
         is_rotated = crs.parsed is not None and crs.parsed.is_derived and crs.parsed.is_geographic
-        standard, unit = (f"grid_{standard}", "degrees") if is_rotated else (standard, f"degrees_{way}")
+        standard, unit = (
+            (f"grid_{standard}", "degrees") if is_rotated else (standard, f"degrees_{way}")
+        )
         attrs["standard_name"] = standard
     unit = {"meter": "m", "us survey foot": "US_survey_foot"}.get(unit or "", unit)
     return attrs | ({"units": unit} if unit else {})
@@ -185,9 +189,13 @@ def _map_coordinates(dataset: Dataset, path: str) -> Iterator[tuple[str, int, st
         for own in axis_coordinates(dataset, path, axis):
             other = dataset.arrays.get(own)
             clues = _clues(leaf(own), other) if other and other.shape == (length,) else []
-            if other and (has_mapping or any(map(_GEOGRAPHIC.fullmatch, clues)) or _is_projected(other)):
+            if other and (
+                has_mapping or any(map(_GEOGRAPHIC.fullmatch, clues)) or _is_projected(other)
+            ):
                 clues = [clue.removeprefix("grid_") for clue in clues]
-                kinds = (kind for clue in clues for kind, fits in _CLUES.items() if fits.fullmatch(clue))
+                kinds = (
+                    kind for clue in clues for kind, fits in _CLUES.items() if fits.fullmatch(clue)
+                )
                 if kind := next(kinds, None):
                     yield kind, axis, own
 

@@ -127,7 +127,9 @@ def tags_for(crs: Crs) -> dict[str, Any]:
     entries, tags = [(_RASTER, 0, 1, _IS_AREA)], dict[str, Any]()
     if crs.code in range(1, _USER_DEFINED) and not crs.parsed.is_compound:
         model, key = (
-            (_IS_GEOGRAPHIC, _GEOGRAPHIC) if crs.parsed.is_geographic else (_IS_PROJECTED, _PROJECTED)
+            (_IS_GEOGRAPHIC, _GEOGRAPHIC)
+            if crs.parsed.is_geographic
+            else (_IS_PROJECTED, _PROJECTED)
         )
         entries += [(_MODEL, 0, 1, model), (key, 0, 1, crs.code or 0)]
         entries += [(_UNIT, 0, 1, code) for code, unit in _UNITS.items() if unit == crs.unit]

@@ -49,7 +49,9 @@ class Grid:
             numbers += [row.origin - sum(steps) / 2, *steps]
         frame = rows["x"].frame
         assert frame is not None
-        return cls(tuple(n + 0.0 for n in numbers), Crs(definition=frame.definition), rows["x"].unit)
+        return cls(
+            tuple(n + 0.0 for n in numbers), Crs(definition=frame.definition), rows["x"].unit
+        )
 
     @property
     def is_valid(self) -> bool:
@@ -106,6 +108,11 @@ def named_page(info: ArrayInfo) -> tuple[int, int] | None:
     """The two axes that have the names of a map's, in the array's order: rows come first."""
     axes = [n for n, name in enumerate(info.names) if (name or "").lower() in ROWS + COLUMNS]
     return (axes[0], axes[1]) if len(axes) == 2 else None
+
+
+def page_names(info: ArrayInfo) -> set[str]:
+    """The names of those two axes, by which a header finds them."""
+    return {str(info.names[axis]) for axis in named_page(info) or ()}
 
 
 def with_lists(info: ArrayInfo, lists: Iterable[Listed]) -> ArrayInfo:
