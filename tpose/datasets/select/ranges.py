@@ -22,7 +22,7 @@ from tpose.axes.cuts import Cut, Interval
 from tpose.axes.reshape import Fail
 from tpose.axes.selection import Subject
 from tpose.core.box import Array
-from tpose.core.errors import Warn, brief
+from tpose.core.errors import brief
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
 from tpose.core.model import join, leaf
@@ -43,8 +43,8 @@ _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 class Ranges:
     """Looks ranges up in the coordinates of a source, each pair of the two only once."""
 
-    def __init__(self, source: Source, sources: Sources, shared: SharedAxes, warn: Warn) -> None:
-        self._source, self._sources, self._shared, self._warn = source, sources, shared, warn
+    def __init__(self, source: Source, sources: Sources, shared: SharedAxes) -> None:
+        self._source, self._sources, self._shared = source, sources, shared
         self._found: dict[tuple[str, Cut], range] = {}
 
     def locate(self, subject: Subject, axis: AxisOf, cut: Cut) -> range:
@@ -66,7 +66,7 @@ class Ranges:
             return taken
         if isinstance(placed, Listed):
             coordinate = Coordinate(placed.name, lambda: iter([np.array(placed.values)]))
-            return _positions(coordinate, cut, subject, self._warn)
+            return _positions(coordinate, cut, subject)
         if placed is None or info.placement is None:
             fail(
                 f"needs a coordinate, and {brief(name)} of {subject.label} has none",
@@ -84,7 +84,7 @@ class Ranges:
             typed if is_named else name, sampling, subject.shape[number]
         )
         is_longitude = is_own and (placed.name, placed.unit) == ("x", "degree")
-        return _positions(replace(coordinate, is_longitude=is_longitude), cut, subject, self._warn)
+        return _positions(replace(coordinate, is_longitude=is_longitude), cut, subject)
 
     def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | None:
         if (sources := whole_file(self._sources)) is None:
@@ -113,7 +113,7 @@ class Ranges:
             )
         joined = self._sources.join
         can_sort = joined is not None and joined.axis is not None and not joined.sort
-        return _positions(coordinate, cut, subject, self._warn, can_sort=can_sort)
+        return _positions(coordinate, cut, subject, can_sort=can_sort)
 
 
 def whole_file(sources: Sources) -> Sources | None:
@@ -150,7 +150,7 @@ class _End:
 
 
 def _positions(
-    coordinate: Coordinate, cut: Cut, subject: Subject, warn: Warn, *, can_sort: bool = False
+    coordinate: Coordinate, cut: Cut, subject: Subject, *, can_sort: bool = False
 ) -> range:
     """The positions of the values in the cut's interval. `can_sort` is for an unsorted join."""
     assert isinstance(cut.take, Interval)
@@ -192,9 +192,10 @@ def _positions(
             remedy += " Write a date with hyphens, as in 2020-03-01."
         fail(f"selects nothing, as {extent}", remedy)
     if beyond and len(taken) < scan.count:
-        warn(
-            f"{cut.text} does not wrap around, and {extent}; so {name}={beyond} is not taken. To "
-            f"cross the edge, take each side and {CONCAT} the two."
+        fail(
+            f"crosses the edge of the longitudes, as {extent}",
+            f"Take each side on its own, the other one with {RANGE(f'{name}={beyond}')}, and "
+            f"{CONCAT} the two.",
         )
     return taken
 

@@ -83,7 +83,7 @@ def attributes(page: Any) -> dict[str, Any]:
 
 
 def sample_meanings(value: Any, samples: int) -> list[str] | None:
-    """The attribute `ExtraSamples`, if it fits. A text alone is for a sample after three colours."""
+    """The attribute `ExtraSamples`, if it fits. A text alone is for a fourth sample, after RGB."""
     listed = [*RGB, value] if isinstance(value, str) else np.array(value, object).ravel().tolist()
     return listed if len(listed) == samples and all(isinstance(n, str) for n in listed) else None
 

@@ -92,7 +92,7 @@ def _crs_in(attrs: dict[str, Any]) -> Crs:
 
 
 def _with_map(target: Dataset, path: str, change: Change) -> Dataset:
-    """The target with the coordinates and the grid mapping of one array, if their names are free."""
+    """The target with one array's coordinates and grid mapping, if their names are free."""
     info, rows = target.arrays[path], map_rows(target.arrays[path])
     assert rows[0].frame is not None
     crs, axes = Crs(definition=rows[0].frame.definition), map_axes(info)
