@@ -50,7 +50,8 @@ def test_lists_follow_the_bands_through_any_format(command, between):
     save()
     if between:
         command("in.hdr", between, "-a", "band,line,sample")
-    command(between or "in.hdr", "out.hdr", "--slice", "band=::-2", "-a", ORDERS["bil"])
+    order = "y,band,x" if between else ORDERS["bil"]
+    command(between or "in.hdr", "out.hdr", "--slice", "band=::-2", "-a", order)
     values, fields = load("out.hdr")
     assert_same(values, CUBE[..., ::-2])
     assert fields["wavelength"] == ["800.0", "600.0", "400.5"]
@@ -75,7 +76,7 @@ def test_a_pixel_keeps_its_place_on_the_map_or_a_warning_says_otherwise(command)
         old, new = indices(values, CUBE.shape)
         wavelengths = np.array(fields["wavelength"], float)
         assert np.array_equal(wavelengths[new[:, 2]], np.array(FIELDS["wavelength"])[old[:, 2]])
-        assert ("map info" in fields) != ("map info" in result.err)
+        assert ("map info" in fields) != ("the place on the map" in result.err)
         if "map info" in fields:
             kept += 1
             assert np.allclose(centres(fields, new), centres(FIELDS, old), rtol=0, atol=1e-6)
@@ -86,11 +87,11 @@ def test_a_pixel_keeps_its_place_on_the_map_or_a_warning_says_otherwise(command)
 def test_the_map_keeps_its_geometry_in_other_formats(command, between):
     save(interleave="bsq")
     assert not command("in.hdr", between, "--spacing", "line=10m", "--slice", "sample=2:").err
-    command(between, "out.hdr", "--range", "sample=353045..", "-a", ORDERS["bip"])
+    command(between, "out.hdr", "--range", "x=353045..", "-a", "1,2,0")
     values, fields = load("out.hdr")
     assert_same(values, CUBE[:, 3:])
-    assert list(map(float, fields["map info"][1:7])) == [-1.5, 2, 353000, 3813000, 15, 10]
-    with tpose.open(between if between != "a.ome.zarr" else f"{between}:0") as view:
+    assert list(map(float, fields["map info"][1:7])) == [1, 1, 353037.5, 3813015, 15, 10]
+    with tpose.open(f"{between}:{0 if 'ome' in between else 'data'}") as view:
         assert float(view.attrs["map info"][6]) == 10
 
 

@@ -17,7 +17,9 @@ from rasterio.rpc import RPC
 from rasterio.transform import Affine, RPCTransformer
 from spectral.io import envi
 
-pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::rasterio.errors.NotGeoreferencedWarning", "ignore::PendingDeprecationWarning"
+)
 
 CUBE = np.arange(3 * 6 * 7, dtype="i2").reshape(3, 6, 7)  # each value tells where it came from
 NORTH_UP = Affine(30, 0, 500_000, 0, -20, 4_000_000)
@@ -186,8 +188,6 @@ def test_pieces_join_into_the_scene(command, suffix, axis):
     scene("in.tif")
     for name, cut in (("a", ":2"), ("b", "2:")):
         command("in.tif", f"{name}.{suffix}", "--slice", f"{axis}={cut}")
-    if suffix == "nc" and not axis:
-        return
     command("--concat", axis, "-o", "out.tif", f"a.{suffix}", f"b.{suffix}", "--axes", "...")
     assert len(places("out.tif")[0]) == CUBE.size
     assert_in_place("out.tif", "in.tif")
@@ -285,7 +285,7 @@ def test_extra_samples_follow_a_cut(command, cut, photometric, extra):
 
 def test_a_palette_of_four_bits_is_kept(command):
     colours = {n: (n * 10, 5, 200, 255) for n in range(16)}
-    with rasterio.open("in.tif", "w", width=4, height=4, count=1, dtype="u1", nbits=4) as file:
+    with rasterio.open("in.tif", "w", width=4, height=4, count=1, dtype="uint8", nbits=4) as file:
         file.write(np.arange(16, dtype="u1").reshape(1, 4, 4))
         file.write_colormap(1, colours)
     command("in.tif", "out.tif", "--axes", "1,0")

@@ -80,6 +80,8 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
             continue
         # An origin within a frame goes with that frame, which has been named if it is lost.
         is_framed = any(row.frame and row.frame.kind in kinds for row in meant.along(axis))
+        if meant.in_frame("map") and kept.in_frame("map") and is_framed:
+            continue  # a map is written whole or not at all, and its CRS has the unit
         if (own := kept.sampling(axis) if axis < kept.rank else None) is None:
             spacings.append(name)
         elif sampling.unit and own.converted(sampling.unit) is None:

@@ -147,6 +147,7 @@ def adapt(dataset: Dataset, label: str, losses: Losses) -> ArrayInfo:
             fields[name], kept[key] = text, info.attrs.get(key)
     attrs = {key: value for key, value in kept.items() if key in info.attrs}
     said = [*attrs, *(_PACKING if {meaning.GAINS, meaning.OFFSETS} & attrs.keys() else ())]
+    info = replace(info, fill=None) if _MISSING in fields else info
     bare = bare_array(replace(dataset, nodes={"": info}), "ENVI", said, losses, fortran=False)
     header = header_text(fields)
     found = conventions.read(Dataset("envi", {"": described(parse(header), label)[0]})).arrays[""]

@@ -8,6 +8,7 @@ from tpose.core.model import ArrayInfo
 from tpose.formats.base import Losses
 from tpose.formats.tiff.letters import MOST_SAMPLES
 from tpose.formats.tiff.source import Series
+from tpose.formats.tiff.tags import DESCRIPTION
 from tpose.metadata.envi import convention as envi
 from tpose.metadata.envi import meaning
 from tpose.metadata.geotiff import gdal, place
@@ -53,6 +54,8 @@ def with_tags(info: ArrayInfo, letters: str, is_plain: bool, losses: Losses) -> 
     if len(rpc := numbers_of(attrs.get(envi.RPC))) == RPC_NUMBERS and RPC not in attrs:
         attrs[RPC] = [-1.0, -1.0, *rpc.tolist()]  # its two errors are unknown
         del attrs[envi.RPC]
+    if grid and isinstance(attrs.get("description"), str) and DESCRIPTION not in attrs:
+        attrs[DESCRIPTION] = attrs.pop("description")
     info = replace(info, attrs=attrs)
     if is_plain or map_rows(info) or {gdal.METADATA, gdal.NODATA} & attrs.keys():
         info = _with_bands(info, band)
