@@ -210,7 +210,7 @@ def test_palettes_and_text_tags_are_kept(command):
         assert "a note" in page.description
 
 
-def test_geotiff_tags_follow_a_crop_and_go_when_x_or_y_moves(command):
+def test_geotiff_tags_follow_a_crop_and_go_when_x_or_y_leaves_the_page(command):
     keys = [1, 1, 0, 1, 1025, 0, 1, 1]
     tags = [
         (33550, 12, 3, [30, 20, 0]),
@@ -224,7 +224,6 @@ def test_geotiff_tags_follow_a_crop_and_go_when_x_or_y_moves(command):
     assert found["ModelPixelScale"] == [90, 20, 0]
     # The centre of the first pixel was at 1000 + 1.5 * 30, and is half a new pixel from the corner.
     assert found["ModelTiepoint"][3:5] == [1045 - 45, 5000 - 2 * 20]
-    for axes in ("X,Y,S", "Y,S,X"):
-        assert "Geo" in command("in.tif", "out.tif", "-fa", axes).err
-        with tifffile.TiffFile("out.tif") as tiff:
-            assert not tiff.is_geotiff
+    assert "the place on the map" in command("in.tif", "out.tif", "-fa", "Y,S,X").err
+    with tifffile.TiffFile("out.tif") as tiff:
+        assert not tiff.is_geotiff
