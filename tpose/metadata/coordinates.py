@@ -135,6 +135,7 @@ def _wanted(
         is_alone = sum(map(bool, rows[0].steps[: placement.rank])) == 1
         own = (own.converted(meant.unit) if meant.unit else own) if own else None
         is_held = own and np.allclose([own.step, own.origin], [meant.step, meant.origin], atol=0)
+        is_held = is_held or (own and is_same_format)  # as well as the source held it
         if is_alone and not is_held and info.shape[axis] <= _LONGEST:
             name = None if info.names[axis] else rows[0].name
             yield axis, name, rows[0].unit, values_of(rows[0], axis, info)
