@@ -15,12 +15,14 @@ from tpose.core.relations import Relations
 from tpose.core.renaming import Renaming
 from tpose.metadata.axis_attributes import AxisAttributes
 from tpose.metadata.cf.convention import CF
+from tpose.metadata.coordinates import with_coordinates
 from tpose.metadata.data_exchange import DataExchange
 from tpose.metadata.envi.convention import Envi
 from tpose.metadata.fits.convention import Fits
-from tpose.metadata.geotiff import GeoTiff
+from tpose.metadata.geotiff.convention import GeoTiff
 from tpose.metadata.headers.geometry import HeaderGeometry
 from tpose.metadata.hyperspy import HyperSpy
+from tpose.metadata.maps.cf import GridMappings
 from tpose.metadata.mrc.convention import Mrc
 from tpose.metadata.nexus.convention import NeXus
 from tpose.metadata.nifti.convention import Nifti
@@ -50,6 +52,7 @@ CONVENTIONS: tuple[Convention, ...] = (
     Fits(),
     Envi(),
     OmeZarr(),
+    GridMappings(),
     HeaderGeometry(),
     HyperSpy(),
     DataExchange(),
@@ -105,9 +108,11 @@ def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
 
 def follow(change: Change, target: Dataset) -> Dataset:
     """The target with its metadata in the new order of axes. A warning names what cannot follow."""
+    placements = ((path, target.arrays[change.paths[path]].placement) for path in change.axis_maps)
+    intended = {path: placement for path, placement in placements if placement}
     for convention in CONVENTIONS:
         target = convention.follow(change, target)
-    return target
+    return with_coordinates(change, intended, target, read)
 
 
 def describes_axes(group: Dataset) -> bool:
