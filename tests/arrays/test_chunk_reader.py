@@ -12,6 +12,7 @@ import zarr
 
 import tpose
 from tests.faults.s3_server import serving
+from tests.formats.oracles import ORACLES
 from tests.support import assert_same, random_array, tune
 from tpose import formats
 from tpose.arrays.chunk_reader import Chunked, Codec, ListedChunks
@@ -94,6 +95,25 @@ def test_bytes(opened):
     data.close()
     Path("a").write_bytes(content[1:])
     assert opened("a").fingerprint() != before
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind, each in ORACLES.items() if each.suffix not in (".zarr", ".bin")]
+)
+def test_a_format_reads_any_kind_of_bytes(kind):
+    oracle, values = ORACLES[kind], random_array((9, 8, 7))
+    oracle.save(path := f"in{oracle.suffix}", values)
+    near = formats.open_source(Location(path), Reading(spool=True))
+    name = next(name for name, info in near.dataset.arrays.items() if info.ndim == 3)
+    far = Far(path)
+    file_format = formats.load(formats.split_suffix(path)[1] or near.dataset.format)
+    source = file_format.open(Location(path), far, Reading(for_job=True, spool=True))
+    array, box = source.array(name), np.s_[2:9, 1:5, 0:7]
+    assert_same(read(array, box, np.copyto), read(near.array(name), box, np.copyto))
+    assert_same(read(array.second_opinion(), box, np.copyto), oracle.shown(values)[box])
+    assert far.requests
+    source.close()
+    near.close()
 
 
 def _save_hdf5(values):

@@ -7,12 +7,13 @@ import functools
 import math
 import mmap
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from tpose.arrays.strided import StridedFileReader, prefetch, run_offsets
+from tpose.arrays.chunked import behind_network
+from tpose.arrays.strided import StridedFileReader, StridedReader, prefetch, run_offsets
 from tpose.core import machine
 from tpose.core.access import Access, Inventory, LazyArray, View, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
@@ -23,6 +24,7 @@ from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.storage import pipes
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 
 # A smaller array is taken to be in the page cache, since its plan hardly depends on that.
@@ -60,7 +62,7 @@ def truncated(label: str, info: ArrayInfo, present: int) -> TposeError:
 class Extent:
     """An array at `offset` in a file, whose axes lie in `order`."""
 
-    file: File
+    file: Bytes
     offset: int
     shape: Shape
     order: Shape
@@ -72,18 +74,21 @@ class Extent:
         slowest = self.order[0] if self.pitch else None
         return tuple([self.pitch if axis == slowest else step for axis, step in enumerate(dense)])
 
-    def in_file(self, itemsize: int) -> InFile:
-        """The same array, as the compiled relay takes it."""
-        file, strides = self.file, self.strides(itemsize)
-        return InFile(file.descriptor, file.label, self.offset, self.shape, strides, itemsize)
+    def in_file(self, itemsize: int) -> InFile | None:
+        """The same array, as the compiled relay takes it, if the file is local."""
+        if (descriptor := self.file.local_descriptor()) is None:
+            return None
+        strides = self.strides(itemsize)
+        return InFile(descriptor, self.file.label, self.offset, self.shape, strides, itemsize)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         """As `LazyArray.read`."""
         stored = out.transpose(self.order)
         direct = stored.flags.c_contiguous
         offsets, run = self._runs(box, out.itemsize)
-        if work.relay and out.nbytes > (_FEW_RUNS * run if direct else _WORTH_A_RELAY):
-            work.relay(out, self.in_file(out.itemsize).part(box), work)
+        is_large = out.nbytes > (_FEW_RUNS * run if direct else _WORTH_A_RELAY)
+        if work.relay and is_large and (in_file := self.in_file(out.itemsize)):
+            work.relay(out, in_file.part(box), work)
             return
         packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
         self.file.read_runs(as_bytes(packed), offsets, run)
@@ -93,8 +98,9 @@ class Extent:
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         """As `Writer.write`."""
         offsets, run = self._runs(box, data.itemsize)
-        if work.relay and data.nbytes > _FEW_RUNS * run:
-            work.relay(self.in_file(data.itemsize).part(box), data, work)
+        assert isinstance(self.file, File)
+        if work.relay and data.nbytes > _FEW_RUNS * run and (to := self.in_file(data.itemsize)):
+            work.relay(to.part(box), data, work)
             return
         packed = work.contiguous("runs", data.transpose(self.order))
         self.file.write_runs(as_bytes(packed), offsets, run)
@@ -120,12 +126,14 @@ class Extent:
 class FileReader(LazyArray):
     """An array in a file."""
 
-    def __init__(self, file: File, offset: int, info: ArrayInfo, pitch: int = 0) -> None:
+    def __init__(self, file: Bytes, offset: int, info: ArrayInfo, pitch: int = 0) -> None:
         self._extent, self.info = Extent(file, offset, info.shape, info.order, pitch), info
+        self._descriptor = file.local_descriptor()
 
     @property
     def access(self) -> Access:
-        return contiguous_access(self.info, writing=False, cold=self._cold)
+        access = contiguous_access(self.info, writing=False, cold=self._cold)
+        return behind_network(access) if self._descriptor is None else access
 
     @functools.cached_property
     def _cold(self) -> bool:
@@ -137,19 +145,27 @@ class FileReader(LazyArray):
         self._extent.read(box, out, work)
 
     def second_opinion(self) -> LazyArray:
+        if self._descriptor is None:
+            return self
         return _MappedReader(self._extent.file, self._extent.offset, self.info, self._extent.pitch)
 
     def in_file(self) -> InFile | None:
         return self._extent.in_file(self.info.dtype.itemsize)
 
     def prefetch(self, box: Box) -> None:
-        if self._cold:
-            prefetch(self._extent.in_file(self.info.dtype.itemsize).part(box))
+        if self._cold and (stored := self._extent.in_file(self.info.dtype.itemsize)):
+            prefetch(stored.part(box))
 
     def strided(self, view: View) -> LazyArray:
-        stored = self._extent.in_file(self.info.dtype.itemsize)
-        return StridedFileReader(
-            self._extent.file, stored, view, self.info, self.access, cold=self._cold
+        extent, info, size = self._extent, self.info, self.info.dtype.itemsize
+
+        def read_runs(memory: memoryview, offsets: Iterable[int], run: int, _: Workspace) -> None:
+            extent.file.read_runs(memory, offsets, run)
+
+        if stored := extent.in_file(size):
+            return StridedFileReader(read_runs, stored, view, info, self.access, cold=self._cold)
+        return StridedReader(
+            read_runs, extent.offset, extent.strides(size), view, info, self.access
         )
 
 
@@ -161,6 +177,7 @@ class _MappedReader(FileReader):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         extent = self._extent
+        assert self._descriptor is not None
         strides = extent.strides(out.itemsize)
         # Mapped pages count as resident, so map only a window at a time.
         spread = extent.pitch * extent.shape[0] // self.info.nbytes if extent.pitch else 1
@@ -171,7 +188,7 @@ class _MappedReader(FileReader):
             skip = first % mmap.ALLOCATIONGRANULARITY
             with os_errors(f"read {extent.file.label}"):
                 mapping = mmap.mmap(
-                    extent.file.descriptor,
+                    self._descriptor,
                     skip + span + out.itemsize,
                     access=mmap.ACCESS_READ,
                     offset=first - skip,

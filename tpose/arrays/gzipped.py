@@ -5,7 +5,6 @@ ISA-L does the work, since it inflates and deflates several times as fast as zli
 
 from __future__ import annotations
 
-import io
 import threading
 import zlib
 from dataclasses import replace
@@ -20,7 +19,8 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
+from tpose.storage.files import File, spool
 
 LARGEST_RATIO = 1032
 """Deflate cannot turn one byte into more bytes than this."""
@@ -33,28 +33,12 @@ _BYTE_COST = 2e-9  # seconds to inflate a byte
 _GZIP_FRAMING = zlib.MAX_WBITS | 16
 
 
-class _Cursor(io.RawIOBase):
-    """A file with a position of its own, so that several streams can read it at once."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self._position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, memory: Any) -> int:
-        data = self._file.read_at(self._position, len(memory))
-        memory[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-
 class Inflater:
     """The content of a gzipped file, from start to end."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Bytes) -> None:
         self._label, self.position = file.label, 0
-        self._stream = igzip.IGzipFile(fileobj=_Cursor(file), mode="rb")  # type: ignore[no-untyped-call]
+        self._stream = igzip.IGzipFile(fileobj=file.stream(), mode="rb")  # type: ignore[no-untyped-call]
 
     def receive(self, memory: memoryview) -> int:
         """As `File.receive`."""
@@ -89,7 +73,7 @@ class GzippedReader(LazyArray):
     """
 
     def __init__(
-        self, file: File, offset: int, info: ArrayInfo, *, any_order: bool, folder: str | None
+        self, file: Bytes, offset: int, info: ArrayInfo, *, any_order: bool, folder: str | None
     ) -> None:
         self._file, self._offset, self.info = file, offset, info
         self._any_order, self._folder = any_order, folder
@@ -125,13 +109,13 @@ class GzippedReader(LazyArray):
 
     def _spooled(self) -> LazyArray:
         values = _Values(self._file, self._offset, self.info)
-        return FileReader(File.filled(values.receive, self._folder), 0, self.info)
+        return FileReader(spool(values.receive, self._folder, self._file.label), 0, self.info)
 
 
 class _Values:
     """The bytes of one array in a gzipped file. Reading the last of them tests the checksum."""
 
-    def __init__(self, file: File, offset: int, info: ArrayInfo) -> None:
+    def __init__(self, file: Bytes, offset: int, info: ArrayInfo) -> None:
         self._inflater, self._label, self.info = Inflater(file), file.label, info
         self._inflater.skip(offset)
         self._left = info.nbytes

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tpose.core.box import flat_boxes, shape_of, size_of
 from tpose.core.collapse import dense_strides
 from tpose.core.model import opaque
 from tpose.core.sizes import MIB
-from tpose.storage.files import File
+from tpose.storage.files import File, spool
 
 
 def streamed(reader: LazyArray, view: View) -> LazyArray:
@@ -45,9 +46,7 @@ def spooled(reader: LazyArray, view: View, folder: str | None) -> LazyArray:
     def read_runs(memory: memoryview, offsets: Iterable[int], run: int, work: Workspace) -> None:
         with lock:
             if not copies:
-                copies.append(File.temporary(folder))
-                for data in _Stream(reader).pieces_until(info.nbytes, work):
-                    copies[0].send(data)
+                copies.append(spool(partial(_Stream(reader).receive, work=work), folder, "scratch"))
         copies[0].read_runs(memory, offsets, run)
 
     strides = dense_strides(info.shape, access.order, info.dtype.itemsize)
@@ -62,7 +61,7 @@ class _Stream:
         self._reader, self._dtype = reader, opaque(reader.info.dtype)
         self._shape = tuple(reader.info.shape[axis] for axis in reader.access.order)
         self._back = np.argsort(reader.access.order).tolist()
-        self.position = 0
+        self.position, self._held = 0, memoryview(b"")
 
     def fill(self, memory: memoryview, work: Workspace) -> None:
         items = np.frombuffer(memory, self._dtype)
@@ -74,15 +73,23 @@ class _Stream:
             self._reader.read(stored, out.transpose(self._back), work)
         self.position += len(memory)
 
-    def pieces_until(self, offset: int, work: Workspace) -> Iterator[memoryview]:
-        most = max(1, MIB // self._dtype.itemsize) * self._dtype.itemsize
-        while self.position < offset:
-            size = min(most, offset - self.position)
-            memory = work.array("stream", (size,), np.dtype(np.uint8)).data
-            self.fill(memory, work)
-            yield memory
+    def receive(self, memory: memoryview, work: Workspace) -> int:
+        """As `File.receive`, in any unit: what does not fit of an item waits for the next call."""
+        if not self._held:
+            self._held = self._next(self._reader.info.nbytes, work)
+        count = min(len(memory), len(self._held))
+        memory[:count], self._held = self._held[:count], self._held[count:]
+        return count
 
     def skip_to(self, offset: int, work: Workspace) -> None:
         assert offset >= self.position
-        for _ in self.pieces_until(offset, work):
-            pass
+        while self.position < offset:
+            self._next(offset, work)
+
+    def _next(self, stop: int, work: Workspace) -> memoryview:
+        """About a MiB of whole items, and none from the offset `stop` on."""
+        most = max(1, MIB // self._dtype.itemsize) * self._dtype.itemsize
+        memory = work.array("stream", (min(most, stop - self.position),), np.dtype(np.uint8)).data
+        if memory:
+            self.fill(memory, work)
+        return memory

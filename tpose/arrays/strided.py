@@ -20,7 +20,6 @@ from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.storage import syscalls
-from tpose.storage.files import File
 
 ReadRuns = Callable[[memoryview, Iterable[int], int, Workspace], None]
 """`read(memory, offsets, run, work)` fills memory from runs of `run` bytes."""
@@ -88,11 +87,15 @@ class StridedFileReader(StridedReader):
     """`view` of an array in a file. `cold` says that the file is not in the page cache."""
 
     def __init__(
-        self, file: File, stored: InFile, view: View, info: ArrayInfo, access: Access, *, cold: bool
+        self,
+        read_runs: ReadRuns,
+        stored: InFile,
+        view: View,
+        info: ArrayInfo,
+        access: Access,
+        *,
+        cold: bool,
     ) -> None:
-        def read_runs(memory: memoryview, offsets: Iterable[int], run: int, _: Workspace) -> None:
-            file.read_runs(memory, offsets, run)
-
         super().__init__(read_runs, stored.offset, stored.strides, view, info, access)
         shape, strides = self.info.shape, tuple(self._strides)
         self._in_file = stored._replace(offset=self._offset, shape=shape, strides=strides)

@@ -13,6 +13,7 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group
 from tpose.formats.base import Located, Losses, Source, own_footprints, scoped
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
@@ -24,13 +25,13 @@ class ByteRun(Details, Located):
     offset: int
     pitch: int = 0  # bytes from one index of the slowest axis to the next, if there are gaps
 
-    def reader(self, file: File, info: ArrayInfo) -> LazyArray:
+    def reader(self, file: Bytes, info: ArrayInfo) -> LazyArray:
         return FileReader(file, self.offset, info, self.pitch)
 
 
 def file_source(
     location: Location,
-    file: File,
+    file: Bytes,
     dataset: Dataset,
     warnings: Iterable[str] = (),
     array: Callable[[ArrayInfo], LazyArray] | None = None,
@@ -64,9 +65,10 @@ def pipe_source(location: Location, pipe: File, dataset: Dataset) -> Source:
     )
 
 
-def _is_at(file: File, path: str) -> bool:
+def _is_at(file: Bytes, path: str) -> bool:
+    descriptor = file.local_descriptor()
     try:
-        return os.path.samestat(os.fstat(file.descriptor), os.stat(path))
+        return descriptor is not None and os.path.samestat(os.fstat(descriptor), os.stat(path))
     except OSError:
         return False
 

@@ -21,7 +21,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
 from tpose.formats.file_source import ByteRun, file_source
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12  # the tags of the header's three kinds of list
@@ -29,7 +29,7 @@ _TYPES = {1: "i1", 2: "S1", 3: ">i2", 4: ">i4", 5: ">f4", 6: ">f8"}
 
 
 class Netcdf3(Readable):
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         if file.read_at(3, 1) == b"\x05":
             raise TposeError(
@@ -43,7 +43,7 @@ class Netcdf3(Readable):
             )
         with (
             report_as_damaged(file.label, "its header, or it is truncated"),
-            open(file.descriptor, "rb", closefd=False) as stream,
+            file.stream() as stream,
         ):
             dataset = _Header(stream).dataset()
         return file_source(location, file, dataset)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,6 +20,7 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
 from tpose.publish.place import Place
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -34,9 +34,9 @@ class Npy(Format):
     holds_sequence = True
     options = (ORDER,)
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
-        if file.size() is not None:
+        if not isinstance(file, File) or file.size() is not None:
             return _open_file(location, file)
         if not (magic := file.take(len(MAGIC))):
             raise TposeError(f"{file.label} is empty.", "Check the program that writes it.")
@@ -77,9 +77,9 @@ def trailing(label: str, amount: str) -> str:
     return f"{label} ends with {amount} that are no array; they are left out."
 
 
-def _open_file(location: Location, file: File) -> Source:
+def _open_file(location: Location, file: Bytes) -> Source:
     size = file.size() or 0
-    position = os.lseek(file.descriptor, 0, os.SEEK_CUR)  # standard input may be part-way in
+    position = file.start()
     found: list[ArrayInfo] = []
     while position < size and (take := _bytes_from(file, position))(len(MAGIC)) == MAGIC:
         info, length = read_header(take, file.label)
@@ -96,7 +96,7 @@ def _open_file(location: Location, file: File) -> Source:
     return replace(file_source(location, file, dataset, warnings), is_bare=True)
 
 
-def _bytes_from(file: File, position: int) -> Callable[[int], bytes]:
+def _bytes_from(file: Bytes, position: int) -> Callable[[int], bytes]:
     """Gives the next so many bytes on each call. One read serves all of a usual header."""
     ahead, taken = file.read_at(position, _USUAL_HEADER), 0
 

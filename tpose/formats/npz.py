@@ -33,7 +33,8 @@ from tpose.formats.npy import as_npy, trailing
 from tpose.formats.npy_header import MAGIC, header_for, read_header
 from tpose.formats.zips import open_zip
 from tpose.publish.place import Place
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
+from tpose.storage.files import File, spool
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -53,7 +54,7 @@ class Npz(Format):
     holds_many = True
     options = (COMPRESS, ORDER)
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         return _open(location, file, reading)
 
@@ -109,7 +110,7 @@ def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str, war
     return replace(info, compression=codec, details=_Member(member, length))
 
 
-def _open(location: Location, file: File, reading: Reading) -> Source:
+def _open(location: Location, file: Bytes, reading: Reading) -> Source:
     archive = open_zip(file)
     nodes: dict[str, Node] = {"": Group()}
     warnings: list[str] = []
@@ -140,7 +141,7 @@ def _open(location: Location, file: File, reading: Reading) -> Source:
 
 
 def _values(
-    archive: zipfile.ZipFile, file: File, info: ArrayInfo, reading: Reading, ordered: bool
+    archive: zipfile.ZipFile, file: Bytes, info: ArrayInfo, reading: Reading, ordered: bool
 ) -> LazyArray:
     """What follows a member's header. zipfile tests the checksum when its stream ends."""
     member, length = _Member.of(info).entry, _Member.of(info).header_bytes
@@ -154,7 +155,7 @@ def _values(
     if ordered:
         return StreamReader(receive, info, file.label)
     if info.compression:
-        return FileReader(File.filled(receive, reading.scratch), 0, info)
+        return FileReader(spool(receive, reading.scratch, file.label), 0, info)
     if reading.for_job:  # a view must not read so much only to test the checksum
         memory = memoryview(bytearray(MIB))
         while receive(memory):

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable
 from functools import cached_property
 
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 GZIP = b"\x1f\x8b\x08"  # the magic number, and the method deflate
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -21,10 +21,9 @@ _MRC_ITEM_BYTES = {0: 1, 1: 2, 2: 4, 3: 4, 4: 8, 6: 2, 12: 2}  # by mode
 class Sample:
     """What a probe may look at: a regular file that is not empty."""
 
-    def __init__(self, file: File, size: int) -> None:
+    def __init__(self, file: Bytes, size: int) -> None:
         self.file, self.size = file, size
-        # Standard input may be part-way into its file.
-        self.start = file.read_at(os.lseek(file.descriptor, 0, os.SEEK_CUR), _SAMPLE_BYTES)
+        self.start = file.read_at(file.start(), _SAMPLE_BYTES)
 
     @cached_property
     def content(self) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import replace
 
 from tpose.arrays.contiguous import contiguous_access
@@ -16,6 +15,7 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
 from tpose.formats.npy import SequenceSink
 from tpose.publish.place import Place
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -27,13 +27,14 @@ class Raw(Format):
     headerless = True
     options = (ORDER,)
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None and reading.raw is not None
-        if file.size() is None and -1 in reading.raw.shape:  # its length is known only at its end
-            file = file.spooled(reading.scratch)
-        if (size := file.size()) is None:
-            return _open_pipe(location, file, reading.raw, reading.offset)
-        start = os.lseek(file.descriptor, 0, os.SEEK_CUR) + reading.offset
+        if isinstance(file, File) and file.size() is None:
+            if -1 not in reading.raw.shape:
+                return _open_pipe(location, file, reading.raw, reading.offset)
+            file = file.spooled(reading.scratch)  # its length is known only at its end
+        size = file.size() or 0
+        start = file.start() + reading.offset
         info = _fitted(reading.raw, max(0, size - start), file.label, reading.offset)
         return file_source(
             location, file, Dataset("raw", {"": replace(info, details=ByteRun(start))})

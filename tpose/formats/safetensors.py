@@ -19,6 +19,7 @@ from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, is_unicode, values_only
 from tpose.publish.place import Place
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -44,7 +45,7 @@ class Safetensors(Format):
     name = "safetensors"
     holds_many = True
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         return file_source(location, file, _read(file))
 
@@ -96,7 +97,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _read(file: File) -> Dataset:
+def _read(file: Bytes) -> Dataset:
     size, length = file.size() or 0, int.from_bytes(file.read_at(0, 8), "little")
     try:
         if length > min(MAX_HEADER, size - 8):

@@ -20,7 +20,7 @@ from tpose.formats.npy import SequenceSink
 from tpose.formats.probes import GZIP
 from tpose.metadata.imaging import lower_names as lower_names
 from tpose.publish.place import Place
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -33,7 +33,7 @@ _HEADER_COPIES = 8  # as read, as text in an attribute, and in the target's own 
 class Opened:
     """A source file whose header is being read."""
 
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: Bytes, reading: Reading) -> None:
         self._file, self._reading, self.label = file, reading, file.label
         self._is_gzipped = file.read_at(0, len(GZIP)) == GZIP
 
@@ -123,7 +123,7 @@ def damaged_header(label: str, kind: str, reason: object) -> TposeError:
 
 
 def gzipped_source(
-    location: Location, file: File, dataset: Dataset, warnings: Iterable[str], reading: Reading
+    location: Location, file: Bytes, dataset: Dataset, warnings: Iterable[str], reading: Reading
 ) -> Source:
     """One array, whose `ByteRun` counts in the content of a gzipped file."""
 

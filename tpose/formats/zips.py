@@ -5,13 +5,13 @@ from __future__ import annotations
 import zipfile
 
 from tpose.core.errors import TposeError, brief
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 
-def open_zip(file: File) -> zipfile.ZipFile:
-    """A file's list of members. The descriptor stays the caller's."""
+def open_zip(file: Bytes) -> zipfile.ZipFile:
+    """A file's list of members. The file stays the caller's."""
     try:
-        return zipfile.ZipFile(open(file.descriptor, "rb", closefd=False))
+        return zipfile.ZipFile(file.stream())
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
         raise TposeError(
             f"{file.label} is a damaged or truncated zip file: {brief(error)}.",
@@ -19,7 +19,7 @@ def open_zip(file: File) -> zipfile.ZipFile:
         ) from None
 
 
-def zarr_root(file: File) -> str | None:
+def zarr_root(file: Bytes) -> str | None:
     """The folder in a zip file that is a Zarr store, if there is one."""
     with open_zip(file) as archive:
         parts = [name.rpartition("/") for name in archive.namelist()]

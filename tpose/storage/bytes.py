@@ -46,10 +46,6 @@ class Bytes(Protocol):
         """Whether a range is mostly in this machine's memory."""
         return False
 
-    def prefetch(self, offsets: Iterable[int], run: int) -> None:
-        """Start to fetch runs that will be read soon."""
-        return
-
     def close(self) -> None:
         """Release the bytes. It may be called twice."""
         return
@@ -57,7 +53,16 @@ class Bytes(Protocol):
 
 class _Cursor(io.RawIOBase):
     def __init__(self, data: Bytes) -> None:
-        self._data, self._position, self.name = data, 0, data.label
+        self._data, self._size, self.name = data, data.size() or 0, data.label
+        self._position = 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def fileno(self) -> int:
+        """tifffile looks for the other files of a set only beside a stream that has this."""
+        descriptor = self._data.local_descriptor()
+        return super().fileno() if descriptor is None else descriptor
 
     def readable(self) -> bool:
         return True
@@ -67,14 +72,14 @@ class _Cursor(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence != io.SEEK_SET:
-            offset += self._position if whence == io.SEEK_CUR else self._data.size() or 0
+            offset += self._position if whence == io.SEEK_CUR else self._size
         if offset < 0:  # zipfile expects the error that the system would give
             raise OSError("Invalid argument")
         self._position = offset
         return offset
 
     def readinto(self, memory: Any) -> int:
-        data = self._data.read_at(self._position, len(memory))
-        memory[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+        count = max(0, min(len(memory), self._size - self._position))
+        self._data.read_runs(memoryview(memory)[:count], (self._position,), count)
+        self._position += count
+        return count

@@ -185,21 +185,23 @@ class File(Bytes):
         with os_errors(f"write {self.label}"):
             syscalls.sync_file(self.descriptor)
 
-    @classmethod
-    def filled(cls, receive: Callable[[memoryview], int], folder: str | None) -> File:
-        """A temporary file in `folder` with all that `receive` gives."""
-        copy, memory = cls.temporary(folder), memoryview(bytearray(MIB))
-        while count := receive(memory):
-            copy.send(memory[:count])
-        os.lseek(copy.descriptor, 0, os.SEEK_SET)
-        return copy
-
     def spooled(self, folder: str | None) -> File:
         """Copy the rest of this pipe to a temporary file in `folder`, and close the pipe."""
-        copy = File.filled(self.receive, folder)
-        copy.label = self.label
-        self.close()
-        return copy
+        with contextlib.closing(self):
+            return spool(self.receive, folder, self.label)
+
+
+def spool(receive: Callable[[memoryview], int], folder: str | None, label: str) -> File:
+    """A temporary file in `folder` with all of a stream, so that it can be read in any order.
+
+    `receive` is as `File.receive`. A failed write names the scratch folder, and a read `label`.
+    """
+    copy, memory = File.temporary(folder), memoryview(bytearray(MIB))
+    while count := receive(memory):
+        copy.send(memory[:count])
+    os.lseek(copy.descriptor, 0, os.SEEK_SET)
+    copy.label = label
+    return copy
 
 
 def require_space(needs: Iterable[tuple[str, int, str]]) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import os_errors
 from tpose.core.model import join
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 
 PARTIAL = ".tpose-partial"  # in a shared store, the folder of values that are being written
@@ -204,12 +205,13 @@ def _is_behind_broken_link(missing: str) -> bool:
 
 
 class Zipped(Store):
-    """A store in a zip file, perhaps inside one top folder."""
+    """A store in a zip file, perhaps inside one top folder. Closing it closes the file."""
 
-    def __init__(self, path: str, root: str) -> None:
+    def __init__(self, file: Bytes, path: str, root: str) -> None:
         import zipfile
 
-        self._path, self._root, self._zip = path, root, zipfile.ZipFile(path)
+        self._file, self._path, self._root = file, path, root
+        self._zip = zipfile.ZipFile(file.stream())
         top = f"{root}/" if root else ""
         self._members = {
             member.filename.removeprefix(top): member
@@ -241,5 +243,6 @@ class Zipped(Store):
 
     def close(self) -> None:
         self._zip.close()
+        self._file.close()
         if self._library:
             self._library.close()

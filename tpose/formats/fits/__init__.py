@@ -12,6 +12,7 @@ from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.fits import signs
 from tpose.formats.volume import VolumeFormat
 from tpose.publish.place import Place
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -24,7 +25,7 @@ class Fits(VolumeFormat):
     holds_many = True
     keeps_attributes = True
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         extras.require("astropy", f"reading {file.label}, which is FITS,")
         from tpose.formats.fits.source import OpenFits

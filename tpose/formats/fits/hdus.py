@@ -27,7 +27,8 @@ from tpose.formats.volume import (
     damaged_header,
     lacking_memory,
 )
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
+from tpose.storage.files import spool
 
 BLOCK = 2880
 TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}  # by BITPIX
@@ -92,11 +93,10 @@ def padded(nbytes: int) -> int:
 class Hdus:
     """An open FITS file. A gzipped one is inflated to a temporary file, which becomes `file`."""
 
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: Bytes, reading: Reading) -> None:
         self.stored = self.file = file
         if file.read_at(0, len(GZIP)) == GZIP:
-            self.file = File.filled(Inflater(file).receive, reading.scratch)
-            self.file.label = file.label
+            self.file = spool(Inflater(file).receive, reading.scratch, file.label)
         if self.file.read_at(0, 6) != b"SIMPLE":
             raise TposeError(f"{file.label} is not a FITS file.", "Choose another target.")
         self._reading, self._size = reading, self.file.size() or 0

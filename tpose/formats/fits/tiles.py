@@ -18,7 +18,7 @@ from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.fits.hdus import TYPES, Hdu, value_of
 from tpose.formats.volume import damaged_header
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 _INTEGERS = re.compile("ZBITPIX|ZNAXIS[0-9]*|ZTILE[0-9]+|ZDITHER0|ZBLANK")
 _BATCH = MIB  # decoded in one call to astropy, unless a tile is larger
@@ -29,7 +29,7 @@ _COPIES = 6  # of a batch: stored, decoded, dequantized through float64, and ass
 class TiledImages:
     """The compressed images of one file, which astropy opens when the first is asked for."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Bytes) -> None:
         self._file, self._lock = file, threading.Lock()
         self._hdus: Any = None
 
@@ -47,8 +47,7 @@ class TiledImages:
             warnings.catch_warnings(action="ignore"),
         ):
             if self._hdus is None:
-                stream = open(self._file.descriptor, "rb", closefd=False)  # noqa: SIM115
-                stream.seek(0)
+                stream = self._file.stream()
                 # Not mapped, because mapped pages would count as resident memory.
                 self._hdus = fits.open(stream, memmap=False, do_not_scale_image_data=True)
             image = self._hdus[hdu.number]

@@ -31,7 +31,7 @@ from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.hdf5.source import OpenHdf5
 from tpose.formats.hdf5.writers import can_skip_fill
 from tpose.publish.place import Place
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -47,7 +47,7 @@ class Hdf5(Format):
     def __init__(self, name: str, items: Items) -> None:
         self.name, self.items = name, items
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         return OpenHdf5(location, file, reading).source()
 

@@ -26,9 +26,9 @@ from tpose.formats.file_source import ByteRun
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.chunk_index import chunk_grid, listing_is_right
 from tpose.formats.hdf5.nodes import Hdf5Details
+from tpose.storage.bytes import Bytes
 from tpose.storage.codecs import Step
 from tpose.storage.fetching import OneFile
-from tpose.storage.files import File
 from tpose.storage.inflation import largest_encoding
 
 _SMALL = 64 * KIB
@@ -112,7 +112,7 @@ class _LocatedChunks(Located):
     def memory(self) -> int:
         return 320 + len(self.places)
 
-    def reader(self, file: File, info: ArrayInfo) -> LazyArray:
+    def reader(self, file: Bytes, info: ArrayInfo) -> LazyArray:
         steps = _steps(self.pipeline, info.dtype.itemsize) or []
         offsets, lengths = np.frombuffer(self.places, np.int64).reshape(-1, 2).T
         counts = chunk_grid(info.shape, info.chunks or ())

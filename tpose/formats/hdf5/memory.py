@@ -19,7 +19,7 @@ from tpose.core.sizes import KIB, MIB, ceil_div, format_size
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.datatypes import has_pointers
 from tpose.storage import codecs
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 OPEN_FILE = 640 * KIB  # the tables of an open file, measured with HDF5 2.0
 HEAP_CACHE = 8 * MIB  # the metadata cache, once items of variable length have filled it
@@ -88,7 +88,7 @@ class ItemMemory(NamedTuple):
     excess: int
 
 
-def item_memory(item: Any, file: File) -> ItemMemory | None:
+def item_memory(item: Any, file: Bytes) -> ItemMemory | None:
     """Bounds from the length of every item, or None where the lengths are out of our reach.
 
     A few long items among many short ones go into `excess`, so that blocks can still be large.
@@ -114,7 +114,7 @@ def item_memory(item: Any, file: File) -> ItemMemory | None:
     return ItemMemory(int(each) * scale + _OBJECT, int(excess) * scale)
 
 
-def _lengths(item: Any, file: File) -> Iterator[Array]:
+def _lengths(item: Any, file: Bytes) -> Iterator[Array]:
     """The length of every variable-length item, read from the file in batches.
 
     The dataset itself stores each item as a length of 4 bytes, a heap address and a 4-byte index.

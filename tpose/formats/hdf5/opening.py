@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import errno
 import weakref
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 from h5py import h5f
@@ -44,7 +44,7 @@ class _SharedFile(h5py.File):  # type: ignore[misc]
                 library.call("H5Dread", item, kind, nothing, nothing, library.DEFAULT, bytes(16))
 
 
-def _shared(path: str, locking: bool | str | None) -> _SharedFile:
+def _shared(path: str | BinaryIO, locking: bool | str | None) -> _SharedFile:
     with phil:
         # No chunk cache: every chunk is read whole, and the cap could not account for one.
         new = _SharedFile(path, "r", rdcc_nbytes=0, locking=locking)
@@ -55,7 +55,7 @@ def _shared(path: str, locking: bool | str | None) -> _SharedFile:
         return file
 
 
-def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
+def open_file(path: str | BinaryIO, label: str, *, locking: bool | None = None) -> Any:
     """Open for reading. Where files can be locked, no other program can then open it to write."""
     try:
         file = open_to_read(path, locking=locking)
@@ -83,7 +83,7 @@ def open_file(path: str, label: str, *, locking: bool | None = None) -> Any:
     return file
 
 
-def open_to_read(path: str, *, locking: bool | None = None) -> Any:
+def open_to_read(path: str | BinaryIO, *, locking: bool | None = None) -> Any:
     """As `open_file`, with h5py's own exceptions."""
     filters.replace_foreign_plugins()
     # HDF5 opens a file twice in one process only if both ask for the same locking, so a file that

@@ -17,9 +17,10 @@ from tpose.arrays.chunked import (
     fill_item,
     item_bytes,
 )
-from tpose.core.access import Access, LazyArray, Workspace
+from tpose.core.access import Access, LazyArray, View, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
 from tpose.core.damage import report_as_damaged
+from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB
 from tpose.core.symptoms import Symptom
@@ -32,7 +33,6 @@ from tpose.kernels import batch
 from tpose.storage.bytes import Bytes
 from tpose.storage.codecs import Step
 from tpose.storage.fetching import WHOLE, Fetched, OneFile, Places
-from tpose.storage.files import File
 
 # HDF5 keeps a selection of some kilobytes for every chunk that one call touches.
 _CHUNKS_PER_CALL, _SELECTION = 128, 8 * KIB
@@ -72,7 +72,7 @@ class LibraryReader(LazyArray):
         grain: Shape | None,
         *,
         raw: bool,
-        file: File | None = None,
+        file: Bytes | None = None,
     ) -> None:
         self._item, self.info, self._label = item, info, label
         self._grain, self.raw, self._file = grain, raw, file
@@ -266,6 +266,16 @@ class JobReader(LazyArray):
 
     def second_opinion(self) -> LazyArray:
         return self._library()
+
+    def strided(self, view: View) -> LazyArray | None:
+        found = self._reader.strided(view)
+        return found and JobReader(found, self._resident, None, found.second_opinion)
+
+    def in_file(self) -> InFile | None:
+        return self._reader.in_file()
+
+    def prefetch(self, box: Box) -> None:
+        self._reader.prefetch(box)
 
     def holds(self, box: Box) -> bool:
         return not (self._sparse and self._sparse.knows_places) or self._sparse.holds(box)

@@ -44,6 +44,7 @@ from tpose.formats.hdf5.readers import (
     reads_as_fill,
 )
 from tpose.formats.hdf5.virtual import VirtualReader
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
@@ -55,14 +56,17 @@ _MANY_CHUNKS, _SMALL_CHUNK = 100_000, 64 * KIB
 class OpenHdf5:
     """A file whose nodes have been described."""
 
-    def __init__(self, location: Location, file: File, reading: Reading) -> None:
+    def __init__(self, location: Location, file: Bytes, reading: Reading) -> None:
         self.location, self._raw_file = location, file
         self._reading = reading
         # A job reads everything, and may walk a chunk index for that. A view must not.
         self._for_job = reading.for_job
         # An HDF5 target gets the source's own types, so items are moved exactly as stored.
         self._verbatim = reading.items is not Items.CONVERTED
-        path = f"/dev/fd/{file.descriptor}" if location.path == "-" else location.path
+        # The library's own driver locks a local file, and finds the files that it links to.
+        descriptor = file.local_descriptor()
+        local = f"/dev/fd/{descriptor}" if location.path == "-" else location.path
+        path = file.stream() if descriptor is None else local
         self._file = open_file(path, file.label, locking=False if reading.own else None)
         self._closing = contextlib.ExitStack()  # the handle is shared, so it is closed just once
         self._closing.callback(self._file.close)

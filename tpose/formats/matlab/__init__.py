@@ -12,6 +12,7 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.publish.place import Place
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -22,7 +23,7 @@ class Matlab(Format):
     holds_many = True
     options = (CHUNKS, COMPRESS)
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         if _is_hdf5(file):
             from tpose.formats.matlab.version7_3 import open_source
@@ -69,7 +70,7 @@ class Matlab(Format):
         return writing.MatlabSink(place, dataset)
 
 
-def _is_hdf5(file: File) -> bool:
+def _is_hdf5(file: Bytes) -> bool:
     return file.read_at(124, 2) != b"\x00\x01" and file.read_at(512, 4) == b"\x89HDF"
 
 

@@ -31,7 +31,7 @@ from tpose.core.model import (
 )
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, complex_of
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 _HEADER_BYTES, _TAG_BYTES = 128, 8
 _MATRIX, _COMPRESSED, _UTF8 = 14, 15, 16
@@ -76,7 +76,7 @@ class Variable(Details):
 class Content:
     """The bytes of one top-level element from start to end, inflated if it is `compressed`."""
 
-    def __init__(self, file: File, span: Span, *, compressed: bool) -> None:
+    def __init__(self, file: Bytes, span: Span, *, compressed: bool) -> None:
         self._file, (self._next, length) = file, span
         self._end = self._next + length
         self._inflater: Any = isal_zlib.decompressobj() if compressed else None
@@ -128,7 +128,7 @@ class Content:
             pass
 
 
-def variables(file: File) -> dict[str, Node]:
+def variables(file: Bytes) -> dict[str, Node]:
     """Every variable, and every field of a single struct, by its path."""
     order = {b"\x00\x01IM": "<", b"\x01\x00MI": ">"}.get(file.read_at(124, 4))
     if order is None:

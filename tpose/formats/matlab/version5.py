@@ -17,13 +17,14 @@ from tpose.formats.base import Reading, Source
 from tpose.formats.file_source import file_source
 from tpose.formats.matlab.classes import pair_of, part_of
 from tpose.formats.matlab.elements import Content, Part, Span, Variable, variables
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
+from tpose.storage.files import File, spool
 from tpose.storage.locations import Location
 
 _PIECE_ITEMS = MIB // 8  # widened or interleaved at one time, so that they stay in the cache
 
 
-def open_source(location: Location, file: File, reading: Reading) -> Source:
+def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
     """See `Readable.open`."""
     with report_as_damaged(file.label, "its list of variables, or it is truncated"):
         nodes = variables(file)
@@ -44,7 +45,7 @@ def open_source(location: Location, file: File, reading: Reading) -> Source:
 class _Values:
     """Makes the arrays of one file."""
 
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: Bytes, reading: Reading) -> None:
         self._file, self._reading = file, reading
         # Only the latest is kept: the fields of a struct are read one after another.
         self._inflated = functools.lru_cache(maxsize=1)(self._inflate)
@@ -86,9 +87,7 @@ class _Values:
             with report_as_damaged(self._file.label, "a compressed variable"):
                 return content.receive(memory)
 
-        inflated = File.filled(receive, self._reading.scratch)
-        inflated.label = self._file.label
-        return inflated
+        return spool(receive, self._reading.scratch, self._file.label)
 
     def close(self) -> None:
         self._inflated.cache_clear()

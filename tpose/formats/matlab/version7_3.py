@@ -22,7 +22,7 @@ from tpose.formats.base import Items, Reading, Source, own_footprints, scoped
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.source import OpenHdf5
 from tpose.formats.matlab.classes import CLASSES
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
@@ -34,7 +34,7 @@ class _Path(Details):
     path: str
 
 
-def open_source(location: Location, file: File, reading: Reading) -> Source:
+def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
     """See `Readable.open`."""
     # No target takes MATLAB's types as they are stored.
     inner = replace(reading, items=Items.CONVERTED, joined=False)

@@ -12,7 +12,7 @@ from tpose.formats.base import Readable, Reading, Source
 from tpose.formats.objects.describe import contents_of
 from tpose.formats.objects.origins import origins_of, stored_at
 from tpose.formats.objects.readers import array_of
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location, ObjectLocation
 
@@ -24,7 +24,7 @@ def location_of(array: Any) -> Location:
 
 
 class Objects(Readable):
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert isinstance(location, ObjectLocation)
         label, origins = str(location), location.origins
         contents = contents_of(location.array, label)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 PAGES = "pages"
 """`in.tif:pages` is the file's own pages as one stack, whatever its description makes of them."""
@@ -47,7 +47,7 @@ def damaged(label: str, cause: str) -> TposeError:
 class _Directories:
     """The IFDs of a file. A chain that does not end inside the file is refused."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Bytes) -> None:
         self._file, self.size, start = file, file.size() or 0, file.read_at(0, 16)
         order = ">" if start.startswith(b"MM") else "<"
         is_big = b"+" in start[2:4]
@@ -80,7 +80,7 @@ class _Directories:
                 raise damaged(file.label, "its pages form a cycle")
 
 
-def walk(file: File) -> Chain:
+def walk(file: Bytes) -> Chain:
     """Count the pages, and check the tags of the first."""
     ifds, segments = _Directories(file), 0
     pages = iter(ifds)
@@ -95,7 +95,7 @@ def walk(file: File) -> Chain:
     return Chain(1 + sum(1 for _ in pages), segments)
 
 
-def are_alike(file: File) -> bool:
+def are_alike(file: Bytes) -> bool:
     """Whether all pages have one shape, type and codec. tifffile asks only four of them."""
     ifds = _Directories(file)
 

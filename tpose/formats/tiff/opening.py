@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
-import os
 import re
 import threading
 from collections.abc import Iterator
@@ -22,7 +21,7 @@ from tpose.core.sizes import MIB, format_size
 from tpose.formats.tiff import coverage
 from tpose.formats.tiff.chain import PAGES, Chain, are_alike, damaged, walk
 from tpose.formats.tiff.companions import OmeSet
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 # What tifffile holds for each series, each page and each strip or tile, as Python objects.
 _SERIES_BYTES, _PAGE_BYTES, SEGMENT_BYTES = 8000, 600, 90
@@ -71,7 +70,7 @@ class Opened:
 
 @contextlib.contextmanager
 def opened(
-    file: File, path: str, memory: int | None, warn: Warn, *, as_pages: bool
+    file: Bytes, path: str, memory: int | None, warn: Warn, *, as_pages: bool
 ) -> Iterator[Opened]:
     """The headers of `file`, which is at `path`. `memory` is the most that they may take.
 
@@ -81,7 +80,7 @@ def opened(
     with (
         listening() as heard,
         report_as_damaged(file.label, "its headers"),
-        open(path, "rb", opener=lambda *_: os.dup(file.descriptor)) as stream,
+        file.stream() as stream,
         contextlib.ExitStack() as stack,
     ):
         tiff, ome = stack.enter_context(tifffile.TiffFile(stream, offset=0, **flavours)), None

@@ -19,7 +19,7 @@ from tpose.core.sizes import ceil_div
 from tpose.formats.file_source import ByteRun
 from tpose.formats.tiff.chain import HEADER_BYTES, damaged
 from tpose.formats.tiff.opening import SEGMENT_BYTES
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 PAGE_RANK = 5
 LENGTH, WIDTH = 2, 3
@@ -104,7 +104,7 @@ class Page(NamedTuple):
 
 
 def index_pages(
-    series: Any, frame: Frame, file: File, locate: Callable[[Any], tuple[str | None, int]]
+    series: Any, frame: Frame, file: Bytes, locate: Callable[[Any], tuple[str | None, int]]
 ) -> Sequence[Page | None]:
     """The pages of a series, with None for an absent one. `locate` gives a file's path and size."""
     codings: dict[int, Coding] = {}

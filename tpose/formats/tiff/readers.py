@@ -26,6 +26,7 @@ from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.core.symptoms import Symptom
 from tpose.formats.tiff.opening import listening
 from tpose.formats.tiff.pages import LENGTH, PAGE_RANK, Frame, Page
+from tpose.storage.bytes import Bytes
 from tpose.storage.fetching import OneFile
 from tpose.storage.files import File
 
@@ -83,7 +84,7 @@ class PageReader(LazyArray):
 
     def __init__(
         self,
-        file: File,
+        file: Bytes,
         info: ArrayInfo,
         frame: Frame,
         pages: Sequence[Page | None],
@@ -137,7 +138,7 @@ class PageReader(LazyArray):
         other._is_second_opinion = True
         return other
 
-    def _read_page(self, file: File, page: Page, box: Box, out: Array, work: Workspace) -> None:
+    def _read_page(self, file: Bytes, page: Page, box: Box, out: Array, work: Workspace) -> None:
         if page.lengths is None:
             run: LazyArray = FileReader(file, int(page.offsets[0]), self._page)
             if page.coding.dtype != self.info.dtype:

@@ -28,7 +28,7 @@ from tpose.formats.zarr.source import OpenZarr, is_consolidated, read_document
 from tpose.formats.zips import zarr_root
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 from tpose.storage.stores import Folder, Store, WritableStore, Zipped
@@ -75,7 +75,7 @@ class Zarr(StoreFormat):
     is_folder = True
     options = (CHUNKS, SHARDS, COMPRESS, ZARR_FORMAT)
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         if location.is_remote:
             from tpose.formats.zarr.remote_reading import open_remote
 
@@ -83,8 +83,7 @@ class Zarr(StoreFormat):
         store = _store(location)
         if file is not None:
             with report_as_damaged(file.label, "its list of members"):
-                store = Zipped(location.path, zarr_root(file) or "")
-            file.close()
+                store = Zipped(file, location.path, zarr_root(file) or "")
         return OpenZarr(location, store).source()
 
     def has_array(self, location: Location) -> bool:
