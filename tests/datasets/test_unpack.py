@@ -163,6 +163,12 @@ def test_the_plan_and_the_summary_name_what_changes(command):
     assert "unpacked to float32" in result.err
 
 
+def test_the_summary_says_if_there_is_nothing_to_unpack(command):
+    np.save("in.npy", values := np.int16([[1, 2]]))
+    assert "nothing to unpack" in command("in.npy", "o.npy", "--unpack", "f4", "--progress").err
+    assert_same(np.load("o.npy"), values)
+
+
 def test_a_target_without_attributes_suggests_unpacking(command):
     save(day(0), "in.nc")
     assert "add --unpack float32" in command("in.nc:tas", "a.npy", "-a", "...").err

@@ -195,8 +195,11 @@ def test_hyperspy_groups_trade_names(target, options):
 
 
 @pytest.mark.usefixtures("hyperspy")
-def test_hyperspy_groups_that_cannot_follow(refused):
-    assert "axis-0" in tpose.convert("in.h5", "out.h5", "new,2,1,0").warnings[0]
+def test_hyperspy_has_a_group_for_each_axis(refused):
+    tpose.convert("in.h5", "out.h5", "new,2,1,0")
+    with h5py.File("out.h5") as file:
+        groups = [file[f"Experiments/scan/axis-{axis}"].attrs for axis in range(4)]
+        assert [each["size"] for each in groups] == [1, 5, 4, 3] and groups[1]["name"] == "energy"
     data = "in.h5:Experiments/scan/data"
     assert "whole file" in refused(data, data, "-f", status=2)
 

@@ -106,3 +106,19 @@ def test_a_scale_that_cannot_be_a_dimension_of_an_array_is_not_made_one():
     with netCDF4.Dataset("out.nc") as file:
         assert file["g/a"].dimensions == ("edges", "y")
         assert_same(file["g/a"][...].data, np.eye(3, 2))
+
+
+def test_chunks_by_name_are_for_the_data_and_a_dataset_keeps_its_order():
+    write_record("in.nc")
+    tpose.convert("in.nc", "out.zarr", chunks="time=1")
+    found, source = xr.open_zarr("out.zarr"), xr.load_dataset("in.nc")
+    assert found.tas.dims == source.tas.dims and found.tas.encoding["chunks"][0] == 1
+    assert found.time.encoding["chunks"] >= source.time.shape
+
+
+@pytest.mark.parametrize("axes", ["y,x,time", "..."])
+def test_the_series_of_a_small_grid_are_not_cut_into_tiny_chunks(axes):
+    source = xr.Dataset({"v": (("time", "y", "x"), np.zeros((300, 2, 2), "f4"))})
+    source.to_netcdf("in.nc", encoding={"v": {"chunksizes": (1, 2, 2)}})
+    tpose.convert("in.nc", "out.zarr", axes)
+    assert sorted(xr.open_zarr("out.zarr").v.encoding["chunks"]) == [2, 2, 300]

@@ -53,11 +53,11 @@ def test_a_coordinate_stays_for_the_arrays_that_keep_its_axis():
         assert file["wind"].dimensions[0] == "time" and file["time"].shape == (4,)
 
 
-def test_flipped_cells_keep_their_edges_and_say_so():
+def test_a_flip_exchanges_the_bounds_of_each_cell():
     write_record("in.nc")
     file, warnings = converted("in.nc", axes="-lat")
-    assert file["lat_bnds"][...].tolist() == [[6, 7], [4, 5], [2, 3], [0, 1]]
-    assert "cells of lat_bnds" in warnings and "time_bnds" not in warnings
+    assert file["lat_bnds"][...].tolist() == [[7, 6], [5, 4], [3, 2], [1, 0]] and not warnings
+    assert (np.diff(file["time_bnds"][...]) > 0).all()
 
 
 def test_attributes_that_sum_up_an_axis_are_worked_out_again_or_left_out():
@@ -102,12 +102,6 @@ def test_a_geotransform_keeps_each_pixel_in_its_place(index):
         centres(after, file["band"].shape), centres(before, (5, 6))[:, *index]
     )
     assert not warnings
-
-
-def test_counts_of_a_ragged_array_are_named():
-    counts = ("station", [2, 3], {"sample_dimension": "obs"})
-    xr.Dataset({"row_size": counts, "v": ("obs", np.arange(5))}).to_netcdf("in.nc")
-    assert "row_size: the values count" in converted("in.nc", slice="obs=1:")[1]
 
 
 def test_dimension_scales_are_cut_with_their_axes():
@@ -192,7 +186,22 @@ def test_hyperspy_axes_take_the_offset_and_the_step():
         "scale": -1,
     }
     file.close()
-    assert "s/axis-2: left as they are" in converted(axes="y x e -> (y x) e")[1]
+    file, warnings = converted(axes="y x e -> (y x) e")
+    assert "s/axis-0, s/axis-1" in warnings and set(file["s"]) == {"data", "axis-0", "axis-1"}
+    assert (file["s/axis-0"].attrs["size"], file["s/axis-1"].attrs["offset"]) == (16, 100)
+
+
+def test_a_hyperspy_expression_follows_by_its_argument_or_is_refused(command, refused):
+    with h5py.File("in.h5", "w") as file:
+        file["s/data"] = np.zeros(6)
+        file.create_group("s/axis-0").attrs.update(expression="1 / x", size=6)
+    assert "--exclude 's/axis-*'" in refused("in.h5", "a.h5", "--slice", "2:", status=2)
+    command("in.h5", "a.h5", "--slice", "2:", "--exclude", "s/axis-*")
+    assert h5py.File("a.h5")["s/data"].shape == (4,)
+    with h5py.File("in.h5", "a") as file:
+        file.create_group("s/axis-0/x").attrs.update(offset=1.0, scale=2.0, size=6)
+    file, warnings = converted(slice="2:")
+    assert dict(file["s/axis-0/x"].attrs) == {"offset": 5, "scale": 2, "size": 4} and not warnings
 
 
 def test_data_exchange_cuts_rows_of_the_darks_but_not_their_angles():

@@ -40,14 +40,16 @@ def test_axes_indices_and_companions_follow_a_shared_signal():
         assert found == {"angle": 2, "x": [1], "q": [2, 0], "r": [0, 2]}
 
 
-def test_the_old_convention_gets_a_warning():
+def test_fields_that_are_numbered_in_the_old_way_are_renumbered():
     with h5py.File("scan.nxs", "w") as file:
         file["plot/data"] = np.eye(2)
         file["plot"].attrs["NX_class"] = "NXdata"
         file["plot/data"].attrs.update(signal=1)
         file["plot/x"] = np.arange(2)
         file["plot/x"].attrs["axis"] = 1
-    assert "old way" in tpose.convert("scan.nxs", "out.nxs", "1,0").warnings[0]
+    assert not tpose.convert("scan.nxs", "out.nxs", "1,0").warnings
+    with h5py.File("out.nxs") as file:
+        assert file["plot/x"].attrs["axis"] == 2
 
 
 def test_axes_on_the_signal_itself_follow_it():
@@ -78,7 +80,8 @@ def test_a_plot_is_never_left_half_turned(command, refused):
             h5py.SoftLink("/detector"),
             h5py.ExternalLink("d.h5", "/d"),
         )
-    assert "signal of far" in command("scan.nxs", "out.nxs", "-a", "1,0").err
+    assert "--exclude far" in refused("scan.nxs", "out.nxs", "-a", "1,0", status=2)
+    command("scan.nxs", "out.nxs", "-a", "1,0", "--exclude", "far")
     assert "--rule" in refused("scan.nxs:near/data", "scan.nxs:near/data", "-f", status=2)
     assert "/detector" in command("scan.nxs:near", "near.nxs", "-a", "...").err
     command("scan.nxs", "part.nxs", "--extract", "near/data", "-a", "1,0")
@@ -121,14 +124,15 @@ def test_corrections_follow_their_field_and_come_along_with_it():
         assert "auxiliary_signals" not in part["plot"].attrs
 
 
-def test_what_cannot_follow_the_signal_gets_a_warning():
+def test_older_names_of_axes_follow_and_an_unread_companion_is_refused(refused):
     with h5py.File("scan.nxs", "w") as file:
         for name in ("both", "sas", "far"):
             file[f"{name}/I"] = np.eye(2)
             file[name].attrs.update(NX_class="NXdata", signal="I", axes=["y", "x"])
         file["both/y"] = np.arange(2)
-        file["both/y"].attrs["axis"], file["sas"].attrs["I_axes"] = 2, "Q,Q"
+        file["both/y"].attrs["axis"], file["sas"].attrs["I_axes"] = 2, "T,Q"
         file["far/I_errors"] = h5py.ExternalLink("d.h5", "/d")
-    warnings = tpose.convert("scan.nxs", "out.nxs", "1,0").warnings
-    for words in ("both names", "sas names", "far/I_errors"):
-        assert any(words in warning for warning in warnings)
+    assert "--exclude far/I_errors" in refused("scan.nxs", "out.nxs", "--axes", "1,0", status=2)
+    tpose.convert("scan.nxs", "out.nxs", "1,0", exclude="far/I_errors")
+    with h5py.File("out.nxs") as file:
+        assert (file["both/y"].attrs["axis"], file["sas"].attrs["I_axes"]) == (1, "Q,T")

@@ -152,6 +152,13 @@ class Report:
     __repr__ = __str__
 
 
+def _notes(job: Job) -> tuple[str, ...]:
+    notes, changes = job.source.dataset.notes, (array.source.changed for array in job.arrays)
+    if job.task.sources.unpack is None or any("unpacked" in (each or "") for each in changes):
+        return notes
+    return (*notes, "nothing to unpack, since no array has a scale or an offset.")
+
+
 def plan_of(job: Job) -> Plan:
     """A prepared job, as the library shows it."""
     task, target, others = job.task, job.outputs[0].target, len(job.outputs) - 1
@@ -166,7 +173,7 @@ def plan_of(job: Job) -> Plan:
         task.options.memory,
         job.warnings,
         job.unruled,
-        job.source.dataset.notes,
+        _notes(job),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Node
@@ -16,6 +17,8 @@ from tpose.storage.options import Storage, usual_chunks
 # A chunk that a cut has shrunk below both of these is not worth inheriting.
 _SMALL_CHUNK = 64 * KIB
 _MOST_SHRINKING = 32
+# Nor are more than this many chunks of fewer bytes than the entry in an index or a folder takes.
+_TINY_CHUNK, _MANY_CHUNKS = 128, 64
 
 
 def with_storage(
@@ -34,11 +37,20 @@ def with_storage(
     storage = request.storage.resolved(axis_names(result.arrays.values()))
     for option in filter(None, (storage.chunks, storage.shards)):
         option.check(list(result.arrays.values()), label)
-    fragmented = _fragmented_coordinates(result) if request.needs_order else set()
+    # Readers load the coordinates of axes whole, with their bounds, to open a dataset.
+    coordinates = {path for path in result.relations.coordinates if path in result.arrays}
+    if coordinates == result.arrays.keys():
+        coordinates = set()
+    is_new_store = always_chunked and not formats.traits(result).store
     nodes: dict[str, Node] = {}
     for name, info in result.arrays.items():
         inherits = not info.moved or (name in origins and _suits_result(*origins[name]))
-        info = storage.apply(info, inherits=inherits and name not in fragmented)
+        own = _for_coordinate(storage, info) if name in coordinates else storage
+        if own is not storage or (request.needs_order and name in coordinates):
+            inherits = inherits and not _is_fragmented(info, KIB, 16)
+        elif info.moved or is_new_store:
+            inherits = inherits and not _is_fragmented(info, _TINY_CHUNK, _MANY_CHUNKS)
+        info = own.apply(info, inherits=inherits)
         if name in origins and origins[name][1].groups and _chunks_are_free(storage, info):
             chunks = info.chunks or (usual_chunks(info) if always_chunked else None)
             info = _along_parts(info, chunks, *origins[name]) if chunks else info
@@ -85,14 +97,19 @@ def _whole_parts(lengths: Shape, chunk: int) -> int:
     return chunk - chunk % inner
 
 
-def _fragmented_coordinates(dataset: Dataset) -> set[str]:
-    """The coordinates with many tiny chunks, as after a join: one for each day's two bounds."""
-    coordinates = dataset.relations.describers
-    return {
-        name
-        for name, info in dataset.arrays.items()
-        if name in coordinates and 0 < info.chunk_bytes < min(1024, info.nbytes // 16)
-    }
+def _for_coordinate(storage: Storage, info: ArrayInfo) -> Storage:
+    """The options without extents by name, which are meant for the data: `time=1` is a map a chunk.
+
+    They do apply to a coordinate such as `lat (y, x)`, which is as large as the data.
+    """
+    is_named = any(each and each.named for each in (storage.chunks, storage.shards))
+    is_small = info.ndim == 1 or info.shape[1:] == (2,)
+    return replace(storage, chunks=None, shards=None) if is_named and is_small else storage
+
+
+def _is_fragmented(info: ArrayInfo, tiny: int, many: int) -> bool:
+    """Whether an array has many tiny chunks, as after a join: one for each day's two bounds."""
+    return 0 < info.chunk_bytes < min(tiny, info.nbytes // many)
 
 
 def _suits_result(info: ArrayInfo, axis_map: AxisMap) -> bool:

@@ -34,8 +34,6 @@ from tpose.metadata.cf.quantities import (
     one_number,
 )
 
-__all__ = ["MISSING", "RANGES", "SCALING", "Packing", "is_packed", "numbers", "unpacked"]
-
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 # What netCDF writes where no value was written, unless the variable has a `_FillValue`. Bytes

@@ -26,7 +26,7 @@ _STORE = next(row for row in ROWS if row.container is Container.FOLDER)  # of fo
 _LOOKALIKES = {  # signatures of files that are mistaken for arrays, and what to do
     (b"version https://git-lfs",): "It is a Git LFS pointer: fetch the data with git lfs pull.",
     (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh"): (
-        "It is compressed: unpack it, or pipe it in, as in zcat a.npy.gz | tpose - b.npy."
+        "It is compressed: decompress it first, as in zcat a.nc.gz > a.nc."
     ),
     (b"\x0e\x03\x13\x01",): "It is HDF4: convert it to HDF5 first, with h4toh5.",
     (

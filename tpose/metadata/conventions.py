@@ -6,12 +6,13 @@ A new convention is one module with a `Convention` (see `protocol.py`), and one 
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 
+from tpose.core.box import Array
 from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.relations import Relations
+from tpose.core.relations import Relations, Taken
 from tpose.core.renaming import Renaming
 from tpose.metadata.axis_attributes import AxisAttributes
 from tpose.metadata.cf.convention import CF
@@ -99,6 +100,13 @@ def only(dataset: Dataset, kept: Container[str]) -> Dataset:
 def join(first: Dataset, axes: JoinedAxes) -> list[JoinedMetadata]:
     """A collector for each kind of metadata that grows in a join."""
     return [found for each in CONVENTIONS if (found := each.join(first, axes))]
+
+
+def implied_cuts(
+    dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
+) -> list[tuple[str, int, Taken]]:
+    """The further cuts that these selections imply, each as an array, an axis and positions."""
+    return [cut for each in CONVENTIONS for cut in each.implied_cuts(dataset, selections, read)]
 
 
 def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:

@@ -2,7 +2,7 @@
 
 To reverse `scan/data (3, 4)`, the groups `scan/axis-0` and `scan/axis-1` trade names, with all that
 they hold. A cut moves an axis's `offset` and stretches its `scale`, and the group of an axis that
-an integer drops goes with it. A warning names the groups that cannot follow.
+an integer drops goes with it. HyperSpy needs a group for each axis, so a new axis gets a plain one.
 """
 
 from __future__ import annotations
@@ -14,16 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from tpose.axes.axis_map import AxisMap
-from tpose.core.errors import Warn, listing
+from tpose.core.errors import UsageError, Warn, listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent
+from tpose.core.options import EXCLUDE
 from tpose.core.relations import Link, Relations
 from tpose.metadata.entries import entries
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 _DATA = "data"
 _VALUES = "axis"  # of an axis that is not uniform, as an array or an attribute
+_ARGUMENT = "x"  # the evenly spaced axis that an `expression` is a function of
 _PLACE = "index_in_array"  # older versions repeat the group's number in this attribute
 
 
@@ -50,15 +51,15 @@ class HyperSpy(Convention):
         )
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
-        """The arrays within the group of an axis that an integer drops."""
-        linked, dropped = _linked(dataset), set[str]()
-        for data, groups in _signals(dataset):
-            if _can_follow(axis_maps[data], groups, linked):
-                dropped.update(
-                    g for axis, g in enumerate(groups) if axis not in axis_maps[data].sources
-                )
+        """The arrays within the group of an axis that is dropped, split or merged."""
+        dropped = {
+            group
+            for data, groups in _signals(dataset)
+            for axis, group in enumerate(groups)
+            if axis not in axis_maps[data].sources
+        }
         if dropped:
-            warn(f"left out, since their axes are dropped: {listing(sorted(dropped))}.")
+            warn(f"left out, as their axes are dropped or regrouped: {listing(sorted(dropped))}.")
         return {path for path in dataset.arrays if dropped.intersection(ancestors(path))}
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
@@ -67,14 +68,20 @@ class HyperSpy(Convention):
         linked, dropped = _linked(change.source), set[str]()
         renamed: dict[str, str] = {}
         updated: dict[str, Node] = {}
+        added: dict[str, Node] = {}
         for data, groups in signals:
             axis_map, shape = change.axis_maps[data], change.source.arrays[data].shape
-            if not _can_follow(axis_map, groups, linked):
-                if axis_map.changes:
-                    change.warn(f"{listing(groups)}: left as they are for the source's axes.")
-                    for group in groups:
-                        change.settle(group, [None])
-                continue
+            if axis_map.moves and (fixed := linked.intersection(groups)):
+                raise _refusal(min(fixed), "is the target of a link", data)
+            for place, length in enumerate(axis_map.target_shape(shape)):
+                if axis_map.sources[place] is None:
+                    plain = {"name": axis_map.names[place] or f"axis {place}", "size": length}
+                    plain |= {
+                        "offset": 0.0,
+                        "scale": 1.0,
+                        "navigate": place < len(axis_map.names) - 1,
+                    }
+                    added[_group_of(data, place)] = Group(plain)
             for axis, (group, taken) in enumerate(
                 zip(groups, axis_map.positions(shape), strict=True)
             ):
@@ -87,22 +94,35 @@ class HyperSpy(Convention):
                 # The length also differs from the recorded size after `--concat`.
                 attrs = _numbers(node, {_PLACE: place, "size": len(taken)})
                 if taken != range(shape[axis]):
-                    attrs |= _calibration(group, node, shape[axis], taken, change.warn)
+                    attrs |= _calibration(node, shape[axis], taken)
+                if "expression" in node.attrs and taken != range(shape[axis]):
+                    inner = target.nodes.get(join(group, _ARGUMENT))
+                    if not isinstance(inner, Group) or "scale" not in inner.attrs:
+                        raise _refusal(group, "gives its axis by an expression", data)
+                    own = _calibration(inner, shape[axis], taken) | _numbers(
+                        inner, {"size": len(taken)}
+                    )
+                    updated[join(group, _ARGUMENT)] = replace(inner, attrs={**inner.attrs, **own})
+                    change.settle(join(group, _ARGUMENT), [None])
                 updated[group] = replace(node, attrs={**node.attrs, **attrs})
-                renamed[group] = groups[place]
+                renamed[group] = _group_of(data, place)
         change.paths.update({old: _moved(new, renamed) for old, new in change.paths.items()})
         nodes = target.updated(updated).nodes
         kept = (path for path in nodes if not dropped.intersection((path, *ancestors(path))))
-        return replace(target, nodes={_moved(path, renamed): nodes[path] for path in kept})
+        return replace(target, nodes={_moved(path, renamed): nodes[path] for path in kept} | added)
 
 
 def _signals(dataset: Dataset) -> Iterator[tuple[str, list[str]]]:
     """Each signal's array, with the group of each of its axes."""
     for path, info in dataset.arrays.items():
         if leaf(path) == _DATA and info.ndim:
-            groups = [join(parent(path), f"axis-{axis}") for axis in range(info.ndim)]
+            groups = [_group_of(path, axis) for axis in range(info.ndim)]
             if all(isinstance(dataset.nodes.get(group), Group) for group in groups):
                 yield path, groups
+
+
+def _group_of(data: str, axis: int) -> str:
+    return join(parent(data), f"axis-{axis}")
 
 
 def _linked(dataset: Dataset) -> set[str]:
@@ -112,9 +132,12 @@ def _linked(dataset: Dataset) -> set[str]:
     return {each for path in paths if path for each in (path, *ancestors(path))}
 
 
-def _can_follow(axis_map: AxisMap, groups: list[str], linked: set[str]) -> bool:
-    """Whether each axis of the result has a group, and the groups are free to take new names."""
-    return None not in axis_map.sources and not (axis_map.moves and linked.intersection(groups))
+def _refusal(group: str, reason: str, data: str) -> UsageError:
+    groups = join(parent(data), "axis-*")
+    return UsageError(
+        f"{group} {reason}, and cannot follow the axes of {data}.",
+        f"Leave out the groups of the axes, with {EXCLUDE(groups, quoted=True)}.",
+    )
 
 
 def _numbers(group: Group, numbers: dict[str, int]) -> dict[str, Any]:
@@ -126,15 +149,15 @@ def _numbers(group: Group, numbers: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def _calibration(path: str, group: Group, length: int, taken: range, warn: Warn) -> dict[str, Any]:
+def _calibration(group: Group, length: int, taken: range) -> dict[str, Any]:
     """The attributes that place the positions of a cut axis."""
     offset, scale, values = (group.attrs.get(key) for key in ("offset", "scale", _VALUES))
     if "expression" in group.attrs:
-        warn(f"{path} gives its axis by an expression, which is left as it is in the source.")
-    elif isinstance(offset, Real) and isinstance(scale, Real):
+        return {}
+    if isinstance(offset, Real) and isinstance(scale, Real):
         new = Sampling(float(scale), origin=float(offset)).taken(taken)
         return {"offset": np.float64(new.origin), "scale": np.float64(new.step)}
-    elif (found := entries(values)) and not found.delimited and len(found.items) == length:
+    if (found := entries(values)) and not found.delimited and len(found.items) == length:
         return {_VALUES: found.spell([found.items[position] for position in taken])}
     return {}
 

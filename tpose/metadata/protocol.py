@@ -18,6 +18,7 @@ from tpose.core.capabilities import Capabilities
 from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.relations import Taken
 from tpose.storage.locations import Location
 
 AxisMaps = Mapping[str, AxisMap]
@@ -44,6 +45,7 @@ class Change:
     extremes: Callable[[str], tuple[Any, Any] | None]
     # The stored values that the job takes from a small array of the source, in the result's order.
     values: Callable[[str], Array]
+    whole: Callable[[str], Array]  # all of that array, as the source has it
     # The attributes, as (source path, name), that a convention has updated, warned about, or
     # knows not to depend on the order of axes. The name None stands for a whole node.
     settled: set[tuple[str, str | None]] = field(default_factory=set)
@@ -95,6 +97,15 @@ class Convention(Protocol):
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         """A collector for the metadata that grows in a join, if there is any."""
         return None
+
+    def implied_cuts(
+        self, dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
+    ) -> Iterable[tuple[str, int, Taken]]:
+        """The axes that must be cut along with these selections, where no `Link` can say so.
+
+        Each is an array's path, its axis, and what to take. `read` gives all of a small array.
+        """
+        return ()
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         """The nodes that cannot follow a cut or a reshape. A warning must name them."""

@@ -12,15 +12,16 @@ from tpose import formats
 from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.cuts import Cut, Flip
-from tpose.axes.parse import REVERSE, Order
+from tpose.axes.parse import KEEP, REVERSE, Order
 from tpose.axes.words import NEW
-from tpose.core.errors import UsageError, Warn, brief, listing
+from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset, parent
 from tpose.core.options import AXES, FLIP
 from tpose.core.relations import Relations
 from tpose.datasets.request import Request
 from tpose.datasets.select.following import (
+    with_implied_cuts,
     with_linked_cuts,
     with_related_orders,
     with_shared_names,
@@ -39,7 +40,6 @@ class Arranger:
     request: Request
     source: Source
     sources: Sources  # what `source` was opened from
-    warn: Warn
 
     def alone(self, dataset: Dataset, name: str) -> AxisMap:
         """One array by itself must fit the order that is given."""
@@ -53,12 +53,19 @@ class Arranger:
     def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
         """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
         only = next(iter(dataset.arrays)) if len(dataset.arrays) == 1 else None
+        request, storage = self.request, self.request.storage
+        is_dataset = only is None or formats.traits(dataset).dimensions
+        is_rechunked = storage.chunks or storage.shards or storage.compress
+        if is_dataset and is_rechunked and not request.all_rules:
+            return replace(self, request=replace(request, order=KEEP)).together(dataset, everything)
         self._check_has_order(dataset, only)
         # An array that `--extract` has left out may be what shows that an axis is free to move.
         pinned = dataset.relations.pinned & everything.relations.pinned
         dataset = replace(dataset, relations=replace(dataset.relations, pinned=pinned))
         selections, rules = self._selections(dataset, everything)
-        selections = with_linked_cuts(dataset, selections)
+        if selections:
+            linked = with_linked_cuts(dataset, selections)
+            selections = with_implied_cuts(dataset, linked, self.source)
         selected, label = _selected(dataset, selections), self._label_after(dataset, selections)
         if only is None:
             passed_over = selected.relations.order_followers | _unsplit_coordinates(selected, rules)
@@ -107,7 +114,7 @@ class Arranger:
         from tpose.datasets.select.shared_axes import SharedAxes
 
         shared = SharedAxes(everything)
-        ranges = Ranges(self.source, self.sources, shared, self.warn)
+        ranges = Ranges(self.source, self.sources, shared)
         scope = Scope(dataset, self.source.label, shared)
         return cut_arrays(scope, cuts, rules, ranges.locate)
 

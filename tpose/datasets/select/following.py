@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.permutation import Permutation
+from tpose.core.box import Array
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Dataset, Names
 from tpose.core.relations import Family, Taken
 from tpose.datasets.select.rules import Rule
 from tpose.datasets.select.shared_axes import is_unnamed
+from tpose.formats.base import Source
 
 
 def with_linked_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> dict[str, AxisMap]:
@@ -22,18 +24,40 @@ def with_linked_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> dic
             continue
         full, info, axis = arrays[link.array], arrays[link.companion], link.companion_axis
         own = result.get(link.companion) or unchanged(info.names)
-        index: list[Taken | None] = [_taken(own, info, n) for n in range(info.ndim)]
-        index[axis] = link.along(_taken(leading, full, link.axis))
-        kept = [n for n in own.sources if n is not None]
-        for place in reversed([place for place, n in enumerate(own.sources) if n is None]):
-            before = sum(n is not None for n in own.sources[:place])
-            index.insert(kept[before] if before < len(kept) else info.ndim, None)
         cuts = list(own.part_cuts or (None,) * info.ndim)
         if leading.part_cuts and info.shape[axis] == full.shape[link.axis]:
             cuts[axis] = leading.part_cuts[link.axis]  # else the convention leaves the array out
-        selection = AxisMap.selecting(info.shape, info.names, index)
+        selection = _with_cut(own, info, axis, link.along(_taken(leading, full, link.axis)))
         result[link.companion] = replace(selection, part_cuts=tuple(cuts))
     return result
+
+
+def with_implied_cuts(
+    dataset: Dataset, selections: Mapping[str, AxisMap], source: Source
+) -> dict[str, AxisMap]:
+    """The selections, with those that a convention derives from them, as for staggered axes."""
+    from tpose.datasets.coordinates import taken_values
+    from tpose.metadata import conventions
+
+    def read(path: str) -> Array:
+        return taken_values(source, path, unchanged(dataset.arrays[path].names))
+
+    result = dict(selections)
+    for path, axis, taken in conventions.implied_cuts(dataset, selections, read):
+        info = dataset.arrays[path]
+        result[path] = _with_cut(result.get(path) or unchanged(info.names), info, axis, taken)
+    return result
+
+
+def _with_cut(selection: AxisMap, info: ArrayInfo, axis: int, taken: Taken) -> AxisMap:
+    """An array's selection, which now takes other positions along one axis."""
+    index: list[Taken | None] = [_taken(selection, info, n) for n in range(info.ndim)]
+    index[axis] = taken
+    kept = [n for n in selection.sources if n is not None]
+    for place in reversed([place for place, n in enumerate(selection.sources) if n is None]):
+        before = sum(n is not None for n in selection.sources[:place])
+        index.insert(kept[before] if before < len(kept) else info.ndim, None)
+    return replace(AxisMap.selecting(info.shape, info.names, index), part_cuts=selection.part_cuts)
 
 
 def _taken(selection: AxisMap, info: ArrayInfo, axis: int) -> Taken:

@@ -43,7 +43,7 @@ _INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 class Ranges:
     """Looks ranges up in the coordinates of a source, each pair of the two only once."""
 
-    def __init__(self, source: Source, sources: Sources, shared: SharedAxes, _warn: object) -> None:
+    def __init__(self, source: Source, sources: Sources, shared: SharedAxes) -> None:
         self._source, self._sources, self._shared = source, sources, shared
         self._found: dict[tuple[str, Cut], range] = {}
 

@@ -81,7 +81,7 @@ def select(
     wanted = extracted(source, request.extract, label)
     if is_default := follows_target(sources, request, file_format, target):
         request = replace(request, order=KEEP)
-    arranger = Arranger(request, opened, sources, losses.warn)
+    arranger = Arranger(request, opened, sources)
     context = _Context(label, request, file_format, target, losses, arranger, is_default)
     if formats.traits(source).sequence and len(source.arrays) > 1:
         if not file_format.holds_sequence:
@@ -191,6 +191,9 @@ def _with_metadata(
         warn=context.losses.warn,
         extremes=lambda path: coordinates.extremes(opened, path, axis_maps[path]),
         values=lambda path: coordinates.taken_values(opened, path, axis_maps[path]),
+        whole=lambda path: coordinates.taken_values(
+            opened, path, unchanged(source.arrays[path].names)
+        ),
     )
     result = _moved(source, moves, source.nodes if keeps_groups else {}, context.label)
     if context.request.spacing:

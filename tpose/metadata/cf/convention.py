@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from tpose.axes.axis_map import AxisMap
+from tpose.core.box import Array
 from tpose.core.errors import Warn
 from tpose.core.model import Dataset
-from tpose.core.relations import Link, Relations
+from tpose.core.relations import Link, Relations, Taken
 from tpose.metadata.cf import cuts as cf_cuts
 from tpose.metadata.cf import quantities
 from tpose.metadata.cf.geotransform import follow_geotransforms
@@ -21,9 +21,10 @@ from tpose.metadata.cf.references import (
     named_by,
     rewritten,
 )
+from tpose.metadata.cf.staggering import with_memory_order
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
-_BY_NAME = {*SUPPORT, "cell_methods"}
+_BY_NAME = {*SUPPORT, "cell_methods", "MemoryOrder"}
 
 
 class CF(Convention):
@@ -60,16 +61,23 @@ class CF(Convention):
             )
         )
 
+    def implied_cuts(
+        self, dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
+    ) -> Iterable[tuple[str, int, Taken]]:
+        return cf_cuts.implied_cuts(dataset, selections, read)
+
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         regroups = any(axis_map.regrouped_axes for axis_map in axis_maps.values())
         return cf_cuts.left_out(dataset, axis_maps, warn) if regroups else set()
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
-        for path, info, _ in change.changed():  # CF refers to axes by name, in any order
+        for path, info, axis_map in change.changed():  # CF refers to axes by name, in any order
             by_name = (key for key in info.attrs if is_link(key) or key in _BY_NAME)
             change.settle(path, (key for key in by_name if isinstance(info.attrs[key], str)))
+            if axis_map.moves and "MemoryOrder" in info.attrs:
+                new = change.paths[path]
+                target = target.updated({new: with_memory_order(info, target.arrays[new])})
         if change.keeps_groups:
-            _check_vertices(change.source, change.axis_maps, change.warn)
             target = follow_geotransforms(change, target)
         if change.format.follows_cf:
             target = target.updated({p: quantities.written(a) for p, a in target.arrays.items()})
@@ -119,20 +127,3 @@ def _connectivities(dataset: Dataset) -> set[str]:
         if key.endswith(CONNECTIVITY) and f"{key.partition('_')[0]}_dimension" not in info.attrs
         for path in named_by(dataset, name, key)
     }
-
-
-def _exchanges(axis_map: AxisMap, first: int, second: int) -> bool:
-    """Whether a map puts the source's axis `second` before its axis `first`."""
-    return [axis for axis in axis_map.sources if axis in (first, second)] == [second, first]
-
-
-def _check_vertices(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> None:
-    """Warn if the two axes of four-cornered cells swap, since CF numbers corners by them."""
-    for name in sorted(bounds(dataset) & set(axis_maps)):
-        info = dataset.arrays[name]
-        four_cornered = info.ndim > 2 and info.shape[-1] == 4
-        if four_cornered and _exchanges(axis_maps[name], info.ndim - 3, info.ndim - 2):
-            warn(
-                f"the two axes of the cell corners in {name} have changed places, so CF would "
-                "number corners 1 and 3 the other way round; the values are as they were."
-            )

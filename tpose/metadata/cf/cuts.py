@@ -2,16 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from tpose.core.box import Array
 from tpose.core.errors import Warn, listing
-from tpose.core.model import Dataset, Extra, Group, leaf
+from tpose.core.model import Dataset, Extra, Group, leaf, parent
+from tpose.core.relations import Taken
 from tpose.core.renaming import with_changes
-from tpose.metadata.cf import references
+from tpose.metadata.cf import ragged, references, staggering
 from tpose.metadata.cf.extents import coverage, value_ranges
+from tpose.metadata.cf.selected import Selected
 from tpose.metadata.protocol import AxisMaps, Change
+
+
+def implied_cuts(
+    dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
+) -> Iterator[tuple[str, int, Taken]]:
+    """The cuts of staggered axes, of ragged arrays' samples, and of the vertices of cells."""
+    turned = set[tuple[str, int]]()
+    named = {parent(path) for path in selections if any(dataset.arrays[path].names)}
+    for group in sorted(named):
+        selected = Selected(dataset, selections, group)
+        staggering.add_cuts(dataset, group, selected)
+        ragged.add_cuts(dataset, group, selected, read)
+        for path, axis, taken in selected.added():
+            yield path, axis, taken
+            if isinstance(taken, range) and taken.step < 0 and len(taken) > 1:
+                turned.add((path, axis))
+    # CF lists a cell's two bounds in the direction of its axis, but a climatology's start comes
+    # first. The corners of a polygon run anticlockwise on the map, however the cells are stored.
+    seasons = {
+        p for name in dataset.arrays for p in references.named_by(dataset, name, "climatology")
+    }
+    for path in references.bounds(dataset) - seasons:
+        shape, own = dataset.arrays[path].shape, selections.get(path)
+        if shape[1:] != (2,):
+            continue
+        cells, vertices = own.positions(shape) if own else map(range, shape)
+        if vertices == range(2) and ((cells.step < 0 and len(cells) > 1) or (path, 0) in turned):
+            yield path, 1, vertices[::-1]
 
 
 def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
@@ -70,14 +101,19 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
         for path, node in change.source.nodes.items():
             if isinstance(node, Group) and isinstance(group := nodes.get(path), Group):
                 attrs = coverage(change, path, node.attrs, stale)
+                if "WEST-EAST_GRID_DIMENSION" in node.attrs:
+                    selected = Selected(change.source, change.axis_maps, path)
+                    own = staggering.wrf_attributes(node.attrs, selected)
+                    change.settle(path, [*own, "DX", "DY"])
+                    stale += [f"{key} of /{path}" for key in sorted(own) if own[key] is None]
+                    attrs |= own
                 nodes[path] = replace(group, attrs=with_changes(group.attrs, attrs))
-        _warn_of_bounds(change)
-        _warn_of_indexes(change)
     if stale and change.format.keeps_attributes:
         change.warn(
             f"left out, since they describe the source's whole extent: {listing(stale, 20)}."
         )
-    return replace(target, nodes=nodes)
+    target = replace(target, nodes=nodes)
+    return ragged.follow(change, target) if change.keeps_groups else target
 
 
 def _listed_coordinates(change: Change, holder: str) -> dict[str, Any]:
@@ -102,49 +138,3 @@ def _listed_coordinates(change: Change, holder: str) -> dict[str, Any]:
         if path and source.arrays[path].names == (name,) and not change.axis_maps[path].sources:
             listed += [name] * (name not in listed)
     return {} if listed == before.split() else {"coordinates": " ".join(listed) or None}
-
-
-def _warn_of_bounds(change: Change) -> None:
-    """Warn of flipped bounds, since CF lists a cell's edges in the direction of its axis."""
-    turned = []
-    for path in sorted(references.bounds(change.source)):
-        shape = change.source.arrays[path].shape
-        flipped = [at.step < 0 and len(at) > 1 for at in change.axis_maps[path].positions(shape)]
-        if any(flipped[:-1]) and not (flipped[-1] and len(shape) == 2):
-            turned.append(path)
-    if turned:
-        change.warn(
-            f"the cells of {listing(turned)} are flipped with their axis, but each keeps its "
-            "vertices in the source's order, as with xarray and NCO; CF would reverse those too."
-        )
-
-
-def _warn_of_indexes(change: Change) -> None:
-    """Warn of counts and indexes whose values refer to positions that a cut has shifted."""
-    source = change.source
-    cut = {
-        info.names[axis]
-        for _, info, axis_map in change.changed()
-        for axis, at in enumerate(axis_map.positions(info.shape))
-        if at != range(info.shape[axis]) or axis in axis_map.regrouped_axes
-    } - {None}
-    wrong = [path for path, axes in _indexed_axes(source) if cut.intersection(axes)]
-    if wrong:
-        change.warn(
-            f"{listing(list(dict.fromkeys(wrong)))}: the values count or index positions of the "
-            "source, and are not renumbered for the selection."
-        )
-
-
-def _indexed_axes(dataset: Dataset) -> Iterator[tuple[str, Iterable[str | None]]]:
-    """Each array of counts or indexes, with the axes whose positions its values depend on."""
-    for path, info in dataset.arrays.items():
-        for key in ("compress", "instance_dimension", "sample_dimension"):
-            if isinstance(names := info.attrs.get(key), str):
-                yield path, [*names.split(), *(info.names if key == "sample_dimension" else ())]
-        nodes = references.named_by(dataset, path, "node_coordinates")
-        axes = [name for each in nodes for name in dataset.arrays[each].names]
-        for key in (k for k in info.attrs if k.endswith("_connectivity") or k == "node_count"):
-            for table in references.named_by(dataset, path, key):
-                by_node = key.endswith("node_connectivity")
-                yield table, [*axes, *(() if by_node else dataset.arrays[table].names)]

@@ -21,10 +21,12 @@ import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
-from tpose.core.errors import Warn, listing
-from tpose.core.model import Dataset, Extra, Node, join, parent
+from tpose.core.errors import UsageError, Warn, listing
+from tpose.core.model import Dataset, Extra, Node, join, leaf, parent
+from tpose.core.options import EXCLUDE
 from tpose.core.relations import Family, Link, Relations, Taken
-from tpose.core.renaming import Renaming
+from tpose.core.renaming import Renaming, with_changes
+from tpose.metadata.entries import entries
 from tpose.metadata.nexus.plots import (
     AUXILIARY,
     CORRECTIONS,
@@ -86,12 +88,21 @@ class NeXus(Convention):
             return target
         source, axis_maps, warn = change.source, change.axis_maps, change.warn
         changed: dict[str, Node] = {}
+        stale: list[str] = []
         for plot in plots(source):
             axis_map = axis_maps[plot.path(plot.signal)]
             attrs = dict(plot.group.attrs)
             if axis_map.changes:
-                attrs |= _new_lists(plot, axis_maps)
-                _warn_of_what_stays(plot, axis_map, warn)
+                _check_links(plot, axis_map)
+                lists = _new_lists(plot, axis_maps)
+                stale += [f"{key} of {plot.name}" for key in lists if lists[key] is None]
+                attrs = dict(with_changes(attrs, lists))
+            for path, number in _new_numbers(plot, axis_map).items():
+                change.settle(path, ["axis"])
+                info = target.arrays[change.paths[path]]
+                renumbered = with_changes(info.attrs, {"axis": number})
+                changed[change.paths[path]] = replace(info, attrs=renumbered)
+                stale += [f"axis of {path}"] * (number is None and info.ndim > 0)
             for key, value in _new_indices(plot, axis_maps, warn).items():
                 attrs[key] = value
                 if value is None:
@@ -106,11 +117,13 @@ class NeXus(Convention):
             if any(
                 axis_map.changes and parent(field) == name for field, axis_map in axis_maps.items()
             ):
-                change.settle(name, getattr(source.nodes[name], "attrs", ()))
-                warn(
-                    f"the signal of {name} is in another file or left out, so it stays as it is, "
-                    "unlike its fields."
-                )
+                attrs = dict(getattr(source.nodes[name], "attrs", {}))
+                change.settle(name, attrs)
+                signal = join(name, *words(attrs.get("signal"))[:1])
+                if isinstance(source.nodes.get(signal), Extra):
+                    raise _unreached(signal, name, "its fields")
+        if stale:
+            warn(f"left out, since they do not say which axes they mean: {listing(stale)}.")
         return target.updated(changed)
 
 
@@ -223,17 +236,48 @@ def _is_gone(plot: Plot, field: str, axis_maps: AxisMaps) -> bool:
     return plot.path(field) not in plot.dataset.nodes or _is_detached(plot, field, axis_maps)
 
 
-def _warn_of_what_stays(plot: Plot, axis_map: AxisMap, warn: Warn) -> None:
-    if axis_map.moves and _names_axes_on_fields(plot):
-        warn(f"{plot.name} names its axes in NeXus's old way, on its fields; that is not updated.")
-    if axis_map.moves and len(plot.axes) > plot.info.ndim:
-        warn(f"axes of {plot.name} has more entries than the signal has axes, and is not updated.")
-    if f"{plot.signal}_axes" in plot.group.attrs:
-        warn(f"{plot.name} names its axes in {plot.signal}_axes, which is not updated.")
-    fields = [*plot.axes, *plot.indices] if axis_map.selects else []
-    for path in dict.fromkeys(map(plot.path, [*plot.signal_fields, *fields])):
-        if isinstance(node := plot.dataset.nodes.get(path), Extra):
-            warn(f"the {node.kind} {path} stays as it is, unlike the signal that it belongs to.")
+def _check_links(plot: Plot, axis_map: AxisMap) -> None:
+    """Refuse to change a signal if a field that would have to follow lies in an unread file."""
+    taken, shape = axis_map.positions(plot.info.shape), plot.info.shape
+    cut = {axis for axis in range(len(shape)) if taken[axis] != range(shape[axis])}
+    fields = [field for axis, field in enumerate(plot.axes) if axis in cut]
+    for field, value in plot.indices.items():
+        spanned = axis_numbers(value, len(shape))
+        fields += [field] * bool(cut if spanned is None else cut.intersection(spanned.flat))
+    for path in map(plot.path, [*plot.signal_fields, *fields]):
+        if isinstance(plot.dataset.nodes.get(path), Extra):
+            raise _unreached(path, path, "its signal")
+
+
+def _unreached(link: str, excluded: str, leader: str) -> UsageError:
+    return UsageError(
+        f"{link} is a link to data that is not read, so it cannot change along with {leader}.",
+        f"Put the file that it leads to beside the source, or add {EXCLUDE(excluded)}.",
+    )
+
+
+def _new_numbers(plot: Plot, axis_map: AxisMap) -> dict[str, Any]:
+    """By path, the new `axis` of the fields that are marked in the old way; None if it goes."""
+    numbers, arrays, spans = dict[str, Any](), plot.dataset.arrays, plot.spans()
+    fields = (leaf(path) for path in plot.dataset.nodes if path and parent(path) == plot.name)
+    for field in fields if axis_map.moves else ():
+        if (path := plot.path(field)) not in arrays or "axis" not in arrays[path].attrs:
+            continue
+        old, axes, number = arrays[path].attrs["axis"], spans.get(field, []), None
+        if len(axes) == 1 and axes[0] in axis_map.sources:
+            place = axis_map.sources.index(axes[0])
+            # 1 means the fastest axis, but some writers mean the first, and keep their way.
+            either = {axes[0] + 1: place + 1, plot.info.ndim - axes[0]: len(axis_map.names) - place}
+            number = next(
+                (n for mark, n in either.items() if [*np.ravel(old)] in ([mark], [str(mark)])), None
+            )
+        if number and isinstance(old, np.ndarray):
+            numbers[path] = np.full_like(old, number)
+        else:
+            numbers[path] = number and (
+                [str(number)] if isinstance(old, list) else type(old)(number)
+            )
+    return numbers
 
 
 def _new_lists(plot: Plot, axis_maps: AxisMaps) -> dict[str, Any]:
@@ -242,12 +286,22 @@ def _new_lists(plot: Plot, axis_maps: AxisMaps) -> dict[str, Any]:
     axes = [NO_AXIS if _is_gone(plot, field, axis_maps) else field for field in plot.axes]
     if 0 < len(axes) <= rank and (axis_map.moves or axes != plot.axes):
         lists["axes"] = list(axis_map.follow(axes + [NO_AXIS] * (rank - len(axes)), NO_AXIS))
+    elif axes and axis_map.moves:
+        lists["axes"] = None
+    if (key := f"{plot.signal}_axes") in plot.group.attrs and axis_map.moves:  # as canSAS has it
+        found = entries(plot.group.attrs[key])
+        is_usable = found and len(found.items) == rank and axis_map.sources
+        lists[key] = (
+            found.spell(list(axis_map.follow(found.items, NO_AXIS)))
+            if found and is_usable
+            else None
+        )
     chosen = plot.group.attrs.get("default_slice", ())
     if rank and np.shape(chosen) == (rank,):
         pairs = zip(np.asarray(chosen).tolist(), axis_map.positions(plot.info.shape), strict=True)
-        entries = [_new_position(*pair) if axis_map.selects else pair[0] for pair in pairs]
-        start = "0" if isinstance(entries[0], str) else 0
-        lists["default_slice"] = list(axis_map.follow(entries, start))
+        places = [_new_position(*pair) if axis_map.selects else pair[0] for pair in pairs]
+        start = "0" if isinstance(places[0], str) else 0
+        lists["default_slice"] = list(axis_map.follow(places, start))
     return lists
 
 
@@ -304,8 +358,3 @@ def _places(spanned: Array, axis_map: AxisMap, own: AxisMap | None) -> list[int]
         for a in axes
         if a in (None, *axis_map.sources)
     ]
-
-
-def _names_axes_on_fields(plot: Plot) -> bool:
-    fields = (info for name, info in plot.dataset.arrays.items() if parent(name) == plot.name)
-    return any("axis" in field.attrs for field in fields)

@@ -1,0 +1,205 @@
+"""Arrays whose values count or index positions: ragged arrays, gathering, geometries and meshes.
+
+With `row_size (station) = [1, 2, 3]` and `sample_dimension = "obs"`, `--slice station=1:` implies
+`obs=1:6`, and `--slice obs=2:` makes the counts [0, 1, 3]. With `compress = "lat lon"`, a cut of
+`lat` takes the gathered points of those rows and renumbers them. A cut is refused if the
+positions that go with it are not one run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tpose.core.box import Array
+from tpose.core.errors import UsageError, brief, listing
+from tpose.core.made import made
+from tpose.core.model import ArrayInfo, Dataset, Node, parent
+from tpose.core.options import EXTRACT, SLICE
+from tpose.core.sizes import MIB
+from tpose.metadata.cf.quantities import one_number
+from tpose.metadata.cf.references import CONNECTIVITY, named_by
+from tpose.metadata.cf.selected import Selected
+from tpose.metadata.protocol import Change
+
+MOST_ITEMS = 4 * MIB  # of counts or indexes, which are renumbered in memory
+ReadValues = Callable[[str], Array]
+
+
+class _Table(NamedTuple):
+    """An array that counts the positions along one dimension, or indexes those along several."""
+
+    path: str
+    info: ArrayInfo
+    dimensions: tuple[str, ...]
+    counts: bool = False
+    is_geometry: bool = False  # the order of a shape's nodes tells its inside from its outside
+
+
+def _tables(dataset: Dataset) -> list[_Table]:
+    """Indexes come first, since a cut of stations reaches samples by way of their profiles."""
+    found = {table.path: table for path in dataset.arrays for table in _named_in(dataset, path)}
+    usable = (t for t in found.values() if t.info.dtype.kind in "iuf" and t.info.ndim)
+    return sorted((t for t in usable if t.dimensions), key=lambda table: table.counts)
+
+
+def _named_in(dataset: Dataset, path: str) -> Iterator[_Table]:
+    arrays, attrs = dataset.arrays, dataset.arrays[path].attrs
+    for key in ("compress", "instance_dimension", "sample_dimension"):
+        if isinstance(names := attrs.get(key), str):
+            yield _Table(path, arrays[path], tuple(names.split()), key == "sample_dimension")
+    if "node_coordinates" not in attrs:
+        return
+
+    def dimension(place: str) -> tuple[str, ...]:
+        if isinstance(name := attrs.get(f"{place}_dimension"), str) and place != "node":
+            return (name,)
+        holders = named_by(dataset, path, f"{place}_coordinates", f"{place}_node{CONNECTIVITY}")
+        return next((tuple(filter(None, arrays[each].names[:1])) for each in holders), ())
+
+    for key in attrs:
+        for table in named_by(dataset, path, key):
+            if key.endswith("node_count"):
+                yield _Table(table, arrays[table], dimension("node"), True, True)
+            elif key.endswith(CONNECTIVITY):
+                yield _Table(table, arrays[table], dimension(key.split("_")[-2]))
+
+
+def add_cuts(dataset: Dataset, group: str, selected: Selected, read: ReadValues) -> None:
+    """Cut the samples that belong to the instances which are cut. `read` gives a whole array."""
+    tables = [table for table in _tables(dataset) if parent(table.path) == group]
+    for table in tables * 2:  # a geometry's parts follow its nodes, whichever is listed first
+        own = table.info.names[0]
+        if table.info.ndim > 1 or own is None or not _is_touched(table, selected):
+            continue
+        if table.counts:
+            _add_samples(table, own, selected, _counts(table, read(table.path)))
+        elif own not in selected.taken:
+            (kept,) = np.nonzero(_renumbered(table, selected, read(table.path))[1])
+            if kept.size and kept[-1] - kept[0] + 1 == kept.size:
+                selected.add(own, range(int(kept[0]), int(kept[-1]) + 1))
+
+
+def _is_touched(table: _Table, selected: Selected) -> bool:
+    """Whether the job changes what the values refer to. It is refused if they cannot follow."""
+    names = (*table.dimensions, *filter(None, table.info.names if table.counts else ()))
+    if not any(map(selected.is_changed, names)):
+        return False
+    if table.counts and table.dimensions[0] not in selected.lengths:  # no array has the samples
+        return False
+    if selected.regrouped.intersection(names):
+        raise _refusal(table, "cannot follow a split or a merge")
+    if unknown := [name for name in names if name not in selected.lengths]:
+        raise _refusal(table, f"no array shows the length of {brief(unknown[0])}")
+    if table.counts and (table.info.ndim > 1 or not table.info.names[0]):
+        raise _refusal(table, "have no single named axis")
+    if math.prod(table.info.shape) > MOST_ITEMS:
+        raise _refusal(table, f"are too many to renumber: more than {MOST_ITEMS:,}")
+    return True
+
+
+def _refusal(table: _Table, reason: str) -> UsageError:
+    own = table.info.names[0]
+    remedy = f"Choose arrays that do not depend on it with {EXTRACT}"
+    if own and not table.is_geometry:
+        remedy += f", or cut only {brief(own)}, as in {SLICE(f'{brief(own)}=0:1')}"
+    return UsageError(
+        f"the values of {brief(table.path)} {'count' if table.counts else 'index'} the positions "
+        f"along {listing(list(table.dimensions))}, and {reason}.",
+        f"{remedy}.",
+    )
+
+
+def _is_given(info: ArrayInfo, values: Array) -> Array:
+    """Negative numbers mark unused places too, as netCDF's default fill does."""
+    missing = info.quantity.missing if info.quantity else ()
+    return (values >= 0) & ~np.isin(values, missing)
+
+
+def _counts(table: _Table, values: Array) -> Array:
+    return np.where(_is_given(table.info, values), values, 0).astype(np.int64)
+
+
+def _add_samples(table: _Table, instance: str, selected: Selected, counts: Array) -> None:
+    sample, edges = table.dimensions[0], np.append(0, np.cumsum(counts))
+    if instance in selected.taken and (taken := selected.positions(instance)):
+        low, high = sorted((taken[0], taken[-1]))
+        run = range(selected.lengths[sample])[int(edges[low]) : int(edges[high + 1])]
+        selected.add(sample, run[:: -1 if taken.step < 0 and len(taken) > 1 else 1])
+    elif (samples := selected.positions(sample)) and table.is_geometry:
+        first, last = np.searchsorted(edges, [samples[0], samples[-1]], "right") - 1
+        selected.add(instance, range(len(counts))[int(first) : int(last) + 1])
+    elif samples.step < 0:
+        selected.add(instance, range(len(counts))[::-1])
+
+
+def _recounted(table: _Table, selected: Selected, values: Array) -> Array:
+    """How many of the samples that are taken each instance has, in the result's order."""
+    counts, samples = _counts(table, values), selected.positions(table.dimensions[0])
+    rising = samples[:: -1 if samples.step < 0 else 1]
+    edges = np.append(0, np.cumsum(counts))
+    before = np.clip(-((rising.start - edges) // rising.step), 0, len(rising))
+    taken = selected.positions(str(table.info.names[0]))
+    places = np.arange(taken.start, taken.stop, taken.step)
+    new = np.diff(before)[places]
+    is_turned = samples.step < 0 and len(samples) > 1
+    is_in_order = is_turned == (taken.step < 0) or np.count_nonzero(new) < 2
+    # Samples that belong to no instance may only come last.
+    if not is_in_order or new.sum() != (len(samples) if is_turned else before[-1]):
+        raise _refusal(table, "the selection would not leave each count its own run of them")
+    if table.is_geometry and (is_turned or (new != counts[places]).any()):
+        raise _refusal(table, "the selection would change the shapes that they outline")
+    return np.where(_is_given(table.info, values[places]), new, values[places])
+
+
+def _renumbered(table: _Table, selected: Selected, values: Array) -> tuple[Array, Array]:
+    """The new indexes, and which of them refer to a position that is taken, or to none."""
+    start = int(one_number(table.info.attrs.get("start_index")) or 0)
+    lengths = [selected.lengths[name] for name in table.dimensions]
+    is_given = _is_given(table.info, values) & (values >= start)
+    is_given &= values < math.prod(lengths) + start
+    old = np.where(is_given, values, start).astype(np.int64) - start
+    new, is_kept = np.zeros_like(old), np.ones(old.shape, bool)
+    for depth, name in enumerate(table.dimensions):
+        taken, position = selected.positions(name), old // math.prod(lengths[depth + 1 :])
+        place, rest = np.divmod(position % lengths[depth] - taken.start, taken.step)
+        is_kept &= (rest == 0) & (place >= 0) & (place < len(taken))
+        new = new * len(taken) + place
+    return np.where(is_given, new + start, values), is_kept | ~is_given
+
+
+def follow(change: Change, target: Dataset) -> Dataset:
+    """The target with counts and indexes that refer to its own positions."""
+    changed: dict[str, Node] = {}
+    for table in _tables(change.source):
+        selected = Selected(change.source, change.axis_maps, parent(table.path))
+        if not _is_touched(table, selected):
+            continue
+        old, info = change.values(table.path), target.arrays[change.paths[table.path]]
+        if table.counts:
+            new = _recounted(table, selected, change.whole(table.path)).reshape(old.shape)
+        else:
+            new, is_kept = _renumbered(table, selected, old)
+            if not is_kept.all():
+                raise _refusal(table, "some that are taken would refer to positions that are not")
+        attrs = _without_dropped(info, selected)
+        if not np.array_equal(new, old, equal_nan=True):
+            values = made(new.astype(info.dtype), info.names, attrs)
+            attrs = {key: value for key, value in attrs.items() if not key.startswith("actual_")}
+            info = replace(info, details=values.details, changed="renumbered")
+        changed[change.paths[table.path]] = replace(info, attrs=attrs)
+    return target.updated(changed)
+
+
+def _without_dropped(info: ArrayInfo, selected: Selected) -> dict[str, object]:
+    """The attributes, which no longer name a dimension that an integer has dropped."""
+    attrs = dict(info.attrs)
+    for key in attrs.keys() & {"compress", "instance_dimension", "sample_dimension"}:
+        names = str(attrs.pop(key)).split()
+        if kept := [name for name in names if not isinstance(selected.taken.get(name), int)]:
+            attrs[key] = " ".join(kept)
+    return {key: attrs[key] for key in info.attrs if key in attrs}
