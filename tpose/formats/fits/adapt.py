@@ -12,6 +12,7 @@ from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node
 from tpose.core.options import UNPACK
+from tpose.core.quantity import Quantity
 from tpose.formats.base import Losses
 from tpose.formats.fits.cards import attributes, merged
 from tpose.formats.fits.hdus import TYPES
@@ -25,7 +26,9 @@ from tpose.formats.volume import (
     packing,
     wrong_type,
 )
-from tpose.metadata.fits.wcs import Wcs
+from tpose.metadata.fits import placement
+from tpose.metadata.fits.tables import StoredHdu
+from tpose.metadata.fits.wcs import Wcs, is_standard_type
 from tpose.metadata.mrc.fields import MrcHeader
 from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.storage.locations import Location
@@ -73,16 +76,16 @@ def adapted(dataset: Dataset, storage: Storage, target: Location, losses: Losses
         if isinstance(node, Group):
             nodes[name] = Group({}, _cards(name, node, attrs, losses))
         else:
-            image = _image(name, replace(node, attrs=attrs), losses)
+            image = _image(name, replace(node, attrs=attrs), dataset, losses)
             nodes[name] = replace(image, compression=compression)
     return Dataset("fits", nodes)
 
 
 def _is_hdu(name: str, node: Node, losses: Losses) -> bool:
     if isinstance(node, Extra):
-        if FromHdu.find(node) is None and node.kind != "dimension":
+        if StoredHdu.find(node) is None and node.kind != "dimension":
             losses.metadata.append(f"the {node.kind} {name}")
-        return FromHdu.find(node) is not None
+        return StoredHdu.find(node) is not None
     if isinstance(node, Group):
         return bool(name and (node.attrs or name.isdecimal() or FromHdu.find(node)))
     return True
@@ -104,7 +107,7 @@ def _was_extension(name: str, dataset: Dataset) -> bool:
     return "0" not in dataset.nodes and any(each.isdecimal() for each in dataset.nodes)
 
 
-def _image(name: str, info: ArrayInfo, losses: Losses) -> ArrayInfo:
+def _image(name: str, info: ArrayInfo, dataset: Dataset, losses: Losses) -> ArrayInfo:
     """The array with no attributes but its packing, and with the rest as cards."""
     subject = f" of {name}" if name and not name.isdecimal() else ""
     bare = bare_array(Dataset("fits", {"": info}), "FITS", info.attrs, losses, fortran=False)
@@ -128,8 +131,15 @@ def _image(name: str, info: ArrayInfo, losses: Losses) -> ArrayInfo:
         losses.metadata.append(f"the missing value{subject}")
     if isinstance(attrs.get("units"), str) and "BUNIT" not in attrs:
         attrs["BUNIT"] = attrs.pop("units")
-    cards = _cards(name, info, _with_axes(info, attrs, losses), losses)
-    return replace(bare, dtype=dtype, attrs=packed, placement=info.placement, details=cards)
+    wcs = _with_axes(info, attrs)
+    return replace(
+        bare,
+        dtype=dtype,
+        attrs=packed,
+        placement=placement.read(wcs, info.shape, dataset.nodes),
+        quantity=Quantity(wcs.text("BUNIT") or None),
+        details=_cards(name, info, wcs.attrs, losses),
+    )
 
 
 def _wider(dtype: np.dtype[Any], losses: Losses) -> np.dtype[Any]:
@@ -144,15 +154,18 @@ def _wider(dtype: np.dtype[Any], losses: Losses) -> np.dtype[Any]:
     return wider
 
 
-def _with_axes(info: ArrayInfo, attrs: dict[str, Any], losses: Losses) -> dict[str, Any]:
-    """The attributes with keywords for the sizes and names of axes that have none yet."""
+def _with_axes(info: ArrayInfo, attrs: dict[str, Any]) -> Wcs:
+    """The header, with keywords for the sizes and names of axes that have none yet."""
     wcs = Wcs(attrs, info.ndim)
-    wcs.take_geometry(info.geometry, losses.warn)
+    placement.write(wcs, info.placement)
+    numbered = wcs.primary.numbered_axes()
     for j, name in enumerate(reversed(() if info.named_by_user else lower_names(info)), 1):
-        if name and not str(wcs.attrs.get(f"CTYPE{j}", "")).strip():
+        if name and not wcs.primary.axis_type(j) and not wcs.text(f"CNAME{j}"):
+            # A reader would give a CTYPE of FREQ without numbers the frequencies 1, 2, 3 Hz.
+            root = "CNAME" if is_standard_type(name) and j not in numbered else "CTYPE"
             # With a hyphen, the name could be taken for a projection.
-            wcs.attrs[f"CTYPE{j}"] = name.upper().replace("-", "_")
-    return wcs.attrs
+            wcs.attrs[f"{root}{j}"] = name.upper().replace("-", "_")
+    return wcs
 
 
 def _cards(name: str, node: ArrayInfo | Group, attrs: dict[str, Any], losses: Losses) -> Cards:

@@ -17,6 +17,7 @@ from tpose.formats.fits.adapt import Cards
 from tpose.formats.fits.hdus import BLOCK, Hdu, Hdus, padded
 from tpose.formats.fits.signs import SignFlippingWriter, sign_offset
 from tpose.formats.fits.source import FromHdu
+from tpose.metadata.fits.tables import NewTable
 from tpose.publish.place import Place
 from tpose.storage.files import File
 
@@ -125,6 +126,8 @@ def _added_parts(dataset: Dataset, old: Hdus) -> list[_Part]:
 
 
 def _parts(name: str, node: Node, *, is_primary: bool) -> list[_Part]:
+    if table := NewTable.find(node):
+        return [table.bytes]
     if isinstance(node, Extra):
         details = FromHdu.of(node)
         return [_Copy(details.file, details.hdu)]

@@ -14,8 +14,7 @@ from tpose.arrays.steps.signs import SignFlip
 from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo, Dataset, Details, Extra, Group, Node, leaf
-from tpose.core.placement import Placement
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, leaf
 from tpose.formats.base import Located, Reading, Source, missing_array, own_footprints
 from tpose.formats.file_source import ByteRun
 from tpose.formats.fits.cards import attributes
@@ -23,18 +22,23 @@ from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
 from tpose.formats.fits.signs import OFFSET_TYPES, sign_offset
 from tpose.formats.fits.tiles import TiledImages
 from tpose.formats.volume import damaged_header
+from tpose.metadata.fits.tables import KIND, StoredHdu
 from tpose.metadata.fits.wcs import Wcs, numeric
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
 
 @frozen
-class FromHdu(Details):
+class FromHdu(StoredHdu):
     """The HDU that a node was read from."""
 
     hdu: Hdu
     file: File
     cards: tuple[Any, ...] = ()  # for a compressed image, those of the image and not of its table
+
+    def content(self, most: int) -> bytes | None:
+        length = self.hdu.end - self.hdu.start
+        return None if length > most else self.file.read_at(self.hdu.start, length).ljust(length)
 
 
 class OpenFits:
@@ -94,7 +98,9 @@ class OpenFits:
     def _node(self, hdu: Hdu) -> Node:
         details = FromHdu(hdu, self._hdus.file)
         if hdu.kind in ("table", "groups"):
-            return Extra("FITS table" if hdu.kind == "table" else "random groups", details)
+            return Extra(KIND if hdu.kind == "table" else "random groups", details)
+        if hdu.kind == "compressed":
+            self._check_quantization(hdu)
         header = self._tiled.header(hdu) if hdu.kind == "compressed" else hdu.header
         details = replace(details, cards=tuple(header.cards))
         attrs, shape = attributes(details.cards), replace(hdu, header=header).shape
@@ -104,15 +110,8 @@ class OpenFits:
         dtype, packing = _item_type(header)
         if hdu.kind == "compressed":  # astropy decodes tiles to the machine's byte order
             dtype = dtype.newbyteorder("=")
-        wcs = Wcs(attrs, len(shape))
-        return ArrayInfo(
-            shape,
-            dtype,
-            wcs.names(),
-            attrs | packing,
-            placement=Placement.aligned(wcs.geometry()),
-            details=details,
-        )
+        names = Wcs(attrs, len(shape)).names()
+        return ArrayInfo(shape, dtype, names, attrs | packing, details=details)
 
     def _check_numbers(self, hdu: Hdu, *, is_float: bool) -> None:
         """Refuse keywords that decide the values and are no numbers. Floats have no BLANK."""
@@ -123,6 +122,19 @@ class OpenFits:
                 kind = "an integer" if key == "BLANK" else "a number"
                 reason = f"in HDU {hdu.number}, {key} is not {kind}"
                 raise damaged_header(self._hdus.file.label, "FITS", reason)
+
+    def _check_quantization(self, hdu: Hdu) -> None:
+        """Without a scale or a zero, astropy gives the integers that floats were rounded to."""
+        columns = (value_of(hdu.header, key) for key in hdu.header if key.startswith("TTYPE"))
+        known = set(columns)  # astropy passes over keywords of these names
+        missing = [key for key in ("ZSCALE", "ZZERO") if key not in known]
+        # Only the GZIP algorithms can hold floats as they are.
+        is_lossless = str(value_of(hdu.header, "ZCMPTYPE")).startswith(("GZIP", "NOCOMPRESS"))
+        has_others = any(value_of(hdu.header, f"TFORM{n}") in ("1D", "D") for n in range(2, 7))
+        is_quantized = len(missing) == 1 or has_others or not is_lossless
+        if missing and is_quantized and numeric(value_of(hdu.header, "ZBITPIX"), 0) < 0:
+            reason = f"HDU {hdu.number} has quantized floats, and no {' or '.join(missing)}"
+            raise damaged_header(self._hdus.file.label, "FITS", reason)
 
     def _warnings(self) -> list[str]:
         if not self._hdus.spare_bytes or self.location.name is not None:

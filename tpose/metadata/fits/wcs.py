@@ -12,14 +12,16 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tpose.core.geometry import Geometry, Sampling, unit_name, unit_symbol
+from tpose.axes.axis_map import AxisMap
+from tpose.core.box import Array, Shape
+from tpose.core.frozen import frozen
+from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo, Names
-from tpose.metadata.headers.fields import same_size
 
 _AXIS, _LETTER = "([1-9][0-9]?)", "([A-Z]?)"
 _SCALARS = "CTYPE|CUNIT|CRVAL|CDELT|CRPIX|CROTA|CNAME|CRDER|CSYER|CZPHS|CPERI|LTV|NPIX|NAXIS"
@@ -31,11 +33,12 @@ _OF_THE_ARRAY = ("LTV", "LTM", "NPIX", "NAXIS", "WAT")  # these make no descript
 _LONGITUDE = re.compile("RA--|[A-Z]LON|[A-Z]{2}LN")
 _LATITUDE = re.compile("DEC-|[A-Z]LAT|[A-Z]{2}LT")
 _SPECTRAL = re.compile("FREQ|ENER|WAVN|VRAD|WAVE|VOPT|ZOPT|AWAV|VELO|BETA|FELO")
-_NOT_LINEAR = re.compile(r".{4}-(?!LSR|LSD|HEL|OBS|GEO|GAL)\w{3}|FELO|STOKES|COMPLEX")
+_OTHER_STANDARD = re.compile("STOKES|COMPLEX|TIME$|UTC$|TAI$|TT$|TDB$|MJD$")
+_NUMBERS = ("CRVAL", "CRPIX", "CDELT", "PC", "CD")
+_UNITS = {"FREQ": "Hz", "ENER": "J", "WAVN": "m-1", "WAVE": "meter", "AWAV": "meter"}
+_UNITS |= dict.fromkeys(("VRAD", "VOPT", "VELO", "FELO"), "m/s")
 _POLYNOMIALS = ("TPV", "TNX", "ZPX")
 _LAST_OF_TAN = 4  # a PV keyword with a higher number marks TPV, which SCAMP used to call TAN
-_SYMBOLS = {"angstrom": "Angstrom"}
-_ANGLES = {"deg": 1.0, "degree": 1.0, "arcmin": 1 / 60, "arcsec": 1 / 3600, "rad": 180 / math.pi}
 
 
 class Keyword(NamedTuple):
@@ -68,12 +71,29 @@ def numeric(value: Any, default: float) -> float:
     return float(value) if is_number and math.isfinite(value) else default
 
 
+def is_standard_type(name: str) -> bool:
+    """Whether readers would take an axis of this CTYPE for a coordinate, even with no numbers."""
+    padded = name.upper().ljust(4, "-")
+    is_known = any(each.fullmatch(padded) for each in (_LONGITUDE, _LATITUDE, _SPECTRAL))
+    return is_known or bool(_OTHER_STANDARD.match(name.upper()))
+
+
 class Wcs:
     """A copy of some attributes, which its methods change in place."""
 
     def __init__(self, attrs: Mapping[str, Any], rank: int) -> None:
         self.rank = rank
         self.attrs = {str(parse_keyword(key) or key): value for key, value in attrs.items()}
+        self.primary = Description(self, "")
+
+    def text(self, key: str) -> str:
+        """A keyword's text, or "" if it has none."""
+        value = self.attrs.get(key)
+        return value.strip() if isinstance(value, str) else ""
+
+    def remove(self, keys: Iterable[str | Keyword]) -> list[str]:
+        """Delete keywords, and return the names of those that were there."""
+        return [key for key in list(map(str, keys)) if self.attrs.pop(key, None) is not None]
 
     @classmethod
     def find(cls, info: ArrayInfo) -> Wcs | None:
@@ -93,25 +113,11 @@ class Wcs:
 
     def names(self) -> Names:
         """RA---TAN gives "ra". A name that two axes would share goes to neither."""
-        primary = Description(self, "")
-        names = [primary.axis_type(j).lower() for j in range(self.rank, 0, -1)]
-        names = [re.sub(r"-{2,}.*|(?<=^.{4})-.*", "", name) for name in names]
-        names = [re.sub(r"\W+", "_", name).strip("_") for name in names]
-        usable = (name[:1].isalpha() and names.count(name) == 1 for name in names)
-        return tuple(name if ok else None for name, ok in zip(names, usable, strict=True))
-
-    def geometry(self) -> Geometry | None:
-        """The axes whose coordinate is linear in their own index, which the sky's are not."""
-        found = tuple(Description(self, "").sampling(j) for j in range(self.rank, 0, -1))
-        return found if any(found) else None
-
-    def take_geometry(self, geometry: Geometry | None, warn: Callable[[str], None]) -> None:
-        """Give the primary description these sizes, which the user may have overridden."""
-        primary = Description(self, "")
-        for j, given in enumerate(reversed(geometry or ()), 1):
-            if given and not same_size(given, primary.sampling(j)) and not primary.resize(j, given):
-                unit = primary.unit(j)
-                warn(f"FITS axis {j} is in {unit}, so a size in {given.unit} is not applied to it.")
+        primary, axes = self.primary, list(range(self.rank, 0, -1))
+        if primary.sky_polynomial() and primary.is_exchanged():
+            axes = [{1: 2, 2: 1}.get(j, j) for j in axes]
+        names = [primary.name(j) for j in axes]
+        return tuple(name if names.count(name) == 1 else None for name in names)
 
 
 class Description:
@@ -128,6 +134,10 @@ class Description:
         """The value of one of its keywords."""
         return numeric(self._attrs.get(self.key(root, *axes)), default)
 
+    def value(self, keyword: Keyword) -> float:
+        """The number in one of its keywords, or 0."""
+        return numeric(self._attrs.get(str(keyword)), 0)
+
     def keywords(self, *roots: str) -> list[Keyword]:
         """Its keywords with these roots, or all of them."""
         own = (each for each in self._wcs.keywords() if each.letter == self.letter)
@@ -135,23 +145,33 @@ class Description:
 
     def axis_type(self, j: int) -> str:
         """CTYPE, or "" if there is none."""
-        value = self._attrs.get(self.key("CTYPE", j))
-        return value.strip().upper() if isinstance(value, str) else ""
+        return self._wcs.text(self.key("CTYPE", j)).upper()
+
+    def name(self, j: int) -> str | None:
+        """A word for an axis, from its type or else from CNAME."""
+        name = re.sub(r"-{2,}.*|(?<=^.{4})-.*", "", self.axis_type(j))
+        name = re.sub(r"\W+", "_", name or self._wcs.text(self.key("CNAME", j))).strip("_")
+        return name.lower() if name[:1].isalpha() else None
 
     def unit(self, j: int) -> str | None:
-        """CUNIT, which on the sky is degrees by default."""
-        value = self._attrs.get(self.key("CUNIT", j))
-        given = unit_name(value) if isinstance(value, str) else ""
-        return given or ("deg" if j in self.sky_axes() else None)
+        """CUNIT, or the unit that the standard gives an axis of this type."""
+        if given := unit_name(self._wcs.text(self.key("CUNIT", j))):
+            return given
+        return "deg" if j in self.sky_axes() else _UNITS.get(self.axis_type(j)[:4])
+
+    def numbered_axes(self) -> list[int]:
+        """The axes that have a coordinate, and not just a name."""
+        numbered = {each.axes[0] for each in self.keywords(*_NUMBERS)}
+        return sorted(numbered.union(self.sky_axes()))
 
     def _axes_of_type(self, pattern: re.Pattern[str]) -> list[int]:
         typed = (each.axes[0] for each in self.keywords("CTYPE"))
         return [j for j in typed if pattern.match(self.axis_type(j).ljust(4, "-"))]
 
     def sky_axes(self) -> tuple[int, ...]:
-        """The axes of longitude and latitude, or none."""
+        """The axes of longitude and latitude, or none if there is no projection of the sky."""
         found = self._axes_of_type(_LONGITUDE)[:1] + self._axes_of_type(_LATITUDE)[:1]
-        return tuple(found) if len(found) == 2 else ()
+        return tuple(found) if len(found) == 2 and self.axis_type(found[0])[5:] else ()
 
     def sky_polynomial(self) -> str | None:
         """TPV, TNX or ZPX, if the sky's projection is distorted by one of these polynomials."""
@@ -172,58 +192,36 @@ class Description:
         pairs = [k.axes for k in self.keywords("PC", "CD") if numeric(self._attrs[str(k)], 0)]
         return {j}.union(*(axes for axes in (*pairs, self.sky_axes()) if j in axes))
 
-    def step(self, j: int) -> float | None:
-        """The signed distance between pixels along an axis, if a keyword gives it."""
-        if self.keywords("CD") and not self.keywords("PC"):
-            column = {i: self.number("CD", i, j, default=0) for i in self.coupled(j)}
-        elif self.key("CDELT", j) in self._attrs or self.number("PC", j, j, default=1) != 1:
-            column = {
-                i: self.number("CDELT", i, default=1) * self.number("PC", i, j, default=i == j)
-                for i in self.coupled(j)
-            }
-        else:
-            return None
-        return math.copysign(math.hypot(*column.values()), column[j]) or None
+    def matrix(self, count: int) -> Array:
+        """The product of CDELT and PC, or else CD, for the first `count` axes."""
+        uses_cd = self.keywords("CD") and not self.keywords("PC")
+        matrix = np.zeros((count, count)) if uses_cd else np.eye(count)
+        for each in self.keywords("CD" if uses_cd else "PC"):
+            if max(each.axes) <= count:
+                at = each.axes[0] - 1, each.axes[1] - 1
+                matrix[at] = numeric(self._attrs[str(each)], matrix[at])
+        if uses_cd:  # readers take an axis that the matrix leaves out for unity
+            return matrix + np.diag(~(matrix.any(0) | matrix.any(1)))
+        return matrix * [[self.number("CDELT", i + 1, default=1)] for i in range(count)]
 
-    def sampling(self, j: int) -> Sampling | None:
-        """The axis in the model that all formats share, if it fits that."""
-        step = self.step(j)
-        if not step or len(self.coupled(j)) > 1 or _NOT_LINEAR.match(self.axis_type(j)):
-            return None
-        first = 1 - self.number("CRPIX", j, default=0)
-        origin = self.number("CRVAL", j, default=0) + first * step
-        return Sampling(step, self.unit(j), origin) if math.isfinite(origin) else None
+    def is_exchanged(self) -> bool:
+        """Whether world axis 1 runs mainly along pixel axis 2."""
+        return self._wcs.rank > 1 and bool(np.argmax(abs(self.matrix(2)[0])))
 
-    def resize(self, j: int, given: Sampling) -> bool:
-        """Give an axis another pixel size. False if the unit measures something else."""
-        step, unit = self.step(j), self.unit(j)
-        if unit is None and given.unit:
-            given = (given.converted("millimeter") if given.unit == "inch" else None) or given
-            unit = given.unit or ""
-            self._attrs[self.key("CUNIT", j)] = _SYMBOLS.get(unit) or unit_symbol(unit)
-        if unit in _ANGLES and given.unit in _ANGLES:
-            given = Sampling(given.step * _ANGLES[given.unit] / _ANGLES[unit], unit)
-        if (converted := given.converted(unit) if unit and given.unit else given) is None:
-            return False
-        if step is None:
-            for root, value in {"CRPIX": 1.0, "CRVAL": converted.origin}.items():
-                self._attrs.setdefault(self.key(root, j), value)
-            self._scale(j, converted.step)
-        elif j in self.sky_axes():  # around the reference pixel, where the projection touches
-            self.rotation_to_matrix()
-            self._scale(j, abs(converted.step / step))
-        else:
-            self.resample(j, 0, abs(converted.step / step))
-        return True
+    def remove_axes(self, axes: Iterable[int]) -> list[str]:
+        """Delete the coordinates of these axes, and of any axis that is coupled to them."""
+        lost = set(axes)
+        while more := set().union(*map(self.coupled, lost)) - lost:
+            lost |= more
+        return self._wcs.remove(each for each in self.keywords() if lost & set(each.axes))
 
     def rotation_to_matrix(self) -> None:
         """Replace CROTA, which holds only for the sky axes as they are, by a PC matrix."""
         rotations = self.keywords("CROTA")
-        has_matrix, sky = self.keywords("PC", "CD"), self.sky_axes()
-        if not (has_matrix or sky) or not any(numeric(self._attrs[str(k)], 0) for k in rotations):
+        if not any(numeric(self._attrs[str(k)], 0) for k in rotations):
             return
-        if not has_matrix:
-            lon, lat = sky
+        if not self.keywords("PC", "CD"):
+            lon, lat = self.sky_axes() or (1, 2)  # as in solar images, which have no projection
             angle = math.radians(self.number("CROTA", lat, default=0))
             ratio = (self.number("CDELT", lat, default=1) or 1) / (
                 self.number("CDELT", lon, default=1) or 1
@@ -235,15 +233,15 @@ class Description:
         for each in rotations:
             del self._attrs[str(each)]
 
-    def resample(self, j: int, start: int, step: float) -> None:
+    def resample(self, j: int, start: float, step: float) -> None:
         """Describe the axis whose index `i`, from 0, is the old index `start + step * i`."""
         self._attrs[self.key("CRPIX", j)] = moved_pixel(
             self.number("CRPIX", j, default=0), start, step
         )
         if step != 1:
-            self._scale(j, step)
+            self.scale(j, step)
 
-    def _scale(self, j: int, factor: float) -> None:
+    def scale(self, j: int, factor: float) -> None:
         """Multiply column `j` of the matrix. CDELT takes the factor wherever that is the same.
 
         It is not under a rotation, nor under a polynomial, which WCSLIB applies before CDELT.
@@ -263,6 +261,48 @@ class Description:
             self._attrs[key] = numeric(self._attrs.get(key), default) * factor
 
 
-def moved_pixel(pixel: float, start: int, step: float) -> float:
+@frozen
+class Moves:
+    """An `AxisMap` in the axis numbers of FITS."""
+
+    taken: Mapping[int, range]  # for each axis that is cut or flipped
+    numbers: Mapping[int, int]  # the new number of each axis that stays whole
+    regrouped: frozenset[int]  # the axes that are split or merged
+    shape: Shape  # the target's
+    is_complete: bool
+
+    @classmethod
+    def of(cls, axis_map: AxisMap, shape: Shape) -> Moves:
+        """For a source's array of this shape."""
+        rank, new_rank = len(shape), len(axis_map.sources)
+        pairs = enumerate(zip(axis_map.positions(shape), shape, strict=True))
+        taken = {rank - axis: each for axis, (each, n) in pairs if each and each != range(n)}
+        numbers = {
+            rank - a: new_rank - at for at, a in enumerate(axis_map.sources) if a is not None
+        }
+        uneven = (axis for axis, cuts in enumerate(axis_map.part_cuts) if cuts)
+        regrouped = frozenset(rank - axis for axis in (*axis_map.regrouped_axes, *uneven))
+        return cls(
+            taken, numbers, regrouped, axis_map.target_shape(shape), axis_map.is_complete(shape)
+        )
+
+    def step(self, j: int) -> int:
+        """How many old pixels one new pixel advances."""
+        return self.taken[j].step if j in self.taken else 1
+
+    def start(self, j: int) -> int:
+        """The old index, from 0, of the first new pixel."""
+        return self.taken[j].start if j in self.taken else 0
+
+    def turns(self, *axes: int) -> bool:
+        """Whether more is done to one of these axes than a crop."""
+        return any(self.numbers.get(j) != j or self.step(j) != 1 or j in self.regrouped for j in axes)
+
+    def changes(self, *axes: int) -> bool:
+        """Whether anything is done to one of these axes."""
+        return self.turns(*axes) or any(j in self.taken for j in axes)
+
+
+def moved_pixel(pixel: float, start: float, step: float) -> float:
     """A position counted from 1, on the axis that begins at index `start` and takes steps."""
     return (pixel - 1 - start) / step + 1
