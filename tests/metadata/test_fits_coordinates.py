@@ -2,11 +2,12 @@
 
 import random
 
+import h5py
 import nibabel
 import numpy as np
 import pytest
 from astropy.io import fits
-from astropy.wcs import WCS
+from astropy.wcs import WCS, DistortionLookupTable
 
 import tpose
 from tests.formats.volumes import indices, numbered, random_options
@@ -32,7 +33,7 @@ ALTERNATE = {"CTYPE1A": "P", "CTYPE2A": "Q", "CTYPE3A": "R", "CRPIX2A": 2.0, "PC
 
 
 def write_cube(keywords, shape=SHAPE):
-    fits.writeto("in.fits", numbered(shape), fits.Header(keywords))
+    fits.writeto("in.fits", numbered(shape), fits.Header(keywords), overwrite=True)
 
 
 def world(header, index, key):
@@ -96,27 +97,26 @@ def test_a_polynomial_on_the_sky_follows_or_is_named(command, projection, matrix
     terms = {"PV1_1": 1.0, "PV1_4": 0.02, "PV1_5": -0.01, "PV2_1": 1.0, "PV2_6": 0.03}
     terms |= {"CTYPE1": f"RA---{projection}", "CTYPE2": f"DEC--{projection}"}
     write_cube(SKY | matrix | terms, (7, 8))
-    assert "TPV" in command("in.fits", "out.fits", "-a", "1,0", "--slice", "::-2,1:").err
+    assert "warning" not in command("in.fits", "out.fits", "-a", "1,0", "--slice", "::-2,1:").err
+    with tpose.open("out.fits") as view:
+        assert view.names == ("ra", "dec")
     assert_same_sky("out.fits")
     command("out.fits", "again.fits", "-a", "1,0", "--slice", "::2,::-1")
     assert_same_sky("again.fits")
     assert "TPV" in command("in.fits", "cube.fits", "-a", "dec,ra,new").err
     after = fits.getheader("cube.fits")
-    assert (after["CTYPE2"], list(after["PV*"])) == ("RA---TAN", [])
+    assert not WCS(after).has_celestial and not after["PV*"]
 
 
 def test_what_cannot_follow_is_named_and_left_out(command):
-    stale = {"CPDIS1": "Lookup", "DATASEC": "[1:8,1:7]", "BAYERPAT": "RGGB", "DATAMAX": 9.0}
-    header = fits.Header(HEADERS["plain"] | stale | {"A_ORDER": 2, "CASAMBM": True})
-    beams = fits.BinTableHDU.from_columns([fits.Column("BMAJ", "E", array=[1] * 6)], name="BEAMS")
-    fits.HDUList([fits.PrimaryHDU(numbered(SHAPE), header), beams]).writeto("in.fits")
+    stale = {"DETSEC": "[1:8,1:7]", "BAYERPAT": "RGGB", "DATAMAX": 9.0, "W0": 1.0, "WPC": 2.0}
+    write_cube(HEADERS["plain"] | stale | {"A_ORDER": 2})
     said = command("in.fits", "out.fits", "-a", "dec,ra,freq", "--slice", "freq=1:").err
-    assert all(word in said for word in (*stale, "SIP", "BEAMS"))
-    with fits.open("out.fits") as file:
-        assert len(file) == 1 and not {*stale, "A_ORDER", "CASAMBM"} & set(file[0].header)
-    command("in.fits", "crop.fits", "--slice", "ra=1:")
-    assert len(fits.getdata("crop.fits", "BEAMS")) == 6
+    assert all(word in said for word in (*stale, "SIP"))
+    after = fits.getheader("out.fits")
+    assert not {*stale, "A_ORDER"} & set(after) and not WCS(after).has_celestial
 
+    write_cube(HEADERS["plain"])
     assert "CTYPE1" in command("in.fits", "rows.fits", "-a", "freq dec ra -> freq (dec ra)").err
     after = fits.getheader("rows.fits")
     assert (after["CTYPE2"], after["CDELT2"], "CRVAL1" in after) == ("FREQ", 2e6, False)
@@ -156,3 +156,125 @@ def test_spacing_overrides_the_header(command):
     wcs = WCS(fits.getheader("out.fits"))
     sizes = np.linalg.norm(wcs.pixel_scale_matrix, axis=0)
     np.testing.assert_allclose(sizes, [0.2, 0.25, 2e6])
+
+
+def test_a_step_in_a_unit_of_another_kind_is_refused(refused):
+    write_cube(HEADERS["plain"])
+    assert "Hz" in refused("in.fits", "out.fits", "--spacing", "freq=2um", status=2)
+
+
+def test_a_header_that_nothing_changes_keeps_its_spelling(command):
+    write_cube(HEADERS["crota"] | {"PC003003": 1, "BUNIT": "K", "CRPIX3": 7})
+    assert "warning" not in command("in.fits", "out.fits", "-a", "...").err
+    before, after = (fits.getheader(name) for name in ("in.fits", "out.fits"))
+    assert [c.image for c in after.cards if c.keyword != "EXTEND"] == [c.image for c in before.cards]
+
+
+@pytest.mark.parametrize("kind", ["WAVE-LOG", "WAVE-F2W"])
+def test_a_curved_axis_follows_and_gives_no_step_to_other_formats(command, kind):
+    write_cube({"CTYPE3": kind, "CRVAL3": 5e-7, "CDELT3": 1e-8, "CTYPE1": "P", "CTYPE2": "Q"})
+    command("in.fits", "out.fits", "--slice", "wave=::-2", "-a", "1,0,2")
+    assert_same_sky("out.fits")
+    command("in.fits", "out.nii", "-a", "...")
+    assert nibabel.load("out.nii").header.get_zooms() == (1, 1, 1)
+
+
+def test_a_name_alone_gives_no_coordinate(command):
+    with h5py.File("in.h5", "w") as file:
+        file["x"] = numbered((3, 4))
+        file["x"].dims[0].label = "freq"
+    command("in.h5", "out.fits", "-a", "...")
+    assert not WCS(fits.getheader("out.fits")).has_spectral
+    with tpose.open("out.fits") as view:
+        assert view.names[0] == "freq"
+
+
+def test_older_wavelengths_and_sections_follow(command):
+    older = {"COEFF0": 3.5, "COEFF1": 0.25, "W0": 100.0, "WPC": 2.0, "APNUM3": "third"}
+    write_cube(older | {"DATASEC": "[3:8,1:7]", "BIASSEC": "[1:1,1:7]"}, (7, 8))
+    assert "BIASSEC" in command("in.fits", "out.fits", "--slice", "2:,::-2").err
+    after = fits.getheader("out.fits")
+    assert [after[key] for key in ("COEFF0", "COEFF1", "W0", "WPC")] == [5.25, -0.5, 114, -4]
+    assert (after["DATASEC"], after["APNUM1"], "BIASSEC" in after) == ("[1:3,1:5]", "third", False)
+
+
+def test_the_wavelengths_of_multispec_do_not_go_stale(command):
+    write_cube({"CTYPE1": "MULTISPE", "WAT0_001": "system=multispec", "WAT2_001": "spec1"}, (7, 8))
+    assert "WAT" in command("in.fits", "out.fits", "--slice", "2:").err
+    assert not fits.getheader("out.fits")["WAT*"]
+
+
+def write_with_lookups():
+    wcs = WCS(fits.Header(SKY | {"CDELT1": -0.1, "CDELT2": 0.1}))
+    values = np.random.default_rng(0).random((2, 7, 8), "f4")
+    wcs.cpdis1, wcs.cpdis2 = (DistortionLookupTable(v, (1, 1), (0, 0), (2, 2)) for v in values)
+    hdus = wcs.to_fits()
+    hdus[0].data = numbered((7, 8))
+    hdus.writeto("in.fits")
+
+
+def write_with_plate():
+    plate = {"PLTRAH": 3, "PLTRAM": 20, "PLTRAS": 0.0, "PLTDECSN": "+", "PLTDECD": 30}
+    plate |= {"PLTDECM": 0, "PLTDECS": 0.0, "XPIXELSZ": 25.0, "YPIXELSZ": 25.0}
+    plate |= {"CNPIX1": 100, "CNPIX2": 200} | {f"PPO{n}": 1e3 * (n % 3 == 0) for n in range(1, 7)}
+    terms = dict.fromkeys(range(1, 14), 0.0) | {1: 67.0, 2: 0.1, 4: 0.01}
+    write_cube(plate | {f"AMD{a}{n}": term for a in "XY" for n, term in terms.items()}, (7, 8))
+
+
+@pytest.mark.parametrize("write", [write_with_lookups, write_with_plate])
+def test_a_distortion_follows_a_crop_and_otherwise_takes_the_sky_with_it(command, write):
+    write()
+    assert "warning" not in command("in.fits", "crop.fits", "--slice", "2:,3:").err
+    with fits.open("in.fits") as before, fits.open("crop.fits") as after:
+        expected = WCS(before[0].header, before).all_pix2world([[3, 2], [6, 5]], 0)
+        found = WCS(after[0].header, after).all_pix2world([[0, 0], [3, 3]], 0)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+    assert "sky" in command("in.fits", "flip.fits", "--flip", "1").err
+    assert not WCS(fits.getheader("flip.fits")).has_celestial
+
+
+def write_with_beams(path="in.fits"):
+    header = HEADERS["stokes"] | {"CASAMBM": True, "BUNIT": "Jy/beam"}
+    pol, chan = np.indices((2, 6)).reshape(2, -1)
+    columns = {"BMAJ": ("E", 10 * pol + chan), "CHAN": ("J", chan), "POL": ("J", pol)}
+    beams = fits.BinTableHDU.from_columns(
+        [fits.Column(name, kind, array=values) for name, (kind, values) in columns.items()],
+        fits.Header({"NCHAN": 6, "NPOL": 2}),
+        name="BEAMS",
+    )
+    fits.HDUList([fits.PrimaryHDU(numbered((2, *SHAPE)), fits.Header(header)), beams]).writeto(path)
+
+
+def test_beams_follow_their_channels_and_polarisations(command):
+    write_with_beams()
+    said = command("in.fits", "out.fits", "--slice", "freq=::-2", "--slice", "stokes=1").err
+    assert "warning" not in said
+    beams, header = fits.getdata("out.fits", "BEAMS", header=True)
+    assert beams.tolist() == [[15, 0, 0], [13, 1, 0], [11, 2, 0]]
+    assert (header["NCHAN"], header["NPOL"]) == (3, 1)
+    assert "BEAMS" in command("in.fits", "flat.fits", "-a", "s f d r -> (s f) d r").err
+    assert "CASAMBM" not in fits.getheader("flat.fits")
+
+
+WAVES = np.array([1, 2, 4, 8, 9, 20]) * 1e-7
+
+
+def write_with_table():
+    header = {"CTYPE3": "WAVE-TAB", "CUNIT3": "m", "PS3_0": "WCS-TAB", "PS3_1": "W"}
+    column = fits.Column("W", "6D", "m", dim="(1,6)", array=WAVES.reshape(1, 6, 1))
+    image = fits.PrimaryHDU(numbered(SHAPE), fits.Header(header | {"CRPIX3": 1.0, "CRVAL3": 1.0}))
+    fits.HDUList([image, fits.BinTableHDU.from_columns([column], name="WCS-TAB")]).writeto("in.fits")
+
+
+def waves(path):
+    with fits.open(path) as file:
+        pixels = [[0, 0, n] for n in range(file[0].shape[0])]
+        return WCS(file[0].header, file).all_pix2world(pixels, 0)[:, 2]
+
+
+def test_an_axis_that_is_looked_up_follows(command):
+    write_with_table()
+    assert "warning" not in command("in.fits", "out.fits", "--slice", "wave=::-2").err
+    np.testing.assert_allclose(waves("out.fits"), WAVES[::-2])
+    assert "CTYPE3" in command("in.fits:0", "alone.fits", "-a", "...").err
+    assert "PS3_0" not in fits.getheader("alone.fits")

@@ -31,11 +31,13 @@ class Frame:
 
     map       The rows x (east) and y (north). `definition` is the CRS, or "" if none is known.
     anatomy   x, y and z point to the subject's right, front and top. `definition` names the space.
+    curved    An offset that only a formula turns into the coordinate, as on an axis of logarithms.
+    reference A linear coordinate, counted from a standard of rest or an epoch.
     sky       The two intermediate coordinates of FITS. `definition` is the projection.
     specimen  x, y and z are at right angles, and nothing says which way they point.
     """
 
-    kind: Literal["map", "anatomy", "sky", "specimen"]
+    kind: Literal["map", "anatomy", "curved", "reference", "sky", "specimen"]
     definition: str = ""
 
     def matches(self, other: Frame) -> bool:
@@ -112,6 +114,8 @@ class Placement:
         of a scan, since a sign would mean left or right only to a reader who knows the frame.
         """
         rows = self.along(axis)
+        if any(row.frame and row.frame.kind in ("sky", "curved") for row in rows):
+            return None  # such rows are offsets, which would pass for the coordinates themselves
         if len(rows) == 1 and rows[0] in self.in_frame("anatomy") and rows[0].steps[axis] < 0:
             return Sampling(-rows[0].steps[axis], rows[0].unit, 0.0 - rows[0].origin)
         if len(rows) < 2:

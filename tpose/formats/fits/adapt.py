@@ -26,6 +26,7 @@ from tpose.formats.volume import (
     packing,
     wrong_type,
 )
+from tpose.metadata.cf import quantities
 from tpose.metadata.fits import placement
 from tpose.metadata.fits.tables import StoredHdu
 from tpose.metadata.fits.wcs import Wcs, is_standard_type
@@ -109,35 +110,31 @@ def _was_extension(name: str, dataset: Dataset) -> bool:
 
 def _image(name: str, info: ArrayInfo, dataset: Dataset, losses: Losses) -> ArrayInfo:
     """The array with no attributes but its packing, and with the rest as cards."""
-    subject = f" of {name}" if name and not name.isdecimal() else ""
+    info = quantities.written(info)
     bare = bare_array(Dataset("fits", {"": info}), "FITS", info.attrs, losses, fortran=False)
     check_shape("FITS", info, range(1, MAX_RANK + 1))
     if (dtype := bare.dtype.newbyteorder(">")) not in _TYPES:
         raise wrong_type("FITS", info, sorted(each.name for each in _TYPES))
     packed: dict[str, Any] = packing(info)
-    if sign_offset(dtype) and (packed.get("scale_factor", 1), packed.get("add_offset", 0)) != (
-        1,
-        0,
-    ):
+    scaling = packed.get("scale_factor", 1), packed.get("add_offset", 0)
+    if sign_offset(dtype) and scaling != (1, 0):
         dtype = _wider(dtype, losses)
-    attrs = {key: value for key, value in info.attrs.items() if key not in packed}
-    fill = np.ravel(attrs.pop(_FILL, []))
-    if fill.size == 1 and fill.dtype.kind in "iuf" and dtype.kind != "f":
-        limits = np.iinfo(bare.dtype)
-        if limits.min <= (value := fill.item()) <= limits.max and value == int(value):
+    attrs = {key: value for key, value in info.attrs.items() if key not in (*packed, _FILL)}
+    quantity = info.quantity or Quantity()
+    if dtype.kind != "f" and quantity.missing:  # floats have no BLANK, and only NaN is missing
+        limits, value = np.iinfo(bare.dtype), quantity.missing[0]
+        if limits.min <= value <= limits.max and value == int(value):
             packed[_FILL] = int(value)
-    is_nan = fill.dtype.kind == "f" and np.isnan(fill).all()  # which FITS takes as missing anyway
-    if fill.size and _FILL not in packed and not is_nan:
-        losses.metadata.append(f"the missing value{subject}")
-    if isinstance(attrs.get("units"), str) and "BUNIT" not in attrs:
-        attrs["BUNIT"] = attrs.pop("units")
+    if isinstance(unit := quantity.unit, str) and attrs.get("units", unit) == unit:
+        attrs.pop("units", None)
+        attrs |= {} if str(attrs.get("BUNIT")).strip() == unit else {"BUNIT": unit}
     wcs = _with_axes(info, attrs)
     return replace(
         bare,
         dtype=dtype,
         attrs=packed,
         placement=placement.read(wcs, info.shape, dataset.nodes),
-        quantity=Quantity(wcs.text("BUNIT") or None),
+        quantity=Quantity(unit) if isinstance(unit, str) and unit.isascii() else None,
         details=_cards(name, info, wcs.attrs, losses),
     )
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -104,16 +105,16 @@ def _holds_tables(change: Change) -> bool:
 
 
 def _placed(
-    change: Change, target: Dataset, path: str, wcs: Wcs, before: dict[str, object], left_out: list[str]
+    change: Change,
+    target: Dataset,
+    path: str,
+    wcs: Wcs,
+    before: dict[str, object],
+    left_out: list[str],
 ) -> Dataset:
     """The target, in which one array has a header that agrees with its placement."""
     array = target.arrays[change.paths[path]]
     wanted = array.placement or Placement(array.ndim)
-    if any(each.startswith(("the coordinates of the sky", "the wavelengths")) for each in left_out):
-        gone = set(range(array.ndim)) - {array.ndim - j for j in wcs.primary.numbered_axes()}
-        kept = (row for row in wanted.rows if not any(row.steps[axis] for axis in gone))
-        rows = tuple(row for row in kept if not row.frame or row.frame.kind != "sky")
-        wanted = replace(wanted, rows=rows)
     wcs = _with_new_axes(wcs, wanted, array)
     new_tables = _with_lists(change, target, wcs, wanted, array, left_out)
     placement.write(wcs, wanted)
@@ -122,12 +123,10 @@ def _placed(
     if left_out:
         prefix = f"{path}: " if path and len(change.axis_maps) > 1 else ""
         change.warn(f"{prefix}these cannot follow, and are left out: {listing(left_out, 16)}.")
-    is_same = wcs.attrs.keys() == before.keys() and all(v is before[k] for k, v in wcs.attrs.items())
-    array = replace(
-        array,
-        attrs=array.attrs if is_same else wcs.attrs,
-        placement=wanted if wanted.rows or wanted.lists else None,
+    is_same = wcs.attrs.keys() == before.keys() and all(
+        v is before[k] for k, v in wcs.attrs.items()
     )
+    array = array if is_same else replace(array, attrs=wcs.attrs)
     return target.updated({change.paths[path]: array, **new_tables})
 
 
@@ -147,7 +146,12 @@ def _with_new_axes(wcs: Wcs, wanted: Placement, array: ArrayInfo) -> Wcs:
 
 
 def _with_lists(
-    change: Change, target: Dataset, wcs: Wcs, wanted: Placement, array: ArrayInfo, left_out: list[str]
+    change: Change,
+    target: Dataset,
+    wcs: Wcs,
+    wanted: Placement,
+    array: ArrayInfo,
+    left_out: list[str],
 ) -> dict[str, Node]:
     """Mend the axes that have a coordinate for each position. Returns the tables that they need."""
     listed = {wcs.rank - each.axis: each for each in wanted.lists if each.axis is not None}
@@ -158,15 +162,18 @@ def _with_lists(
         if not _holds_tables(change) or name not in target.nodes:
             removed = description.remove_axes([j])
             left_out += [] if j in listed and not description.letter else removed
-        elif not description.letter and j in listed:
-            if j not in said or not np.allclose(said[j], listed[j].values, rtol=1e-12, atol=0):
-                uses = [use[2] for each in _headers(target).values() for use in tables.lookups(each)]
-                name = name if uses.count(name) == 1 else _unused(f"WCS-TAB{j}", {*target.nodes, *new})
-                new[name] = tables.new_lookup(wcs, j, listed[j].values, name)
+        elif j in listed and not description.letter and not _is_same(said.get(j), listed[j].values):
+            uses = [use[2] for each in _headers(target).values() for use in tables.lookups(each)]
+            name = name if uses.count(name) == 1 else _unused(f"WCS-TAB{j}", {*target.nodes, *new})
+            new[name] = tables.new_lookup(wcs, j, listed[j].values, name)
     for j in listed.keys() & wcs.primary.numbered_axes():
         if not wcs.primary.axis_type(j).endswith("-TAB") and not wanted.along(wcs.rank - j):
             wcs.primary.remove_axes([j])  # the list takes the place of a step that is uneven
     return new
+
+
+def _is_same(first: Sequence[Any] | None, second: Sequence[Any]) -> bool:
+    return first is not None and np.allclose(first, second, rtol=1e-12, atol=0)
 
 
 def _unused(name: str, taken: Container[str]) -> str:
@@ -252,4 +259,6 @@ def _warn_of_other_tables(change: Change, target: Dataset) -> None:
         if isinstance(node, Extra) and node.kind == tables.KIND and path not in {BEAMS, *used}
     ]
     if others and _holds_tables(change):
-        change.warn(f"the tables {listing(others)} are copied as they are, and may refer to pixels.")
+        change.warn(
+            f"the tables {listing(others)} are copied as they are, and may refer to pixels."
+        )

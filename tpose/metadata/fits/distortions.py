@@ -59,9 +59,9 @@ def follow_distortions(wcs: Wcs, moves: Moves) -> list[str]:
         new = {moves.numbers.get(j) for j in description.sky_axes()}
         if (name := description.sky_polynomial()) and new != {1, 2}:
             return without_sky(wcs, f"{name} distortion")
-    if any(map(_LOOKUP.fullmatch, wcs.attrs)):
-        if moves.turns(*axes) if has_lookup(wcs) else moves.changes(*axes):
-            return without_sky(wcs, "distortion")
+    is_moved = moves.turns(*axes) if has_lookup(wcs) else moves.changes(*axes)
+    if is_moved and any(map(_LOOKUP.fullmatch, wcs.attrs)):
+        return without_sky(wcs, "distortion")
     if "AMDX1" in wcs.attrs or "PPO3" in wcs.attrs:
         if moves.turns(*axes):
             return without_sky(wcs, "plate solution")

@@ -77,7 +77,9 @@ class JoinedHeaders(JoinedMetadata):
             nodes[BEAMS] = self._beams.node()
         elif self._has_beams and self._count > 1:
             nodes.pop(BEAMS, None)
-            self.warnings.append(f"the sources' tables {BEAMS} do not fit together, and are left out.")
+            self.warnings.append(
+                f"the sources' tables {BEAMS} do not fit together, and are left out."
+            )
         for path, header in self._first.items():
             attrs, left_out = header.joined()
             kept = {k: v for k, v in first.arrays[path].attrs.items() if not is_compared(k)}
@@ -118,7 +120,9 @@ class _Header:
         if self.length:
             self._compare(self._expected(length), other)
         for key, extreme in _LIMITS.items():
-            if key in self._limits and not math.isnan(own := numeric(other.attrs.get(key), math.nan)):
+            if key in self._limits and not math.isnan(
+                own := numeric(other.attrs.get(key), math.nan)
+            ):
                 self._limits[key] = extreme(numeric(self._limits[key], own), own)
             elif key in self._limits:
                 self._false.add(key)
@@ -163,7 +167,9 @@ class _Header:
             wcs.primary.remove_axes((1, 2))
         groups = [each for each in _TOGETHER if any(re.fullmatch(each, key) for key in false)]
         left_out += wcs.remove(
-            key for key in list(wcs.attrs) if key in false or any(re.fullmatch(g, key) for g in groups)
+            key
+            for key in list(wcs.attrs)
+            if key in false or any(re.fullmatch(g, key) for g in groups)
         )
         shape = list(self._info.shape)
         if self._axis is None:

@@ -1,7 +1,7 @@
 """Makes the keywords of one FITS header follow the axes. `metadata/fits/wcs.py` explains them.
 
 The keywords are changed where they stand, and not written anew from the placement, so that a header
-keeps its spelling, and the alternates and the distortions stay in step with the primary description.
+keeps its spelling, and its alternates and distortions stay in step with the primary description.
 """
 
 from __future__ import annotations

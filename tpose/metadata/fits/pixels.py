@@ -12,7 +12,9 @@ _RECTANGLE = re.compile(r"\[\s*([0-9]{1,18}):([0-9]{1,18})\s*,\s*([0-9]{1,18}):(
 # Keywords about axes 1 and 2, that no cut leaves true, and that only a plain crop leaves true.
 _OF_PIXELS = re.compile("(?:CCD|DET|AMP|ORIG)SEC[A-Z0-9]?|[XY]BAYROFF|[XY]ORGSUBF|BAYERPAT")
 _OF_DIRECTIONS = re.compile("ORIENTAT|ROWORDER|CCDSUM|[XY](?:BINNING|PIXSZ|PIXELSZ)")
-_OF_SPECTRA = re.compile("COEFF[01]|W0|WPC|NP[12]|ALTRPIX|ALTRVAL|DISPAXIS|APNUM[0-9]+|BANDID[0-9]+")
+_OF_SPECTRA = re.compile(
+    "COEFF[01]|W0|WPC|NP[12]|ALTRPIX|ALTRVAL|DISPAXIS|APNUM[0-9]+|BANDID[0-9]+"
+)
 _OF_VALUES = re.compile("DATAM(?:IN|AX)")
 PATTERNS = (_SECTION, _OF_PIXELS, _OF_DIRECTIONS, _OF_SPECTRA, _OF_VALUES)
 
@@ -51,7 +53,10 @@ def _with_new_sections(wcs: Wcs, moves: Moves) -> list[str]:
             ends = [int(found[2 * j - 1]), int(found[2 * j])]
             if j in moves.taken:
                 pixels = sorted(moved_pixel(end, moves.start(j), moves.step(j)) for end in ends)
-                ends = [max(1, int(-(-pixels[0] // 1))), min(len(moves.taken[j]), int(pixels[1] // 1))]
+                ends = [
+                    max(1, int(-(-pixels[0] // 1))),
+                    min(len(moves.taken[j]), int(pixels[1] // 1)),
+                ]
             if ends[0] <= ends[1] or j not in moves.taken:
                 sides[moves.numbers.get(j)] = f"{ends[0]}:{ends[1]}"
         if sides.keys() == {1, 2}:

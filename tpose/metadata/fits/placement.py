@@ -48,7 +48,10 @@ class Projection(Frame):
     numbers: tuple[tuple[str, float], ...] = ()
 
     def matches(self, other: Frame) -> bool:
-        if not isinstance(other, Projection) or (self.kind, self.words) != (other.kind, other.words):
+        if not isinstance(other, Projection) or (self.kind, self.words) != (
+            other.kind,
+            other.words,
+        ):
             return False
         own, given = dict(self.numbers), dict(other.numbers)
         return own.keys() == given.keys() and all(
@@ -105,7 +108,9 @@ def _frame(wcs: Wcs, description: Description, i: int) -> Frame | None:
         if is_curved or _VELOCITY.match(kind):
             keys = {"RESTFREQ": "RESTFRQ", f"RESTFRQ{letter}": "RESTFRQ", "VELREF": "VELREF"}
             keys[f"RESTWAV{letter}"] = "RESTWAV"
-            numbers |= {new: n for old, new in keys.items() if (n := numeric(wcs.attrs.get(old), 0))}
+            numbers |= {
+                new: n for old, new in keys.items() if (n := numeric(wcs.attrs.get(old), 0))
+            }
     elif _TIME.match(kind):
         words += [f"{key} {wcs.attrs[key]}" for key in _OF_TIME if key in wcs.attrs]
     text = " ".join(filter(None, words))
@@ -233,7 +238,9 @@ def _move_origins(wcs: Wcs, placement: Placement) -> None:
 
 def _add(wcs: Wcs, j: int, sampling: Sampling) -> None:
     if sampling.unit:
-        sampling = (sampling.converted("millimeter") if sampling.unit == "inch" else None) or sampling
+        sampling = (
+            sampling.converted("millimeter") if sampling.unit == "inch" else None
+        ) or sampling
         _set_unit(wcs, j, sampling.unit or "")
     wcs.attrs |= {f"CRPIX{j}": 1.0, f"CRVAL{j}": sampling.origin}
     wcs.primary.scale(j, sampling.step)

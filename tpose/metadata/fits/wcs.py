@@ -296,7 +296,9 @@ class Moves:
 
     def turns(self, *axes: int) -> bool:
         """Whether more is done to one of these axes than a crop."""
-        return any(self.numbers.get(j) != j or self.step(j) != 1 or j in self.regrouped for j in axes)
+        return any(
+            self.numbers.get(j) != j or self.step(j) != 1 or j in self.regrouped for j in axes
+        )
 
     def changes(self, *axes: int) -> bool:
         """Whether anything is done to one of these axes."""
