@@ -235,3 +235,15 @@ def test_a_keyword_that_decides_the_values_must_be_a_number(refused, key, text):
     at = whole.index(f"{key:8}= ".encode()) + 10
     Path("in.fits").write_bytes(whole[:at] + text.rjust(20).encode() + whole[at + 20 :])
     assert f"{key} is not" in refused("in.fits", "out.npy")
+
+
+@pytest.mark.parametrize("algorithm", ["RICE_1", "GZIP_1"])
+@pytest.mark.parametrize("columns", [["ZZERO"], ["ZSCALE"], ["ZZERO", "ZSCALE"]])
+def test_quantized_floats_without_their_scale_are_refused(refused, algorithm, columns):
+    array = np.random.default_rng(0).normal(100, 20, (8, 30)).astype("f4")
+    fits.CompImageHDU(array, compression_type=algorithm).writeto("in.fits")
+    whole = Path("in.fits").read_bytes()
+    for name in columns:
+        whole = whole.replace(f"'{name}".encode(), f"'X{name[1:]}".encode())
+    Path("in.fits").write_bytes(whole)
+    assert columns[0] in refused("in.fits", "out.npy")

@@ -129,13 +129,14 @@ def _image(name: str, info: ArrayInfo, dataset: Dataset, losses: Losses) -> Arra
         attrs.pop("units", None)
         attrs |= {} if str(attrs.get("BUNIT")).strip() == unit else {"BUNIT": unit}
     wcs = _with_axes(info, attrs)
+    is_as_given = wcs.attrs == Wcs(attrs, info.ndim).attrs  # and so keeps spellings like PC001002
     return replace(
         bare,
         dtype=dtype,
         attrs=packed,
         placement=placement.read(wcs, info.shape, dataset.nodes),
         quantity=Quantity(unit) if isinstance(unit, str) and unit.isascii() else None,
-        details=_cards(name, info, wcs.attrs, losses),
+        details=_cards(name, info, attrs if is_as_given else wcs.attrs, losses),
     )
 
 
