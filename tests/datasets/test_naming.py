@@ -176,3 +176,27 @@ def test_in_a_folder_an_option_must_match_in_some_file(command, refused, sources
     command(*sources.split(), "--rename", "old=new", "--exclude", "junk", "--rule", "new=1,0")
     assert {name: each.shape for name, each in np.load("out/a.npz").items()} == {"new": (3, 2)}
     assert np.load("out/b.npz")["other"].shape == (2, 3)
+
+
+def test_an_attribute_that_lists_axes_follows():
+    with h5py.File("in.h5", "w") as file:
+        file["data"], file["theta"] = np.ones((2, 3)), [0, 90]
+        file["data"].attrs["axes"] = "theta:x"
+    tpose.convert("in.h5", "out.h5", rename="theta=angle")
+    with h5py.File("out.h5") as file:
+        assert file["data"].attrs["axes"] == "angle:x"
+
+
+def test_an_axis_by_which_a_header_finds_its_map_keeps_its_name(refused):
+    np.zeros((2, 4, 5), "u1").tofile("in.img")
+    fields = "samples = 5", "lines = 4", "bands = 2", "data type = 1", "interleave = bsq"
+    place = "map info = {UTM, 1, 1, 100, 200, 10, 10, 33, North, WGS-84}"
+    with open("in.hdr", "w") as file:
+        file.write("\n".join(["ENVI", *fields, place, ""]))
+    assert "depends on" in refused("in.hdr", "out.h5", "--rename", "line=row", status=2)
+
+
+def test_a_range_finds_the_coordinates_beside_a_renamed_array():
+    data = weather()
+    tpose.convert("in.nc:t2m", "out.npy", rename=["t2m=tas", "lat=y"], range="y=3..5")
+    assert_same(np.load("out.npy"), data.t2m.values[:, 1:])

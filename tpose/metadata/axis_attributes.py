@@ -34,6 +34,7 @@ from tpose.core.frozen import frozen
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Node, join, parent
 from tpose.core.relations import Link, Relations
+from tpose.core.renaming import Renaming
 from tpose.metadata.entries import Entries, entries, from_json
 from tpose.metadata.imaging import ListedName
 from tpose.metadata.protocol import Change, Convention
@@ -66,7 +67,9 @@ class AxisAttributes(Convention):
                 if other != path and other in arrays and arrays[other].shape == (info.shape[axis],):
                     links.append(Link(path, axis, other, is_coordinate=True))
         dataset = dataset.updated(named)
-        return dataset.related(Relations(tuple(links))) if links else dataset
+        holders = [p for p, info in arrays.items() if not info.attrs.keys().isdisjoint(_NAMES)]
+        own = Relations(tuple(links), references=tuple((path, _rewritten) for path in holders))
+        return dataset.related(own) if holders else dataset
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
@@ -95,6 +98,20 @@ def _without_listed_names(target: Dataset) -> Dataset:
             names = tuple(None if isinstance(name, ListedName) else name for name in info.names)
             changed[path] = replace(info, names=names)
     return target.updated(changed)
+
+
+def _rewritten(renaming: Renaming, path: str) -> dict[str, Any]:
+    """The lists of names that change, since an axis or the coordinate beside it is renamed."""
+    attrs, changes = renaming.attributes(path), {}
+    for key in attrs.keys() & set(_NAMES):
+        if (found := entries(attrs[key])) and all(isinstance(name, str) for name in found.items):
+            names = [
+                renaming.axes.get(name) or renaming.within(parent(path), name) or name
+                for name in found.items
+            ]
+            if names != found.items:
+                changes[key] = found.spell(names)
+    return changes
 
 
 @frozen
