@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tpose.core.access import Access
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.tiff import sink
+from tpose.formats.tiff import letters, sink
 from tpose.formats.tiff.adapt import PageLayout, adapt
 from tpose.formats.tiff.source import open_source
 from tpose.publish.place import Place
@@ -31,16 +33,23 @@ class Tiff(Format):
     def resumes(self, info: ArrayInfo) -> bool:
         return not PageLayout.of(info).spooled
 
+    def nearest_order(self, info: ArrayInfo, target: Location) -> Sequence[int]:
+        return letters.nearest_order(info) if _is_ome(target) else range(info.ndim)
+
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
-        return adapt(dataset, storage, losses, is_ome=target.path.lower().endswith(_OME_SUFFIXES))
+        return adapt(dataset, storage, losses, is_ome=_is_ome(target))
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         return sink.access(info)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         return sink.TiffSink(place, dataset)
+
+
+def _is_ome(target: Location) -> bool:
+    return target.path.lower().endswith(_OME_SUFFIXES)
 
 
 FORMAT = Tiff()

@@ -18,8 +18,7 @@ from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
 from tpose.formats.file_source import values_only
-from tpose.formats.tiff import imagej, ome, rasters, tags
-from tpose.formats.tiff.description import Wanted
+from tpose.formats.tiff import imagej, rasters, tags
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
 from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame
 from tpose.formats.tiff.source import Series
@@ -27,6 +26,8 @@ from tpose.metadata.geotiff import place
 from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, SUBFILE_TYPE, is_mask
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.maps.grid import off_the_map
+from tpose.metadata.ome import xml
+from tpose.metadata.pages import DESCRIPTION, Wanted
 from tpose.storage.options import Storage
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
@@ -86,7 +87,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
             if segment
             else None,
             compression=(codec or Compression("none")) if segment else None,
-            placement=info.placement,
+            placement=wanted.placement,
             details=PageLayout(flavour, keywords, frame, segment),
         )
     layouts = {name: PageLayout.of(nodes[name]) for name in dataset.arrays}
@@ -153,7 +154,7 @@ def _keywords(wanted: Wanted, flavour: str) -> dict[str, Any]:
         keywords = _plain_keywords(wanted)
     else:
         keywords = (
-            ome.keywords(wanted)
+            xml.keywords(wanted)
             if flavour == OME
             else imagej.keywords(wanted, (series.display if series else None) or {})
         )
@@ -226,26 +227,19 @@ def _plain_keywords(wanted: Wanted) -> dict[str, Any]:
     pairs = zip(info.names, letters, strict=True)
     if not info.named_by_user and any(name and name.upper() != letter for name, letter in pairs):
         wanted.lose("axis names")
-    if isinstance(wanted.attrs.get(tags.DESCRIPTION), str):
+    if isinstance(wanted.attrs.get(DESCRIPTION), str):
         # As a key of that description, so that no reader takes the text for a header.
-        keywords["metadata"][tags.DESCRIPTION] = wanted.attrs.pop(tags.DESCRIPTION)
+        keywords["metadata"][DESCRIPTION] = wanted.attrs.pop(DESCRIPTION)
 
     samplings = wanted.samplings
-    sides = [wanted.unflipped(letter) for letter in "XY" if {"X", "Y"} <= samplings.keys()]
+    sides = [samplings[letter] for letter in "XY" if {"X", "Y"} <= samplings.keys()]
     in_inches = all(side.unit == "inch" for side in sides)
     unit = "inch" if in_inches else "centimeter" if any(side.unit for side in sides) else None
     converted = [side.converted(unit) if unit else side for side in sides]
     fractions = [tags.pixels_per_unit(side.step) if side else None for side in converted]
-    written = "XY" if sides and all(fractions) else ""
-    if written:
+    if sides and all(fractions):
         keywords |= {"resolution": tuple(fractions), "resolutionunit": unit or "none"}
-    for axis, sampling in enumerate(info.geometry or ()):
-        name = info.names[axis] or f"axis {axis}"
-        if sampling and wanted.letters[axis] not in written:
-            hint = " (.ome.tif can)" if sampling.is_length or sampling.is_time else ""
-            wanted.lose(f"the spacing along {name}{hint}")
-        elif sampling and sampling.origin:
-            wanted.lose(f"the origin along {name}")
+        wanted.stored |= {n: replace(side, origin=0.0) for n, side in zip("XY", sides, strict=True)}
     return keywords
 
 

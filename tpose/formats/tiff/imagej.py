@@ -15,8 +15,8 @@ from tpose.core.geometry import Sampling, unit_name, unit_symbol
 from tpose.core.model import Opaque
 from tpose.core.options import SPACING
 from tpose.formats.tiff import tags
-from tpose.formats.tiff.description import Found, Wanted
 from tpose.metadata.imaging import CHANNELS, PLANES
+from tpose.metadata.pages import DESCRIPTION, Found, Wanted, number
 
 _ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})")
 _NO_UNIT = ("", "pixel", "pixels")
@@ -34,7 +34,7 @@ def read(metadata: dict[str, Any], page: Any, found: Found) -> None:
     channels: list[dict[str, Any]] = [{} for _ in range(count)]
     ranges: Any = metadata.get("Ranges") or (metadata.get("min"), metadata.get("max"))
     for channel, *limits in zip(channels, ranges[::2], ranges[1::2], strict=False):
-        if None not in map(tags.number, limits):
+        if None not in map(number, limits):
             channel["Range"] = list(map(float, limits))
     luts = metadata.get("LUTs", [])
     if page.colormap is not None and page.colormap.shape == (3, 256) and count == 1:
@@ -67,16 +67,16 @@ def _samplings(metadata: dict[str, Any], page: Any) -> dict[str, Sampling | None
     in_tags = tags.resolution(page)[1]
     if unit is None and in_tags:
         unit = in_tags.unit
-    sizes = (tags.number(metadata.get("spacing")), *tags.pixel_sizes(page))
+    sizes = (number(metadata.get("spacing")), *tags.pixel_sizes(page))
     found: dict[str, Sampling | None] = {}
     for letter, size in zip("zyx", sizes, strict=True):
         step = abs(size or 1.0)  # ImageJ leaves a size of 1 out
-        origin = -(tags.number(metadata.get(f"{letter}origin")) or 0) * step
+        origin = -(number(metadata.get(f"{letter}origin")) or 0) * step
         own = _unit(metadata[f"{letter}unit"]) if f"{letter}unit" in metadata else unit
         found[letter.upper()] = Sampling(step, own, origin or 0.0)
     if all(each == Sampling(1.0) for each in found.values()):
         found = {}
-    if interval := tags.number(metadata.get("finterval")):
+    if interval := number(metadata.get("finterval")):
         found["T"] = Sampling(abs(interval), _unit(metadata.get("tunit", "sec")))
     # A stack that is no hyperstack has the axis I, whose planes are `spacing` apart too.
     return found | {"I": found.get("Z") if "spacing" in metadata else None}
@@ -128,13 +128,12 @@ def keywords(wanted: Wanted, display: dict[str, Any]) -> dict[str, Any]:
         names = [_text(channel.get("Name", "")) for channel in channels]
         metadata["Labels"] = names * (pages // len(names))
         kept.append("Name")
+        wanted.stores_channel_names = True
     wanted.lose_other_keys(channels, kept, "channels")
     wanted.lose_other_keys(planes, ["Label"], "planes")
 
     attrs = wanted.attrs
-    if text_key := next(
-        (k for k in (_INFO, tags.DESCRIPTION) if isinstance(attrs.get(k), str)), ""
-    ):
+    if text_key := next((k for k in (_INFO, DESCRIPTION) if isinstance(attrs.get(k), str)), ""):
         metadata[_INFO] = _text(attrs.pop(text_key))
     if isinstance(attrs.get(_PROPERTIES), dict):
         metadata[_PROPERTIES] = {_text(k): _text(v) for k, v in attrs.pop(_PROPERTIES).items()}
@@ -151,15 +150,12 @@ def _text(value: Any) -> str:
 def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
     """Add sizes, units and origins to `metadata`, and return the keyword for the resolution."""
     known = wanted.samplings
-    for letter in known.keys() - set("TZYX"):
-        wanted.lose(f"the spacing along {wanted.name(letter)}")
     if "T" in known:
-        time = wanted.unflipped("T")
+        time = known["T"]
         unit = "sec" if time.unit == "second" else unit_symbol(time.unit or "pixel")
         metadata |= {"finterval": time.step} | ({} if unit == "sec" else {"tunit": _escaped(unit)})
-        if time.origin:
-            wanted.lose(f"the origin along {wanted.name('T')}")
-    space = {letter: wanted.unflipped(letter) for letter in "XYZ" if letter in known}
+        wanted.stored["T"] = Sampling(time.step, time.unit)
+    space = {letter: known[letter] for letter in "XYZ" if letter in known}
     if not space:
         return {}
     if unknown := [wanted.name(n) for n in wanted.letters if n in "ZYX" and n not in space]:
@@ -178,8 +174,9 @@ def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
         elif fraction := tags.pixels_per_unit(sampling.step):
             resolution[letter] = fraction
         else:
-            wanted.lose(f"the spacing along {wanted.name(letter)}")
             sampling = Sampling(1.0)
+        if sampling != Sampling(1.0):
+            wanted.stored[letter] = sampling
         if letter == "X":
             common, metadata["unit"] = sampling.unit, _escaped(_spelled(sampling.unit))
         elif sampling.unit != common:

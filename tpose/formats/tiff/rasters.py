@@ -8,7 +8,6 @@ from tpose.core.model import ArrayInfo
 from tpose.formats.base import Losses
 from tpose.formats.tiff.letters import MOST_SAMPLES
 from tpose.formats.tiff.source import Series
-from tpose.formats.tiff.tags import DESCRIPTION
 from tpose.metadata.envi import convention as envi
 from tpose.metadata.envi import meaning
 from tpose.metadata.geotiff import gdal, place
@@ -16,6 +15,7 @@ from tpose.metadata.geotiff.convention import ORIENTATION, RPC
 from tpose.metadata.maps import bands, geokeys
 from tpose.metadata.maps.grid import Grid, map_axes, map_rows, off_the_map
 from tpose.metadata.maps.pixels import RPC_NUMBERS, numbers_of
+from tpose.metadata.pages import DESCRIPTION
 
 OF_THE_PAGE = (*place.TAGS, RPC, ORIENTATION)
 _OF_CF = ("units", "scale_factor", "add_offset")
@@ -59,12 +59,7 @@ def with_tags(info: ArrayInfo, letters: str, is_plain: bool, losses: Losses) -> 
     info = replace(info, attrs=attrs)
     if is_plain or map_rows(info) or {gdal.METADATA, gdal.NODATA} & attrs.keys():
         info = _with_bands(info, band)
-    info = off_the_map(info)
-    if info.placement:  # these are read back from the tags
-        own = (bands.NAMES, bands.WAVELENGTH, bands.FWHM)
-        lists = tuple(each for each in info.placement.lists if each.name not in own)
-        info = replace(info, placement=replace(info.placement, lists=lists))
-    return info
+    return off_the_map(info)
 
 
 def _with_bands(info: ArrayInfo, band: int | None) -> ArrayInfo:

@@ -30,10 +30,9 @@ from tpose.core.model import (
 from tpose.core.placement import Placement
 from tpose.formats.base import Located, Reading, Source
 from tpose.formats.file_source import ByteRun, file_source
-from tpose.formats.tiff import imagej, ome, tags
+from tpose.formats.tiff import imagej, tags
 from tpose.formats.tiff.chain import HEADER_BYTES, PAGES, damaged
 from tpose.formats.tiff.companions import beside
-from tpose.formats.tiff.description import Found
 from tpose.formats.tiff.opening import Opened, opened, release
 from tpose.formats.tiff.pages import (
     LENGTH,
@@ -46,6 +45,8 @@ from tpose.formats.tiff.pages import (
     stored_type,
 )
 from tpose.formats.tiff.readers import PageReader
+from tpose.metadata.ome import micromanager, xml
+from tpose.metadata.pages import DESCRIPTION, Found
 from tpose.storage.files import File
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
@@ -148,20 +149,24 @@ class _Describer:
     def _metadata(self, number: int, series: Any) -> Found:
         tiff, page, label = self.headers.tiff, series.keyframe, self.file.label
         found = Found(series.axes, tuple(map(int, series.shape)), attrs=tags.attributes(page))
-        images = ome.images(self.headers.ome.root) if self.headers.ome else []
+        images = xml.images(self.headers.ome.root) if self.headers.ome else []
         if self.headers.ome and len(images) == len(tiff.series) and series.kind != "generic":
-            ome.read(self.headers.ome.root, images[number], found)
+            xml.read(self.headers.ome.root, [images[number]], found)
+        elif self.headers.ome and images and series.kind == "mmstack":
+            xml.read(self.headers.ome.root, images, found)
         elif series.kind == "imagej":
             imagej.read(tiff.imagej_metadata, page, found)
         elif series.kind == "shaped":
             own = tiff.shaped_metadata[number]
             found.attrs |= {key: own[key] for key in own if key not in _OF_SHAPE}
             if page.description != page.shaped_description:
-                found.attrs[tags.DESCRIPTION] = page.description
+                found.attrs[DESCRIPTION] = page.description
         elif page.is_ome or page.is_imagej:  # as for `PAGES`; it would no longer fit the array
-            found.attrs[tags.DESCRIPTION] = Opaque()
+            found.attrs[DESCRIPTION] = Opaque()
         elif page.description and not page.is_shaped:
-            found.attrs[tags.DESCRIPTION] = page.description
+            found.attrs[DESCRIPTION] = page.description
+        if series.kind in ("mmstack", "ndtiff"):
+            micromanager.read((tiff.micromanager_metadata or {}).get("Summary", {}), found)
         if page.is_scanimage and series.size > page.size:
             found.attrs["ImageDescription of each frame"] = Opaque()
         if series.is_pyramidal:

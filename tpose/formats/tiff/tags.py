@@ -47,7 +47,6 @@ _DEFAULT_DPI = (1, 72, 96)  # what programs write when they do not know
 _EXTRA = {1: "ASSOCALPHA", 2: "UNASSALPHA"}  # whether the colours are multiplied by it, or not
 _JPEG = (6, 7, 33007, 34892)
 
-DESCRIPTION = "ImageDescription"
 COLOURS = "PhotometricInterpretation"
 RGB = ("RED", "GREEN", "BLUE")
 COLOUR_MAP = "ColorMap"
@@ -117,14 +116,6 @@ def numbers(value: Any, dtype: str) -> np.ndarray[Any, Any] | None:
     with np.errstate(all="ignore"):
         converted = found.astype(dtype)
     return converted if np.array_equal(converted, found) else None
-
-
-def number(value: Any) -> float | None:
-    """A finite number from a header, which may hold anything."""
-    try:
-        return float(value) if math.isfinite(float(value)) else None
-    except (TypeError, ValueError, OverflowError):
-        return None
 
 
 def pixel_sizes(page: Any) -> tuple[float | None, float | None]:

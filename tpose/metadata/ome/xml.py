@@ -15,9 +15,8 @@ from xml.etree.ElementTree import Element
 
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import Opaque
-from tpose.formats.tiff import tags
-from tpose.formats.tiff.description import Found, Wanted
 from tpose.metadata.imaging import CHANNELS, PLANES
+from tpose.metadata.pages import DESCRIPTION, Found, Wanted, number
 
 _SIZES = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 _POSITIONS = {"X": "PositionX", "Y": "PositionY", "Z": "PositionZ", "T": "DeltaT"}
@@ -33,7 +32,7 @@ _OF_CHANNELS = (
     "EmissionWavelength", "ExcitationWavelength", "PinholeSize", "PockelCellSetting",
 )  # fmt: skip
 _OF_PLANES = ("ExposureTime", *_POSITIONS.values())
-_OF_IMAGES = {"AcquisitionDate": "AcquisitionDate", "Description": tags.DESCRIPTION}
+_OF_IMAGES = {"AcquisitionDate": "AcquisitionDate", "Description": DESCRIPTION}
 _NAME = "ImageName"
 _DEFAULT_NAME = re.compile(r"(Image ?:?[0-9]*)?")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -45,21 +44,30 @@ def images(root: Element) -> list[Element]:
     return [image for image in found if image.find("{*}Pixels/{*}TiffData") is not None]
 
 
-def read(root: Element, image: Element, found: Found) -> None:
-    """Add what the XML says about one of its images."""
+def read(root: Element, positions: list[Element], found: Found) -> None:
+    """Add what the XML says about one image, or about one for each stage position along R.
+
+    Micro-Manager gives all its positions the same sizes and channels.
+    """
+    image = positions[0]
     pixels = image.find("{*}Pixels")
     assert pixels is not None
     for letter, key in _SIZES.items():
-        if step := tags.number(pixels.get(key)):
+        if step := number(pixels.get(key)):
             unit = pixels.get(f"{key}Unit", "s" if letter == "T" else "um")
             found.samplings[letter] = Sampling(step, None if unit in _NO_UNIT else unit_name(unit))
     channels = [_channel(each) for each in pixels.iterfind("{*}Channel")]
     if not found.add_table(CHANNELS, found.axes("C"), channels):
         found.attrs["OME Channel"] = Opaque()
-    if planes := pixels.findall("{*}Plane"):
+    planes = [
+        plane.attrib | {"TheR": str(position)}
+        for position, each in enumerate(positions)
+        for plane in each.iterfind("{*}Pixels/{*}Plane")
+    ]
+    if planes:
         _read_planes(planes, found)
 
-    if not _DEFAULT_NAME.fullmatch(image.get("Name", "")):
+    if not _DEFAULT_NAME.fullmatch(image.get("Name", "")) and len(positions) == 1:
         found.attrs[_NAME] = image.get("Name")
     for element in (*root, *image):
         tag = element.tag.rpartition("}")[2]
@@ -71,19 +79,19 @@ def read(root: Element, image: Element, found: Found) -> None:
 
 def _channel(element: Element) -> dict[str, Any]:
     record = {k: v for k, v in element.attrib.items() if k not in ("ID", "SamplesPerPixel")}
-    if (colour := tags.number(record.pop("Color", None))) is not None:
+    if (colour := number(record.pop("Color", None))) is not None:
         record["Color"] = f"{int(colour) % 2**32 >> 8:06X}"  # a signed number that spells RGBA
     return record
 
 
-def _read_planes(planes: list[Element], found: Found) -> None:
-    axes = found.axes("TZC")
+def _read_planes(planes: list[dict[str, str]], found: Found) -> None:
+    axes = found.axes("TRZC")
     letters = [found.letters[axis] for axis in axes]
     by_index = {}
     for plane in planes:
-        index = tuple(tags.number(plane.get(f"The{letter}", 0)) for letter in letters)
-        by_index[index] = {k: v for k, v in plane.attrib.items() if not k.startswith("The")}
-    if len(by_index) < len(planes) or set(found.letters) - set("TZCYXS"):
+        index = tuple(number(plane.get(f"The{letter}", 0)) for letter in letters)
+        by_index[index] = {k: v for k, v in plane.items() if not k.startswith("The")}
+    if len(by_index) < len(planes) or set(found.letters) - set("TRZCYXS"):
         found.attrs["OME Plane"] = Opaque()  # modulo axes, within which planes are not counted
         return
     indexes = list(itertools.product(*(range(found.shape[axis]) for axis in axes)))
@@ -103,7 +111,7 @@ def _on_grid(
     sampling: Sampling, records: list[dict[str, Any]], key: str, steps: list[int]
 ) -> Sampling | None:
     """The sampling with the origin and direction that put every plane at its position, if any."""
-    values = [tags.number(record.get(key)) for record in records]
+    values = [number(record.get(key)) for record in records]
     units = {record.get(f"{key}Unit", "s" if key == "DeltaT" else "pixel") for record in records}
     unit = units.pop()
     scale = Sampling(1.0, None if unit in _NO_UNIT else unit_name(unit))
@@ -127,15 +135,17 @@ def keywords(wanted: Wanted) -> dict[str, Any]:
     wanted.lose_other_keys(planes, _OF_PLANES, "planes")
     if channels:
         metadata["Channel"] = list(map(_channel_keywords, channels))
+        wanted.stores_channel_names = True
     planes = [{key: _text(value) for key, value in plane.items()} for plane in planes]
-    for letter, sampling in wanted.samplings.items():
+    # Each page has a position and a time of its own, so Z and T may run backwards.
+    signed = zip(wanted.letters, wanted.info.geometry or (), strict=False)
+    paged = {letter: each for letter, each in signed if each and letter in "TZ"}
+    for letter, sampling in (wanted.samplings | paged).items():
         symbol = (_TIME_SYMBOLS if letter == "T" else _LENGTH_SYMBOLS).get(sampling.unit)
         if letter not in _SIZES or symbol is None:
-            wanted.lose(f"the spacing along {wanted.name(letter)}")
             continue
         metadata |= {_SIZES[letter]: abs(sampling.step), f"{_SIZES[letter]}Unit": symbol}
-        if letter in "YX":
-            sampling = wanted.unflipped(letter)
+        wanted.stored[letter] = sampling
         if sampling.origin or sampling.step < 0:
             planes = _placed(wanted, planes, letter, sampling, symbol)
     if any(planes):

@@ -1,15 +1,45 @@
-"""What a flavour of TIFF says about one series, and what it is to say about one."""
+"""An image that is stored in pages, as in ImageJ and OME-TIFF, where each axis has a letter.
+
+`Found` collects what a flavour says about a source, and `Wanted` what it writes for a target.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
+from tpose.core.errors import Warn
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
-from tpose.formats.base import Losses
-from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable
+from tpose.core.placement import Placement
+from tpose.metadata.imaging import (
+    CHANNEL_NAMES,
+    CHANNELS,
+    PLANES,
+    RecordTable,
+    channel_records,
+    forwards,
+)
+
+DESCRIPTION = "ImageDescription"
+
+
+def number(value: Any) -> float | None:
+    """A finite number from a header, which may hold anything."""
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+class _Losses(Protocol):
+    @property
+    def metadata(self) -> list[str]: ...
+
+    @property
+    def warn(self) -> Warn: ...
 
 
 @dataclass
@@ -43,8 +73,10 @@ class Wanted:
     info: ArrayInfo
     letters: str
     attrs: dict[str, Any]
-    losses: Losses
+    losses: _Losses
     of: str  # " of NAME" in messages, if the target has several arrays
+    stored: dict[str, Sampling] = field(default_factory=dict)  # by letter, as readers find them
+    stores_channel_names: bool = False
 
     def lose(self, what: str) -> None:
         """Name something that the target cannot hold."""
@@ -56,17 +88,18 @@ class Wanted:
 
     @property
     def samplings(self) -> dict[str, Sampling]:
-        """By letter, the samplings that are known."""
-        pairs = zip(self.letters, self.info.geometry or (), strict=False)
+        """By letter, the samplings that are known, with positive steps."""
+        pairs = zip(self.letters, forwards(self.info), strict=True)
         return {letter: sampling for letter, sampling in pairs if sampling and sampling.step}
 
-    def unflipped(self, letter: str) -> Sampling:
-        """A sampling with a positive step, which covers the same stretch of its axis."""
-        sampling = self.samplings[letter]
-        if sampling.step > 0:
-            return sampling
-        self.lose(f"the reversed direction of {self.name(letter)}")
-        return sampling.taken(range(self.info.shape[self.letters.index(letter)])[::-1])
+    @property
+    def placement(self) -> Placement | None:
+        """What a reader of the target will find."""
+        found = Placement.aligned(tuple(map(self.stored.get, self.letters)))
+        if not (self.stores_channel_names and self.info.placement):
+            return found
+        lists = tuple(each for each in self.info.placement.lists if each.name == CHANNEL_NAMES)
+        return replace(found or Placement(self.info.ndim), lists=lists)
 
     @property
     def page_axes(self) -> list[int]:
@@ -75,17 +108,17 @@ class Wanted:
 
     def channels(self) -> list[dict[str, Any]]:
         """A record for each channel, or none at all."""
-        return self._records(CHANNELS, [self.letters.index("C")] if "C" in self.letters else [])
+        axes = [self.letters.index("C")] if "C" in self.letters else []
+        return self._taken(CHANNELS, channel_records(self.info, axes))
 
     def planes(self) -> list[dict[str, Any]]:
         """A record for each page, or none at all."""
-        return self._records(PLANES, self.page_axes)
+        table = RecordTable.find(self.info, PLANES)
+        return self._taken(PLANES, table.spread(self.page_axes, self.info.shape) if table else None)
 
-    def _records(self, key: str, axes: list[int]) -> list[dict[str, Any]]:
-        table = RecordTable.find(self.info, key)
-        records = table.spread(axes, self.info.shape) if table else None
+    def _taken(self, key: str, records: list[dict[str, Any]] | None) -> list[dict[str, Any]]:
         if records is not None:
-            del self.attrs[key]
+            self.attrs.pop(key, None)
         return records or []
 
     def lose_other_keys(self, records: list[dict[str, Any]], kept: Iterable[str], of: str) -> None:
