@@ -17,7 +17,10 @@ class Capabilities(Protocol):
     follows_cf: bool = False  # whether its readers look for CF's attributes, as xarray does
     keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
     holds_maps: bool = False  # whether it has a place for a grid on a map, but not for coordinates
-    is_folder: bool = False
+    is_folder: bool = False  # whether a target is a folder of files, and not one file
+    always_chunked: bool = False
+    has_root_array: bool = False  # whether, though it holds many, one array may be all of it
+    has_json_attributes: bool = False  # OME-Zarr and GDAL keep nested metadata in those
     can_pipe: bool = False
     holds_sequence: bool = False  # whether unnamed arrays may follow each other, as in a pipe
     headerless: bool = False  # whether reading it back takes a shape and a type

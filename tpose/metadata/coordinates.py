@@ -100,7 +100,7 @@ def with_coordinates(
     found = read(target.updated(cleared)).arrays
     for source, placement in intended.items():
         held = found[change.paths[source]].placement or Placement(placement.rank)
-        is_root = change.format.is_folder and not change.paths[source]
+        is_root = change.format.has_root_array and not change.paths[source]
         is_same_format = change.source.format == change.format.name
         wanted = list(
             _wanted(placement, held, target.arrays[change.paths[source]], is_root, is_same_format)

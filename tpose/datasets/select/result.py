@@ -95,7 +95,7 @@ def select(
     elif target.name or not file_format.holds_many or _is_lone(source, file_format):
         # With no name from the target, it keeps its own; in Zarr it becomes the root.
         new_name = target.name or (
-            None if file_format.holds_many and not file_format.is_folder else ""
+            None if file_format.holds_many and not file_format.has_root_array else ""
         )
         moves, result = _one_array(source, wanted, new_name, context)
     else:
@@ -109,7 +109,7 @@ def select(
     result = _measured(result, moves, opened)
     origins = {move.target: (infos[move.target], move.axis_map) for move in carried}
     stored = with_storage(
-        result, origins, request, str(target), always_chunked=file_format.is_folder
+        result, origins, request, str(target), always_chunked=file_format.always_chunked
     )
     return Selection(stored, carried, complete)
 
@@ -124,7 +124,7 @@ def several_in_a_row(label: str) -> TposeError:
 
 def _path_in_new_target(source: Dataset, context: _Context) -> str | None:
     """Where the one array goes, if the name of a store asks for a convention around the array."""
-    if not context.file_format.is_folder:
+    if not context.file_format.has_json_attributes:
         return None
     from tpose.metadata.ome.convention import path_in_new_image
 
@@ -137,7 +137,7 @@ def _one_array(
     """One array, without the groups around it."""
     is_bare = (
         has_no_metadata(source)
-        and not context.file_format.is_folder
+        and not context.file_format.has_json_attributes
         and not context.request.spacing
     )
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
@@ -232,7 +232,12 @@ def _is_lone(source: Dataset, file_format: Format) -> bool:
     if not isinstance(source.nodes.get(""), Group):
         return True
     traits = formats.traits(source)
-    if len(source.arrays) > 1 or not file_format.is_folder or traits.store or traits.dimensions:
+    if (
+        len(source.arrays) > 1
+        or not file_format.has_root_array
+        or traits.store
+        or traits.dimensions
+    ):
         return False
     (name,) = source.arrays
     others = (node for path, node in source.nodes.items() if path != name)

@@ -19,6 +19,7 @@ from tpose.formats.npy import SequenceSink
 from tpose.formats.volume import check_header_size, damaged_header, gzipped_source
 from tpose.publish.pairs import HEADER
 from tpose.publish.place import Place
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
@@ -31,7 +32,7 @@ class Envi(PairFormat):
     keeps_geometry = True
     holds_maps = True
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         if reading.own:  # only its data file exists so far
             assert reading.own.deferred_metadata is not None
@@ -66,7 +67,7 @@ class Envi(PairFormat):
         return SequenceSink(place, dataset, {"": b""})
 
 
-def _open_pair(location: Location, header: File, data: File | None, reading: Reading) -> Source:
+def _open_pair(location: Location, header: Bytes, data: Bytes | None, reading: Reading) -> Source:
     """The label of each `File` here is its path."""
     check_header_size(header.label, header.size() or 0, reading)
     try:

@@ -19,6 +19,7 @@ from tpose.formats.fits.signs import SignFlippingWriter, sign_offset
 from tpose.formats.fits.source import FromHdu
 from tpose.metadata.fits.tables import NewTable
 from tpose.publish.place import Place
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 
 
@@ -26,7 +27,7 @@ from tpose.storage.files import File
 class _Copy:
     """An HDU of another file, which is copied byte for byte, checksums and all."""
 
-    file: File
+    file: Bytes
     hdu: Hdu
 
 

@@ -24,7 +24,7 @@ from tpose.formats.fits.tiles import TiledImages
 from tpose.formats.volume import damaged_header
 from tpose.metadata.fits.tables import KIND, StoredHdu
 from tpose.metadata.fits.wcs import Wcs, numeric
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 
 
@@ -33,7 +33,7 @@ class FromHdu(StoredHdu):
     """The HDU that a node was read from."""
 
     hdu: Hdu
-    file: File
+    file: Bytes
     cards: tuple[Any, ...] = ()  # for a compressed image, those of the image and not of its table
 
     def content(self, most: int) -> bytes | None:
@@ -44,7 +44,7 @@ class FromHdu(StoredHdu):
 class OpenFits:
     """`file.fits:NAME` is an HDU's number, its EXTNAME, or its EXTNAME and EXTVER as in `SCI,2`."""
 
-    def __init__(self, location: Location, file: File, reading: Reading) -> None:
+    def __init__(self, location: Location, file: Bytes, reading: Reading) -> None:
         self.location, self._hdus = location, Hdus(file, reading)
         self._tiled = TiledImages(self._hdus.file)
         try:

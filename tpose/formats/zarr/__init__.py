@@ -73,6 +73,9 @@ class Zarr(StoreFormat):
     keeps_attributes = True
     follows_cf = True
     is_folder = True
+    always_chunked = True
+    has_root_array = True
+    has_json_attributes = True
     options = (CHUNKS, SHARDS, COMPRESS, ZARR_FORMAT)
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:

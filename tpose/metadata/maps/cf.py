@@ -119,7 +119,7 @@ def _with_map(target: Dataset, path: str, change: Change) -> Dataset:
         attrs[TRANSFORM] = transform_text(grid.transform)
     arrays[_MAPPING] = made(np.zeros((), "i4"), (), attrs)
     own_attrs: dict[str, Any] = {"grid_mapping": _MAPPING}
-    if change.format.is_folder and "crs_wkt" in attrs:  # where GDAL looks in a Zarr store
+    if change.format.has_json_attributes and "crs_wkt" in attrs:  # where GDAL looks in a Zarr store
         own_attrs[_GDAL_CRS] = {"wkt": attrs["crs_wkt"]}
     placed = replace(off_the_map(info), attrs={**info.attrs, **own_attrs})
     return coordinates.attached(change, target, path, placed, names, arrays) or target

@@ -83,11 +83,17 @@ def _without_stale_xml(change: Change, target: Dataset) -> Dataset:
 def _is_copy(change: Change, target: Dataset) -> bool:
     """Whether a job changes only how the arrays are stored, and not the version of Zarr."""
     has_sizes = any(info.placement for info in target.arrays.values())
-    is_same_version = not change.format.is_folder or change.zarr_version == change.source.version
+    is_same_version = (
+        not change.format.has_json_attributes or change.zarr_version == change.source.version
+    )
     return is_same_version and not has_sizes and not any(change.changed())
 
 
 def path_in_new_image(source: Dataset, file_format: Capabilities, target: Location) -> str | None:
     """Where the one array goes, if the target's name asks for an image around it."""
-    asked = target.path.lower().endswith(".ome.zarr") and file_format.is_folder and not target.name
+    asked = (
+        target.path.lower().endswith(".ome.zarr")
+        and file_format.has_json_attributes
+        and not target.name
+    )
     return LEVEL if asked and not is_image(source) else None

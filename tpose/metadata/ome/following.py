@@ -19,7 +19,7 @@ from tpose.metadata.protocol import Change
 
 def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
     """The groups and levels of the target whose metadata changes, with their new metadata."""
-    version = change.zarr_version if change.format.is_folder else None
+    version = change.zarr_version if change.format.has_json_attributes else None
     levels = _Levels(change, target)
     changed: dict[str, Node] = {}
     for name, node in target.nodes.items():
