@@ -128,9 +128,8 @@ def test_what_cannot_follow_is_named(command):
     before = write_scan(intent_code=1007)
     before.header.extensions.extend([Nifti1Extension(4, b"<AFNI/>"), Nifti1Extension(44, b"{}")])
     before.to_filename("dwi.nii.gz")
-    Path("dwi.bvec").write_text("1\n0\n0\n")
     said = command("dwi.nii.gz", "out.nii", "--flip", "i,t").err
-    assert all(word in said for word in ("dwi.bvec", "AFNI", "code 44", "vectors", "along t"))
+    assert all(word in said for word in ("AFNI", "code 44", "vectors", "along t"))
     assert nibabel.load("out.nii").header["intent_code"] == 0
     assert nibabel.load("out.nii").header.extensions.get_codes() == [44]
     assert "orientation" in command("in.nii", "flat.nii", "-a", "i j k t -> (i j k) t").err

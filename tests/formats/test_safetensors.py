@@ -47,8 +47,7 @@ def test_a_rule_permutes_matching_weights_and_inverse_undoes_it(command, refused
     assert "matches no" in refused(
         "in.safetensors", "new.safetensors", "--rule", "x*=1,0", status=2
     )
-    for target in ("w.npy", "w.h5", "w.zarr"):
-        assert "bfloat16" in command("in.safetensors:conv1.weight", target, "--verify").err
+    assert "bfloat16" in command("in.safetensors:conv1.weight", "w.npy", "--verify").err
     assert raw(np.load("w.npy")) == raw(weights["conv1.weight"].T)
 
 

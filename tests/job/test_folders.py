@@ -328,12 +328,12 @@ def test_an_ome_tiff_set_is_one_source(command, monkeypatch, job, companion):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--format", "zarr"], "get another suffix: model/model-1.safetensors"),
-        (["--extract", "*q_proj*"], "are left out or may lose"),
+        (["--format", "zarr"], "left out, since the shards that it lists get another format"),
+        (["--extract", "*q_proj*"], None),
         (["--rule", RULE], None),
     ],
 )
-def test_an_index_that_no_longer_holds_gets_a_warning(command, checkpoint, options, words):
+def test_an_index_that_no_longer_holds_is_rewritten_or_named(command, checkpoint, options, words):
     write("model/other.index.json", b"[1]")
     err = command("-r", "model", "out", *options).err
     assert err.count("index.json") == bool(words) and (words or "") in err

@@ -21,6 +21,7 @@ from tpose.core.geometry import Geometry
 from tpose.core.placement import Placement
 from tpose.core.quantity import Quantity
 from tpose.core.relations import Relations
+from tpose.core.sidecar import Sidecar
 
 Names = tuple[str | None, ...]
 """The name of each axis, or None where it has none."""
@@ -112,7 +113,8 @@ class ArrayInfo:
     scales: tuple[tuple[str, ...], ...] | None = None  # the paths of each axis's coordinates
     placement: Placement | None = None  # where the values lie in the world
     quantity: Quantity | None = None  # what the stored numbers stand for
-    type_name: str | None = None  # for types that NumPy lacks, such as bfloat16
+    sidecars: tuple[Sidecar, ...] = ()  # the files beside the source that describe it
+    packed_type: str | None = None  # a type whose items are not whole bytes, such as F4
     stored_type: bytes | None = None  # tells apart types that all show as plain bytes
     packed_shape: Shape | None = None  # the true shape, where `shape` counts bytes of packed items
     problem: str | None = None  # why the values cannot be read
@@ -162,6 +164,11 @@ class ArrayInfo:
     def order(self) -> Shape:
         """The axes as they lie in memory, slowest first."""
         return tuple(range(self.ndim))[:: -1 if self.fortran else 1]
+
+    @property
+    def type_name(self) -> str | None:
+        """The name of a type that NumPy itself lacks, such as bfloat16."""
+        return self.packed_type or (self.dtype.name if is_ml_type(self.dtype) else None)
 
     @property
     def type_label(self) -> str:
@@ -235,6 +242,11 @@ def ancestors(name: str) -> list[str]:
     """The groups above a node, the root first."""
     parts = name.split("/") if name else []
     return ["/".join(parts[:depth]) for depth in range(len(parts))]
+
+
+def is_ml_type(dtype: np.dtype[Any]) -> bool:
+    """Whether a type is one of ml_dtypes'. Its `kind` and `str` then say nothing."""
+    return dtype.type.__module__ == "ml_dtypes"
 
 
 def opaque(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 def has_no_metadata(source: Dataset) -> bool:
     """Whether the source is one bare array, as in a `.npy` file, with no groups around it."""
-    bare = not any(a.attrs or a.geometry or any(a.names) for a in source.arrays.values())
+    bare = not any(
+        a.attrs or a.sidecars or a.geometry or any(a.names) for a in source.arrays.values()
+    )
     return bare and len(source.nodes) == 1 and not formats.traits(source).store
 
 

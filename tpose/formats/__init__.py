@@ -11,9 +11,11 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import Dataset
 from tpose.core.options import FORMAT, RAW, TARGET_FOLDER
 from tpose.formats.base import Format, Reading, Source
+from tpose.formats.ml_types import with_ml_types
 from tpose.formats.probes import Sample
 from tpose.formats.probes import is_store as is_store
 from tpose.formats.registry import BY_NAME, BY_SUFFIX, ROWS, Container, Traits
+from tpose.formats.sidecars import with_sidecars
 from tpose.storage.files import File
 from tpose.storage.locations import Location, ObjectLocation, is_array_object, parse_location
 
@@ -133,7 +135,16 @@ def _read_only(name: str, target: str) -> UsageError:
 
 
 def open_source(location: Location, reading: Reading) -> Source:
-    """Open whatever is at `location`."""
+    """Open whatever is at `location`, with the files beside it that describe it."""
+    source = _opened(location, reading)
+    try:
+        return source if reading.own else with_sidecars(with_ml_types(source))
+    except BaseException:
+        source.close()
+        raise
+
+
+def _opened(location: Location, reading: Reading) -> Source:
     if isinstance(location, ObjectLocation):
         return load("array").open(location, None, reading)
     if location.is_remote:

@@ -108,6 +108,6 @@ def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: 
             losses.metadata.append(f"enumeration names{of}")
         dtype: np.dtype = np.lib.format.drop_metadata(node.dtype)
         arrays[name] = ArrayInfo(
-            node.shape, dtype, (None,) * node.ndim, fortran=fortran, type_name=node.type_name
+            node.shape, dtype, (None,) * node.ndim, fortran=fortran, packed_type=node.packed_type
         )
     return Dataset(format_name, arrays)

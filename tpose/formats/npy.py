@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from tpose.arrays.contiguous import (
     FileWriter,
     StreamWriter,
@@ -66,9 +68,11 @@ def as_npy(dataset: Dataset, format_name: str, storage: Storage, losses: Losses)
     changed = {}
     for name, info in stripped.arrays.items():
         if info.type_name:
-            losses.metadata.append(f"the type {info.type_name} (written as {info.dtype.str[1:]})")
-        if info.type_name or info.dtype.names:
-            changed[name] = replace(info, dtype=storable(info.dtype), type_name=None)
+            plain = info.dtype if info.packed_type else np.dtype(f"V{info.dtype.itemsize}")
+            losses.metadata.append(f"the type {info.type_name} (written as {plain.str[1:]})")
+            changed[name] = replace(info, dtype=plain, packed_type=None)
+        elif info.dtype.names:
+            changed[name] = replace(info, dtype=storable(info.dtype))
     return stripped.updated(changed)
 
 

@@ -19,6 +19,7 @@ from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import KIB, format_size
+from tpose.formats.ml_types import ml_type
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER = 512 * KIB  # parsing takes about two hundred times as much memory
@@ -70,8 +71,10 @@ def _parse(header: bytes, encoding: str) -> ArrayInfo:
         if not isinstance(fields, dict) or set(fields) != {"descr", "fortran_order", "shape"}:
             raise ValueError("it must hold descr, fortran_order and shape")
         # NumPy saves ml_dtypes' float8_e5m2 under a code that it cannot load itself.
-        type_name = "float8_e5m2" if fields["descr"] in ("<f1", "|f1") else None
-        dtype = np.dtype("V1") if type_name else np.lib.format.descr_to_dtype(fields["descr"])
+        is_float8 = fields["descr"] in ("<f1", "|f1")
+        dtype = (
+            ml_type("float8_e5m2") if is_float8 else np.lib.format.descr_to_dtype(fields["descr"])
+        )
     shape, fortran = fields["shape"], fields["fortran_order"]
     if not isinstance(shape, tuple) or any(type(n) is not int or n < 0 for n in shape):
         raise ValueError(f"{shape!r} is not a shape")
@@ -79,7 +82,7 @@ def _parse(header: bytes, encoding: str) -> ArrayInfo:
         raise ValueError(f"no array can have the shape {shape}")
     if not isinstance(fortran, bool) or dtype.subdtype:
         raise ValueError("its order or type is not valid")
-    return ArrayInfo(shape, dtype, (None,) * len(shape), fortran=fortran, type_name=type_name)
+    return ArrayInfo(shape, dtype, (None,) * len(shape), fortran=fortran)
 
 
 def header_for(info: ArrayInfo) -> bytes:

@@ -18,6 +18,7 @@ from tpose.core.options import EXTRACT
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, is_unicode, values_only
+from tpose.formats.ml_types import ml_type
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
@@ -31,13 +32,12 @@ _NUMPY = {  # the NumPy type of each safetensors type
     "U8": "u1", "U16": "<u2", "U32": "<u4", "U64": "<u8",
     "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8",
 }  # fmt: skip
-_OTHERS = {  # whole bytes, but with no type in NumPy
+_OTHERS = {  # the name of each in ml_dtypes
     "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2",
     "F8_E8M0": "float8_e8m0fnu", "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
 }  # fmt: skip
 _CODES = {np.dtype(dtype): code for code, dtype in _NUMPY.items()}
 _OTHER_CODES = {name: code for code, name in _OTHERS.items()}
-NAMED_TYPES = frozenset(_OTHER_CODES)  # the values that `ArrayInfo.type_name` has for whole bytes
 _BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 
 
@@ -63,7 +63,7 @@ class Safetensors(Format):
             dataset = dataset.updated({"": Group(rest)})
         nodes: dict[str, Node] = {"": Group(texts)}
         for name, info in values_only(dataset, self.name, losses, fortran=False).arrays.items():
-            dtype = info.dtype.newbyteorder("<")
+            dtype = info.dtype if info.type_name else info.dtype.newbyteorder("<")
             if name == _METADATA or not is_unicode(name):
                 raise OneArrayError(
                     f"safetensors cannot hold an array named {brief(name)!r}.",
@@ -138,12 +138,12 @@ def _tensor(name: str, entry: Any, nbytes: int, offset: int) -> ArrayInfo:
     if any(type(n) is not int or n < 0 for n in shape) or math.prod(filter(None, shape)) >= 2**60:
         raise ValueError(f"{name} has no valid shape")
     if code in _NUMPY or code in _OTHERS:
-        dtype = np.dtype(_NUMPY.get(code) or f"V{1 + (code == 'BF16')}")
-        info = ArrayInfo(tuple(shape), dtype, (None,) * len(shape), type_name=_OTHERS.get(code))
+        dtype = np.dtype(_NUMPY[code]) if code in _NUMPY else ml_type(_OTHERS[code])
+        info = ArrayInfo(tuple(shape), dtype, (None,) * len(shape))
         bits = 8 * info.nbytes
     else:  # its bytes can be copied, but not permuted
         info = ArrayInfo(
-            (nbytes,), np.dtype("u1"), (None,), type_name=code, packed_shape=tuple(shape)
+            (nbytes,), np.dtype("u1"), (None,), packed_type=code, packed_shape=tuple(shape)
         )
         bits = math.prod(shape) * _BITS[code] if code in _BITS else 8 * nbytes
     if bits != 8 * nbytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,12 +13,14 @@ from tpose.core.errors import ExistsError, TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf, parent
 from tpose.core.options import OVERWRITE, RULE
+from tpose.core.sidecar import Sidecar
 from tpose.engine.journal import Journal
 from tpose.formats.base import Reading
 from tpose.job.options import Options
-from tpose.job.overlap import guard
+from tpose.job.overlap import files_of, guard
 from tpose.job.prepare import Job, Output
 from tpose.job.resume import take_over
+from tpose.job.sidecars import sidecar_changes
 from tpose.job.space import check_space
 from tpose.job.target import Target
 from tpose.publish.place import Place
@@ -57,6 +60,18 @@ def preflight(job: Job, pending: Sequence[Output], warn: Warn) -> None:
             _check_replacement(output.target, job.task.options)
         if not job.task.options.resume:  # kept work has some of its space already
             check_space(job, pending)
+    for output in pending:
+        # For a lone target that is left to `clear`, whose lock may first undo a killed run.
+        with contextlib.suppress(*[ExistsError] * (len(pending) == 1)):
+            _sidecars(job, output, warn)
+
+
+def _sidecars(job: Job, output: Output, warn: Warn) -> dict[str, Sidecar | None]:
+    if not output.target.sidecars:
+        return {}
+    read = itertools.chain(files_of(job.task.sources.locations), job.source.footprints())
+    info, overwrite = output.arrays[0].target, job.task.options.overwrite
+    return sidecar_changes(output.beside, output.target, info, read, overwrite=overwrite, warn=warn)
 
 
 def clear(job: Job, output: Output, staging: Staging) -> tuple[Output, Clearance]:
@@ -69,6 +84,8 @@ def clear(job: Job, output: Output, staging: Staging) -> tuple[Output, Clearance
     fingerprint = target.container_fingerprint()
     _check_replacement(target, task.options)
     place = staging.place(folder=target.format.is_folder, base=target.existing_container)
+    if sidecars := _sidecars(job, output, lambda _: None):  # `preflight` has warned
+        place = replace(place, sidecars=sidecars)
     if task.executor.shares_files:
         place = replace(place, shared=True)
     output, journal = take_over(job, output, staging, place)

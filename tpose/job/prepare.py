@@ -20,6 +20,7 @@ from tpose.formats.base import Losses, Source
 from tpose.job.memory import ResumedBlocks, fit_passes
 from tpose.job.options import Options
 from tpose.job.overlap import files_of, refuse_read_targets
+from tpose.job.sidecars import Beside, follow_sidecars
 from tpose.job.target import Target, nearest_folder
 from tpose.storage.identity import outside
 from tpose.storage.locations import Location
@@ -113,6 +114,7 @@ class Output:
     arrays: tuple[Transfer, ...]
     complete: bool  # whether the target holds all that it would replace of the source
     warnings: tuple[str, ...]
+    beside: Beside
     planned_resources: Resources | None = None  # None until its passes are planned
 
     @property
@@ -210,6 +212,7 @@ def _described(
             intended[name] = move.intended
     if intended:
         _note_lost_labels(intended, dataset, target, losses)
+    beside = follow_sidecars(source, target, described, intended, warnings.append)
     if losses.metadata:
         lost = listing(list(dict.fromkeys(losses.metadata)), 20)
         warnings.append(f"{target.label} cannot hold {lost}.")
@@ -220,7 +223,7 @@ def _described(
     )
     complete = complete and not task.sources.reading.offset  # no target gets the skipped bytes
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)
-    return Output(target, request, dataset, tuple(described), complete, tuple(warnings))
+    return Output(target, request, dataset, tuple(described), complete, tuple(warnings), beside)
 
 
 def _planned(

@@ -9,9 +9,11 @@ from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
 from tpose.core.options import FORMAT, ORDER, RESUME, VERIFY
+from tpose.core.sidecar import path_beside
 from tpose.formats.base import Format, PairFormat, StoreFormat
+from tpose.formats.sidecars import KINDS
 from tpose.job.options import Options
-from tpose.publish.pairs import PairStaging
+from tpose.publish.pairs import PairStaging, SidecarStaging
 from tpose.publish.staging import LocalStaging, Staging
 from tpose.publish.unstaged import PipeStaging
 from tpose.storage.identity import Footprint
@@ -103,6 +105,13 @@ class Target:
         )
 
     @property
+    def sidecars(self) -> dict[str, str]:
+        """By pattern, the paths at which readers look for files that describe the target."""
+        patterns = () if self.piped else KINDS.get(self.format.name, ())
+        paths = {each: path_beside(self.location.path, each) for each in patterns}
+        return {each: path for each, path in paths.items() if path != self.location.path}
+
+    @property
     def footprints(self) -> tuple[Footprint, ...]:
         """Where the target will be. A named array is only that node of its file."""
         location = self.location
@@ -146,6 +155,8 @@ class Target:
             return self.format.staging_in_bucket(self.location, self.scratch_folder(options))
         if self.pair:
             return PairStaging(*self.pair, self.label)
+        if sidecars := self.sidecars:
+            return SidecarStaging(self.path, self.label, sidecars)
         return LocalStaging(self.path, self.label)
 
     def scratch_folder(self, options: Options) -> str:

@@ -36,6 +36,7 @@ from tpose.metadata.protocol import (
     JoinedMetadata,
 )
 from tpose.metadata.records import Records
+from tpose.metadata.sidecars.convention import Sidecars
 from tpose.metadata.unknown.clues import Permuted
 from tpose.metadata.unknown.clues import describes_axes as describes
 from tpose.metadata.unknown.convention import Unknown, suspects_around
@@ -48,6 +49,7 @@ CONVENTIONS: tuple[Convention, ...] = (
     NeXus(),
     Records(),
     GeoTiff(),
+    Sidecars(),
     Nifti(),
     Mrc(),
     Fits(),

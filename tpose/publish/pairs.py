@@ -1,6 +1,7 @@
-"""Stages a target that is a header and a data file, so that both appear, or neither opens.
+"""Stages a target that has other files beside it, so that none of those describes the wrong data.
 
-The data file is built like any other target. The header waits in memory, and is published in steps:
+The data file is built like any other target. A header or a sidecar waits in memory, and is
+published in steps:
 
     1. The new header is written as `.NAME.tpose-next-header`.
     2. An old header is renamed to `.NAME.tpose-old-header`, so that it never describes new data.
@@ -14,10 +15,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace as replaced
+from typing import NamedTuple
 
 from tpose.core.errors import TposeError, os_errors
+from tpose.core.sidecar import Sidecar
 from tpose.publish.permissions import copy_permissions
 from tpose.publish.place import Place
 from tpose.publish.staging import LocalStaging, is_at
@@ -28,25 +33,29 @@ HEADER = "header"
 """The key under which a sink leaves the header in `Place.deferred_metadata`."""
 
 
-class PairStaging(LocalStaging):
-    """The staging of a header and its data file. The caller has resolved links in both paths."""
+class _Names(NamedTuple):
+    own: str
+    next: str
+    old: str
 
-    def __init__(self, header: str, data: str, label: str) -> None:
+
+class SidecarStaging(LocalStaging):
+    """The staging of a data file, and of the files that may lie `beside` it, by their keys."""
+
+    def __init__(self, data: str, label: str, beside: Mapping[str, str]) -> None:
         super().__init__(data, label)
-        name = os.path.basename(self._part).removesuffix("part")
-        prefix = os.path.join(os.path.dirname(header), name)
-        self._header = header
-        self._next_header, self._old_header = prefix + "next-header", prefix + "old-header"
-
-    def is_finished(self) -> bool:
-        return super().is_finished() and os.path.exists(self._header)
+        name, self._beside = os.path.basename(self._part).removesuffix("part"), {}
+        for key, path in beside.items():
+            prefix = os.path.join(os.path.dirname(path), name)
+            word = "".join(filter(str.isalnum, key))
+            self._beside[key] = _Names(path, f"{prefix}next-{word}", f"{prefix}old-{word}")
 
     def lock(self) -> None:
         super().lock()
-        self._settle_header(data_is_new=not self._part_is_inherited)
+        self._settle(data_is_new=not self._part_is_inherited)
 
-    def place(self, *, folder: bool, base: str | None) -> Place:
-        return replaced(super().place(folder=folder, base=base), deferred_metadata={})
+    def _contents(self, place: Place) -> Mapping[str, Sidecar | None]:
+        return place.sidecars
 
     def publish(
         self,
@@ -56,34 +65,65 @@ class PairStaging(LocalStaging):
         *,
         replace: bool,
     ) -> None:
-        assert place.deferred_metadata is not None
+        if not (contents := self._contents(place)):
+            super().publish(place, name, around, replace=replace)
+            return
         self.confirm_lock()
         try:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-            with contextlib.closing(File.open(self._next_header, flags, self._label)) as file:
-                file.write_at(0, place.deferred_metadata[HEADER])
-                file.sync()
             with os_errors(f"write {self._label}"):
-                if self._occupied(self._header, replace):
-                    copy_permissions(self._header, self._next_header)
-                    self._locked.sync()  # may take long, so it comes while the old pair still opens
-                    os.rename(self._header, self._old_header)
+                for key, new in contents.items():
+                    if new:
+                        self._write(new, self._beside[key].next)
+                old = [key for key in contents if self._occupied(self._beside[key].own, replace)]
+                if old:
+                    self._locked.sync()  # may take long, so it comes while the old files still open
+                for key in old:
+                    names = self._beside[key]
+                    if contents[key] and os.path.exists(names.own):
+                        copy_permissions(names.own, names.next)
+                    os.rename(names.own, names.old)
             super().publish(place, name, around, replace=replace)
         except BaseException:
             with contextlib.suppress(TposeError):
-                self._settle_header(data_is_new=self._is_published())
+                self._settle(data_is_new=self._is_published())
             raise
-        self._settle_header(data_is_new=True)
+        self._settle(data_is_new=True)
+
+    def _write(self, new: Sidecar, path: str) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        with contextlib.closing(File.open(path, flags, self._label)) as file:
+            if new.content is None:
+                shutil.copyfile(new.path, path)
+            else:
+                file.write_at(0, new.content)
+            file.sync()
 
     def _is_published(self) -> bool:
         return self._file is None or is_at(self._file, self._target)
 
-    def _settle_header(self, *, data_is_new: bool) -> None:
-        """Give the data file the header that describes it, and remove the other."""
-        wanted, unwanted = self._next_header, self._old_header
-        if not data_is_new:
-            wanted, unwanted = unwanted, wanted
-        with os_errors(f"write {self._label}"):
-            if os.path.exists(wanted):
-                os.rename(wanted, self._header)
-            remove(unwanted)
+    def _settle(self, *, data_is_new: bool) -> None:
+        """Give the data file the files that describe it, and remove the others."""
+        for own, new, old in self._beside.values():
+            wanted, unwanted = (new, old) if data_is_new else (old, new)
+            with os_errors(f"write {self._label}"):
+                if os.path.lexists(wanted):
+                    os.rename(wanted, own)
+                remove(unwanted)
+
+
+class PairStaging(SidecarStaging):
+    """The staging of a header and its data file. The caller has resolved links in both paths."""
+
+    def __init__(self, header: str, data: str, label: str) -> None:
+        super().__init__(data, label, {HEADER: header})
+        self._header = header
+
+    def is_finished(self) -> bool:
+        return super().is_finished() and os.path.exists(self._header)
+
+    def place(self, *, folder: bool, base: str | None) -> Place:
+        return replaced(super().place(folder=folder, base=base), deferred_metadata={})
+
+    def _contents(self, place: Place) -> Mapping[str, Sidecar | None]:
+        assert place.deferred_metadata is not None
+        return {HEADER: Sidecar(HEADER, HEADER, self._header, place.deferred_metadata[HEADER])}

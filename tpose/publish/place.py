@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from tpose.core.frozen import frozen
+from tpose.core.sidecar import Sidecar
 from tpose.storage.files import File
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ class Place:
     deferred_metadata: dict[str, bytes] | None = None
     spool: str | None = None  # in a bucket, the local folder where shards are put together
     ledger: Ledger | None = None  # in a bucket, the record of the objects that the job has written
+    # By pattern, the files that are published beside the target; None removes an old one.
+    sidecars: Mapping[str, Sidecar | None] = field(default_factory=dict)
 
 
 Notice = Callable[[Place], object]

@@ -12,15 +12,15 @@ from tpose.arrays.mapped import Positions, ValueStep, mapped
 from tpose.core.access import LazyArray, Workspace
 from tpose.core.box import Array
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo
+from tpose.core.model import ArrayInfo, is_ml_type
 from tpose.core.sizes import MIB
 
 
 def repacked(array: LazyArray, dtype: np.dtype[Any]) -> LazyArray:
     """The array with its items laid out as `dtype`."""
     have = array.info.dtype
-    # Plain bytes stand for a type that NumPy lacks, and there is nothing to convert.
-    typeless = any(kind.kind == "V" and kind.names is None for kind in (have, dtype))
+    # A type that NumPy lacks is stored as plain bytes or as integers, with the same bits.
+    typeless = any((t.kind == "V" and t.names is None) or is_ml_type(t) for t in (have, dtype))
     return array if have == dtype or typeless or have.hasobject else mapped(array, Repack(dtype))
 
 

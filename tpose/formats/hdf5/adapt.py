@@ -31,6 +31,7 @@ from tpose.formats.hdf5.attributes import MAX_RANK, can_store, needs_json
 from tpose.formats.hdf5.datatypes import can_be_filled
 from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
 from tpose.formats.hdf5.nodes import NAMED_TYPE, Hdf5Details, Link, is_encodable
+from tpose.formats.ml_types import as_bits
 from tpose.storage.options import Storage, usual_chunks
 
 _DEFAULT_CODEC = Compression("gzip", 4, shuffle=1)
@@ -141,6 +142,8 @@ def _check_axes(info: ArrayInfo, name: str) -> None:
 def _with_storable_type(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInfo:
     """Give an array a type that the format has, or refuse it if its values would change."""
     dtype = info.dtype
+    if info.type_name:
+        return as_bits(info, losses)
     if netcdf and dtype.kind == "b":  # as xarray does it
         attrs = {**info.attrs, "dtype": "bool"}
         return replace(info, dtype=np.dtype("i1"), attrs=attrs, details=None)
@@ -154,9 +157,7 @@ def _with_storable_type(info: ArrayInfo, name: str, netcdf: bool, losses: Losses
             f"{'netCDF' if netcdf else 'HDF5'} cannot hold {name}, of type {info.type_label}.",
             "Write Zarr or .npy instead; values are never converted.",
         )
-    if info.type_name:
-        losses.metadata.append(f"the type {info.type_name} (written as opaque bytes)")
-    return replace(info, type_name=None)
+    return info
 
 
 def _netcdf_holds(info: ArrayInfo) -> bool:

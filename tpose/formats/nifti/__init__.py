@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 from dataclasses import replace
 
 from tpose.core.model import ArrayInfo, Dataset
@@ -11,14 +9,11 @@ from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.nifti.adapt import adapted
 from tpose.formats.nifti.header import encode_header, read_header
 from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
-from tpose.metadata.nifti.fields import SIDECARS
 from tpose.metadata.nifti.target import nearest_order
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
-
-_SIDECAR_SUFFIXES = (".bvec", ".bval", ".json")  # FSL's gradients, and BIDS
 
 
 class Nifti(VolumeFormat):
@@ -28,8 +23,6 @@ class Nifti(VolumeFormat):
         assert file is not None
         opened = Opened(file, reading)
         info, version, offset = read_header(opened)
-        if sidecars := _sidecars(location.path):
-            info = replace(info, attrs={**info.attrs, SIDECARS: sidecars})
         return opened.source(location, Dataset(self.name, {"": info}, version), offset)
 
     def nearest_order(self, info: ArrayInfo, target: Location) -> list[int | None]:
@@ -43,12 +36,6 @@ class Nifti(VolumeFormat):
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         return volume_sink(place, dataset, encode_header(dataset.arrays[""]))
-
-
-def _sidecars(path: str) -> list[str]:
-    stem = re.sub(r"\.nii(\.gz)?\Z", "", path, flags=re.IGNORECASE)
-    found = (stem + suffix for suffix in _SIDECAR_SUFFIXES if os.path.isfile(stem + suffix))
-    return list(map(os.path.basename, found))
 
 
 FORMAT = Nifti()

@@ -11,9 +11,9 @@ import numpy as np
 
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
-from tpose.core.model import TEXT, ArrayInfo, Dataset, Group, Names, Node, Opaque, opaque
+from tpose.core.model import TEXT, ArrayInfo, Dataset, Group, Names, Node, Opaque
+from tpose.formats.ml_types import ML_TYPES
 from tpose.formats.objects.origins import is_instance
-from tpose.formats.safetensors import NAMED_TYPES
 
 # HDF5's own bookkeeping for dimension scales and netCDF, which means nothing outside its file.
 _STRUCTURAL = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "_Netcdf4Coordinates")
@@ -69,12 +69,10 @@ def _described(array: Any, label: str) -> ArrayInfo:
             f"{label} has the unknown shape {brief(array.shape)}.",
             "For a Dask array, call compute_chunk_sizes() first.",
         )
-    shape, dtype, type_name = tuple(map(int, array.shape)), array.dtype, None
-    if dtype.name in NAMED_TYPES:
-        dtype, type_name = opaque(dtype), dtype.name
-    elif dtype.kind in "OT":
+    shape, dtype = tuple(map(int, array.shape)), array.dtype
+    if dtype.kind in "OT":
         dtype = TEXT  # the reader refuses any item that is not a string
-    elif dtype.hasobject or dtype.isbuiltin == 2:
+    elif dtype.hasobject or (dtype.isbuiltin == 2 and dtype.name not in ML_TYPES):
         raise UsageError(
             f"{label} has the type {brief(dtype)}, which no file format holds.",
             "View it as plain integers, or convert it with astype.",
@@ -86,7 +84,6 @@ def _described(array: Any, label: str) -> ArrayInfo:
         _names(getattr(array, "dims", None), len(shape)),
         _attributes({key: attrs[key] for key in attrs if key not in _STRUCTURAL}),
         chunks=_chunks(array, len(shape)),
-        type_name=type_name,
     )
 
 

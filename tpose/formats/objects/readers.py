@@ -147,12 +147,10 @@ class _IndexingReader(LazyArray):
                 f"{shape_of(box)} of {self.info.type_label}.",
                 "Give the path of its file, or correct the shape and the type that it declares.",
             )
-        return values if self.info.type_name else values.astype(self.info.dtype, copy=False)
+        return values.astype(self.info.dtype, copy=False)
 
     def _has_declared_type(self, values: Array) -> bool:
         """Some libraries return the machine's byte order, whichever the array declares."""
-        if self.info.type_name:
-            return values.itemsize == self.info.dtype.itemsize
         if values.dtype.kind in "SU":  # one string alone comes back without its padding
             return np.can_cast(values.dtype, self.info.dtype) and self.info.dtype.kind in "SU"
         return np.can_cast(values.dtype, self.info.dtype, "equiv")

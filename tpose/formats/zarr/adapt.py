@@ -14,6 +14,7 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, with_groups
 from tpose.core.options import SHARDS, ZARR_FORMAT
 from tpose.formats.base import Losses, check_names, fallback_codec
+from tpose.formats.ml_types import as_bits
 from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED, stored_missing, to_json
 from tpose.formats.zarr.axis_names import with_usable_names
 from tpose.formats.zarr.documents import prepared_array, prepared_group
@@ -108,6 +109,7 @@ def _unlimited_axes(dataset: Dataset) -> list[str]:
 def _array(
     info: ArrayInfo, name: str, version: int, storage: Storage, losses: Losses, remote: bool
 ) -> ArrayInfo:
+    info = as_bits(info, losses) if info.type_name else info
     attrs = _array_attributes(info, name, version, losses)
     info = _with_storage(
         _with_storable_type(info, name, version, losses), name, version, storage, losses
@@ -138,10 +140,6 @@ def _with_storable_type(info: ArrayInfo, name: str, version: int, losses: Losses
     if "enum" in info.marks:
         losses.metadata.append(f"the enumeration names of /{name}")
     dtype = np.lib.format.drop_metadata(dtype)
-    if info.type_name:
-        dtype = np.dtype(f"<u{dtype.itemsize}")
-        losses.metadata.append(f"the type {info.type_name} (its bits are written as {dtype})")
-        return replace(info, dtype=dtype, type_name=None)
     if dtype.names:
         from numpy.lib.recfunctions import repack_fields  # it imports all of numpy.ma
 

@@ -10,6 +10,7 @@ from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, os_errors
 from tpose.core.options import OVERWRITE, VERIFY
 from tpose.core.sizes import MIB
+from tpose.job.batch import indexes
 from tpose.job.batch.steps import Copy
 from tpose.job.batch.tree import walk
 from tpose.job.options import Options
@@ -56,7 +57,9 @@ def copy(step: Copy, options: Options, count: Count, before_publishing: Notice |
         if nbytes > MIB:
             require_space([(os.path.dirname(target) or ".", nbytes, target)])
         place = staging.place(folder=os.path.isdir(source), base=None)
-        if place.file:
+        if place.file and step.shards is not None:
+            place.file.write_at(0, indexes.rewritten(step))
+        elif place.file:
             _copy_file(source, place.file, options, count)
         else:
             _copy_store(source, place.path, target, options, count)

@@ -96,8 +96,9 @@ class Receipts:
         return Receipt(self._store, key, made_from, Location(target.path), staging)
 
     def of_copy(self, step: Copy) -> Receipt:
-        """A copy is the same whatever the options are."""
-        made_from = (os.path.abspath(step.source), _fingerprint(Location(step.source)))
+        """A copy is the same whatever the options are. An index depends on its shards too."""
+        paths = (step.source, *filter(os.path.exists, step.shards or ()))
+        made_from = (os.path.abspath(step.source), *(_fingerprint(Location(p)) for p in paths))
         key, staging = self._key(step.target), stage_of(step.target)
         return Receipt(self._store, key, made_from, Location(step.target), staging)
 

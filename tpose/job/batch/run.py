@@ -14,7 +14,7 @@ from tpose.datasets.sources import Sources
 from tpose.engine.progress import Listener, Progress
 from tpose.executors.base import Executor
 from tpose.formats.file_names import written_files
-from tpose.job.batch import copying
+from tpose.job.batch import copying, indexes
 from tpose.job.batch.finished import Receipts
 from tpose.job.batch.garbage import Collector
 from tpose.job.batch.outcome import FolderOutcome
@@ -53,6 +53,7 @@ def each_file(
             os.makedirs(path, exist_ok=True)
 
     results, failures, skipped, copied, not_on_cluster = [], [], [], [], []
+    failed_targets: set[str] = set()
     preparer = Preparer(sum(isinstance(step, Conversion) for step in steps))
     bar = _Bar(listener, sum(map(_weight, steps)), len(steps))
     receipts, collector = Receipts(folder, options) if options.resume else None, Collector()
@@ -68,6 +69,7 @@ def each_file(
                 task = Task.of([step.source], step.target, step.options, chosen)
                 receipt = receipts.of_conversion(task) if receipts else None
             else:
+                indexes.check_shards(step, failed_targets)
                 receipt = receipts.of_copy(step) if receipts else None
             notice = receipt.write if receipt else None
             if receipt and receipt.is_valid(tidy=writes):
@@ -82,6 +84,7 @@ def each_file(
                     _warn_if_in_the_way(step, options, warnings)
                 copied.append(step)
         except TposeError as error:
+            failed_targets.update(_targets(step))
             failures.append((str(step.source), _in_folder_job(error, step, options)))
     bar.finish()
     if not_on_cluster:

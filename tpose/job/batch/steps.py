@@ -26,6 +26,8 @@ class Copy:
     target: str
     nbytes: int
     holds_arrays: bool  # whether tpose reads it, though no order or rule fits it
+    # For a checkpoint's index, the shards that the job writes. The index is made to list those.
+    shards: tuple[str, ...] | None = None
 
 
 @frozen

@@ -22,13 +22,14 @@ from tpose.datasets.request import Request
 from tpose.datasets.select.per_source import Fit
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
-from tpose.job.batch import references
+from tpose.formats.sidecars import KINDS
+from tpose.job.batch import indexes, references
 from tpose.job.batch.garbage import Collector
 from tpose.job.batch.matches import Matches, extract_text
 from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frames
 from tpose.job.batch.tree import Tree, walk
 from tpose.job.options import Options
-from tpose.storage.identity import outside
+from tpose.storage.identity import Role, outside
 from tpose.storage.locations import Location
 
 
@@ -60,6 +61,7 @@ class FolderSurvey:
         self._drawn_from: dict[str, list[str]] = {}  # by source, the other files with its values
         self._sets: dict[_Member, str] = {}  # the source through which each member is read
         self._pairs: dict[str, Sequence[str]] = {}  # by source, its header and its data file
+        self._sidecars: dict[str, list[str]] = {}  # for each, the sources that it describes
         self._left_out: dict[str, list[str]] = {}  # files that get no step, by what they are
         self._last_options, self._collector = options, Collector()
 
@@ -137,6 +139,8 @@ class FolderSurvey:
             except TposeError as error:
                 self.steps.append(Failure(source, without_frames(error)))
         self._settle_sets([])
+        self._settle_sidecars(tree)
+        self.steps = indexes.planned(self.steps, self._not_extracted, self.warnings.append)
         if not self.matches.has_seen_arrays and not self._failed():
             raise TposeError(
                 f"{tree.root} holds no file with arrays that tpose reads.",
@@ -187,7 +191,7 @@ class FolderSurvey:
         how = f"{EXTRACT} finds" if is_extracted else f"{EXCLUDE} leaves"
         self._leave_out(f"files in which {how} nothing", self._not_extracted)
         self._warn_of_left_out()
-        self.warnings += references.stale_indexes(self.steps, self._not_extracted)
+        self.warnings += references.stale_checkpoints(self.steps)
         self.warnings += references.stale_mappings(self.steps, self._drawn_from)
 
     def _tree_file(self, source: Location, name: str, options: Options) -> Step | None:
@@ -237,6 +241,9 @@ class FolderSurvey:
             dataset = opened.dataset
             if file_names.is_pair(dataset.format):
                 self._pairs[source.path] = [each.path for each in opened.footprints()]
+            for each in opened.footprints() if dataset.format in KINDS else ():
+                if each.role is Role.SIDECAR:
+                    self._sidecars.setdefault(each.path, []).append(source.path)
             others = {
                 path: None for paths in outside(opened.footprints()).values() for path in paths
             }
@@ -280,6 +287,21 @@ class FolderSurvey:
         ]
         for first in (first for first in by_first if first not in targets):
             self._leave_out("the other files of a set that is not converted", by_first[first])
+
+    def _settle_sidecars(self, tree: Tree) -> None:
+        """A sidecar is copied if all that it describes are. Otherwise their own jobs write it."""
+        if not self._sidecars:
+            return
+        paths = [s.source if isinstance(s, Copy) else s.source.path for s in self.steps]
+        copied = {step.source for step in self.steps if isinstance(step, Copy)}
+        steps: list[Step] = []
+        for path, step in zip(paths, self.steps, strict=True):
+            if path not in self._sidecars:
+                steps.append(step)
+            elif copied.issuperset(self._sidecars[path]):  # an overview is itself a TIFF
+                name = os.path.relpath(path, tree.root)
+                steps.append(self._copy(Location(path), name, holds_arrays=False))
+        self.steps = steps
 
     def _copy(self, source: Location, name: str, *, holds_arrays: bool) -> Copy:
         paths = [source.path]

@@ -18,7 +18,7 @@ from tpose.storage.locations import Location
 
 # What tpose keeps beside its targets (see `publish/staging.py` and `finished.py`).
 _WORKING_FILE = re.compile(
-    r"\..+\.tpose-(part|store|old|journal|next|scratch|claims|\w+-header)|\.tpose-finished",
+    r"\..+\.tpose-(part|store|old|journal|next|scratch|claims|(next|old)-\w+)|\.tpose-finished",
     re.DOTALL,
 )
 

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn, listing
-from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.model import ArrayInfo
 from tpose.metadata.headers.convention import HeaderConvention, regrouped
-from tpose.metadata.nifti.fields import CIFTI_EXTENSION, SIDECARS, SPACE, NiftiHeader
-from tpose.metadata.protocol import Change
+from tpose.metadata.nifti.fields import CIFTI_EXTENSION, SPACE, NiftiHeader
 
 _COMMENT_EXTENSION = 6
 _GRID_EXTENSIONS = {4: "AFNI", CIFTI_EXTENSION: "CIFTI"}  # these hold a grid of their own
@@ -26,22 +25,6 @@ _BLANK = NiftiHeader()
 
 class Nifti(HeaderConvention[NiftiHeader]):
     kind = NiftiHeader
-
-    def follow(self, change: Change, target: Dataset) -> Dataset:
-        target = super().follow(change, target)
-        changed: dict[str, Node] = {}
-        for path, axis_map in change.axis_maps.items():
-            if sidecars := change.source.arrays[path].attrs.get(SIDECARS):
-                change.settle(path, [SIDECARS])
-                array = target.arrays[change.paths[path]]
-                attrs = {key: value for key, value in array.attrs.items() if key != SIDECARS}
-                changed[change.paths[path]] = replace(array, attrs=attrs)
-                if axis_map.changes:
-                    change.warn(
-                        f"{listing(list(sidecars))} beside the source may describe its axes, "
-                        "and must be adjusted for the result."
-                    )
-        return target.updated(changed)
 
     def followed(
         self, header: NiftiHeader, info: ArrayInfo, axis_map: AxisMap, result: ArrayInfo, warn: Warn

@@ -32,8 +32,6 @@ TIME_UNITS = {
     "rad/s": 48,
 }
 CIFTI_EXTENSION, CIFTI_INTENTS = 32, range(3000, 3100)
-SIDECARS = "nifti_sidecars"
-"""An attribute of sources only: the files beside the source that describe its axes."""
 
 SPACES = {1: "scanner", 2: "aligned", 3: "talairach", 4: "mni", 5: "template"}  # by their codes
 OF_SPECIMEN = "The affine is that of a unit cell, and gives no anatomical orientation."

@@ -1,0 +1,66 @@
+"""bfloat16 and the float8 types, which are those of ml_dtypes. It is imported only when one occurs.
+
+HDF5, netCDF and Zarr hold their bits as unsigned integers, with the type's name in an attribute.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.core.access import LazyArray
+from tpose.core.model import ArrayInfo, Node
+from tpose.formats.base import Losses, Source
+
+ATTRIBUTE = "ml_dtype"
+ML_TYPES = (
+    "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+)  # fmt: skip
+
+
+def ml_type(name: str) -> np.dtype[Any]:
+    """The type with one of the names in `ML_TYPES`."""
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def as_bits(info: ArrayInfo, losses: Losses) -> ArrayInfo:
+    """An array of a type that NumPy lacks, as a format with attributes stores it."""
+    if info.packed_type:
+        losses.metadata.append(f"the type {info.packed_type} (its bits are written as uint8)")
+        return replace(info, packed_type=None)
+    attrs = {**info.attrs, ATTRIBUTE: info.dtype.name}
+    return replace(info, dtype=np.dtype(f"<u{info.dtype.itemsize}"), attrs=attrs)
+
+
+def with_ml_types(source: Source) -> Source:
+    """A source whose arrays have the types that `as_bits` has recorded."""
+    arrays = source.dataset.arrays
+    typed = {name: found for name, info in arrays.items() if (found := _typed(info))}
+    if not typed:
+        return source
+    from tpose.arrays.mapped import mapped
+    from tpose.arrays.steps.layout import Reinterpret
+
+    def array(name: str) -> LazyArray:
+        stored = source.array(name)
+        if name not in typed:
+            return stored
+        return mapped(stored, Reinterpret(replace(stored.info, dtype=typed[name].dtype)))
+
+    return replace(source, dataset=source.dataset.updated(dict[str, Node](typed)), array=array)
+
+
+def _typed(info: ArrayInfo) -> ArrayInfo | None:
+    name = info.attrs.get(ATTRIBUTE)
+    if not isinstance(name, str) or name not in ML_TYPES:
+        return None
+    dtype = ml_type(name)
+    if info.dtype != f"<u{dtype.itemsize}":  # another program has converted the values since
+        return None
+    attrs = {key: value for key, value in info.attrs.items() if key != ATTRIBUTE}
+    return replace(info, dtype=dtype, attrs=attrs)

@@ -1,0 +1,1 @@
+"""The content of the files beside a source that describe its axes (see `core/sidecar.py`)."""
