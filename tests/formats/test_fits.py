@@ -59,7 +59,7 @@ def test_an_hdu_is_chosen_by_number_name_or_version(command, refused):
 def test_a_named_array_is_added_to_a_file(command, refused):
     write_exposure("out.fits")
     np.save("in.npy", array := random_array((5, 6), "i2"))
-    command("in.npy", "out.fits:FLAT", "--verify")
+    command("in.npy", "out.fits:FLAT", "-a", "1,0", "--verify")
     assert "-f" in refused("in.npy", "out.fits:mask")
     command("in.npy", "out.fits:MASK", "-f", "-a", "...")
     assert_same(load_fits("out.fits", 6), array.T)

@@ -18,7 +18,6 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, values_only
 from tpose.formats.npy import SequenceSink
 from tpose.formats.probes import GZIP
-from tpose.metadata.imaging import lower_names as lower_names
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location

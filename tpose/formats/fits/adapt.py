@@ -22,7 +22,6 @@ from tpose.formats.volume import (
     bare_array,
     check_shape,
     file_compression,
-    lower_names,
     packing,
     wrong_type,
 )
@@ -30,6 +29,7 @@ from tpose.metadata.cf import quantities
 from tpose.metadata.fits import placement
 from tpose.metadata.fits.tables import StoredHdu
 from tpose.metadata.fits.wcs import Wcs, is_standard_type
+from tpose.metadata.imaging import lower_names
 from tpose.metadata.mrc.fields import MrcHeader
 from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.storage.locations import Location
