@@ -303,3 +303,30 @@ def test_envi_lists_with_comments_or_gaps_and_points(command):
     assert (fields["wavelength"], fields["x start"]) == (["2", "3"], "13")
     assert "band names" not in fields
     assert list(map(float, fields["geo points"])) == [1.5, 5.5, 50, 10]
+
+
+@pytest.mark.parametrize("transform", [NORTH_UP, ROTATED], ids=["north up", "rotated"])
+def test_a_join_of_netcdf_files_keeps_the_geotransform(command, transform):
+    grid = {"GeoTransform": " ".join(map(str, transform.to_gdal()))}
+    data = (("t", "y", "x"), CUBE, {"grid_mapping": "crs"})
+    xr.Dataset({"v": data, "crs": ((), 0, grid)}).to_netcdf("in.nc")
+    assert not command("--concat", "t", "-o", "out.nc", "in.nc", "in.nc", "--slice", "y=1:").err
+    found = xr.load_dataset("out.nc").crs.GeoTransform.split()
+    assert Affine.from_gdal(*map(float, found)).almost_equals(transform * Affine.translation(0, 1))
+
+
+def test_a_mosaic_keeps_its_tags_and_the_scales_of_its_bands(command):
+    scene("in.tif", tags={"AREA_OR_POINT": "Point"})
+    for name, cut in (("a.tif", "X=:2"), ("b.tif", "X=2:")):
+        command("in.tif", name, "--slice", cut)
+    assert not command("--concat", "X", "--sort", "-o", "both.nc", "b.tif", "a.tif").err
+    command("both.nc", "out.tif")
+    assert_in_place("out.tif", "in.tif")
+    with rasterio.open("out.tif") as file:
+        assert file.tags()["AREA_OR_POINT"] == "Point"
+
+
+def test_bands_between_the_lines_move_out_of_the_page(command):
+    command(scene("in.img"), "bil.hdr", "--axes", "line,band,sample")
+    assert not command("bil.hdr", "out.tif").err
+    assert_in_place("out.tif", "in.img")

@@ -142,8 +142,12 @@ def _one_array(
     )
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
     _check_no_array_is_unread(source, name, context)
-    _note_left_out(source, name, context)
     axis_map = context.arranger.alone(source, name)
+    if context.file_format.holds_maps and not is_bare:
+        from tpose.datasets.select.grids import with_grid
+
+        source = with_grid(source, name, context.arranger.source, context.arranger.sources)
+    _note_left_out(source, name, context)
     if context.follows_target:
         info = source.arrays[name]
         axis_map = in_nearest_order(axis_map, info, context.file_format, context.target)

@@ -11,6 +11,7 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.tiff import letters, sink
 from tpose.formats.tiff.adapt import PageLayout, adapt
 from tpose.formats.tiff.source import open_source
+from tpose.metadata.maps.grid import map_axes
 from tpose.publish.place import Place
 from tpose.storage.files import File
 from tpose.storage.locations import Location
@@ -34,6 +35,8 @@ class Tiff(Format):
         return not PageLayout.of(info).spooled
 
     def nearest_order(self, info: ArrayInfo, target: Location) -> Sequence[int]:
+        if info.ndim == 3 and map_axes(info) == [0, 2]:  # a page must hold the whole map
+            return 1, 0, 2
         return letters.nearest_order(info) if _is_ome(target) else range(info.ndim)
 
     def adapt(

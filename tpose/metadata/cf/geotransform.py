@@ -16,7 +16,7 @@ import numpy as np
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.metadata.cf import references
 from tpose.metadata.maps.crs import Crs
-from tpose.metadata.maps.grid import Grid, map_axes, map_rows, named_page, off_the_map
+from tpose.metadata.maps.grid import Grid, map_axes, map_rows, named_page
 from tpose.metadata.maps.pixels import numbers_of
 from tpose.metadata.protocol import Change, JoinedAxes, JoinedMetadata
 
@@ -32,6 +32,13 @@ def mapping_of(dataset: Dataset, path: str) -> str | None:
 def page_of(info: ArrayInfo) -> tuple[int, int]:
     """The axes of the rows and the columns, in the array's order."""
     return named_page(info) or (info.ndim - 2, info.ndim - 1)
+
+
+def has_coordinates(dataset: Dataset, path: str) -> bool:
+    """Whether the rows or the columns of a map have a coordinate array."""
+    page = page_of(dataset.arrays[path])
+    found = (own for axis in page for own in references.axis_coordinates(dataset, path, axis))
+    return any(own in dataset.arrays for own in found)
 
 
 def transform_in(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:
@@ -77,8 +84,6 @@ def follow_geotransforms(change: Change, target: Dataset) -> Dataset:
         mapping = target.arrays[change.paths[path]]
         agreed = found.pop() if len(found) == 1 else None
         changed[change.paths[path]] = _with_transform(mapping, agreed)
-        for holder in holders:  # so that no other convention takes the map for voxel sizes
-            changed[change.paths[holder]] = off_the_map(target.arrays[change.paths[holder]])
     return target.updated(changed)
 
 
@@ -87,7 +92,7 @@ def _followed(
 ) -> tuple[float, ...] | None:
     info, result = change.source.arrays[path], target.arrays[change.paths[path]]
     page, axis_map = page_of(info), change.axis_maps[path]
-    if not map_rows(info) or any(references.axis_coordinates(change.source, path, page[0])):
+    if not map_rows(info) or has_coordinates(change.source, path):
         if [axis for axis in axis_map.sources if axis in page] != list(page):
             return None
         is_x_first = (info.names[page[0]] or "").lower() in COLUMNS
@@ -110,21 +115,21 @@ class JoinedTransforms(JoinedMetadata):
     keep the numbers only where those are the placement, from which they are written again.
     """
 
-    def __init__(self, mappings: Iterable[str], void: Iterable[str]) -> None:
-        self._mappings, self._void = list(mappings), list(void)
+    def __init__(self, mappings: Iterable[str], kept: Mapping[str, Any]) -> None:
+        self._mappings, self._kept = list(mappings), kept
 
     @classmethod
     def of(cls, first: Dataset, axes: JoinedAxes) -> JoinedTransforms | None:
         """None if no grid mapping has the numbers."""
         users = _users(first)
-        void = (
+        void = {
             mapping
             for mapping, paths in users.items()
             for path in paths
-            if axes.get(path) in (page := page_of(first.arrays[path]))
-            and any(references.axis_coordinates(first, path, page[0]))
-        )
-        return cls(users, void) if users else None
+            if axes.get(path) in page_of(first.arrays[path]) and has_coordinates(first, path)
+        }
+        kept = {path: first.arrays[path].attrs[TRANSFORM] for path in users if path not in void}
+        return cls(users, kept) if users else None
 
     def add(self, dataset: Dataset) -> None:
         pass
@@ -133,7 +138,13 @@ class JoinedTransforms(JoinedMetadata):
         return _without(dataset, self._mappings)
 
     def joined(self, first: Dataset) -> Dataset:
-        return _without(first, self._void)
+        present = ((path, info) for path, info in first.arrays.items() if path in self._kept)
+        return first.updated(
+            {
+                p: replace(info, attrs={**info.attrs, TRANSFORM: self._kept[p]})
+                for p, info in present
+            }
+        )
 
 
 def _without(dataset: Dataset, mappings: list[str]) -> Dataset:

@@ -169,7 +169,10 @@ class _JoinedScenes(Pieces):
 
     def __init__(self, scenes: dict[str, ArrayInfo], axes: JoinedAxes) -> None:
         pages = {path: named_page(info) for path, info in scenes.items()}
-        super().__init__(pages, axes, meaning.without_modelled, _of_pixels)
+        restored = {
+            p: {k: i.attrs[k] for k in sorted(meaning.modelled(i))} for p, i in scenes.items()
+        }
+        super().__init__(pages, axes, meaning.without_modelled, _of_pixels, restored)
         self._divisors = {path: numbers_of(i.attrs.get(_DIVISOR, 1)) for path, i in scenes.items()}
         self._keys = {
             path: [key for key in lists_along(info, BAND) if key not in meaning.FIELDS]

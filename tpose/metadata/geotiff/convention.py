@@ -65,11 +65,8 @@ class GeoTiff(Convention):
 
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         pages = {p: place.page_of(info) for p, info in first.arrays.items() if _has_tags(info)}
-        return (
-            Pieces(pages, axes, without_modelled, _of_pixels, _without_statistics)
-            if pages
-            else None
-        )
+        restored = {path: _to_restore(first.arrays[path]) for path in pages}
+        return Pieces(pages, axes, without_modelled, _of_pixels, restored) if pages else None
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
@@ -116,9 +113,10 @@ def _of_pixels(info: ArrayInfo) -> list[str]:
     return [tag for tag in (RPC, ORIENTATION) if tag in info.attrs] + [place.TIEPOINTS] * has_points
 
 
-def _without_statistics(info: ArrayInfo) -> ArrayInfo:
-    items = gdal.items_in(info.attrs)
-    return gdal.with_items(info, (i for i in items if not i.is_statistic)) if items else info
+def _to_restore(info: ArrayInfo) -> dict[str, Any]:
+    """The tags of a join's first source, but none of GDAL's items, which are about it alone."""
+    tags = {key: value for key, value in info.attrs.items() if key in (*place.TAGS, gdal.NODATA)}
+    return tags | ({gdal.METADATA: "<GDALMetadata/>"} if gdal.METADATA in info.attrs else {})
 
 
 def _followed(info: ArrayInfo, axis_map: AxisMap, new_page: Any) -> dict[str, Any]:

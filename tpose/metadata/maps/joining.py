@@ -16,7 +16,9 @@ _Edit = Callable[[ArrayInfo], ArrayInfo]
 class Pieces(JoinedMetadata):
     """Fields that count pixels, such as RPCs, hold for a join only if all sources have the same.
 
-    Otherwise they become `Opaque`, so that the target names them as left out.
+    Otherwise they become `Opaque`, so that the target names them as left out. The fields that
+    the placement and the quantity repeat are hidden while sources are compared. They are then
+    `restored`, so that the convention finds them and writes them anew.
     """
 
     def __init__(
@@ -25,11 +27,11 @@ class Pieces(JoinedMetadata):
         axes: JoinedAxes,
         unmodelled: _Edit,
         of_pixels: Callable[[ArrayInfo], list[str]],
-        finished: _Edit = lambda info: info,
+        restored: Mapping[str, Mapping[str, object]],
     ) -> None:
         self._paths = [path for path in pages if path in axes]
         self._mosaics = {path for path in self._paths if axes[path] in (pages[path] or ())}
-        self._unmodelled, self._of_pixels, self._finished = unmodelled, of_pixels, finished
+        self._unmodelled, self._of_pixels, self._restored = unmodelled, of_pixels, restored
         self._fields: dict[str, dict[str, object]] = {}
         self._void: dict[str, set[str]] = {path: set() for path in self._paths}
 
@@ -52,5 +54,5 @@ class Pieces(JoinedMetadata):
         changed: dict[str, Node] = {}
         for path in filter(first.arrays.__contains__, self._paths):
             info, void = first.arrays[path], dict.fromkeys(sorted(self._void[path]), Opaque())
-            changed[path] = self._finished(replace(info, attrs={**info.attrs, **void}))
+            changed[path] = replace(info, attrs={**self._restored[path], **info.attrs, **void})
         return first.updated(changed)
