@@ -34,6 +34,13 @@ def test_every_bit_and_the_type_come_back(code, suffix):
     assert np.load("b.npy").tobytes() == array.tobytes()
 
 
+@pytest.mark.parametrize("suffix", ["nii", "mrc", "fits", "tif", "hdr", "mat"])
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2"])
+def test_a_format_without_the_type_refuses_it(name, suffix):
+    with pytest.raises(tpose.TposeError, match=name):
+        tpose.convert(np.ones((2, 3, 4), getattr(ml_dtypes, name)), f"a.{suffix}", axes="...")
+
+
 def test_values_that_were_converted_since_keep_their_own_type():
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("w", data=np.ones(3, "f2")).attrs["ml_dtype"] = "bfloat16"

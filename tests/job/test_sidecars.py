@@ -91,6 +91,14 @@ def test_pieces_join_to_the_same_tables(command):
         os.rename("aside", f"{name}.bvec")
 
 
+def test_stacked_volumes_get_one_table(command):
+    write_scan()
+    for number in (0, 1):
+        command("dwi.nii", f"{number}.nii", "--slice", f"t={number + 1}")
+    command("--stack", "0.nii", "1.nii", "-o", "all.nii", "--axes", "i,j,k,...")
+    np.testing.assert_array_equal(np.loadtxt("all.bvec"), VECTORS[:, 1:3])
+
+
 def test_what_cannot_follow_is_named(command):
     write_scan()
     assert "dwi.bvec, dwi.bval" in command("dwi.nii", "a.npy", "--axes", "...").err
@@ -169,6 +177,17 @@ def test_a_world_file_keeps_each_pixel_in_its_place(command, options):
     before, after = places("in/map.tif"), places("out/map.tif", GEOREF_SOURCES="WORLDFILE")
     assert after == {value: before[value] for value in after} == places("out/map.tif")
     assert Path("out/map.prj").read_bytes() == Path("in/map.prj").read_bytes()
+
+
+def test_tiles_with_world_files_join_in_their_place(command):
+    write_map()
+    command("map.tif", "a.tif", "--slice", "0=:2")
+    command("map.tif", "b.tif", "--slice", "0=2:")
+    command("--concat", "0", "a.tif", "b.tif", "-o", "all.tif")
+    assert places("all.tif", GEOREF_SOURCES="WORLDFILE") == places("map.tif")
+    Path("map.tfw").write_text("30\n0\n0\n-30\n500015\n3999985\n")  # ENVI holds no shear
+    assert "tfw" not in command("map.tif", "map.hdr", "--axes", "...").err
+    assert places("map.img") == places("map.tif")
 
 
 def test_overviews_are_kept_only_if_nothing_changes(command):

@@ -25,7 +25,8 @@ def ml_type(name: str) -> np.dtype[Any]:
     """The type with one of the names in `ML_TYPES`."""
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, name))
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 def as_bits(info: ArrayInfo, losses: Losses) -> ArrayInfo:

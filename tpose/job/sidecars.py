@@ -17,7 +17,7 @@ from tpose.core.options import OVERWRITE
 from tpose.core.sidecar import Sidecar
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Reading, Source
-from tpose.formats.sidecars import find, stored_page
+from tpose.formats.sidecars import KINDS, find, stored_page
 from tpose.job.overlap import OverlapError
 from tpose.job.target import Target
 from tpose.storage.identity import Footprint, Role
@@ -39,6 +39,8 @@ def follow_sidecars(
     warn: Warn,
 ) -> Beside:
     """Rewrite the source's sidecars for the target, and name each that is left out."""
+    if source.dataset.format not in KINDS and source.joined_with is None:
+        return Beside()  # a file of many arrays has as many footprints
     unused = {each.path: None for each in source.footprints() if each.role is Role.SIDECAR}
     if not unused:
         return Beside()

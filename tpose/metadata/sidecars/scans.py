@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.geometry import unit_factor
 from tpose.core.model import ArrayInfo
 from tpose.metadata.sidecars.following import CannotFollowError, Following, numbers_in
 
@@ -177,6 +178,6 @@ def _repetition_time(job: Following, seconds: float) -> float:
     factor: float = abs(job.positions(axis).step)
     old, new = job.source.placement, job.result.placement
     before, after = old and old.sampling(axis), new and new.sampling(_VOLUMES)
-    if before and after and (after := after.converted(before.unit)):
-        factor = abs(after.step / before.step)
+    if before and after:
+        factor = abs(after.step * (unit_factor(after.unit, before.unit) or 1) / before.step)
     return seconds if factor == 1 else float(f"{seconds * factor:.7g}")
