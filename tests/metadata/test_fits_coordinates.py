@@ -360,3 +360,10 @@ def test_uneven_channels_become_a_coordinate_and_leave_no_step(command):
     with h5py.File("out.h5") as file:
         assert file["freq"][:].tolist() == [1.002e9, 1.004e9, 1.010e9, 1.012e9]
         assert "CDELT3" not in file["0"].attrs
+
+
+def test_a_range_takes_frequencies_and_never_the_offsets_of_a_projection(command, refused):
+    write_cube(HEADERS["plain"] | {"SPECSYS": "LSRK"})
+    command("in.fits", "out.fits", "--range", "freq=1.003e9..1.007e9")
+    np.testing.assert_array_equal(fits.getdata("out.fits"), numbered(SHAPE)[1:3])
+    assert "projected" in refused("in.fits", "sky.fits", "--range", "ra=0..1", status=2)

@@ -72,6 +72,11 @@ class Ranges:
                 f"needs a coordinate, and {brief(name)} of {subject.label} has none",
                 f"Select by position instead, with {SLICE}.",
             )
+        if info.placement.sampling(number) is None:
+            fail(
+                f"needs a linear coordinate, and {brief(name)} of {subject.label} is projected",
+                f"Select by position instead, with {SLICE}.",
+            )
         is_own = is_named or placed in info.placement.in_frame("map")
         if is_own and sum(map(bool, placed.steps[: info.ndim])) > 1:
             fail(

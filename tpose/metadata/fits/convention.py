@@ -65,7 +65,7 @@ class Fits(Convention):
             target = _with_beams(change, target, headers, moves)
             target, has_lookups = _with_lookup_images(change, target, headers, moves)
         for path, wcs in headers.items():
-            change.settle(path, filter(depends_on_axes, change.source.arrays[path].attrs))
+            change.settle(path, _dependent(change.source.arrays[path]))
             array, left_out = target.arrays[change.paths[path]], []
             wcs = Wcs(array.attrs, wcs.rank)
             before = dict(wcs.attrs)
@@ -79,6 +79,10 @@ class Fits(Convention):
             target = _with_empty_hdus(change, target, moves)
             _warn_of_other_tables(change, target)
         return target
+
+
+def _dependent(node: ArrayInfo | Group) -> list[str]:
+    return [key for key in node.attrs if depends_on_axes(key)]
 
 
 def _header(info: ArrayInfo) -> Wcs | None:
@@ -212,7 +216,7 @@ def _with_lookup_images(
     users = [moves[path] for path, wcs in headers.items() if distortions.has_lookup(wcs)]
     starts = {(each.start(1), each.start(2)) for each in users}
     for path in lookups:
-        change.settle(path, filter(depends_on_axes, change.source.arrays[path].attrs))
+        change.settle(path, _dependent(change.source.arrays[path]))
     if not lookups or len(starts) != 1 or any(change.axis_maps[path].changes for path in lookups):
         return target, False
     (start,), changed = starts, dict[str, Node]()
@@ -232,7 +236,7 @@ def _with_empty_hdus(change: Change, target: Dataset, images: dict[str, Moves]) 
     images = images or {p: Moves.of(each, arrays[p].shape) for p, each in change.axis_maps.items()}
     first, moves = next(iter(images.items()))
     for path, node in target.nodes.items():
-        if not isinstance(node, Group) or not (keys := list(filter(depends_on_axes, node.attrs))):
+        if not isinstance(node, Group) or not (keys := _dependent(node)):
             continue
         change.settle(path, [*keys, *_PROSE])
         wcs = Wcs.find(replace(arrays[first], attrs=node.attrs))
@@ -240,7 +244,7 @@ def _with_empty_hdus(change: Change, target: Dataset, images: dict[str, Moves]) 
             wcs, left_out = keywords.follow(wcs, moves)
         else:
             wcs = Wcs(node.attrs, 0)
-            left_out = wcs.remove(filter(depends_on_axes, list(wcs.attrs)))
+            left_out = wcs.remove([key for key in wcs.attrs if depends_on_axes(key)])
         changed[path] = replace(node, attrs=wcs.attrs)
         if left_out:
             change.warn(
