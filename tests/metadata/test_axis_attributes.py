@@ -43,6 +43,7 @@ def convert_zarr(attrs, order=ORDER, values=VALUES, **options):
         ("axes", '["z", "y", "x"]', '["y", "x", "z"]'),
         ("axes", ["z", "y", "x"], ["y", "x", "z"]),
         ("dims", "time lat lon", "lat lon time"),
+        ("DimensionNames", "time,lon,lat", "lon,lat,time"),
         ("axistags", tags("zyx"), tags("yxz")),
         ("element_size_um", np.array([0.5, 0.25, 2], "f4"), [0.25, 2, 0.5]),
     ],
@@ -60,6 +61,27 @@ def test_voxel_sizes_leave_out_the_channel_axis():
     assert not warnings
 
 
+@pytest.mark.parametrize("attrs", [{"axes": "z:y:x"}, {"axistags": tags("zyx")}])
+def test_an_order_can_use_the_names_that_an_attribute_lists(attrs):
+    assert convert_hdf5(attrs, "y,x,z")[0].keys() == attrs.keys()
+    with h5py.File("out.h5") as file:
+        assert np.array_equal(file["x"], VALUES.transpose(1, 2, 0))
+
+
+def test_sizes_along_a_merged_axis_are_left_out():
+    attrs = {"element_size_um": [3.0, 2.0, 1.0], "resolution": [3, 2, 1]}
+    found, warnings = convert_hdf5(attrs, "z y x -> (z y) x")
+    assert not attrs.keys() & found.keys() and all(key in warnings for key in attrs)
+
+
+def test_a_crop_has_no_origin_to_lose_where_only_sizes_are_recorded():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", data=VALUES).attrs["element_size_um"] = [0.5, 0.1, 0.2]
+    assert not tpose.convert("in.h5", "out.h5", slice="1:,::-2").warnings
+    with h5py.File("out.h5") as file:
+        assert file["x"].attrs["element_size_um"].tolist() == [0.5, 0.2, 0.2]
+
+
 def test_resolution_takes_offset_and_units_along():
     before = {"axes": [*"zyx"], "resolution": [40, 4, 8], "offset": [1, 2, 3], "units": [*"abc"]}
     after = {"axes": [*"yxz"], "resolution": [4, 8, 40], "offset": [2, 3, 1], "units": [*"bca"]}
@@ -72,10 +94,10 @@ def test_a_transform_object_follows_as_a_whole():
     assert convert_zarr({"transform": before}) == ({"transform": after}, "")
 
 
-def test_a_new_axis_gets_an_entry_or_a_warning():
+def test_a_new_axis_gets_an_entry_or_ends_the_list():
     found, warnings = convert_zarr({"axes": "z:y:x", "resolution": [4, 2, 3]}, "2,new,0,1")
-    assert found == {"axes": "z:y:x", "resolution": [3, 1, 4, 2]}
-    assert "axes of" in warnings
+    assert found == {"resolution": [3, 1, 4, 2]}
+    assert "left out: axes" in warnings
     assert "resolution" not in warnings
 
 
@@ -211,7 +233,7 @@ def test_a_level_that_leaves_its_image_keeps_its_voxel_sizes():
     tpose.convert("image.ome.zarr:0", "out.h5:x", "y,z,x")
     with h5py.File("out.h5") as file:
         assert file["x"].attrs["element_size_um"].tolist() == [0.1, 0.5, 0.2]
-    assert "voxel sizes" in " ".join(tpose.convert("image.ome.zarr:0", "out.npy").warnings)
+    assert "spacing along" in " ".join(tpose.convert("image.ome.zarr:0", "out.npy").warnings)
 
 
 @pytest.mark.parametrize("options", [{}, {"extract": ["base", "name"]}])
