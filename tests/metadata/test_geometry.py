@@ -187,8 +187,9 @@ def test_an_image_becomes_a_scan_with_sizes_and_no_orientation():
 
 def test_element_size_um_is_read_and_written(command):
     save_imagej("in.tif")
-    assert "origin along Y, X, Z" in command("in.tif", "out.h5", "-a", "1,2,0").err
+    assert not command("in.tif", "out.h5", "-a", "1,2,0").err
     with h5py.File("out.h5") as file:
+        assert file["Z"][:].tolist() == [10, 12, 14, 16]
         assert file["data"].attrs["element_size_um"].tolist() == [0.5, 0.25, 2]
     assert not command("out.h5", "back.tif", "-a", "2,0,1").err.count("cannot")
     assert_in_place(imagej_grid("back.tif"), (0, 1, 2), origins=(0, 0, 0))

@@ -122,8 +122,8 @@ class NiftiHeader(Header):
         for own in columns:
             if own and not (leading and own in SPACE) and (each := self._sampling(own)):
                 steps = tuple(each.step if number == own else 0.0 for number in columns)
-                name = None if own in SPACE else NAMES[own - 1]
-                rows.append(Linear(name, each.unit, each.origin, steps))
+                later = None if own in SPACE else NAMES[own - 1]
+                rows.append(Linear(later, each.unit, each.origin, steps))
         return Placement(len(self.axes), tuple(rows)) if rows else None
 
     @property
