@@ -198,10 +198,13 @@ def test_bad_selections_are_refused(flags, words, refused):
         ("-180..500", None),
     ],
 )
-def test_longitudes_beyond_the_edge_get_a_warning(ends, missed):
+def test_longitudes_beyond_the_edge_are_refused(ends, missed):
     write_grid()
-    warnings = tpose.plan("in.nc", "out.nc", range=f"lon={ends}").warnings
-    assert [f"lon={missed} is not taken" in each for each in warnings] == [True] * bool(missed)
+    if missed:
+        with pytest.raises(tpose.TposeError, match=f"lon={missed}"):
+            tpose.plan("in.nc", "out.nc", range=f"lon={ends}")
+    else:
+        assert not tpose.plan("in.nc", "out.nc", range=f"lon={ends}").warnings
 
 
 @pytest.mark.parametrize("values", [[0, 2, 1], [0, np.nan, 2]])
