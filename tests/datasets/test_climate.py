@@ -151,13 +151,14 @@ def test_orders_that_do_not_fit_a_dataset(refused, options, hint):
     assert hint in refused("in.nc", "out.nc", *options.split(), status=2)
 
 
-def test_swapped_cell_corners_get_a_warning():
+def test_cell_corners_stay_anticlockwise_when_rows_and_columns_swap():
     data = {
         "lat": (("j", "i"), np.eye(2), {"bounds": "corners"}),
-        "corners": (("j", "i", "v"), np.zeros((2, 2, 4))),
+        "corners": (("j", "i", "v"), np.tile(np.arange(4), (2, 2, 1))),
     }
     xr.Dataset(data).to_netcdf("in.nc")
-    assert "corners 1 and 3" in tpose.convert("in.nc", "out.nc", "i,j").warnings[0]
+    assert not tpose.convert("in.nc", "out.nc", "i,j").warnings
+    assert (xr.load_dataset("out.nc").corners == np.arange(4)).all()
 
 
 def test_cdf5_and_truncated_classic_files_are_refused(refused):

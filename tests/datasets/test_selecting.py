@@ -54,7 +54,12 @@ def test_slices_follow_isel(form):
         }
         target = f"{number}{rng.choice(['.nc', '.zarr'])}"
         tpose.convert("in.nc", target, slice=index, verify=True)
-        xr.testing.assert_identical(opened(target, decode_times=False), source.isel(index))
+        wanted = source.isel(index).copy()
+        for name, taken in index.items():
+            is_flip = isinstance(taken, slice) and (taken.step or 1) < 0 and wanted.sizes[name] > 1
+            if is_flip and (bounds := f"{name}_bnds") in wanted:  # xarray leaves them as they are
+                wanted[bounds] = wanted[bounds][:, ::-1]
+        xr.testing.assert_identical(opened(target, decode_times=False), wanted)
         if target.endswith(".nc"):
             with netCDF4.Dataset(target) as file:
                 used = {name for each in file.variables.values() for name in each.dimensions}

@@ -1,5 +1,6 @@
 import itertools
 import json
+from pathlib import Path
 
 import h5py
 import netCDF4
@@ -153,6 +154,19 @@ def test_absent_chunks_are_unpacked_too(fill, attrs, absent):
     wanted = np.full((6, 4), absent, "f8")
     wanted[:2, :2] = 0.5
     assert_same(zarr.open_array("out.zarr")[...], wanted)
+
+
+def test_each_band_has_its_own_scale():
+    values = np.arange(24, dtype="<i2").reshape(2, 3, 4)
+    values.tofile("in.img")
+    fields = "samples = 4|lines = 3|bands = 2|data type = 2|interleave = bsq|byte order = 0"
+    fields += "|data gain values = {0.5, 2}|data ignore value = 5"
+    Path("in.hdr").write_text(f"ENVI|{fields}|".replace("|", "\n"))
+    wanted = np.where(values == 5, np.nan, values * np.array([0.5, 2])[:, None, None])
+    tpose.convert("in.hdr", "out.npy", "1,2,0", flip=0, unpack="float64", verify=True)
+    assert_same(np.load("out.npy"), wanted[::-1].transpose(1, 2, 0))
+    (warning,) = tpose.plan("in.hdr", "out.h5:v", "b y x -> (b y) x").warnings
+    assert "scale and offset" in warning
 
 
 def test_the_plan_and_the_summary_name_what_changes(command):

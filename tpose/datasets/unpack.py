@@ -134,7 +134,7 @@ def _packed_limits(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, 
 
 def _valid(info: ArrayInfo, stored: np.dtype[Any]) -> tuple[Any, Any]:
     """As in netCDF4, limits that the array's type cannot hold are passed over."""
-    found = {}
+    found: dict[str, tuple[Any, ...]] = {}
     for key, limits in _packed_limits(info.attrs, info.dtype).items():
         meant = as_meant(limits, info.dtype, stored)
         with np.errstate(all="ignore"):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tpose.core.box import Array
 from tpose.core.errors import Warn
 from tpose.core.model import Dataset
+from tpose.core.options import UNPACK
 from tpose.core.relations import Link, Relations, Taken
 from tpose.metadata.cf import cuts as cf_cuts
 from tpose.metadata.cf import quantities
@@ -77,6 +78,12 @@ class CF(Convention):
             if axis_map.moves and "MemoryOrder" in info.attrs:
                 new = change.paths[path]
                 target = target.updated({new: with_memory_order(info, target.arrays[new])})
+            left = target.arrays[change.paths[path]].quantity if axis_map.reshapes else None
+            if info.quantity and info.quantity.is_packed and left and not left.is_packed:
+                change.warn(
+                    f"the scale and offset of {path or 'the array'} vary along an axis that is "
+                    f"split or merged, and are left out; to apply them, add {UNPACK('float32')}."
+                )
         if change.keeps_groups:
             target = follow_geotransforms(change, target)
         if change.format.follows_cf:
