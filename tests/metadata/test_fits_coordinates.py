@@ -367,3 +367,9 @@ def test_a_range_takes_frequencies_and_never_the_offsets_of_a_projection(command
     command("in.fits", "out.fits", "--range", "freq=1.003e9..1.007e9")
     np.testing.assert_array_equal(fits.getdata("out.fits"), numbered(SHAPE)[1:3])
     assert "projected" in refused("in.fits", "sky.fits", "--range", "ra=0..1", status=2)
+
+
+def test_a_join_does_not_keep_one_source_s_lookup_distortion(command):
+    write_with_lookups()
+    assert "sky" in command("--stack", "-o", "out.fits", "in.fits", "in.fits").err
+    assert not WCS(fits.getheader("out.fits")).has_celestial

@@ -45,6 +45,7 @@ class JoinedHeaders(JoinedMetadata):
         for path, header in self._first.items():
             if info := self._own(dataset, path):
                 header.add(info)
+                header.compare_tables(dataset)
 
     def _own(self, dataset: Dataset, path: str) -> ArrayInfo | None:
         """A lone array may have another name in each source."""
@@ -100,6 +101,7 @@ class _Header:
         self._info, self._axis, self._wcs = info, axis, Wcs(info.attrs, info.ndim)
         self._false: set[str] = set()
         self._limits = {key: info.attrs[key] for key in _LIMITS if key in info.attrs}
+        self._tables: dict[str, bytes | None] = {}  # of the first source's -TAB axes
         self.length = 0
 
     def beam_column(self) -> str | None:
@@ -127,6 +129,17 @@ class _Header:
             elif key in self._limits:
                 self._false.add(key)
         self.length += length
+
+    def compare_tables(self, dataset: Dataset) -> None:
+        """A -TAB axis that is no list in the placement needs the same table in every source."""
+        lists = self._info.placement.lists if self._info.placement else ()
+        listed = {self._wcs.rank - each.axis for each in lists if each.axis is not None}
+        for description, j, name in tables.lookups(self._wcs):
+            if description.letter or j not in listed:
+                own = tables.content(dataset.nodes.get(name))
+                if self._tables.setdefault(name, own) != own:
+                    copy = Description(Wcs(self._wcs.attrs, self._wcs.rank), description.letter)
+                    self._false.update(copy.remove_axes([j]))
 
     def _expected(self, length: int) -> Wcs:
         """The first source's header, as if it had been cut where the next source lies."""
@@ -160,7 +173,8 @@ class _Header:
         """The keywords that `is_compared`, and the names of those that are left out."""
         wcs, false, left_out = Wcs(self._wcs.attrs | self._limits, self._wcs.rank), self._false, []
         of_sky = {key for key in false if any(p.fullmatch(key) for p in distortions.PATTERNS)}
-        if any(not key.endswith("DMAX") and "ERR" not in key for key in of_sky):
+        is_stale = any(not key.endswith("DMAX") and "ERR" not in key for key in of_sky)
+        if is_stale or distortions.has_lookup(wcs):  # each source has lookup images of its own
             left_out += distortions.without_sky(wcs, "distortion")
         if pixels.is_multispec(wcs) and any(key.startswith("WAT") for key in false):
             false = false | {key for key in wcs.attrs if key.startswith("WAT")}

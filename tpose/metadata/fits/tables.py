@@ -47,17 +47,22 @@ class NewTable(StoredHdu):
         return self.bytes
 
 
+def content(node: Node | None) -> bytes | None:
+    """The bytes of a table that is not too large."""
+    details = StoredHdu.find(node) if isinstance(node, Extra) else None
+    return details.content(_MOST) if details else None
+
+
 def _table(node: Node | None) -> Any:
     """astropy's view of a binary table, or None if the node is none or cannot be parsed."""
-    details = StoredHdu.find(node) if isinstance(node, Extra) else None
-    content = details.content(_MOST) if details else None
-    if not content or not content.startswith(b"XTENSION= 'BINTABLE"):
+    stored = content(node)
+    if not stored or not stored.startswith(b"XTENSION= 'BINTABLE"):
         return None
     from astropy.io import fits
 
     # astropy raises errors of many types for a malformed column.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        table = fits.BinTableHDU.fromstring(content)
+        table = fits.BinTableHDU.fromstring(stored)
         return None if table.data is None else table
     return None
 
@@ -153,5 +158,5 @@ class Beams:
         rows, header = np.sort(self.rows, order=["POL", "CHAN"]), self._header.copy()
         header["NAXIS2"] = len(rows)
         header.update({n: len(set(rows[column])) for column, n in _COUNTS.items() if n in header})
-        content = header.tostring().encode() + rows.tobytes() + bytes(-rows.nbytes % _BLOCK)
-        return Extra(KIND, NewTable(fits.BinTableHDU.fromstring(content)))
+        stored = header.tostring().encode() + rows.tobytes() + bytes(-rows.nbytes % _BLOCK)
+        return Extra(KIND, NewTable(fits.BinTableHDU.fromstring(stored)))
