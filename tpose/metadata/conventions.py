@@ -21,7 +21,6 @@ from tpose.metadata.data_exchange import DataExchange
 from tpose.metadata.envi.convention import Envi
 from tpose.metadata.fits.convention import Fits
 from tpose.metadata.geotiff.convention import GeoTiff
-from tpose.metadata.headers.geometry import HeaderGeometry
 from tpose.metadata.hyperspy import HyperSpy
 from tpose.metadata.maps.cf import GridMappings
 from tpose.metadata.mrc.convention import Mrc
@@ -42,7 +41,6 @@ from tpose.metadata.unknown.clues import describes_axes as describes
 from tpose.metadata.unknown.convention import Unknown, suspects_around
 from tpose.metadata.voxel_sizes import VoxelSizes
 
-# `HeaderGeometry` may take away a geometry, so it comes after the conventions that use one.
 # `Unknown` is last, because it warns of whatever the others have left.
 CONVENTIONS: tuple[Convention, ...] = (
     CF(),
@@ -56,7 +54,6 @@ CONVENTIONS: tuple[Convention, ...] = (
     Envi(),
     OmeZarr(),
     GridMappings(),
-    HeaderGeometry(),
     HyperSpy(),
     DataExchange(),
     AxisAttributes(),

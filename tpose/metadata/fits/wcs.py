@@ -111,9 +111,6 @@ class Wcs:
         letters = {each.letter for each in self.keywords() if each.root not in _OF_THE_ARRAY}
         return [Description(self, letter) for letter in sorted(letters)]
 
-    def geometry(self) -> None:
-        """Nothing: `metadata/fits/placement.py` reads where the pixels lie."""
-
     def names(self) -> Names:
         """RA---TAN gives "ra". A name that two axes would share goes to neither."""
         primary, axes = self.primary, list(range(self.rank, 0, -1))
