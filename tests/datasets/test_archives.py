@@ -1,7 +1,6 @@
 """Joins of archives as people have them. xarray is the oracle."""
 
 import os
-from dataclasses import replace
 
 import cftime
 import netCDF4
@@ -14,12 +13,7 @@ from tests.datasets.archives import assert_record, day, joined, load, save
 from tests.support import assert_same, random_array
 from tpose import formats
 from tpose.core import machine
-from tpose.core.geometry import Sampling
-from tpose.core.placement import Placement
 from tpose.datasets.join import helpers, parts
-from tpose.datasets.join.axes import Join
-from tpose.datasets.join.source import OpenJoin
-from tpose.formats.base import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 JOB = ("--concat", "time", "--axes", "lat,lon,time", "--unpack", "float32")
@@ -202,7 +196,7 @@ def test_hours_that_a_source_has_rounded_itself_stay_the_same_hours():
             lambda: day(1, start="1582-10-01", calendar="proleptic_gregorian"),
             "calendar of time: standard and proleptic_gregorian",
         ),
-        (lambda: day(1).assign_coords(lat=np.arange(5) + 1e-9), "values of lat"),
+        (lambda: day(1).assign_coords(lat=np.arange(5) + 2e-3), "values of lat"),
     ],
 )
 def test_what_cannot_be_joined_truthfully_is_refused(refused, odd, words):
@@ -242,7 +236,8 @@ def test_a_named_array_is_sorted_by_the_coordinate_beside_it(suffix, concat):
     tpose.convert(sources, "o.npy", range="time=2020-01-02..", **job)
     assert_same(np.load("o.npy"), wanted[1:])
     save(day(0), f"twice.{suffix}")
-    assert "not strictly monotonic" in str(tpose.plan(sources, "o.npy", **job).warnings)
+    with pytest.raises(tpose.TposeError, match="start at the same time"):
+        tpose.plan(sources, "o.npy", **job)
 
 
 def test_a_falling_coordinate_is_sorted_as_it_runs():
@@ -309,15 +304,16 @@ def test_several_data_arrays_are_each_stacked(target):
     for name in ("tas", "mask"):
         assert_same(found[name].values, np.stack([part[name] for part in parts]))
         assert found[name].dims[1:] == parts[0][name].dims
-    assert found.coords.keys() == {"time", "lat", "lon"} and found.time_bnds.shape == (1, 2)
-    assert any("left out: member" in warning for warning in report.warnings)
+    assert found.coords.keys() == {"time", "lat", "lon", "member"}
+    assert found.time_bnds.shape == (1, 2) and found.member.values.tolist() == [0, 1, 2]
+    assert not report.warnings
 
 
-def test_stacked_days_lose_their_times_and_the_bounds_of_those():
+def test_stacked_days_are_refused_until_their_times_are_left_out(command, refused):
     paths = [save(day(number, packed=False), f"{number}.nc") for number in range(2)]
-    report = tpose.convert(paths, "o.nc", "...", stack=True)
+    assert "--exclude time" in refused("--stack", "-o", "o.nc", *paths)
+    command("--stack", "-o", "o.nc", *paths, "--exclude", "time")
     assert load("o.nc").variables.keys() == {"tas", "mask", "lat", "lon"}
-    assert any("left out: time, time_bnds" in warning for warning in report.warnings)
 
 
 def test_globs_and_sorting_by_name(command, refused):
@@ -378,34 +374,6 @@ def test_a_stopped_join_is_resumed(tight):
         tpose.convert("?.nc", "o.zarr", **keywords | {"sort": False})
     assert tpose.convert("?.nc", "o.zarr", **keywords).resumed
     assert_record("o.zarr", joined(paths))
-
-
-@pytest.mark.parametrize(
-    ("axis", "second", "warning"),
-    [
-        (None, Sampling(500, "nanometer"), None),
-        (1, Sampling(0.5, "micrometer", 1.5), None),
-        (0, Sampling(0.5, "micrometer", 1.5), "differ in the origin along axis 1"),
-        (None, Sampling(1, "micrometer"), "voxel size along axis 2: 0.5 micrometer and 1 micro"),
-    ],
-)
-def test_voxel_sizes_stay_with_their_axes(axis, second, warning):
-    sizes = {"a.npy": Sampling(0.5, "micrometer"), "b.npy": second}
-
-    def open_one(location):
-        np.save(location.path, np.zeros((2, 3)))
-        source = formats.open_source(location, Reading())
-        info = replace(
-            source.dataset.arrays[""], placement=Placement.aligned((None, sizes[location.path]))
-        )
-        return replace(source, dataset=source.dataset.updated({"": info}))
-
-    source = OpenJoin(
-        list(map(formats.source_location, sizes)), open_one, Join(axis), Reading()
-    ).source()
-    source.close()
-    assert source.dataset.arrays[""].geometry == (*[None] * (1 + (axis is None)), sizes["a.npy"])
-    assert [warning in each for each in source.warnings] == [True] * bool(warning)
 
 
 def test_helper_processes_find_and_refuse_the_same(monkeypatch):

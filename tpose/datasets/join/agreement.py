@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import math
 from collections.abc import Container, Iterator
@@ -16,7 +17,7 @@ from tpose.core.box import Array, Box, cut_box, shape_of, slab, whole
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
-from tpose.core.options import EXTRACT, LIKE_FIRST, UNPACK
+from tpose.core.options import EXCLUDE, EXTRACT, LIKE_FIRST, UNPACK
 from tpose.core.sizes import MIB
 from tpose.datasets.join import labels
 from tpose.datasets.join.fitting import fitted_info, matching
@@ -31,11 +32,6 @@ _NUMBERS = (np.ndarray, np.number, int, float)
 _COMPARED_AT_ONCE = 1 << 16
 _SINGLE = (str, type(None), np.number)
 LEAVE_OUT = "Leave the odd file out, or make the files agree first."
-
-
-def like_first() -> str:
-    """The remedy for sources that lie in different places."""
-    return f"Leave the odd file out, or add {LIKE_FIRST} to give all the first one's coordinates."
 
 
 class UnscaledError(TposeError):
@@ -64,6 +60,13 @@ class Pair:
         """The error for a difference between two arrays."""
         cause = f"differ in {what}{_of(name)}: {brief(mine)} and {brief(theirs)}"
         return self.mismatch(cause, remedy)
+
+    def other_values(self, name: str, *, is_coordinate: bool) -> TposeError:
+        """The error for an array that the result has only once."""
+        remedy = f"Leave the odd file out, or the array with {EXCLUDE(glob.escape(name))}."
+        if is_coordinate:
+            remedy += f" {LIKE_FIRST} gives all sources the first one's coordinates."
+        return self.mismatch(f"differ in the values of {name}, which is written once", remedy)
 
     def check_names(self, needed: Container[str] | None) -> None:
         """Refuse sources that do not have the same arrays, or not both the `needed` ones."""
@@ -97,7 +100,8 @@ class Pair:
         try:
             labels.compare_placements(first, other, axis)
         except labels.DifferenceError as found:
-            raise self.differ(found.what, name, found.mine, found.theirs, like_first()) from None
+            remedy = f"Leave the odd file out, or add {LIKE_FIRST} to give all the first's place."
+            raise self.differ(found.what, name, found.mine, found.theirs, remedy) from None
 
     def check_items(self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None) -> None:
         """Refuse arrays whose items do not mean the same.

@@ -23,7 +23,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.sizes import KIB
 from tpose.datasets.join import times
-from tpose.datasets.join.agreement import Pair, agree, digest, is_number, like_first, pieces
+from tpose.datasets.join.agreement import Pair, agree, digest, is_number, pieces
 from tpose.datasets.join.axes import Join, roles, scalar_named
 from tpose.datasets.join.companions import find_companions
 from tpose.datasets.join.fitting import new_first_axis, with_new_axis
@@ -208,8 +208,7 @@ class Inspector:
         if differs:
             self._differing.add(name)
             if axis is None:
-                cause = f"differ in the values of {name}, which is written once"
-                raise pair.mismatch(cause, *[like_first()] * (name in self._coordinates))
+                raise pair.other_values(name, is_coordinate=name in self._coordinates)
         # Where the labels differ, so do the attributes that hold them; those are written anew.
         if (fitting.placement, fitting.quantity) == (
             expected.info.placement,
