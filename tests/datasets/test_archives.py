@@ -312,7 +312,7 @@ def test_several_data_arrays_are_each_stacked(target):
 def test_stacked_days_are_refused_until_their_times_are_left_out(command, refused):
     paths = [save(day(number, packed=False), f"{number}.nc") for number in range(2)]
     assert "--exclude time" in refused("--stack", "-o", "o.nc", *paths)
-    command("--stack", "-o", "o.nc", *paths, "--exclude", "time")
+    command("--stack", "-o", "o.nc", *paths, "--exclude", "time*")
     assert load("o.nc").variables.keys() == {"tas", "mask", "lat", "lon"}
 
 

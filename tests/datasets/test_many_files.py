@@ -87,7 +87,6 @@ def test_wrong_joins_are_refused(refused, frames):
     assert "one of the sources" in refused(
         "--stack", "-fo", "./f3.npy", *names, "-a", "...", status=2
     )
-    assert "no order" in refused("--stack", "-o", "o.npy", *names, status=2)
     assert "no axis" in refused("--concat", "3", "-o", "o.npy", *names, "-a", "...", status=2)
     assert "--stack" in refused("-o", "o.npy", *names, status=2)
 

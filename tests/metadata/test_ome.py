@@ -138,7 +138,7 @@ def test_images_are_joined_by_axis_name(command, version):
     for path in ("a.ome.zarr", "b.ome.zarr"):
         pyramid(path, version)
     zarr.open_array("b.ome.zarr/1")[...] = 7
-    options = ["--concat", "z", "-a", "y,x,z", "--verify"]
+    options = ["--concat", "z", "-a", "y,x,z", "--verify", "--like-first"]  # both start at 2 um
     command("a.ome.zarr", "b.ome.zarr", "-o", "all.ome.zarr", *options)
     command("a.ome.zarr:1", "b.ome.zarr:1", "-o", "one.ome.zarr", *options)
     joined = np.concatenate([load_zarr(f"{name}.ome.zarr", "1") for name in "ab"], 1)
@@ -196,10 +196,14 @@ def test_joined_channels_keep_their_names(axis, wanted):
         pyramid(f"{name}.zarr", 2)
         channel = {"label": name, "color": "FF0000", "window": window}
         zarr.open_group(f"{name}.zarr").attrs["omero"] = {"channels": [channel] * 4}
-    report = tpose.convert(["a.zarr", "b.zarr"], "out.zarr", "...", concat=axis, zarr_format=3)
+    job = {"concat": axis, "zarr_format": 3}
+    if axis == "z":
+        with pytest.raises(tpose.TposeError, match="differ in the band_name"):
+            tpose.convert(["a.zarr", "b.zarr"], "out.zarr", **job)
+    report = tpose.convert(["a.zarr", "b.zarr"], "out.zarr", like_first=True, **job)
     channels = zarr.open_group("out.zarr").attrs["ome"]["omero"]["channels"]
     assert "".join(channel["label"] for channel in channels) == wanted
-    assert bool(report.warnings) == (axis == "z")
+    assert not report.warnings
 
 
 def test_a_plate_lists_only_what_is_extracted_and_stale_xml_is_left_out():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import hashlib
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from tpose.datasets.join.times import DURATION, TimeEncoding
 from tpose.datasets.unpack import is_packed
 from tpose.kernels import reference
 from tpose.metadata.cf.quantities import MISSING, SCALING, numbers
+from tpose.metadata.maps.cf import crs_in
 
 # They give items their meaning too, and are not part of a `Quantity`.
 _MEANING = ("calendar", "flag_values", "flag_masks", "flag_meanings")
@@ -100,8 +101,17 @@ class Pair:
         try:
             labels.compare_placements(first, other, axis)
         except labels.DifferenceError as found:
-            remedy = f"Leave the odd file out, or add {LIKE_FIRST} to give all the first's place."
-            raise self.differ(found.what, name, found.mine, found.theirs, remedy) from None
+            raise self.differ(found.what, name, found.mine, found.theirs, _elsewhere()) from None
+
+    def check_projections(self, mappings: Iterable[str]) -> None:
+        """Refuse sources whose grid mapping variables, as CF has them, are not of one CRS."""
+        for name in mappings:
+            both = [dict(each.arrays[name].attrs) for each in (self.first, self.other)]
+            if self.varying_attributes(name, name, ()):
+                mine, theirs = map(crs_in, both)
+                if mine != theirs and not mine.matches(theirs):
+                    texts = mine.definition or "none", theirs.definition or "none"
+                    raise self.differ("the map projection", name, *texts, _elsewhere())
 
     def check_items(self, name: str, first: ArrayInfo, other: ArrayInfo, axis: int | None) -> None:
         """Refuse arrays whose items do not mean the same.
@@ -244,6 +254,10 @@ def is_unicode(info: ArrayInfo) -> bool:
 def is_number(info: ArrayInfo) -> bool:
     """Whether the items are plain integers or floats."""
     return info.dtype.kind in "iuf" and not (info.type_name or info.marks)
+
+
+def _elsewhere() -> str:
+    return f"Leave the odd file out, or add {LIKE_FIRST} to give all the first one's coordinates."
 
 
 def _of(name: str) -> str:

@@ -29,6 +29,8 @@ class Description:
         survey.conclude()
         self._sources, self._survey = sources, survey
         self.members = {_first_name(each): each for each in survey.members}
+        self._courses = {each.expected.name: survey.course(each) for each in survey.members}
+        self._end_to_end = any(each and each.has_no_origin for each in self._courses.values())
         self.joined: dict[str, JoinedArray] = {}  # the other members are written once
         self.warnings = list(survey.warnings)
         self._varying = dict(survey.varying)
@@ -94,11 +96,15 @@ class Description:
     def _placed(self, member: Member, axis: int, length: int) -> ArrayInfo:
         """The array with the placement and the quantity of the whole, in the inspector's axes."""
         survey, info = self._survey, member.expected.info
-        join, course = survey.inspector.join, survey.course(member)
+        join, course = survey.inspector.join, self._courses[member.expected.name]
         # An image's metadata has a step for each axis, and no place for a list.
-        may_list = join.may_list and not survey.inspector.model.relations.listing_axes
+        is_image = bool(survey.inspector.model.relations.listing_axes)
         try:
-            placement = course.joined(self.warnings.append, may_list=may_list) if course else None
+            placement = course and course.joined(
+                self.warnings.append,
+                may_list=join.may_list and not is_image,
+                end_to_end=self._end_to_end,
+            )
         except UnevenError as error:
             before, after = (survey.visits[n].location for n in (error.number - 1, error.number))
             ways = (
@@ -107,8 +113,8 @@ class Description:
                 else [f"If they are out of order, add {SORT}."]
             )
             ways.append(f"{LIKE_FIRST} lays them end to end, with the first one's step.")
-            if error.can_list and not join.may_list:
-                ways.append("A target in netCDF, HDF5 or Zarr keeps each coordinate.")
+            if error.can_list and not is_image:
+                ways.append("A new .nc, .h5 or .zarr target keeps each coordinate.")
             raise TposeError(f"{before} and {after} {error.cause}.", " ".join(ways)) from None
         quantity, shape = joined_quantity(member.labels, axis), _with(info.shape, axis, length)
         return replace(info, shape=shape, placement=placement, quantity=quantity)

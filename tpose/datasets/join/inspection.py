@@ -34,6 +34,7 @@ from tpose.datasets.select.named_arrays import extracted, only_array, subset
 from tpose.formats.base import Located, Source
 from tpose.metadata import conventions
 from tpose.metadata.cf.quantities import ATTRIBUTES, RANGES
+from tpose.metadata.cf.references import named_by
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
@@ -111,6 +112,8 @@ class Inspector:
         self._coordinates |= model.relations.coordinates
         self.expected = [self._expected(first, name, axes, encodings.get(name)) for name in names]
         self.coordinate = next(filter(self._is_coordinate, self.expected), None)
+        mappings = {path for name in names for path in named_by(model, name, "grid_mapping")}
+        self._mappings = [] if join.like_first else [name for name in names if name in mappings]
         self._has_times = any(each.time for each in self.expected)
         self._keepable = min(_SMALL, room // (2 * len(names)))
         self._differing: set[str] = set()  # known already, so their values need no more reading
@@ -158,6 +161,7 @@ class Inspector:
             if self.coordinate and self.coordinate.name not in dataset.arrays:
                 raise pair.mismatch(f"do not both have the coordinate {self.coordinate.name}")
             pair.check_names([each.name for each in self.expected] if self.join.extract else None)
+        pair.check_projections(self._mappings)
         encodings = times.time_encodings(dataset) if self._has_times else {}
         looking = _Looking(source, visit, pair, self.room, pair.varying_group_attributes())
         arrays = []

@@ -28,7 +28,6 @@ from tpose.datasets.join.labels import (
 )
 from tpose.datasets.join.ordering import Span
 
-_CURVED = ("sky", "curved")  # frames whose rows are only a step on the way to the coordinates
 _NEUTRAL = {"unit": None, "scale": 1.0, "offset": 0.0}
 
 
@@ -80,11 +79,17 @@ class Course:
     def _rows(self, number: int) -> list[Linear]:
         return [each.rows[number] for each in self._all]
 
+    @property
+    def has_no_origin(self) -> bool:
+        """Whether the axis has a step, and starts at 0 in every part. On the sky, 0 is a place."""
+        rows = [row for each in self._all for row in each.along(self._axis)]
+        return bool(rows) and not any(row.origin or _is_curved(row) for row in rows)
+
     def _moving(self) -> tuple[list[int], list[int]]:
         """The rows that place the parts along the axis, and the constant ones that differ."""
         rows, rank = self._first.rows, self._first.rank
         along = [number for number, row in enumerate(rows) if row.steps[self._axis]]
-        if not any(row.origin for number in along for row in self._rows(number)):
+        if self.has_no_origin:
             along = []
         constant = (number for number, row in enumerate(rows) if not any(row.steps[:rank]))
         return along, [
@@ -121,10 +126,16 @@ class Course:
         every = [each for each in found if each and each.axis in (self._axis, None)]
         return every if len(every) == len(self._all) else None
 
-    def joined(self, warn: Warn, *, may_list: bool) -> Placement | None:
-        """The placement of the whole. Only if it `may_list` can a row give way to a list."""
+    def joined(self, warn: Warn, *, may_list: bool, end_to_end: bool) -> Placement | None:
+        """The placement of the whole. Only if it `may_list` can a row give way to a list.
+
+        If other arrays are laid `end_to_end`, so are parts that all have one origin. The smaller
+        levels of a pyramid start at the centre of their first sample, and so not at 0.
+        """
         first, axis = self._first, self._axis
         along, gaining = ([], []) if self._like_first else self._moving()
+        if end_to_end and all(len({row.origin for row in self._rows(n)}) == 1 for n in along):
+            along = []
         if not along and not self._like_first:
             self._check_steps()
         # An axis has one step, so only the rows of one frame can change along it together.
@@ -140,8 +151,7 @@ class Course:
                 others = (
                     step for n, step in enumerate(rows[number].steps[: first.rank]) if n != axis
                 )
-                frame = rows[number].frame
-                error.can_list = not any(others) and not (frame and frame.kind in _CURVED)
+                error.can_list = not any(others) and not _is_curved(rows[number])
                 if not (may_list and error.can_list):
                     raise
                 listed[number] = self._listed(number)
@@ -224,6 +234,11 @@ class Course:
                 values = (each.values * (n if each.axis is None else 1) for each, n in pairs)
                 joined: Any = tuple(itertools.chain.from_iterable(values))
                 yield replace(listed, axis=self._axis, values=joined)
+
+
+def _is_curved(row: Linear) -> bool:
+    """Whether a row is only a step on the way to the coordinates, which no list can replace."""
+    return row.frame is not None and row.frame.kind in ("sky", "curved")
 
 
 def _with_step(row: Linear, axis: int, step: float) -> Linear:
