@@ -200,16 +200,16 @@ def test_uneven_planes_get_a_coordinate_array(command, refused, target):
     job = ("--concat", "0", *planes(1.0, 1.1, 1.5))
     assert "1.fits and 2.fits are not evenly spaced" in refused(*job, "-o", "o.fits")
     command(*job, "-o", target)
-    (array,) = xr.load_dataset(target, engine="zarr" if "zarr" in target else "netcdf4").values()
-    np.testing.assert_allclose(array[array.dims[0]], [1.0e9, 1.1e9, 1.5e9])
-    assert array.attrs.get("CTYPE3") != "FREQ"
+    found = xr.load_dataset(target, engine="zarr" if "zarr" in target else "netcdf4")
+    np.testing.assert_allclose(found["freq"], [1.0e9, 1.1e9, 1.5e9])
+    assert all(array.attrs.get("CTYPE3") != "FREQ" for array in found.values())
     command(*job, "-o", "o.fits", "--like-first")
     np.testing.assert_allclose(np.unique(read_cube("o.fits")[1][:, 2]), [1e9, 1.001e9, 1.002e9])
 
 
 def test_maps_with_a_gap_keep_their_coordinates_and_their_crs():
     sources = [write_map("a.tif"), write_map("b.tif", north=3e6)]
-    tpose.convert(sources, "o.nc", concat=1)
+    assert not tpose.convert(sources, "o.nc", concat=1).warnings
     found = xr.load_dataset("o.nc")
     rows = -15 - 30 * np.arange(7)
     np.testing.assert_array_equal(found.y, [*(4e6 + rows), *(3e6 + rows)])

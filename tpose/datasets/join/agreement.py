@@ -59,6 +59,7 @@ class Pair:
         self, what: str, name: str, mine: object, theirs: object, remedy: str = LEAVE_OUT
     ) -> TposeError:
         """The error for a difference between two arrays."""
+        name = "" if name.isdigit() and len(self.first.arrays) == 1 else name  # only a place
         cause = f"differ in {what}{_of(name)}: {brief(mine)} and {brief(theirs)}"
         return self.mismatch(cause, remedy)
 

@@ -246,9 +246,10 @@ def _with_step(row: Linear, axis: int, step: float) -> Linear:
 
 
 def _without_rows(whole: Placement, stale: set[int], axis: int, warn: Warn) -> Placement:
-    """The placement without these rows. A frame holds only as a whole."""
-    broken = {whole.rows[number].frame for number in stale} - {None}
-    if any(frame and frame.kind != "specimen" for frame in broken):
+    """The placement without these rows. A frame holds only as a whole, but for a map's CRS."""
+    frames = (whole.rows[number].frame for number in stale)
+    broken = {frame.kind for frame in frames if frame} - {"map"}
+    if broken - {"specimen"}:
         warn("the joined axis is not evenly spaced, so the affine is left out; coordinates remain.")
     if broken:
         return whole.without({axis})

@@ -54,7 +54,7 @@ class GridMappings(Convention):
                 continue
             attrs, page = _mapping_attributes(dataset, path), page_of(info)
             if not any(any(axis_coordinates(dataset, path, axis)) for axis in page):
-                grid = Grid(transform_in(attrs) or (0.0,) * 6, _crs_in(attrs), None)
+                grid = Grid(transform_in(attrs) or (0.0,) * 6, crs_in(attrs), None)
                 changed |= {path: grid.given_to(info, page)} if grid.is_valid else {}
         return dataset.updated(changed)
 
@@ -82,7 +82,8 @@ def _mapping_attributes(dataset: Dataset, path: str) -> dict[str, Any]:
     return {} if mapping is None else dict(dataset.arrays[mapping].attrs)
 
 
-def _crs_in(attrs: dict[str, Any]) -> Crs:
+def crs_in(attrs: dict[str, Any]) -> Crs:
+    """The CRS that the attributes of a grid mapping variable give."""
     if wkt := next((attrs[key] for key in ("crs_wkt", "spatial_ref") if key in attrs), None):
         return Crs(definition=str(wkt))
     if "grid_mapping_name" not in attrs:
@@ -106,6 +107,11 @@ def _with_map(target: Dataset, path: str, change: Change) -> Dataset:
             own = along[row.name]
             values = coordinates.values_of(row, own[0], info) if own else np.array(row.origin)
             arrays[str(row.name)] = made(values, (row.name,) * len(own), _described(row, crs))
+        for each in info.placement.lists if info.placement else ():
+            # Scenes that are joined with a gap have one coordinate as a list.
+            if each.name in {"x", "y"} - along.keys() and each.axis is not None:
+                names[each.axis], attrs = each.name, _described(replace(rows[0], name=each.name), crs)
+                arrays[each.name] = made(np.array(each.values), (each.name,), attrs)
     elif grid:
         names = dict(zip(axes, "yx", strict=True))
     else:
@@ -208,7 +214,7 @@ def _grid(
     x: ArrayInfo, name: str, both: list[Array | None], attrs: dict[str, Any], info: ArrayInfo
 ) -> Grid | None:
     """The grid of the coordinates x and y, whose values are `both`, if they are evenly spaced."""
-    crs, given = _crs_in(attrs), transform_in(attrs) or (0.0,) * 6
+    crs, given = crs_in(attrs), transform_in(attrs) or (0.0,) * 6
     if isinstance(of_gdal := info.attrs.get(_GDAL_CRS), dict) and not crs.definition:
         crs = Crs(definition=str(of_gdal.get("wkt", "")))
     own = next((row.frame for row in map_rows(info)), None)
