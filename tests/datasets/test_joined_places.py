@@ -317,3 +317,10 @@ def test_an_added_array_must_have_the_coordinates_that_are_there(command, refuse
     found = xr.load_dataset(target)
     assert_same(found.w.values, VALUES)
     assert found.e.dims == ("time", "lat", "lon2")
+
+
+@pytest.mark.parametrize("option", [{"chunks": "time=2"}, {"compress": "none"}])
+def test_a_dataset_that_is_only_stored_anew_keeps_its_order(option):
+    write_record("in.nc")
+    tpose.convert("in.nc", "o.zarr", **option)
+    assert_same(read_record("o.zarr")[0], VALUES)

@@ -109,7 +109,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             storage,
             rules,
             tuple(map(str, globs)),
-            needs_order=join is not None,
+            is_join=join is not None,
             cuts=cuts,
             spacing=sizes,
             naming=_naming(given.exclude, given.rename),

@@ -46,7 +46,7 @@ def with_storage(
     for name, info in result.arrays.items():
         inherits = not info.moved or (name in origins and _suits_result(*origins[name]))
         own = _for_coordinate(storage, info) if name in coordinates else storage
-        if own is not storage or (request.needs_order and name in coordinates):
+        if own is not storage or (request.is_join and name in coordinates):
             inherits = inherits and not _is_fragmented(info, KIB, 16)
         elif info.moved or is_new_store:
             inherits = inherits and not _is_fragmented(info, _TINY_CHUNK, _MANY_CHUNKS)

@@ -25,7 +25,7 @@ class Request:
     storage: Storage
     rules: tuple[Rule, ...] = ()
     extract: tuple[str, ...] = ()
-    needs_order: bool = False  # whether even a lone array gets no default
+    is_join: bool = False
     cuts: tuple[Cut, ...] = ()  # from --slice, --range and --flip
     spacing: tuple[Spacing, ...] = ()
     naming: Naming | None = None  # from --exclude and --rename, which apply as sources are opened

@@ -8,7 +8,7 @@ whether the dataset uses the convention.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Any, Protocol
 
@@ -67,6 +67,8 @@ class Change:
 
 class JoinedMetadata(Protocol):
     """Metadata that grows when sources are joined, such as a list of channels."""
+
+    warnings: Sequence[str] = ()  # that `joined` has found
 
     def add(self, dataset: Dataset) -> None:
         """Take the next source's part."""

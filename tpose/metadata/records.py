@@ -14,7 +14,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable, with_channel_names
-from tpose.metadata.protocol import Change, Convention, JoinedAxes
+from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
 _KEYS = (CHANNELS, PLANES)
 _STAGE = {"PositionX": "X", "PositionY": "Y", "PositionZ": "Z", "DeltaT": "T"}
@@ -98,7 +98,7 @@ def _followed(table: RecordTable, info: ArrayInfo, axis_map: AxisMap) -> RecordT
     return RecordTable.of(axes, flat, axis_map.target_shape(info.shape))
 
 
-class _Joined:
+class _Joined(JoinedMetadata):
     """Collects the tables of all sources. A source that lacks one has empty records."""
 
     def __init__(self, axes: JoinedAxes) -> None:

@@ -49,7 +49,7 @@ class Description:
         model = inspector.comparable(first)
         for metadata in inspector.growing:
             model = metadata.joined(model)
-            self.warnings += getattr(metadata, "warnings", ())
+            self.warnings += metadata.warnings
         model, is_alone = inspector.wanted(model), inspector.roles.is_alone
         nodes: dict[str, Node] = {
             name: node
@@ -99,12 +99,11 @@ class Description:
         join, course = survey.inspector.join, self._courses[member.expected.name]
         # An image's metadata has a step for each axis, and no place for a list.
         is_image = bool(survey.inspector.model.relations.listing_axes)
+        may_list, placement = join.may_list and not is_image, None
         try:
-            placement = course and course.joined(
-                self.warnings.append,
-                may_list=join.may_list and not is_image,
-                end_to_end=self._end_to_end,
-            )
+            if course:
+                warn = self.warnings.append
+                placement = course.joined(warn, may_list=may_list, end_to_end=self._end_to_end)
         except UnevenError as error:
             before, after = (survey.visits[n].location for n in (error.number - 1, error.number))
             ways = (

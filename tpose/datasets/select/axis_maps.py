@@ -82,7 +82,7 @@ class Arranger:
     def _check_has_order(self, dataset: Dataset, only: str | None) -> None:
         """Only one array by itself, with no storage option, is reversed by default."""
         request, label = self.request, self.source.label
-        if not request.all_rules and (only is None or request.storage.given or request.needs_order):
+        if not request.all_rules and (only is None or request.storage.given):
             raise _no_order(label)
         if only is not None:
             check_readable(dataset.arrays[only], subject_of(label, only))

@@ -17,7 +17,7 @@ from tpose.core.frozen import frozen
 from tpose.core.links import resolve
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
-from tpose.core.options import AXES, RULE, STACK, TARGET_FOLDER
+from tpose.core.options import AXES, COMPRESS, RULE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
 from tpose.datasets.select.axis_maps import Arranger, check_new_names
@@ -79,7 +79,8 @@ def select(
     source, label = opened.dataset, opened.label
     check_has_arrays(source, label)
     wanted = extracted(source, request.extract, label)
-    if is_default := follows_target(sources, request, file_format, target):
+    is_default = follows_target(sources, request, file_format, target)
+    if is_default or _only_stores(source, request):
         request = replace(request, order=KEEP)
     arranger = Arranger(request, opened, sources)
     context = _Context(label, request, file_format, target, losses, arranger, is_default)
@@ -112,6 +113,13 @@ def select(
         result, origins, request, str(target), always_chunked=file_format.always_chunked
     )
     return Selection(stored, carried, complete)
+
+
+def _only_stores(source: Dataset, request: Request) -> bool:
+    """Whether a job asks for other chunks or another codec for a dataset, and gives no order."""
+    storage = request.storage
+    is_asked = storage.chunks or storage.shards or COMPRESS in storage.given
+    return bool(is_asked) and not request.all_rules and isinstance(source.nodes.get(""), Group)
 
 
 def several_in_a_row(label: str) -> TposeError:

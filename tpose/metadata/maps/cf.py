@@ -24,6 +24,7 @@ from tpose.metadata import coordinates
 from tpose.metadata.cf.geotransform import (
     TRANSFORM,
     JoinedTransforms,
+    has_coordinates,
     mapping_of,
     page_of,
     transform_in,
@@ -53,7 +54,7 @@ class GridMappings(Convention):
             if "grid_mapping" not in info.attrs or info.ndim < 2 or map_rows(info):
                 continue
             attrs, page = _mapping_attributes(dataset, path), page_of(info)
-            if not any(any(axis_coordinates(dataset, path, axis)) for axis in page):
+            if not has_coordinates(dataset, path):
                 grid = Grid(transform_in(attrs) or (0.0,) * 6, crs_in(attrs), None)
                 changed |= {path: grid.given_to(info, page)} if grid.is_valid else {}
         return dataset.updated(changed)
@@ -110,7 +111,10 @@ def _with_map(target: Dataset, path: str, change: Change) -> Dataset:
         for each in info.placement.lists if info.placement else ():
             # Scenes that are joined with a gap have one coordinate as a list.
             if each.name in {"x", "y"} - along.keys() and each.axis is not None:
-                names[each.axis], attrs = each.name, _described(replace(rows[0], name=each.name), crs)
+                names[each.axis], attrs = (
+                    each.name,
+                    _described(replace(rows[0], name=each.name), crs),
+                )
                 arrays[each.name] = made(np.array(each.values), (each.name,), attrs)
     elif grid:
         names = dict(zip(axes, "yx", strict=True))

@@ -17,6 +17,7 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join
 from tpose.metadata.imaging import CHANNELS, RecordTable, channel_axes, channel_records
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.images import xml_files
+from tpose.metadata.protocol import JoinedMetadata
 
 OF_ONE_SOURCE = "description of one source"  # the kind of OME-XML in a joined dataset
 _IN_OMERO = {"Name", "Color", "Range"}
@@ -94,7 +95,7 @@ def _channel(record: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
     }
 
 
-class Channels:
+class Channels(JoinedMetadata):
     """Collects the channels of joined sources. `axes` has the joined axis of each array."""
 
     def __init__(self, first: Dataset, axes: Mapping[str, int | None]) -> None:
