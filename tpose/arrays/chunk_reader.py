@@ -13,7 +13,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -91,7 +91,7 @@ class ListedChunks(ChunkIndex):
         numbers = chunk_numbers(indices, self._counts)
         lengths = self._lengths[numbers]
         lengths[lengths == 0] = ABSENT
-        return Places(indices[:, :0], self._offsets[numbers], lengths, np.zeros_like(lengths))
+        return Places(indices[:, :0], self._offsets[numbers], lengths, np.zeros(len(numbers), int))
 
     def suits_batches(self) -> bool:
         return self._batches
@@ -248,18 +248,27 @@ class Chunked(LazyArray):
     ) -> None:
         codec, start, limit = self.codec, corner(box), self.codec.limit()
         for number, (position, piece, origin) in enumerate(cells):
-            with report_as_damaged(self.label, codec.name(position)):
+            try:
                 found = fetched[number] if fetched else fetch(self.objects, places[number], limit)
                 if isinstance(found, ValueError):
                     raise found
-                chunk = Chunk(position, piece, origin, *(found or (None, 0)))
+                data, skipped = found or (None, 0)
+                chunk = Chunk(position, piece, origin, data, skipped)
                 codec.decode(chunk, part(out, piece, start), work)
+            except Exception:  # entering the context for each chunk would take longer
+                with report_as_damaged(self.label, codec.name(position)):
+                    raise
 
 
 def chunk_numbers(indices: Array, counts: Shape) -> Array:
     """Each chunk's position in C order: on a grid of (3, 4), the chunk (2, 1) is number 9."""
-    numbers: Array = indices @ [math.prod(counts[axis + 1 :]) for axis in range(len(counts))]
+    numbers: Array = indices.dot(_steps(counts))
     return numbers
+
+
+@lru_cache(maxsize=16)
+def _steps(counts: Shape) -> Array:
+    return np.array([math.prod(counts[axis + 1 :]) for axis in range(len(counts))])
 
 
 def _indices_in(box: Box, chunks: Shape) -> Array:

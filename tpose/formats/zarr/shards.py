@@ -90,17 +90,18 @@ class StoredChunks(ChunkIndex, Objects):
             rows = members[shard]
             with report_as_damaged(self._label, f"chunk {tuple(indices[rows[0]].tolist())}"):
                 table = self._index(shard)
-            if table is not None:
-                entries = table[tuple(inner[rows].T)]
-                is_absent = (entries == ABSENT).all(axis=1, keepdims=True)
-                ranges = np.minimum(entries, _BEYOND).astype(np.int64)
-                found[rows] = np.where(is_absent, fetching.ABSENT, ranges)
+            if table is not None:  # ABSENT becomes -1, which is `fetching.ABSENT`
+                at = rows if len(members) > 1 else slice(None)
+                found[at] = table[tuple(inner[at].T)]
 
         if self.remote:
             fetching.in_flight(look_up, list(members))
         else:
             for shard in members:
                 look_up(shard)
+        if found.min() < 0:
+            is_absent = (found == fetching.ABSENT).all(axis=1, keepdims=True)
+            found[(found < 0) & ~is_absent] = _BEYOND
         return Places(shards, found[:, 0], found[:, 1], zeros)
 
     def part(self, key: Shape, offset: int, length: int) -> Data:
