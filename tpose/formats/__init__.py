@@ -16,6 +16,7 @@ from tpose.formats.probes import Sample
 from tpose.formats.probes import is_store as is_store
 from tpose.formats.registry import BY_NAME, BY_SUFFIX, ROWS, Container, Traits
 from tpose.formats.sidecars import with_sidecars
+from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location, ObjectLocation, is_array_object, parse_location
 
@@ -172,7 +173,7 @@ def _opened(location: Location, reading: Reading) -> Source:
         raise
 
 
-def _detect(file: File) -> str:
+def _detect(file: Bytes) -> str:
     if (size := file.size()) is None:
         return "npy"
     if size == 0:

@@ -32,7 +32,7 @@ from tpose.core.model import (
 )
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.identity import Footprint, Role, is_folder
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -84,7 +84,7 @@ class Located(Protocol):
         """The bytes that keeping it takes."""
         return 128
 
-    def reader(self, file: File, info: ArrayInfo) -> LazyArray:
+    def reader(self, file: Bytes, info: ArrayInfo) -> LazyArray:
         """A reader from the file, opened anew. Of `info`, only the layout of the items counts."""
 
 
@@ -157,7 +157,7 @@ class Readable(Protocol):
 
     items: Items = Items.CONVERTED  # the form in which it can take items over from a source
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         """Open a source. It owns `file`, which is None for a folder."""
 
 

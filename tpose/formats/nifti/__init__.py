@@ -11,7 +11,7 @@ from tpose.formats.nifti.header import encode_header, read_header
 from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
 from tpose.metadata.nifti.target import nearest_order
 from tpose.publish.place import Place
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -19,7 +19,7 @@ from tpose.storage.options import Storage
 class Nifti(VolumeFormat):
     name = "nifti"
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         opened = Opened(file, reading)
         info, version, offset = read_header(opened)

@@ -13,7 +13,7 @@ from tpose.formats.tiff.adapt import PageLayout, adapt
 from tpose.formats.tiff.source import open_source
 from tpose.metadata.maps.grid import map_axes
 from tpose.publish.place import Place
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -27,7 +27,7 @@ class Tiff(Format):
     holds_maps = True
     options = (CHUNKS, COMPRESS)
 
-    def open(self, location: Location, file: File | None, reading: Reading) -> Source:
+    def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         return open_source(location, file, reading)
 

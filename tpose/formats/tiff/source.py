@@ -47,7 +47,7 @@ from tpose.formats.tiff.pages import (
 from tpose.formats.tiff.readers import PageReader
 from tpose.metadata.ome import micromanager, xml
 from tpose.metadata.pages import DESCRIPTION, Found
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 from tpose.storage.options import CHUNK_BYTES
@@ -73,7 +73,7 @@ class Series(Details):
 class _Describer:
     """Describes the series of one open file."""
 
-    file: File
+    file: Bytes
     path: str
     headers: Opened
     warnings: list[str]
@@ -212,7 +212,7 @@ def _compression(page: Any) -> Compression:
     return Compression("none", omitted=() if name == "none" else (name,))
 
 
-def open_source(location: Location, file: File, reading: Reading) -> Source:
+def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
     """One series is an array without a name; several are named 0, 1 and so on. See `PAGES`."""
     warnings: list[str] = []
     as_pages, hint = location.name == PAGES, ""
@@ -284,7 +284,7 @@ def open_source(location: Location, file: File, reading: Reading) -> Source:
     )
 
 
-def _array(file: File, info: ArrayInfo) -> LazyArray:
+def _array(file: Bytes, info: ArrayInfo) -> LazyArray:
     series = Series.of(info)
     if series.run:
         return series.run.reader(file, info)
