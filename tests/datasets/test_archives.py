@@ -44,8 +44,8 @@ def test_a_finished_store_grows():
     report = tpose.convert(["n*.nc", "record.zarr"], "o.zarr", sort=True, verify=True, **KEYWORDS)
     assert_record("o.zarr", joined(months + new))
     assert report.changed.keys() == {"tas", "time", "time_bnds"}
-    with pytest.raises(tpose.TposeError, match="unpack='float32'"):
-        tpose.convert(["record.zarr", *new], "x.zarr", concat="time", unpack="float64")
+    tpose.convert(["record.zarr", *new], "x.zarr", concat="time", unpack="float64")
+    assert_same(load("x.zarr").tas.values[..., :60], load("record.zarr").tas.values.astype("f8"))
 
 
 def test_maps_that_join_a_store_are_decoded_once(monkeypatch, tight):

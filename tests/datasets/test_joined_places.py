@@ -226,6 +226,22 @@ def test_sources_without_an_origin_are_laid_end_to_end(refused):
     assert "voxel size along k" in refused("--concat", "2", "-o", "p.nii", a, c)
 
 
+def test_the_levels_of_a_pyramid_are_laid_end_to_end_together():
+    axes = [{"name": name, "type": "space"} for name in "yx"]
+    for name in "ab":
+        group, levels = zarr.create_group(f"{name}.ome.zarr"), []
+        for size in (1, 2):
+            group.create_array(str(size), data=VALUES[::size, 0, ::size], dimension_names="yx")
+            steps = {"scale": [size] * 2, "translation": [(size - 1) / 2] * 2}
+            steps = [{"type": kind, kind: vector} for kind, vector in steps.items()]
+            levels.append({"path": str(size), "coordinateTransformations": steps})
+        group.attrs["ome"] = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": levels}]}
+    tpose.convert("?.ome.zarr", "all.ome.zarr", concat="y")
+    whole = zarr.open_group("all.ome.zarr")
+    assert whole["2"].shape == (6, 4)
+    assert whole.attrs["ome"]["multiscales"][0]["datasets"] == levels
+
+
 def test_stacked_slices_become_a_volume_again():
     write_scan("whole.nii", affine=np.diag([2, 2, 3, 1]) + np.pad([[5]], [(2, 1), (3, 0)]))
     for k in range(3):
