@@ -15,6 +15,8 @@ from tpose.core import machine
 
 SUITES = (
     "kernels",
+    "small_arrays",
+    "first_job",
     "npy_files",
     "rearrange",
     "large",

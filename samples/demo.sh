@@ -4,7 +4,12 @@ set -eu
 samples=$(cd "$(dirname "$0")" && pwd)
 mkdir -p demo
 cd demo
+echo "Preparing the photographs. A clone also compiles its kernel once; a wheel comes with it."
+python -c "from tpose.kernels import cpu; cpu.load()" &
+trap wait EXIT
 python "$samples/photographs.py" nchw.npy "${COUNT:-2000}"
+wait
+trap - EXIT
 rm -f nhwc.npy
 set -x
 tpose nchw.npy nhwc.npy --axes 0,2,3,1 --dry-run

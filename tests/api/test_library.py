@@ -1,4 +1,6 @@
+import itertools
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -106,6 +108,46 @@ def test_a_view_indexes_like_numpy(fortran):
         for key in (30, (0, 0, 0, 0), "x"):
             with pytest.raises(IndexError):
                 view[key]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [">i2", "M8[s]", PADDED])
+@pytest.mark.parametrize("shape", [(5,), (5, 1, 3), (4, 3, 1, 2), (3, 0)])
+def test_one_sample_is_that_of_numpy(shape, dtype, order):
+    np.save("a.npy", np.asarray(random_array(shape, dtype), order=order))
+    array = np.load("a.npy", mmap_mode="r")
+    with tpose.open("a.npy") as stored:
+        for axes in itertools.permutations(range(len(shape))):
+            view, expected = stored.transpose(axes), array.transpose(axes)
+            for index in [0, np.uint8(len(view) - 1), -len(view)] if len(view) else []:
+                sample = view[index]
+                assert np.isscalar(sample) == np.isscalar(expected[index])
+                assert_same(np.asarray(sample), np.asarray(expected[index]))
+                assert len(shape) == 1 or (sample.flags.c_contiguous and sample.flags.writeable)
+            for index in (len(view), -len(view) - 1):
+                with pytest.raises(IndexError):
+                    view[index]
+
+
+def test_a_sample_of_a_shortened_or_closed_file_is_an_error():
+    np.save("a.npy", random_array((4, 100), "u1"))
+    with tpose.open("a.npy") as view:
+        assert view[3].shape == (100,)
+        os.truncate("a.npy", os.path.getsize("a.npy") - 1)
+        with pytest.raises(tpose.TposeError, match="ends before"):
+            view[3]
+    with open("a.npy"), pytest.raises(tpose.UsageError, match="closed"):
+        view[0]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", PADDED])
+def test_a_small_transpose_gives_the_same_when_it_is_repeated(dtype):
+    array = random_array((3, 90, 70), dtype)
+    for _ in range(16):
+        for source in (array, array[::-1]):
+            assert_same(tpose.transpose(source, [1, 2, 0]), source.transpose(1, 2, 0))
+    with pytest.raises(tpose.UsageError):
+        tpose.transpose(array, [1.0, 2, 0])
 
 
 def test_a_view_reads_only_what_is_asked_for():

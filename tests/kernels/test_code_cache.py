@@ -9,6 +9,7 @@ import pytest
 import tpose
 from tests.support import assert_same, random_array
 from tpose import kernels
+from tpose.cli.progress import Display
 from tpose.kernels.cpu import code_cache
 
 
@@ -59,3 +60,19 @@ def test_a_cap_without_room_for_the_compiler_does_without_the_kernel(monkeypatch
     report = tpose.convert("in.npy", "out.npy", memory="150M")
     assert "no room to compile" in str(report.warnings)
     assert_same(np.load("out.npy"), array.T)
+
+
+@pytest.mark.parametrize("is_needed", [False, True])
+@pytest.mark.parametrize("ends", [("in/a.npy", "out.npy"), ("in", "out")])
+def test_progress_says_when_a_job_waits_for_the_compiler(monkeypatch, capfd, ends, is_needed):
+    os.mkdir("in")
+    np.save("in/a.npy", random_array((1500, 1500), "u4"))
+    monkeypatch.setattr(kernels, "needs_compiler", lambda batches: is_needed)
+    seen = []
+    tpose.convert(*ends, recursive=ends[0] == "in", progress=seen.append)
+    assert [each.done for each in seen if each.stage == "compiling"] == [0] * is_needed
+    assert seen[-1].done == seen[-1].total and seen[-1].stage != "compiling"
+    display = Display()
+    for each in seen:
+        display(each)
+    assert capfd.readouterr().err.count("compiling the kernels") == is_needed

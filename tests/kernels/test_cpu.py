@@ -17,6 +17,7 @@ from tests.support import ROOT, assert_same, random_array
 from tpose.core.collapse import dense_strides
 from tpose.kernels import cpu, reference
 from tpose.kernels.cpu import fields, strips, tables, threads, tiling
+from tpose.kernels.programs import DRIVER, versioned_name
 
 KERNELS = {
     "reference": reference.copy,
@@ -233,12 +234,13 @@ def _start(cache):
 def test_the_cache_survives_a_race_and_damage():
     assert [child.wait() for child in [_start("cache"), _start("cache")]] == [0, 0]
     files = {path.name: path for path in Path("cache").glob("*/*")}
-    assert sorted(files) == ["driver.o", "square-4-8x8.o"]
-    kept, good = files["driver.o"].stat().st_mtime_ns, files["square-4-8x8.o"].read_bytes()
+    driver = f"{versioned_name(DRIVER)}.o"
+    assert sorted(files) == [driver, "square-4-8x8.o"]
+    kept, good = files[driver].stat().st_mtime_ns, files["square-4-8x8.o"].read_bytes()
     files["square-4-8x8.o"].write_bytes(good[:-100] + bytes(100))
     assert _start("cache").wait() == 0
     assert files["square-4-8x8.o"].read_bytes() == good
-    assert files["driver.o"].stat().st_mtime_ns == kept
+    assert files[driver].stat().st_mtime_ns == kept
 
 
 @pytest.mark.long

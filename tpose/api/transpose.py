@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,9 @@ from tpose.core.errors import UsageError
 from tpose.core.sizes import KIB
 from tpose.kernels import cpu, parse_device, reference
 
-_SMALL = 256 * KIB  # below this, the kernel would never earn back the time that it takes to load
+_SMALL = 256 * KIB  # one smaller array does not repay the loading of the kernel and its table
+_TINY = 16 * KIB  # NumPy copies a smaller one in the time that it takes to call the kernel
+_ONLY_INT = frozenset([int])  # 1.0 and True equal 1, but must not get its answer from a cache
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
 
@@ -37,34 +41,52 @@ def transpose(
     overlap `a`. An array on a GPU is permuted there, on the caller's current stream;
     `device="gpu"` takes a NumPy array there and back.
     """
-    if _is_on_gpu(a):
-        return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
+    if type(a) is not np.ndarray:
+        if _is_on_gpu(a):
+            return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
+        _refuse_masked(a)
+        a = np.asarray(a)
     gpu = None if device is None else parse_device(device)
-    if _is_masked(a) or _is_masked(out):
-        raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
-    view, shape = permuted_view(np.asarray(a), axes)
+    view, shape = permuted_view(a, axes)
+    nbytes = view.nbytes
     if out is None:
-        out = _empty(shape, view)
+        out = parts = _empty(shape, view)
     elif not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
     else:
+        if type(parts := out) is not np.ndarray:
+            _refuse_masked(out)
+            parts = np.asarray(out)
         check_out(out, shape, view.dtype)
         if gpu is None and np.may_share_memory(out, view):
             view = transpose(view, "...", threads=threads)
-    count = parse_threads(threads) if threads is not None or view.nbytes > cpu.THREAD_BYTES else 1
-    # To split the merged axes of `out` into their parts never takes a copy.
-    parts = np.asarray(out) if shape == view.shape else np.asarray(out).reshape(view.shape)
+    count = parse_threads(threads) if threads is not None or nbytes > cpu.THREAD_BYTES else 1
+    if shape != view.shape:  # to split the merged axes of `out` never takes a copy
+        parts = parts.reshape(view.shape)
     if gpu is not None:
         _gpu_arrays().copy_through_device(gpu, parts, view)
-    elif view.nbytes < _SMALL or view.dtype.hasobject:
+    elif view.dtype.hasobject or (nbytes < _SMALL and not _recurs(view)):
         reference.copy(parts, view)
     else:
         cpu.copy(parts, view, count)
     return out
 
 
-def _is_masked(a: Any) -> bool:
-    return hasattr(a, "mask") and isinstance(a, np.ma.MaskedArray)  # np.ma is slow to import
+def _recurs(view: Array) -> bool:
+    """Whether the small arrays of this shape add up to a large one, as in a loop over images."""
+    if view.nbytes < _TINY:
+        return False
+    return next(_calls(view.shape)) * view.nbytes >= _SMALL
+
+
+@functools.lru_cache(maxsize=256)
+def _calls(_shape: Shape) -> Iterator[int]:
+    return itertools.count(1)
+
+
+def _refuse_masked(a: Any) -> None:
+    if hasattr(a, "mask") and isinstance(a, np.ma.MaskedArray):  # np.ma is slow to import
+        raise UsageError("a masked array would lose its mask.", "Transpose a.data and a.mask.")
 
 
 def _is_on_gpu(a: Any) -> bool:
@@ -90,8 +112,9 @@ def _gpu_arrays() -> Any:
 
 def axis_map_for(axes: Any, shape: Shape) -> AxisMap:
     """What an order does to an array of this shape. Repeated calls are answered from a cache."""
+    if type(axes) in (tuple, list) and _ONLY_INT.issuperset(map(type, axes)):
+        return _cached_arrangement(tuple(axes), shape)
     is_hashable = axes is None or isinstance(axes, str)
-    is_hashable = is_hashable or (type(axes) is tuple and all(type(axis) is int for axis in axes))
     return (_cached_arrangement if is_hashable else _arrangement)(axes, shape)
 
 

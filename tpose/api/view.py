@@ -25,12 +25,15 @@ from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.select.named_arrays import check_readable, only_array
 from tpose.datasets.sources import understood
 from tpose.engine.indexing import split_key
+from tpose.engine.samples import ReadSample, sample_reader
 from tpose.formats.base import Reading
 from tpose.formats.headerless import parse_reading
 from tpose.kernels import SMALL_JOB, Host
 from tpose.metadata import conventions
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
+
+_INTEGERS = frozenset([int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])])
 
 
 def open(
@@ -60,7 +63,7 @@ class _StoredArray:
 
     def __init__(self, location: Location, reading: Reading, expected: object = None) -> None:
         self._location, self._reading = location.absolute(), reading
-        self.is_pipe, self._closed = location.is_pipe, False
+        self.is_pipe, self.is_closed = location.is_pipe, False
         self.label = str(location)
         self._source = understood(formats.open_source(location, reading))
         try:
@@ -73,7 +76,7 @@ class _StoredArray:
                     f"{self.label} has changed since this view of it was made.",
                     "Open it again with tpose.open.",
                 )
-            self._reader = self._source.array(name)
+            self.reader = self._source.array(name)
         except BaseException:
             self.close()
             raise
@@ -86,16 +89,16 @@ class _StoredArray:
     def take(self, picks: Sequence[Picks]) -> Array:
         self._require_open()
         nbytes = math.prod(map(len, picks)) * self.info.dtype.itemsize
-        return gather(self._reader, Workspace(Host(nbytes >= SMALL_JOB).copy), picks)
+        return gather(self.reader, Workspace(Host(nbytes >= SMALL_JOB).copy), picks)
 
     def _require_open(self) -> None:
-        if self._closed:
+        if self.is_closed:
             raise UsageError(
                 f"the view of {self.label} is closed.", "Open it again with tpose.open."
             )
 
     def close(self) -> None:
-        self._closed = True
+        self.is_closed = True
         self._source.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -190,7 +193,17 @@ class View:
             raise UsageError("a stored array cannot be used without a copy.", "Allow the copy.")
         return np.asarray(self[...], dtype)
 
+    @functools.cached_property
+    def _read_sample(self) -> ReadSample | None:
+        return sample_reader(self._array.reader.in_file(), self._maps, self.dtype)
+
     def __getitem__(self, key: Any) -> Any:
+        if type(key) in _INTEGERS:
+            read = None if self._array.is_closed else self._read_sample
+            if read and (sample := read(int(key))) is not None:
+                if not sample.ndim:
+                    return sample[()]
+                return sample if sample.flags.c_contiguous else transpose(sample, "...")
         picks, rest = split_key(key if isinstance(key, tuple) else (key,), self.shape)
         with library_call():
             values = self._take(picks)

@@ -6,13 +6,10 @@ import math
 import os
 import sys
 import time
-from typing import TYPE_CHECKING
 
 from tpose.cli.messages import emit, say
 from tpose.core.sizes import format_size
-
-if TYPE_CHECKING:
-    from tpose.engine.progress import Progress
+from tpose.engine.progress import COMPILING, Progress
 
 _BAR_INTERVAL, _LINE_INTERVAL = 0.2, 2.0  # seconds
 _LEAST_BAR = 10  # columns
@@ -31,6 +28,11 @@ class Display:
         self._shown: Progress | None = None
 
     def __call__(self, progress: Progress) -> None:
+        if progress.stage == COMPILING:
+            self.close()
+            say("compiling the kernels, once for this machine; that takes some seconds")
+            self._first = None  # the wait says nothing about the job's speed
+            return
         now, finished = time.monotonic(), progress.done == progress.total
         self._first = started, done_before = self._first or (now, progress.done)
         if finished and (progress == self._shown or (self._as_bar and not self._shown)):

@@ -20,6 +20,9 @@ class Progress(NamedTuple):
 
 Listener = Callable[[Progress], object]
 
+COMPILING = "compiling"
+"""The stage in which a job waits for machine code that was neither installed nor cached."""
+
 
 class Meter:
     """The progress of all passes of all arrays, and of verifying them."""
@@ -44,6 +47,11 @@ class Meter:
         if self._listener:
             total = count * weight + self._expected
             self._listener(Progress(self._opened, total, "opening files"))
+
+    def compiling(self) -> None:
+        """Tell the listener why nothing will move for some seconds."""
+        self.stage = COMPILING
+        self.watch(0)
 
     def begin(self, index: int, array: Transfer, wanted: Units, done: Units) -> None:
         """Start a pass, and count the units that it does not have to move."""

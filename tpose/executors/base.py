@@ -50,6 +50,7 @@ class Assignment:
     resources: Resources
     durable: bool  # whether finished units will be recorded in a journal
     scratch_folder: Callable[[], str]  # makes the job's own folder for scratch files
+    compiling: Callable[[], None]  # tells the user that the job must wait for the compiler
 
 
 @frozen

@@ -89,8 +89,11 @@ class LocalExecutor(Executor):
     def session(self, assignment: Assignment) -> Iterator[Session]:
         backend = kernels.backend(self.gpu, compiled=assignment.resources.compiled)
         passes = [each for array in assignment.arrays for each in array.passes]
+        batches = any(each.source.batched or each.target.batched for each in passes)
+        if assignment.resources.compiled and kernels.needs_compiler(batches=batches):
+            assignment.compiling()
         backend.prepare(max((each.lanes * each.block_bytes for each in passes), default=0))
-        if any(each.source.batched or each.target.batched for each in passes):
+        if batches:
             from tpose.kernels import batch
 
             batch.load()  # a first run compiles here, before any block takes memory

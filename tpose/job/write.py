@@ -59,6 +59,7 @@ def _write_dataset(job: Job, output: Output, clearance: Clearance, meter: Meter)
         output.resources,
         durable=clearance.journal is not None,
         scratch_folder=lambda: clearance.staging.scratch(target.scratch_folder(task.options)),
+        compiling=meter.compiling,
     )
     checkpoints = None
     if clearance.journal:

@@ -19,7 +19,7 @@ SMALL_JOB = 8 * MIB
 """NumPy finishes a job below this size before the compiled kernel has loaded."""
 
 COMPILER_MEMORY = 184 * MIB
-"""The resident memory of the child process that compiles the kernels on a first run."""
+"""The resident memory of the child process that compiles the kernels, where a wheel has not."""
 
 _SMALL_COPY = 8 * KIB  # below this, calling the kernel takes longer than NumPy's whole copy
 _UNCACHED = 8 * MIB  # a smaller piece is still in the cache when its writer or codec reads it
@@ -141,10 +141,10 @@ class Host:
 
 def needs_compiler(*, batches: bool) -> bool:
     """Whether the driver, or with `batches` the program for chunks, has yet to be compiled."""
-    from tpose.kernels import batch
     from tpose.kernels.cpu import native
+    from tpose.kernels.programs import BATCH, DRIVER
 
-    return not native.is_compiled("driver") or (batches and not batch.is_compiled())
+    return not all(map(native.is_compiled, (DRIVER, BATCH) if batches else (DRIVER,)))
 
 
 def parse_device(device: object) -> int | None:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
 from tpose.core.options import FORMAT, OVERWRITE, RECURSIVE, RESUME, TARGET_FOLDER
 from tpose.datasets.sources import Sources
-from tpose.engine.progress import Listener, Progress
+from tpose.engine.progress import COMPILING, Listener, Progress
 from tpose.executors.base import Executor
 from tpose.formats.file_names import written_files
 from tpose.job.batch import copying, indexes
@@ -216,7 +216,8 @@ class _Bar:
 
     def converted(self, now: Progress) -> None:
         """The listener of a file's own job."""
-        self._reach(self.start + (self.size * now.done // now.total if now.total else self.size))
+        share = self.size * now.done // now.total if now.total else self.size
+        self._reach(self.start + share, COMPILING if now.stage == COMPILING else "")
 
     def copied(self, nbytes: int) -> None:
         """Count the bytes of a copy."""
@@ -227,7 +228,8 @@ class _Bar:
         self.size = self.total - self.start
         self._reach(self.total)
 
-    def _reach(self, done: int) -> None:
+    def _reach(self, done: int, stage: str = "") -> None:
         self.done = max(self.done, min(done, self.start + self.size))
         if self.listener:
-            self.listener(Progress(self.done, self.total, f"file {self.number}/{self.files}"))
+            stage = stage or f"file {self.number}/{self.files}"
+            self.listener(Progress(self.done, self.total, stage))

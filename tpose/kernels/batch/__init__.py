@@ -17,7 +17,6 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,13 +28,13 @@ from tpose.core.stage import Stage
 from tpose.kernels import host_copy
 from tpose.kernels.batch import fields as f
 from tpose.kernels.batch import libraries, slots
+from tpose.kernels.programs import BATCH
 
 LARGEST_CHUNK = 8 * MIB
 """The interpreter's share of a larger chunk is too small to matter."""
 
 _PART_BYTES, PART_CHUNKS = 4 * MIB, 2048  # the most that is encoded, or held in slots, at a time
 _BYTE = np.dtype(np.uint8)
-_SOURCES = ("boxes", "fields", "files", "filters", "intrinsics", "program", "reading", "stages")
 
 
 class Sharding(NamedTuple):
@@ -248,19 +247,8 @@ class _Program(NamedTuple):
 
 @functools.cache
 def load() -> _Program:
-    """Load the program, compiling it if this is the machine's first run."""
+    """Load the program, compiling it if need be."""
     from tpose.kernels.cpu import native
 
-    run, note = native.program(*_module_and_sources(), _Program._fields)
+    run, note = (native.entry(BATCH, symbol) for symbol in _Program._fields)
     return _Program(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(run), note)
-
-
-def is_compiled() -> bool:
-    """Whether `load` can do without the compiler."""
-    from tpose.kernels.cpu import native
-
-    return native.is_compiled(native.program_name(*_module_and_sources()))
-
-
-def _module_and_sources() -> tuple[str, list[Path]]:
-    return f"{__name__}.program", [Path(__file__).with_name(f"{name}.py") for name in _SOURCES]

@@ -1,22 +1,14 @@
-"""Compiled: the program's entry points. Run as a module, it writes its machine code to a file."""
+"""Compiled: the program's entry points."""
 
 from __future__ import annotations
 
-import os
-import sys
-from pathlib import Path
 from typing import Any
-
-import llvmlite.binding as llvm
-import numba
-from numba import types
 
 from tpose.core.model import MAX_RANK
 from tpose.kernels.batch import boxes, files, reading, stages
 from tpose.kernels.batch import fields as f
 from tpose.kernels.batch import intrinsics as c
 from tpose.kernels.batch.intrinsics import compiled, words
-from tpose.kernels.cpu import native
 
 _LONGEST_KEY = 20 * MAX_RANK
 
@@ -107,24 +99,4 @@ def _write(b: Any, to_files: bool) -> bool:
             return True
 
 
-def machine_code() -> bytes:
-    """An object file that exports the two entry points and needs nothing from numba's runtime."""
-    # numba would optimise each function again within each of its callers, at thrice the time.
-    os.environ["NUMBA_OPT"] = "0"
-    numba.config.reload_config()
-    linked = llvm.parse_assembly("")
-    for entry in (run_batch, note_chunk):
-        signature = types.int64(*[types.int64] * entry.__code__.co_argcount)
-        function = numba.cfunc(signature, error_model="numpy")(entry)
-        module = llvm.parse_assembly(function.inspect_llvm())
-        for value in (*module.functions, *module.global_variables):
-            if value.name == function.native_name:
-                value.name = entry.__name__
-            elif not value.is_declaration:
-                value.linkage = "internal"
-        linked.link_in(module)
-    return native.machine_code(linked, vectorize=True)
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(machine_code())
+ENTRIES = run_batch, note_chunk

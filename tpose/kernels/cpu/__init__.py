@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import sys
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tpose.core.box import Array, Shape
@@ -13,7 +15,6 @@ from tpose.kernels.cpu.fields import LINE
 
 if TYPE_CHECKING:
     from tpose.kernels.cpu.tables import TileTable
-    from tpose.kernels.cpu.threads import SharedCopy
 
 STREAM_BYTES = 6 << 20
 """The least target that is written with non-temporal stores, which bypass the cache.
@@ -28,6 +29,10 @@ THREAD_BYTES = 1 << 20
 _LEVEL_2_BYTES = 1536 << 10  # about what a core of an Intel server has
 _CACHE_BYTES = 4 << 20  # of tables, which are cached because the same shapes recur
 _table_sizes: list[int] = []
+
+# NumPy's ABI puts the address of an array's data right after the object's header. To read it there
+# takes a fifth of the time of `array.ctypes.data`, which would rival a copy of 50 kB.
+_DATA, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 def memory_to_come() -> int:
@@ -56,7 +61,7 @@ def _fast_level_3_bytes() -> int:
 
 @functools.cache
 def load() -> None:
-    """Load the driver now, compiling it if this is the machine's first run."""
+    """Load the driver now, compiling it if need be."""
     from tpose.kernels.cpu import native
 
     native.driver()
@@ -73,23 +78,26 @@ def copy(
     `threads` is the most to use. `stream` asks for non-temporal stores, which large targets get by
     default.
     """
-    if target.nbytes == 0:
+    if not (nbytes := target.nbytes):
         return
     if stream is None:
-        stream = target.nbytes >= STREAM_BYTES and not _stays_in_cache(target.nbytes)
-    addresses = source.ctypes.data, target.ctypes.data
-    phase = addresses[1] % LINE if stream else None
+        stream = nbytes >= STREAM_BYTES and not _stays_in_cache(nbytes)
+    taken, into = _word_at(id(source) + _DATA).value, _word_at(id(target) + _DATA).value
+    phase = into % LINE if stream else None
     tiles = table(target.shape, source.strides, target.strides, target.itemsize, stream, phase)
-    threads = max(1, min(threads, target.nbytes // THREAD_BYTES))
-    _shared_copy_type()(tiles, (source, target), *addresses).run(threads)
+    if threads > 1 and nbytes >= 2 * THREAD_BYTES:
+        shared = _threads().SharedCopy(tiles, (source, target), taken, into)
+        shared.run(min(threads, nbytes // THREAD_BYTES))
+    else:
+        _threads().copy_alone(tiles, taken, into)
 
 
 @functools.cache
-def _shared_copy_type() -> type[SharedCopy]:
+def _threads() -> ModuleType:
     """Imported on first use, since that loads LLVM."""
-    from tpose.kernels.cpu.threads import SharedCopy
+    from tpose.kernels.cpu import threads
 
-    return SharedCopy
+    return threads
 
 
 @functools.lru_cache(maxsize=1024)

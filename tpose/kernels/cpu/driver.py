@@ -1,23 +1,16 @@
 """The numba kernel: walks the tiles of a copy, prefetches ahead, and writes whole cache lines.
 
-It serves every item size and shape, so it is compiled once for each machine. Run as a
-program, this module writes its machine code to a file; `native` does that in a child process,
-which takes numba's import time and memory with it when it ends.
+It serves every item size and shape, so it is compiled only once; see `kernels/programs.py`.
 """
 
 from __future__ import annotations
 
-import sys
-from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
 import numba
-from numba import types
 
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu import intrinsics as cpu
-from tpose.kernels.cpu import native
 from tpose.kernels.cpu.intrinsics import words
 
 _inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)
@@ -275,21 +268,4 @@ def run_relay(program: int, arguments: int) -> int:
     return 0
 
 
-def module() -> Any:
-    """A module that exports `run_tiles` and `run_relay`, and needs nothing from numba's runtime."""
-    linked, exported = llvm.parse_assembly(""), {}
-    for function, arguments in ((run_tiles, 6), (run_relay, 2)):
-        signature = types.int64(*[types.int64] * arguments)
-        compiled = numba.cfunc(signature, error_model="numpy")(function)
-        linked.link_in(llvm.parse_assembly(compiled.inspect_llvm()))
-        exported[compiled.native_name] = function.__name__
-    for value in (*linked.functions, *linked.global_variables):
-        if value.name in exported:
-            value.name = exported[value.name]
-        elif not value.is_declaration:
-            value.linkage = "internal"
-    return linked
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_bytes(native.machine_code(module()))
+ENTRIES = run_tiles, run_relay

@@ -21,15 +21,25 @@ from tpose.kernels.cpu import native
 from tpose.kernels.cpu.tables import TileTable
 
 _NAP = 1e-4  # seconds between polls of a helper that is slow with its last tiles
+_ALONE = array("q", [field == f.THREADS for field in range(f.SHARED_LENGTH)])
 _local = threading.local()
 
 
 def working_memory() -> int:
     """The address of the memory that the driver works in on this thread."""
-    if not hasattr(_local, "work"):
+    try:
+        work: int = _local.work
+    except AttributeError:
         _local.memory = allocate(f.WORK_BYTES)
-        _local.work = _local.memory.ctypes.data
-    return int(_local.work)
+        _local.work = work = _local.memory.ctypes.data
+    return work
+
+
+def copy_alone(table: TileTable, source: int, target: int) -> None:
+    """Copy between two addresses on the caller's thread."""
+    shared, run, work = _ALONE[:], native.driver(), working_memory()
+    while run(table.address, work, source, target, shared.buffer_info()[0], f.HELP) < table.tiles:
+        pass
 
 
 class SharedCopy:
@@ -44,9 +54,6 @@ class SharedCopy:
     def run(self, threads: int) -> None:
         """When this returns or raises, no thread touches the arrays any more."""
         self._shared[f.THREADS] = threads
-        if threads == 1:
-            self._finish(f.LEAD)
-            return
         try:
             HELPERS.call(self, threads - 1)
             self._finish(f.LEAD)
