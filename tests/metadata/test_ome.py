@@ -218,7 +218,9 @@ def test_a_plate_lists_only_what_is_extracted_and_stale_xml_is_left_out():
     Path("in.zarr/OME/METADATA.ome.xml").write_text("<OME/>")
     assert not tpose.convert("in.zarr", "same.zarr", "...").warnings
     assert "METADATA.ome.xml" in tpose.convert("in.zarr", "all.zarr", "y,x,z").warnings[0]
-    assert "XML" in str(tpose.convert(["in.zarr"] * 2, "two.zarr", "...", concat="z").warnings)
+    assert "XML" in str(
+        tpose.convert(["in.zarr"] * 2, "two.zarr", "...", concat="z", like_first=True).warnings
+    )
     assert "XML" in str(tpose.convert("in.zarr", "big.zarr", spacing="z=9um").warnings)
     assert [path.parts[0] for path in Path().glob("*/OME/*.xml") if path.parts[0] != "in.zarr"] == [
         "same.zarr"
@@ -233,7 +235,7 @@ def test_a_plate_lists_only_what_is_extracted_and_stale_xml_is_left_out():
 def test_labels_that_hold_for_all_channels_are_written_once():
     for name in "ab":
         pyramid(f"{name}.zarr", 3, "czyx")
-    tpose.convert(["a.zarr", "b.zarr"], "out.zarr", "...", concat="c")
+    tpose.convert(["a.zarr", "b.zarr"], "out.zarr", "...", concat="c", like_first=True)
     assert load_zarr("out.zarr", "0").shape == (8, 4, 4, 4)
     assert_same(load_zarr("out.zarr", "labels/cells/0"), load_zarr("a.zarr", "labels/cells/0"))
 
