@@ -21,6 +21,7 @@ from tpose.axes.part_cuts import PartCuts
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole
 from tpose.core.model import opaque
+from tpose.core.positions import Picked
 from tpose.core.sizes import KIB, MIB, ceil_div
 
 Picks = range | Array
@@ -111,21 +112,28 @@ def take_parts(take: Take, shape: Shape, axes: AxisMap, picks: Sequence[Picks]) 
     """Pick from the selected and split array, given a `take` for the stored array of `shape`."""
     remaining = iter(picks)
     stored: list[Picks] = []
-    shuffled: dict[int, Array] = {}  # for an axis with cut parts, where each pick is in `stored`
+    shuffled: dict[int, Array] = {}  # for a list or cut parts, where each pick is in `stored`
+    flips: list[int] = []
     for axis, (taken, lengths) in enumerate(
-        zip(axes.positions(shape), axes.split(shape), strict=True)
+        zip(axes.positions_read(shape), axes.split(shape), strict=True)
     ):
         flat = _flat(list(itertools.islice(remaining, len(lengths))), lengths)
         if axes.part_cuts and (cuts := axes.part_cuts[axis]):
             flat, shuffled[axis] = np.unique(_before_cuts(flat, cuts), return_inverse=True)
+        if isinstance(taken, Picked):
+            listed = taken.array[np.asarray(flat, np.int64)]
+            unique, places = np.unique(listed, return_inverse=True)
+            shuffled[axis] = places[shuffled[axis]] if axis in shuffled else places
+            stored.append(unique)
+            continue
+        flips += [axis] * (taken.step < 0)
         if isinstance(flat, range):
             positions: Picks = taken[flat.start : flat.stop : flat.step] if flat else range(0)
         else:
             positions = taken.start + taken.step * flat
         stored.append(positions[:: 1 if taken.step > 0 else -1])
     values = take(stored)
-    flips = tuple(axis for axis, taken in enumerate(axes.positions(shape)) if taken.step < 0)
-    values = np.flip(values, flips) if flips else values
+    values = np.flip(values, tuple(flips)) if flips else values
     for axis, places in shuffled.items():
         values = values.take(places, axis)
     extents = [len(pick) for pick in picks]
@@ -208,11 +216,12 @@ class GatheringReader(LazyArray):
     def _too_scattered(self, box: Box) -> int | None:
         """The axis along which to halve a box whose positions are too many to list, or None."""
         first, extents = 0, shape_of(box)
-        for lengths in self._axes.split(self._shape):
+        for axis, lengths in enumerate(self._axes.split(self._shape)):
             own = extents[first : first + len(lengths)]
             if math.prod(own) > _MOST_POSITIONS:
                 depth = next(depth for depth, extent in enumerate(own) if extent > 1)
-                if own[depth + 1 :] != lengths[depth + 1 :] or self._axes.part_cuts:
+                is_listed = self._axes.part_cuts or axis in self._axes.uneven_axes
+                if is_listed or own[depth + 1 :] != lengths[depth + 1 :]:
                     return first + depth
             first += len(lengths)
         return None

@@ -10,6 +10,8 @@ on an array of shape (10, 3, 32):
     permute   permutation   (0, 2, 3, 1)                     (10, 8, 4, 3)
     merge     groups        (1, 1, 2)                        (10, 8, 12)
 
+An entry of `ranges` may also be a list of positions, or bins (see `core/positions.py`).
+
 A cut by the name of a part, as `--slice p=:2`, takes positions that no `range` can express. It goes
 into `part_cuts`, and `factors` then has the lengths that it leaves: (8, 2).
 
@@ -33,6 +35,7 @@ from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Names
 from tpose.core.placement import Placement
+from tpose.core.positions import Binned, Picked, Positions, takes_all, unbinned
 from tpose.core.quantity import Quantity
 
 T = TypeVar("T")
@@ -46,7 +49,7 @@ class AxisMap:
     names: Names  # of the target's axes
     added: int = 0
     # For each stored axis, the positions that are taken, or None for all of them in order.
-    ranges: tuple[range | None, ...] = ()
+    ranges: tuple[Positions | None, ...] = ()
     # For each stored axis, the lengths of its parts, or None if the axis is one part.
     # An axis of length 1 that has no parts is dropped, as by an integer index.
     factors: tuple[Shape | None, ...] = ()
@@ -67,7 +70,9 @@ class AxisMap:
             object.__setattr__(self, "groups", ())
 
     @classmethod
-    def selecting(cls, shape: Shape, names: Names, index: Sequence[range | int | None]) -> AxisMap:
+    def selecting(
+        cls, shape: Shape, names: Names, index: Sequence[Positions | int | None]
+    ) -> AxisMap:
         """The map of a NumPy index with an entry for each axis, and None for each new axis."""
         own = [i for i in index if i is not None]
         taken = [range(i, i + 1) if isinstance(i, int) else i for i in own]
@@ -92,6 +97,11 @@ class AxisMap:
         """Whether an axis is cut or flipped."""
         return bool(self.ranges or self.part_cuts)
 
+    @cached_property
+    def uneven_axes(self) -> tuple[int, ...]:
+        """The stored axes that are taken by a list of positions, or binned."""
+        return tuple(n for n, each in enumerate(self.ranges) if isinstance(each, Picked | Binned))
+
     @property
     def reshapes(self) -> bool:
         """Whether an axis is split or dropped, or several are merged."""
@@ -109,7 +119,9 @@ class AxisMap:
 
     def is_complete(self, shape: Shape) -> bool:
         """Whether every item of an array reaches the target, as it does after a flip."""
-        return self.selected_shape(shape) == tuple(shape)
+        is_as_long = self.selected_shape(shape) == tuple(shape)
+        positions = self.positions(shape) if self.uneven_axes else ()
+        return is_as_long and all(takes_all(positions[n], shape[n]) for n in self.uneven_axes)
 
     @cached_property
     def part_sources(self) -> tuple[int | None, ...]:
@@ -143,10 +155,14 @@ class AxisMap:
         """One value for each stored axis, in the target's order. Other target axes get `new`."""
         return tuple(new if axis is None else values[axis] for axis in self.sources)
 
-    def positions(self, shape: Shape) -> tuple[range, ...]:
+    def positions(self, shape: Shape) -> tuple[Positions, ...]:
         """The positions that are taken along each axis of a stored array, before `part_cuts`."""
         pairs = zip(self.ranges or (None,) * len(shape), shape, strict=True)
         return tuple(range(extent) if taken is None else taken for taken, extent in pairs)
+
+    def positions_read(self, shape: Shape) -> tuple[range | Picked, ...]:
+        """The same positions, before any bins are made of them."""
+        return tuple(map(unbinned, self.positions(shape)))
 
     def selected_shape(self, shape: Shape) -> Shape:
         """The shape after the selection, in which a dropped axis still has length 1."""
@@ -161,9 +177,13 @@ class AxisMap:
         return tuple((extent,) if parts is None else parts for parts, extent in pairs)
 
     def strides(self, shape: Shape) -> Iterator[tuple[int, Shape]]:
-        """For each axis of a stored array, the first position taken and the step of each part."""
+        """For each axis of a stored array, the first position taken and the step of each part.
+
+        Lists and bins come first, so along the `uneven_axes` these count in what those have left.
+        """
         every = self.positions(shape), self.split(shape), self.part_cuts or (None,) * len(shape)
-        for taken, lengths, cuts in zip(*every, strict=True):
+        for positions, lengths, cuts in zip(*every, strict=True):
+            taken = positions if isinstance(positions, range) else range(len(positions))
             if cuts:
                 own = iter(cuts.steps)
                 steps = [next(own) if length > 1 else 1 for length in lengths]

@@ -13,6 +13,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tpose.core.frozen import frozen
+from tpose.core.positions import Positions, stride_of
 
 # Units have the names of UDUNITS-2, as in OME-Zarr. These are their sizes in metres and seconds.
 _LENGTHS = {
@@ -97,10 +98,12 @@ class Sampling:
         """Whether the unit is one of time."""
         return self.unit in _TIMES
 
-    def taken(self, positions: range) -> Sampling:
-        """The sampling of the axis that holds only these positions, in this order."""
-        origin = self.origin + positions.start * self.step
-        return replace(self, step=self.step * positions.step, origin=origin)
+    def taken(self, positions: Positions) -> Sampling | None:
+        """The sampling of the axis that holds only these positions; None if they are uneven."""
+        if (stride := stride_of(positions)) is None:
+            return None
+        origin = self.origin + stride.start * self.step
+        return replace(self, step=self.step * stride.step, origin=origin)
 
     def converted(self, unit: str) -> Sampling | None:
         """The same sampling in another unit, or None if that unit measures something else."""

@@ -8,7 +8,8 @@ A scene of shape (band: 3, y: 400, x: 500), with pixels of 30 m in UTM zone 33, 
 
 Each `Linear` is one row of an affine from positions to the world, with a column for each axis, so
 a rotation or a skew only fills in more of the zeros. It gives the centre of a sample, never its
-corner. An order, a cut and a flip are affine too, so one matrix product makes all rows follow.
+corner. An order, a cut, a flip and a bin are affine too, so one matrix product makes all rows
+follow. An uneven list of positions is not: it turns a step into a `Listed`, and ends a frame.
 
 An axis that is dropped, as by `--slice band=1`, leaves its coordinates behind as constants. Its
 column is kept after those of the array's own axes: one slice of a scan still has a thickness.
@@ -23,6 +24,22 @@ from typing import Any, Literal
 
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry, Sampling, unit_factor
+from tpose.core.positions import (
+    Binned,
+    Positions,
+    as_array,
+    coordinates_at,
+    means,
+    stride_of,
+    unbinned,
+)
+
+FRAME_LABELS = {  # what messages call the kinds of frame that a reader would miss
+    "map": "the place on the map",
+    "anatomy": "the anatomical orientation",
+    "sky": "the place on the sky",
+}
+MOST_LISTED = 1 << 20  # values that a step turns into, at 32 bytes each
 
 
 @frozen
@@ -67,7 +84,7 @@ class Linear:
 class Listed:
     """A coordinate that has a number or a name for each position along one axis."""
 
-    name: str
+    name: str  # "" if it has only the name of its axis
     unit: str | None
     axis: int | None  # None once the axis is dropped, which leaves one value
     values: tuple[float, ...] | tuple[str, ...]
@@ -170,14 +187,19 @@ class Placement:
         lists = tuple(each for each in self.lists if each.axis not in lost)
         return Placement(self.rank, tuple(rows), lists)
 
-    def taken(self, positions: Sequence[range], sources: Sequence[int | None]) -> Placement | None:
+    def taken(
+        self, positions: Sequence[Positions], sources: Sequence[int | None]
+    ) -> Placement | None:
         """The placement of a result that takes these positions along each axis.
 
         `sources` has, for each axis of the result, the axis that it was; None for a new one.
         """
-        starts = [each.start for each in positions]
-        strides = [each.step for each in positions] + [1] * (self.width - self.rank)
-        absent = [n for n in range(self.width) if n not in sources and self.along(n)]
+        even = [stride_of(each) for each in positions]
+        uneven = [axis for axis, stride in enumerate(even) if stride is None]
+        left = self.without(uneven) if uneven else self
+        starts = [each.start if each else 0 for each in even]
+        strides = [each.step if each else 1 for each in even] + [1] * (self.width - self.rank)
+        absent = [n for n in range(self.width) if n not in sources and left.along(n)]
         columns = (*sources, *absent)
 
         def row_taken(row: Linear) -> Linear:
@@ -185,14 +207,34 @@ class Placement:
             steps = tuple(0.0 if n is None else row.steps[n] * strides[n] + 0.0 for n in columns)
             return replace(row, origin=origin, steps=steps)
 
-        def list_taken(each: Listed) -> Listed:
+        def list_taken(each: Listed) -> Listed | None:
             if each.axis is None:
                 return each
-            axis = sources.index(each.axis) if each.axis in sources else None
-            return replace(each, axis=axis, values=picked(each.values, positions[each.axis]))
+            values = coordinates_at(each.values, positions[each.axis])
+            return None if values is None else replace(each, values=tuple(values))
 
-        rows, lists = tuple(map(row_taken, self.rows)), tuple(map(list_taken, self.lists))
+        found = (*map(list_taken, self.lists), *(self._listed(n, positions[n]) for n in uneven))
+        lists = tuple(
+            replace(each, axis=sources.index(each.axis) if each.axis in sources else None)
+            for each in found
+            if each
+        )
+        rows = tuple(map(row_taken, left.rows))
         return Placement(len(sources), rows, lists) if rows or lists else None
+
+    def _listed(self, axis: int, taken: Positions) -> Listed | None:
+        """The coordinate at uneven positions of an axis that has a step, and no list yet."""
+        sampling, rows = self.sampling(axis), self.along(axis)
+        if sampling is None or sampling == Sampling(1.0) or len(taken) > MOST_LISTED:
+            return None
+        is_own = len(rows) == 1 and sum(map(bool, rows[0].steps[: self.rank])) == 1
+        name = (rows[0].name or "") if is_own and rows[0] not in self.in_frame("anatomy") else ""
+        if any(each.axis == axis and each.name == name for each in self.lists):
+            return None
+        places = as_array(unbinned(taken)).astype(float)
+        places = means(places, taken.size) if isinstance(taken, Binned) else places
+        values = sampling.origin + places * sampling.step
+        return Listed(name, sampling.unit, axis, tuple(values.tolist()))
 
 
 def picked(values: Sequence[Any], positions: Sequence[int]) -> tuple[Any, ...]:

@@ -18,8 +18,10 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen
-from tpose.core.placement import picked
+from tpose.core.options import UNPACK
+from tpose.core.positions import Positions, entries_at
 
 
 @frozen
@@ -65,13 +67,21 @@ class Quantity:
             return replace(self, unit=None, scale=None, offset=None)
         return replace(self, unit=None) if is_lost(self.unit) else self
 
-    def taken(self, positions: Sequence[range], sources: Sequence[int | None]) -> Quantity:
+    def taken(self, positions: Sequence[Positions], sources: Sequence[int | None]) -> Quantity:
         """The quantity of a result; the arguments are those of `Placement.taken`."""
 
         def follow(value: Any) -> Any:
             if not isinstance(value, PerPosition):
                 return value
-            values = picked(value.values, positions[value.axis])
+            if (found := entries_at(value.values, positions[value.axis])) is None:
+                raise UsageError(
+                    f"the {'unit' if value is self.unit else 'scale or offset'} differs between "
+                    f"the positions within a bin of axis {value.axis}.",
+                    "Bin another axis."
+                    if value is self.unit
+                    else f"Add {UNPACK('float32')}, which applies it first.",
+                )
+            values = tuple(found)
             is_kept = value.axis in sources
             return PerPosition(sources.index(value.axis), values) if is_kept else values[0]
 

@@ -15,8 +15,9 @@ from functools import cached_property
 from typing import Any
 
 from tpose.core.frozen import frozen
+from tpose.core.positions import Positions
 
-Taken = range | int
+Taken = Positions | int
 """What is selected along one axis. An integer takes one position, and drops the axis."""
 
 Rewrite = Callable[[Any, str], Mapping[str, Any]]
@@ -29,7 +30,8 @@ class Link:
 
     Without `along`, the two have the same positions, and a cut of either is a cut of both. With it,
     the companion has positions of its own, as a smaller level of a pyramid or the edges of bins do,
-    and takes `along(taken)` where `array` takes `taken`. It must be possible to pickle `along`.
+    and takes `along(taken)` where `array` takes `taken`. If that is None, the companion cannot
+    follow, and is left out. It must be possible to pickle `along`.
     """
 
     array: str
@@ -37,7 +39,7 @@ class Link:
     companion: str
     companion_axis: int = 0
     is_coordinate: bool = False  # whether the companion has one axis, and labels its positions
-    along: Callable[[Taken], Taken] | None = None
+    along: Callable[[Taken], Taken | None] | None = None
 
 
 @frozen

@@ -17,6 +17,7 @@ from tpose.core.box import Array, whole
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
 from tpose.core.model import leaf, opaque
+from tpose.core.positions import Binned, Picked, as_array
 from tpose.datasets.unpack import values_of
 from tpose.formats.base import Source
 from tpose.kernels import reference
@@ -81,13 +82,17 @@ def extremes(source: Source, path: str, axis_map: AxisMap) -> tuple[Any, Any] | 
     too_wide = math.prod(info.shape[1:]) > VALUES_PER_READ
     if info.dtype.kind not in "iuf" or not info.ndim or not info.nbytes or too_wide:
         return None
-    rows, *others = (at[:: 1 if at.step > 0 else -1] for at in axis_map.positions(info.shape))
+    if any(isinstance(at, Binned) for at in axis_map.ranges):
+        return None
+    rows, *others = (
+        at[:: 1 if at.step > 0 else -1] if isinstance(at, range) else Picked(np.unique(at.array))
+        for at in axis_map.positions_read(info.shape)
+    )
     found = []
     for start, values in _unpacked_rows(source, path):
         own = rows[bisect.bisect_left(rows, start) : bisect.bisect_left(rows, start + len(values))]
         if own:
-            sides = (slice(at[0], at[-1] + 1, at.step) for at in others)
-            taken = values[(slice(own[0] - start, own[-1] - start + 1, own.step), *sides)]
+            taken = values[np.ix_(as_array(own) - start, *map(as_array, others))]
             found += [np.fmin.reduce(taken, None), np.fmax.reduce(taken, None)]
     least, most = np.fmin.reduce(found), np.fmax.reduce(found)
     is_missing = info.quantity and not {least, most}.isdisjoint(info.quantity.missing)

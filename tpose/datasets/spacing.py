@@ -44,7 +44,13 @@ def with_spacing(
                 sampling = _sampling(spacing, info, stored)
                 if stored is not None:
                     source[path] = _resized(info, stored, sampling)
-                    sampling = sampling.taken(axis_map.positions(info.shape)[stored])
+                    if not (taken := sampling.taken(axis_map.positions(info.shape)[stored])):
+                        raise UsageError(
+                            f"{spacing.text} is for an axis whose positions are not evenly spaced "
+                            "in the result.",
+                            "Give the spacing in one command, and take the list in a second.",
+                        )
+                    sampling = taken
                 arrays[path] = _resized(arrays[path], axis, sampling)
             elif stored is not None and axis_map.selected_shape(info.shape)[stored] > 1:
                 raise UsageError(

@@ -9,6 +9,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo
 from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAME, RESUME, SHARDS
+from tpose.core.positions import Binned, Picked, Positions
 from tpose.engine.journal import Document, Journal, OtherJobError, Setting, parse
 from tpose.job.migration import migrate_scratch, migrated
 from tpose.job.prepare import Job, Output, prepare_again
@@ -108,11 +109,19 @@ def _layout(info: ArrayInfo) -> str:
     return f"{info.dtype} {info.shape} {info.changed or ''}".rstrip()
 
 
+def _spelled_positions(taken: Positions | None) -> str:
+    if isinstance(taken, Binned):
+        return f"{_spelled_positions(taken.taken)} in bins of {taken.size}"
+    if isinstance(taken, Picked):
+        return f"the list {taken.digest}"
+    return ":" if taken is None else f"{taken.start}:{taken.stop}:{taken.step}"
+
+
 def _spelled(axes: AxisMap) -> str:
     """An axis map as text. Stored journals hold its digest, so the spelling must not change."""
     text = ",".join(map(str, axes.permutation))
     if axes.selects:
-        sides = (":" if r is None else f"{r.start}:{r.stop}:{r.step}" for r in axes.ranges)
+        sides = map(_spelled_positions, axes.ranges)
         text += f" of the selection [{', '.join(sides)}]"
     if axes.part_cuts:
         text += f" and of its parts {[c and (c.lengths, c.taken) for c in axes.part_cuts]}"

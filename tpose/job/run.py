@@ -13,6 +13,7 @@ from tpose.core.errors import OneArrayError, TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
 from tpose.core.model import ancestors, join
 from tpose.core.options import OUTPUT
+from tpose.core.positions import span_of
 from tpose.datasets.select.result import select
 from tpose.engine.progress import Listener, Meter
 from tpose.formats.base import Losses, Source
@@ -189,7 +190,7 @@ def _fingerprint(task: Task, source: Source) -> str:
         chosen = select(source, task.sources, request, target.format, target.location, ignored)
         arrays = source.dataset.arrays
         return {
-            each.source: each.axis_map.positions(arrays[each.source].shape)
+            each.source: tuple(map(span_of, each.axis_map.positions(arrays[each.source].shape)))
             for each in chosen.moves
             if not each.made
         }

@@ -16,8 +16,8 @@
 A cut multiplies a voxel size by its step, and moves an origin to the first position that is taken.
 These tools know no negative sizes, so a flip mirrors the specimen in place, as it does in OME-Zarr.
 
-An attribute that cannot follow a split or a merge is left out by name. One that does not have the
-expected form, or that contradicts the array, is left to the warning about unknown metadata.
+An attribute that cannot follow a split, a merge or a list is left out by name. One that does not
+have the expected form, or that contradicts the array, is left to the warning of unknown metadata.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ from tpose.core.errors import listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Node, join, parent
+from tpose.core.positions import Binned, Positions, stride_of
 from tpose.core.relations import Link, Relations
 from tpose.core.renaming import Renaming
 from tpose.metadata.entries import Entries, entries, from_json
@@ -49,12 +50,14 @@ _BESIDE_SIZES = {"offset": 0, "units": "", "types": "", "dimension_units": ""}
 _TRANSFORM = {"scale": 1, "translate": 0, "units": ""}
 _QUANTITY = re.compile(r"([0-9]{1,20}\.?[0-9]{0,20}(?:e[-+]?[0-9]{1,2})?)? ?([^\W\d]*)")
 # Gives an entry's value after a cut, from the entry, the positions taken and its place in its list.
-_Cut = Callable[[Any, range, int], Any]
+_Cut = Callable[[Any, Positions, int], Any]
 _CHANNEL_MARK = "^"  # funlib's, as in c^
 _NAME = re.compile(r"[^\W\d][\w^./ -]*|\.")
 
 
 class AxisAttributes(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         """`axes = "theta:y:x"` names the axes, and the coordinates that lie beside the array."""
         arrays, links, named = dataset.arrays, [], dict[str, Node]()
@@ -120,7 +123,7 @@ class _Axes:
 
     axis_map: AxisMap
     labels: Sequence[str]
-    taken: tuple[range, ...]
+    taken: tuple[Positions, ...]
 
     @property
     def rank(self) -> int:
@@ -163,7 +166,7 @@ class _Axes:
         """The entry of each of these axes after the selection; None if one is not understood."""
         items = dict(zip(axes, found.items, strict=True))
         for number, axis in enumerate(axes):
-            if cut and (self.taken[axis].start or self.taken[axis].step != 1):
+            if cut and stride_of(self.taken[axis]) != (0, 1):
                 items[axis] = cut(items[axis], self.taken[axis], number)
                 if items[axis] is None and found.items[number] is not None:
                     return None
@@ -174,30 +177,37 @@ def _is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _stretched(size: Any, taken: range, _number: int = 0) -> Any:
+def _stretched(size: Any, taken: Positions, _number: int = 0) -> Any:
     """A voxel size, which may be text such as "4 nm", times the step."""
+    if (stride := stride_of(taken)) is None:  # only an axis that has no size keeps its entry
+        return None if size else size
     if _is_number(size):
-        return size * abs(taken.step)
-    if abs(taken.step) == 1 or not size:
+        return size * abs(stride.step)
+    if abs(stride.step) == 1 or not size:
         return size
     if not (isinstance(size, str) and (found := _QUANTITY.fullmatch(size))):
         return None
-    return f"{float(found[1] or 1) * abs(taken.step):.15g} {found[2]}".strip()
+    return f"{float(found[1] or 1) * abs(stride.step):.15g} {found[2]}".strip()
 
 
-def _stretched_tag(tag: Any, taken: range, _number: int) -> Any:
+def _stretched_tag(tag: Any, taken: Positions, _number: int) -> Any:
     if not isinstance(tag, dict) or not _is_number(tag.get("resolution")):
         return tag
-    return {**tag, "resolution": _stretched(tag["resolution"], taken)}
+    return {**tag, "resolution": _stretched(tag["resolution"], taken) or 0}  # 0 is unknown
 
 
-def _shifted_by(sizes: Sequence[Any]) -> _Cut:
-    """Moves an origin that is in the unit of `sizes`."""
+def _shifted_by(sizes: Sequence[Any], *, is_centre: bool = False) -> _Cut:
+    """Moves an origin that is in the unit of `sizes`. It is a voxel's corner, or its centre."""
 
-    def shifted(origin: Any, taken: range, number: int) -> Any:
+    def shifted(origin: Any, taken: Positions, number: int) -> Any:
         if number >= len(sizes) or not (_is_number(origin) and _is_number(sizes[number])):
             return None
-        return origin + min(taken[0], taken[-1]) * sizes[number]
+        if (stride := stride_of(taken)) is None:
+            return None
+        lowest = min(stride.start, stride.start + (len(taken) - 1) * stride.step)
+        if isinstance(taken, Binned) and not is_centre:
+            lowest = int(lowest - (abs(stride.step) - abs(stride.step) // taken.size) / 2)
+        return origin + lowest * sizes[number]
 
     return shifted
 
@@ -292,7 +302,8 @@ def _transform(before: Any, with_new_axes: Any, axes: _Axes) -> Any:
     """COSEM's object, in which every list has an entry for each of its `axes`."""
     value, parts = with_new_axes, from_json(before)
     scale = parts.get("scale")
-    cuts = {"scale": _stretched, "translate": _shifted_by(scale if isinstance(scale, list) else ())}
+    shifted = _shifted_by(scale if isinstance(scale, list) else (), is_centre=True)
+    cuts = {"scale": _stretched, "translate": shifted}
     for key, part in parts.items():
         if value is not None and key != "axes" and isinstance(part, list):
             found = _inner(value, key)

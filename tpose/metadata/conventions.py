@@ -14,6 +14,7 @@ from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.relations import Relations, Taken
 from tpose.core.renaming import Renaming
+from tpose.metadata import uneven
 from tpose.metadata.axis_attributes import AxisAttributes
 from tpose.metadata.cf.convention import CF
 from tpose.metadata.coordinates import with_coordinates
@@ -110,15 +111,17 @@ def implied_cuts(
 
 def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
     """The arrays that cannot follow a cut or a reshape. A warning names them."""
-    return {path for each in CONVENTIONS for path in each.left_out(dataset, axis_maps, warn)}
+    gone = {path for each in CONVENTIONS for path in each.left_out(dataset, axis_maps, warn)}
+    return gone | uneven.stranded(dataset, axis_maps, gone, warn)
 
 
 def follow(change: Change, target: Dataset) -> Dataset:
     """The target with its metadata in the new order of axes. A warning names what cannot follow."""
     placements = ((path, target.arrays[change.paths[path]].placement) for path in change.axis_maps)
     intended = {path: placement for path, placement in placements if placement}
+    uneven.warn_of_ended_labels(change, target)
     for convention in CONVENTIONS:
-        target = convention.follow(change, target)
+        target = uneven.followed_safely(convention, change, target)
     return with_coordinates(change, intended, target, read)
 
 

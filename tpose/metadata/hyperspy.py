@@ -18,17 +18,22 @@ from tpose.core.errors import UsageError, Warn, listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent
 from tpose.core.options import EXCLUDE
+from tpose.core.positions import Positions, coordinates_at, stride_of
 from tpose.core.relations import Link, Relations
+from tpose.core.renaming import with_changes
 from tpose.metadata.entries import entries
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 _DATA = "data"
 _VALUES = "axis"  # of an axis that is not uniform, as an array or an attribute
 _ARGUMENT = "x"  # the evenly spaced axis that an `expression` is a function of
+_MOST_VALUES = 8000  # of float64 in an attribute, which HDF5 limits to 64 KiB
 _PLACE = "index_in_array"  # older versions repeat the group's number in this attribute
 
 
 class HyperSpy(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         if not (signals := dict(_signals(dataset))):
             return dataset
@@ -94,17 +99,19 @@ class HyperSpy(Convention):
                 # The length also differs from the recorded size after `--concat`.
                 attrs = _numbers(node, {_PLACE: place, "size": len(taken)})
                 if taken != range(shape[axis]):
-                    attrs |= _calibration(node, shape[axis], taken)
+                    attrs |= _calibration(node, shape[axis], taken, group, data)
                 if "expression" in node.attrs and taken != range(shape[axis]):
                     inner = target.nodes.get(join(group, _ARGUMENT))
-                    if not isinstance(inner, Group) or "scale" not in inner.attrs:
+                    if not (
+                        isinstance(inner, Group) and "scale" in inner.attrs and stride_of(taken)
+                    ):
                         raise _refusal(group, "gives its axis by an expression", data)
-                    own = _calibration(inner, shape[axis], taken) | _numbers(
+                    own = _calibration(inner, shape[axis], taken, group, data) | _numbers(
                         inner, {"size": len(taken)}
                     )
                     updated[join(group, _ARGUMENT)] = replace(inner, attrs={**inner.attrs, **own})
                     change.settle(join(group, _ARGUMENT), [None])
-                updated[group] = replace(node, attrs={**node.attrs, **attrs})
+                updated[group] = replace(node, attrs=with_changes(node.attrs, attrs))
                 renamed[group] = _group_of(data, place)
         change.paths.update({old: _moved(new, renamed) for old, new in change.paths.items()})
         nodes = target.updated(updated).nodes
@@ -149,16 +156,25 @@ def _numbers(group: Group, numbers: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def _calibration(group: Group, length: int, taken: range) -> dict[str, Any]:
-    """The attributes that place the positions of a cut axis."""
+def _calibration(
+    group: Group, length: int, taken: Positions, path: str, data: str
+) -> dict[str, Any]:
+    """The attributes that place the positions of a cut axis. The value None removes one."""
     offset, scale, values = (group.attrs.get(key) for key in ("offset", "scale", _VALUES))
     if "expression" in group.attrs:
         return {}
     if isinstance(offset, Real) and isinstance(scale, Real):
-        new = Sampling(float(scale), origin=float(offset)).taken(taken)
-        return {"offset": np.float64(new.origin), "scale": np.float64(new.step)}
+        if new := Sampling(float(scale), origin=float(offset)).taken(taken):
+            return {"offset": np.float64(new.origin), "scale": np.float64(new.step)}
+        listed = coordinates_at((float(offset) + np.arange(length) * float(scale)).tolist(), taken)
+        if len(taken) > _MOST_VALUES:
+            raise _refusal(path, f"would have to list more than {_MOST_VALUES} values", data)
+        kind = {"_type": "DataAxis"} if "_type" in group.attrs else {}
+        return {"offset": None, "scale": None, "size": None, _VALUES: np.array(listed), **kind}
     if (found := entries(values)) and not found.delimited and len(found.items) == length:
-        return {_VALUES: found.spell([found.items[position] for position in taken])}
+        if (listed := coordinates_at(found.items, taken)) is None:
+            raise _refusal(path, "names each of its positions", data)
+        return {_VALUES: found.spell(listed)}
     return {}
 
 

@@ -16,15 +16,10 @@ from tpose.core.capabilities import Capabilities
 from tpose.core.errors import listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.placement import Placement
+from tpose.core.placement import FRAME_LABELS, Placement
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.metadata import conventions
 
-_FRAMES = {
-    "map": "the place on the map",
-    "anatomy": "the anatomical orientation",
-    "sky": "the place on the sky",
-}
 _UNCALIBRATED = Sampling(1.0)
 
 
@@ -68,10 +63,10 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
     if intended.placement is None:
         return
     meant, kept = intended.placement, found.placement or Placement(found.ndim)
-    kinds = dict.fromkeys(frame.kind for frame in meant.frames if frame.kind in _FRAMES)
+    kinds = dict.fromkeys(frame.kind for frame in meant.frames if frame.kind in FRAME_LABELS)
     has_grid = len(listed) > 0 and "grid_mapping" in found.attrs  # its coordinates are arrays
     lost_frames = [k for k in kinds if not kept.in_frame(k) and not (k == "map" and has_grid)]
-    yield from (_FRAMES[kind] for kind in lost_frames)
+    yield from (FRAME_LABELS[kind] for kind in lost_frames)
 
     spacings, origins, units = [], [], []
     for axis, name in enumerate(intended.names):
@@ -93,8 +88,9 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
             yield f"the {what} along {listing(names)}"
     present = {each.name for each in kept.lists} | {*str(found.attrs.get("coordinates")).split()}
     for each in meant.lists:
-        if each.axis is not None and each.axis not in listed and each.name not in present:
-            yield f"the {each.name} at each position of {intended.names[each.axis] or each.axis}"
+        if each.axis is not None and each.axis not in listed and each.name not in present - {""}:
+            axis_name = intended.names[each.axis] or f"axis {each.axis}"
+            yield f"the {each.name or 'coordinate'} at each position of {axis_name}"
 
 
 def _lost_quantity(intended: ArrayInfo, found: ArrayInfo) -> Iterator[str]:

@@ -83,6 +83,12 @@ class JoinedMetadata(Protocol):
 class Convention(Protocol):
     """The methods are in the order in which a job calls them."""
 
+    follows_lists: bool = False
+    """Whether `follow` knows lists of positions and bins (see `core/positions.py`).
+
+    If it does not, the attributes that it settles are left out wherever a job has either.
+    """
+
     def read(self, dataset: Dataset) -> Dataset:
         """The dataset with the axis names, placements, quantities and relations that are recorded.
 

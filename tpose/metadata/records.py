@@ -13,6 +13,7 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.positions import Binned, as_array, stride_of
 from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable, with_channel_names
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
@@ -22,6 +23,8 @@ _MOST_RECORDS = 1 << 22  # a merge repeats a record for each position of the oth
 
 
 class Records(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         for path, info in dataset.arrays.items():
@@ -61,8 +64,8 @@ def _without_stale(
     table: RecordTable, info: ArrayInfo, axis_map: AxisMap, change: Change
 ) -> RecordTable:
     """A plane's position is that of its first pixel, which a crop or a flip replaces."""
-    starts = zip(info.names, axis_map.positions(info.shape), strict=True)
-    moved = {name for axis, (name, at) in enumerate(starts) if at.start and axis not in table.axes}
+    strides = enumerate(map(stride_of, axis_map.positions(info.shape)))
+    moved = {info.names[n] for n, at in strides if (not at or at.start) and n not in table.axes}
     present = {key for record in table.records.flat for key in record}
     stale = [key for key, name in _STAGE.items() if name in moved and key in present]
     if not stale:
@@ -80,6 +83,10 @@ def _followed(table: RecordTable, info: ArrayInfo, axis_map: AxisMap) -> RecordT
     records = table.records
     strides, split = list(axis_map.strides(info.shape)), axis_map.split(info.shape)
     for place, axis in enumerate(table.axes):
+        if axis in axis_map.uneven_axes:
+            if isinstance(taken := axis_map.positions(info.shape)[axis], Binned):
+                return None
+            records = records.take(as_array(taken), place)
         first, steps = strides[axis]
         offsets = np.tensordot(np.array(steps, np.intp), np.indices(split[axis], np.intp), 1)
         records = records.take(first + offsets.ravel(), place)

@@ -27,6 +27,8 @@ _UNCALIBRATED = Sampling(1.0)
 
 
 class VoxelSizes(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         """Where only a pattern can say which axes the sizes are for, `follow` reads them."""
         changed: dict[str, Node] = {}

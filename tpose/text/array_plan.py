@@ -10,11 +10,14 @@ from tpose.axes.permutation import Permutation
 from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
+from tpose.core.positions import Binned, Picked, Positions, is_falling, unbinned
 from tpose.core.sizes import format_size
 from tpose.engine.transfer import Transfer
 from tpose.planning import costs
 from tpose.planning.layouts import CollapsedForm, collapsed_form, layout_name
 from tpose.text.arrays import counted, describe_array, summarise
+
+_SHOWN = 8  # positions of a list
 
 
 @frozen
@@ -74,9 +77,15 @@ class ArrayPlan(Transfer):
         """What is done to its axes, in order, such as ("sliced", "permuted")."""
         axes, split = self.axes, self.axes.split(self.source.shape)
         of_parts = (taken for cuts in axes.part_cuts if cuts for taken in cuts.taken)
+        read = axes.positions_read(self.source.shape)
+        pairs = zip(read, self.source.shape, strict=True)
+        is_cut = any(isinstance(taken, range) and len(taken) < n for taken, n in pairs)
+        dropped = (n for n, parts in enumerate(split) if not parts and n not in axes.uneven_axes)
         kinds = {
-            "sliced": not axes.is_complete(self.source.shape) or () in split,
-            "flipped": any(map(_is_flip, (*axes.ranges, *of_parts))),
+            "sliced": is_cut or bool(axes.part_cuts) or any(True for _ in dropped),
+            "flipped": any(map(_is_flip, (*read, *of_parts))),
+            "picked": any(isinstance(taken, Picked) for taken in read),
+            "binned": any(isinstance(taken, Binned) for taken in axes.ranges),
             "split": any(len(parts) > 1 for parts in split),
             "permuted": bool(axes.added) or not self.permutation.is_identity,
             "merged": bool(axes.groups),
@@ -87,14 +96,18 @@ class ArrayPlan(Transfer):
         """What is taken from the source, such as "time=0:100, lat flipped"."""
         pairs = zip(self.axes.positions(self.source.shape), self.source.shape, strict=True)
         split, phrases = self.axes.split(self.source.shape), []
-        for axis, (taken, length) in enumerate(pairs):
-            name = self.source.names[axis] or f"axis {axis}"
-            if not split[axis] and (self.axes.selects or length > 1):
+        for axis, (positions, length) in enumerate(pairs):
+            name, taken = self.source.names[axis] or f"axis {axis}", unbinned(positions)
+            if isinstance(taken, Picked):
+                phrases.append(f"{name}={_as_list(taken)}")
+            elif not split[axis] and len(taken) == 1 and (self.axes.selects or length > 1):
                 phrases.append(f"{name}={taken.start}")
             elif _is_flip(taken) and len(taken) == length:
                 phrases.append(f"{name} flipped")
             elif taken != range(length):
                 phrases.append(f"{name}={_as_slice(taken)}")
+            if isinstance(positions, Binned):
+                phrases.append(f"{name} in bins of {positions.size}")
             if self.axes.part_cuts and (cuts := self.axes.part_cuts[axis]):
                 index = ", ".join(map(_as_slice, cuts.taken))
                 phrases.append(f"[{index}] of {name} split as {cuts.lengths}")
@@ -192,11 +205,20 @@ def _handling(end: Access) -> str | None:
     return ("in batches" if end.batched else "one by one") if end.chunks else None
 
 
-def _is_flip(taken: range | None) -> bool:
-    return taken is not None and taken.step < 0 and len(taken) > 1
+def _is_flip(taken: range | Picked) -> bool:
+    return isinstance(taken, range) and is_falling(taken)
 
 
-def _as_json(taken: range) -> dict[str, int]:
+def _as_list(taken: Picked) -> str:
+    shown = ",".join(map(str, taken.array[:_SHOWN]))
+    return f"[{shown}]" if len(taken) <= _SHOWN else f"[{shown},...] ({len(taken):,} positions)"
+
+
+def _as_json(taken: Positions) -> dict[str, Any]:
+    if isinstance(taken, Binned):
+        return _as_json(taken.taken) | {"bin": taken.size}
+    if isinstance(taken, Picked):
+        return {"first": taken.array[:_SHOWN].tolist(), "count": len(taken), "digest": taken.digest}
     return {"start": taken.start, "step": taken.step, "count": len(taken)}
 
 

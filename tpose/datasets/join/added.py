@@ -21,6 +21,7 @@ from tpose.core.errors import TposeError
 from tpose.core.geometry import unit_name
 from tpose.core.model import Dataset, join
 from tpose.core.options import FLIP, RENAME
+from tpose.core.positions import Binned, Positions, as_array, means, unbinned
 from tpose.datasets.coordinates import taken_values
 from tpose.datasets.join import times
 from tpose.datasets.join.agreement import is_number
@@ -83,12 +84,14 @@ def _coordinate(dataset: Dataset, holder: str, axis: str | None) -> str | None:
 def _check(
     own: Source,
     mine: str,
-    positions: range,
+    positions: Positions,
     there: Source,
     theirs: str,
     names: Iterable[str | None],
 ) -> None:
-    values, kept = _values(own, mine)[np.array(positions, int)], _values(there, theirs)
+    values, kept = _values(own, mine)[as_array(unbinned(positions))], _values(there, theirs)
+    if isinstance(positions, Binned) and values.dtype.kind in "iuf":
+        values = means(values.astype(float), positions.size)
     infos = own.dataset.arrays[mine], there.dataset.arrays[theirs]
     time = times.time_encodings(own.dataset).get(mine)
     wanted = times.time_encodings(there.dataset).get(theirs)

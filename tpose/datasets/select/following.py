@@ -10,6 +10,7 @@ from tpose.axes.permutation import Permutation
 from tpose.core.box import Array
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Dataset, Names
+from tpose.core.positions import unbinned
 from tpose.core.relations import Family, Taken
 from tpose.datasets.select.rules import Rule
 from tpose.datasets.select.shared_axes import is_unnamed
@@ -27,7 +28,9 @@ def with_linked_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> dic
         cuts = list(own.part_cuts or (None,) * info.ndim)
         if leading.part_cuts and info.shape[axis] == full.shape[link.axis]:
             cuts[axis] = leading.part_cuts[link.axis]  # else the convention leaves the array out
-        selection = _with_cut(own, info, axis, link.along(_taken(leading, full, link.axis)))
+        if (taken := link.along(_taken(leading, full, link.axis))) is None:
+            continue  # the array is left out
+        selection = _with_cut(own, info, axis, taken)
         result[link.companion] = replace(selection, part_cuts=tuple(cuts))
     return result
 
@@ -62,7 +65,8 @@ def _with_cut(selection: AxisMap, info: ArrayInfo, axis: int, taken: Taken) -> A
 
 def _taken(selection: AxisMap, info: ArrayInfo, axis: int) -> Taken:
     positions = selection.positions(info.shape)[axis]
-    return positions if axis in selection.part_sources else positions.start
+    is_dropped = axis not in selection.part_sources and isinstance(positions, range)
+    return unbinned(positions)[0] if is_dropped else positions
 
 
 def with_related_orders(

@@ -29,6 +29,8 @@ _BY_NAME = {*SUPPORT, "cell_methods", "MemoryOrder"}
 
 
 class CF(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         arrays = dataset.arrays
         links, cells = list[Link](), list[tuple[str, str]]()

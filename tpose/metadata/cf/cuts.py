@@ -9,6 +9,7 @@ from typing import Any
 from tpose.core.box import Array
 from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset, Extra, Group, leaf, parent
+from tpose.core.positions import is_falling
 from tpose.core.relations import Taken
 from tpose.core.renaming import with_changes
 from tpose.metadata.cf import ragged, references, staggering
@@ -29,7 +30,7 @@ def implied_cuts(
         ragged.add_cuts(dataset, group, selected, read)
         for path, axis, taken in selected.added():
             yield path, axis, taken
-            if isinstance(taken, range) and taken.step < 0 and len(taken) > 1:
+            if not isinstance(taken, int) and is_falling(taken):
                 turned.add((path, axis))
     # CF lists a cell's two bounds in the direction of its axis, but a climatology's start comes
     # first. The corners of a polygon run anticlockwise on the map, however the cells are stored.
@@ -41,8 +42,8 @@ def implied_cuts(
         if shape[1:] != (2,):
             continue
         cells, vertices = own.positions(shape) if own else map(range, shape)
-        if vertices == range(2) and ((cells.step < 0 and len(cells) > 1) or (path, 0) in turned):
-            yield path, 1, vertices[::-1]
+        if vertices == range(2) and (is_falling(cells) or (path, 0) in turned):
+            yield path, 1, range(2)[::-1]
 
 
 def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.model import ArrayInfo, ancestors, leaf
+from tpose.core.positions import has_gaps, takes_all
 from tpose.metadata.cf import references
 from tpose.metadata.cf.geotransform import COLUMNS, ROWS
 from tpose.metadata.protocol import Change
@@ -91,9 +92,7 @@ def coverage(
                 changes[key] = _extent(change, cut[kind], kind, end in ("max", "end"), attrs[key])
         elif found := _RESOLUTION.fullmatch(key):
             paths = cut.get(found[1] or found[2], ())
-            if any(
-                at and abs(at.step) > 1 for path in paths for at in change.axis_maps[path].ranges
-            ):
+            if any(at and has_gaps(at) for path in paths for at in change.axis_maps[path].ranges):
                 changes[key] = None
         elif cut.keys() & set(_SUMMARIES[key]):
             changes[key] = None
@@ -117,13 +116,11 @@ def _cut_coordinates(change: Change, group: str) -> dict[str, list[str]]:
             kinds.setdefault(kind, []).append(path)
             explained.update(() if kind == "map" else info.names)
     shortened = {
-        name
+        info.names[axis]
         for path, info, axis_map in change.changed()
         if group in ancestors(path)
-        for name, old, new in zip(
-            info.names, info.shape, axis_map.selected_shape(info.shape), strict=True
-        )
-        if old != new
+        for axis, new in enumerate(axis_map.selected_shape(info.shape))
+        if new != info.shape[axis] or not takes_all(axis_map.positions(info.shape)[axis], new)
     }
     cut = {
         kind: paths

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.positions import stride_of
 from tpose.metadata.cf import references
 from tpose.metadata.maps.crs import Crs
 from tpose.metadata.maps.grid import Grid, map_axes, map_rows, named_page
@@ -98,7 +99,7 @@ def _followed(
         is_x_first = (info.names[page[0]] or "").lower() in COLUMNS
         down, across = page[::-1] if is_x_first else page
         taken = axis_map.positions(info.shape)
-        if all((taken[axis].start, taken[axis].step) == (0, 1) for axis in page):
+        if all(stride_of(taken[axis]) == (0, 1) for axis in page):
             return numbers
         placed = Grid(numbers, Crs(), None).given_to(replace(info, placement=None), (down, across))
         new_page = axis_map.sources.index(down), axis_map.sources.index(across)

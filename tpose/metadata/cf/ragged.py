@@ -2,8 +2,8 @@
 
 With `row_size (station) = [1, 2, 3]` and `sample_dimension = "obs"`, `--slice station=1:` implies
 `obs=1:6`, and `--slice obs=2:` makes the counts [0, 1, 3]. With `compress = "lat lon"`, a cut of
-`lat` takes the gathered points of those rows and renumbers them. A cut is refused if the
-positions that go with it are not one run.
+`lat` takes the gathered points of those rows and renumbers them. Lists of positions follow in the
+same way, and a bin is refused.
 """
 
 from __future__ import annotations
@@ -20,6 +20,15 @@ from tpose.core.errors import UsageError, brief, listing
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, parent
 from tpose.core.options import EXTRACT, SLICE
+from tpose.core.positions import (
+    Binned,
+    Picked,
+    as_array,
+    has_gaps,
+    is_falling,
+    positions_of,
+    unbinned,
+)
 from tpose.core.sizes import MIB
 from tpose.metadata.cf.quantities import one_number
 from tpose.metadata.cf.references import CONNECTIVITY, named_by
@@ -80,19 +89,22 @@ def add_cuts(dataset: Dataset, group: str, selected: Selected, read: ReadValues)
             _add_samples(table, own, selected, _counts(table, read(table.path)))
         elif own not in selected.taken:
             (kept,) = np.nonzero(_renumbered(table, selected, read(table.path))[1])
-            if kept.size and kept[-1] - kept[0] + 1 == kept.size:
-                selected.add(own, range(int(kept[0]), int(kept[-1]) + 1))
+            if kept.size:
+                selected.add(own, positions_of(kept))
 
 
 def _is_touched(table: _Table, selected: Selected) -> bool:
     """Whether the job changes what the values refer to. It is refused if they cannot follow."""
     names = (*table.dimensions, *filter(None, table.info.names if table.counts else ()))
-    if not any(map(selected.is_changed, names)):
+    is_binned = any(isinstance(selected.taken.get(n or ""), Binned) for n in table.info.names)
+    if not (is_binned or any(map(selected.is_changed, names))):
         return False
     if table.counts and table.dimensions[0] not in selected.lengths:  # no array has the samples
         return False
     if selected.regrouped.intersection(names):
         raise _refusal(table, "cannot follow a split or a merge")
+    if is_binned or any(isinstance(selected.taken.get(name), Binned) for name in names):
+        raise _refusal(table, "cannot follow a bin")
     if unknown := [name for name in names if name not in selected.lengths]:
         raise _refusal(table, f"no array shows the length of {brief(unknown[0])}")
     if table.counts and (table.info.ndim > 1 or not table.info.names[0]):
@@ -126,28 +138,45 @@ def _counts(table: _Table, values: Array) -> Array:
 
 def _add_samples(table: _Table, instance: str, selected: Selected, counts: Array) -> None:
     sample, edges = table.dimensions[0], np.append(0, np.cumsum(counts))
-    if instance in selected.taken and (taken := selected.positions(instance)):
-        low, high = sorted((taken[0], taken[-1]))
-        run = range(selected.lengths[sample])[int(edges[low]) : int(edges[high + 1])]
-        selected.add(sample, run[:: -1 if taken.step < 0 and len(taken) > 1 else 1])
-    elif (samples := selected.positions(sample)) and table.is_geometry:
-        first, last = np.searchsorted(edges, [samples[0], samples[-1]], "right") - 1
-        selected.add(instance, range(len(counts))[int(first) : int(last) + 1])
-    elif samples.step < 0:
+    if instance in selected.taken and (taken := unbinned(selected.positions(instance))):
+        selected.add(sample, _runs(table, edges, taken, selected.lengths[sample]))
+    elif (samples := unbinned(selected.positions(sample))) and table.is_geometry:
+        owners = np.searchsorted(edges, as_array(samples), "right") - 1
+        owners = owners[owners < len(counts)]
+        selected.add(instance, positions_of(owners[np.diff(owners, prepend=-1) != 0]))
+    elif is_falling(samples):
         selected.add(instance, range(len(counts))[::-1])
+
+
+def _runs(table: _Table, edges: Array, taken: range | Picked, length: int) -> range | Picked:
+    """The samples of these instances. A flip of the instances is a flip of the samples."""
+    if not has_gaps(taken):
+        low, high = sorted((taken[0], taken[-1]))
+        run = range(length)[int(edges[low]) : int(edges[high + 1])]
+        return run[:: -1 if is_falling(taken) else 1]
+    edges, places = np.minimum(edges, length), as_array(taken)
+    counts = np.diff(edges)[places]
+    if counts.sum() > MOST_ITEMS:
+        raise _refusal(table, f"more than {MOST_ITEMS:,} of those would have to be listed")
+    shifts = np.repeat(edges[places] - (np.cumsum(counts) - counts), counts)
+    return positions_of(shifts + np.arange(len(shifts)))
 
 
 def _recounted(table: _Table, selected: Selected, values: Array) -> Array:
     """How many of the samples that are taken each instance has, in the result's order."""
-    counts, samples = _counts(table, values), selected.positions(table.dimensions[0])
-    rising = samples[:: -1 if samples.step < 0 else 1]
-    edges = np.append(0, np.cumsum(counts))
-    before = np.clip(-((rising.start - edges) // rising.step), 0, len(rising))
-    taken = selected.positions(str(table.info.names[0]))
-    places = np.arange(taken.start, taken.stop, taken.step)
+    counts, sample = _counts(table, values), table.dimensions[0]
+    samples, edges = unbinned(selected.positions(sample)), np.append(0, np.cumsum(counts))
+    taken = unbinned(selected.positions(str(table.info.names[0])))
+    places, is_turned = as_array(taken), is_falling(samples)
+    if has_gaps(taken) and samples == _runs(table, edges, taken, selected.lengths[sample]):
+        return values[places]
+    if isinstance(rising := samples[:: -1 if is_turned else 1], range):
+        before = np.clip(-((rising.start - edges) // abs(rising.step)), 0, len(rising))
+    else:
+        before = np.searchsorted(rising.array, edges)
     new = np.diff(before)[places]
-    is_turned = samples.step < 0 and len(samples) > 1
-    is_in_order = is_turned == (taken.step < 0) or np.count_nonzero(new) < 2
+    is_in_order = is_turned == is_falling(taken) or int(np.count_nonzero(new)) < 2
+    is_in_order &= all(isinstance(each, range) or each.direction != 0 for each in (samples, taken))
     # Samples that belong to no instance may only come last.
     if not is_in_order or new.sum() != (len(samples) if is_turned else before[-1]):
         raise _refusal(table, "the selection would not leave each count its own run of them")
@@ -165,9 +194,17 @@ def _renumbered(table: _Table, selected: Selected, values: Array) -> tuple[Array
     old = np.where(is_given, values, start).astype(np.int64) - start
     new, is_kept = np.zeros_like(old), np.ones(old.shape, bool)
     for depth, name in enumerate(table.dimensions):
-        taken, position = selected.positions(name), old // math.prod(lengths[depth + 1 :])
-        place, rest = np.divmod(position % lengths[depth] - taken.start, taken.step)
-        is_kept &= (rest == 0) & (place >= 0) & (place < len(taken))
+        taken = unbinned(selected.positions(name))
+        position = old // math.prod(lengths[depth + 1 :]) % lengths[depth]
+        if isinstance(taken, range):
+            place, rest = np.divmod(position - taken.start, taken.step)
+            is_kept &= (rest == 0) & (place >= 0) & (place < len(taken))
+        else:
+            unique, first = np.unique(taken.array, return_index=True)
+            if len(unique) < len(taken):
+                raise _refusal(table, "cannot tell apart a position that is taken twice")
+            place = first[np.searchsorted(unique, position).clip(max=len(unique) - 1)]
+            is_kept &= taken.array[place] == position
         new = new * len(taken) + place
     return np.where(is_given, new + start, values), is_kept | ~is_given
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tpose.core.model import Dataset, ancestors, parent
+from tpose.core.positions import Positions
 from tpose.core.relations import Taken
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Selected:
                 if axis in axis_map.regrouped_axes or any(axis_map.part_cuts[axis : axis + 1]):
                     self.regrouped.add(name)
                 elif axis not in axis_map.sources:
-                    self.taken[name] = positions.start
+                    self.taken[name] = positions[0] if isinstance(positions, range) else positions
                 elif positions != range(length):
                     self.taken[name] = positions
 
@@ -43,7 +44,7 @@ class Selected:
         """Whether the positions along a dimension are no longer those of the source."""
         return name in self.taken or name in self.regrouped
 
-    def positions(self, name: str) -> range:
+    def positions(self, name: str) -> Positions:
         """Those that are taken, also if an integer drops the dimension."""
         taken = self.taken.get(name, range(self.lengths[name]))
         return range(taken, taken + 1) if isinstance(taken, int) else taken

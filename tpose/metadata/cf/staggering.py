@@ -14,6 +14,7 @@ from typing import Any
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import ArrayInfo, Dataset, parent
 from tpose.core.options import EXTRACT, SLICE
+from tpose.core.positions import Binned, Picked, has_gaps, is_falling, stride_of
 from tpose.core.relations import Taken
 from tpose.metadata.cf.selected import Selected
 
@@ -77,12 +78,13 @@ def _staggered(selected: Selected, name: str, other: str, shift: int) -> Taken:
     """What goes with the cut of `name`: the points between its points, or those around them."""
     taken, length = selected.positions(name), selected.lengths[other]
     more = length - selected.lengths[name]
-    if not shift or (not more and (len(taken) == 1 or taken.step == 1)):
+    if not shift or not (more or has_gaps(taken) or is_falling(taken)):
         return selected.taken[name]
-    if len(taken) > 1 and (abs(taken.step) > 1 or not more):
+    if not isinstance(taken, range) or has_gaps(taken) or not more:
+        kind = {Picked: "list", Binned: "bin"}.get(type(taken), "step")
         raise UsageError(
             f"the points of {brief(other)} lie between those of {brief(name)}, and would no longer "
-            f"after that {'step' if abs(taken.step) > 1 else 'flip'}.",
+            f"after that {kind if has_gaps(taken) else 'flip'}.",
             f"Cut {brief(other)} too with {SLICE}, or choose arrays that lack it with {EXTRACT}.",
         )
     low, high = sorted((taken[0], taken[-1])) if taken else (0, -1)
@@ -102,20 +104,20 @@ def wrf_attributes(attrs: Mapping[str, Any], selected: Selected) -> dict[str, An
     for key, axis in ("DX", "west_east"), ("DY", "south_north"):
         if cells := _cells(selected, axis):
             changes |= dict.fromkeys(filter(_WRF_PLACE.fullmatch, attrs))
-            if key in attrs and cells[1] > 1:
-                is_number = hasattr(attrs[key], "__float__")
+            if key in attrs and cells[1] != 1:
+                is_number = cells[1] and hasattr(attrs[key], "__float__")
                 changes[key] = attrs[key] * cells[1] if is_number else None
     return changes
 
 
-def _cells(selected: Selected, axis: str) -> tuple[int | None, int] | None:
+def _cells(selected: Selected, axis: str) -> tuple[int | None, int | None] | None:
     """The number of cells that are left along an axis and their step, if the axis changes."""
     for name, more in (axis, 0), (f"{axis}_stag", 1):
         if name in selected.regrouped:
             return None, 1
         if name in selected.taken:
             taken = selected.positions(name)
-            return len(taken) - more, abs(taken.step)
+            return len(taken) - more, abs(stride.step) if (stride := stride_of(taken)) else None
     return None
 
 

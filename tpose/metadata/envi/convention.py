@@ -8,11 +8,13 @@ pixels follow the lines and the samples.
 from __future__ import annotations
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.positions import Positions, entries_at, place_of
 from tpose.core.relations import Relations
 from tpose.metadata.envi import map_info, meaning
 from tpose.metadata.envi.fields import (
@@ -40,6 +42,8 @@ _NOT_OF_AXES = (
 
 
 class Envi(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         fixed: set[str] = set()
@@ -99,7 +103,7 @@ def _is_scene(info: ArrayInfo) -> bool:
     return len({BAND, LINE, SAMPLE}.intersection(info.names)) > 1 or has_fields
 
 
-def _taken(info: ArrayInfo, axis_map: AxisMap, name: str) -> range | None:
+def _taken(info: ArrayInfo, axis_map: AxisMap, name: str) -> Positions | None:
     """The positions that remain of an axis, or None if it is split or merged."""
     if name not in info.names:
         return None
@@ -123,12 +127,12 @@ def _of_bands(info: ArrayInfo, axis_map: AxisMap, is_joined: bool) -> dict[str, 
             }
         for key in lists_along(info, name):
             items = items_of(info.attrs[key])
-            fields[key] = None if taken is None else [items[at] for at in taken]
+            fields[key] = None if taken is None else entries_at(items, taken)
     if "default bands" in info.attrs and BAND in info.names:  # counted from 1
-        numbers = [at + 1 for at in _taken(info, axis_map, BAND) or ()]
-        shown = items_of(info.attrs["default bands"])
-        kept = all(number in numbers for number in shown)
-        fields["default bands"] = [numbers.index(n) + 1 for n in shown] if kept else None
+        taken, shown = _taken(info, axis_map, BAND), items_of(info.attrs["default bands"])
+        places = [place_of(n - 1, taken) if taken and isinstance(n, Real) else None for n in shown]
+        kept = [place + 1 for place in places if place is not None]
+        fields["default bands"] = kept if len(kept) == len(shown) else None
     return fields
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.placement import Placement
+from tpose.core.positions import Binned, unbinned
 from tpose.core.quantity import Quantity
 from tpose.core.relations import Relations
 from tpose.metadata.fits import distortions, keywords, placement, tables
@@ -24,6 +25,8 @@ _PROSE = ("COMMENT", "HISTORY")
 
 
 class Fits(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         for path, info in dataset.arrays.items():
@@ -200,11 +203,13 @@ def _with_beams(
     if not axes:
         return target
     beams, columns = Beams.of(target.nodes[BEAMS]), tables.beam_columns(wcs)
-    if beams is None or axes & own.regrouped or axes - columns.keys():
+    is_binned = any(isinstance(own.taken.get(j), Binned) for j in axes)
+    is_split = (axes & own.regrouped) - own.numbers.keys()
+    if beams is None or is_binned or is_split or axes - columns.keys():
         change.warn(f"the table {BEAMS} cannot follow the channels, and is left out.")
         return _without(target, {BEAMS})
     for j in axes:
-        beams.take(columns[j], own.taken[j])
+        beams.take(columns[j], unbinned(own.taken[j]))
     return target.updated({BEAMS: beams.node()})
 
 

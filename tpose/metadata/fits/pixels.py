@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from tpose.core.positions import Binned, place_of
 from tpose.metadata.fits.wcs import Moves, Wcs, moved_pixel, numeric
 
 # Rectangles of the image itself, as in [1:2048,1:4096]. The other sections lie on the detector.
@@ -57,7 +58,7 @@ def _with_new_sections(wcs: Wcs, moves: Moves) -> list[str]:
                     max(1, int(-(-pixels[0] // 1))),
                     min(len(moves.taken[j]), int(pixels[1] // 1)),
                 ]
-            if ends[0] <= ends[1] or j not in moves.taken:
+            if (ends[0] <= ends[1] or j not in moves.taken) and j not in moves.regrouped:
                 sides[moves.numbers.get(j)] = f"{ends[0]}:{ends[1]}"
         if sides.keys() == {1, 2}:
             wcs.attrs[key] = f"[{sides[1]},{sides[2]}]"
@@ -72,6 +73,7 @@ def _with_new_spectra(wcs: Wcs, moves: Moves) -> list[str]:
     j = int(numeric(attrs.get("DISPAXIS"), 1))
     # Without DISPAXIS, readers take the spectrum to run along axis 1.
     is_found = j in moves.numbers and ("DISPAXIS" in attrs or moves.numbers[j] == 1)
+    is_found = is_found and j not in moves.regrouped
     for first, step in ("COEFF0", "COEFF1"), ("W0", "WPC"):
         if is_found and first in attrs and (size := numeric(attrs.get(step), 0)):
             if j in moves.taken:
@@ -87,9 +89,10 @@ def _with_new_spectra(wcs: Wcs, moves: Moves) -> list[str]:
             left_out += wcs.remove(keys)
         elif axis in moves.taken:
             old, taken = {key: attrs.pop(key) for key in keys}, moves.taken[axis]
-            for key, value in old.items():
-                if (position := int(key.removeprefix(root)) - 1) in taken:
-                    attrs[f"{root}{taken.index(position) + 1}"] = value
+            left_out += keys if isinstance(taken, Binned) else []
+            for key, value in () if isinstance(taken, Binned) else old.items():
+                if (place := place_of(int(key.removeprefix(root)) - 1, taken)) is not None:
+                    attrs[f"{root}{place + 1}"] = value
     if is_multispec(wcs) and moves.changes(*(1, 2)[: wcs.rank]):
         wcs.remove(key for key in list(attrs) if key.startswith("WAT"))
         wcs.primary.remove_axes((1, 2))
@@ -114,8 +117,9 @@ def _with_new_physical_pixels(wcs: Wcs, moves: Moves) -> list[str]:
     is_rotated = any(len(set(k.axes)) > 1 and numeric(wcs.attrs[str(k)], 0) for k in keywords)
     if moves.regrouped or (is_rotated and any(moves.step(j) != 1 for j in moves.taken)):
         return wcs.remove(keywords)
-    for j, taken in moves.taken.items() if keywords else ():
+    for j in moves.taken if keywords else ():
         offset, scale = f"LTV{j}", f"LTM{j}_{j}"
-        wcs.attrs[offset] = moved_pixel(numeric(wcs.attrs.get(offset), 0), taken.start, taken.step)
-        wcs.attrs[scale] = numeric(wcs.attrs.get(scale), 0 if is_rotated else 1) / taken.step
+        start, step = moves.start(j), moves.step(j)
+        wcs.attrs[offset] = moved_pixel(numeric(wcs.attrs.get(offset), 0), start, step)
+        wcs.attrs[scale] = numeric(wcs.attrs.get(scale), 0 if is_rotated else 1) / step
     return []

@@ -17,6 +17,7 @@ import numpy as np
 from tpose.core.box import Array
 from tpose.core.model import Details, Extra, Node
 from tpose.core.placement import Linear
+from tpose.core.positions import Picked, as_array
 from tpose.metadata.fits.wcs import Description, Wcs, numeric
 
 KIND = "FITS table"
@@ -137,10 +138,14 @@ class Beams:
         is_plain = is_whole and set(_COUNTS) <= set(table.columns.names)
         return cls(table) if is_plain and not numeric(table.header.get("PCOUNT"), 0) else None
 
-    def take(self, column: str, positions: range) -> None:
+    def take(self, column: str, positions: range | Picked) -> None:
         """Keep the beams of these positions, and count them anew."""
-        self.rows = self.rows[np.isin(self.rows[column], positions)]
-        self.rows[column] = (self.rows[column] - positions.start) // positions.step
+        rows, taken = self.rows[np.argsort(self.rows[column], kind="stable")], as_array(positions)
+        first, end = (np.searchsorted(rows[column], taken, side) for side in ("left", "right"))
+        counts = end - first
+        shifts = np.repeat(first - (np.cumsum(counts) - counts), counts)
+        self.rows = rows[shifts + np.arange(len(shifts))]
+        self.rows[column] = np.repeat(np.arange(len(taken)), counts)
 
     def extend(self, other: Beams, column: str, offset: int) -> bool:
         """Add the beams of a source that begins at `offset`. False if its columns differ."""

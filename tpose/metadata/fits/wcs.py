@@ -22,6 +22,7 @@ from tpose.core.box import Array, Shape
 from tpose.core.frozen import frozen
 from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo, Names
+from tpose.core.positions import Positions, Stride, stride_of
 
 _AXIS, _LETTER = "([1-9][0-9]?)", "([A-Z]?)"
 _SCALARS = "CTYPE|CUNIT|CRVAL|CDELT|CRPIX|CROTA|CNAME|CRDER|CSYER|CZPHS|CPERI|LTV|NPIX|NAXIS"
@@ -265,9 +266,9 @@ class Description:
 class Moves:
     """An `AxisMap` in the axis numbers of FITS."""
 
-    taken: Mapping[int, range]  # for each axis that is cut or flipped
+    taken: Mapping[int, Positions]  # for each axis that is cut or flipped
     numbers: Mapping[int, int]  # the new number of each axis that stays whole
-    regrouped: frozenset[int]  # the axes that are split or merged
+    regrouped: frozenset[int]  # the axes that are split, merged or taken by an uneven list
     shape: Shape  # the target's
     is_complete: bool
 
@@ -280,7 +281,8 @@ class Moves:
         numbers = {
             rank - a: new_rank - at for at, a in enumerate(axis_map.sources) if a is not None
         }
-        uneven = (axis for axis, cuts in enumerate(axis_map.part_cuts) if cuts)
+        uneven = [axis for axis, cuts in enumerate(axis_map.part_cuts) if cuts]
+        uneven += [rank - j for j, each in taken.items() if not stride_of(each)]
         regrouped = frozenset(rank - axis for axis in (*axis_map.regrouped_axes, *uneven))
         return cls(
             taken, numbers, regrouped, axis_map.target_shape(shape), axis_map.is_complete(shape)
@@ -288,11 +290,14 @@ class Moves:
 
     def step(self, j: int) -> int:
         """How many old pixels one new pixel advances."""
-        return self.taken[j].step if j in self.taken else 1
+        return self._stride(j).step
 
-    def start(self, j: int) -> int:
+    def start(self, j: int) -> float:
         """The old index, from 0, of the first new pixel."""
-        return self.taken[j].start if j in self.taken else 0
+        return self._stride(j).start
+
+    def _stride(self, j: int) -> Stride:
+        return stride_of(self.taken.get(j, range(0))) or Stride(0, 1)
 
     def turns(self, *axes: int) -> bool:
         """Whether more is done to one of these axes than a crop."""

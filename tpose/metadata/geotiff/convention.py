@@ -12,6 +12,7 @@ from typing import Any
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
 from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.positions import Binned, entries_at, takes_all
 from tpose.core.relations import Family, Relations
 from tpose.metadata.geotiff import gdal, place
 from tpose.metadata.maps import geokeys
@@ -28,6 +29,8 @@ _TAGS = frozenset((*place.TAGS, gdal.METADATA, gdal.NODATA, RPC, ORIENTATION, EX
 
 
 class GeoTiff(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         fixed: set[str] = set()
@@ -140,7 +143,7 @@ def _followed(info: ArrayInfo, axis_map: AxisMap, new_page: Any) -> dict[str, An
         axis, listed = info.names.index("S"), list(map(str, info.attrs[EXTRA_SAMPLES]))
         fits = len(listed) == info.shape[axis] and axis not in axis_map.regrouped_axes
         taken = axis_map.positions(info.shape)[axis]
-        tags[EXTRA_SAMPLES] = [listed[n] for n in taken] if fits else None
+        tags[EXTRA_SAMPLES] = entries_at(listed, taken) if fits else None
     return tags
 
 
@@ -148,16 +151,21 @@ def _with_other_items(result: ArrayInfo, info: ArrayInfo, axis_map: AxisMap) -> 
     """GDAL's items follow their bands. Statistics hold only while a band keeps all its pixels."""
     if not (items := gdal.items_in(info.attrs)):
         return result
-    axis, lengths = (
-        gdal.band_axis(info, has_several=any(item.sample for item in items)),
-        axis_map.selected_shape(info.shape),
+    axis = gdal.band_axis(info, has_several=any(item.sample for item in items))
+    positions, lengths = axis_map.positions(info.shape), axis_map.selected_shape(info.shape)
+    taken = range(1) if axis is None else positions[axis]
+    others = (n for n in range(info.ndim) if n != axis)
+    is_whole = all(
+        lengths[n] == info.shape[n] and takes_all(positions[n], lengths[n]) for n in others
     )
-    taken = range(1) if axis is None else axis_map.positions(info.shape)[axis]
-    is_whole = all(lengths[n] == info.shape[n] for n in range(info.ndim) if n != axis)
+    places: dict[int, list[int]] = {}
+    if not isinstance(taken, Binned) and axis not in axis_map.regrouped_axes:
+        for new, band in enumerate(taken):
+            places.setdefault(band, []).append(new)
     kept = [
-        item if item.sample is None else replace(item, sample=taken.index(item.sample))
+        replace(item, sample=new)
         for item in items
-        if item.sample is None or (item.sample in taken and axis not in axis_map.regrouped_axes)
         if is_whole or not item.is_statistic
+        for new in ([None] if item.sample is None else places.get(item.sample, []))
     ]
     return result if kept == items else gdal.with_items(result, kept)

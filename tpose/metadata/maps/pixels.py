@@ -10,6 +10,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
+from tpose.core.positions import Stride, stride_of
 
 # For each value of TIFF's Orientation, where the next row and the next column are shown.
 _DOWN, _RIGHT = 1, 2
@@ -24,18 +25,20 @@ RPC_NUMBERS = 90  # five offsets, five scales, and four polynomials of twenty te
 class PageChange:
     """What a job takes of a picture's rows and columns, and whether it exchanges the two."""
 
-    rows: range
-    columns: range
+    rows: Stride
+    columns: Stride
     is_exchanged: bool
 
     @classmethod
     def of(
         cls, info: ArrayInfo, axis_map: AxisMap, page: tuple[int, int] | None
     ) -> PageChange | None:
-        """None if either axis is dropped, split or merged."""
+        """None if either axis is dropped, split, merged or taken by a list."""
         if page is None or not set(page) <= set(axis_map.sources):
             return None
-        rows, columns = (axis_map.positions(info.shape)[axis] for axis in page)
+        rows, columns = (stride_of(axis_map.positions(info.shape)[axis]) for axis in page)
+        if rows is None or columns is None:
+            return None
         return cls(rows, columns, axis_map.sources.index(page[0]) > axis_map.sources.index(page[1]))
 
     @property

@@ -15,12 +15,14 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
 from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo
+from tpose.core.positions import Binned, Positions, stride_of
 from tpose.metadata.headers.convention import HeaderConvention, regrouped
 from tpose.metadata.mrc.fields import UNKNOWN_STATISTICS, MrcHeader, rounded
 from tpose.metadata.mrc.target import without_symmetry
 
 
 class Mrc(HeaderConvention[MrcHeader]):
+    follows_lists = True
     kind = MrcHeader
 
     def followed(
@@ -37,7 +39,8 @@ class Mrc(HeaderConvention[MrcHeader]):
             header = _with_records(header, positions, is_joined or bool(lost), warn)
         if not (axis_map.changes or is_joined) and header.placement() == result.placement:
             return header
-        flipped = {n for n, taken in zip(header.axes, positions, strict=True) if taken.step < 0}
+        strides = dict(zip(header.axes, map(stride_of, positions), strict=True))
+        flipped = {number for number, stride in strides.items() if stride and stride.step < 0}
         new = replace(
             header,
             axes=axis_map.follow(header.axes, 0),
@@ -45,6 +48,8 @@ class Mrc(HeaderConvention[MrcHeader]):
             flipped=tuple(was ^ (n in flipped) for n, was in enumerate(header.flipped, 1)),
         )
         new = _placed(new, header, info, result, warn)
+        if any(number and not stride for number, stride in strides.items()):
+            new = without_symmetry(new, warn)
         for number in lost:
             new = without_symmetry(new.without_axis(number), warn)
         return new
@@ -89,7 +94,7 @@ def _are_whole(numbers: Array) -> bool:
 
 
 def _with_records(
-    header: MrcHeader, positions: tuple[range, ...], is_lost: bool, warn: Warn
+    header: MrcHeader, positions: tuple[Positions, ...], is_lost: bool, warn: Warn
 ) -> MrcHeader:
     """The extended header with the records of the sections that are taken, in their new order."""
     section = header.stored_axes[0]
@@ -101,7 +106,7 @@ def _with_records(
         size, count, taken = _record_size(header, data), header.shape[axis], positions[axis]
         if size > 0 and taken == range(count):
             return header
-        if 0 < size * count <= len(data):
+        if 0 < size * count <= len(data) and not isinstance(taken, Binned):
             records = b"".join(data[n * size : (n + 1) * size] for n in taken)
             return replace(header, extended_header=base64.b64encode(records).decode())
     warn("the extended header cannot follow the sections, and is left out.")

@@ -24,6 +24,7 @@ from tpose.core.box import Array
 from tpose.core.errors import UsageError, Warn, listing
 from tpose.core.model import Dataset, Extra, Node, join, leaf, parent
 from tpose.core.options import EXCLUDE
+from tpose.core.positions import Binned, Positions, has_gaps, place_of, positions_of, unbinned
 from tpose.core.relations import Family, Link, Relations, Taken
 from tpose.core.renaming import Renaming, with_changes
 from tpose.metadata.entries import entries
@@ -44,6 +45,8 @@ _PATHS = frozenset(("default", "target", "depends_on"))  # attributes that lead 
 
 
 class NeXus(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         if not (groups := plot_groups(dataset)):
             return dataset
@@ -161,10 +164,16 @@ def _same(taken: Taken) -> Taken:
     return taken
 
 
-def _edges(bins: Taken) -> range:
+def _edges(bins: Taken) -> Taken | None:
     """The edges from the first bin to the last, in the direction of the bins."""
     if isinstance(bins, int):
         return range(bins, bins + 2)
+    if isinstance(bins, Binned) and bins and not has_gaps(bins.taken):
+        edges = _edges(bins.taken)
+        assert isinstance(edges, range)
+        return positions_of(np.array([*edges[: -1 : bins.size], edges[-1]]))
+    if not isinstance(bins, range):
+        return None
     low, high = sorted((bins[0], bins[-1])) if bins else (0, -1)
     return range(low, high + 2)[:: -1 if bins.step < 0 else 1]
 
@@ -224,8 +233,7 @@ def _is_detached(plot: Plot, field: str, axis_maps: AxisMaps) -> bool:
         own = axis_maps[plot.path(field)]
         return axes != list(range(plot.info.ndim)) or replace(own, names=axis_map.names) != axis_map
     taken = axis_map.positions(plot.info.shape)
-    has_gaps = any(abs(taken[axis].step) > 1 and len(taken[axis]) > 1 for axis in axes)
-    return has_gaps and plot.has_edges(field, axes)
+    return any(has_gaps(unbinned(taken[axis])) for axis in axes) and plot.has_edges(field, axes)
 
 
 def _is_gone(plot: Plot, field: str, axis_maps: AxisMaps) -> bool:
@@ -305,11 +313,11 @@ def _new_lists(plot: Plot, axis_maps: AxisMaps) -> dict[str, Any]:
     return lists
 
 
-def _new_position(entry: Any, taken: range) -> Any:
+def _new_position(entry: Any, taken: Positions) -> Any:
     """Where an entry of `default_slice` points after a cut: at the start, if its place is gone."""
     if not re.fullmatch("[0-9]{1,18}", str(entry)):
         return entry
-    return type(entry)(taken.index(int(entry)) if int(entry) in taken else 0)
+    return type(entry)(place_of(int(entry), taken) or 0)
 
 
 def _new_indices(plot: Plot, axis_maps: AxisMaps, warn: Warn) -> dict[str, Any]:

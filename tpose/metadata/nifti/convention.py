@@ -11,6 +11,7 @@ from dataclasses import replace
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn, listing
 from tpose.core.model import ArrayInfo
+from tpose.core.positions import Positions, stride_of
 from tpose.metadata.headers.convention import HeaderConvention, regrouped
 from tpose.metadata.nifti.fields import CIFTI_EXTENSION, SPACE, NiftiHeader
 
@@ -21,9 +22,11 @@ _DIRECTED_INTENTS = (1004, 1005, 1006, 1007, 1010)  # matrices, vectors and quat
 _INTENTS_WITH_COMPONENTS = (*_DIRECTED_INTENTS, 1008, 1009, 2003, 2004)  # points, triangles, RGB
 _MIRRORED_SLICE_CODES = {1: 2, 2: 1, 3: 4, 4: 3, 5: 6, 6: 5}
 _BLANK = NiftiHeader()
+_Taken = dict[int, Positions]  # by the number of the axis
 
 
 class Nifti(HeaderConvention[NiftiHeader]):
+    follows_lists = True
     kind = NiftiHeader
 
     def followed(
@@ -46,14 +49,15 @@ class Nifti(HeaderConvention[NiftiHeader]):
 
 
 def _with_intent(
-    header: NiftiHeader, axes: tuple[int, ...], taken: dict[int, range], is_lost: bool, warn: Warn
+    header: NiftiHeader, axes: tuple[int, ...], taken: _Taken, is_lost: bool, warn: Warn
 ) -> NiftiHeader:
     """Some programs give components along the world's axes, and others along the grid's.
 
     Nothing says which, so once the grid is turned they cannot be called vectors any more.
     """
     order = [number for number in axes if number in SPACE]
-    is_flipped = any(each.step < 0 for number, each in taken.items() if number in SPACE)
+    strides = (stride_of(each) for number, each in taken.items() if number in SPACE)
+    is_flipped = any(not each or each.step < 0 for each in strides)
     is_turned = is_lost or is_flipped or order != sorted(order)
     count = dict(zip(header.axes, header.shape, strict=True)).get(_COMPONENTS)
     is_cut = count and (_COMPONENTS not in axes or taken[_COMPONENTS] != range(count))
@@ -72,7 +76,7 @@ def _with_intent(
 
 
 def _with_slice_timing(
-    header: NiftiHeader, info: ArrayInfo, taken: dict[int, range], is_lost: bool, warn: Warn
+    header: NiftiHeader, info: ArrayInfo, taken: _Taken, is_lost: bool, warn: Warn
 ) -> NiftiHeader:
     """A flip mirrors the order of acquisition. No code describes a part of the slices."""
     untimed = replace(header, slice_code=0, slice_start=0, slice_end=0)

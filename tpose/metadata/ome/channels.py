@@ -14,6 +14,7 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join
+from tpose.core.positions import entries_at, place_of
 from tpose.metadata.imaging import CHANNELS, RecordTable, channel_axes, channel_records
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.images import xml_files
@@ -38,17 +39,18 @@ def followed(
     name = next((name for name in info.names if types.get(name) == "channel"), None)
     if name and isinstance(listed := omero.get("channels"), list):
         is_regrouped = name not in whole and len(taken[name]) > 1
-        if is_regrouped or len(listed) != info.shape[info.names.index(name)]:
+        fits = not is_regrouped and len(listed) == info.shape[info.names.index(name)]
+        if (kept := entries_at(listed, taken[name]) if fits else None) is None:
             warn(
                 "the names and colours of the channels cannot follow their axis, and are left out."
             )
             return {key: value for key, value in metadata.items() if key != "omero"}
-        omero = {**omero, "channels": [listed[position] for position in taken[name]]}
+        omero = {**omero, "channels": kept}
     if isinstance(defaults := omero.get("rdefs"), dict):
         for key, name in _DEFAULTS.items():
             if key in defaults and name in taken:
-                is_kept = name in whole and defaults[key] in taken[name]
-                defaults = {**defaults, key: taken[name].index(defaults[key]) if is_kept else 0}
+                place = place_of(defaults[key], taken[name]) if name in whole else None
+                defaults = {**defaults, key: place or 0}
         omero = {**omero, "rdefs": defaults}
     return {**metadata, "omero": omero}
 

@@ -28,6 +28,8 @@ from tpose.storage.locations import Location
 
 
 class OmeZarr(Convention):
+    follows_lists = True
+
     def read(self, dataset: Dataset) -> Dataset:
         dataset = with_names(dataset)
         if not is_image(dataset):

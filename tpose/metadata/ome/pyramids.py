@@ -15,6 +15,7 @@ from tpose.core.model import Dataset, ancestors, leaf, parent
 from tpose.core.relations import Family, Link, Relations, Taken
 from tpose.core.sizes import ceil_div
 from tpose.metadata.ome.images import images
+from tpose.metadata.uneven import stranded
 
 
 def leaders(dataset: Dataset) -> dict[str, str]:
@@ -51,12 +52,14 @@ def relations(dataset: Dataset) -> Relations:
     )
 
 
-def _in_proportion(full: int, length: int, taken: Taken) -> Taken:
+def _in_proportion(full: int, length: int, taken: Taken) -> Taken | None:
     """The positions along an axis of `length` that cover those `taken` from one of `full`."""
     if isinstance(taken, int):
         return taken * length // full
     if length == full or not taken:
         return taken
+    if not isinstance(taken, range):
+        return range(1) if length == 1 else None
     low, high = sorted((taken[0], taken[-1]))
     first = low * length // full
     covering = range(first, max(first + 1, ceil_div((high + 1) * length, full)))
@@ -71,6 +74,7 @@ def left_out(dataset: Dataset, axis_maps: Mapping[str, AxisMap], warn: Warn) -> 
             f"the levels and labels {listing(lost)} cannot be split or merged like their image, "
             "and are left out."
         )
+    lost += stranded(dataset, axis_maps, lost, warn, among=leaders(dataset))
     emptied = {image.group for image in images(dataset) if set(image.levels) <= set(lost)}
     inside = (path for path in dataset.nodes if emptied.intersection(ancestors(path)))
     gone = {*lost, *emptied, *inside}

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tpose.axes.axis_map import AxisMap
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import picked
+from tpose.core.positions import Positions, entries_at, stride_of
 from tpose.core.sidecar import Sidecar
 
 T = TypeVar("T")
@@ -58,14 +58,22 @@ class Following:
             if len(entries) != length:
                 raise CannotFollowError(f"it has {len(entries)} entries for an axis of {length}")
         joined = [entry for entries, _ in parts for entry in entries]
-        return joined if axis is None else list(picked(joined, self.positions(axis)))
+        if (found := joined if axis is None else entries_at(joined, self.positions(axis))) is None:
+            raise CannotFollowError("its entries differ within a bin")
+        return found
 
-    def positions(self, axis: int) -> range:
+    def positions(self, axis: int) -> Positions:
         """The positions that the result takes along an axis of the source."""
         cuts = self.axis_map.part_cuts
         if axis in self.axis_map.regrouped_axes or (cuts and cuts[axis]):
             raise CannotFollowError("an axis that it describes is split or merged")
         return self.axis_map.positions(self.source.shape)[axis]
+
+    def step(self, axis: int) -> int:
+        """How many positions of the source lie between neighbours in the result."""
+        if (stride := stride_of(self.positions(axis))) is None:
+            raise CannotFollowError("an axis that it describes is no longer evenly spaced")
+        return stride.step
 
     def place_of(self, axis: int | None) -> int | None:
         """Where the result has an axis of the source. None if it does not have that axis."""

@@ -46,7 +46,7 @@ def gradients(job: Following) -> str:
     for place, axis in enumerate(new):
         assert axis is not None
         signs = (
-            job.positions(axis).step < 0,
+            job.step(axis) < 0,
             axis == old[0] and _is_right_handed(job.source, old),
             place == 0 and _is_right_handed(job.result, [0, 1, 2]),
         )
@@ -137,7 +137,7 @@ def _followed(job: Following, key: str, parts: list[tuple[dict[str, Any], int]])
     if key in _OF_PHASE_LENGTH + _OF_PHASE_STEP and phase:
         taken_along = job.positions(axis := _axis_of(job, phase))
         is_whole = len(taken_along) == job.source.shape[axis] and axis != job.sidecar.joined_axis
-        if abs(taken_along.step) != 1 or (key in _OF_PHASE_LENGTH and not is_whole):
+        if abs(job.step(axis)) != 1 or (key in _OF_PHASE_LENGTH and not is_whole):
             raise CannotFollowError
     return value
 
@@ -158,7 +158,7 @@ def _direction(job: Following, direction: object, *, signed: bool) -> str:
     place = job.place_of(axis := _axis_of(job, direction))
     if place is None or place >= len(_SPACE):
         raise CannotFollowError
-    is_flipped = signed and job.positions(axis).step < 0
+    is_flipped = signed and job.step(axis) < 0
     return _SPACE[place] + "-" * (str(direction).endswith("-") != is_flipped)
 
 
@@ -175,7 +175,7 @@ def _repetition_time(job: Following, seconds: float) -> float:
     axis = _volume_axis(job)
     if axis is None or len(job.positions(axis)) < 2:
         return seconds
-    factor: float = abs(job.positions(axis).step)
+    factor: float = abs(job.step(axis))
     old, new = job.source.placement, job.result.placement
     before, after = old and old.sampling(axis), new and new.sampling(_VOLUMES)
     if before and after:

@@ -15,6 +15,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
+from tpose.core.positions import has_gaps, takes_all
 from tpose.metadata.entries import entries, from_json
 from tpose.metadata.unknown.clues import NUMBERED_KEY, OF_VALUES, word_set, words_of
 
@@ -55,9 +56,9 @@ class Cropped:
         return cls(
             info.shape,
             frozenset(lengths),
-            frozenset(n for at, n in sides if len(at) < n),
-            any(at.start for at, _ in sides),
-            any(abs(at.step) > 1 and len(at) > 1 for at, _ in sides),
+            frozenset(n for at, n in sides if not takes_all(at, n)),
+            any(not isinstance(at, range) or at.start for at, _ in sides),
+            any(has_gaps(at) for at, _ in sides),
         )
 
     def spoils(self, key: str, value: Any, depth: int = 0) -> bool:

@@ -1,0 +1,184 @@
+"""What a job takes along one axis: evenly spaced positions, a list of them, or bins of either.
+
+    --slice 2:11:3                 range(2, 11, 3)           the positions 2, 5, 8
+    --slice '0=[3,1,1]'            Picked([3, 1, 1])
+    --slice 2:7 --bin 0=2          Binned(range(2, 7), 2)    the runs (2, 3), (4, 5) and (6,)
+
+Only a `range` has a start and a step. Code that makes a label follow asks `stride_of` for those,
+or `entries_at` for the entries of a list, and leaves the label out if the answer is None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, overload
+
+import numpy as np
+
+from tpose.core.box import Array
+from tpose.core.frozen import frozen
+from tpose.core.sizes import ceil_div
+
+T = TypeVar("T")
+
+_AT_ONCE = 1 << 16  # positions, where a temporary array of all would double a long list's memory
+
+
+class Picked:
+    """Positions that are not evenly spaced, and may repeat. `positions_of` makes them."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = np.ascontiguousarray(array, np.int64).view()
+        self.array.flags.writeable = False
+
+    @cached_property
+    def digest(self) -> str:
+        """Stands for the positions wherever they are compared, and in the resume journal."""
+        import hashlib
+
+        return hashlib.sha256(self.array.astype("<i8", copy=False).data).hexdigest()[:32]
+
+    @cached_property
+    def direction(self) -> int:
+        """1 if every position is above the one before it, -1 if below, and otherwise 0."""
+        before, after = self.array[:-1], self.array[1:]
+        return int((before < after).all()) - int((before > after).all())
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @overload
+    def __getitem__(self, index: int) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> range | Picked: ...
+    def __getitem__(self, index: int | slice) -> int | range | Picked:
+        taken = self.array[index]
+        return positions_of(taken) if isinstance(index, slice) else int(taken)
+
+    def __iter__(self) -> Iterator[int]:
+        return map(int, self.array)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Picked) and self.digest == other.digest)
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Picked({len(self)} positions, {self.digest})"
+
+
+@frozen
+class Binned:
+    """Runs of `size` of the positions `taken`, each reduced to one. The last may be shorter."""
+
+    taken: range | Picked
+    size: int
+
+    def __len__(self) -> int:
+        return ceil_div(len(self.taken), self.size)
+
+
+Positions = range | Picked | Binned
+
+
+class Stride(NamedTuple):
+    """The new position `i` lies at the old position `start + i * step`."""
+
+    start: float  # the centre of a bin may lie between two positions
+    step: int
+
+
+def positions_of(numbers: Array) -> range | Picked:
+    """These positions, as a range if they are evenly spaced."""
+    if len(numbers) < 2:
+        return range(int(numbers[0]), int(numbers[0]) + 1) if len(numbers) else range(0)
+    first, step = int(numbers[0]), int(numbers[1]) - int(numbers[0])
+    runs = (numbers[at : at + _AT_ONCE + 1] for at in range(0, len(numbers), _AT_ONCE))
+    if step and all((np.diff(run.astype(np.int64)) == step).all() for run in runs):
+        return range(first, int(numbers[-1]) + (1 if step > 0 else -1), step)
+    return Picked(numbers)
+
+
+def as_array(taken: range | Picked) -> Array:
+    """The positions as int64."""
+    if isinstance(taken, Picked):
+        return taken.array
+    return np.arange(taken.start, taken.stop, taken.step, dtype=np.int64)
+
+
+def unbinned(taken: Positions) -> range | Picked:
+    """The positions that are read, before any bins are made of them."""
+    return taken.taken if isinstance(taken, Binned) else taken
+
+
+def span_of(taken: Positions) -> range:
+    """A range that has every position that is read."""
+    inner = unbinned(taken)
+    return inner if isinstance(inner, range) else range(inner.array.min(), inner.array.max() + 1)
+
+
+def stride_of(taken: Positions) -> Stride | None:
+    """None for a list, and for bins of one. A short last bin is placed as if it were whole."""
+    if not isinstance(inner := unbinned(taken), range):
+        return None
+    if not isinstance(taken, Binned):
+        return Stride(inner.start, inner.step)
+    span = max(0, min(taken.size, len(inner)) - 1) * inner.step
+    return Stride(inner.start + (span / 2 if span % 2 else span // 2), inner.step * taken.size)
+
+
+def is_falling(taken: Positions) -> bool:
+    """Whether there are several positions, and they run backwards, as after a flip."""
+    inner = unbinned(taken)
+    return len(inner) > 1 and (inner.step if isinstance(inner, range) else inner.direction) < 0
+
+
+def has_gaps(taken: Positions) -> bool:
+    """Whether neighbours in the result are anything but single neighbours in the source."""
+    return not isinstance(taken, range) or (abs(taken.step) > 1 and len(taken) > 1)
+
+
+def takes_all(taken: Positions, length: int) -> bool:
+    """Whether each position of an axis is taken once, in whichever order."""
+    if isinstance(taken, Binned) or len(taken) != length:
+        return False
+    if isinstance(taken, range):
+        return True
+    seen = np.zeros(length, bool)
+    seen[taken.array] = True
+    return bool(seen.all())
+
+
+def place_of(position: Any, taken: Positions) -> int | None:
+    """The first place in the result that holds a position of the source, if any does."""
+    inner, size = unbinned(taken), taken.size if isinstance(taken, Binned) else 1
+    if isinstance(inner, range):
+        return inner.index(position) // size if position in inner else None
+    if not isinstance(position, int | float):
+        return None
+    return next((int(place) // size for place in np.flatnonzero(inner.array == position)), None)
+
+
+def entries_at(entries: Sequence[T], taken: Positions) -> list[T] | None:
+    """What is left of a list along an axis. None if the entries within a bin differ."""
+    found = [entries[position] for position in unbinned(taken)]
+    if not isinstance(taken, Binned):
+        return found
+    first = found[:: taken.size]
+    is_same = all(entry == first[n // taken.size] for n, entry in enumerate(found))
+    return first if is_same else None
+
+
+def coordinates_at(values: Sequence[Any], taken: Positions) -> list[Any] | None:
+    """As `entries_at`, but a bin of numbers has their mean."""
+    if not isinstance(taken, Binned) or not len(taken) or isinstance(values[0], str):
+        return entries_at(values, taken)
+    return means(np.asarray(values, float)[as_array(taken.taken)], taken.size).tolist()  # type: ignore[no-any-return]
+
+
+def means(values: Array, size: int) -> Array:
+    """The mean of each run of `size` values."""
+    starts = np.arange(0, len(values), size)
+    return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
