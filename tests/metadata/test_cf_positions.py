@@ -25,7 +25,14 @@ def stations(**table):
     ("selection", "observations"),
     [
         *[("station=::-1", 6), ("station=1:", 5), ("station=2::-1", 3), ("station=1", 2)],
-        *[("obs=2:", 4), ("obs=::2", 3), ("obs=::-1", 6), ("station=1:,obs=2:5", 3)],
+        *[
+            ("station=::3", 4),
+            ("station=::-2", 5),
+            ("obs=2:", 4),
+            ("obs=::2", 3),
+            ("obs=::-1", 6),
+            ("station=1:,obs=2:5", 3),
+        ],
     ],
 )
 @pytest.mark.parametrize("is_indexed", [False, True])
@@ -40,9 +47,11 @@ def test_each_observation_stays_with_its_station(selection, observations, is_ind
     assert found.owner.size == observations and not report.warnings
 
 
-def test_stations_whose_observations_are_no_run_are_refused(refused, command):
+def test_observations_that_leave_their_station_are_refused(refused, command):
     stations(table=("station", COUNTS, {"sample_dimension": "obs"})).to_netcdf("in.nc")
-    assert "--slice station=0:1" in refused("in.nc", "o.nc", "--slice", "station=::3", status=2)
+    assert "--slice station=0:1" in refused(
+        "in.nc", "o.nc", "--slice", "station=:2,obs=2:", status=2
+    )
     command("in.nc", "o.nc", "--slice", "station=0:1")
     assert xr.load_dataset("o.nc").owner.values.tolist() == [10]
 
