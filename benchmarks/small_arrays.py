@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 import tpose
 from benchmarks.harness import Bench, fastest, geometric_mean
+from tpose.core import machine
 
 Case = tuple[str, tuple[int, ...], tuple[int, ...]]
 
@@ -61,9 +63,10 @@ def run(bench: Bench) -> None:
 
 def _transpose(bench: Bench, dtype: str, shape: tuple[int, ...], axes: tuple[int, ...]) -> float:
     array = _random(dtype, shape)
+    threads = None if bench.threads == machine.cores() else bench.threads
     contenders: dict[str, Callable[[], Any]] = {
         "numpy": lambda: array.transpose(axes).copy(),
-        "tpose": lambda: tpose.transpose(array, axes, threads=bench.threads),
+        "tpose": lambda: tpose.transpose(array, axes, threads=threads),
     }
     with contextlib.suppress(ImportError):
         import torch
@@ -71,7 +74,10 @@ def _transpose(bench: Bench, dtype: str, shape: tuple[int, ...], axes: tuple[int
         torch.set_num_threads(bench.threads)
         tensor = torch.from_numpy(array)
         contenders["torch"] = lambda: tensor.permute(axes).contiguous()
-    times = fastest(contenders, 3, in_a_row=max(3, min(50, int(2e7 / array.nbytes))))
+    in_a_row, times = max(4, min(100, int(4e7 / array.nbytes))), dict.fromkeys(contenders, math.inf)
+    for name, function in [*contenders.items()] * 3:
+        time.sleep(0.02)  # PyTorch's threads spin for some ms after a call, and would take a core
+        times[name] = min(times[name], fastest({name: function}, in_a_row)[name])
     if not np.array_equal(contenders["tpose"](), array.transpose(axes)):
         raise AssertionError(f"wrong result for {dtype} {shape} {axes}")
     lead = min(seconds for name, seconds in times.items() if name != "tpose") / times["tpose"]

@@ -69,7 +69,7 @@ def test_progress_says_when_a_job_waits_for_the_compiler(monkeypatch, capfd, end
     np.save("in/a.npy", random_array((1500, 1500), "u4"))
     monkeypatch.setattr(kernels, "needs_compiler", lambda batches: is_needed)
     seen = []
-    tpose.convert(*ends, recursive=ends[0] == "in", progress=seen.append)
+    tpose.convert(*ends, (1, 0), recursive=ends[0] == "in", progress=seen.append)
     assert [each.done for each in seen if each.stage == "compiling"] == [0] * is_needed
     assert seen[-1].done == seen[-1].total and seen[-1].stage != "compiling"
     display = Display()

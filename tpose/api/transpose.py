@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from tpose.core.errors import UsageError
 from tpose.core.sizes import KIB
 from tpose.kernels import cpu, parse_device, reference
 
-_SMALL = 256 * KIB  # one smaller array does not repay the loading of the kernel and its table
-_TINY = 16 * KIB  # NumPy copies a smaller one in the time that it takes to call the kernel
+_SMALL = 256 * KIB  # fewer bytes of one shape do not repay the loading of the kernel
+_TINY = 32 * KIB  # NumPy copies a smaller one in the time that it takes to call the kernel
 _ONLY_INT = frozenset([int])  # 1.0 and True equal 1, but must not get its answer from a cache
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
@@ -47,10 +47,13 @@ def transpose(
         _refuse_masked(a)
         a = np.asarray(a)
     gpu = None if device is None else parse_device(device)
-    view, shape = permuted_view(a, axes)
-    nbytes = view.nbytes
+    _, split, order, shape, calls = _recipe_for(axes, a.shape)
+    # The items of this view are in the order of the result.
+    view = (a if split is None else a.reshape(split)).transpose(order)
+    nbytes, dtype = view.nbytes, view.dtype
     if out is None:
-        out = parts = _empty(shape, view)
+        is_plain = nbytes < cpu.STREAM_BYTES or dtype.hasobject
+        out = parts = np.empty(shape, dtype) if is_plain else _aligned(shape, view)
     elif not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
     else:
@@ -60,28 +63,16 @@ def transpose(
         check_out(out, shape, view.dtype)
         if gpu is None and np.may_share_memory(out, view):
             view = transpose(view, "...", threads=threads)
-    count = parse_threads(threads) if threads is not None or nbytes > cpu.THREAD_BYTES else 1
+    count = 1 if threads is None and nbytes < 2 * cpu.THREAD_BYTES else parse_threads(threads)
     if shape != view.shape:  # to split the merged axes of `out` never takes a copy
         parts = parts.reshape(view.shape)
     if gpu is not None:
         _gpu_arrays().copy_through_device(gpu, parts, view)
-    elif view.dtype.hasobject or (nbytes < _SMALL and not _recurs(view)):
+    elif dtype.hasobject or nbytes < _TINY or next(calls) * nbytes < _SMALL:
         reference.copy(parts, view)
     else:
         cpu.copy(parts, view, count)
     return out
-
-
-def _recurs(view: Array) -> bool:
-    """Whether the small arrays of this shape add up to a large one, as in a loop over images."""
-    if view.nbytes < _TINY:
-        return False
-    return next(_calls(view.shape)) * view.nbytes >= _SMALL
-
-
-@functools.lru_cache(maxsize=256)
-def _calls(_shape: Shape) -> Iterator[int]:
-    return itertools.count(1)
 
 
 def _refuse_masked(a: Any) -> None:
@@ -112,18 +103,7 @@ def _gpu_arrays() -> Any:
 
 def axis_map_for(axes: Any, shape: Shape) -> AxisMap:
     """What an order does to an array of this shape. Repeated calls are answered from a cache."""
-    if type(axes) in (tuple, list) and _ONLY_INT.issuperset(map(type, axes)):
-        return _cached_arrangement(tuple(axes), shape)
-    is_hashable = axes is None or isinstance(axes, str)
-    return (_cached_arrangement if is_hashable else _arrangement)(axes, shape)
-
-
-def permuted_view(a: Any, axes: Any) -> tuple[Any, Shape]:
-    """A strided view of `a` whose items are in the result's order, and the result's shape."""
-    axis_map = axis_map_for(axes, a.shape)
-    parts = a.reshape(axis_map.parts_shape(a.shape)) if axis_map.added or axis_map.factors else a
-    view = parts.transpose(axis_map.permutation.axes)
-    return view, axis_map.target_shape(a.shape) if axis_map.groups else view.shape
+    return _recipe_for(axes, shape).axis_map
 
 
 def check_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
@@ -136,14 +116,32 @@ def check_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
         )
 
 
-def _arrangement(axes: Any, shape: Shape) -> AxisMap:
-    return arrange(parse_order(axes) or REVERSE, shape)
+class _Recipe(NamedTuple):
+    """An `AxisMap`, and the same in NumPy's terms."""
+
+    axis_map: AxisMap
+    parts: Shape | None  # the shape after splitting, if an axis is split or added
+    order: Shape
+    shape: Shape  # of the result
+    calls: Iterator[int]  # counts its uses, since a loop over small arrays repays the kernel too
 
 
-_cached_arrangement = functools.lru_cache(maxsize=256)(_arrangement)
+def _recipe_for(axes: Any, shape: Shape) -> _Recipe:
+    if type(axes) in (tuple, list) and _ONLY_INT.issuperset(map(type, axes)):
+        return _cached_recipe(tuple(axes), shape)
+    is_hashable = axes is None or isinstance(axes, str)
+    return (_cached_recipe if is_hashable else _recipe)(axes, shape)
 
 
-def _empty(shape: Shape, view: Array) -> Array:
-    if view.nbytes < cpu.STREAM_BYTES or view.dtype.hasobject:
-        return np.empty(shape, view.dtype)
+def _recipe(axes: Any, shape: Shape) -> _Recipe:
+    axis_map = arrange(parse_order(axes) or REVERSE, shape)
+    parts = axis_map.parts_shape(shape) if axis_map.added or axis_map.factors else None
+    order, result = axis_map.permutation.axes, axis_map.target_shape(shape)
+    return _Recipe(axis_map, parts, order, result, itertools.count(1))
+
+
+_cached_recipe = functools.lru_cache(maxsize=256)(_recipe)
+
+
+def _aligned(shape: Shape, view: Array) -> Array:
     return np.ndarray(shape, view.dtype, allocate(view.nbytes))

@@ -109,7 +109,7 @@ def tile(
     is_scattered = is_far and math.prod(cut.step for cut in cuts[inside:]) > _FOLLOWED_RUNS
     if unmoved:
         route = f.UNMOVED
-    elif run >= 2 * f.LINE and (stream or is_scattered or _runs_collide(cuts)):
+    elif run >= 2 * f.LINE and (stream or is_scattered or (size < f.LINE and _runs_collide(cuts))):
         route = f.STAGED
     else:
         return Tiling(size, tuple(cuts), inside, f.DIRECT, False, origin)
