@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -62,7 +63,8 @@ def test_finished_blocks_are_not_moved_again_under_another_cap(begun, command, m
     ],
 )
 def test_a_changed_job_is_refused_and_the_work_is_kept(begun, refused, change, named):
-    assert named in refused(*JOB, *change, "--resume", "-f")
+    options = dict([*zip(JOB[2::2], JOB[3::2], strict=True), change])
+    assert named in refused(*JOB[:2], *itertools.chain(*options.items()), "--resume", "-f")
 
 
 def test_a_changed_source_or_journal_is_refused(begun, refused):

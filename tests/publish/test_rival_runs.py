@@ -5,7 +5,7 @@ import fcntl
 import json
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from pathlib import Path
@@ -184,10 +184,14 @@ def test_of_two_runs_that_start_at_once_in_a_bucket_one_goes_on(bucket, conditio
     if leftovers:
         bucket.objects |= {MARK: json.dumps(LONG_SILENT).encode(), "a.zarr/c/9/9/9": b"old"}
     both, waiting = threading.Barrier(2, timeout=20), [1, 2]
+    one_has_ended = threading.Event()
 
     def hold_the_first_writes(request):
         if request.method == "PUT" and waiting and waiting.pop():
             both.wait()
+        elif request.method == "PUT" and "/c/" in request.key:
+            # A loser that is slower than the winner's whole job would find a finished target.
+            assert one_has_ended.wait(20)
 
     bucket.intercept = hold_the_first_writes
     with ThreadPoolExecutor(2) as pool:
@@ -196,6 +200,8 @@ def test_of_two_runs_that_start_at_once_in_a_bucket_one_goes_on(bucket, conditio
             pool.submit(copy_context().run, tpose.convert, name, IN_BUCKET, AXES, **CHUNKS)
             for name in names
         ]
+        wait(runs, return_when=FIRST_COMPLETED)
+        one_has_ended.set()
         errors = [run.exception() for run in runs]
     assert errors.count(None) == 1 and "another run" in str(errors)
     assert_in_bucket(bucket, SECOND if errors[0] else FIRST)

@@ -17,6 +17,7 @@ class Capabilities(Protocol):
     follows_cf: bool = False  # whether its readers look for CF's attributes, as xarray does
     keeps_geometry: bool = False  # whether it has a place for voxel sizes and origins
     holds_maps: bool = False  # whether it has a place for a grid on a map, but not for coordinates
+    holds_tables: bool = False  # whether it keeps the binary tables that FITS keywords refer to
     is_folder: bool = False  # whether a target is a folder of files, and not one file
     always_chunked: bool = False
     has_root_array: bool = False  # whether, though it holds many, one array may be all of it

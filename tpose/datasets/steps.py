@@ -16,7 +16,7 @@ from tpose.arrays.mapped import ValueStep, mapped
 from tpose.core.access import LazyArray
 from tpose.core.model import ArrayInfo, Node
 from tpose.formats.base import Located, Source
-from tpose.storage.files import File
+from tpose.storage.bytes import Bytes
 
 ChooseStep = Callable[[ArrayInfo, str], ValueStep | None]
 """The step for an array, or None. The text is the array's name in messages."""
@@ -76,5 +76,5 @@ class _BeforeStep(NamedTuple):
     def memory(self) -> int:
         return self.stored.memory + 512
 
-    def reader(self, file: File, info: ArrayInfo) -> LazyArray:
+    def reader(self, file: Bytes, info: ArrayInfo) -> LazyArray:
         return mapped(self.stored.reader(file, replace(info, dtype=self.dtype)), self.step)

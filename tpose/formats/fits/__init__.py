@@ -23,6 +23,7 @@ class Fits(VolumeFormat):
 
     name = "fits"
     holds_many = True
+    holds_tables = True
     keeps_attributes = True
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:

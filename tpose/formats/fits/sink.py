@@ -17,7 +17,7 @@ from tpose.formats.fits.adapt import Cards
 from tpose.formats.fits.hdus import BLOCK, Hdu, Hdus, padded
 from tpose.formats.fits.signs import SignFlippingWriter, sign_offset
 from tpose.formats.fits.source import FromHdu
-from tpose.metadata.fits.tables import NewTable
+from tpose.formats.fits.tables import NewTable
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File

@@ -20,16 +20,17 @@ from tpose.formats.file_source import ByteRun
 from tpose.formats.fits.cards import attributes
 from tpose.formats.fits.hdus import TYPES, Hdu, Hdus, value_of
 from tpose.formats.fits.signs import OFFSET_TYPES, sign_offset
+from tpose.formats.fits.tables import ParsedHdu
 from tpose.formats.fits.tiles import TiledImages
 from tpose.formats.volume import damaged_header
-from tpose.metadata.fits.tables import KIND, StoredHdu
+from tpose.metadata.fits.tables import KIND
 from tpose.metadata.fits.wcs import Wcs, numeric
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 
 
 @frozen
-class FromHdu(StoredHdu):
+class FromHdu(ParsedHdu):
     """The HDU that a node was read from."""
 
     hdu: Hdu

@@ -17,7 +17,7 @@ from tpose.core.relations import Relations
 from tpose.metadata.fits import distortions, keywords, placement, tables
 from tpose.metadata.fits.joining import JoinedHeaders, is_compared
 from tpose.metadata.fits.keywords import depends_on_axes
-from tpose.metadata.fits.tables import BEAMS, Beams
+from tpose.metadata.fits.tables import BEAMS, Beams, StoredHdu
 from tpose.metadata.fits.wcs import Moves, Wcs
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
@@ -108,7 +108,7 @@ def _needed(wcs: Wcs, lookups: frozenset[str]) -> list[str]:
 
 
 def _holds_tables(change: Change) -> bool:
-    return change.keeps_groups and change.format.name == "fits"
+    return change.keeps_groups and change.format.holds_tables
 
 
 def _placed(
@@ -166,13 +166,14 @@ def _with_lists(
     said = {wcs.rank - each.axis: each.values for each in found.lists if each.axis is not None}
     new: dict[str, Node] = {}
     for description, j, name in list(tables.lookups(wcs)):
-        if not _holds_tables(change) or name not in target.nodes:
+        old = StoredHdu.find(target.nodes[name]) if name in target.nodes else None
+        if not _holds_tables(change) or old is None:
             removed = description.remove_axes([j])
             left_out += [] if j in listed and not description.letter else removed
         elif j in listed and not description.letter and not _is_same(said.get(j), listed[j].values):
             uses = [use[2] for each in _headers(target).values() for use in tables.lookups(each)]
             name = name if uses.count(name) == 1 else _unused(f"WCS-TAB{j}", {*target.nodes, *new})
-            new[name] = tables.new_lookup(wcs, j, listed[j].values, name)
+            new[name] = tables.new_lookup(wcs, j, listed[j].values, name, old)
     for j in listed.keys() & wcs.primary.numbered_axes():
         if not wcs.primary.axis_type(j).endswith("-TAB") and not wanted.along(wcs.rank - j):
             wcs.primary.remove_axes([j])  # the list takes the place of a step that is uneven

@@ -1,14 +1,8 @@
-"""The tables that lie along an axis of an image: CASA's BEAMS, and the lookups of -TAB axes.
-
-astropy is imported only when a table is read, since other formats carry FITS keywords too.
-"""
+"""The tables that lie along an axis of an image: CASA's BEAMS, and the lookups of -TAB axes."""
 
 from __future__ import annotations
 
 import abc
-import contextlib
-import io
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,30 +16,28 @@ from tpose.metadata.fits.wcs import Description, Wcs, numeric
 
 KIND = "FITS table"
 BEAMS = "BEAMS"  # with a row for each channel and polarisation
-_BLOCK = 2880
 _MOST = 16 << 20  # bytes of a table that is read; a million beams take less
 _COUNTS = {"CHAN": "NCHAN", "POL": "NPOL"}
 
 
 class StoredHdu(Details, abc.ABC):
-    """The details of an HDU whose bytes can be read."""
+    """The details of an HDU whose bytes can be read. The FITS format implements it."""
 
     @abc.abstractmethod
     def content(self, most: int) -> bytes | None:
         """Its header and data, or None if they are longer than `most` bytes."""
 
+    @abc.abstractmethod
+    def table(self, most: int) -> Any:
+        """Its `header`, `columns` and `data`, or None unless it is a sound binary table."""
 
-class NewTable(StoredHdu):
-    """A table that has been cut or joined."""
+    @abc.abstractmethod
+    def new_table(self, header: Mapping[str, Any], rows: Array) -> StoredHdu:
+        """A table to take its place, with these records, which `header` describes."""
 
-    def __init__(self, table: Any) -> None:
-        for key in ("CHECKSUM", "DATASUM"):
-            table.header.remove(key, ignore_missing=True)
-        table.writeto(stream := io.BytesIO(), output_verify="ignore")
-        self.bytes = stream.getvalue()[_BLOCK:]  # astropy begins with an empty primary HDU
-
-    def content(self, most: int) -> bytes | None:
-        return self.bytes
+    @abc.abstractmethod
+    def new_lookup(self, name: str, column: str, values: Sequence[Any], unit: str) -> StoredHdu:
+        """A table to take its place, whose one cell has the coordinates of a -TAB axis."""
 
 
 def content(node: Node | None) -> bytes | None:
@@ -55,17 +47,8 @@ def content(node: Node | None) -> bytes | None:
 
 
 def _table(node: Node | None) -> Any:
-    """astropy's view of a binary table, or None if the node is none or cannot be parsed."""
-    stored = content(node)
-    if not stored or not stored.startswith(b"XTENSION= 'BINTABLE"):
-        return None
-    from astropy.io import fits
-
-    # astropy raises errors of many types for a malformed column.
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        table = fits.BinTableHDU.fromstring(stored)
-        return None if table.data is None else table
-    return None
+    details = StoredHdu.find(node) if isinstance(node, Extra) else None
+    return details.table(_MOST) if details else None
 
 
 def _column(table: Any, name: str) -> Array | None:
@@ -103,19 +86,13 @@ def looked_up(
     return tuple(np.interp(wanted, index[order], values.ravel()[order]).tolist())
 
 
-def new_lookup(wcs: Wcs, j: int, values: Sequence[Any], name: str) -> Extra:
+def new_lookup(wcs: Wcs, j: int, values: Sequence[Any], name: str, old: StoredHdu) -> Extra:
     """A table of these coordinates, to which the header then refers for axis `j`."""
-    from astropy.io import fits
-
-    column = fits.Column(
-        "COORDS", f"{len(values)}D", wcs.text(f"CUNIT{j}") or None,
-        dim=f"(1,{len(values)})", array=np.reshape(values, (1, -1, 1)),
-    )  # fmt: skip
     wcs.remove(each for each in wcs.primary.keywords("PS", "PV", "PC") if each.axes[0] == j)
     step = f"CD{j}_{j}" if wcs.primary.keywords("CD") else f"CDELT{j}"
     wcs.attrs |= {f"PS{j}_0": name, f"PS{j}_1": "COORDS"}
     wcs.attrs |= {f"CRPIX{j}": 1.0, f"CRVAL{j}": 1.0, f"CDELT{j}": 1.0, step: 1.0}
-    return Extra(KIND, NewTable(fits.BinTableHDU.from_columns([column], name=name)))
+    return Extra(KIND, old.new_lookup(name, "COORDS", values, wcs.text(f"CUNIT{j}")))
 
 
 def beam_columns(wcs: Wcs) -> dict[int, str]:
@@ -127,8 +104,8 @@ def beam_columns(wcs: Wcs) -> dict[int, str]:
 class Beams:
     """The rows of BEAMS, which its methods change in place."""
 
-    def __init__(self, table: Any) -> None:
-        self._header, self.rows = table.header, np.array(table.data)
+    def __init__(self, hdu: StoredHdu, table: Any) -> None:
+        self._hdu, self._header, self.rows = hdu, table.header, np.array(table.data)
 
     @classmethod
     def of(cls, node: Node | None) -> Beams | None:
@@ -136,7 +113,9 @@ class Beams:
         table = _table(node)
         is_whole = all(_column(table, name) is not None for name in _COUNTS)
         is_plain = is_whole and set(_COUNTS) <= set(table.columns.names)
-        return cls(table) if is_plain and not numeric(table.header.get("PCOUNT"), 0) else None
+        if node is None or not is_plain or numeric(table.header.get("PCOUNT"), 0):
+            return None
+        return cls(StoredHdu.of(node), table)
 
     def take(self, column: str, positions: range | Picked) -> None:
         """Keep the beams of these positions, and count them anew."""
@@ -158,10 +137,7 @@ class Beams:
 
     def node(self) -> Extra:
         """The table in CASA's order, in which the channels change fastest."""
-        from astropy.io import fits
-
         rows, header = np.sort(self.rows, order=["POL", "CHAN"]), self._header.copy()
         header["NAXIS2"] = len(rows)
         header.update({n: len(set(rows[column])) for column, n in _COUNTS.items() if n in header})
-        stored = header.tostring().encode() + rows.tobytes() + bytes(-rows.nbytes % _BLOCK)
-        return Extra(KIND, NewTable(fits.BinTableHDU.fromstring(stored)))
+        return Extra(KIND, self._hdu.new_table(header, rows))
