@@ -24,16 +24,22 @@ def source_locations(given: Iterable[object]) -> list[Location]:
 
 
 def _expanded(location: Location) -> list[Location]:
-    """Only the path of a local source is a glob, and only if nothing has that very name."""
+    """Only the path of a source is a glob, and only if nothing has that very name."""
     path = location.path
-    if location.is_remote or not re.search(r"[*?]|\[.+\]", path) or os.path.lexists(path):
+    if not re.search(r"[*?]|\[.+\]", path) or os.path.lexists(path):
         return [location]
-    import glob
+    if location.is_remote:
+        from tpose.storage.bucket.globs import matching
 
-    matches = sorted(glob.glob(path, recursive=True), key=natural_key)
+        found = matching(location)
+    else:
+        import glob
+
+        found = glob.glob(path, recursive=True)
+    matches = sorted(found, key=natural_key)
     if not matches:
         raise MissingError(
-            f"no file matches {brief(path)}.", "Check the pattern and the working folder.", path
+            f"no file matches {brief(path)}.", f"Check the pattern{' and the working folder' * (not location.is_remote)}.", path
         )
     if location.name is None:  # a match may be an array within a store
         return [formats.source_location(match) for match in matches]

@@ -149,12 +149,7 @@ def _opened(location: Location, reading: Reading) -> Source:
     if isinstance(location, ObjectLocation):
         return load("array").open(location, None, reading)
     if location.is_remote:
-        suggested = split_suffix(location.file_label)[1] or _STORE.name
-        if reading.raw or BY_NAME[suggested].container is not Container.FOLDER:
-            raise UsageError(
-                f"only Zarr is read from object stores, and {location} is not.", "Fetch it first."
-            )
-        return load(_STORE.name).open(location, None, reading)
+        return _opened_remote(location, reading)
     if location.path != "-" and os.path.isdir(location.path) and not reading.raw:
         return load(_STORE.name).open(location, None, reading)
     label = "standard input" if location.path == "-" else location.path
@@ -165,9 +160,32 @@ def _opened(location: Location, reading: Reading) -> Source:
             raise UsageError(f"{label} is a terminal.", "Pipe an array in, or name a file.")
         if piped and reading.spool:
             file = file.spooled(reading.scratch)
-        return load(reading.format or ("raw" if reading.raw else _detect(file))).open(
-            location, file, reading
-        )
+        return _opened_file(location, file, reading)
+    except BaseException:
+        file.close()
+        raise
+
+
+def _opened_file(location: Location, file: Bytes, reading: Reading) -> Source:
+    name = reading.format or ("raw" if reading.raw else _detect(file))
+    return load(name).open(location, file, reading)
+
+
+def _opened_remote(location: Location, reading: Reading) -> Source:
+    """A URL is a file or a store as its suffix says. With no suffix, it is a file if one is there."""
+    from tpose.storage.bucket.file import RemoteFile, existing
+
+    label, file = location.file_label, None
+    named = split_suffix(label)[1]
+    if reading.raw or (named and BY_NAME[named].container is not Container.FOLDER):
+        file = RemoteFile(location.path, reading.scratch)
+    elif not (named or reading.own or ".zarr/" in label) and label.count("/") > 2:
+        (file,) = existing([location], reading.scratch)
+        file = file if file and file.size() else None  # an empty object marks a folder
+    if file is None:
+        return load(_STORE.name).open(location, None, reading)
+    try:
+        return _opened_file(location, file, reading)
     except BaseException:
         file.close()
         raise

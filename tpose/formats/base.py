@@ -226,14 +226,14 @@ class PairFormat(Format, abc.ABC):
         """The header and the data file that a target of this name stands for."""
 
 
-def own_footprints(location: Location, dataset: Dataset) -> tuple[Footprint, ...]:
+def own_footprints(location: Location, dataset: Dataset, *, is_file: bool = True) -> tuple[Footprint, ...]:
     """Those of a source that lies in one file or store: that place, and each array in it."""
     top, is_group = location.name or "", isinstance(dataset.nodes.get(""), Group)
     paths = {name: join(top, name) if is_group else top or name for name in dataset.arrays}
-    if is_folder(location):
+    if is_folder(location) and not (location.is_remote and is_file):
         arrays = (Footprint.at(replace(location, name=p), Role.ARRAY, n) for n, p in paths.items())
         return Footprint.at(location), *arrays
-    file = Footprint.of(location.path, Role.PART if top else Role.WHOLE)
+    file = Footprint.of(location.file_label, Role.PART if top else Role.WHOLE)
     return file, *(
         Footprint(file.path, file.identity, path, Role.ARRAY, name)
         for name, path in paths.items()

@@ -50,7 +50,8 @@ def is_hdf5(sample: Sample) -> bool:
     """HDF5 begins at 0 or, after a user block, at 512 times a power of two."""
     if sample.start.startswith(_HDF5):
         return True
-    offsets = (1 << bit for bit in range(9, sample.size.bit_length()))
+    offsets = [1 << bit for bit in range(9, sample.size.bit_length())]
+    sample.file.prefetch(offsets, len(_HDF5))
     return any(sample.file.read_at(offset, len(_HDF5)) == _HDF5 for offset in offsets)
 
 
@@ -128,4 +129,6 @@ def is_envi(sample: Sample) -> bool:
     """A header, or a file that has one beside it."""
     from tpose.formats.envi import pairing
 
+    if sample.file.is_remote and not pairing.is_header(sample.start):
+        return pairing.remote_header(sample.file) is not None
     return pairing.is_header(sample.start) or pairing.header_of(sample.file.label) is not None

@@ -12,6 +12,7 @@ from tpose.core.sidecar import Sidecar, path_beside
 from tpose.core.sizes import MIB
 from tpose.formats.base import Source
 from tpose.storage.identity import Footprint, Role
+from tpose.storage.locations import Location
 
 LARGEST_READ = 4 * MIB  # a larger file can only be copied
 
@@ -38,14 +39,17 @@ def with_sidecars(source: Source) -> Source:
     if dataset.format not in KINDS or not dataset.arrays or location.path == "-":
         return source
     name, info = next(iter(dataset.arrays.items()))
-    state = _state(dataset.format, location.path)  # from before their content is read
-    found = find(dataset.format, location.path, info) if state else ()
+    if location.is_remote:
+        state, found = _remote(dataset.format, location, info)
+    else:
+        state = _state(dataset.format, location.path)  # from before their content is read
+        found = find(dataset.format, location.path, info) if state else ()
     read = tuple(Footprint.of(each.path, Role.SIDECAR) for each in found)
     if found and location.name is None:
         dataset = dataset.updated({name: replace(info, sidecars=found)})
 
     def fingerprint() -> str:
-        now = _state(dataset.format, location.path)
+        now = state if location.is_remote else _state(dataset.format, location.path)
         return source.fingerprint() + (now if now == state else f"{state}, then{now}")
 
     return replace(
@@ -78,6 +82,25 @@ def find(format_name: str, path: str, info: ArrayInfo) -> tuple[Sidecar, ...]:
                 with open(own, "rb") as file:
                     content = file.read()
         found.append(Sidecar(pattern, kind, own, content))
+    return _belonging(found, info)
+
+
+def _remote(format_name: str, location: Location, info: ArrayInfo) -> tuple[str, tuple[Sidecar, ...]]:
+    """As `_state` and `find`, at a URL."""
+    from tpose.storage.bucket.file import existing
+
+    kinds, state, found = KINDS[format_name], "", []
+    places = [location.beside(path_beside(location.file_name, pattern)) for pattern in kinds]
+    for (pattern, kind), file in zip(kinds.items(), existing(places), strict=True):
+        if file and file.label != location.file_label:
+            is_read = kind != "opaque" and file.size() <= LARGEST_READ
+            content = file.read_at(0, file.size()) if is_read else None
+            found.append(Sidecar(pattern, kind, file.label, content, url=file.location.path))
+            state += f" {pattern} {file.fingerprint()}"
+    return state, _belonging(found, info)
+
+
+def _belonging(found: list[Sidecar], info: ArrayInfo) -> tuple[Sidecar, ...]:
     has_world = any(each.kind == "world" for each in found)
     return tuple(each for each in found if _belongs(each, info, has_world))
 

@@ -140,7 +140,7 @@ def _is_at(sidecar: Sidecar, path: str) -> bool:
         return False
     with os_errors(f"read {path}"):
         if sidecar.content is None:
-            return filecmp.cmp(sidecar.path, path, shallow=False)
+            return not sidecar.url and filecmp.cmp(sidecar.path, path, shallow=False)
         is_as_long = os.path.getsize(path) == len(sidecar.content)
         return is_as_long and Path(path).read_bytes() == sidecar.content
 

@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace as replaced
@@ -23,11 +22,13 @@ from typing import NamedTuple
 
 from tpose.core.errors import TposeError, os_errors
 from tpose.core.sidecar import Sidecar
+from tpose.core.sizes import MIB
 from tpose.publish.permissions import copy_permissions
 from tpose.publish.place import Place
 from tpose.publish.staging import LocalStaging, is_at
-from tpose.storage.files import File
+from tpose.storage.files import File, open_bytes
 from tpose.storage.folders import remove
+from tpose.storage.locations import Location
 
 HEADER = "header"
 """The key under which a sink leaves the header in `Place.deferred_metadata`."""
@@ -37,6 +38,16 @@ class _Names(NamedTuple):
     own: str
     next: str
     old: str
+
+
+def write_sidecar(sidecar: Sidecar, file: File) -> None:
+    """Write a sidecar's content to an empty file. One that was not read is copied."""
+    if sidecar.content is not None:
+        file.write_at(0, sidecar.content)
+        return
+    with contextlib.closing(open_bytes(Location(sidecar.url or sidecar.path))) as source:
+        for offset in range(0, source.size() or 0, 4 * MIB):
+            file.write_at(offset, source.read_at(offset, 4 * MIB))
 
 
 class SidecarStaging(LocalStaging):
@@ -92,10 +103,7 @@ class SidecarStaging(LocalStaging):
     def _write(self, new: Sidecar, path: str) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         with contextlib.closing(File.open(path, flags, self._label)) as file:
-            if new.content is None:
-                shutil.copyfile(new.path, path)
-            else:
-                file.write_at(0, new.content)
+            write_sidecar(new, file)
             file.sync()
 
     def _is_published(self) -> bool:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tpose.core.in_file import ends_early
+
+if TYPE_CHECKING:
+    from tpose.storage.inflation import Data
 
 
 class Bytes(Protocol):
     """Bytes that any thread may read at any offset. A method that has a body is optional."""
 
     label: str  # what messages call them
+    is_remote: bool = False  # whether the files beside them are at URLs too
 
     def size(self) -> int | None:
         """The length, or None for a pipe or a device."""
@@ -23,6 +27,18 @@ class Bytes(Protocol):
     def read_at(self, offset: int, count: int) -> bytes:
         """`count` bytes from `offset`, or fewer at the end."""
 
+    def fetch(self, offset: int, count: int) -> Data:
+        """As `read_at`, for values: nothing is read ahead, and nothing is kept."""
+        return self.read_at(offset, count)
+
+    def prefetch(self, offsets: Iterable[int], run: int) -> None:
+        """Fetch runs that will be read soon, so that they do not wait for each other."""
+        return
+
+    def beside(self, names: Sequence[str]) -> Sequence[Bytes | None]:
+        """Of remote bytes: open the files of these names in their folder. None is an absent one."""
+        return [None] * len(names)
+
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
         """Fill `memory` with `run` bytes from each of the `offsets`."""
         for number, offset in enumerate(offsets):
@@ -32,7 +48,7 @@ class Bytes(Protocol):
 
     def stream(self) -> io.BufferedReader:
         """A file object for a library, at offset 0. Each has a position of its own."""
-        return io.BufferedReader(_Cursor(self))
+        return io.BufferedReader(Cursor(self))
 
     def local_descriptor(self) -> int | None:
         """A descriptor for the compiled roads. Bytes that have none lie behind a network."""
@@ -51,7 +67,9 @@ class Bytes(Protocol):
         return
 
 
-class _Cursor(io.RawIOBase):
+class Cursor(io.RawIOBase):
+    """A position in `Bytes`, as a file object."""
+
     def __init__(self, data: Bytes) -> None:
         self._data, self._size, self.name = data, data.size() or 0, data.label
         self._position = 0

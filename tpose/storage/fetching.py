@@ -81,7 +81,7 @@ class OneFile(Objects):
         self._data, self.remote = data, data.local_descriptor() is None
 
     def part(self, key: Shape, offset: int, length: int) -> Data:
-        return self._data.read_at(offset, length)
+        return self._data.fetch(offset, length)
 
     def whole(self, key: Shape, limit: int) -> Fetched | None:
         return self.part(key, 0, limit), 0

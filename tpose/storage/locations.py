@@ -14,6 +14,7 @@ from tpose.core.frozen import frozen
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 # A user and password, in which a slash may be left unescaped; or a query, which may be a signature.
 _SECRETS = re.compile(r"(?<=://)(?:[^/]*@|[^/\[:]*:(?![0-9]+/)[^@]*@)|\?.*")
+_WEB = re.compile("https?://", re.IGNORECASE)
 _LONGEST = 8192
 
 
@@ -47,6 +48,26 @@ class Location:
         if not self.is_remote:
             return self.path
         return _SECRETS.sub("", self.path)
+
+    @property
+    def file_name(self) -> str:
+        """The last part of the path, without the escapes of a web address."""
+        from urllib.parse import unquote
+
+        name = self.file_label.rpartition("/")[2]
+        return unquote(name) if _WEB.match(self.path) else name
+
+    def beside(self, name: str) -> Location | None:
+        """The URL of `name` in this URL's folder, with its login and query. None if it leads out."""
+        from urllib.parse import quote
+
+        parts = [part for part in name.split("/") if part != "."]
+        if not parts or {"", ".."} & set(parts) or re.search(r"[\\?\0]|%2[EeFf]", name):
+            return None
+        path, mark, query = self.path.partition("?")
+        inner = "/".join(map(quote, map(os.fsencode, parts)) if _WEB.match(path) else parts)
+        folder = path.rpartition("/")[0] if path.count("/") > 2 else path
+        return Location(f"{folder}/{inner}{mark}{query}")
 
     def absolute(self) -> Location:
         """The same place, as seen from any working directory."""
@@ -100,7 +121,8 @@ def parse_location(given: object, suffixes: tuple[str, ...], *, any_file: bool) 
         if colon.start() > start >= 0:
             path = _trimmed(text[: colon.start()])
             if path.lower().endswith(suffixes) or (any_file and not url and os.path.lexists(path)):
-                return Location(path, _name(text[colon.end() :], text) or None)
+                shown = Location(text).file_label
+                return Location(path + text[end:], _name(text[colon.end() : end], shown) or None)
     return Location(_trimmed(text))
 
 

@@ -238,6 +238,10 @@ class Zipped(Store):
     def for_library(self, key: str) -> tuple[Any, str]:
         from zarr.storage import ZipStore
 
+        if self._file.is_remote:
+            from tpose.storage.bucket.for_zarr import ZarrAdapter
+
+            return ZarrAdapter(self), key
         self._library = self._library or ZipStore(self._path, mode="r")
         return self._library, join(self._root, key)
 

@@ -47,7 +47,9 @@ class Envi(PairFormat):
         if pairing.is_header(file.read_at(0, 64)):
             with contextlib.closing(file):
                 return _open_pair(location, file, None, reading)
-        with contextlib.closing(File.open(pairing.header_of(location.path) or "")) as header:
+        header = pairing.remote_header(file) if file.is_remote else None
+        header = header or File.open(pairing.header_of(file.label) or "")
+        with contextlib.closing(header):
             return _open_pair(location, header, file, reading)
 
     def files(self, path: str) -> tuple[str, str]:
@@ -77,7 +79,10 @@ def _open_pair(location: Location, header: Bytes, data: Bytes | None, reading: R
         raise damaged_header(header.label, "ENVI", error) from None
     is_gzipped = bool(fields.get("file compression"))
     expected = None if is_gzipped else offset + info.nbytes
+    if data is None and header.is_remote:
+        data = pairing.remote_data(header, expected)
     data = data or File.open(pairing.data_of(header.label, expected))
+    version = header.fingerprint() if header.is_remote else None
     spare = 0 if expected is None else (data.size() or 0) - expected
     if spare < 0:
         raise truncated(data.label, info, max(0, info.nbytes + spare))
@@ -97,7 +102,7 @@ def _open_pair(location: Location, header: Bytes, data: Bytes | None, reading: R
         source = file_source(location, data, dataset, [warning] if spare else [])
 
     def fingerprint() -> str:
-        changed = os.path.getmtime(header.label) if os.path.exists(header.label) else None
+        changed = os.path.getmtime(header.label) if os.path.exists(header.label) else version
         return f"{source.fingerprint()} {changed}"
 
     # No target gets the bytes that `header offset` skips, such as an instrument's own label.

@@ -12,7 +12,9 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
+from tpose.storage.bytes import Bytes
 from tpose.storage.folders import names_from
+from tpose.storage.locations import Location
 
 _HEADER, _USUAL = ".hdr", ".img"
 _DATA = ("", _USUAL, ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip", ".sli", ".hyspex", ".envi")
@@ -84,6 +86,10 @@ def data_of(header: str, size: int | None) -> str:
         beside = _beside(header, _stem(header))
         fitting = [p for p in found or beside if p != header and os.path.getsize(p) == size]
         found = [path for path in fitting if _is_described(path, header)] or found
+    return _only(found, header)
+
+
+def _only(found: list[str], header: str) -> str:
     if len(found) > 1:
         raise UsageError(
             f"{header} may describe any of {listing(found)}.",
@@ -97,6 +103,27 @@ def data_of(header: str, size: int | None) -> str:
             expected,
         )
     return found[0]
+
+
+def remote_header(data: Bytes) -> Bytes | None:
+    """As `header_of`, at a URL. A web server lists no names, so only the usual ones are tried."""
+    name = Location(data.label).file_name
+    bare, suffix = os.path.splitext(name)
+    stems = [name, bare] if suffix and suffix.lower() in _DATA else [name]
+    found = data.beside([stem + each for stem in stems for each in (_HEADER, _HEADER.upper())])
+    return next((each for each in found if each and is_header(each.read_at(0, 64))), None)
+
+
+def remote_data(header: Bytes, size: int | None) -> Bytes:
+    """As `data_of`, at a URL."""
+    name = Location(header.label).file_name
+    suffixes = [each.upper() if name.endswith(_HEADER.upper()) else each for each in _DATA]
+    opened = filter(None, header.beside([_stem(name) + each for each in suffixes]))
+    found = {each.label: each for each in opened if each.label != header.label}
+    owners = {label: remote_header(each) for label, each in found.items()}
+    labels = [label for label, owner in owners.items() if not owner or owner.label == header.label]
+    fitting = [label for label in labels if found[label].size() == size]
+    return found[_only(fitting or labels, header.label)]
 
 
 def _is_described(data: str, header: str) -> bool:

@@ -79,14 +79,16 @@ class Zarr(StoreFormat):
     options = (CHUNKS, SHARDS, COMPRESS, ZARR_FORMAT)
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
-        if location.is_remote:
+        store: Store
+        if file is None and location.is_remote:
             from tpose.formats.zarr.remote_reading import open_remote
 
             return open_remote(location, reading)
-        store = _store(location)
-        if file is not None:
+        if file is None:
+            store = _store(location)
+        else:
             with report_as_damaged(file.label, "its list of members"):
-                store = Zipped(file, location.path, zarr_root(file) or "")
+                store = Zipped(file, location.file_label, zarr_root(file) or "")
         return OpenZarr(location, store).source()
 
     def has_array(self, location: Location) -> bool:

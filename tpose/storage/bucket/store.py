@@ -1,8 +1,7 @@
-"""A Zarr store in a bucket or on a web server."""
+"""The objects below one URL, in a bucket or on a web server."""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import itertools
 import threading
@@ -11,15 +10,13 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any, Protocol, TypeVar
 
-import zarr.abc.store
-
 from tpose.core.errors import TposeError
 from tpose.core.model import join
 from tpose.core.sizes import MIB
 from tpose.core.symptoms import Symptom
 from tpose.storage.bucket.clients import WEB, connect, scheme_of
 from tpose.storage.bucket.failures import EXPIRED, STALLED, RequestError, explained
-from tpose.storage.bucket.ranges import part_of
+from tpose.storage.bucket.ranges import Answer, copied, part_of
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 from tpose.storage.stores import Entry, KeyFilter, WritableStore, names_below
@@ -80,7 +77,8 @@ class Remote(WritableStore):
         except (TposeError, MemoryError):
             raise
         except Exception as error:
-            request = f"{action} {join(self._label, key)}"
+            shown = key.partition("?")[0] if self.read_only else key  # a query may be a signature
+            request = f"{action} {join(self._label, shown)}"
             raise explained(error, request, scheme_of(self._location)) from None
 
     def request(self, action: str, key: str, call: Callable[[Any], T]) -> T:
@@ -117,6 +115,41 @@ class Remote(WritableStore):
                 return None
 
         return self.request("read", key, read)
+
+    def part(self, key: str, start: int, count: int) -> Answer | None:
+        """A range of a file, or None if the server serves no ranges. See `root_of` for the key."""
+
+        def read(objects: Any) -> Answer | None:
+            if self.read_only:
+                return objects.part(key, start, count)  # type: ignore[no-any-return]
+            return _part(objects, key, start, count)
+
+        return self._of_file(key, read)
+
+    def download(self, key: str, file: File) -> Answer:
+        """Copy all of a file to `file`."""
+
+        def copy(objects: Any) -> Answer:
+            if self.read_only:
+                return objects.download(key, file)  # type: ignore[no-any-return]
+            found = objects.get(key)
+            version = _version(found.meta)
+            return copied(found.stream(min_chunk_size=MIB), file, version)
+
+        return self._of_file(key, copy)
+
+    def _of_file(self, key: str, call: Callable[[Any], T]) -> T:
+        """As `request`, but an absent file raises FileNotFoundError."""
+
+        def attempt(objects: Any) -> list[T]:
+            try:
+                return [call(objects)]
+            except FileNotFoundError:
+                return []
+
+        for result in self.request("read", key, attempt):
+            return result
+        raise FileNotFoundError
 
     def children(self, key: str) -> list[tuple[str, bool]] | None:
         if self.read_only:
@@ -162,7 +195,9 @@ class Remote(WritableStore):
             yield from batch
 
     def for_library(self, key: str) -> tuple[Any, str]:
-        return _ZarrAdapter(self), key
+        from tpose.storage.bucket.for_zarr import ZarrAdapter
+
+        return ZarrAdapter(self), key
 
     def _write(self, key: str, send: Callable[[Any], Any]) -> None:
         def guarded(objects: Any) -> Any:
@@ -206,6 +241,21 @@ class Remote(WritableStore):
         self.request("clear", "", remove)
 
 
+def _version(meta: dict[str, Any]) -> str:
+    return str(meta["e_tag"] or meta["last_modified"])
+
+
+def _part(objects: Any, key: str, start: int, count: int) -> Answer | None:
+    try:
+        found = objects.get(key, options={"range": (start, start + count)})
+    except Exception as error:
+        if Symptom.RANGE_PAST_END.shown_by(error) or Symptom.NO_RANGES.shown_by(error):
+            return None  # an empty file has no ranges either
+        raise
+    meta = found.meta
+    return Answer(memoryview(found.bytes()), meta["size"], _version(meta))
+
+
 def _fetch(objects: Any, key: str, start: int, count: int | None) -> Any:
     """A part of an object in a bucket."""
     options: dict[str, Any] = {}
@@ -224,27 +274,3 @@ def _fetch(objects: Any, key: str, start: int, count: int | None) -> Any:
             raise
     # The server serves no ranges. Reading up to the part is slow, but takes little memory.
     return part_of(objects.get(key).stream(min_chunk_size=MIB), start, count)
-
-
-class _ZarrAdapter(zarr.abc.store.Store):
-    """Lets zarr-python read a `Remote`, with its deferred documents and our messages."""
-
-    supports_writes = supports_deletes = supports_listing = False
-
-    def __init__(self, owner: Remote) -> None:
-        super().__init__(read_only=True)
-        self.owner = owner
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def _unsupported(self, *_: Any, **__: Any) -> Any:
-        raise NotImplementedError("zarr-python only gets values from a remote store")
-
-    set = delete = exists = get_partial_values = list = list_dir = list_prefix = _unsupported
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        suffix, end = getattr(byte_range, "suffix", 0), getattr(byte_range, "end", None)
-        start = getattr(byte_range, "start", getattr(byte_range, "offset", -suffix))
-        data = await asyncio.to_thread(self.owner.get, key, start, end - start if end else None)
-        return None if data is None else prototype.buffer.from_bytes(data)

@@ -5,17 +5,22 @@ obstore cannot serve here: it refuses an answer without a length, and does not d
 
 from __future__ import annotations
 
+import contextlib
+import re
 import urllib.request
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
 from urllib3.exceptions import ProtocolError, ReadTimeoutError
 
 from tpose.core.sizes import MIB
-from tpose.storage.bucket.ranges import part_of
+from tpose.storage.bucket.ranges import Answer, copied, part_of
 from tpose.storage.fetching import IN_FLIGHT
+from tpose.storage.files import File
+
+T = TypeVar("T")
 
 _CONNECTIONS = IN_FLIGHT
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
@@ -53,41 +58,64 @@ class WebClient:
 
     def get(self, key: str, start: int, count: int | None) -> bytearray:
         """As `Store.get`, but raises FileNotFoundError for a key that is absent."""
+        path = f"{self._url.path.rstrip('/')}/{quote(key)}"
+        target = f"{path}?{self._url.query}" if self._url.query else path
+        return self._retried(lambda: self._get(target, start, count))
+
+    def part(self, rest: str, start: int, count: int) -> Answer | None:
+        """As `Remote.part`. `rest` is sent as it is, since a signature covers its spelling."""
+
+        def attempt() -> Answer | None:
+            answer = self._ask(f"/{rest}", {"Range": f"bytes={start}-{start + count - 1}"})
+            sent = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", answer.headers.get("Content-Range", ""))
+            with _body(answer) as pieces:
+                if answer.status != 206 or _is_encoded(answer) or not sent or int(sent[1]) != start:
+                    return None
+                return Answer(part_of(pieces, 0, count), int(sent[2]), _version(answer))
+
+        return self._retried(attempt)
+
+    def download(self, rest: str, file: File) -> Answer:
+        """As `Remote.download`."""
+
+        def attempt() -> Answer:
+            with _body(answer := self._ask(f"/{rest}", {})) as pieces:
+                return copied(pieces, file, _version(answer))
+
+        return self._retried(attempt)
+
+    def _retried(self, attempt: Callable[[], T]) -> T:
         retry = self._retry
         while True:
             try:
-                return self._get(key, start, count)
+                return attempt()
             except (ProtocolError, ReadTimeoutError) as error:  # urllib3 retries no broken body
                 retry = retry.increment("GET", error=error)
                 retry.sleep()
 
-    def _get(self, key: str, start: int, count: int | None) -> bytearray:
+    def _get(self, target: str, start: int, count: int | None) -> bytearray:
         if start or count:
             last = start + count - 1 if count else ""
             wanted = f"bytes={start}" if start < 0 else f"bytes={start}-{last}"
-            answer = self._ask(key, {"Range": wanted})
-            is_encoded = answer.headers.get("Content-Encoding", "identity") != "identity"
+            answer = self._ask(target, {"Range": wanted})
             if answer.status == 200:
                 return _read(answer, start, count)
-            if answer.status == 206 and not is_encoded:
+            if answer.status == 206 and not _is_encoded(answer):
                 return _read(answer, 0, count)
             # The range was applied to the compressed form, of which a part cannot be decoded.
             answer.close()
-        return _read(self._ask(key, {}), start, count)
+        return _read(self._ask(target, {}), start, count)
 
-    def _ask(self, key: str, headers: dict[str, str]) -> Any:
-        url = self._url._replace(
-            netloc=self._url.netloc.rpartition("@")[2],
-            path=f"{self._url.path.rstrip('/')}/{quote(key)}",
-        )
+    def _ask(self, target: str, headers: dict[str, str]) -> Any:
+        url = f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}{target}"
         answer = self._pool.request(
-            "GET", url.geturl(), headers=self._headers | headers, preload_content=False
+            "GET", url, headers=self._headers | headers, preload_content=False
         )
         if answer.status == 200 or (headers and answer.status in (206, 416)):
             return answer
         body = _read(answer, 0, 4096).decode(errors="replace")
         if answer.status == 404:
-            raise FileNotFoundError(key)
+            raise FileNotFoundError
         raise OSError(f"status code: {answer.status} {answer.reason}: {body}")
 
 
@@ -99,9 +127,22 @@ def _login(url: str) -> str | None:
 
 def _read(answer: Any, start: int, count: int | None) -> bytearray:
     """A part of an answer's decoded body."""
-    pieces: Iterable[bytes] = answer.stream(MIB, decode_content=True)
-    try:
+    with _body(answer) as pieces:
         return part_of(pieces, start, count)
+
+
+def _is_encoded(answer: Any) -> bool:
+    return bool(answer.headers.get("Content-Encoding", "identity") != "identity")
+
+
+def _version(answer: Any) -> str:
+    return str(answer.headers.get("ETag") or answer.headers.get("Last-Modified", ""))
+
+
+@contextlib.contextmanager
+def _body(answer: Any) -> Iterator[Iterable[bytes]]:
+    try:
+        yield answer.stream(MIB, decode_content=True)
     finally:
         answer.close()  # drops the connection only if some of the body is still unread
         answer.release_conn()

@@ -1,0 +1,270 @@
+"""One file in a bucket or on a web server, as `Bytes`.
+
+Headers are read in many small steps, so `read_at` fetches more than it is asked for and keeps it.
+Values come through `fetch` and `read_runs`, which take little more than is wanted. Every answer
+names the version of the file, and one that is not the version that was opened fails the job.
+
+`read_at` takes no lock and waits for no thread. h5py calls it while it holds its own lock, which
+any other thread may need in order to collect garbage.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import re
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tpose.core.errors import MissingError, TposeError
+from tpose.core.in_file import ends_early
+from tpose.core.sizes import KIB, MIB
+from tpose.storage.bucket.clients import root_of
+from tpose.storage.bucket.failures import RequestError
+from tpose.storage.bucket.ranges import Answer
+from tpose.storage.bucket.store import Remote
+from tpose.storage.bytes import Bytes, Cursor
+from tpose.storage.fetching import in_flight
+from tpose.storage.files import File
+from tpose.storage.inflation import Data
+from tpose.storage.locations import Location
+
+_FIRST = 64 * KIB  # fetched on opening; it holds the whole header of most files
+# A read that misses the cache fetches the least. While reads go on in order, that is doubled.
+_LEAST_AHEAD, _MOST_AHEAD, _CACHE = 8 * KIB, 2 * MIB, 6 * MIB
+# Runs share a request across a gap that is no longer than a run or `_GAP`. A request that is
+# mostly gaps is kept short, since the plan has no memory for it.
+_GAP, _LONGEST, _LONGEST_SPARSE = 16 * KIB, 4 * MIB, 256 * KIB
+_FINGERPRINT = re.compile(r"([0-9]+)@[0-9a-f]{16}")
+
+# Making a client takes longer than a request, so the open files of one server share theirs.
+_servers: weakref.WeakValueDictionary[Location, Remote] = weakref.WeakValueDictionary()
+_connecting = threading.Lock()
+
+
+def server_of(location: Location) -> tuple[Remote, str]:
+    """The bucket or the web server of a URL, and the rest of that URL."""
+    root, key = root_of(location)
+    with _connecting:
+        server = _servers[root] = _servers.get(root) or Remote(root)
+    return server, key
+
+
+def is_fingerprint(text: str) -> bool:
+    """Whether a source's fingerprint is that of one file whose server serves ranges."""
+    return _FINGERPRINT.fullmatch(text) is not None
+
+
+class RemoteFile(Bytes):
+    """A file at a URL. If its server serves no ranges, it is copied to the folder `scratch`.
+
+    With the `fingerprint` from an earlier visit, opening takes no request.
+    """
+
+    is_remote = True
+
+    def __init__(self, url: str, scratch: str | None = None, fingerprint: str = "") -> None:
+        self.location = Location(url)
+        self.label, self._scratch = self.location.file_label, scratch
+        self._server, self._key = server_of(self.location)
+        self._kept: deque[tuple[int, bytes]] = deque()  # offsets and bytes, the newest first
+        self._ahead = self._fetched_to = 0
+        self._copy: File | None = None
+        self._is_fresh = not fingerprint
+        if not fingerprint:
+            first = self._ask(0, _FIRST) or self._spool()
+            fingerprint = _fingerprint(first)
+            self._keep(0, first.data)
+        self._version, self._size = fingerprint, int(fingerprint.partition("@")[0])
+
+    def size(self) -> int:
+        return self._size
+
+    def fingerprint(self) -> str:
+        """The server is asked, except the first time, when it has only just answered."""
+        if self._copy:
+            return f"a copy of {self._version}"
+        is_fresh, self._is_fresh = self._is_fresh, False
+        return self._version if is_fresh or not self._size else _fingerprint(self._ask(0, 1))
+
+    def local_descriptor(self) -> int | None:
+        return self._copy.descriptor if self._copy else None
+
+    def stream(self) -> io.BufferedReader:
+        return io.BufferedReader(HeaderCursor(self), 1)  # `read_at` has the buffer
+
+    def close(self) -> None:
+        self._kept.clear()
+        if self._copy:
+            self._copy.close()
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        if self._copy:
+            return self._copy.read_at(offset, count)
+        stop, pieces = min(offset + count, self._size), []
+        while offset < stop:
+            start, data = self._kept_at(offset) or self._read_ahead(offset, stop)
+            pieces.append(data[offset - start : stop - start])
+            offset = start + len(data)
+        return b"".join(pieces)
+
+    def prefetch(self, offsets: Iterable[int], run: int) -> None:
+        """Fetch some parts of a header at once, for `read_at` to find."""
+        wanted = [at for at in offsets if at < self._size and not self._kept_at(at)]
+        if not self._copy:
+            in_flight(lambda at: self._keep(at, self.fetch(at, run)), wanted[: _CACHE // 2 // run])
+
+    def _kept_at(self, offset: int) -> tuple[int, bytes] | None:
+        spans = self._kept.copy()  # other threads may add to it
+        return next((each for each in spans if 0 <= offset - each[0] < len(each[1])), None)
+
+    def _read_ahead(self, offset: int, stop: int) -> tuple[int, bytes]:
+        goes_on = 0 <= offset - self._fetched_to < _LEAST_AHEAD
+        self._ahead = min(_MOST_AHEAD, max(_LEAST_AHEAD, 2 * self._ahead * goes_on))
+        count = max(self._ahead, min(stop - offset, _LONGEST))
+        self._fetched_to = offset + count
+        return self._keep(offset, self.fetch(offset, count))
+
+    def _keep(self, offset: int, data: Data) -> tuple[int, bytes]:
+        self._kept.appendleft(span := (offset, bytes(data)))
+        excess = sum(len(each) for _, each in self._kept.copy()) - _CACHE
+        with contextlib.suppress(IndexError):  # another thread has made room too
+            while excess > 0:
+                excess -= len(self._kept.pop()[1])
+        return span
+
+    def fetch(self, offset: int, count: int) -> Data:
+        if self._copy:
+            return self._copy.read_at(offset, count)
+        if (count := min(count, self._size - offset)) <= 0:
+            return b""
+        kept = self._kept_at(0) if offset < _FIRST else None
+        if kept and offset + count <= len(kept[1]):
+            return kept[1][offset : offset + count]
+        answer = self._ask(offset, count)
+        if answer is None or _fingerprint(answer) != self._version:
+            raise TposeError(
+                f"{self.label} changed while it was being read.",
+                "Run again once nothing is writing to it.",
+            )
+        if len(answer.data) != count:
+            raise ends_early(self.label)
+        return answer.data
+
+    def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
+        if self._copy:
+            self._copy.read_runs(memory, offsets, run)
+            return
+
+        def request(parts: list[tuple[int, int, int]]) -> None:
+            first, last, count = parts[0][0], parts[-1][0], parts[-1][2]
+            data = memoryview(self.fetch(first, last + count - first))
+            if len(data) < last + count - first:
+                raise ends_early(self.label)
+            for offset, at, count in parts:
+                memory[at : at + count] = data[offset - first : offset - first + count]
+
+        waiting, parts_waiting = [], 0
+        for parts in _requests(offsets, run):
+            waiting.append(parts)
+            if (parts_waiting := parts_waiting + len(parts)) > 4096:  # the list takes memory too
+                in_flight(request, waiting)
+                waiting, parts_waiting = [], 0
+        in_flight(request, waiting)
+
+    def _ask(self, offset: int, count: int) -> Answer | None:
+        """None if the server serves no ranges."""
+        with self._present():
+            return self._server.part(self._key, offset, count)
+
+    def _spool(self) -> Answer:
+        self._copy = File.temporary(self._scratch)
+        with self._present():
+            found = self._server.download(self._key, self._copy)
+        self._copy.label = self.label
+        return found
+
+    @contextlib.contextmanager
+    def _present(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise MissingError(
+                f"{self.label} does not exist.", "Check the spelling of the URL.", self.label
+            ) from None
+
+    def beside(self, names: Sequence[str]) -> list[RemoteFile | None]:
+        """Open the files of these names in this file's folder; see `existing`."""
+        return existing([self.location.beside(name) for name in names], self._scratch)
+
+
+def existing(
+    locations: Sequence[Location | None], scratch: str | None = None
+) -> list[RemoteFile | None]:
+    """Open files that may be absent, all at once.
+
+    A server that may not be listed answers 403 for an absent file, and some answer with a web page.
+    """
+
+    def opened(location: Location | None) -> RemoteFile | None:
+        if location is None:
+            return None
+        try:
+            file = RemoteFile(location.path, scratch)
+        except MissingError:
+            return None
+        except RequestError as error:
+            # A signature in a URL is for one file, and is a bad one for the files beside it.
+            if error.is_forbidden or (error.status in (400, 401, 403) and "?" in location.path):
+                return None
+            raise
+        return None if is_web_page(file) else file
+
+    return in_flight(opened, locations)
+
+
+def is_web_page(file: Bytes) -> bool:
+    """Whether a server has sent HTML, as for a folder."""
+    return file.read_at(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html", b"<pre"))
+
+
+class HeaderCursor(Cursor):
+    """Reads through the cache. It has no descriptor, so a library seeks no local file beside it."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")
+
+    def readinto(self, memory: Any) -> int:
+        data = self._data.read_at(self._position, min(len(memory), _LONGEST))
+        memory[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def _fingerprint(answer: Answer | None) -> str:
+    if answer is None:
+        return ""
+    return f"{answer.size}@{hashlib.sha256(answer.version.encode()).hexdigest()[:16]}"
+
+
+def _requests(offsets: Iterable[int], run: int) -> Iterator[list[tuple[int, int, int]]]:
+    """For each request, its parts: an offset in the file, an offset in memory, and a length."""
+    parts: list[tuple[int, int, int]] = []
+    start = end = wanted = 0
+    for number, first in enumerate(offsets):
+        for within in range(0, run, _LONGEST):
+            offset, count = first + within, min(_LONGEST, run - within)
+            longest = min(_LONGEST, max(_LONGEST_SPARSE, 2 * (wanted + count)))
+            is_near = 0 <= offset - end <= max(_GAP, run) and offset + count - start <= longest
+            if parts and (not is_near or len(parts) == 1024):
+                yield parts
+                parts, wanted = [], 0
+            start = start if parts else offset
+            parts.append((offset, number * run + within, count))
+            end, wanted = offset + count, wanted + count
+    if parts:
+        yield parts
