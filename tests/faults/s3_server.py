@@ -3,7 +3,7 @@
 import hashlib
 import os
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +22,9 @@ class Bucket(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects, self.parts = {}, {}
-        self.may_list = self.has_conditional_writes = True
+        self.may_list = self.has_conditional_writes = self.has_ranges = True
+        self.page = 1000  # the most entries in one answer to a listing
+        self.requests, self.sent = [], 0
         self.intercept = lambda request: None
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -60,7 +62,9 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **dict(headers)}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.server.sent += len(body)
+        with suppress(ConnectionError):  # a client may hang up on what it does not want
+            self.wfile.write(body)
 
     def _refuse(self, status, code):
         self._answer(status, _element("Error", Code=code, Message="Refused."))
@@ -74,6 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers=self.headers,
             body=self.rfile.read(int(self.headers.get("Content-Length", 0))),
         )
+        self.server.requests.append(request)
         if refusal := self.server.intercept(request):
             self._refuse(*refusal)
         elif "list-type" in request.query:
@@ -87,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
         if (data := self.server.objects.get(request.key)) is None:
             absent = (404, "NoSuchKey") if self.server.may_list else (403, "AccessDenied")
             return self._refuse(*absent)
-        if "Range" not in self.headers:
+        if "Range" not in self.headers or not self.server.has_ranges:
             return self._answer(200, data, {"ETag": _tag(data)})
         first, last = self.headers["Range"].removeprefix("bytes=").split("-")
         start = int(first) if first else max(0, len(data) - int(last))
@@ -97,9 +102,12 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"ETag": _tag(data), "Content-Range": f"bytes {start}-{stop - 1}/{len(data)}"}
         self._answer(206, data[start:stop], headers)
 
-    def _put(self, request):
+    def _is_taken(self, request):
         conditional = self.server.has_conditional_writes and "If-None-Match" in self.headers
-        if conditional and request.key in self.server.objects:
+        return conditional and request.key in self.server.objects
+
+    def _put(self, request):
+        if self._is_taken(request):
             return self._refuse(412, "PreconditionFailed")
         if "uploadId" in request.query:
             parts = self.server.parts[request.query["uploadId"]]
@@ -113,6 +121,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.parts[upload := os.urandom(8).hex()] = {}
             return self._answer(200, _element("InitiateMultipartUploadResult", UploadId=upload))
         if "uploadId" in request.query:
+            if self._is_taken(request):
+                return self._refuse(412, "PreconditionFailed")
             parts = self.server.parts.pop(request.query["uploadId"])
             data = self.server.objects[request.key] = b"".join(map(parts.get, sorted(parts)))
             return self._answer(200, _element("CompleteMultipartUploadResult", ETag=_tag(data)))
@@ -125,6 +135,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _delete(self, request):
         if "uploadId" not in request.query:
             self.server.objects.pop(request.key, None)
+        self.server.parts.pop(request.query.get("uploadId"), None)
         self._answer(204)
 
     def _list(self, query):
@@ -140,7 +151,11 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 fields = {"Size": len(data), "LastModified": "2020-01-01T00:00:00Z"}
                 entries[key] = _element("Contents", Key=key, ETag=_tag(data), **fields)
-        self._answer(200, f"<ListBucketResult>{''.join(entries.values())}</ListBucketResult>")
+        names = [name for name in entries if name > query.get("continuation-token", "")]
+        shown = [entries[name] for name in names[: self.server.page]]
+        if len(names) > len(shown):
+            shown.append(f"<NextContinuationToken>{names[len(shown) - 1]}</NextContinuationToken>")
+        self._answer(200, f"<ListBucketResult>{''.join(shown)}</ListBucketResult>")
 
 
 @contextmanager

@@ -20,10 +20,10 @@ class Sidecar:
     kind: str  # what it holds, such as "gradients"
     path: str
     content: bytes | None = field(repr=False)  # None if it is not read, and can only be copied
-    url: str = field(default="", repr=False, kw_only=True)  # with the secrets that `path` lacks
     joined_axis: int | None = None
     # For each source of a join, its file if it has one, and its length along the joined axis.
     parts: tuple[tuple[Sidecar | None, int], ...] = ()
+    url: str = field(default="", repr=False)  # of a remote one, with the secrets that `path` lacks
 
 
 def path_beside(path: str, pattern: str) -> str:

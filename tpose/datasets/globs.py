@@ -39,7 +39,9 @@ def _expanded(location: Location) -> list[Location]:
     matches = sorted(found, key=natural_key)
     if not matches:
         raise MissingError(
-            f"no file matches {brief(path)}.", f"Check the pattern{' and the working folder' * (not location.is_remote)}.", path
+            f"no file matches {brief(path)}.",
+            f"Check the pattern{' and the working folder' * (not location.is_remote)}.",
+            path,
         )
     if location.name is None:  # a match may be an array within a store
         return [formats.source_location(match) for match in matches]

@@ -226,7 +226,9 @@ class PairFormat(Format, abc.ABC):
         """The header and the data file that a target of this name stands for."""
 
 
-def own_footprints(location: Location, dataset: Dataset, *, is_file: bool = True) -> tuple[Footprint, ...]:
+def own_footprints(
+    location: Location, dataset: Dataset, *, is_file: bool = True
+) -> tuple[Footprint, ...]:
     """Those of a source that lies in one file or store: that place, and each array in it."""
     top, is_group = location.name or "", isinstance(dataset.nodes.get(""), Group)
     paths = {name: join(top, name) if is_group else top or name for name in dataset.arrays}

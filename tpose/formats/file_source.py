@@ -67,6 +67,8 @@ def pipe_source(location: Location, pipe: File, dataset: Dataset) -> Source:
 
 def _is_at(file: Bytes, path: str) -> bool:
     descriptor = file.local_descriptor()
+    if file.is_remote:
+        return file.label == Location(path).file_label
     try:
         return descriptor is not None and os.path.samestat(os.fstat(descriptor), os.stat(path))
     except OSError:

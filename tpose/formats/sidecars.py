@@ -85,7 +85,9 @@ def find(format_name: str, path: str, info: ArrayInfo) -> tuple[Sidecar, ...]:
     return _belonging(found, info)
 
 
-def _remote(format_name: str, location: Location, info: ArrayInfo) -> tuple[str, tuple[Sidecar, ...]]:
+def _remote(
+    format_name: str, location: Location, info: ArrayInfo
+) -> tuple[str, tuple[Sidecar, ...]]:
     """As `_state` and `find`, at a URL."""
     from tpose.storage.bucket.file import existing
 

@@ -19,14 +19,17 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
 from tpose.core import machine
+from tpose.core.errors import TposeError
 from tpose.core.options import SPELLING, spelled_as
 from tpose.core.sizes import MIB
 from tpose.datasets.join.inspection import Findings, Inspector
 from tpose.formats.base import Source
+from tpose.storage.fetching import in_flight
 from tpose.storage.locations import Location
 
 OpenOne = Callable[[Location], Source]
@@ -35,6 +38,7 @@ START_SECONDS = 0.4  # seconds that a helper takes to start, and so the least wo
 _HELPER_MEMORY = 96 * MIB
 _MARGIN = 8 * MIB  # a helper stops this far below its part of the cap
 _MOST_HELPERS = 15  # this process could not add up the findings of more
+_AT_ONCE, _REMOTE_MEMORY = 16, 4 * MIB  # remote sources that are open together, and what each takes
 _SAMPLE = 4  # sources that are timed to see whether helpers would pay
 
 
@@ -48,6 +52,11 @@ def inspections(
 ) -> Generator[Findings, None, None]:
     """The findings of all sources in order. Helpers may take `memory` bytes together."""
     yield inspector.inspect(locations[0], first)
+    if locations[0].is_remote and not inspector.grows:
+        at_once = max(1, min(_AT_ONCE, memory // (_REMOTE_MEMORY + sum(first.index_memory()))))
+        for start in range(1, len(locations), at_once):
+            yield from _on_threads(inspector, open_one, locations[start : start + at_once])
+        return
     seconds, rest = math.inf, locations[1 + _SAMPLE :]
     for location in locations[1 : 1 + _SAMPLE]:
         started = time.perf_counter()
@@ -74,6 +83,25 @@ def inspections(
             answers = _answers(helper)
             for location in share:
                 yield next(answers, None) or inspected(inspector, open_one, location)
+
+
+def _on_threads(
+    inspector: Inspector, open_one: OpenOne, locations: Sequence[Location]
+) -> Iterator[Findings]:
+    """Sources at URLs are mostly waited for. A refusal is that of the first source, in order."""
+
+    def attempt(location: Location) -> Findings | TposeError:
+        try:
+            return inspected(inspector, open_one, location)
+        except TposeError as error:
+            return error
+
+    with warnings.catch_warnings(action="ignore"):  # threads would undo each other's filters
+        found = in_flight(attempt, locations)
+    for each in found:
+        if isinstance(each, TposeError):
+            raise each
+        yield each
 
 
 def _is_same_elsewhere(location: Location) -> bool:

@@ -26,7 +26,8 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.join.times import TimeEncoding
 from tpose.formats.base import Located, Source
-from tpose.storage.files import File
+from tpose.storage.fetching import in_flight
+from tpose.storage.files import File, open_bytes
 from tpose.storage.locations import Location
 
 MOST_OPEN = 16
@@ -88,7 +89,12 @@ class Visit(NamedTuple):
     def of(cls, location: Location, source: Source) -> Visit:
         """Call before any values are read."""
         fingerprint = source.fingerprint()
-        is_one_file = fingerprint == _fingerprint_at(location)
+        if location.is_remote:
+            from tpose.storage.bucket.file import is_fingerprint
+
+            is_one_file = is_fingerprint(fingerprint)
+        else:
+            is_one_file = fingerprint == _fingerprint_at(location)
         return cls(location, fingerprint, is_one_file, source.file_set, source.index_memory())
 
     def check(self, fingerprint: str | None) -> None:
@@ -101,9 +107,9 @@ class Visit(NamedTuple):
 
 
 def _fingerprint_at(location: Location) -> str | None:
-    if location.is_remote or not os.path.isfile(location.path):
+    if not location.is_remote and not os.path.isfile(location.path):
         return None
-    with closing(File.open(location.path)) as file:
+    with closing(open_bytes(location)) as file:
         return file.fingerprint()
 
 
@@ -130,13 +136,19 @@ class OpenSources:
         """A part as it is stored, or its `second` opinion, which kept values were read from."""
         if isinstance(part.kept, bytes):
             return nullcontext(InMemory(part.kept, part.layout.info))
-        if part.kept is None or second:
+        visit = self.visits[number]
+        if part.kept is None or second or (visit.location.is_remote and not visit.is_one_file):
             return self._from_source(number, part.layout.name, second)
         return self._from_file(number, part.kept, part.layout.info)
 
     @contextmanager
     def _from_file(self, number: int, located: Located, info: ArrayInfo) -> Iterator[LazyArray]:
         visit = self.visits[number]
+        if visit.location.is_remote:  # each answer is held to the fingerprint
+            from tpose.storage.bucket.file import RemoteFile
+
+            yield located.reader(RemoteFile(visit.location.path, None, visit.fingerprint), info)
+            return
         with closing(File.open(visit.location.path)) as file:
             visit.check(file.fingerprint())
             yield located.reader(file, info)
@@ -177,13 +189,17 @@ class OpenSources:
         now = {number: entry.source.fingerprint() for number, entry in self._open.items()}
         if first != self.visits[0].fingerprint:
             now[0] = first
+        remote: list[Visit] = []
         for number, visit in enumerate(() if self._just_visited else self.visits):
             if number in now:
                 continue
-            if visit.is_one_file:
+            if visit.is_one_file and visit.location.is_remote:
+                remote.append(visit)
+            elif visit.is_one_file:
                 visit.check(_fingerprint_at(visit.location))
             elif number not in self._read_here:  # on a cluster, the workers do the reading
                 self._reopen(number).source.close()
+        in_flight(lambda visit: visit.check(_fingerprint_at(visit.location)), remote)
         self._just_visited = False
         fingerprints = [now.get(n, visit.fingerprint) for n, visit in enumerate(self.visits)]
         return hashlib.sha256(repr(fingerprints).encode()).hexdigest()

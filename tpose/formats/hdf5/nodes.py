@@ -10,7 +10,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
@@ -26,6 +26,9 @@ from tpose.formats.hdf5.links import folder_of, followed, identity
 from tpose.formats.hdf5.stored_attributes import StoredAttribute, attribute_sizes
 from tpose.formats.hdf5.stored_attributes import decoded as decoded
 from tpose.formats.hdf5.stored_attributes import encoded as encoded
+
+if TYPE_CHECKING:
+    from tpose.formats.hdf5.remote import RemoteFiles
 
 DIMENSION, NAMED_TYPE = "dimension", "named type"  # kinds of `Extra`
 DIMENSION_MARK = "This is a netCDF dimension but not a netCDF variable."
@@ -75,8 +78,9 @@ class Hdf5Details(Details):
 
     def open(self) -> Any:
         """The h5py object."""
-        if self.is_linked and isinstance(self.kept_open, h5d.DatasetID):
-            return h5py.Dataset(self.kept_open)
+        if self.is_linked and self.kept_open:
+            kinds = {h5d.DatasetID: h5py.Dataset, h5g.GroupID: h5py.Group}
+            return kinds.get(type(self.kept_open), h5py.Datatype)(self.kept_open)
         return self.file[encoded(self.path)]
 
 
@@ -95,7 +99,9 @@ def is_encodable(text: str) -> bool:
         return False
 
 
-def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[str, Node]]:
+def walk(
+    root: Any, paths: dict[Any, str], *, verbatim: bool, remote: RemoteFiles | None = None
+) -> Iterator[tuple[str, Node]]:
     """Every name below a group, and behind the external links of `followed`. Fills `paths`."""
     file, top, base = root.file, identity(root.id), decoded(root.name).rstrip("/")
     seen, paths[top] = {top: ""}, base or "/"
@@ -111,7 +117,11 @@ def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[
         item = h5o.open(group, link) if kind == h5l.TYPE_HARD else None
         # A soft link in another file means nothing in this one, so it is followed too.
         if kind == h5l.TYPE_EXTERNAL or (kind == h5l.TYPE_SOFT and in_other_file):
-            item = followed(group, link, kind, folder_of(root.id))
+            item = (
+                remote.followed(group, link)
+                if remote
+                else followed(group, link, kind, folder_of(root.id))
+            )
         key = None if item is None else identity(item)
         is_linked = key is not None and key[0] != top[0]
         if key is None or (kind != h5l.TYPE_HARD and not is_linked):
@@ -121,6 +131,7 @@ def walk(root: Any, paths: dict[Any, str], *, verbatim: bool) -> Iterator[tuple[
         else:
             seen[key], paths[key] = name, f"{base}/{name}"
             details = Hdf5Details(file, paths[key], paths, is_linked=is_linked)
+            details.kept_open = item if remote and is_linked else None  # no path leads there
             yield name, _describe(item, details, verbatim)
             if isinstance(item, h5g.GroupID):
                 if len(stack) >= MAX_DEPTH:
@@ -165,7 +176,16 @@ def describe(item: Any, path: str, paths: dict[Any, str], *, verbatim: bool) -> 
 
 def _describe(item: Any, details: Hdf5Details, verbatim: bool) -> Node:
     creation = item.get_create_plist()
-    space = item.get_space() if isinstance(item, h5d.DatasetID) else None
+    is_dataset = isinstance(item, h5d.DatasetID)
+    is_indirect = is_dataset and (
+        creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() > 0
+    )
+    if is_indirect and details.file.driver == "fileobj":  # even its shape may be in other files
+        raise TposeError(
+            f"{details.path} keeps its values in other files, which HDF5 cannot read at a URL.",
+            "Download the file with those others, or name another array in it.",
+        )
+    space = item.get_space() if is_dataset else None
     shape = None if space is None else space.shape
     is_dimension = _sort_attributes(item, creation, details, shape)
     if isinstance(item, h5g.GroupID):
@@ -178,7 +198,6 @@ def _describe(item: Any, details: Hdf5Details, verbatim: bool) -> Node:
         return Extra("dataset with no shape", details)
     details.shape = shape
     details.pipeline = tuple(filters.pipeline(creation))
-    is_indirect = creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() > 0
     details.is_elsewhere = is_indirect or details.is_linked
     # While a dataset is open, HDF5 keeps its prefix for other files, and its filter plugins.
     is_settled = not is_indirect and all(each.is_built_in for each in details.pipeline)

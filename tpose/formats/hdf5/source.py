@@ -7,7 +7,7 @@ import functools
 import math
 import os
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 from h5py import h5d, h5p
@@ -45,9 +45,13 @@ from tpose.formats.hdf5.readers import (
 )
 from tpose.formats.hdf5.virtual import VirtualReader
 from tpose.storage.bytes import Bytes
+from tpose.storage.fetching import in_flight
 from tpose.storage.files import File
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
+
+if TYPE_CHECKING:
+    from tpose.formats.hdf5.remote import RemoteFiles
 
 # Past this many chunks of less than this size, a listing saves no time; see `_worth_listing`.
 _MANY_CHUNKS, _SMALL_CHUNK = 100_000, 64 * KIB
@@ -63,12 +67,16 @@ class OpenHdf5:
         self._for_job = reading.for_job
         # An HDF5 target gets the source's own types, so items are moved exactly as stored.
         self._verbatim = reading.items is not Items.CONVERTED
-        # The library's own driver locks a local file, and finds the files that it links to.
-        descriptor = file.local_descriptor()
-        local = f"/dev/fd/{descriptor}" if location.path == "-" else location.path
-        path = file.stream() if descriptor is None else local
-        self._file = open_file(path, file.label, locking=False if reading.own else None)
         self._closing = contextlib.ExitStack()  # the handle is shared, so it is closed just once
+        self._remote: RemoteFiles | None = None
+        if file.is_remote or (descriptor := file.local_descriptor()) is None:
+            from tpose.formats.hdf5 import remote
+
+            self._remote = remote.RemoteFiles(file, self._closing, for_job=reading.for_job)
+            self._file = self._remote.first
+        else:  # the library's own driver locks the file, and finds the files that it links to
+            path = f"/dev/fd/{descriptor}" if location.path == "-" else location.path
+            self._file = open_file(path, file.label, locking=False if reading.own else None)
         self._closing.callback(self._file.close)
         self._paths: dict[Any, str] = {}
         self._warnings: list[str] = []
@@ -99,13 +107,15 @@ class OpenHdf5:
         hidden = dimensions.non_coordinate_path(name)
         path = hidden if name and nodes.encoded(hidden) in self._file else f"/{name}"
         try:
-            top = self._file[nodes.encoded(path)]
+            top = (self._remote.find if self._remote else self._file.__getitem__)(
+                nodes.encoded(path)
+            )
         except (KeyError, RuntimeError):  # the latter for a loop of links
             raise self._missing() from None
         if self._reading.memory is not None:
             memory.check_attributes(top, self._reading.memory, str(self.location))
         if isinstance(top, h5py.Group):
-            found = dict(nodes.walk(top, self._paths, verbatim=self._verbatim))
+            found = dict(nodes.walk(top, self._paths, verbatim=self._verbatim, remote=self._remote))
         else:
             node = nodes.describe(
                 top, nodes.decoded(top.name), self._paths, verbatim=self._verbatim
@@ -122,7 +132,7 @@ class OpenHdf5:
         return _with_implied_fills(dataset) if self._for_job else dataset
 
     def _missing(self) -> TposeError:
-        every = nodes.walk(self._file["/"], {}, verbatim=False)
+        every = nodes.walk(self._file["/"], {}, verbatim=False, remote=self._remote)
         return missing_array(
             self.location, [name for name, node in every if isinstance(node, ArrayInfo)]
         )
@@ -133,7 +143,9 @@ class OpenHdf5:
     def _trace(self, name: str, item: Any) -> outside.Outside:
         if name not in self._outside:
             found = outside.trace(item, self._label(name))
-            if item.file != self._file:  # reached through an external link
+            if item.file != self._file and self._remote:
+                found.files[self._remote.label_of(item)] = None
+            elif item.file != self._file:  # reached through an external link
                 found.files[item.file.filename] = None
                 found.nodes[outside.place_of(item)] = None
             self._outside[name] = found
@@ -290,6 +302,9 @@ class OpenHdf5:
     def _fingerprint(self) -> str:
         others = {path for name in self.dataset.arrays for path in self._other_files(name)}
         fingerprints = [self._raw_file.fingerprint()]
+        if self._remote:
+            linked = in_flight(lambda each: each.fingerprint(), [*self._remote.linked.values()])
+            return " ".join(fingerprints + linked)
         for path in filter(os.path.exists, sorted(others)):
             with contextlib.closing(File.open(path)) as file:
                 fingerprints.append(file.fingerprint())

@@ -44,7 +44,7 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         for name, node in stored.dataset.nodes.items():
             inside = all(isinstance(nodes.get(group), Group) for group in ancestors(name))
             if inside and not name.startswith("#"):  # #refs# holds the contents of cells
-                with report_as_damaged(location.path, name):
+                with report_as_damaged(file.label, name):
                     nodes[name] = _shown(name, node)
         if isinstance(other := nodes.get(location.name or ""), Extra):
             raise TposeError(

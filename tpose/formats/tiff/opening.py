@@ -20,7 +20,7 @@ from tpose.core.options import MEMORY
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.tiff import coverage
 from tpose.formats.tiff.chain import PAGES, Chain, are_alike, damaged, walk
-from tpose.formats.tiff.companions import OmeSet
+from tpose.formats.tiff.companions import OmeSet, RemoteSet
 from tpose.storage.bytes import Bytes
 
 # What tifffile holds for each series, each page and each strip or tile, as Python objects.
@@ -85,8 +85,10 @@ def opened(
     ):
         tiff, ome = stack.enter_context(tifffile.TiffFile(stream, offset=0, **flavours)), None
         if tiff.is_ome:
-            ome = OmeSet(tiff.ome_metadata, path, file.label, chain)
-            if ome.changed:
+            ome = OmeSet(tiff.ome_metadata, path, file, chain)
+            if ome.remote:
+                tiff = stack.enter_context(RemoteSet(stream, ome))
+            elif ome.changed:
                 xml = ElementTree.tostring(ome.root, "unicode")
                 tiff = stack.enter_context(tifffile.TiffFile(stream, offset=0, omexml=xml))
         first, needed = tiff.pages.first, 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import logging
 import math
@@ -13,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.arrays.chunk_reader import Chunk, Chunked, Codec, ListedChunks
-from tpose.arrays.chunked import fill_item
+from tpose.arrays.chunked import behind_network, fill_item
 from tpose.arrays.contiguous import FileReader, contiguous_access
 from tpose.arrays.mapped import mapped
 from tpose.arrays.steps.layout import ByteSwap
@@ -24,14 +23,15 @@ from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.core.symptoms import Symptom
+from tpose.formats.tiff.companions import member
 from tpose.formats.tiff.opening import listening
 from tpose.formats.tiff.pages import LENGTH, PAGE_RANK, Frame, Page
 from tpose.storage.bytes import Bytes
 from tpose.storage.fetching import OneFile
-from tpose.storage.files import File
 
 _PAGE_CALL, _SEGMENT_CALL = 10e-6, 40e-6  # seconds
 _DECODE_BYTE = 4e-9  # seconds; LZW and Deflate are about equally slow
+_TOGETHER = 256  # the most segments that are fetched at a time from a URL
 _COPIES = 4  # of a segment: as stored, inflated, in native byte order, and in the file's
 _FEWEST_BYTES = 64 * KIB  # thinner strips are read several at a time
 
@@ -109,6 +109,13 @@ class PageReader(LazyArray):
 
     @property
     def access(self) -> Access:
+        access = self._local_access()
+        if self._file.local_descriptor() is not None:
+            return access
+        together = min(_TOGETHER, math.prod(self._frame.page) // math.prod(access.chunks or ()))
+        return replace(behind_network(access), gathered=max(1, together))
+
+    def _local_access(self) -> Access:
         info = self.info
         if not self._codings:
             access = contiguous_access(info, writing=False)
@@ -130,7 +137,7 @@ class PageReader(LazyArray):
             elif page.path is None:
                 self._read_page(self._file, page, inner, values[place], work)
             else:  # a set may have more files than a process can keep open
-                with contextlib.closing(File.open(page.path)) as file:
+                with member(self._file, page.path) as file:
                     self._read_page(file, page, inner, values[place], work)
 
     def second_opinion(self) -> LazyArray:

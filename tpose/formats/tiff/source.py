@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -48,6 +48,7 @@ from tpose.formats.tiff.readers import PageReader
 from tpose.metadata.ome import micromanager, xml
 from tpose.metadata.pages import DESCRIPTION, Found
 from tpose.storage.bytes import Bytes
+from tpose.storage.fetching import in_flight
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 from tpose.storage.options import CHUNK_BYTES
@@ -140,7 +141,9 @@ class _Describer:
         handle = tiff.filehandle
         if tiff is self.headers.tiff:
             return None, handle.size
-        if handle.path not in self.others:  # Micro-Manager's sets name their files in other ways
+        if self.file.is_remote:
+            self.others[handle.path] = tiff
+        elif handle.path not in self.others:  # Micro-Manager's sets name their files in other ways
             folder = os.path.realpath(os.path.dirname(self.path))
             beside(self.path, os.path.relpath(handle.path, folder), self.file.label)
             self.others[handle.path] = tiff
@@ -238,14 +241,15 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         others = [*(headers.ome.files if headers.ome else ()), *describer.others]
         for tiff in (headers.tiff, *describer.others.values()):
             release(tiff)
-    own = os.path.realpath(location.path) if others else ""
-    others = sorted(set(map(os.path.realpath, others)) - {own})
+    resolved: Callable[[str], str] = str if file.is_remote else os.path.realpath
+    own = resolved(location.file_label) if others else ""
+    others = sorted(set(map(resolved, others)) - {own})
     if headers.left_out:
         warnings.append(
             f"left out of {file.label}, because its description has no place for them: "
             f"{headers.left_out}, counted from 0. {file.label}:{PAGES} is all its pages."
         )
-    members = {own, *map(os.path.realpath, describer.others)}
+    members = {own, *map(resolved, describer.others)}
     first_of_set = min(members) if len(members) > 1 else None
     opening_memory = headers.memory
     dataset, array = Dataset("tiff", nodes), functools.partial(_array, file)
@@ -257,9 +261,12 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
             return source.footprints()
         # The other members of a set point into this file, so it is never replaced on its own.
         outside = (Footprint.of(path, Role.OUTSIDE) for path in others)
-        return Footprint.of(location.path, Role.PART), *outside
+        return Footprint.of(location.file_label, Role.PART), *outside
 
     def fingerprint() -> str:
+        if file.is_remote:
+            found = filter(None, file.beside([Location(path).file_name for path in others]))
+            return " ".join(in_flight(lambda each: each.fingerprint(), [file, *found]))
         with os_errors(f"read the other files of {file.label}"):
             states = [f"{s.st_size}:{s.st_mtime_ns}" for s in map(os.stat, others)]
         return " ".join([file.fingerprint(), *states])

@@ -126,7 +126,7 @@ class OpenZarr:
             self.location,
             self.dataset,
             array=self._lazy_array,
-            footprints=lambda: own_footprints(self.location, self.dataset),
+            footprints=lambda: own_footprints(self.location, self.dataset, is_file=False),
             fingerprint=self._fingerprint,
             close=self._store.close,
             warnings=self._warnings,

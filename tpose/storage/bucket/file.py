@@ -35,7 +35,7 @@ from tpose.storage.locations import Location
 
 _FIRST = 64 * KIB  # fetched on opening; it holds the whole header of most files
 # A read that misses the cache fetches the least. While reads go on in order, that is doubled.
-_LEAST_AHEAD, _MOST_AHEAD, _CACHE = 8 * KIB, 2 * MIB, 6 * MIB
+_LEAST_AHEAD, _MOST_AHEAD, _CACHE = 8 * KIB, 2 * MIB, 12 * MIB
 # Runs share a request across a gap that is no longer than a run or `_GAP`. A request that is
 # mostly gaps is kept short, since the plan has no memory for it.
 _GAP, _LONGEST, _LONGEST_SPARSE = 16 * KIB, 4 * MIB, 256 * KIB
@@ -44,6 +44,9 @@ _FINGERPRINT = re.compile(r"([0-9]+)@[0-9a-f]{16}")
 # Making a client takes longer than a request, so the open files of one server share theirs.
 _servers: weakref.WeakValueDictionary[Location, Remote] = weakref.WeakValueDictionary()
 _connecting = threading.Lock()
+# One cache serves all files, since a set may have thousands open. The newest entry is first, and
+# each has a file's token, an offset and bytes. Threads work on copies.
+_kept: deque[tuple[object, int, bytes]] = deque()
 
 
 def server_of(location: Location) -> tuple[Remote, str]:
@@ -71,7 +74,8 @@ class RemoteFile(Bytes):
         self.location = Location(url)
         self.label, self._scratch = self.location.file_label, scratch
         self._server, self._key = server_of(self.location)
-        self._kept: deque[tuple[int, bytes]] = deque()  # offsets and bytes, the newest first
+        self._token = object()
+        self._beside: dict[str, RemoteFile | None] = {}
         self._ahead = self._fetched_to = 0
         self._copy: File | None = None
         self._is_fresh = not fingerprint
@@ -98,7 +102,10 @@ class RemoteFile(Bytes):
         return io.BufferedReader(HeaderCursor(self), 1)  # `read_at` has the buffer
 
     def close(self) -> None:
-        self._kept.clear()
+        for entry in _kept.copy():
+            if entry[0] is self._token:
+                with contextlib.suppress(ValueError, IndexError):  # another thread has made room
+                    _kept.remove(entry)
         if self._copy:
             self._copy.close()
 
@@ -116,11 +123,15 @@ class RemoteFile(Bytes):
         """Fetch some parts of a header at once, for `read_at` to find."""
         wanted = [at for at in offsets if at < self._size and not self._kept_at(at)]
         if not self._copy:
-            in_flight(lambda at: self._keep(at, self.fetch(at, run)), wanted[: _CACHE // 2 // run])
+            in_flight(
+                lambda at: self._keep(at, self.fetch(at, run)), wanted[: _CACHE // 2 // (run + KIB)]
+            )
 
     def _kept_at(self, offset: int) -> tuple[int, bytes] | None:
-        spans = self._kept.copy()  # other threads may add to it
-        return next((each for each in spans if 0 <= offset - each[0] < len(each[1])), None)
+        for token, start, data in _kept.copy():
+            if token is self._token and 0 <= offset - start < len(data):
+                return start, data
+        return None
 
     def _read_ahead(self, offset: int, stop: int) -> tuple[int, bytes]:
         goes_on = 0 <= offset - self._fetched_to < _LEAST_AHEAD
@@ -130,11 +141,12 @@ class RemoteFile(Bytes):
         return self._keep(offset, self.fetch(offset, count))
 
     def _keep(self, offset: int, data: Data) -> tuple[int, bytes]:
-        self._kept.appendleft(span := (offset, bytes(data)))
-        excess = sum(len(each) for _, each in self._kept.copy()) - _CACHE
+        span = offset, bytes(data)
+        _kept.appendleft((self._token, *span))
+        excess = sum(len(each[2]) + KIB for each in _kept.copy()) - _CACHE
         with contextlib.suppress(IndexError):  # another thread has made room too
             while excess > 0:
-                excess -= len(self._kept.pop()[1])
+                excess -= len(_kept.pop()[2]) + KIB
         return span
 
     def fetch(self, offset: int, count: int) -> Data:
@@ -198,8 +210,11 @@ class RemoteFile(Bytes):
             ) from None
 
     def beside(self, names: Sequence[str]) -> list[RemoteFile | None]:
-        """Open the files of these names in this file's folder; see `existing`."""
-        return existing([self.location.beside(name) for name in names], self._scratch)
+        """Each is opened once, so that all reads of it are held to one version."""
+        new = [name for name in names if name not in self._beside]
+        found = existing([self.location.beside(name) for name in new], self._scratch)
+        self._beside.update(zip(new, found, strict=True))
+        return [self._beside[name] for name in names]
 
 
 def existing(
