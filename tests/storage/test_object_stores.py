@@ -23,7 +23,7 @@ import tpose
 from tests.datasets.climate import write_record
 from tests.faults.test_resume import Stop, interrupt
 from tests.faults.victim import small_plans, strike
-from tests.formats.oracles import load_zarr
+from tests.formats.oracles import ORACLES, load_zarr
 from tests.support import ROOT, TPOSE, assert_same, random_array
 from tpose.formats.zarr import remote_staging
 from tpose.storage.bucket import store as remote
@@ -96,6 +96,20 @@ def test_an_array_goes_to_a_bucket_and_back(server, command, refused, options):
     command("s3://bucket/b.zarr", "back.npy", "-a", "...")
     assert_same(np.load("back.npy"), ARRAY)
     assert "already exists" in refused("in.npy", "s3://bucket/a.zarr", "-f")
+
+
+@pytest.mark.parametrize("name", [name for name in ORACLES if "zarr" not in name and name != "envi"])
+def test_every_format_of_one_file_goes_to_a_bucket_and_back(server, command, name):
+    oracle, values = ORACLES[name], random_array((30, 40, 50), "i2")
+    np.save("in.npy", values)
+    url, job = f"s3://bucket/out/a{oracle.suffix}", ["--verify", "--scratch", ".", *oracle.options]
+    command("in.npy", url, "-a", "2,0,1", *job)
+    wanted = values.transpose(2, 0, 1)
+    assert stored() == [path := f"s3/bucket/out/a{oracle.suffix}"]
+    assert_same(oracle.read(path, wanted), wanted)
+    tpose.convert(url, "back.npy", "1,2,0", **oracle.keywords(wanted))
+    assert np.array_equal(np.load("back.npy"), values)
+    assert sorted(os.listdir()) == ["back.npy", "in.npy", "s3"]
 
 
 def test_datasets_and_named_arrays(server, command):
@@ -211,7 +225,7 @@ def test_credentials_from_a_profile(server, command, monkeypatch):
 
 def test_refusals_never_show_credentials(server, refused, monkeypatch):
     assert "not a Zarr store" in refused("s3://bucket/none.zarr", "out.npy")
-    assert "only Zarr" in refused("in.npy", "s3://bucket/a.npy", status=2)
+    assert "two files" in refused("in.npy", "s3://bucket/a.hdr", status=2)
     assert SECRET not in refused("in.npy", f"s3://{KEY}:{SECRET}@bucket/a.zarr", status=2)
     assert "half" not in refused("in.npy", f"s3://{KEY}:half/half@bucket/a.zarr", status=2)
     assert "not a bucket" in refused("in.npy", "s3://bucket/../a.zarr", status=2)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tpose.core.errors import brief
 from tpose.core.frozen import frozen
+from tpose.core.sizes import format_size
 from tpose.job.prepare import Job
 from tpose.job.run import Outcome
 from tpose.text import tables
@@ -29,6 +30,8 @@ class Plan:
         warnings: All that the user should know before relying on the result.
         unruled: The arrays that no rule takes, though a rule takes others of their rank.
         notes: What is merely worth knowing, such as attributes that differ between sources.
+        requests: About how many requests fetch the values of a source at a URL.
+        bytes_fetched: About how many bytes those fetch, counted before compression.
     """
 
     source: str
@@ -42,6 +45,8 @@ class Plan:
     warnings: tuple[str, ...]
     unruled: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    requests: int = 0
+    bytes_fetched: int = 0
 
     @property
     def changed(self) -> dict[str, str]:
@@ -86,6 +91,9 @@ class Plan:
         """The table, without the warnings. `verbose` adds the blocks and passes of each array."""
         head = [("source", self.source), ("target", f"{self.target} ({self.format})")]
         tail = tables.totals(self.arrays, self.memory, self.memory_cap)
+        if self.requests:
+            amount = f"{format_size(self.bytes_fetched)} before compression"
+            tail.append(("fetches", f"about {counted(self.requests, 'request')}; {amount}"))
         tail.append(("device", f"{self.device}, {counted(self.threads, 'thread')}"))
         tail += [("note", text) for text in self.notes]
         if len(self.arrays) == 1:
@@ -174,7 +182,24 @@ def plan_of(job: Job) -> Plan:
         job.warnings,
         job.unruled,
         _notes(job),
+        *_fetched(job),
     )
+
+
+def _fetched(job: Job) -> tuple[int, int]:
+    """The requests and the bytes that the values of a source at a URL take."""
+    remote = [array for array in job.arrays if array.passes and array.passes[0].source.waiting]
+    if not remote:
+        return 0, 0
+    from tpose import formats
+    from tpose.planning.traffic import fetched
+
+    in_store, requests, nbytes = formats.traits(job.source.dataset).store, 0, 0
+    for array in remote:
+        taken = tuple(map(len, array.axes.positions_read(array.source.shape)))
+        count, size = fetched(array.passes[0], array.source, taken, in_store=in_store)
+        requests, nbytes = requests + count, nbytes + size
+    return max(requests, len(job.task.sources.locations)), nbytes
 
 
 def report_of(outcome: Outcome) -> Report:

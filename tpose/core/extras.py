@@ -12,7 +12,7 @@ import sys
 from tpose.core.errors import TposeError
 
 REQUIREMENTS = {
-    "cloud": ("boto3>=1.28", "obstore>=0.9.1", "urllib3>=2.6"),
+    "cloud": ("boto3>=1.36", "obstore>=0.9.1", "urllib3>=2.6"),
     "dask": ("distributed>=2025.1",),
     "fits": ("astropy>=7",),
     "tiff": ("imagecodecs>=2026.3.6",),

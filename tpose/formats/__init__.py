@@ -172,7 +172,7 @@ def _opened_file(location: Location, file: Bytes, reading: Reading) -> Source:
 
 
 def _opened_remote(location: Location, reading: Reading) -> Source:
-    """A URL is a file or a store as its suffix says. With no suffix, it is a file if one is there."""
+    """A URL is a file or a store by its suffix. With no suffix, it is a file if one is there."""
     from tpose.storage.bucket.file import RemoteFile, existing
 
     label, file = location.file_label, None

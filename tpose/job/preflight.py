@@ -124,7 +124,7 @@ def _check_replacement(target: Target, options: Options) -> None:
     if taken and not options.overwrite:
         label = path if target.pair else target.label
         raise ExistsError(f"{label} already exists.", f"Add {OVERWRITE} to replace it.", path)
-    if not os.access(path, os.W_OK):
+    if not target.is_uploaded and not os.access(path, os.W_OK):
         raise TposeError(
             f"{path} is write-protected.", "Allow writing with chmod u+w, or choose another target."
         )

@@ -22,7 +22,9 @@ def check_space(job: Job, outputs: Sequence[Output]) -> None:
         return  # so small a write fails as quickly as a check
     rooms: dict[str, int] = {}
     for output in outputs:
-        if folder := output.target.folder:
+        target = output.target
+        folder = target.scratch_folder(job.task.options) if target.is_uploaded else target.folder
+        if folder:
             rooms[folder] = rooms.get(folder, 0) + _least_output_bytes(job, output)
     purpose = outputs[0].target.label if len(outputs) == 1 else "the targets"
     needs = [(folder, room, purpose) for folder, room in rooms.items()]

@@ -47,11 +47,10 @@ class Target:
                 f"{target.label} is a pipe, which {option} cannot go back in.",
                 f"Write to a file, or leave out {option}.",
             )
-        if location.is_remote and not isinstance(file_format, StoreFormat):
+        if location.is_remote and isinstance(file_format, PairFormat):
             raise UsageError(
-                f"only Zarr can be written to an object store, "
-                f"and {location} is {file_format.name}.",
-                f"Name a .zarr target or, in a folder job, give {FORMAT('zarr')}.",
+                f"{location} would be two files, which a bucket cannot publish together.",
+                f"Write it to a folder, or name another {FORMAT}, such as tiff.",
             )
         if location.name is not None and not file_format.holds_many:
             raise UsageError(
@@ -64,6 +63,11 @@ class Target:
             raise UsageError(
                 f"{unusable[0]} does not apply to {target.label}, which is {file_format.name}.",
                 f"Leave it out, or write a format that has it, such as {other}.",
+            )
+        if target.is_uploaded and location.name and target.exists:
+            raise UsageError(
+                f"{location.file_label} exists, and no array can be added to a file in a bucket.",
+                "Choose another target, or add the array to a local copy.",
             )
         if isinstance(file_format, PairFormat):
             header, data = map(_followed, file_format.files(location.path))
@@ -83,8 +87,17 @@ class Target:
         return os.path.dirname(self.path) or "."
 
     @property
+    def is_uploaded(self) -> bool:
+        """Whether it is one file in a bucket, which is built in scratch."""
+        return self.location.is_remote and not isinstance(self.format, StoreFormat)
+
+    @property
     def exists(self) -> bool:
-        """Whether a local file or store is there. An empty folder does not count as a store."""
+        """Whether a file or a local store is there. An empty folder does not count as a store."""
+        if self.is_uploaded:
+            from tpose.publish.uploads import is_there
+
+            return is_there(self.location)
         if self.pair:
             return any(map(os.path.exists, self.pair))
         if not os.access(path := self.location.path, os.F_OK):
@@ -123,7 +136,7 @@ class Target:
         return (Footprint.at(replace(location, name=node or location.name)),)
 
     def replaced(self) -> tuple[Footprint, ...]:
-        """All that publishing the target would destroy. Nothing in a bucket is ever replaced."""
+        """All that publishing the target would destroy. A store in a bucket is never replaced."""
         name = self.location.name
         if not self.exists or (name and not self.format.is_folder and not self.node(name)):
             return ()
@@ -153,6 +166,10 @@ class Target:
             return PipeStaging(self.location.path, self.label)
         if self.location.is_remote and isinstance(self.format, StoreFormat):
             return self.format.staging_in_bucket(self.location, self.scratch_folder(options))
+        if self.is_uploaded:
+            from tpose.publish.uploads import UploadStaging
+
+            return UploadStaging(self.location, self.scratch_folder(options), self.sidecars)
         if self.pair:
             return PairStaging(*self.pair, self.label)
         if sidecars := self.sidecars:

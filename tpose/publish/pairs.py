@@ -26,7 +26,8 @@ from tpose.core.sizes import MIB
 from tpose.publish.permissions import copy_permissions
 from tpose.publish.place import Place
 from tpose.publish.staging import LocalStaging, is_at
-from tpose.storage.files import File, open_bytes
+from tpose.storage.files import File
+from tpose.storage.opening import open_bytes
 from tpose.storage.folders import remove
 from tpose.storage.locations import Location
 

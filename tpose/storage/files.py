@@ -15,7 +15,6 @@ from tpose.core.options import SCRATCH
 from tpose.core.sizes import MIB, format_size
 from tpose.storage import syscalls
 from tpose.storage.bytes import Bytes
-from tpose.storage.locations import Location
 
 # Pages that `is_cached` samples: enough to tell a mostly cached file from a mostly cold one.
 _SAMPLES = 16
@@ -190,15 +189,6 @@ class File(Bytes):
         """Copy the rest of this pipe to a temporary file in `folder`, and close the pipe."""
         with contextlib.closing(self):
             return spool(self.receive, folder, self.label)
-
-
-def open_bytes(location: Location) -> Bytes:
-    """Open a local or a remote file for reading."""
-    if not location.is_remote:
-        return File.open(location.path)
-    from tpose.storage.bucket.file import RemoteFile
-
-    return RemoteFile(location.path)
 
 
 def spool(receive: Callable[[memoryview], int], folder: str | None, label: str) -> File:

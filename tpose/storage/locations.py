@@ -58,7 +58,7 @@ class Location:
         return unquote(name) if _WEB.match(self.path) else name
 
     def beside(self, name: str) -> Location | None:
-        """The URL of `name` in this URL's folder, with its login and query. None if it leads out."""
+        """The URL of `name` in this URL's folder, with its secrets. None if it leads out."""
         from urllib.parse import quote
 
         parts = [part for part in name.split("/") if part != "."]

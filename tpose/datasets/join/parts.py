@@ -27,7 +27,8 @@ from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.join.times import TimeEncoding
 from tpose.formats.base import Located, Source
 from tpose.storage.fetching import in_flight
-from tpose.storage.files import File, open_bytes
+from tpose.storage.files import File
+from tpose.storage.opening import open_bytes
 from tpose.storage.locations import Location
 
 MOST_OPEN = 16

@@ -31,6 +31,8 @@ from tpose.publish.place import Place
 from tpose.publish.staging import Staging, released
 from tpose.storage.files import File
 from tpose.storage.locations import Location
+from tpose.core.sizes import MIB
+from tpose.storage.opening import open_bytes
 from tpose.storage.stores import Folder, WritableStore, fingerprint_of
 
 _RECEIPTS = ".tpose-finished"
@@ -53,6 +55,7 @@ class Receipt:
     made_from: tuple[str, ...]
     target: Location  # of a pair, the data file
     staging: Staging
+    is_uploaded: bool = False  # as in `Target`
 
     def is_valid(self, *, tidy: bool) -> bool:
         """Whether the target is finished. `tidy` ends a publication that a kill has cut short."""
@@ -69,11 +72,11 @@ class Receipt:
 
     def write(self, place: Place) -> None:
         """Vouch for the target that is about to be published from `place`."""
-        built = self.target if self.target.is_remote else Location(place.path)
-        self.store.put(self.key, self._journal(built).dump())
+        self.store.put(self.key, self._journal(Location(place.path)).dump())
 
     def _journal(self, built: Location) -> Journal:
-        return Journal({"the job": (self.made_from, ""), "the target": (_fingerprint(built), "")})
+        fingerprint = _ends(built) if self.is_uploaded else _fingerprint(built)
+        return Journal({"the job": (self.made_from, ""), "the target": (fingerprint, "")})
 
 
 class Receipts:
@@ -93,7 +96,7 @@ class Receipts:
         """`source` is the fingerprint of the source, and says which part of it the target gets."""
         made_from = (*map(str, task.sources.absolute().locations), *source, self._options)
         key, staging = self._key(target.location.path), target.staging(task.options)
-        return Receipt(self._store, key, made_from, Location(target.path), staging)
+        return Receipt(self._store, key, made_from, Location(target.path), staging, target.is_uploaded)
 
     def of_copy(self, step: Copy) -> Receipt:
         """A copy is the same whatever the options are. An index depends on its shards too."""
@@ -136,6 +139,14 @@ def _store(location: Location) -> WritableStore:
     from tpose.storage.bucket.store import Remote
 
     return Remote(location)
+
+
+def _ends(location: Location) -> str:
+    """A fingerprint that an upload keeps: the length, and a digest of the first and last MiB."""
+    with contextlib.closing(open_bytes(location)) as file:
+        size = file.size() or 0
+        ends = file.read_at(0, MIB) + file.read_at(max(0, size - MIB), MIB)
+    return f"{size}:{hashlib.sha256(ends).hexdigest()}"
 
 
 def _fingerprint(location: Location) -> str:

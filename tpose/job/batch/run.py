@@ -134,7 +134,7 @@ def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[st
     """Refuse two sources with one target, and a target that would replace a source."""
     if folder.is_remote and (copies := [step.source for step in steps if isinstance(step, Copy)]):
         raise UsageError(
-            f"only Zarr is written to an object store, so {listing(copies, 3)} cannot be copied.",
+            f"tpose only converts into a bucket, so {listing(copies, 3)} cannot be copied.",
             "Name the files to convert, "
             f"with {TARGET_FOLDER.usage} and {FORMAT('zarr')} in place of {RECURSIVE}.",
         )
@@ -143,7 +143,8 @@ def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[st
     paths = {each.path for _, each in ends}
     in_the_way = [("a folder of the source", Footprint.of(p)) for p in folders if p in paths]
     refuse_shared_targets([*in_the_way, *ends])
-    if not folder.is_remote:  # nothing in a bucket is ever replaced
+    # In a bucket, only a file is replaced, and each job guards its own source.
+    if not folder.is_remote:
         refuse_read_targets(_read(steps), (each for _, each in ends))
 
 

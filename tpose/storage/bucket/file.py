@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import os
 import re
 import threading
 import weakref
@@ -42,7 +43,7 @@ _GAP, _LONGEST, _LONGEST_SPARSE = 16 * KIB, 4 * MIB, 256 * KIB
 _FINGERPRINT = re.compile(r"([0-9]+)@[0-9a-f]{16}")
 
 # Making a client takes longer than a request, so the open files of one server share theirs.
-_servers: weakref.WeakValueDictionary[Location, Remote] = weakref.WeakValueDictionary()
+_servers: weakref.WeakValueDictionary[object, Remote] = weakref.WeakValueDictionary()
 _connecting = threading.Lock()
 # One cache serves all files, since a set may have thousands open. The newest entry is first, and
 # each has a file's token, an offset and bytes. Threads work on copies.
@@ -52,8 +53,10 @@ _kept: deque[tuple[object, int, bytes]] = deque()
 def server_of(location: Location) -> tuple[Remote, str]:
     """The bucket or the web server of a URL, and the rest of that URL."""
     root, key = root_of(location)
+    # The environment holds the endpoint and the credentials, and a forked process needs its own.
+    state = root, os.getpid(), *os.environ.items()
     with _connecting:
-        server = _servers[root] = _servers.get(root) or Remote(root)
+        server = _servers[state] = _servers.get(state) or Remote(root)
     return server, key
 
 

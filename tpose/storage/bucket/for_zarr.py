@@ -7,15 +7,13 @@ from typing import Any
 
 import zarr.abc.store
 
-from tpose.storage.stores import Store
-
 
 class ZarrAdapter(zarr.abc.store.Store):
     """One of our stores, as a store of zarr-python."""
 
     supports_writes = supports_deletes = supports_listing = False
 
-    def __init__(self, owner: Store) -> None:
+    def __init__(self, owner: Any) -> None:
         super().__init__(read_only=True)
         self.owner = owner
 

@@ -1,0 +1,160 @@
+"""Stages a target of one file in a bucket: it is built in scratch, and then uploaded in parts.
+
+An object appears only when its last part is there, so a reader sees the old file or the new one.
+Without `-f`, S3 is told to refuse the upload if the key has been taken meanwhile. A failed or
+interrupted upload is aborted, since a bucket charges for parts that no listing shows.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
+from tpose.core.options import OVERWRITE, SCRATCH
+from tpose.core.sizes import MIB, ceil_div
+from tpose.publish.pairs import write_sidecar
+from tpose.publish.place import Place
+from tpose.publish.staging import LocalStaging
+from tpose.storage.bucket.clients import boto_client, scheme_of
+from tpose.storage.bucket.failures import RequestError
+from tpose.storage.bucket.file import existing, server_of
+from tpose.storage.files import File
+from tpose.storage.locations import Location
+
+_PART, _MOST_PARTS, _AT_ONCE = 8 * MIB, 10_000, 8
+
+
+def is_there(location: Location) -> bool:
+    """Whether an object exists, whatever it holds."""
+    server, key = server_of(location)
+    if server.read_only:
+        raise UsageError(f"{location} can only be read.", "Write to a bucket or a folder.")
+    try:
+        server.part(key, 0, 1)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+class UploadStaging(LocalStaging):
+    """`sidecars` has, by pattern, the URLs at which readers look for files that describe it."""
+
+    def __init__(self, location: Location, scratch: str, sidecars: Mapping[str, str]) -> None:
+        self._location, self._sidecars = Location(location.path), sidecars
+        digest = hashlib.sha256(os.fsencode(location.path)).hexdigest()  # the same for each run
+        self._private = os.path.join(scratch, f".tpose-upload-{os.getuid()}-{digest[:24]}")
+        self._server = server_of(self._location)  # all requests share it while it is held
+        super().__init__(os.path.join(self._private, "file"), str(location))
+
+    def is_finished(self) -> bool:
+        return is_there(self._location)
+
+    def check(self) -> None:
+        """Several objects cannot be replaced at once, so an old sidecar would be left untrue."""
+        if found := list(filter(None, existing(list(map(Location, self._sidecars.values()))))):
+            raise ExistsError(
+                f"readers would take {listing([each.label for each in found])} to describe "
+                f"{self._label}, and a bucket cannot replace them together.",
+                "Remove that first, or choose a target with another name before the suffix.",
+            )
+
+    def lock(self) -> None:
+        self.check()
+        with os_errors(f"write scratch in {os.path.dirname(self._private)}"):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(self._private, 0o700)  # other users share the temporary folder
+            if os.lstat(self._private).st_uid != os.getuid():
+                raise TposeError(
+                    f"{self._private} belongs to another user.", f"Give another {SCRATCH}."
+                )
+        super().lock()
+
+    def publish(
+        self,
+        place: Place,
+        name: str | None,
+        around: AbstractContextManager[object],
+        *,
+        replace: bool,
+    ) -> None:
+        """Sidecars go first, so that the file is never seen without them."""
+        self.confirm_lock()
+        beside: list[Location] = []
+        try:
+            for pattern, sidecar in place.sidecars.items():
+                if sidecar:
+                    path = os.path.join(self.scratch(self._private), "sidecar")
+                    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+                    with contextlib.closing(File.open(path, flags)) as file:
+                        write_sidecar(sidecar, file)
+                    _upload(path, location := Location(self._sidecars[pattern]), replace=False)
+                    beside.append(location)
+            _upload(place.path, self._location, replace=replace)
+        except BaseException:
+            with contextlib.suppress(TposeError):
+                for server, key in map(server_of, beside):
+                    server.delete([key])
+            raise
+        with os_errors(f"clear scratch in {self._private}"):
+            self._remove_other_files()  # with no journal, `release` keeps nothing
+
+    def release(self) -> None:
+        super().release()
+        with contextlib.suppress(OSError):  # it holds kept work, or that of another run
+            os.rmdir(self._private)
+
+
+def _upload(path: str, location: Location, *, replace: bool) -> None:
+    server, key = server_of(location)
+    is_s3, bucket = scheme_of(location) == "s3", location.path.split("/")[2]
+
+    def send(objects: Any) -> None:
+        if is_s3:
+            _to_s3(boto_client(objects), path, bucket, key, replace=replace)
+        elif os.path.getsize(path) <= _PART:
+            objects.put(key, b"".join(_pieces(path)), mode="overwrite" if replace else "create")
+        else:
+            part = max(_PART, ceil_div(os.path.getsize(path), _MOST_PARTS))
+            objects.put(key, _pieces(path), chunk_size=part, max_concurrency=1)
+
+    try:
+        if replace or not is_there(location):  # not every server knows conditional writes
+            server.request("write", key, send)
+            return
+    except RequestError as error:
+        if error.status != 412:
+            raise
+    raise ExistsError(
+        f"{location} appeared while tpose was working.", f"Add {OVERWRITE} to replace it."
+    )
+
+
+def _pieces(path: str) -> Iterator[bytes]:
+    """Python runs between them, so a signal ends the upload, which obstore then aborts."""
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(MIB), b"")
+
+
+def _to_s3(client: Any, path: str, bucket: str, key: str, *, replace: bool) -> None:
+    """obstore sets no condition on an upload in parts, and aborts none whose last part fails."""
+    from botocore.exceptions import ClientError
+    from s3transfer.manager import TransferConfig, TransferManager
+
+    def unless_taken(params: dict[str, Any], **_: object) -> None:
+        params["IfNoneMatch"] = "*"
+
+    calls: Iterable[str] = () if replace else ("PutObject", "CompleteMultipartUpload")
+    for call in calls:
+        client.meta.events.register(f"provide-client-params.s3.{call}", unless_taken)
+    config = TransferConfig(_PART, _PART, max_request_concurrency=_AT_ONCE)
+    try:
+        with contextlib.closing(client), TransferManager(client, config) as manager:
+            manager.upload(path, bucket, key).result()  # parts are streamed from the disk
+    except ClientError as error:  # in the words that `explained` reads
+        status, code = error.response["ResponseMetadata"], error.response["Error"].get("Code")
+        raise OSError(f"status code: {status['HTTPStatusCode']}: <Code>{code}</Code>") from None
