@@ -29,6 +29,7 @@ SUITES = (
     "tiff",
     "volumes",
     "long_jobs",
+    "remote",
 )
 RESULTS = Path(__file__).parent / "results"
 

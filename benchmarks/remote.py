@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 import tensorstore
 
 from benchmarks import slow_server

@@ -49,7 +49,7 @@ class _Job:
 
 def run(bench: Bench) -> None:
     """Each job is timed as a whole process, and then within this one, where start-up is over."""
-    values = _volume(256 if bench.quick else 512)
+    values = smooth_volume(256 if bench.quick else 512)
     _check_the_meter(bench)
     makers = [
         lambda: _zarr_job(bench, values, 16, 128, least=1.5),
@@ -66,7 +66,7 @@ def run(bench: Bench) -> None:
         remove(job.source)
 
 
-def _volume(side: int) -> Any:
+def smooth_volume(side: int) -> Any:
     """Smooth, with five bits of noise, so that it compresses to about half."""
     rng, axis = np.random.default_rng(0), np.linspace(0, 6, side, dtype="f4")
     planes = (

@@ -98,14 +98,17 @@ def test_an_array_goes_to_a_bucket_and_back(server, command, refused, options):
     assert "already exists" in refused("in.npy", "s3://bucket/a.zarr", "-f")
 
 
-@pytest.mark.parametrize("name", [name for name in ORACLES if "zarr" not in name and name != "envi"])
+@pytest.mark.parametrize(
+    "name", [name for name in ORACLES if "zarr" not in name and name != "envi"]
+)
 def test_every_format_of_one_file_goes_to_a_bucket_and_back(server, command, name):
     oracle, values = ORACLES[name], random_array((30, 40, 50), "i2")
     np.save("in.npy", values)
     url, job = f"s3://bucket/out/a{oracle.suffix}", ["--verify", "--scratch", ".", *oracle.options]
     command("in.npy", url, "-a", "2,0,1", *job)
     wanted = values.transpose(2, 0, 1)
-    assert stored() == [path := f"s3/bucket/out/a{oracle.suffix}"]
+    (path,) = stored()
+    assert path == f"s3/bucket/out/a{oracle.suffix}"
     assert_same(oracle.read(path, wanted), wanted)
     tpose.convert(url, "back.npy", "1,2,0", **oracle.keywords(wanted))
     assert np.array_equal(np.load("back.npy"), values)

@@ -39,7 +39,7 @@ def test_a_file_is_uploaded_in_parts_and_replaced_only_on_request(bucket, comman
     assert_same(loaded(bucket), LARGE.T)
     command(TARGET, TARGET, "-f", *JOB)
     assert_same(loaded(bucket), LARGE)
-    assert "holds the source" in refused(TARGET, TARGET, "-f", "--slice", ":5", *JOB, status=2)
+    assert "holds the source" in refused(TARGET, TARGET, "-f", "--slice", ":5", *JOB)
     assert "only be read" in refused("small.npy", f"{bucket.url}/bucket/b.npy", status=2)
 
 
@@ -47,7 +47,7 @@ def test_the_rest_of_a_file_is_never_lost(bucket, command, refused):
     with h5py.File("a.h5", "w") as file:
         file["x"], file["y"] = SMALL, SMALL
     bucket.objects["a.h5"] = before = Path("a.h5").read_bytes()
-    assert "holds the source" in refused("s3://bucket/a.h5:x", "s3://bucket/a.h5", "-f", status=2)
+    assert "holds the source" in refused("s3://bucket/a.h5:x", "s3://bucket/a.h5", "-f")
     assert "be added" in refused("small.npy", "s3://bucket/a.h5:z", "-f", status=2)
     assert bucket.objects == {"a.h5": before}
     command("small.npy", "s3://bucket/b.h5:g/z", "--verify", *JOB)

@@ -27,9 +27,9 @@ from tpose.publish.permissions import copy_permissions
 from tpose.publish.place import Place
 from tpose.publish.staging import LocalStaging, is_at
 from tpose.storage.files import File
-from tpose.storage.opening import open_bytes
 from tpose.storage.folders import remove
 from tpose.storage.locations import Location
+from tpose.storage.opening import open_bytes
 
 HEADER = "header"
 """The key under which a sink leaves the header in `Place.deferred_metadata`."""

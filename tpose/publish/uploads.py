@@ -115,7 +115,7 @@ def _upload(path: str, location: Location, *, replace: bool) -> None:
 
     def send(objects: Any) -> None:
         if is_s3:
-            _to_s3(boto_client(objects), path, bucket, key, replace=replace)
+            _to_s3(boto_client(location), path, bucket, key, replace=replace)
         elif os.path.getsize(path) <= _PART:
             objects.put(key, b"".join(_pieces(path)), mode="overwrite" if replace else "create")
         else:

@@ -28,8 +28,8 @@ from tpose.datasets.join.times import TimeEncoding
 from tpose.formats.base import Located, Source
 from tpose.storage.fetching import in_flight
 from tpose.storage.files import File
-from tpose.storage.opening import open_bytes
 from tpose.storage.locations import Location
+from tpose.storage.opening import open_bytes
 
 MOST_OPEN = 16
 

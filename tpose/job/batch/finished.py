@@ -21,6 +21,7 @@ from typing import Any
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf
+from tpose.core.sizes import MIB
 from tpose.engine.journal import Journal, parse
 from tpose.job.batch.copying import stage_of
 from tpose.job.batch.steps import Copy
@@ -31,7 +32,6 @@ from tpose.publish.place import Place
 from tpose.publish.staging import Staging, released
 from tpose.storage.files import File
 from tpose.storage.locations import Location
-from tpose.core.sizes import MIB
 from tpose.storage.opening import open_bytes
 from tpose.storage.stores import Folder, WritableStore, fingerprint_of
 
@@ -96,7 +96,9 @@ class Receipts:
         """`source` is the fingerprint of the source, and says which part of it the target gets."""
         made_from = (*map(str, task.sources.absolute().locations), *source, self._options)
         key, staging = self._key(target.location.path), target.staging(task.options)
-        return Receipt(self._store, key, made_from, Location(target.path), staging, target.is_uploaded)
+        return Receipt(
+            self._store, key, made_from, Location(target.path), staging, target.is_uploaded
+        )
 
     def of_copy(self, step: Copy) -> Receipt:
         """A copy is the same whatever the options are. An index depends on its shards too."""

@@ -86,8 +86,8 @@ def _skips_signature() -> bool:
     return os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
 
 
-def boto_client(objects: Any) -> Any:
-    """botocore's client for the endpoint of obstore's client `objects`."""
+def boto_client(location: Location) -> Any:
+    """botocore's client for the endpoint that obstore uses."""
     import botocore.config
 
     session, region = _session()
@@ -96,7 +96,7 @@ def boto_client(objects: Any) -> Any:
         retries={"mode": "standard", "max_attempts": 10},
         request_checksum_calculation="when_required",  # many servers besides Amazon's know none
     )
-    endpoint = objects.config.get("endpoint") or os.environ.get("AWS_ENDPOINT")
+    endpoint = _s3_settings(location).get("endpoint") or os.environ.get("AWS_ENDPOINT")
     return session.create_client("s3", region, endpoint_url=endpoint, config=config)
 
 
