@@ -48,8 +48,10 @@ def behind_network(access: Access) -> Access:
 
 def in_batches(access: Access, itemsize: int) -> Access:
     """The same costs, if the chunks are handled in batches."""
+    if not access.chunks:  # the runs of a list of positions
+        return replace(access, working=access.working + _BATCH_BYTES)
     # A batch's buffers are instead of a single chunk's, which are the larger for most codecs.
-    working = max(access.working, _BATCH_BYTES + 3 * math.prod(access.chunks or ()) * itemsize)
+    working = max(access.working, _BATCH_BYTES + 3 * math.prod(access.chunks) * itemsize)
     return replace(access, call_cost=max(0, access.call_cost - _INTERPRETER), working=working)
 
 

@@ -58,7 +58,14 @@ class CoverReader(LazyArray):
         )
         self._whole_axes = set() if stored.chunks else _short_axes(info.shape, stored, itemsize)
         working = stored.working + self._largest_cover * itemsize
-        self._access = replace(stored, order=view.order(stored.order), working=working, shards=None)
+        self._access = replace(
+            stored,
+            order=view.order(stored.order),
+            working=working,
+            shards=None,
+            visits=stored.visits and tuple(stored.visits[axis.source] for axis in view.axes),
+            uneven=tuple(n for n, axis in enumerate(view.axes) if axis.source in stored.uneven),
+        )
         if stored.chunks:
             self._access = self._with_chunks(stored.chunks)
 

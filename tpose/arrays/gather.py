@@ -20,6 +20,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.axes.part_cuts import PartCuts
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole
+from tpose.core.collapse import dense_strides
 from tpose.core.model import opaque
 from tpose.core.positions import Picked
 from tpose.core.sizes import KIB, MIB, ceil_div
@@ -78,17 +79,19 @@ def _spans(
             if stride <= 4 * KIB:  # reading across so small a gap is quicker than another call
                 read_whole.add(axis)
                 grain[axis] = shape[axis]
-    step = grown(grain, list(map(_reach, picks, grain)), access.order, _READ // itemsize)
+    strides = dense_strides(shape, access.order, itemsize)
+    gaps = [4 if access.chunks else max(4, 4 * KIB // stride) for stride in strides]
+    step = grown(grain, list(map(_reach, picks, grain, gaps)), access.order, _READ // itemsize)
     return [
         list(_cut(pick, step[axis], shape[axis] if axis in read_whole else None))
         for axis, pick in enumerate(picks)
     ]
 
 
-def _reach(pick: Picks, grain: int) -> int:
+def _reach(pick: Picks, grain: int, gap: int) -> int:
     """How far one read may extend along an axis: over all the positions, if they lie close."""
     extent = int(pick[-1] - pick[0]) + 1
-    return ceil_div(extent, grain) * grain if extent <= 4 * len(pick) else grain
+    return ceil_div(extent, grain) * grain if extent <= gap * len(pick) else grain
 
 
 def _cut(pick: Picks, step: int, whole_extent: int | None) -> Iterator[_Span]:

@@ -2,27 +2,33 @@
 
 Contiguous storage takes a selection and a split as strides (`strided.py`), and a stream skips what
 is not wanted (`sequential.py`). From any other storage, boxes around the wanted items are read
-(`cover.py`).
+(`cover.py`). A list of positions is then taken from what the ranges leave (`picked.py`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
+
 from tpose.arrays.cover import CoverReader
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.merged import Merge, Merged
-from tpose.axes.axis_map import AxisMap
+from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
 from tpose.core.box import Array, Box, Shape
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
+from tpose.core.positions import Picked, positions_of
+from tpose.core.sizes import MIB
 
 T = TypeVar("T")
+
+_WORTH_DECODING = 8 * MIB  # `gather` reads a smaller array in a few calls
 
 
 def indexed(array: LazyArray, axes: AxisMap, spool_folder: str | None = None) -> LazyArray:
@@ -34,9 +40,10 @@ def indexed(array: LazyArray, axes: AxisMap, spool_folder: str | None = None) ->
         return InMemory(b"", axes.apply(info))
     parts = _selected(array, axes, spool_folder)
     if not axes.groups:
-        return _Indexed(array, axes, parts)
+        return _Indexed(array, axes, parts, spool_folder)
     unmerged = replace(axes, names=(None,) * len(axes.permutation), groups=())
-    return Merged(_Indexed(array, unmerged, parts), axes.apply(info), Merge.of(axes, info.shape))
+    inner = _Indexed(array, unmerged, parts, spool_folder)
+    return Merged(inner, axes.apply(info), Merge.of(axes, info.shape))
 
 
 def parts_of(array: LazyArray, axes: AxisMap, spool_folder: str | None = None) -> LazyArray:
@@ -54,6 +61,8 @@ def _unpermuted(axes: AxisMap, added: int) -> AxisMap:
 
 def _selected(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyArray:
     """The parts of the stored axes, in their stored order."""
+    if lists := _lists(axes):
+        return _picked(array, axes, lists, spool_folder)
     cuts = axes.selects or axes.factors
     if (cuts or axes.groups) and array.access.ordered:
         from tpose.arrays.sequential import spooled, streamed
@@ -66,6 +75,61 @@ def _selected(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> Lazy
         return array
     view = _view_of(axes, array.info.shape)
     return array.strided(view) or CoverReader(array, view)
+
+
+def _lists(axes: AxisMap) -> dict[int, Picked]:
+    """By stored axis, the shortest first, so that the longest is sorted once for a whole box."""
+    lists = {axis: each for axis, each in enumerate(axes.ranges) if isinstance(each, Picked)}
+    return dict(sorted(lists.items(), key=lambda item: len(item[1])))
+
+
+def _steps(axes: AxisMap, lists: Container[int]) -> tuple[AxisMap, AxisMap]:
+    """The maps before and after the lists: one takes the ranges, and one splits what is left."""
+    ranges = tuple(None if axis in lists else each for axis, each in enumerate(axes.ranges))
+    before = replace(unchanged((None,) * axes.source_rank), ranges=ranges)
+    return before, replace(_unpermuted(axes, 0), ranges=())
+
+
+def _picked(
+    array: LazyArray, axes: AxisMap, lists: dict[int, Picked], spool_folder: str | None
+) -> LazyArray:
+    from tpose.arrays.picked import PickedReader
+
+    before, after = _steps(axes, lists)
+    if array.access.ordered:
+        from tpose.arrays.sequential import spooled
+
+        array = spooled(array, _view_of(before, array.info.shape), spool_folder)
+    else:
+        array = _selected(array, before, spool_folder)
+    for axis, picked in lists.items():
+        array = PickedReader(array, axis, picked)
+    return _selected(array, after, spool_folder)
+
+
+def _gathered(stored: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyArray:
+    """The parts, by `gather.py`. Chunks that a list would decode many times are decoded once."""
+    from tpose.arrays.gather import GatheringReader
+
+    axes, lists = _unpermuted(axes, 0), _lists(axes)
+    guide = (
+        _selected(stored, axes, None)
+        if lists
+        else CoverReader(stored, _view_of(axes, stored.info.shape))
+    )
+    access, is_large = guide.access, guide.info.nbytes > _WORTH_DECODING
+    if not (is_large and access.chunks and access.visits) or access.item_bytes:
+        return GatheringReader(stored, axes, guide)
+    from tpose.arrays.picked import Decoded
+
+    before, after = _steps(axes, lists)
+    ranges = list(before.ranges or (None,) * axes.source_rank)
+    ranks: list[Picked | None] = [None] * len(ranges)
+    for axis, picked in lists.items():
+        rising = np.unique(picked.array)
+        ranges[axis], ranks[axis] = positions_of(rising), Picked(rising.searchsorted(picked.array))
+    copy = Decoded(_gathered(stored, replace(before, ranges=tuple(ranges)), None), spool_folder)
+    return _gathered(copy, replace(after, ranges=tuple(ranks)), None)
 
 
 def _view_of(axes: AxisMap, shape: Shape) -> View:
@@ -84,8 +148,10 @@ def _view_of(axes: AxisMap, shape: Shape) -> View:
 class _Indexed(LazyArray):
     """Adds the new axes to `parts`, which are the selection from `stored`, and permutes them."""
 
-    def __init__(self, stored: LazyArray, axes: AxisMap, parts: LazyArray) -> None:
-        self._stored, self._axes, self._parts = stored, axes, parts
+    def __init__(
+        self, stored: LazyArray, axes: AxisMap, parts: LazyArray, spool_folder: str | None
+    ) -> None:
+        self._stored, self._axes, self._parts, self._folder = stored, axes, parts, spool_folder
         # For each part, the axis that it becomes. The new parts come last.
         self._back = axes.permutation.inverse().axes
         self._count = len(self._back) - axes.added
@@ -110,6 +176,8 @@ class _Indexed(LazyArray):
             chunks=self._outer(inner.chunks, 1) if inner.chunks else None,
             shards=self._outer(inner.shards, 1) if inner.shards else None,
             origin=self._outer(inner.origin, 0) if inner.origin else None,
+            visits=self._outer(inner.visits, 1.0) if inner.visits else None,
+            uneven=tuple(self._back[part] for part in inner.uneven),
         )
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
@@ -120,11 +188,8 @@ class _Indexed(LazyArray):
         """`gather.py` works out the cuts and splits anew, with arithmetic of its own."""
         parts = stored = self._stored.second_opinion()
         if self._axes.selects or self._axes.factors:
-            from tpose.arrays.gather import GatheringReader
-
-            guide = CoverReader(stored, _view_of(self._axes, stored.info.shape))
-            parts = GatheringReader(stored, _unpermuted(self._axes, 0), guide)
-        return _Indexed(stored, self._axes, parts)
+            parts = _gathered(stored, self._axes, self._folder)
+        return _Indexed(stored, self._axes, parts, self._folder)
 
     def in_file(self) -> InFile | None:
         if (own := self._parts.in_file()) is None:

@@ -104,7 +104,7 @@ class Merged(LazyArray):
 
     @property
     def access(self) -> Access:
-        inner = self.parts.access
+        inner = replace(self.parts.access, visits=None, uneven=())
         groups = [self.merge.parts_order((axis,)) for axis in range(self.info.ndim)]
         speed = [max(map(inner.order.index, group)) for group in groups]
         order = tuple(sorted(range(len(groups)), key=speed.__getitem__))

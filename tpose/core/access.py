@@ -27,6 +27,9 @@ Copy = Callable[[Array, Array], None]
 Relay = Callable[["Array | InFile", "Array | InFile", "Workspace"], None]
 """`relay(target, source, work)` is a compiled copy of which one end or both lie in files."""
 
+POSITIONS_AT_ONCE = 1 << 17
+"""The most positions of a list that one read sorts, and so takes from each chunk together."""
+
 
 @frozen
 class Access:
@@ -47,6 +50,10 @@ class Access:
     origin: Shape | None = None  # a corner of a chunk, where a slice has moved it from zero
     overread: float = 1  # items decoded for each item of `chunks`, where a slice skips some
     batched: bool = False  # many chunks are handled in one compiled call
+    # For each axis, how many separate times a list of positions comes back to the same chunk.
+    # The other fields describe the sorted list, which reads each once.
+    visits: tuple[float, ...] | None = None
+    uneven: Shape = ()  # the axes along which a list has made `chunks` a mere average
 
 
 class ViewAxis(NamedTuple):

@@ -31,6 +31,7 @@ class Picked:
     def __init__(self, array: Array) -> None:
         self.array = np.ascontiguousarray(array, np.int64).view()
         self.array.flags.writeable = False
+        self._visits: dict[int, tuple[int, int]] = {}
 
     @cached_property
     def digest(self) -> str:
@@ -44,6 +45,19 @@ class Picked:
         """1 if every position is above the one before it, -1 if below, and otherwise 0."""
         before, after = self.array[:-1], self.array[1:]
         return int((before < after).all()) - int((before > after).all())
+
+    def visits(self, size: int) -> tuple[int, int]:
+        """How often the list enters a chunk of `size` positions, and how many chunks it touches."""
+        if size not in self._visits:
+            entered, count = 1, int(self.array.max()) // size + 1
+            seen = np.zeros(count if count <= 8 * len(self) else 0, bool)
+            for start in range(0, len(self), _AT_ONCE):
+                chunks = self.array[start : start + _AT_ONCE + 1] // size
+                entered += int(np.count_nonzero(np.diff(chunks)))
+                seen[chunks if len(seen) else []] = True
+            touched = np.count_nonzero(seen) or len(np.unique(self.array // size))
+            self._visits[size] = entered, int(touched)
+        return self._visits[size]
 
     def __len__(self) -> int:
         return len(self.array)

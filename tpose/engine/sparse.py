@@ -18,7 +18,7 @@ def target_units(last: Pass, reader: LazyArray, source: ArrayInfo, target: Array
     the same fill value.
     """
     target_fill = target.fill or bytes(target.dtype.itemsize)
-    if last.target.sparse and _fill(source, target) == target_fill:
+    if last.target.sparse and last.dealt is None and _fill(source, target) == target_fill:
         return stored_units(last, reader)
     return Units([0, last.units])
 

@@ -15,6 +15,8 @@ from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, opaque
+from tpose.core.positions import Picked
+from tpose.engine.dealing import Deal
 from tpose.engine.merging import merging_writer
 from tpose.engine.scheduler import Route
 from tpose.engine.scratch import Scratch
@@ -65,9 +67,24 @@ class Transfer:
         return InMemory(made.values, self.source) if made else source.array(self.name)
 
     def reader(self, source: Source, spool_folder: str | None) -> LazyArray:
-        """The source's array with `shape`, and with its items laid out as the target's."""
+        """What the first pass reads: `shape`, with its items laid out as the target's."""
         cut = indexed if self.merged_on_reading else parts_of
-        return repacked(cut(self.stored(source), self.axes, spool_folder), self.target.dtype)
+        axes = deal.to_scratch() if (deal := self._deal()) else self.axes
+        return repacked(cut(self.stored(source), axes, spool_folder), self.target.dtype)
+
+    def reading(self, access: Access) -> Access:
+        """How `reader` reads. The planner may deal only an axis that is just a list."""
+        if not access.visits:
+            return access
+        axes = self.axes
+        lists = {n for n, taken in enumerate(axes.ranges) if isinstance(taken, Picked)}
+        lists -= {n for n, cuts in enumerate(axes.part_cuts) if cuts}
+        pairs = zip(access.visits, axes.part_sources, strict=True)
+        return replace(access, visits=tuple(v if n in lists else 1.0 for v, n in pairs))
+
+    def _deal(self) -> Deal | None:
+        is_dealt = self.passes and self.passes[0].dealt is not None
+        return Deal.of(self.axes, self.passes[0]) if is_dealt else None
 
     def writer(self, stored: Writer) -> Writer:
         """A writer of the target's array that takes the permuted blocks."""
@@ -90,6 +107,8 @@ class Transfer:
         dtype = opaque(self.target.dtype)
         if scratch and index == 0:
             return Route(reader, scratch, Permutation(range(len(self.shape))), dtype)
+        if scratch and (deal := self._deal()):
+            return Route(deal.from_scratch(scratch), writer, self.block_permutation, dtype)
         return Route(scratch or reader, writer, self.block_permutation, dtype)
 
     def for_another_process(self) -> Transfer:

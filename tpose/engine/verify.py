@@ -37,6 +37,7 @@ def find_difference(
     name: str,
     memory: int,
     watch: Callable[[int], None],
+    scratch: str | None = None,
 ) -> str | None:
     """Where the array `name` of `written` is not what it should be, or None if all is right."""
     found, permutation = written.dataset.arrays[name], array.axes.permutation
@@ -57,7 +58,7 @@ def find_difference(
         return itertools.chain(read, map(permutation.inverse().apply, wrote))
 
     index = first_difference(
-        _expected(source, array),
+        _expected(source, array, scratch),
         result.second_opinion(),
         array.axes.parts_shape(array.source.shape),
         opaque(array.target.dtype),
@@ -89,6 +90,6 @@ def _factors(found: Shape, lengths: tuple[Shape, ...]) -> tuple[Shape, ...] | No
     return None if waiting else tuple(factors)
 
 
-def _expected(source: Source, array: Transfer) -> LazyArray:
-    parts = parts_of(array.stored(source), array.axes)
+def _expected(source: Source, array: Transfer, scratch: str | None = None) -> LazyArray:
+    parts = parts_of(array.stored(source), array.axes, scratch)
     return repacked(parts, array.target.dtype).second_opinion()

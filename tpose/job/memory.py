@@ -43,7 +43,7 @@ class _Ends:
     @classmethod
     def of(cls, array: Transfer, source: Source, target: Target) -> _Ends:
         stored = target.format.access(array.target, piped=target.piped)
-        return cls(array, array.reader(source, None).access, array.writing(stored))
+        return cls(array, array.reading(array.reader(source, None).access), array.writing(stored))
 
     @property
     def is_straight_copy(self) -> bool:

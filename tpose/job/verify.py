@@ -41,7 +41,13 @@ def verify(job: Job, output: Output, place: Place, meter: Meter) -> None:
             name = leaf(array.target_name) if named else array.target_name
             memory = output.resources.budget.memory
             where = find_difference(
-                array, job.source, written, name, memory, lambda nbytes: meter.watch(2 * nbytes)
+                array,
+                job.source,
+                written,
+                name,
+                memory,
+                lambda nbytes: meter.watch(2 * nbytes),
+                reading.scratch,
             )
             if where is not None:
                 anew = (

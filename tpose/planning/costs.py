@@ -6,8 +6,9 @@ The estimates only rank block shapes against each other, so their constants need
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
-from tpose.core.access import Access
+from tpose.core.access import POSITIONS_AT_ONCE, Access
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, ceil_div
@@ -49,8 +50,17 @@ def runs(shape: Shape, block: Shape, order: Shape) -> int:
     return 1
 
 
+def sweeps(shape: Shape, block: Shape) -> Shape:
+    """For each axis, how often the blocks would go through the source if it were shuffled."""
+    return tuple(ceil_div(n, min(b, POSITIONS_AT_ONCE)) for n, b in zip(shape, block, strict=True))
+
+
 def traffic(shape: Shape, block: Shape, access: Access) -> tuple[int, int]:
     """The calls made and the items moved. A chunk counts in full each time that it is touched."""
+    if access.visits:
+        calls, items = traffic(shape, block, replace(access, visits=None))
+        times = math.prod(map(min, access.visits, sweeps(shape, block)))
+        return round(calls * times), round(items * times)
     if access.chunks is None:
         return runs(shape, block, access.order), math.prod(shape)
     if access.origin is None:

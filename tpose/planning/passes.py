@@ -51,6 +51,7 @@ class Pass:
     block_bytes: int
     memory: int
     buffer_bytes: int  # `memory` has room for two buffers of this size on each thread
+    dealt: int | None = None  # the listed axis that two passes reorder; see `engine/dealing.py`
 
     @property
     def visit(self) -> Shape:

@@ -5,6 +5,8 @@ Take maps stored as chunks of (1, 721, 1440) that are to become time series in c
 decodes every map again. If many blocks are needed, two passes are cheaper: the first reads each map
 once and writes uncompressed scratch, and the second reads long runs of that.
 
+A shuffled axis has the same cure, since each of its blocks would read the whole source.
+
 `costs.py` estimates the time of a block shape, and `search.py` looks for the cheapest.
 """
 
@@ -15,7 +17,7 @@ import math
 from dataclasses import replace
 
 from tpose.axes.permutation import Permutation
-from tpose.core.access import Access
+from tpose.core.access import POSITIONS_AT_ONCE, Access
 from tpose.core.box import Shape, grown, slab
 from tpose.core.frozen import frozen
 from tpose.core.sizes import KIB, MIB, ceil_div
@@ -26,6 +28,10 @@ _PIECE = 2 * MIB  # stays in the cache between the kernel and the write
 _LARGEST_PIECE = 16 * MIB  # bounds a thread's buffers where long runs call for large pieces
 _SOURCE_RUN = 128  # bytes of each source row that a piece takes, so that no cache line is wasted
 _TARGET_RUN = 256 * KIB  # a piece grows towards runs this long, which a disk writes at full speed
+_DEALING_LANES = 4  # a dealt block is read by one thread, so this many are kept in flight
+_DEALT_CALLS = 2  # the interpreter's work for one such run, in calls to scratch
+_DEALING_BYTES = 32  # for each position, while the two lists of a deal are worked out
+_UNEVEN_CHUNKS = 16  # in a piece of a sorted list, which may decode the two at its ends again
 
 
 @frozen
@@ -121,12 +127,47 @@ class _ArrayPlanner:
         return max(self.itemsize, self.source.item_bytes)
 
     @functools.cached_property
+    def _dealt(self) -> int | None:
+        """The axis whose list returns to its chunks most often. Two passes deal its rows."""
+        visits = self.source.visits or ()
+        listed = [axis for axis, times in enumerate(visits) if times > 1 and self.shape[axis] > 1]
+        return max(listed, key=visits.__getitem__, default=None)
+
+    @functools.cached_property
+    def _dealt_parts(self) -> list[int]:
+        """That axis, and any others that are parts of the same list."""
+        if self._dealt is None or not (visits := self.source.visits):
+            return []
+        return [axis for axis, times in enumerate(visits) if times == visits[self._dealt]]
+
+    @functools.cached_property
+    def _first_source(self) -> Access:
+        """The source as the first of two passes reads it. A dealt list is sorted by then."""
+        if self._dealt is None:
+            return self.source
+        visits = (1 if n == self._dealt else v for n, v in enumerate(self.source.visits or ()))
+        lists = _DEALING_BYTES * math.prod(self.shape[axis] for axis in self._dealt_parts)
+        return replace(self.source, visits=tuple(visits), resident=self.source.resident + lists)
+
+    @functools.cached_property
     def _scratch(self) -> Access:
-        return Access(self.target.order, self.model.scratch_byte, self.model.scratch_call)
+        access = Access(self.target.order, self.model.scratch_byte, self.model.scratch_call)
+        if self._dealt is None:
+            return access
+        order = sorted(self.source.order, key=lambda axis: axis not in self._dealt_parts)
+        return replace(access, order=tuple(order))
+
+    @functools.cached_property
+    def _second_source(self) -> Access:
+        """Scratch is read by a list too, if its rows are dealt."""
+        if self._dealt is None:
+            return self._scratch
+        first = self._first_source
+        return replace(self._scratch, working=first.working + 2 * _PIECE, resident=first.resident)
 
     @functools.cached_property
     def _first_pass_budget(self) -> _Shares:
-        return self._share_budget(self.source, self._scratch)
+        return self._share_budget(self._first_source, self._scratch)
 
     def plan(self, blocks: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
         blocks = blocks or self._choose()
@@ -135,10 +176,10 @@ class _ArrayPlanner:
         if len(blocks) == 1:
             passes = [self._pass(self.source, self.target, blocks[0])]
         else:
-            first, second = blocks
+            (first, second), dealt = blocks, self._dealt
             passes = [
-                self._pass(self.source, self._scratch, first, write_edges=second),
-                self._pass(self._scratch, self.target, second, read_edges=first),
+                self._pass(self._first_source, self._scratch, first, None, second, dealt),
+                self._pass(self._second_source, self.target, second, first, None, dealt),
             ]
         return None if None in passes else tuple(each for each in passes if each)
 
@@ -174,32 +215,55 @@ class _ArrayPlanner:
 
     def _two_passes(self) -> tuple[Shape, Shape] | None:
         """Each pass's best block depends on the other's, so choose them in turn."""
-        source, target = replace(self.source, shards=None), self.target
-        reading, writing = self._first_pass_budget, self._share_budget(self._scratch, target)
-        first: Shape | None = grown(
-            self._chunk_or_item(source), self.shape, source.order, reading.block
-        )
+        if self._dealt is not None:
+            for lanes in range(min(self.budget.threads, _DEALING_LANES), 1, -1):
+                if pair := self._two_blocks(lanes):
+                    return pair
+        return self._two_blocks(1)
+
+    def _two_blocks(self, lanes: int) -> tuple[Shape, Shape] | None:
+        source, target = replace(self._first_source, shards=None), self.target
+        reading = self._first_pass_budget.block // lanes
+        writing = self._share_budget(self._second_source, target).block // lanes
+        first: Shape | None = grown(self._chunk_or_item(source), self.shape, source.order, reading)
+        if first and self._dealt is not None:
+            first = tuple(
+                min(n, POSITIONS_AT_ONCE) if axis == self._dealt else n
+                for axis, n in enumerate(first)
+            )
         second = None
         for _ in range(2):
             if first:
                 cost = functools.partial(self._two_pass_cost, first)
-                second = self._best(target, None, target, cost, writing.block)
+                second = self._best(target, None, target, cost, writing)
             if second:
                 cost = functools.partial(self._two_pass_cost, second=second)
-                first = self._best(source, None, source, cost, reading.block)
+                first = self._best(source, None, source, cost, reading)
         return (first, second) if first and second else None
 
     def _two_pass_cost(self, first: Shape, second: Shape) -> float:
         """The cost of two passes with these blocks, without that of the scratch file's bytes."""
-        shape, source, target = self.shape, self.source, self.target
-        cell = tuple(map(min, first, second))
+        shape, source, target = self.shape, self._first_source, self.target
+        cell, order = tuple(map(min, first, second)), self._scratch.order
         piece = self._piece(source, self._scratch, cell, self._first_pass_budget)
-        calls = costs.cells(shape, first, second) * (costs.runs(cell, piece, target.order) + 1)
+        calls = costs.cells(shape, first, second) * (costs.runs(cell, piece, order) + 1)
+        if (axis := self._dealt) is not None:  # each block takes a run from every group
+            if first[axis] > POSITIONS_AT_ONCE:
+                return math.inf
+            across = (*first[:axis], shape[axis], *first[axis + 1 :])
+            sweeps = costs.sweeps(shape, second)[axis]
+            calls += (
+                costs.cells(shape, across, second)
+                * ceil_div(shape[axis], first[axis])
+                * sweeps
+                // ceil_div(shape[axis], second[axis])
+                * _DEALT_CALLS
+            )
         return (
             self._cost(first, source)
             + costs.cutting_cost(shape, first, piece, source.order)
             + calls * self.model.scratch_call
-            + costs.cutting_cost(shape, second, cell, target.order)
+            + costs.cutting_cost(shape, second, cell, order)
             + self._cost(second, target)
         )
 
@@ -269,6 +333,7 @@ class _ArrayPlanner:
         block: Shape,
         read_edges: Shape | None = None,
         write_edges: Shape | None = None,
+        dealt: int | None = None,
     ) -> Pass | None:
         """The pass with this block, or None if the block does not fit the budget.
 
@@ -291,6 +356,8 @@ class _ArrayPlanner:
             reads = Pieces(
                 read_edges or shape, slab(cell, source.order, shares.usual), source.order
             )
+        if source.visits or source.uneven or dealt is not None:
+            reads = self._for_lists(reads, source, block, dealt)
         write_edges = write_edges or target.shards  # so that few shards are open at a time
         cell = tuple(map(min, block, write_edges or shape))
         piece = block if target.ordered else self._piece(source, target, cell, shares)
@@ -302,7 +369,8 @@ class _ArrayPlanner:
         spare = self.budget.memory - shares.fixed - self._copies(target, threads, 0) * block_bytes
         lanes = min(max(threads, self.budget.lanes), blocks)
         lanes = min(lanes, spare // (block_bytes * self.budget.buffers))
-        if block_bytes > _LARGEST_PIECE:  # such blocks keep every thread busy; two overlap I/O
+        # Such blocks keep every thread busy, unless each is one piece; two overlap I/O.
+        if block_bytes > _LARGEST_PIECE and dealt is None:
             lanes = min(lanes, max(2, self.budget.lanes))
         threads = max(threads, min(lanes, shares.threads))
         memory = shares.fixed + self._copies(target, threads, lanes) * block_bytes
@@ -310,8 +378,23 @@ class _ArrayPlanner:
         return Pass(
             shape, self.itemsize, source, target, block, unit, reads, writes,
             lanes, threads, math.prod(block) * self.itemsize, memory,
-            shares.piece * self._item_memory,
+            shares.piece * self._item_memory, dealt,
         )  # fmt: skip
+
+    def _for_lists(self, reads: Pieces, source: Access, block: Shape, dealt: int | None) -> Pieces:
+        """Longer pieces along listed axes, since only one read takes a chunk's rows together."""
+        boundaries, piece = list(reads.boundaries), list(reads.shape)
+        origin, sweeps = list(reads.origin or (0,) * len(block)), costs.sweeps(self.shape, block)
+        for axis, visits in enumerate(source.visits or (1,) * len(block)):
+            is_dealt = dealt is not None and axis in self._dealt_parts
+            if is_dealt or (visits > 1 and (source.chunks or visits > sweeps[axis])):
+                piece[axis] = block[axis]
+            elif axis in source.uneven and source.chunks:
+                piece[axis] = max(piece[axis], _UNEVEN_CHUNKS * source.chunks[axis])
+            else:
+                continue
+            boundaries[axis], origin[axis] = self.shape[axis], 0
+        return Pieces(tuple(boundaries), tuple(piece), reads.order, tuple(origin))
 
     def _cover(self, block: Shape, chunks: Shape) -> Shape:
         """A block rounded up to whole chunks."""

@@ -1,0 +1,259 @@
+"""Reads a list of positions along one axis, from storage of any kind.
+
+The positions of a box are sorted and grouped into *spans* of neighbours. Each span is read once,
+and its rows are put in their places. With chunks of 10 rows, the list [31, 2, 35, 4] reads the
+spans 2:5 and 31:36, and never the chunks between them.
+
+Each box of a shuffled axis has rows from all over the source, so it reads every chunk. The reader
+tells the planner that in `Access.visits`, and `engine/dealing.py` is the way around it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tpose.arrays.contiguous import FileReader, FileWriter, contiguous_access
+from tpose.core.access import POSITIONS_AT_ONCE, Access, LazyArray, Workspace
+from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of, whole
+from tpose.core.collapse import dense_strides
+from tpose.core.model import ArrayInfo, opaque
+from tpose.core.positions import Picked
+from tpose.core.sizes import KIB, MIB, ceil_div
+from tpose.kernels import batch
+from tpose.storage.files import File
+
+T = TypeVar("T")
+
+_COVER = 2 * MIB  # the most that is read at once, unless one chunk is larger
+_SMALL_GAP = 16 * KIB  # in contiguous storage, reading across this is quicker than another span
+_PYTHON_CALL = 64 * KIB  # moving this many bytes takes as long as the interpreter's work for a span
+_INDEX_BYTES = 96  # of NumPy's working arrays, for each position that is handled at once
+_FEW_SPANS = 16
+
+
+class _Span(NamedTuple):
+    """One read along the listed axis."""
+
+    side: slice  # in the stored array
+    rows: Array  # the wanted positions, counted from the start of `side`
+    places: Array | slice  # where those go in the result
+    is_whole: bool  # whether `rows` are all of `side`, in order
+
+
+class PickedReader(LazyArray):
+    """The positions `picked` along `axis` of a stored array."""
+
+    def __init__(self, stored: LazyArray, axis: int, picked: Picked) -> None:
+        self._stored, self._axis, self._picked = stored, axis, picked
+        info, self._own = stored.info, stored.access
+        shape = (*info.shape[:axis], len(picked), *info.shape[axis + 1 :])
+        self.info = ArrayInfo(shape, info.dtype, (None,) * len(shape), fill=info.fill)
+        self._itemsize = max(1, info.dtype.itemsize, self._own.item_bytes)
+        self._chunks = self._own.chunks or (1,) * info.ndim
+        self._origin = self._own.origin or (0,) * info.ndim
+        # The bytes that are read for each position: within one chunk, or within one run.
+        self._row = dense_strides(info.shape, self._own.order, self._itemsize)[axis]
+        if self._own.chunks:
+            self._row = math.prod(self._chunks) // self._chunks[axis] * self._itemsize
+
+    @cached_property
+    def access(self) -> Access:
+        own, axis, count = self._own, self._axis, len(self._picked)
+        file = None if own.chunks else self._stored.in_file()
+        in_runs = file is not None and not file.inverted and count > _FEW_SPANS
+        in_runs = in_runs and batch.serves((1,), (1,), 1, ())
+        worth_a_call = max(own.call_cost / own.byte_cost, 0 if in_runs else _PYTHON_CALL)
+        chunk = self._chunks[axis]
+        grain = chunk * max(1, int(worth_a_call) // (chunk * self._row))
+        entered, touched = self._picked.visits(grain)
+        visits = list(own.visits or (1.0,) * len(own.order))
+        visits[axis] = entered / touched if entered > 1.5 * touched else 1.0
+        chunk_bytes = math.prod(self._chunks) * self._itemsize
+        cover = min(max(_COVER, chunk_bytes), math.prod(self._stored.info.shape) * self._itemsize)
+        rows = POSITIONS_AT_ONCE if in_runs and self.info.nbytes > _COVER else count
+        access = replace(
+            own,
+            working=own.working + 2 * cover + _INDEX_BYTES * min(rows, POSITIONS_AT_ONCE),
+            shards=None,
+            visits=tuple(visits) if max(visits) > 1 else None,
+            batched=own.batched or in_runs,
+        )
+        if not own.chunks:
+            return access
+        # As the sorted list has them. Their edges are uneven, so a piece takes many at a time.
+        in_each = ceil_div(count, self._picked.visits(chunk)[1])
+        origin = _with(self._origin, axis, 0)
+        return replace(
+            access,
+            chunks=_with(self._chunks, axis, min(in_each, chunk)),
+            origin=origin if any(origin) else None,
+            overread=own.overread * chunk / min(in_each, chunk),
+            uneven=tuple(sorted({*own.uneven, axis})) if chunk > 1 else own.uneven,
+        )
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        axis, side = self._axis, box[self._axis]
+        for start in range(side.start, side.stop, POSITIONS_AT_ONCE) if out.size else ():
+            wanted = self._picked.array[start : min(side.stop, start + POSITIONS_AT_ONCE)]
+            first = start - side.start
+            self._read(box, wanted, _along(out, axis, slice(first, first + len(wanted))), work)
+
+    def _read(self, box: Box, wanted: Array, out: Array, work: Workspace) -> None:
+        axis, order = self._axis, self._own.order
+        places = np.argsort(wanted)
+        rising = wanted[places]
+        box = _with(box, axis, slice(int(rising[0]), int(rising[-1]) + 1))
+        sides = zip(box, self._chunks, self._origin, strict=True)
+        reach = [ceil_div(s.stop - s.start + (s.start - zero) % n, n) * n for s, n, zero in sides]
+        step = grown(self._chunks, reach, order, _COVER // self._itemsize)
+        zero = [
+            s.start - (s.start - at) % n
+            for s, n, at in zip(box, self._chunks, self._origin, strict=True)
+        ]
+        if self._own.chunks:
+            is_apart = np.diff((rising - zero[axis]) // self._chunks[axis]) > 1
+        else:
+            is_apart = np.diff(rising) > 1 + _SMALL_GAP // self._row
+        is_apart |= np.diff((rising - zero[axis]) // step[axis]) > 0
+        edges = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(wanted)]
+        is_scattered = len(edges) > max(_FEW_SPANS, out.nbytes // _PYTHON_CALL)
+        if is_scattered and self._read_runs(box, wanted, out, work):
+            return
+        across = list(cut_box(_with(box, axis, slice(0, 1)), step, zero, order))
+        for span in _spans(wanted, rising, places, edges):
+            for piece in across:
+                into = part(
+                    out, _with(piece, axis, slice(0, len(wanted))), _with(corner(box), axis, 0)
+                )
+                self._read_span(_with(piece, axis, span.side), span, into, step[axis], work)
+
+    def _read_span(self, box: Box, span: _Span, out: Array, most: int, work: Workspace) -> None:
+        """`most` rows are copied at a time, since a list may repeat one position without end."""
+        axis, order = self._axis, self._own.order
+        if span.is_whole and isinstance(span.places, slice):
+            self._stored.read(box, _along(out, axis, span.places), work)
+            return
+        with work.borrowed(shape_of(box), out.dtype, order) as values:
+            self._stored.read(box, values, work)
+            values, out, axis = values.transpose(order), out.transpose(order), order.index(axis)
+            for first in range(0, len(span.rows), most):
+                own = slice(first, first + most)
+                rows = values if span.is_whole else values.take(span.rows[own], axis, mode="clip")
+                if isinstance(span.places, slice):
+                    work.copy(_along(_along(out, axis, span.places), axis, own), rows)
+                else:
+                    index: tuple[Any, ...] = (*[slice(None)] * axis, span.places[own])
+                    out[index] = rows
+
+    def _read_runs(self, box: Box, wanted: Array, out: Array, work: Workspace) -> bool:
+        """Hand the runs of a file to compiled code, as if each were a chunk that has no codec.
+
+        That code sorts them, and reads neighbours together. False if Python must do it instead.
+        """
+        if self._own.chunks or not (self.access.batched and batch.runs_in(work)):
+            return False
+        if (file := self._stored.in_file()) is None:
+            return False
+        file, order = file.part(_with(box, self._axis, slice(0, 1))), self._own.order
+        chunks, run = [1] * out.ndim, out.itemsize
+        for axis in reversed(order):
+            if axis == self._axis or (file.strides[axis] != run and out.shape[axis] > 1):
+                break
+            chunks[axis], run = out.shape[axis], run * out.shape[axis]
+        if out.nbytes > POSITIONS_AT_ONCE * run or run > batch.LARGEST_CHUNK:
+            return False
+        counts = (np.arange(n // size) for n, size in zip(out.shape, chunks, strict=True))
+        positions = np.ix_(*_with(tuple(counts), self._axis, wanted))
+        offsets = file.offset + sum(map(np.multiply, positions, file.strides))
+        table = np.zeros((out.nbytes // run, 4), np.int64)
+        table[:, 0], table[:, 1], table[:, 2] = np.arange(len(table)), np.ravel(offsets), run
+        runs = batch.Chunks(out.shape, tuple(chunks), order, bytes(out.itemsize), ())
+        return runs.read_listed(whole(out.shape), out, work, file.descriptor, table, sparse=False)
+
+    def holds(self, box: Box) -> bool:
+        wanted = self._picked.array[box[self._axis]]
+        around = slice(int(wanted.min()), int(wanted.max()) + 1)
+        return self._stored.holds(_with(box, self._axis, around))
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        """Known only for a short list, since each stored box is compared with all of it."""
+        if len(self._picked) > 4 * KIB or (boxes := self._stored.stored_boxes()) is None:
+            return None
+        return (found for box in boxes if (found := self._around(box)))
+
+    def _around(self, stored: Box) -> Box | None:
+        side, listed = stored[self._axis], self._picked.array
+        places = np.flatnonzero((listed >= side.start) & (listed < side.stop)).tolist()
+        return _with(stored, self._axis, slice(places[0], places[-1] + 1)) if places else None
+
+
+def _spans(wanted: Array, rising: Array, places: Array, edges: list[int]) -> Iterator[_Span]:
+    """`rising` is `wanted[places]`, and `edges` cuts it into spans."""
+    for first, end in itertools.pairwise(edges):
+        low, high = int(rising[first]), int(rising[end - 1]) + 1
+        rows, into = rising[first:end] - low, places[first:end]
+        least, count = int(into.min()), end - first
+        if is_together := int(into.max()) - least + 1 == count:
+            rows = wanted[least : least + count] - low
+        is_whole = high - low == count and bool((rows[1:] > rows[:-1]).all())
+        yield _Span(
+            slice(low, high), rows, slice(least, least + count) if is_together else into, is_whole
+        )
+
+
+def _with(values: tuple[T, ...], axis: int, value: T) -> tuple[T, ...]:
+    return (*values[:axis], value, *values[axis + 1 :])
+
+
+def _along(array: Array, axis: int, side: slice) -> Array:
+    return array[(*[slice(None)] * axis, side)]
+
+
+class Decoded(LazyArray):
+    """A chunked array, which its first read copies to an uncompressed file in `folder`.
+
+    `--verify` reads a shuffle from that copy, since it would otherwise decode a chunk for each row.
+    """
+
+    def __init__(self, stored: LazyArray, folder: str | None) -> None:
+        self._stored, self._folder, self._lock = stored, folder, threading.Lock()
+        self.info = replace(stored.info, fortran=False)
+        self._copy: LazyArray | None = None
+
+    @property
+    def access(self) -> Access:
+        own = self._stored.access
+        plain = contiguous_access(self.info, writing=False)
+        return replace(plain, working=own.working + 2 * _COVER, resident=own.resident)
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        with self._lock:
+            self._copy = self._copy or self._copied(work)
+        self._copy.read(box, out, work)
+
+    def _copied(self, work: Workspace) -> LazyArray:
+        info, own, file = self.info, self._stored.access, File.temporary(self._folder)
+        file.reserve(info.nbytes)
+        writer, chunks = FileWriter(file, 0, info), own.chunks or ()
+        reach = [
+            ceil_div(n, size) * size + size for n, size in zip(info.shape, chunks, strict=True)
+        ]
+        step = grown(
+            chunks,
+            reach,
+            info.order,
+            min(2 * _COVER // info.dtype.itemsize, 256 * math.prod(chunks)),
+        )
+        for box in cut_box(whole(info.shape), step, own.origin):
+            with work.borrowed(shape_of(box), opaque(info.dtype), info.order) as values:
+                self._stored.read(box, values, work)
+                writer.write(box, values, work)
+        return FileReader(file, 0, info)
