@@ -131,3 +131,22 @@ def test_wrf_attributes_describe_the_cut_grid(refused, command):
     with netCDF4.Dataset("o.nc") as file:
         assert vars(file) == dict(zip(sizes, [4, 3], strict=True)) | {"DX": 6, "STAND_LON": 8}
         assert file["T"].MemoryOrder == "YX " and "CEN_LON" in said
+
+
+@pytest.mark.parametrize("axis", ["station", "obs"])
+@pytest.mark.parametrize("is_indexed", [False, True])
+def test_a_join_never_makes_counts_or_indexes_false(command, refused, axis, is_indexed):
+    if is_indexed:
+        table = ("obs", np.arange(4).repeat(COUNTS), {"instance_dimension": "station"})
+    else:
+        table = ("station", COUNTS, {"sample_dimension": "obs"})
+    for name in ("a.nc", "b.nc"):
+        stations(table=table).to_netcdf(name)
+    job = ("a.nc", "b.nc", "--concat", axis, "-o", "out.nc")
+    if is_indexed and axis == "obs":
+        command(*job)
+        found = xr.load_dataset("out.nc")
+        assert found.code.values[found.table].tolist() == 2 * [*CODES.repeat(COUNTS)]
+    else:
+        assert "--exclude table" in refused(*job, status=2)
+        command(*job, "--exclude", "table")

@@ -10,7 +10,7 @@ from tpose.core.model import Dataset
 from tpose.core.options import UNPACK
 from tpose.core.relations import Link, Relations, Taken
 from tpose.metadata.cf import cuts as cf_cuts
-from tpose.metadata.cf import quantities
+from tpose.metadata.cf import quantities, ragged
 from tpose.metadata.cf.geotransform import follow_geotransforms
 from tpose.metadata.cf.references import (
     BOUNDS,
@@ -23,7 +23,7 @@ from tpose.metadata.cf.references import (
     rewritten,
 )
 from tpose.metadata.cf.staggering import with_memory_order
-from tpose.metadata.protocol import AxisMaps, Change, Convention
+from tpose.metadata.protocol import AxisMaps, Change, Convention, JoinedAxes
 
 _BY_NAME = {*SUPPORT, "cell_methods", "MemoryOrder"}
 
@@ -63,6 +63,9 @@ class CF(Convention):
                 pinned=frozenset(path for path in pinned if arrays[path].ndim),
             )
         )
+
+    def join(self, first: Dataset, axes: JoinedAxes) -> None:
+        ragged.check_join(first, axes)
 
     def implied_cuts(
         self, dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]

@@ -19,7 +19,7 @@ from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, parent
-from tpose.core.options import EXTRACT, SLICE
+from tpose.core.options import EXCLUDE, EXTRACT, SLICE
 from tpose.core.positions import (
     Binned,
     Picked,
@@ -33,7 +33,7 @@ from tpose.core.sizes import MIB
 from tpose.metadata.cf.quantities import one_number
 from tpose.metadata.cf.references import CONNECTIVITY, named_by
 from tpose.metadata.cf.selected import Selected
-from tpose.metadata.protocol import Change
+from tpose.metadata.protocol import Change, JoinedAxes
 
 MOST_ITEMS = 4 * MIB  # of counts or indexes, which are renumbered in memory
 ReadValues = Callable[[str], Array]
@@ -76,6 +76,20 @@ def _named_in(dataset: Dataset, path: str) -> Iterator[_Table]:
                 yield _Table(table, arrays[table], dimension("node"), True, True)
             elif key.endswith(CONNECTIVITY):
                 yield _Table(table, arrays[table], dimension(key.split("_")[-2]))
+
+
+def check_join(first: Dataset, axes: JoinedAxes) -> None:
+    """Refuse a join along what a table counts or indexes, since each source numbers it anew."""
+    joined = {first.arrays[path].names[n] for path, n in axes.items() if n is not None}
+    for table in _tables(first):
+        names = (*table.dimensions, *(table.info.names if table.counts else ()))
+        if joined.intersection(filter(None, names)):
+            raise UsageError(
+                f"the values of {brief(table.path)} {'count' if table.counts else 'index'} the "
+                f"positions along {listing(list(table.dimensions))} of one source, and would be "
+                "false in the join.",
+                f"Leave it out with {EXCLUDE(brief(table.path))}, or convert each source alone.",
+            )
 
 
 def add_cuts(dataset: Dataset, group: str, selected: Selected, read: ReadValues) -> None:
