@@ -162,3 +162,18 @@ def test_a_class_has_the_type_of_string_that_matlab_writes(command):
             kind = file[path].attrs.get_id("MATLAB_class").get_type()
             assert (kind.get_strpad(), kind.get_size()) == (h5py.h5t.STR_NULLTERM, 6)
             assert file[path].attrs["MATLAB_class"] == name
+
+
+@pytest.mark.parametrize(
+    ("code", "value", "fits"), [(8, 127, True), (8, 128, False), (11, -1, False), (7, 300, True)]
+)
+def test_a_class_must_hold_what_is_stored(command, refused, code, value, fits):
+    """The classes are int8, uint16 and single, and the imaginary part is stored as int16."""
+    whole = big_endian_file(np.ones((2, 3)), np.full((2, 3), value), compressed=False)
+    Path("in.mat").write_bytes(whole.replace(b"\x08\x06", bytes([8, code]), 1))
+    if fits:
+        command("in.mat", "out.npy")
+        found = np.load("out.npy")
+        assert ((found["imag"] if found.dtype.names else found.imag) == value).all()
+    else:
+        assert "cannot hold" in refused("in.mat", "out.npy")

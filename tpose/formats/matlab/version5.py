@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
+import numpy as np
+
 from tpose.arrays.contiguous import FileReader, StreamReader
 from tpose.arrays.deferred import Deferred
 from tpose.core.access import Access, LazyArray, Workspace
@@ -62,7 +64,7 @@ class _Values:
                 make = functools.partial(self._inflating, variable.stream, each, stored)
                 parts.append(Deferred(stored, make, ordered=ordered))
         is_as_stored = [each.dtype for each in variable.parts] == [info.dtype]
-        return parts[0] if is_as_stored else _Assembled(info, parts)
+        return parts[0] if is_as_stored else _Assembled(info, parts, self._file.label)
 
     def _inflating(self, stream: Span, values: Part, stored: ArrayInfo, ordered: bool) -> LazyArray:
         if not ordered:
@@ -97,8 +99,8 @@ class _Values:
 class _Assembled(LazyArray):
     """Widens values to the type of their class, and interleaves real and imaginary parts."""
 
-    def __init__(self, info: ArrayInfo, readers: list[LazyArray]) -> None:
-        self.info, self._readers = info, readers
+    def __init__(self, info: ArrayInfo, readers: list[LazyArray], label: str) -> None:
+        self.info, self._readers, self._label = info, readers, label
 
     @property
     def access(self) -> Access:
@@ -117,7 +119,21 @@ class _Assembled(LazyArray):
                 target, dtype = part(field, piece, corner(box)), reader.info.dtype
                 stored = work.array("stored part", target.shape, opaque(dtype), info.order)
                 reader.read(piece, stored, work)
-                target[...] = stored.view(dtype)
+                with report_as_damaged(self._label, "a variable"):
+                    _assign(target, stored.view(dtype))
 
     def second_opinion(self) -> LazyArray:
-        return _Assembled(self.info, [each.second_opinion() for each in self._readers])
+        return _Assembled(self.info, [each.second_opinion() for each in self._readers], self._label)
+
+
+def _assign(target: Array, values: Array) -> None:
+    """A class may be narrower than the stored type, if it holds every value."""
+    # Doubles are often stored in fewer bytes. A logical takes any number but 0 for true.
+    is_widened = target.dtype.kind == "f" and values.itemsize < target.itemsize
+    with np.errstate(all="ignore"):
+        target[...] = values
+        if is_widened or target.dtype.kind == "b":
+            return
+        is_same = np.array_equal(target.astype(values.dtype), values, equal_nan=True)
+    if not (is_same and np.array_equal(target < 0, values < 0)):
+        raise ValueError(f"it has stored values that {target.dtype.name} cannot hold")
