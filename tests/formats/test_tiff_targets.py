@@ -227,3 +227,29 @@ def test_geotiff_tags_follow_a_crop_and_go_when_x_or_y_leaves_the_page(command):
     assert "the place on the map" in command("in.tif", "out.tif", "-fa", "Y,S,X").err
     with tifffile.TiffFile("out.tif") as tiff:
         assert not tiff.is_geotiff
+
+
+@pytest.mark.parametrize("resolution", [None, (300, 300)])
+@pytest.mark.parametrize(
+    ("cut", "model", "extra"),
+    [
+        (":3", "RGB", ()),
+        ("2::-1", "RGB", ()),
+        ("1:", "MINISBLACK", (0, 2)),
+        ("2:", "MINISBLACK", (2,)),
+    ],
+)
+def test_alpha_never_passes_for_a_colour(cut, model, extra, resolution):
+    values = random_array((8, 9, 4), "u1")
+    tifffile.imwrite("in.tif", values, photometric="rgb", resolution=resolution)
+    report = tpose.convert("in.tif", "out.tif", slice=f":,:,{cut}")
+    with tifffile.TiffFile("out.tif") as tiff:
+        assert (tiff.pages[0].photometric.name, tiff.pages[0].extrasamples) == (model, extra)
+    assert ("the colours" in str(report.warnings)) == (model != "RGB")
+
+
+def test_a_pyramid_is_not_replaced_by_its_largest_level(refused):
+    with tifffile.TiffWriter("in.tif") as tiff:
+        tiff.write(np.zeros((32, 32), "u1"), subifds=1)
+        tiff.write(np.zeros((16, 16), "u1"), subfiletype=1)
+    assert "more of it than this job would write back" in refused("in.tif", "in.tif", "-f")

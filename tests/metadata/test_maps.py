@@ -330,3 +330,9 @@ def test_bands_between_the_lines_move_out_of_the_page(command):
     command(scene("in.img"), "bil.hdr", "--axes", "line,band,sample")
     assert not command("bil.hdr", "out.tif").err
     assert_in_place("out.tif", "in.img")
+
+
+def test_the_dots_per_inch_of_a_map_are_named_as_left_out(command):
+    tags = {"TIFFTAG_XRESOLUTION": 300, "TIFFTAG_YRESOLUTION": 300, "TIFFTAG_RESOLUTIONUNIT": 2}
+    assert "XResolution" in command(scene("in.tif", tags=tags), "out.tif", "--axes", "...").err
+    assert_in_place("out.tif", "in.tif")

@@ -23,7 +23,7 @@ from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suit
 from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame
 from tpose.formats.tiff.source import Series
 from tpose.metadata.geotiff import place
-from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, SUBFILE_TYPE, is_mask
+from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, RGB, SUBFILE_TYPE, is_mask
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.maps.grid import off_the_map
 from tpose.metadata.ome import xml
@@ -128,7 +128,7 @@ def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str
     page_bytes = math.prod(info.shape[-3:][-len(page_letters(info, planar=False)) :])
     fits = is_alone and page_bytes * info.dtype.itemsize < 2**32 - 2**24
     # ImageJ's flavour has no place for other colour models, such as white for zero.
-    is_sized = info.geometry and tags.COLOURS not in info.attrs
+    is_sized = info.geometry and not {tags.COLOURS, EXTRA_SAMPLES} & info.attrs.keys()
     if fits and (is_sized or (series and series.display is not None)):
         letters = letters_for(info, planar=False)
         if letters and suits_imagej(info, letters):
@@ -196,10 +196,12 @@ def _colours(wanted: Wanted, flavour: str, has_palette: bool) -> dict[str, Any]:
     if flavour != IMAGEJ and samples in _SAMPLES_OF.get(colours, ()):
         keywords["photometric"] = attrs.pop(tags.COLOURS).lower()
     elif listed and samples > 1:
-        count = 3 if tuple(listed[:3]) == tags.RGB else 1
+        count = 3 if tuple(listed[:3]) == RGB else 1
         keywords["photometric"] = "rgb" if count == 3 else "minisblack"
         extra = (each if each.endswith("ALPHA") else "UNSPECIFIED" for each in listed[count:])
         keywords["extrasamples"] = [each.lower() for each in extra] or None
+        if count == 1 and set(listed).intersection(RGB):
+            wanted.lose("the colours of the samples")
         if not listed[0].endswith("ALPHA"):
             del attrs[EXTRA_SAMPLES]
     elif samples in (3, 4) and (is_rgb or flavour == IMAGEJ):

@@ -10,6 +10,7 @@ from tpose.formats.tiff.letters import MOST_SAMPLES
 from tpose.formats.tiff.source import Series
 from tpose.metadata.envi import convention as envi
 from tpose.metadata.envi import meaning
+from tpose.metadata.envi.fields import BAND
 from tpose.metadata.geotiff import gdal, place
 from tpose.metadata.geotiff.convention import ORIENTATION, RPC
 from tpose.metadata.maps import bands, geokeys
@@ -31,10 +32,12 @@ def with_band_axis(info: ArrayInfo) -> ArrayInfo:
         return info
     band = 2 if axes == [0, 1] else 0
     are_pages = band == 0 and Series.find(info) and info.names[0] is not None
-    if are_pages or not 1 < info.shape[band] <= MOST_SAMPLES:
+    if are_pages or info.shape[band] > MOST_SAMPLES:
         return info
+    # A lone band is no sample, but GDAL calls it a band all the same.
+    own = "S" if info.shape[band] > 1 else None if info.names[band] == BAND else info.names[band]
     return replace(
-        info, names=tuple("S" if n == band else name for n, name in enumerate(info.names))
+        info, names=tuple(own if n == band else name for n, name in enumerate(info.names))
     )
 
 

@@ -20,7 +20,6 @@ from tpose.core.model import (
     ArrayInfo,
     Compression,
     Dataset,
-    Details,
     Group,
     Names,
     Node,
@@ -45,6 +44,7 @@ from tpose.formats.tiff.pages import (
     stored_type,
 )
 from tpose.formats.tiff.readers import PageReader
+from tpose.metadata.geotiff.convention import Picture
 from tpose.metadata.ome import micromanager, xml
 from tpose.metadata.pages import DESCRIPTION, Found
 from tpose.storage.bytes import Bytes
@@ -59,7 +59,7 @@ _OF_SHAPE = ("shape", "axes", "truncated")  # in tifffile's own description
 
 
 @frozen
-class Series(Details):
+class Series(Picture):
     """Where the values of a series lie: at one `run`, or else in `pages`."""
 
     run: ByteRun | None

@@ -11,7 +11,7 @@ import numpy as np
 from tpose.core.encoding import decode_field
 from tpose.core.geometry import Sampling
 from tpose.core.model import Opaque
-from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, MASK, SUBFILE_TYPE
+from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, MASK, RGB, SUBFILE_TYPE
 
 _TEXT, _SHORT, _DOUBLE = 2, 3, 12
 # The tags that a target gets again, with their codes and types.
@@ -48,7 +48,6 @@ _EXTRA = {1: "ASSOCALPHA", 2: "UNASSALPHA"}  # whether the colours are multiplie
 _JPEG = (6, 7, 33007, 34892)
 
 COLOURS = "PhotometricInterpretation"
-RGB = ("RED", "GREEN", "BLUE")
 COLOUR_MAP = "ColorMap"
 
 
@@ -64,6 +63,8 @@ def attributes(page: Any) -> dict[str, Any]:
             attrs[_BY_CODE[tag.code]] = text(value) if is_text else np.ravel(value).tolist()
         elif tag.code not in _LAYOUT:
             attrs[tag.name] = Opaque()
+    if {"ModelPixelScaleTag", "ModelTransformationTag"} & attrs.keys() and any(resolution(page)):
+        attrs |= dict.fromkeys(("XResolution", "YResolution"), Opaque())  # the map has their place
     if page.is_scanimage and page.software:  # ScanImage keeps all its settings there
         attrs["Software"] = page.software
     is_rgb = page.photometric == 2 or (page.photometric == 6 and page.compression in _JPEG)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
-from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.model import ArrayInfo, Dataset, Details, Node
 from tpose.core.positions import Binned, entries_at, takes_all
 from tpose.core.relations import Family, Relations
 from tpose.metadata.geotiff import gdal, place
@@ -25,7 +25,15 @@ RPC, ORIENTATION, SUBFILE_TYPE, MASK = "RPCCoefficientTag", "Orientation", "NewS
 EXTRA_SAMPLES = "ExtraSamples"
 """The meaning of every sample, as in ["RED", "GREEN", "BLUE", "UNSPECIFIED"]."""
 
+RGB, ALPHA = ("RED", "GREEN", "BLUE"), "UNASSALPHA"
+
 _TAGS = frozenset((*place.TAGS, gdal.METADATA, gdal.NODATA, RPC, ORIENTATION, EXTRA_SAMPLES))
+
+
+class Picture(Details):
+    """The details of a TIFF's array. Samples in the order RGB or RGBA are not listed in a tag."""
+
+    is_rgb: bool = False
 
 
 class GeoTiff(Convention):
@@ -74,7 +82,7 @@ class GeoTiff(Convention):
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         for path, axis_map in change.axis_maps.items():
-            if not _has_tags(info := change.source.arrays[path]):
+            if not _has_tags(info := _with_sample_meanings(change.source.arrays[path], axis_map)):
                 continue
             change.settle(path, [*_TAGS, SUBFILE_TYPE])
             result = target.arrays[change.paths[path]]
@@ -94,6 +102,24 @@ class GeoTiff(Convention):
 def is_mask(info: ArrayInfo) -> bool:
     """Whether an array says which pixels of the picture before it are valid."""
     return isinstance(kind := info.attrs.get(SUBFILE_TYPE), str) and kind == MASK
+
+
+def _with_sample_meanings(info: ArrayInfo, axis_map: AxisMap) -> ArrayInfo:
+    """A picture that lists its samples, if a cut would make alpha pass for a colour or the reverse.
+
+    The colours may change places among themselves, since that is how BGR is turned into RGB.
+    """
+    picture = Picture.find(info)
+    if not (picture and picture.is_rgb and "S" in info.names) or EXTRA_SAMPLES in info.attrs:
+        return info
+    axis = info.names.index("S")
+    meanings = [*RGB, ALPHA][: info.shape[axis]]
+    if len(meanings) < info.shape[axis] or axis in axis_map.regrouped_axes:
+        return info
+    taken = entries_at(meanings, axis_map.positions(info.shape)[axis]) or ()
+    if len(taken) < 2 or all((each == ALPHA) == (n == 3) for n, each in enumerate(taken)):
+        return info
+    return replace(info, attrs={**info.attrs, EXTRA_SAMPLES: meanings})
 
 
 def _has_tags(info: ArrayInfo) -> bool:
