@@ -226,16 +226,29 @@ def test_sources_without_an_origin_are_laid_end_to_end(refused):
     assert "voxel size along k" in refused("--concat", "2", "-o", "p.nii", a, c)
 
 
-def test_the_levels_of_a_pyramid_are_laid_end_to_end_together():
+def write_pyramids(rows=None):
     axes = [{"name": name, "type": "space"} for name in "yx"]
     for name in "ab":
         group, levels = zarr.create_group(f"{name}.ome.zarr"), []
         for size in (1, 2):
-            group.create_array(str(size), data=VALUES[::size, 0, ::size], dimension_names="yx")
+            group.create_array(str(size), data=VALUES[:rows:size, 0, ::size], dimension_names="yx")
             steps = {"scale": [size] * 2, "translation": [(size - 1) / 2] * 2}
             steps = [{"type": kind, kind: vector} for kind, vector in steps.items()]
             levels.append({"path": str(size), "coordinateTransformations": steps})
         group.attrs["ome"] = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": levels}]}
+    return levels
+
+
+def test_a_level_that_would_drift_from_its_image_is_left_out():
+    levels = write_pyramids(rows=5)
+    report = tpose.convert("?.ome.zarr", "all.ome.zarr", concat="y", verify=True)
+    whole = zarr.open_group("all.ome.zarr")
+    assert "smaller levels 2" in report.warnings[0] and list(whole) == ["1"]
+    assert whole.attrs["ome"]["multiscales"][0]["datasets"] == levels[:1]
+
+
+def test_the_levels_of_a_pyramid_are_laid_end_to_end_together():
+    levels = write_pyramids()
     tpose.convert("?.ome.zarr", "all.ome.zarr", concat="y")
     whole = zarr.open_group("all.ome.zarr")
     assert whole["2"].shape == (6, 4)

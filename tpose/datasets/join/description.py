@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.options import LIKE_FIRST, SORT
@@ -34,7 +36,7 @@ class Description:
         self.joined: dict[str, JoinedArray] = {}  # the other members are written once
         self.warnings = list(survey.warnings)
         self._varying = dict(survey.varying)
-        dataset = self._with_coverage(self._dataset(first), survey)
+        dataset = self._with_coverage(self._without_drifting(self._dataset(first)), survey)
         self.dataset = replace(dataset, notes=tuple(self._notes()))
 
     def _notes(self) -> Iterator[str]:
@@ -68,6 +70,40 @@ class Description:
                 if isinstance(nodes.get(scale), Extra):
                     del nodes[scale]  # a bare dimension is made again, at its new length
         return conventions.read_again(replace(model, nodes=nodes, is_joined=True))
+
+    def _without_drifting(self, dataset: Dataset) -> Dataset:
+        """The dataset without the levels of a pyramid that would not lie over their image.
+
+        Two images of 5 rows have 3 each at half the size. The second starts at row 5 of the join,
+        but its smaller level would start at row 6.
+        """
+        gone = {
+            link.companion
+            for link in dataset.relations.links
+            if link.along and {link.array, link.companion} <= self.joined.keys()
+            if self.joined[link.array].axis == link.axis
+            and self._drifts(link.array, link.companion)
+        }
+        if not gone:
+            return dataset
+        self.joined = {name: each for name, each in self.joined.items() if name not in gone}
+        self.warnings.append(
+            f"the smaller levels {listing(sorted(gone))} are left out, since their pixels do not "
+            "end where the sources do."
+        )
+        return conventions.only(dataset, dataset.nodes.keys() - gone)
+
+    def _drifts(self, full: str, level: str) -> bool:
+        both = self.joined[full], self.joined[level]
+        steps = [each.info.geometry[each.axis] if each.info.geometry else None for each in both]
+        if not (steps[0] and steps[1]):
+            return False
+        starts = [
+            np.cumsum(each.lengths[:-1]) * step.step
+            for each, step in zip(both, steps, strict=True)
+            if step
+        ]
+        return not np.allclose(starts[0], starts[1], rtol=1e-6, atol=1e-3 * abs(steps[0].step))
 
     def _joined_array(self, member: Member, first: ArrayInfo, axis: int) -> JoinedArray:
         """`axis` counts in the source that was inspected first, which sorting may have moved."""
