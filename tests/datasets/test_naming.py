@@ -106,7 +106,8 @@ def test_groups_take_their_nodes_and_links_along():
         file["raw/a"], file["raw/b"], file["junk/c"] = values, values[0], values
         file["hard"], file["soft"] = file["raw/a"], h5py.SoftLink("/raw/a")
         file["to_junk"] = h5py.SoftLink("/junk/c")
-    tpose.convert("in.h5", "out.h5", exclude="junk", rename=["raw=scan/0", "scan/0/b=b"])
+    report = tpose.convert("in.h5", "out.h5", exclude="junk", rename=["raw=scan/0", "scan/0/b=b"])
+    assert [each.endswith("leaves out: to_junk.") for each in report.warnings] == [True]
     with h5py.File("out.h5") as file:
         assert set(file) == {"scan", "b", "hard", "soft"}
         for name in ("scan/0/a", "hard", "soft"):

@@ -45,6 +45,7 @@ class Named:
     dataset: Dataset
     origins: Mapping[str, str]  # for each node, the path that it has in the file
     matched: frozenset[str]  # the `texts` of the options that changed it
+    stranded: tuple[str, ...] = ()  # the links that went with a node, though no option names them
 
 
 def parse_naming(exclude: Any, rename: Any) -> Naming:
@@ -81,9 +82,12 @@ def named(dataset: Dataset, naming: Naming, label: str) -> Named:
         if found := {path for path in dataset.nodes if _is_excluded(dataset, path, glob)}:
             matched.add(EXCLUDE(glob))
             gone |= found
+    stranded: list[str] = []
     if gone:  # what lies in a group goes with it, and so do the links to either
         places = ((path, {path, resolve(dataset, path)}) for path in dataset.nodes)
         kept = {p for p, own in places if gone.isdisjoint(own.union(*map(ancestors, own)))}
+        others = (path for path in dataset.nodes if path not in kept)
+        stranded = [path for path in others if gone.isdisjoint((path, *ancestors(path)))]
         dataset = conventions.only(dataset, kept)
     origins = {path: path for path in dataset.nodes}
     for old, new in naming.renamed:
@@ -91,7 +95,7 @@ def named(dataset: Dataset, naming: Naming, label: str) -> Named:
             matched.add(_text(old, new))
             origins = {path: origins.get(was, was) for was, path in renaming.paths.items()}
             dataset = _renamed(renaming, _text(old, new), label)
-    return Named(dataset, origins, frozenset(matched))
+    return Named(dataset, origins, frozenset(matched), tuple(stranded))
 
 
 def _is_excluded(dataset: Dataset, path: str, glob: str) -> bool:
@@ -217,9 +221,11 @@ def with_naming(source: Source, naming: Naming) -> Source:
     def narrow(wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
         source.narrow(lambda: {origins[path]: taken for path, taken in wanted().items()})
 
+    links = f"left out too, as links to what {EXCLUDE} leaves out: {listing(list(found.stranded))}."
     return replace(
         source,
         dataset=found.dataset,
+        warnings=[*source.warnings, links] if found.stranded else source.warnings,
         array=lambda path: source.array(origins[path]),
         located=lambda path: source.located(origins[path]),
         stored_bytes=lambda path: source.stored_bytes(origins[path]),
