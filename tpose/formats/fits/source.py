@@ -134,6 +134,12 @@ class OpenFits:
         has_others = any(value_of(hdu.header, f"TFORM{n}") in ("1D", "D") for n in range(2, 7))
         is_quantized = len(missing) == 1 or has_others or not is_lossless
         if missing and is_quantized and numeric(value_of(hdu.header, "ZBITPIX"), 0) < 0:
+            if all(key in hdu.header for key in missing):
+                raise TposeError(
+                    f"HDU {hdu.number} of {self._hdus.file.label} has {listing(missing)} as a "
+                    "keyword, and tpose reads the scale of compressed floats only from a column.",
+                    "Decompress the file with funpack first.",
+                )
             reason = f"HDU {hdu.number} has quantized floats, and no {' or '.join(missing)}"
             raise damaged_header(self._hdus.file.label, "FITS", reason)
 
