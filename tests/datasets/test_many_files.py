@@ -42,9 +42,9 @@ def test_a_bare_dimension_grows():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"time": {"units": "months since 2000-01-01"}}, "attribute units of time"),
+        ({"time": {"units": "months since 2000-01-01"}}, "the unit of time"),
         ({"time": {"calendar": "noleap"}}, "attribute calendar"),
-        ({"tas": {"scale_factor": 0.25}}, "attribute scale_factor"),
+        ({"tas": {"scale_factor": 0.25}}, "the scale of tas"),
         ({"shift": 1}, "values of lat"),
     ],
 )
@@ -167,7 +167,7 @@ def test_fill_values_and_attributes_are_compared_as_values(command, refused):
             file["run/x"].attrs["missing_value"] = np.int16(-9)
             file["run"].attrs["operator"] = name
     options = ["--concat", "0", "-a", "1,0", "-fo", "o.h5"]
-    assert "operator of run" in command("a.h5", "b.h5", *options).err
+    assert "operator of run" in command("a.h5", "b.h5", *options, "--verbose").err
     assert "the fill value" in refused("a.h5", "c.h5", *options)
     command("a.h5:run/x", "a.zarr", "-a", "...")
     command("a.zarr", "b.h5", *options)
