@@ -72,7 +72,7 @@ def convert(
     Args:
         source: A path or URL, with `:NAME` for one array or group in it, or an array object,
             such as a memmap or a Dask or xarray array. A list of sources goes with
-            `stack`, `concat` or `target_folder`.
+            `stack`, `concat`, `merge` or `target_folder`.
         target: The path to write. Its suffix says the format.
         axes: The new order, as `(0, 2, 3, 1)`, `("lat", "lon", "time")` or `"NCHW:NHWC"`.
             A lone array is reversed if no order is given.
@@ -88,8 +88,12 @@ def convert(
         exclude: Leave out the arrays and groups that these globs match, and references to them.
         rename: New names for arrays, groups and axes, as `{"valid_time": "time"}` or
             `{"module.*": "*"}`. The other options use the new names.
-        stack: Join the sources along a new first axis.
+        stack: Join the sources along a new first axis. A path with fields, such as
+            `"img_t{t}_{c}.tif"`, gives an axis for each field.
         concat: Join the sources along this axis, or along a scalar coordinate of this name.
+            With a list of axes, the sources form a grid.
+        merge: Put the arrays of all sources into one dataset. With `concat`, sources that have
+            the same arrays are sorted and joined first.
         sort: Join them in the order of their coordinate, or else by name, with 2 before 10.
         like_first: Give them all the coordinates and the geometry of the first, uncompared.
         unpack: `"float32"` or `"float64"`: apply each array's scale and offset, with NaN for

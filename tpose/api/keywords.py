@@ -62,7 +62,8 @@ class Keywords(TypedDict, total=False):
     exclude: str | Iterable[str] | None
     rename: str | Iterable[str] | Mapping[str, str] | None
     stack: bool
-    concat: int | str | None
+    concat: int | str | Sequence[int | str] | None
+    merge: bool
     sort: bool
     like_first: bool
     unpack: DTypeLike | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ from tpose.core.options import (
     DEFAULTS,
     LIKE_FIRST,
     MEMORY,
+    MERGE,
     ONE_BASED,
     ORDER,
     RECURSIVE,
@@ -40,6 +41,7 @@ from tpose.core.options import (
 from tpose.core.sizes import GIB, parse_size
 from tpose.datasets.request import Request
 from tpose.datasets.select.rules import parse_rules
+from tpose.datasets.tree import Merge
 from tpose.formats.headerless import parse_reading
 from tpose.job.options import Options
 from tpose.job.tuning import TUNING
@@ -74,8 +76,12 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{SCRATCH(folder)} is not a folder.", "Create it, or name another.")
     of_folders = given.recursive or given.target_folder is not None
-    if sum([given.stack, given.concat is not None, of_folders]) > 1:
-        folders = RECURSIVE if given.recursive else TARGET_FOLDER
+    folders = RECURSIVE if given.recursive else TARGET_FOLDER
+    along = given.concat if isinstance(given.concat, list | tuple) else [given.concat]
+    along = [each for each in along if each is not None]
+    if given.merge and of_folders:
+        raise UsageError(f"{MERGE} and {folders} are different jobs.", "Use one of them.")
+    if sum([given.stack, bool(along), of_folders]) > 1:
         raise UsageError(f"{STACK}, {CONCAT} and {folders} are different jobs.", "Use one of them.")
     axes_order = parse_order(given.axes, given.swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(given.rule, inverse=inverse, one_based=one_based)
@@ -93,22 +99,24 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             given.rename,
         )
     )
-    joins = given.stack or given.concat is not None
+    joins = given.stack or bool(along)
+    keeps_order = keeps_order or given.merge
     if (keeps_order or sizes or given.recursive or joins) and axes_order is None and not rules:
         axes_order = KEEP
-    join = _join(given.concat, axes_order, one_based) if joins else None
+    join = _join(along, axes_order, one_based) if joins else None
     if given.sort and not join:
         raise UsageError(f"{SORT} orders the sources of a join.", f"Add {STACK} or {CONCAT}.")
-    if given.like_first and not join:
+    if given.like_first and not (join or given.merge):
         raise UsageError(f"{LIKE_FIRST} is for the sources of a join.", f"Add {STACK} or {CONCAT}.")
     globs = [given.extract] if isinstance(given.extract, str) else given.extract or ()
+    extract = tuple(map(str, globs))
     reading = parse_reading(given.raw, given.offset)
     return Options(
         request=Request(
             axes_order,
             storage,
             rules,
-            tuple(map(str, globs)),
+            extract,
             is_join=join is not None,
             cuts=cuts,
             spacing=sizes,
@@ -126,6 +134,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         scheduler=given.scheduler,
         reading=replace(reading, forbidden_as_fill=given.forbidden_as_fill),
         join=replace(join, sort=given.sort, like_first=given.like_first) if join else None,
+        merge=Merge(given.like_first, extract) if given.merge else None,
         unpack=None if given.unpack is None else _unpacked_type(given.unpack),
         target_folder=None if given.target_folder is None else parse_folder(given.target_folder),
         recursive=given.recursive,
@@ -147,21 +156,28 @@ def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:
     return parse_spacing(value, one_based=one_based)
 
 
-def _join(axis: object, order: Order | None, one_based: bool) -> Join:
-    """A join along the axis of `--concat` or, if `axis` is None, along a new first axis."""
+def _join(along: Sequence[object], order: Order | None, one_based: bool) -> Join:
+    """A join along the axes of `--concat` or, if there are none, along a new first axis."""
     from tpose.datasets.join.axes import Join
 
-    if axis is None:
+    axes = [_axis(each, CONCAT, one_based) for each in along]
+    if len(set(axes)) < len(axes):
+        raise UsageError(f"{CONCAT} names one axis twice.", "Give each axis of a grid once.")
+    if not axes:
         return Join(None)
-    word = str(axis).strip()
+    return Join(axes[0], (order.labels or ()) if order else (), others=tuple(axes[1:]))
+
+
+def _axis(given: object, option: Option, one_based: bool) -> int | str:
+    word = str(given).strip()
     if not re.fullmatch(r"[+-]?[0-9]{1,9}", word):
-        return Join(word, (order.labels or ()) if order else ())
+        return word
     number = int(word)
     if one_based and number == 0:
         raise UsageError(
-            f"{CONCAT} is 0, but with {ONE_BASED} the first axis is 1.", "Count from 1."
+            f"{option} is 0, but with {ONE_BASED} the first axis is 1.", "Count from 1."
         )
-    return Join(number - 1 if one_based and number > 0 else number)
+    return number - 1 if one_based and number > 0 else number
 
 
 def _unpacked_type(given: Any) -> np.dtype[Any]:

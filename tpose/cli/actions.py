@@ -75,9 +75,9 @@ def _ends(
     paths: tuple[str, ...], output: str | None, options: Options
 ) -> tuple[tuple[str, ...], str | None]:
     """The sources and the target."""
-    if options.join and output is None:
+    if options.combines and output is None:
         raise UsageError(
-            "--stack and --concat take their target as an option, so that no source becomes it.",
+            "a job of several sources takes its target as an option, so that no source becomes it.",
             "Add -o TARGET.",
         )
     named = output is not None or options.target_folder is not None

@@ -15,8 +15,8 @@ from tpose.core.errors import ClosedPipeError, TposeError, UsageError, brief, li
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, leaf, parent
 from tpose.datasets.extents import Extent, extents
-from tpose.datasets.globs import source_locations
-from tpose.datasets.sources import understood
+from tpose.datasets.patterns import sources_in
+from tpose.datasets.sources import opened
 from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.storage.locations import Location
@@ -66,7 +66,7 @@ def _reported(errors: list[TposeError]) -> Iterator[None]:
 def _locations(path: str, *, recursive: bool) -> list[Location]:
     """With `-r`, a folder stands for the files in it that have a suffix of ours."""
     if not (recursive and os.path.isdir(path)) or formats.is_store(path):
-        return source_locations([path])
+        return sources_in([path])
     from tpose.formats.file_names import promises_arrays
     from tpose.job.batch.tree import walk
 
@@ -75,7 +75,7 @@ def _locations(path: str, *, recursive: bool) -> list[Location]:
 
 
 def _read(location: Location, reading: Reading) -> SourceInfo:
-    with contextlib.closing(understood(formats.open_source(location, reading))) as source:
+    with contextlib.closing(opened(location, reading)) as source:
         warnings = list(source.warnings)
         found = extents(source, warnings.append)
         return SourceInfo(str(location), source.dataset, found, tuple(warnings))

@@ -139,7 +139,10 @@ TARGET_FOLDER = Option(
     prints_short=True,
 )
 STACK = Option(_MANY, "stack", "", "Join the sources along a new first axis.")
-CONCAT = Option(_MANY, "concat", "AXIS", "Join the sources along an axis that they have.")
+CONCAT = Option(
+    _MANY, "concat", "AXIS", "Join them along an axis; repeat it for a grid.", Kind.REPEATED
+)
+MERGE = Option(_MANY, "merge", "", "Put the arrays of all sources into one dataset.")
 SORT = Option(_MANY, "sort", "", "Sort the joined sources by coordinate, or else by name.")
 LIKE_FIRST = Option(_MANY, "like_first", "", "Give all joined sources the first one's coordinates.")
 OUTPUT = Option(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from tpose import formats
 from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset
+from tpose.datasets.tree import Branch, Index, Merge, WithFields
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
@@ -39,15 +41,25 @@ def understood(source: Source) -> Source:
     return source
 
 
+def opened(location: Location, reading: Reading) -> Source:
+    """A file or a store, or all the shards of a checkpoint's index."""
+    if not isinstance(location, Index):
+        return understood(formats.open_source(location, reading))
+    from tpose.datasets.merge.shards import open_shards
+
+    return open_shards(location, lambda shard: opened(shard, reading))
+
+
 @frozen
 class Sources:
-    """One source, or several with the way in which they are joined."""
+    """One source, or several with the way in which they are put together (see `tree.py`)."""
 
     locations: tuple[Location, ...]
     reading: Reading
     join: Join | None
     unpack: np.dtype[Any] | None = None
     naming: Naming | None = None
+    merge: Merge | None = None
 
     def absolute(self) -> Sources:
         """The same sources, as seen from any working directory."""
@@ -60,19 +72,52 @@ class Sources:
 
     def open(self, opening: Opening | None = None, cores: int = 1) -> Source:
         """Open them as one source."""
-        if self.join and self.naming and self.naming.must_match:
+        if not (self.join or self.merge):
+            return self._open_one(self.locations[0])
+        if self.naming and self.naming.must_match:
             self._check_names(self.naming)
             return replace(self, naming=replace(self.naming, must_match=False)).open(opening, cores)
-        if self.join:
-            from tpose.datasets.join.source import OpenJoin
+        if self.merge:
+            return self._open_merged(self.merge, opening, cores)
+        assert self.join
+        if with_fields := [each for each in self.locations if isinstance(each, WithFields)]:
+            from tpose.datasets.join.fields import by_fields, with_values
 
-            return OpenJoin(
-                self.locations, self._open_part, self.join, self.reading, opening, cores
-            ).source()
-        return self._open_one(self.locations[0])
+            tree, values = by_fields(with_fields, self.join)
+            stack = self._open_part(tree, opening, cores)
+            return with_values(stack, values, may_list=self.join.may_list)
+        return self._open_part(self._joined(self.locations, self.join, opening), opening, cores)
+
+    def _joined(self, locations: Sequence[Location], join: Join, opening: Opening | None) -> Branch:
+        if not join.others:
+            return Branch.of(locations, join)
+        from tpose.datasets.join.grid import by_coordinates
+
+        return by_coordinates(locations, join, self._open_part, opening)
+
+    def _open_merged(self, merge: Merge, opening: Opening | None, cores: int) -> Source:
+        from tpose.datasets.merge.agreement import check_merged
+        from tpose.datasets.merge.groups import groups
+        from tpose.datasets.merge.source import merged
+
+        members = self.locations
+        if self.join:
+            found = list(groups(members, self.join, self._open_part, opening))
+            members = tuple(
+                self._joined(own, replace(join, peers=len(found)), opening) if join else own[0]
+                for own, join in found
+            )
+
+        def around(number: int) -> Source | None:
+            return self._open_part(_whole(members[number])) if members[number].name else None
+
+        return merged(
+            (self._open_part(each, opening, cores) for each in members),
+            lambda every: check_merged(every, around, merge.extract, like_first=merge.like_first),
+        )
 
     def _check_names(self, naming: Naming) -> None:
-        """In a join, a name to leave out or to change need only be in one of the sources."""
+        """A name to leave out or to change need only be in one of several sources."""
         from tpose.datasets.naming import check_matched, named
 
         def look(location: Location) -> tuple[Dataset, frozenset[str]]:
@@ -81,7 +126,14 @@ class Sources:
 
         check_matched(naming, map(look, self.locations), "any of the sources")
 
-    def _open_part(self, location: Location) -> Source:
+    def _open_part(
+        self, location: Location, opening: Opening | None = None, cores: int = 1
+    ) -> Source:
+        if isinstance(location, Branch):
+            from tpose.datasets.join.source import OpenJoin
+
+            members, join = location.members, location.join
+            return OpenJoin(members, self._open_part, join, self.reading, opening, cores).source()
         if location.is_pipe:
             raise UsageError(
                 f"{location} is a pipe, and sources that are joined are read more than once.",
@@ -90,7 +142,11 @@ class Sources:
         return self._open_one(location)
 
     def _open_one(self, location: Location) -> Source:
-        source = understood(formats.open_source(location, self.reading))
+        source = opened(location, self.reading)
+        if self.merge:
+            from tpose.datasets.merge.source import with_stem
+
+            source = with_stem(source)
         if self.naming:  # before unpacking, so that an array which is left out need not allow that
             from tpose.datasets.naming import with_naming
 
@@ -100,3 +156,13 @@ class Sources:
         from tpose.datasets.unpack import unpacked
 
         return unpacked(source, self.unpack)
+
+
+def _whole(location: Location) -> Location:
+    """For `FILE:NAME`, the whole files. In a join, their other arrays need not agree."""
+    if not isinstance(location, Branch):
+        return replace(location, name=None)
+    import glob
+
+    join = replace(location.join, extract=(glob.escape(location.name or ""),))
+    return Branch.of(list(map(_whole, location.members)), join)

@@ -8,8 +8,18 @@ from typing import Any
 
 from tpose import formats
 from tpose.core.errors import UsageError
-from tpose.core.options import CONCAT, RAW, RECURSIVE, RESUME, SCHEDULER, STACK, TARGET_FOLDER
-from tpose.datasets.globs import source_locations
+from tpose.core.options import (
+    CONCAT,
+    MERGE,
+    RAW,
+    RECURSIVE,
+    RESUME,
+    SCHEDULER,
+    STACK,
+    TARGET_FOLDER,
+)
+from tpose.datasets.patterns import sources_in
+from tpose.datasets.tree import Index
 from tpose.job.options import Options
 from tpose.storage.locations import Location, ObjectLocation, is_array_object
 
@@ -24,12 +34,12 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
             f"the {type(source).__name__} is not an array, a path or a list of those.",
             "Give the path of its file, one of its arrays, or an xarray.Dataset.",
         )
-    given = list(source) if listed else [source]
-    sources = source_locations(given)
-    if not sources or (len(sources) > 1 and not options.join and options.target_folder is None):
+    given, join = list(source) if listed else [source], options.join
+    sources = sources_in(given, stacks=bool(join and join.axis is None and not options.merge))
+    if not sources or (len(sources) > 1 and not options.combines and options.target_folder is None):
         raise UsageError(
             f"{len(sources)} sources are given for one target.",
-            f"Give one source, or join several with {STACK} or {CONCAT}, "
+            f"Give one source, or join several with {STACK}, {CONCAT} or {MERGE}, "
             f"or use {TARGET_FOLDER.usage}.",
         )
     if (target is None) == (options.target_folder is None):
@@ -39,9 +49,14 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
         )
     _check_objects(sources, options)
     if options.target_folder is not None:
+        if index := next((each for each in sources if isinstance(each, Index)), None):
+            raise UsageError(
+                f"{index} stands for all its shards, which become one target.",
+                f"Name that target, or convert the checkpoint's folder with {RECURSIVE}.",
+            )
         return sources, Location(options.target_folder)
     location = formats.target_location(target, format_given=options.format is not None)
-    if not options.join and not formats.split_suffix(location.path)[1]:
+    if not options.combines and not formats.split_suffix(location.path)[1]:
         _refuse_folder_without_recursion(sources[0])
     return sources, location
 

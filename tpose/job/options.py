@@ -11,6 +11,7 @@ import numpy as np
 from tpose.core import machine
 from tpose.core.frozen import frozen
 from tpose.datasets.request import Request
+from tpose.datasets.tree import Merge
 from tpose.executors.base import Executor
 from tpose.executors.local import LocalExecutor
 from tpose.formats.base import Reading
@@ -37,10 +38,16 @@ class Options:
     scheduler: Any
     reading: Reading
     join: Join | None
+    merge: Merge | None
     unpack: np.dtype[Any] | None
     target_folder: str | None
     recursive: bool  # whether the source is a folder tree, to be written into `target_folder`
     tuning: Tuning
+
+    @property
+    def combines(self) -> bool:
+        """Whether the job makes one source of several."""
+        return bool(self.join or self.merge)
 
 
 def local_executor(options: Options) -> Executor:

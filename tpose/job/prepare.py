@@ -72,7 +72,7 @@ class Task:
                 f"{RESUME} records whole files and stores, and several targets share one.",
                 f"Give each target a file of its own, or leave out {RESUME}.",
             )
-        if options.join or len(sources) > 1:
+        if options.combines or len(sources) > 1:
             refuse_read_targets(files_of(sources), (f for each in targets for f in each.files))
         if options.resume and any(each.is_pipe for each in sources):
             raise UsageError(
@@ -83,7 +83,7 @@ class Task:
             options.reading,
             for_job=True,
             items=target.format.items,
-            joined=options.join is not None,
+            joined=options.combines,
             spool=options.verify or options.resume or executor.shares_files or len(targets) > 1,
             scratch=options.scratch or (target.folder and nearest_folder(target.folder)),
             memory=executor.memory_for_metadata(),
@@ -93,7 +93,9 @@ class Task:
         if join:
             join = replace(join, rules=request.all_rules, extract=request.extract)
             join = join.into(target.format, target.location)
-        found = Sources(tuple(sources), reading, join, options.unpack, request.naming)
+        found = Sources(
+            tuple(sources), reading, join, options.unpack, request.naming, options.merge
+        )
         for each in targets:
             executor.check(found, each.format, each.location)
         return cls(found, destinations, options, executor)

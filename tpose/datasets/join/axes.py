@@ -12,7 +12,7 @@ from tpose.core.capabilities import Capabilities
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, leaf, parent
-from tpose.core.options import CONCAT, STACK
+from tpose.core.options import CONCAT, STACK, Option
 from tpose.datasets.select.named_arrays import check_has_arrays, data_arrays, matches_of, only_array
 from tpose.datasets.select.rules import Rule, axis_names, fitted
 from tpose.datasets.select.shared_axes import is_unnamed
@@ -20,6 +20,10 @@ from tpose.datasets.select.sharing import Sharing
 from tpose.metadata.cf.references import BOUNDS, named_by
 from tpose.metadata.ome.convention import path_in_new_image
 from tpose.storage.locations import Location
+
+
+class NoAxisError(UsageError):
+    """A source lacks the axis of a join."""
 
 
 @frozen
@@ -35,6 +39,11 @@ class Join:
     takes_many: bool = True  # whether the target holds several arrays of any source
     takes_series: str | None = None  # or else of a source in this format
     may_list: bool = True  # whether the target has a place for coordinates that are uneven
+    others: tuple[int | str, ...] = ()  # the further axes of a grid
+    name: str | None = None  # of a stack's new axis, from a field of the sources' path
+    peers: int = 1  # the joins at its depth in a grid, itself included, which share the memory
+    extends: bool = False  # whether the first source is the target of an append, and may be vast
+    option: Option = CONCAT  # that has named the axis
 
     def into(self, file_format: Capabilities, target: Location) -> Join:
         """The join for a target. An OME-Zarr image has one array, and a step along each axis."""
@@ -68,17 +77,17 @@ def roles(dataset: Dataset, join: Join, label: str) -> Roles:
     if isinstance(axis, str):
         known = axis_names(dataset.arrays.values())
         if axis in known:
-            return _shared(dataset, _by_name(dataset, axis, label), join, axis)
+            return _shared(dataset, _by_name(dataset, axis, join, label), join, axis)
         if axis in join.labels and not scalar_named(dataset, axis):
             place = join.labels.index(axis)
             axis = place - len(join.labels) if REST in join.labels[:place] else place
     if isinstance(axis, int):
-        return _shared(dataset, _by_number(dataset, axis, join.rules, label), join, axis)
+        return _shared(dataset, _by_number(dataset, axis, join, label), join, axis)
     scalars = [leaf(name) for name, info in dataset.arrays.items() if not info.ndim]
     name = match_name(axis, [*known, *scalars]) or axis
     if name not in known and (coordinate := scalar_named(dataset, name)):
         return _along_scalar(dataset, coordinate)
-    return _shared(dataset, _by_name(dataset, name, label), join, name)
+    return _shared(dataset, _by_name(dataset, name, join, label), join, name)
 
 
 def _shared(dataset: Dataset, meant: dict[str, int], join: Join, given: int | str) -> Roles:
@@ -98,7 +107,7 @@ def _shared(dataset: Dataset, meant: dict[str, int], join: Join, given: int | st
     written = {path for glob in join.extract for path in matches_of(dataset, glob)} or None
     one_based = any(rule.order.one_based for rule in join.rules)
     number = given if isinstance(given, int) else None
-    action = f"{CONCAT(brief(join.axis))} joins"
+    action = f"{join.option(brief(join.axis))} joins"
     sharing.check_others(
         [*same, *guessed], action, number=number, among=written, one_based=one_based
     )
@@ -145,6 +154,12 @@ def _along_scalar(dataset: Dataset, coordinate: str) -> Roles:
 
 
 def _stacked(dataset: Dataset, join: Join, label: str) -> Roles:
+    own = {each.casefold() for each in axis_names(dataset.arrays.values())}
+    if join.name and join.name.casefold() in own:
+        raise UsageError(
+            f"the field {{{join.name}}} has the name of an axis of {label}.",
+            f"Give the field another name, or write * in its place and use {CONCAT(join.name)}.",
+        )
     fixed = _of_whole_axes(dataset)
     coordinates = fixed | dataset.relations.coordinates
     data = [name for name in dataset.arrays if name not in coordinates]
@@ -152,20 +167,20 @@ def _stacked(dataset: Dataset, join: Join, label: str) -> Roles:
     # A group that lists the axes of its arrays, as in NeXus, would lack the new one.
     is_listed = dataset.relations.listing_axes.intersection(map(parent, data))
     if len(dataset.arrays) == 1 or not data or is_listed or not (join.takes_many or is_series):
-        return Roles({only_array(dataset, label): None}, is_new=True, is_alone=True)
+        return Roles({only_array(dataset, label): None}, join.name, is_new=True, is_alone=True)
     auxiliary = dict.fromkeys(dataset.arrays.keys() & coordinates - fixed, data[0])
-    return Roles(dict.fromkeys(data), None, True, auxiliary)
+    return Roles(dict.fromkeys(data), join.name, True, auxiliary)
 
 
-def _by_number(dataset: Dataset, axis: int, rules: tuple[Rule, ...], label: str) -> dict[str, int]:
+def _by_number(dataset: Dataset, axis: int, join: Join, label: str) -> dict[str, int]:
     """Where the numbered axis has a name, every array that has that name is joined too."""
     check_has_arrays(dataset, label)
-    meant = {name: dataset.arrays[name] for name in _meant_by_a_number(dataset, rules)}
+    meant = {name: dataset.arrays[name] for name in _meant_by_a_number(dataset, join.rules)}
     having = {name: info for name, info in meant.items() if -info.ndim <= axis < info.ndim}
     if not having:
         info = max(meant.values(), key=lambda each: each.ndim)
-        raise UsageError(
-            f"{CONCAT} names no axis of {label}: {describe(info.shape, info.names)}.",
+        raise NoAxisError(
+            f"{join.option} names no axis of {label}: {describe(info.shape, info.names)}.",
             f"Name one that it has, or use {STACK} to add one.",
         )
     if len(_names_of(having, axis)) > 1:  # lat,lon,time also fits a mask of (lat, lon)
@@ -173,10 +188,10 @@ def _by_number(dataset: Dataset, axis: int, rules: tuple[Rule, ...], label: str)
         having = {name: info for name, info in having.items() if info.ndim == rank}
     if len(called := _names_of(having, axis)) > 1:
         raise UsageError(
-            f"the number after {CONCAT} means different axes in {label}: {listing(called)}.",
-            f"Name the axis, as in {CONCAT(brief(called[0]))}.",
+            f"the number after {join.option} means different axes in {label}: {listing(called)}.",
+            f"Name the axis, as in {join.option(brief(called[0]))}.",
         )
-    found = _by_name(dataset, called[0], label) if called and len(dataset.arrays) > 1 else {}
+    found = _by_name(dataset, called[0], join, label) if called and len(dataset.arrays) > 1 else {}
     return found | {name: axis % info.ndim for name, info in having.items()}
 
 
@@ -207,7 +222,7 @@ def _meant_by_a_number(dataset: Dataset, rules: tuple[Rule, ...]) -> list[str]:
     return [*([name for name in largest if not sharing.is_kept(name)] or largest), *ordered]
 
 
-def _by_name(dataset: Dataset, axis: str, label: str) -> dict[str, int]:
+def _by_name(dataset: Dataset, axis: str, join: Join, label: str) -> dict[str, int]:
     found = {
         name: info.names.index(axis)
         for name, info in dataset.arrays.items()
@@ -216,7 +231,7 @@ def _by_name(dataset: Dataset, axis: str, label: str) -> dict[str, int]:
     if not found:
         known = axis_names(dataset.arrays.values())
         hint = f"Its axes are {listing(known)}." if known else "Give a number."
-        raise UsageError(
-            f"{CONCAT(brief(axis))} names no axis of {label}.", f"{hint} {STACK} adds one."
+        raise NoAxisError(
+            f"{join.option(brief(axis))} names no axis of {label}.", f"{hint} {STACK} adds one."
         )
     return found

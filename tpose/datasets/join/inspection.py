@@ -225,8 +225,10 @@ class Inspector:
             return Finding(differs)
         # Most auxiliary coordinates turn out to be written once, and are then not read again.
         is_needed = differs or expected.digest is None or name in self.companions
+        is_read = not (self.join.extends and source is self._first)
+        is_needed = is_needed and is_read
         kept, span = self._kept(own, info, looking) if is_needed else None, None
-        if expected is self.coordinate:
+        if expected is self.coordinate and is_read:
             reader = InMemory(kept, info) if isinstance(kept, bytes) else source.array(own)
             span = Span.of(values.view(info.dtype).ravel() for values in pieces(reader))
         ranges = {key: info.attrs[key] for key in RANGES if key in info.attrs} or None

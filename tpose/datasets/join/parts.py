@@ -121,12 +121,19 @@ class OpenSources:
     at the end of the job.
     """
 
-    def __init__(self, visits: Sequence[Visit], open_one: Callable[[Location], Source]) -> None:
-        self.visits, self._open_one = visits, open_one
+    def __init__(
+        self,
+        visits: Sequence[Visit],
+        open_one: Callable[[Location], Source],
+        most_open: int,
+        *,
+        is_fresh: bool,
+    ) -> None:
+        self.visits, self._open_one, self._most_open = visits, open_one, most_open
         self._open: dict[int, _Open] = {}  # least recently used first
         self._lock = threading.Lock()
         self._read_here: set[int] = set()
-        self._just_visited = True
+        self._just_visited = is_fresh
 
     def index_memory(self, count: int) -> int:
         """The most that the indexes take while `count` sources are open and another is opened."""
@@ -165,7 +172,7 @@ class OpenSources:
                 entry.readers = {(name, second): array.second_opinion() if second else array}
             reader = entry.readers[name, second]
             idle = [key for key, each in self._open.items() if not each.users and key != number]
-            for key in idle[: max(0, len(self._open) - MOST_OPEN)]:
+            for key in idle[: max(0, len(self._open) - self._most_open)]:
                 with closing(self._open.pop(key).source) as source:
                     self.visits[key].check(source.fingerprint())
             entry.users += 1
@@ -185,10 +192,10 @@ class OpenSources:
             raise
         return _Open(source)
 
-    def fingerprint(self, first: str) -> str:
-        """One fingerprint for all sources. `first` is the present one of the first source."""
+    def fingerprint(self, first: str | None) -> str:
+        """One fingerprint for all sources. `first` is the present one of the first, if open."""
         now = {number: entry.source.fingerprint() for number, entry in self._open.items()}
-        if first != self.visits[0].fingerprint:
+        if first and first != self.visits[0].fingerprint:
             now[0] = first
         remote: list[Visit] = []
         for number, visit in enumerate(() if self._just_visited else self.visits):

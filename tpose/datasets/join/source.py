@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from tpose import formats
 from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError
+from tpose.core.frozen import frozen
 from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB
@@ -24,16 +26,24 @@ from tpose.datasets.join.axes import Join
 from tpose.datasets.join.description import Description
 from tpose.datasets.join.helpers import OpenOne, inspections
 from tpose.datasets.join.inspection import Inspector, is_coordinate
-from tpose.datasets.join.parts import OpenSources
+from tpose.datasets.join.parts import MOST_OPEN, OpenSources, Visit
 from tpose.datasets.join.reader import joined
 from tpose.datasets.join.survey import JoinSurvey
 from tpose.datasets.steps import with_steps
+from tpose.datasets.tree import Branch
 from tpose.datasets.unpack import Packing
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
 
 _USUAL_MEMORY = 192 * MIB  # that is free while sources are opened, if no cap binds this process
 _MOST_KEPT = 256 * MIB
+
+
+@frozen
+class _Joined(Source):
+    """A join, which can be opened `again` without another look at its sources."""
+
+    again: Callable[[], Source] | None = None
 
 
 class OpenJoin:
@@ -57,10 +67,11 @@ class OpenJoin:
         self._latest: dict[str, LazyArray] = {}
         self._order_warnings: list[str] = []
         self._order: list[int] = []
+        self._opened_first: Source | None = None
+        self._branches: dict[Location, Callable[[], Source]] = {}
         try:
             survey = self._survey_with_retyping(locations, opening, cores)
-            self._sources = OpenSources(survey.visits, self._open_one)
-            self._closing.callback(self._sources.close)
+            self._open_sources(survey.visits, is_fresh=True)
             whole = Description(self._first.dataset, survey, self._sources)
             self.dataset, self._joined = whole.dataset, whole.joined
             self._footprints = tuple(survey.footprints)
@@ -72,7 +83,7 @@ class OpenJoin:
 
     def source(self) -> Source:
         """As a job takes it."""
-        return Source(
+        return _Joined(
             self.location,
             self.dataset,
             array=self._array,
@@ -84,8 +95,40 @@ class OpenJoin:
             stored_bytes=lambda name: (
                 self._joined[name].stored_bytes if name in self._joined else 0
             ),
-            joined_with=len(self._sources.visits) - 1,
+            joined_with=sum(_count(each.location) for each in self._sources.visits) - 1,
+            again=self._again,
         )
+
+    def _open_sources(self, visits: Sequence[Visit], *, is_fresh: bool) -> None:
+        """Joins within another share the files that may be open, or the numbers would multiply."""
+        most = max(1, MOST_OPEN // self._join.peers)
+        self._sources = OpenSources(visits, self._reopen, most, is_fresh=is_fresh)
+        self._closing.callback(self._sources.close)
+
+    def _again(self) -> Source:
+        other = copy.copy(self)
+        other._closing, other._latest = contextlib.ExitStack(), {}
+        other._open_sources(self._sources.visits, is_fresh=False)
+        other._opened_first = None
+        return other.source()
+
+    def _reopen(self, location: Location) -> Source:
+        again = self._branches.get(location) if isinstance(location, Branch) else None
+        return again() if again else self._open_one(location)
+
+    def _open_noted(self, location: Location) -> Source:
+        source = self._open_one(location)
+        if isinstance(source, _Joined) and source.again:
+            self._branches[location] = source.again
+        return source
+
+    @property
+    def _first(self) -> Source:
+        if self._opened_first is None:
+            self._opened_first = self._reopen(self.location)
+            self._closing.callback(self._opened_first.close)
+            self._sources.visits[0].check(self._opened_first.fingerprint())
+        return self._opened_first
 
     def _survey_with_retyping(
         self, locations: Sequence[Location], opening: Opening | None, cores: int
@@ -120,12 +163,14 @@ class OpenJoin:
 
     def _open_first(self, location: Location) -> None:
         self._closing.close()
-        self.location, self._first = location, self._open_one(location)
+        self.location, self._opened_first = location, self._open_noted(location)
         self._closing.callback(self._first.close)
 
     def _inspector(self, locations: Sequence[Location]) -> Inspector:
         self._open_first(locations[0])
-        return Inspector(self._first, self._join, self._memory()[0] // len(locations))
+        return Inspector(
+            self._first, self._join, self._memory()[0] // (len(locations) * self._join.peers)
+        )
 
     def _memory(self) -> tuple[int, int]:
         """A third of the free memory is for what is kept of the sources, the rest for helpers."""
@@ -170,9 +215,9 @@ class OpenJoin:
         cores: int,
     ) -> JoinSurvey:
         survey, nbytes = JoinSurvey(inspector), sum(each.info.nbytes for each in inspector.expected)
-        every = inspections(
-            inspector, self._first, locations, self._open_one, cores, self._memory()[1]
-        )
+        is_nested = isinstance(locations[0], Branch)  # a helper could not hand back its joins
+        open_one, cores = (self._open_noted, 1) if is_nested else (self._open_one, cores)
+        every = inspections(inspector, self._first, locations, open_one, cores, self._memory()[1])
         with contextlib.closing(every):
             for number, findings in enumerate(every, 1):
                 survey.add(findings)
@@ -207,7 +252,8 @@ class OpenJoin:
 
     def _fingerprint(self) -> str:
         # Arrays that are written once are read from `_first`, which stays open throughout.
-        fingerprint = self._sources.fingerprint(first=self._first.fingerprint())
+        first = self._opened_first
+        fingerprint = self._sources.fingerprint(first.fingerprint() if first else None)
         if not self._join.sort:
             return fingerprint
         return hashlib.sha256(f"{fingerprint} sorted as {self._order}".encode()).hexdigest()
@@ -216,6 +262,10 @@ class OpenJoin:
         """Release every source that is open."""
         self._latest = {}
         self._closing.close()
+
+
+def _count(location: Location) -> int:
+    return sum(map(_count, location.members)) if isinstance(location, Branch) else 1
 
 
 def _labels(survey: JoinSurvey) -> list[str]:

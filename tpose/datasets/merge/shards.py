@@ -1,0 +1,84 @@
+"""A checkpoint's index, such as `model.safetensors.index.json`, as one dataset of its shards."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tpose.core.errors import TposeError, brief, listing
+from tpose.core.model import join
+from tpose.core.sizes import MIB
+from tpose.datasets.merge.agreement import check_merged
+from tpose.datasets.merge.source import merged
+from tpose.formats.base import Source, scoped
+from tpose.storage.identity import Footprint, Role
+from tpose.storage.locations import Location
+from tpose.storage.opening import open_bytes
+
+_LARGEST = 256 * MIB  # a model of 100,000 tensors has an index of 10 MiB
+_AGAIN = "Fetch it or save it again."
+
+
+def open_shards(index: Location, open_one: Callable[[Location], Source]) -> Source:
+    """The tensors of all the shards that an index lists."""
+    shard_of = _weight_map(index)
+    names = sorted(set(shard_of.values()))
+    shards = [_beside(index, name) for name in names]
+
+    def check(sources: Sequence[Source]) -> None:
+        held = {name: each.dataset.arrays for name, each in zip(names, sources, strict=True)}
+        if lacking := [path for path, name in shard_of.items() if path not in held[name]]:
+            raise TposeError(
+                f"{index.file_label} lists tensors that their shards lack: {listing(lacking, 3)}.",
+                "Fetch the index and the shards again, from one revision.",
+            )
+        check_merged(sources, lambda _: None, (), like_first=False)
+
+    whole = merged(map(open_one, shards), check)
+    try:
+        dataset = scoped(whole.dataset, index)
+    except BaseException:
+        whole.close()
+        raise
+    top, own = index.name or "", Footprint.of(index.file_label, Role.PART)
+
+    def path(name: str) -> str:
+        return next(p for p in (join(top, name), top, f"/{top}") if p in whole.dataset.arrays)
+
+    return replace(
+        whole,
+        location=index,
+        dataset=dataset,
+        array=lambda name: whole.array(path(name)),
+        stored_bytes=lambda name: whole.stored_bytes(path(name)),
+        footprints=lambda: (own, *whole.footprints()),
+        narrow=lambda _: None,
+        joined_with=None,
+    )
+
+
+def _weight_map(index: Location) -> dict[str, str]:
+    with contextlib.closing(open_bytes(index)) as file:
+        size = file.size() or 0
+        text = file.read_at(0, size) if size <= _LARGEST else b""
+    with contextlib.suppress(ValueError, RecursionError, TypeError, KeyError, AttributeError):
+        found: dict[str, str] = json.loads(text)["weight_map"]
+        if found and all(isinstance(name, str) for name in found.values()):
+            return found
+    raise TposeError(f"{index.file_label} is not a checkpoint's index.", _AGAIN)
+
+
+def _beside(index: Location, name: str) -> Location:
+    """A shard may be a link to elsewhere, as in a hub's cache, but its name may not lead there."""
+    is_odd = not name.isprintable() or os.path.isabs(name) or ".." in name.split("/")
+    local = Location(os.path.join(os.path.dirname(index.path) or ".", name))
+    shard = index.beside(name) if index.is_remote else local
+    if is_odd or not name or shard is None:
+        raise TposeError(
+            f"{index.file_label} names the shard {brief(name)!r}, which is not within its folder.",
+            _AGAIN,
+        )
+    return shard
