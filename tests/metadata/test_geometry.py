@@ -158,7 +158,7 @@ def test_scans_and_tomograms_keep_their_voxels(target):
     assert_in_place(FORMATS[target][1](f"map{target}"), (1, 0, 2), origins=(0, 0, 0))
 
 
-def test_a_whole_image_takes_its_geometry_to_fits_and_its_sizes_to_hdf5():
+def test_a_whole_image_takes_its_geometry_to_fits_and_hdf5():
     save_ome_zarr("in.ome.zarr")
     assert not tpose.convert("in.ome.zarr", "out.fits", "y,z,x", slice="1:,::-2").warnings
     values, header = fits.getdata("out.fits", 0, header=True)
@@ -166,7 +166,7 @@ def test_a_whole_image_takes_its_geometry_to_fits_and_its_sizes_to_hdf5():
     assert_in_place((values, second - first, first), (1, 0, 2))
     tpose.convert("in.ome.zarr", "out.h5", "y,z,x")
     tpose.convert("out.h5", "back.ome.zarr", "z,y,x")
-    assert_in_place(ome_zarr_grid("back.ome.zarr"), (0, 1, 2), origins=(0, 0, 0))
+    assert_in_place(ome_zarr_grid("back.ome.zarr"), (0, 1, 2))
 
 
 def test_a_hyperstack_is_told_the_order_that_ome_zarr_takes(command, refused):
@@ -191,8 +191,8 @@ def test_element_size_um_is_read_and_written(command):
     with h5py.File("out.h5") as file:
         assert file["Z"][:].tolist() == [10, 12, 14, 16]
         assert file["data"].attrs["element_size_um"].tolist() == [0.5, 0.25, 2]
-    assert not command("out.h5", "back.tif", "-a", "2,0,1").err.count("cannot")
-    assert_in_place(imagej_grid("back.tif"), (0, 1, 2), origins=(0, 0, 0))
+    assert not command("out.h5", "back.tif", "-a", "2,0,1").err
+    assert_in_place(imagej_grid("back.tif"), (0, 1, 2))
     command("out.h5", "more.h5", "--spacing", "z=7um")
     with h5py.File("more.h5") as file:
         assert file["data"].attrs["element_size_um"].tolist() == [0.5, 0.25, 7]

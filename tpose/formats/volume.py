@@ -176,7 +176,9 @@ def bare_array(
     """The one array's shape and type. Attributes other than the `kept` are added to `losses`."""
     (info,) = dataset.arrays.values()
     attrs = {key: value for key, value in info.attrs.items() if key not in kept}
-    rest = Dataset(format_name, {"": replace(info, attrs=attrs, names=(None,) * info.ndim)})
+    fill = None if "_FillValue" in info.attrs else info.fill  # it goes with that attribute
+    unnamed = replace(info, attrs=attrs, fill=fill, names=(None,) * info.ndim)
+    rest = Dataset(format_name, {"": unnamed})
     return values_only(rest, format_name, losses, fortran=fortran).arrays[""]
 
 

@@ -19,6 +19,7 @@ from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.placement import FRAME_LABELS, Placement
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.metadata import conventions
+from tpose.metadata.imaging import CHANNEL_NAMES
 
 _UNCALIBRATED = Sampling(1.0)
 
@@ -90,7 +91,8 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
     for each in meant.lists:
         if each.axis is not None and each.axis not in listed and each.name not in present - {""}:
             axis_name = intended.names[each.axis] or f"axis {each.axis}"
-            yield f"the {each.name or 'coordinate'} at each position of {axis_name}"
+            what = "channel name" if each.name == CHANNEL_NAMES else each.name or "coordinate"
+            yield f"the {what} at each position of {axis_name}"
 
 
 def _lost_quantity(intended: ArrayInfo, found: ArrayInfo) -> Iterator[str]:

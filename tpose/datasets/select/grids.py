@@ -1,27 +1,38 @@
-"""Puts a CF variable on the map for a target that has a grid in place of coordinates."""
+"""Turns a CF variable's coordinates into steps, for a target that has those in place of arrays."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
+from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, join
+from tpose.core.placement import Placement
 from tpose.datasets.coordinates import stored_coordinate, taken_values
 from tpose.datasets.select.ranges import whole_file
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Source
+from tpose.metadata.cf.references import axis_coordinates
+from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.maps import cf
 from tpose.metadata.maps.grid import map_rows
 
 _LONGEST = 1 << 22  # values of a coordinate, which is read whole
 
 
-def with_grid(dataset: Dataset, path: str, opened: Source, sources: Sources) -> Dataset:
-    """The dataset whose array at `path` has its x and y as a placement, and no longer as arrays."""
+def with_grid(
+    dataset: Dataset, path: str, opened: Source, sources: Sources, *, on_map: bool
+) -> Dataset:
+    """The dataset whose array at `path` has its even coordinates as a placement, not as arrays.
+
+    `on_map` says whether the target can hold a place on the map.
+    """
     info = dataset.arrays[path]
     if info.ndim < 2 or not any(info.names):
         return dataset
@@ -32,23 +43,24 @@ def with_grid(dataset: Dataset, path: str, opened: Source, sources: Sources) -> 
             own = name if name in arrays else join(name, path)
             if own not in arrays or arrays[own].shape != info.shape[-arrays[own].ndim :]:
                 return dataset
-            return dataset.updated({path: _like(info, _placed(source, own)[0])})
-    placed, used = _placed(opened, path)
+            return dataset.updated({path: _like(info, _placed(source, own, on_map)[0])})
+    placed, used = _placed(opened, path, on_map)
     nodes = {name: node for name, node in dataset.nodes.items() if name not in used}
     return replace(dataset, nodes=nodes | {path: placed})
 
 
 def _like(info: ArrayInfo, found: ArrayInfo) -> ArrayInfo:
     """The array with the placement of `found`, before whose axes a stack may have put one."""
-    if not found.placement or not map_rows(found):
+    if not found.placement or not found.placement.rows:
         return info
     sources = [*[None] * (info.ndim - found.ndim), *range(found.ndim)]
     placement = found.placement.taken([range(length) for length in found.shape], sources)
-    attrs = {key: value for key, value in info.attrs.items() if key not in cf.REFERENCES}
+    replaced = cf.REFERENCES if map_rows(found) else ()
+    attrs = {key: value for key, value in info.attrs.items() if key not in replaced}
     return replace(info, placement=placement, attrs=attrs)
 
 
-def _placed(source: Source, path: str) -> tuple[ArrayInfo, set[str]]:
+def _placed(source: Source, path: str, on_map: bool) -> tuple[ArrayInfo, set[str]]:
     def values(own: str) -> Array | None:
         info = source.dataset.arrays[own]
         if info.problem or not 0 < info.shape[0] <= _LONGEST:
@@ -57,4 +69,31 @@ def _placed(source: Source, path: str) -> tuple[ArrayInfo, set[str]]:
             return np.concatenate(list(coordinate.blocks()))
         return taken_values(source, own, unchanged(info.names)) if info.is_text else None
 
-    return cf.placed(source.dataset, path, values)
+    dataset = source.dataset
+    info, used = cf.placed(dataset, path, values) if on_map else (dataset.arrays[path], set())
+    if on_map and "grid_mapping" in info.attrs:  # half a grid would make a scene a microscope's
+        return info, used
+    for axis, kind in enumerate(axis_kinds(info)):
+        if kind not in (Kind.SPACE, Kind.TIME):  # a wavelength is a length, but no voxel size
+            continue
+        placement = info.placement or Placement(info.ndim)
+        own = next(axis_coordinates(dataset, path, axis), "")
+        if own in used or own not in dataset.arrays or any(r.frame for r in placement.along(axis)):
+            continue
+        if sampling := _sampling(dataset.arrays[own], info.shape[axis], partial(values, own)):
+            # A falling coordinate gives only a size, since the target would mirror its positions.
+            is_whole = sampling.step > 0 or sampling.is_time
+            sampling = sampling if is_whole else Sampling(-sampling.step, sampling.unit)
+            info = replace(info, placement=placement.resized(axis, sampling))
+            used |= {own} if is_whole else set()
+    return info, used
+
+
+def _sampling(info: ArrayInfo, length: int, values: Callable[[], Array | None]) -> Sampling | None:
+    """The step and the origin of a coordinate of lengths or durations, if it is evenly spaced."""
+    unit = Sampling(1.0, unit_name(str(info.attrs.get("units", ""))))
+    if info.shape != (length,) or not (unit.is_length or unit.is_time):
+        return None
+    if (found := values()) is None or (ends := cf.corner_and_step(found, 0.0, 0.0)) is None:
+        return None
+    return Sampling(ends[1], unit.unit, float(str(found[0])))

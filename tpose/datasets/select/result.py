@@ -151,10 +151,12 @@ def _one_array(
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
     _check_no_array_is_unread(source, name, context)
     axis_map = context.arranger.alone(source, name)
-    if context.file_format.holds_maps and not is_bare:
+    has_steps = context.file_format.keeps_geometry or _path_in_new_target(source, context)
+    if has_steps and not is_bare:
         from tpose.datasets.select.grids import with_grid
 
-        source = with_grid(source, name, context.arranger.source, context.arranger.sources)
+        opened, on_map = context.arranger.source, context.file_format.holds_maps
+        source = with_grid(source, name, opened, context.arranger.sources, on_map=on_map)
     _note_left_out(source, name, context)
     if context.follows_target:
         info = source.arrays[name]

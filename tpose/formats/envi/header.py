@@ -28,6 +28,7 @@ from tpose.metadata.envi.fields import (
     items_of,
     spectral_axis,
 )
+from tpose.metadata.fits import keywords
 from tpose.metadata.geotiff import convention as geotiff
 from tpose.metadata.geotiff import place
 from tpose.metadata.maps import bands
@@ -199,8 +200,9 @@ def _with_meaning(info: ArrayInfo, roles: list[str], losses: Losses) -> ArrayInf
     if len(rpc := numbers_of(attrs.get(geotiff.RPC))) == 2 + RPC_NUMBERS:
         attrs[convention.RPC] = rpc[2:].tolist()
         del attrs[geotiff.RPC]
-    # Under another name, nothing would make a tag follow a later cut.
+    # Under another name, nothing would make a tag or a FITS keyword follow a later cut.
     void = [*place.TAGS, geotiff.RPC, geotiff.ORIENTATION, geotiff.EXTRA_SAMPLES]
+    void += filter(keywords.depends_on_axes, attrs)
     void += convention.OF_PIXELS if named_page(info) != (line, sample) else ()
     attrs |= {key: Opaque() for key in void if key in attrs}
     info = map_info.with_fields(replace(info, attrs=attrs), (line, sample))

@@ -121,6 +121,9 @@ def _image(name: str, info: ArrayInfo, dataset: Dataset, losses: Losses) -> Arra
         dtype = _wider(dtype, losses)
     attrs = {key: value for key, value in info.attrs.items() if key not in (*packed, _FILL)}
     quantity = info.quantity or Quantity()
+    if quantity.is_packed and not packed:  # numbers that have lost their scale are in no unit
+        quantity = replace(quantity, unit=None)
+        attrs.pop("BUNIT", None)
     if dtype.kind != "f" and quantity.missing:  # floats have no BLANK, and only NaN is missing
         limits, value = np.iinfo(bare.dtype), quantity.missing[0]
         if limits.min <= value <= limits.max and value == int(value):

@@ -36,6 +36,9 @@ from tpose.storage.options import Storage, usual_chunks
 
 _DEFAULT_CODEC = Compression("gzip", 4, shuffle=1)
 
+# Attributes that tpose makes, and reads as they were from JSON text or from a flat list.
+_READ_BACK = ("channel_metadata", "plane_metadata", "nifti_sform", "nifti_qform")
+
 
 def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) -> Dataset:
     """See `Format.adapt`."""
@@ -109,6 +112,7 @@ def _attributes(
 def _report_attribute_losses(
     attrs: Mapping[str, Any], name: str, netcdf: bool, losses: Losses
 ) -> None:
+    attrs = {key: value for key, value in attrs.items() if key not in _READ_BACK}
     if nested := [key for key, value in attrs.items() if needs_json(value)]:
         losses.warn(f"the attributes {', '.join(nested)} of /{name} are stored as JSON text.")
     if not netcdf:

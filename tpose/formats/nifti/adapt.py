@@ -12,6 +12,7 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses
 from tpose.formats.nifti.header import TYPES, encode_header
 from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
+from tpose.metadata.cf import quantities
 from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.metadata.nifti.target import header_for
 
@@ -21,7 +22,7 @@ _LONGEST_IN_VERSION_1 = 32767
 def adapted(dataset: Dataset, losses: Losses) -> ArrayInfo:
     """The one array, with no attributes but its header and its scale."""
     (info,) = dataset.arrays.values()
-    found, scale = NiftiHeader.find(info), packing(info)
+    found, scale = NiftiHeader.find(info), packing(quantities.written(info))
     kept = [*(NiftiHeader.keys() if found else ()), *scale]
     bare = bare_array(dataset, "NIfTI", kept, losses, fortran=True)
     check_shape("NIfTI", info, range(1, NiftiHeader.RANK + 1))

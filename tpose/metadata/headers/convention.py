@@ -47,11 +47,17 @@ class HeaderConvention(Convention, Generic[H]):
                     change.settle(path, keys)
                 continue
             array = target.arrays[change.paths[path]]
-            header = self.followed(header, info, axis_map, array, warn)
+            # A target with no place for the header names all of it as left out.
+            is_held = change.format.keeps_attributes or f"{change.format.name}_" == self.kind.PREFIX
+            header = self.followed(header, info, axis_map, array, warn if is_held else _ignore)
             change.settle(path, keys)
             others = {key: value for key, value in array.attrs.items() if key not in keys}
             changed[change.paths[path]] = replace(array, attrs=others | header.attributes())
         return target.updated(changed)
+
+
+def _ignore(message: str) -> None:
+    pass
 
 
 def warning_about(path: str, change: Change) -> Warn:

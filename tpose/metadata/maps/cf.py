@@ -234,7 +234,7 @@ def _grid(
     if unit and crs.unit and factor is None and is_angle:  # as a geostationary satellite's are
         return None
     ends = [
-        None if values is None else _corner_and_step(values, corner, step)
+        None if values is None else corner_and_step(values, corner, step)
         for values, corner, step in zip(both, given[::3], given[1::4], strict=True)
     ]
     if ends[0] is None or ends[1] is None:
@@ -244,7 +244,7 @@ def _grid(
     return Grid(numbers, crs, crs.unit or unit)
 
 
-def _corner_and_step(values: Array, corner: float, step: float) -> tuple[float, float] | None:
+def corner_and_step(values: Array, corner: float, step: float) -> tuple[float, float] | None:
     """Those that are given if they fit, since they are exact; else those that the values have."""
     if values.dtype.kind not in "iuf" or not len(values) or not np.isfinite(values).all():
         return None

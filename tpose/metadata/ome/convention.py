@@ -15,6 +15,7 @@ from tpose.metadata.ome.following import in_new_order, is_respaced
 from tpose.metadata.ome.images import (
     LEVEL,
     described_groups,
+    from_text,
     images,
     is_image,
     with_names,
@@ -31,7 +32,7 @@ class OmeZarr(Convention):
     follows_lists = True
 
     def read(self, dataset: Dataset) -> Dataset:
-        dataset = with_names(dataset)
+        dataset = with_names(from_text(dataset))
         if not is_image(dataset):
             return dataset
         groups = {path: group.attrs for path, group in described_groups(dataset)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from tpose.metadata.ome.placement import placement_of
 LEVEL = "0"  # the array of a new image
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 _OF_EVERY_LEVEL = ("omero", "image-label")  # channels and colours
+_AS_TEXT = ("ome", "multiscales", *_OF_EVERY_LEVEL)
 
 
 class _Image(NamedTuple):
@@ -28,6 +30,23 @@ class _Image(NamedTuple):
 def is_image(dataset: Dataset) -> bool:
     """Whether a dataset has OME-Zarr images in it."""
     return any(multiscales.entries(metadata) for _, metadata in _described(dataset))
+
+
+def from_text(dataset: Dataset) -> Dataset:
+    """The dataset with the images that HDF5 and netCDF hold as JSON text, if they still fit."""
+    changed: dict[str, Node] = {}
+    for name, group in described_groups(dataset):
+        texts = {k: v for k, v in group.attrs.items() if k in _AS_TEXT and isinstance(v, str)}
+        with contextlib.suppress(ValueError, RecursionError):
+            if parsed := {key: json.loads(text) for key, text in texts.items()}:
+                changed[name] = replace(group, attrs={**group.attrs, **parsed})
+    if changed:
+        with contextlib.suppress(TposeError):
+            found = dataset.updated(changed)
+            named = ((dataset.arrays[p].names, i.axes) for i in images(found) for p in i.levels)
+            if is_image(found) and all(own == axes for own, axes in named):
+                return found
+    return dataset
 
 
 def with_names(dataset: Dataset) -> Dataset:
@@ -71,7 +90,7 @@ def xml_files(dataset: Dataset) -> list[str]:
 
 
 def described_groups(dataset: Dataset) -> Iterator[tuple[str, Group]]:
-    """The groups that may have OME's metadata. Outside a store it is text, and passed over."""
+    """The groups that may have OME's metadata."""
     return ((name, node) for name, node in dataset.nodes.items() if isinstance(node, Group))
 
 
