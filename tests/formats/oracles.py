@@ -21,6 +21,8 @@ import zarr
 from astropy.io import fits
 from spectral.io import envi
 
+from tests.formats import checkpoints
+
 
 class Oracle(NamedTuple):
     suffix: str
@@ -108,6 +110,11 @@ def load_netcdf(path, name="data"):
 def _load_npz(path):
     with np.load(path) as file:
         return file["data"]
+
+
+def _load_checkpoint(path):
+    found = checkpoints.load(path)
+    return found["data"] if isinstance(found, dict) else found
 
 
 def _nifti(image):
@@ -214,6 +221,7 @@ ORACLES = {
         lambda path, array: safetensors.numpy.save_file({"data": array}, path),
         lambda path: safetensors.numpy.load_file(path)["data"],
     ),
+    "pytorch": Oracle(".pt", checkpoints.save, _load_checkpoint),
     "tiff": Oracle(".tif", _tiff(), tifffile.imread, holds=_is_image),
     "tiff tiles": Oracle(
         ".tiff",

@@ -129,7 +129,9 @@ def test_a_full_disk_keeps_the_old_target(refused, monkeypatch, oracle):
     assert "no space left" in refused("in.npy", target, "-a", "reverse", "-f", *oracle.options)
 
 
-@pytest.mark.parametrize("kind", ["hdf5", "netcdf", "zarr 2", "zarr 3", "npz", "safetensors"])
+@pytest.mark.parametrize(
+    "kind", ["hdf5", "netcdf", "zarr 2", "zarr 3", "npz", "safetensors", "pytorch"]
+)
 def test_a_named_array_leaves_its_neighbours(command, refused, kind):
     path, first, second = (
         f"out{ORACLES[kind].suffix}",

@@ -12,6 +12,7 @@ class Capabilities(Protocol):
 
     name: str
     holds_many: bool = False
+    holds_separate_arrays: bool = False  # whether none of its many arrays needs another beside it
     holds_series: bool = False  # whether it takes several arrays from a source of its own format
     keeps_attributes: bool = False
     follows_cf: bool = False  # whether its readers look for CF's attributes, as xarray does

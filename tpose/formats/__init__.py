@@ -37,6 +37,10 @@ _LOOKALIKES = {  # signatures of files that are mistaken for arrays, and what to
         b"<!doctype",
         b"<html",
     ): "It is a web page: its download failed, so fetch it again.",
+    (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46",): (
+        "It is a PyTorch checkpoint in the legacy format, from before version 1.6: save it again, "
+        "as with torch.save(torch.load(OLD, weights_only=True), NEW)."
+    ),
     (b"\x80\x02", b"\x80\x03", b"\x80\x04\x95", b"\x80\x05\x95"): (
         "It looks pickled, and tpose never unpickles: save it with numpy.save."
     ),
@@ -210,4 +214,5 @@ def _unknown(label: str, start: bytes) -> TposeError:
     for signatures, hint in _LOOKALIKES.items():
         if start.startswith(signatures):
             remedy = hint
+            break
     return TposeError(f"{label} is in no format that tpose reads.", remedy)

@@ -62,7 +62,9 @@ def has_headerless_suffix(name: str) -> bool:
 
 def promises_arrays(path: str) -> bool:
     """Whether a path is a store, or has the suffix of a format that tpose recognises."""
-    return (_row(path) is not None and not has_headerless_suffix(path)) or os.path.isdir(path)
+    row = _row(path)
+    is_sure = row is not None and not has_headerless_suffix(path) and not row.traits.pickled
+    return is_sure or os.path.isdir(path)
 
 
 def resembled_format(path: str) -> str | None:

@@ -65,6 +65,17 @@ def is_zip(sample: Sample) -> bool:
     return sample.start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
+def is_pytorch(sample: Sample) -> bool:
+    """A zip file with `data.pkl` in its one folder. A `.npz` file is told by its first name."""
+    first = sample.start[30 : 30 + int.from_bytes(sample.start[26:28], "little")]
+    if not is_zip(sample) or b"/" not in first or first.endswith(b".npy"):
+        return False
+    from tpose.formats.zips import open_zip, pickle_member
+
+    with open_zip(sample.file) as archive:
+        return pickle_member(archive) is not None
+
+
 def is_zipped_zarr(sample: Sample) -> bool:
     """A zip file that has a Zarr metadata document among its members."""
     if not is_zip(sample):

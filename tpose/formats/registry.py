@@ -31,6 +31,7 @@ class Traits:
     dimensions: bool = False  # an axis name is a dimension that the arrays of a group share
     store: bool = False  # its attributes are JSON, and its root may be an array or a group
     file_sets: bool = False  # a source may span several files, any of which stands for them all
+    pickled: bool = False  # it may hold any of Python's objects, and no arrays at all
 
 
 @frozen
@@ -86,6 +87,15 @@ ROWS: tuple[Row, ...] = (
         (".ome.tif", ".ome.tiff", ".ome.btf"),
         traits=_TIFF,
         needs_suffix=True,
+        shares_suffixes=True,
+    ),
+    Row(
+        "pytorch",
+        "pytorch",
+        (".pt", ".pth", ".ckpt"),
+        probes.is_pytorch,
+        traits=Traits(pickled=True),
+        aliases=("torch",),
         shares_suffixes=True,
     ),
     Row("zarr", "zarr", (".zarr",), probes.is_zipped_zarr, Container.FOLDER, _ZARR),

@@ -44,6 +44,7 @@ _BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 class Safetensors(Format):
     name = "safetensors"
     holds_many = True
+    holds_separate_arrays = True
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
@@ -61,6 +62,8 @@ class Safetensors(Format):
             texts = {key: value for key, value in root.attrs.items() if _is_text(key, value)}
             rest = {key: value for key, value in root.attrs.items() if key not in texts}
             dataset = dataset.updated({"": Group(rest)})
+        if dataset.format == "pytorch":  # transformers asks for this
+            texts = {"format": "pt", **texts}
         nodes: dict[str, Node] = {"": Group(texts)}
         for name, info in values_only(dataset, self.name, losses, fortran=False).arrays.items():
             dtype = info.dtype if info.type_name else info.dtype.newbyteorder("<")

@@ -1,4 +1,4 @@
-"""Tells a zipped Zarr store from a `.npz` file."""
+"""Tells a zipped Zarr store, a PyTorch checkpoint and a `.npz` file apart."""
 
 from __future__ import annotations
 
@@ -25,3 +25,9 @@ def zarr_root(file: Bytes) -> str | None:
         parts = [name.rpartition("/") for name in archive.namelist()]
     nodes = (folder for folder, _, name in parts if name in ("zarr.json", ".zarray", ".zgroup"))
     return min(nodes, key=len, default=None)
+
+
+def pickle_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo | None:
+    """The `data.pkl` of a PyTorch checkpoint, whose folder may have any name."""
+    found = (m for m in archive.infolist() if m.filename.partition("/")[2] == "data.pkl")
+    return next(found, None)

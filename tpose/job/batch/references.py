@@ -13,16 +13,16 @@ _PYTORCH_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin")
 
 
 def stale_checkpoints(steps: Sequence[Step]) -> Iterator[str]:
-    """The warning for PyTorch's files, which often hold the same weights as a converted file."""
+    """The warning for PyTorch's files that cannot be read, and may hold the same weights."""
     if any(isinstance(step, Conversion) for step in steps) and (
         paths := [step.source for step in steps if isinstance(step, Copy) and _is_pytorch(step)]
     ):
-        yield f"PyTorch checkpoints are copied as they are, in the old layout: {listing(paths)}."
+        yield f"PyTorch files with no tensors that tpose reads are only copied: {listing(paths)}."
 
 
 def _is_pytorch(copy: Copy) -> bool:
     """It is a zip file that begins with `data.pkl` or, from before PyTorch 1.6, a pickle."""
-    if copy.source.lower().endswith(_PYTORCH_SUFFIXES):
+    if not copy.holds_arrays and copy.source.lower().endswith(_PYTORCH_SUFFIXES):
         with contextlib.suppress(OSError), open(copy.source, "rb") as file:
             start = file.read(512)
             return start.startswith(b"\x80\x02") or (start[:2] == b"PK" and b"data.pkl" in start)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tpose import formats
 from tpose.axes.parse import KEEP
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
-from tpose.core.model import Dataset
+from tpose.core.model import Dataset, Extra
 from tpose.core.options import EXCLUDE, EXTRACT, RAW, TARGET_FOLDER
 from tpose.core.sizes import MIB
 from tpose.datasets.request import Request
@@ -214,6 +214,8 @@ class FolderSurvey:
         found = self.matches.fit(source, dataset, replace(request, extract=globs))
         if not request.naming and not _has_work(found, dataset, options):
             return self._copy(source, name, holds_arrays=True)
+        if formats.traits(dataset).pickled and not request.extract:
+            _check_no_object_is_lost(source, dataset)
         order = request.order if found.has_order else None if found.rules else KEEP
         request = replace(request, order=order, rules=found.rules, cuts=found.cuts, extract=globs)
         own_format = options.format or file_names.kept_format(name, dataset.format)
@@ -330,6 +332,17 @@ def _naming_texts(request: Request) -> list[str]:
     return request.naming.texts if request.naming else []
 
 
+def _check_no_object_is_lost(source: Location, dataset: Dataset) -> None:
+    """A folder's copy should load as the folder did, and a checkpoint without a part may not."""
+    if lost := {path: node.kind for path, node in dataset.nodes.items() if isinstance(node, Extra)}:
+        raise TposeError(
+            f"{source} has arrays that change, and also what tpose cannot write: "
+            f"{listing([f'the {kind} {path}' for path, kind in lost.items()], 4)}.",
+            f"To convert it without that, add {EXCLUDE(next(iter(lost)), quoted=True)}, "
+            "and so on for any others.",
+        )
+
+
 def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
     """Whether the options ask for anything but a copy of this file."""
     request = options.request
@@ -337,6 +350,8 @@ def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
         return True
     if any(info.changed for info in dataset.arrays.values()):
         return True
+    if formats.traits(dataset).pickled and request.order is KEEP:  # it has no chunks and no codec
+        return options.format is not None
     if request.order is KEEP and (
         request.cuts or request.naming or options.unpack
     ):  # no order was given
