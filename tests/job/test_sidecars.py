@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 from pathlib import Path
 
 import mrcfile
@@ -12,6 +13,11 @@ import pytest
 import rasterio
 import safetensors.numpy
 import tifffile
+
+import tpose
+from tests.faults.test_resume import interrupt
+from tests.faults.victim import small_plans
+from tests.support import random_array
 
 SHAPE = (3, 4, 5, 4)
 VECTORS = np.array([[0, 0.6, 0.36, -0.8], [0, 0.8, -0.48, 0], [0, 0, 0.8, 0.6]])
@@ -155,6 +161,45 @@ def test_a_resumed_folder_job_notices_a_changed_sidecar(command):
     Path("in/dwi.bval").write_text("1 2 3 4")
     command(*job)
     assert np.loadtxt("out/dwi.bval").tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_work_that_was_begun_without_sidecars_is_resumed(count):
+    """As a journal of 0.1.0 is, which read none."""
+    small_plans(1)
+    values, names = random_array((60, 100, 100, 4), "u4"), [f"{n}.nii" for n in range(count)]
+    for name in names:
+        nibabel.Nifti1Image(values, np.eye(4)).to_filename(name)
+    job, options = (names, "out.nii", "1,0,2,3"), {"concat": 3} if count > 1 else {}
+    interrupt(*job, **options)
+    for number in range(count):
+        np.savetxt(f"{number}.bval", [VALUES], "%d")
+    assert tpose.convert(*job, resume=True, verify=True, **options).resumed
+    assert np.loadtxt("out.bval").tolist() == VALUES * count
+
+
+def test_after_a_kill_no_sidecar_describes_the_wrong_scan(monkeypatch):
+    """A copy of the folder from just before a rename is what a kill there would leave."""
+    write_scan()
+    os.mkdir("job")
+    tpose.convert("dwi.nii", "job/out.nii", slice="t=:3")
+    rename, left = os.rename, []
+
+    def copy_and_rename(*given, **named):
+        left.append(shutil.copytree("job", f"killed{len(left)}"))
+        rename(*given, **named)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rename", copy_and_rename)
+        tpose.convert("dwi.nii", "job/out.nii", slice="t=2:", overwrite=True)
+    assert len(left) > 4
+    for folder in map(Path, left):
+        wanted = {3: VALUES[:3], 2: VALUES[2:]}[nibabel.load(folder / "out.nii").shape[3]]
+        table = folder / "out.bval"
+        assert not table.exists() or np.loadtxt(table).tolist() == wanted
+        tpose.convert("dwi.nii", folder / "out.nii", slice="t=1:", overwrite=True)
+        assert np.loadtxt(table).tolist() == VALUES[1:]
+        assert sorted(os.listdir(folder)) == sorted(os.listdir("job"))
 
 
 def write_map(stem="map"):

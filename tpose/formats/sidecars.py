@@ -49,8 +49,12 @@ def with_sidecars(source: Source) -> Source:
         dataset = dataset.updated({name: replace(info, sidecars=found)})
 
     def fingerprint() -> str:
-        now = state if location.is_remote else _state(dataset.format, location.path)
-        return source.fingerprint() + (now if now == state else f"{state}, then{now}")
+        if location.is_remote:
+            return source.fingerprint() + state
+        # Kept work holds only values, and the journals of 0.1.0 know no sidecars. So these count
+        # only if they change while the source is open; a receipt looks at them for itself.
+        now = _state(dataset.format, location.path)
+        return source.fingerprint() + ("" if now == state else f"{state}, then{now}")
 
     return replace(
         source,

@@ -23,6 +23,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import leaf
 from tpose.core.sizes import MIB
 from tpose.engine.journal import Journal, parse
+from tpose.formats.base import Source
 from tpose.job.batch.copying import stage_of
 from tpose.job.batch.steps import Copy
 from tpose.job.options import Options
@@ -31,6 +32,7 @@ from tpose.job.target import Target
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging, released
 from tpose.storage.files import File
+from tpose.storage.identity import Role
 from tpose.storage.locations import Location
 from tpose.storage.opening import open_bytes
 from tpose.storage.stores import Folder, WritableStore, fingerprint_of
@@ -89,7 +91,7 @@ class Receipts:
     def of_conversion(self, task: Task) -> Receipt:
         """This opens the source, since its values may lie in several files."""
         with contextlib.closing(task.open()) as source:
-            fingerprint = source.fingerprint()
+            fingerprint = _sidecars_of(source) + source.fingerprint()
         return self.of_target(task, task.destinations[0].target, fingerprint)
 
     def of_target(self, task: Task, target: Target, *source: str) -> Receipt:
@@ -118,12 +120,19 @@ def receipts_of_outputs(job: Job) -> dict[Location, Receipt]:
     # `commonpath` would spoil a URL, and `dirname` cuts the prefix back to a whole folder.
     folder = os.path.dirname(os.path.commonprefix(paths)) or "."  # noqa: RUF071
     receipts = Receipts(Location(folder), job.task.options)
+    fingerprint = _sidecars_of(job.source) + job.fingerprint
     return {
         each.target.location: receipts.of_target(
-            job.task, each.target, job.fingerprint, json.dumps(each.request, default=_plain)
+            job.task, each.target, fingerprint, json.dumps(each.request, default=_plain)
         )
         for each in job.outputs
     }
+
+
+def _sidecars_of(source: Source) -> str:
+    """A fingerprint of the local files beside a source, which its own leaves out."""
+    paths = (each.path for each in source.footprints() if each.role is Role.SIDECAR)
+    return "".join(_fingerprint(Location(path)) for path in paths if os.path.isfile(path))
 
 
 def _plain(value: Any) -> object:
