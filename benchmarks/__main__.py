@@ -22,6 +22,8 @@ SUITES = (
     "large",
     "chunked",
     "small_chunks",
+    "compressed",
+    "pairs",
     "daily",
     "long_joins",
     "many",

@@ -60,6 +60,7 @@ HDF5 = {
     "gzip shuffle fletcher32": {"compression": "gzip", "shuffle": True, "fletcher32": True},
     "zstd": {"shuffle": True, **hdf5plugin.Zstd()},
     "lz4 in blocks": dict(hdf5plugin.LZ4(nbytes=500)),
+    "lzf": {"compression": "lzf", "shuffle": True},
     "blosc": dict(hdf5plugin.Blosc("zstd")),
 }
 

@@ -3,6 +3,7 @@
 import os
 
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 
@@ -39,7 +40,7 @@ def covered(shape, boxes):
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 @pytest.mark.parametrize("maxshape", [None, (None, 11, 7), (10, None, 7), (None, None, 7)])
-@pytest.mark.parametrize("compression", [None, "gzip", "lzf"])
+@pytest.mark.parametrize("compression", [None, "gzip", hdf5plugin.BZIP2_ID])
 def test_stored_boxes_are_the_chunks_that_were_written(job_reader, libver, maxshape, compression):
     rng, shape, chunks = np.random.default_rng(3), (10, 11, 7), (3, 2, 4)
     written = [box for box in cut_box(whole(shape), chunks) if rng.random() < 0.2]
@@ -80,7 +81,7 @@ def test_a_dataset_that_was_never_written_stores_nothing(job_reader, chunks):
         assert_same(view[...], np.full((4, 5), 3, "i2"))
 
 
-@pytest.mark.parametrize("compression", [None, "gzip", "lzf"])
+@pytest.mark.parametrize("compression", [None, "gzip", hdf5plugin.BZIP2_ID])
 def test_a_view_does_not_walk_the_chunk_index(monkeypatch, compression):
     values = random_array((101, 7), "i2")
     with h5py.File("in.h5", "w") as file:
@@ -94,7 +95,7 @@ def test_a_view_does_not_walk_the_chunk_index(monkeypatch, compression):
 def test_one_call_to_the_library_touches_few_chunks(monkeypatch):
     values, sizes, real = random_array((900, 4), "i2"), [], readers.dataspaces
     with h5py.File("in.h5", "w") as file:
-        file.create_dataset("data", data=values, chunks=(1, 2), compression="lzf")
+        file.create_dataset("data", data=values, chunks=(1, 2), compression=hdf5plugin.BZIP2_ID)
     monkeypatch.setattr(
         readers, "dataspaces", lambda item, box: sizes.append(values[box].size) or real(item, box)
     )
@@ -103,7 +104,7 @@ def test_one_call_to_the_library_touches_few_chunks(monkeypatch):
     assert sum(sizes) == values.size and max(sizes) <= 2 * 128
 
 
-@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+@pytest.mark.parametrize("compression", ["gzip", hdf5plugin.BZIP2_ID])
 def test_a_chunk_that_is_far_larger_than_it_can_be(refused, compression):
     with h5py.File("in.h5", "w") as file:
         data = file.create_dataset(

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tpose
 from tests.formats.oracles import load_zarr
 from tests.support import assert_same, random_array, tpose_command
 
@@ -92,3 +93,21 @@ def test_bad_npz_members_are_refused(command, refused):
     assert "CRC" in refused("in.npz:good", "out.npy")
     Path("in.npz").write_bytes(content[:5000])
     assert "truncated" in refused("in.npz", "out.npy")
+
+
+@pytest.mark.parametrize(("order", "codec"), [("C", "gzip"), ("F", "gzip:9"), ("C", "gzip:0")])
+def test_members_that_are_deflated_in_runs_are_one_stream(monkeypatch, order, codec):
+    monkeypatch.setattr("tpose.formats.deflated_member.RUN_BYTES", 100)
+    arrays = {
+        "first": random_array((5, 7, 11), "u2"),
+        "small": random_array((2, 3, 2), "u2"),
+        "wide": random_array((2, 3, 2), "S130"),
+        "last": random_array((3, 4, 90), "f4"),
+    }
+    np.savez("in.npz", **arrays)
+    tpose.convert("in.npz", "out.npz", (2, 0, 1), compress=codec, order=order, verify=True)
+    with np.load("out.npz") as found:
+        assert found.files == list(arrays) and found.zip.testzip() is None
+        assert {each.compress_type for each in found.zip.infolist()} == {zipfile.ZIP_DEFLATED}
+        for name, values in arrays.items():
+            assert_same(found[name], values.transpose(2, 0, 1))

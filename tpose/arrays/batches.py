@@ -28,10 +28,13 @@ def batches_of(
     fill: Array,
     order: Shape = (),
     files: batch.KeyedFiles | None = None,
+    *,
+    clipped: bool = False,
 ) -> batch.Chunks:
     """The chunks of an array for which `can_batch` holds."""
     stages, order = [step.stage for step in steps], order or tuple(range(info.ndim))
-    return batch.Chunks(info.shape, info.chunks or (), order, fill.tobytes(), stages, files)
+    chunks = info.chunks or ()
+    return batch.Chunks(info.shape, chunks, order, fill.tobytes(), stages, files, clipped=clipped)
 
 
 class BatchWriter(ChunkWriter):

@@ -28,11 +28,13 @@ from tpose.core.sizes import MIB, ceil_div
 from tpose.kernels import batch
 from tpose.kernels.batch.slots import chunks_touched
 from tpose.storage import codecs
+from tpose.storage.bytes import Bytes
 from tpose.storage.codecs import Data, Step
 from tpose.storage.fetching import (
     ABSENT,
     Fetched,
     Objects,
+    OneFile,
     Place,
     Places,
     fetch,
@@ -80,18 +82,28 @@ class ChunkIndex(Protocol):
 class ListedChunks(ChunkIndex):
     """The offset and the length of each chunk of one file, in C order on a grid of `counts`.
 
-    A length of 0 marks an absent chunk.
+    A length of 0 marks an absent chunk. `skipped` has a bit for each step that a chunk lacks.
     """
 
-    def __init__(self, counts: Shape, offsets: Array, lengths: Array, *, batches: bool) -> None:
+    def __init__(
+        self,
+        counts: Shape,
+        offsets: Array,
+        lengths: Array,
+        skipped: Array | None = None,
+        *,
+        batches: bool = True,
+    ) -> None:
         self._counts, self._offsets, self._lengths = counts, offsets, lengths
-        self._batches = batches
+        self._skipped, self._batches = skipped, batches
+        self.nbytes = offsets.nbytes * (2 if skipped is None else 3)
 
     def locate(self, indices: Array) -> Places:
         numbers = chunk_numbers(indices, self._counts)
         lengths = self._lengths[numbers]
         lengths[lengths == 0] = ABSENT
-        return Places(indices[:, :0], self._offsets[numbers], lengths, np.zeros(len(numbers), int))
+        skipped = np.zeros_like(lengths) if self._skipped is None else self._skipped[numbers]
+        return Places(indices[:, :0], self._offsets[numbers], lengths, skipped)
 
     def suits_batches(self) -> bool:
         return self._batches
@@ -115,6 +127,7 @@ class Codec:
     """
 
     fills_absent = True  # whether `fill` is right for every chunk that was never written
+    clipped = False  # whether batches find the chunks at the edge cut to the array
 
     def __init__(self, info: ArrayInfo, steps: Sequence[Step] | None, order: Shape = ()) -> None:
         self.info, self.steps, self.order = info, steps, order or info.order
@@ -184,6 +197,9 @@ class Chunked(LazyArray):
                 return
             if self._read_near(box, out, work):
                 return
+        self._read_each(box, out, work)
+
+    def _read_each(self, box: Box, out: Array, work: Workspace) -> None:
         cells = self.index.cells(box, self._chunks)
         while group := list(itertools.islice(cells, self._group)):
             indices = np.array([cell[0] for cell in group], np.int64)
@@ -196,13 +212,13 @@ class Chunked(LazyArray):
 
     @cached_property
     def _can_batch(self) -> bool:
-        return self.index.suits_batches() and can_batch(self.info, self.codec.steps)
+        return self.index.suits_batches() and can_batch(self.codec.info, self.codec.steps)
 
     def _batches(self, files: batch.KeyedFiles | None = None) -> batch.Chunks:
         if self._known_batches is None:
             codec = self.codec
             self._known_batches = batches_of(
-                self.info, codec.steps or (), codec.fill, codec.order, files
+                codec.info, codec.steps or (), codec.fill, codec.order, files, clipped=codec.clipped
             )
         return self._known_batches
 
@@ -258,6 +274,46 @@ class Chunked(LazyArray):
             except Exception:  # entering the context for each chunk would take longer
                 with report_as_damaged(self.label, codec.name(position)):
                     raise
+
+
+class BatchesOrLibrary(Chunked):
+    """Chunks that only batches decode. `library` reads small jobs and odd pieces, and names damage.
+
+    `library` is the same array as the format's own library reads it.
+    """
+
+    def __init__(self, file: Bytes, index: ListedChunks, codec: Codec, library: LazyArray) -> None:
+        super().__init__(OneFile(file), index, codec, file.label)
+        tables = sum(len(step.stage.table) for step in codec.steps or ())
+        self.info, self._library, self._resident = library.info, library, index.nbytes + 2 * tables
+
+    @cached_property
+    def access(self) -> Access:
+        access = self._library.access
+        gathered = min(self._group, math.prod(self._counts)) if self.objects.remote else 1
+        return replace(
+            access,
+            resident=access.resident + self._resident,
+            gathered=max(access.gathered, gathered),
+            batched=self._can_batch,
+        )
+
+    def second_opinion(self) -> LazyArray:
+        return self._library.second_opinion()
+
+    def _read_each(self, box: Box, out: Array, work: Workspace) -> None:
+        self._library.read(box, out, work)
+
+    def _decode(
+        self,
+        cells: Iterable[Cell],
+        places: Sequence[Place],
+        fetched: Sequence[Fetched | ValueError | None],
+        box: Box,
+        out: Array,
+        work: Workspace,
+    ) -> None:
+        self._library.read(box, out, work)
 
 
 def chunk_numbers(indices: Array, counts: Shape) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
 import struct
 import zipfile
@@ -27,6 +28,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
 from tpose.core.options import COMPRESS, EXTRACT, ORDER
 from tpose.core.sizes import MIB
+from tpose.formats import deflated_member
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import file_source, is_unicode
 from tpose.formats.npy import as_npy, trailing
@@ -86,6 +88,8 @@ class Npz(Format):
         return Dataset(self.name, nodes)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        if deflated_member.suits(info):
+            return deflated_member.access(info)
         return contiguous_access(info, writing=True, ordered=True)  # a checksum runs over it
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
@@ -173,16 +177,37 @@ class _Sink(Sink):
         self._stream = open(place.file.descriptor, "r+b", closefd=False)  # noqa: SIM115
         self._zip = zipfile.ZipFile(self._stream, "w")
         self._member: IO[bytes] | None = None
-        self._base = place.existing_container
+        self._base, self._place = place.existing_container, place
+        self._waiting: deflated_member.DeflatedMember | None = None
+        self._spool: File | None = None
 
-    def _begin(self, member: zipfile.ZipInfo | str) -> IO[bytes]:
+    def _end_member(self) -> None:
         if self._member:
             self._member.close()
+        if self._waiting:
+            self._waiting.add_to(self._zip, self._stream)
+        self._member = self._waiting = None
+
+    def _begin(self, member: zipfile.ZipInfo | str) -> IO[bytes]:
+        self._end_member()
         self._member = self._zip.open(member, "w", force_zip64=True)
         return self._member
 
     def writer(self, name: str) -> Writer:
         info = self._arrays[name]
+        if not deflated_member.suits(info):
+            return self._streamed(name, info)
+        with os_errors(self._action):
+            self._end_member()
+        if self._spool is None:
+            self._spool = File.temporary(os.path.dirname(self._place.path) or ".")
+            self._spool.label = self._place.label
+        self._spool.truncate(0)
+        head = header_for(info)
+        self._waiting = deflated_member.DeflatedMember(f"{name}.npy", head, info, self._spool)
+        return self._waiting
+
+    def _streamed(self, name: str, info: ArrayInfo) -> Writer:
         self._zip.compression = zipfile.ZIP_DEFLATED if info.compression else zipfile.ZIP_STORED
         self._zip.compresslevel = info.compression.level if info.compression else None
         with os_errors(self._action):
@@ -190,8 +215,7 @@ class _Sink(Sink):
 
         def send(data: memoryview) -> None:
             with os_errors(self._action):
-                for start in range(0, len(data), MIB):  # zlib copies what it is given
-                    member.write(data[start : start + MIB])
+                member.write(data)
 
         return StreamWriter(send, info, header_for(info))
 
@@ -199,8 +223,7 @@ class _Sink(Sink):
         with os_errors(self._action):
             if self._base:
                 self._keep_others(self._base)
-            if self._member:
-                self._member.close()
+            self._end_member()
             self._zip.close()
             self._stream.flush()
 
@@ -221,7 +244,7 @@ class _Sink(Sink):
                     shutil.copyfileobj(data, self._begin(copy))
 
     def close(self) -> None:
-        for each in (self._member, self._zip, self._stream):
+        for each in (self._member, self._zip, self._stream, self._spool):
             with contextlib.suppress(OSError, ValueError):
                 if each:
                     each.close()

@@ -35,6 +35,7 @@ BATCH = Program(
     "batch.program",
     (
         "batch.boxes",
+        "batch.decoders",
         "batch.fields",
         "batch.files",
         "batch.filters",

@@ -261,6 +261,17 @@ class Shuffle(Step):
         return target
 
 
+@frozen
+class InBatches(Step):
+    """A step that only the compiled program undoes. A format's library has the odd chunks."""
+
+    described: Stage
+
+    @property
+    def stage(self) -> Stage:
+        return self.described
+
+
 def usable(steps: Sequence[Step]) -> bool:
     """Whether `decode` can know each step's size: nothing but checksums follows a compressor."""
     after = next((n + 1 for n, step in enumerate(steps) if step.adds is None), len(steps))

@@ -1,4 +1,4 @@
-"""Tile-compressed images, as fpack writes them. astropy decodes the tiles that a box needs."""
+"""Tile-compressed images, as fpack writes them. astropy decodes those that batches do not."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.fits.hdus import TYPES, Hdu, value_of
+from tpose.formats.fits.heap import in_batches
 from tpose.formats.volume import damaged_header
 from tpose.storage.bytes import Bytes
 
@@ -65,7 +66,8 @@ class TiledImages:
 
     def reader(self, hdu: Hdu, info: ArrayInfo) -> LazyArray:
         """The stored values, or for quantized floats the values that they stand for."""
-        return _TileReader(self._hdus[hdu.number], hdu, info, self._file.label, self._lock)
+        reader = _TileReader(self._hdus[hdu.number], hdu, info, self._file.label, self._lock)
+        return in_batches(reader, self._file, hdu, reader.access.chunks or ())
 
     def close(self) -> None:
         """Release astropy's view of the file."""

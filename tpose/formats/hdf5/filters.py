@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from h5py import h5pl, h5z
 
 from tpose.core.model import Compression
+from tpose.formats.hdf5 import lzf
 from tpose.storage import codecs
 from tpose.storage.codecs import Step
 
@@ -144,6 +145,8 @@ def steps(filters: list[Filter], itemsize: int) -> list[Step] | None:
             found.append(codecs.Checksum("fletcher32"))
         elif each.id == _ZSTD:
             found.append(codecs.Zstd(each.value(0, 3)))
+        elif each.id == _LZF and lzf.is_exported():
+            found.append(lzf.Lzf())
         elif each.id == _LZ4:
             found.append(codecs.BlockedLz4())
         elif each.id == _BLOSC and each.value(6, 0) in (0, 1, 2, 4, 5):  # numcodecs lacks snappy

@@ -16,6 +16,7 @@ import numpy as np
 from tpose.core.box import Array, Box, Shape
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
+from tpose.core.stage import Stage
 from tpose.formats.file_source import ByteRun
 from tpose.formats.tiff.chain import HEADER_BYTES, damaged
 from tpose.formats.tiff.opening import SEGMENT_BYTES
@@ -24,6 +25,9 @@ from tpose.storage.bytes import Bytes
 PAGE_RANK = 5
 LENGTH, WIDTH = 2, 3
 _PAGE_BYTES, _DECODER_BYTES = 400, 16_000  # of Python objects
+_COMPRESSORS = {
+    1: [], 5: ["lzw"], 8: ["zlib"], 32946: ["zlib"], 32773: ["packbits"], 50000: ["zstd"],
+}  # fmt: skip
 
 
 @frozen
@@ -81,6 +85,8 @@ class Coding:
     is_final: bool  # whether adjacent segments are the page's values as they are
     decode: Callable[..., Any]
     jpeg_header: bytes | None
+    is_tiled: bool
+    stages: tuple[Stage, ...] | None  # None if only tifffile can decode it
 
     @classmethod
     def of(cls, keyframe: Any) -> Coding:
@@ -90,7 +96,36 @@ class Coding:
         if keyframe.is_tiled:
             segment = (1, keyframe.tiledepth, keyframe.tilelength, keyframe.tilewidth, samples)
         dtype = stored_type(keyframe)
-        return cls(segment, dtype, keyframe.is_final, keyframe.decode, keyframe.jpegheader)
+        library = keyframe.is_final, keyframe.decode, keyframe.jpegheader
+        return cls(segment, dtype, *library, keyframe.is_tiled, _stages(keyframe, segment, dtype))
+
+    def is_like(self, other: Coding) -> bool:
+        """Whether one compiled batch can decode the segments of both."""
+        return self is other or all(
+            getattr(self, name) == getattr(other, name)
+            for name in ("segment", "dtype", "is_tiled", "stages")
+        )
+
+
+def _stages(keyframe: Any, segment: Shape, dtype: np.dtype[Any]) -> tuple[Stage, ...] | None:
+    """What encoded a segment, starting from whole items in the file's byte order."""
+    width, samples, is_big = dtype.itemsize, segment[-1], dtype.str[0] == ">"
+    is_plain = keyframe.fillorder == 1 and not keyframe.is_subsampled and dtype.kind in "iuf"
+    if not is_plain or keyframe.bitspersample != 8 * width or width > 8:
+        return None
+    if (names := _COMPRESSORS.get(keyframe.compression)) is None:
+        return None
+    row, swap = segment[WIDTH] * samples, [Stage("swap", width=width)]
+    if keyframe.predictor == 1:
+        stages = []
+    elif keyframe.predictor == 2 and dtype.kind != "f":
+        stages = [*swap * is_big, Stage("delta", row, width, samples), *swap * is_big]
+    elif keyframe.predictor == 3 and dtype.kind == "f":  # planes of bytes, the highest first
+        planes = Stage("shuffle", row * width, width), Stage("delta", row * width, 1, samples)
+        stages = [*swap * (not is_big), *planes]
+    else:
+        return None
+    return (*stages, *map(Stage, names))
 
 
 class Page(NamedTuple):

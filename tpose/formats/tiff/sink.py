@@ -7,6 +7,7 @@ takes them in the order of the pages.
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import os
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from tpose.arrays.batches import batches_of, can_batch
 from tpose.arrays.chunked import chunked_access
 from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Workspace, Writer, as_bytes
@@ -28,6 +30,7 @@ from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.formats.base import Sink
 from tpose.formats.tiff.adapt import IMAGEJ, OME, PageLayout
 from tpose.formats.tiff.pages import LENGTH
+from tpose.kernels import batch
 from tpose.publish.place import Place
 from tpose.storage import codecs
 from tpose.storage.files import File
@@ -55,6 +58,16 @@ def _header_bytes(layout: PageLayout) -> int:
     return math.prod(layout.frame.leading) * _IFD_BYTES + _segment_count(layout) * _SEGMENT_BYTES
 
 
+def _in_segments(info: ArrayInfo) -> ArrayInfo | None:
+    """The array with its segments as chunks, if the compiled program can encode those."""
+    layout = PageLayout.of(info)
+    chunks = layout.frame.chunks(layout.segment or (), info.ndim)
+    if info.dtype.kind == "b" or math.prod(chunks) != math.prod(layout.segment or ()):
+        return None
+    chunked = replace(info, chunks=chunks)
+    return chunked if can_batch(chunked, _steps(info)) else None
+
+
 def access(info: ArrayInfo) -> Access:
     """How an adapted array is written."""
     layout = PageLayout.of(info)
@@ -63,9 +76,8 @@ def access(info: ArrayInfo) -> Access:
     found = chunked_access(info, _steps(info), writing=True)
     padded = math.prod(layout.segment) * info.dtype.itemsize
     resident = _segment_count(layout) * _SEGMENT_BYTES
-    return replace(
-        found, working=found.working + 3 * (padded - info.chunk_bytes), resident=resident
-    )
+    working = found.working + 3 * (padded - info.chunk_bytes)
+    return replace(found, working=working, resident=resident, batched=bool(_in_segments(info)))
 
 
 class _Stream(io.RawIOBase):
@@ -105,18 +117,42 @@ class _SegmentWriter(Writer):
         self._places = np.zeros((_segment_count(layout), 2), np.int64)  # offset and length
         self._per_page = len(self._places) // math.prod(layout.frame.leading)
         self._lock, self.end = threading.Lock(), spool.size() or 0
+        self._chunked = _in_segments(info)
+
+    @functools.cached_property
+    def _batches(self) -> batch.Chunks:
+        assert self._chunked is not None
+        zero = np.zeros((), self._chunked.dtype)
+        return batches_of(self._chunked, self._steps, zero, clipped=not self._is_tiled)
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
+        if not (self._chunked and batch.runs_in(work)):
+            self._write_each(box, data, work)
+            return
+        chunks = self._batches.chunks
+        places = self._places.reshape(*map(ceil_div, self._chunked.shape, chunks), 2)
+        for piece, values in self._batches.parts(box, data):
+            if encoded := self._batches.encode(piece, values, work, sparse=False):
+                sides = zip(piece, chunks, strict=True)
+                cells = tuple(slice(s.start // n, ceil_div(s.stop, n)) for s, n in sides)
+                places[cells] = np.add(encoded.places, (self._append(encoded.data), 0))
+            else:
+                self._write_each(piece, values, work)
+
+    def _append(self, encoded: memoryview) -> int:
+        with self._lock:
+            offset, self.end = self.end, self.end + len(encoded)
+        self._spool.write_at(offset, encoded)
+        return offset
+
+    def _write_each(self, box: Box, data: Array, work: Workspace) -> None:
         numbers, inner, values = self._frame.split(box, data)
         for piece in cut_box(inner, self._segment):
             index = tuple(s.start // n for s, n in zip(piece, self._segment, strict=True))
             number = self._frame.segment_number(index, self._segment)
             for place, page in np.ndenumerate(numbers):
                 encoded = self._encoded(part(values[place], piece, corner(inner)), work)
-                with self._lock:
-                    offset, self.end = self.end, self.end + len(encoded)
-                self._spool.write_at(offset, encoded)
-                self._places[page * self._per_page + number] = offset, len(encoded)
+                self._places[page * self._per_page + number] = self._append(encoded), len(encoded)
 
     def _encoded(self, values: Array, work: Workspace) -> memoryview:
         if self._is_tiled and values.shape != self._segment:  # the last strip alone may be short

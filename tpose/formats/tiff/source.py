@@ -44,6 +44,7 @@ from tpose.formats.tiff.pages import (
     stored_type,
 )
 from tpose.formats.tiff.readers import PageReader
+from tpose.formats.tiff.segments import in_batches
 from tpose.metadata.geotiff.convention import Picture
 from tpose.metadata.ome import micromanager, xml
 from tpose.metadata.pages import DESCRIPTION, Found
@@ -296,7 +297,8 @@ def _array(file: Bytes, info: ArrayInfo) -> LazyArray:
     if series.run:
         return series.run.reader(file, info)
     assert series.frame is not None
-    return PageReader(file, info, series.frame, series.pages)
+    pages = PageReader(file, info, series.frame, series.pages)
+    return in_batches(pages, file, series.frame, series.pages)
 
 
 def _stored_bytes(info: ArrayInfo) -> int | None:

@@ -90,6 +90,7 @@ class Chunks:
 
     `order` lists a chunk's axes from the slowest, and `fill` is the bytes of one item. With
     `sparse`, a chunk that is not found is all fill, and a chunk that is all fill is not written.
+    `clipped` chunks end where the array does, as TIFF's strips and FITS's tiles do.
     """
 
     def __init__(
@@ -100,14 +101,19 @@ class Chunks:
         fill: bytes,
         stages: Sequence[Stage],
         files: KeyedFiles | None = None,
+        *,
+        clipped: bool = False,
     ) -> None:
         self.chunks, self._order, rank = chunks, order, len(shape)
         self._constants: list[Array] = []  # the memory that `_template` points to
         self._template = b = f.Batch(**libraries.fields_for(each.name for each in stages) or {})
         b.rank, b.itemsize, b.fill = rank, len(fill), self._constant(fill)
-        b.chunk_bytes = math.prod(chunks) * len(fill)
+        b.chunk_bytes = b.plain_bytes = math.prod(chunks) * len(fill)
+        b.clipped, b.sides[:rank] = clipped, chunks
         # Deflate's fixed codes, which fast encoders use, take up to nine bits for a byte.
-        b.largest = b.chunk_bytes + b.chunk_bytes // 7 + 256
+        # LZW takes up to twelve, and a code to clear its table now and then.
+        is_lzw = any(stage.name == "lzw" for stage in stages)
+        b.largest = b.chunk_bytes + b.chunk_bytes * (4 if is_lzw else 1) // 7 + 256
         b.shape[:rank], b.chunks[:rank], b.order[:rank] = shape, chunks, order
         b.counts[:rank] = tuple(map(ceil_div, shape, chunks))
         b.stage_count = len(stages)
@@ -116,6 +122,8 @@ class Chunks:
             b.widths[number], b.options[number] = stage.width, stage.option
             if stage.compressor:
                 b.blosc_compressor = self._constant(stage.compressor.encode())
+            if stage.table:
+                b.stage_table = self._constant(stage.table)
         self._most_chunks = max(1, min(PART_CHUNKS, _PART_BYTES // b.chunk_bytes))
         self._reading = f.READ_SHARDS if files and files.sharding else f.READ_FILES
         self.has_files = files is not None

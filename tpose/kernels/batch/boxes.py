@@ -1,7 +1,7 @@
 """Compiled: walks the chunks that a box touches, and copies between a chunk and the box.
 
-`b` is the call's `Batch`, and the chunk at hand is `b.index`. A decoded chunk always has its full
-shape, even where it reaches beyond the array.
+`b` is the call's `Batch`, and the chunk at hand is `b.index`. A decoded chunk has its full
+shape even where it reaches beyond the array, unless `b.clipped`.
 """
 
 from __future__ import annotations
@@ -68,6 +68,16 @@ def is_at_edge(b: Any) -> bool:
 
 
 @compiled
+def measure(b: Any) -> None:
+    """Note the shape and the size of the chunk at hand, which `copy` and the stages go by."""
+    if b.clipped:
+        b.plain_bytes = b.itemsize
+        for axis in range(b.rank):
+            b.sides[axis] = min(b.chunks[axis], b.shape[axis] - b.index[axis] * b.chunks[axis])
+            b.plain_bytes *= b.sides[axis]
+
+
+@compiled
 def in_place(b: Any) -> int:
     """The address of the chunk within the box if it lies there as one run, and otherwise 0."""
     address: int = b.data
@@ -78,7 +88,7 @@ def in_place(b: Any) -> int:
             return 0
         step *= b.chunks[axis]
         address += (b.index[axis] - b.low[axis]) * b.chunk_strides[axis]
-    return address if is_whole(b) else 0
+    return address if is_whole(b) and b.plain_bytes == b.chunk_bytes else 0
 
 
 @compiled
@@ -109,7 +119,7 @@ def copy(b: Any, chunk: int, into_box: bool) -> None:
         axis = b.order[depth]
         origin = b.index[axis] * b.chunks[axis]
         first = max(origin, b.start[axis])
-        extent = min(origin + b.chunks[axis], b.stop[axis]) - first
+        extent = min(origin + b.sides[axis], b.stop[axis]) - first
         chunk += (first - origin) * step
         data += (b.index[axis] - b.low[axis]) * b.chunk_strides[axis]
         data += (first - origin) * b.strides[axis]
@@ -119,7 +129,7 @@ def copy(b: Any, chunk: int, into_box: bool) -> None:
             extents[loops], counters[loops] = extent, 0
             chunk_steps[loops], data_steps[loops] = step, b.strides[axis]
             loops += 1
-        step *= b.chunks[axis]
+        step *= b.sides[axis]
 
     while True:
         if into_box:

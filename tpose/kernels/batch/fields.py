@@ -9,9 +9,15 @@ from tpose.core.model import MAX_RANK
 READ_FILES, READ_SHARDS, READ_LISTED, ENCODE, WRITE_FILES = range(5)
 
 STAGE_NAMES = (
-    "zlib", "gzip", "zstd", "blosc", "lz4", "blocked-lz4", "shuffle", "crc32c", "fletcher32",
+    "zlib", "gzip", "zstd", "blosc", "lz4", "blocked-lz4", "lzf", "shuffle",
+    "lzw", "packbits", "rice", "quantized", "delta", "swap",  # these are only ever decoded
+    "crc32c", "fletcher32",
 )  # fmt: skip
-ZLIB, GZIP, ZSTD, BLOSC, LZ4, BLOCKED_LZ4, SHUFFLE, CRC32C, FLETCHER32 = range(len(STAGE_NAMES))
+(
+    ZLIB, GZIP, ZSTD, BLOSC, LZ4, BLOCKED_LZ4, LZF, SHUFFLE,
+    LZW, PACKBITS, RICE, QUANTIZED, DELTA, SWAP,
+    CRC32C, FLETCHER32,
+) = range(len(STAGE_NAMES))  # fmt: skip
 MOST_STAGES = 8
 
 ROW = 4
@@ -24,7 +30,8 @@ IN_MEMORY = -100  # in place of a descriptor, it says that each offset is an add
 CHECKED_SLOTS = 4096  # shards of which a reader remembers that their index's checksum was right
 
 SYSTEM = (
-    "open", "close", "pread", "write", "lseek", "mkdir", "malloc", "free", "memcpy", "memcmp",
+    "open", "close", "pread", "write", "lseek", "mkdir", "malloc", "free",
+    "memcpy", "memcmp", "memset",
 )  # fmt: skip
 DEFLATE = tuple(
     f"libdeflate_{name}"
@@ -40,6 +47,8 @@ ZSTANDARD = (
 C_BLOSC = ("blosc_compress_ctx", "blosc_decompress_ctx")
 LIBLZ4 = ("LZ4_compress_fast", "LZ4_decompress_safe")
 CASTAGNOLI = ("crc32c_value",)
+LIBLZF = ("lzf_compress", "lzf_decompress")
+CFITSIO = ("fits_init_randoms", "unquantize_i4r4", "unquantize_i4r8")
 
 
 def _words(*names: str, length: int | None = None) -> list[tuple[str, type]]:
@@ -52,13 +61,18 @@ class Batch(ctypes.Structure):
     _fields_ = (
         # The addresses of C functions. Those of a codec that the array does not use are 0.
         *_words(*SYSTEM, "errno_address", *DEFLATE, *ZSTANDARD, *C_BLOSC, *LIBLZ4, *CASTAGNOLI),
+        *_words(*LIBLZF, *CFITSIO),
         *_words("read_flags", "write_flags", "no_such_file"),
         # The array. `counts` is its shape in chunks, and `order` lists a chunk's axes from the
         # slowest. No chunk is stored in more than `largest` bytes. `fill` points to one item.
         *_words("rank", "itemsize", "chunk_bytes", "largest", "fill", "sparse"),
         *_words("shape", "chunks", "counts", "order", length=MAX_RANK),
+        # If chunks are `clipped`, those at the edge are stored without what lies beyond the array.
+        # `sides` and `plain_bytes` are the shape and the size of the chunk at hand, once decoded.
+        *_words("clipped", "plain_bytes"),
+        *_words("sides", length=MAX_RANK),
         # Its codecs, in the order of encoding. See `Stage` for the meaning of their settings.
-        *_words("stage_count", "blosc_compressor"),
+        *_words("stage_count", "blosc_compressor", "stage_table"),
         *_words("kinds", "levels", "widths", "options", length=MOST_STAGES),
         # Files that are named by their index: "store/c/", 3 and 14 make "store/c/3/14".
         # The first `root_length` bytes of the prefix name a folder that is never created.
@@ -76,7 +90,7 @@ class Batch(ctypes.Structure):
         *_words("encoded", "encoded_bytes", "places"),
         # The program's own variables. `low` and `high` bound the box in chunks.
         *_words("stored", "first_buffer", "second_buffer", "path", "context"),
-        *_words("rows", "row_count", "shard_index", "result"),
+        *_words("rows", "row_count", "shard_index", "result", "lzw_table"),
         *_words("low", "high", "index", "shard", "shard_low", "shard_high", length=MAX_RANK),
         *_words("cursor", "cursor_low", "cursor_high", length=MAX_RANK),
         *_words("extents", "chunk_steps", "data_steps", "counters", length=MAX_RANK),

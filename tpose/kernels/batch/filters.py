@@ -1,6 +1,8 @@
-"""Compiled: the byte shuffle and Fletcher's checksum, which no library at hand exports."""
+"""Compiled: the filters around a compressor, which no library at hand exports."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from tpose.kernels.batch import intrinsics as c
 from tpose.kernels.batch.intrinsics import compiled, u8
 
 _FLETCHER_BLOCK = 1 << 16  # words whose sums cannot overflow
+_NAN4, _NAN8 = 0x7FC << 20, 0x7FF8 << 48
 
 
 @compiled
@@ -64,6 +67,66 @@ def _four_bytes(first: int, step: int) -> int:
 def _copy_rest(target: int, source: int, start: int, stop: int) -> None:
     for byte in range(start, stop):
         u8(target)[byte] = u8(source)[byte]
+
+
+@compiled
+def _load(items: int, index: int, width: int) -> int:
+    if width == 1:
+        return int(u8(items)[index] + 0)
+    if width == 2:
+        return int(c.u16(items)[index] + 0)
+    return int(c.ints(items)[index] + 0 if width == 4 else c.words(items)[index])
+
+
+@compiled
+def store(items: int, index: int, width: int, value: int) -> None:
+    """Set an item of 1, 2, 4 or 8 bytes to the low bits of `value`."""
+    if width == 1:
+        u8(items)[index] = value
+    elif width == 2:
+        c.u16(items)[index] = value
+    elif width == 4:
+        c.u32(items)[index] = value
+    else:
+        c.words(items)[index] = value
+
+
+@compiled
+def swap(target: int, source: int, size: int, width: int) -> None:
+    """Reverse the bytes of each item."""
+    for item in range(size // width):
+        store(target, item, width, c.top_bits(c.swapped(_load(source, item, width)), 8 * width))
+
+
+@compiled
+def accumulate(target: int, source: int, count: int, width: int, step: int) -> None:
+    """Undo TIFF's predictor in a row of `count` items: add to each the one `step` before it."""
+    for first in range(step):
+        total, item = 0, first
+        while item < count:
+            total = c.wrapping_sum(total, _load(source, item, width))
+            store(target, item, width, total)
+            item += step
+
+
+@compiled
+def unquantize(b: Any, stage: int, number: int, target: int, source: int, count: int) -> None:
+    """The floats that the 32-bit integers of the FITS tile `number` stand for."""
+    row, width, dither = b.stage_table + 24 * number, b.widths[stage], b.options[stage]
+    scale, zero, blank = c.f64(row)[0], c.f64(row)[1], c.words(row)[2]
+    if dither:  # astropy's own function, so that it rounds as astropy does on every processor
+        c.call_unquantize(
+            b.unquantize_i4r4 if width == 4 else b.unquantize_i4r8, number + b.levels[stage],
+            source, count, c.words(row)[0], c.words(row)[1], dither, target, b.result,
+        )  # fmt: skip
+    for item in range(count):
+        stored = c.ints(source)[item]
+        if stored == blank:
+            store(target, item, width, _NAN4 if width == 4 else _NAN8)
+        elif not dither and width == 4:
+            c.f32(target)[item] = stored * scale + zero
+        elif not dither:
+            c.f64(target)[item] = stored * scale + zero
 
 
 @compiled

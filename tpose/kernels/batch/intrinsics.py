@@ -45,7 +45,8 @@ def _intrinsic(result: Any, emit: Callable[..., Any]) -> Any:
 
 
 def _pointer(kind: Any) -> Any:
-    target = ir.IntType(kind.bitwidth).as_pointer()
+    floats = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+    target = (floats.get(kind) or ir.IntType(kind.bitwidth)).as_pointer()
     return _intrinsic(types.CPointer(kind), lambda builder, at: builder.inttoptr(at, target))
 
 
@@ -68,6 +69,16 @@ def _copier(width: int) -> Any:
         builder.store(value, builder.inttoptr(target, kind), align=1)
 
     return _intrinsic(types.void, emit)
+
+
+def _call_unquantize(builder: Any, address: Any, *integers: Any) -> None:
+    """Calls one of cfitsio's `unquantize` functions, and asks for no test for blanks."""
+    row, source, count, scale, zero, dither, target, status = integers
+    doubles = [builder.bitcast(bits, ir.DoubleType()) for bits in (scale, zero)]
+    no_blanks = _I64(0), _I64(0), ir.DoubleType()(0), _I64(0), status
+    arguments = row, source, count, *doubles, dither, *no_blanks, target, status
+    kind = ir.FunctionType(_I32, [each.type for each in arguments])
+    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
 class _BatchType(types.Type):  # type: ignore[misc]
@@ -112,9 +123,22 @@ batch_at = _intrinsic(_BATCH, lambda builder, at: builder.inttoptr(at, _I64.as_p
 
 words, ints = _pointer(types.int64), _pointer(types.int32)
 u8, u16, u32, u64 = map(_pointer, (types.uint8, types.uint16, types.uint32, types.uint64))
+f32, f64 = _pointer(types.float32), _pointer(types.float64)
 
 call = _caller(_I64)  # for a function that returns a pointer, a size or nothing
 call_int = _caller(_I32)  # for one that returns an `int`
 call_open = _caller(_I32, fixed=2)  # `open` is variadic, which matters on Apple's processors
+call_unquantize = _intrinsic(types.void, _call_unquantize)
+
+load8 = _intrinsic(
+    types.int64, lambda builder, at: builder.load(builder.inttoptr(at, _I64.as_pointer()), align=1)
+)
+wrapping_sum = _intrinsic(types.int64, lambda builder, one, other: builder.add(one, other))
+swapped = _intrinsic(types.int64, lambda builder, word: builder.bswap(word))
+leading_zeros = _intrinsic(types.int64, lambda builder, word: builder.ctlz(word, ir.IntType(1)(0)))
+# The first 1 to 64 bits of a word, as a number.
+top_bits = _intrinsic(
+    types.int64, lambda builder, word, count: builder.lshr(word, builder.sub(_I64(64), count))
+)
 
 copy1, copy2, copy4, copy8, copy16 = map(_copier, (1, 2, 4, 8, 16))

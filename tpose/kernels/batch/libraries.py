@@ -23,6 +23,8 @@ _HOMES = {
     "blosc": ("numcodecs.blosc", f.C_BLOSC),
     "lz4": ("numcodecs.lz4", f.LIBLZ4),
     "blocked-lz4": ("numcodecs.lz4", f.LIBLZ4),
+    "lzf": ("h5py.h5z", f.LIBLZF),
+    "quantized": ("astropy.io.fits.hdu.compressed._compression", f.CFITSIO),
     "crc32c": ("google_crc32c._crc32c", f.CASTAGNOLI),
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tpose.core.model import MAX_RANK
-from tpose.kernels.batch import boxes, files, reading, stages
+from tpose.kernels.batch import boxes, decoders, files, reading, stages
 from tpose.kernels.batch import fields as f
 from tpose.kernels.batch import intrinsics as c
 from tpose.kernels.batch.intrinsics import compiled, words
@@ -58,7 +58,7 @@ def _allocate(b: Any, operation: int) -> int:
     memory: int = c.call(
         b.malloc,
         2 * chunk + max(chunk, reading.WINDOW) + 8 * f.ROW * reading.MOST_ROWS + 128
-        + b.prefix_length + _LONGEST_KEY
+        + decoders.LZW_TABLE_BYTES + b.prefix_length + _LONGEST_KEY
         + (reading.index_bytes(b) + 8 if operation == f.READ_SHARDS else 0),
     )  # fmt: skip
     if memory:
@@ -67,7 +67,8 @@ def _allocate(b: Any, operation: int) -> int:
         b.stored = b.second_buffer + chunk
         b.rows = b.stored + max(chunk, reading.WINDOW)
         b.result = b.rows + 8 * f.ROW * reading.MOST_ROWS
-        b.path = b.result + 8
+        b.lzw_table = b.result + 8
+        b.path = b.lzw_table + decoders.LZW_TABLE_BYTES
         b.shard_index = (b.path + b.prefix_length + _LONGEST_KEY + 7) & -8
         c.call(b.memcpy, b.path, b.prefix, b.prefix_length)
     return memory
@@ -79,6 +80,7 @@ def _write(b: Any, to_files: bool) -> bool:
     boxes.restart(b.index, b.low, b.rank)
     place = b.places
     while True:
+        boxes.measure(b)
         chunk = boxes.in_place(b)
         if not chunk:
             chunk = b.first_buffer

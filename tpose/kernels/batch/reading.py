@@ -57,7 +57,8 @@ def read_listed(b: Any) -> bool:
                 return False
         else:
             # HDF5 may keep the chunks at the edge unfiltered, and only the library can tell.
-            if b.stage_count and row[f.SIZE] == b.chunk_bytes and boxes.is_at_edge(b):
+            is_plain = b.stage_count and not b.clipped and row[f.SIZE] == b.chunk_bytes
+            if is_plain and boxes.is_at_edge(b):
                 return False
             if not _queue(b, number, row[f.OFFSET], row[f.SIZE], row[f.SKIPPED]):
                 return False
@@ -206,6 +207,7 @@ def _sort_by_offset(address: int, count: int) -> None:
 @compiled
 def _deliver(b: Any, data: int, size: int, skipped: int) -> bool:
     """Decode the chunk at hand into the box."""
+    boxes.measure(b)
     place = boxes.in_place(b)
     chunk = stages.decode(b, data, size, skipped, place)
     if chunk and chunk != place:
@@ -223,5 +225,6 @@ def _deliver_fill(b: Any) -> bool:
 
 @compiled
 def _place_fill(b: Any) -> None:
+    boxes.measure(b)
     boxes.fill(b, b.first_buffer)
     boxes.copy(b, b.first_buffer, True)

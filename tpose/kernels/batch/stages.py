@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tpose.kernels.batch import boxes, decoders, filters
 from tpose.kernels.batch import fields as f
-from tpose.kernels.batch import filters
 from tpose.kernels.batch import intrinsics as c
 from tpose.kernels.batch.intrinsics import compiled, u8
 
@@ -23,6 +23,8 @@ def open_context(b: Any, writing: bool) -> bool:
     """Make the compressor's state, which all chunks of the batch share."""
     for stage in range(b.stage_count):
         kind = b.kinds[stage]
+        if kind == f.LZW:
+            decoders.prepare_lzw(b.lzw_table)
         if kind == f.ZSTD:
             b.context = c.call(b.ZSTD_createCCtx if writing else b.ZSTD_createDCtx)
             if writing and b.context:
@@ -60,22 +62,24 @@ def decode(b: Any, data: int, size: int, skipped: int, place: int) -> int:
             if size <= 0 or _checksum(b, kind, data, size) != _number(data + size, 4, False):
                 return 0
             continue
-        wanted, is_last = b.chunk_bytes, True
+        wanted, is_last = b.plain_bytes, True
         for earlier in range(stage):
             if not skipped >> earlier & 1:
                 wanted += 4 * (b.kinds[earlier] >= f.CRC32C)
+                if b.kinds[earlier] == f.QUANTIZED:
+                    wanted = wanted // b.itemsize * 4
                 is_last = False
         into = place if place and is_last else _other_buffer(b, data)
         if not _undo(b, stage, data, size, into, wanted):
             return 0
         data, size = into, wanted
-    return data if size == b.chunk_bytes else 0
+    return data if size == b.plain_bytes else 0
 
 
 @compiled
 def encode(b: Any, data: int, target: int) -> int:
     """Encode a chunk to `target`, which has room for `b.largest` bytes. The size, or 0."""
-    size: int = b.chunk_bytes
+    size: int = b.plain_bytes
     last_move = -1  # checksums are appended where the bytes lie
     for stage in range(b.stage_count):
         if b.kinds[stage] < f.CRC32C:
@@ -134,9 +138,35 @@ def _undo(b: Any, stage: int, data: int, size: int, into: int, wanted: int) -> b
         return bool(c.call_int(b.LZ4_decompress_safe, data + 4, into, size - 4, wanted) == wanted)
     if kind == f.BLOCKED_LZ4:
         return bool(_undo_blocked_lz4(b, data, size, into, wanted))
-    if size == wanted:
-        filters.unshuffle(into, data, size, b.widths[stage])
-    return size == wanted
+    if kind == f.LZF:
+        return bool(c.call_int(b.lzf_decompress, data, size, into, wanted) == wanted)
+    if kind == f.LZW:
+        return decoders.lzw(b.lzw_table, data, size, into, wanted)
+    if kind == f.PACKBITS:
+        return decoders.packbits(b, data, size, into, wanted)
+    if kind == f.RICE:
+        return decoders.rice(data, size, into, wanted, b.widths[stage], b.levels[stage])
+    return _undo_filter(b, stage, data, size, into, wanted)
+
+
+@compiled
+def _undo_filter(b: Any, stage: int, data: int, size: int, into: int, wanted: int) -> bool:
+    kind, width, level = b.kinds[stage], b.widths[stage], b.levels[stage]
+    row = level * width if kind == f.DELTA else level if kind == f.SHUFFLE and level else size
+    if size != (wanted // width * 4 if kind == f.QUANTIZED else wanted) or size % row:
+        return False
+    for each in range(size // row):
+        start = each * row
+        if kind == f.SHUFFLE:
+            filters.unshuffle(into + start, data + start, row, width)
+        elif kind == f.DELTA:
+            filters.accumulate(into + start, data + start, level, width, b.options[stage])
+        elif kind == f.SWAP:
+            filters.swap(into, data, size, width)
+        else:
+            number = boxes.number_of(b.index, b.counts, b.rank)
+            filters.unquantize(b, stage, number, into, data, size // 4)
+    return True
 
 
 @compiled
@@ -186,6 +216,8 @@ def _apply(b: Any, stage: int, data: int, size: int, into: int, room: int) -> in
         _put_number(into, size, 8, True)
         _put_number(into + 8, size << 32 | made, 8, True)
         made += _LZ4_HEADER
+    elif kind == f.LZF:
+        made = c.call_int(b.lzf_compress, data, size, into, room)
     else:
         filters.shuffle(into, data, size, width)
     return made

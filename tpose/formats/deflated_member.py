@@ -1,0 +1,96 @@
+"""Deflates one member of a zip file on every thread.
+
+The array is cut into runs of about a MiB. Each is deflated alone and ends with a flush to a whole
+byte, so the runs end to end are one stream. They are finished in any order, and wait in a
+temporary file. zlib-ng does the work: libdeflate cannot flush, and ISA-L's files are larger.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import zipfile
+from typing import IO
+
+import numpy as np
+from zlib_ng import zlib_ng
+
+from tpose.arrays.chunked import chunks_in
+from tpose.core.access import Access, Workspace, Writer, as_bytes
+from tpose.core.box import Array, Box, Shape, corner, part, slab
+from tpose.core.model import ArrayInfo
+from tpose.core.sizes import MIB, ceil_div
+from tpose.storage.files import File
+
+RUN_BYTES = MIB
+"""Deflate looks back 32 KiB, so runs of this size lose little by starting afresh."""
+
+_BYTE_COST, _RUN_COST = 15e-9, 100e-6  # seconds
+_RAW = -zlib_ng.MAX_WBITS  # no header and no checksum
+_LAST_BLOCK = b"\3\0"  # an empty one
+_WORDS = 4  # kept of each run: its offset and length in the spool, its checksum and its size
+
+
+def _runs(info: ArrayInfo) -> tuple[Shape, Shape]:
+    """The shape of a run, and how many there are along each axis."""
+    shape = slab(info.shape, info.order, max(1, RUN_BYTES // info.dtype.itemsize))
+    return shape, tuple(map(ceil_div, info.shape, shape))
+
+
+def suits(info: ArrayInfo) -> bool:
+    """Whether an array is deflated, and has more than one run."""
+    return info.compression is not None and info.nbytes > RUN_BYTES
+
+
+def access(info: ArrayInfo) -> Access:
+    """How such an array is written."""
+    shape, counts = _runs(info)
+    working = 4 * max(RUN_BYTES, info.dtype.itemsize)
+    resident = 8 * _WORDS * math.prod(counts) + working
+    return Access(info.order, _BYTE_COST, _RUN_COST, shape, working=working, resident=resident)
+
+
+class DeflatedMember(Writer):
+    """A member that holds `head` and then an array. `spool` is an empty file."""
+
+    def __init__(self, name: str, head: bytes, info: ArrayInfo, spool: File) -> None:
+        self._name, self._order, self._spool = name, info.order, spool
+        level = info.compression.level if info.compression else None
+        # At 4, our default, zlib-ng misses repeats that NumPy finds, and is little faster.
+        self._level = 5 if level in (None, 4) else level
+        self._shape, counts = _runs(info)
+        self._places = np.zeros((*counts, _WORDS), np.int64)
+        self._lock, self._end = threading.Lock(), 0
+        self._head = self._deflate(memoryview(head))
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        for index, piece, _ in chunks_in(box, self._shape):
+            values = part(data, piece, corner(box)).transpose(self._order)
+            self._places[index] = self._deflate(as_bytes(work.contiguous("runs", values)))
+
+    def _deflate(self, data: memoryview) -> tuple[int, int, int, int]:
+        stream = zlib_ng.compressobj(self._level, wbits=_RAW)
+        deflated = stream.compress(data) + stream.flush(zlib_ng.Z_SYNC_FLUSH)
+        with self._lock:
+            offset, self._end = self._end, self._end + len(deflated)
+        self._spool.write_at(offset, deflated)
+        return offset, len(deflated), zlib_ng.crc32(data), len(data)
+
+    def add_to(self, archive: zipfile.ZipFile, stream: IO[bytes]) -> None:
+        """Append the member to `archive`, whose file is `stream`.
+
+        zipfile takes no deflated bytes. So they are added as stored, and the entry is corrected.
+        """
+        entry, checksum, size = zipfile.ZipInfo(self._name), 0, 0
+        places = self._places.transpose(*self._order, -1).reshape(-1, _WORDS)
+        with archive.open(entry, "w", force_zip64=True) as member:
+            for offset, length, own_checksum, own_size in np.vstack([self._head, places]):
+                member.write(self._spool.read_at(int(offset), int(length)))
+                checksum = zlib_ng.crc32_combine(checksum, int(own_checksum), int(own_size))
+                size += int(own_size)
+            member.write(_LAST_BLOCK)
+        entry.compress_type, entry.CRC, entry.file_size = zipfile.ZIP_DEFLATED, checksum, size
+        end = stream.tell()
+        stream.seek(entry.header_offset)
+        stream.write(entry.FileHeader(zip64=True))
+        stream.seek(end)
