@@ -191,13 +191,12 @@ def _fetched(job: Job) -> tuple[int, int]:
     remote = [array for array in job.arrays if array.passes and array.passes[0].source.waiting]
     if not remote:
         return 0, 0
-    from tpose import formats
     from tpose.planning.traffic import fetched
 
-    in_store, requests, nbytes = formats.traits(job.source.dataset).store, 0, 0
+    requests = nbytes = 0
     for array in remote:
         taken = tuple(map(len, array.axes.positions_read(array.source.shape)))
-        count, size = fetched(array.passes[0], array.source, taken, in_store=in_store)
+        count, size = fetched(array.passes[0], array.source, taken)
         requests, nbytes = requests + count, nbytes + size
     return max(requests, len(job.task.sources.locations)), nbytes
 

@@ -10,14 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpose.core.access import Access, LazyArray, Workspace, Writer, as_bytes
+from tpose.core.access import LATENCY, WAITING, Access, LazyArray, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, relative, slab, whole
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB, MIB
 from tpose.storage import codecs
 from tpose.storage.codecs import Data, Step
 
-_WAITING, _LATENCY = 16, 0.03  # threads that wait for an object store, and seconds for a request
 _SAMPLES = 16  # places at which `item_bytes` samples an array
 _CHUNK_CALL = 60e-6  # seconds of overhead for each chunk
 _INTERPRETER = 50e-6  # the share of `_CHUNK_CALL` that a batch saves
@@ -39,8 +38,8 @@ def behind_network(access: Access) -> Access:
     """The same costs, if each call is a request."""
     return replace(
         access,
-        waiting=_WAITING,
-        call_cost=access.call_cost + _LATENCY / _WAITING,
+        waiting=WAITING,
+        call_cost=access.call_cost + LATENCY / WAITING,
         byte_cost=access.byte_cost + 5e-9,
         resident=access.resident + 24 * MIB,  # connections, and the client's threads
     )

@@ -21,6 +21,9 @@ from tpose.core.frozen import frozen
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 
+WAITING, LATENCY = 16, 0.03
+"""The threads that wait for an object store, and the seconds that a request takes."""
+
 Copy = Callable[[Array, Array], None]
 """A kernel: `copy(target, source)` for two arrays of one shape and item size, with any strides."""
 
@@ -47,6 +50,7 @@ class Access:
     sparse: bool = False  # a target need not store chunks that hold only the fill value
     waiting: int = 0  # the requests to keep in flight, for a store behind a network
     gathered: int = 1  # the chunks that one read from behind a network can fetch together
+    apart: bool = False  # each chunk is an object of its own, so no two share a request
     origin: Shape | None = None  # a corner of a chunk, where a slice has moved it from zero
     overread: float = 1  # items decoded for each item of `chunks`, where a slice skips some
     batched: bool = False  # many chunks are handled in one compiled call

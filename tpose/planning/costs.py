@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tpose.core.access import POSITIONS_AT_ONCE, Access
+from tpose.core.access import LATENCY, POSITIONS_AT_ONCE, Access
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.sizes import MIB, ceil_div
@@ -80,7 +80,20 @@ def _shifted_cells(extent: int, block: int, chunk: int, origin: int) -> int:
 def storage_cost(shape: Shape, block: Shape, access: Access, itemsize: int) -> float:
     """The time to read or write every block."""
     calls, items = traffic(shape, block, access)
-    return calls * access.call_cost + items * itemsize * access.byte_cost
+    seconds = calls * access.call_cost + items * itemsize * access.byte_cost
+    if access.waiting and access.gathered > 1:  # `call_cost` has a request for each chunk
+        saved = calls - min(calls, requests(shape, block, access))
+        seconds -= saved * min(LATENCY / access.waiting, access.call_cost)
+    return seconds
+
+
+def requests(shape: Shape, block: Shape, access: Access) -> int:
+    """The runs of neighbouring chunks, in a file or in shards, that all blocks together have."""
+    if access.apart or not access.chunks:
+        return traffic(shape, block, access)[0]
+    holder = tuple(map(min, access.shards or shape, shape))
+    grid, taken = (tuple(map(ceil_div, each, access.chunks)) for each in (holder, block))
+    return count(shape, holder) * runs(grid, taken, access.order)
 
 
 def holding_cost(shape: Shape, block: Shape, itemsize: int) -> float:

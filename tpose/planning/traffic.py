@@ -13,14 +13,12 @@ from tpose.planning.passes import Pass
 _GAP = 16 * KIB  # as for remote files, a gap this short is fetched to save a request
 
 
-def fetched(first: Pass, stored: ArrayInfo, taken: Shape, *, in_store: bool) -> tuple[int, int]:
-    """The requests and the uncompressed bytes, for `taken` positions along each stored axis.
-
-    With `in_store`, each chunk or shard is an object. Otherwise they lie in order in one file.
-    """
+def fetched(first: Pass, stored: ArrayInfo, taken: Shape) -> tuple[int, int]:
+    """The requests and the uncompressed bytes, for `taken` positions along each stored axis."""
     calls = costs.count(first.shape, tuple(map(min, first.reads.shape, first.block)))
-    if in_store and not stored.shards:
-        return costs.traffic(first.shape, first.block, first.source)[0], first.bytes_read
+    calls = max(calls, costs.requests(first.shape, first.block, first.source))
+    if first.source.apart:
+        return calls, first.bytes_read
     unit = stored.chunks or (1,) * stored.ndim
     counts, whole = tuple(map(ceil_div, taken, unit)), tuple(map(ceil_div, stored.shape, unit))
     run = stride = math.prod(unit) * stored.dtype.itemsize

@@ -41,6 +41,7 @@ def store_access(
         # A thread holds an index, its bytes and their checksummed copy; a reader also keeps some.
         kept = min(shards, CACHED_INDEXES) * index
         access = replace(access, working=access.working + 3 * index, resident=kept)
+    access = replace(access, apart=not info.shards)
     if not remote:
         return access
     upload = (12 << 20) * bool(info.shards)  # two parts of it
