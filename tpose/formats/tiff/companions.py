@@ -59,7 +59,7 @@ def member(first: Bytes, path: str) -> AbstractContextManager[Bytes]:
     return nullcontext(found)
 
 
-class RemoteSet(tifffile.TiffFile):
+class RemoteSet(tifffile.TiffFile):  # type: ignore[misc]
     """Gives tifffile the other files of a set by their UUIDs, since it can open only paths."""
 
     def __init__(self, stream: Any, ome: OmeSet) -> None:

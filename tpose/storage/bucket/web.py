@@ -1,11 +1,13 @@
 """Reads from a web server.
 
-obstore cannot serve here: it refuses an answer without a length, and does not decode gzip.
+urllib3 takes any answer. obstore needs a third of the processor's time for a request, but refuses an
+answer without a length and does not decode gzip, so it reads a store's keys until it meets one.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +25,7 @@ from tpose.storage.files import File
 T = TypeVar("T")
 
 _CONNECTIONS = IN_FLIGHT
+_FEW = 16  # requests that do not repay loading obstore
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 # Retries for a few seconds, and for about three minutes, as for a bucket.
@@ -55,9 +58,29 @@ class WebClient:
             self._pool: Any = urllib3.ProxyManager(proxy, proxy_headers=login, **options)
         else:
             self._pool = urllib3.PoolManager(**options)
+        self._is_plain = not (proxy or self._url.query or self._headers)
+        self._asked = 0
 
-    def get(self, key: str, start: int, count: int | None) -> bytearray:
+    @functools.cached_property
+    def _quick(self) -> Any:
+        from obstore.store import HTTPStore
+
+        options: Any = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
+        return HTTPStore.from_url(self._url.geturl(), **options)
+
+    def get(self, key: str, start: int, count: int | None) -> Any:
         """As `Store.get`, but raises FileNotFoundError for a key that is absent."""
+        self._asked += 1
+        if self._is_plain and self._asked > _FEW and count and start >= 0:
+            try:
+                found = self._quick.get(key, options={"range": (start, start + count)})
+                if found.attributes.get("Content-Encoding", "identity") == "identity":
+                    return memoryview(found.bytes())
+            except FileNotFoundError:
+                raise
+            except Exception:  # urllib3 repeats the request, and explains any failure
+                pass
+            self._is_plain = False
         path = f"{self._url.path.rstrip('/')}/{quote(key)}"
         target = f"{path}?{self._url.query}" if self._url.query else path
         return self._retried(lambda: self._get(target, start, count))
