@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextvars
-import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from tpose.core.box import Array, Shape
 from tpose.core.sizes import KIB, MIB
@@ -130,27 +131,49 @@ def fetch_together(
     return found
 
 
+def fetch_runs(objects: Objects, places: Places, limit: int) -> tuple[Array, list[Array]] | None:
+    """As `fetch_together`, with no Python for each chunk, if all are sound parts of objects.
+
+    It gives each stored chunk's address, and the buffers that must outlive the use of those.
+    """
+    is_range = (places.length > 0) & (places.length <= limit)
+    if not (is_range | (places.length == ABSENT)).all():
+        return None
+    addresses = np.zeros_like(places.offset)
+
+    def request(members: Array) -> Array | None:
+        offsets, key = places.offset[members], tuple(places.key[members[0]].tolist())
+        start, stop = int(offsets[0]), int((offsets + places.length[members]).max())
+        data = np.frombuffer(objects.part(key, start, stop - start), np.uint8)
+        addresses[members] = offsets - start + data.ctypes.data
+        return data if len(data) == stop - start else None
+
+    found = in_flight(request, _runs(places, np.flatnonzero(is_range)))
+    buffers = [each for each in found if each is not None]
+    return (addresses, buffers) if len(buffers) == len(found) else None
+
+
 def _requests(places: Sequence[Place], limit: int) -> list[list[int]]:
-    """For each request, the numbers of its places. The smallest gaps are bridged first."""
+    """For each request, the numbers of its places."""
     ranges = [n for n, place in enumerate(places) if 0 < place[2] <= limit]
-    ranges.sort(key=places.__getitem__)
-    gaps = sorted(
-        (max(0, places[later][1] - places[earlier][1] - places[earlier][2]), later)
-        for earlier, later in itertools.pairwise(ranges)
-        if places[earlier][0] == places[later][0]
+    runs = (
+        _runs(Places(*map(np.array, zip(*places, strict=True))), np.array(ranges)) if ranges else []
     )
-    spare, bridged = max(_WASTE, sum(places[n][2] for n in ranges)), set()
-    for gap, later in gaps:
-        if gap > _GAP or (spare := spare - gap) < 0:
-            break
-        bridged.add(later)
-    requests: list[list[int]] = []
-    for number in ranges:
-        if number not in bridged:
-            requests.append([])
-        requests[-1].append(number)
     alone = (n for n, place in enumerate(places) if not 0 < place[2] <= limit)
-    return requests + [[n] for n in alone if places[n][2] != ABSENT]
+    return [run.tolist() for run in runs] + [[n] for n in alone if places[n][2] != ABSENT]
+
+
+def _runs(places: Places, numbers: Array) -> list[Array]:
+    """Group these places by request, in order of offset. The smallest gaps are bridged first."""
+    if not len(numbers):
+        return []
+    numbers = numbers[np.lexsort((places.offset[numbers], *places.key[numbers].T))]
+    key, offset, length = places.key[numbers], places.offset[numbers], places.length[numbers]
+    gaps = (offset[1:] - offset[:-1] - length[:-1]).clip(0, _GAP + 1)
+    gaps[(key[1:] != key[:-1]).any(axis=1)] = _GAP + 1
+    order = gaps.argsort(kind="stable")
+    is_bridged = (gaps[order] <= _GAP) & (gaps[order].cumsum() <= max(_WASTE, length.sum()))
+    return np.split(numbers, np.sort(order[~is_bridged]) + 1)
 
 
 def in_flight(request: Callable[[T], R], items: Sequence[T]) -> list[R]:

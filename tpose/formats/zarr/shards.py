@@ -81,9 +81,9 @@ class StoredChunks(ChunkIndex, Objects):
         if not self.in_shards:
             return Places(indices, zeros, zeros + fetching.WHOLE, zeros)
         shards, inner = self._in_shards(indices)
-        members: dict[Shape, list[int]] = {}
-        for row, shard in enumerate(shards.tolist()):
-            members.setdefault(tuple(shard), []).append(row)
+        order = np.lexsort(shards.T) if shards.size else np.arange(len(shards))
+        edges = np.flatnonzero(np.diff(shards[order], axis=0).any(axis=1)) + 1
+        members = {tuple(shards[rows[0]].tolist()): rows for rows in np.split(order, edges)}
         found = np.full((len(indices), 2), fetching.ABSENT, np.int64)
 
         def look_up(shard: Shape) -> None:

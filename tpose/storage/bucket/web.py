@@ -1,7 +1,7 @@
 """Reads from a web server.
 
-urllib3 takes any answer. obstore needs a third of the processor's time for a request, but refuses an
-answer without a length and does not decode gzip, so it reads a store's keys until it meets one.
+urllib3 takes any answer. obstore needs a third of the processor's time for a request, but refuses
+an answer without a length and decodes no gzip. So it reads a store's keys until it meets either.
 """
 
 from __future__ import annotations
