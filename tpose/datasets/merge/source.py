@@ -148,8 +148,8 @@ def _group(
 ) -> Group:
     """A group with the attributes of both. `varying` collects those that differ."""
     shared = known.attrs.keys() & other.attrs.keys()
-    both = (Dataset("", {path: each}) for each in (known, other))
-    pair = Pair(*both, f"{owner.location} and {source.location}")
+    first, second = (Dataset("", {path: each}) for each in (known, other))
+    pair = Pair(first, second, f"{owner.location} and {source.location}")
     settled = (known.attrs.keys() | other.attrs.keys()) - shared
     differing = pair.varying_attributes(path, path, settled)
     if differing and path in source.dataset.relations.listing_axes:

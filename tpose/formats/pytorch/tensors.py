@@ -97,7 +97,7 @@ def _tensor(call: Call, storages: Mapping[str, zipfile.ZipInfo], big: bool) -> A
         problem = "it is saved as a conjugate or negative view; call clone() on it before saving"
     elif storage.compress_type != zipfile.ZIP_STORED:
         problem = "the zip file was compressed after PyTorch wrote it; load it and save it again"
-    dtype = ml_type(name) if name in ML_TYPES else np.dtype(name).newbyteorder("<>"[big])
+    dtype = ml_type(name) if name in ML_TYPES else np.dtype(name).newbyteorder(">" if big else "<")
     if 0 not in shape and (offset + _span(shape, strides)) * dtype.itemsize > storage.file_size:
         raise ValueError(f"a tensor of shape {shape} reaches beyond its storage")
     details = Tensor(storage, offset, strides, requires_grad is True)
