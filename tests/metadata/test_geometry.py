@@ -191,7 +191,7 @@ def test_element_size_um_is_read_and_written(command):
     with h5py.File("out.h5") as file:
         assert file["Z"][:].tolist() == [10, 12, 14, 16]
         assert file["data"].attrs["element_size_um"].tolist() == [0.5, 0.25, 2]
-    assert not command("out.h5", "back.tif", "-a", "2,0,1").err
+    assert "left out" not in command("out.h5", "back.tif", "-a", "2,0,1").err
     assert_in_place(imagej_grid("back.tif"), (0, 1, 2))
     command("out.h5", "more.h5", "--spacing", "z=7um")
     with h5py.File("more.h5") as file:

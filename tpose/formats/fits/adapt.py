@@ -11,7 +11,7 @@ import numpy as np
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node
-from tpose.core.options import UNPACK
+from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.quantity import Quantity
 from tpose.formats.base import Losses
 from tpose.formats.fits.cards import attributes, merged
@@ -38,6 +38,7 @@ from tpose.storage.options import Storage
 _TYPES = (*map(np.dtype, TYPES.values()), *OFFSET_TYPES.values())
 _OTHER_HEADERS = (*NiftiHeader.keys(), *MrcHeader.keys())  # a part of one would be misleading
 _FILL = "_FillValue"
+_MOST_NAMED = 20  # arrays in a remedy
 
 
 @frozen
@@ -59,6 +60,13 @@ def adapted(dataset: Dataset, storage: Storage, target: Location, losses: Losses
     # A gzipped file is written from start to end, so in the order in which the arrays arrive.
     if not compression and not any(FromHdu.find(dataset.nodes[name]) for name in names):
         names = _by_number(names)
+    scalars = [name for name, info in dataset.arrays.items() if not info.ndim]
+    if 0 < len(scalars) < len(dataset.arrays):
+        options = " ".join(EXCLUDE(name, quoted=True) for name in scalars[:_MOST_NAMED])
+        raise TposeError(
+            f"FITS cannot hold arrays without axes: {listing(scalars)}.",
+            f"Leave them out, as with {options}; or write HDF5 or Zarr.",
+        )
     nodes: dict[str, Node] = {}
     root = dataset.nodes.get("")
     if isinstance(root, Group) and (root.attrs or _was_extension(names[0], dataset)):

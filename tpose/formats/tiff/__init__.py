@@ -10,8 +10,8 @@ from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.tiff import letters, sink
 from tpose.formats.tiff.adapt import PageLayout, adapt
+from tpose.formats.tiff.rasters import scene_axes
 from tpose.formats.tiff.source import open_source
-from tpose.metadata.maps.grid import map_axes
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
@@ -35,7 +35,7 @@ class Tiff(Format):
         return not PageLayout.of(info).spooled
 
     def nearest_order(self, info: ArrayInfo, target: Location) -> Sequence[int]:
-        if info.ndim == 3 and map_axes(info) == [0, 2]:  # a page must hold the whole map
+        if info.ndim == 3 and scene_axes(info) == [0, 2]:  # a page must hold the whole scene
             return 1, 0, 2
         return letters.nearest_order(info) if _is_ome(target) else range(info.ndim)
 

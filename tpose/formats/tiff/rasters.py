@@ -10,7 +10,7 @@ from tpose.formats.tiff.letters import MOST_SAMPLES
 from tpose.formats.tiff.source import Series
 from tpose.metadata.envi import convention as envi
 from tpose.metadata.envi import meaning
-from tpose.metadata.envi.fields import BAND
+from tpose.metadata.envi.fields import BAND, LINE, SAMPLE
 from tpose.metadata.geotiff import gdal, place
 from tpose.metadata.geotiff.convention import ORIENTATION, RPC
 from tpose.metadata.maps import bands, geokeys
@@ -22,12 +22,19 @@ OF_THE_PAGE = (*place.TAGS, RPC, ORIENTATION)
 _OF_CF = ("units", "scale_factor", "add_offset")
 
 
+def scene_axes(info: ArrayInfo) -> list[int]:
+    """The axes of a map, or the lines and the samples of a scene that is on no map yet."""
+    if set(info.names) == {BAND, LINE, SAMPLE} and not info.geometry:
+        return [axis for axis, name in enumerate(info.names) if name != BAND]
+    return map_axes(info)
+
+
 def with_band_axis(info: ArrayInfo) -> ArrayInfo:
     """A map of three axes has the third as samples, which GDAL reads as bands, and not as pages.
 
     A TIFF's own pages stay pages.
     """
-    axes = map_axes(info)
+    axes = scene_axes(info)
     if info.ndim != 3 or axes not in ([0, 1], [1, 2]):
         return info
     band = 2 if axes == [0, 1] else 0
@@ -36,9 +43,8 @@ def with_band_axis(info: ArrayInfo) -> ArrayInfo:
         return info
     # A lone band is no sample, but GDAL calls it a band all the same.
     own = "S" if info.shape[band] > 1 else None if info.names[band] == BAND else info.names[band]
-    return replace(
-        info, names=tuple(own if n == band else name for n, name in enumerate(info.names))
-    )
+    names = {band: own} | ({} if info.geometry else dict(zip(axes, "YX", strict=True)))
+    return replace(info, names=tuple(names.get(n, name) for n, name in enumerate(info.names)))
 
 
 def with_tags(info: ArrayInfo, letters: str, is_plain: bool, losses: Losses) -> ArrayInfo:

@@ -166,7 +166,7 @@ def placed(
             return off_the_map(info), set()
         info, used = grid.given_to(info, (down, across)), used | {x, y}
     elif not map_rows(info):
-        return info, set()
+        used = set()
     for own in (*named_by(dataset, path, "coordinates"), *_all_coordinates(dataset, path)):
         other, name = dataset.arrays[own], leaf(own)
         if name in (bands.WAVELENGTH, bands.FWHM, bands.NAMES) and other.ndim == 1:
@@ -176,6 +176,8 @@ def placed(
                 info = with_lists(info, [Listed(name, unit, axis, tuple(listed.tolist()))])
             has_it = info.placement and any(each.name == name for each in info.placement.lists)
             used |= {own} if has_it else set()
+    if not used and not map_rows(info):
+        return info, used
     return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in REFERENCES}), used
 
 

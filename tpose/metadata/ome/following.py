@@ -48,7 +48,7 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
             lost = {key: metadata[key] for key in metadata.keys() - {"multiscales", "version"}}
             changed[name] = replace(node, attrs=others | lost)
         elif metadata:
-            ours = multiscales.versioned(metadata, version or target.version or 3)
+            ours = multiscales.versioned(metadata, version or (3 if "ome" in node.attrs else 2))
             changed[name] = replace(node, attrs=others | ours)
     return changed
 
