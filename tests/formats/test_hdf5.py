@@ -24,9 +24,9 @@ FAST = {
     "zstd": hdf5plugin.Zstd(5),
     "blosc": hdf5plugin.Blosc("zstd", 3, hdf5plugin.Blosc.BITSHUFFLE),
     "lz4": hdf5plugin.LZ4(nbytes=64),
+    "lzf": {"compression": "lzf"},
 }
 LIBRARY = {
-    "lzf": {"compression": "lzf"},
     "bzip2": hdf5plugin.BZip2(),
     "bitshuffle": hdf5plugin.Bitshuffle(),
 }
