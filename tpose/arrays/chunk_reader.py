@@ -3,7 +3,7 @@
 | The chunks lie | Fetched by | Decoded by |
 |---|---|---|
 | in local files | the compiled program | the compiled program |
-| behind a network | `fetch_together` | the compiled program, from memory |
+| behind a network | `fetch_runs` or `fetch_together` | the compiled program, from memory |
 | anywhere, in a small job or an odd case | `fetch` or `fetch_together` | the `Codec`, one by one |
 """
 
@@ -26,6 +26,7 @@ from tpose.core.damage import report_as_damaged
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.kernels import batch
+from tpose.kernels.batch.fields import IN_MEMORY
 from tpose.kernels.batch.slots import chunks_touched
 from tpose.storage import codecs
 from tpose.storage.bytes import Bytes
@@ -38,6 +39,7 @@ from tpose.storage.fetching import (
     Place,
     Places,
     fetch,
+    fetch_runs,
     fetch_together,
 )
 from tpose.storage.inflation import largest_encoding
@@ -240,9 +242,15 @@ class Chunked(LazyArray):
         batches, sparse = self._batches(), self.codec.fills_absent
         for piece, values in batches.cut(box, out, self._group):
             indices = _indices_in(piece, self._chunks)
-            places = list(self.index.locate(indices).rows())
+            found, numbers = self.index.locate(indices), chunk_numbers(indices, self._counts)
+            if runs := fetch_runs(self.objects, found, self.codec.limit()):
+                table = np.column_stack([numbers, runs[0], found.length, found.skipped])
+                table = table[found.length != ABSENT]
+                if batches.read_listed(piece, values, work, IN_MEMORY, table, sparse=sparse):
+                    continue
+            places, runs = list(found.rows()), None
             fetched = fetch_together(self.objects, places, self.codec.limit())
-            numbered = zip(chunk_numbers(indices, self._counts).tolist(), fetched, strict=True)
+            numbered = zip(numbers.tolist(), fetched, strict=True)
             stored = [(number, *each) for number, each in numbered if isinstance(each, tuple)]
             is_damaged = any(isinstance(each, ValueError) for each in fetched)
             if is_damaged or not batches.read_fetched(piece, values, work, stored, sparse=sparse):
