@@ -7,7 +7,7 @@ GPU_PYTHON ?= $(or $(wildcard .venv-gpu/bin/python),$(PYTHON))
 DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -En 's/.*CUDA( UMD)? Version: *([0-9]+).*/\2/p')
 GPU_EXTRA ?= $(if $(filter 12,$(DRIVER_CUDA)),gpu-cuda12,gpu)
 
-test-gpu: ## On a GPU: tests, sanitizer and benchmark in ten minutes; installs nothing
+test-gpu: ## On a GPU: tests, sanitizer and benchmark for ten minutes; a second run goes on
 	$(GPU_PYTHON) -m tests.kernels.gpu.on_device $(ARGS)
 
 bench-gpu: ## On a GPU: the benchmark alone

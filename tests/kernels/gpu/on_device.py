@@ -4,9 +4,11 @@
 
 The most telling steps come first. A step that fails or runs out of time does not stop the others.
 The folder gets `log.txt`, `summary.json` and the benchmark's figures, all written as they come.
+If time runs out, a second run of the same code goes on with the steps that are left.
 """
 
 import argparse
+import hashlib
 import json
 import os
 import shutil
@@ -21,6 +23,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[3]
 TESTS = "tests/kernels/gpu"
 PYTEST = [sys.executable, "-m", "pytest", "-m", "gpu", "-q", "--tb=short", "-p", "no:cacheprovider"]
+UNFINISHED = "unfinished: no time was left; run the same command again to go on"
+SANITIZER_REFUSES = b"Device not supported"  # as under gVisor
 
 # Proves that CuPy, the driver and the compiler work, and records what they are.
 FIRST_KERNEL = """
@@ -117,23 +121,50 @@ def run(command, seconds, log):
         copying.join()
 
 
-def run_all(steps, results, seconds):
-    """Gives whether every step passed, apart from those whose tool is missing."""
-    deadline, summary = time.monotonic() + seconds, {}
+def code_digest():
+    """Changes with any file that the steps run."""
+    folders = ("tpose", TESTS, "benchmarks")
+    paths = sorted(path for each in folders for path in (ROOT / each).rglob("*.*"))
+    sources = (path.read_bytes() for path in paths if path.suffix in (".py", ".cu"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+def earlier_steps(steps, results, code):
+    """The steps that an unfinished run of this code has ended. After a finished run, none."""
+    path = results / "summary.json"
+    saved = json.loads(path.read_text()) if path.exists() else {}
+    found = saved.get("steps", {}) if saved.get("code") == code else {}
+    ended = {name: each for name, each in found.items() if each["outcome"] != UNFINISHED}
+    had_no_device = "device" in ended and ended["device"]["outcome"] != "passed"
+    return {} if had_no_device or all(step.name in ended for step in steps) else ended
+
+
+def outcome_of(step, seconds, log):
+    """Run a step for its own time, or for the `seconds` that are left if those are fewer."""
+    if step.command is None:
+        return "skipped: compute-sanitizer is missing; it comes with the CUDA toolkit"
+    if seconds <= 0:
+        return UNFINISHED
+    start = log.tell()
+    outcome = run(step.command, min(step.seconds, seconds), log)
+    if outcome != "passed" and SANITIZER_REFUSES in Path(log.name).read_bytes()[start:]:
+        return "skipped: compute-sanitizer does not support this device"
+    return UNFINISHED if outcome == "out of time" and seconds < step.seconds else outcome
+
+
+def run_all(steps, results, seconds, code):
+    """Gives whether every step has passed or was skipped, in this run or the one before."""
+    deadline, summary = time.monotonic() + seconds, earlier_steps(steps, results, code)
     results.mkdir(parents=True, exist_ok=True)
-    with (results / "log.txt").open("wb", buffering=0) as log:
-        for step in steps:
+    with (results / "log.txt").open("ab" if summary else "wb", buffering=0) as log:
+        for step in [each for each in steps if each.name not in summary]:
             start, heading = time.monotonic(), f"\n=== {step.name} ===\n"
             print(heading, end="", flush=True)
             log.write(heading.encode())
-            if step.command is None:
-                outcome = "skipped: compute-sanitizer is missing; it comes with the CUDA toolkit"
-            elif start >= deadline:
-                outcome = "not started: no time was left"
-            else:
-                outcome = run(step.command, min(step.seconds, deadline - start), log)
+            outcome = outcome_of(step, deadline - start, log)
             summary[step.name] = {"outcome": outcome, "seconds": round(time.monotonic() - start, 1)}
-            (results / "summary.json").write_text(json.dumps(summary, indent=1))
+            saved = json.dumps({"code": code, "steps": summary}, indent=1)
+            (results / "summary.json").write_text(saved)
             if step.name == "device" and outcome != "passed":
                 break  # every other step would fail in the same way
     print(f"\nSaved in {results}")
@@ -157,7 +188,7 @@ def main():
     if unknown := set(arguments.steps) - set(names):
         parser.error(f"there is no step {unknown.pop()}; choose from {', '.join(names)}")
     chosen = [step for step in steps if step.name in (arguments.steps or names)]
-    sys.exit(0 if run_all(chosen, results, arguments.seconds) else 1)
+    sys.exit(0 if run_all(chosen, results, arguments.seconds, code_digest()) else 1)
 
 
 if __name__ == "__main__":

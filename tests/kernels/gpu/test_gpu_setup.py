@@ -44,7 +44,7 @@ def python(code):
 
 
 def outcomes(folder):
-    summary = json.loads((folder / "summary.json").read_text())
+    summary = json.loads((folder / "summary.json").read_text())["steps"]
     return [found["outcome"].split(":")[0] for found in summary.values()]
 
 
@@ -55,14 +55,35 @@ def test_a_step_that_fails_or_hangs_loses_nothing_and_stops_no_other(tmp_path):
         Step("lacks its tool", 60, None),
         Step("reads", 60, python(f"print(open({str(tmp_path / 'summary.json')!r}).read())")),
     ]
-    assert not run_all(steps, tmp_path, 100)
+    assert not run_all(steps, tmp_path, 100, "code")
     assert outcomes(tmp_path) == ["failed", "out of time", "skipped", "passed"]
     log = (tmp_path / "log.txt").read_text()
     assert "said before failing" in log
     assert '"outcome": "out of time"' in log  # the summary was there for the last step to read
 
 
-def test_the_steps_end_at_the_deadline(tmp_path):
-    steps = [Step(name, 60, python("import time; time.sleep(60)")) for name in "ab"]
-    assert not run_all(steps, tmp_path, 0.2)
-    assert outcomes(tmp_path) == ["out of time", "not started"]
+def test_a_second_run_goes_on_where_the_deadline_stopped_the_first(tmp_path):
+    wait = f"import os, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)"
+    steps = [Step("a", 60, None), Step("b", 60, python(wait)), Step("c", 60, python(""))]
+    assert not run_all(steps, tmp_path, 0.2, "code")
+    assert outcomes(tmp_path) == ["skipped", "unfinished", "unfinished"]
+    (tmp_path / "go").touch()
+    assert run_all(steps, tmp_path, 100, "code")
+    assert outcomes(tmp_path) == ["skipped", "passed", "passed"]
+    assert (tmp_path / "log.txt").read_text().count("=== a ===") == 1
+
+
+@pytest.mark.parametrize(("seconds", "code"), [(0, "changed"), (100, "code")])
+def test_changed_code_or_a_finished_run_starts_again(tmp_path, seconds, code):
+    run_all([Step("a", 60, None), Step("b", 60, python(""))], tmp_path, seconds, "code")
+    steps = [Step("a", 60, python("raise SystemExit(1)")), Step("b", 60, python(""))]
+    assert not run_all(steps, tmp_path, 100, code)
+    assert outcomes(tmp_path) == ["failed", "passed"]
+
+
+def test_a_sanitizer_that_refuses_the_device_is_no_failure(tmp_path):
+    refuses = Step("memcheck", 60, python("raise SystemExit('==== Error: Device not supported.')"))
+    assert run_all([refuses], tmp_path, 100, "code")
+    finds = Step("racecheck", 60, python("raise SystemExit('==== Race reported')"))
+    assert not run_all([refuses, finds], tmp_path, 100, "changed")
+    assert outcomes(tmp_path) == ["skipped", "failed"]
