@@ -96,6 +96,10 @@ def convert(
             the same arrays are sorted and joined first.
         sort: Join them in the order of their coordinate, or else by name, with 2 before 10.
         like_first: Give them all the coordinates and the geometry of the first, uncompared.
+        dtype: The type to cast to, as `"float16"` or `{"*.weight": "bfloat16"}`.
+        clip: Give values that do not fit that type its nearest finite value, rather than fail.
+        subtract: A number to subtract, or numbers along an axis, as `{"C": [124, 116, 104]}`.
+        divide: What to divide by after that, spelled like `subtract`.
         unpack: `"float32"` or `"float64"`: apply each array's scale and offset, with NaN for
             missing values.
         target_folder: Convert each source into this folder, in place of `target`.

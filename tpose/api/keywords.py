@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Protocol, SupportsIndex, TypedDict, TypeVar
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tpose.core.options import DEFAULTS
 from tpose.engine.progress import Listener
@@ -45,6 +45,8 @@ Flips = Axis | Iterable[Axis]
 ChunkShape = str | int | Sequence[int | None] | Mapping[str, int | None]
 Spacings = str | Mapping[str, str | float | tuple[float, str]] | Mapping[int, str | float]
 Size = int | str
+Types = DTypeLike | Sequence[str] | Mapping[str, DTypeLike]
+Numbers = float | str | Mapping[Any, ArrayLike]
 
 
 class Keywords(TypedDict, total=False):
@@ -66,6 +68,10 @@ class Keywords(TypedDict, total=False):
     merge: bool
     sort: bool
     like_first: bool
+    dtype: Types | None
+    clip: bool
+    subtract: Numbers | None
+    divide: Numbers | None
     unpack: DTypeLike | None
     raw: str | None
     offset: Size | None

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from tpose.axes.spacing import Spacing
     from tpose.datasets.join.axes import Join
     from tpose.datasets.naming import Naming
+    from tpose.datasets.value_options import Values
 
 MAX_THREADS = 1024
 
@@ -100,7 +101,8 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         )
     )
     joins = given.stack or bool(along)
-    keeps_order = keeps_order or given.merge
+    changes = _values(given)
+    keeps_order = keeps_order or given.merge or changes is not None
     if (keeps_order or sizes or given.recursive or joins) and axes_order is None and not rules:
         axes_order = KEEP
     join = _join(along, axes_order, one_based) if joins else None
@@ -121,6 +123,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             cuts=cuts,
             spacing=sizes,
             naming=_naming(given.exclude, given.rename),
+            values=changes,
         ),
         format=None if given.format is None else formats.named(given.format),
         gpu=parse_device(given.device or "cpu"),
@@ -148,6 +151,15 @@ def _naming(exclude: object, rename: object) -> Naming | None:
     from tpose.datasets.naming import parse_naming
 
     return parse_naming(exclude, rename)
+
+
+def _values(given: SimpleNamespace) -> Values | None:
+    asked = given.dtype, given.subtract, given.divide
+    if not given.clip and all(each is None for each in asked):
+        return None
+    from tpose.datasets.value_options import parse_values
+
+    return parse_values(*asked, clip=given.clip, one_based=given.one_based)
 
 
 def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:

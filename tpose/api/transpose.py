@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ from tpose.core.box import Array, Shape
 from tpose.core.errors import UsageError
 from tpose.core.sizes import KIB
 from tpose.kernels import cpu, parse_device, reference
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from tpose.api.keywords import Numbers
 
 _SMALL = 256 * KIB  # fewer bytes of one shape do not repay the loading of the kernel
 _TINY = 32 * KIB  # NumPy copies a smaller one in the time that it takes to call the kernel
@@ -33,6 +38,10 @@ def transpose(
     out: Any = None,
     threads: int | None = None,
     device: str | None = None,
+    dtype: DTypeLike | None = None,
+    subtract: Numbers | None = None,
+    divide: Numbers | None = None,
+    clip: bool = False,
 ) -> Any:
     """A C-contiguous copy of `a` with its axes permuted; reversed, if no order is given.
 
@@ -40,7 +49,12 @@ def transpose(
     `"n c (h p=16) w -> n h w (p c)"`. `out`, if given, has the result's shape and type, and may
     overlap `a`. An array on a GPU is permuted there, on the caller's current stream;
     `device="gpu"` takes a NumPy array there and back.
+
+    `subtract`, `divide`, `dtype` and `clip` are those of `convert`: the result is
+    `(a - subtract) / divide`, cast to `dtype`, as in `transpose(image, "HWC:CHW", divide=255)`.
     """
+    if dtype is not None or subtract is not None or divide is not None or clip:
+        return _converted(a, axes, out, threads, device, (dtype, subtract, divide, clip))
     if type(a) is not np.ndarray:
         if _is_on_gpu(a):
             return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
@@ -50,10 +64,10 @@ def transpose(
     _, split, order, shape, calls = _recipe_for(axes, a.shape)
     # The items of this view are in the order of the result.
     view = (a if split is None else a.reshape(split)).transpose(order)
-    nbytes, dtype = view.nbytes, view.dtype
+    nbytes, own = view.nbytes, view.dtype
     if out is None:
-        is_plain = nbytes < cpu.STREAM_BYTES or dtype.hasobject
-        out = parts = np.empty(shape, dtype) if is_plain else _aligned(shape, view)
+        is_plain = nbytes < cpu.STREAM_BYTES or own.hasobject
+        out = parts = np.empty(shape, own) if is_plain else _aligned(shape, view)
     elif not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
     else:
@@ -68,11 +82,51 @@ def transpose(
         parts = parts.reshape(view.shape)
     if gpu is not None:
         _gpu_arrays().copy_through_device(gpu, parts, view)
-    elif dtype.hasobject or nbytes < _TINY or next(calls) * nbytes < _SMALL:
+    elif own.hasobject or nbytes < _TINY or next(calls) * nbytes < _SMALL:
         reference.copy(parts, view)
     else:
         cpu.copy(parts, view, count)
     return out
+
+
+def _converted(
+    a: Any, axes: Any, out: Any, threads: int | None, device: str | None, options: tuple[Any, ...]
+) -> Any:
+    """`transpose` with a change of values, which happens on the host."""
+    if type(a) is not np.ndarray:
+        if _is_on_gpu(a):
+            raise UsageError(
+                "the array is on a GPU, and tpose casts and normalises only in the host's memory.",
+                "Leave out dtype=, subtract=, divide= and clip=, and convert the result there.",
+            )
+        _refuse_masked(a)
+        a = np.asarray(a)
+    axis_map, split, order, shape, _ = _recipe_for(axes, a.shape)
+    if (found := _conversions().conversion(axes, axis_map, a.shape, a.dtype, options)) is None:
+        return transpose(a, axes, out=out, threads=threads, device=device)
+    view = (a if split is None else a.reshape(split)).transpose(order)
+    if device is not None and parse_device(device) is not None:
+        view = transpose(view, "...", device=device)
+    if out is None:
+        out = np.empty(shape, found.step.result)
+    elif not isinstance(out, np.ndarray) or not out.flags.writeable:
+        raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
+    else:
+        _refuse_masked(out)
+        check_out(out, shape, found.step.result)
+        if np.may_share_memory(out, view):
+            view = transpose(view, "...", threads=threads)
+    count = 1 if threads is None and out.nbytes < 4 * cpu.THREAD_BYTES else parse_threads(threads)
+    found.run(np.asarray(out).reshape(view.shape), view, count)
+    return out
+
+
+@functools.cache
+def _conversions() -> Any:
+    """Imported once, like `_gpu_arrays`."""
+    from tpose.api import converted
+
+    return converted
 
 
 def _refuse_masked(a: Any) -> None:
@@ -112,7 +166,7 @@ def check_out(out: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
         raise UsageError(
             f"out has shape {out.shape} and type {out.dtype}, "
             f"but the result has shape {shape} and type {dtype}.",
-            "Give an array like the result: values are never converted.",
+            "Give an array like the result: values are never converted without dtype=.",
         )
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from tpose.arrays.cover import CoverReader
 from tpose.arrays.in_memory import InMemory
+from tpose.arrays.mapped import ValueStep, mapped
 from tpose.arrays.merged import Merge, Merged
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.permutation import Permutation
@@ -31,8 +32,16 @@ T = TypeVar("T")
 _WORTH_DECODING = 8 * MIB  # `gather` reads a smaller array in a few calls
 
 
-def indexed(array: LazyArray, axes: AxisMap, spool_folder: str | None = None) -> LazyArray:
-    """The result of `axes`. A stream that must be read out of order is copied to `spool_folder`."""
+def indexed(
+    array: LazyArray, axes: AxisMap, spool_folder: str | None = None, step: ValueStep | None = None
+) -> LazyArray:
+    """The result of `axes`. A stream that must be read out of order is copied to `spool_folder`.
+
+    A `step` is applied to the parts, after the cuts and splits and before the permutation.
+    """
+    if step:
+        array = mapped(parts_of(array, axes, spool_folder), step)
+        axes = AxisMap(axes.permutation, axes.names, groups=axes.groups)
     if not axes.changes:
         return array
     info = array.info

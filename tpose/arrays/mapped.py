@@ -8,7 +8,7 @@ the fast paths of the array below. The steps themselves are in `steps/`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
-from tpose.core.box import Array, Box, Shape, corner, cut_box, part, slab
+from tpose.core.box import Array, Box, Shape, corner, cut_box, relative, shape_of, slab
 from tpose.core.frozen import frozen
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo, opaque
@@ -50,6 +50,12 @@ class Positions(NamedTuple):
         for number, side, each in zip(index, self.box, self.view.axes, strict=True):
             position[each.source] += each.step * (side.start + int(number))
         return tuple(position)
+
+    def pieces(self, most: int) -> Iterator[tuple[Any, Positions]]:
+        """Parts of at most `most` items, each with its index into the items."""
+        box, start = self.box, corner(self.box)
+        for piece in cut_box(box, slab(shape_of(box), range(len(box)), most), start):
+            yield relative(piece, start) or ..., Positions(self.view, piece)
 
 
 class ValueStep(Protocol):
@@ -127,14 +133,12 @@ class _Mapped(LazyArray):
         (order, view), step = self._layout, self.step
         items = _typed(items, self.stored.info.dtype).transpose(order)
         out = _typed(out, self.info.dtype).transpose(order)
-        box = tuple([box[axis] for axis in order])
+        at = Positions(view, tuple([box[axis] for axis in order]))
         if step.most_items is None or items.size <= step.most_items:
-            step.apply(items, out, Positions(view, box), work)
+            step.apply(items, out, at, work)
             return
-        start = corner(box)
-        for piece in cut_box(box, slab(items.shape, range(items.ndim), step.most_items), start):
-            given, result = part(items, piece, start), part(out, piece, start)
-            step.apply(given, result, Positions(view, piece), work)
+        for own, piece in at.pieces(step.most_items):
+            step.apply(items[own], out[own], piece, work)
 
     def second_opinion(self) -> LazyArray:
         return replace(self, stored=self.stored.second_opinion(), step=self.step.plain())

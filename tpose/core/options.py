@@ -156,6 +156,14 @@ OUTPUT = Option(
     command_only=True,
 )
 
+_VALUES = "Values, only on request"
+DTYPE = Option(
+    _VALUES, "dtype", "[GLOB=]TYPE", "Cast: float16, or '*.weight=bfloat16'.", Kind.REPEATED
+)
+CLIP = Option(_VALUES, "clip", "", "Clip values that do not fit the type, rather than fail.")
+SUBTRACT = Option(_VALUES, "subtract", "NUMBERS", "Subtract a number, or 'C=[124,116,104]'.")
+DIVIDE = Option(_VALUES, "divide", "NUMBERS", "Then divide by a number, or by such a list.")
+
 _READ = "How sources are read"
 UNPACK = Option(_READ, "unpack", "TYPE", "Apply scale and offset, giving float32 or float64.")
 RAW = Option(_READ, "raw", "TYPE:SHAPE", "Read a headerless source, as in i2:-1,385.")

@@ -60,7 +60,7 @@ class Meter:
         if not done.edges and wanted.edges == [0, each.units]:
             return
         partition = Partition.of(each)
-        self.skipped += array.target.nbytes - partition.items(wanted) * each.itemsize
+        self.skipped += array.moved_bytes - partition.items(wanted) * each.itemsize
         self.resumed += partition.items(done & wanted) * each.itemsize
 
     def ends_with(self, moved: int) -> bool:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.indexed import indexed, parts_of
+from tpose.arrays.mapped import ValueStep, mapped
+from tpose.arrays.mapped_writer import MappedWriter, access_before
 from tpose.arrays.merged import Merge
-from tpose.arrays.steps.layout import repacked
+from tpose.arrays.steps.layout import repacked, repacking
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, Writer
@@ -23,6 +29,9 @@ from tpose.engine.scratch import Scratch
 from tpose.formats.base import Source
 from tpose.planning.passes import Pass
 
+if TYPE_CHECKING:
+    from tpose.arrays.steps.cast import Cast
+
 
 @frozen
 class Transfer:
@@ -36,6 +45,7 @@ class Transfer:
     passes: tuple[Pass, ...] = ()
     other_files: tuple[str, ...] = ()  # files other than the source that hold its values
     merged_on_reading: bool = False  # see `merging.py`
+    step: Cast | None = None  # on the values of the parts
 
     @property
     def shape(self) -> Shape:
@@ -52,9 +62,32 @@ class Transfer:
         return self.axes.permutation
 
     @property
+    def late_step(self) -> Cast | None:
+        """The step, if the writer applies it and not the reader.
+
+        Blocks hold the narrower items. The rows of a list may be read in another order (see
+        `dealing.py`), so only the writer knows their positions.
+        """
+        if self.step is None or self.merged_on_reading:
+            return None
+        widens = self.step.source.itemsize < self.target.dtype.itemsize
+        has_list = any(isinstance(taken, Picked) for taken in self.axes.ranges)
+        return self.step if widens or has_list else None
+
+    @property
+    def block_type(self) -> np.dtype[Any]:
+        """The type of the items that the passes move."""
+        return step.source if (step := self.late_step) else self.target.dtype
+
+    @property
+    def moved_bytes(self) -> int:
+        """The size of all blocks of one pass."""
+        return math.prod(self.target.shape) * self.block_type.itemsize
+
+    @property
     def scratch(self) -> int:
         """Bytes of scratch space."""
-        return self.target.nbytes if len(self.passes) > 1 else 0
+        return self.moved_bytes if len(self.passes) > 1 else 0
 
     @property
     def merge(self) -> Merge:
@@ -67,10 +100,19 @@ class Transfer:
         return InMemory(made.values, self.source) if made else source.array(self.name)
 
     def reader(self, source: Source, spool_folder: str | None) -> LazyArray:
-        """What the first pass reads: `shape`, with its items laid out as the target's."""
-        cut = indexed if self.merged_on_reading else parts_of
-        axes = deal.to_scratch() if (deal := self._deal()) else self.axes
-        return repacked(cut(self.stored(source), axes, spool_folder), self.target.dtype)
+        """What the first pass reads: `shape`, with its items as blocks hold them."""
+        axes, stored = (
+            deal.to_scratch() if (deal := self._deal()) else self.axes,
+            self.stored(source),
+        )
+        if self.merged_on_reading:
+            return repacked(indexed(stored, axes, spool_folder, self.step), self.target.dtype)
+        parts = parts_of(stored, axes, spool_folder)
+        return parts if self.late_step else self.converted(parts)
+
+    def converted(self, parts: LazyArray) -> LazyArray:
+        """The parts of the source, with the target's items."""
+        return repacked(mapped(parts, self.step) if self.step else parts, self.target.dtype)
 
     def reading(self, access: Access) -> Access:
         """How `reader` reads. The planner may deal only an axis that is just a list."""
@@ -89,12 +131,28 @@ class Transfer:
     def writer(self, stored: Writer) -> Writer:
         """A writer of the target's array that takes the permuted blocks."""
         if self._merged_on_writing:
-            return merging_writer(stored, self.merge, self.target.order)
+            stored = merging_writer(stored, self.merge, self.target.order)
+        for step, given, result in self._writer_steps():
+            access, permutation = self.passes[-1].target, self.block_permutation
+            order = tuple(map(permutation.axes.index, access.order))
+            chunks = permutation.apply(access.chunks) if access.chunks else None
+            stored = MappedWriter(stored, order, chunks, step, given, result, permutation.axes)
         return stored
 
     def writing(self, stored: Access) -> Access:
         """How `writer` writes, given how the target's format does."""
-        return self.merge.access(stored) if self._merged_on_writing else stored
+        access = self.merge.access(stored) if self._merged_on_writing else stored
+        for step, given, result in self._writer_steps():
+            access = access_before(step, access, given.itemsize, result.itemsize)
+        return access
+
+    def _writer_steps(self) -> list[tuple[ValueStep, np.dtype[Any], np.dtype[Any]]]:
+        """The last step first, each with the types that it takes and gives."""
+        if (step := self.late_step) is None:
+            return []
+        repack = repacking(step.result, self.target.dtype)
+        last = [(repack, step.result, self.target.dtype)] if repack else []
+        return [*last, (step, step.source, step.result)]
 
     @property
     def _merged_on_writing(self) -> bool:
@@ -104,7 +162,7 @@ class Transfer:
         self, index: int, reader: LazyArray, writer: Writer, scratch: Scratch | None
     ) -> Route:
         """The two ends of the first or the second pass."""
-        dtype = opaque(self.target.dtype)
+        dtype = opaque(self.block_type)
         if scratch and index == 0:
             return Route(reader, scratch, Permutation(range(len(self.shape))), dtype)
         if scratch and (deal := self._deal()):

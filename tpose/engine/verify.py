@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tpose.arrays.indexed import parts_of
-from tpose.arrays.steps.layout import repacked
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import LazyArray
@@ -49,7 +48,8 @@ def find_difference(
     result = parts_of(written.array(name), unmerged)
 
     def stored_boxes() -> Iterable[Box] | None:
-        if not (array.source.chunks and array.target.chunks):
+        is_sparse = not array.step or array.step.keeps_fill(array.source)
+        if not (array.source.chunks and array.target.chunks and is_sparse):
             return None
         read = parts_of(array.stored(source), array.axes).stored_boxes()
         wrote = None if read is None else result.stored_boxes()
@@ -92,4 +92,4 @@ def _factors(found: Shape, lengths: tuple[Shape, ...]) -> tuple[Shape, ...] | No
 
 def _expected(source: Source, array: Transfer, scratch: str | None = None) -> LazyArray:
     parts = parts_of(array.stored(source), array.axes, scratch)
-    return repacked(parts, array.target.dtype).second_opinion()
+    return array.converted(parts).second_opinion()

@@ -135,9 +135,7 @@ def move(task: RemotePass, units: list[int]) -> bytes:
             batch.load()  # a first run compiles here, before any block takes memory
         scratch = None
         if task.scratch:
-            opened.contents = opened.contents or scratch_contents(
-                array.passes[0], opened.readers[array.name], array.source, array.target
-            )
+            opened.contents = opened.contents or scratch_contents(array, opened.readers[array.name])
             scratch = Scratch.in_folder(task.scratch, opened.contents, *array.passes)
         writer = task.job.format.shared_writer(place, array.target_name, array.target)
         with contextlib.closing(writer):

@@ -50,7 +50,7 @@ class _Ends:
         """Whether the bytes keep their order, so that compiled code would gain nothing."""
         same_order = self.reading.order == self.writing.order
         chunked = self.writing.chunks or self.reading.batched
-        return not self.array.axes.changes and same_order and not chunked
+        return not (self.array.axes.changes or self.array.step) and same_order and not chunked
 
 
 def fit_passes(
@@ -126,14 +126,15 @@ def _with_passes(
 
     def planned(ends: _Ends) -> Transfer:
         array = ends.array
-        size = array.target.dtype.itemsize
+        size = array.block_type.itemsize
         problem = array.shape, size, array.block_permutation
         sides = (
             _effective_access(ends.reading, size, resources),
-            _effective_access(ends.writing, size, resources),
+            _effective_access(ends.writing, array.target.dtype.itemsize, resources),
         )
         passes = plan_passes(*problem, *sides, budget, options.tuning.costs, resumed)
-        return replace(array, passes=passes)
+        step = array.step if resources.compiled or not array.step else array.step.plain()
+        return replace(array, passes=passes, step=step)
 
     if not ends.array.axes.groups:
         return planned(ends)

@@ -209,7 +209,8 @@ def _described(
         name = move.target if move.target in dataset.arrays else next(renamed)
         infos = move.made or source.dataset.arrays[move.source], dataset.arrays[name]
         others = (*drawn_from.get(None, ()), *drawn_from.get(move.source, ()))
-        described.append(Transfer(move.source, name, *infos, move.axis_map, other_files=others))
+        array = Transfer(move.source, name, *infos, move.axis_map, other_files=others)
+        described.append(replace(array, step=move.step) if move.step else array)
         if move.intended:
             intended[name] = move.intended
     if intended:
@@ -225,6 +226,7 @@ def _described(
     )
     complete = complete and not task.sources.reading.offset  # no target gets the skipped bytes
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)
+    complete = complete and all(each.step.is_exact for each in described if each.step)
     return Output(target, request, dataset, tuple(described), complete, tuple(warnings), beside)
 
 

@@ -98,6 +98,8 @@ def _identity(job: Job, output: Output) -> dict[Setting, tuple[object, str]]:
     }
     if sources.naming:  # two arrays that are alike could exchange their names
         settings[RENAME] = [f"{old}={new}" for old, new in sources.naming.renamed]
+    if any(a.step for a in arrays):
+        settings["the change to values"] = [a.step and a.step.identity for a in arrays]
     for name, values in settings.items():
         texts = list(map(str, values))
         found[name] = texts, listing(list(dict.fromkeys(texts)), 3)

@@ -53,6 +53,7 @@ def follow_sidecars(
             for each in (sidecar, *(part for part, _ in sidecar.parts if part)):
                 unused.pop(each.path, None)
             result = intended.get(array.target_name) or array.axes.apply(array.source)
+            result = replace(result, changed=str(array.step)) if array.step else result
             try:
                 if sidecar.pattern in target.sidecars and array is arrays[0]:
                     page = stored_page(array.target) if sidecar.kind in IN_PLACEMENT else None

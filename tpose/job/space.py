@@ -45,8 +45,7 @@ def _least_output_bytes(job: Job, output: Output) -> int:
 def _scratch_bytes(job: Job, array: Transfer) -> int:
     if not array.scratch:
         return 0
-    first, reader = array.passes[0], array.reader(job.source, None)
-    return scratch_contents(first, reader, array.source, array.target).nbytes(first)
+    return scratch_contents(array, array.reader(job.source, None)).nbytes(array.passes[0])
 
 
 def _least_target_bytes(job: Job, array: Transfer) -> int:
@@ -61,7 +60,7 @@ def _least_target_bytes(job: Job, array: Transfer) -> int:
         return array.target.nbytes
     if small or (is_compressed and not was_compressed):
         return 0
-    if not array.axes.is_complete(array.source.shape):
+    if array.step or not array.axes.is_complete(array.source.shape):
         return 0 if array.source.chunks else array.target.nbytes  # its chunks may all be absent
     stored = None if Made.find(array.source) else job.source.stored_bytes(array.name)
     return (array.source.nbytes if stored is None else stored) // (2 if is_compressed else 1)

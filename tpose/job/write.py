@@ -29,7 +29,10 @@ from tpose.storage.folders import remove
 def bytes_to_move(job: Job, output: Output) -> int:
     """An output's share of the job's progress."""
     verifying = job.task.options.verify
-    return sum(array.target.nbytes * (len(array.passes) + verifying) for array in output.arrays)
+    return sum(
+        array.moved_bytes * len(array.passes) + array.target.nbytes * verifying
+        for array in output.arrays
+    )
 
 
 def write(job: Job, output: Output, clearance: Clearance, meter: Meter) -> Output:
@@ -104,10 +107,9 @@ class _Passes:
         """
         task, checkpoints = self.job.task, self.checkpoints
         reader = array.reader(self.job.source, task.sources.reading.scratch)
-        ends = reader, array.source, array.target
-        contents = sparse.scratch_contents(array.passes[0], *ends) if array.scratch else None
+        contents = sparse.scratch_contents(array, reader) if array.scratch else None
         wanted = [contents.units] if contents else []
-        wanted.append(sparse.target_units(array.passes[-1], *ends))
+        wanted.append(sparse.target_units(array, reader))
         kept = self._kept_target(array, writer, wanted[-1])
         done = kept.record.done if kept else [Units() for _ in array.passes]
         target_survives = self.output.target.format.resumes(array.target)

@@ -32,7 +32,8 @@ class ArrayPlan(Transfer):
     @property
     def changed(self) -> str | None:
         """Such as "unpacked to float32", or None if every bit of the values is kept."""
-        return self.source.changed
+        changes = (str(each) for each in (self.source.changed, self.step) if each)
+        return ", ".join(changes) or None
 
     @property
     def permutation(self) -> Permutation:
@@ -50,7 +51,7 @@ class ArrayPlan(Transfer):
         stored, sources = self.source.order, self.axes.part_sources
         places = [len(stored) if axis is None else stored.index(axis) for axis in sources]
         order = tuple(sorted(range(len(places)), key=places.__getitem__))
-        size, target_order = self.target.dtype.itemsize, self.merge.parts_order(self.target.order)
+        size, target_order = self.block_type.itemsize, self.merge.parts_order(self.target.order)
         return collapsed_form(self.expanded, size, self.permutation, order, target_order)
 
     @property

@@ -18,10 +18,15 @@ from tpose.core.sizes import MIB
 
 def repacked(array: LazyArray, dtype: np.dtype[Any]) -> LazyArray:
     """The array with its items laid out as `dtype`."""
-    have = array.info.dtype
+    step = repacking(array.info.dtype, dtype)
+    return mapped(array, step) if step else array
+
+
+def repacking(have: np.dtype[Any], dtype: np.dtype[Any]) -> Repack | None:
+    """The step that lays out items of `have` as `dtype`, unless their bytes stay as they are."""
     # A type that NumPy lacks is stored as plain bytes or as integers, with the same bits.
     typeless = any((t.kind == "V" and t.names is None) or is_ml_type(t) for t in (have, dtype))
-    return array if have == dtype or typeless or have.hasobject else mapped(array, Repack(dtype))
+    return None if have == dtype or typeless or have.hasobject else Repack(dtype)
 
 
 @frozen

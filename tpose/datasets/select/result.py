@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
@@ -33,6 +34,9 @@ from tpose.datasets.sources import Sources, has_no_metadata
 from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
 
+if TYPE_CHECKING:
+    from tpose.arrays.steps.cast import Cast
+
 
 @frozen
 class Move:
@@ -43,6 +47,7 @@ class Move:
     axis_map: AxisMap
     made: ArrayInfo | None = None  # an array that has no source; see `core/made.py`
     intended: ArrayInfo | None = None  # the result, if it has a placement or a quantity to keep
+    step: Cast | None = None  # on the values, after the cuts; see `indexed`
 
 
 @frozen
@@ -105,6 +110,8 @@ def select(
     complete = not request.leaves_out and len(moves) == len(source.arrays)
     _warn_of_reversal(source, moves, context)
     moves = _with_made_arrays(moves, result)
+    if request.values:
+        moves, result = _with_casts(source, moves, result, context)
     infos = {move.target: move.made or source.arrays[move.source] for move in moves}
     carried = tuple(_as_stored(move, infos[move.target]) for move in moves)
     result = _measured(result, moves, opened)
@@ -323,6 +330,25 @@ def _with_made_arrays(moves: list[Move], result: Dataset) -> list[Move]:
     }
     by_target = {move.target: move for move in moves} | made
     return [by_target[path] for path in result.arrays] if made else moves
+
+
+def _with_casts(
+    source: Dataset, moves: list[Move], result: Dataset, context: _Context
+) -> tuple[list[Move], Dataset]:
+    from tpose.datasets.casts import quantity_after, with_casts
+
+    own = {move.source: (move.target, move.axis_map) for move in moves if not move.made}
+    request, label, warn = context.request, context.label, context.losses.warn
+    steps, result = with_casts(source, result, own, request, label, warn)
+
+    def with_step(move: Move, step: Cast) -> Move:
+        if old := move.intended:
+            quantity = quantity_after(old.quantity, step)
+            move = replace(move, intended=replace(old, dtype=step.result, quantity=quantity))
+        return replace(move, step=step)
+
+    found = ((move, None if move.made else steps.get(move.source)) for move in moves)
+    return [with_step(move, step) if step else move for move, step in found], result
 
 
 def _as_stored(move: Move, info: ArrayInfo) -> Move:

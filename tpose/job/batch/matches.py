@@ -46,6 +46,7 @@ class Matches:
         """Count every rule as matched, for a source that cannot be looked at."""
         self._matched.update(rule.order.text for rule in request.rules)
         self._matched.update(request.naming.texts if request.naming else ())
+        self._matched.update(request.values.texts if request.values else ())
 
     def named(
         self, source: Location, dataset: Dataset, request: Request
@@ -86,6 +87,20 @@ class Matches:
         if request.rules:
             self._without_rule += [(_path(source, n), r) for n, r in found.without_rule.items()]
         return found
+
+    def values(self, source: Location, dataset: Dataset, request: Request) -> Request:
+        """The request with only those options on values that change an array of this file."""
+        if not request.values:
+            return request
+        from tpose.datasets.casts import reach
+
+        self._note_examples(source, dataset)
+        if request.extract:
+            dataset = subset(dataset, extracted(dataset, request.extract, str(source)))
+        found = reach(dataset, request, in_folder=True)
+        self._matched |= found.texts
+        changes = any(each.changes(dataset.arrays[path]) for path, each in found.arrays.items())
+        return replace(request, values=request.values.only(found.texts) if changes else None)
 
     def _note_examples(self, source: Location, dataset: Dataset) -> None:
         if len(self._examples) <= _EXAMPLES:

@@ -92,7 +92,7 @@ class FolderSurvey:
         self._settle_sets(members)
         self._warn_of_left_out()
         request = self._options.request
-        rules = [*_naming_texts(request), *(rule.order.text for rule in request.rules)]
+        rules = [*_option_texts(request), *(rule.order.text for rule in request.rules)]
         label = listing([str(each) for each in sources], 3)
         self.matches.refuse_unmatched(rules, label, self._failed())
 
@@ -106,8 +106,15 @@ class FolderSurvey:
             self.matches.assume_rules(request)
             if needs_format:
                 options = replace(options, format=file_names.format_of_pipe(options.reading))
-        elif request.rules or request.naming or needs_format or file_names.may_span_files(name):
+        elif (
+            request.rules
+            or request.naming
+            or request.values
+            or needs_format
+            or file_names.may_span_files(name)
+        ):
             dataset, request = self.matches.named(source, self._look(source, options), request)
+            request = self.matches.values(source, dataset, request)
             options = replace(options, request=request)
             if needs_format:
                 options = replace(options, format=file_names.kept_format(name, dataset.format))
@@ -146,7 +153,7 @@ class FolderSurvey:
                 f"{tree.root} holds no file with arrays that tpose reads.",
                 f"Check the path. If its files hold bare values, describe them with {RAW}.",
             )
-        texts = [*_naming_texts(request), *map(extract_text, request.extract)]
+        texts = [*_option_texts(request), *map(extract_text, request.extract)]
         texts += [rule.order.text for rule in request.all_rules]
         texts += [cut.text for cut in request.cuts]
         self.matches.refuse_unmatched(texts, tree.root, self._failed())
@@ -212,7 +219,9 @@ class FolderSurvey:
             self._not_extracted.append(source.path)
             return None
         found = self.matches.fit(source, dataset, replace(request, extract=globs))
-        if not request.naming and not _has_work(found, dataset, options):
+        changes = self.matches.values(source, dataset, replace(request, extract=globs)).values
+        request = replace(request, values=changes)
+        if not (request.naming or changes) and not _has_work(found, dataset, options):
             return self._copy(source, name, holds_arrays=True)
         if formats.traits(dataset).pickled and not request.extract:
             _check_no_object_is_lost(source, dataset)
@@ -328,8 +337,8 @@ class FolderSurvey:
         return [str(step.source) for step in self.steps if isinstance(step, Failure)]
 
 
-def _naming_texts(request: Request) -> list[str]:
-    return request.naming.texts if request.naming else []
+def _option_texts(request: Request) -> list[str]:
+    return [text for each in (request.naming, request.values) if each for text in each.texts]
 
 
 def _check_no_object_is_lost(source: Location, dataset: Dataset) -> None:
@@ -353,7 +362,7 @@ def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
     if formats.traits(dataset).pickled and request.order is KEEP:  # it has no chunks and no codec
         return options.format is not None
     if request.order is KEEP and (
-        request.cuts or request.naming or options.unpack
+        request.cuts or request.naming or request.values or options.unpack
     ):  # no order was given
         return bool(options.format or request.storage.given)
     return found.has_order

@@ -35,6 +35,11 @@ _table_sizes: list[int] = []
 _DATA, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
+def address(array: Array) -> int:
+    """Where an array's first item lies."""
+    return _word_at(id(array) + _DATA).value
+
+
 def memory_to_come() -> int:
     """The resident memory that LLVM will still take: to load, and to compile a mover."""
     return (28 if f"{__name__}.native" in sys.modules else 84) << 20

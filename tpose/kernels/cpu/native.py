@@ -28,8 +28,18 @@ from tpose.kernels.programs import DRIVER, Program, digest, versioned_name
 SHIPPED = Path(__file__).parents[1] / "machine_code"
 """The folder that the build of a wheel fills."""
 
-# A change to any of these modules invalidates the cached movers.
-_MOVERS = ("cpu.emit", "cpu.fields", "cpu.microtiles", "cpu.movers", "cpu.shuffles", "cpu.targets")
+# A change to any of these modules invalidates the cached code.
+_GENERATORS = (
+    "cpu.cast_fields",
+    "cpu.casts",
+    "cpu.emit",
+    "cpu.fields",
+    "cpu.microtiles",
+    "cpu.movers",
+    "cpu.numbers",
+    "cpu.shuffles",
+    "cpu.targets",
+)
 _CHILD_SETTINGS = {"NUMBA_DISABLE_JIT": "0", "OPENBLAS_NUM_THREADS": "1"}
 _COMPILER_ADDRESS_SPACE = 2 << 30  # with more, a limit is not why the compiler has failed
 _lock = threading.Lock()
@@ -72,12 +82,21 @@ def is_compiled(program: Program) -> bool:
 def mover(microtile: Microtile) -> int:
     """The address of a mover."""
 
+    def assembly() -> str:
+        from tpose.kernels.cpu import movers
+
+        return movers.assembly(microtile)
+
+    return generated(microtile.name, "move", assembly)
+
+
+def generated(name: str, symbol: str, assembly: Callable[[], str]) -> int:
+    """The address of a function that is generated as LLVM IR, by a module in `_GENERATORS`."""
+
     def compiled() -> bytes:
-        from tpose.kernels.cpu.movers import assembly
+        return targets.machine_code(llvm.parse_assembly(assembly()), targets.host())
 
-        return targets.machine_code(llvm.parse_assembly(assembly(microtile)), targets.host())
-
-    return _function(microtile.name, "move", lambda: _kept(microtile.name, compiled))
+    return _function(name, symbol, lambda: _kept(name, compiled))
 
 
 def compile_in_child(program: Program, wanted: Sequence[targets.Target]) -> list[bytes]:
@@ -149,7 +168,7 @@ def _kept(name: str, compiled: Callable[[], bytes]) -> bytes:
 def _folder() -> Path | None:
     # llvmlite's version stands for numba's too: each numba release needs its own llvmlite.
     system = llvmlite.__version__, llvm.get_process_triple(), targets.host()
-    return code_cache.folder(digest(repr(system), _MOVERS))
+    return code_cache.folder(digest(repr(system), _GENERATORS))
 
 
 def _cached(name: str) -> bytes | None:

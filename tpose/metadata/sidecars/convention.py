@@ -74,7 +74,7 @@ def followed(job: Following) -> Sidecar:
     """The sidecar as it is to lie beside the result. Raises `CannotFollowError`."""
     sidecar, source = job.sidecar, job.source
     is_moved = job.axis_map.changes or sidecar.parts or source.placement != job.result.placement
-    if sidecar.kind not in _KINDS and (is_moved or source.changed):
+    if sidecar.kind not in _KINDS and (is_moved or source.changed or job.result.changed):
         raise CannotFollowError("tpose cannot rewrite it for the result")
     if not is_moved or (text := _KINDS[sidecar.kind](job)) is None:
         return replace(sidecar, parts=())

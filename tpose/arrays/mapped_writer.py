@@ -1,0 +1,61 @@
+"""Applies a step to values on their way to a writer, where `mapped` does so as they are read.
+
+A step that widens items belongs here. Images of uint8 that become float32 are then held, permuted
+and kept in scratch at a quarter of the size, and each piece is written while it is in the cache.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tpose.arrays.mapped import Positions, ValueStep
+from tpose.core.access import Access, Inventory, View, ViewAxis, Workspace, Writer
+from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of
+from tpose.core.frozen import frozen
+from tpose.core.model import opaque
+from tpose.core.sizes import MIB
+
+_PIECE = 2 * MIB  # of the result, unless a chunk is larger
+
+
+@frozen
+class MappedWriter(Writer):
+    """Takes items of `given`, and hands `stored` the items of `result` that `step` makes."""
+
+    stored: Writer
+    order: Shape  # of its axes in memory
+    chunks: Shape | None
+    step: ValueStep
+    given: np.dtype[Any]
+    result: np.dtype[Any]
+    axes: Shape  # for each of the writer's axes, the axis of the array that the step has described
+
+    def write(self, box: Box, data: Array, work: Workspace) -> None:
+        order, start = self.order, corner(box)
+        back = sorted(range(len(order)), key=order.__getitem__)
+        view = View((0,) * len(box), tuple(ViewAxis(self.axes[n], box[n].stop, 1) for n in order))
+        grain = self.chunks or (1,) * len(box)
+        shape = grown(grain, shape_of(box), order, _PIECE // self.result.itemsize)
+        for piece in cut_box(box, shape, start, order):
+            items = part(data, piece, start).transpose(order)
+            with work.borrowed(items.shape, opaque(self.result), ()) as out:
+                at = Positions(view, tuple([piece[axis] for axis in order]))
+                self.step.apply(items.view(self.given), out.view(self.result), at, work)
+                self.stored.write(piece, out.transpose(back), work)
+
+    def inventory(self, file_length: int | None) -> Inventory | None:
+        return self.stored.inventory(file_length)
+
+
+def access_before(step: ValueStep, stored: Access, given: int, result: int) -> Access:
+    """How such a writer writes, if its items grow from `given` bytes to `result`."""
+    held = max(_PIECE, math.prod(stored.chunks or ()) * result)
+    return replace(
+        stored,
+        byte_cost=(stored.byte_cost + step.byte_cost) * result / given,
+        working=stored.working + step.working + held + held * given // result,
+    )
