@@ -148,7 +148,8 @@ def test_google_storage_by_the_part_of_its_interface_that_s3_shares(server, comm
     command("in.npy", "gs://bucket/in here/a.zarr:g/x", "-a", "2,0,1", "--verify", *storage)
     assert_same(load_zarr("s3/bucket/in here/a.zarr", "g/x"), ARRAY.transpose(2, 0, 1))
     assert not [name for name in stored() if "tpose" in name]
-    command("gs://bucket/in here/a.zarr", "back.npy", "-a", "1,2,0")
+    command("gs://bucket/in here/a.zarr", "gs://bucket/a.npy", "-a", "...", "--scratch", ".")
+    command("gs://bucket/a.npy", "back.npy", "-a", "1,2,0")
     assert_same(np.load("back.npy"), ARRAY)
 
 
@@ -200,6 +201,9 @@ def test_a_store_that_is_half_cleared_does_not_open(server, monkeypatch):
 def test_workers_must_reach_the_same_bucket(server, monkeypatch):
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     with LocalCluster(n_workers=1, **options) as local, Client(local) as client:
+        tpose.convert("in.npy", "s3://bucket/in.h5", "...", compress="gzip", scratch=".")
+        tpose.convert("s3://bucket/in.h5", "s3://bucket/h.zarr:x", "2,1,0", scheduler=client)
+        assert_same(load_zarr("s3/bucket/h.zarr", "x"), ARRAY.T)
         tpose.convert("in.npy", "s3://bucket/a.zarr", scheduler=client)
         assert_same(load_zarr("s3/bucket/a.zarr"), ARRAY.T)
         os.makedirs("other/s3/bucket")
