@@ -18,7 +18,7 @@ LAT = [10.0, 20.0, 30.0]
 
 
 def variable(name, days, lat=LAT, seed=0, **coords):
-    values = np.random.default_rng([seed, days[0], len(name)]).random((len(days), len(lat)))
+    values = np.random.default_rng([seed, abs(days[0]), len(name)]).random((len(days), len(lat)))
     time = np.datetime64("2020-01-01", "ns") + np.array(days) * np.timedelta64(1, "D")
     data = {name: (("time", "lat"), values.astype("f4"))}
     return xr.Dataset(data, {"time": time, "lat": lat, **coords})

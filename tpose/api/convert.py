@@ -72,7 +72,7 @@ def convert(
     Args:
         source: A path or URL, with `:NAME` for one array or group in it, or an array object,
             such as a memmap or a Dask or xarray array. A list of sources goes with
-            `stack`, `concat`, `merge` or `target_folder`.
+            `stack`, `concat`, `merge`, `append` or `target_folder`.
         target: The path to write. Its suffix says the format.
         axes: The new order, as `(0, 2, 3, 1)`, `("lat", "lon", "time")` or `"NCHW:NHWC"`.
             A lone array is reversed if no order is given.
@@ -94,6 +94,7 @@ def convert(
             With a list of axes, the sources form a grid.
         merge: Put the arrays of all sources into one dataset. With `concat`, sources that have
             the same arrays are sorted and joined first.
+        append: Add the sources to the end of the existing target, along this axis of theirs.
         sort: Join them in the order of their coordinate, or else by name, with 2 before 10.
         like_first: Give them all the coordinates and the geometry of the first, uncompared.
         dtype: The type to cast to, as `"float16"` or `{"*.weight": "bfloat16"}`.

@@ -66,6 +66,7 @@ class Keywords(TypedDict, total=False):
     stack: bool
     concat: int | str | Sequence[int | str] | None
     merge: bool
+    append: int | str | None
     sort: bool
     like_first: bool
     dtype: Types | None

@@ -18,6 +18,7 @@ from tpose.axes.parse import KEEP, Order, parse_order
 from tpose.core import machine
 from tpose.core.errors import UsageError, brief
 from tpose.core.options import (
+    APPEND,
     AXES,
     CHUNKS,
     CONCAT,
@@ -80,8 +81,11 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
     folders = RECURSIVE if given.recursive else TARGET_FOLDER
     along = given.concat if isinstance(given.concat, list | tuple) else [given.concat]
     along = [each for each in along if each is not None]
-    if given.merge and of_folders:
-        raise UsageError(f"{MERGE} and {folders} are different jobs.", "Use one of them.")
+    if (given.merge or given.append is not None) and of_folders:
+        raise UsageError(
+            f"{MERGE if given.merge else APPEND} and {folders} are different jobs.",
+            "Use one of them.",
+        )
     if sum([given.stack, bool(along), of_folders]) > 1:
         raise UsageError(f"{STACK}, {CONCAT} and {folders} are different jobs.", "Use one of them.")
     axes_order = parse_order(given.axes, given.swap, inverse=inverse, one_based=one_based)
@@ -100,12 +104,19 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             given.rename,
         )
     )
-    joins = given.stack or bool(along)
+    joins = given.stack or bool(along) or given.append is not None
     changes = _values(given)
     keeps_order = keeps_order or given.merge or changes is not None
     if (keeps_order or sizes or given.recursive or joins) and axes_order is None and not rules:
         axes_order = KEEP
-    join = _join(along, axes_order, one_based) if joins else None
+    join = _join(along, CONCAT, axes_order, one_based) if joins else None
+    append = None
+    if given.append is not None:
+        append = _join([given.append], APPEND, axes_order, one_based)
+        append = replace(append, like_first=given.like_first)
+        if join and not given.stack:  # the sources are joined along that axis first
+            axes = (each for each in (join.axis, *join.others) if each is not None)
+            join = replace(append, others=tuple(each for each in axes if each != append.axis))
     if given.sort and not join:
         raise UsageError(f"{SORT} orders the sources of a join.", f"Add {STACK} or {CONCAT}.")
     if given.like_first and not (join or given.merge):
@@ -137,6 +148,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         scheduler=given.scheduler,
         reading=replace(reading, forbidden_as_fill=given.forbidden_as_fill),
         join=replace(join, sort=given.sort, like_first=given.like_first) if join else None,
+        append=append,
         merge=Merge(given.like_first, extract) if given.merge else None,
         unpack=None if given.unpack is None else _unpacked_type(given.unpack),
         target_folder=None if given.target_folder is None else parse_folder(given.target_folder),
@@ -168,16 +180,18 @@ def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:
     return parse_spacing(value, one_based=one_based)
 
 
-def _join(along: Sequence[object], order: Order | None, one_based: bool) -> Join:
+def _join(along: Sequence[object], option: Option, order: Order | None, one_based: bool) -> Join:
     """A join along the axes of `--concat` or, if there are none, along a new first axis."""
     from tpose.datasets.join.axes import Join
 
-    axes = [_axis(each, CONCAT, one_based) for each in along]
+    axes = [_axis(each, option, one_based) for each in along]
     if len(set(axes)) < len(axes):
         raise UsageError(f"{CONCAT} names one axis twice.", "Give each axis of a grid once.")
     if not axes:
         return Join(None)
-    return Join(axes[0], (order.labels or ()) if order else (), others=tuple(axes[1:]))
+    return Join(
+        axes[0], (order.labels or ()) if order else (), others=tuple(axes[1:]), option=option
+    )
 
 
 def _axis(given: object, option: Option, one_based: bool) -> int | str:

@@ -143,6 +143,7 @@ CONCAT = Option(
     _MANY, "concat", "AXIS", "Join them along an axis; repeat it for a grid.", Kind.REPEATED
 )
 MERGE = Option(_MANY, "merge", "", "Put the arrays of all sources into one dataset.")
+APPEND = Option(_MANY, "append", "AXIS", "Add the sources to the end of the existing target.")
 SORT = Option(_MANY, "sort", "", "Sort the joined sources by coordinate, or else by name.")
 LIKE_FIRST = Option(_MANY, "like_first", "", "Give all joined sources the first one's coordinates.")
 OUTPUT = Option(

@@ -12,10 +12,10 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from tpose.core.access import Access, LazyArray, Writer
-from tpose.core.box import Shape
+from tpose.core.box import Box, Shape
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import OneArrayError, TposeError, Warn, brief, listing
 from tpose.core.frozen import frozen
@@ -36,6 +36,9 @@ from tpose.storage.bytes import Bytes
 from tpose.storage.identity import Footprint, Role, is_folder
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
+
+if TYPE_CHECKING:
+    from tpose.publish.growth import Growth
 
 
 class Items(enum.Enum):
@@ -216,6 +219,15 @@ class StoreFormat(Format, Protocol):
 
     def shared_writer(self, place: Place, name: str, info: ArrayInfo) -> Writer:
         """In another process: a writer of an adapted array."""
+
+    def grown(
+        self, folder: str, old: Dataset, tails: Mapping[str, Box], before: Dataset, after: Dataset
+    ) -> tuple[Dataset, dict[str, str], Growth]:
+        """Plan an append to the local store `old`, whose arrays get new values in these boxes.
+
+        Attributes change as they do from `before` to `after`. The result is the adapted dataset of
+        the tails, the path in it of each array of `old`, and the way to publish it.
+        """
 
 
 class PairFormat(Format, abc.ABC):

@@ -39,6 +39,7 @@ class Options:
     reading: Reading
     join: Join | None
     merge: Merge | None
+    append: Join | None  # along which the joined sources are added to the target
     unpack: np.dtype[Any] | None
     target_folder: str | None
     recursive: bool  # whether the source is a folder tree, to be written into `target_folder`

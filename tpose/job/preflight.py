@@ -53,7 +53,12 @@ def preflight(job: Job, pending: Sequence[Output], warn: Warn) -> None:
         if output.arrays[0].axes.changes:
             _check_neighbours(output.target, warn)
     targets, complete = [each.target for each in job.outputs], job.outputs[0].complete
-    guard(job.source, {array.name for array in job.arrays}, targets, complete=complete)
+    if job.task.options.append:
+        from tpose.job.append import guard_append
+
+        guard_append(job.source, targets[0])
+    else:
+        guard(job.source, {array.name for array in job.arrays}, targets, complete=complete)
     # `clear` asks this again under each lock. A job should not stop at its last target, though.
     if len(pending) > 1:
         for output in pending:

@@ -98,11 +98,19 @@ class Task:
         )
         for each in targets:
             executor.check(found, each.format, each.location)
+        if options.append:
+            from tpose.job.append import appending
+
+            found, request = appending(found, targets, options)
+            destinations, options = (
+                (Destination(target, request),),
+                replace(options, overwrite=True),
+            )
         return cls(found, destinations, options, executor)
 
     def open(self, opening: Opening | None = None) -> Source:
         """Open the sources as one. A join reports to `opening` how many files it has opened."""
-        cores = min(self.executor.threads, machine.cores()) if self.sources.join else 1
+        cores = min(self.executor.threads, machine.cores()) if self.options.join else 1
         return self.sources.open(opening, cores)
 
 
@@ -190,13 +198,18 @@ def _described(
 ) -> Output:
     """An output whose arrays have no passes yet."""
     target, request, warnings = wanted.target, wanted.request, list(source.warnings)
+    if task.options.append and target.format.is_folder:
+        from tpose.job.append import tails
+
+        target, dataset, arrays = tails(source, task.sources, task.destinations[0].target, request)
+        return Output(target, request, dataset, arrays, False, tuple(warnings), Beside())
     losses = Losses([], warnings.append)
     try:
         selection = select(source, task.sources, request, target.format, target.location, losses)
     except UsageError as error:
         error.remedy = f"{error.remedy} {source.hint}".strip()
         raise
-    if target.existing_container:
+    if target.existing_container and not task.options.append:
         from tpose.datasets.join.added import check_added
 
         check_added(source, task.sources, selection, target.location)
@@ -216,6 +229,10 @@ def _described(
     if intended:
         _note_lost_labels(intended, dataset, target, losses)
     beside = follow_sidecars(source, target, described, intended, warnings.append)
+    if task.options.append:
+        from tpose.job.append import check_copy
+
+        check_copy(source, losses.metadata, has_every_array=selection.complete)
     if losses.metadata:
         lost = listing(list(dict.fromkeys(losses.metadata)), 20)
         warnings.append(f"{target.label} cannot hold {lost}.")

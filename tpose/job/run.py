@@ -51,6 +51,7 @@ def run(
     """Write each target, whole or not at all. The source is opened once."""
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
+    _recover(task, writes=True)
     with contextlib.closing(task.open(meter.opening)) as source, _with_example(task, source):
         job = preparer.prepare(task, source, _fingerprint(task, source))
         receipts = _receipts(job)
@@ -82,6 +83,7 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
     An obstacle that the user can clear away, such as an existing target, becomes a warning.
     """
     warnings: list[str] = []
+    _recover(task, writes=False)
     with contextlib.closing(task.open()) as source, _with_example(task, source):
         # Taking a fingerprint may list a store, and only receipts need one.
         job = preparer.prepare(task, source, source.fingerprint() if _has_receipts(task) else "")
@@ -96,6 +98,13 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
                 raise
             warnings.append(f"{error.cause} {error.remedy}")
     return _warned(job, warnings)
+
+
+def _recover(task: Task, *, writes: bool) -> None:
+    if task.options.append:
+        from tpose.job.append import recover
+
+        recover(task.destinations[0].target, writes=writes)
 
 
 def _warned(job: Job, warnings: Sequence[str]) -> Job:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
@@ -19,6 +20,9 @@ from tpose.publish.unstaged import PipeStaging
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
+if TYPE_CHECKING:
+    from tpose.publish.growth import Growth
+
 
 @frozen
 class Target:
@@ -29,6 +33,7 @@ class Target:
     piped: bool
     path: str  # with a link resolved, since tpose writes through links as cp does
     pair: tuple[str, str] | None = None  # the header and the data file, in a format that has two
+    growth: Growth | None = None  # for a store that an append extends in place
 
     @classmethod
     def find(cls, location: Location, options: Options) -> Target:
@@ -170,6 +175,10 @@ class Target:
             from tpose.publish.uploads import UploadStaging
 
             return UploadStaging(self.location, self.scratch_folder(options), self.sidecars)
+        if self.growth:
+            from tpose.publish.growth import GrowthStaging
+
+            return GrowthStaging(self.path, self.label, self.growth)
         if self.pair:
             return PairStaging(*self.pair, self.label)
         if sidecars := self.sidecars:

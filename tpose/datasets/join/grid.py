@@ -13,6 +13,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.options import CONCAT
 from tpose.datasets.join import Opening, times
@@ -115,7 +117,12 @@ def _start(source: Source, join: Join) -> tuple[Any, float, str]:
         placement = dataset.arrays[path].placement
         if placement and axis is not None and (rows := placement.along(axis)):
             row = max(rows, key=lambda each: abs(each.steps[axis]))
-            return row.origin, _slack(abs(row.steps[axis])), f"{row.origin:.12g}"
+            if sum(map(bool, row.steps)) == 1:
+                return row.origin, _slack(abs(row.steps[axis])), f"{row.origin:.12g}"
+            # In a rotated grid, tiles of one row share only their distance in samples.
+            steps, origins = zip(*((e.steps, e.origin) for e in placement.rows), strict=True)
+            distance = float(np.linalg.lstsq(steps, origins, rcond=None)[0][axis])
+            return distance, 0.25, f"{distance:.0f}"
     raise UsageError(
         f"{label} has no coordinate along {brief(join.axis)}, by which a grid places its sources.",
         f"Join along one axis at a time, each with one {CONCAT}.",

@@ -8,12 +8,14 @@ of a millisecond on each: those with common codecs go through our own. Start at 
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
 from tpose.arrays.batches import can_batch
 from tpose.core.access import Access, Writer
+from tpose.core.box import Box
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.model import ArrayInfo, Dataset, ancestors, join
@@ -26,6 +28,7 @@ from tpose.formats.zarr.documents import Prepared
 from tpose.formats.zarr.sink import ZarrSink, array_writer, fresh_consolidation
 from tpose.formats.zarr.source import OpenZarr, is_consolidated, read_document
 from tpose.formats.zips import zarr_root
+from tpose.publish.growth import Growth
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
 from tpose.storage.bytes import Bytes
@@ -156,6 +159,13 @@ class Zarr(StoreFormat):
 
     def shared_writer(self, place: Place, name: str, info: ArrayInfo) -> Writer:
         return array_writer(writable_store(place), place, name, info)
+
+    def grown(
+        self, folder: str, old: Dataset, tails: Mapping[str, Box], before: Dataset, after: Dataset
+    ) -> tuple[Dataset, dict[str, str], Growth]:
+        from tpose.formats.zarr.growth import grown
+
+        return grown(folder, old, tails, before, after)
 
 
 FORMAT = Zarr()
