@@ -28,6 +28,7 @@ from tpose.core.model import ArrayInfo, opaque
 from tpose.core.positions import Picked
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.kernels import batch
+from tpose.kernels.batch import fields as f
 from tpose.storage.files import File
 
 T = TypeVar("T")
@@ -35,8 +36,9 @@ T = TypeVar("T")
 _COVER = 2 * MIB  # the most that is read at once, unless one chunk is larger
 _SMALL_GAP = 16 * KIB  # in contiguous storage, reading across this is quicker than another span
 _PYTHON_CALL = 64 * KIB  # moving this many bytes takes as long as the interpreter's work for a span
-_INDEX_BYTES = 96  # of NumPy's working arrays, for each position that is handled at once
+_INDEX_BYTES = 64  # of NumPy's working arrays, for each position that is handled at once
 _FEW_SPANS = 16
+_MOST_RUNS = 1 << 13  # in one compiled call, whose table takes the room of a cover
 
 
 class _Span(NamedTuple):
@@ -78,10 +80,9 @@ class PickedReader(LazyArray):
         visits[axis] = entered / touched if entered > 1.5 * touched else 1.0
         chunk_bytes = math.prod(self._chunks) * self._itemsize
         cover = min(max(_COVER, chunk_bytes), math.prod(self._stored.info.shape) * self._itemsize)
-        rows = POSITIONS_AT_ONCE if in_runs and self.info.nbytes > _COVER else count
         access = replace(
             own,
-            working=own.working + 2 * cover + _INDEX_BYTES * min(rows, POSITIONS_AT_ONCE),
+            working=own.working + 2 * cover + _INDEX_BYTES * min(count, POSITIONS_AT_ONCE),
             shards=None,
             visits=tuple(visits) if max(visits) > 1 else None,
             batched=own.batched or in_runs,
@@ -168,15 +169,24 @@ class PickedReader(LazyArray):
             if axis == self._axis or (file.strides[axis] != run and out.shape[axis] > 1):
                 break
             chunks[axis], run = out.shape[axis], run * out.shape[axis]
-        if out.nbytes > POSITIONS_AT_ONCE * run or run > batch.LARGEST_CHUNK:
+        most = _MOST_RUNS * run * len(wanted) // out.nbytes
+        if not most or run > batch.LARGEST_CHUNK:
             return False
-        counts = (np.arange(n // size) for n, size in zip(out.shape, chunks, strict=True))
-        positions = np.ix_(*_with(tuple(counts), self._axis, wanted))
-        offsets = file.offset + sum(map(np.multiply, positions, file.strides))
-        table = np.zeros((out.nbytes // run, 4), np.int64)
-        table[:, 0], table[:, 1], table[:, 2] = np.arange(len(table)), np.ravel(offsets), run
-        runs = batch.Chunks(out.shape, tuple(chunks), order, bytes(out.itemsize), ())
-        return runs.read_listed(whole(out.shape), out, work, file.descriptor, table, sparse=False)
+        for first in range(0, len(wanted), most):
+            into = _along(out, self._axis, slice(first, first + most))
+            counts = tuple(np.arange(n // size) for n, size in zip(into.shape, chunks, strict=True))
+            positions = np.ix_(*_with(counts, self._axis, wanted[first : first + most]))
+            table = np.zeros((into.nbytes // run, f.ROW), np.int64)
+            table[:, f.NUMBER], table[:, f.SIZE] = np.arange(len(table)), run
+            table[:, f.OFFSET] = file.offset + np.ravel(
+                sum(map(np.multiply, positions, file.strides))
+            )
+            runs = batch.Chunks(into.shape, tuple(chunks), order, bytes(out.itemsize), ())
+            if not runs.read_listed(
+                whole(into.shape), into, work, file.descriptor, table, sparse=False
+            ):
+                return False
+        return True
 
     def holds(self, box: Box) -> bool:
         wanted = self._picked.array[box[self._axis]]
@@ -232,7 +242,7 @@ class Decoded(LazyArray):
     def access(self) -> Access:
         own = self._stored.access
         plain = contiguous_access(self.info, writing=False)
-        return replace(plain, working=own.working + 2 * _COVER, resident=own.resident)
+        return replace(plain, working=own.working, resident=own.resident)
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         with self._lock:

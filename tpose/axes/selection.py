@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+import numpy as np
+
 from tpose.axes.axis_map import AxisMap
-from tpose.axes.cuts import Cut, Flip, Interval, NewAxis
+from tpose.axes.cuts import Cut, Flip, Nearest, NewAxis, Shuffle
+from tpose.axes.lists import Listing, check_room
 from tpose.axes.names import describe
 from tpose.axes.part_cuts import PartCuts
 from tpose.axes.pattern import Parts, Pattern
@@ -18,8 +21,9 @@ from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, Names
 from tpose.core.options import ONE_BASED, SLICE
+from tpose.core.positions import Picked, as_array, positions_of, span_of, within
 
-Index = list[range | int | None]
+Index = list[range | Picked | int | None]
 """As in NumPy: an integer drops its axis, and None adds one."""
 
 
@@ -84,7 +88,7 @@ def place_labels(
     The pattern describes the axes that the `others` leave.
     """
     rank = len(subject.shape)
-    dropped = {each.axis for each in others if isinstance(each.cut.take, int)}
+    dropped = {each.axis for each in others if each.cut.drops_axis}
     added = [each.axis for each in others if isinstance(each.cut.take, NewAxis)]
     axes: list[int | None] = []
     for axis in range(rank + 1):
@@ -105,7 +109,7 @@ def place_labels(
 
 
 def selection(
-    subject: Subject, placed: Sequence[Placed], locate: Callable[[int, Cut], range]
+    subject: Subject, placed: Sequence[Placed], locate: Callable[[int, Cut], range | Picked]
 ) -> AxisMap:
     """The map that does these cuts. `locate` gives the positions of a range on an axis."""
     index: Index = []
@@ -118,7 +122,7 @@ def selection(
         cuts = [each.cut for each in own if not each.part]
         taken = _taken(subject, subject.shape[axis], cuts, functools.partial(locate, axis))
         if of_parts := [each for each in own if each.part]:
-            assert isinstance(taken, range)  # a pattern does not describe an axis that is dropped
+            assert not isinstance(taken, int)  # a pattern does not describe an axis that is dropped
             taken, uneven[axis] = _within_parts(subject, taken, of_parts)
         index.append(taken)
     if len(index) > MAX_RANK:
@@ -128,49 +132,101 @@ def selection(
 
 
 def _taken(
-    subject: Subject, extent: int, cuts: Sequence[Cut], locate: Callable[[Cut], range]
-) -> range | int:
-    """A range comes first, a slice counts within it, and a flip reverses what is left."""
-    ranges = [cut for cut in cuts if isinstance(cut.take, Interval)]
-    slices = [c for c in cuts if isinstance(c.take, slice | int) and c.take != slice(None)]
-    for same in (ranges, slices):
+    subject: Subject, extent: int, cuts: Sequence[Cut], locate: Callable[[Cut], range | Picked]
+) -> range | Picked | int:
+    """A range comes first, and a slice counts within it. What is left is flipped and shuffled."""
+    ranges = [cut for cut in cuts if cut.is_by_value]
+    slices = [
+        c for c in cuts if isinstance(c.take, slice | int | Listing) and c.take != slice(None)
+    ]
+    is_point = bool(ranges) and isinstance(ranges[0].take, Nearest)
+    for same in (ranges + slices,) if is_point else (ranges, slices):
         if len(same) > 1 and any(cut.take != same[0].take for cut in same):
             texts = " with ".join(dict.fromkeys(cut.text for cut in same))
             subject.failure(brief(texts))(
                 f"cuts one axis of {subject.label} twice", "Write one cut that does both."
             )
     taken = locate(ranges[0]) if ranges else range(extent)
-    for cut in slices[:1]:
-        fail, count = subject.failure(cut.text), len(taken)
-        what = f"{'a range' if ranges else 'an axis'} of length {count} in {subject.label}"
-        if isinstance(cut.take, int):
-            if not -count <= cut.take < count:
-                fail(
-                    f"has the position {cut.take}, which is beyond {what}",
-                    f"Give 0 to {count - 1}, or -1 for the last." if count else "Leave it out.",
-                )
-            return taken[cut.take]
-        assert isinstance(cut.take, slice)
-        taken = taken[cut.take]
-        if count and not taken:
+    if is_point or not cuts:
+        return next(iter(taken), 0) if is_point else taken
+    key, remembered = (extent, taken, *cuts), cuts[-1].remembered
+    if key not in remembered:
+        left = _sliced(subject, taken, slices[0], is_range=bool(ranges)) if slices else taken
+        remembered.clear()
+        remembered[key] = left if isinstance(left, int) else _reordered(left, extent, cuts)
+    found: range | Picked | int = remembered[key]
+    return found
+
+
+def _sliced(
+    subject: Subject, taken: range | Picked, cut: Cut, *, is_range: bool
+) -> range | Picked | int:
+    fail, count = subject.failure(cut.text), len(taken)
+    what = f"{'a range' if is_range else 'an axis'} of length {count} in {subject.label}"
+    if isinstance(cut.take, Listing):
+        return within(taken, _checked(cut.take, count, what, fail))
+    if isinstance(cut.take, int):
+        if not -count <= cut.take < count:
             fail(
-                f"selects nothing from {what}",
-                f"Give START:STOP with START below both STOP and {count}; STOP is not included."
-                if (cut.take.step or 1) > 0
-                else "With a negative step, START must be above STOP, as in 9:4:-1.",
+                f"has the position {cut.take}, which is beyond {what}",
+                f"Give 0 to {count - 1}, or -1 for the last." if count else "Leave it out.",
             )
-    if abs(taken.step) > extent:  # such a step would overflow as a stride
+        return taken[cut.take]
+    assert isinstance(cut.take, slice)
+    taken = taken[cut.take]
+    if count and not taken:
+        fail(
+            f"selects nothing from {what}",
+            f"Give START:STOP with START below both STOP and {count}; STOP is not included."
+            if (cut.take.step or 1) > 0
+            else "With a negative step, START must be above STOP, as in 9:4:-1.",
+        )
+    return taken
+
+
+def _checked(listed: Listing, count: int, what: str, fail: Fail) -> range | Picked:
+    """The positions on an axis of `count`, none of them counted from its end."""
+    positions, span = listed.positions, span_of(listed.positions)
+    if listed.mask_length not in (None, count):
+        fail(
+            f"has a mask of length {listed.mask_length}, for {what}",
+            "Give True or False for each position, or list the positions.",
+        )
+    if listed.may_be_mask and len(positions) == count:
+        fail(
+            f"has only 0 and 1, so it may be a mask or positions for {what}",
+            "Save a mask as booleans, with .astype(bool), or as the words True and False.",
+        )
+    least, most = sorted((span[0], span[-1]))
+    if least < -count or most >= count:
+        from_one = " If the list counts from 1, subtract 1." * (least > 0 and most == count)
+        fail(
+            f"has the position {most if most >= count else least}, which is beyond {what}",
+            f"Give 0 to {count - 1}, or -1 for the last.{from_one}" if count else "Leave it out.",
+        )
+    return positions_of(as_array(positions) % count) if least < 0 else positions
+
+
+def _reordered(taken: range | Picked, extent: int, cuts: Sequence[Cut]) -> range | Picked:
+    if isinstance(taken, range) and abs(taken.step) > extent:  # it would overflow as a stride
         taken = range(taken.start, taken.start + len(taken))
-    return taken[::-1] if any(isinstance(cut.take, Flip) for cut in cuts) else taken
+    if any(isinstance(cut.take, Flip) for cut in cuts):
+        taken = taken[::-1]
+    for cut in cuts:
+        if isinstance(cut.take, Shuffle) and taken:
+            check_room(len(taken), cut.take.memory, cut.text)
+            order = np.random.default_rng(cut.take.seed).permutation(len(taken))
+            return within(taken, positions_of(order))
+    return taken
 
 
 def _within_parts(
-    subject: Subject, taken: range, placed: Sequence[Placed]
-) -> tuple[range | int, PartCuts | None]:
+    subject: Subject, taken: range | Picked, placed: Sequence[Placed]
+) -> tuple[range | Picked | int, PartCuts | None]:
     """Cut the parts of an axis, of which the positions `taken` are left.
 
     With `(t z=5 c=2)`, `t=:3` narrows those to 0:30, and `c=1` to 1::2. No range expresses `z=:2`,
-    so that cut is returned beside them.
+    so that cut is returned beside them. With a list anywhere, the result is one list.
     """
     first = placed[0]
 
@@ -186,9 +242,14 @@ def _within_parts(
         _taken(subject, length, [each.cut for each in placed if each.part == name], no_coordinate)
         for name, length in zip(first.parts, lengths, strict=True)
     ]
-    cuts = PartCuts(lengths, tuple(range(i, i + 1) if isinstance(i, int) else i for i in index))
+    own = [range(i, i + 1) if isinstance(i, int) else i for i in index]
     if not taken:
         return taken, None
+    cuts = PartCuts(lengths, tuple(each for each in own if isinstance(each, range)))
+    if isinstance(taken, Picked) or len(cuts.taken) < len(own):
+        flat = np.ravel_multi_index(np.ix_(*map(as_array, own)), lengths).reshape(-1)
+        listed = within(taken, positions_of(flat))
+        return listed[0] if all(isinstance(each, int) for each in index) else listed, None
     if (even := cuts.as_range()) is None:
         return taken, cuts
     start, step = taken[even.start], taken.step * even.step

@@ -83,6 +83,32 @@ class Picked:
         return f"Picked({len(self)} positions, {self.digest})"
 
 
+class Wrapped(Picked):
+    """Positions on an axis that is a circle of `period` positions, as longitudes may be.
+
+    They are evenly spaced if counted beyond the edge: `range(-2, 2)` of 360 is 358, 359, 0 and 1.
+    Each time round, the coordinate changes by `turn`.
+    """
+
+    def __init__(self, unwrapped: range, period: int, turn: int) -> None:
+        super().__init__(as_array(unwrapped) % period)
+        self.unwrapped, self.period, self.turn = unwrapped, period, turn
+
+    @cached_property
+    def digest(self) -> str:
+        return f"{self.unwrapped} around {self.period} by {self.turn}"
+
+    @property
+    def shifts(self) -> Array:
+        """What is added to the coordinate at each position."""
+        return as_array(self.unwrapped) // self.period * self.turn
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Wrapped(self.unwrapped[index], self.period, self.turn)
+        return super().__getitem__(index)
+
+
 @frozen
 class Binned:
     """Runs of `size` of the positions `taken`, each reduced to one. The last may be shorter."""
@@ -127,6 +153,25 @@ def unbinned(taken: Positions) -> range | Picked:
     return taken.taken if isinstance(taken, Binned) else taken
 
 
+def _unwrapped(taken: Positions) -> range | Picked:
+    inner = unbinned(taken)
+    return inner.unwrapped if isinstance(inner, Wrapped) else inner
+
+
+def within(taken: range | Picked, places: range | Picked) -> range | Picked:
+    """The positions that `taken` has at these places."""
+    if isinstance(places, range):
+        stop = places.stop if places.stop >= 0 else None
+        return taken[places.start : stop : places.step]
+    if isinstance(taken, Picked):
+        return positions_of(taken.array[places.array])
+    return (
+        places
+        if (taken.start, taken.step) == (0, 1)
+        else Picked(taken.start + taken.step * places.array)
+    )
+
+
 def span_of(taken: Positions) -> range:
     """A range that has every position that is read."""
     inner = unbinned(taken)
@@ -135,7 +180,7 @@ def span_of(taken: Positions) -> range:
 
 def stride_of(taken: Positions) -> Stride | None:
     """None for a list, and for bins of one. A short last bin is placed as if it were whole."""
-    if not isinstance(inner := unbinned(taken), range):
+    if not isinstance(inner := _unwrapped(taken), range):
         return None
     if not isinstance(taken, Binned):
         return Stride(inner.start, inner.step)
@@ -145,7 +190,7 @@ def stride_of(taken: Positions) -> Stride | None:
 
 def is_falling(taken: Positions) -> bool:
     """Whether there are several positions, and they run backwards, as after a flip."""
-    inner = unbinned(taken)
+    inner = _unwrapped(taken)
     return len(inner) > 1 and (inner.step if isinstance(inner, range) else inner.direction) < 0
 
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tpose.arrays.indexed import indexed
-from tpose.axes.axis_map import AxisMap
+from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.access import Workspace
 from tpose.core.box import Array, whole
+from tpose.core.encoding import decode_text
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
 from tpose.core.model import leaf, opaque
@@ -74,6 +75,13 @@ def taken_values(source: Source, path: str, axis_map: AxisMap) -> Array:
     values = np.empty(array.info.shape, opaque(array.info.dtype))
     array.read(whole(values.shape), values, Workspace(reference.copy))
     return values.view(array.info.dtype)
+
+
+def names_in(source: Source, path: str) -> list[str]:
+    """The strings of an array of text. Classic netCDF has a row of characters for each."""
+    values = taken_values(source, path, unchanged(source.dataset.arrays[path].names))
+    items = [b"".join(row) for row in values.tolist()] if values.ndim > 1 else values.tolist()
+    return [decode_text(item) if isinstance(item, bytes) else str(item) for item in items]
 
 
 def extremes(source: Source, path: str, axis_map: AxisMap) -> tuple[Any, Any] | None:

@@ -91,8 +91,11 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
     for each in meant.lists:
         if each.axis is not None and each.axis not in listed and each.name not in present - {""}:
             axis_name = intended.names[each.axis] or f"axis {each.axis}"
-            what = "channel name" if each.name == CHANNEL_NAMES else each.name or "coordinate"
-            yield f"the {what} at each position of {axis_name}"
+            what = "channel name" if each.name == CHANNEL_NAMES else each.name
+            if what.lower() in ("", axis_name.lower()):
+                yield f"the coordinates of {axis_name}, which have no even spacing"
+            else:
+                yield f"the {what} at each position of {axis_name}"
 
 
 def _lost_quantity(intended: ArrayInfo, found: ArrayInfo) -> Iterator[str]:

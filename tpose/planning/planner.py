@@ -28,7 +28,7 @@ _PIECE = 2 * MIB  # stays in the cache between the kernel and the write
 _LARGEST_PIECE = 16 * MIB  # bounds a thread's buffers where long runs call for large pieces
 _SOURCE_RUN = 128  # bytes of each source row that a piece takes, so that no cache line is wasted
 _TARGET_RUN = 256 * KIB  # a piece grows towards runs this long, which a disk writes at full speed
-_DEALING_LANES = 4  # a dealt block is read by one thread, so this many are kept in flight
+_DEALING_LANES = 4  # a shuffled block is read by one thread, so this many are kept in flight
 _DEALT_CALLS = 2  # the interpreter's work for one such run, in calls to scratch
 _DEALING_BYTES = 32  # for each position, while the two lists of a deal are worked out
 _UNEVEN_CHUNKS = 16  # in a piece of a sorted list, which may decode the two at its ends again
@@ -199,7 +199,11 @@ class _ArrayPlanner:
             return self._cost(block, source) + self._storage(block, target)
 
         pipe = source if source.ordered else target
-        single = self._best(target, source.chunks, pipe, one_pass, shares.block)
+        single = None
+        if self._dealt is not None and math.prod(shape) > shares.block:
+            each = shares.block // min(self.budget.threads, _DEALING_LANES)
+            single = self._best(target, source.chunks, pipe, one_pass, each)
+        single = single or self._best(target, source.chunks, pipe, one_pass, shares.block)
         price = one_pass(single) if single else math.inf
         floor = self._storage(shape, source) + self._storage(shape, target)
         scratch = 2 * math.prod(shape) * self.itemsize * self.model.scratch_byte

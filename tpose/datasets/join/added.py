@@ -21,7 +21,7 @@ from tpose.core.errors import TposeError
 from tpose.core.geometry import unit_name
 from tpose.core.model import Dataset, join
 from tpose.core.options import FLIP, RENAME
-from tpose.core.positions import Binned, Positions, as_array, means, unbinned
+from tpose.core.positions import Binned, Positions, Wrapped, as_array, means, unbinned
 from tpose.datasets.coordinates import taken_values
 from tpose.datasets.join import times
 from tpose.datasets.join.agreement import is_number
@@ -90,6 +90,8 @@ def _check(
     names: Iterable[str | None],
 ) -> None:
     values, kept = _values(own, mine)[as_array(unbinned(positions))], _values(there, theirs)
+    if isinstance(taken := unbinned(positions), Wrapped):
+        values = values + taken.shifts
     if isinstance(positions, Binned) and values.dtype.kind in "iuf":
         values = means(values.astype(float), positions.size)
     infos = own.dataset.arrays[mine], there.dataset.arrays[theirs]

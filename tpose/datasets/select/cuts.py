@@ -1,4 +1,4 @@
-"""Decides what `--slice`, `--range` and `--flip` take from each array of a dataset.
+"""Decides what `--slice`, `--range`, `--flip` and `--shuffle` take from each array of a dataset.
 
 A name is for every array that has an axis of that name. A number, a slice by position, or a name on
 the left of a pattern is for the arrays that the order fits, and spreads from them to the axes that
@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
-from tpose.axes.cuts import Cut, Flip, Interval, NewAxis
+from tpose.axes.cuts import SHUFFLE, Cut, Flip, NewAxis, Shuffle
+from tpose.axes.lists import Listing
 from tpose.axes.names import describe, match_name
 from tpose.axes.selection import Placed, Subject, place_labels, selection
 from tpose.axes.words import REST
@@ -20,12 +21,13 @@ from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import AXES, EXTRACT, FLIP, RANGE, SLICE
+from tpose.core.positions import Picked
 from tpose.datasets.select.placed import axis_of_coordinate
 from tpose.datasets.select.rules import Rule, axis_names, fitted, subject_of
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, is_unnamed
 from tpose.datasets.select.sharing import Sharing
 
-Locate = Callable[[Subject, AxisOf, Cut], range]
+Locate = Callable[[Subject, AxisOf, Cut], range | Picked]
 """Gives the positions that a `--range` takes along an axis."""
 
 
@@ -69,7 +71,7 @@ def cut_arrays(
             numbered.append(cut)
         elif label := _pattern_label(cut.axis, scope, labels):
             labelled.append(replace(cut, axis=label))
-        elif (name := placer.by_name(cut)) and isinstance(cut.take, int):
+        elif (name := placer.by_name(cut)) and cut.drops_axis:
             dropped.add(name)
     rules = [_without(rule, dropped, placer.placed) for rule in rules]
     if numbered or labelled:
@@ -95,10 +97,10 @@ def cut_arrays(
 
 
 def _changes_rank(cut: Cut) -> bool:
-    return isinstance(cut.take, int | NewAxis)
+    return cut.drops_axis or isinstance(cut.take, NewAxis)
 
 
-def _located(locate: Locate, subject: Subject, path: str, axis: int, cut: Cut) -> range:
+def _located(locate: Locate, subject: Subject, path: str, axis: int, cut: Cut) -> range | Picked:
     return locate(subject, (path, axis), cut)
 
 
@@ -127,7 +129,9 @@ def _after_labels(rule: Rule, cuts: Sequence[Cut], meant: Mapping[str, Rule | No
     lengths = dict(pattern.lengths)
     sliced = {str(cut.axis): cut.take for cut in cuts if isinstance(cut.take, slice)}
     shorter = {n: len(range(lengths[n])[take]) for n, take in sliced.items() if n in lengths}
-    dropped = {str(cut.axis) for cut in cuts if isinstance(cut.take, int)}
+    listed = ((str(cut.axis), cut.take) for cut in cuts if isinstance(cut.take, Listing))
+    shorter |= {name: len(take.positions) for name, take in listed if name in lengths}
+    dropped = {str(cut.axis) for cut in cuts if cut.drops_axis}
     order = replace(rule.order, pattern=pattern.with_lengths(shorter).without(dropped))
     if not dropped.intersection(pattern.source_names):
         return replace(rule, order=order)
@@ -171,7 +175,7 @@ def _meant(
 
 def _with_axes_left(info: ArrayInfo, subject: Subject, placed: list[Placed]) -> ArrayInfo:
     """An array with the rank and the names that it will have, which decide what order fits it."""
-    dropped = {each.axis for each in placed if isinstance(each.cut.take, int)}
+    dropped = {each.axis for each in placed if each.cut.drops_axis}
     added = sum(isinstance(each.cut.take, NewAxis) for each in placed)
     kept = [axis for axis in range(len(subject.shape)) if axis not in dropped]
     shape = (*(subject.shape[axis] for axis in kept), *[1] * added)
@@ -206,7 +210,7 @@ class _Placer:
             if name and each == name
         ]
         axes = axes or [(path, 0) for path in scope.shared.coordinates_called(typed)]
-        if isinstance(cut.take, Interval):
+        if cut.is_by_value:
             found = ((p, axis_of_coordinate(i, typed, name)) for p, i in scope.arrays.items())
             axes = [(path, axis) for path, axis in found if axis is not None] or axes
         guessing = [each for each in axes if name and self._sharing.is_named_by_axes(each, name)]
@@ -228,8 +232,10 @@ class _Placer:
             names = dict.fromkeys(subjects[path].names[axis] for path, axis in axes)
             called = [name for name in names if name and not is_unnamed(name)]
             if len(called) > 1:
-                examples = {Flip: (FLIP, ""), Interval: (RANGE, "=30..60")}
-                option, value = examples.get(type(cut.take), (SLICE, "=0:10"))
+                usual = (RANGE, "=30..60") if cut.is_by_value else (SLICE, "=0:10")
+                option, value = {Flip: (FLIP, ""), Shuffle: (SHUFFLE, "")}.get(
+                    type(cut.take), usual
+                )
                 raise UsageError(
                     f"{cut.text} means different axes in {self._scope.label}: {listing(called)}.",
                     f"Name the axis, as in {option(brief(called[0]) + value)}.",

@@ -93,7 +93,7 @@ def _with_ranks_after(
     dataset: Dataset, cuts: Sequence[Cut], rules: Sequence[Rule]
 ) -> tuple[Dataset, Sequence[Rule]]:
     """An order is for what an index like `--slice 5` leaves of an array."""
-    if reshaping := [cut for cut in cuts if isinstance(cut.take, int | NewAxis)]:
+    if reshaping := [cut for cut in cuts if cut.drops_axis or isinstance(cut.take, NewAxis)]:
         from tpose.datasets.select.cuts import Scope, cut_arrays
         from tpose.datasets.select.shared_axes import SharedAxes
 

@@ -24,6 +24,12 @@ def axis_of_coordinate(info: ArrayInfo, typed: str, axis_name: str | None) -> in
     return next((each.axis for each in lists if is_called(each, typed)), None)
 
 
+def names_along(info: ArrayInfo, axis: int) -> Listed | None:
+    """The names that a placement has for the positions of an axis, as of channels."""
+    lists = (each for each in info.placement.lists if each.axis == axis) if info.placement else ()
+    return next((each for each in lists if all(isinstance(v, str) for v in each.values[:1])), None)
+
+
 def coordinate_along(info: ArrayInfo, axis: int, typed: str) -> Linear | Listed | None:
     """The coordinate of this name along an axis; else its one row, or its first list of numbers."""
     if info.placement is None:

@@ -1,7 +1,7 @@
 """Turns a `--range` of coordinate values into positions along its axis.
 
 Because the coordinate is monotonic, two counts give the answer: how many of its values lie below
-the range, and how many above.
+the range, and how many above. `values.py` finds single values, and `longitudes.py` crosses an edge.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import functools
 import glob
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -19,25 +18,30 @@ from typing import Any
 import numpy as np
 
 from tpose.axes.cuts import Cut, Interval
-from tpose.axes.reshape import Fail
 from tpose.axes.selection import Subject
 from tpose.core.box import Array
 from tpose.core.errors import brief
-from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
 from tpose.core.model import join, leaf
 from tpose.core.options import CONCAT, RANGE, SLICE, SORT
 from tpose.core.placement import Listed
-from tpose.datasets.coordinates import Coordinate, sampled_coordinate, stored_coordinate
+from tpose.core.positions import Picked
+from tpose.datasets.coordinates import Coordinate, names_in, sampled_coordinate, stored_coordinate
+from tpose.datasets.select.longitudes import around_the_globe
 from tpose.datasets.select.named_arrays import check_readable
-from tpose.datasets.select.placed import coordinate_along, is_called
-from tpose.datasets.select.shared_axes import AxisOf, SharedAxes
+from tpose.datasets.select.placed import coordinate_along, is_called, names_along
+from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, has_names
+from tpose.datasets.select.values import (
+    End,
+    as_stored,
+    by_names,
+    by_values,
+    has_words,
+    parse_ends,
+    texts_of,
+)
 from tpose.datasets.sources import Sources
 from tpose.formats.base import Source
-from tpose.metadata.cf.dates import is_date
-
-_NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,3})?")
-_INFINITY = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 
 
 class Ranges:
@@ -45,9 +49,9 @@ class Ranges:
 
     def __init__(self, source: Source, sources: Sources, shared: SharedAxes) -> None:
         self._source, self._sources, self._shared = source, sources, shared
-        self._found: dict[tuple[str, Cut], range] = {}
+        self._found: dict[tuple[str, Cut], range | Picked] = {}
 
-    def locate(self, subject: Subject, axis: AxisOf, cut: Cut) -> range:
+    def locate(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | Picked:
         """The positions along an axis whose coordinate values lie in the cut's interval."""
         fail, (path, number) = subject.failure(cut.text), axis
         name = subject.names[number] or f"axis {number}"
@@ -56,6 +60,12 @@ class Ranges:
             coordinate_along(info, number, typed),
             _coordinate_path(self._shared, axis, cut),
         )
+        listed, is_text = (
+            names_along(info, number),
+            found and has_names(self._source.dataset.arrays[found]),
+        )
+        if listed and not is_text and (has_words(cut) or {*texts_of(cut)} <= {*listed.values}):
+            return by_names(list(map(str, listed.values)), name, cut, subject)
         # A coordinate array comes first, unless only the placement has one of the name typed.
         is_named = placed is not None and is_called(placed, typed) and typed.lower() != name.lower()
         if found and (not is_named or self._shared.coordinates_called(typed)):
@@ -91,7 +101,7 @@ class Ranges:
         is_longitude = is_own and (placed.name, placed.unit) == ("x", "degree")
         return _positions(replace(coordinate, is_longitude=is_longitude), cut, subject)
 
-    def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | None:
+    def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | Picked | None:
         if (sources := whole_file(self._sources)) is None:
             return None
         name, (path, number) = self._sources.locations[0].name or "", axis
@@ -104,12 +114,14 @@ class Ranges:
             if path not in arrays or number < 0:
                 return None
             found = _coordinate_path(SharedAxes(source.dataset), (path, number), cut)
-            fits = found and arrays[found].shape == (subject.shape[axis[1]],)
+            fits = found and arrays[found].shape[:1] == (subject.shape[axis[1]],)
             return self._in_stored(source, found, cut, subject) if found and fits else None
 
-    def _in_stored(self, source: Source, path: str, cut: Cut, subject: Subject) -> range:
+    def _in_stored(self, source: Source, path: str, cut: Cut, subject: Subject) -> range | Picked:
         fail = subject.failure(cut.text)
         check_readable(source.dataset.arrays[path], path)
+        if has_names(source.dataset.arrays[path]):
+            return by_names(names_in(source, path), path, cut, subject)
         if not (coordinate := stored_coordinate(source, path)):
             fail(
                 f"needs numbers or dates, and the coordinate {brief(path)} of {subject.label} has "
@@ -138,29 +150,27 @@ def whole_file(sources: Sources) -> Sources | None:
 
 
 def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:
-    """The axis's own coordinate, unless the cut has the name of another one of that axis."""
+    """The axis's own coordinate, unless the cut names another one, or has words for values."""
     own = shared.coordinate(axis)
     called = shared.coordinates_called(cut.axis) if isinstance(cut.axis, str) else []
-    if not called or own in called:
-        return own
-    return next((path for path, _ in shared.same_as([axis]) if path in called), own)
-
-
-@frozen
-class _End:
-    """What one end of a range stands for: one number, or the period from `start` up to `stop`."""
-
-    start: Fraction
-    stop: Fraction | None = None
+    if called and own not in called:
+        return next((path for path, _ in shared.same_as([axis]) if path in called), own)
+    names = shared.names_along(axis) if has_words(cut) else []
+    return own if own in names or not names else names[0]
 
 
 def _positions(
     coordinate: Coordinate, cut: Cut, subject: Subject, *, can_sort: bool = False
-) -> range:
+) -> range | Picked:
     """The positions of the values in the cut's interval. `can_sort` is for an unsorted join."""
-    assert isinstance(cut.take, Interval)
+    if not isinstance(cut.take, Interval):
+        return by_values(coordinate, cut, subject)
     ends, label, fail = (cut.take.first, cut.take.last), subject.label, subject.failure(cut.text)
-    low, high = (_end(text, coordinate, ends, fail) for text in ends)
+    low, high = parse_ends(ends, coordinate, fail)
+    if coordinate.is_longitude and low and high:
+        values = np.concatenate([*coordinate.blocks()] or [np.empty(0)])
+        if around := around_the_globe(values, low.start, high.start):
+            return around
     backwards = low and high and low.start >= (high.stop or high.start) and low != high
     if backwards:
         low, high = high, low
@@ -182,8 +192,8 @@ def _positions(
     extent = f"{name} of {label} runs from {coordinate.show(first)} to {coordinate.show(last)}"
     if backwards and coordinate.is_longitude and scan.rises:
         fail(
-            f"would wrap around, and {extent}",
-            f"Put the smaller end first. To cross the edge, take each side and {CONCAT} the two.",
+            f"would wrap around, and {extent}, which is not around the globe",
+            "Put the smaller end first.",
         )
     before, after = (scan.below, scan.above) if scan.rises else (scan.above, scan.below)
     beyond = _beyond_the_edge(low, high, scan) if coordinate.is_longitude else None
@@ -205,7 +215,7 @@ def _positions(
     return taken
 
 
-def _beyond_the_edge(low: _End | None, high: _End | None, scan: _Scan) -> str | None:
+def _beyond_the_edge(low: End | None, high: End | None, scan: _Scan) -> str | None:
     """The part of a range of longitudes that the coordinate counts from another meridian.
 
     Where longitudes run from 0 to 359, the range -20..40 has such a part: 340..359.
@@ -218,28 +228,6 @@ def _beyond_the_edge(low: _End | None, high: _End | None, scan: _Scan) -> str | 
         if first <= last and (first or last):  # 180..360 is a hemisphere, and does not mean 0 too
             return f"{float(first):g}..{float(last):g}"
     return None
-
-
-def _end(text: str, coordinate: Coordinate, both: tuple[str, str], fail: Fail) -> _End | None:
-    if not text or _INFINITY.fullmatch(text):
-        return None
-    numeric = any(_NUMBER.fullmatch(each) and not is_date(each) for each in both)
-    if _NUMBER.fullmatch(text) and (numeric or not coordinate.calendar):
-        return _End(Fraction(text))
-    name = brief(coordinate.name)
-    if not is_date(text):
-        fail(
-            f"has the end {brief(text)!r}, which is no number or date",
-            f"Write it like {RANGE(f'{name}=2020-03-01..2020-03-31T12:00')}."
-            if coordinate.calendar
-            else f"Write it like {RANGE(f'{name}=30..60')}, with two dots and no units.",
-        )
-    if not coordinate.calendar:
-        fail(
-            f"has a date, but {name} has no units such as 'days since 2000-01-01'",
-            "Give its values as numbers.",
-        )
-    return _End(*coordinate.calendar.period(text, fail))
 
 
 @dataclass
@@ -255,7 +243,7 @@ class _Scan:
     most: Any = None
     last: Any = None
 
-    def add(self, values: Array, low: _End | None, high: _End | None) -> None:
+    def add(self, values: Array, low: End | None, high: End | None) -> None:
         run = np.append(values[0] if self.last is None else self.last, values)  # NaN fails both
         self.rises &= bool(np.all(run[:-1] <= run[1:]))
         self.falls &= bool(np.all(run[:-1] >= run[1:]))
@@ -264,17 +252,8 @@ class _Scan:
         self.most = functools.reduce(np.fmax, known, np.fmax.reduce(values))
         self.count, self.last = self.count + len(values), values[-1]
         if low:
-            self.below += int(np.count_nonzero(values < _typed(low.start, values, math.ceil)))
+            self.below += int(np.count_nonzero(values < as_stored(low.start, values, math.ceil)))
         if high and high.stop is not None:
-            self.above += int(np.count_nonzero(values >= _typed(high.stop, values, math.ceil)))
+            self.above += int(np.count_nonzero(values >= as_stored(high.stop, values, math.ceil)))
         elif high:
-            self.above += int(np.count_nonzero(values > _typed(high.start, values, math.floor)))
-
-
-def _typed(number: Fraction, values: Array, rounded: Callable[[Fraction], int]) -> Any:
-    """An end as the coordinate would store it, so that 30.1 finds the float32 nearest to it."""
-    if values.dtype.kind != "f":
-        return rounded(number)
-    largest = Fraction(np.finfo(float).max)
-    with np.errstate(over="ignore"):
-        return values.dtype.type(float(max(-largest, min(number, largest))))
+            self.above += int(np.count_nonzero(values > as_stored(high.start, values, math.floor)))

@@ -200,6 +200,11 @@ def _with_metadata(
 
     axis_maps = {move.source: move.axis_map for move in moves}
     opened = context.arranger.source
+    if context.request.cuts:
+        from tpose.datasets.select.longitudes import with_relabelled
+
+        opened, source, made = with_relabelled(opened, source, axis_maps)
+        moves = [replace(move, made=made.get(move.source)) for move in moves]
     change = Change(
         source,
         axis_maps=axis_maps,

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from tpose.axes.names import match_name
-from tpose.core.model import Dataset, leaf
+from tpose.core.model import ArrayInfo, Dataset, leaf
 
 AxisOf = tuple[str, int]
 """The path of an array, and the number of one of its axes."""
@@ -22,6 +22,12 @@ _MADE_UP = re.compile(r"(phony_)?dim_[0-9]+(_[0-9]+)?")
 def is_unnamed(name: str | None) -> bool:
     """Whether an axis has no name, or one such as `dim_0` that a library has made up for it."""
     return not name or _MADE_UP.fullmatch(name) is not None
+
+
+def has_names(info: ArrayInfo) -> bool:
+    """Whether an array has a string for each position of its first axis, or a row of characters."""
+    is_text = info.is_text or info.dtype.kind in "SU" or info.marks.get("vlen") is bytes
+    return is_text and (info.ndim == 1 or (info.ndim == 2 and info.dtype == "S1"))
 
 
 class SharedAxes:
@@ -82,6 +88,16 @@ class SharedAxes:
             self._found |= dict.fromkeys(same := self.same_as([axis]), same)
         return next(filter(None, map(self._coordinates.get, self._found[axis])), None)
 
+    def names_along(self, axis: AxisOf) -> list[str]:
+        """The arrays of text that label the positions along `axis`, such as `station_name`."""
+        arrays = self._dataset.arrays
+        paths = (path for path, own in self.same_as([axis]) if own == 0 and has_names(arrays[path]))
+        return [path for path in paths if self._is_label(path)]
+
+    def _is_label(self, path: str) -> bool:
+        info = self._dataset.arrays[path]
+        return path in self._describers or "cf_role" in info.attrs or info.names[0] == leaf(path)
+
     def coordinates_called(self, typed: str) -> list[str]:
         """The coordinates of one axis that have this name, such as a NeXus field `energy`."""
         if typed not in self._matches:
@@ -96,6 +112,8 @@ class SharedAxes:
     def _by_name(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path, info in self._dataset.arrays.items():
-            if path in self._describers and info.ndim == 1:
+            if (path in self._describers and info.ndim == 1) or (
+                has_names(info) and self._is_label(path)
+            ):
                 found.setdefault(leaf(path), []).append(path)
         return found

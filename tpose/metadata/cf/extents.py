@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.model import ArrayInfo, ancestors, leaf
-from tpose.core.positions import has_gaps, takes_all
+from tpose.core.positions import Wrapped, stride_of, takes_all
 from tpose.metadata.cf import references
 from tpose.metadata.cf.geotransform import COLUMNS, ROWS
 from tpose.metadata.protocol import Change
@@ -38,11 +38,11 @@ def value_ranges(change: Change, path: str, stale: list[str]) -> dict[str, Any]:
 
     An attribute that cannot be recomputed gets the value None, and is named in `stale`.
     """
-    info, axis_map = change.source.arrays[path], change.axis_maps[path]
+    info = change.source.arrays[path]
     changes: dict[str, Any] = {}
     for key in filter(_OF_VALUES.fullmatch, info.attrs):
         change.settle(path, [key])
-        if axis_map.is_complete(info.shape):
+        if _keeps_values(change, path):
             continue
         is_coordinate = key == "actual_range" and info.names == (leaf(path),)
         extremes = change.extremes(path) if is_coordinate else None
@@ -50,6 +50,13 @@ def value_ranges(change: Change, path: str, stale: list[str]) -> dict[str, Any]:
         if changes[key] is None:
             stale.append(f"{key} of {path or 'the array'}")
     return changes
+
+
+def _keeps_values(change: Change, path: str) -> bool:
+    """Whether an array has the same values afterwards. Longitudes that wrap are relabelled."""
+    info, axis_map = change.source.arrays[path], change.axis_maps[path]
+    is_wrapped = info.ndim == 1 and isinstance(axis_map.positions(info.shape)[0], Wrapped)
+    return axis_map.is_complete(info.shape) and not is_wrapped
 
 
 def _like(old: Any, numbers: list[Any]) -> Any:
@@ -92,7 +99,8 @@ def coverage(
                 changes[key] = _extent(change, cut[kind], kind, end in ("max", "end"), attrs[key])
         elif found := _RESOLUTION.fullmatch(key):
             paths = cut.get(found[1] or found[2], ())
-            if any(at and has_gaps(at) for path in paths for at in change.axis_maps[path].ranges):
+            taken = (at for path in paths for at in change.axis_maps[path].ranges if at)
+            if any(not (stride := stride_of(at)) or abs(stride.step) > 1 for at in taken):
                 changes[key] = None
         elif cut.keys() & set(_SUMMARIES[key]):
             changes[key] = None
@@ -125,7 +133,7 @@ def _cut_coordinates(change: Change, group: str) -> dict[str, list[str]]:
     cut = {
         kind: paths
         for kind, paths in kinds.items()
-        if not all(change.axis_maps[path].is_complete(source.arrays[path].shape) for path in paths)
+        if not all(_keeps_values(change, path) for path in paths)
     }
     if shortened - explained:
         only_map = all(name and name.lower() in (*ROWS, *COLUMNS) for name in shortened - explained)
