@@ -87,6 +87,15 @@ def test_envi_keeps_no_sky_that_a_later_cut_would_falsify(command):
     assert "crpix1" not in spectral.open_image("out.hdr").metadata
 
 
+def test_one_plane_of_cubes_that_are_joined_with_a_gap_keeps_its_frequency(command):
+    kind = KINDS["radio"]
+    for first in (0, 4):
+        kind.write(f"{first}.fits", kind.whole()[first : first + 2], [first, 0, 0])
+    command("--concat", "freq", "-o", "a.h5", "0.fits", "4.fits", "--slice", "freq=2")
+    command("a.h5", "out.fits")
+    assert set(dict(read("out.fits").labels)["freq"].values()) == {1.42e9}
+
+
 def test_the_remedy_for_a_scalar_in_fits_works(command, refused):
     remedy = refused(source("projected"), "out.fits").split("as with ")[1].split(";")[0]
     command("in.zarr", "out.fits", *shlex.split(remedy))

@@ -216,8 +216,14 @@ def _factor(old: str | None, new: str | None) -> float | None:
 def _move_origins(wcs: Wcs, placement: Placement) -> None:
     """A linear row gets another CRVAL. For the others, the reference pixel moves."""
     offsets, steps = [], []
+    # One plane of a cube that was joined with a gap has its coordinate as a list of one.
+    constants = [
+        Linear(each.name, each.unit, value, ())
+        for each in placement.lists
+        if each.axis is None and not isinstance(value := each.values[0], str)
+    ]
     for i, own in rows(wcs, "").items():
-        named = (row for row in placement.rows if row.name and row.name == own.name)
+        named = (row for row in (*placement.rows, *constants) if row.name and row.name == own.name)
         along = placement.along(wcs.rank - i) if i <= wcs.rank else ()
         wanted = next(named, along[0] if len(along) == 1 else None)
         is_linear = own.frame is None or own.frame.kind == "reference"
