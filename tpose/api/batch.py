@@ -52,7 +52,7 @@ class Batch(FolderOutcome[T]):
         plans, arrays = self._plans(), self._arrays()
         head = [("target", self.folder), ("files", self._counts())]
         memory = max(((plan.memory, plan.memory_cap) for plan in plans), default=None)
-        tail = tables.totals([array for _, array in arrays], *memory) if memory else []
+        tail = tables.totals([array for _, array in arrays], (), *memory) if memory else []
         table = tables.dataset_plan(head, arrays, tail, self.unruled, verbose=verbose)
         return table + folders.unfitted_lines(self)
 

@@ -101,6 +101,9 @@ def convert(
         clip: Give values that do not fit that type its nearest finite value, rather than fail.
         subtract: A number to subtract, or numbers along an axis, as `{"C": [124, 116, 104]}`.
         divide: What to divide by after that, spelled like `subtract`.
+        split: Axes of the result to share among several targets, as `"C"`, `{0: 10000}`,
+            `{0: "train:90%,val:10%"}` or `{"time": "year"}`. `target` has fields, as `"{C}.tif"`.
+        max_size: Share whole arrays among numbered files of this size, as `"5GB"`, with an index.
         unpack: `"float32"` or `"float64"`: apply each array's scale and offset, with NaN for
             missing values.
         target_folder: Convert each source into this folder, in place of `target`.

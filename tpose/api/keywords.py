@@ -45,6 +45,7 @@ Flips = Axis | Iterable[Axis]
 ChunkShape = str | int | Sequence[int | None] | Mapping[str, int | None]
 Spacings = str | Mapping[str, str | float | tuple[float, str]] | Mapping[int, str | float]
 Size = int | str
+Splits = Axis | Iterable[Axis] | Mapping[Any, int | str | Mapping[str, str] | None]
 Types = DTypeLike | Sequence[str] | Mapping[str, DTypeLike]
 Numbers = float | str | Mapping[Any, ArrayLike]
 
@@ -69,6 +70,8 @@ class Keywords(TypedDict, total=False):
     append: int | str | None
     sort: bool
     like_first: bool
+    split: Splits | None
+    max_size: Size | None
     dtype: Types | None
     clip: bool
     subtract: Numbers | None

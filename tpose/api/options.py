@@ -24,6 +24,7 @@ from tpose.core.options import (
     CONCAT,
     DEFAULTS,
     LIKE_FIRST,
+    MAX_SIZE,
     MEMORY,
     MERGE,
     ONE_BASED,
@@ -32,6 +33,7 @@ from tpose.core.options import (
     SCRATCH,
     SHARDS,
     SORT,
+    SPLIT,
     STACK,
     TARGET_FOLDER,
     THREADS,
@@ -52,6 +54,7 @@ from tpose.storage.options import Storage, parse_chunk_option, parse_compression
 
 if TYPE_CHECKING:
     from tpose.axes.spacing import Spacing
+    from tpose.axes.splits import Split
     from tpose.datasets.join.axes import Join
     from tpose.datasets.naming import Naming
     from tpose.datasets.value_options import Values
@@ -107,6 +110,14 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
     joins = given.stack or bool(along) or given.append is not None
     changes = _values(given)
     keeps_order = keeps_order or given.merge or changes is not None
+    is_several = given.split is not None or given.max_size is not None
+    if is_several and (of_folders or given.append is not None):
+        option, other = (
+            MAX_SIZE if given.split is None else SPLIT,
+            folders if of_folders else APPEND,
+        )
+        raise UsageError(f"{option} and {other} are different jobs.", "Use one of them.")
+    keeps_order = keeps_order or is_several
     if (keeps_order or sizes or given.recursive or joins) and axes_order is None and not rules:
         axes_order = KEEP
     join = _join(along, CONCAT, axes_order, one_based) if joins else None
@@ -154,6 +165,8 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         target_folder=None if given.target_folder is None else parse_folder(given.target_folder),
         recursive=given.recursive,
         tuning=TUNING.get(),
+        splits=() if given.split is None else _splits(given.split, one_based),
+        max_size=None if given.max_size is None else parse_size(given.max_size, MAX_SIZE),
     )
 
 
@@ -172,6 +185,12 @@ def _values(given: SimpleNamespace) -> Values | None:
     from tpose.datasets.value_options import parse_values
 
     return parse_values(*asked, clip=given.clip, one_based=given.one_based)
+
+
+def _splits(value: object, one_based: bool) -> tuple[Split, ...]:
+    from tpose.axes.splits import parse_splits
+
+    return parse_splits(value, one_based=one_based)
 
 
 def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 from tpose.core.errors import brief
 from tpose.core.frozen import frozen
 from tpose.core.sizes import format_size
+from tpose.engine.transfer import Transfer
 from tpose.job.prepare import Job
 from tpose.job.run import Outcome
 from tpose.text import tables
@@ -32,6 +33,9 @@ class Plan:
         notes: What is merely worth knowing, such as attributes that differ between sources.
         requests: About how many requests fetch the values of a source at a URL.
         bytes_fetched: About how many bytes those fetch, counted before compression.
+        targets: Every target, of which a split or a size limit makes several.
+        first_passes: What a split first copies to scratch, so as to read the source only once.
+        arrays_shown: For a split, how many of the arrays are those of its first piece.
     """
 
     source: str
@@ -47,6 +51,9 @@ class Plan:
     notes: tuple[str, ...] = ()
     requests: int = 0
     bytes_fetched: int = 0
+    targets: tuple[str, ...] = ()
+    first_passes: tuple[ArrayPlan, ...] = ()
+    arrays_shown: int | None = None
 
     @property
     def changed(self) -> dict[str, str]:
@@ -56,7 +63,7 @@ class Plan:
     @property
     def passes(self) -> int:
         """The most passes that any array takes."""
-        return max((len(array.passes) for array in self.arrays), default=0)
+        return tables.most_passes(self.arrays, self.first_passes)
 
     @property
     def nbytes(self) -> int:
@@ -66,39 +73,42 @@ class Plan:
     @property
     def bytes_read(self) -> int:
         """The bytes that all passes read, uncompressed."""
-        return sum(each.bytes_read for array in self.arrays for each in array.passes)
+        return sum(p.bytes_read for a in self.first_passes + self.arrays for p in a.passes)
 
     @property
     def bytes_written(self) -> int:
         """The bytes that all passes write, uncompressed."""
-        return sum(each.bytes_written for array in self.arrays for each in array.passes)
+        return sum(p.bytes_written for a in self.first_passes + self.arrays for p in a.passes)
 
     @property
     def scratch(self) -> int:
         """The most scratch space in use at one time, in bytes."""
-        return max((array.scratch for array in self.arrays), default=0)
+        return tables.most_scratch(self.arrays, self.first_passes)
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, as `--json` prints them."""
         totals = ("passes", "nbytes", "bytes_read", "bytes_written", "scratch", "changed")
         return {
-            **vars(self),
+            **{name: value for name, value in vars(self).items() if name != "arrays_shown"},
             "arrays": [array.to_dict() for array in self.arrays],
+            "first_passes": [array.to_dict() for array in self.first_passes],
             **{name: getattr(self, name) for name in totals},
         }
 
     def lines(self, *, verbose: bool = False) -> list[str]:
         """The table, without the warnings. `verbose` adds the blocks and passes of each array."""
         head = [("source", self.source), ("target", f"{self.target} ({self.format})")]
-        tail = tables.totals(self.arrays, self.memory, self.memory_cap)
+        tail = tables.totals(self.arrays, self.first_passes, self.memory, self.memory_cap)
         if self.requests:
             amount = f"{format_size(self.bytes_fetched)} before compression"
             tail.append(("fetches", f"about {counted(self.requests, 'request')}; {amount}"))
         tail.append(("device", f"{self.device}, {counted(self.threads, 'thread')}"))
         tail += [("note", text) for text in self.notes]
-        if len(self.arrays) == 1:
-            return tables.labelled([*head, *self.arrays[0].rows(), *tail])
-        arrays = [(array.name, array) for array in self.arrays]
+        if len(shown := self.arrays[: self.arrays_shown]) < len(self.arrays):
+            head.append(("shown", "the first piece"))
+        if len(shown) == 1:
+            return tables.labelled([*head, *shown[0].rows(), *tail])
+        arrays = [(array.name, array) for array in shown]
         return tables.dataset_plan(head, arrays, tail, self.unruled, verbose=verbose)
 
     def __str__(self) -> str:
@@ -143,12 +153,14 @@ class Report:
     def summary(self) -> list[str]:
         """The lines that the command prints when the job is done."""
         plan, first = self.plan, self.plan.arrays[0]
-        if len(plan.arrays) == 1:
+        if len(shown := plan.arrays[: plan.arrays_shown]) == 1:
             shapes = f"{first.source.true_shape} -> {first.target.true_shape}"
             parts = [f"{shapes} {brief(first.target.type_label, 40)}"]
             parts += filter(None, [first.changed, first.selection()])
         else:
-            parts = [tables.changes([(array.name, array) for array in plan.arrays])]
+            parts = [tables.changes([(array.name, array) for array in shown])]
+        if len(shown) < len(plan.arrays):
+            parts[-1] += " in the first"
         parts.append(tables.speed(plan.nbytes, self.seconds))
         parts += [word for word in ("resumed", "verified") if getattr(self, word)]
         lines = [f"{plan.target}: {', '.join(parts)}", *tables.unruled_lines(plan.unruled)]
@@ -170,25 +182,32 @@ def _notes(job: Job) -> tuple[str, ...]:
 def plan_of(job: Job) -> Plan:
     """A prepared job, as the library shows it."""
     task, target, others = job.task, job.outputs[0].target, len(job.outputs) - 1
+    outputs = [output for output in job.outputs if not output.is_index]
+    piece = outputs[0].request.piece
+    windows = [window for first in job.first_passes.values() for window in first.windows]
+    shared = [first.peak_memory for first in job.first_passes.values()]
     return Plan(
         job.source.label,
         f"{target.label} and {others} more" if others else target.label,
         target.format.name,
-        tuple(ArrayPlan(**vars(array)) for array in job.arrays),
+        tuple(ArrayPlan(**vars(array)) for output in outputs for array in output.arrays),
         task.executor.device,
         task.executor.threads,
-        max(output.peak_memory for output in job.outputs),
+        max([*shared, *(output.peak_memory for output in job.outputs)]),
         task.options.memory,
         job.warnings,
         job.unruled,
         _notes(job),
-        *_fetched(job),
+        *_fetched([*windows, *job.arrays], len(task.sources.locations)),
+        tuple(output.target.label for output in job.outputs),
+        tuple(ArrayPlan(**vars(window)) for window in windows),
+        piece and sum(len(each.arrays) for each in outputs if each.request.piece is piece),
     )
 
 
-def _fetched(job: Job) -> tuple[int, int]:
+def _fetched(arrays: list[Transfer], sources: int) -> tuple[int, int]:
     """The requests and the bytes that the values of a source at a URL take."""
-    remote = [array for array in job.arrays if array.passes and array.passes[0].source.waiting]
+    remote = [array for array in arrays if array.passes and array.passes[0].source.waiting]
     if not remote:
         return 0, 0
     from tpose.planning.traffic import fetched
@@ -198,7 +217,7 @@ def _fetched(job: Job) -> tuple[int, int]:
         taken = tuple(map(len, array.axes.positions_read(array.source.shape)))
         count, size = fetched(array.passes[0], array.source, taken)
         requests, nbytes = requests + count, nbytes + size
-    return max(requests, len(job.task.sources.locations)), nbytes
+    return max(requests, sources), nbytes
 
 
 def report_of(outcome: Outcome) -> Report:

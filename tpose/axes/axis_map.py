@@ -216,10 +216,10 @@ class AxisMap:
         permutation = Permutation(map(renumbered.index, self.permutation))
         both = AxisMap(permutation, self.names, sum(is_new), selection.ranges, factors, self.groups)
         for axis, cuts in enumerate(selection.part_cuts):
-            both = both._split_as(axis, cuts.counts) if cuts else both
+            both = both.split_as(axis, cuts.counts) if cuts else both
         return replace(both, part_cuts=selection.part_cuts)
 
-    def _split_as(self, axis: int, counts: Shape) -> AxisMap:
+    def split_as(self, axis: int, counts: Shape) -> AxisMap:
         """The same result, with a stored axis split as its `part_cuts` need.
 
         Labels (300,) beside frames (300, y, x) are not split by the frames' pattern. To lose the

@@ -157,6 +157,16 @@ OUTPUT = Option(
     command_only=True,
 )
 
+_PIECES = "Several targets"
+SPLIT = Option(
+    _PIECES,
+    "split",
+    "AXIS[=HOW]",
+    "A target for each piece, named by {} or {AXIS}: C, 0=10000, 0=train:90%,val:10% or time=year.",
+    Kind.REPEATED,
+)
+MAX_SIZE = Option(_PIECES, "max_size", "SIZE", "Whole arrays in files of this size, with an index.")
+
 _VALUES = "Values, only on request"
 DTYPE = Option(
     _VALUES, "dtype", "[GLOB=]TYPE", "Cast: float16, or '*.weight=bfloat16'.", Kind.REPEATED

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from tpose.datasets.request import Request
 from tpose.datasets.select.per_source import fit
 from tpose.datasets.select.rules import matching, subject_of
 from tpose.datasets.value_options import Operand, Values
+
+if TYPE_CHECKING:
+    from tpose.datasets.split.division import Piece
 
 
 class Wanted(NamedTuple):
@@ -138,7 +141,7 @@ def with_casts(
     for path in (path for path in moves if path in found.arrays):
         new, axis_map = moves[path]
         info, subject = result.arrays[new], subject_of(label, path)
-        axes = Axes(axis_map, source.arrays[path], request.order)
+        axes = Axes(axis_map, source.arrays[path], request.order, request.piece, path)
         if step := step_for(info, found.arrays[path], request.values, axes, subject):
             steps[path] = step
             result = _followed(result, new, step, warn)
@@ -172,6 +175,8 @@ class Axes(NamedTuple):
     axis_map: AxisMap
     source: ArrayInfo
     order: Order | None
+    piece: Piece | None = None  # a list is for the axis as it is before a split
+    path: str = ""
 
     @property
     def lengths(self) -> Shape:
@@ -252,6 +257,13 @@ def _along(operand: Operand, axes: Axes, step: Cast) -> Along:
     lengths = axes.lengths
     if operand.axis is None and len(operand.numbers) == 1:
         return Along((1,) * len(lengths), operand.numbers)
+    if piece := axes.piece:
+        whole = axes._replace(axis_map=piece.division.whole[axes.path], piece=None)
+        along = _along(operand, whole, step)
+        taken = piece.part_of(np.reshape(along.numbers, along.shape), axes.path)
+        return Along(
+            (*taken.shape, *[1] * (len(lengths) - taken.ndim)), tuple(taken.ravel().tolist())
+        )
     parts = _parts(operand, axes, step.subject)
     numbers = np.reshape(operand.numbers, [lengths[n] for n in parts]).transpose(np.argsort(parts))
     shape = tuple(length if n in parts else 1 for n, length in enumerate(lengths))

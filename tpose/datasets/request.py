@@ -15,6 +15,7 @@ from tpose.storage.options import Storage
 if TYPE_CHECKING:
     from tpose.axes.spacing import Spacing
     from tpose.datasets.naming import Naming
+    from tpose.datasets.split.division import Piece
     from tpose.datasets.value_options import Values
 
 
@@ -31,6 +32,7 @@ class Request:
     spacing: tuple[Spacing, ...] = ()
     naming: Naming | None = None  # from --exclude and --rename, which apply as sources are opened
     values: Values | None = None  # from --dtype, --clip, --subtract and --divide
+    piece: Piece | None = None  # for one target of a split
     # A resumed job keeps the default chunks and shards that it began with, by target array.
     resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None
 

@@ -55,10 +55,19 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
                 f"Name that target, or convert the checkpoint's folder with {RECURSIVE}.",
             )
         return sources, Location(options.target_folder)
-    location = formats.target_location(target, format_given=options.format is not None)
+    location = _target_location(target, options)
     if not options.combines and not formats.split_suffix(location.path)[1]:
         _refuse_folder_without_recursion(sources[0])
     return sources, location
+
+
+def _target_location(target: Any, options: Options) -> Location:
+    format_given = options.format is not None
+    if not options.splits and "{" not in str(target):
+        return formats.target_location(target, format_given=format_given)
+    from tpose.job.fields import target_location
+
+    return target_location(target, format_given=format_given, is_split=bool(options.splits))
 
 
 def _refuse_folder_without_recursion(source: Location) -> None:

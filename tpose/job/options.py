@@ -18,6 +18,7 @@ from tpose.formats.base import Reading
 from tpose.job.tuning import Tuning
 
 if TYPE_CHECKING:
+    from tpose.axes.splits import Split
     from tpose.datasets.join.axes import Join
 
 
@@ -44,6 +45,8 @@ class Options:
     target_folder: str | None
     recursive: bool  # whether the source is a folder tree, to be written into `target_folder`
     tuning: Tuning
+    splits: tuple[Split, ...] = ()
+    max_size: int | None = None  # of the values in each file of a checkpoint
 
     @property
     def combines(self) -> bool:

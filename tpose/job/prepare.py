@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field, replace
+from typing import TYPE_CHECKING
 
 from tpose.core import machine
 from tpose.core.errors import UsageError, listing
@@ -24,6 +25,9 @@ from tpose.job.sidecars import Beside, follow_sidecars
 from tpose.job.target import Target, nearest_folder
 from tpose.storage.identity import outside
 from tpose.storage.locations import Location
+
+if TYPE_CHECKING:
+    from tpose.job.first_pass import FirstPass
 
 
 @frozen
@@ -79,12 +83,17 @@ class Task:
                 f"the source is a pipe, which {RESUME} cannot read again.",
                 "Save it to a file first.",
             )
+        if options.max_size is not None:
+            from tpose.job.shards import check_target
+
+            check_target(target)
+        is_several = len(targets) > 1 or bool(options.splits)
         reading = replace(
             options.reading,
             for_job=True,
             items=target.format.items,
             joined=options.combines,
-            spool=options.verify or options.resume or executor.shares_files or len(targets) > 1,
+            spool=options.verify or options.resume or executor.shares_files or is_several,
             scratch=options.scratch or (target.folder and nearest_folder(target.folder)),
             memory=executor.memory_for_metadata(),
         )
@@ -108,6 +117,12 @@ class Task:
             )
         return cls(found, destinations, options, executor)
 
+    @property
+    def has_several_targets(self) -> bool:
+        """Whether it has, or may have once its source is open."""
+        options = self.options
+        return len(self.destinations) > 1 or bool(options.splits) or options.max_size is not None
+
     def open(self, opening: Opening | None = None) -> Source:
         """Open the sources as one. A join reports to `opening` how many files it has opened."""
         cores = min(self.executor.threads, machine.cores()) if self.options.join else 1
@@ -126,6 +141,7 @@ class Output:
     warnings: tuple[str, ...]
     beside: Beside
     planned_resources: Resources | None = None  # None until its passes are planned
+    is_index: bool = False  # whether it only lists the shards that the outputs before it are
 
     @property
     def resources(self) -> Resources:
@@ -148,6 +164,7 @@ class Job:
     source: Source
     fingerprint: str  # of the source, from before any of its values were read
     outputs: tuple[Output, ...]
+    first_passes: Mapping[str, FirstPass] = field(default_factory=dict)  # of a split, by array
 
     @property
     def arrays(self) -> tuple[Transfer, ...]:
@@ -177,9 +194,36 @@ def prepare(task: Task, source: Source, fingerprint: str, similar_jobs: int = 1)
     drawn_from = outside(source.footprints())
     # All are described before any is planned, so that the memory for blocks is what they leave.
     described = [_described(task, source, each, drawn_from) for each in task.destinations]
+    if task.options.max_size is not None:
+        described = [shard for each in described for shard in _shards(each, task.options)]
     similar_jobs *= len(described)
-    outputs = tuple(_planned(task, source, each, {}, similar_jobs) for each in described)
-    return Job(task, source, fingerprint, outputs)
+    job = Job(task, source, fingerprint, (), _first_passes(task, source, described))
+    return replace(job, outputs=tuple(_planned(job, each, {}, similar_jobs) for each in described))
+
+
+def _shards(whole: Output, options: Options) -> Iterator[Output]:
+    from tpose.job.shards import shards
+
+    for target, dataset, arrays in shards(whole.target, whole.dataset, whole.arrays, options):
+        is_index = target.format is not whole.target.format
+        yield replace(whole, target=target, dataset=dataset, arrays=arrays, is_index=is_index)
+
+
+def _first_passes(task: Task, source: Source, outputs: Sequence[Output]) -> dict[str, FirstPass]:
+    """Plan how a split reads each array once. The workers of a cluster each read for themselves."""
+    pieces = [each.request.piece for each in task.destinations if each.request.piece]
+    if len(pieces) < 2 or task.executor.shares_files:
+        return {}
+    from tpose.job.first_pass import TARGET, first_passes
+
+    arrays = (array for output in outputs for array in output.arrays)
+    found = first_passes(pieces, arrays, task.options.tuning.costs)
+    for each in found.values():
+        each.windows, each.resources = fit_passes(
+            each.windows, source, TARGET, task.options, task.executor, lambda _: None,
+            resumed_blocks={}, similar_jobs=1,
+        )  # fmt: skip
+    return found
 
 
 def prepare_again(job: Job, output: Output, resumed_blocks: ResumedBlocks | None = None) -> Output:
@@ -189,8 +233,9 @@ def prepare_again(job: Job, output: Output, resumed_blocks: ResumedBlocks | None
     its finished units depend on them.
     """
     task, source, wanted = job.task, job.source, Destination(output.target, output.request)
-    described = _described(task, source, wanted, outside(source.footprints()))
-    return _planned(task, source, described, resumed_blocks or {}, len(job.outputs))
+    if task.options.max_size is None:  # a shard has no chunks that could change
+        output = _described(task, source, wanted, outside(source.footprints()))
+    return _planned(job, output, resumed_blocks or {}, len(job.outputs))
 
 
 def _described(
@@ -247,14 +292,19 @@ def _described(
     return Output(target, request, dataset, tuple(described), complete, tuple(warnings), beside)
 
 
-def _planned(
-    task: Task, source: Source, output: Output, resumed_blocks: ResumedBlocks, similar_jobs: int
-) -> Output:
-    warnings = list(output.warnings)
+def _planned(job: Job, output: Output, resumed_blocks: ResumedBlocks, similar_jobs: int) -> Output:
+    task, source, moved, warnings = job.task, job.source, output.arrays, list(output.warnings)
+    if job.first_passes:
+        from tpose.job.first_pass import redirected
+
+        source, moved = redirected(job.first_passes, source, moved, output.request.piece)
     arrays, resources = fit_passes(
-        output.arrays, source, output.target, task.options, task.executor, warnings.append,
+        moved, source, output.target, task.options, task.executor, warnings.append,
         resumed_blocks=resumed_blocks, similar_jobs=similar_jobs,
     )  # fmt: skip
+    if job.first_passes:  # the plan and the journal say what is taken from the source itself
+        pairs = zip(arrays, output.arrays, strict=True)
+        arrays = tuple(replace(new, source=old.source, axes=old.axes) for new, old in pairs)
     return replace(output, arrays=arrays, planned_resources=resources, warnings=tuple(warnings))
 
 

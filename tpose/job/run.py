@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 # The source must be found unchanged before any target is published, which may take a listing of a
 # store. So targets wait for that in batches, and each holds an open file while it waits.
 _BATCH = 32
+# Between the first batch and the last, those listings take at most this share of the time.
+_SHARE_OF_CHECKS = 0.1
 
 
 @frozen
@@ -52,18 +54,29 @@ def run(
     started, meter = time.perf_counter(), Meter(listener)
     warnings: list[str] = []
     _recover(task, writes=True)
-    with contextlib.closing(task.open(meter.opening)) as source, _with_example(task, source):
-        job = preparer.prepare(task, source, _fingerprint(task, source))
+    with (
+        contextlib.closing(task.open(meter.opening)) as source,
+        _with_example(task, source),
+        contextlib.ExitStack() as scratch,
+    ):
+        job = _prepared(task, source, preparer, _fingerprint(task, source))
         receipts = _receipts(job)
         pending = _pending(job, receipts, tidy=True)
         preflight(job, pending, warnings.append)
-        meter.total = sum(bytes_to_move(job, output) for output in job.outputs)
-        meter.resumed = meter.total - sum(bytes_to_move(job, output) for output in pending)
+        meter.total = _bytes_to_move(job, job.outputs)
+        meter.resumed = meter.total - _bytes_to_move(job, pending)
         written = {output.target.location: output for output in job.outputs}
-        for batch in _batches(pending):
+        for first in job.first_passes.values():
+            scratch.callback(first.close)
+        next_check = 0.0
+        for number, batch in enumerate(_batches(pending)):
             with contextlib.ExitStack() as stagings:
                 built = [_build(job, output, stagings, meter) for output in batch]
-                _check_source(job)
+                if (now := time.perf_counter()) >= next_check or batch[-1] is pending[-1]:
+                    _check_source(job)
+                    next_check = now + (time.perf_counter() - now) / _SHARE_OF_CHECKS
+                if not number:
+                    _withdraw_indexes(pending)
                 for output, clearance in built:
                     notices: list[Notice] = []
                     if receipts:
@@ -86,7 +99,7 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
     _recover(task, writes=False)
     with contextlib.closing(task.open()) as source, _with_example(task, source):
         # Taking a fingerprint may list a store, and only receipts need one.
-        job = preparer.prepare(task, source, source.fingerprint() if _has_receipts(task) else "")
+        job = _prepared(task, source, preparer, source.fingerprint() if _has_receipts(task) else "")
         pending = _pending(job, _receipts(job), tidy=False)
         try:
             preflight(job, pending, warnings.append)
@@ -107,13 +120,35 @@ def _recover(task: Task, *, writes: bool) -> None:
         recover(task.destinations[0].target, writes=writes)
 
 
+def _prepared(task: Task, source: Source, preparer: Preparer, fingerprint: str) -> Job:
+    if task.options.splits:
+        raise UsageError("a split is not supported yet.", "Take each piece as a slice.")
+    return preparer.prepare(task, source, fingerprint)
+
+
+def _bytes_to_move(job: Job, outputs: Sequence[Output]) -> int:
+    own = sum(bytes_to_move(job, output) for output in outputs)
+    if not job.first_passes:
+        return own
+    from tpose.job.windows import bytes_of_windows
+
+    return own + bytes_of_windows(job, outputs)
+
+
+def _withdraw_indexes(outputs: Sequence[Output]) -> None:
+    """While shards are being replaced, an old index would list a mixture of old and new ones."""
+    for target in (each.target for each in outputs if each.is_index and each.target.folder):
+        with os_errors(f"replace {target.label}"), contextlib.suppress(FileNotFoundError):
+            os.remove(target.path)
+
+
 def _warned(job: Job, warnings: Sequence[str]) -> Job:
     first, *others = job.outputs
     return replace(job, outputs=(replace(first, warnings=(*first.warnings, *warnings)), *others))
 
 
 def _has_receipts(task: Task) -> bool:
-    return task.options.resume and len(task.destinations) > 1
+    return task.options.resume and task.has_several_targets
 
 
 def _receipts(job: Job) -> dict[Location, Receipt]:
@@ -148,21 +183,26 @@ def _build(
 ) -> tuple[Output, Clearance]:
     """Lock, write and verify one target, whose staging is released with `stagings`."""
     target, options = planned.target, job.task.options
-    if len(job.outputs) > 1 and target.folder:
+    if job.task.has_several_targets and target.folder:
         with os_errors(f"create the folder {target.folder}"):
             os.makedirs(target.folder, exist_ok=True)
     staging = target.staging(options)
     stagings.enter_context(released(staging))
     output, clearance = clear(job, planned, staging)
     meter.total += bytes_to_move(job, output) - bytes_to_move(job, planned)
-    output = write(job, output, clearance, meter)
+    moved = output
+    if job.first_passes:
+        from tpose.job.windows import through_windows
+
+        job, moved = through_windows(job, output, clearance, meter)
+    moved = write(job, moved, clearance, meter)
     if options.verify:
         from tpose.job.verify import verify
 
-        verify(job, output, clearance.place, meter)
+        verify(job, moved, clearance.place, meter)
     if clearance.journal:  # a receipt vouches for a target, so its data must be on the disk first
         staging.sync()
-    return output, clearance
+    return output if job.first_passes else moved, clearance
 
 
 @contextlib.contextmanager
@@ -205,7 +245,7 @@ def _fingerprint(task: Task, source: Source) -> str:
         }
 
     if (
-        len(task.destinations) == 1
+        not task.has_several_targets
         and (request.cuts or request.leaves_out)
         and not task.executor.shares_files
     ):

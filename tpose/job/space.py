@@ -31,7 +31,7 @@ def check_space(job: Job, outputs: Sequence[Output]) -> None:
     # Arrays are moved in turn, and each gives its scratch back.
     sizes = ((_scratch_bytes(job, array), each.target) for each in outputs for array in each.arrays)
     scratch, target = max(sizes, key=lambda pair: pair[0], default=(0, outputs[0].target))
-    if scratch:
+    if scratch := scratch + sum(first.scratch for first in job.first_passes.values()):
         needs.append((target.scratch_folder(job.task.options), scratch, "scratch"))
     require_space((nearest_folder(folder), size, purpose) for folder, size, purpose in needs)
 

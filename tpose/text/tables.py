@@ -78,13 +78,29 @@ def array_details(arrays: Sequence[Named]) -> list[str]:
     return lines
 
 
-def totals(arrays: Sequence[ArrayPlan], memory: int, cap: int) -> list[tuple[str, str]]:
+def most_passes(arrays: Sequence[ArrayPlan], windows: Sequence[ArrayPlan]) -> int:
+    """The most passes of any array, with those of a split's `windows` that come before them."""
+    first = {window.name: len(window.passes) for window in windows}
+    return max((len(array.passes) + first.get(array.name, 0) for array in arrays), default=0)
+
+
+def most_scratch(arrays: Sequence[ArrayPlan], windows: Sequence[ArrayPlan]) -> int:
+    """The most scratch space in use at one time. Each array of a split keeps its largest window."""
+    kept = {
+        each.name: each.target.nbytes for each in sorted(windows, key=lambda w: w.target.nbytes)
+    }
+    return sum(kept.values()) + max((each.scratch for each in (*arrays, *windows)), default=0)
+
+
+def totals(
+    arrays: Sequence[ArrayPlan], windows: Sequence[ArrayPlan], memory: int, cap: int
+) -> list[tuple[str, str]]:
     """The labelled lines that end a plan."""
-    passes = [each for array in arrays for each in array.passes]
-    most = counted(max((len(array.passes) for array in arrays), default=0), "pass", "es")
+    passes = [each for array in (*windows, *arrays) for each in array.passes]
+    most = counted(most_passes(arrays, windows), "pass", "es")
     read, written = sum(p.bytes_read for p in passes), sum(p.bytes_written for p in passes)
     count = f"{counted(len(arrays), 'array')}, " if len(arrays) != 1 else ""
-    scratch = max((array.scratch for array in arrays), default=0)
+    scratch = most_scratch(arrays, windows)
     return [
         ("in all", f"{count}{most}, {format_size(read)} read, {format_size(written)} written"),
         ("memory", f"up to {format_size(memory)}; the cap is {format_size(cap)}"),

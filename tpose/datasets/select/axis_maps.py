@@ -43,6 +43,8 @@ class Arranger:
 
     def alone(self, dataset: Dataset, name: str) -> AxisMap:
         """One array by itself must fit the order that is given."""
+        if self.request.piece:
+            return self.request.piece.maps()[name]
         self._check_has_order(dataset, name)
         lone = replace(dataset, nodes={name: dataset.arrays[name]}, relations=Relations())
         selections, rules = self._selections(lone, dataset)
@@ -52,6 +54,8 @@ class Arranger:
 
     def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
         """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
+        if self.request.piece:
+            return self.request.piece.maps()
         only = next(iter(dataset.arrays)) if len(dataset.arrays) == 1 else None
         request, storage = self.request, self.request.storage
         is_dataset = only is None or formats.traits(dataset).dimensions
@@ -100,13 +104,17 @@ class Arranger:
             return _by_rules(dataset, name, label, rules)
         return _by_order(dataset, name, label, rules[0].order if rules else REVERSE)
 
+    def resolved(self, everything: Dataset) -> tuple[list[Rule], list[Cut]]:
+        """The rules in the source's spelling, and the flips that they ask for."""
+        named = any(rule.order.names for rule in self.request.all_rules)
+        known = axis_names(everything.arrays.values()) if named else []
+        return _resolved(self.request.all_rules, known)
+
     def _selections(
         self, dataset: Dataset, everything: Dataset
     ) -> tuple[Mapping[str, AxisMap], Sequence[Rule]]:
         """What is selected from the arrays that are cut, and the rules for what is left."""
-        named = any(rule.order.names for rule in self.request.all_rules)
-        known = axis_names(everything.arrays.values()) if named else []
-        rules, flips = _resolved(self.request.all_rules, known)
+        rules, flips = self.resolved(everything)
         if not (cuts := (*self.request.cuts, *flips)):
             return {}, rules
         from tpose.datasets.select.cuts import Scope, cut_arrays

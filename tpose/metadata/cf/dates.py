@@ -123,12 +123,16 @@ class Calendar:
             kind = {"calendar": self.day.calendar, "has_year_zero": self.day.has_year_zero}
             return _in_seconds(cftime.datetime(**fields, **kind) - self.day) - self.clock
 
-    def show(self, value: Any) -> str | None:
-        """A number as a date, or None if it is none."""
+    def date(self, value: Any) -> Any:
+        """A number as one of cftime's dates, or None if it is none."""
         with contextlib.suppress(*_FAILURES), _quietly():
             seconds = Fraction(np.asarray(value).item()) * self.unit + self.clock
-            return str((self.day + round(seconds * 10**6) * _MICROSECOND).isoformat())
+            return self.day + round(seconds * 10**6) * _MICROSECOND
         return None
+
+    def show(self, value: Any) -> str | None:
+        """A number as a date in ISO 8601, or None if it is none."""
+        return None if (date := self.date(value)) is None else str(date.isoformat())
 
 
 def split_units(units: object) -> tuple[str, str] | None:

@@ -1,0 +1,1 @@
+"""`--split`: which arrays have an axis that is split, and what each piece takes and is called."""
