@@ -19,6 +19,7 @@ SUITES = (
     "first_job",
     "npy_files",
     "rearrange",
+    "reorganise",
     "large",
     "chunked",
     "small_chunks",

@@ -62,6 +62,7 @@ def write_inputs():
     os.mkdir("model")
     safetensors.numpy.save_file({"0.q_proj.weight": random_array((128, 4))}, "model/1.safetensors")
     random_array((10, 385), "i2").tofile("probe.bin")
+    np.save("channel_map.npy", np.random.default_rng(0).permutation(384))
     envi.save_image("scene.hdr", images[0], interleave="bsq")
     nibabel.Nifti1Image(images, np.eye(4)).to_filename("bold.nii.gz")
     mrcfile.write("tomogram.rec", images[0].view("i1"), voxel_size=13.48)

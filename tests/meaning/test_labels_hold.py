@@ -32,8 +32,8 @@ NAMED = {  # the words by which a warning names each label
     "value": "scale|gain",
     "missing": "missing value|_FillValue",
     "unit": r"\bunits?\b",
-    "size": "spacing|step|size|unit",
-    "origin": "origin|spacing|unit",
+    "size": r"spacing|step|size|unit|left out: .*\b[ijkxyz]\b",
+    "origin": r"origin|spacing|unit|left out: .*\b[ijkxyz]\b",
 }
 WORDS = {name: words for names, words in NAMED.items() for name in names.split()}
 TOLERANCES = {"east": 1e-3, "north": 1e-3, "ra": 1e-8, "dec": 1e-8, "freq": 1, "value": 1e-4}
@@ -87,6 +87,15 @@ def cut(job, rng):
     job.take(axis, slice(start, stop, step))
 
 
+def listed(job, rng):
+    if len(job.used) == job.expected.ndim:
+        return
+    axis = job.free_axis(rng)
+    positions = rng.sample(range(job.expected.shape[axis]), 3)
+    job.options += ["--slice", f"{axis}={positions}"]
+    job.take(axis, positions)
+
+
 def plane(job, rng):
     axis = job.free_axis(rng)
     job.options += ["--slice", f"{axis}=2"]
@@ -111,7 +120,7 @@ def order(job, rng):
 
 
 # Each step, in the order in which a job does them, and the share of jobs that have it.
-STEPS = [(join, 0.4), (cut, 0.6), (plane, 0.15), (flip, 0.5), (order, 0.6)]
+STEPS = [(join, 0.4), (cut, 0.6), (plane, 0.15), (listed, 0.25), (flip, 0.5), (order, 0.6)]
 
 
 def traced(whole, stored):

@@ -159,6 +159,9 @@ class NiftiHeader(Header):
     def _in_space(self, placement: Placement) -> Self:
         columns = self._spatial_columns(placement)
         found = [None if column is None else placement.sampling(column) for column in columns]
+        listed = {each.axis for each in placement.lists if Sampling(1, each.unit).is_length}
+        if any(self.axes[n] in SPACE and not placement.along(n) for n in listed if n is not None):
+            found = [None] * 3  # they share a unit, so an uneven axis would pass for steps of 1
         lengths = [each.unit for each in found if each and each.is_length]
         unit = _space_unit(lengths[0]) if lengths else ""
         sizes = [abs((each.converted(unit) or each).step) if each else 1.0 for each in found]
