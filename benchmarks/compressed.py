@@ -9,7 +9,7 @@ _READ = (
     "TIFF LZW strips", "TIFF zstd tiles", "FITS Rice", "HDF5 LZF",
     "TIFF LZW predictor", "TIFF Deflate rows", "TIFF Deflate float tiles", "FITS Rice floats",
 )  # fmt: skip
-_WRITTEN = ("TIFF Deflate rows", "TIFF zstd tiles", "HDF5 LZF")
+_WRITTEN = ("TIFF Deflate rows", "TIFF zstd tiles")
 _DEFLATED = ("npz deflated", "npz deflated floats")
 
 

@@ -16,7 +16,8 @@ PAIRS = (
     ("npy", "FITS"),
     ("netCDF-3", "ENVI"),
     ("ENVI", "Zarr Blosc"),
-    ("MATLAB", "HDF5 LZF"),
+    ("MATLAB", "npy"),
+    ("HDF5 LZF", "HDF5 LZF"),  # a target has LZF only where its source does
     ("MATLAB deflated", "npy"),
     ("npz deflated", "npy"),
     ("NIfTI gzipped", "Zarr zstd"),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import Bench, measure, python, remove, stored_size
+from benchmarks.harness import Bench, measure, python, remove, settle, stored_size
 
 
 class Kind(NamedTuple):
@@ -80,11 +80,11 @@ KINDS = {
         "load_file(path)['data']",
         "save_file(dict(data=a), path)",
     ),
-    "HDF5": _hdf5("", "--chunks", "none"),
+    "HDF5": _hdf5(""),
     "HDF5 gzip": _hdf5(
         "chunks=(8, 64, 64), compression='gzip', shuffle=True", "--compress", "gzip"
     ),
-    "HDF5 LZF": _hdf5("chunks=(8, 64, 64), compression='lzf', shuffle=True", "--compress", "lzf"),
+    "HDF5 LZF": _hdf5("chunks=(8, 64, 64), compression='lzf', shuffle=True"),
     "netCDF-4 zlib": _netcdf("NETCDF4", "zlib=True", "--compress", "gzip"),
     "netCDF-3": _netcdf("NETCDF3_64BIT_OFFSET", ""),
     "Zarr zstd": _zarr("", "--compress", "zstd"),
@@ -161,6 +161,7 @@ def race(bench: Bench, table: str, source: str, target: str, nbytes: int) -> Res
         for turn, command in enumerate(commands):
             remove(made.parent)
             made.parent.mkdir()
+            settle(4 * nbytes)
             seconds[turn] = min(seconds[turn], measure(command).seconds)
             sizes[turn] = stored_size(made.parent)
     expected = _run(reads, f"a = {reads.load}", given)["a"].transpose(1, 0, 2)

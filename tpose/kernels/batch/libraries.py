@@ -9,10 +9,11 @@ from __future__ import annotations
 import ctypes
 import errno
 import functools
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterable
+from importlib.machinery import PathFinder
 
 from tpose.kernels.batch import fields as f
 
@@ -43,9 +44,20 @@ def fields_for(stages: Iterable[str]) -> dict[str, int] | None:
 def functions_in(module: str, names: tuple[str, ...]) -> dict[str, int] | None:
     """The addresses of functions in an extension module, or in the libraries that it links."""
     try:
-        return _addresses(ctypes.CDLL(importlib.import_module(module).__file__), names)
+        return _addresses(ctypes.CDLL(_path_of(module)), names)
     except (ImportError, OSError, AttributeError):
         return None
+
+
+def _path_of(module: str) -> str:
+    """A module's file. Its package is not imported, which for numcodecs takes 80 ms."""
+    package, *names = module.split(".")
+    spec = importlib.util.find_spec(package)
+    for name in names:
+        spec = spec and PathFinder.find_spec(name, spec.submodule_search_locations or [])
+    if not (spec and spec.origin):
+        raise ImportError(module)
+    return spec.origin
 
 
 @functools.cache
