@@ -111,3 +111,19 @@ def test_members_that_are_deflated_in_runs_are_one_stream(monkeypatch, order, co
         assert {each.compress_type for each in found.zip.infolist()} == {zipfile.ZIP_DEFLATED}
         for name, values in arrays.items():
             assert_same(found[name], values.transpose(2, 0, 1))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_a_long_member_is_read_and_damage_at_its_end_is_found(command, refused, method):
+    values = random_array((700, 500), "u2")
+    values[100:600] = 7
+    with zipfile.ZipFile("in.npz", "w", method) as archive:
+        with archive.open("x.npy", "w") as member:
+            np.save(member, values)
+        end = archive.start_dir
+    command("in.npz", "out.npy", "-a", "1,0")
+    assert_same(np.load("out.npy"), values.T)
+    data = bytearray(Path("in.npz").read_bytes())
+    data[end - 99] ^= 1
+    Path("in.npz").write_bytes(data)
+    assert "is damaged" in refused("in.npz", "other.npy", "-a", "1,0")

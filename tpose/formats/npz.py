@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import struct
 import zipfile
 from dataclasses import replace
 from functools import partial
@@ -33,6 +32,7 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import file_source, is_unicode
 from tpose.formats.npy import as_npy, trailing
 from tpose.formats.npy_header import MAGIC, header_for, read_header
+from tpose.formats.zip_members import METHODS, MemberStream, data_offset
 from tpose.formats.zips import open_zip
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
@@ -147,15 +147,16 @@ def _open(location: Location, file: Bytes, reading: Reading) -> Source:
 def _values(
     archive: zipfile.ZipFile, file: Bytes, info: ArrayInfo, reading: Reading, ordered: bool
 ) -> LazyArray:
-    """What follows a member's header. zipfile tests the checksum when its stream ends."""
+    """What follows a member's header. The checksum is tested when the stream ends."""
     member, length = _Member.of(info).entry, _Member.of(info).header_bytes
-    stream: Any = archive.open(member)
-    stream.read(length)
+    is_usual = member.compress_type in METHODS
+    stream: Any = MemberStream(file, member) if is_usual else archive.open(member)
 
     def receive(memory: memoryview) -> int:
         with report_as_damaged(file.label, member.filename):
             return int(stream.readinto(memory))
 
+    receive(memoryview(bytearray(length)))
     if ordered:
         return StreamReader(receive, info, file.label)
     if info.compression:
@@ -164,9 +165,7 @@ def _values(
         memory = memoryview(bytearray(MIB))
         while receive(memory):
             pass
-    # The local header's extra field differs from the central one's.
-    lengths = struct.unpack("<2H", file.read_at(member.header_offset + 26, 4))
-    return FileReader(file, member.header_offset + 30 + sum(lengths) + length, info)
+    return FileReader(file, data_offset(file, member) + length, info)
 
 
 class _Sink(Sink):
