@@ -278,7 +278,8 @@ def test_a_photograph_is_shown_the_same_way_up(command, orientation):
 def test_extra_samples_follow_a_cut(command, cut, photometric, extra):
     values = np.zeros((6, 7, 5), "u1")
     tifffile.imwrite("in.tif", values, photometric="rgb", extrasamples=(0, 2), metadata=None)
-    assert not command("in.tif", "out.tif", "--slice", f"1:,:,{cut}").err
+    said = command("in.tif", "out.tif", "--slice", f"1:,:,{cut}").err
+    assert "the colours of the samples" in said if photometric == 1 else not said
     with tifffile.TiffFile("out.tif") as file:
         assert (file.pages[0].photometric, file.pages[0].extrasamples) == (photometric, extra)
 

@@ -18,8 +18,8 @@ from tpose import formats
 from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
-from tpose.core.geometry import unit_name
-from tpose.core.model import Dataset, join
+from tpose.core.geometry import Sampling, unit_name
+from tpose.core.model import ArrayInfo, Dataset, join
 from tpose.core.options import FLIP, RENAME
 from tpose.core.positions import Binned, Positions, Wrapped, as_array, means, unbinned
 from tpose.datasets.coordinates import taken_values
@@ -49,7 +49,8 @@ def check_added(source: Source, sources: Sources, selection: Selection, target: 
 
         for move in (each for each in selection.moves if not each.made):
             info, axes = source.dataset.arrays[move.source], move.axis_map
-            for name, axis in zip(results[move.target].names, axes.sources, strict=False):
+            result = results[move.target]
+            for place, (name, axis) in enumerate(zip(result.names, axes.sources, strict=False)):
                 theirs = _coordinate(there.dataset, target.name or "", name)
                 if axis is None or not theirs or theirs == target.name or not info.names[axis]:
                     continue
@@ -60,6 +61,26 @@ def check_added(source: Source, sources: Sources, selection: Selection, target: 
                 if mine and own.dataset.arrays[mine].shape == (info.shape[axis],):
                     positions = axes.positions(info.shape)[axis]
                     _check(own, mine, positions, there, theirs, (info.names[axis], name))
+                else:
+                    _check_sampling(source, result, place, there, theirs)
+
+
+def _check_sampling(own: Source, info: ArrayInfo, axis: int, there: Source, theirs: str) -> None:
+    """Compare a step and an origin from a header. An origin of 0 counts as none."""
+    sampling = info.placement.sampling(axis) if info.placement else None
+    coordinate = there.dataset.arrays[theirs]
+    if sampling is None or sampling == Sampling(1.0) or not is_number(coordinate):
+        return
+    kept = _values(there, theirs)
+    if sampling.unit and "units" in coordinate.attrs:
+        sampling = sampling.converted(unit_name(str(coordinate.attrs["units"])) or "") or sampling
+    origin = sampling.origin or float(kept[:1].sum())
+    if not coordinates_agree(kept, origin + sampling.step * np.arange(info.shape[axis])):
+        raise TposeError(
+            f"{own.label} and {there.label} differ in the coordinate {info.names[axis]}, so the "
+            "array that is added would get false labels.",
+            "Choose another target.",
+        )
 
 
 def _whole(source: Source, sources: Sources, path: str) -> Source:
