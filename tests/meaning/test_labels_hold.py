@@ -225,7 +225,8 @@ def check_one_job(attempt, kind, before, source, suffix, rng):
             was = traced(before.stored, after.stored)
             axes = sorted(range(after.stored.ndim), key=lambda n: was[n][0] if n in was else -1)
             way_back = [target, f"back{kind.suffix}", "--axes", ",".join(map(str, axes))]
-            more = attempt(way_back)
+            if (more := attempt(way_back)) is None:  # NIfTI needs a new axis for a dropped one
+                more = attempt(way_back[:2])
             assert more is not None, f"{silent} are absent, and the way back is refused"
             back = read(way_back[1])
             lost = silent & (compare_values(before, back) | compare_axes(before, back))
@@ -245,16 +246,18 @@ def test_every_label_holds_or_is_left_out_by_name(name, seed, attempt, tmp_path,
     kind = KINDS[name]
     source = str(tmp_path / f"whole{kind.suffix}")
     kind.write(source, kind.whole(), [0] * len(kind.shape))
-    before, outcomes, at_home = read(source), Counter(), Counter()
+    before, outcomes = read(source), Counter()
     assert before.labels or before.sizes
     for n, suffix in enumerate([*READERS, *[kind.suffix] * 3]):
         (tmp_path / str(n)).mkdir()
         monkeypatch.chdir(tmp_path / str(n))
         rng = random.Random(f"{name} {seed} {n}")
-        outcome = check_one_job(attempt, kind, before, source, suffix, rng)
-        outcomes[outcome] += 1
-        at_home[outcome] += suffix == kind.suffix
+        outcomes[check_one_job(attempt, kind, before, source, suffix, rng)] += 1
     # Refusals and warnings alone must not pass. Many formats have no place for another's labels.
     assert outcomes["refused"] < outcomes.total() / 2, outcomes
     assert outcomes["whole"] >= 3, outcomes
-    assert at_home["whole"] >= 1, at_home
+    # Within its own format, a crop is never refused and loses nothing.
+    monkeypatch.chdir(tmp_path)
+    assert attempt([source, f"crop{kind.suffix}", "--slice", "1:,1:,1:"]) is not None
+    crop = read(f"crop{kind.suffix}")
+    assert not compare_values(before, crop) | compare_axes(before, crop)
