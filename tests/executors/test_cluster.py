@@ -42,6 +42,15 @@ def test_a_folder_tree_is_converted_by_the_workers(client, monkeypatch):
     assert len(tpose.convert("in", "out", AXES, scheduler=client, **options).skipped) == 2
 
 
+def test_the_workers_deal_a_shuffle(client):
+    small_plans(2, budget=20 << 20)
+    ORACLES["hdf5 gzip"].save("in.h5", ARRAY)
+    plan = tpose.convert("in.h5", "out.zarr", AXES, shuffle=0, scheduler=client, **CHUNKS).plan
+    assert plan.arrays[0].passes[0].dealt == 0
+    expected = ARRAY[np.random.default_rng(0).permutation(150)]
+    assert_same(load_zarr("out.zarr"), expected.transpose(AXES))
+
+
 def test_the_files_of_a_tree_that_workers_cannot_write_are_converted_here(client):
     os.mkdir("in")
     np.save("in/a.npy", ARRAY[:2])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Protocol, SupportsIndex, TypedDict, TypeVar
 
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tpose.core.options import DEFAULTS
 from tpose.engine.progress import Listener
@@ -31,7 +31,7 @@ Axis = SupportsIndex | str
 Axes = str | Iterable[Axis | EllipsisType | None] | EllipsisType
 Swaps = str | Iterable[Axis | Iterable[Axis]]
 Rules = str | Iterable[str] | Mapping[str, Axes]
-Index = SupportsIndex | slice
+Index = SupportsIndex | slice | Sequence[int] | NDArray[Any] | os.PathLike[str]
 Slices = (
     str
     | Sequence[str]
@@ -60,6 +60,8 @@ class Keywords(TypedDict, total=False):
     slice: Slices | None
     range: Ranges | None
     flip: Flips | None
+    shuffle: Flips | None
+    seed: SupportsIndex | None
     spacing: Spacings | None
     extract: str | Iterable[str] | None
     exclude: str | Iterable[str] | None

@@ -93,7 +93,15 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         raise UsageError(f"{STACK}, {CONCAT} and {folders} are different jobs.", "Use one of them.")
     axes_order = parse_order(given.axes, given.swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(given.rule, inverse=inverse, one_based=one_based)
-    cuts = parse_cuts(given.slice, given.range, given.flip, one_based=one_based)
+    cuts = parse_cuts(
+        given.slice,
+        given.range,
+        given.flip,
+        given.shuffle,
+        given.seed,
+        one_based=one_based,
+        memory=_memory(given.memory),
+    )
     sizes = () if given.spacing in (None, ()) else _spacing(given.spacing, one_based)
     # An empty selection, as `slice={}`, counts: a program that builds one does not mean a reversal.
     keeps_order = any(
@@ -102,6 +110,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             given.slice,
             given.range,
             given.flip,
+            given.shuffle,
             given.unpack,
             given.exclude,
             given.rename,

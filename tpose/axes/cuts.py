@@ -20,12 +20,11 @@ from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, unbr
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
-from tpose.core.options import FLIP, ONE_BASED, RANGE, SLICE, Option
+from tpose.core.options import FLIP, ONE_BASED, RANGE, SEED, SHUFFLE, SLICE, Option
 
 if TYPE_CHECKING:
     from tpose.axes.lists import Listing
 
-SHUFFLE, SEED = replace(FLIP, keyword="shuffle"), replace(FLIP, keyword="seed")
 MAX_CUTS = 4 * MAX_RANK  # in all four options together
 
 _INTEGER = re.compile(r"[+-]?[0-9](?:_?[0-9]){0,29}")

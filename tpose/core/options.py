@@ -107,11 +107,23 @@ RULE = Option(
 )
 
 _PART = "Which part"
-SLICE = Option(_PART, "slice", "INDEX", "As in NumPy: '::2, :100', or time=0:100.", Kind.REPEATED)
+SLICE = Option(
+    _PART,
+    "slice",
+    "INDEX",
+    "As in NumPy: '::2, :100', time=0:100, '0=[3,1,2]' or 1=@map.npy.",
+    Kind.REPEATED,
+)
 RANGE = Option(
-    _PART, "range", "AXIS=A..B", "By coordinate: lat=30..60, time=2020-03.", Kind.REPEATED
+    _PART,
+    "range",
+    "AXIS=A..B",
+    "By coordinate: lat=30..60, time=2020-03, 'lev=[200,850]', lat=near:48.85.",
+    Kind.REPEATED,
 )
 FLIP = Option(_PART, "flip", "AXES", "Reverse these axes: lat, or 0,2.", Kind.REPEATED)
+SHUFFLE = Option(_PART, "shuffle", "AXES", "Put these axes in a random order.", Kind.REPEATED)
+SEED = Option(_PART, "seed", "N", f"The seed of {SHUFFLE.flag}. Default: 0.")
 EXTRACT = Option(
     _PART, "extract", "GLOB", "Only these arrays, with their coordinates.", Kind.REPEATED
 )

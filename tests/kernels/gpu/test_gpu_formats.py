@@ -33,6 +33,14 @@ def moved(monkeypatch):
     return sizes
 
 
+def test_lists_and_a_shuffle(cupy, moved):
+    np.save("in.npy", array := random_array((19, 23, 29), "f4"))
+    tpose.convert("in.npy", "out.npy", "2,0,1", slice="2=[5,0,5,9]", shuffle=0, device="gpu")
+    expected = array[np.random.default_rng(0).permutation(19)][..., [5, 0, 5, 9]]
+    assert_same(np.load("out.npy"), expected.transpose(2, 0, 1))
+    assert sum(moved) == expected.nbytes
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
-from tpose.axes.cuts import SHUFFLE, Cut, Flip, NewAxis, Shuffle
+from tpose.axes.cuts import Cut, Flip, NewAxis, Shuffle
 from tpose.axes.lists import Listing
 from tpose.axes.names import describe, match_name
 from tpose.axes.selection import Placed, Subject, place_labels, selection
@@ -20,7 +20,7 @@ from tpose.axes.words import REST
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.options import AXES, EXTRACT, FLIP, RANGE, SLICE
+from tpose.core.options import AXES, EXTRACT, FLIP, RANGE, SHUFFLE, SLICE
 from tpose.core.positions import Picked
 from tpose.datasets.select.placed import axis_of_coordinate
 from tpose.datasets.select.rules import Rule, axis_names, fitted, subject_of
