@@ -10,7 +10,7 @@ PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadfile
 # The tests that depend most on the interpreter and on the formats' own libraries.
 COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/arrays tests/metadata tests/datasets tests/cli/test_command.py
 
-.PHONY: help demo test test-long test-newest test-oldest lint bench bench-quick clean
+.PHONY: help demo test test-long test-pytorch test-newest test-oldest lint bench bench-quick clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 21
@@ -19,10 +19,13 @@ demo: $(VENV)/.demo ## Turn real photographs from NCHW to NHWC
 	PATH="$(abspath $(BIN)):$$PATH" sh samples/demo.sh
 
 test: $(VENV)/.test ## Run the tests
-	$(BIN)/python $(PYTEST) -m "not long" $(ARGS)
+	$(BIN)/python $(PYTEST) -m "not long and not pytorch" $(ARGS)
 
 test-long: $(VENV)/.test ## Run the tests that compile the kernels afresh or kill many jobs
 	$(BIN)/python $(PYTEST) -m long $(ARGS)
+
+test-pytorch: $(VENV)/.test $(VENV)/.pytorch-oracles ## Test checkpoints against PyTorch and transformers, which are large
+	$(BIN)/python -m pytest tests/test_with_pytorch.py $(ARGS)
 
 test-newest: $(NEWEST)/.test ## Test on conda-forge's Python and the newest libraries; needs micromamba
 	$(NEWEST)/bin/python $(PYTEST) $(COMPATIBILITY_TESTS) $(ARGS)
@@ -50,6 +53,10 @@ $(BIN)/python:
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+$(VENV)/.pytorch-oracles: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers
 	@touch $@
 
 # conda-forge builds Python for an old glibc, so its `os` module lacks some calls of other builds.

@@ -18,6 +18,7 @@ import zarr
 from astropy.io import fits
 
 import tpose
+from tests.formats import checkpoints
 from tests.support import contents
 from tpose.storage import identity
 from tpose.storage.identity import Footprint, overlaps
@@ -72,6 +73,10 @@ def envi(label=b""):
     )
 
 
+def checkpoint():
+    checkpoints.save("d/a.pt", {"g": {"x": CUBE}, "y": CUBE})
+
+
 def ome_set():
     uuid = "urn:uuid:0000000{}-0000-0000-0000-000000000000".format
     planes = "".join(
@@ -114,6 +119,8 @@ OVERLAPS = {
     "a virtual dataset": (hdf5, "links.h5:virtual", "d/a.h5:g/x", False),
     "a virtual dataset's own file": (hdf5, "d/a.h5:virtual", "d/a.h5:g/x", False),
     "external storage": (hdf5, "links.h5:bytes", "d/bytes.raw", False),
+    "a checkpoint's tensor": (checkpoint, "d/a.pt:g/x", "d/a.pt:g/x", True),
+    "the checkpoint of a tensor": (checkpoint, "d/a.pt:y", "d/a.pt", False),
     "an array's folder": (store, "d/a.zarr/x", "d/a.zarr:x", True),
     "the store of an array": (store, "d/a.zarr:x", "d/a.zarr", False),
     "a pair by its data file": (envi, "d/a.img", "d/a.hdr", True),
@@ -185,6 +192,18 @@ def test_another_array_of_the_same_file_may_be_replaced(make, source, target):
     tpose.convert(source() if callable(source) else source, target, slice=":1", overwrite=True)
     with tpose.open(target) as found:
         assert np.array_equal(found[...], CUBE[:1])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("overlap", OVERLAPS)
+def test_no_piece_of_a_split_replaces_what_it_reads(overlap):
+    make, source, target, _ = OVERLAPS[overlap]
+    make()
+    source, before = source() if callable(source) else source, contents()
+    with pytest.raises(tpose.TposeError, match=r"holds the source|of a.* set"):
+        template = target.replace("d/", "{}/", 1)
+        tpose.convert(source, template, split="0=other:50%,d:50%", overwrite=True)
+    assert contents() == before
 
 
 def test_a_job_in_place_does_not_drop_what_offset_skips(refused):

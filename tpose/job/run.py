@@ -122,7 +122,9 @@ def _recover(task: Task, *, writes: bool) -> None:
 
 def _prepared(task: Task, source: Source, preparer: Preparer, fingerprint: str) -> Job:
     if task.options.splits:
-        raise UsageError("a split is not supported yet.", "Take each piece as a slice.")
+        from tpose.job.split import divided
+
+        task, source = divided(task, source)
     return preparer.prepare(task, source, fingerprint)
 
 

@@ -30,6 +30,7 @@ from tpose.datasets.select.named_arrays import (
     only_array,
     subset,
 )
+from tpose.datasets.select.rules import Rule
 from tpose.datasets.sources import Sources, has_no_metadata
 from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
@@ -82,30 +83,17 @@ def select(
 ) -> Selection:
     """Apply a request to the source that was `opened` from `sources`."""
     source, label = opened.dataset, opened.label
-    check_has_arrays(source, label)
-    wanted = extracted(source, request.extract, label)
-    is_default = follows_target(sources, request, file_format, target)
-    if is_default or _only_stores(source, request):
-        request = replace(request, order=KEEP)
-    arranger = Arranger(request, opened, sources)
-    context = _Context(label, request, file_format, target, losses, arranger, is_default)
+    wanted, context = _asked(opened, sources, request, file_format, target, losses)
+    request = context.request
     if formats.traits(source).sequence and len(source.arrays) > 1:
         if not file_format.holds_sequence:
             raise several_in_a_row(label)
         moves = [Move(name, name, context.arranger.alone(source, name)) for name in source.arrays]
         result = _moved(source, moves, source.nodes, label)
-    elif (path := _path_in_new_target(source, context)) is not None:
-        moves, result = _one_array(source, wanted, path, context)
-    elif file_format.holds_series and source.format == file_format.name and len(wanted) > 1:
+    elif _takes_all(source, wanted, context):
         moves, result = _whole(source, wanted, context)
-    elif target.name or not file_format.holds_many or _is_lone(source, file_format):
-        # With no name from the target, it keeps its own; in Zarr it becomes the root.
-        new_name = target.name or (
-            None if file_format.holds_many and not file_format.has_root_array else ""
-        )
-        moves, result = _one_array(source, wanted, new_name, context)
     else:
-        moves, result = _whole(source, wanted, context)
+        moves, result = _one_array(source, wanted, _new_name(source, context), context)
 
     complete = not request.leaves_out and len(moves) == len(source.arrays)
     _warn_of_reversal(source, moves, context)
@@ -120,6 +108,63 @@ def select(
         result, origins, request, str(target), always_chunked=file_format.always_chunked
     )
     return Selection(stored, carried, complete)
+
+
+def arranged(
+    opened: Source, sources: Sources, request: Request, file_format: Format, target: Location
+) -> tuple[Dataset, dict[str, AxisMap], list[Rule]]:
+    """The arrays that `select` would take, their maps, and the rules that gave them those."""
+    ignored = Losses([], lambda _: None)
+    wanted, context = _asked(opened, sources, request, file_format, target, ignored)
+    source, arranger = opened.dataset, context.arranger
+    if formats.traits(source).sequence and len(source.arrays) > 1:
+        raise several_in_a_row(context.label)
+    if _takes_all(source, wanted, context):
+        taken = _with_nodes_around(source, wanted)
+        axis_maps = arranger.together(taken, source)
+    else:
+        name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
+        taken = Dataset(source.format, {name: source.arrays[name]})
+        axis_maps = {name: arranger.alone(source, name)}
+    return taken, axis_maps, arranger.resolved(source)[0]
+
+
+def _asked(
+    opened: Source,
+    sources: Sources,
+    request: Request,
+    file_format: Format,
+    target: Location,
+    losses: Losses,
+) -> tuple[list[str], _Context]:
+    """The arrays that are wanted, and all else that is asked."""
+    source, label = opened.dataset, opened.label
+    check_has_arrays(source, label)
+    wanted = extracted(source, request.extract, label)
+    is_default = follows_target(sources, request, file_format, target)
+    if is_default or _only_stores(source, request):
+        request = replace(request, order=KEEP)
+    arranger = Arranger(request, opened, sources)
+    context = _Context(label, request, file_format, target, losses, arranger, is_default)
+    return wanted, context
+
+
+def _takes_all(source: Dataset, wanted: list[str], context: _Context) -> bool:
+    """Whether the target gets the wanted arrays with the groups around them, or just one array."""
+    file_format = context.file_format
+    if _path_in_new_target(source, context) is not None:
+        return False
+    if file_format.holds_series and source.format == file_format.name and len(wanted) > 1:
+        return True
+    return not context.target.name and file_format.holds_many and not _is_lone(source, file_format)
+
+
+def _new_name(source: Dataset, context: _Context) -> str | None:
+    """With no name from the target, one array keeps its own; in Zarr it becomes the root."""
+    if (path := _path_in_new_target(source, context)) is not None:
+        return path
+    is_kept = context.file_format.holds_many and not context.file_format.has_root_array
+    return context.target.name or (None if is_kept else "")
 
 
 def _only_stores(source: Dataset, request: Request) -> bool:
@@ -174,12 +219,18 @@ def _one_array(
     return _with_metadata(source, moves, context, keeps_groups=False)
 
 
+def _with_nodes_around(everything: Dataset, wanted: list[str]) -> Dataset:
+    from tpose.metadata import conventions
+
+    source = subset(everything, wanted)
+    return conventions.only(source, source.nodes)  # an image may list levels that it lacks
+
+
 def _whole(everything: Dataset, wanted: list[str], context: _Context) -> tuple[list[Move], Dataset]:
     """The wanted arrays with all the nodes around them. An order is for the arrays that it fits."""
     from tpose.metadata import conventions
 
-    source = subset(everything, wanted)
-    source = conventions.only(source, source.nodes)  # an image may list levels that it lacks
+    source = _with_nodes_around(everything, wanted)
     axis_maps = context.arranger.together(source, everything)
     if any(axis_map.selects or axis_map.reshapes for axis_map in axis_maps.values()):
         if gone := conventions.left_out(source, axis_maps, context.losses.warn):
