@@ -201,7 +201,7 @@ def test_no_piece_of_a_split_replaces_what_it_reads(overlap):
     make()
     source, before = source() if callable(source) else source, contents()
     with pytest.raises(tpose.TposeError, match=r"holds the source|of a.* set"):
-        template = target.replace("d/", "{}/", 1)
+        template = "{}/" + target.rpartition("d/")[2]
         tpose.convert(source, template, split="0=other:50%,d:50%", overwrite=True)
     assert contents() == before
 

@@ -257,16 +257,16 @@ def test_a_plan_shows_the_first_piece_and_writes_nothing(command, either_way):
 
 def test_a_stopped_split_goes_on_and_its_progress_adds_up(either_way):
     def stop_late(now):
-        if now.done > now.total * 0.8:
+        if now.done > now.total * 0.95:
             raise KeyboardInterrupt
 
-    job, seen = {"split": [0, 1], "resume": True, "verify": True}, []
+    job, seen = {"split": {0: None, 1: 2}, "resume": True, "verify": True}, []
     with pytest.raises(KeyboardInterrupt):
         tpose.convert(chunked(), "out/{}.npy", progress=stop_late, **job)
     first = os.stat("out/0.npy").st_ino
     assert tpose.convert("in.zarr", "out/{}.npy", progress=seen.append, **job).resumed
     assert os.stat("out/0.npy").st_ino == first and {now.total for now in seen} == {seen[-1].done}
-    assert_same(np.array([np.load(f"out/{n}.npy") for n in range(72)]), ARRAY.reshape(72, 10))
+    assert_same(np.array([np.load(f"out/{n}.npy") for n in range(36)]), ARRAY.reshape(36, 2, 10))
 
 
 TENSORS = {

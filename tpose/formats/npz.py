@@ -54,6 +54,7 @@ class _Member(Details):
 class Npz(Format):
     name = "npz"
     holds_many = True
+    holds_separate_arrays = True
     options = (COMPRESS, ORDER)
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
@@ -125,12 +126,9 @@ def _open(location: Location, file: Bytes, reading: Reading) -> Source:
             nodes[name] = _describe(archive, member, label, warnings.append)
     dataset = Dataset("npz", nodes)
     if not dataset.arrays:
-        pickled = any(name.endswith("data.pkl") for name in nodes)
         raise TposeError(
             f"{file.label} is a zip file with no .npy arrays and no Zarr store in it.",
-            "It is a PyTorch checkpoint, which is pickled: save it as safetensors first."
-            if pickled
-            else "Unpack it, and name a file from it.",
+            "Unpack it, and name a file from it.",
         )
 
     def array(info: ArrayInfo) -> LazyArray:

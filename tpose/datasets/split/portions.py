@@ -18,7 +18,7 @@ from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief
 from tpose.core.model import join, leaf
 from tpose.core.options import SORT, SPLIT
-from tpose.core.positions import Binned, as_array, means, unbinned
+from tpose.core.positions import Binned, Wrapped, as_array, means, unbinned
 from tpose.core.sizes import ceil_div
 from tpose.datasets.coordinates import names_in, stored_coordinate
 from tpose.datasets.select.ranges import whole_file
@@ -171,7 +171,9 @@ class Portions:
                 found = np.array(listed.values), None
             if found and len(found[0]) == info.shape[axis]:
                 taken = axes.positions(info.shape)[axis]
-                values = found[0][as_array(unbinned(taken))]
+                values = found[0][as_array(read := unbinned(taken))]
+                if isinstance(read, Wrapped):
+                    values = values + read.shifts.astype(values.dtype)
                 if isinstance(taken, Binned):
                     is_text = values.dtype.kind == "U"
                     values = values[:: taken.size] if is_text else means(values, taken.size)
