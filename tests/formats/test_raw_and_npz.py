@@ -127,3 +127,12 @@ def test_a_long_member_is_read_and_damage_at_its_end_is_found(command, refused, 
     data[end - 99] ^= 1
     Path("in.npz").write_bytes(data)
     assert "is damaged" in refused("in.npz", "other.npy", "-a", "1,0")
+
+
+def test_noise_and_labels_are_deflated_to_about_numpys_size():
+    values = np.random.default_rng(0).normal(size=(2, 1 << 18)).astype("f4")
+    values[1] = (values[1, ::16] * 9).round().repeat(16)
+    np.savez_compressed("in.npz", x=values)
+    tpose.convert("in.npz", "out.npz", (0, 1))
+    assert_same(np.load("out.npz")["x"], values)
+    assert Path("out.npz").stat().st_size < 1.03 * Path("in.npz").stat().st_size

@@ -2,7 +2,7 @@
 
 The array is cut into runs of about a MiB. Each is deflated alone and ends with a flush to a whole
 byte, so the runs end to end are one stream. They are finished in any order, and wait in a
-temporary file. zlib-ng does the work: libdeflate cannot flush, and ISA-L's files are larger.
+temporary file. zlib-ng and ISA-L do the work, since libdeflate cannot flush.
 """
 
 from __future__ import annotations
@@ -10,9 +10,10 @@ from __future__ import annotations
 import math
 import threading
 import zipfile
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
+from isal import isal_zlib
 from zlib_ng import zlib_ng
 
 from tpose.arrays.chunked import chunks_in
@@ -26,6 +27,7 @@ RUN_BYTES = MIB
 """Deflate looks back 32 KiB, so runs of this size lose little by starting afresh."""
 
 _BYTE_COST, _RUN_COST = 15e-9, 100e-6  # seconds
+_USUAL_LEVEL = 6  # NumPy's; a higher one asks for the smallest file
 _RAW = -zlib_ng.MAX_WBITS  # no header and no checksum
 _LAST_BLOCK = b"\3\0"  # an empty one
 _WORDS = 4  # kept of each run: its offset and length in the spool, its checksum and its size
@@ -50,6 +52,21 @@ def access(info: ArrayInfo) -> Access:
     return Access(info.order, _BYTE_COST, _RUN_COST, shape, working=working, resident=resident)
 
 
+def _flushed(library: Any, data: memoryview, level: int) -> bytes:
+    stream = library.compressobj(level, wbits=_RAW)
+    return bytes(stream.compress(data) + stream.flush(library.Z_SYNC_FLUSH))
+
+
+def _deflated(data: memoryview, level: int) -> bytes:
+    """On noisy values, ISA-L is as good as zlib-ng and ten times as fast. A sample tells."""
+    if 0 < level <= _USUAL_LEVEL:
+        fast, sample = _flushed(isal_zlib, data, 2), data[: ceil_div(len(data), 16)]
+        expected = len(_flushed(zlib_ng, sample, level)) * len(data) / len(sample)
+        if math.isclose(len(fast), expected, rel_tol=0.02):
+            return fast
+    return _flushed(zlib_ng, data, level)
+
+
 class DeflatedMember(Writer):
     """A member that holds `head` and then an array. `spool` is an empty file."""
 
@@ -69,8 +86,7 @@ class DeflatedMember(Writer):
             self._places[index] = self._deflate(as_bytes(work.contiguous("runs", values)))
 
     def _deflate(self, data: memoryview) -> tuple[int, int, int, int]:
-        stream = zlib_ng.compressobj(self._level, wbits=_RAW)
-        deflated = stream.compress(data) + stream.flush(zlib_ng.Z_SYNC_FLUSH)
+        deflated = _deflated(data, self._level)
         with self._lock:
             offset, self._end = self._end, self._end + len(deflated)
         self._spool.write_at(offset, deflated)
