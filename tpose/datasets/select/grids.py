@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from tpose import formats
 from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
 from tpose.core.geometry import Sampling, unit_name
@@ -37,7 +38,8 @@ def with_grid(
     if info.ndim < 2 or not any(info.names):
         return dataset
     with contextlib.ExitStack() as stack:
-        if beside := whole_file(sources):
+        # A set of images has no coordinate arrays, and its pages may be readable though it is not.
+        if not formats.traits(dataset).file_sets and (beside := whole_file(sources)):
             source = stack.enter_context(contextlib.closing(beside.open()))
             name, arrays = sources.locations[0].name or "", source.dataset.arrays
             own = name if name in arrays else join(name, path)
