@@ -116,3 +116,12 @@ def test_a_glob_within_a_file_follows_external_links(command, refused):
     assert "nothing in master.h5 matches" in refused("master.h5:/entry/x*", "x.npy")
     os.remove("d2.h5")
     assert "data_2" in refused(*job, "less.npy")
+
+
+def test_a_named_array_is_cut_by_the_coordinates_in_its_file(command):
+    whole = forecasts().isel(x=[0, 1, 2])
+    for a, b in np.ndindex(2, 2):
+        (whole + 2 * a + b).to_netcdf(f"f_{a}_{b}.nc")
+    command("--stack", "-o", "a.npy", "f_{a}_{b}.nc:t", "--range", "x=2..3")
+    expected = whole.t.values[..., 1:] + 2 * np.arange(2).reshape(2, 1, 1, 1, 1)
+    assert_same(np.load("a.npy"), expected + np.arange(2).reshape(2, 1, 1, 1))

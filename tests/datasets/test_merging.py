@@ -144,3 +144,13 @@ def test_an_index_stands_for_its_shards(command, checkpoint):
 def test_a_damaged_index_is_refused(refused, checkpoint, index, cause):
     Path("m/bad.index.json").write_text(json.dumps(index))
     assert cause in refused("m/bad.index.json", "one.safetensors", "--axes", "...")
+
+
+def test_named_arrays_are_cut_by_the_coordinates_of_their_own_files(command):
+    pr = variable("pr", [0, 1, 2]).transpose()
+    variable("tas", [0, 1, 2]).to_netcdf("a.nc")
+    pr.to_netcdf("b.nc")
+    command("--merge", "-o", "c.npz", "b.nc:pr", "a.nc:tas", "--range", "lat=15..35")
+    found = np.load("c.npz")
+    assert_same(found["pr"], pr.pr.values[1:])
+    assert_same(found["tas"], variable("tas", [0, 1, 2]).tas.values[:, 1:])

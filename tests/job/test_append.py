@@ -196,6 +196,47 @@ def test_the_old_chunks_are_not_read(command):
     assert_same(zarr.open("all.zarr/tas")[39:], days([39, 40]).tas.values)
 
 
+def test_a_stopped_append_resumes_only_as_the_same_job(tight):
+    whole = random_array((40, 6, 500), "u1")
+    tpose.convert(whole[:3], "a.zarr", "...", chunks=(2, 6, 500))
+    np.save("b.npy", whole[3:])
+    tight(1 << 16, shortest_checkpoint=0)
+
+    def stop(progress):
+        if progress.done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tpose.convert("b.npy", "a.zarr", append=0, resume=True, progress=stop)
+    assert_same(zarr.open("a.zarr")[:], whole[:3])
+    with pytest.raises(tpose.TposeError, match="source's content"):
+        tpose.convert("b.npy", "a.zarr", append=0, resume=True, flip=1)
+    assert tpose.convert("b.npy", "a.zarr", append=0, resume=True, verify=True).resumed
+    assert_same(zarr.open("a.zarr")[:], whole)
+
+
+def test_a_region_across_the_edge_of_the_globe_is_cast_and_appended(command):
+    def part(name, day):
+        values = np.random.default_rng([day, len(name)]).random((1, 3, 12))
+        time = "time", [day], {"units": "days since 2000-01-01"}
+        lon = "lon", np.arange(0, 360, 30.0), {"units": "degrees_east"}
+        coords = {"time": time, "plev": [100000, 85000, 50000], "lon": lon}
+        return xr.Dataset({name: (("time", "plev", "lon"), values)}, coords)
+
+    for name in ("ta", "hus"):
+        for day in range(4):
+            part(name, day).to_netcdf(f"{'old' if day < 2 else 'new'}_{name}{day}.nc")
+    job = "--merge", "--range", "lon=-30..60", "--range", "plev=[50000,100000]", "-o", "eu.zarr"
+    job = *job, "--dtype", "float32", "--sort", "--verify"
+    command("--concat", "time", "old_*.nc", *job, "--axes", "lon,plev,time")
+    assert not command("--append", "time", "new_*.nc", *job).err
+    found = read("eu.zarr")
+    assert found.lon.values.tolist() == [-30, 0, 30, 60]
+    for name in ("ta", "hus"):
+        whole = xr.concat([part(name, day) for day in range(4)], "time")[name]
+        assert_same(found[name].values, whole[:, [2, 0], [11, 0, 1, 2]].values.T.astype("f4"))
+
+
 HOUR = np.timedelta64(1, "h")
 
 
@@ -231,7 +272,7 @@ def test_targets_and_options_that_cannot_be_appended_to(refused):
     assert "cannot grow in place" in refused("--append", "0", "a.npy", "-o", "f.zarr")
     with h5py.File("all.h5", "w") as file, h5py.File("link.h5", "w") as other:
         file["x"], other["x"] = np.ones((2, 3)), h5py.ExternalLink("all.h5", "x")
-    assert "one of the sources" in refused("--append", "0", "link.h5", "-o", "all.h5", status=2)
+    assert "one of the sources" in refused("--append", "0", "link.h5", "-fo", "all.h5", status=2)
 
 
 def check_readable(path, old, new):
@@ -254,7 +295,15 @@ def complete_again(folder, is_done, new):
     xr.testing.assert_equal(xr.open_zarr(f"{folder}/all.zarr", consolidated=False), new)
 
 
-@pytest.mark.parametrize("kind", ["version 2", "version 3, not consolidated"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        each
+        if each == "version 3, not consolidated"
+        else pytest.param(each, marks=pytest.mark.long)
+        for each in STORES
+    ],
+)
 def test_a_kill_before_any_change_to_the_disk_leaves_a_whole_store(monkeypatch, kind):
     """A copy of the folder at each moment is what a kill at that moment would leave."""
     make_store(kind, "now/all.zarr")

@@ -22,7 +22,7 @@ from tpose.datasets.tree import INDEX, Index, WithFields
 from tpose.formats.base import Reading
 from tpose.storage.locations import Location, ObjectLocation
 
-_FIELD = r"\{([^\W\d]\w*)(?::[^{}]*)?\}"
+_FIELD = r"\{([A-Za-z_][A-Za-z0-9_]*)(?::[^{}]*)?\}"
 _MAGIC = r"[*?]|\[.+\]"
 _GLOB = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 

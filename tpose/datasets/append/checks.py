@@ -80,7 +80,7 @@ def check_is_new(
         length = info.shape[axis]
         for each in (e for e in (placement.lists if placement else ()) if e.axis == axis):
             if both := set(each.values[:length]).intersection(each.values[length:]) - {""}:
-                raise _has_already(old, new, each.name, min(both), may_force=True)
+                raise _has_already(old, new, each.name, min(map(str, both)), may_force=True)
     if all(_repeats(whole, path, axis, arrays[path].shape[axis]) for path, axis in growing.items()):
         path, axis = next(iter(growing.items()))
         raise TposeError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from collections.abc import Callable
 from dataclasses import fields, replace
 
 from tpose.arrays.in_memory import InMemory
@@ -24,7 +23,6 @@ from tpose.datasets.select.shared_axes import is_unnamed
 from tpose.datasets.sources import Sources, opened
 from tpose.formats.base import Format, Losses, Source
 from tpose.metadata import conventions
-from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
 
@@ -80,8 +78,8 @@ class Appending(Sources):
                 may_list=False,
             )
             if append.format.is_folder:  # a listing would cost more the longer the store is
-                shapes = repr([info.shape for info in old.dataset.arrays.values()])
-                old = replace(old, fingerprint=lambda: hashlib.sha256(shapes.encode()).hexdigest())
+                shapes = [info.shape for info in old.dataset.arrays.values()]
+                old = replace(old, fingerprint=lambda: _digest(shapes))
             parts = {old.location: old, new.location: new}
             join = OpenJoin([*parts], lambda at: _borrowed(parts[at]), along, reading)
             whole = stack.enter_context(contextlib.closing(join)).source()
@@ -106,10 +104,19 @@ class Appending(Sources):
         return Extended(**own, old=old, new=given)
 
 
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
+
+
+def _called(chosen: Selection, name: str) -> Selection:
+    """The selection of one array that has no name, with a name for it."""
+    dataset = replace(chosen.dataset, nodes={name: chosen.dataset.arrays[""]})
+    return replace(chosen, dataset=dataset, moves=(replace(chosen.moves[0], target=name),))
+
+
 def _borrowed(source: Source) -> Source:
     """A source that a join may open and close as often as it likes."""
-    no_footprints: Callable[[], tuple[Footprint, ...]] = tuple
-    return replace(source, close=lambda: None, footprints=no_footprints)
+    return replace(source, close=lambda: None, footprints=lambda: ())
 
 
 def _as_in_target(given: Source, old: Dataset, append: Append) -> tuple[Source, int | str]:
@@ -117,6 +124,8 @@ def _as_in_target(given: Source, old: Dataset, append: Append) -> tuple[Source, 
     warnings = list(given.warnings)
     losses = Losses([], warnings.append)  # the target has no place for that metadata already
     chosen = select(given, append.new, append.request, append.format, append.target, losses)
+    if len(old.arrays) == 1 and "" in chosen.dataset.arrays:  # the format has given it a name
+        chosen = _called(chosen, *old.arrays)
     moves, scratch = {move.target: move for move in chosen.moves}, append.new.reading.scratch
     found = conventions.read(chosen.dataset).arrays
     is_lone = len(old.arrays) == len(moves) == 1
@@ -124,9 +133,9 @@ def _as_in_target(given: Source, old: Dataset, append: Append) -> tuple[Source, 
 
     def array(path: str) -> LazyArray:
         move = moves[path]
-        if move.made:
-            return InMemory(Made.of(move.made).values, move.made)
-        return indexed(given.array(move.source), move.axis_map, scratch, move.step)
+        made = move.made
+        stored = InMemory(Made.of(made).values, made) if made else given.array(move.source)
+        return indexed(stored, move.axis_map, scratch, move.step)
 
     def described(path: str, move: Move) -> ArrayInfo:
         info, stored = found[path], move.made or given.dataset.arrays[move.source]
@@ -141,12 +150,14 @@ def _as_in_target(given: Source, old: Dataset, append: Append) -> tuple[Source, 
 
     nodes: dict[str, Node] = {path: described(path, move) for path, move in moves.items()}
     dataset = replace(conventions.read(chosen.dataset).updated(nodes), notes=given.dataset.notes)
+    # A resumed job must notice other cuts, which the join with the target hides from it.
+    steps = [(move.source, move.target, move.axis_map) for move in chosen.moves]
     new = Source(
         Location(given.label if given.joined_with else str(given.location)),
         dataset,
         array=array,
         footprints=given.footprints,
-        fingerprint=given.fingerprint,
+        fingerprint=lambda: _digest((given.fingerprint(), steps)),
         close=given.close,
         warnings=warnings,
     )

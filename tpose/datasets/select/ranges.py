@@ -102,15 +102,20 @@ class Ranges:
         return _positions(replace(coordinate, is_longitude=is_longitude), cut, subject)
 
     def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | Picked | None:
-        if (sources := whole_file(self._sources)) is None:
+        own, (path, number) = self._sources, axis
+        if own.merge:  # only the sources of this array
+            locations = tuple(each for each in own.locations if leaf(each.name or "") == path)
+            own = replace(own, locations=locations, merge=None)
+        if not own.locations or (sources := whole_file(own)) is None:
             return None
-        name, (path, number) = self._sources.locations[0].name or "", axis
+        name = own.locations[0].name or ""
         if sources.naming and path != leaf(name) and "" not in self._source.dataset.nodes:
             name = path
-        number -= bool(self._sources.join and not sources.join)  # a stack's first axis is new
         with contextlib.closing(sources.open()) as source:
             arrays = source.dataset.arrays
             path = name if name in arrays else join(name, path)
+            if path in arrays and own.join and not sources.join:  # a stack's first axes are new
+                number -= len(subject.shape) - arrays[path].ndim
             if path not in arrays or number < 0:
                 return None
             found = _coordinate_path(SharedAxes(source.dataset), (path, number), cut)
