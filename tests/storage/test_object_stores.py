@@ -66,6 +66,15 @@ def server(monkeypatch):
         if name.upper().startswith(("AWS_", "GOOGLE_")) or "PROXY" in name.upper():
             monkeypatch.delenv(name)
     monkeypatch.setattr(remote, "reached_stores", set())
+    # When objects arrive side by side, rclone may go on serving one at the size that it had half
+    # way. The tests on `s3_server.py` cover uploads that overlap.
+    put, one_at_a_time = Remote.put, threading.RLock()
+
+    def put_alone(*arguments):
+        with one_at_a_time:
+            put(*arguments)
+
+    monkeypatch.setattr(Remote, "put", put_alone)
     os.makedirs("s3/bucket")
     np.save("in.npy", ARRAY)
     running = Server()
