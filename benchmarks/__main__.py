@@ -29,6 +29,7 @@ SUITES = (
     "long_joins",
     "many",
     "weights",
+    "values",
     "tiff",
     "volumes",
     "long_jobs",

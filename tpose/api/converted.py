@@ -16,7 +16,9 @@ from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import parse_order
 from tpose.core.access import View, ViewAxis, Workspace
 from tpose.core.box import Array, Shape, whole
+from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo
+from tpose.core.options import DTYPE
 from tpose.core.sizes import KIB, MIB
 from tpose.datasets.casts import Axes, Wanted, step_for
 from tpose.datasets.value_options import parse_values
@@ -103,6 +105,11 @@ def _conversion(
 ) -> Conversion | None:
     *given, clip = ({e.axis: e.numbers} if isinstance(e, _Listed) else e for e in options)
     values = parse_values(*given, clip=bool(clip))
+    if named := [each.text for each in values.types if each.glob is not None]:
+        raise UsageError(
+            f"{named[0]} is for some arrays of a file, and arrays in memory have no names.",
+            f"Give just the type, as in {DTYPE('float32')}.",
+        )
     wanted = Wanted(values.types[0].dtype if values.types else None, bool(values.operands))
     info = ArrayInfo(shape, dtype, (None,) * len(shape))
     axes = Axes(axis_map, info, parse_order(pattern))

@@ -19,6 +19,7 @@ from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, is_unicode, values_only
 from tpose.formats.ml_types import ml_type
+from tpose.formats.other_types import cast_or_write
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
@@ -76,7 +77,9 @@ class Safetensors(Format):
             if dtype not in _CODES and not info.type_name:
                 raise TposeError(
                     f"safetensors cannot hold {name or 'the array'} ({brief(info.type_label)}).",
-                    "Write .npy, HDF5 or Zarr instead; values are never converted.",
+                    cast_or_write(
+                        info, name * (len(dataset.arrays) > 1), ".npy, HDF5 or Zarr", ["c8"]
+                    ),
                 )
             packed = dataset.arrays[name].packed_shape
             nodes[name or "data"] = replace(info, dtype=dtype, packed_shape=packed)

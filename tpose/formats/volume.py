@@ -17,6 +17,7 @@ from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, values_only
 from tpose.formats.npy import SequenceSink
+from tpose.formats.other_types import cast_or_write
 from tpose.formats.probes import GZIP
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
@@ -192,11 +193,14 @@ def packing(info: ArrayInfo) -> dict[str, float]:
     }
 
 
-def wrong_type(format_label: str, info: ArrayInfo, types: Iterable[str]) -> TposeError:
-    """The error for a type that a format has no code for."""
+def wrong_type(
+    format_label: str, info: ArrayInfo, types: Iterable[str], name: str = ""
+) -> TposeError:
+    """The error for a type that a format has no code for. A lone array needs no `name`."""
+    known = list(types)
     return TposeError(
-        f"{format_label} cannot hold {brief(info.type_label)}; it has {listing(list(types), 20)}.",
-        "Write .npy, HDF5 or Zarr instead; values are never rounded.",
+        f"{format_label} cannot hold {brief(info.type_label)}; it has {listing(known, 20)}.",
+        cast_or_write(info, name, ".npy, HDF5 or Zarr", filter(np.sctypeDict.__contains__, known)),
     )
 
 

@@ -181,6 +181,9 @@ class Cast(ValueStep):
             is_nan = np.isnan(given)
             if is_float(self.result):
                 misfits = _to_floats(values, out, np.isinf(given))
+                # ml_dtypes drops the payload of a NaN on the way to float16.
+                if given is not items and values is given and out.dtype.name == "float16":
+                    out[is_nan] = items[is_nan]
             else:
                 misfits = _to_integers(values, out)
             if self.clips:
@@ -248,7 +251,7 @@ class Cast(ValueStep):
 
     def _misfit(self, item: Any, position: Shape) -> MisfitError:
         place = position if self.result_axes is None else _merged(position, self.result_axes)
-        start = f"{self.subject} has the value {item} at {place} of the result, which"
+        start = f"{self.subject} has the value {item!s} at {place} of the result, which"
         if item != item:
             return MisfitError(
                 f"{start} {self.result.name} cannot hold.",
@@ -264,7 +267,8 @@ class Cast(ValueStep):
                 f"{start} becomes {out.item()}, the missing value in {self.result.name}.",
                 f"Add {CLIP} to give it the nearest other value, or cast to a wider type.",
             )
-        least, most = limits(_real_part(self.result))
+        own = _real_part(self.result)
+        least, most = (f"{each:g}" if is_float(own) else each for each in limits(own))
         return MisfitError(
             f"{start} does not fit {self.result.name}, whose values are {least} to {most}.",
             f"Add {CLIP} to give such values the nearest of those, or cast to a wider type.",

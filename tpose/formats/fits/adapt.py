@@ -122,7 +122,8 @@ def _image(name: str, info: ArrayInfo, dataset: Dataset, losses: Losses) -> Arra
     bare = bare_array(Dataset("fits", {"": info}), "FITS", info.attrs, losses, fortran=False)
     check_shape("FITS", info, range(1, MAX_RANK + 1))
     if (dtype := bare.dtype.newbyteorder(">")) not in _TYPES:
-        raise wrong_type("FITS", info, sorted(each.name for each in _TYPES))
+        names = sorted(each.name for each in _TYPES)
+        raise wrong_type("FITS", info, names, name * (len(dataset.arrays) > 1))
     packed: dict[str, Any] = packing(info)
     scaling = packed.get("scale_factor", 1), packed.get("add_offset", 0)
     if sign_offset(dtype) and scaling != (1, 0):

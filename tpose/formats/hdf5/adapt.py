@@ -32,6 +32,7 @@ from tpose.formats.hdf5.datatypes import can_be_filled
 from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
 from tpose.formats.hdf5.nodes import NAMED_TYPE, Hdf5Details, Link, is_encodable
 from tpose.formats.ml_types import as_bits
+from tpose.formats.other_types import cast_or_write
 from tpose.storage.options import Storage, usual_chunks
 
 _DEFAULT_CODEC = Compression("gzip", 4, shuffle=1)
@@ -65,7 +66,8 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
             continue
         if isinstance(node, ArrayInfo):
             _check_axes(node, name)
-            node = _with_storable_type(node, name, into_netcdf, losses)
+            is_lone = len(dataset.arrays) == 1
+            node = _with_storable_type(node, name, into_netcdf, losses, is_lone=is_lone)
         node = replace(node, attrs=_attributes(node, name, netcdf, into_netcdf, losses))
         _report_attribute_losses(node.attrs, name, into_netcdf, losses)
         if isinstance(node, ArrayInfo):
@@ -143,7 +145,9 @@ def _check_axes(info: ArrayInfo, name: str) -> None:
         )
 
 
-def _with_storable_type(info: ArrayInfo, name: str, netcdf: bool, losses: Losses) -> ArrayInfo:
+def _with_storable_type(
+    info: ArrayInfo, name: str, netcdf: bool, losses: Losses, *, is_lone: bool
+) -> ArrayInfo:
     """Give an array a type that the format has, or refuse it if its values would change."""
     dtype = info.dtype
     if info.type_name:
@@ -159,7 +163,7 @@ def _with_storable_type(info: ArrayInfo, name: str, netcdf: bool, losses: Losses
     if not (_netcdf_holds(info) if netcdf else _hdf5_holds(info)):
         raise TposeError(
             f"{'netCDF' if netcdf else 'HDF5'} cannot hold {name}, of type {info.type_label}.",
-            "Write Zarr or .npy instead; values are never converted.",
+            cast_or_write(info, "" if is_lone else name, "Zarr or .npy"),
         )
     return info
 

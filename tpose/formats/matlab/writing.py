@@ -25,6 +25,7 @@ from tpose.formats.hdf5.adapt import adapt as adapt_to_hdf5
 from tpose.formats.hdf5.attributes import CString
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, pair_of, part_of
+from tpose.formats.other_types import cast_or_write
 from tpose.publish.place import Place
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -63,7 +64,8 @@ def adapt(dataset: Dataset, storage: Storage, target: Location, losses: Losses) 
                 "Convert that array alone, under a name of its own.",
                 name,
             )
-        backward = Dataset("matlab", {path: _backward(dataset.arrays[name], info.dtype, path)})
+        own = _backward(dataset.arrays[name], info.dtype, path, name * (len(dataset.arrays) > 1))
+        backward = Dataset("matlab", {path: own})
         stored = adapt_to_hdf5(backward, "hdf5", storage, losses).arrays[path]
         chunks = stored.chunks[: info.ndim][::-1] if stored.chunks and info.nbytes else None
         codec = stored.compression if chunks else None
@@ -80,15 +82,15 @@ def _variable_name(name: str, dataset: Dataset) -> str:
     return name if f"x{name}" in dataset.nodes else f"x{name}"
 
 
-def _backward(info: ArrayInfo, dtype: np.dtype[Any], path: str) -> ArrayInfo:
-    """The array as HDF5 is to hold it."""
+def _backward(info: ArrayInfo, dtype: np.dtype[Any], path: str, name: str) -> ArrayInfo:
+    """The array as HDF5 is to hold it. `name` tells it from the source's other arrays."""
     real = part_of(dtype)
     item = dtype if real is None else real
-    fitting = [name for name, code in CLASSES.items() if item.newbyteorder("=") == np.dtype(code)]
+    fitting = [kind for kind, code in CLASSES.items() if item.newbyteorder("=") == np.dtype(code)]
     if info.type_name or not fitting or (real is not None and real.kind == "b"):
         raise TposeError(
             f"MATLAB has no class for {path}, of type {brief(info.type_label)}.",
-            "Write .npy, HDF5 or Zarr instead; values are never converted.",
+            cast_or_write(info, name, ".npy, HDF5 or Zarr"),
         )
     is_char = "char" in fitting and str(info.attrs.get(CLASS_ATTRIBUTE)) == "char"
     class_name = "char" if is_char else fitting[0]

@@ -56,6 +56,9 @@ class Tensor(Details):
     requires_grad: bool
     is_parameter: bool = False
 
+    def retyped(self) -> Details:
+        return self
+
 
 def described(
     value: object, storages: Mapping[str, zipfile.ZipInfo], big: bool

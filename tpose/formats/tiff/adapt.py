@@ -18,6 +18,7 @@ from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
 from tpose.formats.file_source import values_only
+from tpose.formats.other_types import cast_or_write
 from tpose.formats.tiff import imagej, rasters, tags
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
 from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame
@@ -63,7 +64,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
     nodes: dict[str, Any] = {"": Group()} if len(dataset.arrays) > 1 else {}
     picture: Frame | None = None
     for name, info in dataset.arrays.items():
-        _check_fits(info, name, is_ome)
+        _check_fits(info, name * (len(dataset.arrays) > 1), is_ome)
         of = f" of {name}" if len(dataset.arrays) > 1 else ""
         info = info if is_ome else rasters.with_band_axis(info)
         is_alone = len(dataset.arrays) == 1
@@ -103,7 +104,7 @@ def _check_fits(info: ArrayInfo, name: str, is_ome: bool) -> None:
         instead = "a plain .tif, HDF5 or Zarr" if code in _TYPES else ".npy, HDF5 or Zarr"
         raise TposeError(
             f"{'OME-' * is_ome}TIFF cannot hold {name or 'the array'} ({brief(info.type_label)}).",
-            f"Write {instead} instead; values are never converted.",
+            cast_or_write(info, name, instead),
         )
     if info.ndim < 2 or not info.nbytes or max(info.shape) >= 2**32:
         raise TposeError(

@@ -85,7 +85,7 @@ class _Cast:
             odd = b.or_(odd, b.and_(self._are_equal(bits, new), b.not_(is_nan)))
         if not is_float(wanted.result) and self.missing:
             bits, odd = b.select(is_nan, self.missing[0][1], bits), b.and_(odd, b.not_(is_nan))
-        elif not is_float(wanted.result):
+        elif not is_float(wanted.result) or self._drops_payloads:
             odd = b.or_(odd, is_nan)
         for old, new in self.missing:
             compare = b.fcmp_ordered if is_float(given.dtype) else b.icmp_unsigned
@@ -93,6 +93,11 @@ class _Cast:
             bits, odd = b.select(is_missing, new, bits), b.and_(odd, b.not_(is_missing))
         n.store_bits(target, bits, wanted.result)
         return b.or_(odd, n.is_signalling(stored, wanted.source))
+
+    @property
+    def _drops_payloads(self) -> bool:
+        """Whether ml_dtypes gives a NaN other bits than it would get by way of float32."""
+        return (self.loop.source.name, self.loop.result.name) == ("bfloat16", "float16")
 
     def _are_equal(self, first: Any, second: Any) -> Any:
         """For items of the result, as bits. A float's two zeros are equal."""

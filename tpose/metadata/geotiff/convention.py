@@ -35,6 +35,9 @@ class Picture(Details):
 
     is_rgb: bool = False
 
+    def retyped(self) -> Details:
+        return self
+
 
 class GeoTiff(Convention):
     follows_lists = True

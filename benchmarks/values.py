@@ -1,0 +1,101 @@
+"""Casts and normalisation, against the same jobs without them, and against NumPy and PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+
+import tpose
+from benchmarks.harness import Bench, check_view, fastest, python, random_npy, remove
+
+_MEAN, _SPREAD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
+_NUMPY = f"""
+import sys, numpy as np
+images = (np.load(sys.argv[1]) - np.float32({_MEAN})) / np.float32({_SPREAD})
+np.save(sys.argv[2], np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
+"""
+
+
+def run(bench: Bench) -> None:
+    """Run the three comparisons."""
+    _images(bench)
+    _one_image(bench)
+    _weights(bench)
+
+
+def _images(bench: Bench) -> None:
+    shape, folder = (400 if bench.quick else 1600, 224, 224, 3), bench.folder
+    source = random_npy(folder / "u1.npy", shape, "u1")
+    floats, target = random_npy(folder / "f4.npy", shape, "f4"), folder / "out.npy"
+    numbers = "--subtract", f"C={list(_MEAN)}", "--divide", f"C={list(_SPREAD)}"
+    commands = {
+        **({} if bench.quick else {"NumPy": python(_NUMPY, source, target)}),
+        "tpose, floats only permuted": bench.tpose(floats, target, "-a", "NHWC:NCHW"),
+        "tpose": bench.tpose(source, target, "-a", "NHWC:NCHW", *numbers),
+    }
+    times = bench.race(5, target, commands)
+    expected = (np.load(source) - np.float32(_MEAN)) / np.float32(_SPREAD)
+    check_view(expected.transpose(0, 3, 1, 2), target)
+    for name, usage in times.items():
+        bench.row(f"{shape} of uint8 to normalised float32", name, **usage._asdict())
+    ratio = times["tpose"].seconds / times["tpose, floats only permuted"].seconds
+    bench.goal("normalised images: time over a plain permutation of the floats", ratio, most=1.1)
+    for path in source, floats, target:
+        remove(path)
+
+
+def _one_image(bench: Bench) -> None:
+    for shape in (224, 224, 3), (512, 512, 3), (1080, 1920, 3):
+        times = fastest(_contenders(bench, shape), runs=20, in_a_row=5)
+        bench.row(
+            "one image in memory", str(shape), **{f"{k}_us": t * 1e6 for k, t in times.items()}
+        )
+        if "torch" in times:
+            ratio = times["torch"] / times["tpose"]
+            bench.goal(f"one image {shape}: times as fast as PyTorch", ratio, least=3)
+
+
+def _contenders(bench: Bench, shape: tuple[int, ...]) -> dict[str, Callable[[], object]]:
+    image = np.random.default_rng(0).integers(0, 256, shape, "u1")
+    mean, spread = (np.array(each, "f4")[:, None, None] for each in (_MEAN, _SPREAD))
+    found: dict[str, Callable[[], object]] = {
+        "numpy": lambda: (image.transpose(2, 0, 1).astype("f4", "C") - mean) / spread,
+        "tpose": lambda: tpose.transpose(
+            image, "HWC:CHW", subtract={"C": _MEAN}, divide={"C": _SPREAD}, threads=bench.threads
+        ),
+    }
+    if not np.array_equal(np.asarray(found["numpy"]()), np.asarray(found["tpose"]())):
+        raise AssertionError(f"the image of shape {shape} is wrong")
+    with contextlib.suppress(ImportError):
+        import torch
+
+        torch.set_num_threads(bench.threads)
+        tensor, a, b = map(torch.from_numpy, (image, mean, spread))
+        found["torch"] = lambda: tensor.permute(2, 0, 1).contiguous().float().sub_(a).div_(b)
+    return found
+
+
+def _weights(bench: Bench) -> None:
+    source, target = bench.folder / "in.safetensors", bench.folder / "out.safetensors"
+    rng, shapes = np.random.default_rng(0), [(2048, 2048), (2048, 5632), (5632, 2048), (256, 2048)]
+    tensors = {
+        f"{n}.weight": rng.random(shapes[n % 4], "f4") for n in range(8 if bench.quick else 36)
+    }
+    safetensors.numpy.save_file(tensors, source)
+    for what, order, axes in ("kept", "...", (0, 1)), ("transposed", "1,0", (1, 0)):
+        job = bench.tpose(source, target, "-a", order)
+        times = bench.race(5, target, {"no cast": job, "bfloat16": [*job, "--dtype", "bfloat16"]})
+        for name, found in safetensors.numpy.load_file(target).items():
+            expected = tensors[name].transpose(axes)[::7].astype(ml_dtypes.bfloat16)
+            if found[::7].tobytes() != expected.tobytes():
+                raise AssertionError(f"{name} is wrong")
+        for name, usage in times.items():
+            bench.row(f"float32 weights, {what}", name, **usage._asdict())
+        ratio = times["bfloat16"].seconds / times["no cast"].seconds
+        bench.goal(f"weights to bfloat16, {what}: time over the job without a cast", ratio, most=1)
+    remove(source)
+    remove(target)

@@ -1,0 +1,49 @@
+"""`transpose` with `dtype`, `subtract`, `divide` and `clip`, against NumPy."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tpose
+from tests.support import assert_same
+
+MEAN = [123.7, 116.3, 103.5]
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 3), (5, 4, 3), (224, 224, 3), (700, 900, 3)])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_an_image_is_normalised(shape, threads):
+    image = np.random.default_rng(0).integers(0, 256, shape, "u1")
+    expected = (image.astype("f4") - np.float32(MEAN)) / np.float32(255)
+    options = {"subtract": {"C": MEAN}, "divide": 255, "threads": threads}
+    assert_same(tpose.transpose(image, "HWC:CHW", **options), expected.transpose(2, 0, 1))
+    assert_same(tpose.transpose(image[::-1], "HWC:HWC", **options), expected[::-1])
+    out = np.zeros((shape[1], 2 * shape[0], 3), ml_dtypes.bfloat16)[:, ::2]
+    assert tpose.transpose(image, "HWC:WHC", dtype="bfloat16", out=out, **options) is out
+    assert_same(out, expected.swapaxes(0, 1).astype(ml_dtypes.bfloat16))
+
+
+def test_the_first_misfit_is_named_unless_it_is_clipped():
+    values = np.zeros((900, 1500), "f4")
+    values[5, 1000] = values[3, 1400] = 300
+    with pytest.raises(tpose.TposeError, match=r"(?s)300.0 at \(1000, 5\).*clip=True"):
+        tpose.transpose(values, dtype=np.uint8, threads=3)
+    assert_same(tpose.transpose(values, dtype="u1", clip=True), values.T.clip(0, 255).astype("u1"))
+
+
+def test_the_result_may_replace_the_array():
+    values = np.arange(200 * 200, dtype="f4").reshape(200, 200)
+    expected = values.T / np.float32(3)
+    assert_same(tpose.transpose(values, divide=3, out=values), expected)
+
+
+def test_other_kinds_of_items():
+    assert_same(tpose.transpose(np.array(2.5), dtype="i2"), np.array(2, "i2"))
+    assert_same(tpose.transpose(np.array([True, False]), dtype="f4"), np.float32([1, 0]))
+    assert_same(tpose.transpose(np.array([0.1 + 2j]), dtype="c8"), np.complex64([0.1 + 2j]))
+    assert_same(tpose.transpose(np.array([3]), dtype="c8"), np.complex64([3]))
+    for items in np.array([1j]), np.array(["1"]), np.zeros(1, "M8[s]"), np.zeros(1, "i4,i4"):
+        with pytest.raises(tpose.TposeError, match="cannot be cast"):
+            tpose.transpose(items, dtype="f4")
+    with pytest.raises(tpose.TposeError, match="no names"):
+        tpose.transpose(np.ones(2), dtype={"w": "f4"})
