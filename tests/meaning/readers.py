@@ -168,6 +168,8 @@ def _nifti(path):
     seen.quantity(image.dataobj.slope, image.dataobj.inter, None, None)
     space, time = header.get_xyzt_units()
     for axis, step in enumerate(header.get_zooms()[:4]):
+        if step == 1:  # NIfTI's default, since its axes share one unit and each needs a size
+            continue
         seen.ruler(axis, step, *((space,) if axis < 3 else (time, float(header["toffset"]))))
     is_cell = (
         b"unit cell" in header["descrip"].item()
