@@ -19,6 +19,7 @@ import zarr
 
 import tpose
 from tests.datasets.test_merging import read, variable
+from tests.faults.victim import small_plans
 from tests.support import TPOSE, assert_same, contents, random_array
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(onsolidated|Zarr V3|Zarr format 3)")
@@ -196,14 +197,14 @@ def test_the_old_chunks_are_not_read(command):
     assert_same(zarr.open("all.zarr/tas")[39:], days([39, 40]).tas.values)
 
 
-def test_a_stopped_append_resumes_only_as_the_same_job(tight):
-    whole = random_array((40, 6, 500), "u1")
-    tpose.convert(whole[:3], "a.zarr", "...", chunks=(2, 6, 500))
+def test_a_stopped_append_resumes_only_as_the_same_job():
+    whole = random_array((60, 500, 500), "u1")
+    tpose.convert(whole[:3], "a.zarr", "...", chunks=(2, 500, 500), compress="none")
     np.save("b.npy", whole[3:])
-    tight(1 << 16, shortest_checkpoint=0)
+    small_plans(1, budget=12 << 20)
 
     def stop(progress):
-        if progress.done:
+        if progress.done > whole.nbytes / 2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -144,6 +144,8 @@ JOBS = {
     "a resumable slice": (1, {"slice": ":1", "resume": True}, False),
     "a join": (2, {"concat": 0, "axes": "..."}, False),
     "an unpacked join": (2, {"concat": 0, "axes": "...", "unpack": "float32"}, False),
+    "a merge": (2, {"merge": True}, False),
+    "a merge of joins": (2, {"merge": True, "concat": 0}, False),
 }
 
 
@@ -173,6 +175,24 @@ def test_no_job_destroys_what_it_reads(overlap, job):
         ):
             run(sources, target, overwrite=True, **options)
     assert contents() == before
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("overlap", OVERLAPS)
+def test_no_target_is_appended_to_itself(overlap):
+    make, source, target, _ = OVERLAPS[overlap]
+    make()
+    source, before = source() if callable(source) else source, contents()
+    causes = r"one of the sources|needs one local file|do not both have|several arrays|the scale"
+    with pytest.raises(tpose.TposeError, match=causes):
+        tpose.convert(source, target, append=0, overwrite=True)
+    assert contents() == before
+
+
+def test_a_shard_is_not_replaced_by_its_checkpoint(refused):
+    tpose.convert(CUBE, "d/a.safetensors", "...")
+    Path("d/m.index.json").write_text('{"weight_map": {"data": "a.safetensors"}}')
+    assert "holds the source" in refused("d/m.index.json", "d/a.safetensors", "-f", "--flip", 0)
 
 
 @pytest.mark.parametrize(
