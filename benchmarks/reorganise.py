@@ -1,4 +1,4 @@
-"""Shuffles and lists of positions, against the plain job on the same file."""
+"""Shuffles, lists of positions and splits, against the plain job on the same file."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ def run(bench: Bench) -> None:
         shuffle(bench, f"{title}, Zarr with zstd", store, axes)
         remove(store)
     channels(bench, _compressible(bench.folder / "in.npy", nbytes, (385,), "i2"))
+    splits(bench, _compressible(bench.folder / "in.npy", nbytes, (224, 224, 3), "u1"))
+    many_targets(bench)
 
 
 def _compressible(path: Path, nbytes: int, row: tuple[int, ...], dtype: str) -> Path:
@@ -77,3 +79,47 @@ def channels(bench: Bench, source: Path) -> None:
     expected = np.load(source, mmap_mode="r")[-999:, listed].T
     if not np.array_equal(np.load(target, mmap_mode="r")[:, -999:], expected):
         raise AssertionError(f"{target} is wrong")
+
+
+def splits(bench: Bench, source: Path) -> None:
+    """Pieces that lie apart, that interleave, and that are shuffled, against one target."""
+    store, folder = bench.folder / "in.zarr", bench.folder / "pieces"
+    tpose.convert(source, store, "...", compress="zstd", chunks="16,112,112,3")
+    cases = {
+        "two shares of .npy": (source, "", "0=train:90%,val:10%"),
+        "the channels of .npy": (source, "", "C"),
+        "the channels of Zarr": (store, "", "C"),
+        "shuffled shares of Zarr": (store, "--shuffle 0", "0=train:90%,val:10%"),
+    }
+    for title, (own, more, split) in list(cases.items())[:: 2 if bench.quick else 1]:
+        job = "--axes", "NHWC:NCHW", *more.split(), "--memory", f"{_CAP}M"
+        commands = {
+            "plain": bench.tpose(own, bench.folder / f"whole{own.suffix}", *job),
+            "split": bench.tpose(own, folder / f"{{}}{own.suffix}", *job, "--split", split),
+        }
+        targets = {"plain": bench.folder / f"whole{own.suffix}", "split": folder}
+        runs = 1 if bench.quick else 3
+        plain, parted = (bench.race(runs, targets[n], {n: c})[n] for n, c in commands.items())
+        first = folder / f"{'0' if split == 'C' else 'train'}{own.suffix}"
+        with tpose.open(targets["plain"]) as whole, tpose.open(first) as piece:
+            if piece[9].tobytes() != (whole[9, 0] if split == "C" else whole[9]).tobytes():
+                raise AssertionError(f"{first} is wrong")
+        bench.row("splits", title, plain_s=plain.seconds, **parted._asdict())
+        bench.goal(f"{title}: time over the plain job", parted.seconds / plain.seconds, most=1.25)
+        bench.goal(f"{title}: peak MiB under a cap of {_CAP}M", parted.peak_mib, most=_CAP)
+        for each in targets.values():
+            remove(each)
+    remove(store)
+
+
+def many_targets(bench: Bench) -> None:
+    """Ten times the targets may take ten times as long, with a margin."""
+    most, folder, usages = 2000 if bench.quick else 10_000, bench.folder / "pieces", []
+    for count in (most // 10, most):
+        np.save(source := bench.folder / "small.npy", np.zeros((count, 16, 16), "u1"))
+        command = bench.tpose(source, folder / "{}.npy", "--split", 0, "--memory", f"{_CAP}M")
+        usages += bench.race(1, folder, {"split": command}).values()
+        bench.row("splits", f"{count} targets", **usages[-1]._asdict())
+    bench.goal(f"{most} targets: time over a tenth", usages[1].seconds / usages[0].seconds, most=12)
+    bench.goal(f"{most} targets: peak MiB under a cap of {_CAP}M", usages[1].peak_mib, most=_CAP)
+    remove(folder)

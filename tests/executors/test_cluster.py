@@ -97,6 +97,12 @@ def test_a_selection_that_is_split_and_merged(client):
     assert_same(load_zarr("out.zarr"), expected)
 
 
+def test_the_workers_write_each_piece_of_a_split(client):
+    ORACLES["zarr 3"].save("in.zarr", ARRAY[:20])
+    tpose.convert("in.zarr", "{}.zarr", AXES, split="1=a:25%,b:75%", scheduler=client, verify=True)
+    assert_same(load_zarr("b.zarr"), ARRAY[5:20].transpose(AXES))
+
+
 def test_the_command_in_a_process_that_has_no_client(client):
     np.save("in.npy", ARRAY)
     done = tpose_command("in.npy", "out.zarr", "--scheduler", client.scheduler.address)

@@ -34,10 +34,12 @@ def _named(module, name):
 
 
 def save(path, value, byte_order="little"):
-    names = [f"{kind}Storage" for kind in STORAGES.values()] + ["UntypedStorage"]
-    names += ["uint16", "uint32", "uint64"]
+    names = [f"{kind}Storage" for kind in STORAGES.values()] + ["uint16", "uint32", "uint64"]
     torch = SimpleNamespace(**{name: _named("torch", name) for name in names})
     rebuilds = {n: _named("torch._utils", n) for n in ("_rebuild_tensor_v2", "_rebuild_tensor_v3")}
+    untyped = _named("torch.storage", "UntypedStorage")
+    modules = {"torch": torch, "torch._utils": SimpleNamespace(**rebuilds)}
+    modules["torch.storage"] = SimpleNamespace(UntypedStorage=untyped)
     stored, keys = [], {}
 
     class Pickler(pickle.Pickler):
@@ -54,7 +56,7 @@ def save(path, value, byte_order="little"):
                     "cpu",
                     values.size,
                 )
-            return "storage", torch.UntypedStorage, key, "cpu", values.nbytes
+            return "storage", untyped, key, "cpu", values.nbytes
 
         def reducer_override(self, item):
             if isinstance(item, np.ndarray):
@@ -67,9 +69,7 @@ def save(path, value, byte_order="little"):
                 return rebuilds["_rebuild_tensor_v2"], (*given, *item.more)
             return rebuilds["_rebuild_tensor_v3"], (*given, getattr(torch, dtype.name))
 
-    with mock.patch.dict(
-        sys.modules, {"torch": torch, "torch._utils": SimpleNamespace(**rebuilds)}
-    ):
+    with mock.patch.dict(sys.modules, modules):
         Pickler(pickled := io.BytesIO(), 2).dump(value)
     members = {f"data/{keys[id(values)]}": values.tobytes() for values in stored}
     save_members(path, {"data.pkl": pickled.getvalue(), "byteorder": byte_order, **members})

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import einops
 import h5py
+import nibabel
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -319,3 +320,31 @@ def test_each_piece_gets_shards_and_an_index_of_its_own(either_way):
     with tpose.open("3/m-00002-of-00003.safetensors") as found:
         assert_same(found[...], TENSORS["c"][:, 15:20])
     assert all(len(os.listdir(str(rank))) == 4 for rank in range(5))
+
+
+def test_what_has_positions_of_its_own_follows_as_it_follows_a_slice(command):
+    """Bounds, staggered axes, the levels of a pyramid, and the files beside a scan."""
+    wrf = xr.Dataset(
+        {"T": (("z", "west_east"), ARRAY[0]), "U": (("z", "west_east_stag"), np.ones((6, 11)))},
+        {"z": ("z", np.arange(6.0), {"bounds": "cells"}), "cells": (("z", "two"), np.ones((6, 2)))},
+    )
+    wrf.U.attrs["stagger"] = "X"
+    wrf.to_zarr("wrf.zarr", consolidated=False)
+    group, levels = zarr.create_group("in.ome.zarr"), []
+    for n in range(2):
+        group.create_array(str(n), data=ARRAY[:8, :: 2**n, :: 2**n], dimension_names=list("zyx"))
+        scale = {"type": "scale", "scale": [1, 2**n, 2**n]}
+        levels.append({"path": str(n), "coordinateTransformations": [scale]})
+    axes = [{"name": name, "type": "space"} for name in "zyx"]
+    group.attrs["ome"] = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": levels}]}
+    nibabel.Nifti1Image(ARRAY.reshape(3, 4, 10, 6), np.eye(4)).to_filename("dwi.nii")
+    Path("dwi.bval").write_text("0 1 2 3 4 5\n")
+    jobs = [("wrf.zarr", "west_east=5", "west_east=5:"), ("wrf.zarr", "z", "z=1")]
+    jobs += [("in.ome.zarr", "z=4", "z=4:"), ("in.ome.zarr", "x=6", "x=6:")]
+    jobs += [("in.ome.zarr", "z", "z=1"), ("dwi.nii", "3=2", "3=2:4")]
+    for number, (source, split, cut) in enumerate(jobs):
+        os.mkdir(f"{number}.cut")
+        command(source, f"{number}.cut/{source}", "--slice", cut)
+        command(source, f"{number}.{{}}/{source}", "--split", split, "--verify")
+        found, expected = (contents(f"{number}.{each}") for each in (1, "cut"))
+        assert list(found.values()) == list(expected.values()), split

@@ -261,3 +261,24 @@ def test_every_label_holds_or_is_left_out_by_name(name, seed, attempt, tmp_path,
     assert attempt([source, f"crop{kind.suffix}", "--slice", "1:,1:,1:"]) is not None
     crop = read(f"crop{kind.suffix}")
     assert not compare_values(before, crop) | compare_axes(before, crop)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_label_holds_in_the_pieces_of_a_split(name, attempt):
+    kind, rng, done = KINDS[name], random.Random(name), 0
+    kind.write(source := f"whole{kind.suffix}", kind.whole(), [0] * len(kind.shape))
+    before = read(source)
+    for axis in range(len(kind.shape)):
+        job = Job(kind, kind.whole(), [source])
+        if rng.random() < 0.5:
+            flip(job, rng)
+        size = (kind.shape[axis] + 1) // 2
+        options = [*job.options, "--split", f"{axis}={size}"]
+        if (warnings := attempt([source, f"{axis}_{{}}{kind.suffix}", *options])) is None:
+            continue
+        after, done = read(f"{axis}_1{kind.suffix}"), done + 1
+        job.take(axis, slice(size, None))
+        np.testing.assert_array_equal(after.stored.squeeze(), job.expected.squeeze())
+        absent = compare_values(before, after) | compare_axes(before, after)
+        assert not unexplained(absent, warnings), options
+    assert done >= 2

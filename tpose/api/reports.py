@@ -201,7 +201,7 @@ def plan_of(job: Job) -> Plan:
         *_fetched([*windows, *job.arrays], len(task.sources.locations)),
         tuple(output.target.label for output in job.outputs),
         tuple(ArrayPlan(**vars(window)) for window in windows),
-        piece and sum(len(each.arrays) for each in outputs if each.request.piece is piece),
+        sum(len(each.arrays) for each in outputs if each.request.piece is piece) if piece else None,
     )
 
 

@@ -216,7 +216,7 @@ def _with_example(task: Task, source: Source) -> Iterator[None]:
         import shlex
 
         first, arrays = task.sources.locations[0], source.dataset.arrays
-        if len(arrays) > 1:
+        if len(arrays) > 1 or "" in source.dataset.relations.listing_axes:
             inside = (name for name in arrays if error.name in (name, *ancestors(name)))
             first = replace(first, name=join(first.name or "", next(inside, next(iter(arrays)))))
         target = error.plain_target or f"{task.destinations[0].target.location.file_label}:x"

@@ -61,6 +61,13 @@ def test_a_verified_file_job_between_formats(cupy, oracles, moved, command, befo
     assert sum(moved) == array.nbytes
 
 
+def test_the_pieces_of_a_split_are_permuted_on_the_device(cupy, moved, command):
+    np.save("in.npy", array := random_array((19, 23, 29), "f4"))
+    command("in.npy", "{}.npy", "-a", "1,2,0", "--split", "0=12", "--device", "gpu", "--verify")
+    assert_same(np.load("1.npy"), array.transpose(1, 2, 0)[12:])
+    assert sum(moved) == array.nbytes
+
+
 def test_a_file_job_on_plain_hdf5(cupy, moved, command):
     array = random_array((19, 23, 29), "f4")
     with h5py.File("in.h5", "w") as file:
