@@ -1,0 +1,230 @@
+"""Presents an array with each bin of its items reduced to one.
+
+A box of the result is cut into *tiles*, whose source is a few MiB of whole chunks and whole bins.
+With chunks of 64 and bins of 2, a tile is a multiple of 32 long; with bins of 3, of 64.
+
+A bin that is too large for that, such as all 8760 maps of a year, is *streamed*: its tile has
+running totals, and is read in slabs, in the order of the bin.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tpose.arrays import reducing
+from tpose.core.access import Access, LazyArray, Workspace
+from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
+from tpose.core.model import ArrayInfo, opaque
+from tpose.core.reduction import Reduction
+from tpose.core.sizes import KIB, MIB, ceil_div
+
+TILE_BYTES = 2 * MIB
+"""What a tile usually reads. To take whole chunks and whole bins, it may read 8 times as much."""
+
+_STREAMED = 1 << 17  # bins in a streamed tile, unless one chunk has more
+_TOTALS_BYTES = 64  # for each of those
+_SORTING_BYTES = 48  # for each item of a bin whose mode is sought
+_SHORT_RUN = 32 * KIB  # contiguous storage is streamed rather than read in runs below this
+
+
+def binned(array: LazyArray, sizes: Shape, how: Reduction) -> LazyArray:
+    """The array in bins of `sizes`, which has a 1 for each axis that is not binned."""
+    sizes = tuple(map(min, sizes, array.info.shape))
+    kind = _OuterBounds if how.method == "outer" else _Binned
+    return kind(array, sizes, how, compiled=True)
+
+
+def binned_shape(shape: Shape, sizes: Shape) -> Shape:
+    """A short last bin counts."""
+    return tuple(map(ceil_div, shape, sizes))
+
+
+class _Tiling(NamedTuple):
+    grain: Shape  # the least tile
+    origin: Shape  # a corner of a tile
+    slab: Shape | None  # if tiles are streamed, the least that is read of one at a time
+    overread: float = 1
+
+
+class _Binned(LazyArray):
+    def __init__(self, stored: LazyArray, sizes: Shape, how: Reduction, *, compiled: bool) -> None:
+        self._stored, self._sizes, self._how, self._compiled = stored, sizes, how, compiled
+        info, self._own = stored.info, stored.access
+        shape, dtype = binned_shape(info.shape, sizes), how.result_type(info.dtype)
+        self.info = ArrayInfo(shape, dtype, (None,) * info.ndim, fill=how.fill(info.fill))
+        self._chunks = tuple(map(min, self._own.chunks or (1,) * info.ndim, info.shape))
+        self._usual = max(1, TILE_BYTES // info.dtype.itemsize)  # items
+
+    def _items(self, tile: Shape) -> Shape:
+        """What a tile covers of the source."""
+        sides = zip(tile, self._sizes, self._stored.info.shape, strict=True)
+        return tuple(min(n * size, extent) for n, size, extent in sides)
+
+    def _source(self, box: Box) -> Box:
+        sides = zip(box, self._sizes, self._stored.info.shape, strict=True)
+        return tuple(slice(s.start * size, min(s.stop * size, end)) for s, size, end in sides)
+
+    @cached_property
+    def _tiling(self) -> _Tiling:
+        sizes, chunks, shape = self._sizes, self._chunks, self.info.shape
+        starts = self._own.origin or (0,) * len(sizes)
+        most = max(8 * self._usual, 2 * math.prod(chunks))
+        origin = tuple(map(_first_shared_edge, starts, chunks, sizes))
+        aligned = (chunk // math.gcd(chunk, size) for chunk, size in zip(chunks, sizes, strict=True))
+        grain, loose = tuple(map(min, aligned, shape)), binned_shape(chunks, sizes)
+        binned_axes = [axis for axis, size in enumerate(sizes) if size > 1]
+        outermost = next((n for n in self._own.order if self._stored.info.shape[n] > 1), 0)
+        is_scattered = not self._own.chunks and sizes[outermost] * _SHORT_RUN > TILE_BYTES
+        is_scattered = is_scattered and math.prod(self._stored.info.shape) > self._usual
+        if not is_scattered or self._how.method == "mode":
+            for each, overread in (grain, 1), (loose, 2):
+                if math.prod(self._items(each)) <= most:
+                    return _Tiling(each, origin, None, overread)
+        if self._how.method == "mode" or not binned_axes:
+            tile = grown((1,) * len(sizes), loose, self._own.order, most // math.prod(sizes))
+            return _Tiling(tile, origin, None, math.prod(loose) / math.prod(tile))
+        # A bin may be cut along an axis only where its earlier axes are taken one position at a
+        # time. Otherwise its items would be added in another order.
+        tile, slab, overread = list(loose), list(self._items(loose)), 1
+        for axis in binned_axes:
+            tile[axis], slab[axis] = 1, min(chunks[axis], sizes[axis])
+            if math.prod(slab) <= most or axis == binned_axes[-1]:
+                break
+            slab[axis], overread = 1, overread * chunks[axis]
+        self._streamed = binned_axes[: binned_axes.index(axis) + 1]
+        return _Tiling(tuple(tile), origin, tuple(slab), overread)
+
+    @cached_property
+    def access(self) -> Access:
+        own, tiling, count = self._own, self._tiling, math.prod(self._sizes)
+        size = self._stored.info.dtype.itemsize
+        held = max(self._usual, math.prod(tiling.slab or self._items(tiling.grain)))
+        held = min(held, math.prod(self._stored.info.shape))
+        if tiling.slab:
+            working = held * size + _TOTALS_BYTES * max(_STREAMED, math.prod(tiling.grain))
+        else:  # the items, a permuted copy of them, and the result
+            working = held * 2 * size + held // count * self.info.dtype.itemsize
+        working += _SORTING_BYTES * count * (self._how.method == "mode")
+        chunks_in_tile = math.prod(map(ceil_div, self._items(tiling.grain), self._chunks))
+        return replace(
+            own,
+            byte_cost=own.byte_cost * count * tiling.overread * size / self.info.dtype.itemsize,
+            call_cost=own.call_cost * (chunks_in_tile if own.chunks else 1),
+            chunks=tiling.grain if own.chunks else None,
+            shards=None,
+            origin=tiling.origin if own.chunks and any(tiling.origin) else None,
+            working=own.working + working + min(reducing.WORKING, 96 * held),
+        )
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        tiling, order, start = self._tiling, self._own.order, corner(box)
+        sides = zip(box, tiling.grain, tiling.origin, strict=True)
+        zero = [side.start - (side.start - at) % n for side, n, at in sides]
+        sides = zip(box, tiling.grain, zero, strict=True)
+        reach = [ceil_div(side.stop - at, n) * n for side, n, at in sides]
+        most = self._usual // math.prod(self._sizes)
+        if tiling.slab:
+            reach = [1 if axis in self._streamed else n for axis, n in enumerate(reach)]
+            most = min(_STREAMED, self._usual * math.prod(tiling.grain) // math.prod(tiling.slab))
+        for tile in cut_box(box, grown(tiling.grain, reach, order, most), zero, order):
+            source, into = self._source(tile), part(out, tile, start)
+            if tiling.slab:
+                into[...] = self._totals(source, into.shape, tiling.slab, work)
+                continue
+            with work.borrowed(shape_of(source), opaque(self._how.source), order) as items:
+                self._stored.read(source, items, work)
+                reducing.reduce_bins(
+                    items, into, self._sizes, self._how, work, compiled=self._compiled
+                )
+
+    def _totals(self, source: Box, shape: Shape, least: Shape, work: Workspace) -> Array:
+        """The items of a streamed tile, which has `shape`."""
+        *outer, axis = self._streamed
+        step = [1 if n in outer else extent for n, extent in enumerate(shape_of(source))]
+        row = math.prod(step) // step[axis]
+        step[axis] = least[axis] * max(1, self._usual // (row * least[axis]))
+        zero = list(corner(source))
+        zero[axis] = self._own.origin[axis] if self._own.origin else 0
+        totals: dict[Shape, tuple[Box, reducing.Totals]] = {}
+        for box in cut_box(source, step, zero):
+            with work.borrowed(shape_of(box), opaque(self._how.source), self._own.order) as items:
+                self._stored.read(box, items, work)
+                for bins, into in reducing.regions(items, self._sizes):
+                    if corner(into) not in totals:
+                        count = math.prod(self._sizes)
+                        totals[corner(into)] = into, reducing.Totals(shape_of(into), self._how, count)
+                    totals[corner(into)][1].add(bins)
+        result = np.empty(shape, opaque(self._how.result))
+        for into, each in totals.values():
+            result[into] = each.result()
+        return result
+
+    def second_opinion(self) -> LazyArray:
+        return type(self)(self._stored.second_opinion(), self._sizes, self._how, compiled=False)
+
+    def prefetch(self, box: Box) -> None:
+        if math.prod(shape_of(source := self._source(box))) <= 64 * self._usual:
+            self._stored.prefetch(source)
+
+    @cached_property
+    def _keeps_fill(self) -> bool:
+        """Whether bins of nothing but the fill value give it again, as sparse arrays need."""
+        fill = self.info.fill or bytes(self.info.dtype.itemsize)
+        is_zero = isinstance(fill, bytes) and not any(fill) and 0 not in self._how.missing
+        is_empty = self._how.missing or self._how.result.kind == "f"
+        return is_zero or bool(is_empty and fill == reducing.empty_item(self._how).tobytes())
+
+    def holds(self, box: Box) -> bool:
+        return not self._keeps_fill or self._stored.holds(self._source(box))
+
+    def stored_boxes(self) -> Iterable[Box] | None:
+        if not self._keeps_fill or (boxes := self._stored.stored_boxes()) is None:
+            return None
+        return (binned_box(box, self._sizes) for box in boxes)
+
+
+def binned_box(box: Box, sizes: Shape) -> Box:
+    """The bins that a box touches."""
+    sides = zip(box, sizes, strict=True)
+    return tuple(slice(side.start // size, ceil_div(side.stop, size)) for side, size in sides)
+
+
+def _first_shared_edge(start: int, chunk: int, size: int) -> int:
+    """A bin that begins where a chunk does, or as near to that as any. One begins at `start`."""
+    common = math.gcd(chunk, size)
+    return start // common * pow(size // common, -1, chunk // common) % (chunk // common)
+
+
+class _OuterBounds(LazyArray):
+    """The bounds of cells, (..., 2). Two cells [0, 1] and [1, 2] become [0, 2]."""
+
+    def __init__(self, stored: LazyArray, sizes: Shape, how: Reduction, *, compiled: bool) -> None:
+        self._arguments = sizes, how
+        self._stored, self._type = stored, how.source
+        self._least, self._most = (
+            _Binned(stored, sizes, each, compiled=compiled)
+            for each in (replace(how, method="min"), replace(how, method="max"))
+        )
+        self.info = self._least.info
+
+    @property
+    def access(self) -> Access:
+        own = self._least.access
+        return replace(own, working=own.working + min(8 * self.info.nbytes, 32 * MIB))
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        both = (*box[:-1], *whole(self.info.shape[-1:]))
+        least, most = np.empty((2, *shape_of(both)), out.dtype)
+        self._least.read(both, least, work)
+        self._most.read(both, most, work)
+        rises = least.view(self._type)[..., :1] <= least.view(self._type)[..., -1:]
+        out[...] = np.where(rises == (np.arange(least.shape[-1]) == 0), least, most)[..., box[-1]]
+
+    def second_opinion(self) -> LazyArray:
+        return _OuterBounds(self._stored.second_opinion(), *self._arguments, compiled=False)
