@@ -105,6 +105,9 @@ def convert(
         clip: Give values that do not fit that type its nearest finite value, rather than fail.
         subtract: A number to subtract, or numbers along an axis, as `{"C": [124, 116, 104]}`.
         divide: What to divide by after that, spelled like `subtract`.
+        bin: The length of the runs to reduce along each axis, as `{"z": 2}`; -1 is a whole axis.
+        reduce: What a run becomes: `"mean"` (the default), `"sum"`, `"min"`, `"max"` or `"mode"`.
+        levels: The levels of a pyramid in OME-Zarr or OME-TIFF, with the full image; or `"auto"`.
         split: Axes of the result to share among several targets, as `"C"`, `{0: 10000}`,
             `{0: "train:90%,val:10%"}` or `{"time": "year"}`. `target` has fields, as `"{C}.tif"`.
         max_size: Share whole arrays among numbered files of this size, as `"5GB"`, with an index.

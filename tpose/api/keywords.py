@@ -78,6 +78,9 @@ class Keywords(TypedDict, total=False):
     clip: bool
     subtract: Numbers | None
     divide: Numbers | None
+    bin: str | Sequence[str] | Mapping[Any, int] | None
+    reduce: Literal["mean", "sum", "min", "max", "mode"] | None
+    levels: int | Literal["auto"] | None
     unpack: DTypeLike | None
     raw: str | None
     offset: Size | None

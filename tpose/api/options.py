@@ -102,6 +102,10 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         one_based=one_based,
         memory=_memory(given.memory),
     )
+    if given.bin is not None or given.reduce is not None:
+        from tpose.axes.bins import parse_bins
+
+        cuts += parse_bins(given.bin, given.reduce, one_based=one_based)
     sizes = () if given.spacing in (None, ()) else _spacing(given.spacing, one_based)
     # An empty selection, as `slice={}`, counts: a program that builds one does not mean a reversal.
     keeps_order = any(
@@ -111,6 +115,8 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             given.range,
             given.flip,
             given.shuffle,
+            given.bin,
+            given.levels,
             given.unpack,
             given.exclude,
             given.rename,
@@ -155,6 +161,7 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
             spacing=sizes,
             naming=_naming(given.exclude, given.rename),
             values=changes,
+            levels=None if given.levels is None else _levels(given.levels),
         ),
         format=None if given.format is None else formats.named(given.format),
         gpu=parse_device(given.device or "cpu"),
@@ -200,6 +207,12 @@ def _splits(value: object, one_based: bool) -> tuple[Split, ...]:
     from tpose.axes.splits import parse_splits
 
     return parse_splits(value, one_based=one_based)
+
+
+def _levels(value: object) -> int | str:
+    from tpose.axes.bins import parse_levels
+
+    return parse_levels(value)
 
 
 def _spacing(value: object, one_based: bool) -> tuple[Spacing, ...]:

@@ -30,6 +30,7 @@ TILE_BYTES = 2 * MIB
 _STREAMED = 1 << 17  # bins in a streamed tile, unless one chunk has more
 _TOTALS_BYTES = 64  # for each of those
 _SORTING_BYTES = 48  # for each item of a bin whose mode is sought
+_MOST_REDUCED = 16  # smaller pieces than this gives would be read in short runs
 _SHORT_RUN = 32 * KIB  # contiguous storage is streamed rather than read in runs below this
 
 
@@ -56,8 +57,8 @@ class _Binned(LazyArray):
     def __init__(self, stored: LazyArray, sizes: Shape, how: Reduction, *, compiled: bool) -> None:
         self._stored, self._sizes, self._how, self._compiled = stored, sizes, how, compiled
         info, self._own = stored.info, stored.access
-        shape, dtype = binned_shape(info.shape, sizes), how.result_type(info.dtype)
-        self.info = ArrayInfo(shape, dtype, (None,) * info.ndim, fill=how.fill(info.fill))
+        shape, names = binned_shape(info.shape, sizes), (None,) * info.ndim
+        self.info = how.describe(ArrayInfo(shape, info.dtype, names, fill=info.fill))
         self._chunks = tuple(map(min, self._own.chunks or (1,) * info.ndim, info.shape))
         self._usual = max(1, TILE_BYTES // info.dtype.itemsize)  # items
 
@@ -76,7 +77,9 @@ class _Binned(LazyArray):
         starts = self._own.origin or (0,) * len(sizes)
         most = max(8 * self._usual, 2 * math.prod(chunks))
         origin = tuple(map(_first_shared_edge, starts, chunks, sizes))
-        aligned = (chunk // math.gcd(chunk, size) for chunk, size in zip(chunks, sizes, strict=True))
+        aligned = (
+            chunk // math.gcd(chunk, size) for chunk, size in zip(chunks, sizes, strict=True)
+        )
         grain, loose = tuple(map(min, aligned, shape)), binned_shape(chunks, sizes)
         binned_axes = [axis for axis, size in enumerate(sizes) if size > 1]
         outermost = next((n for n in self._own.order if self._stored.info.shape[n] > 1), 0)
@@ -118,6 +121,7 @@ class _Binned(LazyArray):
             call_cost=own.call_cost * (chunks_in_tile if own.chunks else 1),
             chunks=tiling.grain if own.chunks else None,
             shards=None,
+            reduces=min(count, _MOST_REDUCED),
             origin=tiling.origin if own.chunks and any(tiling.origin) else None,
             working=own.working + working + min(reducing.WORKING, 96 * held),
         )
@@ -158,7 +162,10 @@ class _Binned(LazyArray):
                 for bins, into in reducing.regions(items, self._sizes):
                     if corner(into) not in totals:
                         count = math.prod(self._sizes)
-                        totals[corner(into)] = into, reducing.Totals(shape_of(into), self._how, count)
+                        totals[corner(into)] = (
+                            into,
+                            reducing.Totals(shape_of(into), self._how, count),
+                        )
                     totals[corner(into)][1].add(bins)
         result = np.empty(shape, opaque(self._how.result))
         for into, each in totals.values():

@@ -2,7 +2,8 @@
 
 Contiguous storage takes a selection and a split as strides (`strided.py`), and a stream skips what
 is not wanted (`sequential.py`). From any other storage, boxes around the wanted items are read
-(`cover.py`). A list of positions is then taken from what the ranges leave (`picked.py`).
+(`cover.py`). A list of positions is then taken from what the ranges leave (`picked.py`),
+and bins are made of what both leave (`binned.py`).
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
 from tpose.core.box import Array, Box, Shape
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
-from tpose.core.positions import Picked, positions_of
+from tpose.core.positions import Binned, Picked, positions_of, unbinned
 from tpose.core.sizes import MIB
 
 T = TypeVar("T")
@@ -70,6 +71,8 @@ def _unpermuted(axes: AxisMap, added: int) -> AxisMap:
 
 def _selected(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyArray:
     """The parts of the stored axes, in their stored order."""
+    if axes.is_binned:
+        return _binned(array, axes, spool_folder)
     if lists := _lists(axes):
         return _picked(array, axes, lists, spool_folder)
     cuts = axes.selects or axes.factors
@@ -84,6 +87,26 @@ def _selected(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> Lazy
         return array
     view = _view_of(axes, array.info.shape)
     return array.strided(view) or CoverReader(array, view)
+
+
+def _binned(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyArray:
+    """Bins are made of what the cuts leave, and are then split like any other positions."""
+    from tpose.arrays.binned import binned
+
+    assert axes.reduction
+    before, after = _steps(axes, ())
+    before = replace(before, ranges=tuple(each and unbinned(each) for each in axes.ranges))
+    if array.access.ordered:
+        from tpose.arrays.sequential import spooled
+
+        everything = _view_of(replace(before, ranges=()), array.info.shape)
+        array = spooled(array, everything, spool_folder)
+    taken = axes.positions_read(array.info.shape)
+    if taken != tuple(map(range, array.info.shape)):
+        array = indexed(array, before, spool_folder)
+    sizes = tuple(each.size if isinstance(each, Binned) else 1 for each in axes.ranges)
+    bins = binned(array, sizes, axes.reduction)
+    return indexed(bins, after, spool_folder)
 
 
 def _lists(axes: AxisMap) -> dict[int, Picked]:
@@ -195,6 +218,8 @@ class _Indexed(LazyArray):
 
     def second_opinion(self) -> LazyArray:
         """`gather.py` works out the cuts and splits anew, with arithmetic of its own."""
+        if self._axes.is_binned:  # its own steps each have their second opinion
+            return _Indexed(self._stored, self._axes, self._parts.second_opinion(), self._folder)
         parts = stored = self._stored.second_opinion()
         if self._axes.selects or self._axes.factors:
             parts = _gathered(stored, self._axes, self._folder)

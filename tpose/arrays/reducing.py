@@ -25,6 +25,7 @@ from tpose.core.numbers import FLOAT32, FLOAT64, is_float, limits
 from tpose.core.options import REDUCE
 from tpose.core.reduction import Reduction
 from tpose.core.sizes import MIB
+from tpose.kernels import batch
 
 WORKING = 6 * MIB
 """The most that NumPy's temporary arrays take, unless one bin is sorted for its mode."""
@@ -40,7 +41,7 @@ def reduce_bins(
     """Fill `out` with the bins of `items`. Both are opaque, with any strides."""
     for bins, into in regions(items, sizes):
         own, count = out[into], math.prod(sizes)
-        if compiled and work.relay:
+        if compiled and batch.runs_in(work):
             from tpose.kernels.cpu import binning
 
             if binning.reduced(bins, own, how, work):
@@ -78,7 +79,7 @@ def regions(items: Array, sizes: Shape) -> Iterator[tuple[Array, Box]]:
 def empty_item(how: Reduction) -> Array:
     """What a bin gets that has only missing values."""
     usual = math.nan if is_float(how.result) else 0
-    return np.array(how.missing[0] if how.missing else usual, how.result)
+    return np.array(how.marks[0] if how.marks else usual, how.result)
 
 
 def _are_missing(values: Array, how: Reduction) -> Array | None:
@@ -170,7 +171,7 @@ class Totals:
                 kind = total.dtype if total.dtype.kind == "f" else FLOAT64
                 total = exact = total.astype(kind) / np.asarray(count, kind)
             elif how.method == "mean":
-                count = np.asarray(count, total.dtype)
+                count = np.asarray(count).astype(total.dtype)
                 below, twice = total // count, total % count * 2
                 total, exact = below + (twice + below % 2 > count), total / count
             elif how.method == "sum" and not is_float(how.result):
@@ -195,7 +196,7 @@ class Totals:
 
 def _step_aside(result: Array, exact: Array, how: Reduction) -> None:
     """A mean that would read as missing takes the nearest other value, as in GDAL's overviews."""
-    missing = np.array(how.missing, result.dtype)
+    missing = np.array(how.marks, result.dtype)
     if not (clashes := np.isin(result, missing)).any():
         return
     found, least, most = result[clashes], *limits(how.result)

@@ -26,7 +26,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tpose.axes.part_cuts import PartCuts
 from tpose.axes.permutation import Permutation
@@ -35,8 +35,11 @@ from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Names
 from tpose.core.placement import Placement
-from tpose.core.positions import Binned, Picked, Positions, takes_all, unbinned
+from tpose.core.positions import Binned, Picked, Positions, drops_axis, takes_all, unbinned
 from tpose.core.quantity import Quantity
+
+if TYPE_CHECKING:
+    from tpose.core.reduction import Reduction
 
 T = TypeVar("T")
 
@@ -76,15 +79,15 @@ class AxisMap:
         """The map of a NumPy index with an entry for each axis, and None for each new axis."""
         own = [i for i in index if i is not None]
         taken = [range(i, i + 1) if isinstance(i, int) else i for i in own]
-        known = [name for name, i in zip(names, own, strict=True) if not isinstance(i, int)]
+        known = [name for name, i in zip(names, own, strict=True) if not drops_axis(i)]
         kept, added = itertools.count(), itertools.count(len(known))
-        parts = [next(added if i is None else kept) for i in index if not isinstance(i, int)]
+        parts = [next(added if i is None else kept) for i in index if not drops_axis(i)]
         return cls(
             Permutation(parts),
             tuple(known[part] if part < len(known) else None for part in parts),
             len(parts) - len(known),
             ranges=tuple(None if r == range(n) else r for r, n in zip(taken, shape, strict=True)),
-            factors=tuple(() if isinstance(i, int) else None for i in own),
+            factors=tuple(() if drops_axis(i) else None for i in own),
         )
 
     @property
@@ -101,6 +104,16 @@ class AxisMap:
     def uneven_axes(self) -> tuple[int, ...]:
         """The stored axes that are taken by a list of positions, or binned."""
         return tuple(n for n, each in enumerate(self.ranges) if isinstance(each, Picked | Binned))
+
+    @property
+    def is_binned(self) -> bool:
+        """Whether any axis is."""
+        return any(isinstance(each, Binned) for each in self.ranges)
+
+    @property
+    def reduction(self) -> Reduction | None:
+        """How its bins are reduced, once `datasets/select/bins.py` has decided that."""
+        return next((each.reduction for each in self.ranges if isinstance(each, Binned)), None)
 
     @property
     def reshapes(self) -> bool:
@@ -265,6 +278,7 @@ class AxisMap:
         shards = self._mapped_extents(info.shards, info.shape) if info.shards else None
         if chunks and shards:  # a shard holds a whole number of chunks
             shards = tuple(max(c, s - s % c) for s, c in zip(shards, chunks, strict=True))
+        info = how.describe(info) if (how := self.reduction) else info
         return replace(
             info,
             shape=shape,

@@ -27,7 +27,9 @@ def parse_bins(given: Any, reduce: Any, *, one_based: bool) -> tuple[Cut, ...]:
     method, cuts = _method(reduce), []
     for axis, size, text in _pairs(given):
         if not re.fullmatch(r"-1|\+?0*[1-9][0-9]{0,17}", size):
-            raise UsageError(f"{text} has {brief(size)!r}, which is no length of a bin.", _example())
+            raise UsageError(
+                f"{text} has {brief(size)!r}, which is no length of a bin.", _example()
+            )
         if one_based and axis == 0:
             raise UsageError(
                 f"{text} names axis 0, but with {ONE_BASED} the first axis is 1.",

@@ -24,6 +24,7 @@ from tpose.core.options import FLIP, ONE_BASED, RANGE, SEED, SHUFFLE, SLICE, Opt
 
 if TYPE_CHECKING:
     from tpose.axes.lists import Listing
+    from tpose.core.reduction import Method
 
 MAX_CUTS = 4 * MAX_RANK  # in all four options together
 
@@ -82,6 +83,14 @@ class Flip:
 
 
 @frozen
+class Bin:
+    """Reduces runs of `size`, after all other cuts. None is the whole axis, which is dropped."""
+
+    size: int | None
+    method: Method
+
+
+@frozen
 class NewAxis:
     """NumPy's `None`. It goes before the cut's axis, or after it if that counts from the end."""
 
@@ -91,7 +100,7 @@ class Cut:
     """What is taken from one axis. Two cuts are different even if they are written alike."""
 
     axis: Token
-    take: slice | int | Listing | Interval | Values | Nearest | Flip | Shuffle | NewAxis
+    take: slice | int | Listing | Interval | Values | Nearest | Flip | Shuffle | Bin | NewAxis
     text: str  # the option as the user would type it, for messages
     least_rank: int = 0  # for a slice by position, the number of axes that it indexes
     one_based: bool = False  # whether the user counts from 1; `axis` never does
@@ -105,8 +114,9 @@ class Cut:
 
     @property
     def drops_axis(self) -> bool:
-        """Whether it takes one position, and leaves no axis."""
-        return isinstance(self.take, int | Nearest)
+        """Whether it takes one position or one bin, and leaves no axis."""
+        take = self.take
+        return isinstance(take, int | Nearest) or (isinstance(take, Bin) and take.size is None)
 
     @cached_property
     def remembered(self) -> dict[object, Any]:

@@ -79,12 +79,14 @@ def _within(positions: Positions, cut: PartCuts) -> Positions | None:
         return positions[even.start : even.stop if even.stop >= 0 else None : even.step]
     size = positions.size
     taken = positions.taken[even.start * size : even.stop * size]
-    return Binned(taken, size) if even.step == 1 else None
+    return replace(positions, taken=taken) if even.step == 1 else None
 
 
 def with_positions(axes: AxisMap, rank: int, axis: int, positions: Positions) -> AxisMap:
     """The same map with other positions along one stored axis."""
     ranges = list(axes.ranges or (None,) * rank)
+    if isinstance(positions, Binned) and axes.reduction:
+        positions = replace(positions, reduction=axes.reduction)
     ranges[axis] = positions
     return replace(axes, ranges=tuple(ranges))
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
-from tpose.axes.cuts import Cut, Flip, Nearest, NewAxis, Shuffle
+from tpose.axes.cuts import Bin, Cut, Flip, Nearest, NewAxis, Shuffle
 from tpose.axes.lists import Listing, check_room
 from tpose.axes.names import describe
 from tpose.axes.part_cuts import PartCuts
@@ -21,9 +21,9 @@ from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, Names
 from tpose.core.options import ONE_BASED, SLICE
-from tpose.core.positions import Picked, as_array, positions_of, span_of, within
+from tpose.core.positions import Binned, Picked, as_array, positions_of, span_of, within
 
-Index = list[range | Picked | int | None]
+Index = list[range | Picked | Binned | int | None]
 """As in NumPy: an integer drops its axis, and None adds one."""
 
 
@@ -119,16 +119,38 @@ def selection(
         index += [None for each in own if isinstance(each.cut.take, NewAxis)]
         if axis == len(subject.shape):
             break
-        cuts = [each.cut for each in own if not each.part]
+        bins = [each for each in own if isinstance(each.cut.take, Bin)]
+        cuts = [each.cut for each in own if not each.part and each not in bins]
         taken = _taken(subject, subject.shape[axis], cuts, functools.partial(locate, axis))
-        if of_parts := [each for each in own if each.part]:
+        if (of_parts := [each for each in own if each.part]) and bins:
+            subject.failure(bins[0].cut.text)(
+                f"is for an axis of {subject.label} that is also cut or binned by its parts",
+                "Split the axis in one command, and bin the result in a second.",
+            )
+        if of_parts:
             assert not isinstance(taken, int)  # a pattern does not describe an axis that is dropped
             taken, uneven[axis] = _within_parts(subject, taken, of_parts)
-        index.append(taken)
+        index.append(_binned(subject, taken, [each.cut for each in bins]) if bins else taken)
     if len(index) > MAX_RANK:
         fail = subject.failure(placed[0].cut.text)
         fail(f"gives more than {MAX_RANK} axes to {subject.label}", "Add fewer new axes.")
     return replace(AxisMap.selecting(subject.shape, subject.names, index), part_cuts=tuple(uneven))
+
+
+def _binned(
+    subject: Subject, taken: range | Picked | int, cuts: Sequence[Cut]
+) -> range | Picked | Binned:
+    fail, wanted = subject.failure(cuts[0].text), cuts[0].take
+    assert isinstance(wanted, Bin)
+    if any(cut.take != wanted for cut in cuts):
+        fail(f"bins one axis of {subject.label} twice", "Give each axis one length.")
+    if isinstance(taken, int):
+        fail(f"bins an axis of {subject.label} of which one position is taken", "Leave it out.")
+    if wanted.size is None and not taken:
+        fail(f"reduces an axis of {subject.label} that is empty", "Leave it out.")
+    if wanted.size == 1 or not taken:
+        return taken
+    return Binned(taken, wanted.size or len(taken), drops=wanted.size is None)
 
 
 def _taken(

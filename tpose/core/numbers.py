@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,17 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
         info = float_info(dtype)
         return float(info.min), float(info.max)
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def as_item(number: Any, dtype: np.dtype[Any]) -> Any:
+    """The item for a missing value: the nearest float, or the same integer. Or else None."""
+    number = number.item() if isinstance(number, np.generic) else number
+    least, most = limits(dtype)
+    if not is_float(dtype):
+        return dtype.type(int(number)) if least <= number <= most and number % 1 == 0 else None
+    with np.errstate(over="ignore"):
+        item = dtype.type(number)
+    return item if np.isinf(item) == math.isinf(number) else None
 
 
 def has_infinity(dtype: np.dtype[Any]) -> bool:

@@ -186,6 +186,11 @@ DTYPE = Option(
 CLIP = Option(_VALUES, "clip", "", "Clip values that do not fit the type, rather than fail.")
 SUBTRACT = Option(_VALUES, "subtract", "NUMBERS", "Subtract a number, or 'C=[124,116,104]'.")
 DIVIDE = Option(_VALUES, "divide", "NUMBERS", "Then divide by a number, or by such a list.")
+BIN = Option(
+    _VALUES, "bin", "AXIS=N", "Reduce runs: z=2,y=2,x=2; -1 is a whole axis.", Kind.REPEATED
+)
+REDUCE = Option(_VALUES, "reduce", "HOW", "mean (the default), sum, min, max or mode.")
+LEVELS = Option(_VALUES, "levels", "N|auto", "Write a pyramid in OME-Zarr or OME-TIFF.")
 
 _READ = "How sources are read"
 UNPACK = Option(_READ, "unpack", "TYPE", "Apply scale and offset, giving float32 or float64.")

@@ -11,14 +11,18 @@ or `entries_at` for the entries of a list, and leaves the label out if the answe
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.frozen import frozen
 from tpose.core.sizes import ceil_div
+
+if TYPE_CHECKING:
+    from tpose.core.reduction import Reduction
 
 T = TypeVar("T")
 
@@ -115,6 +119,9 @@ class Binned:
 
     taken: range | Picked
     size: int
+    # Arrays that share an axis have equal bins, however each is reduced.
+    reduction: Reduction | None = field(default=None, compare=False)
+    drops: bool = field(default=False, compare=False)  # in an index: one bin, whose axis goes
 
     def __len__(self) -> int:
         return ceil_div(len(self.taken), self.size)
@@ -151,6 +158,16 @@ def as_array(taken: range | Picked) -> Array:
 def unbinned(taken: Positions) -> range | Picked:
     """The positions that are read, before any bins are made of them."""
     return taken.taken if isinstance(taken, Binned) else taken
+
+
+def dropping(taken: Positions) -> int | Binned:
+    """The index that takes this one position or bin, and leaves no axis."""
+    return replace(taken, drops=True) if isinstance(taken, Binned) else taken[0]
+
+
+def drops_axis(index: Positions | int | None) -> bool:
+    """Whether an entry of an index leaves no axis."""
+    return isinstance(index, int) or (isinstance(index, Binned) and index.drops)
 
 
 def _unwrapped(taken: Positions) -> range | Picked:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from tpose.core.frozen import frozen
+from tpose.core.model import ArrayInfo
+from tpose.core.numbers import is_float, limits
 
 Method = Literal["mean", "sum", "min", "max", "mode", "outer"]
 """"outer" is for the bounds of cells, of shape (..., 2): it gives those around the whole bin."""
@@ -23,16 +26,37 @@ class Reduction:
     result: np.dtype[Any]
     missing: tuple[Any, ...] = ()  # Python's numbers; a bin of nothing else gets the first
     subject: str = "the array"  # for messages
+    asked: Method | None = None  # if it differs: under a negative scale, "max" takes the least item
+
+    @property
+    def of_values(self) -> Method:
+        """What becomes of the values that the items stand for."""
+        return self.asked or self.method
 
     def __str__(self) -> str:
-        return f"binned by {'outer bounds' if self.method == 'outer' else self.method}"
+        return f"binned to the {'outer bounds' if self.method == 'outer' else self.of_values}"
 
-    def result_type(self, declared: np.dtype[Any]) -> np.dtype[Any]:
-        """The type of the binned array, if that of the stored array is `declared`."""
-        return declared if self.result == self.source else self.result
+    @property
+    def marks(self) -> tuple[Any, ...]:
+        """What each missing value is in the result. A sum of integers might reach the old one."""
+        if self.method != "sum" or is_float(self.result):
+            return self.missing
+        least, most = limits(self.result)
+        return (least or most,) * len(self.missing)
 
-    def fill(self, stored: bytes | str | None) -> bytes | str | None:
-        """A fill value in the result's type."""
-        if self.result == self.source or not isinstance(stored, bytes):
-            return stored
-        return np.frombuffer(stored, self.source).astype(self.result).tobytes()
+    def describe(self, info: ArrayInfo) -> ArrayInfo:
+        """An array with the type, the fill value and the missing values of the result."""
+        if (self.result == self.source and self.method != "sum") or info.dtype.kind == "m":
+            return info
+        marks = tuple(map(self.result.type, dict.fromkeys(self.marks)))
+        quantity = info.quantity and replace(info.quantity, missing=marks, kind=None)
+        details = info.details.retyped() if info.details else None
+        fill = self._fill(info.fill)
+        return replace(info, dtype=self.result, fill=fill, quantity=quantity, details=details)
+
+    def _fill(self, stored: bytes | str | None) -> bytes | None:
+        if not isinstance(stored, bytes):
+            return None
+        item = np.frombuffer(stored, self.source)[0].item()
+        marks = dict(zip(self.missing, self.marks, strict=True))
+        return np.array(marks.get(item, item), self.result).tobytes()

@@ -24,7 +24,7 @@ from tpose.axes.words import REST
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, Warn, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, is_ml_type
-from tpose.core.numbers import FLOAT32, is_float, is_real, limits
+from tpose.core.numbers import FLOAT32, as_item, is_float, is_real, limits
 from tpose.core.options import DTYPE, UNPACK
 from tpose.core.quantity import Quantity
 from tpose.datasets.request import Request
@@ -302,10 +302,10 @@ def _missing(info: ArrayInfo, step: Cast) -> tuple[tuple[Any, Any], ...]:
     if not is_real(step.source) or step.source.kind == "b":
         return ()
     known = info.quantity.missing if info.quantity else ()
-    olds = [old for each in known if (old := _as_item(each, step.source)) is not None]
+    olds = [old for each in known if (old := as_item(each, step.source)) is not None]
     if is_float(step.result) or step.result.kind == "c":
         return tuple((old, _as_missing_float(old, step)) for old in olds)
-    news = [None if step.result.kind == "b" else _as_item(old, step.result) for old in olds]
+    news = [None if step.result.kind == "b" else as_item(old, step.result) for old in olds]
     # As in netCDF, a byte has no value to spare for a NaN that needs none in its own type.
     if not olds and _is_nan(info.attrs.get("_FillValue")) and step.result.itemsize > 1:
         olds, news = [math.nan], [None]
@@ -323,22 +323,11 @@ def _as_missing_float(old: Any, step: Cast) -> Any:
     """NaN is the one item that no value can become, by arithmetic or by a coarse rounding."""
     if step.normalises or is_ml_type(step.result) or step.result.kind == "c":
         return math.nan
-    new = _as_item(old, step.result)
+    new = as_item(old, step.result)
     is_kept = new is not None and (
         new.item() == old.item() or step.result.itemsize >= FLOAT32.itemsize
     )
     return new if is_kept else math.nan
-
-
-def _as_item(number: Any, dtype: np.dtype[Any]) -> Any:
-    """The item for a missing value: the nearest float, or the same integer. Or else None."""
-    number = number.item() if isinstance(number, np.generic) else number
-    least, most = limits(dtype)
-    if not is_float(dtype):
-        return dtype.type(int(number)) if least <= number <= most and number % 1 == 0 else None
-    with np.errstate(over="ignore"):
-        item = dtype.type(number)
-    return item if np.isinf(item) == math.isinf(number) else None
 
 
 def _is_nan(value: Any) -> bool:

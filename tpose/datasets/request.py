@@ -28,10 +28,11 @@ class Request:
     rules: tuple[Rule, ...] = ()
     extract: tuple[str, ...] = ()
     is_join: bool = False
-    cuts: tuple[Cut, ...] = ()  # from --slice, --range and --flip
+    cuts: tuple[Cut, ...] = ()  # from --slice, --range, --flip, --shuffle and --bin
     spacing: tuple[Spacing, ...] = ()
     naming: Naming | None = None  # from --exclude and --rename, which apply as sources are opened
     values: Values | None = None  # from --dtype, --clip, --subtract and --divide
+    levels: int | str | None = None  # of a pyramid: a number, or "auto"
     piece: Piece | None = None  # for one target of a split
     # A resumed job keeps the default chunks and shards that it began with, by target array.
     resumed_chunks: Mapping[str, tuple[Shape | None, Shape | None]] | None = None

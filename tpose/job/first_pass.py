@@ -181,7 +181,8 @@ def _first_pass(
             added=0,
             groups=(),
         )
-        copy = ArrayInfo(axes.target_shape(info.shape), info.dtype, unnamed)
+        dtype = (axes.reduction.describe(info) if axes.reduction else info).dtype
+        copy = ArrayInfo(axes.target_shape(info.shape), dtype, unnamed)
         windows.append(Transfer(name, "", info, copy, axes))
         window_of |= {takes[n]: (number, taken) for n in members}
     return FirstPass(division, order, windows, window_of, _Unwritten(-1, TARGET.label))

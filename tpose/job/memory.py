@@ -70,7 +70,8 @@ def fit_passes(
     all of them, so it pays even if each file is small.
     """
     ends = [_Ends.of(array, source, target) for array in arrays]
-    large = sum(array.target.nbytes for array in arrays) * similar_jobs >= options.tuning.small_job
+    handled = (each.source if each.axes.is_binned else each.target for each in arrays)
+    large = sum(info.nbytes for info in handled) * similar_jobs >= options.tuning.small_job
     wants_kernel = large and not all(each.is_straight_copy for each in ends)
     batches = any(each.reading.batched or each.writing.batched for each in ends)
     resources = executor.resources(wants_kernel, warn, batches=batches)

@@ -113,7 +113,7 @@ def _layout(info: ArrayInfo) -> str:
 
 def _spelled_positions(taken: Positions | None) -> str:
     if isinstance(taken, Binned):
-        return f"{_spelled_positions(taken.taken)} in bins of {taken.size}"
+        return f"{_spelled_positions(taken.taken)} in bins of {taken.size} {taken.reduction}"
     if isinstance(taken, Picked):
         return f"the list {taken.digest}"
     return ":" if taken is None else f"{taken.start}:{taken.stop}:{taken.step}"

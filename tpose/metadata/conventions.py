@@ -16,6 +16,7 @@ from tpose.core.relations import Relations, Taken
 from tpose.core.renaming import Renaming
 from tpose.metadata import uneven
 from tpose.metadata.axis_attributes import AxisAttributes
+from tpose.metadata.bins import Bins
 from tpose.metadata.cf.convention import CF
 from tpose.metadata.coordinates import with_coordinates
 from tpose.metadata.data_exchange import DataExchange
@@ -44,6 +45,7 @@ from tpose.metadata.voxel_sizes import VoxelSizes
 
 # `Unknown` is last, because it warns of whatever the others have left.
 CONVENTIONS: tuple[Convention, ...] = (
+    Bins(),
     CF(),
     NeXus(),
     Records(),

@@ -346,8 +346,9 @@ class _ArrayPlanner:
         shape, shares = self.shape, self._share_budget(source, target)
         if math.prod(block) > shares.block:
             return None
+        usual = max(1, shares.usual // source.reduces)  # so that threads share even a small result
         if source.chunks:
-            per_call = shares.usual * (1 + source.batched)  # a batch needs no buffer of that size
+            per_call = usual * (1 + source.batched)  # a batch needs no buffer of that size
             group, cover = source.chunks, self._cover(block, source.chunks)
             if source.waiting:  # what is fetched, with its gaps, takes the room of one piece
                 per_call = min(shares.piece // 2, source.gathered * math.prod(group))
@@ -357,9 +358,7 @@ class _ArrayPlanner:
             reads = Pieces(group, group, source.order, source.origin)
         else:
             cell = tuple(map(min, block, read_edges or shape))
-            reads = Pieces(
-                read_edges or shape, slab(cell, source.order, shares.usual), source.order
-            )
+            reads = Pieces(read_edges or shape, slab(cell, source.order, usual), source.order)
         if source.visits or source.uneven or dealt is not None:
             reads = self._for_lists(reads, source, block, dealt)
         write_edges = write_edges or target.shards  # so that few shards are open at a time

@@ -32,7 +32,9 @@ class ArrayPlan(Transfer):
     @property
     def changed(self) -> str | None:
         """Such as "unpacked to float32", or None if every bit of the values is kept."""
-        changes = (str(each) for each in (self.source.changed, self.step) if each)
+        changes = (
+            str(each) for each in (self.source.changed, self.axes.reduction, self.step) if each
+        )
         return ", ".join(changes) or None
 
     @property

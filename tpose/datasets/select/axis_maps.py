@@ -50,7 +50,8 @@ class Arranger:
         selections, rules = self._selections(lone, dataset)
         label = self._label_after(dataset, selections)
         axis_map = self._order_of_one(_selected(dataset, selections), name, label, rules)
-        return axis_map.after(selections[name]) if name in selections else axis_map
+        axis_map = axis_map.after(selections[name]) if name in selections else axis_map
+        return self._reduced(dataset, {name: axis_map})[name]
 
     def together(self, dataset: Dataset, everything: Dataset) -> dict[str, AxisMap]:
         """Every array of `dataset`, a part of `everything`. An order is for those that it fits."""
@@ -80,8 +81,15 @@ class Arranger:
         every = {path: found.get(path) or unchanged(i.names) for path, i in selected.arrays.items()}
         every |= {path: every[path].after(axis_map) for path, axis_map in selections.items()}
         if selections:
-            every = without_clashing_names(dataset, every)
+            every = self._reduced(dataset, without_clashing_names(dataset, every))
         return with_shared_names(dataset, every, self.request.all_rules, ruled)
+
+    def _reduced(self, dataset: Dataset, axis_maps: dict[str, AxisMap]) -> dict[str, AxisMap]:
+        if not any(each.is_binned for each in axis_maps.values()):
+            return axis_maps
+        from tpose.datasets.select.bins import with_reductions
+
+        return with_reductions(dataset, axis_maps, self.request.cuts, self.source.label)
 
     def _check_has_order(self, dataset: Dataset, only: str | None) -> None:
         """Only one array by itself, with no storage option, is reversed by default."""

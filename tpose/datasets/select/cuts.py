@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
-from tpose.axes.cuts import Cut, Flip, NewAxis, Shuffle
+from tpose.axes.cuts import Bin, Cut, Flip, NewAxis, Shuffle
 from tpose.axes.lists import Listing
 from tpose.axes.names import describe, match_name
 from tpose.axes.selection import Placed, Subject, place_labels, selection
@@ -20,12 +20,14 @@ from tpose.axes.words import REST
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.options import AXES, EXTRACT, FLIP, RANGE, SHUFFLE, SLICE
+from tpose.core.options import AXES, BIN, EXTRACT, FLIP, RANGE, SHUFFLE, SLICE
 from tpose.core.positions import Picked
 from tpose.datasets.select.placed import axis_of_coordinate
 from tpose.datasets.select.rules import Rule, axis_names, fitted, subject_of
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, is_unnamed
 from tpose.datasets.select.sharing import Sharing
+
+_VERBS: dict[type, str] = {Flip: "flips", Bin: "bins"}
 
 Locate = Callable[[Subject, AxisOf, Cut], range | Picked]
 """Gives the positions that a `--range` takes along an axis."""
@@ -233,7 +235,7 @@ class _Placer:
             called = [name for name in names if name and not is_unnamed(name)]
             if len(called) > 1:
                 usual = (RANGE, "=30..60") if cut.is_by_value else (SLICE, "=0:10")
-                option, value = {Flip: (FLIP, ""), Shuffle: (SHUFFLE, "")}.get(
+                option, value = {Flip: (FLIP, ""), Shuffle: (SHUFFLE, ""), Bin: (BIN, "=2")}.get(
                     type(cut.take), usual
                 )
                 raise UsageError(
@@ -298,7 +300,7 @@ class _Placer:
             parts = (f"{part}={lengths[part]}" if part in lengths else part for part in first.parts)
             self._sharing.check_others(
                 list(reached),
-                f"{cut.text} {'flips' if isinstance(cut.take, Flip) else 'cuts'}",
+                f"{cut.text} {_VERBS.get(type(cut.take), 'cuts')}",
                 taken=taken,
                 number=cut.axis if isinstance(cut.axis, int) else None,
                 name=f"({' '.join(parts)})" if first.part else "".join(first.parts) or None,

@@ -10,7 +10,7 @@ from tpose.axes.permutation import Permutation
 from tpose.core.box import Array
 from tpose.core.errors import UsageError
 from tpose.core.model import ArrayInfo, Dataset, Names
-from tpose.core.positions import unbinned
+from tpose.core.positions import dropping
 from tpose.core.relations import Family, Taken
 from tpose.datasets.select.rules import Rule
 from tpose.datasets.select.shared_axes import is_unnamed
@@ -65,8 +65,7 @@ def _with_cut(selection: AxisMap, info: ArrayInfo, axis: int, taken: Taken) -> A
 
 def _taken(selection: AxisMap, info: ArrayInfo, axis: int) -> Taken:
     positions = selection.positions(info.shape)[axis]
-    is_dropped = axis not in selection.part_sources and isinstance(positions, range)
-    return unbinned(positions)[0] if is_dropped else positions
+    return positions if axis in selection.part_sources else dropping(positions)
 
 
 def with_related_orders(

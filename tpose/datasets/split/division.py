@@ -18,7 +18,7 @@ from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import Dataset
 from tpose.core.options import AXES, EXCLUDE, SPLIT
-from tpose.core.positions import unbinned
+from tpose.core.positions import dropping
 from tpose.datasets.select.following import with_implied_cuts, with_linked_cuts
 from tpose.datasets.select.rules import Rule
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, is_unnamed
@@ -259,7 +259,7 @@ class Division:
         """What a map takes from an array, without its order."""
         shape = self.dataset.arrays[path].true_shape
         index = [
-            taken if axis in axes.part_sources else unbinned(taken)[0]
+            taken if axis in axes.part_sources else dropping(taken)
             for axis, taken in enumerate(axes.positions(shape))
         ]
         selection = AxisMap.selecting(shape, (None,) * len(shape), index)

@@ -106,5 +106,6 @@ def _offsets(shape: Shape, strides: Shape) -> Array:
 @functools.lru_cache(maxsize=16)
 def _missing(how: Reduction) -> Array:
     """For each missing value, 8 bytes for its item in the source and 8 for that in the result."""
-    items = (np.array(each, kind) for each in how.missing for kind in (how.source, how.result))
+    pairs = zip(how.missing, how.marks, strict=True)
+    items = (item for pair in pairs for item in map(np.array, pair, (how.source, how.result)))
     return np.frombuffer(b"".join(each.tobytes().ljust(8, b"\0") for each in items) + b"\0", "u1")

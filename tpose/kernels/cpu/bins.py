@@ -55,7 +55,13 @@ def _entry(b: Any, table: Any, index: Any) -> Any:
 
 class _Bins:
     def __init__(self, numbers: Numbers, wanted: Loop, within: Any, count: Any, table: Any) -> None:
-        self.n, self.b, self.loop, self.within, self.count = numbers, numbers.b, wanted, within, count
+        self.n, self.b, self.loop, self.within, self.count = (
+            numbers,
+            numbers.b,
+            wanted,
+            within,
+            count,
+        )
 
         def item(word: int, dtype: np.dtype[Any]) -> Any:
             bits = load(self.b, at(self.b, table, 8 * word), ir.IntType(8 * dtype.itemsize))

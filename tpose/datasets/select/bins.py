@@ -1,0 +1,103 @@
+"""Decides how each array that has a binned axis is reduced.
+
+With `--bin time=24 --reduce max`, `tas` gets the maxima, the coordinate `time` the means, and
+`time_bnds` the outer bounds. An array of classes, such as a label image, has no mean or sum, so it
+gets the most frequent class.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tpose.axes.axis_map import AxisMap
+from tpose.axes.cuts import Bin, Cut
+from tpose.core.errors import TposeError, brief
+from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.numbers import FLOAT32, FLOAT64, as_item, is_float, is_real
+from tpose.core.options import EXCLUDE, UNPACK
+from tpose.core.positions import Binned
+from tpose.core.quantity import PerPosition, Quantity
+from tpose.core.reduction import Method, Reduction
+from tpose.datasets.select.rules import subject_of
+
+_OPPOSITE: dict[Method, Method] = {"min": "max", "max": "min"}
+
+
+def with_reductions(
+    dataset: Dataset, axis_maps: Mapping[str, AxisMap], cuts: Sequence[Cut], label: str
+) -> dict[str, AxisMap]:
+    """The maps with a reduction in their bins. A coordinate that can have none is left without."""
+    asked = next(cut.take.method for cut in cuts if isinstance(cut.take, Bin))
+    relations, result = dataset.relations, dict(axis_maps)
+    is_all = len(axis_maps) > 1
+    bounds = {path for _, path in relations.bounds} if is_all else set()
+    for path in (path for path, each in axis_maps.items() if each.is_binned):
+        info, subject, ranges = dataset.arrays[path], subject_of(label, path), result[path].ranges
+        is_coordinate = is_all and path in relations.coordinates
+        how = None
+        if path in bounds:
+            has_ends = info.shape[-1:] == (2,) and not isinstance(ranges[-1], Binned)
+            how = reduction_of(info, "outer", subject) if has_ends and _has_numbers(info) else None
+        elif _has_numbers(info):
+            method = method_for(dataset, path, "mean" if is_coordinate else asked)
+            how = reduction_of(info, method, subject)
+            is_packed = info.quantity and info.quantity.is_packed
+            if is_coordinate and method == "mean" and info.dtype.kind in "iu" and not is_packed:
+                how = replace(how, result=FLOAT64)
+        elif not is_coordinate:
+            raise TposeError(
+                f"{subject} has the type {brief(info.type_label)}, which cannot be binned.",
+                f"Leave it out with {EXCLUDE(path, quoted=True)}."
+                if is_all
+                else "Only real numbers and times can; a slice takes every other item of any type.",
+            )
+        own = (replace(r, reduction=how) if isinstance(r, Binned) else r for r in ranges)
+        result[path] = replace(result[path], ranges=tuple(own))
+    return result
+
+
+def _has_numbers(info: ArrayInfo) -> bool:
+    is_plain = not info.packed_type and not info.stored_type
+    return is_plain and (is_real(info.dtype) or info.dtype.kind in "mM")
+
+
+def method_for(dataset: Dataset, path: str, asked: Method) -> Method:
+    """The method that is asked for, unless it would add numbers that only name classes."""
+    info = dataset.arrays[path]
+    if asked not in ("mean", "sum") or is_float(info.dtype):
+        return asked
+    from tpose.metadata.bins import holds_classes
+
+    return "mode" if holds_classes(dataset, path) else asked
+
+
+def reduction_of(info: ArrayInfo, method: Method, subject: str) -> Reduction:
+    """The reduction of an array of numbers or times."""
+    if info.dtype.kind in "mM":
+        if method == "sum" and info.dtype.kind == "M":
+            raise TposeError(f"{subject} holds dates, which have no sum.", "Use another reduction.")
+        counts = np.dtype(f"{info.dtype.str[0]}i8")
+        return Reduction(method, counts, counts, (int(np.iinfo(counts).min),), subject)
+    quantity = info.quantity or Quantity()
+    source = result = quantity.item_type(info.dtype)
+    scales = quantity.scale.values if isinstance(quantity.scale, PerPosition) else [quantity.scale]
+    falls = {each is not None and each < 0 for each in scales}
+    is_packed = quantity.scale not in (None, 1) or quantity.offset not in (None, 0)
+    if (method == "sum" and is_packed) or (method in _OPPOSITE and len(falls) > 1):
+        raise TposeError(
+            f"{subject} is packed, so the {method} of its items is not that of its values.",
+            f"Add {UNPACK('float32')}, which applies the scale and the offset first.",
+        )
+    if method == "sum" and is_float(source):
+        result = source if source.itemsize >= FLOAT32.itemsize else FLOAT32
+    elif method == "sum":
+        result = np.dtype("u8" if source.kind == "u" else "i8")
+    items = (as_item(each, source) for each in quantity.missing if source.kind != "b")
+    missing = tuple(dict.fromkeys(i.item() for i in items if i is not None and i == i))
+    of_items = _OPPOSITE.get(method, method) if True in falls else method
+    return Reduction(
+        of_items, source, result, missing, subject, method if of_items != method else None
+    )

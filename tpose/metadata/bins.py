@@ -1,0 +1,97 @@
+"""Makes the attributes that speak of an array's values follow `--bin`.
+
+After `--bin time=24 --reduce sum`, CF's `cell_methods` ends in "time: sum", a `valid_range` is
+gone, and the `_FillValue` of integers has the sum's 64 bits.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from tpose.axes.axis_map import AxisMap
+from tpose.core.errors import Warn, listing
+from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
+from tpose.core.positions import Binned
+from tpose.core.reduction import Reduction
+from tpose.metadata.ome import multiscales
+from tpose.metadata.ome.images import image_around
+from tpose.metadata.protocol import AxisMaps, Change, Convention
+
+_OF_CLASSES = {"flag_values", "flag_masks", "flag_meanings", "class names", "class lookup"}
+_NIFTI_LABELS = (1002, 1003)  # intent codes
+_LIMITS = re.compile(r"valid_(range|min|max)|nifti_cal_(min|max)|ColorMap")
+_IN_CF = {"min": "minimum", "max": "maximum"}
+_OF_CF = {"cell_methods", "standard_name", "units"}
+
+
+def holds_classes(dataset: Dataset, path: str) -> bool:
+    """Whether an array's integers only name classes, as those of a label image do."""
+    info, group = dataset.arrays[path], dataset.nodes.get(parent(path))
+    around = image_around(dataset, info) or {}
+    if isinstance(group, Group):
+        around = around | multiscales.split(group.attrs)[0]
+    is_label = "image-label" in around or leaf(parent(parent(path))) == "labels"
+    # A palette of 16 bits is a microscope's tint for intensities.
+    has_palette = "ColorMap" in info.attrs and info.dtype.itemsize == 1
+    is_atlas = np.isin(info.attrs.get("nifti_intent_code", 0), _NIFTI_LABELS).any()
+    is_named = "enum" in info.marks or not _OF_CLASSES.isdisjoint(info.attrs)
+    return bool(is_label or has_palette or is_atlas or is_named)
+
+
+class Bins(Convention):
+    follows_lists = True
+
+    def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
+        gone = {path for path, each in axis_maps.items() if each.is_binned and not each.reduction}
+        if gone:
+            warn(f"left out, since they cannot be binned: {listing(sorted(gone))}.")
+        return gone
+
+    def follow(self, change: Change, target: Dataset) -> Dataset:
+        for path, source, axis_map in change.changed():
+            if (how := axis_map.reduction) is None:
+                continue
+            name = change.paths[path]
+            if how.method == "sum" or how.result != how.source:
+                target = _widened(target, name, how, change.warn)
+            is_coordinate = change.keeps_groups and path in change.source.relations.coordinates
+            if not is_coordinate and how.method != "outer":
+                has_cf = "cell_methods" in source.attrs or (
+                    change.format.follows_cf and not _OF_CF.isdisjoint(source.attrs)
+                )
+                info = target.arrays[name]
+                info = _with_cell_method(info, source, axis_map, how) if has_cf else info
+                target = target.updated({name: info})
+        return target
+
+
+def _widened(dataset: Dataset, path: str, how: Reduction, warn: Warn) -> Dataset:
+    """For sums, which outgrow any limit, and for the means of integer coordinates."""
+    from tpose.arrays.steps.cast import Cast
+    from tpose.metadata.values import revalued
+
+    info = dataset.arrays[path]
+    if void := [key for key in info.attrs if how.method == "sum" and _LIMITS.fullmatch(key)]:
+        subject = path or "the array"
+        warn(f"{subject} is {how}, so the limits of its values are left out: {listing(void)}.")
+        attrs = {key: value for key, value in info.attrs.items() if key not in void}
+        dataset = dataset.updated({path: replace(info, attrs=attrs)})
+    if how.result == how.source and how.marks == how.missing:
+        return dataset
+    pairs = zip(map(how.source.type, how.missing), map(how.result.type, how.marks), strict=True)
+    return revalued(dataset, path, Cast(how.source, how.result, missing=tuple(pairs)), warn)
+
+
+def _with_cell_method(
+    info: ArrayInfo, source: ArrayInfo, axis_map: AxisMap, how: Reduction
+) -> ArrayInfo:
+    before = info.attrs.get("cell_methods", "")
+    pairs = zip(source.names, axis_map.ranges, strict=True)
+    names = [f"{name}: " for name, taken in pairs if name and isinstance(taken, Binned)]
+    if not names or not isinstance(before, str):
+        return info
+    added = "".join(names) + _IN_CF.get(how.of_values, how.of_values)
+    return replace(info, attrs={**info.attrs, "cell_methods": f"{before} {added}".strip()})
