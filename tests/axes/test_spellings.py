@@ -175,7 +175,7 @@ def test_a_request_that_does_not_fit_shows_itself_and_the_shape(flags, words, re
         ("--axes", "a b=2 -> b a", "(b=2)"),
         ("--axes", "(a b) -> b a, b=2", "(h b=2)"),
         ("--slice", "1=0,2", "list of positions"),
-        ("--slice", ":, [0, 2]", "list of positions"),
+        ("--slice", ":, [0, 2.5]", "no position"),
         ("--axes", "(a b=2) -> a (b=3)", "two lengths"),
         ("--axes", "(a b=-1) -> a b", "whole number"),
         ("--axes", "a, (b c) -> a, b, c", "no commas"),
@@ -208,7 +208,7 @@ def test_a_request_that_fits_no_array_is_refused_before_any_is_opened(
 @pytest.mark.parametrize(
     "keywords",
     [
-        {"slice": [0, 1]}, {"slice": np.array([0, 1])}, {"slice": True}, {"slice": slice(0.5, 2)},
+        {"slice": [0, 1]}, {"slice": np.eye(2)}, {"slice": True}, {"slice": slice(0.5, 2)},
         {"slice": {0: None}}, {"slice": {None: 0}}, {"slice": 10**5000}, {"flip": True},
         {"flip": 1.5}, {"flip": [10**5000]}, {"range": (30, 60)}, {"range": {0: (1, 2, 3)}},
     ],

@@ -172,8 +172,6 @@ def test_a_range_spans_joined_sources():
         (["--range", "lat=80..90"], "runs from 70.1 to 30.1"),
         (["--range", "time=2021"], "runs from 2020-01-01T00:00:00 to 2020-04-09T18:00:00"),
         (["--range", "time=2020-02-30.."], "standard calendar"),
-        (["--range", "lon=320..40"], "wrap around"),
-        (["--range", "lon=-90..-30"], "--range lon=270..320."),
         (["--range", "time=20200301..20200331"], "hyphens"),
         (["--extract", "land", "--range", "time=2020"], "The axes are lon, lat;"),
         (["--range", "lat=30:60"], "lat=30..60"),
@@ -196,15 +194,17 @@ def test_bad_selections_are_refused(flags, words, refused):
 @pytest.mark.parametrize(
     ("ends", "missed"),
     [
-        ("-90..40", "270..320"),
+        ("-90..40", "270..280"),
         ("280..400", "0..40"),
+        ("-90..-30", "270..280"),
         ("180..360", None),
         ("-10..40", None),
         ("-180..500", None),
     ],
 )
-def test_longitudes_beyond_the_edge_are_refused(ends, missed):
+def test_regional_longitudes_beyond_the_edge_are_refused(ends, missed):
     write_grid()
+    opened("in.nc").isel(lon=slice(8)).drop_encoding().to_netcdf("in.nc")
     if missed:
         with pytest.raises(tpose.TposeError, match=f"lon={missed}"):
             tpose.plan("in.nc", "out.nc", range=f"lon={ends}")

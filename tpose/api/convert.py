@@ -82,8 +82,8 @@ def convert(
         rule: Orders for the arrays whose names match, as `{"*.weight": "OIHW:HWIO"}`.
         slice: The positions to take, as `np.s_[:1000, ::2]` or `{"time": slice(0, 100)}`. An
             axis may have a list, a mask or the `Path` of either, as in `{"channel": [3, 1, 2]}`.
-        range: The coordinate values to take, both ends included, as `{"lat": (30, 60)}`. A list
-            is single values or names, as `{"level": [200, 850]}`, and `"near:48.85"` the nearest.
+        range: The coordinate values to take, both ends included, as `{"lat": (30, 60)}`. Text
+            may list values or names, as `{"level": "[200, 850]"}`, or be `"near:48.85"`.
         flip: The axes to reverse, as `1` or `("lat", "lon")`.
         shuffle: The axes to put in the order `numpy.random.default_rng(seed).permutation(n)`.
         seed: By default 0.

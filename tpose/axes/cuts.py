@@ -411,12 +411,7 @@ def _listed_values(texts: list[str], text: str) -> Values:
 
 
 def _interval_of(ends: Any, text: str) -> Interval | Values | Nearest:
-    """A tuple is two ends, and a list or an array is single values."""
-    if isinstance(ends, list | range) or len(getattr(ends, "shape", ())) == 1:
-        texts = (
-            each.decode(errors="replace") if isinstance(each, bytes) else each for each in ends
-        )
-        return _listed_values(list(map(_end_text, texts)), text)
+    """Any pair is two ends. A list of values is text, since a list of two would be a pair."""
     if isinstance(ends, str) and (
         found := re.compile(_RANGE_LIST).fullmatch(f"={ends.strip()}", 1)
     ):
@@ -426,10 +421,11 @@ def _interval_of(ends: Any, text: str) -> Interval | Values | Nearest:
     is_one = isinstance(ends, str) or getattr(ends, "shape", None) == ()
     if is_one or not isinstance(ends, Iterable | slice):
         return _interval(normalised(_end_text(ends)), text)
-    if not isinstance(ends, tuple) or len(ends) != 2:
+    is_listed = isinstance(ends, tuple | list) or getattr(ends, "shape", None) == (2,)
+    if not is_listed or len(ends) != 2:
         raise UsageError(
             f"{text} is not two ends.",
-            "Give a pair like (30, 60) or (30, None), or a list of values like [200, 500, 850].",
+            "Give a pair like (30, 60) or (30, None), or values as text, like '[200, 500, 850]'.",
         )
     first, last = ("" if end is None else _end_text(end) for end in ends)
     return Interval(first, last)

@@ -42,7 +42,7 @@ def around_the_globe(values: Array, start: Fraction, end: Fraction) -> range | W
         return None
     if start > end and sign > 0:
         end += _TURN * math.ceil((start - end) / _TURN)
-    elif (end, rising[0]) == (_TURN, 0) and start >= 0:  # 180..360 is a hemisphere, without 0
+    elif end == _TURN and rising[0] == 0 and start >= 0:  # 180..360 is a hemisphere, without 0
         return None if len(rising) == period or start else range(period)
     low, high = sorted((sign * start, sign * end))
     first, last = Fraction(str(rising[0])), Fraction(str(rising[-1]))
