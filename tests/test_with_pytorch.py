@@ -109,7 +109,8 @@ def test_transformers_loads_the_shards_through_their_index(torch, name):
     form = "pytorch" if name.endswith(".bin") else None
     assert not tpose.convert("in.bin", f"out/{name}", max_size="10KB", format=form).warnings
     assert len(os.listdir("out")) > 4
-    loaded, report = type(model).from_pretrained("out", output_loading_info=True)
+    # Its compiled kernels would be fetched from the hub.
+    loaded, report = type(model).from_pretrained("out", output_loading_info=True, use_kernels=False)
     assert not any(report.values())
     for key, tensor in model.state_dict().items():
         assert torch.equal(loaded.state_dict()[key], tensor)
