@@ -171,7 +171,7 @@ def _first_pass(
     split = (p for a in division.axes if name in a.axes for p in whole.target_parts[a.axes[name]])
     stored = [part for axis in access.order for part, own in enumerate(sources) if own == axis]
     order = tuple(part for part in dict.fromkeys([*split, *stored]) if sources[part] is not None)
-    windows, window_of = [], {}
+    windows, window_of = list[Transfer](), dict[Take, tuple[int, Mapping[int, range]]]()
     for number, (members, taken) in enumerate(_windows(division, name, takes, read).items()):
         unnamed = (None,) * len(order)
         axes = replace(
