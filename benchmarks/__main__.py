@@ -27,6 +27,7 @@ SUITES = (
     "pairs",
     "daily",
     "long_joins",
+    "append",
     "many",
     "weights",
     "values",
