@@ -125,3 +125,10 @@ def test_a_named_array_is_cut_by_the_coordinates_in_its_file(command):
     command("--stack", "-o", "a.npy", "f_{a}_{b}.nc:t", "--range", "x=2..3")
     expected = whole.t.values[..., 1:] + 2 * np.arange(2).reshape(2, 1, 1, 1, 1)
     assert_same(np.load("a.npy"), expected + np.arange(2).reshape(2, 1, 1, 1))
+
+
+def test_bare_arrays_get_the_coordinates_of_their_fields(command):
+    for number in (10, 2):
+        np.save(f"p{number}.npy", np.full(3, number))
+    command("--stack", "-o", "a.zarr", "p{run}.npy", "--verify")
+    assert zarr.open("a.zarr/run")[:].tolist() == zarr.open("a.zarr/data")[:, 0].tolist() == [2, 10]

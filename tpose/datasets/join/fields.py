@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose import formats
 from tpose.arrays.in_memory import InMemory
 from tpose.core.access import LazyArray
 from tpose.core.errors import UsageError, brief
@@ -22,6 +23,7 @@ from tpose.core.placement import Linear, Listed, Placement
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.grid import nested
+from tpose.datasets.merge.source import BARE_ARRAYS
 from tpose.datasets.tree import Branch, WithFields
 from tpose.formats.base import Source
 from tpose.metadata import conventions
@@ -71,6 +73,8 @@ def with_values(source: Source, fields: dict[str, list[Any]], *, may_list: bool)
             "Give the field another name.",
         )
     nodes = {path or lone or "": node for path, node in dataset.nodes.items()}
+    if formats.traits(dataset).sequence:  # whose arrays would be taken to follow each other
+        dataset = replace(dataset, format=BARE_ARRAYS)
     arrays: dict[str, LazyArray] = {}
     for name, values in fields.items():
         info = made(np.array(values), (name,), {})

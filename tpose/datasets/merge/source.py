@@ -22,7 +22,7 @@ from tpose.formats.base import Source
 from tpose.metadata import conventions
 from tpose.storage.identity import Footprint, Role
 
-_BARE_ARRAYS = "npz"  # the format of a dataset whose sources each hold one array
+BARE_ARRAYS = "npz"  # the format of a dataset whose sources each hold one array
 
 
 def with_stem(source: Source) -> Source:
@@ -117,7 +117,7 @@ def _united(sources: Sequence[Source]) -> tuple[Dataset, dict[str, Source]]:
     else:
         complete = with_groups(nodes)
     holders = (each.dataset for each in sources if _holds_many(each.dataset))
-    model = next(holders, Dataset(_BARE_ARRAYS, {}))
+    model = next(holders, Dataset(BARE_ARRAYS, {}))
     notes = [note for each in sources for note in each.dataset.notes]
     if varying:
         notes.append(f"attributes vary ({listing(list(varying))}); the first of each is kept")
