@@ -24,8 +24,9 @@ test: $(VENV)/.test ## Run the tests
 test-long: $(VENV)/.test ## Run the tests that compile the kernels afresh or kill many jobs
 	$(BIN)/python $(PYTEST) -m long $(ARGS)
 
-test-pytorch: $(VENV)/.test $(VENV)/.pytorch-oracles ## Test checkpoints against PyTorch and transformers, which are large
+test-pytorch: $(VENV)/.test $(VENV)/.grib $(VENV)/.pytorch-oracles ## Test with PyTorch, transformers and cfgrib, which are large
 	$(BIN)/python -m pytest tests/test_with_pytorch.py $(ARGS)
+	$(BIN)/python -m pytest tests/test_with_cfgrib.py $(ARGS)
 
 test-newest: $(NEWEST)/.test ## Test on conda-forge's Python and the newest libraries; needs micromamba
 	$(NEWEST)/bin/python $(PYTEST) $(COMPATIBILITY_TESTS) $(ARGS)

@@ -130,6 +130,7 @@ def test_little_is_exported():
         "UsageError",
         "View",
         "convert",
+        "info",
         "open",
         "plan",
         "transpose",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tpose.api.convert import convert, plan
+    from tpose.api.info import info
     from tpose.api.reports import Plan, Report
     from tpose.api.transpose import transpose
     from tpose.api.view import View, open
@@ -25,6 +26,7 @@ __all__ = [
     "UsageError",
     "View",
     "convert",
+    "info",
     "open",
     "plan",
     "transpose",
@@ -40,6 +42,7 @@ _HOMES = {
     "UsageError": "core.errors",
     "View": "api.view",
     "convert": "api.convert",
+    "info": "api.info",
     "open": "api.view",
     "plan": "api.convert",
     "transpose": "api.transpose",

@@ -162,7 +162,6 @@ def test_a_turned_view_names_the_attributes_that_may_be_stale():
         (LABELLED.groupby_bins("a", 2).sum(), {}, "a_bins of the DataArray has pandas' type"),
         (LABELLED.rename("m/s"), {}, "rename"),
         (xr.DataTree(), {}, "not an array"),
-        ({"x": np.eye(2)}, {}, "not an array"),
         (zarr.create_group({}), {}, "not an array"),
         (np.eye(2), {"resume": True}, "resume=True needs a source in a file"),
     ],

@@ -9,7 +9,7 @@ import re
 
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import Dataset
-from tpose.core.options import FORMAT, RAW, TARGET_FOLDER
+from tpose.core.options import FORMAT, TARGET_FOLDER
 from tpose.formats.base import Format, Reading, Source
 from tpose.formats.ml_types import with_ml_types
 from tpose.formats.probes import Sample
@@ -26,25 +26,6 @@ NAMES = tuple(row.name for row in ROWS if row.written_as is None)
 _SUFFIXES = tuple(BY_SUFFIX)
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\Z", re.IGNORECASE | re.ASCII)
 _STORE = next(row for row in ROWS if row.container is Container.FOLDER)  # of folders and URLs
-_LOOKALIKES = {  # signatures of files that are mistaken for arrays, and what to do
-    (b"version https://git-lfs",): "It is a Git LFS pointer: fetch the data with git lfs pull.",
-    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh"): (
-        "It is compressed: decompress it first, as in zcat a.nc.gz > a.nc."
-    ),
-    (b"\x0e\x03\x13\x01",): "It is HDF4: convert it to HDF5 first, with h4toh5.",
-    (
-        b"<!DOCTYPE",
-        b"<!doctype",
-        b"<html",
-    ): "It is a web page: its download failed, so fetch it again.",
-    (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46",): (
-        "It is a PyTorch checkpoint in the legacy format, from before version 1.6: save it again, "
-        "as with torch.save(torch.load(OLD, weights_only=True), NEW)."
-    ),
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04\x95", b"\x80\x05\x95"): (
-        "It looks pickled, and tpose never unpickles: save it with numpy.save."
-    ),
-}
 
 
 @functools.cache
@@ -155,6 +136,10 @@ def _opened(location: Location, reading: Reading) -> Source:
     if location.is_remote:
         return _opened_remote(location, reading)
     if location.path != "-" and os.path.isdir(location.path) and not reading.raw:
+        if not reading.own and not is_store(location.path):
+            from tpose.formats.foreign import refuse_n5
+
+            refuse_n5(location.path)
         return load(_STORE.name).open(location, None, reading)
     label = "standard input" if location.path == "-" else location.path
     file = File.open(location.path, label=label)
@@ -204,15 +189,6 @@ def _detect(file: Bytes) -> str:
     for row in ROWS:
         if row.probe and row.probe(sample):
             return row.name
-    raise _unknown(file.label, sample.start)
+    from tpose.formats.foreign import unknown
 
-
-def _unknown(label: str, start: bytes) -> TposeError:
-    remedy = f"If it holds bare values, describe them with {RAW}, as in {RAW('i2:-1,385')}."
-    if label.lower().endswith(".mat"):
-        remedy = "If it is a MATLAB file of version 4, save it again with save('FILE.mat', '-v7')."
-    for signatures, hint in _LOOKALIKES.items():
-        if start.startswith(signatures):
-            remedy = hint
-            break
-    return TposeError(f"{label} is in no format that tpose reads.", remedy)
+    raise unknown(file.label, sample.start)

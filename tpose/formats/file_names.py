@@ -63,15 +63,22 @@ def has_headerless_suffix(name: str) -> bool:
 def promises_arrays(path: str) -> bool:
     """Whether a path is a store, or has the suffix of a format that tpose recognises."""
     row = _row(path)
-    is_sure = row is not None and not has_headerless_suffix(path) and not row.traits.pickled
-    return is_sure or os.path.isdir(path)
+    is_sure = row is not None and not (row.traits.pickled or row.traits.named_only)
+    return (is_sure and not has_headerless_suffix(path)) or os.path.isdir(path)
+
+
+def is_source_only_if_named(path: str) -> bool:
+    """Whether a path has the suffix of a format that is merely copied within a tree."""
+    row = _row(path)
+    return row is not None and row.traits.named_only
 
 
 def resembled_format(path: str) -> str | None:
-    """The format that a file begins like. A zip file may hold anything, and resembles none."""
+    """The format of a tree's sources that a file begins like. A zip file may hold anything."""
     with contextlib.suppress(TposeError), contextlib.closing(File.open(path)) as file:
         if (size := file.size()) and not is_zip(sample := Sample(file, size)):
-            return next((row.name for row in ROWS if row.probe and row.probe(sample)), None)
+            rows = (row for row in ROWS if not row.traits.named_only)
+            return next((row.name for row in rows if row.probe and row.probe(sample)), None)
     return None
 
 

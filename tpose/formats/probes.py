@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 import struct
 import zlib
 from collections.abc import Callable
@@ -134,6 +135,16 @@ def is_matlab(sample: Sample) -> bool:
         and b"MAT-file" in sample.start[:116]
     )
     return marked or sample.start.startswith(b"MATLAB ")
+
+
+def is_jpeg(sample: Sample) -> bool:
+    """The start of an image, and one of the segments that may come first."""
+    return re.match(rb"\xff\xd8\xff[\xc0-\xc4\xdb\xe0-\xef\xfe]", sample.start) is not None
+
+
+def is_grib(sample: Sample) -> bool:
+    """A message of edition 1 or 2. The short text of a WMO bulletin may come before it."""
+    return re.match(rb"[\0-\x7f]{0,128}?GRIB(?s:...)[\1\2]", sample.start) is not None
 
 
 def is_envi(sample: Sample) -> bool:

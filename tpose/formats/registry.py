@@ -32,6 +32,7 @@ class Traits:
     store: bool = False  # its attributes are JSON, and its root may be an array or a group
     file_sets: bool = False  # a source may span several files, any of which stands for them all
     pickled: bool = False  # it may hold any of Python's objects, and no arrays at all
+    named_only: bool = False  # it is a source where the user names it, and not within a tree
 
 
 @frozen
@@ -52,6 +53,7 @@ class Row:
 
 
 _NETCDF, _ZARR, _TIFF = Traits(dimensions=True), Traits(store=True), Traits(file_sets=True)
+_PICTURE = Traits(named_only=True)
 _FITS = (".fits", ".fit", ".fts")
 _MRC = (".mrc", ".map", ".rec", ".st", ".mrcs")
 
@@ -87,6 +89,24 @@ ROWS: tuple[Row, ...] = (
         (".ome.tif", ".ome.tiff", ".ome.btf"),
         traits=_TIFF,
         needs_suffix=True,
+        shares_suffixes=True,
+    ),
+    Row(
+        "png",
+        "pictures:PNG",
+        (".png",),
+        starts_with(b"\x89PNG\r\n\x1a\n"),
+        traits=_PICTURE,
+        written_as="tiff",
+        shares_suffixes=True,
+    ),
+    Row(
+        "jpeg",
+        "pictures:JPEG",
+        (".jpg", ".jpeg"),
+        probes.is_jpeg,
+        traits=_PICTURE,
+        written_as="tiff",
         shares_suffixes=True,
     ),
     Row(
@@ -129,9 +149,19 @@ ROWS: tuple[Row, ...] = (
         needs_suffix=True,
         shares_suffixes=True,
     ),
+    Row(
+        "grib",
+        "grib",
+        (".grib", ".grib1", ".grib2", ".grb", ".grb2"),
+        probes.is_grib,
+        traits=Traits(dimensions=True, named_only=True),
+        written_as="netcdf",
+        shares_suffixes=True,
+    ),
     Row("envi", "envi", (".hdr",), probes.is_envi, Container.PAIR, shares_suffixes=True),
     Row("raw", "raw", (".bin", ".raw", ".dat")),
     Row("array", "objects", written_as="npy"),
+    Row("mapping", "objects", written_as="npz"),
     Row("xarray", "objects", traits=_NETCDF, written_as="netcdf"),
 )
 

@@ -32,7 +32,7 @@ def locate(source: Any, target: Any, options: Options) -> tuple[list[Location], 
     elif hasattr(source, "keys") or isinstance(source, memoryview):  # neither iterates over paths
         raise UsageError(
             f"the {type(source).__name__} is not an array, a path or a list of those.",
-            "Give the path of its file, one of its arrays, or an xarray.Dataset.",
+            "Give the path of its file, one of its arrays, or a mapping of arrays.",
         )
     given, join = list(source) if listed else [source], options.join
     sources = sources_in(given, stacks=bool(join and join.axis is None and not options.merge))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
+from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
@@ -93,10 +94,10 @@ class ObjectLocation(Location):
 
 
 def is_array_object(given: object) -> bool:
-    """Whether a source is an array or an xarray dataset, and not a path or a list of paths."""
+    """Whether a source is an array or a mapping of arrays, and not a path or a list of paths."""
     if isinstance(given, str | bytes | os.PathLike):  # NumPy's strings have a shape too
         return False
-    is_dataset = hasattr(given, "data_vars") and not hasattr(given, "children")  # a tree is none
+    is_dataset = isinstance(given, Mapping) and not hasattr(given, "children")  # as xarray's trees
     return is_dataset or (hasattr(given, "shape") and hasattr(given, "dtype"))
 
 

@@ -1,4 +1,4 @@
-"""Array objects as sources: NumPy arrays and memmaps, and h5py, Zarr, Dask and xarray arrays.
+"""Array objects as sources: those of NumPy, PyTorch, h5py, Zarr, Dask and xarray, and mappings.
 
 An object that merely stands for an array in a local file is read from that file, on the format's
 own fast path. Any other is read by indexing it, one box at a time.
@@ -19,8 +19,10 @@ from tpose.storage.locations import Location, ObjectLocation
 
 def location_of(array: Any) -> Location:
     """Where a job finds an array object."""
+    if stored := stored_at(array):
+        return stored
     label, origins = f"the {type(array).__name__}", tuple(dict.fromkeys(origins_of(array)))
-    return stored_at(array) or ObjectLocation(label, array=array, origins=origins)
+    return ObjectLocation(label, array=array, origins=origins)
 
 
 class Objects(Readable):

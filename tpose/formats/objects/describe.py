@@ -11,9 +11,21 @@ import numpy as np
 
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
-from tpose.core.model import TEXT, ArrayInfo, Dataset, Group, Names, Node, Opaque
-from tpose.formats.ml_types import ML_TYPES
-from tpose.formats.objects.origins import is_instance
+from tpose.core.model import (
+    TEXT,
+    ArrayInfo,
+    Dataset,
+    Group,
+    Names,
+    Node,
+    Opaque,
+    ancestors,
+    join,
+    with_groups,
+)
+from tpose.formats.ml_types import ML_TYPES, ml_type
+from tpose.formats.objects.origins import check_depth, is_instance
+from tpose.storage.locations import is_array_object
 
 # HDF5's own bookkeeping for dimension scales and netCDF, which means nothing outside its file.
 _STRUCTURAL = ("DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "_Netcdf4Coordinates")
@@ -31,7 +43,7 @@ class DescribedObject:
     warnings: tuple[str, ...] = ()
 
 
-def contents_of(array: Any, label: str) -> DescribedObject:
+def contents_of(array: Any, label: str, depth: int = 0) -> DescribedObject:
     """Describe an object. Our own views do so themselves."""
     if hasattr(array, "_contents"):
         info, warnings = array._contents()
@@ -40,6 +52,10 @@ def contents_of(array: Any, label: str) -> DescribedObject:
         return _of_xarray(array, label)
     if is_instance(array, "h5py", "Dataset"):
         return _of_h5py(array, label)
+    if isinstance(array, Mapping):
+        return _of_mapping(array, label, depth)
+    if is_instance(array, "torch", "Tensor"):
+        array = _of_tensor(array, label)
     if isinstance(array, np.ma.MaskedArray):
         if np.ma.is_masked(array):
             raise UsageError(
@@ -55,6 +71,73 @@ def contents_of(array: Any, label: str) -> DescribedObject:
         fill = np.array(array.fill_value, array.dtype).tobytes() if has_fill else None
         info = replace(info, names=_names(names, info.ndim), attrs=attrs, fill=fill)
     return DescribedObject(Dataset("array", {"": info}), {"": array})
+
+
+def _of_mapping(given: Any, label: str, depth: int) -> DescribedObject:
+    """As in a checkpoint, mappings within it are groups, and plain values are attributes."""
+    check_depth(depth)
+    is_npz = is_instance(given, "numpy.lib.npyio", "NpzFile")
+    if (is_npz and not given.zip) or (is_instance(given, "h5py", "Group") and not given):
+        raise UsageError(f"{label} is closed.", "Give the path of its file.")
+    attrs = _attributes(getattr(given, "attrs", {}))
+    nodes: dict[str, Node] = {"": Group(attrs)}
+    values, warnings = {}, list[str]()
+    for key, item in given.items():
+        name = str(key)
+        if not isinstance(key, str | int | np.integer) or {"", ".", ".."} & set(name.split("/")):
+            raise UsageError(
+                f"{label} has the key {brief(repr(key))}, which is no name for an array.",
+                "Use names such as 'images' or 'train/images'.",
+            )
+        if isinstance(item, list | tuple):
+            item = _of_list(item, f"{name} of {label}")
+        elif is_instance(item, "xarray", "DataArray") and not item.coords:
+            item = item.rename(None)
+        if isinstance(item, np.generic) or not is_array_object(item):
+            attrs |= _attributes({name: item})
+            continue
+        inner = contents_of(item, f"{name} of {label}", depth + 1)
+        for path, node in inner.dataset.nodes.items():
+            if nodes.setdefault(join(name, path), node) is not node:
+                raise _named_twice(join(name, path), label)
+        values |= {join(name, path): each for path, each in inner.values.items()}
+        warnings += inner.warnings
+    if clash := next((up for path in nodes for up in ancestors(path) if up in values), None):
+        raise _named_twice(clash, label)
+    if not values and not depth:
+        raise UsageError(f"{label} holds no arrays.", "Give a mapping of names to arrays.")
+    return DescribedObject(Dataset("mapping", with_groups(nodes)), values, tuple(warnings))
+
+
+def _named_twice(path: str, label: str) -> UsageError:
+    return UsageError(f"{label} has two things named {brief(path)}.", "Rename one of them.")
+
+
+def _of_list(items: Any, label: str) -> Any:
+    """A list of numbers or of strings, such as the labels of some images, is an array."""
+    for kinds, dtype in ((str, object), (int | float | np.number | np.bool_, None)):
+        if all(isinstance(each, kinds) for each in items):
+            return np.array(items, dtype)
+    raise UsageError(
+        f"{label} is a list of other things than numbers or strings.",
+        "Make it one array, as with numpy.stack, or a mapping.",
+    )
+
+
+def _of_tensor(tensor: Any, label: str) -> Any:
+    """A NumPy array over a tensor's own memory."""
+    torch, name = sys.modules["torch"], str(tensor.dtype).removeprefix("torch.")
+    try:
+        plain = tensor.detach().resolve_conj().resolve_neg()
+        if name not in ML_TYPES:
+            return plain.numpy()
+        bits = torch.int16 if tensor.element_size() == 2 else torch.uint8
+        return plain.view(bits).numpy().view(ml_type(name))
+    except (TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"{label} is not a dense tensor of a plain type in the host's memory.",
+            "Convert it first, as with cpu(), to_dense() or dequantize().",
+        ) from error
 
 
 def _described(array: Any, label: str) -> ArrayInfo:

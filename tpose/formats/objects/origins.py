@@ -5,13 +5,16 @@ Libraries are looked up in `sys.modules`, since a caller who has such an object 
 
 from __future__ import annotations
 
+import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from tpose.core.errors import UsageError
+from tpose.core.model import MAX_DEPTH
 from tpose.formats.probes import is_store
 from tpose.storage.locations import Location
 
@@ -24,13 +27,15 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
 
 def stored_at(array: Any) -> Location | None:
     """The array's place in a local file, if the file certainly holds what the object shows."""
-    if is_instance(array, "h5py", "Dataset") and array and array.name:
+    if is_instance(array, "h5py", "Dataset", "Group") and array and array.name:
         file = array.file
-        if file.mode == "r" and file.driver == "sec2" and not file.swmr_mode:
-            # The name may lead elsewhere by now, as after a change of directory.
-            opened = os.fstat(file.id.get_vfd_handle())
-            if os.path.exists(file.filename) and os.path.samestat(opened, os.stat(file.filename)):
-                return Location(file.filename, array.name.strip("/"))
+        is_plain = file.mode == "r" and file.driver == "sec2" and not file.swmr_mode
+        if is_plain and _is_still_at(file.id.get_vfd_handle(), file.filename):
+            return Location(file.filename, array.name.strip("/") or None)
+    if is_instance(array, "numpy.lib.npyio", "NpzFile") and array.zip:
+        stream = array.zip.fp
+        if isinstance(stream, io.BufferedReader) and _is_still_at(stream.fileno(), stream.name):
+            return Location(os.fsdecode(stream.name))
     is_zarr = is_instance(array, "zarr", "Array")
     if is_zarr and type(array.store) is sys.modules["zarr.storage"].LocalStore:
         root = str(array.store.root)
@@ -40,7 +45,13 @@ def stored_at(array: Any) -> Location | None:
     return None
 
 
-def origins_of(array: Any) -> Iterator[Location]:
+def _is_still_at(descriptor: int, path: Any) -> bool:
+    """The name of an open file may lead elsewhere by now, as after a change of directory."""
+    is_there = not isinstance(path, int) and os.path.exists(path)
+    return is_there and os.path.samestat(os.fstat(descriptor), os.stat(path))
+
+
+def origins_of(array: Any, depth: int = 0) -> Iterator[Location]:
     """The places that an object's values come from, as far as the object tells."""
     if hasattr(array, "_origins"):  # a view from `tpose.open`
         yield from array._origins
@@ -48,8 +59,9 @@ def origins_of(array: Any) -> Iterator[Location]:
         yield stored
     elif is_instance(array, "zarr", "Array"):
         yield from _in_store(array.store, array.path or None)
-    elif is_instance(array, "h5py", "Dataset") and array:
-        yield Location(array.file.filename, (array.name or "").strip("/") or None)
+    elif is_instance(array, "h5py", "Dataset", "Group"):
+        if array:
+            yield Location(array.file.filename, (array.name or "").strip("/") or None)
     elif is_instance(array, "xarray", "DataArray", "Dataset"):
         yield from _behind_xarray(array)
     elif type(array).__module__.startswith("xarray."):  # one of its wrappers for lazy indexing
@@ -66,6 +78,19 @@ def origins_of(array: Any) -> Iterator[Location]:
         yield from origins_of(array.base)
     elif isinstance(array, memoryview):
         yield from origins_of(array.obj)
+    elif isinstance(array, Mapping) and not is_instance(array, "numpy.lib.npyio", "NpzFile"):
+        check_depth(depth)
+        for each in array.values():
+            yield from origins_of(each, depth + 1)
+
+
+def check_depth(depth: int) -> None:
+    """Refuse mappings that lie too deep within each other."""
+    if depth >= MAX_DEPTH:
+        raise UsageError(
+            f"the source has mappings more than {MAX_DEPTH} deep, or holds itself.",
+            "Give a flat mapping of names to arrays.",
+        )
 
 
 def _in_store(store: Any, name: str | None) -> Iterator[Location]:

@@ -113,6 +113,8 @@ def opened(
             tiff = stack.enter_context(tifffile.TiffFile(stream, offset=0, **_NO_FLAVOURS))
         if not tiff.series:
             raise damaged(file.label, "it has no image")
+        if file.is_remote and not ome and tiff.series[0].kind == "mmstack":
+            _check_whole_acquisition(tiff.micromanager_metadata, file.label)
         if tiff.is_imagej and first.is_final and tiff.series[0].kind == "generic":
             raise damaged(file.label, "its ImageJ header describes more planes than it holds")
         left_out = coverage.left_out(tiff, chain.pages)
@@ -121,6 +123,18 @@ def opened(
     if heard:
         more = f" (and {len(heard) - 1} more)" if len(heard) > 1 else ""
         warn(f"{file.label} has odd headers; tifffile says: {brief(heard[0]).rstrip('.')}{more}.")
+
+
+def _check_whole_acquisition(settings: dict[str, Any], label: str) -> None:
+    """Without OME-XML, tifffile finds the other files of a set only by listing a local folder."""
+    counts = ("Frames", "Slices", "Channels", "Positions")
+    planned = math.prod(int(settings["Summary"].get(key, 1)) for key in counts)
+    if (held := len(settings["IndexMap"])) < planned:
+        raise TposeError(
+            f"{label} has {held} of the {planned} planes of a Micro-Manager acquisition, and does "
+            "not name the files that have the others.",
+            f"Download its folder; or read this file alone, as {label}:{PAGES}.",
+        )
 
 
 def release(tiff: Any) -> None:

@@ -234,8 +234,11 @@ class FolderSurvey:
 
     def _readable(self, source: Location, options: Options) -> Dataset | None:
         """None for a file that is in no format of ours, and does not claim to be."""
+        if file_names.is_source_only_if_named(source.path) and not options.reading.raw:
+            return None
         try:
-            return self._look(source, options)
+            dataset = self._look(source, options)
+            return None if formats.traits(dataset).named_only else dataset
         except TposeError as error:
             described = options.reading.raw and file_names.has_headerless_suffix(source.path)
             if described or file_names.promises_arrays(source.path):
@@ -326,6 +329,8 @@ class FolderSurvey:
     def _conversion(self, source: Location, name: str, options: Options, nbytes: int) -> Conversion:
         if self._options.format:
             name = file_names.renamed(name, self._options.format)
+        elif options.format and file_names.is_source_only_if_named(name):
+            name = file_names.renamed(name, options.format)
         elif pair := self._pairs.get(source.path):
             name = file_names.name_that_keeps_a_pair(source.path, name, pair)
         if options != self._last_options:  # files that are alike share theirs, to save memory
