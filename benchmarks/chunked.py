@@ -19,7 +19,8 @@ from tpose.kernels import host_copy
 from tpose.storage import codecs
 
 _STEPS = 1460
-_HEAD = "import sys, numpy as np; source, target = sys.argv[1:]; chunks = (16, 16, 1460)\n"
+_REPEATS = 4  # of the long record, whose source, scratch and target take 4 GB together
+_HEAD = "import sys, numpy as np; source, target = sys.argv[1:]; chunks = (16, 16, {})\n"
 _H5PY = """
 import h5py
 with h5py.File(source) as old, h5py.File(target, "w") as new:
@@ -34,7 +35,7 @@ xarray.open_dataset(source).transpose("lat", "lon", "time").to_netcdf(target, en
 _NEW_ZARR = """
 import zarr
 new = zarr.create_array(
-    target, shape=(181, 360, 1460), chunks=chunks, dtype="f4",
+    target, shape=(181, 360, chunks[2]), chunks=chunks, dtype="f4",
     compressors=zarr.codecs.ZstdCodec(level=3),
 )
 """
@@ -55,7 +56,7 @@ def spec(path, **more):
     return {"driver": "zarr3", "kvstore": {"driver": "file", "path": path},
             "context": {"file_io_sync": False}, **more}
 old = ts.open(spec(source)).result()
-metadata = {"shape": [181, 360, 1460], "data_type": "float32",
+metadata = {"shape": [181, 360, chunks[2]], "data_type": "float32",
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
             "codecs": [{"name": "bytes"}, {"name": "zstd", "configuration": {"level": 3}}]}
 new = ts.open(spec(target, metadata=metadata), create=True).result()
@@ -63,17 +64,20 @@ new.write(old.read().result().transpose(1, 2, 0)).result()
 """
 
 
-def script(code: str, source: Path, target: Path) -> Command:
+def script(bench: Bench, code: str, source: Path, target: Path) -> Command:
     """The command line that runs a peer's script."""
-    return python(_HEAD + code, source, target)
+    return python(_HEAD.format(bench.scaled(_STEPS)) + code, source, target)
 
 
 def run(bench: Bench) -> None:
     """Time tpose and its peers as whole processes, with the same chunks and codec."""
-    _hdf5(bench)
-    per_byte = _zarr(bench)
+    _hdf5(bench, steps := bench.scaled(_STEPS))
+    bench.clear()
+    seconds = _zarr(bench, steps)
+    bench.clear()
     if not bench.quick:
-        _longer(bench, per_byte)
+        _longer(bench, seconds)
+        bench.clear()
     _many_chunks(bench)
 
 
@@ -98,34 +102,37 @@ def _compare(
     return seconds
 
 
-def _hdf5(bench: Bench) -> None:
-    source, target = records.as_netcdf(bench.folder / "in.nc", _STEPS), bench.folder / "out.nc"
-    commands = {"h5py": script(_H5PY, source, target), "xarray": script(_XARRAY, source, target)}
+def _hdf5(bench: Bench, steps: int) -> None:
+    source, target = records.as_netcdf(bench.folder / "in.nc", steps), bench.folder / "out.nc"
+    commands = {
+        "h5py": script(bench, _H5PY, source, target),
+        "xarray": script(bench, _XARRAY, source, target),
+    }
     if shutil.which("ncpdq"):
-        cuts = [f"--cnk_dmn={cut}" for cut in ("lat,16", "lon,16", f"time,{_STEPS}")]
+        cuts = [f"--cnk_dmn={cut}" for cut in ("lat,16", "lon,16", f"time,{steps}")]
         commands["ncpdq"] = ["ncpdq", "-4", "-L4", "-a", "lat,lon,time", *cuts, source, target]
-    options = ["--axes", "lat,lon,time", "--chunks", f"16,16,{_STEPS}"]
+    options = ["--axes", "lat,lon,time", "--chunks", f"16,16,{steps}"]
     commands["tpose, one array"] = bench.tpose(
         f"{source}:tas", target, "--format", "hdf5", *options
     )
     commands["tpose"] = bench.tpose(source, target, *options)
     floor = _codec_floor(bench, [codecs.Shuffle(4), codecs.Deflate(4, "zlib")], "h5py, deflate")
     times = _compare(bench, "gzip 4 + shuffle", target, commands, floor)
-    records.check(f"{target}:tas", _STEPS)
+    records.check(f"{target}:tas", steps)
     for name, ours, peer in (("HDF5", "tpose, one array", "h5py"), ("netCDF", "tpose", "xarray")):
         best = min(times[peer], times.get("ncpdq", times[peer]))
         bench.goal(f"{name}: times as fast as ncpdq and {peer}", best / times[ours], least=2.5)
     bench.goal("HDF5: time over codecs plus imports", times["tpose"] / times["floor"], most=1.25)
 
 
-def _zarr(bench: Bench) -> float:
-    source, target = records.as_zarr(bench.folder / "in.zarr", _STEPS), bench.folder / "out.zarr"
+def _zarr(bench: Bench, steps: int) -> float:
+    source, target = records.as_zarr(bench.folder / "in.zarr", steps), bench.folder / "out.zarr"
     peers = {"TensorStore": _TENSORSTORE, "zarrs": _ZARRS, "Dask": DASK}
-    commands = {name: script(code, source, target) for name, code in peers.items()}
-    commands["tpose"] = bench.tpose(source, target, "-a", "1,2,0", "--chunks", f"16,16,{_STEPS}")
+    commands = {name: script(bench, code, source, target) for name, code in peers.items()}
+    commands["tpose"] = bench.tpose(source, target, "-a", "1,2,0", "--chunks", f"16,16,{steps}")
     floor = _codec_floor(bench, [codecs.Zstd(3)], "zarr")
     times = _compare(bench, "zstd 3", target, commands, floor)
-    records.check(str(target), _STEPS)
+    records.check(str(target), steps)
     best = min(times[name] for name in peers)
     bench.goal("Zarr: times as fast as the best peer", best / times["tpose"], least=1.6)
     bench.goal("Zarr: time over codecs plus imports", times["tpose"] / times["floor"], most=1.25)
@@ -134,7 +141,7 @@ def _zarr(bench: Bench) -> float:
 
 def _codec_floor(bench: Bench, steps: list[codecs.Step], imports: str) -> Callable[[], float]:
     """Times decoding every source chunk and encoding every target chunk, plus the imports."""
-    values = records.maps(0, _STEPS)
+    values = records.maps(0, bench.scaled(_STEPS))
     padded = np.pad(values.transpose(1, 2, 0), [(0, 11), (0, 8), (0, 0)])
     series = [
         padded[y : y + 16, x : x + 16].tobytes()
@@ -164,25 +171,24 @@ def _codec_floor(bench: Bench, steps: list[codecs.Step], imports: str) -> Callab
 
 def _longer(bench: Bench, short_seconds: float) -> None:
     source, target = (
-        records.as_zarr(bench.folder / "long.zarr", _STEPS, 10),
+        records.as_zarr(bench.folder / "long.zarr", _STEPS, _REPEATS),
         bench.folder / "out.zarr",
     )
     command = bench.tpose(source, target, "-a", "1,2,0", "--chunks", "16,16,-1", "-m", "256M")
     usage = bench.race(1, target, {"tpose": command})["tpose"]
-    records.check(str(target), _STEPS, 10)
-    bench.row("ten times as long, under a cap of 256M", "tpose", **usage._asdict())
+    records.check(str(target), _STEPS, _REPEATS)
+    bench.row(f"{_REPEATS} times as long, under a cap of 256M", "tpose", **usage._asdict())
     bench.goal("long record: peak MiB under a cap of 256M", usage.peak_mib, most=256)
     bench.goal(
         "long record: time per byte over the short one's",
-        usage.seconds / 10 / short_seconds,
+        usage.seconds / _REPEATS / short_seconds,
         most=2,
     )
-    remove(source)
 
 
 def _many_chunks(bench: Bench) -> None:
     source, target, per_chunk = bench.folder / "small.zarr", bench.folder / "out.zarr", []
-    for rows in (25, 250) if bench.quick else (100, 1000):
+    for rows in (10, 100) if bench.quick else (100, 1000):
         values = np.random.default_rng(0).integers(1, 99, (rows * 16, 1600), "i4")
         np.save(plain := bench.folder / "small.npy", values)
         remove(source)

@@ -54,10 +54,10 @@ def write_day(path: Path, day: int, grid: tuple[int, int], *, packed: bool) -> N
             field[:] = np.round(smooth + rng.normal(size=(1, *grid)), 2)
 
 
-def write_year(folder: Path, *, packed: bool) -> list[Path]:
+def write_year(folder: Path, days: int = DAYS, *, packed: bool) -> list[Path]:
     """The files in the order of their days. The names of packed ones are in no order."""
     folder.mkdir()
-    numbers = np.random.default_rng(0).permutation(DAYS) if packed else range(DAYS)
+    numbers = np.random.default_rng(0).permutation(days) if packed else range(days)
     paths = [folder / f"{number:03}.nc" for number in numbers]
     for day, path in enumerate(paths):
         write_day(path, day, GRID, packed=packed)
@@ -77,7 +77,7 @@ def check(target: Path, paths: list[Path]) -> None:
 def against_nco(bench: Bench, paths: list[Path]) -> None:
     """Both write netCDF-4 with the sources' codec, and with the same chunks."""
     target, joined = bench.folder / "record.nc", bench.folder / "joined.nc"
-    chunks = {"lat": 30, "lon": 30, "time": DAYS}
+    chunks = {"lat": 30, "lon": 30, "time": len(paths)}
     steps = [
         ["ncrcat", "-O", *paths, joined],
         ["ncpdq", "-a", ORDER, *(f"--cnk_dmn={k},{n}" for k, n in chunks.items()), joined, target],
@@ -110,8 +110,9 @@ def against_xarray(bench: Bench, paths: list[Path]) -> None:
 
 def run(bench: Bench) -> None:
     """Each file has three fields of 90 by 180."""
+    days = bench.scaled(DAYS)
     if shutil.which("ncrcat"):
-        against_nco(bench, write_year(bench.folder / "plain", packed=False))
+        against_nco(bench, write_year(bench.folder / "plain", days, packed=False))
     else:
         print("NCO is not installed, so that comparison is skipped")
-    against_xarray(bench, write_year(bench.folder / "packed", packed=True))
+    against_xarray(bench, write_year(bench.folder / "packed", days, packed=True))

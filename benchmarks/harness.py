@@ -31,6 +31,8 @@ print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darw
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
+SETTLED = 2 << 30  # the memory that a turn of a full run finds at hand
+
 Command = Sequence[Any]
 
 
@@ -66,18 +68,27 @@ class Bench:
             {"name": name, "value": float(value), "goal": goal, "met": met}
         )
 
+    def scaled(self, count: int) -> int:
+        """A length or a number of files. A quick run takes an eighth."""
+        return count // 8 if self.quick else count
+
     def race(self, runs: int, target: Path, commands: dict[str, Command]) -> dict[str, Usage]:
         """The best of `runs` for each command, taken in turn. The last one's result is kept."""
         found: dict[str, list[Usage]] = {name: [] for name in commands}
         for _ in range(min(runs, 2) if self.quick else runs):
             for name, command in commands.items():
                 remove(target)
-                settle()
+                settle(self.scaled(SETTLED))
                 found[name].append(measure(command))
         return {
             name: Usage(min(u.seconds for u in usages), max(u.peak_mib for u in usages))
             for name, usages in found.items()
         }
+
+    def clear(self) -> None:
+        """Remove the files of the cases so far."""
+        for path in self.folder.iterdir():
+            remove(path)
 
     def tpose(self, *arguments: Any) -> Command:
         """The command line that runs tpose on this run's threads."""
@@ -96,7 +107,7 @@ def python(code: str, *arguments: Any) -> Command:
     return [sys.executable, "-c", code, *arguments]
 
 
-def settle(nbytes: int = 2 << 30) -> None:
+def settle(nbytes: int) -> None:
     """Give each turn the same start: nothing waits for the disk, and free memory is at hand.
 
     A virtual machine may return free memory to its host within seconds, and its next use then

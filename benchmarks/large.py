@@ -43,11 +43,12 @@ with ThreadPoolExecutor(threads) as pool:
 
 
 def run(bench: Bench) -> None:
-    """Every axis is reversed. The largest file has more than 2**32 items."""
+    """Every axis is reversed. The source and the target take at most 4.1 GB together."""
     source, target = bench.folder / "in.npy", bench.folder / "out.npy"
     command = bench.tpose(source, target, "--axes", "reverse", "--memory", f"{_CAP}M")
     per_byte = []
-    for side in (800, 1100) if bench.quick else (800, 1270, 1751):
+    for side in (560, 700) if bench.quick else (800, 1000, 1270):
+        bench.clear()
         random_npy(source, (side, side + 2, side + 4), "u1")
         size = source.stat().st_size
         times = bench.race(2, target, {"cp": [*COPY, source, target], "tpose": command})

@@ -27,7 +27,7 @@ def run(bench: Bench) -> None:
 
 
 def _resume(bench: Bench) -> None:
-    source = random_npy(bench.folder / "in.npy", (14336, 3, 224, 224), "u1")
+    source = random_npy(bench.folder / "in.npy", (bench.scaled(14336), 3, 224, 224), "u1")
     target = bench.folder / "out.npy"
     command = [str(word) for word in bench.tpose(source, target, "-a", "0,2,3,1", "-m", "256M")]
     synced = ["sh", "-c", '"$@" && sync', "sh", *command]
@@ -52,8 +52,9 @@ def _resume(bench: Bench) -> None:
 
 def _cluster(bench: Bench) -> None:
     """Each contender gets fresh workers, which have done their imports."""
-    source, target = records.as_zarr(bench.folder / "in.zarr", 1460), bench.folder / "out.zarr"
-    names = {"source": str(source), "target": str(target), "chunks": (16, 16, 1460)}
+    steps = bench.scaled(1460)
+    source, target = records.as_zarr(bench.folder / "in.zarr", steps), bench.folder / "out.zarr"
+    names = {"source": str(source), "target": str(target), "chunks": (16, 16, steps)}
     jobs = {
         "Dask": lambda _: exec(DASK, names),
         "tpose": lambda client: tpose.convert(
@@ -76,7 +77,7 @@ def _cluster(bench: Bench) -> None:
                 seconds.append(time.perf_counter() - start)
             done.set()
             sampler.join()
-        records.check(str(target), 1460)
+        records.check(str(target), steps)
         found[name] = min(seconds), peak[0] / 2**20
         bench.row("local cluster", name, seconds=found[name][0], workers_peak_mib=found[name][1])
     bench.goal(

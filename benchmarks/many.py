@@ -30,7 +30,7 @@ def run(bench: Bench) -> None:
     bench.goal("2,000 small files: time over a NumPy loop", ratio, most=1.5)
 
     source, target, per_array = bench.folder / "in.h5", bench.folder / "out.h5", []
-    for count in (1000, 4000):
+    for count in map(bench.scaled, (1000, 4000)):
         with h5py.File(source, "w") as file:
             file.update({f"array{number}": batch for number in range(count)})
         command = bench.tpose(source, target, "-a", "0,2,3,1")

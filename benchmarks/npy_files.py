@@ -17,9 +17,10 @@ COPY = ["cp", "--reflink=never"] if sys.platform == "linux" else ["cp"]
 def run(bench: Bench) -> None:
     """Every contender has the same number of turns, and its best one counts."""
     source, target = bench.folder / "in.npy", bench.folder / "out.npy"
+    images, rows = bench.scaled(7168), bench.scaled(16384)
     for name, shape, dtype, axes, most in (
-        ("1 GB of images, NCHW to NHWC", (7168, 3, 224, 224), "u1", (0, 2, 3, 1), 1.0),
-        ("1 GB square matrix", (16384, 16384), "f4", (1, 0), 1.4),
+        ("1 GB of images, NCHW to NHWC", (images, 3, 224, 224), "u1", (0, 2, 3, 1), 1.0),
+        ("1 GB square matrix", (rows, 16384), "f4", (1, 0), 1.4),
         ("small file", (8, 3, 32, 32), "u1", (0, 2, 3, 1), 2),
     ):
         random_npy(source, shape, dtype)

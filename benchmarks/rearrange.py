@@ -62,22 +62,23 @@ result.store(np.lib.format.open_memmap(sys.argv[2], "w+", "u1", result.shape), l
 """
 _XARRAY_DAYS = """
 import sys, xarray
-xarray.open_dataset(sys.argv[1]).isel(time=slice(700, 715)).to_netcdf(sys.argv[2])
+xarray.open_dataset(sys.argv[1]).isel(time=slice(100, 115)).to_netcdf(sys.argv[2])
 """
 _DASK_DAYS = """
 import sys, dask.array
-dask.array.from_zarr(sys.argv[1])[700:715].to_zarr(sys.argv[2])
+dask.array.from_zarr(sys.argv[1])[100:115].to_zarr(sys.argv[2])
 """
-_STEPS, _DAYS = 1500, slice(700, 715)
+_STEPS, _DAYS = 1500, slice(100, 115)
 
 
 def run(bench: Bench) -> None:
     """Whole processes with a warm cache."""
-    source = bench.folder / "in.npy"
-    against_plain(bench, "images, NHWC", random_npy(source, (7168, 224, 224, 3), "u1"), _PIXELS)
-    against_plain(bench, "square matrix", random_npy(source, (16384, 16384), "f4"), _MATRIX)
-    against_plain(bench, "images, NCHW", random_npy(source, (7168, 3, 224, 224), "u1"), _PLANES)
+    source, images, rows = bench.folder / "in.npy", bench.scaled(7168), bench.scaled(16384)
+    against_plain(bench, "images, NHWC", random_npy(source, (images, 224, 224, 3), "u1"), _PIXELS)
+    against_plain(bench, "square matrix", random_npy(source, (rows, 16384), "f4"), _MATRIX)
+    against_plain(bench, "images, NCHW", random_npy(source, (images, 3, 224, 224), "u1"), _PLANES)
     patches_beside_dask(bench, source)
+    bench.clear()
     a_hundredth(bench)
 
 
@@ -89,7 +90,7 @@ def against_plain(bench: Bench, title: str, source: Path, jobs: Jobs) -> None:
     """Each job's time over that of the plain permutation of the same file."""
     target, values = bench.folder / "out.npy", np.load(source, mmap_mode="r")
     usages: dict[str, list[Any]] = {name: [] for name in jobs}
-    for turn in range(2 if bench.quick else 3):
+    for turn in range(1 if bench.quick else 3):
         for name, (options, view) in jobs.items():
             usages[name] += bench.race(
                 1, target, {name: _command(bench, source, target, options)}
@@ -125,8 +126,8 @@ def a_hundredth(bench: Bench) -> None:
     """Fifteen maps of 1,500, from a store that has one map in each chunk."""
     folder, days = bench.folder, f"{_DAYS.start}:{_DAYS.stop}"
     netcdf, store = (
-        records.as_netcdf(folder / "in.nc", _STEPS),
-        records.as_zarr(folder / "in.zarr", _STEPS),
+        records.as_netcdf(folder / "in.nc", bench.scaled(_STEPS)),
+        records.as_zarr(folder / "in.zarr", bench.scaled(_STEPS)),
     )
     expected = records.maps(_DAYS.start, _DAYS.stop - _DAYS.start)
 

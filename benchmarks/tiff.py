@@ -32,7 +32,7 @@ _CAP = ("--memory", "256M")
 
 def run(bench: Bench) -> None:
     """Whole processes with a warm cache. Every contender's best turn counts."""
-    array = random_npy(bench.folder / "in.npy", SHAPE, "u2")
+    array = random_npy(bench.folder / "in.npy", (bench.scaled(SHAPE[0]), *SHAPE[1:]), "u2")
     values, stack = np.load(array, mmap_mode="r"), bench.folder / "in.tif"
     metadata = {"axes": "ZYX", "spacing": 2, "unit": "um"}
     tifffile.imwrite(stack, values, imagej=True, resolution=(2, 2), metadata=metadata)

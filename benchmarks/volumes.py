@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Bench, Command, Usage, measure, python, remove, settle
+from benchmarks.harness import SETTLED, Bench, Command, Usage, measure, python, remove, settle
 
 _CAP_MIB = 256
 
@@ -167,7 +167,7 @@ CASES = (
 def run(bench: Bench) -> None:
     """About 1 GB each, or 126 MB if compressed."""
     for case in CASES:
-        run_case(bench, case)
+        run_case(bench, replace(case, shape=(bench.scaled(case.shape[0]), *case.shape[1:])))
 
 
 def run_case(bench: Bench, case: Case) -> None:
@@ -192,10 +192,10 @@ def run_case(bench: Bench, case: Case) -> None:
         print(f"{case.peer_name} is not installed, so it is skipped")
         del commands["peer"]
     usages: dict[str, list[Usage]] = {name: [] for name in commands}
-    for turn in range(2 if bench.quick else 3):
+    for turn in range(1 if bench.quick else 3):
         for name, command in commands.items():
             results.mkdir()
-            settle()
+            settle(bench.scaled(SETTLED))
             usages[name].append(measure(command))
             if not turn and target.exists():
                 _check(case.load(target), expected, f"{case.name} by {name}")

@@ -29,7 +29,8 @@ def run(bench: Bench) -> None:
     source, target = bench.folder / "in.safetensors", bench.folder / "out.safetensors"
     rng, shapes = np.random.default_rng(0), [(2048, 2048), (2048, 5632), (5632, 2048), (256, 2048)]
     tensors = {
-        f"{n}.weight": rng.integers(0, 2**16, shapes[n % 4], "u2").view("f2") for n in range(72)
+        f"{n}.weight": rng.integers(0, 2**16, shapes[n % 4], "u2").view("f2")
+        for n in range(bench.scaled(72))
     }
     safetensors.numpy.save_file(tensors, source)
     commands = {
@@ -55,7 +56,7 @@ def run(bench: Bench) -> None:
     remove(target)
 
     source, bare = (
-        random_npy(bench.folder / "in.npy", (1_300_000, 385), "i2"),
+        random_npy(bench.folder / "in.npy", (bench.scaled(1_300_000), 385), "i2"),
         bench.folder / "in.bin",
     )
     np.load(source, mmap_mode="r").tofile(bare)
