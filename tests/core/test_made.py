@@ -4,7 +4,7 @@ import xarray
 
 import tpose
 from tpose.core.made import made
-from tpose.metadata import conventions
+from tpose.metadata import marks
 from tpose.metadata.protocol import Convention
 
 
@@ -20,7 +20,7 @@ class Labels(Convention):
 
 @pytest.mark.parametrize("target", ["out.nc", "out.zarr"])
 def test_a_job_writes_and_verifies_arrays_that_have_no_source(tmp_path, monkeypatch, target):
-    monkeypatch.setattr(conventions, "CONVENTIONS", (*conventions.CONVENTIONS, Labels()))
+    monkeypatch.setattr(marks, "CONVENTIONS", (*marks.CONVENTIONS, lambda _: Labels()))
     source = xarray.Dataset({"v": (("y", "x"), np.arange(8).reshape(2, 4))}, {"x": [1, 2, 3, 4]})
     source.to_netcdf(tmp_path / "in.nc")
     tpose.convert(tmp_path / "in.nc", tmp_path / target, "x,y", slice="x=::-2", verify=True)

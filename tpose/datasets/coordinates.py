@@ -6,7 +6,7 @@ import bisect
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,7 +22,9 @@ from tpose.core.positions import Binned, Picked, as_array
 from tpose.datasets.unpack import values_of
 from tpose.formats.base import Source
 from tpose.kernels import reference
-from tpose.metadata.cf.dates import Calendar, calendar_of
+
+if TYPE_CHECKING:
+    from tpose.metadata.cf.dates import Calendar
 
 VALUES_PER_READ = 1 << 18  # values that are read at once
 _LONGITUDE = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
@@ -45,6 +47,8 @@ class Coordinate:
 
 def stored_coordinate(source: Source, path: str) -> Coordinate | None:
     """An array of one axis as a coordinate, unpacked; None unless it holds numbers or dates."""
+    from tpose.metadata.cf.dates import calendar_of
+
     info = source.dataset.arrays[path]
     if info.dtype.kind not in "iufM" or info.problem:
         return None

@@ -1,7 +1,7 @@
 """The conventions by which programs describe axes in their metadata.
 
-A new convention is one module with a `Convention` (see `protocol.py`), and one entry in
-`CONVENTIONS`. The functions here ask every convention in turn, so no other code names one.
+A new convention is one module with a `Convention` (see `protocol.py`), and one row in `marks.py`.
+The functions here ask the conventions in turn, so no other code names one.
 """
 
 from __future__ import annotations
@@ -14,68 +14,30 @@ from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.relations import Relations, Taken
 from tpose.core.renaming import Renaming
-from tpose.metadata import uneven
-from tpose.metadata.axis_attributes import AxisAttributes
-from tpose.metadata.bins import Bins
-from tpose.metadata.cf.convention import CF
-from tpose.metadata.coordinates import with_coordinates
-from tpose.metadata.data_exchange import DataExchange
-from tpose.metadata.envi.convention import Envi
-from tpose.metadata.fits.convention import Fits
-from tpose.metadata.geotiff.convention import GeoTiff
-from tpose.metadata.hyperspy import HyperSpy
-from tpose.metadata.maps.cf import GridMappings
-from tpose.metadata.mrc.convention import Mrc
-from tpose.metadata.nexus.convention import NeXus
-from tpose.metadata.nifti.convention import Nifti
-from tpose.metadata.ome.convention import OmeZarr
-from tpose.metadata.protocol import (
-    AxisMaps,
-    Change,
-    Convention,
-    JoinedAxes,
-    JoinedMetadata,
-)
-from tpose.metadata.records import Records
-from tpose.metadata.sidecars.convention import Sidecars
-from tpose.metadata.unknown.clues import Permuted
-from tpose.metadata.unknown.clues import describes_axes as describes
-from tpose.metadata.unknown.convention import Unknown, suspects_around
-from tpose.metadata.voxel_sizes import VoxelSizes
+from tpose.metadata import marks, uneven
+from tpose.metadata.marks import Marks
+from tpose.metadata.protocol import AxisMaps, Change, Convention, JoinedAxes, JoinedMetadata
 
-# `Unknown` is last, because it warns of whatever the others have left.
-CONVENTIONS: tuple[Convention, ...] = (
-    Bins(),
-    CF(),
-    NeXus(),
-    Records(),
-    GeoTiff(),
-    Sidecars(),
-    Nifti(),
-    Mrc(),
-    Fits(),
-    Envi(),
-    OmeZarr(),
-    GridMappings(),
-    HyperSpy(),
-    DataExchange(),
-    AxisAttributes(),
-    VoxelSizes(),
-    Unknown(),
-)
+
+def _needed(found: Marks) -> list[Convention]:
+    return [convention for row in marks.CONVENTIONS if (convention := row(found))]
 
 
 def read(dataset: Dataset) -> Dataset:
     """The dataset with the axis names, placements, quantities and relations that it records."""
     dataset = replace(dataset, relations=Relations())
-    for convention in CONVENTIONS:
-        dataset = convention.read(dataset)
+    found = Marks(dataset)
+    for row in marks.CONVENTIONS:
+        if (convention := row(found)) and (new := convention.read(dataset)) is not dataset:
+            # What one convention finds, such as the name of an axis, may be another's mark.
+            found = found if new.nodes is dataset.nodes else Marks(new)
+            dataset = new
     return dataset
 
 
 def unpacked(info: ArrayInfo) -> ArrayInfo:
     """An array that has been unpacked, without what any header says about its packed items."""
-    for convention in CONVENTIONS:
+    for convention in _needed(Marks(Dataset("", {"": info}))):
         info = convention.unpacked(info)
     return info
 
@@ -101,19 +63,21 @@ def only(dataset: Dataset, kept: Container[str]) -> Dataset:
 
 def join(first: Dataset, axes: JoinedAxes) -> list[JoinedMetadata]:
     """A collector for each kind of metadata that grows in a join."""
-    return [found for each in CONVENTIONS if (found := each.join(first, axes))]
+    return [found for each in _needed(Marks(first)) if (found := each.join(first, axes))]
 
 
 def implied_cuts(
     dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
 ) -> list[tuple[str, int, Taken]]:
     """The further cuts that these selections imply, each as an array, an axis and positions."""
-    return [cut for each in CONVENTIONS for cut in each.implied_cuts(dataset, selections, read)]
+    needed = _needed(Marks(dataset))
+    return [cut for each in needed for cut in each.implied_cuts(dataset, selections, read)]
 
 
 def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
     """The arrays that cannot follow a cut or a reshape. A warning names them."""
-    gone = {path for each in CONVENTIONS for path in each.left_out(dataset, axis_maps, warn)}
+    needed = _needed(Marks(dataset, axis_maps=axis_maps))
+    gone = {path for each in needed for path in each.left_out(dataset, axis_maps, warn)}
     return gone | uneven.stranded(dataset, axis_maps, gone, warn)
 
 
@@ -122,8 +86,16 @@ def follow(change: Change, target: Dataset) -> Dataset:
     placements = ((path, target.arrays[change.paths[path]].placement) for path in change.axis_maps)
     intended = {path: placement for path, placement in placements if placement}
     uneven.warn_of_ended_labels(change, target)
-    for convention in CONVENTIONS:
-        target = uneven.followed_safely(convention, change, target)
+    found = Marks(change.source, target, change=change)
+    for row in marks.CONVENTIONS:
+        if convention := row(found):
+            old, target = target, uneven.followed_safely(convention, change, target)
+            if target.nodes is not old.nodes:
+                found = Marks(change.source, target, change=change)
+    if not intended:
+        return target
+    from tpose.metadata.coordinates import with_coordinates
+
     return with_coordinates(change, intended, target, read)
 
 
@@ -134,10 +106,14 @@ def describes_axes(group: Dataset) -> bool:
 
 def left_stale(group: Dataset, name: str) -> list[str]:
     """What in a group seems to describe the axes of its array `name`, which is being replaced."""
+    from tpose.metadata.unknown.convention import suspects_around
+
     return suspects_around(group, name) if name in group.arrays else []
 
 
 def own_suspects(info: ArrayInfo) -> list[str]:
     """The attributes of an array that seem to describe its axes."""
-    array = Permuted.of(info, None)
-    return [key for key, value in info.attrs.items() if describes(key, value, array, own=True)]
+    from tpose.metadata.unknown import clues
+
+    array = clues.Permuted.of(info, None)
+    return [k for k, value in info.attrs.items() if clues.describes_axes(k, value, array, own=True)]

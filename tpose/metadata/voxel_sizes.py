@@ -17,8 +17,6 @@ from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import SPACING
 from tpose.core.placement import Placement
 from tpose.metadata.imaging import Kind, axis_kinds
-from tpose.metadata.mrc.fields import MrcHeader
-from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.metadata.protocol import Change, Convention
 
 _SIZES = "element_size_um"
@@ -93,6 +91,9 @@ def _with_sizes(info: ArrayInfo, sizes: dict[int, float]) -> ArrayInfo:
 
 def _is_in_header(info: ArrayInfo) -> bool:
     """Whether other attributes say it all: those of a header, or of a map projection."""
+    from tpose.metadata.mrc.fields import MrcHeader
+    from tpose.metadata.nifti.fields import NiftiHeader
+
     is_framed = info.placement and {"map", "sky"} & {frame.kind for frame in info.placement.frames}
     return bool(is_framed or NiftiHeader.find(info) or MrcHeader.find(info))
 

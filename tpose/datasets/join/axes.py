@@ -18,7 +18,7 @@ from tpose.datasets.select.rules import Rule, axis_names, fitted
 from tpose.datasets.select.shared_axes import is_unnamed
 from tpose.datasets.select.sharing import Sharing
 from tpose.metadata.cf.references import BOUNDS, named_by
-from tpose.metadata.ome.convention import path_in_new_image
+from tpose.metadata.marks import asks_for_image
 from tpose.storage.locations import Location
 
 
@@ -47,7 +47,7 @@ class Join:
 
     def into(self, file_format: Capabilities, target: Location) -> Join:
         """The join for a target. An OME-Zarr image has one array, and a step along each axis."""
-        is_one = bool(target.name or path_in_new_image(Dataset("", {}), file_format, target))
+        is_one = bool(target.name or asks_for_image(file_format, target))
         return replace(
             self,
             takes_many=file_format.holds_many and not is_one,

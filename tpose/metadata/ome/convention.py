@@ -9,6 +9,7 @@ from tpose.core.capabilities import Capabilities
 from tpose.core.errors import TposeError, Warn
 from tpose.core.model import Dataset, Extra
 from tpose.core.relations import Relations
+from tpose.metadata.marks import asks_for_image
 from tpose.metadata.ome import pyramids
 from tpose.metadata.ome.channels import OF_ONE_SOURCE, Channels
 from tpose.metadata.ome.following import in_new_order, is_respaced
@@ -94,9 +95,4 @@ def _is_copy(change: Change, target: Dataset) -> bool:
 
 def path_in_new_image(source: Dataset, file_format: Capabilities, target: Location) -> str | None:
     """Where the one array goes, if the target's name asks for an image around it."""
-    asked = (
-        target.path.lower().endswith(".ome.zarr")
-        and file_format.has_json_attributes
-        and not target.name
-    )
-    return LEVEL if asked and not is_image(source) else None
+    return LEVEL if asks_for_image(file_format, target) and not is_image(source) else None
