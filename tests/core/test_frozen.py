@@ -52,3 +52,20 @@ def test_fields_cannot_change(kind):
 def test_wrong_arguments_are_refused(kind, positional, named):
     with pytest.raises(TypeError):
         kind(*positional, **named)
+
+
+def test_the_first_instances_are_made_as_the_later_ones_are():
+    @frozen
+    class Span:
+        start: int
+        stop: int = 9
+        notes: list = dataclasses.field(default_factory=list)
+
+    made = [(Span(1), Span(1, 2), Span(stop=2, start=1, notes=[3])) for _ in range(40)]
+    for spans in made:
+        assert [list(vars(each).values()) for each in spans] == [
+            [1, 9, []],
+            [1, 2, []],
+            [1, 2, [3]],
+        ]
+    assert made[0][0].notes is not made[1][0].notes

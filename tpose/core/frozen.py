@@ -3,18 +3,20 @@
 `dataclass(frozen=True)` writes and compiles six methods for every class, which takes a millisecond.
 The command defines some seventy such classes before it moves a byte, and that took two thirds as
 long as importing NumPy. `@frozen` gives a class the same methods as closures, and compiles only
-`__init__`, when the first instance is made. The class is still a dataclass to
+`__init__`, once many instances have been made. The class is still a dataclass to
 `dataclasses.replace`, `dataclasses.fields` and type checkers. A subclass that adds fields must use
 `@frozen` too.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
-from typing import Any, NoReturn, TypeVar, dataclass_transform
+from typing import Any, NoReturn, TypeVar, cast, dataclass_transform
 
 T = TypeVar("T")
+_FEW = 30  # instances; compiling `__init__` takes as long as it saves on so many
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -39,9 +41,16 @@ def frozen(cls: type[T]) -> type[T]:
         values = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__qualname__}({values})"
 
+    calls = itertools.count()
+
     def initialise(self: T, /, *positional: Any, **named: Any) -> None:
-        own.__init__ = _initialiser(cls, every)
-        own.__init__(self, *positional, **named)
+        if next(calls) < _FEW and (state := _bound(every, positional, named)) is not None:
+            vars(self).update(state)
+            if hasattr(cls, "__post_init__"):
+                cast(Any, self).__post_init__()
+        else:  # wrong arguments come here too, to get Python's own message
+            own.__init__ = _initialiser(cls, every)
+            own.__init__(self, *positional, **named)
 
     if "__init__" not in vars(cls):
         own.__init__ = initialise
@@ -51,6 +60,21 @@ def frozen(cls: type[T]) -> type[T]:
         if vars(cls).get(name) is None:
             setattr(cls, name, method)
     return cls
+
+
+def _bound(
+    every: Sequence[Field[Any]], positional: Sequence[Any], named: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The value of each field, or None if the arguments do not fit."""
+    state, left = dict(zip((each.name for each in every), positional, strict=False)), dict(named)
+    for each in every[len(positional) :]:
+        value = left.pop(each.name, each.default)
+        if value is MISSING:
+            if each.default_factory is MISSING:
+                return None
+            value = each.default_factory()
+        state[each.name] = value
+    return None if left or len(positional) > len(every) else state
 
 
 def _initialiser(cls: type, every: Sequence[Field[Any]]) -> Callable[..., None]:
