@@ -75,7 +75,10 @@ def _contenders(bench: Bench, shape: tuple[int, ...]) -> dict[str, Callable[[], 
 
         torch.set_num_threads(bench.threads)
         tensor, a, b = map(torch.from_numpy, (image, mean, spread))
-        found["torch"] = lambda: tensor.permute(2, 0, 1).contiguous().float().sub_(a).div_(b)
+        found["torch"] = lambda: (tensor.permute(2, 0, 1).contiguous().float() - a) / b
+        found["torch_in_place"] = lambda: (
+            tensor.permute(2, 0, 1).contiguous().float().sub_(a).div_(b)
+        )
     return found
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import math
 import threading
@@ -22,10 +21,11 @@ from tpose.core.options import DTYPE
 from tpose.core.sizes import KIB, MIB
 from tpose.datasets.casts import Axes, Wanted, step_for
 from tpose.datasets.value_options import parse_values
-from tpose.kernels import host_copy, reference
+from tpose.kernels import cpu, host_copy, reference
 from tpose.kernels.cpu.casting import Call
 
-_PIECE = 2 * MIB  # of the wider of the source and the result
+_PIECE = MIB  # of the wider of the source and the result
+_CACHED = 8 * MIB  # a smaller source is permuted whole, and is then still in the cache
 _TINY = 16 * KIB  # items that NumPy converts in less time than loading the kernel would repay
 
 
@@ -33,43 +33,55 @@ class Conversion(NamedTuple):
     """A step, for items whose axes are in the order of the result."""
 
     step: Cast
-    at: Positions
+    pieces: list[tuple[Any, Positions]]
     call: Call | None  # for all items at once, if they are one piece
 
     def run(self, out: Array, items: Array, threads: int) -> None:
         """Fill `out`, which has the shape of `items`."""
-        if self.call and out.flags.c_contiguous:
-            packed = items
-            if not items.flags.c_contiguous:
-                host_copy(packed := np.empty(items.shape, items.dtype), items)
-            if self.call.run(packed, out):
-                return
-        if not items.size:
+        # A piece may be one channel, and the kernel is faster if it splits all three at once.
+        if self.step.compiled and items.nbytes <= _CACHED and not items.flags.c_contiguous:
+            cpu.copy(packed := np.empty(items.shape, items.dtype), items, threads, stream=False)
+            items = packed
+        if self.call and out.flags.c_contiguous and self.call.run(items, out):
             return
-        pieces = list(self.at.pieces(_most_items(self.step)))
-        copy, count = host_copy if self.step.compiled else reference.copy, min(threads, len(pieces))
-        failures: dict[int, BaseException] = {}
-        waiting = iter(enumerate(pieces))
+        shared = _Shared(self, out, items)
+        if (helpers := min(threads, len(self.pieces)) - 1) > 0 and self.step.compiled:
+            from tpose.kernels.cpu.threads import HELPERS
 
-        def move() -> None:
-            work, number = Workspace(copy), -1
+            HELPERS.call(shared, helpers)
+        shared.finish()
+
+
+class _Shared:
+    """The pieces of one conversion, which any thread may take."""
+
+    def __init__(self, conversion: Conversion, out: Array, items: Array) -> None:
+        self._step, self._arrays = conversion.step, [items, out]
+        self._waiting = enumerate(conversion.pieces)
+        self._turns: list[threading.Lock] = []  # each is held while its thread takes pieces
+        self._failures: dict[int, BaseException] = {}
+
+    def help(self) -> None:
+        """Convert pieces until none is left, or one has failed."""
+        work, number = Workspace(host_copy if self._step.compiled else reference.copy), -1
+        with (turn := threading.Lock()):
+            self._turns.append(turn)
             try:
-                for number, (own, at) in waiting:  # noqa: B007
-                    self.step.apply(items[own], out[own], at, work)
-                    if failures:
-                        return
+                while not self._failures and (piece := next(self._waiting, None)):
+                    (number, (own, at)), (items, out) = piece, self._arrays
+                    self._step.apply(items[own], out[own], at, work)
             except BaseException as error:
-                failures[number] = error
+                self._failures[number] = error
 
-        runs = (contextvars.copy_context().run for _ in range(count - 1))
-        helpers = [threading.Thread(target=run, args=(move,), daemon=True) for run in runs]
-        for helper in helpers:
-            helper.start()
-        move()
-        for helper in helpers:
-            helper.join()
-        if failures:
-            raise failures[min(failures)]
+    def finish(self) -> None:
+        """Help, wait for the others, and raise the failure that comes first in the result."""
+        self.help()
+        for turn in self._turns:
+            with turn:
+                pass
+        self._arrays.clear()  # a late helper still holds this object
+        if self._failures:
+            raise self._failures[min(self._failures)]
 
 
 def conversion(
@@ -118,10 +130,7 @@ def _conversion(
     order, lengths, count = axis_map.permutation.axes, axes.lengths, math.prod(shape)
     view = View((0,) * len(order), tuple(ViewAxis(part, lengths[part], 1) for part in order))
     at = Positions(view, whole([lengths[part] for part in order]))
+    pieces = list(at.pieces(_PIECE // max(step.source.itemsize, step.result.itemsize)))
     if count < _TINY:
-        return Conversion(step.plain(), at, None)
-    return Conversion(step, at, step.call(at.box, order) if count <= _most_items(step) else None)
-
-
-def _most_items(step: Cast) -> int:
-    return _PIECE // max(step.source.itemsize, step.result.itemsize)
+        return Conversion(step.plain(), pieces, None)
+    return Conversion(step, pieces, step.call(at.box, order) if len(pieces) == 1 else None)

@@ -116,7 +116,7 @@ def _converted(
         check_out(out, shape, found.step.result)
         if np.may_share_memory(out, view):
             view = transpose(view, "...", threads=threads)
-    count = 1 if threads is None and out.nbytes < 4 * cpu.THREAD_BYTES else parse_threads(threads)
+    count = 1 if threads is None and out.nbytes < 2 * cpu.THREAD_BYTES else parse_threads(threads)
     found.run(np.asarray(out).reshape(view.shape), view, count)
     return out
 

@@ -112,7 +112,7 @@ def _dtype(given: Any) -> np.dtype[Any]:
         given = _OTHER_NAMES.get(given, given)
         given = ml_type(given) if given in ML_TYPES else given
     with contextlib.suppress(TypeError, ValueError, SyntaxError, DeprecationWarning):
-        dtype = np.dtype(given)
+        dtype: np.dtype[Any] = np.dtype(given)
         is_known = dtype.type.__module__ == "numpy" or dtype.name in ML_TYPES
         if given is not None and is_known and (is_real(dtype) or dtype.str[1:] in ("c8", "c16")):
             return dtype if dtype.metadata is None else np.dtype(dtype.str)

@@ -140,11 +140,11 @@ def _with_missing(attrs: dict[str, Any], step: Cast) -> dict[str, Any]:
     return attrs
 
 
-def _window(start: Any, end: Any, step: Cast) -> list[float]:
+def _window(ends: Any, step: Cast) -> list[float]:
     """The values that a viewer shows as black and as white, for any channel."""
     steps = [step] if step.is_uniform else step.at_each_position()
-    ends = np.concatenate([_converted(np.array([start, end], float), each) for each in steps])
-    return [float(ends.real.min()), float(ends.real.max())]
+    found = np.concatenate([_converted(np.array(ends, float), each) for each in steps]).real
+    return [float(found.min()), float(found.max())]
 
 
 def _with_ranges(table: Any, step: Cast) -> Any:
@@ -154,7 +154,7 @@ def _with_ranges(table: Any, step: Cast) -> Any:
         steps = _for_channels(step, len(records))
         return table | {
             "records": [
-                record | {"Range": _window(*record["Range"], own)} if "Range" in record else record
+                record | {"Range": _window(record["Range"], own)} if "Range" in record else record
                 for record, own in zip(records, steps, strict=True)
             ]
         }
@@ -177,7 +177,7 @@ def _with_windows(dataset: Dataset, path: str, step: Cast) -> Dataset:
         for channel, own in zip(listed, _for_channels(step, len(listed)), strict=True):
             window = dict(channel["window"])
             for low, high in ("min", "max"), ("start", "end"):
-                window[low], window[high] = _window(window[low], window[high], own)
+                window[low], window[high] = _window([window[low], window[high]], own)
             channels.append(channel | {"window": window})
         metadata["omero"] = metadata["omero"] | {"channels": channels}
         attrs = multiscales.with_metadata(group.attrs, metadata)

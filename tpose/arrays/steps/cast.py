@@ -27,7 +27,7 @@ from tpose.kernels.cpu.cast_fields import Loop
 
 _NUMPY_ITEMS = 1 << 15  # NumPy's temporary arrays for this many stay in the cache
 
-_KEPT_CALLS = 4  # most pieces of an array have one shape
+_KEPT_CALLS = 16  # most pieces of an array have one shape
 
 
 class Along(NamedTuple):
@@ -205,8 +205,17 @@ class Cast(ValueStep):
         if not (is_real(self.source) and is_real(self.result)):
             return None
         arithmetic = self.arithmetic if self.normalises else None
-        steps = bool(self.subtract), bool(self.divide), self.clips
+        steps = bool(self.subtract), bool(self.divide), self.clips, self._always_fits()
         return Loop(self.source, arithmetic, self.result, *steps, len(self.missing))
+
+    def _always_fits(self) -> bool:
+        """Whether integers become float32 or float64, and not even the largest could overflow."""
+        if is_float(self.source) or not is_float(self.result) or self.result.itemsize < 4:
+            return False
+        largest = max(map(abs, limits(self.source)))
+        largest += max(map(abs, self.subtract.numbers), default=0) if self.subtract else 0
+        least = min(map(abs, self.divide.numbers), default=1) if self.divide else 1
+        return bool(max(largest, largest / least) < limits(FLOAT32)[1] / 2)
 
     @cached_property
     def _calls(self) -> dict[tuple[Any, ...], casting.Call | None]:
@@ -332,7 +341,8 @@ def _beside(missing: Any, values: Array) -> Array:
     least, most = limits(missing.dtype)
     upwards = (missing == least) | ((values >= missing.item()) & (missing != most))
     if is_float(missing.dtype):
-        beside: Array = np.nextafter(missing, np.where(upwards, most, least).astype(missing.dtype))
-        return beside
+        return np.asarray(
+            np.nextafter(missing, np.where(upwards, most, least).astype(missing.dtype))
+        )
     sides = np.array([max(least, int(missing) - 1), min(most, int(missing) + 1)], missing.dtype)
     return sides[upwards.astype(int)]

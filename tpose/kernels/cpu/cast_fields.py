@@ -26,6 +26,7 @@ class Loop(NamedTuple):
     subtracts: bool
     divides: bool
     clips: bool
+    fits: bool  # whether no item can be beyond the result's type, so that none is checked
     missing: int  # how many pairs there are
 
     @property

@@ -79,7 +79,8 @@ class _Cast:
             if wanted.divides:
                 value = b.fdiv(value, load(b, divide, value.type))
             numbers = Vector(value, wanted.arithmetic)
-        bits, beyond = n.rounded(numbers, wanted.result, n.is_infinite(given))
+        infinite = b.not_(n.nowhere) if wanted.fits else n.is_infinite(given)
+        bits, beyond = n.rounded(numbers, wanted.result, infinite)
         odd, is_nan = n.nowhere if wanted.clips else beyond, n.is_nan(given)
         for _, new in self.missing:  # a value that would read as missing
             odd = b.or_(odd, b.and_(self._are_equal(bits, new), b.not_(is_nan)))

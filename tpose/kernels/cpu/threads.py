@@ -13,6 +13,7 @@ import threading
 import time
 from array import array
 from queue import SimpleQueue
+from typing import Protocol
 
 from tpose.core.access import allocate
 from tpose.core.box import Array
@@ -83,6 +84,13 @@ class SharedCopy:
         )
 
 
+class Shared(Protocol):
+    """Work that a helper can join, such as a `SharedCopy`."""
+
+    def help(self) -> None:
+        """Do what is left, and raise nothing."""
+
+
 class Helpers:
     """The threads that help with copies. They start when they are first wanted."""
 
@@ -91,10 +99,10 @@ class Helpers:
 
     def forget(self) -> None:
         """Start afresh, as the child of a fork must."""
-        self._copies: SimpleQueue[SharedCopy] = SimpleQueue()
+        self._copies: SimpleQueue[Shared] = SimpleQueue()
         self._count = 0
 
-    def call(self, copy: SharedCopy, wanted: int) -> None:
+    def call(self, copy: Shared, wanted: int) -> None:
         """Offer a copy to `wanted` helpers, or to as many as the system lets us start."""
         if self._count < wanted:
             with contextlib.suppress(RuntimeError):
