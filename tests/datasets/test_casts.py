@@ -194,6 +194,22 @@ def test_a_packed_array_needs_unpacking(refused, command):
     assert_same(xr.load_dataset("out.nc").v.values, np.array([0.5, 1, 1.5]))
 
 
+def test_appended_steps_are_cast_and_reported():
+    write_temperatures("a.nc", 1e20)
+    write_temperatures("b.nc", 1e20, start=5)
+    tpose.convert("a.nc", "out.zarr", dtype="float32")
+    report = tpose.convert(["b.nc"], "out.zarr", append="time", dtype="float32")
+    assert report.changed == {"tas": "cast to float32"}
+    expected = xr.load_dataset("b.nc").tas.astype("f4")
+    xr.testing.assert_equal(xr.open_zarr("out.zarr").tas[5:], expected)
+
+
+def test_the_plan_counts_the_bytes_of_each_type():
+    np.save("in.npy", PHOTOS)
+    plan = tpose.plan("in.npy", "out.npy", "NHWC:NCHW", divide=255)
+    assert (plan.bytes_read, plan.bytes_written) == (PHOTOS.nbytes, 4 * PHOTOS.nbytes)
+
+
 def test_a_join_is_cast_as_a_whole(command):
     write_temperatures("a.nc", 1e20)
     write_temperatures("b.nc", 1e20, start=5)

@@ -51,6 +51,15 @@ def test_the_workers_deal_a_shuffle(client):
     assert_same(load_zarr("out.zarr"), expected.transpose(AXES))
 
 
+def test_workers_cast_and_report_a_value_that_does_not_fit(client):
+    np.save("in.npy", ARRAY[:40] >> 16)
+    tpose.convert("in.npy", "out.zarr", AXES, dtype="f8", divide=3, scheduler=client, **CHUNKS)
+    assert_same(load_zarr("out.zarr"), (ARRAY[:40] >> 16).transpose(AXES) / 3)
+    with pytest.raises(tpose.TposeError, match="does not fit int16"):
+        tpose.convert("in.npy", "short.zarr", AXES, dtype="i2", scheduler=client, **CHUNKS)
+    assert not os.path.exists("short.zarr")
+
+
 def test_the_files_of_a_tree_that_workers_cannot_write_are_converted_here(client):
     os.mkdir("in")
     np.save("in/a.npy", ARRAY[:2])

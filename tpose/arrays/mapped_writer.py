@@ -57,5 +57,6 @@ def access_before(step: ValueStep, stored: Access, given: int, result: int) -> A
     return replace(
         stored,
         byte_cost=(stored.byte_cost + step.byte_cost) * result / given,
+        growth=stored.growth * result / given,
         working=stored.working + step.working + held + held * given // result,
     )

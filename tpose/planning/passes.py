@@ -71,7 +71,8 @@ class Pass:
     @property
     def bytes_written(self) -> int:
         """Counted like `bytes_read`."""
-        return costs.traffic(self.shape, self.block, self.target)[1] * self.itemsize
+        items = costs.traffic(self.shape, self.block, self.target)[1]
+        return items * round(self.itemsize * self.target.growth)
 
     def unit_box(self, number: int) -> Box:
         """The box of the unit with this number."""

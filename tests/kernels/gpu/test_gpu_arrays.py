@@ -129,6 +129,7 @@ def test_wrong_requests_are_refused(cupy):
         ({"device": "gpu:1"}, "is on gpu:0, not on gpu:1"),
         ({"out": np.zeros((4, 3), "f4")}, "not a CuPy array on gpu:0"),
         ({"out": cupy.empty((4, 3), "f8")}, "never converted"),
+        ({"dtype": "f2"}, "is on a GPU"),
         ({"axes": (0, 0)}, r"\(3, 4\)"),
     ]:
         with pytest.raises(tpose.TposeError, match=message):

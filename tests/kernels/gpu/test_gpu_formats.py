@@ -33,6 +33,17 @@ def moved(monkeypatch):
     return sizes
 
 
+@pytest.mark.parametrize(("source", "result"), [("u1", "f4"), ("f4", "f2")])
+def test_the_device_permutes_the_narrower_items_of_a_cast(cupy, moved, source, result):
+    np.save("in.npy", array := random_array((19, 23, 29), "u1").astype(source))
+    expected = (array / np.float32(255)).astype(result).transpose(2, 0, 1)
+    options = {"divide": 255, "dtype": result, "device": "gpu"}
+    tpose.convert("in.npy", "out.npy", "2,0,1", **options)
+    assert_same(np.load("out.npy"), expected)
+    assert sum(moved) == min(array.nbytes, expected.nbytes)
+    assert_same(tpose.transpose(array, "2,0,1", **options), expected)
+
+
 def test_lists_and_a_shuffle(cupy, moved):
     np.save("in.npy", array := random_array((19, 23, 29), "f4"))
     tpose.convert("in.npy", "out.npy", "2,0,1", slice="2=[5,0,5,9]", shuffle=0, device="gpu")

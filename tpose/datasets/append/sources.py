@@ -140,8 +140,10 @@ def _as_in_target(given: Source, old: Dataset, append: Append) -> tuple[Source, 
     def described(path: str, move: Move) -> ArrayInfo:
         info, stored = found[path], move.made or given.dataset.arrays[move.source]
         known = next(iter(old.arrays.values())) if is_lone else old.arrays.get(path)
+        changes = (str(each) for each in (info.changed, move.step) if each)
         return replace(
             info,
+            changed=", ".join(changes) or None,
             names=_spelled(info.names, known.names, by_place=by_place) if known else info.names,
             chunks=move.axis_map.apply(stored).chunks,  # as they are read, not as they would be
             placement=chosen.dataset.arrays[path].placement or info.placement,
@@ -151,7 +153,8 @@ def _as_in_target(given: Source, old: Dataset, append: Append) -> tuple[Source, 
     nodes: dict[str, Node] = {path: described(path, move) for path, move in moves.items()}
     dataset = replace(conventions.read(chosen.dataset).updated(nodes), notes=given.dataset.notes)
     # A resumed job must notice other cuts, which the join with the target hides from it.
-    steps = [(move.source, move.target, move.axis_map) for move in chosen.moves]
+    steps: list[object] = [(move.source, move.target, move.axis_map) for move in chosen.moves]
+    steps += [move.step.identity for move in chosen.moves if move.step]
     new = Source(
         Location(given.label if given.joined_with else str(given.location)),
         dataset,
