@@ -29,7 +29,7 @@ def float_info(dtype: np.dtype[Any]) -> Any:
         return np.finfo(dtype.type)
     import ml_dtypes
 
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:

@@ -345,4 +345,4 @@ def _beside(missing: Any, values: Array) -> Array:
             np.nextafter(missing, np.where(upwards, most, least).astype(missing.dtype))
         )
     sides = np.array([max(least, int(missing) - 1), min(most, int(missing) + 1)], missing.dtype)
-    return sides[upwards.astype(int)]
+    return np.asarray(sides[upwards.astype(int)])
