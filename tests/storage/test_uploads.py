@@ -3,6 +3,8 @@
 import io
 import os
 import signal
+import threading
+import time
 from pathlib import Path
 
 import h5py
@@ -80,7 +82,8 @@ def test_a_failed_upload_leaves_nothing(bucket, refused, step):
 def test_an_interrupted_upload_leaves_nothing_and_is_resumed(bucket, command):
     def interrupt(request):
         if request.query.get("partNumber") == "1":
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(1)  # the upload must not end before the main thread has had its turn
 
     bucket.intercept = interrupt
     with pytest.raises(KeyboardInterrupt):
