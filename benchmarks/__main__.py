@@ -43,9 +43,9 @@ def main() -> None:
     """Parse the arguments and run."""
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
-    parser.add_argument("--quick", action="store_true", help="fewer cases and runs, for tuning")
+    parser.add_argument("--quick", action="store_true", help="fewer runs, on an eighth of the data")
     parser.add_argument("--threads", type=int, default=machine.cores())
-    parser.add_argument("--folder", help="where the files go; about 20 GB are needed")
+    parser.add_argument("--folder", help="where the files go; about 6 GB are needed")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
