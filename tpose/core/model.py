@@ -41,6 +41,16 @@ class Opaque:
     """The value of an attribute that only its own format can express."""
 
 
+REDUCED = "reduced resolutions"
+
+
+@frozen
+class Reduced(Opaque):
+    """The attribute `REDUCED`: the smaller levels within an image, which `Source.levels` reads."""
+
+    shapes: tuple[Shape, ...]
+
+
 class Details:
     """What a format knows about a node beyond this model, such as where its values lie.
 

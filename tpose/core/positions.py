@@ -105,7 +105,8 @@ class Wrapped(Picked):
     @property
     def shifts(self) -> Array:
         """What is added to the coordinate at each position."""
-        return as_array(self.unwrapped) // self.period * self.turn
+        found: Array = as_array(self.unwrapped) // self.period * self.turn
+        return found
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):

@@ -22,6 +22,8 @@ def target_units(array: Transfer, reader: LazyArray) -> Units:
     """
     last, source, target = array.passes[-1], _after_step(array), array.target
     target_fill = target.fill or bytes(target.dtype.itemsize)
+    if array.halving and any(target_fill):  # the next level would get zeros for what is skipped
+        return Units([0, last.units])
     if last.target.sparse and last.dealt is None and _fill(source, target.dtype) == target_fill:
         return stored_units(last, reader)
     return Units([0, last.units])

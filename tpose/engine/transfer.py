@@ -31,6 +31,7 @@ from tpose.planning.passes import Pass
 
 if TYPE_CHECKING:
     from tpose.arrays.steps.cast import Cast
+    from tpose.engine.pyramid import Halving
 
 
 @frozen
@@ -46,6 +47,10 @@ class Transfer:
     other_files: tuple[str, ...] = ()  # files other than the source that hold its values
     merged_on_reading: bool = False  # see `merging.py`
     step: Cast | None = None  # on the values of the parts
+    level: int = 0  # in a pyramid. A smaller level has the `name` of the full one
+    halving: Halving | None = None  # how it becomes the next level, if that is made by binning
+    before: Transfer | None = None  # the level that it is made from
+    binned: LazyArray | None = None  # the bins of that level, if they are at hand
 
     @property
     def shape(self) -> Shape:
@@ -96,6 +101,16 @@ class Transfer:
 
     def stored(self, source: Source) -> LazyArray:
         """The array that is moved: the source's, or one that was made for the target."""
+        if self.binned:
+            return self.binned
+        if (before := self.before) and before.halving:
+            from tpose.arrays.binned import binned
+
+            result = indexed(before.stored(source), before.axes, None, before.step)
+            result = repacked(result, before.target.dtype)
+            return binned(result, before.halving.sizes, before.halving.reduction)
+        if self.level:
+            return source.levels(self.name)[self.level - 1]
         made = Made.find(self.source)
         return InMemory(made.values, self.source) if made else source.array(self.name)
 
@@ -141,6 +156,8 @@ class Transfer:
 
     def writing(self, stored: Access) -> Access:
         """How `writer` writes, given how the target's format does."""
+        if self.halving and self.halving.waits:
+            stored = self.halving.writing(stored, self.target)
         access = self.merge.access(stored) if self._merged_on_writing else stored
         for step, given, result in self._writer_steps():
             access = access_before(step, access, given.itemsize, result.itemsize)
@@ -172,4 +189,5 @@ class Transfer:
     def for_another_process(self) -> Transfer:
         """A copy to pickle, without the attributes, which may be large, or any open handles."""
         source = replace(self.source, details=Made.find(self.source), attrs={})
-        return replace(self, source=source, target=replace(self.target, attrs={}))
+        before = self.before.for_another_process() if self.before else None
+        return replace(self, source=source, target=replace(self.target, attrs={}), before=before)

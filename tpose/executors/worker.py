@@ -127,19 +127,18 @@ def move(task: RemotePass, units: list[int]) -> bytes:
     with _one_at_a_time, spelled_as(task.job.spelling):
         stop_if_ended()
         opened = _open(task.job)
-        if array.name not in opened.readers:
+        if array.target_name not in opened.readers:
             reader = array.reader(opened.source, task.job.sources.reading.scratch)
-            opened.readers, opened.contents = {array.name: reader}, None
+            opened.readers, opened.contents = {array.target_name: reader}, None
         opened.backend.prepare(each.lanes * each.block_bytes)
         if each.source.batched or each.target.batched:
             batch.load()  # a first run compiles here, before any block takes memory
-        scratch = None
+        reader, scratch = opened.readers[array.target_name], None
         if task.scratch:
-            opened.contents = opened.contents or scratch_contents(array, opened.readers[array.name])
+            opened.contents = opened.contents or scratch_contents(array, reader)
             scratch = Scratch.in_folder(task.scratch, opened.contents, *array.passes)
         writer = task.job.format.shared_writer(place, array.target_name, array.target)
         with contextlib.closing(writer):
-            reader = opened.readers[array.name]
             route = array.route(task.index, reader, array.writer(writer), scratch)
             run_pass(each, route, opened.backend, units, stop_if_ended, Pace())
         if task.job.durable and scratch and route.writer is scratch:

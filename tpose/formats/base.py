@@ -108,6 +108,8 @@ class Source:
     warnings: Sequence[str] = ()  # a format may add to its list as it learns more of the file
     # Where an array lies in the source's own file, if it can be read without the source.
     located: Callable[[str], Located | None] = lambda _: None
+    # The smaller levels that the format keeps within an array, the largest first.
+    levels: Callable[[str], Sequence[LazyArray]] = lambda _: ()
     # The room that an array takes on disk, if that is not simply its size.
     stored_bytes: Callable[[str], int | None] = lambda _: None
     # Lets the fingerprint of a store cover only the part that a job reads. The function that it is
@@ -195,6 +197,20 @@ class Format(Readable, Capabilities, Protocol):
         Metadata that the format cannot hold is added to `losses`. Values that it cannot hold are
         refused.
         """
+
+    def holds_levels(self, target: Location) -> bool:
+        """Whether it keeps the smaller levels of a pyramid within an array, as OME-TIFF does."""
+        return False
+
+    def level_axes(self, info: ArrayInfo) -> Sequence[int]:
+        """The axes of an adapted array along which such levels shrink."""
+        return ()
+
+    def with_levels(
+        self, dataset: Dataset, name: str, shapes: Sequence[Shape]
+    ) -> tuple[Dataset, list[str]]:
+        """An adapted dataset with an array for each such level of `name`, and their names."""
+        return dataset, []
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         """How an adapted array will be written."""

@@ -41,9 +41,19 @@ class _Ends:
     writing: Access
 
     @classmethod
-    def of(cls, array: Transfer, source: Source, target: Target) -> _Ends:
+    def of(
+        cls, array: Transfer, source: Source, target: Target, *, may_resume: bool = False
+    ) -> _Ends:
         stored = target.format.access(array.target, piped=target.piped)
-        return cls(array, array.reading(array.reader(source, None).access), array.writing(stored))
+        reading = array.reading(array.reader(source, None).access)
+        if (before := array.before) and before.halving and before.halving.waits:
+            from tpose.engine.pyramid import Waiting
+
+            waiting = Waiting(before.target, before.halving).access
+            # After an interruption, the same blocks are binned from the source.
+            resident = reading.resident + waiting.resident
+            reading = replace(reading, resident=resident) if may_resume else waiting
+        return cls(array, reading, array.writing(stored))
 
     @property
     def is_straight_copy(self) -> bool:
@@ -69,7 +79,7 @@ def fit_passes(
     `similar_jobs` is the number of files in a folder job. The compiled kernel is loaded once for
     all of them, so it pays even if each file is small.
     """
-    ends = [_Ends.of(array, source, target) for array in arrays]
+    ends = [_Ends.of(array, source, target, may_resume=options.resume) for array in arrays]
     handled = (each.source if each.axes.is_binned else each.target for each in arrays)
     large = sum(info.nbytes for info in handled) * similar_jobs >= options.tuning.small_job
     wants_kernel = large and not all(each.is_straight_copy for each in ends)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from tpose.core import machine
 from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo, Dataset
-from tpose.core.options import RESUME, UNPACK
+from tpose.core.model import REDUCED, ArrayInfo, Dataset
+from tpose.core.options import APPEND, LEVELS, RESUME, UNPACK
 from tpose.datasets.join import Opening
 from tpose.datasets.request import Request
 from tpose.datasets.select.result import select
@@ -28,6 +28,7 @@ from tpose.storage.locations import Location
 
 if TYPE_CHECKING:
     from tpose.job.first_pass import FirstPass
+    from tpose.job.pyramids import Pyramids
 
 
 @frozen
@@ -107,6 +108,11 @@ class Task:
         )
         for each in targets:
             executor.check(found, each.format, each.location)
+        if options.append and request.levels:
+            raise UsageError(
+                f"{APPEND} cannot make {LEVELS} of what it adds.",
+                f"Write the new steps to an image of their own with {LEVELS}, and append that.",
+            )
         if options.append:
             from tpose.job.append import appending
 
@@ -212,7 +218,8 @@ def _shards(whole: Output, options: Options) -> Iterator[Output]:
 def _first_passes(task: Task, source: Source, outputs: Sequence[Output]) -> dict[str, FirstPass]:
     """Plan how a split reads each array once. The workers of a cluster each read for themselves."""
     pieces = [each.request.piece for each in task.destinations if each.request.piece]
-    if len(pieces) < 2 or task.executor.shares_files:
+    has_levels = any(array.level for output in outputs for array in output.arrays)
+    if len(pieces) < 2 or task.executor.shares_files or has_levels:
         return {}
     from tpose.job.first_pass import TARGET, first_passes
 
@@ -238,6 +245,17 @@ def prepare_again(job: Job, output: Output, resumed_blocks: ResumedBlocks | None
     return _planned(job, output, resumed_blocks or {}, len(job.outputs))
 
 
+def _pyramids(task: Task, source: Source, wanted: Destination) -> Pyramids | None:
+    """None if neither the request nor the source can have levels, so that nothing is imported."""
+    dataset, request = source.dataset, wanted.request
+    has_own = any(REDUCED in info.attrs for info in dataset.arrays.values())
+    if not (request.levels or has_own or dataset.relations.cut_followers) or task.options.append:
+        return None
+    from tpose.job.pyramids import Pyramids
+
+    return Pyramids(source, request, wanted.target, task.options, task.executor.shares_files)
+
+
 def _described(
     task: Task, source: Source, wanted: Destination, drawn_from: dict[str | None, list[str]]
 ) -> Output:
@@ -248,7 +266,8 @@ def _described(
 
         target, dataset, arrays = tails(source, task.sources, task.destinations[0].target, request)
         return Output(target, request, dataset, arrays, False, tuple(warnings), Beside())
-    losses = Losses([], warnings.append)
+    losses, pyramids = Losses([], warnings.append), _pyramids(task, source, wanted)
+    source = pyramids.full_levels() if pyramids else source
     try:
         selection = select(source, task.sources, request, target.format, target.location, losses)
     except UsageError as error:
@@ -258,6 +277,7 @@ def _described(
         from tpose.datasets.join.added import check_added
 
         check_added(source, task.sources, selection, target.location)
+    selection = pyramids.listed(selection) if pyramids else selection
     dataset = target.format.adapt(selection.dataset, request.storage, target.location, losses)
 
     described, intended = [], {}
@@ -289,6 +309,10 @@ def _described(
     complete = complete and not task.sources.reading.offset  # no target gets the skipped bytes
     complete = complete and all(each.axes.is_complete(each.source.shape) for each in described)
     complete = complete and all(each.step.is_exact for each in described if each.step)
+    if pyramids:
+        dataset = pyramids.within(dataset, selection)
+        described = list(pyramids.transfers(described, dataset))
+        complete = complete and not pyramids.drops_levels
     return Output(target, request, dataset, tuple(described), complete, tuple(warnings), beside)
 
 

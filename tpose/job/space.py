@@ -60,7 +60,7 @@ def _least_target_bytes(job: Job, array: Transfer) -> int:
         return array.target.nbytes
     if small or (is_compressed and not was_compressed):
         return 0
-    if array.step or not array.axes.is_complete(array.source.shape):
+    if array.step or array.level or not array.axes.is_complete(array.source.shape):
         return 0 if array.source.chunks else array.target.nbytes  # its chunks may all be absent
     stored = None if Made.find(array.source) else job.source.stored_bytes(array.name)
     return (array.source.nbytes if stored is None else stored) // (2 if is_compressed else 1)

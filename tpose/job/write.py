@@ -7,6 +7,7 @@ import functools
 import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tpose.core.access import Writer
 from tpose.core.errors import TposeError, os_errors
@@ -24,6 +25,9 @@ from tpose.job.preflight import Clearance
 from tpose.job.prepare import Job, Output, prepare_again
 from tpose.job.space import check_space
 from tpose.storage.folders import remove
+
+if TYPE_CHECKING:
+    from tpose.engine.pyramid import Waiting
 
 
 def bytes_to_move(job: Job, output: Output) -> int:
@@ -71,12 +75,16 @@ def _write_dataset(job: Job, output: Output, clearance: Clearance, meter: Meter)
     with (
         task.executor.session(assignment) as session,
         contextlib.closing(target.format.create(clearance.place, output.dataset)) as sink,
+        contextlib.ExitStack() as levels,
     ):
         passes = _Passes(job, output, clearance, session, meter, checkpoints)
         try:
+            waiting = None
             for number, array in enumerate(output.arrays):
                 with contextlib.closing(sink.writer(array.target_name)) as writer:
-                    if array.passes:
+                    if array.halving or array.before:
+                        waiting = passes.run_level(number, array, writer, waiting, levels)
+                    elif array.passes:
                         passes.run(number, array, array.writer(writer))
         except BaseException:
             if checkpoints:
@@ -99,8 +107,29 @@ class _Passes:
     meter: Meter
     checkpoints: Checkpoints | None
 
-    def run(self, number: int, array: Transfer, writer: Writer) -> None:
-        """Move one array, which is the `number`th of its output.
+    def run_level(
+        self,
+        number: int,
+        array: Transfer,
+        writer: Writer,
+        own: Waiting | None,
+        stack: contextlib.ExitStack,
+    ) -> Waiting | None:
+        """Move one level of a pyramid, from `own` if there is one. Return the next, if made."""
+        from tpose.engine.pyramid import HalvingWriter, Waiting
+
+        following = None
+        if array.halving and array.halving.waits:
+            following = Waiting(array.target, array.halving, self._scratch_folder)
+            stack.callback(following.close)
+            writer = HalvingWriter(writer, following)
+        was_begun = self.run(number, replace(array, binned=own), array.writer(writer))
+        for finished in filter(None, [own, following if was_begun else None]):
+            finished.close()
+        return None if was_begun else following
+
+    def run(self, number: int, array: Transfer, writer: Writer) -> bool:
+        """Move the `number`th array of the output. Return whether an earlier run wrote part of it.
 
         `wanted` and `done` each hold one set of units for each pass. A sparse array wants only the
         units that hold stored values, and a resumed job has done some already.
@@ -112,6 +141,7 @@ class _Passes:
         wanted.append(sparse.target_units(array, reader))
         kept = self._kept_target(array, writer, wanted[-1])
         done = kept.record.done if kept else [Units() for _ in array.passes]
+        was_begun = bool(done[-1])
         target_survives = self.output.target.format.resumes(array.target)
         folder = self._named_scratch_folder(number) if contents else None
         with self._scratch(array, folder, contents) as scratch:
@@ -139,6 +169,7 @@ class _Passes:
                 checkpoints.save()
             with os_errors(f"clear scratch in {folder}"):
                 remove(folder)
+        return was_begun
 
     @property
     def _scratch_folder(self) -> str:

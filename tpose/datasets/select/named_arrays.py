@@ -38,7 +38,8 @@ def only_array(dataset: Dataset, label: str) -> str:
     arrays = dataset.arrays
     if len(arrays) == 1:
         return next(iter(arrays))
-    data = data_arrays(dataset)
+    # A pyramid stands for its full level.
+    data = [path for path in data_arrays(dataset) if path not in dataset.relations.cut_followers]
     if len(data) == 1:
         return data[0]
     candidates = data or list(arrays)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tpose.core.access import Access
+from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.tiff import letters, sink
+from tpose.formats.tiff import letters, levels, sink
 from tpose.formats.tiff.adapt import PageLayout, adapt
 from tpose.formats.tiff.rasters import scene_axes
 from tpose.formats.tiff.source import open_source
@@ -43,6 +44,17 @@ class Tiff(Format):
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
         return adapt(dataset, storage, losses, is_ome=_is_ome(target))
+
+    def holds_levels(self, target: Location) -> bool:
+        return _is_ome(target)
+
+    def level_axes(self, info: ArrayInfo) -> Sequence[int]:
+        return levels.level_axes(info)
+
+    def with_levels(
+        self, dataset: Dataset, name: str, shapes: Sequence[Shape]
+    ) -> tuple[Dataset, list[str]]:
+        return levels.with_levels(dataset, name, shapes)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         return sink.access(info)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
@@ -13,10 +14,11 @@ import numpy as np
 
 from tpose.core.access import LazyArray
 from tpose.core.box import Shape, slab
-from tpose.core.errors import UsageError, os_errors
+from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 from tpose.core.model import (
+    REDUCED,
     ArrayInfo,
     Compression,
     Dataset,
@@ -25,6 +27,7 @@ from tpose.core.model import (
     Node,
     Opaque,
     Placeholder,
+    Reduced,
 )
 from tpose.core.placement import Placement
 from tpose.formats.base import Located, Reading, Source
@@ -69,6 +72,7 @@ class Series(Picture):
     display: dict[str, Any] | None = None  # ImageJ's settings; None in any other flavour
     is_rgb: bool = False
     tile: Shape | None = None
+    levels: tuple[ArrayInfo, ...] = ()  # the smaller ones of a pyramid
 
 
 @dataclass
@@ -87,23 +91,43 @@ class _Describer:
         if page.dtype is None:
             problem = f"tifffile knows no type of {page.bitspersample} bits in its sample format"
             return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=problem)
-        dtype = stored_type(page)
         if shape is None or [n for n in shape if n != 1] != [n for n in series.shape if n != 1]:
             shape, names, geometry = found.shape, _names(found.letters), _geometry(found, page)
         else:
             names, geometry = (None,) * len(shape), None
+        info = replace(
+            self._stored(series, shape),
+            names=names,
+            attrs=found.attrs,
+            placement=Placement.aligned(geometry),
+            named_by_user=series.kind not in ("imagej", "ome") and not found.axes("TZC"),
+        )
+        return self._with_levels(info, series) if series.is_pyramidal else info
+
+    def _with_levels(self, info: ArrayInfo, series: Any) -> ArrayInfo:
+        """The image with its smaller levels. A job that cannot read those can do without them."""
+        levels, own = [], [axis for axis, n in enumerate(info.shape) if n != 1]
+        with contextlib.suppress(TposeError, ValueError):
+            for level in series.levels[1:]:
+                pairs = zip(series.shape, level.shape, strict=True)
+                lengths = dict(zip(own, (int(n) for full, n in pairs if full != 1), strict=True))
+                found = self._stored(level, tuple(lengths.get(n, 1) for n in range(info.ndim)))
+                levels += [replace(found, names=info.names)] * (found.dtype == info.dtype)
+        attrs = {**info.attrs, REDUCED: Reduced(tuple(each.shape for each in levels))}
+        return replace(info, attrs=attrs, details=replace(Series.of(info), levels=tuple(levels)))
+
+    def _stored(self, series: Any, shape: Shape) -> ArrayInfo:
+        """The items of a series, and where they lie."""
+        page, dtype = series.keyframe, stored_type(series.keyframe)
         details = self._located(series, shape, math.prod(shape) * dtype.itemsize)
         is_cut_up = any(each and each.lengths is not None for each in details.pages)
         return ArrayInfo(
             shape,
             dtype,
-            names,
-            found.attrs,
+            (None,) * len(shape),
             chunks=_chunks(details, len(shape), dtype.itemsize) if is_cut_up else None,
             compression=_compression(page) if is_cut_up else None,
             fill=np.array(page.nodata).astype(dtype).tobytes() if page.nodata else None,
-            placement=Placement.aligned(geometry),
-            named_by_user=series.kind not in ("imagej", "ome") and not found.axes("TZC"),
             details=details,
         )
 
@@ -173,8 +197,6 @@ class _Describer:
             micromanager.read((tiff.micromanager_metadata or {}).get("Summary", {}), found)
         if page.is_scanimage and series.size > page.size:
             found.attrs["ImageDescription of each frame"] = Opaque()
-        if series.is_pyramidal:
-            self.warnings.append(f"the reduced resolutions in {label} are left out.")
         if series.transform:
             self.warnings.append(f"{label} is read as stored, without the scaling in its header.")
         return found
@@ -285,6 +307,7 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         footprints=footprints,
         fingerprint=fingerprint,
         located=located,
+        levels=lambda name: [array(level) for level in Series.of(arrays[name]).levels],
         stored_bytes=lambda name: _stored_bytes(arrays[name]),
         index_memory=index_memory,
         file_set=first_of_set,

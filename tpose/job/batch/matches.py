@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tpose import formats
 from tpose.axes.names import describe
 from tpose.core.errors import UsageError, listing
 from tpose.core.model import Dataset
-from tpose.core.options import EXTRACT
+from tpose.core.options import EXTRACT, LEVELS
 from tpose.datasets.request import Request
 from tpose.datasets.select.named_arrays import extracted, matches_of, subset
 from tpose.datasets.select.per_source import Fit, fit
@@ -101,6 +102,17 @@ class Matches:
         self._matched |= found.texts
         changes = any(each.changes(dataset.arrays[path]) for path, each in found.arrays.items())
         return replace(request, values=request.values.only(found.texts) if changes else None)
+
+    def levels(self, name: str, dataset: Dataset, request: Request) -> Request:
+        """The request without `--levels`, unless the file `name` is an image that can have them."""
+        if not request.levels:
+            return request
+        from tpose.metadata.ome.images import is_image
+
+        if is_image(dataset) or formats.load(dataset.format).holds_levels(Location(name)):
+            self._matched.add(LEVELS(request.levels))
+            return request
+        return replace(request, levels=None)
 
     def _note_examples(self, source: Location, dataset: Dataset) -> None:
         if len(self._examples) <= _EXAMPLES:
