@@ -109,7 +109,8 @@ class Matches:
             return request
         from tpose.metadata.ome.images import is_image
 
-        if is_image(dataset) or formats.load(dataset.format).holds_levels(Location(name)):
+        written = formats.load(formats.written_as(dataset.format))
+        if is_image(dataset) or written.holds_levels(Location(name)):
             self._matched.add(LEVELS(request.levels))
             return request
         return replace(request, levels=None)

@@ -16,7 +16,7 @@ from tpose import formats
 from tpose.axes.parse import KEEP
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
 from tpose.core.model import Dataset, Extra
-from tpose.core.options import EXCLUDE, EXTRACT, RAW, TARGET_FOLDER
+from tpose.core.options import EXCLUDE, EXTRACT, LEVELS, RAW, TARGET_FOLDER
 from tpose.core.sizes import MIB
 from tpose.datasets.request import Request
 from tpose.datasets.select.per_source import Fit
@@ -156,6 +156,7 @@ class FolderSurvey:
         texts = [*_option_texts(request), *map(extract_text, request.extract)]
         texts += [rule.order.text for rule in request.all_rules]
         texts += [cut.text for cut in request.cuts]
+        texts += [LEVELS(request.levels)] if request.levels else []
         self.matches.refuse_unmatched(texts, tree.root, self._failed())
         self._warn_of_tree(tree)
 
@@ -220,8 +221,10 @@ class FolderSurvey:
             return None
         found = self.matches.fit(source, dataset, replace(request, extract=globs))
         changes = self.matches.values(source, dataset, replace(request, extract=globs)).values
-        request = replace(request, values=changes)
-        if not (request.naming or changes) and not _has_work(found, dataset, options):
+        request = self.matches.levels(name, dataset, replace(request, values=changes))
+        if not (request.naming or changes or request.levels) and not _has_work(
+            found, dataset, options
+        ):
             return self._copy(source, name, holds_arrays=True)
         if formats.traits(dataset).pickled and not request.extract:
             _check_no_object_is_lost(source, dataset)
@@ -367,7 +370,7 @@ def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
     if formats.traits(dataset).pickled and request.order is KEEP:  # it has no chunks and no codec
         return options.format is not None
     if request.order is KEEP and (
-        request.cuts or request.naming or request.values or options.unpack
+        request.cuts or request.naming or request.values or request.levels or options.unpack
     ):  # no order was given
         return bool(options.format or request.storage.given)
     return found.has_order
