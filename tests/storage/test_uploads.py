@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 
 import tpose
 from tests.faults.s3_server import serving
-from tests.support import assert_same, random_array
+from tests.support import TPOSE, assert_same, random_array
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LARGE, SMALL = random_array((1100, 2000), "u4"), random_array((4, 5, 6), "i2")  # two parts; none
@@ -93,6 +94,20 @@ def test_an_interrupted_upload_leaves_nothing_and_is_resumed(bucket, command):
     command("large.npy", TARGET, "--resume", *JOB)
     assert_same(loaded(bucket), LARGE.T)
     assert sorted(os.listdir()) == ["large.npy", "small.npy"]
+
+
+@pytest.mark.parametrize(("at_the_end", "status"), [(False, 130), (True, 0)])
+def test_a_signal_stops_the_command_until_the_last_request(bucket, at_the_end, status):
+    def stop(request):
+        is_last = request.method == "POST" and "uploadId" in request.query
+        if is_last if at_the_end else request.query.get("partNumber") == "1":
+            job.terminate()
+            time.sleep(0.2 if at_the_end else 1)
+
+    bucket.intercept = stop
+    job = subprocess.Popen([*TPOSE, "large.npy", TARGET, *JOB], stderr=subprocess.DEVNULL)
+    assert job.wait(60) == status
+    assert ("a.npy" in bucket.objects, bool(bucket.parts)) == (at_the_end, False)
 
 
 def test_a_resumed_folder_job_skips_what_it_has_uploaded(bucket, command):

@@ -5,12 +5,16 @@ from __future__ import annotations
 import signal
 import sys
 from types import FrameType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tpose.publish.place import Place
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CLEANUP_SECONDS = 60  # after this long the process dies, in case a server has stopped answering
 _RETRY_SECONDS = 0.001
 
-_is_too_late = False
+_published: list[Place] = []  # the job's last target, once that is complete
 
 
 class Interrupted(BaseException):
@@ -25,17 +29,16 @@ def raise_on_signals() -> None:
     sys.unraisablehook = _retry_lost_interrupt
 
 
-def finish_regardless(_place: object) -> None:
-    """Let the job end in spite of any signal, since its target is about to be published.
+def finish_regardless(place: Place) -> None:
+    """Let the job end in spite of any signal, once publishing its target cannot be given up.
 
     A user who is told that a job in place was interrupted would run it again, and so flip it back.
     """
-    global _is_too_late
-    _is_too_late = True
+    _published[:] = [place]
 
 
 def _interrupt(_number: int, frame: FrameType | None) -> None:
-    if _is_too_late:
+    if any(place.is_committed() for place in _published):
         return
     while frame:
         if frame.f_code is _retry_lost_interrupt.__code__:  # the exception would be lost again

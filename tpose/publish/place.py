@@ -32,6 +32,8 @@ class Place:
     ledger: Ledger | None = None  # in a bucket, the record of the objects that the job has written
     # By pattern, the files that are published beside the target; None removes an old one.
     sidecars: Mapping[str, Sidecar | None] = field(default_factory=dict)
+    # Whether publishing can no longer be given up. A rename is at once; an upload at its last part.
+    is_committed: Callable[[], bool] = lambda: True
 
 
 Notice = Callable[[Place], object]

@@ -8,9 +8,11 @@ interrupted upload is aborted, since a bucket charges for parts that no listing 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -49,6 +51,7 @@ class UploadStaging(LocalStaging):
         digest = hashlib.sha256(os.fsencode(location.path)).hexdigest()  # the same for each run
         self._private = os.path.join(scratch, f".tpose-upload-{os.getuid()}-{digest[:24]}")
         self._server = server_of(self._location)  # all requests share it while it is held
+        self._ending = threading.Event()  # set with the request that makes the object appear
         super().__init__(os.path.join(self._private, "file"), str(location))
 
     def is_finished(self) -> bool:
@@ -74,6 +77,10 @@ class UploadStaging(LocalStaging):
                 )
         super().lock()
 
+    def place(self, *, folder: bool, base: str | None) -> Place:
+        place = super().place(folder=folder, base=base)
+        return dataclasses.replace(place, is_committed=self._ending.is_set)
+
     def publish(
         self,
         place: Place,
@@ -92,9 +99,10 @@ class UploadStaging(LocalStaging):
                     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
                     with contextlib.closing(File.open(path, flags)) as file:
                         write_sidecar(sidecar, file)
-                    _upload(path, location := Location(self._sidecars[pattern]), replace=False)
+                    location = Location(self._sidecars[pattern])
+                    _upload(path, location, threading.Event(), replace=False)
                     beside.append(location)
-            _upload(place.path, self._location, replace=replace)
+            _upload(place.path, self._location, self._ending, replace=replace)
         except BaseException:
             with contextlib.suppress(TposeError):
                 for server, key in map(server_of, beside):
@@ -109,18 +117,20 @@ class UploadStaging(LocalStaging):
             os.rmdir(self._private)
 
 
-def _upload(path: str, location: Location, *, replace: bool) -> None:
+def _upload(path: str, location: Location, ending: threading.Event, *, replace: bool) -> None:
     server, key = server_of(location)
     is_s3, bucket = scheme_of(location) == "s3", location.path.split("/")[2]
 
     def send(objects: Any) -> None:
         if is_s3:
-            _to_s3(boto_client(location), path, bucket, key, replace=replace)
+            _to_s3(boto_client(location), path, bucket, key, ending, replace=replace)
         elif os.path.getsize(path) <= _PART:
-            objects.put(key, b"".join(_pieces(path)), mode="overwrite" if replace else "create")
+            objects.put(
+                key, b"".join(_pieces(path, ending)), mode="overwrite" if replace else "create"
+            )
         else:
             part = max(_PART, ceil_div(os.path.getsize(path), _MOST_PARTS))
-            objects.put(key, _pieces(path), chunk_size=part, max_concurrency=1)
+            objects.put(key, _pieces(path, ending), chunk_size=part, max_concurrency=1)
 
     try:
         if replace or not is_there(location):  # not every server knows conditional writes
@@ -134,23 +144,27 @@ def _upload(path: str, location: Location, *, replace: bool) -> None:
     )
 
 
-def _pieces(path: str) -> Iterator[bytes]:
+def _pieces(path: str, ending: threading.Event) -> Iterator[bytes]:
     """Python runs between them, so a signal ends the upload, which obstore then aborts."""
     with open(path, "rb") as file:
         yield from iter(lambda: file.read(MIB), b"")
+    ending.set()
 
 
-def _to_s3(client: Any, path: str, bucket: str, key: str, *, replace: bool) -> None:
+def _to_s3(
+    client: Any, path: str, bucket: str, key: str, ending: threading.Event, *, replace: bool
+) -> None:
     """obstore sets no condition on an upload in parts, and aborts none whose last part fails."""
     from botocore.exceptions import ClientError
     from s3transfer.manager import TransferConfig, TransferManager
 
-    def unless_taken(params: dict[str, Any], **_: object) -> None:
-        params["IfNoneMatch"] = "*"
+    def before_the_end(params: dict[str, Any], **_: object) -> None:
+        ending.set()
+        if not replace:
+            params["IfNoneMatch"] = "*"
 
-    calls: Iterable[str] = () if replace else ("PutObject", "CompleteMultipartUpload")
-    for call in calls:
-        client.meta.events.register(f"provide-client-params.s3.{call}", unless_taken)
+    for call in "PutObject", "CompleteMultipartUpload":
+        client.meta.events.register(f"provide-client-params.s3.{call}", before_the_end)
     config = TransferConfig(_PART, _PART, max_request_concurrency=_AT_ONCE)
     try:
         with contextlib.closing(client), TransferManager(client, config) as manager:
