@@ -72,7 +72,7 @@ def _bound(
         if value is MISSING:
             if each.default_factory is MISSING:
                 return None
-            value = each.default_factory()
+            value = cast(Any, each).default_factory()
         state[each.name] = value
     return None if left or len(positional) > len(every) else state
 
