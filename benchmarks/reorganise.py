@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import tpose
-from benchmarks.harness import Bench, remove
+from benchmarks.harness import Bench, python, remove
 
 _CAP = 256
 _SHUFFLES = (  # what a row is, its shape and type, and the job's order of axes
@@ -16,6 +16,14 @@ _SHUFFLES = (  # what a row is, its shape and type, and the job's order of axes
     ("images of 150 KB", (224, 224, 3), "u1", "0,3,1,2"),
     ("embeddings of 512 B", (128,), "f4", "..."),
 )
+_PILLOW_LOOP = """
+import glob, sys, numpy as np
+from PIL import Image
+paths = sorted(glob.glob(sys.argv[1]))
+out = np.lib.format.open_memmap(sys.argv[2], "w+", "u1", (len(paths), 3, 375, 500))
+for number, path in enumerate(paths):
+    out[number] = np.asarray(Image.open(path)).transpose(2, 0, 1)
+"""
 
 
 def run(bench: Bench) -> None:
@@ -32,6 +40,8 @@ def run(bench: Bench) -> None:
     channels(bench, _compressible(bench.folder / "in.npy", nbytes, (385,), "i2"))
     splits(bench, _compressible(bench.folder / "in.npy", nbytes, (224, 224, 3), "u1"))
     many_targets(bench)
+    for suffix, count in {"jpg": 3000, "png": 600}.items():
+        pictures(bench, suffix, count // (4 if bench.quick else 1))
 
 
 def _compressible(path: Path, nbytes: int, row: tuple[int, ...], dtype: str) -> Path:
@@ -122,4 +132,38 @@ def many_targets(bench: Bench) -> None:
         bench.row("splits", f"{count} targets", **usages[-1]._asdict())
     bench.goal(f"{most} targets: time over a tenth", usages[1].seconds / usages[0].seconds, most=12)
     bench.goal(f"{most} targets: peak MiB under a cap of {_CAP}M", usages[1].peak_mib, most=_CAP)
+    remove(folder)
+
+
+def pictures(bench: Bench, suffix: str, count: int) -> None:
+    """Crops of a photograph, of the usual size in ImageNet, stacked with their channels first."""
+    from PIL import Image
+    from skimage import data
+
+    (folder := bench.folder / "pictures").mkdir()
+    photo, paths = data.astronaut(), [folder / f"{n:05}.{suffix}" for n in range(count)]
+    for number, path in enumerate(paths):
+        if number < 16:
+            Image.fromarray(photo[8 * number :][:375, :500]).save(path, quality=90)
+        else:
+            path.write_bytes(paths[number % 16].read_bytes())
+    glob, target = folder / f"*.{suffix}", bench.folder / "out.npy"
+    commands = {
+        "a loop with Pillow": python(_PILLOW_LOOP, glob, target),
+        "tpose": bench.tpose(
+            "--stack", "-o", target, glob, "--axes", "NHWC:NCHW", "--memory", f"{_CAP}M"
+        ),
+    }
+    usages, title = (
+        bench.race(1 if bench.quick else 3, target, commands),
+        f"{count} .{suffix} files",
+    )
+    for name, usage in usages.items():
+        bench.row("pictures", f"{title}: {name}", **usage._asdict())
+    ratio = usages["a loop with Pillow"].seconds / usages["tpose"].seconds
+    bench.goal(f"{title}: speed over a loop with Pillow", ratio, least=1.5)
+    expected = np.asarray(Image.open(paths[-1])).transpose(2, 0, 1)
+    if not np.array_equal(np.load(target, mmap_mode="r")[-1], expected):
+        raise AssertionError(f"{target} is wrong")
+    remove(target)
     remove(folder)

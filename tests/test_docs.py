@@ -14,6 +14,7 @@ import pytest
 import safetensors.numpy
 import tifffile
 from astropy.io import fits
+from PIL import Image
 from spectral.io import envi
 
 from tests.datasets.climate import write_record
@@ -42,6 +43,10 @@ def write_inputs():
         for number in range(3):
             np.save(f"{folder}/{number}.npy", array)
     np.save("in.npy", images)
+    for name, mode in {"photos/0.jpg": "RGB", "masks/0.png": "P"}.items():
+        os.mkdir(os.path.dirname(name))
+        for each in (name, name.replace("0", "1")):
+            Image.new(mode, (8, 6)).save(each)
     tifffile.imwrite("stack.tif", images[0], imagej=True, metadata={"axes": "ZYX", "spacing": 2})
     os.mkdir("slices")
     for number, plane in enumerate(images[0]):

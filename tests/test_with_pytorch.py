@@ -131,3 +131,27 @@ def test_a_checkpoint_from_the_model_hub(torch):
     for name, tensor in weights.items():
         expected = tensor.permute(2, 3, 1, 0) if tensor.ndim == 4 else tensor
         assert np.array_equal(found[name.replace(".weight", ".kernel")], expected.numpy())
+
+
+def test_tensors_in_memory_are_sources(torch):
+    base = torch.arange(24.0).reshape(2, 3, 4)
+    given = {name: base.to(getattr(torch, name)).mT for name in ("bfloat16", "float8_e5m2", "bool")}
+    given |= {"parameter": torch.nn.Parameter(base), "conjugate": (base * 1j).conj()}
+    tpose.convert(given, "out.pt", "2,0,1", verify=True)
+    for name, found in torch.load("out.pt", weights_only=True).items():
+        assert bits(found) == bits(given.pop(name).detach().resolve_conj().permute(2, 0, 1))
+    assert not given
+    with pytest.raises(tpose.UsageError, match="dense"):
+        tpose.convert(base.to_sparse(), "out.npy")
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_views_feed_a_data_loader(torch, start):
+    images = np.arange(360, dtype="i2").reshape(6, 4, 5, 3)
+    np.savez("train.npz", images=images, labels=np.arange(6))
+    views = tpose.open("train.npz:images").transpose("NHWC:NCHW"), tpose.open("train.npz:labels")
+    pairs = torch.utils.data.StackDataset(*views)
+    ((x, y),) = torch.utils.data.DataLoader(
+        pairs, batch_size=6, shuffle=True, num_workers=1, multiprocessing_context=start
+    )
+    assert np.array_equal(x, images[y.tolist()].transpose(0, 3, 1, 2))

@@ -71,7 +71,7 @@ def convert(
 
     Args:
         source: A path or URL, with `:NAME` for one array or group in it, or an array object,
-            such as a memmap or a Dask or xarray array. A list of sources goes with
+            such as a tensor or an xarray array, or a mapping of those. A list of sources goes with
             `stack`, `concat`, `merge`, `append` or `target_folder`.
         target: The path to write. Its suffix says the format.
         axes: The new order, as `(0, 2, 3, 1)`, `("lat", "lon", "time")` or `"NCHW:NHWC"`.

@@ -19,14 +19,14 @@ Path = str | bytes | os.PathLike[str]
 
 
 class ArrayObject(Protocol):
-    """An array of NumPy, h5py, zarr-python, Dask or xarray, an xarray dataset, or a `View`."""
+    """An array of NumPy, PyTorch, h5py, zarr-python, Dask or xarray, a dataset, or a `View`."""
 
     @property
     def nbytes(self) -> Any: ...
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
-Source = Path | ArrayObject
+Source = Path | ArrayObject | Mapping[str, Any]
 Axis = SupportsIndex | str
 Axes = str | Iterable[Axis | EllipsisType | None] | EllipsisType
 Swaps = str | Iterable[Axis | Iterable[Axis]]
