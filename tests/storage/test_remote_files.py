@@ -10,10 +10,12 @@ import pytest
 import tifffile
 import xarray as xr
 import zarr
+from PIL import Image
 
 import tpose
 from tests.faults.s3_server import serving
 from tests.formats.oracles import ORACLES
+from tests.formats.test_micromanager import save_stack
 from tests.support import assert_same, random_array
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -206,3 +208,22 @@ def test_a_zipped_store_and_files_without_a_suffix(bucket):
     for name in ("a.zarr.zip", "store", "download", "scene.img"):
         tpose.convert(f"s3://bucket/data/{name}", f"{name}.npy", "2,1,0", verify=True)
         assert_same(np.load(f"{name}.npy"), ARRAY.T)
+
+
+def test_pictures_are_stacked(bucket):
+    stack = random_array((3, 20, 30, 3), "u1")
+    for number, each in enumerate(stack):
+        Image.fromarray(each).save(f"data/{number}.png")
+    publish(bucket)
+    tpose.convert("s3://bucket/data/*.png", "out.npy", stack=True, verify=True)
+    assert_same(np.load("out.npy"), stack)
+
+
+def test_a_part_of_a_micro_manager_acquisition_is_refused(bucket):
+    save_stack("data/a_MMStack.tif", "no XML", Frames=2)
+    save_stack("data/whole_MMStack.tif", "no XML")
+    publish(bucket)
+    with pytest.raises(tpose.TposeError, match="4 of the 8 planes"):
+        tpose.open(f"{bucket.web}/data/a_MMStack.tif")
+    assert tpose.open(f"{bucket.web}/data/a_MMStack.tif:pages").shape == (4, 4, 6)
+    assert tpose.open(f"{bucket.web}/data/whole_MMStack.tif").shape == (2, 2, 4, 6)

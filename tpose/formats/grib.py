@@ -121,7 +121,9 @@ def _hypercubes(path: str, label: str, warn: Warn) -> Iterator[Any]:
 
 
 def _data_variable(cube: Any) -> tuple[str, Any]:
-    return next(each for each in cube.variables.items() if "GRIB_paramId" in each[1].attributes)
+    return next(
+        (n, each) for n, each in cube.variables.items() if "GRIB_paramId" in each.attributes
+    )
 
 
 def _grouped(cubes: list[Any]) -> dict[str, list[Any]]:

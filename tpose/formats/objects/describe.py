@@ -81,7 +81,7 @@ def _of_mapping(given: Any, label: str, depth: int) -> DescribedObject:
         raise UsageError(f"{label} is closed.", "Give the path of its file.")
     attrs = _attributes(getattr(given, "attrs", {}))
     nodes: dict[str, Node] = {"": Group(attrs)}
-    values, warnings = {}, list[str]()
+    values, warnings = dict[str, Any](), list[str]()
     for key, item in given.items():
         name = str(key)
         if not isinstance(key, str | int | np.integer) or {"", ".", ".."} & set(name.split("/")):
