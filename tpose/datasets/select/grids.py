@@ -45,8 +45,8 @@ def with_grid(
             own = name if name in arrays else join(name, path)
             if own not in arrays or arrays[own].shape != info.shape[-arrays[own].ndim :]:
                 return dataset
-            return dataset.updated({path: _like(info, _placed(source, own, on_map)[0])})
-    placed, used = _placed(opened, path, on_map)
+            return dataset.updated({path: _like(info, placed_by_coordinates(source, own, on_map)[0])})
+    placed, used = placed_by_coordinates(opened, path, on_map)
     nodes = {name: node for name, node in dataset.nodes.items() if name not in used}
     return replace(dataset, nodes=nodes | {path: placed})
 
@@ -62,7 +62,9 @@ def _like(info: ArrayInfo, found: ArrayInfo) -> ArrayInfo:
     return replace(info, placement=placement, attrs=attrs)
 
 
-def _placed(source: Source, path: str, on_map: bool) -> tuple[ArrayInfo, set[str]]:
+def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[ArrayInfo, set[str]]:
+    """An array with the placement that its coordinates give, and the paths of those used up."""
+
     def values(own: str) -> Array | None:
         info = source.dataset.arrays[own]
         if info.problem or not 0 < info.shape[0] <= _LONGEST:

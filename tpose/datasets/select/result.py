@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.parse import KEEP
-from tpose.core.errors import TposeError, listing
+from tpose.core.errors import TposeError, Warn, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
 from tpose.core.made import Made
@@ -92,8 +92,11 @@ def select(
         result = _moved(source, moves, source.nodes, label)
     elif _takes_all(source, wanted, context):
         moves, result = _whole(source, wanted, context)
+        if sources.merge:
+            result = _with_arrays_beside(result, moves, context)
     else:
         moves, result = _one_array(source, wanted, _new_name(source, context), context)
+        result = _with_arrays_beside(result, moves, context)
 
     complete = not request.leaves_out and len(moves) == len(source.arrays)
     _warn_of_reversal(source, moves, context)
@@ -203,8 +206,7 @@ def _one_array(
     name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
     _check_no_array_is_unread(source, name, context)
     axis_map = context.arranger.alone(source, name)
-    has_steps = context.file_format.keeps_geometry or _path_in_new_target(source, context)
-    if has_steps and not is_bare:
+    if _has_steps(source, context) and not is_bare:
         from tpose.datasets.select.grids import with_grid
 
         opened, on_map = context.arranger.source, context.file_format.holds_maps
@@ -217,6 +219,29 @@ def _one_array(
     if is_bare:
         return moves, _moved(source, moves, {}, context.label)
     return _with_metadata(source, moves, context, keeps_groups=False)
+
+
+def _has_steps(source: Dataset, context: _Context) -> bool:
+    """Whether the target has a step and an origin in place of an even coordinate."""
+    return bool(context.file_format.keeps_geometry or _path_in_new_target(source, context))
+
+
+def _with_arrays_beside(result: Dataset, moves: list[Move], context: _Context) -> Dataset:
+    """The result with the coordinates that lie beside its arrays in their files; see `beside`."""
+    opened, file_format, target = context.arranger.source, context.file_format, context.target
+    if has_no_metadata(opened.dataset) or formats.traits(opened.dataset).file_sets:
+        return result
+    from tpose.datasets.select.beside import Beside
+
+    def extract(
+        file: Source, whole: Sources, request: Request, warn: Warn
+    ) -> tuple[list[Move], Dataset]:
+        wanted, own = _asked(file, whole, request, file_format, target, Losses([], warn))
+        return _whole(file.dataset, wanted, own)
+
+    has_steps, warn = _has_steps(opened.dataset, context), context.losses.warn
+    beside = Beside(opened, file_format, target, warn, has_steps=has_steps, extract=extract)
+    return beside.settled(result, moves, context.arranger.sources, context.request)
 
 
 def _with_nodes_around(everything: Dataset, wanted: list[str]) -> Dataset:
