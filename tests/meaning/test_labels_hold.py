@@ -229,9 +229,6 @@ def check_one_job(attempt, kind, before, source, suffix, rng):
                 more = attempt(way_back[:2])
             assert more is not None, f"{silent} are absent, and the way back is refused"
             back = read(way_back[1])
-            for axis, (_, taken) in traced(before.stored, back.stored).items():
-                if len(set(np.diff(taken))) > 1 and back.sizes.get(axis) == ("m", 1e-3):
-                    del back.sizes[axis]  # NIfTI's stand-in, since the first result has no step
             lost = silent & (compare_values(before, back) | compare_axes(before, back))
             assert not unexplained(lost, more), f"{lost} are lost without a warning"
             return "whole" if not lost and silent == absent else "warned"

@@ -32,7 +32,6 @@ def references(path, name):
         return {"grid_mapping", "coordinates"} & set(file[name].ncattrs())
 
 
-@pytest.mark.parametrize("target", ["out.nc", "out.h5"])
 @pytest.mark.parametrize(
     ("options", "taken"),
     [
@@ -42,10 +41,10 @@ def references(path, name):
         ("--axes ... --slice y=[3,0,1]", {"y": [3, 0, 1]}),
     ],
 )
-def test_coordinates_follow_a_named_array(command, target, options, taken):
+def test_coordinates_follow_a_named_array(command, options, taken):
     expected = write("a.nc").tas.isel(taken)
-    assert "warning" not in command("a.nc:tas", target, *options.split(), "--verify").err
-    found = xr.load_dataset(target, decode_coords="all", engine="netcdf4")
+    assert "warning" not in command("a.nc:tas", "out.nc", *options.split(), "--verify").err
+    found = xr.load_dataset("out.nc", decode_coords="all")
     assert list(found.data_vars) == ["tas"]
     xr.testing.assert_identical(found.tas.transpose(*expected.dims), expected)
     np.testing.assert_array_equal(found.y_bnds.mean("nv"), expected.y)

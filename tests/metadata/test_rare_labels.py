@@ -8,6 +8,7 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
+import spectral
 import tifffile
 import zarr
 from astropy.io import fits
@@ -57,8 +58,8 @@ def test_scales_by_band_are_named_where_xarray_will_not_apply_them(command):
 
 def test_unpacking_applies_the_reflectance_scale_factor(command):
     write_scene("reflectance scale factor = 4")
-    command("in.img", "out.img", "--axes", "...", "--unpack", "float32")
-    np.testing.assert_array_equal(np.fromfile("out.img", "f4"), CUBE.ravel() / 4)
+    command("in.img", "out.hdr", "--axes", "...", "--unpack", "float32")
+    np.testing.assert_array_equal(np.asarray(spectral.open_image("out.hdr").load()), CUBE.transpose(1, 2, 0) / 4)
     with open("out.hdr") as header:
         assert "reflectance" not in header.read()
 

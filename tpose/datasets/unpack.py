@@ -33,6 +33,7 @@ from tpose.metadata.cf.quantities import (
     numbers,
     one_number,
 )
+from tpose.metadata.envi.meaning import with_divisor
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
@@ -172,7 +173,7 @@ def unpacked(source: Source, result: np.dtype[Any]) -> Source:
     is_netcdf = formats.traits(source.dataset).dimensions
 
     def packing(info: ArrayInfo, subject: str) -> Packing | None:
-        if not is_packed(info):
+        if not is_packed(info := with_divisor(info)):
             return None
         _check(info, subject)
         return Packing.of(info, result, is_netcdf=is_netcdf)

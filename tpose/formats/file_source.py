@@ -17,6 +17,8 @@ from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
 
+_HEADERS = {"nifti": "NIfTI", "mrc": "MRC"}  # by the prefix of their attributes
+
 
 @frozen
 class ByteRun(Details, Located):
@@ -84,6 +86,28 @@ def is_unicode(text: str) -> bool:
     return True
 
 
+def lose_attributes(losses: Losses, keys: Iterable[str], of: str) -> None:
+    """Note lost attributes. Those that spell out a header are named once, as that header."""
+    others = []
+    for key in keys:
+        prefix, _, field = key.partition("_")
+        if field and prefix in _HEADERS:
+            losses.metadata.append(f"the {_HEADERS[prefix]} header{of}")
+        else:
+            others.append(key)
+    if others:
+        losses.metadata.append(f"attributes{of} ({listing(others, 6)})")
+
+
+def has_telling_fill(info: ArrayInfo) -> bool:
+    """Whether a reader needs the fill value. Zero is the default, and NaN speaks for itself."""
+    if not (info.fill and any(info.fill)):
+        return False
+    if info.dtype.kind == "f" and isinstance(info.fill, bytes):
+        return not np.isnan(np.frombuffer(info.fill, info.dtype)).all()
+    return True
+
+
 def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: bool) -> Dataset:
     """The dataset's arrays with no metadata; what is dropped is added to `losses`."""
     arrays = {}
@@ -92,8 +116,7 @@ def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: 
         if isinstance(node, Extra):
             losses.metadata.append(f"the {node.kind} {name}")
             continue
-        if node.attrs:
-            losses.metadata.append(f"attributes{of} ({listing(list(node.attrs), 6)})")
+        lose_attributes(losses, node.attrs, of)
         if isinstance(node, Group):
             continue
         if node.dtype.hasobject:
@@ -104,7 +127,7 @@ def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: 
             )
         if any(node.names) and not node.named_by_user:
             losses.metadata.append(f"axis names{of}")
-        if node.fill and any(node.fill) and "_FillValue" not in node.attrs:
+        if has_telling_fill(node) and "_FillValue" not in node.attrs:
             losses.metadata.append(f"the fill value{of}")
         if "enum" in node.marks:
             losses.metadata.append(f"enumeration names{of}")

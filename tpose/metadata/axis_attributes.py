@@ -14,7 +14,8 @@
 | `dims`, `DIMENSION_LABELS`, and so on | copies of what a format or library calls names  |
 
 A cut multiplies a voxel size by its step, and moves an origin to the first position that is taken.
-These tools know no negative sizes, so a flip mirrors the specimen in place, as it does in OME-Zarr.
+A flip makes the scale of a `transform` negative. The other lists know no negative sizes, so they
+keep their sizes and lose an `offset`, unless that is 0 along the flipped axis.
 
 An attribute that cannot follow a split, a merge or a list is left out by name. One that does not
 have the expected form, or that contradicts the array, is left to the warning of unknown metadata.
@@ -190,6 +191,12 @@ def _stretched(size: Any, taken: Positions, _number: int = 0) -> Any:
     return f"{float(found[1] or 1) * abs(stride.step):.15g} {found[2]}".strip()
 
 
+def _directed(size: Any, taken: Positions, _number: int) -> Any:
+    """A scale, whose sign is the direction of its axis."""
+    stride = stride_of(taken)
+    return size * stride.step if stride and _is_number(size) else _stretched(size, taken)
+
+
 def _stretched_tag(tag: Any, taken: Positions, _number: int) -> Any:
     if not isinstance(tag, dict) or not _is_number(tag.get("resolution")):
         return tag
@@ -204,8 +211,12 @@ def _shifted_by(sizes: Sequence[Any], *, is_centre: bool = False) -> _Cut:
             return None
         if (stride := stride_of(taken)) is None:
             return None
+        if is_centre:
+            return origin + stride.start * sizes[number]
+        if stride.step < 0 and origin:
+            return None
         lowest = min(stride.start, stride.start + (len(taken) - 1) * stride.step)
-        if isinstance(taken, Binned) and not is_centre:
+        if isinstance(taken, Binned):
             lowest = int(lowest - (abs(stride.step) - abs(stride.step) // taken.size) / 2)
         return origin + lowest * sizes[number]
 
@@ -303,7 +314,7 @@ def _transform(before: Any, with_new_axes: Any, axes: _Axes) -> Any:
     value, parts = with_new_axes, from_json(before)
     scale = parts.get("scale")
     shifted = _shifted_by(scale if isinstance(scale, list) else (), is_centre=True)
-    cuts = {"scale": _stretched, "translate": shifted}
+    cuts = {"scale": _directed, "translate": shifted}
     for key, part in parts.items():
         if value is not None and key != "axes" and isinstance(part, list):
             found = _inner(value, key)

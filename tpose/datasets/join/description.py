@@ -32,7 +32,11 @@ class Description:
         self._sources, self._survey = sources, survey
         self.members = {_first_name(each): each for each in survey.members}
         self._courses = {each.expected.name: survey.course(each) for each in survey.members}
-        self._end_to_end = any(each and each.has_no_origin for each in self._courses.values())
+        is_image = bool(first.relations.listing_axes)  # some writers shift every level by a half
+        self._end_to_end = any(
+            each and (each.has_no_origin or (is_image and each.starts_at_edge))
+            for each in self._courses.values()
+        )
         self.joined: dict[str, JoinedArray] = {}  # the other members are written once
         self.warnings = list(survey.warnings)
         self._varying = dict(survey.varying)

@@ -85,6 +85,12 @@ class Course:
         rows = [row for each in self._all for row in each.along(self._axis)]
         return bool(rows) and not any(row.origin or _is_curved(row) for row in rows)
 
+    @property
+    def starts_at_edge(self) -> bool:
+        """Whether the first sample of every part has its edge at 0, and so its centre beyond."""
+        rows = [row for each in self._all for row in each.along(self._axis)]
+        return bool(rows) and all(np.isclose(r.origin / r.steps[self._axis], 0.5) for r in rows)
+
     def _moving(self) -> tuple[list[int], list[int]]:
         """The rows that place the parts along the axis, and the constant ones that differ."""
         rows, rank = self._first.rows, self._first.rank

@@ -81,9 +81,11 @@ class Beside:
                 continue
             with contextlib.closing(file):
                 path = join(parent(name), move.source)
-                if path not in file.dataset.arrays or isinstance(file.dataset.nodes.get(name), Group):
+                if path not in file.dataset.arrays or isinstance(
+                    file.dataset.nodes.get(name), Group
+                ):
                     continue
-                if self._has_room and len(sources.locations) == 1 and not sources.join:
+                if self._has_room and len(sources.locations) == 1:
                     result = self._with_followers(result, move, file, whole, path, request)
                 self._name_the_rest(result, file, path)
                 result = self._without_references(result, move, file.dataset, path)

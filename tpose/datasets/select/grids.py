@@ -45,7 +45,9 @@ def with_grid(
             own = name if name in arrays else join(name, path)
             if own not in arrays or arrays[own].shape != info.shape[-arrays[own].ndim :]:
                 return dataset
-            return dataset.updated({path: _like(info, placed_by_coordinates(source, own, on_map)[0])})
+            return dataset.updated(
+                {path: _like(info, placed_by_coordinates(source, own, on_map)[0])}
+            )
     placed, used = placed_by_coordinates(opened, path, on_map)
     nodes = {name: node for name, node in dataset.nodes.items() if name not in used}
     return replace(dataset, nodes=nodes | {path: placed})

@@ -257,10 +257,11 @@ def _whole(everything: Dataset, wanted: list[str], context: _Context) -> tuple[l
 
     source = _with_nodes_around(everything, wanted)
     axis_maps = context.arranger.together(source, everything)
+    is_changed = any(axis_map.changes for axis_map in axis_maps.values())
+    if is_changed and (gone := conventions.left_out(source, axis_maps, context.losses.warn)):
+        kept = {path for path in source.nodes if resolve(source, path) not in gone}
+        source = conventions.only(source, kept)
     if any(axis_map.selects or axis_map.reshapes for axis_map in axis_maps.values()):
-        if gone := conventions.left_out(source, axis_maps, context.losses.warn):
-            kept = {path for path in source.nodes if resolve(source, path) not in gone}
-            source = conventions.only(source, kept)
         check_new_names(source, axis_maps, context.label)
     moves = [Move(name, name, axis_maps[name]) for name in source.arrays]
     return _with_metadata(source, moves, context, keeps_groups=True)

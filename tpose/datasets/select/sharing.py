@@ -9,6 +9,7 @@ Any other unnamed axis of that length may be the same axis or not, so the user h
 from __future__ import annotations
 
 import glob
+import itertools
 import string
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -140,7 +141,7 @@ class Sharing:
         if number is not None and not has_axes and not _moves(taken.get(leader[0])):
             follow += f" {AXES(REST)}"  # or else the number would be for the new rules alone
         if not all(orders.values()):
-            follow = "rules whose patterns give the axis one name in both, and use that name"
+            follow = self._by_name(offered, leader, is_index=bool(dropped))
         stay = " ".join(_rule(path, REST) for path in offered)
         if len(unclear) > len(offered):
             follow += ", and such rules for the others"
@@ -198,6 +199,29 @@ class Sharing:
             label = label if label and label.isidentifier() else next(fresh, f"b{axis}")
             labels.append(str(name) if axis == shared else label)
         return orders | {path: _pattern(labels, labels)}
+
+    def _by_name(self, paths: list[str], leader: AxisOf, *, is_index: bool) -> str:
+        """The way on where a number cannot stand for the axis in all arrays."""
+        path, axis = leader
+        own = [(path, n) for n in range(self._rank(path))]
+        order = None if is_index and _moves(self.fits.get(path)) else self._plain_order(path)
+        if order is None or any(map(self._names, own)):
+            return "rules whose patterns give the axis one name in both, and use that name"
+        used = {name for labels in self._labels.values() for name in labels}
+        letters = (letter for letter in string.ascii_lowercase if letter not in used)
+        fresh = itertools.chain(letters, (f"a{number}" for number in itertools.count()))
+        labels = [next(fresh) for _ in own]
+        rules = [_rule(path, _pattern(labels, [labels[n] for n in order]))]
+        for other in paths:
+            theirs = [(other, n) for n in range(self._rank(other))]
+            alike = (e for e in theirs if self._length(e) == self._length(leader))
+            shared = next(filter(self._is_unknown, alike), None)
+            names = [
+                labels[axis] if each == shared else next(iter(self._names(each)), next(fresh))
+                for each in theirs
+            ]
+            rules.append(_rule(other, _pattern(names, names)))
+        return f"{' '.join(rules)}, and write {labels[axis]} in place of the axis's number"
 
     def _plain_order(self, path: str) -> Sequence[int] | None:
         """The permutation of an array that has no rule of its own, if that is all it undergoes."""

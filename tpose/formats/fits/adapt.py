@@ -14,6 +14,7 @@ from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group
 from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.quantity import Quantity
 from tpose.formats.base import Losses
+from tpose.formats.file_source import lose_attributes
 from tpose.formats.fits.cards import attributes, merged
 from tpose.formats.fits.hdus import TYPES
 from tpose.formats.fits.signs import OFFSET_TYPES, sign_offset
@@ -187,6 +188,5 @@ def _cards(name: str, node: ArrayInfo | Group, attrs: dict[str, Any], losses: Lo
         node.moved if isinstance(node, ArrayInfo) else bool(cards) and attrs != attributes(cards)
     )
     images, lost = merged(attrs, cards, moved=moved)
-    if lost := foreign + lost:
-        losses.metadata.append(f"attributes{f' of {name}' if name else ''} ({listing(lost, 6)})")
+    lose_attributes(losses, foreign + lost, f" of {name}" if name else "")
     return Cards(tuple(images))

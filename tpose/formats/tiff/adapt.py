@@ -11,13 +11,13 @@ import numpy as np
 from tpose.axes.names import describe
 from tpose.core import extras
 from tpose.core.box import Shape
-from tpose.core.errors import TposeError, UsageError, brief, listing
+from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group
 from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
-from tpose.formats.file_source import values_only
+from tpose.formats.file_source import has_telling_fill, lose_attributes, values_only
 from tpose.formats.other_types import cast_or_write
 from tpose.formats.tiff import imagej, rasters, tags
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
@@ -164,9 +164,8 @@ def _keywords(wanted: Wanted, flavour: str) -> dict[str, Any]:
             wanted.lose(f"the axis {brief(name)} as such (it is called {letter} there)")
     keywords = _colours(wanted, flavour, "colormap" in keywords) | keywords
     extra = _extra_tags(wanted)
-    if rest := [key for key in attrs if key not in extra]:
-        wanted.losses.metadata.append(f"attributes{wanted.of} ({listing(rest, 6)})")
-    if info.fill and any(info.fill) and not {"_FillValue", "GDAL_NODATA"} & info.attrs.keys():
+    lose_attributes(wanted.losses, (key for key in attrs if key not in extra), wanted.of)
+    if has_telling_fill(info) and not {"_FillValue", "GDAL_NODATA"} & info.attrs.keys():
         wanted.lose("the fill value")
     if "enum" in info.marks:
         wanted.lose("enumeration names")

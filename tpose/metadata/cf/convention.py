@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from tpose.core.box import Array
-from tpose.core.errors import Warn
+from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset
 from tpose.core.options import UNPACK
 from tpose.core.relations import Link, Relations, Taken
@@ -93,6 +93,13 @@ class CF(Convention):
             target = follow_geotransforms(change, target)
         if change.format.follows_cf:
             target = target.updated({p: quantities.written(a) for p, a in target.arrays.items()})
+            arrays = target.arrays.items()
+            if uneven := [p or "the array" for p, a in arrays if quantities.has_uneven_scale(a)]:
+                change.warn(
+                    f"the scale or offset of {listing(uneven)} differs by band, which CF cannot "
+                    f"say, so xarray shows the packed numbers; for their values, add "
+                    f"{UNPACK('float32')}."
+                )
         return cf_cuts.follow_cuts(change, target)
 
 

@@ -101,6 +101,12 @@ def written(info: ArrayInfo) -> ArrayInfo:
     return replace(info, attrs=attrs)
 
 
+def has_uneven_scale(info: ArrayInfo) -> bool:
+    """Whether the scale or the offset differs between positions, as only some headers can say."""
+    both = (info.quantity.scale, info.quantity.offset) if info.quantity else ()
+    return any(isinstance(_for_all(each), PerPosition) for each in both)
+
+
 def _for_all(value: Any) -> Any:
     """One value in place of a `PerPosition` whose values are all equal."""
     is_uniform = isinstance(value, PerPosition) and len(set(value.values)) == 1

@@ -34,7 +34,6 @@ from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetada
 
 RPC, _POINTS = OF_PIXELS = "rpc info", "geo points"
 _STARTS = ("y start", "x start")  # the first pixel's place in a larger scene
-_DIVISOR = "reflectance scale factor"
 _NOT_OF_AXES = (
     "class lookup", "class names", "default stretch", "description", "z plot average",
     "z plot range", "z plot titles",
@@ -61,7 +60,7 @@ class Envi(Convention):
         )
 
     def unpacked(self, info: ArrayInfo) -> ArrayInfo:
-        gone = (meaning.GAINS, meaning.OFFSETS)
+        gone = (meaning.GAINS, meaning.OFFSETS, meaning.DIVISOR)
         return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in gone})
 
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
@@ -177,7 +176,9 @@ class _JoinedScenes(Pieces):
             p: {k: i.attrs[k] for k in sorted(meaning.modelled(i))} for p, i in scenes.items()
         }
         super().__init__(pages, axes, meaning.without_modelled, _of_pixels, restored)
-        self._divisors = {path: numbers_of(i.attrs.get(_DIVISOR, 1)) for path, i in scenes.items()}
+        self._divisors = {
+            path: numbers_of(i.attrs.get(meaning.DIVISOR, 1)) for path, i in scenes.items()
+        }
         self._keys = {
             path: [key for key in lists_along(info, BAND) if key not in meaning.FIELDS]
             for path, info in scenes.items()
@@ -190,10 +191,12 @@ class _JoinedScenes(Pieces):
     def add(self, dataset: Dataset) -> None:
         super().add(dataset)
         for path, first in self._divisors.items():
-            attrs = dataset.arrays[path].attrs if path in dataset.arrays else {_DIVISOR: first}
-            if (own := numbers_of(attrs.get(_DIVISOR, 1)).tolist()) != first.tolist():
+            attrs = (
+                dataset.arrays[path].attrs if path in dataset.arrays else {meaning.DIVISOR: first}
+            )
+            if (own := numbers_of(attrs.get(meaning.DIVISOR, 1)).tolist()) != first.tolist():
                 raise TposeError(
-                    f"the sources differ in their {_DIVISOR}: {first.tolist()} and {own}.",
+                    f"the sources differ in their {meaning.DIVISOR}: {first.tolist()} and {own}.",
                     "Join only scenes that have the same.",
                 )
         for path, key in list(self._lists):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Container
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from tpose.metadata.maps import bands
 from tpose.metadata.maps.grid import map_rows, with_lists
 
 GAINS, OFFSETS, UNIT = "data gain values", "data offset values", "data units"
+DIVISOR = "reflectance scale factor"
 _NAMES, _SPECTRAL_UNIT = "band names", "wavelength units"
 _SPECTRAL = (bands.WAVELENGTH, bands.FWHM)
 FIELDS = (GAINS, OFFSETS, UNIT, _NAMES, *_SPECTRAL, _SPECTRAL_UNIT)
@@ -49,6 +51,19 @@ def read(info: ArrayInfo) -> ArrayInfo:
     )
     quantity = Quantity(unit if isinstance(unit, str) else None, scale, offset)
     return bands.with_quantity(with_lists(info, _lists(info).values()), quantity)
+
+
+def with_divisor(info: ArrayInfo) -> ArrayInfo:
+    """The array with its reflectance scale factor as its scale, unless it has gains or offsets.
+
+    Only `--unpack` asks for this. GDAL ignores the field, so other jobs copy it as it is.
+    """
+    quantity = info.quantity or Quantity()
+    if DIVISOR not in info.attrs or quantity.is_packed:
+        return info
+    (divisor,) = _column(info, DIVISOR, None, float) or (1.0,)
+    is_scaled = 0 < divisor < math.inf and divisor != 1
+    return replace(info, quantity=replace(quantity, scale=1 / divisor)) if is_scaled else info
 
 
 def modelled(info: ArrayInfo) -> set[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.errors import listing
+from tpose.core.errors import Warn, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.placement import Placement
 from tpose.core.positions import Binned, unbinned
@@ -19,7 +19,7 @@ from tpose.metadata.fits.joining import JoinedHeaders, is_compared
 from tpose.metadata.fits.keywords import depends_on_axes
 from tpose.metadata.fits.tables import BEAMS, Beams, StoredHdu
 from tpose.metadata.fits.wcs import Moves, Wcs
-from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
+from tpose.metadata.protocol import AxisMaps, Change, Convention, JoinedAxes, JoinedMetadata
 
 _PROSE = ("COMMENT", "HISTORY")
 
@@ -58,6 +58,20 @@ class Fits(Convention):
             if any(map(is_compared, info.attrs)) and Wcs.find(info)
         }
         return JoinedHeaders(first, own) if own else None
+
+    def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
+        """The lookup tables of a distortion, once no image is left that they hold for."""
+        lookups = {path for path in axis_maps if _is_lookup(dataset.arrays[path])}
+        users = [
+            Moves.of(axis_maps[path], dataset.arrays[path].shape)
+            for path, wcs in (_headers(dataset) if lookups else {}).items()
+            if distortions.has_lookup(wcs)
+        ]
+        starts = {(each.start(1), each.start(2)) for each in users}
+        if not users or (len(starts) == 1 and not all(each.turns(1, 2) for each in users)):
+            return set()
+        warn(f"left out, as tables of a distortion that cannot follow: {listing(sorted(lookups))}.")
+        return lookups
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         for path in change.axis_maps:

@@ -13,6 +13,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from tpose.core.placement import FRAME_LABELS
 from tpose.metadata.fits.wcs import Description, Keyword, Moves, Wcs, numeric
 
 _SIP = re.compile("(A|B)(P?)_(?:([0-9]{1,2})_([0-9]{1,2})|ORDER|DMAX)")
@@ -48,7 +49,7 @@ def without_sky(wcs: Wcs, cause: str) -> list[str]:
         if sky := description.sky_axes():
             description.remove_axes(sky)
             wcs.remove(each for each in wcs.keywords() if each.root == "WAT")
-    return [f"the coordinates of the sky, with their {cause}"]
+    return [f"{FRAME_LABELS['sky']}, with its {cause}"]
 
 
 def follow_distortions(wcs: Wcs, moves: Moves) -> list[str]:

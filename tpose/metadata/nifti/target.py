@@ -8,6 +8,7 @@ import numpy as np
 
 from tpose.axes.names import describe
 from tpose.core.errors import TposeError, Warn
+from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
 from tpose.core.options import AXES
 from tpose.core.placement import Placement
@@ -46,12 +47,23 @@ def header_for(info: ArrayInfo, lose: Warn) -> NiftiHeader:
     if not found or found.axes != axes:
         header = found.in_array_order() if found else header
         header = replace(header, axes=axes, shape=info.shape).with_placement(info.placement)
+    if header.space_unit and info.placement and not header.affines and _lacks_a_size(info):
+        header = header.with_placement(info.placement.without(range(len(SPACE))))
     for number, sampling in zip(axes[3:], forwards(info)[3:], strict=True):
         if header.pixdim[number - 1] < 0:  # only an affine can say that an axis runs backwards
             header = header.with_step(number, sampling)
     if not info.named_by_user and not {*NAMES, *WORLD, *_TIME_NAMES, ""} >= {*lower_names(info)}:
         lose("axis names")
     return header
+
+
+def _lacks_a_size(info: ArrayInfo) -> bool:
+    """Whether an axis of space has no step. All three share a unit, so it would pass for 1 mm."""
+    sides = zip(lower_names(info)[:3], info.shape, info.geometry or (), strict=False)
+    return any(
+        name in (*NAMES[:3], *WORLD) and length > 1 and each in (None, Sampling(1.0))
+        for name, length, each in sides
+    )
 
 
 def _made(placement: Placement) -> NiftiHeader:
