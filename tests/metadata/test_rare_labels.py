@@ -59,7 +59,9 @@ def test_scales_by_band_are_named_where_xarray_will_not_apply_them(command):
 def test_unpacking_applies_the_reflectance_scale_factor(command):
     write_scene("reflectance scale factor = 4")
     command("in.img", "out.hdr", "--axes", "...", "--unpack", "float32")
-    np.testing.assert_array_equal(np.asarray(spectral.open_image("out.hdr").load()), CUBE.transpose(1, 2, 0) / 4)
+    np.testing.assert_array_equal(
+        np.asarray(spectral.open_image("out.hdr").load()), CUBE.transpose(1, 2, 0) / 4
+    )
     with open("out.hdr") as header:
         assert "reflectance" not in header.read()
 

@@ -11,6 +11,7 @@ from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import REDUCED, ArrayInfo, Dataset
 from tpose.core.options import APPEND, LEVELS, RESUME, UNPACK
+from tpose.core.placement import FRAME_LABELS
 from tpose.datasets.join import Opening
 from tpose.datasets.request import Request
 from tpose.datasets.select.result import select
@@ -298,9 +299,10 @@ def _described(
         from tpose.job.append import check_copy
 
         check_copy(source, losses.metadata, has_every_array=selection.complete)
-    if losses.metadata:
-        lost = listing(list(dict.fromkeys(losses.metadata)), 20)
-        warnings.append(f"{target.label} cannot hold {lost}.")
+    # A frame that could not follow the axes has been named already, with the cause.
+    named = [each for each in FRAME_LABELS.values() if any(each in text for text in warnings)]
+    if lost := [each for each in dict.fromkeys(losses.metadata) if each not in named]:
+        warnings.append(f"{target.label} cannot hold {listing(lost, 20)}.")
     # A named target leaves the other arrays of its file where they are.
     leaves_the_rest = bool(target.location.name) and not source.location.name
     complete = leaves_the_rest or (
