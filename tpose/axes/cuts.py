@@ -422,12 +422,13 @@ def _interval_of(ends: Any, text: str) -> Interval | Values | Nearest:
     if is_one or not isinstance(ends, Iterable | slice):
         return _interval(normalised(_end_text(ends)), text)
     is_listed = isinstance(ends, tuple | list) or getattr(ends, "shape", None) == (2,)
-    if not is_listed or len(ends) != 2:
+    pair = list(ends) if is_listed and isinstance(ends, Iterable) else []
+    if len(pair) != 2:
         raise UsageError(
             f"{text} is not two ends.",
             "Give a pair like (30, 60) or (30, None), or values as text, like '[200, 500, 850]'.",
         )
-    first, last = ("" if end is None else _end_text(end) for end in ends)
+    first, last = ("" if end is None else _end_text(end) for end in pair)
     return Interval(first, last)
 
 
