@@ -137,7 +137,7 @@ def test_made_up_names_of_netcdf_count_as_none(command, refused):
 def test_a_list_in_brackets_is_ambiguous(command, refused):
     np.save("in.npy", IMAGES)
     message = refused("in.npy", "out.npy", "--slice", "[3, 1, 2]", status=2)
-    command("in.npy", "out.npy", *re.search(r"write (\S+) (\S+)\. ", message).groups())
+    command("in.npy", "out.npy", *re.search(r"write (\S+) (\S+); ", message).groups())
     assert_same(np.load("out.npy"), IMAGES[3, 1, 2])
 
 

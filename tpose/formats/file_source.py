@@ -86,17 +86,17 @@ def is_unicode(text: str) -> bool:
     return True
 
 
-def lose_attributes(losses: Losses, keys: Iterable[str], of: str) -> None:
+def lose_attributes(lost: list[str], keys: Iterable[str], of: str) -> None:
     """Note lost attributes. Those that spell out a header are named once, as that header."""
     others = []
     for key in keys:
         prefix, _, field = key.partition("_")
         if field and prefix in _HEADERS:
-            losses.metadata.append(f"the {_HEADERS[prefix]} header{of}")
+            lost.append(f"the {_HEADERS[prefix]} header{of}")
         else:
             others.append(key)
     if others:
-        losses.metadata.append(f"attributes{of} ({listing(others, 6)})")
+        lost.append(f"attributes{of} ({listing(others, 6)})")
 
 
 def has_telling_fill(info: ArrayInfo) -> bool:
@@ -116,7 +116,7 @@ def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: 
         if isinstance(node, Extra):
             losses.metadata.append(f"the {node.kind} {name}")
             continue
-        lose_attributes(losses, node.attrs, of)
+        lose_attributes(losses.metadata, node.attrs, of)
         if isinstance(node, Group):
             continue
         if node.dtype.hasobject:

@@ -188,5 +188,5 @@ def _cards(name: str, node: ArrayInfo | Group, attrs: dict[str, Any], losses: Lo
         node.moved if isinstance(node, ArrayInfo) else bool(cards) and attrs != attributes(cards)
     )
     images, lost = merged(attrs, cards, moved=moved)
-    lose_attributes(losses, foreign + lost, f" of {name}" if name else "")
+    lose_attributes(losses.metadata, foreign + lost, f" of {name}" if name else "")
     return Cards(tuple(images))

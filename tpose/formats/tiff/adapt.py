@@ -164,7 +164,7 @@ def _keywords(wanted: Wanted, flavour: str) -> dict[str, Any]:
             wanted.lose(f"the axis {brief(name)} as such (it is called {letter} there)")
     keywords = _colours(wanted, flavour, "colormap" in keywords) | keywords
     extra = _extra_tags(wanted)
-    lose_attributes(wanted.losses, (key for key in attrs if key not in extra), wanted.of)
+    lose_attributes(wanted.losses.metadata, (key for key in attrs if key not in extra), wanted.of)
     if has_telling_fill(info) and not {"_FillValue", "GDAL_NODATA"} & info.attrs.keys():
         wanted.lose("the fill value")
     if "enum" in info.marks:
