@@ -140,6 +140,13 @@ def test_a_compressed_scan_keeps_its_place(command):
     np.testing.assert_allclose(found.affine, affine @ bins)
 
 
+def test_an_image_is_summed_along_a_whole_axis(command):
+    np.save("in.npy", VOLUME)
+    command("in.npy", "a.ome.zarr", "--axes", "ZYX:ZYX")
+    command("a.ome.zarr", "b.ome.zarr", "--bin", "z=-1", "--reduce", "sum", "--verify")
+    assert_same(zarr.open_array("b.ome.zarr/0")[...], VOLUME.sum(0, dtype="u8"))
+
+
 def test_a_stack_is_projected(command):
     tifffile.imwrite("in.tif", VOLUME, imagej=True, metadata={"axes": "ZYX"})
     result = command("in.tif", "out.tif", "--bin", "Z=-1", "--reduce", "max", "--verify")

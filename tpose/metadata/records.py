@@ -55,7 +55,11 @@ class Records(Convention):
                     attrs[key] = table.attribute
                 elif axis_map.changes:
                     del attrs[key]
-                    change.warn(f"{key} cannot follow the axes, and is left out.")
+                    whose = "channels" if key == CHANNELS else "planes"
+                    change.warn(
+                        f"the names and other records of the {whose} cannot follow the axes, and "
+                        f"are left out ({key})."
+                    )
             changed[name] = replace(target.arrays[name], attrs=attrs)
         return target.updated(changed) if changed else target
 

@@ -13,6 +13,7 @@ from tpose.core.errors import Warn, listing
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, ancestors
 from tpose.core.placement import FRAME_LABELS, Placement
+from tpose.metadata.imaging import CHANNEL_NAMES
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 
@@ -59,7 +60,9 @@ def _ended(info: ArrayInfo, old: Placement, new: Placement, axes: dict[int, int]
         name = info.names[axis] or f"axis {axis}"
         before = {each.name for each in old.lists if each.axis == axis}
         after = {each.name for each in new.lists if each.axis == place}
-        yield from (f"the {each} at each position of {name}" for each in sorted(before - after))
+        for each in sorted(before - after):
+            what = "channel name" if each == CHANNEL_NAMES else each
+            yield f"the {what} at each position of {name}"
         is_kept = after or (new.rows and new.along(place))
         if not is_kept and old.sampling(axis) not in (None, Sampling(1.0)):
             yield f"the spacing along {name}"

@@ -168,8 +168,10 @@ def _for_channels(step: Cast, count: int) -> list[Cast]:
 
 def _with_windows(dataset: Dataset, path: str, step: Cast) -> Dataset:
     """OME-Zarr keeps the windows in the group of the image whose full level is `path`."""
+    if step.is_exact:  # such as the widening of a sum, which comes before the image's axes follow
+        return dataset
     name = next((group for group, _, levels in images(dataset) if levels[0] == path), None)
-    if name is None or step.is_exact or not isinstance(group := dataset.nodes[name], Group):
+    if name is None or not isinstance(group := dataset.nodes[name], Group):
         return dataset
     metadata, _ = multiscales.split(group.attrs)
     with contextlib.suppress(LookupError, TypeError, ValueError):
