@@ -20,6 +20,7 @@ import zarr
 import tpose
 from tests.datasets.test_merging import read, variable
 from tests.faults.victim import small_plans
+from tests.job.test_pyramids import IMAGE, PLANES, VOLUME, assert_levels, pyramid
 from tests.support import TPOSE, assert_same, contents, random_array
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(onsolidated|Zarr V3|Zarr format 3)")
@@ -236,6 +237,48 @@ def test_a_region_across_the_edge_of_the_globe_is_cast_and_appended(command):
     for name in ("ta", "hus"):
         whole = xr.concat([part(name, day) for day in range(4)], "time")[name]
         assert_same(found[name].values, whole[:, [2, 0], [11, 0, 1, 2]].values.T.astype("f4"))
+
+
+@pytest.mark.parametrize("target", ["a.ome.zarr", "a.ome.tif"])
+@pytest.mark.parametrize("source", ["in.npy", "b.ome.zarr", "b.ome.tif"])
+def test_a_pyramid_grows_with_its_image(command, refused, source, target):
+    np.save("in.npy", VOLUME)
+    options = IMAGE.split()
+    command("in.npy", target, *options, "--slice", ":4", "--levels", "3")
+    if source != "in.npy":
+        command("in.npy", source, *options, "--levels", "2")
+    job = [source, "--append", "0", "-o", target, "--verify", *options * (source == "in.npy")]
+    assert "which is 3" in refused(*job, "--slice", "4:6", "--levels", "2", status=2)
+    assert "warning" not in command(*job, "--slice", "4:5", "--levels", "3").err
+    command(*job, "--slice", "5:")
+    assert_levels(target, pyramid(VOLUME, PLANES, PLANES))
+
+
+def test_levels_grow_along_a_binned_axis_only_from_the_edge_of_a_pixel(command, refused):
+    for name, planes in {"a": VOLUME[:4], "b": VOLUME[4:7], "c": VOLUME[7:]}.items():
+        np.save(f"{name}.npy", planes)
+    command("a.npy", "a.ome.zarr", "-a", "ZYX:ZYX", "--levels", "3")
+    job = "--append", "Z", "-a", "ZYX:ZYX", "-o", "a.ome.zarr"
+    command(*job, "b.npy")
+    assert_levels("a.ome.zarr", pyramid(VOLUME[:7], (2, 2, 2), (2, 2, 2)))
+    assert "end within a pixel" in refused(*job, "c.npy")
+
+
+def test_a_wider_type_is_offered_a_cast(command, refused):
+    packed = {"tas": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}}
+    for n in range(2):
+        variable("tas", [n]).to_netcdf(f"{n}.nc", encoding=packed)
+    command("0.nc", "a.zarr", "--unpack", "float32", "--axes", "...")
+    job = "--append", "time", "1.nc", "-o", "a.zarr", "--unpack", "float64"
+    assert "--dtype 'tas=float32'" in refused(*job)
+    command(*job, "--dtype", "tas=float32")
+    assert_same(read("a.zarr").tas.values[1:], read("1.nc").tas.values.astype("f4"))
+
+
+def test_files_of_other_variables_are_offered_a_merge(refused):
+    for name in "tas", "pr":
+        variable(name, [0]).to_netcdf(f"{name}.nc")
+    assert "add --merge" in refused("--concat", "time", "*.nc", "-o", "all.zarr")
 
 
 HOUR = np.timedelta64(1, "h")

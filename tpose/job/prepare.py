@@ -10,7 +10,7 @@ from tpose.core import machine
 from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import REDUCED, ArrayInfo, Dataset
-from tpose.core.options import APPEND, LEVELS, RESUME, UNPACK
+from tpose.core.options import RESUME, UNPACK
 from tpose.core.placement import FRAME_LABELS
 from tpose.datasets.join import Opening
 from tpose.datasets.request import Request
@@ -109,11 +109,6 @@ class Task:
         )
         for each in targets:
             executor.check(found, each.format, each.location)
-        if options.append and request.levels:
-            raise UsageError(
-                f"{APPEND} cannot make {LEVELS} of what it adds.",
-                f"Write the new steps to an image of their own with {LEVELS}, and append that.",
-            )
         if options.append:
             from tpose.job.append import appending
 
@@ -250,7 +245,7 @@ def _pyramids(task: Task, source: Source, wanted: Destination) -> Pyramids | Non
     """None if neither the request nor the source can have levels, so that nothing is imported."""
     dataset, request = source.dataset, wanted.request
     has_own = any(REDUCED in info.attrs for info in dataset.arrays.values())
-    if not (request.levels or has_own or dataset.relations.cut_followers) or task.options.append:
+    if not (request.levels or has_own or dataset.relations.cut_followers):
         return None
     from tpose.job.pyramids import Pyramids
 

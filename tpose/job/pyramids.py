@@ -170,7 +170,8 @@ class Pyramids:
     def _own_shapes(self, move: Move, own: Reduced, space: Mapping[int, Sampling]) -> list[Shape]:
         """Those of the source's levels in the result, if the job leaves their pixels alone."""
         info, axes, options = self.source.dataset.arrays[move.source], move.axis_map, self.options
-        if options.combines or self.request.naming or info.changed or axes.is_binned:
+        is_joined = options.combines or options.append
+        if is_joined or self.request.naming or info.changed or axes.is_binned:
             return []
         shrinking = {
             n for shape in own.shapes for n, size in enumerate(shape) if size != info.shape[n]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -12,7 +13,7 @@ from tpose.core.access import as_bytes
 from tpose.core.box import Array
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, join, leaf
-from tpose.core.options import CONCAT, OVERWRITE, SORT
+from tpose.core.options import CONCAT, DTYPE, LEVELS, OVERWRITE, SORT
 from tpose.datasets.coordinates import taken_values
 from tpose.datasets.join.agreement import pieces
 from tpose.datasets.join.labels import TOLERANCE, axis_label
@@ -35,20 +36,31 @@ def check_fits(old: Source, new: Source, whole: Dataset) -> Growing:
     growing: dict[str, int] = {}
     for path, info in old.dataset.arrays.items():
         joined, name = whole.arrays.get(path), brief(path or "its array")
-        if joined is None or joined.ndim != info.ndim:
+        remedy = anew(old.label)
+        if joined is None and path in old.dataset.relations.cut_followers:
+            change = f"the old steps end within a pixel of the level {name}"
+            remedy = f"{remedy.removesuffix('.')}; {LEVELS} makes its levels anew."
+        elif joined is None or joined.ndim != info.ndim:
             change = f"{name} would need another axis"
         elif joined.dtype != info.dtype:
             change = f"{name} would need the type {joined.type_label}, and has {info.type_label}"
+            if path not in old.dataset.relations.coordinates and not _is_time(info):
+                cast = DTYPE(f"{glob.escape(path)}={info.type_label}", quoted=True)
+                remedy = f"Add {cast if path else DTYPE(info.type_label)}, which casts the sources."
         elif str(units := joined.attrs.get("units")) != str(info.attrs.get("units")):
             change = f"{name} would need the units {brief(units)}"
         else:
             sides = enumerate(zip(info.shape, joined.shape, strict=True))
             growing.update((path, axis) for axis, (a, b) in sides if a != b)
             continue
-        raise TposeError(f"{new.label} does not fit {old.label}: {change}.", anew(old.label))
+        raise TposeError(f"{new.label} does not fit {old.label}: {change}.", remedy)
     if not growing:
         raise TposeError(f"{new.label} has no steps to append.", "Check the sources and the cuts.")
     return growing
+
+
+def _is_time(info: ArrayInfo) -> bool:
+    return " since " in str(info.attrs.get("units"))
 
 
 def check_alone(old: Source, growing: Growing, file: Dataset) -> None:

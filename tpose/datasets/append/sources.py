@@ -11,7 +11,7 @@ from tpose.arrays.indexed import indexed
 from tpose.core.access import LazyArray
 from tpose.core.frozen import frozen
 from tpose.core.made import Made
-from tpose.core.model import ArrayInfo, Dataset, Names, Node, Placeholder
+from tpose.core.model import REDUCED, ArrayInfo, Dataset, Names, Node, Placeholder
 from tpose.datasets.append.checks import check_alone, check_fits, check_is_new
 from tpose.datasets.join import Opening
 from tpose.datasets.join.axes import Join, roles
@@ -68,7 +68,7 @@ class Appending(Sources):
         with contextlib.ExitStack() as stack:
             old = stack.enter_context(contextlib.closing(opened(append.target, reading)))
             given = stack.enter_context(contextlib.closing(append.new.open(opening, cores)))
-            new, axis = _as_in_target(given, old.dataset, append)
+            new, axis = _with_levels(given, old, append)
             along = replace(
                 append.along,
                 axis=axis,
@@ -117,6 +117,19 @@ def _called(chosen: Selection, name: str) -> Selection:
 def _borrowed(source: Source) -> Source:
     """A source that a join may open and close as often as it likes."""
     return replace(source, close=lambda: None, footprints=lambda: ())
+
+
+def _with_levels(given: Source, old: Source, append: Append) -> tuple[Source, int | str]:
+    """`_as_in_target`, with the pyramid that the target has. Other jobs import none of that."""
+    request, both = append.request, (given.dataset, old.dataset)
+    has_own = any(REDUCED in info.attrs for info in given.dataset.arrays.values())
+    if not (request.levels or has_own or any(each.relations.cut_followers for each in both)):
+        return _as_in_target(given, old.dataset, append)
+    from tpose.datasets.append import levels
+
+    levels.check_count(old, request.levels)
+    new, axis = _as_in_target(levels.full_levels(given, old.dataset, request), old.dataset, append)
+    return levels.with_target_levels(new, old.dataset), axis
 
 
 def _as_in_target(given: Source, old: Dataset, append: Append) -> tuple[Source, int | str]:

@@ -17,7 +17,7 @@ from tpose.core.box import Array, Box, cut_box, shape_of, slab, whole
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
-from tpose.core.options import EXCLUDE, EXTRACT, LIKE_FIRST, UNPACK
+from tpose.core.options import EXCLUDE, EXTRACT, LIKE_FIRST, MERGE, RENAME, UNPACK
 from tpose.core.sizes import MIB
 from tpose.datasets.join import labels
 from tpose.datasets.join.fitting import fitted_info, matching
@@ -75,6 +75,11 @@ class Pair:
         odd = self.first.arrays.keys() ^ self.other.arrays.keys()
         if lacking := sorted(name for name in odd if needed is None or name in needed):
             remedy = f"Leave the odd file out, or choose the arrays that all have with {EXTRACT}."
+            if len({name in self.first.arrays for name in lacking}) > 1:
+                remedy += (
+                    f" If each file holds other variables, add {MERGE}; if only their names"
+                    f" differ, {RENAME('OLD=NEW')}."
+                )
             raise self.mismatch(f"do not both have {listing(lacking)}", remedy)
 
     def fitted(
