@@ -1,4 +1,4 @@
-"""Casts and normalisation, against the same jobs without them, and against NumPy and PyTorch."""
+"""Casts, bins and pyramids, against the same jobs without them, and against NumPy and PyTorch."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
+import tensorstore
+import zarr
 
 import tpose
 from benchmarks.harness import Bench, check_view, fastest, python, random_npy, remove
+from tpose.core.box import Array
 
 _MEAN, _SPREAD = (123.7, 116.3, 103.5), (58.4, 57.1, 57.4)
 _NUMPY = f"""
@@ -21,10 +24,12 @@ np.save(sys.argv[2], np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
 
 
 def run(bench: Bench) -> None:
-    """Run the three comparisons."""
+    """Run every comparison."""
     _images(bench)
     _one_image(bench)
     _weights(bench)
+    _bins(bench)
+    _levels(bench)
 
 
 def _images(bench: Bench) -> None:
@@ -100,5 +105,51 @@ def _weights(bench: Bench) -> None:
             bench.row(f"float32 weights, {what}", name, **usage._asdict())
         ratio = times["bfloat16"].seconds / times["no cast"].seconds
         bench.goal(f"weights to bfloat16, {what}: time over the job without a cast", ratio, most=1)
+    remove(source)
+    remove(target)
+
+
+def _halved(values: Array) -> Array:
+    return np.asarray(tensorstore.downsample(tensorstore.array(values), [2, 2, 2], "mean"))
+
+
+def _bins(bench: Bench) -> None:
+    target = bench.folder / "out.npy"
+    for dtype, depth in ("u1", 511), ("u2", 256), ("f4", 128):
+        shape = depth // (4 if bench.quick else 1), 1000, 1030
+        source = random_npy(bench.folder / "in.npy", shape, dtype)
+        commands = {
+            "permuted": bench.tpose(source, target, "-a", "1,0,2"),
+            "binned": bench.tpose(source, target, "--bin", "0=2,1=2,2=2"),
+        }
+        times = bench.race(3, target, commands)
+        expected = _halved(np.array(np.load(source, mmap_mode="r")[:8]))
+        is_known = ~np.isnan(expected)  # random bits include NaN, which tpose passes over
+        if not np.array_equal(np.load(target, mmap_mode="r")[:4][is_known], expected[is_known]):
+            raise AssertionError(f"the bins of {dtype} are wrong")
+        for name, usage in times.items():
+            bench.row(f"{shape} of {dtype}, binned by 2", name, **usage._asdict())
+        ratio = times["binned"].seconds / times["permuted"].seconds
+        bench.goal(f"bins of {dtype}: time over a plain permutation", ratio, most=1)
+        remove(source)
+    remove(target)
+
+
+def _levels(bench: Bench) -> None:
+    source, target = bench.folder / "in.npy", bench.folder / "out.ome.zarr"
+    rng, waves = np.random.default_rng(0), np.sin(np.arange(1024) / 50)
+    volume = rng.integers(0, 64, (64 if bench.quick else 256, 1024, 1024), "u2")
+    volume += (1000 + 500 * np.outer(waves, waves)).astype("u2")
+    np.save(source, volume)
+    expected = _halved(_halved(_halved(volume[:16])))
+    del volume
+    job = bench.tpose(source, target, "-a", "ZYX:ZYX", "--compress", "zstd:1")
+    times = bench.race(3, target, {"one level": job, "four levels": [*job, "--levels", "4"]})
+    if not np.array_equal(np.asarray(zarr.open_array(target / "3")[:2]), expected):
+        raise AssertionError("the last level is wrong")
+    for name, usage in times.items():
+        bench.row("a volume to OME-Zarr, zstd 1", name, **usage._asdict())
+    ratio = times["four levels"].seconds / times["one level"].seconds
+    bench.goal("four levels: time over one level", ratio, most=1.3)
     remove(source)
     remove(target)

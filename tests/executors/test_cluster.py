@@ -14,6 +14,7 @@ from tests.datasets.climate import write_record
 from tests.faults.test_resume import interrupt
 from tests.faults.victim import small_plans
 from tests.formats.oracles import ORACLES, load_zarr
+from tests.job.test_pyramids import assert_levels, pyramid
 from tests.support import assert_same, random_array, tpose_command
 from tpose.executors import dask as cluster
 from tpose.executors import worker
@@ -49,6 +50,12 @@ def test_the_workers_deal_a_shuffle(client):
     assert plan.arrays[0].passes[0].dealt == 0
     expected = ARRAY[np.random.default_rng(0).permutation(150)]
     assert_same(load_zarr("out.zarr"), expected.transpose(AXES))
+
+
+def test_workers_bin_and_make_levels(client):
+    np.save("in.npy", values := ARRAY[:20] >> 4)
+    tpose.convert("in.npy", "a.ome.zarr", "ZYX:ZYX", bin="Z=2", levels=3, scheduler=client)
+    assert_levels("a.ome.zarr", pyramid(values, (2, 1, 1), (2, 2, 2), (2, 2, 2))[1:])
 
 
 def test_workers_cast_and_report_a_value_that_does_not_fit(client):

@@ -142,6 +142,8 @@ JOBS = {
     "a slice": (1, {"slice": ":1"}, False),
     "an unpacked slice": (1, {"slice": ":1", "unpack": "float32"}, False),
     "a resumable slice": (1, {"slice": ":1", "resume": True}, False),
+    "a bin": (1, {"bin": "0=2"}, False),
+    "a projection": (1, {"bin": "0=-1", "reduce": "max"}, False),
     "a join": (2, {"concat": 0, "axes": "..."}, False),
     "an unpacked join": (2, {"concat": 0, "axes": "...", "unpack": "float32"}, False),
     "a merge": (2, {"merge": True}, False),

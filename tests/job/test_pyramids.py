@@ -201,10 +201,12 @@ def test_an_interrupted_pyramid_is_completed(after):
 
 
 def test_absent_chunks_keep_their_fill_in_every_level():
-    array = zarr.create_array("in.zarr", shape=(64, 64), chunks=(8, 8), dtype="u1", fill_value=9)
+    array = zarr.create_array(
+        "in.zarr", shape=(4096, 4096), chunks=(512, 512), dtype="u1", fill_value=9
+    )
     array[8:13, 8:13] = 1
-    small_plans(1, 1 << 20)
-    tpose.convert("in.zarr", "a.ome.zarr", "YX:YX", levels=3, chunks=(8, 8))
+    small_plans(1, 20 << 20)
+    tpose.convert("in.zarr", "a.ome.zarr", "YX:YX", levels=3, chunks=(512, 512))
     assert_levels("a.ome.zarr", pyramid(array[...], (2, 2), (2, 2)))
 
 

@@ -11,7 +11,6 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,30 +19,13 @@ from tpose.core.box import Array, Shape
 from tpose.core.numbers import FLOAT32, FLOAT64, is_float
 from tpose.core.reduction import Reduction
 from tpose.kernels import cpu
+from tpose.kernels.cpu.bin_fields import LANES, Loop
 
-LANES = 16
-MOST_ITEMS = 4096  # in a bin
+_MOST_ITEMS = 4096  # in a bin
 _MOST_FOR_MODE = 64  # each item is compared with every other
 _EXACT_IN_FLOAT32 = 128  # a mean of this many 16-bit integers still rounds as the true one does
 _MOST_STEP = 4
 _MOST_MISSING = 4
-
-
-class Loop(NamedTuple):
-    """All that a loop is compiled for."""
-
-    method: str
-    source: np.dtype[Any]
-    result: np.dtype[Any]
-    arithmetic: np.dtype[Any]
-    step: int  # items between neighbouring bins in a row
-    missing: int  # how many such values there are
-
-    @property
-    def name(self) -> str:
-        """The name of its file in the cache."""
-        types = (f"{each.name}{'b' * (not each.isnative)}" for each in self[1:4])
-        return "-".join(["bin", self.method, *types, str(self.step), str(self.missing)])
 
 
 @functools.cache
@@ -61,7 +43,7 @@ def reduced(bins: Array, out: Array, how: Reduction, work: Workspace) -> bool:
     rank, size = out.ndim, bins.itemsize
     count, adds = math.prod(bins.shape[:rank]), how.method in ("mean", "sum")
     is_whole = not is_float(how.source)
-    if count > (_MOST_FOR_MODE if how.method == "mode" else MOST_ITEMS) or out.size < LANES:
+    if count > (_MOST_FOR_MODE if how.method == "mode" else _MOST_ITEMS) or out.size < LANES:
         return False
     if (adds and is_whole and size == 8) or len(how.missing) > _MOST_MISSING:
         return False

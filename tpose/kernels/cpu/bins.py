@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 
 from tpose.core.numbers import is_float, limits
-from tpose.kernels.cpu.binning import LANES, Loop
+from tpose.kernels.cpu.bin_fields import LANES, Loop
 from tpose.kernels.cpu.emit import BYTES, I32, I64, at, load, loop
 from tpose.kernels.cpu.numbers import Numbers, Vector
 

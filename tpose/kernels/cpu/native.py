@@ -30,7 +30,7 @@ SHIPPED = Path(__file__).parents[1] / "machine_code"
 
 # A change to any of these modules invalidates the cached code.
 _GENERATORS = (
-    "cpu.binning",
+    "cpu.bin_fields",
     "cpu.bins",
     "cpu.cast_fields",
     "cpu.casts",
