@@ -282,3 +282,25 @@ def test_every_label_holds_in_the_pieces_of_a_split(name, attempt):
         absent = compare_values(before, after) | compare_axes(before, after)
         assert not unexplained(absent, warnings), options
     assert done >= 2
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_label_holds_in_a_bin(name, attempt):
+    """The values rise evenly, so the mean of three is the middle one, and must have its labels."""
+    kind, rng, done = KINDS[name], random.Random(name), 0
+    kind.write(source := f"whole{kind.suffix}", kind.whole(), [0] * len(kind.shape))
+    before = read(source)
+    for axis, length in enumerate(kind.shape):
+        first = 1 + (length - 1) % 3  # a source's missing value lies at its start
+        job, target = Job(kind, kind.whole(), [source]), f"{axis}{kind.suffix}"
+        job.take(axis, slice(first + 1, None, 3))
+        if rng.random() < 0.5:
+            flip(job, rng)
+        options = [*job.options, "--slice", f"{axis}={first}:", "--bin", f"{axis}=3"]
+        if length < 4 or (warnings := attempt([source, target, *options])) is None:
+            continue
+        after, done = read(target), done + 1
+        np.testing.assert_array_equal(after.stored.squeeze(), job.expected.squeeze())
+        absent = compare_values(before, after) | compare_axes(before, after)
+        assert not unexplained(absent, warnings), options
+    assert done >= 2

@@ -51,6 +51,7 @@ class _Tiling(NamedTuple):
     origin: Shape  # a corner of a tile
     slab: Shape | None  # if tiles are streamed, the least that is read of one at a time
     overread: float = 1
+    streamed: Shape = ()  # the axes along which a slab is less than its tile
 
 
 class _Binned(LazyArray):
@@ -58,7 +59,7 @@ class _Binned(LazyArray):
         self._stored, self._sizes, self._how, self._compiled = stored, sizes, how, compiled
         info, self._own = stored.info, stored.access
         shape, names = binned_shape(info.shape, sizes), (None,) * info.ndim
-        self.info = how.describe(ArrayInfo(shape, info.dtype, names, fill=info.fill))
+        self.info = ArrayInfo(shape, info.dtype, names, fill=info.fill).reduced(how)
         self._chunks = tuple(map(min, self._own.chunks or (1,) * info.ndim, info.shape))
         self._usual = max(1, TILE_BYTES // info.dtype.itemsize)  # items
 
@@ -90,8 +91,8 @@ class _Binned(LazyArray):
                 if math.prod(self._items(each)) <= most:
                     return _Tiling(each, origin, None, overread)
         if self._how.method == "mode" or not binned_axes:
-            tile = grown((1,) * len(sizes), loose, self._own.order, most // math.prod(sizes))
-            return _Tiling(tile, origin, None, math.prod(loose) / math.prod(tile))
+            few = grown((1,) * len(sizes), loose, self._own.order, most // math.prod(sizes))
+            return _Tiling(few, origin, None, math.prod(loose) / math.prod(few))
         # A bin may be cut along an axis only where its earlier axes are taken one position at a
         # time. Otherwise its items would be added in another order.
         tile, slab, overread = list(loose), list(self._items(loose)), 1
@@ -100,8 +101,8 @@ class _Binned(LazyArray):
             if math.prod(slab) <= most or axis == binned_axes[-1]:
                 break
             slab[axis], overread = 1, overread * chunks[axis]
-        self._streamed = binned_axes[: binned_axes.index(axis) + 1]
-        return _Tiling(tuple(tile), origin, tuple(slab), overread)
+        streamed = tuple(binned_axes[: binned_axes.index(axis) + 1])
+        return _Tiling(tuple(tile), origin, tuple(slab), overread, streamed)
 
     @cached_property
     def access(self) -> Access:
@@ -134,7 +135,7 @@ class _Binned(LazyArray):
         reach = [ceil_div(side.stop - at, n) * n for side, n, at in sides]
         most = self._usual // math.prod(self._sizes)
         if tiling.slab:
-            reach = [1 if axis in self._streamed else n for axis, n in enumerate(reach)]
+            reach = [1 if axis in tiling.streamed else n for axis, n in enumerate(reach)]
             most = min(_STREAMED, self._usual * math.prod(tiling.grain) // math.prod(tiling.slab))
         for tile in cut_box(box, grown(tiling.grain, reach, order, most), zero, order):
             source, into = self._source(tile), part(out, tile, start)
@@ -149,7 +150,7 @@ class _Binned(LazyArray):
 
     def _totals(self, source: Box, shape: Shape, least: Shape, work: Workspace) -> Array:
         """The items of a streamed tile, which has `shape`."""
-        *outer, axis = self._streamed
+        *outer, axis = self._tiling.streamed
         step = [1 if n in outer else extent for n, extent in enumerate(shape_of(source))]
         row = math.prod(step) // step[axis]
         step[axis] = least[axis] * max(1, self._usual // (row * least[axis]))

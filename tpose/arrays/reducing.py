@@ -49,7 +49,7 @@ def reduce_bins(
         order = np.argsort([-abs(stride) for stride in own.strides]).tolist()
         most = _AT_ONCE // (math.prod(bins.shape[: own.ndim]) if how.method == "mode" else 1)
         for box in cut_box(whole(own.shape), slab(own.shape, order, max(1, most))):
-            part = bins[(..., *box)]
+            part = bins[(*whole(bins.shape[: own.ndim]), *box)]
             if how.method == "mode":
                 own[box] = _modes(part.reshape(-1, *own[box].shape), how).view(out.dtype)
             else:
@@ -219,7 +219,7 @@ def _modes(items: Array, how: Reduction) -> Array:
     runs = place + 1 - np.maximum.accumulate(starts * place)
     if (missing := _are_missing(values, how)) is not None:
         runs[missing] = 0
-    result = np.take_along_axis(values, runs.argmax(0)[None], 0)[0].astype(how.result)
+    result: Array = np.take_along_axis(values, runs.argmax(0)[None], 0)[0].astype(how.result)
     if missing is not None:
         result[missing.all(0)] = empty_item(how)
     return result

@@ -278,7 +278,7 @@ class AxisMap:
         shards = self._mapped_extents(info.shards, info.shape) if info.shards else None
         if chunks and shards:  # a shard holds a whole number of chunks
             shards = tuple(max(c, s - s % c) for s, c in zip(shards, chunks, strict=True))
-        info = how.describe(info) if (how := self.reduction) else info
+        info = info.reduced(self.reduction)
         return replace(
             info,
             shape=shape,

@@ -20,6 +20,7 @@ from tpose.core.frozen import frozen
 from tpose.core.geometry import Geometry
 from tpose.core.placement import Placement
 from tpose.core.quantity import Quantity
+from tpose.core.reduction import Reduction
 from tpose.core.relations import Relations
 from tpose.core.sidecar import Sidecar
 
@@ -184,6 +185,16 @@ class ArrayInfo:
     def type_label(self) -> str:
         """The name of the type in messages."""
         return self.type_name or ("variable-length" if self.dtype.hasobject else str(self.dtype))
+
+    def reduced(self, how: Reduction | None) -> ArrayInfo:
+        """The array with the type, the fill value and the missing values that its bins have."""
+        if not how or (how.result == how.source and how.method != "sum") or self.dtype.kind == "m":
+            return self
+        marks = tuple(map(how.result.type, dict.fromkeys(how.marks)))
+        quantity = self.quantity and replace(self.quantity, missing=marks, kind=None)
+        details = self.details.retyped() if self.details else None
+        fill = how.fill(self.fill)
+        return replace(self, dtype=how.result, fill=fill, quantity=quantity, details=details)
 
 
 @frozen

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo
-from tpose.core.numbers import is_float, limits
 
 Method = Literal["mean", "sum", "min", "max", "mode", "outer"]
 """"outer" is for the bounds of cells, of shape (..., 2): it gives those around the whole bin."""
@@ -39,22 +36,13 @@ class Reduction:
     @property
     def marks(self) -> tuple[Any, ...]:
         """What each missing value is in the result. A sum of integers might reach the old one."""
-        if self.method != "sum" or is_float(self.result):
+        if self.method != "sum" or self.result.kind not in "iu":
             return self.missing
-        least, most = limits(self.result)
-        return (least or most,) * len(self.missing)
+        ends = np.iinfo(self.result)
+        return (ends.min or ends.max,) * len(self.missing)
 
-    def describe(self, info: ArrayInfo) -> ArrayInfo:
-        """An array with the type, the fill value and the missing values of the result."""
-        if (self.result == self.source and self.method != "sum") or info.dtype.kind == "m":
-            return info
-        marks = tuple(map(self.result.type, dict.fromkeys(self.marks)))
-        quantity = info.quantity and replace(info.quantity, missing=marks, kind=None)
-        details = info.details.retyped() if info.details else None
-        fill = self._fill(info.fill)
-        return replace(info, dtype=self.result, fill=fill, quantity=quantity, details=details)
-
-    def _fill(self, stored: bytes | str | None) -> bytes | None:
+    def fill(self, stored: bytes | str | None) -> bytes | None:
+        """A fill value as the result has it."""
         if not isinstance(stored, bytes):
             return None
         item = np.frombuffer(stored, self.source)[0].item()

@@ -181,7 +181,7 @@ def _first_pass(
             added=0,
             groups=(),
         )
-        dtype = (axes.reduction.describe(info) if axes.reduction else info).dtype
+        dtype = info.reduced(axes.reduction).dtype
         copy = ArrayInfo(axes.target_shape(info.shape), dtype, unnamed)
         windows.append(Transfer(name, "", info, copy, axes))
         window_of |= {takes[n]: (number, taken) for n in members}
