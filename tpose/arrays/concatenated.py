@@ -12,7 +12,7 @@ from functools import cached_property
 
 from tpose.arrays.chunked import has_same_fill
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, whole
+from tpose.core.box import Array, Box, whole, with_item
 from tpose.core.model import ArrayInfo
 
 
@@ -28,7 +28,7 @@ class Concatenated(LazyArray):
     """
 
     def __init__(self, info: ArrayInfo, axis: int, edges: Sequence[int]) -> None:
-        shape = (*info.shape[:axis], edges[-1], *info.shape[axis + 1 :])
+        shape = with_item(info.shape, axis, edges[-1])
         self.info, self.axis, self.edges = replace(info, shape=shape), axis, edges
 
     @abstractmethod
@@ -94,7 +94,7 @@ class Concatenated(LazyArray):
                 yield number, self._with(box, start - edges[number], stop - edges[number])
 
     def _with(self, box: Box, start: int, stop: int) -> Box:
-        return (*box[: self.axis], slice(start, stop), *box[self.axis + 1 :])
+        return with_item(box, self.axis, slice(start, stop))
 
 
 class _Listed(Concatenated):

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tpose.core.access import Access, LazyArray, View, Workspace
-from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of
+from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of, with_item
 from tpose.core.collapse import dense_strides
 from tpose.core.sizes import KIB, MIB, ceil_div
 
@@ -221,7 +221,7 @@ class CoverReader(LazyArray):
         side = box[number]
         edge = self._chunk_edge(box, number) or (side.start + side.stop) // 2
         for half in (slice(side.start, edge), slice(edge, side.stop)):
-            yield (*box[:number], half, *box[number + 1 :])
+            yield with_item(box, number, half)
 
 
 def _short_axes(shape: Shape, access: Access, itemsize: int) -> set[int]:

@@ -19,7 +19,7 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.part_cuts import PartCuts
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole
+from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole, with_item
 from tpose.core.collapse import dense_strides
 from tpose.core.model import opaque
 from tpose.core.positions import Picked
@@ -209,7 +209,7 @@ class GatheringReader(LazyArray):
             side = box[number]
             middle = (side.start + side.stop) // 2
             for half in (slice(side.start, middle), slice(middle, side.stop)):
-                piece = (*box[:number], half, *box[number + 1 :])
+                piece = with_item(box, number, half)
                 self.read(piece, part(out, piece, corner(box)), work)
             return
         take = functools.partial(gather, self._reader, work)

@@ -16,13 +16,13 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tpose.arrays.contiguous import FileReader, FileWriter, contiguous_access
 from tpose.core.access import POSITIONS_AT_ONCE, Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of, whole
+from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of, whole, with_item
 from tpose.core.collapse import dense_strides
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.positions import Picked
@@ -30,8 +30,6 @@ from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.kernels import batch
 from tpose.kernels.batch import fields as f
 from tpose.storage.files import File
-
-T = TypeVar("T")
 
 _COVER = 2 * MIB  # the most that is read at once, unless one chunk is larger
 _SMALL_GAP = 16 * KIB  # in contiguous storage, reading across this is quicker than another span
@@ -56,7 +54,7 @@ class PickedReader(LazyArray):
     def __init__(self, stored: LazyArray, axis: int, picked: Picked) -> None:
         self._stored, self._axis, self._picked = stored, axis, picked
         info, self._own = stored.info, stored.access
-        shape = (*info.shape[:axis], len(picked), *info.shape[axis + 1 :])
+        shape = with_item(info.shape, axis, len(picked))
         self.info = ArrayInfo(shape, info.dtype, (None,) * len(shape), fill=info.fill)
         self._itemsize = max(1, info.dtype.itemsize, self._own.item_bytes)
         self._chunks = self._own.chunks or (1,) * info.ndim
@@ -91,10 +89,10 @@ class PickedReader(LazyArray):
             return access
         # As the sorted list has them. Their edges are uneven, so a piece takes many at a time.
         in_each = ceil_div(count, self._picked.visits(chunk)[1])
-        origin = _with(self._origin, axis, 0)
+        origin = with_item(self._origin, axis, 0)
         return replace(
             access,
-            chunks=_with(self._chunks, axis, min(in_each, chunk)),
+            chunks=with_item(self._chunks, axis, min(in_each, chunk)),
             origin=origin if any(origin) else None,
             overread=own.overread * chunk / min(in_each, chunk),
             uneven=tuple(sorted({*own.uneven, axis})) if chunk > 1 else own.uneven,
@@ -111,7 +109,7 @@ class PickedReader(LazyArray):
         axis, order = self._axis, self._own.order
         places = np.argsort(wanted)
         rising = wanted[places]
-        box = _with(box, axis, slice(int(rising[0]), int(rising[-1]) + 1))
+        box = with_item(box, axis, slice(int(rising[0]), int(rising[-1]) + 1))
         sides = zip(box, self._chunks, self._origin, strict=True)
         reach = [ceil_div(s.stop - s.start + (s.start - zero) % n, n) * n for s, n, zero in sides]
         step = grown(self._chunks, reach, order, _COVER // self._itemsize)
@@ -128,13 +126,15 @@ class PickedReader(LazyArray):
         is_scattered = len(edges) > max(_FEW_SPANS, out.nbytes // _PYTHON_CALL)
         if is_scattered and self._read_runs(box, wanted, out, work):
             return
-        across = list(cut_box(_with(box, axis, slice(0, 1)), step, zero, order))
+        across = list(cut_box(with_item(box, axis, slice(0, 1)), step, zero, order))
         for span in _spans(wanted, rising, places, edges):
             for piece in across:
                 into = part(
-                    out, _with(piece, axis, slice(0, len(wanted))), _with(corner(box), axis, 0)
+                    out,
+                    with_item(piece, axis, slice(0, len(wanted))),
+                    with_item(corner(box), axis, 0),
                 )
-                self._read_span(_with(piece, axis, span.side), span, into, step[axis], work)
+                self._read_span(with_item(piece, axis, span.side), span, into, step[axis], work)
 
     def _read_span(self, box: Box, span: _Span, out: Array, most: int, work: Workspace) -> None:
         """`most` rows are copied at a time, since a list may repeat one position without end."""
@@ -163,7 +163,7 @@ class PickedReader(LazyArray):
             return False
         if (file := self._stored.in_file()) is None:
             return False
-        file, order = file.part(_with(box, self._axis, slice(0, 1))), self._own.order
+        file, order = file.part(with_item(box, self._axis, slice(0, 1))), self._own.order
         chunks, run = [1] * out.ndim, out.itemsize
         for axis in reversed(order):
             if axis == self._axis or (file.strides[axis] != run and out.shape[axis] > 1):
@@ -175,7 +175,7 @@ class PickedReader(LazyArray):
         for first in range(0, len(wanted), most):
             into = _along(out, self._axis, slice(first, first + most))
             counts = tuple(np.arange(n // size) for n, size in zip(into.shape, chunks, strict=True))
-            positions = np.ix_(*_with(counts, self._axis, wanted[first : first + most]))
+            positions = np.ix_(*with_item(counts, self._axis, wanted[first : first + most]))
             table = np.zeros((into.nbytes // run, f.ROW), np.int64)
             table[:, f.NUMBER], table[:, f.SIZE] = np.arange(len(table)), run
             table[:, f.OFFSET] = file.offset + np.ravel(
@@ -191,7 +191,7 @@ class PickedReader(LazyArray):
     def holds(self, box: Box) -> bool:
         wanted = self._picked.array[box[self._axis]]
         around = slice(int(wanted.min()), int(wanted.max()) + 1)
-        return self._stored.holds(_with(box, self._axis, around))
+        return self._stored.holds(with_item(box, self._axis, around))
 
     def stored_boxes(self) -> Iterable[Box] | None:
         """Known only for a short list, since each stored box is compared with all of it."""
@@ -202,7 +202,7 @@ class PickedReader(LazyArray):
     def _around(self, stored: Box) -> Box | None:
         side, listed = stored[self._axis], self._picked.array
         places = np.flatnonzero((listed >= side.start) & (listed < side.stop)).tolist()
-        return _with(stored, self._axis, slice(places[0], places[-1] + 1)) if places else None
+        return with_item(stored, self._axis, slice(places[0], places[-1] + 1)) if places else None
 
 
 def _spans(wanted: Array, rising: Array, places: Array, edges: list[int]) -> Iterator[_Span]:
@@ -217,10 +217,6 @@ def _spans(wanted: Array, rising: Array, places: Array, edges: list[int]) -> Ite
         yield _Span(
             slice(low, high), rows, slice(least, least + count) if is_together else into, is_whole
         )
-
-
-def _with(values: tuple[T, ...], axis: int, value: T) -> tuple[T, ...]:
-    return (*values[:axis], value, *values[axis + 1 :])
 
 
 def _along(array: Array, axis: int, side: slice) -> Array:

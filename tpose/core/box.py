@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
@@ -19,6 +19,12 @@ Box = tuple[slice, ...]
 """One slice for each axis, with a start and a stop inside the array and no step."""
 
 Array = NDArray[Any]
+T = TypeVar("T")
+
+
+def with_item(values: Sequence[T], axis: int, value: T) -> tuple[T, ...]:
+    """A shape or a box with another value for one axis."""
+    return (*values[:axis], value, *values[axis + 1 :])
 
 
 def whole(shape: Sequence[int]) -> Box:

@@ -18,7 +18,7 @@ from dataclasses import replace
 
 from tpose.axes.permutation import Permutation
 from tpose.core.access import POSITIONS_AT_ONCE, Access
-from tpose.core.box import Shape, grown, slab
+from tpose.core.box import Shape, grown, slab, with_item
 from tpose.core.frozen import frozen
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.planning import costs, search
@@ -254,7 +254,7 @@ class _ArrayPlanner:
         if (axis := self._dealt) is not None:  # each block takes a run from every group
             if first[axis] > POSITIONS_AT_ONCE:
                 return math.inf
-            across = (*first[:axis], shape[axis], *first[axis + 1 :])
+            across = with_item(first, axis, shape[axis])
             sweeps = costs.sweeps(shape, second)[axis]
             calls += (
                 costs.cells(shape, across, second)

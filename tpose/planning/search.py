@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from tpose.core.box import Shape
+from tpose.core.box import Shape, with_item
 from tpose.core.sizes import ceil_div
 
 Cost = Callable[[Shape], float]
@@ -69,7 +69,7 @@ def cheapest_slab(choices: Choices, order: Shape, cost: Cost, items: int) -> Sha
     block = [options[-1] for options in choices]
     slabs = [tuple(block)]
     for axis in order:
-        slabs += [_with(tuple(block), axis, size) for size in choices[axis]]
+        slabs += [with_item(block, axis, size) for size in choices[axis]]
         if choices[axis][0] > 1:
             break
         block[axis] = 1
@@ -85,10 +85,6 @@ def _fitting(choices: Choices, items: int) -> Iterator[Shape]:
         yield from ((size, *rest) for size in choices[0][:room])
 
 
-def _with(block: Shape, axis: int, size: int) -> Shape:
-    return (*block[:axis], size, *block[axis + 1 :])
-
-
 def _larger(block: Shape, choices: Choices, items: int) -> Iterator[Shape]:
     """Shapes with one axis longer: a little, about twice, or as far as there is room."""
     room = items / math.prod(block)
@@ -97,7 +93,7 @@ def _larger(block: Shape, choices: Choices, items: int) -> Iterator[Shape]:
         last = bisect.bisect_right(options, int(size * room)) - 1
         for index in {now + 1, bisect.bisect_left(options, 2 * size), last}:
             if now < index <= last:
-                yield _with(block, axis, options[index])
+                yield with_item(block, axis, options[index])
 
 
 def _trades(block: Shape, choices: Choices, items: int) -> Iterator[Shape]:
@@ -106,6 +102,6 @@ def _trades(block: Shape, choices: Choices, items: int) -> Iterator[Shape]:
         few = {0, now - 1, bisect.bisect_right(options, size // 2) - 1}
         for index in few if len(block) > 4 else range(now):
             if 0 <= index < now:
-                smaller = _with(block, axis, options[index])
+                smaller = with_item(block, axis, options[index])
                 yield smaller
                 yield from _larger(smaller, choices, items)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from tpose.core.box import with_item
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.options import LIKE_FIRST, SORT
@@ -121,10 +121,10 @@ class Description:
             placed = fitted_info(placed, order, first.names)
         limits = first.limits
         if limits and limits[axis]:  # an unlimited axis stays unlimited
-            limits = _with(limits, axis, sum(lengths))
+            limits = with_item(limits, axis, sum(lengths))
         info = replace(
             member.with_ranges(first),
-            shape=_with(first.shape, axis, sum(lengths)),
+            shape=with_item(first.shape, axis, sum(lengths)),
             limits=limits,
             placement=placed.placement,
             quantity=placed.quantity,
@@ -155,7 +155,7 @@ class Description:
             if error.can_list and not is_image:
                 ways.append("A new .nc, .h5 or .zarr target keeps each coordinate.")
             raise TposeError(f"{before} and {after} {error.cause}.", " ".join(ways)) from None
-        quantity, shape = joined_quantity(member.labels, axis), _with(info.shape, axis, length)
+        quantity, shape = joined_quantity(member.labels, axis), with_item(info.shape, axis, length)
         return replace(info, shape=shape, placement=placement, quantity=quantity)
 
     def _rebase_times(self, model: Dataset) -> None:
@@ -196,7 +196,3 @@ def _is_uniform(parts: list[Part]) -> bool:
 
 def _first_name(member: Member) -> str:
     return member.parts[0].layout.name if member.parts else member.expected.name
-
-
-def _with(values: tuple[Any, ...], axis: int, value: Any) -> tuple[Any, ...]:
-    return (*values[:axis], value, *values[axis + 1 :])

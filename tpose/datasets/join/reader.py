@@ -14,7 +14,7 @@ from tpose.arrays.concatenated import Concatenated, concatenated
 from tpose.arrays.mapped import mapped
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, Shape, grown, slab
+from tpose.core.box import Array, Box, Shape, grown, slab, with_item
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
@@ -106,7 +106,7 @@ class _Reading:
             inner = reader.access
         if chunks := inner.chunks:
             longest = max(1, min(chunks[axis], array.edges[number + 1] - array.edges[number]))
-            chunks = (*chunks[:axis], longest, *chunks[axis + 1 :])
+            chunks = with_item(chunks, axis, longest)
         reopened = sum(
             part.kept is None or (self.second and not isinstance(part.kept, bytes))
             for part in array.parts
@@ -130,7 +130,7 @@ class _Repeated(LazyArray):
 
     def __init__(self, once: LazyArray, axis: int, length: int) -> None:
         self._once, self._axis, shape = once, axis, once.info.shape
-        self.info = replace(once.info, shape=(*shape[:axis], length, *shape[axis + 1 :]))
+        self.info = replace(once.info, shape=with_item(shape, axis, length))
 
     @property
     def access(self) -> Access:
@@ -138,7 +138,7 @@ class _Repeated(LazyArray):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         first = out[(*[slice(None)] * self._axis, slice(1))]
-        self._once.read((*box[: self._axis], slice(0, 1), *box[self._axis + 1 :]), first, work)
+        self._once.read(with_item(box, self._axis, slice(0, 1)), first, work)
         out[...] = first
 
 
@@ -170,7 +170,7 @@ def _kind(array: JoinedArray, layout: PartStorage) -> tuple[Shape, Shape | None]
     new = [array.axis] if axes.added else []
     chunks = axes.follow(info.chunks, 1) if info.chunks else None
     if chunks and chunks[array.axis] == array.shape_of(layout)[array.axis] > 1:
-        chunks = (*chunks[: array.axis], -1, *chunks[array.axis + 1 :])  # months differ in length
+        chunks = with_item(chunks, array.axis, -1)  # months differ in length
     return (*new, *map(axes.sources.index, info.order)), chunks
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.access import Access, Workspace
-from tpose.core.box import Array, Box, corner, part, size_of
+from tpose.core.box import Array, Box, corner, part, size_of, with_item
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.hdf5.nodes import Hdf5Details
@@ -89,7 +89,7 @@ class VirtualReader(LibraryReader):
         for axis, side in enumerate(box):
             middle = (side.start + side.stop) // 2
             sides = slice(side.start, middle), slice(middle, side.stop)
-            halves = [(*box[:axis], each, *box[axis + 1 :]) for each in sides]
+            halves = [with_item(box, axis, each) for each in sides]
             if middle > side.start and any((self._touched(h) < needed).any() for h in halves):
                 return halves
         return []

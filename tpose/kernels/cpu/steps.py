@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tpose.core.box import Shape, even_step
+from tpose.core.box import Shape, even_step, with_item
 from tpose.core.collapse import Axis
 from tpose.core.sizes import KIB, ceil_div
 from tpose.kernels.cpu.fields import LINE
@@ -93,7 +93,7 @@ def step_shape(axes: Sequence[Axis], size: int, limit: int, *, reads: bool, writ
     def doubled(shape: Shape) -> Iterator[Shape]:
         for order in orders:
             for n in itertools.islice((n for n in order if shape[n] < extents[n]), 1):
-                yield (*shape[:n], min(extents[n], 2 * shape[n]), *shape[n + 1 :])
+                yield with_item(shape, n, min(extents[n], 2 * shape[n]))
 
     best = shape = (1,) * len(axes)
     least = math.inf

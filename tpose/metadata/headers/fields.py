@@ -99,11 +99,6 @@ def text(value: bytes) -> str:
     return decode_field(value.partition(b"\0")[0])
 
 
-def with_item(values: tuple[Any, ...], index: int, value: Any) -> tuple[Any, ...]:
-    """`values` with one of them replaced."""
-    return (*values[:index], value, *values[index + 1 :])
-
-
 def as_tuples(values: Any) -> Any:
     """An array or a list as nested tuples."""
     values = values.tolist() if isinstance(values, np.ndarray) else values

@@ -13,10 +13,10 @@ from typing import Self
 
 import numpy as np
 
-from tpose.core.box import Array
+from tpose.core.box import Array, with_item
 from tpose.core.frozen import frozen
 from tpose.core.placement import Frame, Linear, Placement
-from tpose.metadata.headers.fields import Header, with_item
+from tpose.metadata.headers.fields import Header
 
 NAMES = {0: "volume", 1: "x", 2: "y", 3: "z"}  # by the header's number for an axis
 UNIT = "angstrom"

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from tpose.core.box import with_item
 from tpose.core.errors import Warn
 from tpose.core.model import ArrayInfo
 from tpose.core.options import FLIP
 from tpose.core.placement import Placement
-from tpose.metadata.headers.fields import with_item
 from tpose.metadata.imaging import Kind, axis_kinds, lower_names
 from tpose.metadata.mrc.fields import NAMES, OF_SCAN, USUAL_AXES, MrcHeader, rounded
 

@@ -13,11 +13,11 @@ from typing import Self
 
 import numpy as np
 
-from tpose.core.box import Array
+from tpose.core.box import Array, with_item
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_factor
 from tpose.core.placement import Frame, Linear, Placement
-from tpose.metadata.headers.fields import Header, as_tuples, with_item
+from tpose.metadata.headers.fields import Header, as_tuples
 
 NAMES = ("i", "j", "k", "t", "u", "v", "w")
 WORLD = ("x", "y", "z")
