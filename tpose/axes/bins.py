@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tpose.axes.cuts import MAX_CUTS, Bin, Cut
-from tpose.axes.words import MAX_TEXT, Token, normalised, token, unbracketed
+from tpose.axes.words import MAX_TEXT, Token, from_one, normalised, token, unbracketed
 from tpose.core.errors import UsageError, brief
-from tpose.core.options import BIN, LEVELS, ONE_BASED, REDUCE
+from tpose.core.options import BIN, LEVELS, REDUCE
 from tpose.core.reduction import METHODS, Method
 
 _OTHER_NAMES = {"average": "mean", "avg": "mean", "minimum": "min", "maximum": "max"}
@@ -30,12 +30,7 @@ def parse_bins(given: Any, reduce: Any, *, one_based: bool) -> tuple[Cut, ...]:
             raise UsageError(
                 f"{text} has {brief(size)!r}, which is no length of a bin.", _example()
             )
-        if one_based and axis == 0:
-            raise UsageError(
-                f"{text} names axis 0, but with {ONE_BASED} the first axis is 1.",
-                f"Count from 1, or leave out {ONE_BASED}.",
-            )
-        own = axis - 1 if one_based and isinstance(axis, int) and axis > 0 else axis
+        own = from_one(axis, text) if one_based else axis
         take = Bin(None if size == "-1" else int(size), method)
         cuts.append(Cut(own, take, text, one_based=one_based))
         if len(cuts) > MAX_CUTS:

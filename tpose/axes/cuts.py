@@ -16,11 +16,21 @@ from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, unbracketed, words
+from tpose.axes.words import (
+    MAX_TEXT,
+    NEW,
+    REST,
+    Token,
+    from_one,
+    normalised,
+    token,
+    unbracketed,
+    words,
+)
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
-from tpose.core.options import FLIP, ONE_BASED, RANGE, SEED, SHUFFLE, SLICE, Option
+from tpose.core.options import FLIP, RANGE, SEED, SHUFFLE, SLICE, Option
 
 if TYPE_CHECKING:
     from tpose.axes.lists import Listing
@@ -176,14 +186,9 @@ def _range_example() -> str:
 
 
 def _from_one(cut: Cut) -> Cut:
-    if cut.least_rank or isinstance(cut.take, NewAxis) or isinstance(cut.axis, str) or cut.axis < 0:
+    if cut.least_rank or isinstance(cut.take, NewAxis):
         return cut
-    if cut.axis == 0:
-        raise UsageError(
-            f"{cut.text} names axis 0, but with {ONE_BASED} the first axis is 1.",
-            f"Count from 1, or leave out {ONE_BASED}.",
-        )
-    return replace(cut, axis=cut.axis - 1)
+    return replace(cut, axis=from_one(cut.axis, cut.text))
 
 
 def _texts(given: Any) -> list[str] | None:

@@ -7,12 +7,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tpose.axes.words import token
+from tpose.axes.words import from_one, token
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import MAX_RANK
-from tpose.core.options import ONE_BASED, SPACING
+from tpose.core.options import SPACING
 
 _MOST_TEXT = 4096
 _ITEM = re.compile(
@@ -64,8 +64,4 @@ def _spacing(match: re.Match[str], one_based: bool) -> Spacing:
             f"{text} has a unit that tpose does not know.",
             "Use pm, A, nm, um, mm, cm, m or km; ns, us, ms, s, min, h or d; or no unit.",
         )
-    if isinstance(axis, int) and one_based and axis >= 0:
-        if axis == 0:
-            raise UsageError(f"{text} names axis 0, but {ONE_BASED} counts from 1.", "Add 1.")
-        axis -= 1
-    return Spacing(axis, size, unit, text)
+    return Spacing(from_one(axis, text) if one_based else axis, size, unit, text)

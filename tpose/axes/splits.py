@@ -13,11 +13,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 
-from tpose.axes.words import MAX_TEXT, Token, normalised, token, words
+from tpose.axes.words import MAX_TEXT, Token, from_one, normalised, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
-from tpose.core.options import ONE_BASED, SPLIT
+from tpose.core.options import SPLIT
 
 PERIODS = ("year", "month", "day")
 
@@ -74,10 +74,7 @@ def _split(name: str, how: str | None, one_based: bool) -> Split:
     text = SPLIT(brief(name if how is None else f"{name}={how}"))
     if (axis := token(normalised(name))) == "":
         raise UsageError(f"{text} names no axis.", _example())
-    if one_based and axis == 0:
-        raise UsageError(f"{text} names axis 0, but {ONE_BASED} counts from 1.", "Count from 1.")
-    if one_based and isinstance(axis, int) and axis > 0:
-        axis -= 1
+    axis = from_one(axis, text) if one_based else axis
     return Split(axis, None if how is None else _into(normalised(how), text), text, one_based)
 
 

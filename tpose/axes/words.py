@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+from tpose.core.errors import UsageError
+from tpose.core.options import ONE_BASED
+
 MAX_TEXT = 10_000  # characters in the value of one option
 REST, NEW = "...", "new"
 
@@ -49,3 +52,13 @@ def shape_words(text: str) -> list[str]:
 def token(word: str) -> Token:
     """A word as the number of an axis, if it is a number."""
     return int(word) if _NUMBER.fullmatch(word) else word
+
+
+def from_one(axis: Token, text: str) -> Token:
+    """An axis that the user has counted from 1, in the option that messages show as `text`."""
+    if axis == 0:
+        raise UsageError(
+            f"{text} names axis 0, but with {ONE_BASED} the first axis is 1.",
+            f"Count from 1, or leave out {ONE_BASED}.",
+        )
+    return axis - 1 if isinstance(axis, int) and axis > 0 else axis

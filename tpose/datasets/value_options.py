@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.axes.words import from_one, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.numbers import is_real
@@ -131,7 +132,7 @@ def _operand(given: Any, option: Option, one_based: bool) -> Operand | None:
     elif isinstance(given, str) and "=" in given:
         axis, _, given = given.rpartition("=")
     if isinstance(given, str):
-        given = re.split(r"\s*,\s*|\s+", given.strip().strip("[]()").strip().removesuffix(","))
+        given = words(given)
     try:
         numbers = np.atleast_1d(np.asarray(given, np.float64).squeeze())
     except (TypeError, ValueError, OverflowError):
@@ -146,13 +147,7 @@ def _operand(given: Any, option: Option, one_based: bool) -> Operand | None:
         )
     if option is DIVIDE and not numbers.all():
         raise UsageError(f"{text} divides by zero.", "Give 1 for values that are to stay.")
-    return Operand(_axis(axis, one_based), tuple(numbers.tolist()), option, text)
-
-
-def _axis(given: object, one_based: bool) -> str | int | None:
-    word = str(given).strip()
-    if given is None or not re.fullmatch(r"[+-]?[0-9]{1,9}", word):
-        return None if given is None else word
-    if one_based and int(word) == 0:
-        return word  # no array has it, and the refusal lists the axes
-    return int(word) - (one_based and int(word) > 0)
+    if axis is not None:
+        axis = token(str(axis).strip())
+        axis = from_one(axis, text) if one_based else axis
+    return Operand(axis, tuple(numbers.tolist()), option, text)
