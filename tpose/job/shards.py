@@ -7,7 +7,6 @@ The names and the index are those of transformers: `model.safetensors` becomes
 from __future__ import annotations
 
 import json
-import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from tpose.core.errors import TposeError, UsageError
 from tpose.core.made import made
 from tpose.core.model import Dataset
 from tpose.core.options import MAX_SIZE, SPLIT
+from tpose.datasets.merge.index import totals
 from tpose.datasets.tree import INDEX
 from tpose.engine.transfer import Transfer
 from tpose.job.options import Options
@@ -66,11 +66,8 @@ def shards(
         own = {array.target_name: array.target for array in group}
         files |= dict.fromkeys(own, os.path.basename(name))
         yield Target.find(Location(name), options), replace(dataset, nodes=others | own), group
-    totals = {
-        "total_parameters": sum(math.prod(array.target.true_shape) for array in arrays),
-        "total_size": sum(array.target.nbytes for array in arrays),
-    }
-    text = json.dumps({"metadata": totals, "weight_map": files}, indent=2, sort_keys=True)
+    sums = totals([array.target for array in arrays])
+    text = json.dumps({"metadata": sums, "weight_map": files}, indent=2, sort_keys=True)
     # As a made array in a file with no header, the index is guarded and published like any target.
     info = made(np.frombuffer(f"{text}\n".encode(), "u1"), (None,), {})
     written = Transfer("", "", info, info, unchanged(info.names))

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.model import join
-from tpose.core.sizes import MIB
 from tpose.datasets.merge.agreement import check_merged
+from tpose.datasets.merge.index import FETCH_AGAIN, read_index
 from tpose.datasets.merge.source import merged
 from tpose.formats.base import Source, scoped
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
-from tpose.storage.opening import open_bytes
-
-_LARGEST = 256 * MIB  # a model of 100,000 tensors has an index of 10 MiB
-_AGAIN = "Fetch it or save it again."
 
 
 def open_shards(index: Location, open_one: Callable[[Location], Source]) -> Source:
     """The tensors of all the shards that an index lists."""
-    shard_of = _weight_map(index)
+    shard_of: dict[str, str] = read_index(index)["weight_map"]
     names = sorted(set(shard_of.values()))
     shards = [_beside(index, name) for name in names]
 
@@ -60,17 +54,6 @@ def open_shards(index: Location, open_one: Callable[[Location], Source]) -> Sour
     )
 
 
-def _weight_map(index: Location) -> dict[str, str]:
-    with contextlib.closing(open_bytes(index)) as file:
-        size = file.size() or 0
-        text = file.read_at(0, size) if size <= _LARGEST else b""
-    with contextlib.suppress(ValueError, RecursionError, TypeError, KeyError, AttributeError):
-        found: dict[str, str] = json.loads(text)["weight_map"]
-        if found and all(isinstance(name, str) for name in found.values()):
-            return found
-    raise TposeError(f"{index.file_label} is not a checkpoint's index.", _AGAIN)
-
-
 def _beside(index: Location, name: str) -> Location:
     """A shard may be a link to elsewhere, as in a hub's cache, but its name may not lead there."""
     is_odd = not name.isprintable() or os.path.isabs(name) or ".." in name.split("/")
@@ -79,6 +62,6 @@ def _beside(index: Location, name: str) -> Location:
     if is_odd or not name or shard is None:
         raise TposeError(
             f"{index.file_label} names the shard {brief(name)!r}, which is not within its folder.",
-            _AGAIN,
+            FETCH_AGAIN,
         )
     return shard

@@ -8,22 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import json
-import math
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tpose import formats
 from tpose.core.errors import TposeError, Warn, listing, os_errors
-from tpose.core.sizes import MIB
+from tpose.core.model import ArrayInfo
+from tpose.datasets.merge.index import read_index, totals
+from tpose.datasets.tree import INDEX
 from tpose.formats.base import Reading
 from tpose.job.batch.steps import Conversion, Copy, Failure, Step
 from tpose.storage.locations import Location
-
-_INDEX = ".index.json"
-_LARGEST_INDEX = 256 * MIB  # a model of 100,000 tensors has one of 10 MiB
 
 
 def planned(steps: Sequence[Step], left_out: Collection[str], warn: Warn) -> list[Step]:
@@ -57,19 +54,12 @@ def _obstacle(shards: Sequence[Step | None]) -> str | None:
 
 def _shards(step: Step) -> list[str]:
     """The paths in an index's `weight_map`. There are none if the step is for some other file."""
-    if isinstance(step, Copy) and step.source.endswith(_INDEX) and step.nbytes <= _LARGEST_INDEX:
-        with contextlib.suppress(TposeError, TypeError):
-            folder, names = os.path.dirname(step.source), _read(step.source)["weight_map"].values()
+    if isinstance(step, Copy) and step.source.endswith(INDEX):
+        with contextlib.suppress(TposeError):
+            folder = os.path.dirname(step.source)
+            names = read_index(Location(step.source))["weight_map"].values()
             return [os.path.normpath(os.path.join(folder, name)) for name in dict.fromkeys(names)]
     return []
-
-
-def _read(path: str) -> dict[str, Any]:
-    with os_errors(f"read {path}"), contextlib.suppress(ValueError, RecursionError):
-        index = json.loads(Path(path).read_bytes())
-        if isinstance(index, dict) and isinstance(index.get("weight_map"), dict):
-            return index
-    raise TposeError(f"{path} is not a checkpoint's index.", "Fetch it or save it again.")
 
 
 def check_shards(step: Copy, failed: Collection[str]) -> None:
@@ -83,8 +73,8 @@ def check_shards(step: Copy, failed: Collection[str]) -> None:
 
 def rewritten(step: Copy) -> bytes:
     """The index of the shards in the target. If nothing in it changes, it keeps its bytes."""
-    index, shard_of = _read(step.source), dict[str, str]()
-    totals = {"total_size": 0, "total_parameters": 0}
+    index = read_index(Location(step.source))
+    shard_of, tensors = dict[str, str](), list[ArrayInfo]()
     for path in step.shards or ():
         with contextlib.closing(formats.open_source(Location(path), Reading())) as shard:
             arrays = shard.dataset.arrays
@@ -95,11 +85,11 @@ def rewritten(step: Copy) -> bytes:
                     f"{step.target} is not written, since both {other} and {own} have {name}.",
                     "Give the tensors names that differ, or leave one out.",
                 )
-            totals["total_size"] += info.nbytes
-            totals["total_parameters"] += math.prod(info.true_shape)
+            tensors.append(info)
     new = {**index, "weight_map": dict(sorted(shard_of.items()))}
     if isinstance(metadata := index.get("metadata"), dict):
-        new["metadata"] = {key: totals.get(key, value) for key, value in metadata.items()}
+        sums = totals(tensors)
+        new["metadata"] = {key: sums.get(key, value) for key, value in metadata.items()}
     with os_errors(f"read {step.source}"):
         is_same = new == index
         return (
