@@ -19,6 +19,7 @@ from tpose.arrays.steps.scaling import Scaling
 from tpose.core.box import Array
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
+from tpose.core.numbers import FLOAT32, FLOAT64
 from tpose.core.options import UNPACK
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.datasets.steps import with_steps
@@ -36,7 +37,6 @@ from tpose.metadata.cf.quantities import (
 from tpose.metadata.envi.meaning import with_divisor
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
-_FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 # What netCDF writes where no value was written, unless the variable has a `_FillValue`. Bytes
 # have no value to spare, so readers mask none of them.
 _UNWRITTEN = {
@@ -63,7 +63,7 @@ def values_of(info: ArrayInfo, items: Array) -> Array:
     items = items.view(info.quantity.item_type(info.dtype))
     if not info.quantity.is_packed:
         return items
-    packing = Packing.of(info, _FLOAT64)
+    packing = Packing.of(info, FLOAT64)
     return replace(packing, result=packing.arithmetic, valid=(None, None)).scaled(items)
 
 
@@ -162,10 +162,10 @@ def _unwritten(info: ArrayInfo, is_netcdf: bool) -> Array:
 def _working(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[Any]:
     """CF gives the values the type of the scale and the offset. Otherwise float64 is safe."""
     given = [each for each in (scale, offset) if each is not None]
-    if any(getattr(each, "dtype", None) != _FLOAT32 for each in given):
-        return _FLOAT64
+    if any(getattr(each, "dtype", None) != FLOAT32 for each in given):
+        return FLOAT64
     wide_integers = stored.kind in "iu" and stored.itemsize == 4
-    return _FLOAT64 if scale is None or (offset is not None and wide_integers) else _FLOAT32
+    return FLOAT64 if scale is None or (offset is not None and wide_integers) else FLOAT32
 
 
 def unpacked(source: Source, result: np.dtype[Any]) -> Source:

@@ -30,7 +30,7 @@ _OF_CF = {"cell_methods", "standard_name", "units"}
 def holds_classes(dataset: Dataset, path: str) -> bool:
     """Whether an array's integers only name classes, as those of a label image do."""
     info, group = dataset.arrays[path], dataset.nodes.get(parent(path))
-    around = image_around(dataset, info) or {}
+    around = image_around(info) or {}
     if isinstance(group, Group):
         around = around | multiscales.split(group.attrs)[0]
     is_label = "image-label" in around or leaf(parent(parent(path))) == "labels"

@@ -21,6 +21,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
+from tpose.core.encoding import decode_text, encode_text
 from tpose.core.errors import TposeError, os_errors
 from tpose.core.frozen import frozen
 from tpose.publish.permissions import copy_permissions, copy_store_permissions
@@ -52,7 +53,7 @@ class Growth:
 def document_text(folder: str, key: str) -> str | None:
     """A document of a local store, in a form that keeps every byte."""
     with os_errors(f"read {folder}/{key}"), contextlib.suppress(FileNotFoundError):
-        return Path(folder, key).read_bytes().decode(errors="surrogateescape")
+        return decode_text(Path(folder, key).read_bytes())
     return None
 
 
@@ -122,7 +123,7 @@ class GrowthStaging(LocalStaging):
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
             with contextlib.closing(File.open(self._next, flags, self._label)) as file:
-                file.write_at(0, text.encode(errors="surrogateescape"))
+                file.write_at(0, encode_text(text))
                 file.sync()
             if os.path.exists(path):
                 copy_permissions(path, self._next)

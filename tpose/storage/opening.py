@@ -1,10 +1,11 @@
-"""Opens a file by its location, without importing what a remote one needs unless it is remote."""
+"""Opens a file or a store by its location. What a remote one needs is imported only for that."""
 
 from __future__ import annotations
 
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
+from tpose.storage.stores import Folder, WritableStore
 
 
 def open_bytes(location: Location) -> Bytes:
@@ -14,3 +15,12 @@ def open_bytes(location: Location) -> Bytes:
     from tpose.storage.bucket.file import RemoteFile
 
     return RemoteFile(location.path)
+
+
+def open_store(location: Location) -> WritableStore:
+    """Open a local folder, or a prefix in a bucket."""
+    if not location.is_remote:
+        return Folder(location.path, location.path)
+    from tpose.storage.bucket.store import Remote
+
+    return Remote(location)

@@ -33,16 +33,9 @@ from tpose.publish.place import Place
 from tpose.publish.staging import Staging
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
+from tpose.storage.opening import open_store
 from tpose.storage.options import Storage
 from tpose.storage.stores import Folder, Store, WritableStore, Zipped
-
-
-def _store(location: Location) -> Store:
-    if not location.is_remote:
-        return Folder(location.path, location.path)
-    from tpose.storage.bucket.store import Remote
-
-    return Remote(location)
 
 
 def writable_store(place: Place) -> WritableStore:
@@ -88,7 +81,7 @@ class Zarr(StoreFormat):
 
             return open_remote(location, reading)
         if file is None:
-            store = _store(location)
+            store = open_store(location)
         else:
             with report_as_damaged(file.label, "its list of members"):
                 store = Zipped(file, location.file_label, zarr_root(file) or "")
@@ -117,7 +110,7 @@ class Zarr(StoreFormat):
             _refuse_within_consolidated_group(target)
         version = storage.zarr_format or (dataset.version if dataset.format == "zarr" else None)
         existing = target.name and (target.is_remote or os.path.isdir(target.path))
-        if existing and (root := read_document(_store(target), "", target.file_label)):
+        if existing and (root := read_document(open_store(target), "", target.file_label)):
             if storage.zarr_format not in (None, root["zarr_format"]):
                 raise UsageError(
                     f"{target.file_label} is Zarr {root['zarr_format']}, and so are its arrays.",
@@ -151,7 +144,7 @@ class Zarr(StoreFormat):
             return
         from tpose.publish.bucket_claims import MARK
 
-        if _store(location).get(join(location.name or "", MARK)) is None:
+        if open_store(location).get(join(location.name or "", MARK)) is None:
             raise TposeError(
                 f"{location} is not the same place there.",
                 "Give every worker the same endpoint and credentials.",

@@ -18,6 +18,7 @@ from zarr.buffer import cpu
 from zarr.storage import MemoryStore
 
 from tpose.core.box import Box, Shape, corner, shape_of
+from tpose.core.encoding import encode_text
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, with_groups
 from tpose.core.options import CONCAT
@@ -198,7 +199,7 @@ class _Documents:
         nodes = (path for path, node in group.nodes.items() if not isinstance(node, Extra))
         keys = (join(path, name) for path in nodes for name in names)
         buffers: dict[str, Any] = {
-            each: cpu.Buffer.from_bytes(text.encode(errors="surrogateescape"))
+            each: cpu.Buffer.from_bytes(encode_text(text))
             for each in keys
             if (text := document_text(self._folder, each)) is not None
         }

@@ -40,7 +40,6 @@ class KeySurvey:
         self.stored_bytes = 0
         self.beyond: list[str] = []  # the first chunk that lies outside the shape, if any
         self.strays: list[str] = []
-        self.stray_count = 0
         self.misfit: str | None = None  # a stray that can only be a chunk
         self.has_unreadable = False  # such as a broken link
 
@@ -86,7 +85,6 @@ class KeySurvey:
             elif size:
                 self.beyond = self.beyond or [name]
         elif size and not _holds_no_values(name):
-            self.stray_count += 1
             if len(self.strays) < _NAMED_STRAYS:
                 self.strays.append(name)
             # A broken link named `c` stands where all the chunks should be.

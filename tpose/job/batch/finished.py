@@ -34,8 +34,8 @@ from tpose.publish.staging import Staging, released
 from tpose.storage.files import File
 from tpose.storage.identity import Role
 from tpose.storage.locations import Location
-from tpose.storage.opening import open_bytes
-from tpose.storage.stores import Folder, WritableStore, fingerprint_of
+from tpose.storage.opening import open_bytes, open_store
+from tpose.storage.stores import WritableStore, fingerprint_of
 
 _RECEIPTS = ".tpose-finished"
 # The options that leave a target's content as it is. Any other must be the same in each run.
@@ -85,7 +85,7 @@ class Receipts:
     """The receipts of one folder job."""
 
     def __init__(self, folder: Location, options: Options) -> None:
-        self._folder, self._store = os.path.join(folder.path, ""), _store(folder)
+        self._folder, self._store = os.path.join(folder.path, ""), open_store(folder)
         self._options = json.dumps(options, default=_plain)
 
     def of_conversion(self, task: Task) -> Receipt:
@@ -144,14 +144,6 @@ def _plain(value: Any) -> object:
     return [type(value).__name__, {k: v for k, v in found.items() if k not in _MAY_CHANGE}]
 
 
-def _store(location: Location) -> WritableStore:
-    if not location.is_remote:
-        return Folder(location.path, location.path)
-    from tpose.storage.bucket.store import Remote
-
-    return Remote(location)
-
-
 def _ends(location: Location) -> str:
     """A fingerprint that an upload keeps: the length, and a digest of the first and last MiB."""
     with contextlib.closing(open_bytes(location)) as file:
@@ -162,9 +154,9 @@ def _ends(location: Location) -> str:
 
 def _fingerprint(location: Location) -> str:
     if location.is_remote:
-        entries = _store(location).listing("")
+        entries = open_store(location).listing("")
         return fingerprint_of(entry for entry in entries if leaf(entry[0]) not in _DOCUMENTS)
     if os.path.isdir(location.path):
-        return fingerprint_of(_store(location).listing(""))
+        return fingerprint_of(open_store(location).listing(""))
     with contextlib.closing(File.open(location.path)) as file:
         return file.fingerprint()

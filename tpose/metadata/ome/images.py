@@ -67,7 +67,7 @@ def with_names(dataset: Dataset) -> Dataset:
                         described[path] = names, entry, level, metadata
     else:
         for path, info in dataset.arrays.items():
-            if around := image_around(dataset, info):
+            if around := image_around(info):
                 entry = around["multiscales"][0]
                 if len(names := multiscales.axis_names(around, entry)) == info.ndim:
                     described[path] = names, entry, entry["datasets"][0], around
@@ -123,7 +123,7 @@ def images(dataset: Dataset) -> Iterator[_Image]:
             yield _Image(group, axes, levels)
 
 
-def image_around(dataset: Dataset, info: ArrayInfo) -> dict[str, Any] | None:
+def image_around(info: ArrayInfo) -> dict[str, Any] | None:
     """For a Zarr array that is a level of an image, the metadata of that level alone."""
     if (stored := InStore.find(info)) is None:
         return None

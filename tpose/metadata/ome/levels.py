@@ -27,7 +27,7 @@ def new_image(change: Change, target: Dataset) -> Dataset:
     """An image of one level. A level of another image brings its axes and its channels."""
     ((path, axis_map),) = change.axis_maps.items()
     info, source = target.arrays[LEVEL], change.source.arrays[path]
-    metadata = image_around(change.source, info)
+    metadata = image_around(info)
     known = [axis["name"] for axis in metadata["multiscales"][0]["axes"]] if metadata else []
     if metadata and set(known) <= set(source.names):
         info = replace(info, names=_names(info, known))
@@ -97,7 +97,7 @@ def out_of_image(change: Change, target: Dataset) -> Dataset:
     """A level that leaves its image takes its geometry along, and its channels as an attribute."""
     ((path, axis_map),) = change.axis_maps.items()
     level, name = change.source.arrays[path], change.paths[path]
-    if (metadata := image_around(change.source, level)) is None:
+    if (metadata := image_around(level)) is None:
         return target
     info, entry = target.arrays[name], metadata["multiscales"][0]
     if change.in_place:

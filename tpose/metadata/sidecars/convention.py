@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from tpose.core.encoding import encode_text
 from tpose.core.model import Dataset
 from tpose.core.sidecar import Sidecar
 from tpose.metadata.protocol import Convention, JoinedAxes, JoinedMetadata
 from tpose.metadata.sidecars import scans, tilts, world
-from tpose.metadata.sidecars.following import CannotFollowError, Following, content_of
+from tpose.metadata.sidecars.following import CannotFollowError, Following
 
 # Each gives the new text, or None if the file holds as it is.
 _KINDS: dict[str, Callable[[Following], str | None]] = {
@@ -78,6 +79,6 @@ def followed(job: Following) -> Sidecar:
         raise CannotFollowError("tpose cannot rewrite it for the result")
     if not is_moved or (text := _KINDS[sidecar.kind](job)) is None:
         return replace(sidecar, parts=())
-    if not sidecar.parts and content_of(text).split() == (sidecar.content or b"").split():
+    if not sidecar.parts and encode_text(text).split() == (sidecar.content or b"").split():
         return sidecar
-    return replace(sidecar, content=content_of(text), parts=())
+    return replace(sidecar, content=encode_text(text), parts=())

@@ -82,16 +82,11 @@ class Following:
 
 
 def text_of(sidecar: Sidecar) -> str:
-    """The content as text. Bytes that are not UTF-8 come back from `content_of` as they were."""
+    """The content as text. Bytes that are not UTF-8 come back from `encode_text` as they were."""
     if sidecar.content is None:
         raise CannotFollowError("tpose cannot rewrite it for the result")
     is_wide = sidecar.content[:2] in (b"\xff\xfe", b"\xfe\xff")
     return sidecar.content.decode("utf-16" if is_wide else "utf-8-sig", "surrogateescape")
-
-
-def content_of(text: str) -> bytes:
-    """The bytes of a sidecar that has been rewritten."""
-    return text.encode(errors="surrogateescape")
 
 
 def numbers_in(text: str) -> list[str]:
