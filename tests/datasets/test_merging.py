@@ -154,3 +154,29 @@ def test_named_arrays_are_cut_by_the_coordinates_of_their_own_files(command):
     found = np.load("c.npz")
     assert_same(found["pr"], pr.pr.values[1:])
     assert_same(found["tas"], variable("tas", [0, 1, 2]).tas.values[:, 1:])
+
+
+def test_a_source_whose_arrays_are_all_excluded_takes_no_part(command, refused):
+    arrays = {name: random_array((4, n), "u1") for n, name in enumerate(("a", "b", "masks"), 1)}
+    for name, array in arrays.items():
+        np.save(name, array)
+    job = ("--merge", "-o", "all.npz", "*.npy", "--exclude")
+    assert "every array" in refused(*job, "*", status=2)
+    command(*job, "a", "--rename", "masks=m", "--verify")
+    assert sorted(np.load("all.npz")) == ["b", "m"]
+    assert_same(np.load("all.npz")["m"], arrays["masks"])
+
+
+@pytest.mark.parametrize(
+    ("option", "join"), [("--concat=0", np.concatenate), ("--stack", np.stack)]
+)
+def test_shards_without_names_are_joined_once_they_have_one(command, refused, option, join):
+    parts = {"x": random_array((2, 4, 3), "u1"), "y": np.arange(8).reshape(2, 4)}
+    for name, both in parts.items():
+        for number, part in enumerate(both):
+            np.save(f"{name}_{number}", part)
+    job = ("--merge", option, "-o", "all.npz", "*.npy")
+    assert "--rename 'x_*=x'" in refused(*job, status=2)
+    command(*job, "--rename", "x_*=x", "--rename", "y_*=y")
+    for name, both in parts.items():
+        assert_same(np.load("all.npz")[name], join(list(both)))

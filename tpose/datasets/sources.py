@@ -107,6 +107,8 @@ class Sources:
                 self._joined(own, replace(join, peers=len(found)), opening) if join else own[0]
                 for own, join in found
             )
+        elif self.naming and self.naming.excluded:  # `--merge '*.npy' --exclude masks`
+            members = tuple(filter(self._keeps_arrays, members)) or members
 
         def around(number: int) -> Source | None:
             return self._open_part(_whole(members[number])) if members[number].name else None
@@ -115,6 +117,16 @@ class Sources:
             (self._open_part(each, opening, cores) for each in members),
             lambda every: check_merged(every, around, merge.extract, like_first=merge.like_first),
         )
+
+    def _keeps_arrays(self, location: Location) -> bool:
+        from tpose.datasets.naming import named
+
+        assert self.naming
+        with contextlib.closing(
+            replace(self, naming=None, unpack=None)._open_part(location)
+        ) as own:
+            arrays = named(own.dataset, self.naming, own.label).dataset.arrays
+            return bool(arrays or not own.dataset.arrays)
 
     def _check_names(self, naming: Naming) -> None:
         """A name to leave out or to change need only be in one of several sources."""

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tpose.core.errors import UsageError, listing
 from tpose.core.model import Dataset, leaf
+from tpose.core.options import CONCAT, MERGE, RENAME, STACK
 from tpose.datasets.join import Opening
 from tpose.datasets.join.axes import Join, NoAxisError, roles
 from tpose.datasets.join.helpers import OpenOne
@@ -20,9 +23,11 @@ def groups(
     """Each group with its join. A file that lacks the axis, such as a mask, stands alone."""
     found: dict[frozenset[str], list[Location]] = {}
     joins: dict[frozenset[str], Join | None] = {}
+    are_unnamed = True  # named axes show that a variable may well have only one file
     for number, location in enumerate(locations, 1):
         with contextlib.closing(open_one(location)) as source:
             dataset = source.dataset
+            are_unnamed &= not any(any(info.names) for info in dataset.arrays.values())
             if join.extract and not any(matches_of(dataset, each) for each in join.extract):
                 continue
             if (key := _data(dataset)) not in joins:
@@ -33,11 +38,25 @@ def groups(
     if not found or not (join.extract or any(joins.values())):  # the join says what they lack
         yield list(locations), join
         return
+    series = {frozenset(re.sub("[0-9]+", "", path) for path in key) for key in found}
+    if are_unnamed and len(series) < len(found) == len(locations) and join.option is CONCAT:
+        raise _nothing_to_join(locations, join)
     for key, members in found.items():
         if joins[key]:
             yield members, joins[key]
         else:
             yield from (([each], None) for each in members)
+
+
+def _nothing_to_join(locations: Sequence[Location], join: Join) -> UsageError:
+    """For `x_0.npy x_1.npy y_0.npy y_1.npy`, whose arrays are called like their files."""
+    option = STACK if join.axis is None else CONCAT(join.axis)
+    return UsageError(
+        f"{option} has nothing to join: no two of {listing(list(map(str, locations)), 4)} have "
+        "arrays of the same names.",
+        f"Give those to be joined one name, as in {RENAME('x_*=x', quoted=True)}; an array "
+        f"without a name is called like its file. Or leave out {MERGE} or {option}.",
+    )
 
 
 def _data(dataset: Dataset) -> frozenset[str]:
