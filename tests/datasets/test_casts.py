@@ -324,3 +324,25 @@ def test_a_type_that_the_target_lacks_is_mended_by_the_dtype_that_is_offered(
     for source in ["in.npy", "in.h5"][: 1 + (target in ("a.nc", "a.mat"))]:
         job = [source, target, "-a", "...", "-f"]
         command(*job, "--dtype", shlex.split(refused(*job).partition("--dtype")[2])[0].rstrip(",."))
+
+
+def test_the_remedy_for_arithmetic_that_reaches_no_array_works(command, refused):
+    np.savez("in.npz", labels=np.arange(len(PHOTOS)), images=PHOTOS)
+    job = ("in.npz", "out.npz", "--divide", "255", "--dtype", "images=float16")
+    assert "--axes 0,1,2,3 fits images" in refused(*job, status=2)
+    command(*job, "--axes", "0,1,2,3")
+    assert np.array_equal(np.load("out.npz")["images"], (PHOTOS / np.float32(255)).astype("f2"))
+    assert np.array_equal(np.load("out.npz")["labels"], np.arange(len(PHOTOS)))
+
+
+def test_a_value_that_does_not_fit_is_placed_within_its_piece(refused):
+    values = np.zeros((8, 3), "f4")
+    values[7, 1] = 1e9
+    np.save("in.npy", values)
+    message = refused("in.npy", "{}.npy", "--split", "0=4", "--dtype", "float16")
+    assert "the piece [4:8] of in.npy has the value 1e+09 at (3, 1)" in message
+
+
+def test_the_summary_names_a_bin_once(command):
+    np.savez("in.npz", a=PHOTOS, b=PHOTOS)
+    assert "2 binned to the mean (a, b)" in command("in.npz", "out.npz", "--bin", "0=2", "-v").err

@@ -25,7 +25,7 @@ from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, Warn, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, is_ml_type
 from tpose.core.numbers import FLOAT32, as_item, is_float, is_real, limits
-from tpose.core.options import DTYPE, UNPACK
+from tpose.core.options import AXES, DTYPE, RULE, UNPACK
 from tpose.core.quantity import Quantity
 from tpose.datasets.request import Request
 from tpose.datasets.select.per_source import fit
@@ -115,6 +115,14 @@ def refuse_unreached(dataset: Dataset, values: Values, found: Reach, label: str)
     )
     example = DTYPE(f"{next(iter(data), '') or '*'}=float32", quoted=True)
     remedy = f"Its data arrays are {shown}. Name those to cast, as in {example}."
+    real = {path: info.ndim for path, info in data.items() if is_real(info.dtype) and info.ndim}
+    if real and idle[0] in (each.text for each in values.operands):  # which take no glob
+        main = max(real, key=real.__getitem__)
+        order = AXES(",".join(map(str, range(real[main]))))
+        remedy = (
+            f"It is for the arrays that {AXES} fits and no {RULE} takes, or else for floats. "
+            f"{order} fits {main or 'the array'}, and keeps its order."
+        )
     if any(info.quantity and info.quantity.is_packed for info in data.values()):
         remedy = f"Add {UNPACK('float32')}, which makes floats of its packed arrays."
     raise UsageError(f"{idle[0]} reaches no array of {label}; coordinates are never cast.", remedy)
@@ -220,7 +228,11 @@ def step_for(
             _along(each, axes, step) if each else None for each in (values.subtract, values.divide)
         )
         step = replace(step, subtract=subtract, divide=divide)
-    return replace(step, missing=_missing(info, step))
+    step = replace(step, missing=_missing(info, step))
+    # The position of a value that does not fit counts from the start of its piece.
+    return (
+        replace(step, subject=f"the piece {axes.piece.label} of {subject}") if axes.piece else step
+    )
 
 
 def _check(info: ArrayInfo, wanted: Wanted, subject: str) -> None:

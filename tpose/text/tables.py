@@ -112,7 +112,8 @@ def changes(arrays: Sequence[Named]) -> str:
     """Such as "1 sliced and permuted (images), 1 sliced (labels), 2 copied"."""
     by_change: dict[str, list[str]] = {}
     for name, array in arrays:
-        phrases = [array.changed, *array.steps] if array.changed else array.steps
+        changed = array.changed or ""  # which may say how the array is binned
+        phrases = [each for each in (changed, *array.steps) if each and f"{each} " not in changed]
         by_change.setdefault(_in_words(phrases), []).append(name)
     copied = by_change.pop("", [])
     # An array that is cut only because it shares an axis may be a surprise, so more are named.

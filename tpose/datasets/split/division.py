@@ -272,6 +272,14 @@ class Piece:
     def __init__(self, division: Division, takes: tuple[Take, ...]) -> None:
         self.division, self.takes = division, takes
 
+    @property
+    def label(self) -> str:
+        """What it takes along the axes that are split, such as "[40:80, 2]"."""
+        shown = (
+            each if isinstance(each, int) else f"{each.start}:{each.stop}" for each in self.takes
+        )
+        return f"[{', '.join(map(str, shown))}]"
+
     def maps(self) -> dict[str, AxisMap]:
         """The map of each array."""
         return self.division.maps(self.takes)
