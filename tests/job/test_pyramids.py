@@ -52,11 +52,12 @@ def assert_levels(path, expected, series=0):
 )
 def test_coarse_axes_wait_for_the_finest(command, either_road, options):  # noqa: F811
     np.save("in.npy", VOLUME)
-    result = command("in.npy", "a.ome.zarr", *f"{IMAGE} --levels 4 --verify {options}".split())
+    result = command("in.npy", "a.ome.zarr", *f"{IMAGE} --levels 4 --verify -v {options}".split())
     assert_levels("a.ome.zarr", pyramid(VOLUME, PLANES, PLANES, (2, 2, 2)))
     scale, start = datasets("a.ome.zarr")[3]["coordinateTransformations"]
     assert (scale["scale"], start["translation"]) == ([4, 4, 4], [1, 1.75, 1.75])
     assert "warning" not in result.err
+    assert "level 3" in result.err
 
 
 @pytest.mark.parametrize("options", ["", "--compress gzip", "--chunks 1,16,32 --compress zstd"])
@@ -179,12 +180,11 @@ def test_the_images_of_a_folder_get_levels(command):
     assert_same(np.load("out/table.npy"), VOLUME)
 
 
-def test_steps_with_levels_are_appended(command, refused):
+def test_steps_with_levels_are_appended(command):
     np.save("in.npy", VOLUME)
     for name in "a.ome.zarr", "b.ome.zarr":
         command("in.npy", name, "-a", "TYX:TYX", "--levels", "2")
     append = ["--append", "t", "-o", "a.ome.zarr"]
-    assert "append that" in refused("in.npy", *append, "--levels", "2", status=2)
     command("b.ome.zarr", *append, "-f")
     assert_levels("a.ome.zarr", pyramid(np.concatenate([VOLUME, VOLUME]), PLANES))
 

@@ -213,13 +213,19 @@ def _step_aside(result: Array, exact: Array, how: Reduction) -> None:
 def _modes(items: Array, how: Reduction) -> Array:
     """The most frequent value along the first axis, and the smallest of several such."""
     values = _numbers(items, how)
-    values = np.sort(values + 0 if is_float(values.dtype) else values, 0)  # -0 counts as 0
-    place = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
-    starts = np.concatenate([np.ones_like(values[:1], bool), values[1:] != values[:-1]])
-    runs = place + 1 - np.maximum.accumulate(starts * place)
+    values = values + 0 if is_float(values.dtype) else values  # -0 counts as 0
+    # NumPy sorts and scans fastest along contiguous rows.
+    values = np.moveaxis(values, 0, -1).astype(values.dtype.newbyteorder("="), "C")
+    values.sort()
+    place = np.arange(values.shape[-1], dtype=np.min_scalar_type(values.shape[-1]))
+    starts = np.ones(values.shape, bool)
+    np.not_equal(values[..., 1:], values[..., :-1], out=starts[..., 1:])
+    runs = place + 1 - np.maximum.accumulate(starts * place, -1)
     if (missing := _are_missing(values, how)) is not None:
         runs[missing] = 0
-    result: Array = np.take_along_axis(values, runs.argmax(0)[None], 0)[0].astype(how.result)
+    result: Array = np.take_along_axis(values, runs.argmax(-1)[..., None], -1)[..., 0].astype(
+        how.result
+    )
     if missing is not None:
-        result[missing.all(0)] = empty_item(how)
+        result[missing.all(-1)] = empty_item(how)
     return result

@@ -47,7 +47,8 @@ class Transfer:
     other_files: tuple[str, ...] = ()  # files other than the source that hold its values
     merged_on_reading: bool = False  # see `merging.py`
     step: Cast | None = None  # on the values of the parts
-    level: int = 0  # in a pyramid. A smaller level has the `name` of the full one
+    level: int = 0  # in a pyramid
+    level_of: str = ""  # the source's array that has this level within it
     halving: Halving | None = None  # how it becomes the next level, if that is made by binning
     before: Transfer | None = None  # the level that it is made from
     binned: LazyArray | None = None  # the bins of that level, if they are at hand
@@ -110,7 +111,7 @@ class Transfer:
             result = repacked(result, before.target.dtype)
             return binned(result, before.halving.sizes, before.halving.reduction)
         if self.level:
-            return source.levels(self.name)[self.level - 1]
+            return source.levels(self.level_of)[self.level - 1]
         made = Made.find(self.source)
         return InMemory(made.values, self.source) if made else source.array(self.name)
 

@@ -185,8 +185,9 @@ class Pyramids:
     def _carried(self, full: Transfer, image: _Image, dataset: Dataset) -> Iterator[Transfer]:
         for number, name in enumerate(image.names):
             stored = self.source.levels(full.name)[number].info
+            own = replace(full, name=_level_name(full.name, number + 1), level_of=full.name)
             yield replace(
-                full, target_name=name, source=stored, target=dataset.arrays[name], level=number + 1
+                own, target_name=name, source=stored, target=dataset.arrays[name], level=number + 1
             )
 
     def _halved(self, array: Transfer, image: _Image, dataset: Dataset) -> Iterator[Transfer]:
@@ -200,9 +201,14 @@ class Pyramids:
             halving = Halving(sizes, how, not self.shares_files, fits and not self.shares_files)
             yield (array := replace(array, halving=halving))
             source = replace(halving.result(array.target), names=target.names, changed=str(how))
-            axes = unchanged(target.names)
-            array = Transfer(array.name, name, source, target, axes, level=number, before=array)
+            own, axes = _level_name(image.move.source, number), unchanged(target.names)
+            array = Transfer(own, name, source, target, axes, level=number, before=array)
         yield array
+
+
+def _level_name(full: str, number: int) -> str:
+    """What plans and summaries call a smaller level."""
+    return f"{full} level {number}".strip()
 
 
 def _without_mark(info: ArrayInfo) -> ArrayInfo:
