@@ -15,20 +15,23 @@ Usage: tpose [OPTIONS] SOURCE TARGET
        tpose [OPTIONS] -r SOURCE_FOLDER TARGET_FOLDER
        tpose [OPTIONS] -t FOLDER SOURCE...
        tpose [OPTIONS] (--stack | --concat AXIS | --merge) -o TARGET SOURCE...
+       tpose [OPTIONS] --append AXIS -o TARGET SOURCE...
        tpose --info SOURCE...
 
-Permute the axes of arrays in files, inside a memory cap.
+Transpose arrays in files, inside a memory cap.
 
+  tpose matrix.npy transposed.npy
   tpose in.npy out.npy --axes 0,2,3,1
   tpose in.h5:/images out.zarr --axes NCHW:NHWC --slice :1000 --memory 256M
-  tpose in.nc out.nc --axes lat,lon,time --chunks lat=16,lon=16
   tpose in.npy out.npy --axes 'n c (h p=16) (w q=16) -> n (h w) (p q c)'
   tpose --concat time --sort -o year.zarr 'days/*.nc' --axes lat,lon,time
-  tpose -r model/ converted/ --rule '*.weight=OIHW:HWIO'
+  tpose in.npz '{}.npz' --shuffle 0 --split 0=train:90%,val:10%
+  tpose -r model/ converted/ --rule '*.weight=OIHW:HWIO' --dtype bfloat16
 
-Formats: NumPy, HDF5, netCDF, Zarr, OME-Zarr, safetensors, TIFF, NIfTI, MRC,
-FITS, ENVI, MATLAB and raw. The target's suffix chooses its format. FILE:NAME
-is one array of a file, - is a pipe, and s3://... is Zarr in a bucket.
+Formats: NumPy, HDF5, netCDF, Zarr, OME-Zarr, safetensors, PyTorch, TIFF,
+NIfTI, MRC, FITS, ENVI, MATLAB and raw; as sources also PNG, JPEG and GRIB.
+The target's suffix chooses its format. FILE:NAME is one array of a file,
+- is a pipe, and a path may be a URL: s3://, gs:// or https://.
 """
 
 _DASHES = "-\u2013\u2014\u2212"  # the hyphen, and what word processors turn it into
