@@ -8,7 +8,7 @@ from typing import Any
 from tpose.axes.names import describe
 from tpose.core.errors import OneArrayUsageError
 from tpose.core.model import ArrayInfo, Names
-from tpose.core.options import AXES
+from tpose.core.options import AXES, RENAME
 
 Entry = dict[str, Any]
 """One image in a group's list of `multiscales`."""
@@ -147,6 +147,8 @@ def check_order(
         if is_sound and all(typed):
             order = sorted(zip(kinds, map(source.index, typed), strict=True))
             example = f"here {AXES(','.join(str(source[axis]) for _, axis in order))}"
+        elif all(names) and (odd := [a["name"] for a in entry["axes"] if "type" not in a]):
+            example += f", or with {RENAME(f'{odd[-1]}=z')}; a field of a path is named like {{z}}"
         raise OneArrayUsageError(
             f"OME-Zarr does not allow an image of {describe(info.shape, info.names)}.",
             "It takes time, then channel, then two or three space axes in any order: TCZYX, TZYX, "
