@@ -10,6 +10,7 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from h5py import h5a, h5d, h5p, h5s, h5t
 
@@ -295,3 +296,27 @@ def test_more_files_with_strings_than_stay_open_are_joined_and_verified():
     tpose.convert(names, "all.nc", "...", concat="time", verify=True)
     with netCDF4.Dataset("all.nc") as file:
         assert list(file["name"][:]) == names
+
+
+def test_a_netcdf_dataset_gains_no_type_that_netcdf_lacks(command, refused):
+    """netCDF4 takes float16 for strings, and crashes as it reads them."""
+    xr.Dataset({"tas": ("x", np.ones(3, "f4"))}).to_netcdf("a.nc")
+    for dtype in "float16", "complex64":
+        assert "netCDF cannot hold tas" in refused("a.nc", "b.nc", "--dtype", dtype)
+    np.save("half.npy", np.ones(4, "f2"))
+    assert "netCDF cannot hold half" in refused("--merge", "a.nc", "half.npy", "-o", "b.nc")
+    np.savez("more.npz", mask=np.array([True, False]), names=np.array([b"ab", b"c"]))
+    command("--merge", "a.nc", "more.npz", "-o", "b.nc", "--verify")
+    command("a.nc", "c.nc", "--dtype", "bool", "--verify")
+    with xr.open_dataset("b.nc") as merged, xr.open_dataset("c.nc") as cast:
+        assert merged.mask.values.tolist() == [True, False]
+        assert merged.names.values.tolist() == ["ab", "c"]
+        assert cast.tas.dtype == bool
+
+
+def test_a_field_of_text_is_a_coordinate_in_netcdf(command):
+    for model in "cesm", "miroc":
+        xr.Dataset({"tas": ("x", np.ones(3, "f4"))}).to_netcdf(f"tas_{model}.nc")
+    command("--stack", "tas_{model}.nc", "-o", "all.nc", "--verify")
+    with xr.open_dataset("all.nc") as found:
+        assert found.model.values.tolist() == ["cesm", "miroc"]

@@ -64,12 +64,16 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
             else:
                 losses.metadata.append(f"the {node.kind} {name}")
             continue
+        is_foreign = into_netcdf
         if isinstance(node, ArrayInfo):
             _check_axes(node, name)
-            is_lone = len(dataset.arrays) == 1
-            node = _with_storable_type(node, name, into_netcdf, losses, is_lone=is_lone)
-        node = replace(node, attrs=_attributes(node, name, netcdf, into_netcdf, losses))
-        _report_attribute_losses(node.attrs, name, into_netcdf, losses)
+            # A merge brings arrays of other formats into a netCDF dataset, and a cast other types.
+            own, is_lone = Hdf5Details.find(node), len(dataset.arrays) == 1
+            is_foreign = into_netcdf or (netcdf and not (own and own.netcdf))
+            has_new_type = is_foreign or bool(netcdf and own and own.is_retyped)
+            node = _with_storable_type(node, name, has_new_type, losses, is_lone=is_lone)
+        node = replace(node, attrs=_attributes(node, name, netcdf, is_foreign, losses))
+        _report_attribute_losses(node.attrs, name, is_foreign, losses)
         if isinstance(node, ArrayInfo):
             details = Hdf5Details.find(node) if node.dtype.hasobject else None
             if (
@@ -79,7 +83,7 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
             ):
                 losses.metadata.append(f"the fill value of /{name}")
             node = replace(node, fill=_fill(node))
-            node = _with_storage(node, name, storage, into_netcdf, losses)
+            node = _with_storage(node, name, storage, is_foreign, losses)
         nodes[name] = node
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
 
