@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 
 
 @pytest.fixture(params=[frozen, dataclasses.dataclass(frozen=True)], ids=["ours", "standard"])
@@ -69,3 +69,23 @@ def test_the_first_instances_are_made_as_the_later_ones_are():
             [1, 2, [3]],
         ]
     assert made[0][0].notes is not made[1][0].notes
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_replace_makes_a_new_record_of_the_fields_alone(is_cached):
+    @frozen
+    class Span:
+        start: int
+        stop: int
+
+        @functools.cached_property
+        def length(self):
+            return self.stop - self.start
+
+    span = Span(1, 3)
+    if is_cached:
+        assert span.length == 2
+    longer = replace(span, stop=9)
+    assert (span, longer, longer.length) == (Span(1, 3), Span(1, 9), 8)
+    with pytest.raises(TypeError):
+        replace(span, other=1)

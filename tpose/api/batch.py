@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, TypeVar, cast
 
 from tpose.api.reports import Plan, Report
 from tpose.core.errors import TposeError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.job.batch.outcome import FolderOutcome
 from tpose.text import folders, tables
 from tpose.text.array_plan import ArrayPlan

@@ -9,7 +9,6 @@ and bins are made of what both leave (`binned.py`).
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -23,6 +22,7 @@ from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
 from tpose.core.box import Array, Box, Shape
+from tpose.core.frozen import replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.positions import Binned, Picked, positions_of, unbinned

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.core.access import Access, LazyArray, View, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, even_step
 from tpose.core.collapse import dense_strides
+from tpose.core.frozen import replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB

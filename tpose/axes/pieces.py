@@ -9,12 +9,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.part_cuts import PartCuts
 from tpose.axes.permutation import Permutation
 from tpose.core.box import Shape
+from tpose.core.frozen import replace
 from tpose.core.positions import Binned, Positions
 
 

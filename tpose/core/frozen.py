@@ -10,10 +10,11 @@ long as importing NumPy. `@frozen` gives a class the same methods as closures, a
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
-from typing import Any, NoReturn, TypeVar, cast, dataclass_transform
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast, dataclass_transform
 
 T = TypeVar("T")
 _FEW = 30  # instances; compiling `__init__` takes as long as it saves on so many
@@ -60,6 +61,18 @@ def frozen(cls: type[T]) -> type[T]:
         if vars(cls).get(name) is None:
             setattr(cls, name, method)
     return cls
+
+
+if TYPE_CHECKING:  # type checkers know the fields only for the function of this name
+    from dataclasses import replace as replace
+else:
+
+    def replace(record, /, **changes):
+        """As `dataclasses.replace`, in half the time, for code that runs for each of many files."""
+        state = record.__dict__
+        if state.keys() != record.__dataclass_fields__.keys():  # as with a cached property
+            return dataclasses.replace(record, **changes)
+        return type(record)(**(state | changes))
 
 
 def _bound(

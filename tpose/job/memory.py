@@ -10,12 +10,11 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, Warn
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.options import CHUNKS, DEVICE, MEMORY, VERIFY
 from tpose.core.sizes import MIB, format_size, memory_option
 from tpose.engine.transfer import Transfer

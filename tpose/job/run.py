@@ -6,11 +6,10 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tpose.core.errors import OneArrayError, TposeError, UsageError, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ancestors, join
 from tpose.core.options import OUTPUT
 from tpose.core.positions import span_of
@@ -145,6 +144,8 @@ def _withdraw_indexes(outputs: Sequence[Output]) -> None:
 
 
 def _warned(job: Job, warnings: Sequence[str]) -> Job:
+    if not warnings:
+        return job
     first, *others = job.outputs
     return replace(job, outputs=(replace(first, warnings=(*first.warnings, *warnings)), *others))
 

@@ -6,11 +6,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from tpose.axes.names import match_name
 from tpose.axes.words import token
 from tpose.core.errors import UsageError, listing
+from tpose.core.frozen import replace
 from tpose.core.options import SPLIT
 from tpose.datasets.select.result import arranged
 from tpose.datasets.split import portions

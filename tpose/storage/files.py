@@ -20,6 +20,11 @@ from tpose.storage.bytes import Bytes
 _SAMPLES = 16
 
 
+def fingerprint_of(status: os.stat_result) -> str:
+    """The fingerprint of a file with this status. It is empty for all but a regular file."""
+    return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else ""
+
+
 class File(Bytes):
     """A descriptor, with the name that messages call it by."""
 
@@ -73,8 +78,7 @@ class File(Bytes):
 
     def fingerprint(self) -> str:
         """The size and the time of modification, which change when the file does."""
-        status = os.fstat(self.descriptor)
-        return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else ""
+        return fingerprint_of(os.fstat(self.descriptor))
 
     def read_at(self, offset: int, count: int) -> bytes:
         """`count` bytes from `offset`, or fewer at the end of the file."""

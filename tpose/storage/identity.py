@@ -11,9 +11,9 @@ import enum
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import field, replace
+from dataclasses import field
 
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.storage.locations import Location
 
 Identity = tuple[int, int, str]
@@ -95,7 +95,9 @@ def _identity(path: str) -> Identity:
 
 
 def _entry(path: str) -> Identity:
-    folder, name = os.path.split(os.path.realpath(path))
+    # Links among the folders are followed below. Resolving them here would take a call for each.
+    is_plain = ".." not in path and not os.path.islink(plain := os.path.abspath(path))
+    folder, name = os.path.split(plain if is_plain else os.path.realpath(path))
     if not name:
         return _identity(folder)
     device, inode, above = _identity(folder)

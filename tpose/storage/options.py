@@ -102,7 +102,8 @@ class Storage:
     @property
     def given(self) -> list[Option]:
         """The options that were given. Each field is named by its option's keyword."""
-        return [option for option in TABLE if vars(self).get(option.keyword) is not None]
+        own = {keyword for keyword, value in vars(self).items() if value is not None}
+        return [option for option in TABLE if option.keyword in own] if own else []
 
     def resolved(self, known: list[str]) -> Storage:
         """The options with each axis name spelled as the target has it, whatever its case."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from tpose.arrays.steps.layout import ByteSwap, repacked
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import LazyArray
+from tpose.core.frozen import replace
 from tpose.core.model import TEXT, ArrayInfo, Names
 
 

@@ -27,7 +27,7 @@ from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.join.times import TimeEncoding
 from tpose.formats.base import Located, Source
 from tpose.storage.fetching import in_flight
-from tpose.storage.files import File
+from tpose.storage.files import File, fingerprint_of
 from tpose.storage.locations import Location
 from tpose.storage.opening import open_bytes
 
@@ -108,8 +108,11 @@ class Visit(NamedTuple):
 
 
 def _fingerprint_at(location: Location) -> str | None:
-    if not location.is_remote and not os.path.isfile(location.path):
-        return None
+    if not location.is_remote:
+        try:
+            return fingerprint_of(os.stat(location.path)) or None
+        except (OSError, ValueError):  # the label of an array object may be no path at all
+            return None
     with closing(open_bytes(location)) as file:
         return file.fingerprint()
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from h5py import h5a
 
 from tpose.core.box import Shape
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, join, leaf, parent
 from tpose.formats.hdf5 import stored_items
 from tpose.formats.hdf5.nodes import DIMENSION, NETCDF_MARKS, Hdf5Details

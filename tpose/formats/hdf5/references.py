@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import sys
 from collections.abc import Callable
 from dataclasses import field
 from typing import Any
@@ -23,7 +24,7 @@ from tpose.core.model import leaf
 from tpose.core.options import EXTRACT, RULE
 from tpose.formats.hdf5 import library
 from tpose.formats.hdf5.datatypes import nested_types
-from tpose.formats.hdf5.links import path_of
+from tpose.formats.hdf5.links import identity, path_of
 
 _TO_REGION, _TO_ATTRIBUTE = 3, 4  # H5R_DATASET_REGION2 and H5R_ATTR
 
@@ -87,6 +88,10 @@ def detached(values: Any, file: Any, paths: dict[Any, str]) -> Any:
 
 def parsed(form: Form, data: bytes, owner: Any, paths: dict[Any, str]) -> Reference:
     """Where the reference `data` leads. `owner` is a low-level identifier in its file."""
+    if form is Form.OBJECT:  # it holds the address by which the walk knows the object
+        address = int.from_bytes(data, sys.byteorder)
+        if known := paths.get((identity(owner)[0], (address, 0))):
+            return Reference(leaf(known), known)
     raw, default, region = np.frombuffer(data, np.uint8).copy(), library.DEFAULT, None
     if not raw.any():
         return Reference(None)

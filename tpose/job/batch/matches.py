@@ -57,7 +57,7 @@ class Matches:
             return dataset, request
         from tpose.datasets.naming import named
 
-        self._note_examples(source, dataset)
+        self.note_examples(source, dataset)
         found = named(dataset, request.naming, str(source))
         self._matched |= found.matched
         naming = replace(request.naming, must_match=False) if found.matched else None
@@ -68,12 +68,12 @@ class Matches:
         found = tuple(glob for glob in request.extract if matches_of(dataset, glob))
         self._matched.update(map(extract_text, found))
         if request.extract and not found:
-            self._note_examples(source, dataset)
+            self.note_examples(source, dataset)
         return found
 
     def fit(self, source: Location, dataset: Dataset, request: Request) -> Fit:
         """The part of the request that is meant for this file."""
-        self._note_examples(source, dataset)
+        self.note_examples(source, dataset)
         if request.extract:
             dataset = subset(dataset, extracted(dataset, request.extract, str(source)))
         found = fit(dataset, request)
@@ -95,7 +95,7 @@ class Matches:
             return request
         from tpose.datasets.casts import reach
 
-        self._note_examples(source, dataset)
+        self.note_examples(source, dataset)
         if request.extract:
             dataset = subset(dataset, extracted(dataset, request.extract, str(source)))
         found = reach(dataset, request, in_folder=True)
@@ -115,7 +115,8 @@ class Matches:
             return request
         return replace(request, levels=None)
 
-    def _note_examples(self, source: Location, dataset: Dataset) -> None:
+    def note_examples(self, source: Location, dataset: Dataset) -> None:
+        """Remember the first few arrays, which a refusal shows."""
         if len(self._examples) <= _EXAMPLES:
             self._examples += [_example(source, dataset, name) for name in dataset.arrays]
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tpose import formats
 from tpose.axes.parse import KEEP
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Extra
 from tpose.core.options import EXCLUDE, EXTRACT, LEVELS, RAW, TARGET_FOLDER
 from tpose.core.sizes import MIB
@@ -64,6 +64,8 @@ class FolderSurvey:
         self._sidecars: dict[str, list[str]] = {}  # for each, the sources that it describes
         self._left_out: dict[str, list[str]] = {}  # files that get no step, by what they are
         self._last_options, self._collector = options, Collector()
+        self._is_bare = False  # whether the source that was opened last has no metadata
+        self._alike: tuple[object, Options, int] | None = None  # see `_tree_file`
 
     def add_sources(self, sources: Sequence[Location]) -> None:
         """The sources of `-t`. Each is converted, under its own name."""
@@ -129,7 +131,7 @@ class FolderSurvey:
         """The files of `-r`. One that nothing fits is copied."""
         request, headerless = self._options.request, _headerless(tree.files)
         with_header = replace(self._options.reading, raw=None, offset=0)
-        headers = {name: file_names.header_beside(tree.path(name)) for name in tree.files}
+        headers = _headers_in(tree)
         for name in (name for name in tree.files if headers[name] is None):
             source, options = Location(tree.path(name)), self._options
             if options.reading.raw and name not in headerless:
@@ -214,6 +216,14 @@ class FolderSurvey:
         dataset = None if is_duplicate else self._readable(source, options)
         if dataset is None or not dataset.arrays:
             return self._copy(source, name, holds_arrays=False)
+        # A file that is just like the one before gets its options. Rules and levels heed its name.
+        is_plain = self._is_bare and not (options.request.rules or options.request.levels)
+        own_format = options.format or file_names.kept_format(name, dataset.format)
+        target_name = file_names.unzipped(name, own_format)
+        key = (dataset, options, own_format) if is_plain else None
+        if key and self._alike and self._alike[0] == key:
+            self.matches.note_examples(source, dataset)
+            return self._conversion(source, target_name, *self._alike[1:])
         dataset, request = self.matches.named(source, dataset, options.request)
         globs = self.matches.globs(source, dataset, request)
         if not dataset.arrays or (request.extract and not globs):
@@ -230,10 +240,11 @@ class FolderSurvey:
             _check_no_object_is_lost(source, dataset)
         order = request.order if found.has_order else None if found.rules else KEEP
         request = replace(request, order=order, rules=found.rules, cuts=found.cuts, extract=globs)
-        own_format = options.format or file_names.kept_format(name, dataset.format)
         options = replace(options, request=request, format=own_format)
         size = sum(info.nbytes for info in dataset.arrays.values())
-        return self._conversion(source, file_names.unzipped(name, own_format), options, size)
+        step = self._conversion(source, target_name, options, size)
+        self._alike = (key, step.options, size) if key else None
+        return step
 
     def _readable(self, source: Location, options: Options) -> Dataset | None:
         """None for a file that is in no format of ours, and does not claim to be."""
@@ -255,7 +266,9 @@ class FolderSurvey:
         self._collector.collect_if_grown()
         sources = Sources((source,), options.reading, None, options.unpack)
         with contextlib.closing(sources.open()) as opened:
-            dataset = opened.dataset
+            dataset, self._is_bare = opened.dataset, opened.is_bare
+            if self._is_bare:  # it is one file, with nothing beside it
+                return dataset
             if file_names.is_pair(dataset.format):
                 self._pairs[source.path] = [each.path for each in opened.footprints()]
             for each in opened.footprints() if dataset.format in KINDS else ():
@@ -381,6 +394,18 @@ def _header_of(source: Location, options: Options) -> str | None:
     if options.reading.raw or source.is_remote or file_names.promises_arrays(source.path):
         return None
     return None if source.is_pipe else file_names.header_beside(source.path)
+
+
+def _headers_in(tree: Tree) -> dict[str, str | None]:
+    """For each file, the header that its name fits. Asking opens it, so few are asked in vain."""
+    formats_named = {formats.split_suffix(name)[1] for name in tree.files}
+    has_pairs = any(map(file_names.is_pair, filter(None, formats_named)))
+    return {
+        name: file_names.header_beside(tree.path(name))
+        if has_pairs or not file_names.promises_arrays(tree.path(name))
+        else None
+        for name in tree.files
+    }
 
 
 def _headerless(names: list[str]) -> set[str]:
