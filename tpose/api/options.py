@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpose import formats
-from tpose.axes.cuts import parse_cuts
 from tpose.axes.parse import KEEP, Order, parse_order
+from tpose.axes.parse_cuts import parse_cuts
 from tpose.core import machine
 from tpose.core.errors import UsageError, brief
 from tpose.core.options import (
