@@ -25,7 +25,7 @@ from tpose.core.options import LEVELS
 from tpose.core.sizes import ceil_div
 from tpose.datasets.request import Request
 from tpose.datasets.select.bins import method_for, reduction_of
-from tpose.datasets.select.result import Move, Selection
+from tpose.datasets.select.moves import Move, Selection
 from tpose.engine.pyramid import Halving
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Source

@@ -17,7 +17,8 @@ from tpose.datasets.join import Opening
 from tpose.datasets.join.axes import Join, roles
 from tpose.datasets.join.source import OpenJoin
 from tpose.datasets.request import Request
-from tpose.datasets.select.result import Move, Selection, select
+from tpose.datasets.select.moves import Move, Selection
+from tpose.datasets.select.result import select
 from tpose.datasets.select.rules import axis_names
 from tpose.datasets.select.shared_axes import is_unnamed
 from tpose.datasets.sources import Sources, opened

@@ -26,7 +26,7 @@ from tpose.datasets.coordinates import taken_values
 from tpose.datasets.join import times
 from tpose.datasets.join.agreement import is_number
 from tpose.datasets.join.labels import coordinates_agree
-from tpose.datasets.select.result import Selection
+from tpose.datasets.select.moves import Selection
 from tpose.datasets.sources import Sources, understood
 from tpose.datasets.unpack import values_of
 from tpose.formats.base import Reading, Source

@@ -29,7 +29,7 @@ from tpose.metadata.cf import references
 from tpose.storage.locations import Location
 
 if TYPE_CHECKING:
-    from tpose.datasets.select.result import Move
+    from tpose.datasets.select.moves import Move
 
 MOST_HELD = 16 * MIB  # of coordinates that follow, since those are held in memory
 

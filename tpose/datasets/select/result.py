@@ -6,9 +6,7 @@ starts sooner.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
@@ -16,16 +14,24 @@ from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, Warn, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
-from tpose.core.made import Made
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
-from tpose.core.options import AXES, COMPRESS, RULE, STACK, TARGET_FOLDER
+from tpose.core.model import Dataset, Extra, Group
+from tpose.core.options import AXES, COMPRESS, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
 from tpose.datasets.select.axis_maps import Arranger, check_new_names
 from tpose.datasets.select.default_order import follows_target, in_nearest_order
+from tpose.datasets.select.moves import (
+    Move,
+    Selection,
+    as_intended,
+    as_stored,
+    measured,
+    moved,
+    with_made_arrays,
+    with_value_steps,
+)
 from tpose.datasets.select.named_arrays import (
     check_has_arrays,
-    check_readable,
     extracted,
     only_array,
     subset,
@@ -34,30 +40,6 @@ from tpose.datasets.select.rules import Rule
 from tpose.datasets.sources import Sources, has_no_metadata
 from tpose.formats.base import Format, Losses, Source
 from tpose.storage.locations import Location
-
-if TYPE_CHECKING:
-    from tpose.arrays.steps.cast import Cast
-
-
-@frozen
-class Move:
-    """One array's way from the source to the target."""
-
-    source: str
-    target: str
-    axis_map: AxisMap
-    made: ArrayInfo | None = None  # an array that has no source; see `core/made.py`
-    intended: ArrayInfo | None = None  # the result, if it has a placement or a quantity to keep
-    step: Cast | None = None  # on the values, after the cuts; see `indexed`
-
-
-@frozen
-class Selection:
-    """The target's dataset, before the target's format has adapted it."""
-
-    dataset: Dataset
-    moves: tuple[Move, ...]
-    complete: bool  # whether it carries all that the source has
 
 
 @frozen
@@ -89,7 +71,7 @@ def select(
         if not file_format.holds_sequence:
             raise several_in_a_row(label)
         moves = [Move(name, name, context.arranger.alone(source, name)) for name in source.arrays]
-        result = _moved(source, moves, source.nodes, label)
+        result = moved(source, moves, source.nodes, label)
     elif _takes_all(source, wanted, context):
         moves, result = _whole(source, wanted, context)
         if sources.merge:
@@ -100,12 +82,12 @@ def select(
 
     complete = not request.leaves_out and len(moves) == len(source.arrays)
     _warn_of_reversal(source, moves, context)
-    moves = _with_made_arrays(moves, result)
+    moves = with_made_arrays(moves, result)
     if request.values:
-        moves, result = _with_casts(source, moves, result, context)
+        moves, result = with_value_steps(source, moves, result, request, label, losses.warn)
     infos = {move.target: move.made or source.arrays[move.source] for move in moves}
-    carried = tuple(_as_stored(move, infos[move.target]) for move in moves)
-    result = _measured(result, moves, opened)
+    carried = tuple(as_stored(move, infos[move.target]) for move in moves)
+    result = measured(result, moves, opened)
     origins = {move.target: (infos[move.target], move.axis_map) for move in carried}
     stored = with_storage(
         result, origins, request, str(target), always_chunked=file_format.always_chunked
@@ -217,7 +199,7 @@ def _one_array(
         axis_map = in_nearest_order(axis_map, info, context.file_format, context.target)
     moves = [Move(name, name if new_name is None else new_name, axis_map)]
     if is_bare:
-        return moves, _moved(source, moves, {}, context.label)
+        return moves, moved(source, moves, {}, context.label)
     return _with_metadata(source, moves, context, keeps_groups=False)
 
 
@@ -298,14 +280,14 @@ def _with_metadata(
             opened, path, unchanged(source.arrays[path].names)
         ),
     )
-    result = _moved(source, moves, source.nodes if keeps_groups else {}, context.label)
+    result = moved(source, moves, source.nodes if keeps_groups else {}, context.label)
     if context.request.spacing:
         from tpose.datasets.spacing import with_spacing
 
         smaller = source.relations.cut_followers if keeps_groups else ()
         change, result = with_spacing(change, result, context.request, context.label, smaller)
     labelled = {
-        move.target: _intended(info, source.arrays[move.source])
+        move.target: as_intended(info, source.arrays[move.source])
         for move in moves
         if (info := result.arrays[move.target]).placement or info.quantity
     }
@@ -314,15 +296,6 @@ def _with_metadata(
         replace(move, target=change.paths[move.source], intended=labelled.get(move.target))
         for move in moves
     ], result
-
-
-def _intended(result: ArrayInfo, source: ArrayInfo) -> ArrayInfo:
-    """What the target should record. A crop has no origin to lose if its source recorded none."""
-    rows = source.placement.rows if source.placement else ()
-    if result.placement is None or any(row.origin for row in rows):
-        return result
-    rows = tuple(replace(row, origin=0.0) for row in result.placement.rows)
-    return replace(result, placement=replace(result.placement, rows=rows))
 
 
 def _zarr_version(source: Dataset, request: Request) -> int:
@@ -384,68 +357,3 @@ def _warn_of_reversal(source: Dataset, moves: list[Move], context: _Context) -> 
             "the axes are reversed, since no order is given; to change only the format, add "
             f"{AXES('...')} (three dots)."
         )
-
-
-def _moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: str) -> Dataset:
-    """The nodes that are `kept`, with the arrays under their new names and in their new orders."""
-    nodes = dict(kept)
-    for move in moves:
-        info = source.arrays[move.source]
-        subject = f"{label}:{move.source}" if move.source else label
-        check_readable(info, subject)
-        if info.packed_shape is not None and move.axis_map.moves:
-            raise TposeError(
-                f"{subject} has the type {info.type_name}, whose items may not be whole bytes.",
-                f"Keep it as it is with {RULE(f'{move.source}=...', quoted=True)}, "
-                "before any other rule.",
-            )
-        nodes[move.target] = move.axis_map.apply(info)
-    return replace(source, nodes=nodes)
-
-
-def _with_made_arrays(moves: list[Move], result: Dataset) -> list[Move]:
-    """The moves of all arrays of the result, in its order. A made array may replace another."""
-    made = {
-        path: Move(path, path, unchanged(info.names), info)
-        for path, info in result.arrays.items()
-        if Made.find(info)
-    }
-    by_target = {move.target: move for move in moves} | made
-    return [by_target[path] for path in result.arrays] if made else moves
-
-
-def _with_casts(
-    source: Dataset, moves: list[Move], result: Dataset, context: _Context
-) -> tuple[list[Move], Dataset]:
-    from tpose.datasets.casts import quantity_after, with_casts
-
-    own = {move.source: (move.target, move.axis_map) for move in moves if not move.made}
-    request, label, warn = context.request, context.label, context.losses.warn
-    steps, result = with_casts(source, result, own, request, label, warn)
-
-    def with_step(move: Move, step: Cast) -> Move:
-        if old := move.intended:
-            quantity = quantity_after(old.quantity, step)
-            move = replace(move, intended=replace(old, dtype=step.result, quantity=quantity))
-        return replace(move, step=step)
-
-    found = ((move, None if move.made else steps.get(move.source)) for move in moves)
-    return [with_step(move, step) if step else move for move, step in found], result
-
-
-def _as_stored(move: Move, info: ArrayInfo) -> Move:
-    """The move as the engine does it. Items of under a byte are copied as one row of bytes."""
-    return move if info.packed_shape is None else replace(move, axis_map=unchanged((None,)))
-
-
-def _measured(result: Dataset, moves: list[Move], source: Source) -> Dataset:
-    """The result with the size of variable-length items, on which their chunks depend."""
-    arrays = result.arrays
-    measured: dict[str, Node] = {
-        move.target: replace(
-            arrays[move.target], item_bytes=source.array(move.source).access.item_bytes
-        )
-        for move in moves
-        if arrays[move.target].dtype.hasobject and not move.made
-    }
-    return result.updated(measured)
