@@ -265,6 +265,11 @@ def ancestors(name: str) -> list[str]:
     return ["/".join(parts[:depth]) for depth in range(len(parts))]
 
 
+def is_dimension(node: Node | None) -> bool:
+    """Whether a node is a netCDF dimension without values, which a target makes where needed."""
+    return isinstance(node, Extra) and node.kind == "dimension"
+
+
 def is_ml_type(dtype: np.dtype[Any]) -> bool:
     """Whether a type is one of ml_dtypes'. Its `kind` and `str` then say nothing."""
     return dtype.type.__module__ == "ml_dtypes"

@@ -15,7 +15,16 @@ from typing import Any
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
-from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent, with_groups
+from tpose.core.model import (
+    Dataset,
+    Group,
+    ancestors,
+    is_dimension,
+    join,
+    leaf,
+    parent,
+    with_groups,
+)
 from tpose.core.options import EXCLUDE, RENAME
 from tpose.core.renaming import Renaming
 from tpose.datasets.select.rules import axis_names, has_name
@@ -99,19 +108,12 @@ def named(dataset: Dataset, naming: Naming, label: str) -> Named:
 
 
 def _is_excluded(dataset: Dataset, path: str, glob: str) -> bool:
-    return (
-        bool(path) and not _is_dimension(dataset.nodes[path]) and has_name(path, glob.rstrip("/"))
-    )
-
-
-def _is_dimension(node: Node) -> bool:
-    """Whether a node is a netCDF dimension without values, which a target makes where needed."""
-    return isinstance(node, Extra) and node.kind == "dimension"
+    return bool(path) and not is_dimension(dataset.nodes[path]) and has_name(path, glob.rstrip("/"))
 
 
 def _renaming(dataset: Dataset, old: str, new: str, label: str) -> Renaming | None:
     """None if the old name matches nothing. A glob is for axes only if it matches no node."""
-    nodes = {path: node for path, node in dataset.nodes.items() if not _is_dimension(node)}
+    nodes = {path: node for path, node in dataset.nodes.items() if not is_dimension(node)}
     rename, is_rooted = _substitution(old, new), old.startswith("/")
     moved = {path: to for path in filter(None, nodes) if (to := rename(path)) is not None}
     if is_rooted and not moved:  # but the names of a flat format may start with a slash

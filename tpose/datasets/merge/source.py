@@ -14,7 +14,17 @@ from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import TposeError, brief, listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, leaf, with_groups
+from tpose.core.model import (
+    ArrayInfo,
+    Dataset,
+    Extra,
+    Group,
+    Node,
+    ancestors,
+    is_dimension,
+    leaf,
+    with_groups,
+)
 from tpose.core.options import RENAME
 from tpose.datasets.join.agreement import Pair
 from tpose.datasets.join.inspection import COVERAGE
@@ -103,11 +113,11 @@ def _united(sources: Sequence[Source]) -> tuple[Dataset, dict[str, Source]]:
     for source in sources:
         for path, node in source.dataset.nodes.items():
             known, owner = nodes.get(path), owners.setdefault(path, source)
-            if owner is source or _is_dimension(known):
+            if owner is source or is_dimension(known):
                 nodes[path], owners[path] = node, source
             elif isinstance(known, Group) and isinstance(node, Group):
                 nodes[path] = _group(path, known, node, owner, source, varying)
-            elif not _is_dimension(node) and not _are_alike(known, node):
+            elif not is_dimension(node) and not _are_alike(known, node):
                 raise _clash(path, owner, source)
     for path in owners:
         if inner := next((g for g in ancestors(path) if isinstance(nodes.get(g), ArrayInfo)), None):
@@ -128,11 +138,6 @@ def _united(sources: Sequence[Source]) -> tuple[Dataset, dict[str, Source]]:
 def _holds_many(dataset: Dataset) -> bool:
     name = formats.written_as(dataset.format)
     return formats.load(name).holds_many
-
-
-def _is_dimension(node: Node | None) -> bool:
-    """A netCDF dimension without values gives way to a coordinate."""
-    return isinstance(node, Extra) and node.kind == "dimension"
 
 
 def _are_alike(known: Node | None, node: Node) -> bool:

@@ -14,7 +14,7 @@ from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, Warn, listing
 from tpose.core.frozen import frozen
 from tpose.core.links import resolve
-from tpose.core.model import Dataset, Extra, Group
+from tpose.core.model import Dataset, Extra, Group, is_dimension
 from tpose.core.options import AXES, COMPRESS, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
@@ -339,7 +339,7 @@ def _note_left_out(source: Dataset, name: str, context: _Context) -> None:
     if others and not context.request.extract:
         losses.warn(f"only {name} of {label} is written; left out: {listing(others)}.")
     for path, node in source.nodes.items():
-        if isinstance(node, Extra) and node.kind != "dimension":
+        if isinstance(node, Extra) and not is_dimension(node):
             losses.metadata.append(f"the {node.kind} {path}")
         elif isinstance(node, Group) and (
             keys := [k for k in node.attrs if (path, k) not in carried]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import frozen
-from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node
+from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, is_dimension
 from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.quantity import Quantity
 from tpose.formats.base import Losses
@@ -93,7 +93,7 @@ def adapted(dataset: Dataset, storage: Storage, target: Location, losses: Losses
 
 def _is_hdu(name: str, node: Node, losses: Losses) -> bool:
     if isinstance(node, Extra):
-        if StoredHdu.find(node) is None and node.kind != "dimension":
+        if StoredHdu.find(node) is None and not is_dimension(node):
             losses.metadata.append(f"the {node.kind} {name}")
         return StoredHdu.find(node) is not None
     if isinstance(node, Group):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, with_groups
+from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, is_dimension, with_groups
 from tpose.core.options import SHARDS, ZARR_FORMAT
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.ml_types import as_bits
@@ -45,7 +45,7 @@ def adapt(
                 nodes[name] = _group(node, name, version, dataset, losses)
             elif ZarrDetails.find(node):  # a file that lies in the source's store
                 nodes[name] = node
-            elif node.kind != "dimension":
+            elif not is_dimension(node):
                 losses.metadata.append(f"the {node.kind} {name}")
     return Dataset("zarr", nodes, version)
 
