@@ -236,3 +236,23 @@ def test_a_sparse_array_costs_what_is_stored():
 def test_mistakes_are_refused(refused, options, words):
     np.save("in.npy", VOLUME)
     assert words in refused("in.npy", "out.npy", *shlex.split(options), status=2)
+
+
+@pytest.mark.parametrize("target", ["out.nc", "out.zarr"])
+def test_longitudes_are_averaged_across_their_jump(command, target):
+    east = 171.0 + 4 * np.arange(5) + np.array([[0], [3], [6]])
+    grid = xr.Dataset(
+        {"sst": (("y", "x"), np.ones((3, 5)))},
+        {"lon": (("y", "x"), (east + 180) % 360 - 180, {"units": "degrees_east"})},
+    )
+    grid.to_netcdf("in.nc")
+    command("in.nc", target, "--bin", "y=2,x=2", "--axes", "x,y", "--verify")
+    wanted = xr.DataArray(east, dims=("y", "x")).coarsen(y=2, x=2, boundary="pad").mean().T
+    np.testing.assert_allclose(xr.load_dataset(target).lon.transpose("x", "y") % 360, wanted)
+
+
+def test_a_bin_may_span_the_edge_of_a_wrapped_range(command):
+    xr.Dataset({"v": ("lon", np.arange(36.0))}, {"lon": np.arange(0.0, 360, 10)}).to_netcdf("in.nc")
+    command("in.nc", "out.nc", "--range", "lon=-10..20", "--bin", "lon=2")
+    result = xr.load_dataset("out.nc")
+    assert (result.lon.values.tolist(), result.v.values.tolist()) == ([-5, 15], [17.5, 1.5])

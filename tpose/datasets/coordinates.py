@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import math
-import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from tpose.metadata.cf.dates import Calendar
 
 VALUES_PER_READ = 1 << 18  # values that are read at once
-_LONGITUDE = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
 
 
 @frozen
@@ -48,6 +46,7 @@ class Coordinate:
 def stored_coordinate(source: Source, path: str) -> Coordinate | None:
     """An array of one axis as a coordinate, unpacked; None unless it holds numbers or dates."""
     from tpose.metadata.cf.dates import calendar_of
+    from tpose.metadata.cf.longitudes import is_longitude
 
     info = source.dataset.arrays[path]
     if info.dtype.kind not in "iufM" or info.problem:
@@ -58,8 +57,7 @@ def stored_coordinate(source: Source, path: str) -> Coordinate | None:
         for _, values in _unpacked_rows(source, path):
             yield calendar.numbers(values) if calendar and info.dtype.kind == "M" else values
 
-    clues = (leaf(path), str(info.attrs.get("units")), str(info.attrs.get("standard_name")))
-    return Coordinate(leaf(path), blocks, calendar, any(map(_LONGITUDE.fullmatch, clues)))
+    return Coordinate(leaf(path), blocks, calendar, is_longitude(path, info))
 
 
 def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:

@@ -12,10 +12,15 @@ from dataclasses import replace
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
-from tpose.core.errors import Warn, listing
+from tpose.core.errors import TposeError, Warn, listing
+from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
+from tpose.core.numbers import is_float
+from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.positions import Binned
+from tpose.core.quantity import Quantity
 from tpose.core.reduction import Reduction
+from tpose.metadata.cf.longitudes import is_longitude, means_across_jumps
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.images import image_around
 from tpose.metadata.protocol import AxisMaps, Change, Convention
@@ -58,6 +63,8 @@ class Bins(Convention):
             if how.method == "sum" or how.result != how.source:
                 target = _widened(target, name, how, change.warn)
             is_coordinate = change.keeps_groups and path in change.source.relations.coordinates
+            if is_coordinate and how.method == "mean" and is_longitude(path, source):
+                target = _with_mean_longitudes(change, path, target)
             if not is_coordinate and how.method != "outer":
                 has_cf = "cell_methods" in source.attrs or (
                     change.format.follows_cf and not _OF_CF.isdisjoint(source.attrs)
@@ -66,6 +73,28 @@ class Bins(Convention):
                 info = _with_cell_method(info, source, axis_map, how) if has_cf else info
                 target = target.updated({name: info})
         return target
+
+
+def _with_mean_longitudes(change: Change, path: str, target: Dataset) -> Dataset:
+    """Plain means are wrong where a bin spans the jump from 180 to -180, or from 360 to 0."""
+    source, axis_map = change.source.arrays[path], change.axis_maps[path]
+    info, quantity = target.arrays[change.paths[path]], source.quantity or Quantity()
+    if not info.nbytes:
+        return target
+    items = change.whole(path)
+    scale = quantity.scale if np.isscalar(quantity.scale) else 1
+    degrees = np.where(np.isin(items, quantity.missing), np.nan, items * np.float64(scale))
+    if (means := means_across_jumps(degrees, axis_map.positions(source.shape))) is None:
+        return target
+    if quantity.is_packed or not is_float(info.dtype):
+        raise TposeError(
+            f"a bin of {path} spans a jump of 360 degrees, and its type may not hold the mean.",
+            f"Add {UNPACK('float64')} if it is packed, or else {EXCLUDE(path, quoted=True)}.",
+        )
+    means[np.isnan(means)] = quantity.missing[0] if quantity.missing else np.nan
+    parts = means.reshape(axis_map.parts_shape(source.shape)).transpose(tuple(axis_map.permutation))
+    values = parts.reshape(info.shape).astype(info.dtype, order="C")
+    return target.updated({change.paths[path]: replace(info, details=Made(values))})
 
 
 def _widened(dataset: Dataset, path: str, how: Reduction, warn: Warn) -> Dataset:
