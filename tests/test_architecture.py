@@ -138,7 +138,15 @@ def test_little_is_exported():
     assert all(getattr(tpose, name).__doc__ for name in tpose.__all__)
 
 
+def anchors(page):
+    """What GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def test_links_in_the_docs_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), (page, link)
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            other = page.parent / path if path else page
+            assert other.exists(), (page, path)
+            assert not anchor or anchor in anchors(other), (page, path, anchor)
