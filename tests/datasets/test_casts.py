@@ -127,6 +127,7 @@ def test_which_arrays_are_reached(command):
         ("--dtype f4 --dtype f2", 2, "the same arrays"),
         ("--clip", 2, "no type"),
         ("--divide 0", 2, "by zero"),
+        ("--divide 1/255", 2, "--divide 1/255 is not"),
         ("--divide nan", 2, "not a finite number"),
         ("--divide 1e-60 -a NHWC:NCHW", 2, "beyond float32"),
         ("--subtract 1,2,3 -a NHWC:NCHW", 2, "Write --subtract 'C=[1,2,3]'"),

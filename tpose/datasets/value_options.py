@@ -131,13 +131,14 @@ def _operand(given: Any, option: Option, one_based: bool) -> Operand | None:
         ((axis, given),) = given.items()
     elif isinstance(given, str) and "=" in given:
         axis, _, given = given.rpartition("=")
+    typed = given
     if isinstance(given, str):
         given = words(given)
     try:
         numbers = np.atleast_1d(np.asarray(given, np.float64).squeeze())
     except (TypeError, ValueError, OverflowError):
         numbers = np.empty(0)
-    shown = ",".join(f"{number:g}" for number in numbers.flat[:8]) or brief(given)
+    shown = ",".join(f"{number:g}" for number in numbers.flat[:8]) or brief(typed)
     shown = f"[{shown}{',...' * (numbers.size > 8)}]" if numbers.size > 1 else shown
     text = option(shown) if axis is None else option(f"{brief(axis)}={shown}", quoted=True)
     if numbers.ndim > 1 or not numbers.size or not np.isfinite(numbers).all():
