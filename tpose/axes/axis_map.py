@@ -24,7 +24,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
@@ -32,7 +31,7 @@ from tpose.axes.part_cuts import PartCuts
 from tpose.axes.permutation import Permutation
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Names
 from tpose.core.placement import Placement
 from tpose.core.positions import Binned, Picked, Positions, drops_axis, takes_all, unbinned

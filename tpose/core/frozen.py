@@ -10,7 +10,6 @@ long as importing NumPy. `@frozen` gives a class the same methods as closures, a
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
@@ -69,9 +68,9 @@ else:
 
     def replace(record, /, **changes):
         """As `dataclasses.replace`, in half the time, for code that runs for each of many files."""
-        state = record.__dict__
-        if state.keys() != record.__dataclass_fields__.keys():  # as with a cached property
-            return dataclasses.replace(record, **changes)
+        state, names = record.__dict__, record.__dataclass_fields__
+        if state.keys() != names.keys():  # a cached property is kept there too
+            state = {name: value for name, value in state.items() if name in names}
         return type(record)(**(state | changes))
 
 

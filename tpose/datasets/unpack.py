@@ -34,7 +34,6 @@ from tpose.metadata.cf.quantities import (
     numbers,
     one_number,
 )
-from tpose.metadata.envi.meaning import with_divisor
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 # What netCDF writes where no value was written, unless the variable has a `_FillValue`. Bytes
@@ -170,6 +169,8 @@ def _working(stored: np.dtype[Any], scale: Any, offset: Any) -> np.dtype[Any]:
 
 def unpacked(source: Source, result: np.dtype[Any]) -> Source:
     """The source with its packed arrays as `result`. It is closed if that is refused."""
+    from tpose.metadata.envi.meaning import with_divisor  # every join imports this module
+
     is_netcdf = formats.traits(source.dataset).dimensions
 
     def packing(info: ArrayInfo, subject: str) -> Packing | None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from tpose.core import machine
 from tpose.core.errors import UsageError, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import REDUCED, ArrayInfo, Dataset
 from tpose.core.options import RESUME, UNPACK
 from tpose.core.placement import FRAME_LABELS

@@ -25,7 +25,6 @@ from tpose.datasets.join.times import DURATION, TimeEncoding
 from tpose.datasets.unpack import is_packed
 from tpose.kernels import reference
 from tpose.metadata.cf.quantities import MISSING, SCALING, numbers
-from tpose.metadata.maps.cf import crs_in
 
 # They give items their meaning too, and are not part of a `Quantity`.
 _MEANING = ("calendar", "flag_values", "flag_masks", "flag_meanings")
@@ -114,6 +113,8 @@ class Pair:
         for name in mappings:
             both = [dict(each.arrays[name].attrs) for each in (self.first, self.other)]
             if self.varying_attributes(name, name, ()):
+                from tpose.metadata.maps.cf import crs_in
+
                 mine, theirs = map(crs_in, both)
                 if mine != theirs and not mine.matches(theirs):
                     texts = mine.definition or "none", theirs.definition or "none"

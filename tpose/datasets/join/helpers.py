@@ -15,13 +15,12 @@ import contextlib
 import math
 import os
 import pickle
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tpose.core import machine
 from tpose.core.errors import TposeError
@@ -31,6 +30,9 @@ from tpose.datasets.join.inspection import Findings, Inspector
 from tpose.formats.base import Source
 from tpose.storage.fetching import in_flight
 from tpose.storage.locations import Location
+
+if TYPE_CHECKING:
+    import subprocess
 
 OpenOne = Callable[[Location], Source]
 
@@ -118,6 +120,9 @@ def inspected(inspector: Inspector, open_one: OpenOne, location: Location) -> Fi
 
 def _started(stack: contextlib.ExitStack, question: object) -> subprocess.Popen[bytes] | None:
     """A helper that ends with `stack`, or None if it cannot be started."""
+    import subprocess
+    import tempfile
+
     paths = [str(Path(__file__).parents[3]), *map(str, sys.path)]
     with (
         contextlib.suppress(OSError, pickle.PicklingError, AttributeError),

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -20,7 +19,7 @@ from tpose.axes.parse import Order, parse_order
 from tpose.axes.words import NEW, REST
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Names
 from tpose.core.options import RULE

@@ -10,7 +10,7 @@ from tpose.core.sizes import MIB
 
 # A collection takes some 30 ms, which is too long to spend on each of many small files.
 _GROWTH = 4 * MIB
-_PAUSE = 0.005  # seconds between two looks, in which Python makes far less garbage than that
+_PAUSE = 0.01  # seconds between two looks, in which Python makes far less garbage than that
 
 
 class Collector:
