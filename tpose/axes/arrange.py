@@ -16,8 +16,6 @@ from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK, Names
 from tpose.core.options import AXES, FLIP, ONE_BASED
 
-__all__ = ["arrange", "describe"]
-
 
 def arrange(
     order: Order, shape: Sequence[int], names: Names | None = None, subject: str = "the array"

@@ -9,16 +9,11 @@ from typing import Any
 
 from tpose.axes.names import match_name
 from tpose.axes.pattern import ARROW, Pattern, parse_pattern
-from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, shape_words, token, words
+from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
 from tpose.core.options import AXES, INVERSE, ONE_BASED, RULE, SWAP
-
-__all__ = [
-    "KEEP", "MAX_TEXT", "NEW", "REST", "REVERSE", "Order", "Token", "parse_order", "shape_words",
-    "words",
-]  # fmt: skip
 
 
 @frozen
