@@ -180,6 +180,15 @@ def test_the_images_of_a_folder_get_levels(command):
     assert_same(np.load("out/table.npy"), VOLUME)
 
 
+@pytest.mark.parametrize("target", ["all.ome.zarr", "all.ome.tif"])
+def test_a_stack_of_pyramids_is_a_pyramid(command, target):
+    np.save("in.npy", VOLUME)
+    command("in.npy", "t{t}.ome.zarr", "-a", "TYX:TYX", "--levels", "3", "--split", "T")
+    assert command("--stack", "t{t}.ome.zarr", "-o", target, "--verify").err == ""
+    assert_levels(target, pyramid(VOLUME, PLANES, PLANES))
+    assert "reduced resolutions" in command("--stack", "t{t}.ome.zarr", "-o", "all.h5").err
+
+
 def test_steps_with_levels_are_appended(command):
     np.save("in.npy", VOLUME)
     for name in "a.ome.zarr", "b.ome.zarr":

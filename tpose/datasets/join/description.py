@@ -9,7 +9,7 @@ import numpy as np
 
 from tpose.core.box import with_item
 from tpose.core.errors import TposeError, listing
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
+from tpose.core.model import REDUCED, ArrayInfo, Dataset, Extra, Group, Node, Reduced
 from tpose.core.options import LIKE_FIRST, SORT
 from tpose.datasets.join import times
 from tpose.datasets.join.fitting import fitted_info, matching, with_new_axis, with_widest_strings
@@ -69,7 +69,10 @@ class Description:
         }
         self._rebase_times(model)
         for name, joined in self.joined.items():
-            nodes[name] = replace(joined.info, scales=None) if is_alone else joined.info
+            nodes[name] = info = replace(joined.info, scales=None) if is_alone else joined.info
+            if levels := self._survey.levels:  # a target that holds a pyramid makes as many anew
+                mark = Reduced(tuple(first.arrays[path].shape for path in levels))
+                nodes[name] = replace(info, attrs={**info.attrs, REDUCED: mark})
             for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
                 if isinstance(nodes.get(scale), Extra):
                     del nodes[scale]  # a bare dimension is made again, at its new length

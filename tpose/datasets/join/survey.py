@@ -83,9 +83,13 @@ class JoinSurvey:
         self.warnings: list[str] = []
         self.footprints: dict[Footprint, None] = {}
         self.varying: dict[str, None] = {}
+        self.levels: list[str] = []  # the smaller ones of an image that is stacked
         if inspector.roles.is_alone and not inspector.join.extract:
             stacked = list(inspector.roles.axes)
-            if others := [name for name in inspector.model.arrays if name not in stacked]:
+            relations = inspector.model.relations
+            alike = (p for e in relations.families if e.paths[0] in stacked for p in e.paths[1:])
+            self.levels = [path for path in alike if path in relations.order_followers]
+            if others := [n for n in inspector.model.arrays if n not in (*stacked, *self.levels)]:
                 self.warnings.append(
                     f"only {listing(stacked)} is stacked; left out: {listing(others)}."
                 )
