@@ -134,7 +134,7 @@ def test_blocks_shrink_to_suit_a_device_with_little_memory(machine):
     backend = kernels.backend(0, compiled=False)
     backend.prepare(backend.lanes * backend.largest_block)
     assert backend.largest_block == 16 * MIB
-    with pytest.raises(tpose.TposeError, match=r"has 200 MiB of memory free.*\n.*--memory"):
+    with pytest.raises(tpose.TposeError, match=r"has 200 MiB of memory free.*\n.*memory="):
         backend.prepare(100 * MIB)
 
 
