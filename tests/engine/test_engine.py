@@ -12,7 +12,7 @@ from tests.support import PASSES, assert_same, contents, random_array, tune
 from tpose.arrays import contiguous
 from tpose.arrays.contiguous import FileReader, FileWriter
 from tpose.engine import compare as verify
-from tpose.engine import scheduler
+from tpose.engine.crew import Pace
 from tpose.planning import costs
 from tpose.storage.files import File
 
@@ -20,7 +20,7 @@ from tpose.storage.files import File
 @pytest.mark.parametrize("cached", [1 << 30, 0], ids=["side by side", "staggered"])
 @pytest.mark.parametrize("most_passes", [2, 1])
 def test_random_jobs_in_many_blocks(tight, most_passes, cached):
-    tight(600_000, costs=PASSES[most_passes], pace=scheduler.Pace(cached_block=cached))
+    tight(600_000, costs=PASSES[most_passes], pace=Pace(cached_block=cached))
     rng, passes = np.random.default_rng(4), set()
     for seed in range(25):
         rank, size = int(rng.integers(2, 6)), int(rng.choice([1, 2, 4, 8, 12]))

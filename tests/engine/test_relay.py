@@ -15,7 +15,7 @@ from tests.support import PASSES, assert_same, contents, random_array
 from tpose import kernels
 from tpose.core.access import Workspace
 from tpose.core.in_file import InFile
-from tpose.engine.scheduler import Pace
+from tpose.engine.crew import Pace
 from tpose.kernels.cpu import relay
 
 CALL = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int, *[ctypes.c_int64] * 3, use_errno=True)

@@ -16,6 +16,7 @@ from tpose.core.access import Workspace
 from tpose.core.box import whole
 from tpose.core.model import ArrayInfo
 from tpose.engine import scheduler
+from tpose.engine.crew import Pace
 
 ARRAY = random_array((64, 128, 128))
 
@@ -26,7 +27,7 @@ class Stop(Exception):
 
 @pytest.fixture
 def pipe(tight, monkeypatch):
-    tight(1 << 20, pace=scheduler.Pace(tick=0.01))
+    tight(1 << 20, pace=Pace(tick=0.01))
     reading, writing = os.pipe()
     yield reading, writing
     os.close(reading)

@@ -8,7 +8,7 @@ import signal
 
 import tpose
 from tests.support import PASSES, tune
-from tpose.engine.scheduler import Pace
+from tpose.engine.crew import Pace
 from tpose.job import tuning
 from tpose.publish.staging import LocalStaging
 

@@ -22,8 +22,6 @@ from tpose.kernels import Backend, Host, Lane
 from tpose.planning.passes import Pass
 from tpose.planning.relayed import needs_no_block, permuted_on_reading
 
-__all__ = ["Pace", "Route", "Watch", "run_pass"]
-
 
 def run_pass(
     plan: Pass, route: Route, backend: Backend, units: Iterable[int], watch: Watch, pace: Pace

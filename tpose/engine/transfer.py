@@ -22,9 +22,9 @@ from tpose.core.frozen import frozen
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.positions import Picked
+from tpose.engine.crew import Route
 from tpose.engine.dealing import Deal
 from tpose.engine.merging import merging_writer
-from tpose.engine.scheduler import Route
 from tpose.engine.scratch import Scratch
 from tpose.formats.base import Source
 from tpose.planning.passes import Pass

@@ -15,7 +15,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.datasets.sources import Sources
-from tpose.engine.scheduler import Route, Watch
+from tpose.engine.crew import Route, Watch
 from tpose.engine.scratch import Scratch
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Format

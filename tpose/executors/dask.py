@@ -21,7 +21,7 @@ from tpose.core.model import ArrayInfo
 from tpose.core.options import FORMAT, MEMORY, RESUME, SCHEDULER, SPELLING
 from tpose.core.sizes import MIB
 from tpose.datasets.sources import Sources
-from tpose.engine.scheduler import Watch
+from tpose.engine.crew import Watch
 from tpose.executors import worker
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
 from tpose.formats.base import Format, StoreFormat

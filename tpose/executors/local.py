@@ -14,7 +14,8 @@ from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
 from tpose.core.options import MEMORY
 from tpose.core.sizes import MIB, ceil_div, memory_option
-from tpose.engine.scheduler import Pace, Watch, run_pass
+from tpose.engine.crew import Pace, Watch
+from tpose.engine.scheduler import run_pass
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
 from tpose.planning.planner import Budget
 

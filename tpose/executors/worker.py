@@ -17,7 +17,8 @@ from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen
 from tpose.core.options import SCRATCH, Spelling, spelled_as
 from tpose.datasets.sources import Sources
-from tpose.engine.scheduler import Pace, run_pass
+from tpose.engine.crew import Pace
+from tpose.engine.scheduler import run_pass
 from tpose.engine.scratch import Scratch, ScratchContents
 from tpose.engine.sparse import scratch_contents
 from tpose.engine.transfer import Transfer

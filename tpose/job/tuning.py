@@ -13,7 +13,7 @@ from dataclasses import field
 
 from tpose.core import machine
 from tpose.core.frozen import frozen
-from tpose.engine.scheduler import Pace
+from tpose.engine.crew import Pace
 from tpose.kernels import SMALL_JOB
 from tpose.planning.costs import CostModel
 
