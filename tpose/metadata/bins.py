@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _with_mean_longitudes(change: Change, path: str, target: Dataset) -> Dataset
     if not info.nbytes:
         return target
     items = change.whole(path)
-    scale = quantity.scale if np.isscalar(quantity.scale) else 1
+    scale: Any = quantity.scale if np.isscalar(quantity.scale) else 1
     degrees = np.where(np.isin(items, quantity.missing), np.nan, items * np.float64(scale))
     if (means := means_across_jumps(degrees, axis_map.positions(source.shape))) is None:
         return target
