@@ -64,9 +64,10 @@ class ChunkOption:
         known = sorted({name for info in infos for name in info.names if name})
         shown = f": {describe(infos[0].shape, infos[0].names)}" if len(infos) == 1 else ""
         if unknown := [name for name, _ in self.named if name not in known]:
+            extents = "one extent for each axis, as in 16,16,-1"
             raise UsageError(
                 f"{self.text} names {listing(unknown)}, which is no axis of {subject}{shown}.",
-                f"Use {listing(known)}, or numbers." if known else "Give numbers instead.",
+                f"Use {listing(known)}, or numbers." if known else f"Give {extents}.",
             )
         if not any(map(self.fits, infos)):
             remedy = "Give one extent for each axis, in the target's order; -1 is the whole axis."
