@@ -96,8 +96,13 @@ class Trimmer:
 
     def _shared(self, array: ArrayPlan) -> ArrayPlan:
         """The plan without metadata. Arrays that are alike in several files get one object."""
-        source = replace(array.source, attrs={}, details=None)
-        array = replace(array, source=source, target=replace(array.target, attrs={}, details=None))
+        source, target = (
+            replace(each, attrs={}, details=None)
+            if each.attrs or each.details is not None
+            else each
+            for each in (array.source, array.target)
+        )
+        array = replace(array, source=source, target=target)
         if self._seen.get(key := (array.name, source.shape)) != array:
             self._seen[key] = array
         return self._seen[key]

@@ -11,7 +11,6 @@ from tpose.core.model import ArrayInfo
 from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAME, RESUME, SHARDS
 from tpose.core.positions import Binned, Picked, Positions
 from tpose.engine.journal import Document, Journal, OtherJobError, Setting, parse
-from tpose.job.migration import migrate_scratch, migrated
 from tpose.job.prepare import Job, Output, prepare_again
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
@@ -33,6 +32,8 @@ def take_over(
     if stored is None or not options.resume:
         staging.clear()
         return output, _new_journal(job, output) if options.resume else None
+    from tpose.job.migration import migrate_scratch, migrated
+
     document = parse(stored, label)
     output, journal = _load(job, output, migrated(document, output))
     migrate_scratch(document, staging, output.target.scratch_folder(options))

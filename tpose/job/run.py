@@ -63,7 +63,7 @@ def run(
         pending = _pending(job, receipts, tidy=True)
         preflight(job, pending, warnings.append)
         meter.total = _bytes_to_move(job, job.outputs)
-        meter.resumed = meter.total - _bytes_to_move(job, pending)
+        meter.resumed = meter.total - _bytes_to_move(job, pending) if receipts else 0
         written = {output.target.location: output for output in job.outputs}
         for first in job.first_passes.values():
             scratch.callback(first.close)
@@ -192,7 +192,8 @@ def _build(
     staging = target.staging(options)
     stagings.enter_context(released(staging))
     output, clearance = clear(job, planned, staging)
-    meter.total += bytes_to_move(job, output) - bytes_to_move(job, planned)
+    if output is not planned:
+        meter.total += bytes_to_move(job, output) - bytes_to_move(job, planned)
     moved = output
     if job.first_passes:
         from tpose.job.windows import through_windows
