@@ -274,3 +274,11 @@ def test_a_cut_by_number_reaches_the_right_arrays(samples, keywords, changes):
     with np.load("out.npz") as file:
         for name, array in samples.items():
             np.testing.assert_array_equal(file[name], changes.get(name, np.asarray)(array), name)
+
+
+@pytest.mark.parametrize("target", ["out.npy", "out.ome.zarr"])
+def test_an_extracted_array_names_the_coordinates_that_it_leaves(command, target):
+    fields = dict.fromkeys(("ta", "hus"), (("z", "y", "x"), np.zeros((3, 2, 2), "f4")))
+    xr.Dataset(fields, {"z": [850, 700, 200]}).to_netcdf("in.nc")
+    said = command("in.nc", target, "--extract", "ta", "--axes", "...").err
+    assert "only ta is taken from in.nc: z." in said

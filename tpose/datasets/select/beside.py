@@ -62,6 +62,8 @@ class Beside:
         """The result with the coordinates that can follow, and with no reference to any others."""
         if len(moves) == 1:  # the source itself may have the arrays around it
             (only,) = moves
+            if request.extract and not sources.merge:  # which silences the list of other arrays
+                self._name_the_rest(result, self._opened, only.source)
             result = self._without_references(result, only, self._opened.dataset, only.source)
         naming = sources.naming and replace(sources.naming, must_match=False)
         by_source = {move.source: move for move in moves}
