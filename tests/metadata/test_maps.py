@@ -41,6 +41,11 @@ def scene(path, transform=NORTH_UP, crs="EPSG:32633", values=CUBE, tags=None, **
     return path
 
 
+def other_warnings(done):
+    """All but the one that a scene's scales differ by band, which CF has no spelling for."""
+    return [line for line in done.err.splitlines() if "differs by band" not in line]
+
+
 def places(path):
     """The map coordinates of each value, and the CRS."""
     if path.endswith((".nc", ".zarr")):
@@ -84,19 +89,21 @@ def test_each_value_keeps_its_place_or_the_loss_is_named(command, transform, sou
         cuts = [rng.choice([":", "1:", "::2", "::-1", "4:0:-2"]) for _ in range(3)]
         order = rng.choice(["0,1,2", "1,2,0", "0,2,1"])
         cuts, order = (cuts, order) if number else (["1:", "2:", "3:"], "0,1,2")
-        said = command(source, name, "-f", "--slice", ",".join(cuts), "--axes", order).err
-        if "the place on the map" in said:
+        done = command(source, name, "-f", "--slice", ",".join(cuts), "--axes", order)
+        if "the place on the map" in done.err:
             assert number and target == "out.img" and (transform is ROTATED or order == "0,2,1")
             assert places(target) == (None, None)
         else:
-            assert not said
+            assert not other_warnings(done)
             assert_in_place(target, source)
 
 
 @pytest.mark.parametrize("between", ["a.nc", "a.zarr", "a.h5", "a.hdr"])
 @pytest.mark.parametrize("transform", [NORTH_UP, ROTATED], ids=["north up", "rotated"])
 def test_a_scene_comes_back(command, transform, between):
-    assert not command(scene("in.tif", transform), between, "--axes", "...", "--verify").err
+    assert not other_warnings(
+        command(scene("in.tif", transform), between, "--axes", "...", "--verify")
+    )
     assert not command(between, "out.tif", "--slice", ":,1:,2:", "--verify").err
     assert_in_place("out.tif", "in.tif")
 
@@ -130,7 +137,7 @@ def test_gdal_reads_the_map_of_netcdf_and_zarr(command, target):
 def test_a_crs_crosses_all_formats(command, crs):
     scene("in.tif", Affine(0.5, 0, 10, 0, -0.25, 50), crs)
     for source, target in [("in.tif", "a.hdr"), ("a.hdr", "a.nc"), ("a.nc", "out.tif")]:
-        assert not command(source, target, "--axes", "...").err
+        assert not other_warnings(command(source, target, "--axes", "..."))
     for path in ("a.img", "a.nc", "out.tif"):
         assert places(path)[1].to_dict() == CRS.from_user_input(crs).to_dict()
 
@@ -320,7 +327,7 @@ def test_a_mosaic_keeps_its_tags_and_the_scales_of_its_bands(command):
     scene("in.tif", tags={"AREA_OR_POINT": "Point"})
     for name, cut in (("a.tif", "X=:2"), ("b.tif", "X=2:")):
         command("in.tif", name, "--slice", cut)
-    assert not command("--concat", "X", "--sort", "-o", "both.nc", "b.tif", "a.tif").err
+    assert not other_warnings(command("--concat", "X", "--sort", "-o", "both.nc", "b.tif", "a.tif"))
     command("both.nc", "out.tif")
     assert_in_place("out.tif", "in.tif")
     with rasterio.open("out.tif") as file:
