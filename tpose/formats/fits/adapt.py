@@ -169,11 +169,12 @@ def _with_axes(info: ArrayInfo, attrs: dict[str, Any]) -> Wcs:
     """The header, with keywords for the sizes and names of axes that have none yet."""
     wcs = Wcs(attrs, info.ndim)
     placement.write(wcs, info.placement)
-    numbered = wcs.primary.numbered_axes()
     for j, name in enumerate(reversed(() if info.named_by_user else lower_names(info)), 1):
         if name and not wcs.primary.axis_type(j) and not wcs.text(f"CNAME{j}"):
             # A reader would give a CTYPE of FREQ without numbers the frequencies 1, 2, 3 Hz.
-            root = "CNAME" if is_standard_type(name) and j not in numbered else "CTYPE"
+            # CDELT and CRPIX alone may count pixels, as after a flip.
+            is_calibrated = f"CRVAL{j}" in wcs.attrs or f"CUNIT{j}" in wcs.attrs
+            root = "CNAME" if is_standard_type(name) and not is_calibrated else "CTYPE"
             # With a hyphen, the name could be taken for a projection.
             wcs.attrs[f"{root}{j}"] = name.upper().replace("-", "_")
     return wcs
