@@ -341,7 +341,7 @@ def test_a_value_that_does_not_fit_is_placed_within_its_piece(refused):
     values[7, 1] = 1e9
     np.save("in.npy", values)
     message = refused("in.npy", "{}.npy", "--split", "0=4", "--dtype", "float16")
-    assert "the piece [4:8] of in.npy has the value 1e+09 at (3, 1)" in message
+    assert f"the piece [4:8] of in.npy has the value {values[7, 1]!s} at (3, 1)" in message
 
 
 def test_the_summary_names_a_bin_once(command):

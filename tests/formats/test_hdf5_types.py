@@ -164,6 +164,8 @@ def test_every_type_goes_from_hdf5_to_hdf5_as_it_is(sample):
 @pytest.mark.parametrize("target", ["out.nc", "out.zarr"])
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_every_type_reaches_another_format_or_is_refused(command, sample, target):
+    if sample == "sequence of sequences" and h5py.version.version_tuple < (3, 16):
+        pytest.skip("older releases of h5py fail on an empty sequence within a sequence")
     write("in.h5", sample, chunked=False)
     command("--info", "in.h5")
     try:
