@@ -139,7 +139,10 @@ def _check_whole_acquisition(settings: dict[str, Any], label: str) -> None:
 
 def release(tiff: Any) -> None:
     """Free tifffile's index, which a page's decoder would keep alive for as long as we keep it."""
-    for series in vars(tiff).pop("series", ()):
+    kept = vars(tiff).get("_series", {})  # newer releases keep a list for each kind of series
+    lists = [vars(tiff).pop("series", ()), *kept.values()]
+    kept.clear()
+    for series in (each for found in lists for each in found):
         for level in series.levels[::-1]:
             level.levels.clear()  # a series lists itself, and so would wait for the collector
     tiff.pages.cache = True
