@@ -102,6 +102,9 @@ def _describe(archive: zipfile.ZipFile, member: zipfile.ZipInfo, label: str, war
     try:
         with report_as_damaged(label, "its header"), archive.open(member) as stream:
             if stream.read(len(MAGIC)) != MAGIC:
+                name = member.filename.rpartition("/")[2]
+                if name.endswith(".npy") and not name.startswith("._"):  # macOS adds those
+                    raise ValueError("it does not start as a .npy file does")
                 return Extra("zip member")
             info, length = read_header(stream.read, label)
         present = member.file_size - length
