@@ -60,7 +60,7 @@ def test_values_and_labels_are_cfgribs(sample, target):
 def test_files_are_joined_along_their_time_and_cut():
     for day in (1, 2):
         write(f"{day}.grib", levels(20200100 + day))
-    tpose.convert(["1.grib", "2.grib"], "out.nc", concat="time", range={"isobaricInhPa": [850]})
+    tpose.convert(["1.grib", "2.grib"], "out.nc", concat="time", range="isobaricInhPa=[850]")
     both = xr.concat(
         [opened("1.grib"), opened("2.grib")], "time", coords="different", compat="equals"
     )
