@@ -51,6 +51,8 @@ def main() -> None:
         parser.error(f"no such suite: {', '.join(unknown)}")
     compileall.compile_dir(Path(tpose.__file__).parent, quiet=1)  # as an installation does
     RESULTS.mkdir(exist_ok=True)
+    if arguments.quick:
+        print("Most cases get an eighth of their data; titles and goals are those of a full run.")
     for suite in arguments.suites or SUITES:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             bench = Bench(Path(folder), arguments.threads, arguments.quick)
