@@ -23,6 +23,10 @@ from tpose.core.frozen import frozen
 from tpose.core.options import UNPACK
 from tpose.core.positions import Positions, entries_at
 
+# The attributes under which every format shows its scale and offset. In CF, their type is the type
+# of the unpacked values.
+SCALING = ("scale_factor", "add_offset")
+
 
 @frozen
 class PerPosition:

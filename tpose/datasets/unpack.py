@@ -21,19 +21,11 @@ from tpose.core.errors import TposeError, brief
 from tpose.core.model import ArrayInfo
 from tpose.core.numbers import FLOAT32, FLOAT64
 from tpose.core.options import UNPACK
-from tpose.core.quantity import PerPosition, Quantity
+from tpose.core.quantity import SCALING, PerPosition, Quantity
 from tpose.datasets.steps import with_steps
 from tpose.formats.base import Source
 from tpose.metadata import conventions
-from tpose.metadata.cf.quantities import (
-    MISSING,
-    RANGES,
-    SCALING,
-    UNSIGNED,
-    as_meant,
-    numbers,
-    one_number,
-)
+from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, as_meant, numbers, one_number
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 # What netCDF writes where no value was written, unless the variable has a `_FillValue`. Bytes

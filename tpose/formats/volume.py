@@ -13,6 +13,7 @@ from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Compression, Dataset
 from tpose.core.options import AXES, COMPRESS, MEMORY, OFFSET, RAW
+from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, values_only
@@ -26,7 +27,6 @@ from tpose.storage.options import Storage
 
 LARGEST_HEADER = 64 * MIB
 _GZIP_LEVELS = {b"\x02": 9, b"\x04": 1}  # by the XFL byte of the gzip header
-_PACKING = ("scale_factor", "add_offset")
 _HEADER_COPIES = 8  # as read, as text in an attribute, and in the target's own encoding
 
 
@@ -185,7 +185,7 @@ def bare_array(
 
 def packing(info: ArrayInfo) -> dict[str, float]:
     """The attributes `scale_factor` and `add_offset`, where each is one finite number."""
-    found = {key: np.ravel(info.attrs[key]) for key in _PACKING if key in info.attrs}
+    found = {key: np.ravel(info.attrs[key]) for key in SCALING if key in info.attrs}
     return {
         key: float(value[0])
         for key, value in found.items()

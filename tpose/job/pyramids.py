@@ -22,6 +22,7 @@ from tpose.core.geometry import Sampling
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Node, Reduced
 from tpose.core.numbers import is_real
 from tpose.core.options import LEVELS
+from tpose.core.quantity import SCALING
 from tpose.core.sizes import ceil_div
 from tpose.datasets.request import Request
 from tpose.datasets.select.bins import method_for, reduction_of
@@ -32,7 +33,7 @@ from tpose.formats.base import Source
 from tpose.job.options import Options
 from tpose.job.target import Target
 from tpose.metadata import conventions
-from tpose.metadata.cf.quantities import MISSING, SCALING, UNSIGNED
+from tpose.metadata.cf.quantities import MISSING, UNSIGNED
 from tpose.metadata.ome import new_levels
 from tpose.metadata.ome.images import images, is_image
 

@@ -21,7 +21,8 @@ from tpose.core.box import Array
 from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset, Group, is_ml_type
 from tpose.core.numbers import FLOAT32, is_float
-from tpose.metadata.cf.quantities import MISSING, RANGES, SCALING, UNSIGNED, as_meant, numbers
+from tpose.core.quantity import SCALING
+from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, as_meant, numbers
 from tpose.metadata.geotiff import gdal
 from tpose.metadata.imaging import CHANNELS, RecordTable
 from tpose.metadata.ome import multiscales

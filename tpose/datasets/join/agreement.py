@@ -18,13 +18,14 @@ from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
 from tpose.core.options import EXCLUDE, EXTRACT, LIKE_FIRST, MERGE, RENAME, UNPACK
+from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB
 from tpose.datasets.join import labels
 from tpose.datasets.join.fitting import fitted_info, matching
 from tpose.datasets.join.times import DURATION, TimeEncoding
 from tpose.datasets.unpack import is_packed
 from tpose.kernels import reference
-from tpose.metadata.cf.quantities import MISSING, SCALING, numbers
+from tpose.metadata.cf.quantities import MISSING, numbers
 
 # They give items their meaning too, and are not part of a `Quantity`.
 _MEANING = ("calendar", "flag_values", "flag_masks", "flag_meanings")

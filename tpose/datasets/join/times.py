@@ -21,9 +21,10 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, leaf
+from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB
 from tpose.metadata.cf import dates
-from tpose.metadata.cf.quantities import MISSING, RANGES, SCALING, UNSIGNED, numbers
+from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, numbers
 from tpose.metadata.cf.references import BOUNDS, named_by
 
 DURATION = "none"

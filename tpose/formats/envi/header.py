@@ -15,6 +15,7 @@ from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, Details, Opaque
 from tpose.core.options import AXES
 from tpose.core.placement import Placement
+from tpose.core.quantity import SCALING
 from tpose.formats.base import Losses
 from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, parse, spelled
 from tpose.formats.volume import bare_array, check_shape, wrong_type
@@ -46,7 +47,6 @@ _INTERLEAVES = {
     "bip": (LINE, SAMPLE, BAND),
 }
 _STANDARD, _MISSING = "ENVI Standard", "data ignore value"
-_PACKING = ("scale_factor", "add_offset")
 _FOREIGN = ("tiff", "meta", "hdf", "jpeg", "nitf", "netcdf")  # in `file type`: no bare values
 # What other formats call the axes. Only the place of the bands decides the interleave.
 _SYNONYMS = {
@@ -147,7 +147,7 @@ def adapt(dataset: Dataset, label: str, losses: Losses) -> ArrayInfo:
         if text is not None and name not in LAYOUT and (name not in fields or name == "file type"):
             fields[name], kept[key] = text, info.attrs.get(key)
     attrs = {key: value for key, value in kept.items() if key in info.attrs}
-    said = [*attrs, *(_PACKING if {meaning.GAINS, meaning.OFFSETS} & attrs.keys() else ())]
+    said = [*attrs, *(SCALING if {meaning.GAINS, meaning.OFFSETS} & attrs.keys() else ())]
     info = replace(info, fill=None) if _MISSING in fields else info
     bare = bare_array(replace(dataset, nodes={"": info}), "ENVI", said, losses, fortran=False)
     header = header_text(fields)
@@ -222,7 +222,7 @@ def _fields(
     for key, (name, value) in list(fields.items()):
         count = lengths[BAND if name == "band names" else spectral_axis(info)]
         foreign = name == "file type" and any(word in str(value).lower() for word in _FOREIGN)
-        if foreign or key in _PACKING or (name in OF_EACH_BAND and len(items_of(value)) != count):
+        if foreign or key in SCALING or (name in OF_EACH_BAND and len(items_of(value)) != count):
             del fields[key]
     missing = items_of(info.attrs.get("_FillValue", ()))
     if (item := bands.missing_item(info)) is not None or len(missing) == 1:

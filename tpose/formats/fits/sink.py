@@ -11,6 +11,7 @@ from tpose.arrays.gzipped import Deflater
 from tpose.core.access import Writer
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
+from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB
 from tpose.formats.base import Reading, Sink
 from tpose.formats.fits.adapt import Cards
@@ -154,7 +155,7 @@ def _structure(info: ArrayInfo | None, *, is_primary: bool) -> dict[str, Any]:
     offset = sign_offset(info.dtype)
     if offset:
         cards |= {"BSCALE": 1, "BZERO": offset}
-    elif info.attrs.keys() & {"scale_factor", "add_offset"}:
+    elif info.attrs.keys() & set(SCALING):
         cards["BSCALE"] = info.attrs.get("scale_factor", 1)
         cards["BZERO"] = info.attrs.get("add_offset", 0)
     if "_FillValue" in info.attrs:

@@ -18,6 +18,7 @@ from tpose.core.box import Array, Box
 from tpose.core.encoding import decode_text
 from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import ArrayInfo, Group, Node, join, leaf, parent
+from tpose.core.quantity import SCALING
 from tpose.formats.file_source import is_unicode
 from tpose.formats.hdf5.attributes import needs_json
 from tpose.formats.hdf5.dimensions import NOT_COORDINATE
@@ -25,7 +26,6 @@ from tpose.formats.hdf5.nodes import encoded
 from tpose.formats.hdf5.scales import dimension_name
 
 _LONGEST_NAME = 255  # bytes. NC_MAX_NAME is 256, but netCDF-C does not terminate a name that long.
-_PACKING = ("scale_factor", "add_offset")
 _ONE_VALUE = ("_FillValue", "valid_min", "valid_max", "_Unsigned", "dtype")
 _TEXT = ("coordinates", "bounds", "calendar", "_Encoding")
 _OF_SCALES = ("CLASS", "NAME")  # netCDF takes these for the marks of a dimension
@@ -109,7 +109,7 @@ def netcdf_attribute(key: str, value: Any, node: Node, *, from_netcdf: bool) -> 
 
 
 def _suits_array(key: str, value: Any, info: ArrayInfo, from_netcdf: bool) -> bool:
-    if key in _PACKING:
+    if key in SCALING:
         return _is_one(value, "iuf") and info.dtype.kind in "iuf"
     if key.startswith("_Quantize"):  # netCDF-C reads these into one int, whatever they hold
         return _is_one(value, "iu")

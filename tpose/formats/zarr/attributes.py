@@ -11,13 +11,13 @@ import numpy as np
 
 from tpose.core.encoding import encode_text
 from tpose.core.model import ArrayInfo, leaf
+from tpose.core.quantity import SCALING
 from tpose.formats.zarr.json_text import Converter, UnrepresentableError
 
 NAMES = "_ARRAY_DIMENSIONS"  # Zarr 2 only
 UNLIMITED = "_nc_unlimited"  # a root group's unlimited dimensions; xarray hides names with _nc
 MISSING = "_FillValue"  # in Zarr 2 it is the array's own fill value; in 3, an attribute
-_PACKING = ("scale_factor", "add_offset")  # in CF, their type is the type of the unpacked values
-_OPERANDS = (*_PACKING, "missing_value")  # xarray computes with these, so text is of no use
+_OPERANDS = (*SCALING, "missing_value")  # xarray computes with these, so text is of no use
 
 
 def without_nczarr(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def to_json(attrs: Mapping[str, Any], owner: str, version: int) -> tuple[dict[st
             lost.append(f"bytes that are not UTF-8 in {subject} (escaped)")
         if converter.quoted_numbers:
             lost.append(f"NaN or infinity in {subject} (written as text)")
-        if converter.rounded_numbers or (key in _PACKING and _is_narrow_float(value)):
+        if converter.rounded_numbers or (key in SCALING and _is_narrow_float(value)):
             lost.append(f"the type of {subject} (it becomes float64)")
     return kept, lost
 

@@ -13,9 +13,8 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.model import ArrayInfo
-from tpose.core.quantity import PerPosition, Quantity
+from tpose.core.quantity import SCALING, PerPosition, Quantity
 
-SCALING = ("scale_factor", "add_offset")
 MISSING = ("_FillValue", "missing_value")
 RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
 UNSIGNED = "_Unsigned"
