@@ -13,19 +13,12 @@ from nibabel.affines import apply_affine, from_matvec
 import tpose
 from tests.formats.test_nifti import SFORM
 from tests.formats.volumes import indices, numbered, random_options
+from tests.meaning.readers import HEADINGS
 from tests.metadata.test_ome import validated
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 SHAPE = (4, 5, 6)
-WAYS = {
-    "left-to-right": (1, 0, 0),
-    "right-to-left": (-1, 0, 0),
-    "posterior-to-anterior": (0, 1, 0),
-    "anterior-to-posterior": (0, -1, 0),
-    "inferior-to-superior": (0, 0, 1),
-    "superior-to-inferior": (0, 0, -1),
-}
 
 
 def save_scan(affine, shape=SHAPE):
@@ -41,7 +34,7 @@ def entry_of(path):
 def affine_of(path):
     """The affine that an image's orientations, scales and translations make."""
     entry = entry_of(path)
-    ways = np.transpose([WAYS[axis["orientation"]["value"]] for axis in entry["axes"]])
+    ways = np.transpose([HEADINGS[axis["orientation"]["value"]] for axis in entry["axes"]])
     steps = {s["type"]: s[s["type"]] for s in entry["datasets"][0]["coordinateTransformations"]}
     assert min(steps["scale"]) > 0
     return from_matvec(ways * steps["scale"], ways @ steps.get("translation", [0, 0, 0]))
