@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any, Literal, Unpack, overload
 
 from tpose.api.batch import Batch, T, complete
@@ -20,6 +19,7 @@ from tpose.api.keywords import (
 from tpose.api.options import parse_options
 from tpose.api.reports import Plan, Report
 from tpose.core.errors import UsageError, printable
+from tpose.core.frozen import replace
 from tpose.core.options import DEFAULTS
 from tpose.job.options import Options
 from tpose.job.tuning import TUNING

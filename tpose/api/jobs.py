@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tpose.api.options import parse_folder
 from tpose.api.reports import Plan, Report, plan_of, report_of
+from tpose.core.frozen import replace
 from tpose.engine.progress import Listener
 from tpose.job.ends import locate
 from tpose.job.options import Options, executor_for

@@ -6,7 +6,6 @@ import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from tpose.axes.parse import KEEP, Order, parse_order
 from tpose.axes.parse_cuts import parse_cuts
 from tpose.core import machine
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.options import (
     APPEND,
     AXES,

@@ -6,7 +6,6 @@ import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +20,7 @@ from tpose.axes.parse import REVERSE, parse_order
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, UsageError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.select.named_arrays import check_readable, only_array
 from tpose.datasets.sources import understood

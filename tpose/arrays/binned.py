@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ import numpy as np
 from tpose.arrays import reducing
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.reduction import Reduction
 from tpose.core.sizes import KIB, MIB, ceil_div

@@ -12,7 +12,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol
 
@@ -23,6 +22,7 @@ from tpose.arrays.chunked import behind_network, chunked_access, chunks_in, fill
 from tpose.core.access import Access, LazyArray, Workspace, laid_out
 from tpose.core.box import Array, Box, Shape, corner, part, relative
 from tpose.core.damage import report_as_damaged
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.kernels import batch

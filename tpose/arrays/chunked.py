@@ -6,12 +6,12 @@ import math
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.core.access import LATENCY, WAITING, Access, LazyArray, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, relative, slab, whole
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB, MIB
 from tpose.storage import codecs

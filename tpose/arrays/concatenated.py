@@ -7,12 +7,12 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from functools import cached_property
 
 from tpose.arrays.chunked import has_same_fill
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, whole, with_item
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 
 

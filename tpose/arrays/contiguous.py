@@ -8,7 +8,6 @@ import math
 import mmap
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from tpose.core.access import Access, Inventory, LazyArray, View, Workspace, Wri
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
 from tpose.core.collapse import dense_strides
 from tpose.core.errors import TposeError, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB

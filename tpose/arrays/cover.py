@@ -9,7 +9,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -17,6 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 from tpose.core.access import Access, LazyArray, View, Workspace
 from tpose.core.box import Array, Box, Shape, corner, part, shape_of, size_of, with_item
 from tpose.core.collapse import dense_strides
+from tpose.core.frozen import replace
 from tpose.core.sizes import KIB, MIB, ceil_div
 
 _COVER = 2 * MIB  # the largest cover that is read at once, unless one chunk is larger

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 
 from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 

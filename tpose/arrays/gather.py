@@ -11,7 +11,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from tpose.axes.part_cuts import PartCuts
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, grown, part, shape_of, whole, with_item
 from tpose.core.collapse import dense_strides
+from tpose.core.frozen import replace
 from tpose.core.model import opaque
 from tpose.core.positions import Picked
 from tpose.core.sizes import KIB, MIB, ceil_div

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import threading
 import zlib
-from dataclasses import replace
 from typing import Any
 
 from isal import igzip, isal_zlib
@@ -17,6 +16,7 @@ from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, shape_of
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.storage.bytes import Bytes

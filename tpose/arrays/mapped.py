@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +16,7 @@ import numpy as np
 
 from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, relative, shape_of, slab
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import MIB

@@ -7,7 +7,6 @@ and kept in scratch at a quarter of the size, and each piece is written while it
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Access, Inventory, View, ViewAxis, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import opaque
 from tpose.core.sizes import MIB
 

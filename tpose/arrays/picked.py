@@ -14,7 +14,6 @@ import itertools
 import math
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from tpose.arrays.contiguous import FileReader, FileWriter, contiguous_access
 from tpose.core.access import POSITIONS_AT_ONCE, Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of, whole, with_item
 from tpose.core.collapse import dense_strides
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.positions import Picked
 from tpose.core.sizes import KIB, MIB, ceil_div

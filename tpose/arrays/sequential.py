@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +12,7 @@ from tpose.arrays.strided import StridedReader
 from tpose.core.access import LazyArray, View, Workspace
 from tpose.core.box import flat_boxes, shape_of, size_of
 from tpose.core.collapse import dense_strides
+from tpose.core.frozen import replace
 from tpose.core.model import opaque
 from tpose.core.sizes import MIB
 from tpose.storage.files import File, spool

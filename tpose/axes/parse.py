@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Container, Iterable, Mapping, Set
-from dataclasses import replace
 from typing import Any
 
 from tpose.axes.names import match_name
 from tpose.axes.pattern import ARROW, Pattern, parse_pattern
 from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, words
 from tpose.core.errors import UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK
 from tpose.core.options import AXES, INVERSE, ONE_BASED, RULE, SWAP
 

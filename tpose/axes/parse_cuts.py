@@ -12,7 +12,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tpose.axes.cuts import MAX_CUTS, Cut, Flip, Interval, Nearest, NewAxis, Shuffle, Values
@@ -28,6 +27,7 @@ from tpose.axes.words import (
     words,
 )
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import MAX_RANK
 from tpose.core.options import FLIP, RANGE, SEED, SHUFFLE, SLICE, Option
 

@@ -13,12 +13,11 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import replace
 from typing import NoReturn
 
 from tpose.axes.words import REST, words
 from tpose.core.errors import UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK
 from tpose.core.options import FLIP, SLICE
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -18,7 +17,7 @@ from tpose.axes.pattern import Parts, Pattern
 from tpose.axes.reshape import Fail, expanded, part_lengths
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK, Names
 from tpose.core.options import ONE_BASED, SLICE
 from tpose.core.positions import Binned, Picked, as_array, positions_of, span_of, within

@@ -10,9 +10,7 @@ An array's samplings are derived from its `Placement`, which can also hold a rot
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.positions import Positions, stride_of
 
 # Units have the names of UDUNITS-2, as in OME-Zarr. These are their sizes in metres and seconds.

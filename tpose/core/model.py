@@ -9,14 +9,14 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import field, replace
+from dataclasses import field
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from tpose.core.box import Shape
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Geometry
 from tpose.core.placement import Placement
 from tpose.core.quantity import Quantity

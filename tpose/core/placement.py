@@ -19,10 +19,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Geometry, Sampling, unit_factor
 from tpose.core.positions import (
     Binned,

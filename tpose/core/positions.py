@@ -11,14 +11,14 @@ or `entries_at` for the entries of a list, and leaves the label out if the answe
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
 from tpose.core.box import Array
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.sizes import ceil_div
 
 if TYPE_CHECKING:

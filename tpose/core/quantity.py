@@ -13,13 +13,12 @@ Numbers keep the type that the file gives them, since xarray chooses its arithme
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import UsageError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.options import UNPACK
 from tpose.core.positions import Positions, entries_at
 

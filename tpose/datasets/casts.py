@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from tpose.axes.parse import Order
 from tpose.axes.words import REST
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, Warn, brief, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, is_ml_type
 from tpose.core.numbers import FLOAT32, as_item, is_float, is_real, limits
 from tpose.core.options import AXES, DTYPE, RULE, UNPACK

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.sizes import KIB
 from tpose.datasets.request import Request

@@ -11,10 +11,10 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import MissingError, UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import Extra, ancestors, join
 from tpose.core.options import STACK
 from tpose.datasets.globs import natural_key, source_locations

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tpose import formats
 from tpose.core.errors import UsageError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import Dataset
 from tpose.datasets.tree import Branch, Index, Merge, WithFields
 from tpose.formats.base import Reading, Source

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Mapping
-from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.names import describe, match_name
@@ -15,6 +14,7 @@ from tpose.axes.pattern import Pattern
 from tpose.axes.spacing import Spacing
 from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import AXES

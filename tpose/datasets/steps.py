@@ -7,13 +7,13 @@ joins, `--verify`, `--resume` and Dask.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tpose.arrays.mapped import ValueStep, mapped
 from tpose.core.access import LazyArray
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Node
 from tpose.formats.base import Located, Source
 from tpose.storage.bytes import Bytes

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.storage.locations import Location
 
 if TYPE_CHECKING:

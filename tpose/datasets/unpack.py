@@ -9,7 +9,6 @@ also the items outside the valid range, and those that netCDF has filled in as u
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tpose import formats
 from tpose.arrays.steps.scaling import Scaling
 from tpose.core.box import Array
 from tpose.core.errors import TposeError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.numbers import FLOAT32, FLOAT64
 from tpose.core.options import UNPACK

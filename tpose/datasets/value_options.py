@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.axes.words import from_one, token, words
 from tpose.core.errors import UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.numbers import is_real
 from tpose.core.options import CLIP, DIVIDE, DTYPE, SUBTRACT, Option
 from tpose.formats.ml_types import ML_TYPES, ml_type

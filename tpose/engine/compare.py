@@ -12,7 +12,6 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, size_of, slab
 from tpose.core.errors import TposeError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.options import VERIFY
 from tpose.core.sizes import MIB, ceil_div
 from tpose.engine.units import Partition, Units

@@ -14,7 +14,6 @@ Both passes are lists of positions, so `indexed` reads them and the engine knows
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from tpose.arrays.indexed import indexed
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.access import LazyArray
 from tpose.core.box import Array, Shape
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.positions import Picked
 from tpose.planning.passes import Pass
 

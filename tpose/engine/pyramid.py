@@ -11,7 +11,6 @@ cluster, and after an interruption.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from tpose.arrays.binned import TILE_BYTES, binned_box, binned_shape
 from tpose.arrays.contiguous import FileReader, FileWriter, contiguous_access
 from tpose.core.access import Access, Inventory, LazyArray, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.reduction import Reduction
 from tpose.core.sizes import KIB, ceil_div

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.access import LazyArray
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.engine.scratch import ScratchContents
 from tpose.engine.transfer import Transfer

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.box import Shape
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.positions import Picked

@@ -8,13 +8,13 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from tpose import kernels
 from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.options import SCRATCH, Spelling, spelled_as
 from tpose.datasets.sources import Sources
 from tpose.engine.crew import Pace

@@ -11,14 +11,13 @@ import abc
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.box import Box, Shape
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import OneArrayError, TposeError, Warn, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import (
     MAX_DEPTH,
     ArrayInfo,
@@ -95,7 +94,7 @@ class Located(Protocol):
 class Source:
     """An open file. Where its location names an array, the dataset is that array alone.
 
-    What changes a source, such as `--unpack`, uses `dataclasses.replace`, and so keeps the rest.
+    What changes a source, such as `--unpack`, uses `replace`, and so keeps the rest.
     """
 
     location: Location

@@ -13,7 +13,6 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from tpose.core.access import LazyArray
 from tpose.core.box import Array, Box
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, Warn
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, Details, Group, Node, join, with_groups
 from tpose.formats.base import Readable, Reading, Source
 from tpose.formats.file_source import file_source

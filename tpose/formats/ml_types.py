@@ -5,12 +5,12 @@ HDF5, netCDF and Zarr hold their bits as unsigned integers, with the type's name
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.access import LazyArray
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Node
 from tpose.formats.base import Losses, Source
 

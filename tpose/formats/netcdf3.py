@@ -10,7 +10,6 @@ from __future__ import annotations
 import io
 import itertools
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from tpose.core.damage import report_as_damaged
 from tpose.core.encoding import decode_text
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.formats.base import Readable, Reading, Source
 from tpose.formats.file_source import ByteRun, file_source

@@ -6,7 +6,6 @@ import contextlib
 import os
 import shutil
 import zipfile
-from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
@@ -23,7 +22,7 @@ from tpose.arrays.deferred import Deferred
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
 from tpose.core.options import COMPRESS, EXTRACT, ORDER
 from tpose.core.sizes import MIB

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import OFFSET, ORDER, RAW
 from tpose.core.sizes import MIB

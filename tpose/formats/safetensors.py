@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Writer
 from tpose.core.errors import OneArrayError, TposeError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.options import EXTRACT
 from tpose.core.sizes import MIB

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import replace
 
 from tpose.core.errors import os_errors
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sidecar import Sidecar, path_beside
 from tpose.core.sizes import MIB

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from tpose.arrays import gzipped
 from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Compression, Dataset
 from tpose.core.options import AXES, COMPRESS, MEMORY, OFFSET, RAW
 from tpose.core.quantity import SCALING

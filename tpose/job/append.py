@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import KEEP
 from tpose.core.box import Box
 from tpose.core.errors import MissingError, TposeError, UsageError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import APPEND, CONCAT, DRY_RUN
 from tpose.datasets.append.checks import anew

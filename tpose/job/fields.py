@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tpose import formats
 from tpose.core.errors import UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.options import SPLIT
 from tpose.storage.locations import Location
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from tpose.axes.part_cuts import PartCuts
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray
 from tpose.core.box import Shape, slab
+from tpose.core.frozen import replace
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.positions import Positions, as_array, unbinned

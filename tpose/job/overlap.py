@@ -8,9 +8,9 @@ target, and is *complete*: the target gets every array, value and label that it 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from tpose.core.errors import TposeError, UsageError
+from tpose.core.frozen import replace
 from tpose.formats.base import Source
 from tpose.job.target import Target
 from tpose.storage.identity import Footprint, Role, covers, overlaps

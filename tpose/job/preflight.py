@@ -6,11 +6,10 @@ import contextlib
 import itertools
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, UsageError, Warn, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import leaf, parent
 from tpose.core.options import OVERWRITE, RULE
 from tpose.core.sidecar import Sidecar

@@ -10,14 +10,14 @@ dataset. OME-TIFF keeps them within the image, so the format adds them afterward
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tpose.arrays.binned import binned_shape
 from tpose.axes.axis_map import unchanged
 from tpose.axes.cuts import Bin
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Node, Reduced
 from tpose.core.numbers import is_real

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAME, RESUME, SHARDS
 from tpose.core.positions import Binned, Picked, Positions

@@ -9,13 +9,13 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tpose import formats
 from tpose.axes.axis_map import unchanged
 from tpose.core.errors import TposeError, UsageError
+from tpose.core.frozen import replace
 from tpose.core.made import made
 from tpose.core.model import Dataset
 from tpose.core.options import MAX_SIZE, SPLIT

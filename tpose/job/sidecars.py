@@ -6,12 +6,11 @@ import contextlib
 import filecmp
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, Warn, listing, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo
 from tpose.core.options import OVERWRITE
 from tpose.core.sidecar import Sidecar

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.options import FORMAT, ORDER, RESUME, VERIFY
 from tpose.core.sidecar import path_beside
 from tpose.formats.base import Format, PairFormat, StoreFormat

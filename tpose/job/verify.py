@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import leaf
 from tpose.core.options import OVERWRITE, RESUME, VERIFY
 from tpose.engine.progress import Meter

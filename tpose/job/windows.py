@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.options import VERIFY
 from tpose.engine.progress import Meter
 from tpose.engine.verify import find_difference

@@ -6,12 +6,11 @@ import contextlib
 import functools
 import os
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tpose.core.access import Writer
 from tpose.core.errors import TposeError, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.datasets.select.result import several_in_a_row
 from tpose.engine import sparse
 from tpose.engine.checkpoints import Checkpoints

@@ -26,12 +26,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeGuard
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.links import resolve
 from tpose.core.model import ArrayInfo, Dataset, Node, join, parent
 from tpose.core.positions import Binned, Positions, stride_of

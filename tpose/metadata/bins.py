@@ -7,13 +7,13 @@ gone, and the `_FillValue` of integers has the sum's 64 bits.
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
 from tpose.core.numbers import is_float

@@ -7,10 +7,10 @@ The functions here ask the conventions in turn, so no other code names one.
 from __future__ import annotations
 
 from collections.abc import Callable, Container
-from dataclasses import replace
 
 from tpose.core.box import Array
 from tpose.core.errors import Warn
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.relations import Relations, Taken
 from tpose.core.renaming import Renaming

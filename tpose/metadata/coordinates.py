@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.core.box import Array
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.made import Made, made
 from tpose.core.model import ArrayInfo, Dataset, Group, Node, Placeholder, join, parent

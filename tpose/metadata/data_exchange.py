@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Node, join, leaf, parent
 from tpose.core.relations import Link, Relations
 from tpose.metadata.imaging import ListedName

@@ -8,13 +8,13 @@ an integer drops goes with it. HyperSpy needs a group for each axis, so a new ax
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import UsageError, Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent
 from tpose.core.options import EXCLUDE

@@ -6,13 +6,12 @@ import enum
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.box import Array, Shape
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Placeholder
 from tpose.core.placement import Listed, Placement

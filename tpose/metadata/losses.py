@@ -8,12 +8,12 @@ file lacks "the anatomical orientation" and "the spacing along i, j, k", whateve
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import listing
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.placement import FRAME_LABELS, Placement

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tpose.core.errors import Warn
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Placement

@@ -6,12 +6,11 @@ along t, c and z afterwards.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Shape
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.positions import Binned, as_array, stride_of
 from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable, with_channel_names

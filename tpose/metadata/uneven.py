@@ -7,9 +7,9 @@ convention that knows no lists loses its attributes in the same way, until it se
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from dataclasses import replace
 
 from tpose.core.errors import Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, ancestors
 from tpose.core.placement import FRAME_LABELS, Placement

@@ -11,7 +11,6 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ import numpy as np
 from tpose.arrays.steps.cast import Cast
 from tpose.core.box import Array
 from tpose.core.errors import Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Group, is_ml_type
 from tpose.core.numbers import FLOAT32, is_float
 from tpose.core.quantity import SCALING

@@ -6,12 +6,11 @@ is read into the placement, and written from it.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
+from tpose.core.frozen import replace
 from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import SPACING

@@ -6,11 +6,10 @@ The estimates only rank block shapes against each other, so their constants need
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from tpose.core.access import LATENCY, POSITIONS_AT_ONCE, Access
 from tpose.core.box import Shape
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.sizes import MIB, ceil_div
 
 _BLOCK_COST = 200e-6  # the interpreter's work for one block

@@ -14,12 +14,11 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
 
 from tpose.axes.permutation import Permutation
 from tpose.core.access import POSITIONS_AT_ONCE, Access
 from tpose.core.box import Shape, grown, slab, with_item
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.planning import costs, search
 from tpose.planning.passes import Pass, Pieces

@@ -6,9 +6,8 @@ to file without ever being held whole, and a large block lies in memory in the t
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tpose.core.box import grown, slab
+from tpose.core.frozen import replace
 from tpose.core.sizes import MIB
 from tpose.planning.passes import Pass, Pieces
 

@@ -17,10 +17,10 @@ import contextlib
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace as replaced
 from typing import NamedTuple
 
 from tpose.core.errors import TposeError, os_errors
+from tpose.core.frozen import replace as replaced
 from tpose.core.sidecar import Sidecar
 from tpose.core.sizes import MIB
 from tpose.publish.permissions import copy_permissions

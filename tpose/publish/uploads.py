@@ -8,7 +8,6 @@ interrupted upload is aborted, since a bucket charges for parts that no listing 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import hashlib
 import os
 import threading
@@ -17,6 +16,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
+from tpose.core.frozen import replace
 from tpose.core.options import OVERWRITE, SCRATCH
 from tpose.core.sizes import MIB, ceil_div
 from tpose.publish.pairs import write_sidecar
@@ -79,7 +79,7 @@ class UploadStaging(LocalStaging):
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         place = super().place(folder=folder, base=base)
-        return dataclasses.replace(place, is_committed=self._ending.is_set)
+        return replace(place, is_committed=self._ending.is_set)
 
     def publish(
         self,

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import MAX_TEXT, shape_words, words
 from tpose.core.box import Shape, grown, slab
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Compression
 from tpose.core.options import CHUNKS, COMPRESS, SHARDS, TABLE, Option
 from tpose.core.sizes import MIB, ceil_div, parse_size

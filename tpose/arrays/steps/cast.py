@@ -7,7 +7,7 @@ loop (`kernels/cpu/casting.py`) gives the same bits, and hands back any piece th
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Box, Shape, shape_of
 from tpose.core.errors import TposeError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, is_ml_type, opaque
 from tpose.core.numbers import FLOAT32, FLOAT64, has_infinity, holds_all, is_float, is_real, limits
 from tpose.core.options import CLIP, DTYPE

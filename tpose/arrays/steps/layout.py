@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from tpose.arrays.chunked import fill_item, has_same_fill
 from tpose.arrays.mapped import Positions, ValueStep, mapped
 from tpose.core.access import LazyArray, Workspace
 from tpose.core.box import Array
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, is_ml_type
 from tpose.core.sizes import MIB
 

@@ -7,7 +7,6 @@ This is the one place that applies a scale.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Workspace
 from tpose.core.box import Array
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo
 from tpose.core.quantity import PerPosition, Quantity
 

@@ -5,7 +5,6 @@ Adding that offset only flips the highest bit, so the values are still moved exa
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Workspace
 from tpose.core.box import Array
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo, opaque
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tpose.arrays.binned import binned, binned_shape
 from tpose.axes.cuts import Bin
 from tpose.core.access import LazyArray
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError
+from tpose.core.frozen import replace
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Node
 from tpose.core.options import APPEND, LEVELS
 from tpose.core.reduction import Reduction

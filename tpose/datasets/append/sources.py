@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-from dataclasses import fields, replace
+from dataclasses import fields
 
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.indexed import indexed
 from tpose.core.access import LazyArray
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.made import Made
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Names, Node, Placeholder
 from tpose.datasets.append.checks import check_alone, check_fits, check_is_new

@@ -10,7 +10,6 @@ import contextlib
 import functools
 import glob
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tpose import formats
 from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, join
 from tpose.core.options import FLIP, RENAME

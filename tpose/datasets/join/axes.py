@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import field
 
 from tpose.axes.names import describe, match_name
 from tpose.axes.words import REST
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, leaf, parent
 from tpose.core.options import CONCAT, STACK, Option
 from tpose.datasets.select.named_arrays import check_has_arrays, data_arrays, matches_of, only_array

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.core.box import with_item
 from tpose.core.errors import TposeError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Extra, Group, Node, Reduced
 from tpose.core.options import LIKE_FIRST, SORT
 from tpose.datasets.join import times

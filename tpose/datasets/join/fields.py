@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tpose import formats
 from tpose.arrays.in_memory import InMemory
 from tpose.core.access import LazyArray
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.made import Made, made
 from tpose.core.model import ArrayInfo, Group, Node
 from tpose.core.placement import Linear, Listed, Placement

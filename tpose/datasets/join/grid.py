@@ -10,12 +10,12 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.options import CONCAT
 from tpose.datasets.join import Opening, times
 from tpose.datasets.join.agreement import pieces

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from tpose.arrays.indexed import indexed
 from tpose.arrays.mapped import mapped
 from tpose.core.access import LazyArray, as_bytes
 from tpose.core.box import size_of
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.sizes import KIB
 from tpose.datasets.join import times

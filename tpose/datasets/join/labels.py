@@ -9,13 +9,13 @@ they do not. Coordinates agree within a thousandth of a step, after their units 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.errors import brief
+from tpose.core.frozen import replace
 from tpose.core.geometry import unit_factor, unit_name
 from tpose.core.model import ArrayInfo, Names
 from tpose.core.placement import Frame, Linear, Listed, Placement

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tpose.core.errors import Warn
+from tpose.core.frozen import replace
 from tpose.core.model import Names
 from tpose.core.placement import Linear, Listed, Placement, picked
 from tpose.core.quantity import PerPosition, Quantity

@@ -7,7 +7,6 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 from tpose.arrays.concatenated import Concatenated, concatenated
@@ -15,7 +14,7 @@ from tpose.arrays.mapped import mapped
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, grown, slab, with_item
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.datasets.join.fitting import fitted, matching

@@ -7,7 +7,6 @@ import copy
 import functools
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from tpose import formats
 from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB

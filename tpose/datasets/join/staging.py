@@ -11,7 +11,6 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +29,7 @@ from tpose.core.box import (
     relative,
     shape_of,
 )
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import MIB
 from tpose.storage.files import File

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.datasets.join.agreement import LEAVE_OUT
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -19,7 +18,7 @@ import numpy as np
 from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Workspace
 from tpose.core.box import Array
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB

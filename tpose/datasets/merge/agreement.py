@@ -9,13 +9,13 @@ import contextlib
 import functools
 import glob
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.arrays.indexed import indexed
 from tpose.arrays.mapped import mapped
 from tpose.core.errors import TposeError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Placeholder, join, parent
 from tpose.core.options import CONCAT, EXCLUDE, LIKE_FIRST, RENAME
 from tpose.core.placement import Placement

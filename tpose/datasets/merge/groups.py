@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tpose.core.errors import UsageError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset, leaf
 from tpose.core.options import CONCAT, MERGE, RENAME, STACK
 from tpose.datasets.join import Opening

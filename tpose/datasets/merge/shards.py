@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from tpose.core.errors import TposeError, brief, listing
+from tpose.core.frozen import replace
 from tpose.core.model import join
 from tpose.datasets.merge.agreement import check_merged
 from tpose.datasets.merge.index import FETCH_AGAIN, read_index

@@ -10,10 +10,10 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from tpose import formats
 from tpose.core.errors import TposeError, brief, listing
+from tpose.core.frozen import replace
 from tpose.core.model import (
     ArrayInfo,
     Dataset,

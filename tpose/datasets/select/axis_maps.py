@@ -6,7 +6,6 @@ The code for cuts is imported only for a job that has some, so that a plain job 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from tpose import formats
 from tpose.axes.arrange import arrange
@@ -15,7 +14,7 @@ from tpose.axes.cuts import Cut, Flip
 from tpose.axes.parse import KEEP, REVERSE, Order
 from tpose.axes.words import NEW
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import Dataset, parent
 from tpose.core.options import AXES, FLIP
 from tpose.core.relations import Relations

@@ -11,10 +11,10 @@ import contextlib
 import glob
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tpose.core.errors import TposeError, Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.made import Made, made
 from tpose.core.model import ArrayInfo, Dataset, Group, Node, join, leaf, parent
 from tpose.core.options import EXTRACT

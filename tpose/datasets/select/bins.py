@@ -8,13 +8,13 @@ gets the most frequent class.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.cuts import Bin, Cut
 from tpose.core.errors import TposeError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.numbers import FLOAT32, FLOAT64, as_item, is_float, is_real
 from tpose.core.options import EXCLUDE, UNPACK

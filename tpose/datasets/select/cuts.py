@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.cuts import Bin, Cut, Flip, NewAxis, Shuffle
@@ -18,7 +17,7 @@ from tpose.axes.names import describe, match_name
 from tpose.axes.selection import Placed, Subject, place_labels, selection
 from tpose.axes.words import REST
 from tpose.core.errors import TposeError, UsageError, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import AXES, BIN, EXTRACT, FLIP, RANGE, SHUFFLE, SLICE
 from tpose.core.positions import Picked

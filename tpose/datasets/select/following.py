@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
 
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.permutation import Permutation
 from tpose.core.box import Array
 from tpose.core.errors import UsageError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Names
 from tpose.core.positions import dropping
 from tpose.core.relations import Family, Taken

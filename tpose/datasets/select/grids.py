@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from tpose import formats
 from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, join
 from tpose.core.placement import Placement

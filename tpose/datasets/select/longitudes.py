@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -20,6 +19,7 @@ from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.access import LazyArray
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import UNPACK

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.core.errors import TposeError, Warn
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import RULE

@@ -11,7 +11,7 @@ import functools
 import glob
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -21,6 +21,7 @@ from tpose.axes.cuts import Cut, Interval
 from tpose.axes.selection import Subject
 from tpose.core.box import Array
 from tpose.core.errors import brief
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import join, leaf
 from tpose.core.options import CONCAT, RANGE, SLICE, SORT

@@ -6,13 +6,11 @@ starts sooner.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, Warn, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.links import resolve
 from tpose.core.model import Dataset, Extra, Group, is_dimension
 from tpose.core.options import AXES, COMPRESS, STACK, TARGET_FOLDER

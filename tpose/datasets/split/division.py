@@ -7,7 +7,6 @@ are worked out once, since they may hold a shuffle of millions of positions.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from tpose.axes import pieces
 from tpose.axes.axis_map import AxisMap
@@ -15,7 +14,7 @@ from tpose.axes.names import describe, match_name
 from tpose.axes.splits import Split
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import Dataset
 from tpose.core.options import AXES, EXCLUDE, SPLIT
 from tpose.core.positions import dropping

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from dataclasses import replace
 
 from tpose.arrays.contiguous import contiguous_access, truncated
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, PairFormat, Reading, Sink, Source
 from tpose.formats.envi import pairing

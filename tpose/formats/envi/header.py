@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import TposeError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, Details, Opaque
 from tpose.core.options import AXES

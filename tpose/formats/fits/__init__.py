@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 from tpose.core import extras
 from tpose.core.access import Access
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.fits import signs

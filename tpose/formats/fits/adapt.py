@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, is_dimension
 from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.quantity import Quantity

@@ -9,7 +9,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ import numpy as np
 from tpose.arrays.chunk_reader import BatchesOrLibrary, Codec, ListedChunks
 from tpose.core.access import LazyArray
 from tpose.core.box import Array, Shape
+from tpose.core.frozen import replace
 from tpose.core.sizes import ceil_div
 from tpose.core.stage import Stage
 from tpose.formats.fits.hdus import Hdu, value_of

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from tpose.arrays.mapped import mapped
 from tpose.arrays.steps.signs import SignFlip
 from tpose.core.access import LazyArray
 from tpose.core.errors import TposeError, listing
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, leaf
 from tpose.formats.base import Located, Reading, Source, missing_array, own_footprints
 from tpose.formats.file_source import ByteRun

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -19,6 +18,7 @@ from tpose.arrays.chunked import chunked_access
 from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, ancestors
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Items, Losses, Reading, Sink, Source

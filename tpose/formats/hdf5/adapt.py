@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import h5py
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import (
     TEXT,
     ArrayInfo,

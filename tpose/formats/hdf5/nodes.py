@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import h5py
@@ -17,7 +17,7 @@ import numpy as np
 from h5py import h5, h5d, h5g, h5l, h5o, h5p, h5s, h5t
 
 from tpose.core.errors import TposeError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, join
 from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import filters, library

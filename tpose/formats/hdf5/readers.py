@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +19,7 @@ from tpose.arrays.chunked import (
 from tpose.core.access import Access, LazyArray, View, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
 from tpose.core.damage import report_as_damaged
+from tpose.core.frozen import replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB

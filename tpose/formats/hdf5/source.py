@@ -6,7 +6,6 @@ import contextlib
 import functools
 import math
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import h5py
@@ -18,6 +17,7 @@ from tpose.arrays.contiguous import FileReader
 from tpose.core.access import LazyArray
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, leaf
 from tpose.core.sizes import KIB
 from tpose.formats.base import Items, Located, Reading, Source, missing_array, own_footprints

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from tpose.core.access import Access, Workspace
 from tpose.core.box import Array, Box, corner, part, size_of, with_item
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.hdf5.nodes import Hdf5Details

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, part, slab
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, opaque
 from tpose.core.sizes import MIB
 from tpose.formats.base import Reading, Source

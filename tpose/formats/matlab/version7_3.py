@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from tpose.axes.permutation import Permutation
 from tpose.core.access import LazyArray
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, ancestors
 from tpose.formats.base import Items, Reading, Source, own_footprints, scoped
 from tpose.formats.hdf5.nodes import Hdf5Details

@@ -7,7 +7,6 @@ has no arrays of fewer than two axes, so a vector of length n is stored as a row
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from tpose.core.access import Access, Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape
 from tpose.core.errors import OneArrayError, TposeError, UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, Details, Group, Node, with_groups
 from tpose.core.options import COMPRESS
 from tpose.formats import hdf5

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.mrc.adapt import adapted

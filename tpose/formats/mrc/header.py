@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import base64
 import struct
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from mrcfile.dtypes import HEADER_DTYPE
 
 from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.formats.volume import Opened, damaged_header
 from tpose.metadata.headers.fields import number, text

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import struct
-from dataclasses import replace
 from typing import Any
 
 import nibabel
@@ -13,6 +12,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.formats.volume import Opened, damaged_header
 from tpose.metadata.headers.fields import as_tuples, number, text

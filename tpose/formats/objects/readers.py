@@ -7,7 +7,6 @@ import functools
 import math
 import mmap
 import threading
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tpose.arrays.chunked import item_bytes
 from tpose.core.access import Access, Copy, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of
 from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.objects.origins import is_instance

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, Opaque
 from tpose.formats.base import Located, Readable, Reading, Source
 from tpose.formats.file_source import file_source

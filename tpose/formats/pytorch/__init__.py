@@ -8,12 +8,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import zipfile
-from dataclasses import replace
 
 from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, brief, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, with_groups
 from tpose.core.options import EXCLUDE, MEMORY
 from tpose.core.sizes import MIB, format_size, memory_option

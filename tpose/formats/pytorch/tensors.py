@@ -11,7 +11,6 @@ import operator
 import struct
 import zipfile
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner
 from tpose.core.collapse import dense_strides
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import ends_early
 from tpose.core.model import MAX_RANK, ArrayInfo, Details
 from tpose.core.sizes import MIB

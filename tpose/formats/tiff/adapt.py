@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from tpose.axes.names import describe
 from tpose.core import extras
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group
 from tpose.core.options import AXES, CHUNKS, COMPRESS
 from tpose.core.sizes import KIB

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tpose.core.box import Shape
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.formats.tiff.adapt import OME, PageLayout
 from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame

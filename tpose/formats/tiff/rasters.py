@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.formats.base import Losses
 from tpose.formats.tiff.letters import MOST_SAMPLES

@@ -7,7 +7,6 @@ import logging
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from tpose.core import extras
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, relative
 from tpose.core.errors import TposeError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.core.symptoms import Symptom

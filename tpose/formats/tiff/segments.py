@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.arrays.chunk_reader import BatchesOrLibrary, Codec, ListedChunks
 from tpose.core.access import LazyArray
+from tpose.core.frozen import replace
 from tpose.core.sizes import ceil_div
 from tpose.formats.tiff.pages import Frame, Page
 from tpose.storage.bytes import Bytes

@@ -14,7 +14,6 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from tpose.arrays.chunked import chunked_access
 from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, corner, cut_box, part, whole
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.formats.base import Sink

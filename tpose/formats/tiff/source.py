@@ -7,7 +7,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from tpose.core.access import LazyArray
 from tpose.core.box import Shape, slab
 from tpose.core.errors import TposeError, UsageError, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Geometry
 from tpose.core.model import (
     REDUCED,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, is_dimension, with_groups
 from tpose.core.options import SHARDS, ZARR_FORMAT
 from tpose.formats.base import Losses, check_names, fallback_codec

@@ -9,9 +9,9 @@ is written as `(dim_0: 4, x_9: 9)`. TensorStore refuses a Zarr 3 array that repe
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 
 from tpose.core.errors import brief, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
 from tpose.core.options import ZARR_FORMAT
 from tpose.formats.base import Losses

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tpose.arrays.chunked import behind_network, chunked_access, chunks_in
 from tpose.core.access import Access, Inventory, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part
 from tpose.core.errors import TposeError
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, join
 from tpose.core.sizes import ceil_div
 from tpose.formats.zarr.layout import ChunkLayout

@@ -10,11 +10,11 @@ import contextlib
 import json
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tpose import formats
 from tpose.core.errors import TposeError, Warn, listing, os_errors
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.datasets.merge.index import read_index, totals
 from tpose.datasets.tree import INDEX

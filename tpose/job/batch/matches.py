@@ -7,11 +7,11 @@ one. With `-r`, the same goes for `--axes`, for `--extract`, and for a cut by an
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tpose import formats
 from tpose.axes.names import describe
 from tpose.core.errors import UsageError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset
 from tpose.core.options import EXTRACT, LEVELS
 from tpose.datasets.request import Request

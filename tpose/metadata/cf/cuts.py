@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from tpose.core.box import Array
 from tpose.core.errors import Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Extra, Group, leaf, parent
 from tpose.core.positions import is_falling
 from tpose.core.relations import Taken

@@ -8,11 +8,11 @@ array's placement, and are for the rows and the columns as those lie in the arra
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.positions import stride_of
 from tpose.metadata.cf import references

@@ -6,12 +6,12 @@ so such an array gets neither a scale nor a unit, and only its own header's attr
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.box import Array
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.quantity import SCALING, PerPosition, Quantity
 

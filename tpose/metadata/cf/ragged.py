@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief, listing
+from tpose.core.frozen import replace
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, parent
 from tpose.core.options import EXCLUDE, EXTRACT, SLICE

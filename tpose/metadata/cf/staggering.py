@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from tpose.core.errors import UsageError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, parent
 from tpose.core.options import EXTRACT, SLICE
 from tpose.core.positions import Binned, Picked, has_gaps, is_falling, stride_of

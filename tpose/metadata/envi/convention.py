@@ -7,12 +7,12 @@ pixels follow the lines and the samples.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.positions import Positions, entries_at, place_of
 from tpose.core.relations import Relations

@@ -11,9 +11,9 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
+from tpose.core.frozen import replace
 from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo
 from tpose.metadata.envi.fields import items_of

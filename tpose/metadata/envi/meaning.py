@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Container
-from dataclasses import replace
 from typing import Any
 
+from tpose.core.frozen import replace
 from tpose.core.geometry import unit_factor, unit_name
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Listed

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.errors import Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node
 from tpose.core.placement import Placement
 from tpose.core.positions import Binned, unbinned

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import replace
 from typing import Any
 
 from tpose.core.errors import listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
 from tpose.metadata.fits import distortions, keywords, pixels, placement, tables
 from tpose.metadata.fits.tables import BEAMS, Beams

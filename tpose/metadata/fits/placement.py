@@ -16,12 +16,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.core.errors import UsageError
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Sampling, unit_factor, unit_symbol
 from tpose.core.model import Node
 from tpose.core.options import SPACING

@@ -6,11 +6,11 @@ each sample, and GDAL's other items about a band. A mask takes the order of its 
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Details, Node
 from tpose.core.positions import Binned, entries_at, takes_all
 from tpose.core.relations import Family, Relations

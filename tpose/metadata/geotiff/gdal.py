@@ -8,10 +8,9 @@ from __future__ import annotations
 import contextlib
 import html
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Listed

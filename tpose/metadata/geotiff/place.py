@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.metadata.maps import geokeys
 from tpose.metadata.maps.grid import Grid, Page, map_rows, named_page

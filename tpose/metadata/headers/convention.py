@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Generic, TypeVar
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.placement import Placement
 from tpose.metadata.headers.fields import Header

@@ -6,14 +6,13 @@ import dataclasses
 import functools
 import typing
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from tpose.core.box import Shape
 from tpose.core.encoding import decode_field
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Placement

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Listed
 from tpose.core.quantity import PerPosition, Quantity

@@ -10,12 +10,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.box import Array
+from tpose.core.frozen import replace
 from tpose.core.geometry import unit_factor, unit_name
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, leaf

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node, Opaque
 from tpose.metadata.protocol import JoinedAxes, JoinedMetadata
 

@@ -7,13 +7,13 @@ the source. Only an MRC target turns the specimen, because its axes have to be Z
 from __future__ import annotations
 
 import base64
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
 from tpose.core.errors import Warn
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.positions import Binned, Positions, stride_of
 from tpose.metadata.headers.convention import HeaderConvention, regrouped

@@ -8,13 +8,12 @@ that it had, and is marked in `mrc_flipped`.
 from __future__ import annotations
 
 import base64
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from tpose.core.box import Array, with_item
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.placement import Frame, Linear, Placement
 from tpose.metadata.headers.fields import Header
 

@@ -7,12 +7,12 @@ turns the specimen: the target's axes are Z, Y and X again, and bring their size
 from __future__ import annotations
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 
 from tpose.core.box import with_item
 from tpose.core.errors import Warn
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.options import FLIP
 from tpose.core.placement import Placement

@@ -14,7 +14,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Extra, Node, join, leaf, parent
 from tpose.core.options import EXCLUDE
 from tpose.core.positions import Binned, Positions, has_gaps, place_of, positions_of, unbinned

@@ -6,10 +6,9 @@ for this module is the timing of slices, the intent and the extensions.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn, listing
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.positions import Positions, stride_of
 from tpose.metadata.headers.convention import HeaderConvention, regrouped

@@ -8,13 +8,12 @@ order in which the array has them, here k, j, i.
 from __future__ import annotations
 
 import base64
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from tpose.core.box import Array, with_item
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Sampling, unit_factor
 from tpose.core.placement import Frame, Linear, Placement
 from tpose.metadata.headers.fields import Header, as_tuples

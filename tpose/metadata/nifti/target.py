@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from tpose.axes.names import describe
 from tpose.core.errors import TposeError, Warn
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
 from tpose.core.options import AXES

@@ -6,13 +6,13 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join
 from tpose.core.positions import entries_at, place_of
 from tpose.metadata.imaging import CHANNELS, RecordTable, channel_axes, channel_records

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import TposeError, Warn
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Extra
 from tpose.core.relations import Relations
 from tpose.metadata.marks import asks_for_image

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Node
 from tpose.core.placement import Placement

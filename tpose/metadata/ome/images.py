@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tpose.core.errors import OneArrayError, TposeError, brief
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, InStore, Node, join, leaf
 from tpose.metadata.imaging import with_channel_names
 from tpose.metadata.ome import multiscales

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Group, Names
 from tpose.core.options import SPACING
 from tpose.metadata.imaging import CHANNELS, Kind, axis_kinds, lower_names

@@ -7,9 +7,9 @@ level before, so its translation grows by half of that level's scale.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tpose.core.box import Shape
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Group, join
 from tpose.metadata.ome import multiscales

@@ -7,9 +7,9 @@ its samples at x = 32, 30, 28 and so on, since the x of a scan points to the sub
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
+from tpose.core.frozen import replace
 from tpose.core.geometry import Geometry, Sampling, unit_name
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Frame, Linear, Placement

@@ -9,10 +9,10 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from dataclasses import replace
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import Opaque
 from tpose.metadata.imaging import CHANNELS, PLANES

@@ -6,9 +6,9 @@ A new kind is a function in `_KINDS`, and its file's name in `formats/sidecars.p
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from tpose.core.encoding import encode_text
+from tpose.core.frozen import replace
 from tpose.core.model import Dataset
 from tpose.core.sidecar import Sidecar
 from tpose.metadata.protocol import Convention, JoinedAxes, JoinedMetadata
