@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import zlib
 from pathlib import Path
 
 import h5py
@@ -83,6 +84,25 @@ def test_a_stack_with_a_crop(command, target):
     options = "--axes", "TYXC:TCYX", "--slice", "1=2:9", "--verify"
     assert "resolution" in command("--stack", "-o", target, "*.png", *options).err
     assert_same(tpose.open(target)[...], stack[:, 2:9].transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("side", [5, 300])
+@pytest.mark.parametrize("text", [b"a note", b"on IDAT chunks, 1 of 2", b"long " * 30_000], ids=len)
+def test_text_after_the_pixels_is_named(side, text):
+    Image.fromarray(array := random_array((side, side, 3), "u1")).save("a.png")
+    assert not read("a.png")[1]
+    whole, chunk = Path("a.png").read_bytes(), b"tEXtComment\0" + text
+    chunk = (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+    Path("a.png").write_bytes(whole[:-12] + chunk + whole[-12:])
+    assert Image.open("a.png").text == {"Comment": text.decode()}
+    found, warnings = read("a.png")
+    assert_same(found, array)
+    assert "text" in warnings
+
+
+def test_the_density_of_a_jpeg_is_named():
+    Image.fromarray(RGB).save("a.jpg", dpi=(300, 150))
+    assert "resolution" in read("a.jpg")[1]
 
 
 def test_a_stack_of_masks_with_fields_warns_once(command):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import struct
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tpose.core.errors import TposeError
@@ -12,6 +13,7 @@ from tpose.storage.bytes import Bytes
 
 _MOST_SEGMENTS = 10_000  # before the pixels
 _SEGMENT_BYTES = 1 << 16  # the most that is read of one
+_TAIL_BYTES = 80_000  # Pillow writes IDAT chunks of 64 KiB, and libpng of 8 KiB
 _PALETTE = 3  # a colour type of PNG
 _PNG_SAMPLES = {0: 1, 2: 3, _PALETTE: 3, 4: 2, 6: 4}
 _PNG_METADATA = {
@@ -71,6 +73,7 @@ def png(file: Bytes, *, as_stored: bool) -> Header:
         )
     header.width, header.height, header.bits, colour = struct.unpack(">IIBB3x", chunks[b"IHDR"])
     header.orientation, header.start = _orientation(chunks.pop(b"eXIf", b"")), offset
+    header.metadata.update(_after_pixels(file, offset))
     if colour == _PALETTE:
         header.palette = chunks[b"PLTE"]
     if as_stored and (header.palette or header.bits < 8):
@@ -86,6 +89,21 @@ def png(file: Bytes, *, as_stored: bool) -> Header:
         for name, data in chunks.items()
     )
     return header
+
+
+def _after_pixels(file: Bytes, offset: int) -> Iterator[str]:
+    """The kinds of metadata that follow the pixels, whose first IDAT chunk is at `offset`."""
+    # Stepping over each of many IDAT chunks would take a read for each, so the last is sought.
+    size = file.size() or 0
+    tail = file.read_at(max(offset, size - _TAIL_BYTES), _TAIL_BYTES)
+    if (found := tail.rfind(b"IDAT")) >= 4:
+        end = found + 4 + int.from_bytes(tail[found - 4 : found])
+        if tail[end + 8 : end + 12].isalpha():  # a chunk follows, so the word was no accident
+            offset = size - len(tail) + end + 4
+    while len(start := file.read_at(offset, 8)) == 8 and start[4:].isalpha():
+        if start[4:] in _PNG_METADATA:
+            yield _PNG_METADATA[start[4:]]
+        offset += 12 + int.from_bytes(start[:4])
 
 
 def jpeg(file: Bytes) -> Header:
@@ -104,6 +122,8 @@ def jpeg(file: Bytes) -> Header:
             header.bits, header.height, header.width, header.samples = frame
         elif kind == 0xFE:
             header.metadata.add("text")
+        elif kind == 0xE0 and _has_density(file.read_at(offset + 4, 12)):
+            header.metadata.add("resolution")
         elif kind > 0xE0 and (name := _JPEG_METADATA.get(file.read_at(offset + 4, 4))):
             if name == "EXIF" and name not in header.metadata:
                 header.orientation = _orientation(_read(file, offset + 10, max(0, length - 8)))
@@ -112,6 +132,11 @@ def jpeg(file: Bytes) -> Header:
     if not header.start:
         raise ValueError("it has no image")
     return header
+
+
+def _has_density(jfif: bytes) -> bool:
+    """Whether a JFIF segment says more than that pixels are square: a unit, or two densities."""
+    return jfif.startswith(b"JFIF\0") and (any(jfif[7:8]) or jfif[8:10] != jfif[10:12])
 
 
 def _read(file: Bytes, offset: int, count: int) -> bytes:
