@@ -322,3 +322,28 @@ def test_a_field_of_text_is_a_coordinate_in_netcdf(command):
     command("--stack", "tas_{model}.nc", "-o", "all.nc", "--verify")
     with xr.open_dataset("all.nc") as found:
         assert found.model.values.tolist() == ["cesm", "miroc"]
+
+
+def c_strings(path):
+    """The dataset `names` as a C program reads it, with None for a null pointer."""
+    with h5py.File(path) as file:
+        item, pointers = file["names"].id, (ctypes.c_char_p * 6)()
+        kind = item.get_type()
+        identifiers = map(ctypes.c_int64, (item.id, kind.id, 0, 0, 0))
+        assert HDF5.H5Dread(*identifiers, pointers) >= 0
+        return list(pointers)
+
+
+@pytest.mark.parametrize("chunks", [None, (1, 2)])
+def test_null_strings_stay_null_or_are_named(chunks):
+    with h5py.File("in.h5", "w") as file:
+        names = file.create_dataset("names", (2, 3), h5py.string_dtype(), chunks=chunks)
+        names[0, 0], names[0, 2], names[1, 1] = "a", "", "é"
+    assert c_strings("in.h5") == [b"a", None, b"", None, "é".encode(), None]
+    for target in ("out.h5", "out.nc"):
+        assert not tpose.convert("in.h5", target, "1,0", verify=True).warnings
+        assert c_strings(target) == [b"a", None, None, "é".encode(), b"", None]
+    with netCDF4.Dataset("out.nc") as file:
+        assert file["names"][...].tolist() == [["a", ""], ["", "é"], ["", ""]]
+    assert "null strings" in tpose.convert("in.h5", "out.zarr", "1,0", verify=True).warnings[0]
+    assert zarr.open_array("out.zarr")[...].tolist() == [["a", ""], ["", "é"], ["", ""]]

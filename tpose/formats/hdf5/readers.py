@@ -62,7 +62,10 @@ class LibraryReader(LazyArray):
 
     `raw` asks for the stored bytes. `grain` is the shape of the chunks that the values come from.
     With `file`, the lengths of variable-length items are read from it instead of being sampled.
+    A job sets `null_text`, which gives the item that stands for a null string.
     """
+
+    null_text: Callable[[], str] | None = None
 
     def __init__(
         self,
@@ -159,11 +162,17 @@ class LibraryReader(LazyArray):
             except OSError as error:
                 if not self.info.is_text or not Symptom.NEEDS_TO_WRITE.shown_by(error):
                     raise
-                values[...] = self.info.fill
+                out[...] = self.info.fill or ""
+                return
         if not dtype.hasobject:
             work.copy(out, values.view(out.dtype))
         elif self.info.is_text:
             out[...] = np.frompyfunc(lambda text: decoded(text or ""), 1, 1)(values)
+            if self.null_text and (out == "").any():
+                with report_as_damaged(self._label, f"the data at {corner(box)}"):
+                    nulls = stored_items.nulls(item.id, out.shape, dataspaces(item, box))
+                if nulls.any():  # assigning the string itself would make a plain one of it
+                    out[nulls] = np.fromiter([self.null_text()], object)
         elif has_references(item.id.get_type()):
             out[...] = detached(values, item.file, Hdf5Details.of(self.info).paths)
         else:

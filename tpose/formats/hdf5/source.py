@@ -165,6 +165,7 @@ class OpenHdf5:
             library = self._library_reader(name, item, stored)
             reader = self._fastest_reader(name, item, library, index)
             if self._for_job:
+                library.null_text = functools.partial(self._null_text, name)
                 is_sparse = bool(index and index.is_sparse and reads_as_fill(item, stored))
                 reader = self._job_reader(reader, library, index, is_sparse)
             if stored.shape == info.shape:
@@ -173,6 +174,15 @@ class OpenHdf5:
                 fill = stored_items.fill_value(item.id, self._paths)
                 return PaddedReader(reader, info, fill)
         return PaddedReader(reader, info, fill_item(info))
+
+    def _null_text(self, name: str) -> str:
+        """Only HDF5 tells a null string, such as one that was never written, from an empty one."""
+        if self._verbatim:
+            return stored_items.NULL
+        warning = f"{self._label(name)} has null strings, which are written as empty ones."
+        if warning not in self._warnings:
+            self._warnings.append(warning)
+        return ""
 
     def _holds_items(self, info: ArrayInfo) -> bool:
         """Whether an array is read as `stored_items.Items`."""

@@ -20,6 +20,7 @@ import numpy as np
 from h5py import h5s, h5t
 
 from tpose.core.box import Array, Shape
+from tpose.core.encoding import encode_text
 from tpose.core.frozen import frozen
 from tpose.formats.hdf5 import library
 from tpose.formats.hdf5.datatypes import cached_by_type, has_pointers
@@ -45,6 +46,14 @@ class Items:
 
     def __sizeof__(self) -> int:
         return 128 + sum(map(sys.getsizeof, (self.plain, *self.pointed)))
+
+
+class _Null(str):
+    __slots__ = ()
+
+
+NULL = _Null()
+"""A null pointer in an array of text. It equals "", and only an HDF5 target tells the two apart."""
 
 
 class _Layout(NamedTuple):
@@ -121,6 +130,21 @@ def read(
         return np.fromiter(items, object, count).reshape(shape)
     finally:
         library.call("H5Dvlen_reclaim", kind, h5s.create_simple((count,)), library.DEFAULT, buffer)
+
+
+def nulls(item: Any, shape: Shape, spaces: tuple[Any, Any]) -> Array:
+    """Which strings of a dataset's selection are null pointers, which h5py gives as empty ones."""
+    kind, pointers = item.get_type(), np.zeros(shape, np.uintp)
+    library.call("H5Dread", item, kind, *spaces, library.DEFAULT, pointers)
+    found = np.asarray(pointers == 0)
+    space = h5s.create_simple((pointers.size,))
+    library.call("H5Dvlen_reclaim", kind, space, library.DEFAULT, pointers)
+    return found
+
+
+def of_text(text: str) -> Items:
+    """A string, or `NULL`, as an item for `packed`."""
+    return Items(bytes(_POINTER.size), (None if text is NULL else encode_text(text),))
 
 
 def of_attribute(attribute: Any, owner: Any, paths: dict[Any, str]) -> Array:

@@ -104,13 +104,13 @@ class LibraryWriter(Writer):
             if self._info.is_text:
                 self._write_text(box, data)
             elif self._info.dtype.hasobject:
-                self._write_items(box, data)
+                self._write_items(box, list(data.flat))
             else:
                 self._write_bytes(box, data, work)
 
-    def _write_items(self, box: Box, data: Array) -> None:
+    def _write_items(self, box: Box, items: list[stored_items.Items]) -> None:
         item, kind = self._item, self._item.id.get_type()
-        with stored_items.packed(kind, list(data.flat), self._linker, self._name) as buffer:
+        with stored_items.packed(kind, items, self._linker, self._name) as buffer:
             library.call("H5Dwrite", item.id, kind, *dataspaces(item, box), library.DEFAULT, buffer)
 
     def _write_text(self, box: Box, data: Array) -> None:
@@ -120,6 +120,9 @@ class LibraryWriter(Writer):
                 f"{self._name} has a string with a NUL in it, which HDF5 cannot hold.",
                 "Write Zarr instead.",
             )
+        if any(text is stored_items.NULL for text in data.flat):  # h5py cannot write one
+            self._write_items(box, list(map(stored_items.of_text, data.flat)))
+            return
         values = np.empty(data.shape, item.dtype)
         values[...] = np.frompyfunc(encoded, 1, 1)(data)
         item.id.write(*dataspaces(item, box), values, h5t.py_create(item.dtype))
