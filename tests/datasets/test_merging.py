@@ -180,3 +180,21 @@ def test_shards_without_names_are_joined_once_they_have_one(command, refused, op
     command(*job, "--rename", "x_*=x", "--rename", "y_*=y")
     for name, both in parts.items():
         assert_same(np.load("all.npz")[name], join(list(both)))
+
+
+@pytest.mark.parametrize("target", ["out.npy", "out.tif", "out.h5:x", "out.ome.zarr"])
+def test_a_target_of_one_array_needs_a_choice(command, refused, target):
+    images = random_array((4, 5, 6), "u1")
+    np.save("images.npy", images)
+    np.save("labels.npy", np.arange(4))
+    job = ("--merge", "-o", target, "images.npy", "labels.npy", "--axes", "ZYX:ZYX")
+    assert "--extract images" in refused(*job, status=2)
+    assert "images, labels" in refused(*job, "--extract", "*", status=2)
+    command(*job, "--extract", "images")
+    command(target + "/0" * target.endswith(".zarr"), "back.npy", "--axes", "...")
+    assert_same(np.load("back.npy"), images)
+
+
+def test_an_extracted_array_that_the_target_cannot_take_is_named(command):
+    np.savez("in.npz", images=np.zeros((4, 5)), labels=np.arange(4))
+    assert "left out: labels" in command("in.npz", "out.npy", "--extract", "*", "-a", "...").err

@@ -6,14 +6,16 @@ starts sooner.
 
 from __future__ import annotations
 
+import glob
+
 from tpose import formats
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.parse import KEEP
-from tpose.core.errors import TposeError, Warn, listing
+from tpose.core.errors import TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen, replace
 from tpose.core.links import resolve
-from tpose.core.model import Dataset, Extra, Group, is_dimension
-from tpose.core.options import AXES, COMPRESS, STACK, TARGET_FOLDER
+from tpose.core.model import Dataset, Extra, Group, is_dimension, leaf
+from tpose.core.options import AXES, COMPRESS, EXTRACT, MERGE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
 from tpose.datasets.select.axis_maps import Arranger, check_new_names
@@ -106,7 +108,7 @@ def arranged(
         taken = _with_nodes_around(source, wanted)
         axis_maps = arranger.together(taken, source)
     else:
-        name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
+        name = _the_array(source, wanted, context)
         taken = Dataset(source.format, {name: source.arrays[name]})
         axis_maps = {name: arranger.alone(source, name)}
     return taken, axis_maps, arranger.resolved(source)[0]
@@ -174,6 +176,29 @@ def _path_in_new_target(source: Dataset, context: _Context) -> str | None:
     return path_in_new_image(source, context.file_format, context.target)
 
 
+def _the_array(source: Dataset, wanted: list[str], context: _Context) -> str:
+    """The array for a target that takes one. What the user has asked for is not passed over."""
+    if len(wanted) == 1:
+        return wanted[0]
+    arrays, relations = source.arrays, source.relations
+    besides = relations.coordinates | relations.cut_followers
+    data = [p for p in wanted if p not in besides and arrays[p].names != (leaf(p),)]
+    if len(data) > 1 and context.arranger.sources.merge:
+        raise UsageError(
+            f"{context.target} takes one array, and {MERGE} gives {len(data)}: {listing(data)}.",
+            f"Choose one, as in {EXTRACT(glob.escape(data[0]))}, or write a whole .npz, .h5 or "
+            ".zarr.",
+        )
+    name = only_array(subset(source, wanted), context.label)
+    if context.request.extract and (others := [path for path in data if path != name]):
+        _warn_of_others(name, others, context)
+    return name
+
+
+def _warn_of_others(name: str, others: list[str], context: _Context) -> None:
+    context.losses.warn(f"only {name} of {context.label} is written; left out: {listing(others)}.")
+
+
 def _one_array(
     source: Dataset, wanted: list[str], new_name: str | None, context: _Context
 ) -> tuple[list[Move], Dataset]:
@@ -183,7 +208,7 @@ def _one_array(
         and not context.file_format.has_json_attributes
         and not context.request.spacing
     )
-    name = wanted[0] if len(wanted) == 1 else only_array(subset(source, wanted), context.label)
+    name = _the_array(source, wanted, context)
     _check_no_array_is_unread(source, name, context)
     axis_map = context.arranger.alone(source, name)
     if _has_steps(source, context) and not is_bare:
@@ -332,10 +357,10 @@ def _check_no_array_is_unread(source: Dataset, name: str, context: _Context) -> 
 
 def _note_left_out(source: Dataset, name: str, context: _Context) -> None:
     carried = source.relations.in_placements if context.file_format.keeps_geometry else ()
-    label, losses = context.label, context.losses
+    losses = context.losses
     others = [other for other in source.arrays if other != name]
     if others and not context.request.extract:
-        losses.warn(f"only {name} of {label} is written; left out: {listing(others)}.")
+        _warn_of_others(name, others, context)
     for path, node in source.nodes.items():
         if isinstance(node, Extra) and not is_dimension(node):
             losses.metadata.append(f"the {node.kind} {path}")
