@@ -99,6 +99,16 @@ def test_a_format_without_orientation_does_not_bring_one_back(command, middle, a
     np.testing.assert_allclose(header.get_zooms(), sizes, rtol=1e-5)
 
 
+@pytest.mark.parametrize("middle", ["mid.ome.tif", "mid.tif"])
+def test_an_origin_in_mrc_does_not_turn_a_scan_into_a_cell(command, middle):
+    save_scan(from_matvec(np.diag([-2, 2, 2]), [9, 8, 7]))
+    command("in.nii", middle)
+    command(middle, "mid.mrc")
+    assert "origin" in command("mid.mrc", "out.nii", "--slice", "1:").err
+    header = nibabel.load("out.nii").header
+    assert header["sform_code"] == header["qform_code"] == 0
+
+
 def test_time_that_runs_backwards_loses_its_step():
     metadata = {"axes": "TYX", "finterval": 0.5, "unit": "um"}
     tifffile.imwrite("in.tif", numbered(SHAPE), imagej=True, resolution=(4, 4), metadata=metadata)

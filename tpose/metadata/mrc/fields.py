@@ -21,8 +21,8 @@ NAMES = {0: "volume", 1: "x", 2: "y", 3: "z"}  # by the header's number for an a
 UNIT = "angstrom"
 CELL = Frame("specimen", "unit cell")
 """As in the PDB, x runs along the cell's first edge, and y lies in the plane of the first two."""
-OF_SCAN = "Made from a scan, without its anatomical orientation."
-"""The label that keeps a cell from being taken for the scan's affine, if it becomes NIfTI again."""
+NO_CELL = "Made from an image in another format, whose orientation it does not keep."
+"""The label of a file that may have been a scan, so that its cell never becomes NIfTI's affine."""
 USUAL_AXES = (3, 2, 1)  # of sections, rows and columns
 UNKNOWN_STATISTICS = (0.0, -1.0, -2.0, -1.0)  # as MRC2014 marks them
 SYMMETRY_RECORDS = ("CCP4", "MRCO")
@@ -122,7 +122,7 @@ class MrcHeader(Header):
         edges = self.edges if is_whole else np.eye(3)
         steps = edges * np.where(flipped, -self.sizes, self.sizes) + 0.0
         first = edges @ (self.corner + flipped * (self.lengths - 1) * self.sizes)
-        frame = Frame("specimen") if OF_SCAN in self.labels else CELL
+        frame = Frame("specimen") if NO_CELL in self.labels else CELL
         rows = tuple(
             Linear(
                 NAMES[row + 1],

@@ -17,7 +17,7 @@ from tpose.core.model import ArrayInfo
 from tpose.core.options import FLIP
 from tpose.core.placement import Placement
 from tpose.metadata.imaging import Kind, axis_kinds, lower_names
-from tpose.metadata.mrc.fields import NAMES, OF_SCAN, USUAL_AXES, MrcHeader, rounded
+from tpose.metadata.mrc.fields import NAMES, NO_CELL, USUAL_AXES, MrcHeader, rounded
 
 _TRIPLES = ("voxel_size", "flipped", "start", "grid", "cell_angles")
 
@@ -65,7 +65,7 @@ def _with_cell(header: MrcHeader, placement: Placement) -> MrcHeader:
         header = replace(header, cell_angles=rounded(np.degrees(np.arccos(cosines)).round(4)))
     # Each axis has measured the corner along its own direction.
     origin = rounded(np.linalg.solve(header.edges.T, corner))
-    labels = (OF_SCAN,) if placement.in_frame("anatomy") else ()
+    labels = (NO_CELL,) if placement.rows and not placement.in_frame("specimen") else ()
     return replace(header.with_steps(steps), origin=origin, labels=labels)
 
 

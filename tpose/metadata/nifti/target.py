@@ -26,7 +26,7 @@ from tpose.metadata.nifti.fields import (
 )
 
 _TIME_NAMES = ("t", "time")
-_ALIGNED = 2  # the code of an affine whose world is no scanner's or atlas's
+_ALIGNED = 2  # in nifti1.h, "aligned to another file's" coordinates, or to anatomy
 _IDENTITY = tuple(map(tuple, np.eye(4).tolist()))
 
 
@@ -69,6 +69,7 @@ def _made(placement: Placement) -> NiftiHeader:
     """Readers take any affine for an anatomical orientation, so voxel sizes alone get none.
 
     A unit cell gets one all the same if it is skewed or off the origin, which nothing else can say.
+    A crystal or a molecule has no left or right that this could get wrong, and keeps its hand.
     """
     if rows := placement.in_frame("anatomy"):
         space = rows[0].frame and rows[0].frame.definition
