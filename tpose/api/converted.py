@@ -16,6 +16,7 @@ from tpose.axes.parse import parse_order
 from tpose.core.access import View, ViewAxis, Workspace
 from tpose.core.box import Array, Shape, whole
 from tpose.core.errors import UsageError
+from tpose.core.ml_floats import described, numeric
 from tpose.core.model import ArrayInfo
 from tpose.core.options import DTYPE
 from tpose.core.sizes import KIB, MIB
@@ -33,6 +34,7 @@ class Conversion(NamedTuple):
     """A step, for items whose axes are in the order of the result."""
 
     step: Cast
+    result: np.dtype[Any]  # as the user gets it
     pieces: list[tuple[Any, Positions]]
     call: Call | None  # for all items at once, if they are one piece
 
@@ -123,7 +125,7 @@ def _conversion(
             f"Give just the type, as in {DTYPE('float32')}.",
         )
     wanted = Wanted(values.types[0].dtype if values.types else None, bool(values.operands))
-    info = ArrayInfo(shape, dtype, (None,) * len(shape))
+    info = ArrayInfo(shape, described(dtype), (None,) * len(shape))
     axes = Axes(axis_map, info, parse_order(pattern))
     if (step := step_for(info, wanted, values, axes, "the array")) is None:
         return None
@@ -131,6 +133,7 @@ def _conversion(
     view = View((0,) * len(order), tuple(ViewAxis(part, lengths[part], 1) for part in order))
     at = Positions(view, whole([lengths[part] for part in order]))
     pieces = list(at.pieces(_PIECE // max(step.source.itemsize, step.result.itemsize)))
+    result = numeric(step.result)
     if count < _TINY:
-        return Conversion(step.plain(), pieces, None)
-    return Conversion(step, pieces, step.call(at.box, order) if len(pieces) == 1 else None)
+        return Conversion(step.plain(), result, pieces, None)
+    return Conversion(step, result, pieces, step.call(at.box, order) if len(pieces) == 1 else None)

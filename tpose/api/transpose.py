@@ -108,12 +108,12 @@ def _converted(
     if device is not None and parse_device(device) is not None:
         view = transpose(view, "...", device=device)
     if out is None:
-        out = np.empty(shape, found.step.result)
+        out = np.empty(shape, found.result)
     elif not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
     else:
         _refuse_masked(out)
-        check_out(out, shape, found.step.result)
+        check_out(out, shape, found.result)
         if np.may_share_memory(out, view):
             view = transpose(view, "...", threads=threads)
     count = 1 if threads is None and out.nbytes < 2 * cpu.THREAD_BYTES else parse_threads(threads)

@@ -21,6 +21,7 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array, Shape
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.frozen import replace
+from tpose.core.ml_floats import numeric
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.select.named_arrays import check_readable, only_array
 from tpose.datasets.sources import understood
@@ -126,7 +127,7 @@ class View:
         for each in maps:
             self._take = functools.partial(take_target, self._take, self.shape, each)
             self.shape = each.target_shape(self.shape)
-        self.dtype: np.dtype[Any] = self._info.dtype
+        self.dtype: np.dtype[Any] = numeric(self._info.dtype)
         self.names: Names = maps[-1].names if maps else array.info.names
         self.attrs: Mapping[str, Any] = self._info.attrs
         self.ndim: int = len(self.shape)

@@ -18,6 +18,7 @@ import numpy as np
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Geometry
+from tpose.core.ml_floats import is_ml_type, name_of
 from tpose.core.placement import Placement
 from tpose.core.quantity import Quantity
 from tpose.core.reduction import Reduction
@@ -179,7 +180,7 @@ class ArrayInfo:
     @property
     def type_name(self) -> str | None:
         """The name of a type that NumPy itself lacks, such as bfloat16."""
-        return self.packed_type or (self.dtype.name if is_ml_type(self.dtype) else None)
+        return self.packed_type or (name_of(self.dtype) if is_ml_type(self.dtype) else None)
 
     @property
     def type_label(self) -> str:
@@ -268,11 +269,6 @@ def ancestors(name: str) -> list[str]:
 def is_dimension(node: Node | None) -> bool:
     """Whether a node is a netCDF dimension without values, which a target makes where needed."""
     return isinstance(node, Extra) and node.kind == "dimension"
-
-
-def is_ml_type(dtype: np.dtype[Any]) -> bool:
-    """Whether a type is one of ml_dtypes'. Its `kind` and `str` then say nothing."""
-    return dtype.type.__module__ == "ml_dtypes"
 
 
 def opaque(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.model import is_ml_type
+from tpose.core.ml_floats import ML_TYPES, FloatLayout, is_ml_type, name_of, numeric
 
 FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
+_IEEE = {
+    2: FloatLayout(2, 10, 15, 0x7BFF, 0x7E00),
+    4: FloatLayout(4, 23, 127, 0x7F7F_FFFF, 0x7FC0_0000),
+    8: FloatLayout(8, 52, 1023, 0x7FEF_FFFF_FFFF_FFFF, 0x7FF8_0000_0000_0000),
+}
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether a type is of real floating-point numbers, as bfloat16 is too."""
-    return "float" in dtype.name if is_ml_type(dtype) else dtype.kind == "f"
+    return name_of(dtype) in ML_TYPES if is_ml_type(dtype) else dtype.kind == "f"
 
 
 def is_real(dtype: np.dtype[Any]) -> bool:
@@ -23,20 +28,16 @@ def is_real(dtype: np.dtype[Any]) -> bool:
     return (is_whole or is_float(dtype)) and dtype.itemsize <= 8
 
 
-def float_info(dtype: np.dtype[Any]) -> Any:
-    """`numpy.finfo`, for any float."""
-    if not is_ml_type(dtype):
-        return np.finfo(dtype.type)
-    import ml_dtypes
-
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+def layout_of(dtype: np.dtype[Any]) -> FloatLayout:
+    """The bits of any type for which `is_real` and `is_float` hold."""
+    return ML_TYPES.get(name_of(dtype)) or _IEEE[dtype.itemsize]
 
 
 def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     """The least and the greatest finite value of a real type, as Python's numbers."""
     if is_float(dtype):
-        info = float_info(dtype)
-        return float(info.min), float(info.max)
+        own = layout_of(dtype)
+        return -own.value(own.largest) if own.signed else own.value(0), own.value(own.largest)
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
@@ -47,13 +48,13 @@ def as_item(number: Any, dtype: np.dtype[Any]) -> Any:
     if not is_float(dtype):
         return dtype.type(int(number)) if least <= number <= most and number % 1 == 0 else None
     with np.errstate(over="ignore"):
-        item = dtype.type(number)
+        item = numeric(dtype).type(number)
     return item if np.isinf(item) == math.isinf(number) else None
 
 
 def has_infinity(dtype: np.dtype[Any]) -> bool:
     """Whether a type has one. The "fn" in the name of a float8 type stands for "finite"."""
-    return is_float(dtype) and "fn" not in dtype.name
+    return is_float(dtype) and "fn" not in name_of(dtype)
 
 
 def holds_all(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
@@ -63,9 +64,9 @@ def holds_all(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
         return False
     if not is_float(wide):
         return not is_float(narrow)
-    info = float_info(wide)
+    info = layout_of(wide)
     if not is_float(narrow):
         return bool(own_most <= 2 << info.nmant)
-    own = float_info(narrow)
-    is_as_fine = float(info.smallest_subnormal) <= float(own.smallest_subnormal)
+    own = layout_of(narrow)
+    is_as_fine = info.value(info.signed) <= own.value(own.signed)  # the least above zero
     return is_as_fine and own.nmant <= info.nmant and has_infinity(wide) >= has_infinity(narrow)

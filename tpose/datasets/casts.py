@@ -23,7 +23,8 @@ from tpose.axes.words import REST
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, Warn, brief, listing
 from tpose.core.frozen import replace
-from tpose.core.model import ArrayInfo, Dataset, is_ml_type
+from tpose.core.ml_floats import is_ml_type, name_of
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.numbers import FLOAT32, as_item, is_float, is_real, limits
 from tpose.core.options import AXES, DTYPE, RULE, UNPACK
 from tpose.core.quantity import Quantity
@@ -237,9 +238,9 @@ def step_for(
 
 def _check(info: ArrayInfo, wanted: Wanted, subject: str) -> None:
     stays_complex = wanted.dtype is not None and wanted.dtype.kind == "c" and not wanted.normalises
-    is_number = is_real(info.dtype) or (info.dtype.kind == "c" and stays_complex)
+    is_number = is_real(info.dtype) or (info.dtype.str[1:] in ("c8", "c16") and stays_complex)
     if not is_number or info.packed_type:
-        verb = "normalised" if wanted.normalises else f"cast to {wanted.dtype}"
+        verb = "normalised" if wanted.normalises else f"cast to {name_of(wanted.dtype or FLOAT32)}"
         raise TposeError(
             f"{subject} has the type {brief(info.type_label)}, which cannot be {verb}.",
             f"Name only arrays of real numbers, as in {DTYPE('*.weight=float16', quoted=True)}.",

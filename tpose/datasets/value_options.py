@@ -12,9 +12,9 @@ import numpy as np
 from tpose.axes.words import from_one, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen, replace
+from tpose.core.ml_floats import ML_TYPES, described, name_of, stand_in
 from tpose.core.numbers import is_real
 from tpose.core.options import CLIP, DIVIDE, DTYPE, SUBTRACT, Option
-from tpose.formats.ml_types import ML_TYPES, ml_type
 
 # What the frameworks call them. NumPy would read "f16" as a float of 16 bytes.
 _OTHER_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
@@ -94,7 +94,7 @@ def _types(given: Any) -> Iterator[Typed]:
     if isinstance(given, Mapping):
         for glob, kind in given.items():
             dtype = _dtype(kind)
-            yield Typed(str(glob).strip(), dtype, DTYPE(f"{glob}={dtype.name}", quoted=True))
+            yield Typed(str(glob).strip(), dtype, DTYPE(f"{glob}={name_of(dtype)}", quoted=True))
         return
     for each in given if isinstance(given, list | tuple) else [] if given is None else [given]:
         if isinstance(each, str) and "=" in each.strip().removeprefix("="):
@@ -102,7 +102,7 @@ def _types(given: Any) -> Iterator[Typed]:
             yield from _types({glob: kind})
         else:
             dtype = _dtype(each)
-            yield Typed(None, dtype, DTYPE(dtype.name))
+            yield Typed(None, dtype, DTYPE(name_of(dtype)))
 
 
 def _dtype(given: Any) -> np.dtype[Any]:
@@ -110,11 +110,10 @@ def _dtype(given: Any) -> np.dtype[Any]:
         given = re.sub(r"^(np|numpy|torch|jnp|ml_dtypes)\.", "", str(given).strip())
         given = given.lower() if len(given) > 3 else given  # "B" and "b" are two types
         given = _OTHER_NAMES.get(given, given)
-        given = ml_type(given) if given in ML_TYPES else given
+        given = stand_in(given) if given in ML_TYPES else given
     with contextlib.suppress(TypeError, ValueError, SyntaxError, DeprecationWarning):
-        dtype: np.dtype[Any] = np.dtype(given)
-        is_known = dtype.type.__module__ == "numpy" or dtype.name in ML_TYPES
-        if given is not None and is_known and (is_real(dtype) or dtype.str[1:] in ("c8", "c16")):
+        dtype: np.dtype[Any] = described(np.dtype(given))
+        if given is not None and (is_real(dtype) or dtype.str[1:] in ("c8", "c16")):
             return dtype if dtype.metadata is None else np.dtype(dtype.str)
     raise UsageError(
         f"{DTYPE(brief(given))} is not a type of numbers that tpose casts to.",

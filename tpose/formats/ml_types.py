@@ -1,32 +1,19 @@
-"""bfloat16 and the float8 types, which are those of ml_dtypes. It is imported only when one occurs.
+"""How bfloat16 and the float8 types (`core/ml_floats.py`) are kept in formats that lack them.
 
 HDF5, netCDF and Zarr hold their bits as unsigned integers, with the type's name in an attribute.
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from tpose.core.access import LazyArray
 from tpose.core.frozen import replace
+from tpose.core.ml_floats import ML_TYPES, described, name_of, stand_in
 from tpose.core.model import ArrayInfo, Node
 from tpose.formats.base import Losses, Source
 
 ATTRIBUTE = "ml_dtype"
-ML_TYPES = (
-    "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float8_e4m3fnuz",
-    "float8_e5m2fnuz",
-)  # fmt: skip
-
-
-def ml_type(name: str) -> np.dtype[Any]:
-    """The type with one of the names in `ML_TYPES`."""
-    import ml_dtypes
-
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-    return dtype
 
 
 def as_bits(info: ArrayInfo, losses: Losses) -> ArrayInfo:
@@ -34,12 +21,12 @@ def as_bits(info: ArrayInfo, losses: Losses) -> ArrayInfo:
     if info.packed_type:
         losses.metadata.append(f"the type {info.packed_type} (its bits are written as uint8)")
         return replace(info, packed_type=None)
-    attrs = {**info.attrs, ATTRIBUTE: info.dtype.name}
+    attrs = {**info.attrs, ATTRIBUTE: name_of(info.dtype)}
     return replace(info, dtype=np.dtype(f"<u{info.dtype.itemsize}"), attrs=attrs)
 
 
 def with_ml_types(source: Source) -> Source:
-    """A source whose arrays have the types that `as_bits` has recorded."""
+    """A source with stand-ins for the types of ml_dtypes, and for those of `as_bits`."""
     arrays = source.dataset.arrays
     typed = {name: found for name, info in arrays.items() if (found := _typed(info))}
     if not typed:
@@ -57,10 +44,12 @@ def with_ml_types(source: Source) -> Source:
 
 
 def _typed(info: ArrayInfo) -> ArrayInfo | None:
+    if (dtype := described(info.dtype)) is not info.dtype:  # an array that a user has given
+        return replace(info, dtype=dtype)
     name = info.attrs.get(ATTRIBUTE)
     if not isinstance(name, str) or name not in ML_TYPES:
         return None
-    dtype = ml_type(name)
+    dtype = stand_in(name)
     if info.dtype != f"<u{dtype.itemsize}":  # another program has converted the values since
         return None
     attrs = {key: value for key, value in info.attrs.items() if key != ATTRIBUTE}

@@ -17,9 +17,9 @@ import numpy as np
 
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, brief
+from tpose.core.ml_floats import stand_in
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import KIB, format_size
-from tpose.formats.ml_types import ml_type
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER = 512 * KIB  # parsing takes about two hundred times as much memory
@@ -73,7 +73,7 @@ def _parse(header: bytes, encoding: str) -> ArrayInfo:
         # NumPy saves ml_dtypes' float8_e5m2 under a code that it cannot load itself.
         is_float8 = fields["descr"] in ("<f1", "|f1")
         dtype = (
-            ml_type("float8_e5m2") if is_float8 else np.lib.format.descr_to_dtype(fields["descr"])
+            stand_in("float8_e5m2") if is_float8 else np.lib.format.descr_to_dtype(fields["descr"])
         )
     shape, fortran = fields["shape"], fields["fortran_order"]
     if not isinstance(shape, tuple) or any(type(n) is not int or n < 0 for n in shape):

@@ -13,12 +13,12 @@ from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Writer
 from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.frozen import replace
+from tpose.core.ml_floats import stand_in
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.options import EXTRACT
 from tpose.core.sizes import MIB
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import ByteRun, file_source, is_unicode, values_only
-from tpose.formats.ml_types import ml_type
 from tpose.formats.other_types import cast_or_write
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
@@ -144,7 +144,7 @@ def _tensor(name: str, entry: Any, nbytes: int, offset: int) -> ArrayInfo:
     if any(type(n) is not int or n < 0 for n in shape) or math.prod(filter(None, shape)) >= 2**60:
         raise ValueError(f"{name} has no valid shape")
     if code in _NUMPY or code in _OTHERS:
-        dtype = np.dtype(_NUMPY[code]) if code in _NUMPY else ml_type(_OTHERS[code])
+        dtype = np.dtype(_NUMPY[code]) if code in _NUMPY else stand_in(_OTHERS[code])
         info = ArrayInfo(tuple(shape), dtype, (None,) * len(shape))
         bits = 8 * info.nbytes
     else:  # its bytes can be copied, but not permuted

@@ -7,6 +7,7 @@ import os
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import replace
+from tpose.core.ml_floats import is_ml_type
 from tpose.core.model import ArrayInfo
 from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAME, RESUME, SHARDS
 from tpose.core.positions import Binned, Picked, Positions
@@ -109,7 +110,8 @@ def _identity(job: Job, output: Output) -> dict[Setting, tuple[object, str]]:
 
 def _layout(info: ArrayInfo) -> str:
     """The type and the shape as text, and `--unpack`, which may leave the type as it was."""
-    return f"{info.dtype} {info.shape} {info.changed or ''}".rstrip()
+    dtype = info.dtype.str if is_ml_type(info.dtype) else info.dtype  # as stored journals have it
+    return f"{dtype} {info.shape} {info.changed or ''}".rstrip()
 
 
 def _spelled_positions(taken: Positions | None) -> str:

@@ -19,7 +19,8 @@ from tpose.arrays.steps.cast import Cast
 from tpose.core.box import Array
 from tpose.core.errors import Warn, listing
 from tpose.core.frozen import replace
-from tpose.core.model import Dataset, Group, is_ml_type
+from tpose.core.ml_floats import is_ml_type, numeric
+from tpose.core.model import Dataset, Group
 from tpose.core.numbers import FLOAT32, is_float
 from tpose.core.quantity import SCALING
 from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, as_meant, numbers
@@ -128,7 +129,8 @@ def _with_missing(attrs: dict[str, Any], step: Cast) -> dict[str, Any]:
     for key in (key for key in (*MISSING, gdal.NODATA) if key in attrs):
         given = [math.nan]
         with contextlib.suppress(TypeError, ValueError), np.errstate(all="ignore"):
-            given = np.ravel(attrs[key]).astype(float).astype(step.source).astype(float).tolist()
+            items = np.ravel(attrs[key]).astype(float).astype(numeric(step.source))
+            given = items.astype(float).tolist()
         found = [new for each in given for old, new in pairs if old == each]
         found = found or [new for _, new in pairs[:1]] or [math.nan]
         if not has_nan and found[0] != found[0]:

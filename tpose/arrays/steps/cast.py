@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tpose.arrays.mapped import Positions, ValueStep
+from tpose.arrays.steps.rounding import beside, to_floats, to_integers
 from tpose.core.access import Workspace
 from tpose.core.box import Array, Box, Shape, shape_of
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen, replace
-from tpose.core.model import ArrayInfo, is_ml_type, opaque
-from tpose.core.numbers import FLOAT32, FLOAT64, has_infinity, holds_all, is_float, is_real, limits
+from tpose.core.ml_floats import is_ml_type, name_of, numeric
+from tpose.core.model import ArrayInfo, opaque
+from tpose.core.numbers import FLOAT32, FLOAT64, holds_all, is_float, is_real, limits
 from tpose.core.options import CLIP, DTYPE
 from tpose.core.sizes import MIB
 from tpose.kernels.cpu import casting
@@ -85,7 +87,7 @@ class Cast(ValueStep):
 
     def __str__(self) -> str:
         verb = "normalised" if self.normalises else "cast"
-        return f"{verb} to {self.result.name}{' with clipping' * self.clips}"
+        return f"{verb} to {name_of(self.result)}{' with clipping' * self.clips}"
 
     @property
     def identity(self) -> str:
@@ -109,15 +111,18 @@ class Cast(ValueStep):
         stored = info.fill if isinstance(info.fill, bytes) else bytes(info.dtype.itemsize)
         if len(stored) != self.source.itemsize:  # a sum has widened the items since
             return None
-        item, out = np.frombuffer(stored, self.source, 1), np.empty(1, self.result)
+        has_zero = max(limits(_real_part(each))[0] for each in (self.source, self.result)) <= 0
+        if has_zero and not (any(stored) or self.normalises or self.missing):
+            return bytes(self.result.itemsize)  # the usual case needs no ml_dtypes
+        item, out = np.frombuffer(stored, numeric(self.source), 1), np.empty(1, self.result)
         is_missing = item[0] != item[0] or item[0] in self._missing_items[0]
         misfits = replace(self, clips=False).in_numpy(item, out, *self._first())
         return out.tobytes() if (self.is_uniform or is_missing) and not misfits.any() else None
 
     def converted(self, numbers: Array) -> Array:
         """What a few numbers of a header become, such as a valid range, if the step is uniform."""
-        out, own = np.empty(numbers.shape, self.result), replace(self, clips=True, missing=())
-        own.in_numpy(numbers, out, *self._first())
+        out = np.empty(numbers.shape, numeric(self.result))
+        replace(self, clips=True, missing=()).in_numpy(numbers, out, *self._first())
         return out
 
     def at_each_position(self) -> list[Cast]:
@@ -144,6 +149,7 @@ class Cast(ValueStep):
                 if packed is not out:
                     work.copy(out.view(opaque(out.dtype)), packed.view(opaque(out.dtype)))
                 return
+        items = items.view(numeric(self.source))
         for own, piece in at.pieces(_NUMPY_ITEMS):
             misfits = self.in_numpy(items[own], out[own], *self._numbers(piece.box, axes))
             if misfits.any():
@@ -165,6 +171,7 @@ class Cast(ValueStep):
 
     def in_numpy(self, items: Array, out: Array, subtract: Array, divide: Array) -> Array:
         """Fill `out`, and return which items have failed."""
+        out = out.view(numeric(out.dtype))
         if out.dtype.kind == "c":
             real = replace(self, source=items.real.dtype, result=out.real.dtype)
             misfits = real.in_numpy(items.real, out.real, subtract, divide)
@@ -180,18 +187,18 @@ class Cast(ValueStep):
                 values = values / divide if self.divide else values
             is_nan = np.isnan(given)
             if is_float(self.result):
-                misfits = _to_floats(values, out, np.isinf(given))
+                misfits = to_floats(values, out, np.isinf(given))
                 # ml_dtypes drops the payload of a NaN on the way to float16.
                 if given is not items and values is given and out.dtype.name == "float16":
                     out[is_nan] = items[is_nan]
             else:
-                misfits = _to_integers(values, out)
+                misfits = to_integers(values, out)
             if self.clips:
                 misfits[...] = False
             olds, news = self._missing_items
             for new in news:
                 if (hidden := out == new).any():
-                    out[hidden] = _beside(new, values[hidden])
+                    out[hidden] = beside(new, values[hidden])
                     misfits |= hidden & (not self.clips)
             if not is_float(self.result):
                 out[is_nan], misfits[is_nan] = news[0] if self.missing else 0, not self.missing
@@ -228,8 +235,12 @@ class Cast(ValueStep):
 
     @cached_property
     def _missing_items(self) -> tuple[Array, Array]:
-        olds, news = zip(*self.missing, strict=True) if self.missing else ((), ())
-        return np.array(olds, self.source), np.array(news, _real_part(self.result))
+        if not self.missing:
+            return np.empty(0), np.empty(0)
+        olds, news = zip(*self.missing, strict=True)
+        return np.array(olds, numeric(self.source)), np.array(
+            news, numeric(_real_part(self.result))
+        )
 
     @cached_property
     def _tables(self) -> list[Array | None]:
@@ -263,23 +274,26 @@ class Cast(ValueStep):
         start = f"{self.subject} has the value {item!s} at {place} of the result, which"
         if item != item:
             return MisfitError(
-                f"{start} {self.result.name} cannot hold.",
+                f"{start} {name_of(self.result)} cannot hold.",
                 f"Cast to a type that has NaN, as with {DTYPE('float32')}.",
             )
         numbers = self._numbers(
             tuple(slice(n, n + 1) for n in position), tuple(range(len(position)))
         )
-        alone, out = np.full(numbers[0].shape, item), np.empty(numbers[0].shape, self.result)
+        alone, out = (
+            np.full(numbers[0].shape, item),
+            np.empty(numbers[0].shape, numeric(self.result)),
+        )
         start += " once normalised" * self.normalises
         if not replace(self, missing=()).in_numpy(alone, out, *numbers).any():
             return MisfitError(
-                f"{start} becomes {out.item()}, the missing value in {self.result.name}.",
+                f"{start} becomes {out.item()}, the missing value in {name_of(self.result)}.",
                 f"Add {CLIP} to give it the nearest other value, or cast to a wider type.",
             )
         own = _real_part(self.result)
         least, most = (f"{each:g}" if is_float(own) else each for each in limits(own))
         return MisfitError(
-            f"{start} does not fit {self.result.name}, whose values are {least} to {most}.",
+            f"{start} does not fit {name_of(self.result)}, whose values are {least} to {most}.",
             f"Add {CLIP} to give such values the nearest of those, or cast to a wider type.",
         )
 
@@ -299,50 +313,3 @@ def _merged(position: Shape, axes: tuple[tuple[tuple[int, int], ...], ...]) -> S
         for axis, length in parts:
             merged[number] = merged[number] * length + position[axis]
     return tuple(merged)
-
-
-def _to_integers(values: Array, out: Array) -> Array:
-    """Fill `out` with the nearest integers, and return which values lie beyond its type."""
-    least, most = limits(out.dtype)
-    if values.dtype.kind == "f":
-        values = np.rint(values.astype(FLOAT64))
-        low, high = values < least, values >= float(most + 1)
-    else:
-        values = values.astype("u1") if values.dtype.kind == "b" else values
-        low, high = values < least, values > most
-    out[...] = values
-    out[low], out[high] = least, most
-    beyond: Array = low | high
-    return beyond
-
-
-def _to_floats(values: Array, out: Array, infinite: Array) -> Array:
-    """Likewise for floats. ml_dtypes turns what is too large for some of its types into NaN."""
-    if is_ml_type(out.dtype) and values.dtype != FLOAT32:
-        values = _rounded_to_odd(values.astype(FLOAT64))
-    out[...] = values
-    beyond: Array = ~(np.isfinite(out) | np.isnan(values) | (infinite & has_infinity(out.dtype)))
-    least, most = limits(out.dtype)
-    out[beyond] = np.where(values[beyond] > 0, most, least)
-    return beyond
-
-
-def _rounded_to_odd(doubles: Array) -> Array:
-    """A float32 that rounds to fewer bits as the double does. Older ml_dtypes round twice."""
-    singles = doubles.astype(FLOAT32)
-    bits, is_inexact = singles.view("u4"), (singles < doubles) | (singles > doubles)
-    bits -= np.abs(singles) > np.abs(doubles)
-    bits |= is_inexact
-    return singles
-
-
-def _beside(missing: Any, values: Array) -> Array:
-    """For values that have been rounded to the `missing` item, the nearest other items."""
-    least, most = limits(missing.dtype)
-    upwards = (missing == least) | ((values >= missing.item()) & (missing != most))
-    if is_float(missing.dtype):
-        return np.asarray(
-            np.nextafter(missing, np.where(upwards, most, least).astype(missing.dtype))
-        )
-    sides = np.array([max(least, int(missing) - 1), min(most, int(missing) + 1)], missing.dtype)
-    return np.asarray(sides[upwards.astype(int)])

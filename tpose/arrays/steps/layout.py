@@ -11,7 +11,8 @@ from tpose.arrays.mapped import Positions, ValueStep, mapped
 from tpose.core.access import LazyArray, Workspace
 from tpose.core.box import Array
 from tpose.core.frozen import frozen, replace
-from tpose.core.model import ArrayInfo, is_ml_type
+from tpose.core.ml_floats import is_ml_type
+from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 
 

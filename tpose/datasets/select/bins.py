@@ -15,6 +15,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.axes.cuts import Bin, Cut
 from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import replace
+from tpose.core.ml_floats import numeric
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.numbers import FLOAT32, FLOAT64, as_item, is_float, is_real
 from tpose.core.options import EXCLUDE, UNPACK
@@ -82,7 +83,7 @@ def reduction_of(info: ArrayInfo, method: Method, subject: str) -> Reduction:
         counts = np.dtype(f"{info.dtype.str[0]}i8")
         return Reduction(method, counts, counts, (int(np.iinfo(counts).min),), subject)
     quantity = info.quantity or Quantity()
-    source = result = quantity.item_type(info.dtype)
+    source = result = numeric(quantity.item_type(info.dtype))
     scales = quantity.scale.values if isinstance(quantity.scale, PerPosition) else [quantity.scale]
     falls = {each is not None and each < 0 for each in scales}
     is_packed = quantity.scale not in (None, 1) or quantity.offset not in (None, 0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen, replace
+from tpose.core.ml_floats import ML_TYPES, stand_in
 from tpose.core.model import (
     TEXT,
     ArrayInfo,
@@ -22,7 +23,6 @@ from tpose.core.model import (
     join,
     with_groups,
 )
-from tpose.formats.ml_types import ML_TYPES, ml_type
 from tpose.formats.objects.origins import check_depth, is_instance
 from tpose.storage.locations import is_array_object
 
@@ -131,7 +131,7 @@ def _of_tensor(tensor: Any, label: str) -> Any:
         if name not in ML_TYPES:
             return plain.numpy()
         bits = torch.int16 if tensor.element_size() == 2 else torch.uint8
-        return plain.view(bits).numpy().view(ml_type(name))
+        return plain.view(bits).numpy().view(stand_in(name))
     except (TypeError, RuntimeError) as error:
         raise UsageError(
             f"{label} is not a dense tensor of a plain type in the host's memory.",

@@ -14,6 +14,7 @@ from tpose.core.access import Access
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import replace
+from tpose.core.ml_floats import name_of
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, with_groups
 from tpose.core.options import EXCLUDE, MEMORY
 from tpose.core.sizes import MIB, format_size, memory_option
@@ -73,7 +74,7 @@ class PyTorch(Format):
             groups[path], rest[path] = Group(kept, tree.Container.find(node)), Group(lost)
         arrays = values_only(replace(dataset, nodes=rest), self.name, losses, fortran=False).arrays
         for name, info in arrays.items():
-            if info.dtype.name not in tensors.TYPES or info.packed_type:
+            if name_of(info.dtype) not in tensors.TYPES or info.packed_type:
                 raise TposeError(
                     f"PyTorch cannot hold {name or 'the array'} ({brief(info.type_label)}).",
                     f"Leave it out with {EXCLUDE}, or write .npz, HDF5 or Zarr instead.",

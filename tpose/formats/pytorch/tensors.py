@@ -24,9 +24,9 @@ from tpose.core.box import Array, Box, Shape, corner
 from tpose.core.collapse import dense_strides
 from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import ends_early
+from tpose.core.ml_floats import ML_TYPES, name_of, stand_in
 from tpose.core.model import MAX_RANK, ArrayInfo, Details
 from tpose.core.sizes import MIB
-from tpose.formats.ml_types import ML_TYPES, ml_type
 from tpose.formats.pytorch.pickles import ORDERED_DICT, PERSISTENT, Call, Global
 from tpose.storage.bytes import Bytes
 
@@ -99,7 +99,7 @@ def _tensor(call: Call, storages: Mapping[str, zipfile.ZipInfo], big: bool) -> A
         problem = "it is saved as a conjugate or negative view; call clone() on it before saving"
     elif storage.compress_type != zipfile.ZIP_STORED:
         problem = "the zip file was compressed after PyTorch wrote it; load it and save it again"
-    dtype = ml_type(name) if name in ML_TYPES else np.dtype(name).newbyteorder(">" if big else "<")
+    dtype = stand_in(name) if name in ML_TYPES else np.dtype(name).newbyteorder(">" if big else "<")
     if 0 not in shape and (offset + _span(shape, strides)) * dtype.itemsize > storage.file_size:
         raise ValueError(f"a tensor of shape {shape} reaches beyond its storage")
     details = Tensor(storage, offset, strides, requires_grad is True)
@@ -113,7 +113,7 @@ def _span(shape: Shape, strides: Shape) -> int:
 
 def pickled(info: ArrayInfo, key: str) -> Call:
     """The call that makes a C-contiguous tensor of the whole storage `key`."""
-    name, own = info.dtype.name, Tensor.find(info)
+    name, own = name_of(info.dtype), Tensor.find(info)
     requires_grad = bool(own and own.requires_grad) and "float" in name
     kind, length = Global("torch.storage", "UntypedStorage"), info.nbytes
     if name in _STORAGES:

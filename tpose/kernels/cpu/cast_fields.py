@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tpose.core.ml_floats import name_of
+
 LANES = 16
 """Items in a vector. A loop needs at least so many."""
 
@@ -32,5 +34,5 @@ class Loop(NamedTuple):
     @property
     def name(self) -> str:
         """The name of its file in the cache."""
-        types = (f"{t.name}{'' if t.isnative else 'swapped'}" for t in self[:3] if t is not None)
+        types = (name_of(t) + "swapped" * (not t.isnative) for t in self[:3] if t is not None)
         return f"cast-{'-'.join(types)}-{''.join(str(int(each)) for each in self[3:])}"

@@ -37,7 +37,12 @@ class Call(NamedTuple):
 
     def run(self, items: Array, out: Array) -> bool:
         """Fill `out`, and return whether all was ordinary. Both arrays are C-contiguous."""
-        return not self.function(self.address, cpu.address(items), cpu.address(out))
+        if out.size >= LANES:
+            return not self.function(self.address, cpu.address(items), cpu.address(out))
+        repeated = np.empty(LANES, out.dtype)
+        is_ordinary = self.run(np.resize(items, LANES), repeated)
+        out[...] = repeated[: out.size].reshape(out.shape)
+        return is_ordinary
 
 
 @functools.cache
@@ -60,8 +65,11 @@ def call_for(
     `subtract` and `divide` have the rank of the items, and broadcast against them. `missing` has
     items of the source's type, and the items of the result's type that they become.
     """
-    if (count := math.prod(shape)) < LANES or (function := compiled(loop)) is None:
+    if not (count := math.prod(shape)) or (function := compiled(loop)) is None:
         return None
+    if count < LANES:  # `Call.run` repeats the items likewise, to fill one vector
+        subtract, divide = (np.resize(np.broadcast_to(t, shape), LANES) for t in (subtract, divide))
+        count, shape = LANES, (LANES,)
     pairs = enumerate(zip(subtract.shape, divide.shape, strict=True))
     varying = [axis for axis, lengths in pairs if max(lengths) > 1]
     first, last = (varying[0], varying[-1] + 1) if varying else (0, 0)

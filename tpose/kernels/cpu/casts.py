@@ -10,6 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from tpose.core.ml_floats import name_of
 from tpose.core.numbers import is_float
 from tpose.kernels.cpu import cast_fields as c
 from tpose.kernels.cpu.cast_fields import LANES, Loop
@@ -98,7 +99,7 @@ class _Cast:
     @property
     def _drops_payloads(self) -> bool:
         """Whether ml_dtypes gives a NaN other bits than it would get by way of float32."""
-        return (self.loop.source.name, self.loop.result.name) == ("bfloat16", "float16")
+        return (name_of(self.loop.source), name_of(self.loop.result)) == ("bfloat16", "float16")
 
     def _are_equal(self, first: Any, second: Any) -> Any:
         """For items of the result, as bits. A float's two zeros are equal."""

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from tpose.core.model import is_ml_type
-from tpose.core.numbers import FLOAT32, FLOAT64, float_info, has_infinity, is_float, limits
+from tpose.core.ml_floats import is_ml_type, name_of
+from tpose.core.numbers import FLOAT32, FLOAT64, has_infinity, is_float, layout_of, limits
 from tpose.kernels.cpu import targets
 from tpose.kernels.cpu.emit import I32, call, load, store
 
@@ -42,7 +42,7 @@ def can_load(dtype: np.dtype[Any]) -> bool:
 
 def can_round(dtype: np.dtype[Any]) -> bool:
     """Whether `Numbers.rounded` takes a real type: any but the float that has no sign."""
-    return not is_float(dtype) or limits(dtype)[0] < 0
+    return not is_float(dtype) or layout_of(dtype).signed
 
 
 def _converts_halves() -> bool:
@@ -106,16 +106,15 @@ class Numbers:
             halves = b.bitcast(bits, ir.VectorType(ir.HalfType(), self.lanes))
             return Vector(b.fpext(halves, singles), FLOAT32)
         wide = b.zext(bits, self.integers(4))
-        if dtype.name == "bfloat16":
+        if name_of(dtype) == "bfloat16":
             return Vector(b.bitcast(b.shl(wide, self.all(wide.type, 16)), singles), FLOAT32)
         return Vector(b.bitcast(self._looked_up(wide, dtype), singles), FLOAT32)
 
     def _looked_up(self, codes: Any, dtype: np.dtype[Any]) -> Any:
         """The float32 bits of float8 items, from a table of all 256."""
         b, kind = self.b, ir.ArrayType(I32, 256)
-        every = np.arange(256, dtype="u1").view(dtype).astype(FLOAT32).view("u4")
         table = ir.GlobalVariable(b.module, kind, b.module.get_unique_name("values"))
-        table.initializer, table.global_constant = ir.Constant(kind, every.tolist()), True
+        table.initializer, table.global_constant = ir.Constant(kind, _singles(dtype)), True
         table.linkage, found = "private", codes
         for lane in map(I32, range(self.lanes)):
             entry = b.load(b.gep(table, [I32(0), b.extract_element(codes, lane)]))
@@ -126,10 +125,10 @@ class Numbers:
         """Which items are signalling NaNs, whose conversion differs between builds of NumPy."""
         if not has_infinity(dtype):
             return self.nowhere
-        infinity = _bits_of(math.inf, dtype)
+        infinity = layout_of(dtype).largest + 1
         size = self.b.and_(bits, self.all(bits.type, (1 << 8 * dtype.itemsize - 1) - 1))
         above = self.b.sub(size, self.all(bits.type, infinity + 1))
-        return self._compare("<", above, (1 << float_info(dtype).nmant - 1) - 1)
+        return self._compare("<", above, (1 << layout_of(dtype).nmant - 1) - 1)
 
     def is_nan(self, numbers: Vector) -> Any:
         """Which numbers are NaN."""
@@ -213,7 +212,7 @@ class Numbers:
 
     def _small_float(self, singles: Vector, dtype: np.dtype[Any], infinite: Any) -> Rounded:
         b, words, items = self.b, self.integers(4), self.integers(dtype.itemsize)
-        width, largest = 8 * dtype.itemsize, _bits_of(limits(dtype)[1], dtype)
+        width, largest = 8 * dtype.itemsize, layout_of(dtype).largest
         if dtype.name == "float16" and _converts_halves():
             halves = b.fptrunc(singles.value, ir.VectorType(ir.HalfType(), self.lanes))
             bits = b.bitcast(halves, items)
@@ -226,23 +225,23 @@ class Numbers:
         if has_infinity(dtype):
             beyond = b.and_(beyond, b.not_(infinite))
             code = b.select(infinite, self.all(words, largest + 1), code)
-        bits, nan = b.bitcast(singles.value, words), self.all(words, _bits_of(math.nan, dtype))
+        bits, nan = b.bitcast(singles.value, words), self.all(words, layout_of(dtype).nan)
         if not is_ml_type(dtype):  # NumPy keeps what it can of a NaN's payload
             nan = b.and_(b.lshr(bits, self.all(words, 13)), self.all(words, 0x7FFF))
         code = b.select(is_nan, nan, code)
         sign = b.and_(b.lshr(bits, self.all(words, 32 - width)), self.all(words, 1 << width - 1))
         signed = b.or_(code, sign)
-        if not _bits_of(-0.0, dtype):  # the bits of a negative zero are this type's NaN
+        if layout_of(dtype).nan == 1 << width - 1:  # it has the bits of a negative zero
             signed = b.select(self._compare("==", code, 0), code, signed)
         return Rounded(b.trunc(signed, items), beyond)
 
     def _code(self, singles: Vector, dtype: np.dtype[Any]) -> Any:
         """The bits of the nearest magnitudes, as if the type's exponent had no upper limit."""
-        b, words, info = self.b, self.integers(4), float_info(dtype)
+        b, words, info = self.b, self.integers(4), layout_of(dtype)
         size = self.intrinsic("fabs", singles.value)
         bits, dropped = b.bitcast(size, words), self.all(words, _FRACTION - info.nmant)
-        smallest = float(info.smallest_normal)
-        rebias = (_BIAS - 1 + round(math.log2(smallest))) << _FRACTION
+        smallest = 2.0 ** (1 - info.bias)
+        rebias = (_BIAS - info.bias) << _FRACTION
         last = b.and_(b.lshr(bits, dropped), self.all(words, 1))
         almost_half = (1 << _FRACTION - info.nmant - 1) - 1
         code = b.lshr(b.add(b.add(bits, last), self.all(words, almost_half - rebias)), dropped)
@@ -257,5 +256,15 @@ class Numbers:
         return self.b.icmp_unsigned(how, bits, self.all(bits.type, number))
 
 
-def _bits_of(number: float, dtype: np.dtype[Any]) -> int:
-    return int(np.array(number).astype(dtype.type).view(f"u{dtype.itemsize}"))
+def _singles(dtype: np.dtype[Any]) -> list[int]:
+    """The bits of the float32 that ml_dtypes gives for each of a float8 type's 256 items."""
+    own, values = layout_of(dtype), []
+    for item in range(256):
+        is_negative, code = divmod(item, 128 if own.signed else 256)
+        if code <= own.largest and item != own.nan:
+            size = own.value(code)
+        else:
+            size = math.inf if has_infinity(dtype) and code == own.largest + 1 else math.nan
+        values.append(math.copysign(size, -1 if is_negative else 1))
+    found: list[int] = np.array(values, FLOAT32).view("u4").tolist()
+    return found
