@@ -18,7 +18,7 @@ from tpose.core.sizes import KIB
 from tpose.formats.base import Losses, fallback_codec
 from tpose.formats.file_source import has_telling_fill, lose_attributes, values_only
 from tpose.formats.other_types import cast_or_write
-from tpose.formats.tiff import imagej, rasters, tags
+from tpose.formats.tiff import rasters, tags
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
 from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame
 from tpose.formats.tiff.source import Series
@@ -27,7 +27,9 @@ from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, RGB, SUBFILE_TYPE, 
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.maps.grid import off_the_map
 from tpose.metadata.ome import xml
-from tpose.metadata.pages import DESCRIPTION, Wanted
+from tpose.metadata.tiff import imagej
+from tpose.metadata.tiff.pages import COLOUR_MAP, DESCRIPTION, Wanted
+from tpose.metadata.tiff.resolution import pixels_per_unit
 from tpose.storage.options import Storage
 
 PLAIN, IMAGEJ, OME = "plain", "ImageJ", "OME"
@@ -191,7 +193,7 @@ def _colours(wanted: Wanted, flavour: str, has_palette: bool) -> dict[str, Any]:
     listed = tags.sample_meanings(attrs.get(EXTRA_SAMPLES), samples) if flavour != IMAGEJ else None
     if samples == 1 and np.size(attrs.get(EXTRA_SAMPLES, ())) == 1:
         del attrs[EXTRA_SAMPLES]
-    colours, palette = str(attrs.get(tags.COLOURS)), tags.numbers(attrs.get(tags.COLOUR_MAP), "u2")
+    colours, palette = str(attrs.get(tags.COLOURS)), tags.numbers(attrs.get(COLOUR_MAP), "u2")
     if flavour != IMAGEJ and samples in _SAMPLES_OF.get(colours, ()):
         keywords["photometric"] = attrs.pop(tags.COLOURS).lower()
     elif listed and samples > 1:
@@ -212,7 +214,7 @@ def _colours(wanted: Wanted, flavour: str, has_palette: bool) -> dict[str, Any]:
         if fits and not is_hyperstack:  # indexes of four bits have become bytes
             palette = np.pad(palette, ((0, 0), (0, size - palette.shape[1])))
             keywords |= {"photometric": "palette", "colormap": palette}
-            del attrs[tags.COLOUR_MAP]
+            del attrs[COLOUR_MAP]
     return keywords
 
 
@@ -237,7 +239,7 @@ def _plain_keywords(wanted: Wanted) -> dict[str, Any]:
     in_inches = all(side.unit == "inch" for side in sides)
     unit = "inch" if in_inches else "centimeter" if any(side.unit for side in sides) else None
     converted = [side.converted(unit) if unit else side for side in sides]
-    fractions = [tags.pixels_per_unit(side.step) if side else None for side in converted]
+    fractions = [pixels_per_unit(side.step) if side else None for side in converted]
     if sides and all(fractions):
         keywords |= {"resolution": tuple(fractions), "resolutionunit": unit or "none"}
         wanted.stored |= {n: replace(side, origin=0.0) for n, side in zip("XY", sides, strict=True)}

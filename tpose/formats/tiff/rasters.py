@@ -15,7 +15,7 @@ from tpose.metadata.geotiff.convention import ORIENTATION, RPC
 from tpose.metadata.maps import bands, geokeys
 from tpose.metadata.maps.grid import Grid, map_axes, map_rows, off_the_map
 from tpose.metadata.maps.pixels import RPC_NUMBERS, numbers_of
-from tpose.metadata.pages import DESCRIPTION
+from tpose.metadata.tiff.pages import DESCRIPTION
 
 OF_THE_PAGE = (*place.TAGS, RPC, ORIENTATION)
 _OF_CF = ("units", "scale_factor", "add_offset")

@@ -32,7 +32,7 @@ from tpose.core.model import (
 from tpose.core.placement import Placement
 from tpose.formats.base import Located, Reading, Source
 from tpose.formats.file_source import ByteRun, file_source
-from tpose.formats.tiff import imagej, tags
+from tpose.formats.tiff import tags
 from tpose.formats.tiff.chain import HEADER_BYTES, PAGES, damaged
 from tpose.formats.tiff.companions import beside
 from tpose.formats.tiff.opening import Opened, opened, release
@@ -49,8 +49,10 @@ from tpose.formats.tiff.pages import (
 from tpose.formats.tiff.readers import PageReader
 from tpose.formats.tiff.segments import in_batches
 from tpose.metadata.geotiff.convention import Picture
-from tpose.metadata.ome import micromanager, xml
-from tpose.metadata.pages import DESCRIPTION, Found
+from tpose.metadata.ome import xml
+from tpose.metadata.tiff import imagej, micromanager
+from tpose.metadata.tiff.pages import DESCRIPTION, Found
+from tpose.metadata.tiff.resolution import resolution
 from tpose.storage.bytes import Bytes
 from tpose.storage.fetching import in_flight
 from tpose.storage.identity import Footprint, Role
@@ -214,7 +216,7 @@ def _geometry(found: Found, page: Any) -> Geometry | None:
         # The tags speak of the page, whatever letters a description gives the page's axes.
         frame = Frame.of(found.shape, page.shaped)
         slots = (frame.slots[LENGTH], frame.slots[WIDTH]) if frame else ()
-        for axis, sampling in zip(slots, tags.resolution(page), strict=False):
+        for axis, sampling in zip(slots, resolution(page), strict=False):
             if axis is not None:
                 geometry[axis] = sampling
     return tuple(geometry) if any(geometry) else None

@@ -1,17 +1,17 @@
-"""The tags of a page that are no part of its layout, as attributes, and its resolution."""
+"""The tags of a page that are no part of its layout, as attributes."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tpose.core.encoding import decode_field
-from tpose.core.geometry import Sampling
 from tpose.core.model import Opaque
 from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, MASK, RGB, SUBFILE_TYPE
+from tpose.metadata.tiff.pages import COLOUR_MAP
+from tpose.metadata.tiff.resolution import resolution
 
 _TEXT, _SHORT, _DOUBLE = 2, 3, 12
 # The tags that a target gets again, with their codes and types.
@@ -42,13 +42,10 @@ _LAYOUT = {
     530, 531, 532, 32997, 32998, 50674, 50838, 50839,
 }  # fmt: skip
 _ORIENTATION, _TOP_LEFT = 274, 1
-_UNITS = {1: None, 2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}
-_DEFAULT_DPI = (1, 72, 96)  # what programs write when they do not know
 _EXTRA = {1: "ASSOCALPHA", 2: "UNASSALPHA"}  # whether the colours are multiplied by it, or not
 _JPEG = (6, 7, 33007, 34892)
 
 COLOURS = "PhotometricInterpretation"
-COLOUR_MAP = "ColorMap"
 
 
 def attributes(page: Any) -> dict[str, Any]:
@@ -117,34 +114,3 @@ def numbers(value: Any, dtype: str) -> np.ndarray[Any, Any] | None:
     with np.errstate(all="ignore"):
         converted = found.astype(dtype)
     return converted if np.array_equal(converted, found) else None
-
-
-def pixel_sizes(page: Any) -> tuple[float | None, float | None]:
-    """The height and the width of a pixel. The tags hold pixels per unit, as fractions."""
-    sizes = []
-    for code in (283, 282):
-        value = page.tags.valueof(code)
-        pixels, units = value[:2] if isinstance(value, tuple) and len(value) > 1 else (0, 0)
-        sizes.append(units / pixels if pixels > 0 and units > 0 else None)
-    return sizes[0], sizes[1]
-
-
-def resolution(page: Any) -> tuple[Sampling | None, Sampling | None]:
-    """The sampling along Y and X that the resolution tags give."""
-    height, width = pixel_sizes(page)
-    unit = _UNITS.get(page.resolutionunit)
-    defaults = [1 / dpi for dpi in _DEFAULT_DPI]
-    if not height or not width or (height == width in defaults and unit in (None, "inch")):
-        return None, None
-    return Sampling(height, unit), Sampling(width, unit)
-
-
-def pixels_per_unit(size: float) -> tuple[int, int] | None:
-    """The fraction for a resolution tag, or None if 32 bits cannot come near enough."""
-    from fractions import Fraction
-
-    smaller = Fraction(min(size, 1 / size)).limit_denominator(2**32 - 1)
-    if not math.isclose(smaller, min(size, 1 / size), rel_tol=1e-7):
-        return None
-    pair = smaller.numerator, smaller.denominator
-    return pair if size >= 1 else (pair[1], pair[0])

@@ -16,7 +16,7 @@ from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import Opaque
 from tpose.metadata.imaging import CHANNELS, PLANES
-from tpose.metadata.pages import DESCRIPTION, Found, Wanted, number
+from tpose.metadata.tiff.pages import DESCRIPTION, Found, Wanted, number
 
 _SIZES = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 _POSITIONS = {"X": "PositionX", "Y": "PositionY", "Z": "PositionZ", "T": "DeltaT"}

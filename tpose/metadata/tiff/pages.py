@@ -24,7 +24,7 @@ from tpose.metadata.imaging import (
     forwards,
 )
 
-DESCRIPTION = "ImageDescription"
+DESCRIPTION, COLOUR_MAP = "ImageDescription", "ColorMap"
 
 
 def number(value: Any) -> float | None:

@@ -14,9 +14,10 @@ import numpy as np
 from tpose.core.geometry import Sampling, unit_name, unit_symbol
 from tpose.core.model import Opaque
 from tpose.core.options import SPACING
-from tpose.formats.tiff import tags
 from tpose.metadata.imaging import CHANNELS, PLANES
-from tpose.metadata.pages import DESCRIPTION, Found, Wanted, number
+from tpose.metadata.maps.pixels import numbers_of
+from tpose.metadata.tiff.pages import COLOUR_MAP, DESCRIPTION, Found, Wanted, number
+from tpose.metadata.tiff.resolution import pixel_sizes, pixels_per_unit, resolution
 
 _ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})")
 _NO_UNIT = ("", "pixel", "pixels")
@@ -39,7 +40,7 @@ def read(metadata: dict[str, Any], page: Any, found: Found) -> None:
     luts = metadata.get("LUTs", [])
     if page.colormap is not None and page.colormap.shape == (3, 256) and count == 1:
         luts = (page.colormap >> 8).astype("u1")
-        found.attrs.pop(tags.COLOUR_MAP, None)
+        found.attrs.pop(COLOUR_MAP, None)
     for channel, lut in zip(channels, luts if isinstance(luts, list) else [luts], strict=False):
         if lut.shape == (3, 256):
             channel["Color"] = lut[:, -1].tobytes().hex().upper()
@@ -64,10 +65,10 @@ def _unit(text: Any) -> str | None:
 
 def _samplings(metadata: dict[str, Any], page: Any) -> dict[str, Sampling | None]:
     unit = _unit(metadata.get("unit", ""))
-    in_tags = tags.resolution(page)[1]
+    in_tags = resolution(page)[1]
     if unit is None and in_tags:
         unit = in_tags.unit
-    sizes = (number(metadata.get("spacing")), *tags.pixel_sizes(page))
+    sizes = (number(metadata.get("spacing")), *pixel_sizes(page))
     found: dict[str, Sampling | None] = {}
     for letter, size in zip("zyx", sizes, strict=True):
         step = abs(size or 1.0)  # ImageJ leaves a size of 1 out
@@ -104,8 +105,10 @@ def keywords(wanted: Wanted, display: dict[str, Any]) -> dict[str, Any]:
     result = {"metadata": metadata, **_calibration(wanted, metadata)}
     channels, planes = wanted.channels(), wanted.planes()
     kept = ["Color", "LUT"]
-    ranges = [tags.numbers(channel.get("Range"), "f8") for channel in channels]
-    limits = [float(n) for pair in ranges if pair is not None and pair.shape == (2,) for n in pair]
+    ranges = [numbers_of(channel.get("Range")) for channel in channels]
+    limits = [
+        float(n) for pair in ranges if len(pair) == 2 and np.isfinite(pair).all() for n in pair
+    ]
     if limits and len(limits) == 2 * len(channels):
         metadata |= {"min": limits[0], "max": limits[1]}
         metadata |= {"Ranges": limits} if len(channels) > 1 else {}
@@ -165,14 +168,14 @@ def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
         )
     common = next(iter(space.values())).unit
     metadata["unit"] = _escaped(_spelled(common))
-    resolution = {"X": (1, 1), "Y": (1, 1)}
+    fractions = {"X": (1, 1), "Y": (1, 1)}
     for letter in (letter for letter in "XYZ" if letter in wanted.letters):
         sampling = space.get(letter, Sampling(1.0))
         sampling = (sampling.converted(common) if common else None) or sampling
         if letter == "Z":
             metadata["spacing"] = sampling.step
-        elif fraction := tags.pixels_per_unit(sampling.step):
-            resolution[letter] = fraction
+        elif fraction := pixels_per_unit(sampling.step):
+            fractions[letter] = fraction
         else:
             sampling = Sampling(1.0)
         if sampling != Sampling(1.0):
@@ -183,7 +186,7 @@ def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
             metadata[f"{letter.lower()}unit"] = _escaped(_spelled(sampling.unit))
         if sampling.origin:
             metadata[f"{letter.lower()}origin"] = -sampling.origin / sampling.step
-    return {"resolution": (resolution["X"], resolution["Y"])}
+    return {"resolution": (fractions["X"], fractions["Y"])}
 
 
 def _spelled(unit: str | None) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tpose.core.geometry import Sampling
 from tpose.metadata.imaging import CHANNELS
-from tpose.metadata.pages import Found, number
+from tpose.metadata.tiff.pages import Found, number
 
 _STEPS = {
     "X": ("PixelSize_um", "micrometer"),

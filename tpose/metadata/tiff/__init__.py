@@ -1,0 +1,1 @@
+"""What the flavours of TIFF say about an image. `ome/xml.py` and `geotiff` have two more."""
