@@ -42,7 +42,7 @@ def binned(array: LazyArray, sizes: Shape, how: Reduction) -> LazyArray:
 
 
 def binned_shape(shape: Shape, sizes: Shape) -> Shape:
-    """A short last bin counts."""
+    """The number of bins along each axis: 10 items in bins of 4 make 3."""
     return tuple(map(ceil_div, shape, sizes))
 
 
@@ -204,7 +204,10 @@ def binned_box(box: Box, sizes: Shape) -> Box:
 
 
 def _first_shared_edge(start: int, chunk: int, size: int) -> int:
-    """A bin that begins where a chunk does, or as near to that as any. One begins at `start`."""
+    """The number of a bin that begins where a chunk does, or else as near to that as any bin.
+
+    A chunk begins at `start`. With chunks of 4 from position 2 and bins of 3, it is bin 2, at 6.
+    """
     common = math.gcd(chunk, size)
     return start // common * pow(size // common, -1, chunk // common) % (chunk // common)
 

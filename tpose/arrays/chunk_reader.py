@@ -257,7 +257,7 @@ class Chunked(LazyArray):
                 self._decode(chunks_in(piece, self._chunks), places, fetched, piece, values, work)
 
     def _fetch_far(self, places: list[Place]) -> Sequence[Fetched | ValueError | None]:
-        """Nothing if the chunks are local, since those are fetched as they are decoded."""
+        """Fetch chunks from behind a network. Local ones are read later, each in its turn."""
         is_far = self.objects.remote
         return fetch_together(self.objects, places, self.codec.limit()) if is_far else ()
 

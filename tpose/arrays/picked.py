@@ -194,7 +194,7 @@ class PickedReader(LazyArray):
         return self._stored.holds(with_item(box, self._axis, around))
 
     def stored_boxes(self) -> Iterable[Box] | None:
-        """Known only for a short list, since each stored box is compared with all of it."""
+        """These are known only for a short list, since each box is compared with all of it."""
         if len(self._picked) > 4 * KIB or (boxes := self._stored.stored_boxes()) is None:
             return None
         return (found for box in boxes if (found := self._around(box)))

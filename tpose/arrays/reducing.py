@@ -83,7 +83,7 @@ def empty_item(how: Reduction) -> Array:
 
 
 def _are_missing(values: Array, how: Reduction) -> Array | None:
-    """None if no item is."""
+    """Which values are NaN or marked as missing, or None if no value is."""
     found = values != values if is_float(values.dtype) else None
     for each in np.array(how.missing, values.dtype):
         found = values == each if found is None else found | (values == each)

@@ -38,7 +38,7 @@ class Halving:
     waits_in_memory: bool = False
 
     def result(self, info: ArrayInfo) -> ArrayInfo:
-        """The items of the next level."""
+        """The shape, the type and the fill value of the level after `info`."""
         shape = binned_shape(info.shape, self.sizes)
         return ArrayInfo(shape, info.dtype, (None,) * info.ndim, fill=info.fill)
 

@@ -61,7 +61,7 @@ def recover(target: Target, *, writes: bool) -> None:
 
 
 def guard_append(source: Source, target: Target) -> None:
-    """The target is read in any case, but the new steps must not come from it."""
+    """Refuse an append whose new steps come from the target itself."""
     assert isinstance(source, Extended)
     refuse_read_targets(source.new.footprints(), target.files)
 

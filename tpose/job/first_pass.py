@@ -43,7 +43,7 @@ _SLACK = 1.1  # windows may read this much more than one pass would
 _MOST_ARRAYS = 128  # each holds an open file
 
 TARGET = Target(Location("scratch"), formats.load("raw"), piped=False, path="scratch")
-"""A window is written as a target without a header is."""
+"""A window is written to scratch like a target in the format `raw`."""
 
 
 class _Unwritten(File):
@@ -67,7 +67,7 @@ class FirstPass:
 
     @property
     def scratch(self) -> int:
-        """The length of its file."""
+        """The length of the scratch file, which is that of the largest window."""
         return max(window.target.nbytes for window in self.windows)
 
     @property
@@ -86,11 +86,11 @@ class FirstPass:
         return self.window_of[piece.takes[0]][0]
 
     def stored(self, number: int) -> LazyArray:
-        """A window, once it is held."""
+        """The values of a window, which can be read once the scratch file holds that window."""
         return FileReader(self.file, 0, self.windows[number].target)
 
     def dataset(self, number: int) -> Dataset:
-        """A window as its sink takes it."""
+        """A window as the dataset of a target with no header."""
         return Dataset(TARGET.format.name, {"": self.windows[number].target})
 
     def redirected(self, array: Transfer, piece: Piece) -> Transfer:
@@ -116,7 +116,7 @@ class FirstPass:
 
 
 def used_by(passes: Mapping[str, FirstPass], arrays: Sequence[Transfer]) -> dict[str, FirstPass]:
-    """The first passes of these arrays."""
+    """Those of the first `passes` that these arrays are read through, by array."""
     return {a.name: passes[a.name] for a in arrays if a.name in passes and not Made.find(a.source)}
 
 
@@ -137,7 +137,10 @@ def redirected(
 def first_passes(
     pieces: Sequence[Piece], arrays: Iterable[Transfer], costs: CostModel
 ) -> dict[str, FirstPass]:
-    """Those that save more than they cost, with no passes planned. `arrays` are of all pieces."""
+    """By array, the first passes that save more time than they take. None is planned yet.
+
+    `arrays` has the transfers of all the pieces.
+    """
     division, by_name = pieces[0].division, dict[str, list[AxisMap]]()
     for array in arrays:
         if not Made.find(array.source) and not array.source.dtype.hasobject and array.source.nbytes:

@@ -121,7 +121,7 @@ class Task:
 
     @property
     def has_several_targets(self) -> bool:
-        """Whether it has, or may have once its source is open."""
+        """Whether the task has several targets, or may have once its source is open."""
         options = self.options
         return len(self.destinations) > 1 or bool(options.splits) or options.max_size is not None
 
@@ -147,13 +147,13 @@ class Output:
 
     @property
     def resources(self) -> Resources:
-        """The memory and the kernel that its passes share."""
+        """The memory and the kernel that the output's passes share."""
         assert self.planned_resources is not None
         return self.planned_resources
 
     @property
     def peak_memory(self) -> int:
-        """The most memory that writing it is expected to take."""
+        """The most memory that writing the output is expected to take."""
         passes = (each.memory for array in self.arrays for each in array.passes)
         return self.resources.overhead + max(passes, default=0)
 
@@ -170,12 +170,12 @@ class Job:
 
     @property
     def arrays(self) -> tuple[Transfer, ...]:
-        """Those of all outputs."""
+        """The plans of the arrays of all outputs."""
         return tuple(array for output in self.outputs for array in output.arrays)
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Those of all outputs, each once."""
+        """The warnings of all outputs, each once."""
         return tuple(dict.fromkeys(text for output in self.outputs for text in output.warnings))
 
     @property

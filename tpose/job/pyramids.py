@@ -169,7 +169,7 @@ class Pyramids:
         return _Image(move, info, [], bins, shapes[1:], is_carried=False) if bins else None
 
     def _own_shapes(self, move: Move, own: Reduced, space: Mapping[int, Sampling]) -> list[Shape]:
-        """Those of the source's levels in the result, if the job leaves their pixels alone."""
+        """The shapes that the source's own levels get, or [] if the job changes their pixels."""
         info, axes, options = self.source.dataset.arrays[move.source], move.axis_map, self.options
         is_joined = options.combines or options.append
         if is_joined or self.request.naming or info.changed or axes.is_binned:
@@ -192,7 +192,7 @@ class Pyramids:
             )
 
     def _halved(self, array: Transfer, image: _Image, dataset: Dataset) -> Iterator[Transfer]:
-        """The full level too, since its writer makes the next one."""
+        """The transfers of all levels. The full one is among them, since it makes the next."""
         method = method_for(self.source.dataset, array.name, "mean")
         items = replace(image.info, dtype=array.target.dtype)
         how = reduction_of(items, method, self.source.label)

@@ -77,7 +77,7 @@ def _fillers(fields: Sequence[Field], axes: Sequence[Portions]) -> list[Filler]:
 
 
 def _axis_of(field: Field, axes: Sequence[Portions]) -> int:
-    """A field calls an axis as `--split` does, or by its name."""
+    """The split axis that a field such as `{Z}` or `{0}` means, by name or as typed."""
     known: dict[str, int] = {}
     for number, each in enumerate(axes):
         if isinstance(typed := each.axis.split.axis, int) and typed >= 0:

@@ -106,7 +106,7 @@ class GrowthStaging(LocalStaging):
             os.unlink(self._intent)
 
     def _move(self, staged: str, path: str) -> None:
-        """A chunk of fill is not stored, and no chunk of an earlier try may stand in for it."""
+        """Move a chunk in. One that was left out as all fill removes that of an earlier try."""
         if not os.path.exists(staged):
             remove(path)
             return
@@ -131,7 +131,7 @@ class GrowthStaging(LocalStaging):
         sync_folder(os.path.dirname(path))
 
     def _recover(self) -> None:
-        """An append that has made all its edits stays, as does a store that others have changed."""
+        """Undo a half-done append, unless another program has changed the store since."""
         super()._recover()
         if not self.was_interrupted:
             return

@@ -36,7 +36,7 @@ class Bytes(Protocol):
         return
 
     def beside(self, names: Sequence[str]) -> Sequence[Bytes | None]:
-        """Of remote bytes: open the files of these names in their folder. None is an absent one."""
+        """Open the files of these names beside a file at a URL. An absent one gives None."""
         return [None] * len(names)
 
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
@@ -51,7 +51,7 @@ class Bytes(Protocol):
         return io.BufferedReader(Cursor(self))
 
     def local_descriptor(self) -> int | None:
-        """A descriptor for the compiled roads. Bytes that have none lie behind a network."""
+        """A descriptor for compiled code to read from. Bytes behind a network have none."""
         return None
 
     def start(self) -> int:

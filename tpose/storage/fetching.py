@@ -42,7 +42,7 @@ class Places(NamedTuple):
     skipped: Array
 
     def rows(self) -> Iterator[Place]:
-        """The same in Python's integers."""
+        """The place of each chunk, in Python's integers."""
         keys = map(tuple, self.key.tolist())
         rest = self.offset.tolist(), self.length.tolist(), self.skipped.tolist()
         return zip(keys, *rest, strict=True)

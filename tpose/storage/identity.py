@@ -44,12 +44,12 @@ class Footprint:
 
     @classmethod
     def of(cls, path: str, role: Role = Role.WHOLE, array: str | None = None) -> Footprint:
-        """That of a whole file or folder. "-" is standard input."""
+        """The footprint of a whole file or folder. "-" is standard input."""
         return cls(path, _identity(path), None, role, array)
 
     @classmethod
     def at(cls, location: Location, role: Role = Role.WHOLE, array: str | None = None) -> Footprint:
-        """That of a location. An array in a store is a folder: `a.zarr:/x` is `a.zarr/x`."""
+        """The footprint of a location. In a store, `a.zarr:/x` is the folder `a.zarr/x`."""
         path, name = location.file_label, location.name
         if name and is_folder(location):
             return cls.of(f"{path}/{name}", role, array)
@@ -57,7 +57,7 @@ class Footprint:
 
     @property
     def exists(self) -> bool:
-        """Whether its file or folder was there. A URL may be."""
+        """Whether the file or folder was there. A URL is not asked, and counts as there."""
         return not self.identity[2] or self.identity[:2] == _REMOTE
 
     def by_name(self) -> Footprint:

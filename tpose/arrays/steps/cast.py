@@ -45,7 +45,7 @@ class MisfitError(TposeError):
 
 @frozen
 class Cast(ValueStep):
-    """The step, for an array of `source`. It comes after every cut and split."""
+    """Casts items of the type `source` to `result`. The step comes after every cut and split."""
 
     source: np.dtype[Any]  # as the items are meant, which may differ from their array's in sign
     result: np.dtype[Any]
@@ -75,7 +75,7 @@ class Cast(ValueStep):
 
     @property
     def is_exact(self) -> bool:
-        """Whether the result tells all that the source did."""
+        """Whether the source's values could be recovered from the result."""
         if self.normalises or len({str(new) for _, new in self.missing}) < len(self.missing):
             return False
         return holds_all(_real_part(self.result), _real_part(self.source))

@@ -70,7 +70,7 @@ class Envi(PairFormat):
 
 
 def _open_pair(location: Location, header: Bytes, data: Bytes | None, reading: Reading) -> Source:
-    """The label of each `File` here is its path."""
+    """The source that a header describes. With no `data`, its data file is sought beside it."""
     check_header_size(header.label, header.size() or 0, reading)
     try:
         fields = parse(content := header.read_at(0, header.size() or 0))

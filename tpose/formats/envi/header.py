@@ -105,7 +105,7 @@ def _count(fields: dict[str, Any], key: str, default: int | None = None) -> int:
 
 
 def _with_geometry(info: ArrayInfo) -> ArrayInfo:
-    """`pixel size` says nothing that geometry does not, and so is no attribute."""
+    """`pixel size` becomes the array's geometry, so it is not kept as an attribute."""
     samplings = {}
     sizes = items_of(info.attrs.get("pixel size", ()))
     with contextlib.suppress(ValueError):

@@ -58,7 +58,7 @@ class Hdu:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """As NumPy has it."""
+        """The lengths of the axes in NumPy's order, so NAXIS1 comes last."""
         return tuple(self.header[f"NAXIS{j}"] for j in range(self.header["NAXIS"], 0, -1))
 
     @property
@@ -73,7 +73,7 @@ class Hdu:
 
     @property
     def extname(self) -> str:
-        """Its own name, or ""."""
+        """The value of EXTNAME, or "" if the header has none."""
         return str(value_of(self.header, "EXTNAME") or "").strip()
 
 

@@ -58,7 +58,7 @@ class OpenFits:
             raise
 
     def source(self) -> Source:
-        """As a job or a view takes it."""
+        """The open file as a `Source`."""
         return Source(
             self.location,
             self.dataset,

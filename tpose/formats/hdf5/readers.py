@@ -125,7 +125,7 @@ class LibraryReader(LazyArray):
             return iter([box])
         info = self.info
         is_filled = info.is_text or (info.dtype.hasobject and Hdf5Details.of(info).declares_fill)
-        if is_filled and info.chunks:  # each may be absent; see `_UNWRITTEN`
+        if is_filled and info.chunks:  # a read of an absent one fails, and gives the fill value
             return cut_box(box, chunks)
         origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
         reach = tuple(side.stop - start for side, start in zip(box, origin, strict=True))

@@ -157,7 +157,7 @@ def _has_unsigned_bytes(header: MrcHeader, stored: Any) -> bool:
 
 
 def _with_extended_header(header: MrcHeader, stored: Any, data: bytes) -> MrcHeader:
-    """Files from before MRC2014 do not name its type."""
+    """Add the extended header, whose type is inferred in files from before MRC2014."""
     if not data:
         return header.without_records()
     integers, reals = header.record_layout

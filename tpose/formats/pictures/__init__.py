@@ -147,7 +147,7 @@ def _described(header: headers.Header, as_stored: bool) -> ArrayInfo:
 
 
 def _changes(header: headers.Header, is_scaled: bool) -> Iterator[str]:
-    """No file is named, so that a stack of thousands gets each warning once."""
+    """The warnings for changed values. They name no file, so a stack gets each only once."""
     stored = f"; FILE:{STORED} gives"
     if header.palette:
         yield f"a picture with a palette is read as its colours{stored} the indices."

@@ -114,7 +114,7 @@ def _apply(name: str, operands: list[Any], stack: list[Any]) -> None:
 
 
 def _key(value: object) -> object:
-    """Other keys are not hashed, since they can be made to collide, or to take for ever."""
+    """A key if it is a small scalar. Hashing any other could collide or take for ever."""
     is_huge = isinstance(value, int) and value.bit_length() > 64
     return value if isinstance(value, SCALARS) and not is_huge else Call(None)
 

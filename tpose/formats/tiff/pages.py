@@ -90,7 +90,7 @@ class Coding:
 
     @classmethod
     def of(cls, keyframe: Any) -> Coding:
-        """From one of tifffile's pages."""
+        """The coding of one of tifffile's pages."""
         _, _, length, width, samples = keyframe.shaped
         segment = (1, 1, min(length, keyframe.rowsperstrip) or length, width, samples)
         if keyframe.is_tiled:

@@ -89,7 +89,7 @@ class Receipts:
         self._options = json.dumps(options, default=_plain)
 
     def of_conversion(self, task: Task) -> Receipt:
-        """This opens the source, since its values may lie in several files."""
+        """The receipt of a conversion. The source is opened, since it may span several files."""
         with contextlib.closing(task.open()) as source:
             fingerprint = _sidecars_of(source) + source.fingerprint()
         return self.of_target(task, task.destinations[0].target, fingerprint)
@@ -115,7 +115,7 @@ class Receipts:
 
 
 def receipts_of_outputs(job: Job) -> dict[Location, Receipt]:
-    """Those of a job with several targets. They are kept in the nearest folder above those."""
+    """The receipts of a job with several targets, kept in the nearest folder above them all."""
     paths = [output.target.location.path for output in job.outputs]
     # `commonpath` would spoil a URL, and `dirname` cuts the prefix back to a whole folder.
     folder = os.path.dirname(os.path.commonprefix(paths)) or "."  # noqa: RUF071
