@@ -18,7 +18,7 @@ from tpose.core.model import ArrayInfo
 
 def concatenated(parts: Sequence[LazyArray], axis: int) -> LazyArray:
     """The parts have one type, and differ in length only along `axis`. The first describes all."""
-    return _Listed(parts, axis)
+    return _OfOpenParts(parts, axis)
 
 
 class Concatenated(LazyArray):
@@ -97,7 +97,7 @@ class Concatenated(LazyArray):
         return with_item(box, self.axis, slice(start, stop))
 
 
-class _Listed(Concatenated):
+class _OfOpenParts(Concatenated):
     def __init__(self, parts: Sequence[LazyArray], axis: int) -> None:
         edges = [0, *itertools.accumulate(part.info.shape[axis] for part in parts)]
         super().__init__(parts[0].info, axis, edges)
@@ -119,4 +119,4 @@ class _Listed(Concatenated):
         )
 
     def second_opinion(self) -> LazyArray:
-        return _Listed([part.second_opinion() for part in self._parts], self.axis)
+        return _OfOpenParts([part.second_opinion() for part in self._parts], self.axis)

@@ -43,7 +43,7 @@ _ECCODES = threading.Lock()  # cfgrib switches a global setting of ecCodes for s
 
 
 @frozen
-class _Values(Details):
+class _Variable(Details):
     """One of cfgrib's variables."""
 
     data: Any
@@ -80,7 +80,7 @@ class Grib(Readable):
                 nodes |= {join(group, n): _described(v, cube) for n, v in cube.variables.items()}
 
         def array(info: ArrayInfo) -> LazyArray:
-            return array_of(_Values.of(info), info, file.label)
+            return array_of(_Variable.of(info), info, file.label)
 
         dataset = Dataset("grib", with_groups(nodes))
         return file_source(location, file, dataset, dict.fromkeys(warnings), array)
@@ -160,7 +160,7 @@ def _described(variable: Any, cube: Any) -> ArrayInfo:
     info = ArrayInfo(tuple(data.shape), np.dtype(data.dtype), variable.dimensions, attrs)
     if rank := getattr(data, "geo_ndim", 0):  # a message is decoded whole
         info = replace(info, chunks=(1,) * (info.ndim - rank) + info.shape[-rank:])
-    return replace(info, details=_Values(data))
+    return replace(info, details=_Variable(data))
 
 
 FORMAT = Grib()

@@ -151,7 +151,7 @@ def first_passes(
     found: dict[str, FirstPass] = {}
     for name in sorted(names & by_name.keys(), key=lambda n: -division.dataset.arrays[n].nbytes):
         info, access = division.dataset.arrays[name], division.source.array(name).access
-        read = _Reading(info, access)
+        read = _BytesTouched(info, access)
         once, apart = read(division.whole[name]), sum(map(read, by_name[name]))
         if apart - once < LEAST_WASTE * len(by_name[name]) or len(found) == _MOST_ARRAYS:
             continue
@@ -168,7 +168,7 @@ def first_passes(
 
 
 def _first_pass(
-    division: Division, name: str, takes: Sequence[Take], read: _Reading, access: Access
+    division: Division, name: str, takes: Sequence[Take], read: _BytesTouched, access: Access
 ) -> FirstPass:
     info, whole = division.dataset.arrays[name], division.whole[name]
     sources = whole.part_sources
@@ -217,7 +217,7 @@ def _windows(
     return {range(len(takes)): {}}
 
 
-class _Reading:
+class _BytesTouched:
     """Counts the bytes of the chunks, or of a contiguous file's pages, that a map touches."""
 
     def __init__(self, info: ArrayInfo, access: Access) -> None:

@@ -12,7 +12,7 @@ from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, PairFormat, Reading, Sink, Source
 from tpose.formats.envi import pairing
-from tpose.formats.envi.header import Prepared, adapt, described, lacking
+from tpose.formats.envi.header import HeaderText, adapt, described, lacking
 from tpose.formats.envi.text import may_be_cut, parse
 from tpose.formats.file_source import ByteRun, file_source
 from tpose.formats.npy import SequenceSink
@@ -65,7 +65,7 @@ class Envi(PairFormat):
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         assert place.deferred_metadata is not None
-        place.deferred_metadata[HEADER] = Prepared.of(dataset.arrays[""]).text
+        place.deferred_metadata[HEADER] = HeaderText.of(dataset.arrays[""]).text
         return SequenceSink(place, dataset, {"": b""})
 
 

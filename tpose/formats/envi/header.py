@@ -121,7 +121,7 @@ def _with_geometry(info: ArrayInfo) -> ArrayInfo:
 
 
 @frozen
-class Prepared(Details):
+class HeaderText(Details):
     """The header of a target."""
 
     text: bytes
@@ -160,7 +160,7 @@ def adapt(dataset: Dataset, label: str, losses: Losses) -> ArrayInfo:
         attrs=attrs,
         placement=found.placement.taken(positions, sources) if found.placement else None,
         quantity=found.quantity.taken(positions, sources) if found.quantity else None,
-        details=Prepared(header),
+        details=HeaderText(header),
     )
 
 

@@ -3,7 +3,7 @@
 h5py converts every field of such an item to a NumPy type and back, which cuts the last letter off
 a string that fills its field, and misreads big-endian sequences. So these items are read in their
 stored type, in which HDF5 gives a C pointer for each part of variable length. Only the pointers
-are replaced: a record {int32, char *} becomes `Items(its 16 bytes, (b"roof",))`.
+are replaced: a record {int32, char *} becomes `StoredItem(its 16 bytes, (b"roof",))`.
 """
 
 from __future__ import annotations
@@ -30,16 +30,16 @@ _POINTER, _SEQUENCE = struct.Struct("P"), struct.Struct("NP")  # char *, and hvl
 
 
 @frozen
-class Items:
+class StoredItem:
     """One item, or all of one sequence. Two are equal if they hold the same bits."""
 
     plain: bytes  # as stored, with zeros for pointers and padding
-    pointed: tuple[Any, ...]  # for each pointer: bytes or None, `Items`, or a `Reference`
+    pointed: tuple[Any, ...]  # for each pointer: bytes or None, `StoredItem`, or a `Reference`
 
     def references(self) -> Iterator[Reference]:
         """The references at any depth."""
         for value in self.pointed:
-            if isinstance(value, Items):
+            if isinstance(value, StoredItem):
                 yield from value.references()
             elif isinstance(value, Reference):
                 yield value
@@ -96,7 +96,7 @@ def _layout(kind: Any) -> _Layout:
 def read(
     kind: Any, shape: Shape, into: Callable[[Array], object], owner: Any, paths: dict[Any, str]
 ) -> Array:
-    """The `Items` that `into` puts into a buffer. References lead into the file of `owner`."""
+    """The items that `into` puts into a buffer. References lead into the file of `owner`."""
     layout, count = _layout(kind), math.prod(shape)
 
     def plain(data: bytes, layout: _Layout) -> bytes:
@@ -113,7 +113,7 @@ def read(
         inner = bytes((ctypes.c_char * (length * to.size)).from_address(address)) if length else b""
         starts = range(0, len(inner), to.size) if to.pointers else ()
         found = [pointed(inner, start + at, each) for start in starts for at, each in to.pointers]
-        return Items(plain(inner, to), tuple(found))
+        return StoredItem(plain(inner, to), tuple(found))
 
     buffer = np.zeros(count * layout.size, np.uint8)
     into(buffer)
@@ -121,7 +121,7 @@ def read(
         data = buffer.tobytes()
         masked, size = plain(data, layout), layout.size
         items = (
-            Items(
+            StoredItem(
                 masked[start : start + size],
                 tuple([pointed(data, start + at, to) for at, to in layout.pointers]),
             )
@@ -142,13 +142,13 @@ def nulls(item: Any, shape: Shape, spaces: tuple[Any, Any]) -> Array:
     return found
 
 
-def of_text(text: str) -> Items:
+def of_text(text: str) -> StoredItem:
     """A string, or `NULL`, as an item for `packed`."""
-    return Items(bytes(_POINTER.size), (None if text is NULL else encode_text(text),))
+    return StoredItem(bytes(_POINTER.size), (None if text is NULL else encode_text(text),))
 
 
 def of_attribute(attribute: Any, owner: Any, paths: dict[Any, str]) -> Array:
-    """The `Items` of an attribute of the object with the low-level identifier `owner`."""
+    """The items of an attribute of `owner`, which is a low-level identifier."""
     kind, shape = attribute.get_type(), attribute.shape
     return read(
         kind, shape, lambda out: library.call("H5Aread", attribute, kind, out), owner, paths
@@ -156,7 +156,7 @@ def of_attribute(attribute: Any, owner: Any, paths: dict[Any, str]) -> Array:
 
 
 def fill_value(item: Any, paths: dict[Any, str]) -> Array:
-    """The fill value of the dataset with the low-level identifier `item`, as one of `Items`."""
+    """The fill value of the dataset with the low-level identifier `item`, as a `StoredItem`."""
     kind, creation = item.get_type(), item.get_create_plist()
     return read(
         kind, (), lambda out: library.call("H5Pget_fill_value", creation, kind, out), item, paths
@@ -164,7 +164,7 @@ def fill_value(item: Any, paths: dict[Any, str]) -> Array:
 
 
 @contextmanager
-def packed(kind: Any, items: Sequence[Items], linker: Linker, holder: str) -> Iterator[Array]:
+def packed(kind: Any, items: Sequence[StoredItem], linker: Linker, holder: str) -> Iterator[Array]:
     """A buffer for HDF5 to write, whose pointers hold within the context.
 
     `holder` is what messages call the items.

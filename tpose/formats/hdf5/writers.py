@@ -108,7 +108,7 @@ class LibraryWriter(Writer):
             else:
                 self._write_bytes(box, data, work)
 
-    def _write_items(self, box: Box, items: list[stored_items.Items]) -> None:
+    def _write_items(self, box: Box, items: list[stored_items.StoredItem]) -> None:
         item, kind = self._item, self._item.id.get_type()
         with stored_items.packed(kind, items, self._linker, self._name) as buffer:
             library.call("H5Dwrite", item.id, kind, *dataspaces(item, box), library.DEFAULT, buffer)

@@ -50,14 +50,14 @@ _DEFLATED = Compression("gzip", 3)  # the file does not record its level
 _LONGEST_FIELD = 4 * MIB  # of a name, a list of extents or a struct's list of field names
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     """A run of bytes in the file."""
 
     offset: int
     length: int
 
 
-class Part(NamedTuple):
+class StoredPart(NamedTuple):
     """The real or the imaginary part, which may be stored in a narrower type than its class."""
 
     offset: int
@@ -68,15 +68,15 @@ class Part(NamedTuple):
 class Variable(Details):
     """Offsets count within the file or, if there is a `stream`, within its inflated content."""
 
-    parts: tuple[Part, ...]
-    stream: Span | None
+    parts: tuple[StoredPart, ...]
+    stream: ByteSpan | None
     is_field: bool  # of a struct, whose other fields share the stream
 
 
 class Content:
     """The bytes of one top-level element from start to end, inflated if it is `compressed`."""
 
-    def __init__(self, file: Bytes, span: Span, *, compressed: bool) -> None:
+    def __init__(self, file: Bytes, span: ByteSpan, *, compressed: bool) -> None:
         self._file, (self._next, length) = file, span
         self._end = self._next + length
         self._inflater: Any = isal_zlib.decompressobj() if compressed else None
@@ -142,7 +142,7 @@ def variables(file: Bytes) -> dict[str, Node]:
         if (end := offset + _TAG_BYTES + length) > size:
             raise ValueError(f"a variable ends at byte {end}, and the file at {size}")
         start = offset + _TAG_BYTES if kind == _COMPRESSED else offset
-        content = Content(file, Span(start, end - start), compressed=kind == _COMPRESSED)
+        content = Content(file, ByteSpan(start, end - start), compressed=kind == _COMPRESSED)
         limit = length * LARGEST_RATIO if kind == _COMPRESSED else end
         # A variable that was saved again with -append replaces the earlier one.
         if found := dict(_Parser(content, order).matrix(limit, None)):
@@ -227,7 +227,7 @@ class _Parser:
                 if class_name == "char":
                     return Extra("text with characters of several bytes")
                 raise ValueError(f"an array of shape {shape} has {length} bytes of type {kind}")
-            parts.append(Part(self._content.position, stored))
+            parts.append(StoredPart(self._content.position, stored))
         dtype = np.dtype(self._order + CLASSES["logical" if flags & _IS_LOGICAL else class_name])
         return ArrayInfo(
             shape,
@@ -240,7 +240,7 @@ class _Parser:
         )
 
 
-_NO_VALUES = Variable((Part(0, np.dtype("f8")),), None, is_field=True)
+_NO_VALUES = Variable((StoredPart(0, np.dtype("f8")),), None, is_field=True)
 
 
 def _name(stored: bytes) -> str:

@@ -18,7 +18,7 @@ from tpose.core.sizes import MIB
 from tpose.formats.base import Reading, Source
 from tpose.formats.file_source import file_source
 from tpose.formats.matlab.classes import pair_of, part_of
-from tpose.formats.matlab.elements import Content, Part, Span, Variable, variables
+from tpose.formats.matlab.elements import ByteSpan, Content, StoredPart, Variable, variables
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File, spool
 from tpose.storage.locations import Location
@@ -34,7 +34,7 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         raise TposeError(
             f"{location} is a {other.kind}, not an array.", "Save a full numeric array."
         )
-    values = _Values(file, reading)
+    values = _Variables(file, reading)
     source = file_source(location, file, Dataset("matlab", nodes), array=values.array)
 
     def stored_bytes(name: str) -> int | None:
@@ -44,7 +44,7 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
     return replace(source, stored_bytes=stored_bytes, close=values.close)
 
 
-class _Values:
+class _Variables:
     """Makes the arrays of one file."""
 
     def __init__(self, file: Bytes, reading: Reading) -> None:
@@ -66,7 +66,9 @@ class _Values:
         is_as_stored = [each.dtype for each in variable.parts] == [info.dtype]
         return parts[0] if is_as_stored else _Assembled(info, parts, self._file.label)
 
-    def _inflating(self, stream: Span, values: Part, stored: ArrayInfo, ordered: bool) -> LazyArray:
+    def _inflating(
+        self, stream: ByteSpan, values: StoredPart, stored: ArrayInfo, ordered: bool
+    ) -> LazyArray:
         if not ordered:
             return FileReader(self._inflated(stream), values.offset, stored)
         content = Content(self._file, stream, compressed=True)
@@ -81,7 +83,7 @@ class _Values:
 
         return StreamReader(receive, stored, self._file.label)
 
-    def _inflate(self, stream: Span) -> File:
+    def _inflate(self, stream: ByteSpan) -> File:
         """A temporary file with the content of a stream."""
         content = Content(self._file, stream, compressed=True)
 

@@ -25,7 +25,7 @@ def location_of(array: Any) -> Location:
     return ObjectLocation(label, array=array, origins=origins)
 
 
-class Objects(Readable):
+class ArrayObjects(Readable):
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert isinstance(location, ObjectLocation)
         label, origins = str(location), location.origins
@@ -45,4 +45,4 @@ class Objects(Readable):
         )
 
 
-FORMAT = Objects()
+FORMAT = ArrayObjects()

@@ -37,8 +37,8 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 @frozen
-class _Encoded(Located):
-    """How to decode a file. The fields that it shares with `Header` are explained there."""
+class _EncodedPicture(Located):
+    """How to decode a file. The fields that it shares with `PictureHeader` are explained there."""
 
     start: int
     needed: bytes
@@ -77,7 +77,7 @@ class _Encoded(Located):
 class _Reader(LazyArray):
     """A picture is one chunk."""
 
-    def __init__(self, file: Bytes, encoded: _Encoded, info: ArrayInfo) -> None:
+    def __init__(self, file: Bytes, encoded: _EncodedPicture, info: ArrayInfo) -> None:
         self._file, self._encoded, self.info = file, encoded, info
 
     @property
@@ -125,7 +125,7 @@ class Pictures(Readable):
         is_scaled = is_png and header.bits < 8 and not header.palette
         shift = 8 - header.bits if is_scaled and as_stored else 0
         orientation = 1 if as_stored else header.orientation
-        encoded = _Encoded(header.start, header.needed, orientation, shift)
+        encoded = _EncodedPicture(header.start, header.needed, orientation, shift)
         dataset = Dataset(self.name, {location.name or "": _described(header, as_stored)})
         warnings = [] if as_stored else list(_changes(header, is_scaled))
         if not is_png and header.samples == 4:
@@ -136,7 +136,7 @@ class Pictures(Readable):
         return replace(source, located=lambda _: encoded)
 
 
-def _described(header: headers.Header, as_stored: bool) -> ArrayInfo:
+def _described(header: headers.PictureHeader, as_stored: bool) -> ArrayInfo:
     is_turned = header.orientation > 4 and not as_stored
     shape = (header.width, header.height) if is_turned else (header.height, header.width)
     extents = (*shape, header.samples) if header.samples > 1 else shape
@@ -146,7 +146,7 @@ def _described(header: headers.Header, as_stored: bool) -> ArrayInfo:
     return ArrayInfo(extents, dtype, tuple("YXS"[: len(extents)]), attrs, named_by_user=True)
 
 
-def _changes(header: headers.Header, is_scaled: bool) -> Iterator[str]:
+def _changes(header: headers.PictureHeader, is_scaled: bool) -> Iterator[str]:
     """The warnings for changed values. They name no file, so a stack gets each only once."""
     stored = f"; FILE:{STORED} gives"
     if header.palette:

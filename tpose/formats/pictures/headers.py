@@ -35,7 +35,7 @@ _JPEG_METADATA = {
 
 
 @dataclass
-class Header:
+class PictureHeader:
     """A picture as imagecodecs decodes it."""
 
     height: int = 0
@@ -49,9 +49,9 @@ class Header:
     needed: bytes = b""  # the signature, and the chunks before `start` that decoding needs
 
 
-def png(file: Bytes, *, as_stored: bool) -> Header:
+def png(file: Bytes, *, as_stored: bool) -> PictureHeader:
     """With `as_stored`, a palette is replaced by one in which each index stands for itself."""
-    header, offset, chunks = Header(), 8, dict[bytes, bytes]()
+    header, offset, chunks = PictureHeader(), 8, dict[bytes, bytes]()
     for _ in range(_MOST_SEGMENTS):
         length, kind = struct.unpack(">I4s", _read(file, offset, 8))
         if kind == b"IDAT":
@@ -106,9 +106,9 @@ def _after_pixels(file: Bytes, offset: int) -> Iterator[str]:
         offset += 12 + int.from_bytes(start[:4])
 
 
-def jpeg(file: Bytes) -> Header:
+def jpeg(file: Bytes) -> PictureHeader:
     """Walk the segments up to the first scan."""
-    header, offset = Header(), 2
+    header, offset = PictureHeader(), 2
     for _ in range(_MOST_SEGMENTS):
         mark, kind, length = struct.unpack(">BBH", _read(file, offset, 4))
         if mark != 0xFF or kind in (0, 0xFF):  # padding, which libjpeg passes over too

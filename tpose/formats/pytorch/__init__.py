@@ -71,7 +71,7 @@ class PyTorch(Format):
                 kept, lost = {}, {k: v for k, v in node.attrs.items() if k != "format"}
             for key in [key for key in kept if f"{path}/{key}".removeprefix("/") in rest]:
                 lost[key] = kept.pop(key)
-            groups[path], rest[path] = Group(kept, tree.Container.find(node)), Group(lost)
+            groups[path], rest[path] = Group(kept, tree.PickledGroup.find(node)), Group(lost)
         arrays = values_only(replace(dataset, nodes=rest), self.name, losses, fortran=False).arrays
         for name, info in arrays.items():
             if name_of(info.dtype) not in tensors.TYPES or info.packed_type:

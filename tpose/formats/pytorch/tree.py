@@ -31,7 +31,7 @@ class LimitError(ValueError):
 
 
 @frozen
-class Container(Details):
+class PickledGroup(Details):
     """What a group was in the checkpoint, so that a checkpoint can be made of it again."""
 
     kind: str  # "dict", "OrderedDict", "list" or "tuple"
@@ -70,7 +70,7 @@ class _Walk:
             return
         attrs: dict[str, Any] = {}
         kind = ORDERED_DICT.name if isinstance(value, Call) else type(value).__name__
-        self.nodes[path] = Group(attrs, Container(kind, tuple(entries), state))
+        self.nodes[path] = Group(attrs, PickledGroup(kind, tuple(entries), state))
         if len(set(map(str, entries))) < len(entries):
             raise ValueError(f"two keys of {brief(path) or 'its dictionary'} are spelled alike")
         for key, item in entries.items():
@@ -142,7 +142,7 @@ def value_of(nodes: Mapping[str, Node], tensor: Callable[[str], Call]) -> object
         if not isinstance(group := nodes[path], Group):
             return tensor(path)
         items = {**group.attrs, **{key: built(at) for key, at in members.get(path, {}).items()}}
-        was = Container.find(group) or Container("dict", ())
+        was = PickledGroup.find(group) or PickledGroup("dict", ())
         entries = {key: items.pop(str(key)) for key in was.keys if str(key) in items} | items
         if was.kind in ("list", "tuple") and list(entries) == list(range(len(entries))):
             return (list if was.kind == "list" else tuple)(entries.values())

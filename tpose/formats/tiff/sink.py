@@ -80,7 +80,7 @@ def access(info: ArrayInfo) -> Access:
     return replace(found, working=working, resident=resident, batched=bool(_in_segments(info)))
 
 
-class _Stream(io.RawIOBase):
+class _TargetFile(io.RawIOBase):
     """The target as tifffile's file, so that a failed write names the target."""
 
     def __init__(self, file: File) -> None:
@@ -230,7 +230,7 @@ class TiffSink(Sink):
         with (
             warnings.catch_warnings(action="ignore"),  # of compressed ImageJ in BigTIFF
             tifffile.TiffWriter(
-                _Stream(self._file),
+                _TargetFile(self._file),
                 bigtiff=is_large and not one_header,
                 byteorder=">" if is_big_endian else "<",
                 imagej=flavour == IMAGEJ,
