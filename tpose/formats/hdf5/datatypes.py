@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from h5py import h5t
 
 T = TypeVar("T")
-_MOST_TYPES = 256
+MOST_TYPES = 256  # in a cache
 
 
 def cached_by_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -19,7 +19,7 @@ def cached_by_type(function: Callable[[Any], T]) -> Callable[[Any], T]:
     @functools.wraps(function)
     def cached(kind: Any) -> T:
         if (result := known.get(encoding := kind.encode())) is None:
-            if len(known) >= _MOST_TYPES:
+            if len(known) >= MOST_TYPES:
                 known.clear()
             result = known[encoding] = function(kind)
         return result

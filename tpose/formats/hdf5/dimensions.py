@@ -15,6 +15,7 @@ from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, join, leaf, parent
 from tpose.formats.hdf5 import stored_items
 from tpose.formats.hdf5.nodes import DIMENSION, NETCDF_MARKS, Hdf5Details
+from tpose.formats.hdf5.references import Form, parsed
 from tpose.formats.hdf5.stored_attributes import StoredAttribute, encoded
 
 # netCDF stores a variable under this prefix if it has a dimension's name but is not its coordinate.
@@ -131,7 +132,7 @@ def _length(file: Any, path: str) -> int:
 def _netcdf_attributes(details: Hdf5Details) -> dict[str, Any]:
     """The attributes as netCDF shows them. It stores a single value as a list of one."""
     for name, value in details.attrs.items():
-        if isinstance(value, (np.ndarray, list)) and np.shape(value) == (1,):
+        if isinstance(value, (np.ndarray, list)) and len(value) == 1 == np.ndim(value):
             details.attrs[name] = value[0]
     for name in details.short_texts:
         details.attrs[name] = (
@@ -145,7 +146,12 @@ def _scale_paths(
 ) -> list[list[str]]:
     """For each axis, the scales that are attached to it."""
     axes: list[list[str]] = [[] for _ in details.shape]
-    if details.has_scales:
+    if details.scale_references is not None:
+        owner, size = details.identifier(), Form.OBJECT.value
+        for axis, data in zip(axes, details.scale_references, strict=False):
+            each = (data[start : start + size] for start in range(0, len(data), size))
+            axis += filter(None, [parsed(Form.OBJECT, one, owner, paths).path for one in each])
+    elif details.has_scales:
         owner = details.identifier()
         listed = stored_items.of_attribute(h5a.open(owner, b"DIMENSION_LIST"), owner, paths)
         for axis, item in zip(axes, listed, strict=False):

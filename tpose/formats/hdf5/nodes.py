@@ -61,6 +61,7 @@ class Hdf5Details(Details):
     large_attributes: list[int] = field(default_factory=list)  # their sizes in bytes
     short_texts: list[str] = field(default_factory=list)  # attributes that may go on after a NUL
     has_scales: bool = False  # whether it has a DIMENSION_LIST
+    scale_references: list[bytes] | None = None  # its content, if it has the usual type
     dimension_ids: Any = ()  # netCDF's ids of the axes of a scale that has several
     pipeline: tuple[filters.Filter, ...] = ()
     declares_fill: bool = False
@@ -280,7 +281,7 @@ def _is_rebuilt(stored: StoredAttribute, name: str) -> bool:
 
 def _note_dimensions(stored: StoredAttribute, name: str, details: Hdf5Details, rank: int) -> None:
     if name == "DIMENSION_LIST":
-        details.has_scales = True
+        details.has_scales, details.scale_references = True, stored.references
     elif details.is_linked:  # netCDF's ids hold within one file
         return
     elif name == DIMENSION_ID and details.is_scale:
@@ -303,7 +304,7 @@ def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim:
         dict(details.attrs),
         chunks=chunks,
         compression=filters.describe(list(details.pipeline)) if chunks else None,
-        fill=_fill(item, creation, dtype, verbatim) if details.declares_fill else None,
+        fill=_fill(item, creation, stored, verbatim) if details.declares_fill else None,
         limits=limits if chunks and limits != shape else None,
         stored_type=None if is_described else portable_copy(stored).encode(),
         problem=problem,
@@ -311,20 +312,19 @@ def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim:
     )
 
 
-def _fill(item: Any, creation: Any, dtype: np.dtype[Any], verbatim: bool) -> bytes | str | None:
+def _fill(item: Any, creation: Any, stored: Any, verbatim: bool) -> bytes | str | None:
     """The dataset's fill value, if the node's type can express it."""
-    stored = item.get_type()
+    dtype, is_exact, _ = _item_types(stored)[verbatim]
     with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
         if dtype.hasobject:  # h5py aborts the process if it is asked for that of a record
             return (
                 decoded(h5py.Dataset(item).fillvalue) if dtype.metadata == TEXT.metadata else None
             )
-        is_exact = _item_types(stored)[verbatim][1]
         if is_exact or not verbatim:
             as_stored = is_exact and (verbatim or dtype.kind != "S")
             kind = stored if as_stored else h5t.py_create(stored.dtype)
-            library.call("H5Pget_fill_value", creation, kind, fill := np.zeros(1, dtype))
-            return fill.tobytes()
+            library.call("H5Pget_fill_value", creation, kind, fill := bytearray(dtype.itemsize))
+            return bytes(fill)
     return None
 
 

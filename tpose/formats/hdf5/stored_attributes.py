@@ -1,21 +1,33 @@
-"""Reads attributes through h5py's low-level interface.
+"""Reads attributes through HDF5's own functions.
 
-A join describes thousands of files with dozens of attributes each. `h5py.AttributeManager` works
-out the conversion anew for each attribute, which takes most of its time. Here that is done once
+A join describes thousands of files with dozens of attributes each. h5py wraps each attribute, its
+type and its shape in objects, and works out the conversion anew, which takes several times as long
+as HDF5 takes to read it. Here the identifiers stay integers, and the conversion is worked out once
 for each stored type.
 """
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5, h5a, h5p, h5t
+from h5py import h5, h5a, h5p, h5s, h5t
+from h5py._objects import phil
 
 from tpose.core.encoding import decode_text, encode_text
 from tpose.core.model import Opaque
-from tpose.formats.hdf5.datatypes import cached_by_type, nested_types
+from tpose.formats.hdf5.datatypes import MOST_TYPES, nested_types
+from tpose.formats.hdf5.library import DEFAULT, bound
+
+_open, _read, _close = bound("H5Aopen", "ipi"), bound("H5Aread", "iip"), bound("H5Aclose", "i")
+_type_of, _close_type = bound("H5Aget_type", "i"), bound("H5Tclose", "i")
+_space_of, _close_space = bound("H5Aget_space", "i"), bound("H5Sclose", "i")
+_extents = bound("H5Sget_simple_extent_dims", "ipp")
+_class_of_space = bound("H5Sget_simple_extent_type", "i")
+_encode, _reclaim = bound("H5Tencode", "ipp"), bound("H5Dvlen_reclaim", "iiip")
+_Extents, _Size, _UsualEncoding = ctypes.c_uint64 * 32, ctypes.c_size_t * 1, ctypes.c_char * 64
 
 
 class _Conversion(NamedTuple):
@@ -23,17 +35,42 @@ class _Conversion(NamedTuple):
     memory_type: Any
     is_text: bool
     classes: tuple[int, ...]  # of the type, and of every type within it
+    is_plain: bool = False  # whether the items are numbers, or strings of a fixed length
+    lists_objects: bool = False  # whether each item is a sequence of references to objects
 
 
-@cached_by_type
+_conversions: dict[bytes, _Conversion] = {}  # by the type's encoding, which outlives its file
+
+
 def _conversion(stored: Any) -> _Conversion:
     classes = tuple(part.get_class() for part in nested_types(stored))
     try:
         dtype = stored.dtype
         is_text = h5py.check_string_dtype(dtype.base) is not None
-        return _Conversion(dtype, h5t.py_create(dtype), is_text, classes)
+        is_plain = dtype.base.kind in "biufS"
+        lists_objects = classes[0] == h5t.VLEN and stored.get_super() == h5t.STD_REF_OBJ
+        return _Conversion(dtype, h5t.py_create(dtype), is_text, classes, is_plain, lists_objects)
     except (TypeError, ValueError, KeyError):
         return _Conversion(None, None, False, classes)
+
+
+def _encoding(kind: int) -> bytes | None:
+    buffer, size = _UsualEncoding(), _Size(_UsualEncoding._length_)
+    if _encode(kind, buffer, size) < 0:
+        return None
+    if size[0] > len(buffer):  # it has only told the size
+        _encode(kind, buffer := ctypes.create_string_buffer(size[0]), size)
+    return buffer.raw[: size[0]]
+
+
+def _sequences(attribute: int, kind: int, space: int, count: int) -> list[bytes] | None:
+    """The references of each of `count` sequences, as in memory, eight bytes for each."""
+    pairs = (ctypes.c_size_t * (2 * count))()  # a length and a pointer, as in `hvl_t`
+    if _read(attribute, kind, pairs) < 0:
+        return None
+    found = [ctypes.string_at(at, 8 * n) for n, at in zip(pairs[::2], pairs[1::2], strict=True)]
+    _reclaim(kind, space, DEFAULT, pairs)
+    return found
 
 
 def decoded(name: str | bytes) -> str:
@@ -62,12 +99,40 @@ def attribute_sizes(identifier: Any, creation: Any) -> dict[str, int]:
 class StoredAttribute:
     """An attribute of the object with this low-level identifier."""
 
-    __slots__ = ("_attribute", "_conversion", "shape")
+    __slots__ = ("_conversion", "_items", "_name", "_owner", "references", "shape")
 
     def __init__(self, identifier: Any, name: str) -> None:
-        self._attribute = h5a.open(identifier, encoded(name))
-        self._conversion = _conversion(self._attribute.get_type())
-        self.shape: tuple[int, ...] | None = self._attribute.shape  # None if it holds nothing
+        self._owner, self._name, self._items = identifier, encoded(name), None
+        self.references: list[bytes] | None = None  # for DIMENSION_LIST; see `_sequences`
+        with phil:
+            attribute = _open(identifier.id, self._name, DEFAULT)
+            kind, space = _type_of(attribute), _space_of(attribute)
+            try:
+                self._load(attribute, kind, space)
+            finally:
+                _close_space(space)
+                _close_type(kind)
+                _close(attribute)
+
+    def _load(self, attribute: int, kind: int, space: int) -> None:
+        rank = _extents(space, extents := _Extents(), None)
+        if rank < 0 or (encoding := _encoding(kind)) is None:
+            raise OSError(f"the attribute {decoded(self._name)} cannot be opened")
+        if (conversion := _conversions.get(encoding)) is None:
+            if len(_conversions) >= MOST_TYPES:
+                _conversions.clear()
+            stored = h5a.open(self._owner, self._name).get_type()
+            conversion = _conversions[encoding] = _conversion(stored)
+        self._conversion = conversion
+        is_empty = not rank and _class_of_space(space) == h5s.NULL
+        self.shape: tuple[int, ...] | None = None if is_empty else tuple(extents[:rank])
+        if self.shape is not None and conversion.is_plain:
+            items: Any = np.zeros(self.shape, conversion.dtype)
+            start = items.nbytes and ctypes.byref(ctypes.c_char.from_buffer(items))
+            if not start or _read(attribute, conversion.memory_type.id, start) >= 0:
+                self._items = items
+        elif conversion.lists_objects and rank == 1:
+            self.references = _sequences(attribute, kind, space, extents[0])
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -76,13 +141,15 @@ class StoredAttribute:
 
     def items(self) -> Any:
         """The array that h5py reads."""
+        if self._items is not None:
+            return self._items
         values = np.zeros(self.shape or (), self._conversion.dtype)
-        self._attribute.read(values, self._conversion.memory_type)
+        h5a.open(self._owner, self._name).read(values, self._conversion.memory_type)
         return values
 
     def value(self) -> Any:
         """As text, numbers or lists of them, which every format understands."""
-        dtype, _, is_text, _ = self._conversion
+        dtype, is_text = self._conversion.dtype, self._conversion.is_text
         if dtype is None:
             return Opaque()
         if self.shape is None:
@@ -102,9 +169,10 @@ class StoredAttribute:
 
         HDF5 would end the text at the first NUL.
         """
-        kind = self._attribute.get_type()
+        attribute = h5a.open(self._owner, self._name)
+        kind = attribute.get_type()
         if kind.is_variable_str() or self.shape is None:
             return None
         data = np.zeros(self.shape, f"V{kind.get_size()}")
-        self._attribute.read(data, kind)
+        attribute.read(data, kind)
         return decoded(data.tobytes().replace(b"\0", b""))
