@@ -164,6 +164,10 @@ class Readable(Protocol):
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         """Open a source. It owns `file`, which is None for a folder."""
 
+    def load_libraries(self) -> None:
+        """Import what only `--verify` needs. A job calls this early, so its plan counts them."""
+        return
+
 
 class Format(Readable, Capabilities, Protocol):
     """A format that can be a target too."""

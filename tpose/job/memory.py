@@ -11,6 +11,7 @@ import contextlib
 import math
 from collections.abc import Mapping, Sequence
 
+from tpose import formats
 from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, Warn
@@ -83,6 +84,9 @@ def fit_passes(
     large = sum(info.nbytes for info in handled) * similar_jobs >= options.tuning.small_job
     wants_kernel = large and not all(each.is_straight_copy for each in ends)
     batches = any(each.reading.batched or each.writing.batched for each in ends)
+    if options.verify:
+        formats.load(source.dataset.format).load_libraries()
+        target.format.load_libraries()
     resources = executor.resources(wants_kernel, warn, batches=batches)
     if (memory := options.tuning.block_memory) is not None:
         resources = replace(resources, budget=replace(resources.budget, memory=memory))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -212,27 +212,30 @@ class Checksum(Step):
     def stage(self) -> Stage:
         return Stage(self.name)
 
-    def _codec(self) -> Any:
-        import numcodecs
+    def _of(self, payload: Data) -> bytes:
+        if self.name == "crc32c":  # every shard has one, and numcodecs takes long to import
+            import google_crc32c
 
-        return numcodecs.get_codec({"id": self.name})
+            return struct.pack("<I", google_crc32c.value(payload))
+        from numcodecs import Fletcher32
+
+        return bytes(Fletcher32().encode(payload)[-4:])
 
     def encode(self, data: Data, work: Workspace) -> Data:
-        return self._codec().encode(np.frombuffer(data, np.uint8))
+        payload = np.frombuffer(data, np.uint8)
+        return b"".join((payload.data, self._of(payload)))
 
     def decode(self, data: Data, size: int, work: Workspace) -> Data:
         if len(data) <= 4:
             raise ValueError("it is too short to hold a checksum")
-        try:
-            return self._codec().decode(np.frombuffer(data, np.uint8))
-        except RuntimeError:
-            if self.name == "fletcher32":
-                # Before version 1.6.3, HDF5 swapped the two bytes in each half of the checksum.
-                payload = np.frombuffer(data, np.uint8)[:-4]
-                swapped = struct.pack("<2H", *struct.unpack(">2H", bytes(data[-4:])))
-                if bytes(self.encode(payload, work)[-4:]) == swapped:
-                    return payload
-            raise ValueError(f"its {self.name} checksum does not match") from None
+        payload = np.frombuffer(data, np.uint8)[:-4]
+        accepted = [right := self._of(payload)]
+        if self.name == "fletcher32":
+            # Before version 1.6.3, HDF5 swapped the two bytes in each half of the checksum.
+            accepted.append(struct.pack("<2H", *struct.unpack(">2H", right)))
+        if bytes(data[-4:]) not in accepted:
+            raise ValueError(f"its {self.name} checksum does not match")
+        return payload
 
 
 @frozen

@@ -1,12 +1,13 @@
 """Zarr 2 and 3.
 
-zarr-python parses and creates all metadata. Chunks bypass it where they can, because it spends most
-of a millisecond on each: those with common codecs go through our own. Start at `source.py` and
-`sink.py`.
+tpose reads and writes the usual metadata and codecs itself, because zarr-python takes a quarter of
+a second to import and most of a millisecond for each chunk. That library has the odd cases and the
+second opinion (`library.py`). Start at `source.py` and `sink.py`.
 """
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -87,6 +88,9 @@ class Zarr(StoreFormat):
                 store = Zipped(file, location.file_label, zarr_root(file) or "")
         return OpenZarr(location, store).source()
 
+    def load_libraries(self) -> None:
+        importlib.import_module("tpose.formats.zarr.library")
+
     def has_array(self, location: Location) -> bool:
         store, name = Folder(location.path, location.path), location.name or ""
         for path in (*ancestors(name), name):
@@ -117,6 +121,7 @@ class Zarr(StoreFormat):
                     f"Leave out {ZARR_FORMAT}, or write a new store.",
                 )
             version = root["zarr_format"]
+            self.load_libraries()  # zarr-python renews the consolidated metadata of a store
         return adapt(dataset, version or 3, storage, losses, target.is_remote)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:

@@ -1,7 +1,8 @@
-"""Creates a target's metadata documents with zarr-python, in memory, to be written last.
+"""Creates a target's metadata documents in memory, to be written last.
 
-zarr-python would copy large attributes several times over, so it is given a placeholder for each
-node's attributes. `document_pieces` puts the real ones in while a document is written.
+They are the documents that zarr-python would write, and that library spells the unusual types.
+Attributes may be large, so a document has a placeholder for them. `document_pieces` puts the real
+ones in while the document is written.
 """
 
 from __future__ import annotations
@@ -12,21 +13,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numcodecs
 import numpy as np
-import zarr
-from zarr.dtype import VariableLengthBytes
-from zarr.storage import MemoryStore
 
+from tpose.core.box import Shape
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Compression, Details, Group
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.attributes import MISSING, NAMES
+from tpose.formats.zarr.grid import regular
+from tpose.formats.zarr.header import TYPES, Header, fill_as_json, plain_bytes, usual_header
 from tpose.formats.zarr.json_text import object_members
-from tpose.formats.zarr.layout import SHUFFLES, ChunkLayout, layout_of
+from tpose.formats.zarr.layout import SHARDING, SHUFFLES, ChunkLayout, layout_of
 from tpose.formats.zarr.source import ZarrDetails
+from tpose.formats.zarr.spelling import Spell, Spelling
 
 _MAX_BLOSC_ITEM = 255
+_USUAL_KEYS = Spelling(prefixed=True, separator="/")
 # The placeholder's key is NUL, which no node's name can hold. Its value is the node's path.
 _PLACEHOLDER = re.compile(r'(?<=\{)(\s*)"\\u0000": ("(?:[^"\\]|\\.)*")')
 
@@ -38,7 +40,7 @@ class Prepared(Details):
     documents: dict[str, bytes]
     attrs: Mapping[str, Any]
     consolidated: bool = False
-    metadata: Any = None
+    spell: Spell = _USUAL_KEYS
     layout: ChunkLayout | None = None
     remote: bool = False
 
@@ -60,17 +62,21 @@ def document_pieces(document: bytes, nodes: Mapping[str, Prepared], version: Any
     yield text[done:]
 
 
-def _placeholder(name: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {"\0": name} if attrs else {}
+def _documents(
+    document: dict[str, Any], kind: str, name: str, attrs: Mapping[str, Any]
+) -> dict[str, bytes]:
+    """The files of a node, whose `kind` is "array" or "group"."""
+    placeholder = {"\0": name} if attrs else {}
+    files = {f".z{kind}": document, ".zattrs": placeholder}
+    if document["zarr_format"] == 3:
+        files = {"zarr.json": document | {"attributes": placeholder, "node_type": kind}}
+    return {file: json.dumps(content, indent=2).encode() for file, content in files.items()}
 
 
 def prepared_group(name: str, attrs: dict[str, Any], version: Any, *, consolidated: bool) -> Group:
     """A group whose details are `Prepared`."""
-    buffers: dict[str, Any] = {}
-    zarr.create_group(
-        MemoryStore(buffers), zarr_format=version, attributes=_placeholder(name, attrs)
-    )
-    return Group(attrs, Prepared(_as_bytes(buffers), attrs, consolidated))
+    documents = _documents({"zarr_format": version}, "group", name, attrs)
+    return Group(attrs, Prepared(documents, attrs, consolidated))
 
 
 def prepared_array(
@@ -78,58 +84,85 @@ def prepared_array(
 ) -> ArrayInfo:
     """An array whose details are `Prepared`. Raises a built-in error for a type that Zarr lacks."""
     dtype = info.dtype
-    if version == 3:
-        arguments = _version_3(info)
-    else:
-        arguments, attrs = _version_2(info, name, attrs)
-    buffers: dict[str, Any] = {}
-    zarr.create_array(
-        MemoryStore(buffers),
-        shape=info.shape,
-        dtype=(str if info.is_text else VariableLengthBytes()) if dtype.hasobject else dtype,
-        chunks=info.chunks or (),
-        shards=info.shards,
-        zarr_format=version,
-        attributes=_placeholder(name, attrs),
-        **arguments,
-    )
+    document, attrs = (_version_3(info), attrs) if version == 3 else _version_2(info, name, attrs)
+    if (header := usual_header(document)) is None:
+        from tpose.formats.zarr.library import array_in_memory
+
+        header = Header.of(array_in_memory(document, {}))
     # Use the fill value as it reads back, since the metadata cannot hold a NaN's payload.
-    array = zarr.open_array(MemoryStore(buffers), mode="r", zarr_format=version)
-    fill = array.fill_value
+    fill = header.fill_value
     if not dtype.hasobject:
-        if array.dtype.newbyteorder("<") != dtype.newbyteorder("<"):
+        if header.dtype.newbyteorder("<") != dtype.newbyteorder("<"):
             raise ValueError("the type would change")
         fill = None if fill is None else np.array(fill, dtype).tobytes()
-    documents = _as_bytes(buffers)
-    document = json.loads(documents["zarr.json" if version == 3 else ".zarray"])
+    documents = _documents(document, "array", name, attrs)
     layout = layout_of(document, _item_size(info))
-    prepared = Prepared(documents, attrs, metadata=array.metadata, layout=layout, remote=remote)
+    prepared = Prepared(documents, attrs, spell=header.spell, layout=layout, remote=remote)
     return replace(info, fill=fill, details=prepared)
 
 
+def _typed(info: ArrayInfo, fill: Any, version: int) -> dict[str, Any]:
+    """The fields of a document that say what an item is, and how it becomes bytes."""
+    dtype = info.dtype
+    if dtype.str not in TYPES[2]:
+        from tpose.formats.zarr.library import scalar_document
+
+        return scalar_document(info, fill, version)
+    fields = {"zarr_format": version, "fill_value": fill_as_json(fill, dtype)}
+    if version == 2:
+        return fields | {"dtype": dtype.str, "order": "C", "filters": None}
+    endian = "big" if dtype.byteorder == ">" else "little"
+    codec = plain_bytes(endian) if dtype.itemsize > 1 else {"name": "bytes"}
+    return fields | {
+        "node_type": "array",
+        "data_type": dtype.name,
+        "codecs": [codec],
+        "storage_transformers": [],
+    }
+
+
 def _version_3(info: ArrayInfo) -> dict[str, Any]:
-    """The arguments of `create_array` that are particular to Zarr 3."""
+    """The document of an array in Zarr 3."""
     fill, missing = _fill(info), attributes.missing_item(info.attrs, info.dtype)
     if info.fill is None:
         fill = missing
     if fill is None and not info.dtype.hasobject:
         fill = np.zeros(1, info.dtype)[0]
-    arguments = {
-        "fill_value": fill,
-        "dimension_names": list(info.names) if any(info.names) else None,
-        "compressors": _compressors_3(info) or None,
-    }
-    if info.dtype.byteorder == ">":
-        arguments["serializer"] = {"name": "bytes", "configuration": {"endian": "big"}}
+    typed, chunks = _typed(info, fill, 3), _whole_numbers(info.chunks)
+    codecs = [*typed["codecs"], *_compressors_3(info)]
+    if info.shards:
+        settings = {
+            "chunk_shape": chunks,
+            "codecs": codecs,
+            "index_codecs": [plain_bytes("little"), {"name": "crc32c"}],
+            "index_location": "end",
+        }
+        codecs = [{"name": SHARDING, "configuration": settings}]
+    encoding = {"name": "default", "configuration": {"separator": "/"}}
     if source_details := _source_details(info, 3):
-        arguments["chunk_key_encoding"] = source_details.document["chunk_key_encoding"]
-    return arguments
+        encoding = source_details.document["chunk_key_encoding"]
+    grid = regular(_whole_numbers(info.shards) or chunks)
+    stored = {"shape": _whole_numbers(info.shape), "chunk_grid": grid, "codecs": codecs}
+    names = {"dimension_names": list(info.names)} if any(info.names) else {}
+    return typed | stored | names | {"chunk_key_encoding": _spelled_out(encoding)}
+
+
+def _spelled_out(encoding: dict[str, Any]) -> dict[str, Any]:
+    """A standard encoding of keys with its separator, which not every reader supplies."""
+    if (usual := {"default": "/", "v2": "."}.get(encoding["name"])) is None:
+        return encoding
+    separator = encoding.get("configuration", {}).get("separator", usual)
+    return {"name": encoding["name"], "configuration": {"separator": separator}}
+
+
+def _whole_numbers(extents: Shape | None) -> list[int]:
+    return [int(extent) for extent in extents or ()]
 
 
 def _version_2(
     info: ArrayInfo, name: str, attrs: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arguments for Zarr 2, and the attributes with xarray's list of axes.
+    """The document of an array in Zarr 2, and the attributes with xarray's list of axes.
 
     xarray masks the fill value of an array that has that list.
     """
@@ -148,12 +181,13 @@ def _version_2(
     nested = info.nested_keys or (
         source_details and source_details.document.get("dimension_separator") == "/"
     )
-    arguments = {
-        "fill_value": fill,
-        "compressors": _compressor_2(info),
-        "chunk_key_encoding": {"name": "v2", "separator": "/" if nested else "."},
+    document = _typed(info, fill, 2) | {
+        "shape": _whole_numbers(info.shape),
+        "chunks": _whole_numbers(info.chunks),
+        "dimension_separator": "/" if nested else ".",
+        "compressor": _compressor_2(info),
     }
-    return arguments, attrs
+    return document, attrs
 
 
 def _records_names(info: ArrayInfo, name: str, source_details: ZarrDetails | None) -> bool:
@@ -191,13 +225,13 @@ def _settings(codec: Compression) -> tuple[str, dict[str, Any]]:
     return name, {"cname": inner, "clevel": codec.level, "shuffle": codec.shuffle, "blocksize": 0}
 
 
-def _compressor_2(info: ArrayInfo) -> Any:
+def _compressor_2(info: ArrayInfo) -> dict[str, Any] | None:
     assert info.compression
     name, settings = _settings(info.compression)
     before = stored.layout if (stored := ZarrDetails.find(info)) else None
     if name == "gzip" and before and "zlib" in before.names:  # the same but for its framing
         name = "zlib"
-    return None if name == "none" else numcodecs.get_codec({"id": name, **settings})
+    return None if name == "none" else {"id": name, **settings}
 
 
 def _compressors_3(info: ArrayInfo) -> list[dict[str, Any]]:
@@ -213,7 +247,3 @@ def _compressors_3(info: ArrayInfo) -> list[dict[str, Any]]:
         [] if name == "none" else [{"name": name, "configuration": settings}]
     )
     return [*chain, {"name": "crc32c"}] if info.compression.checksum else chain
-
-
-def _as_bytes(buffers: dict[str, Any]) -> dict[str, bytes]:
-    return {key: value.to_bytes() for key, value in buffers.items()}

@@ -73,7 +73,7 @@ def overlap(first: Box, second: Box) -> Box:
 
 
 def grid_of(document: dict[str, Any], array: Any) -> Grid:
-    """The grid of a metadata document, which zarr-python has opened as `array`."""
+    """The grid of a metadata document, whose `Header` is `array`."""
     runs = _rectilinear_runs(document)
     if runs is None:
         sides = zip(array.shape, array.shards or array.chunks, strict=True)

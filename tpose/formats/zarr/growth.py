@@ -14,9 +14,6 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from zarr.buffer import cpu
-from zarr.storage import MemoryStore
-
 from tpose.core.box import Box, Shape, corner, shape_of
 from tpose.core.encoding import encode_text
 from tpose.core.errors import TposeError
@@ -24,9 +21,9 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, 
 from tpose.core.options import CONCAT
 from tpose.core.sizes import ceil_div
 from tpose.formats.zarr.attributes import to_json
+from tpose.formats.zarr.consolidated import consolidated
 from tpose.formats.zarr.documents import Prepared, prepared_group
 from tpose.formats.zarr.grid import grid_of
-from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import ZarrDetails
 from tpose.formats.zarr.spelling import standard_spellings
 from tpose.publish.growth import Edit, Growth, document_text
@@ -62,8 +59,9 @@ def _cannot(folder: str, cause: str) -> TposeError:
 def _tail(folder: str, info: ArrayInfo, box: Box) -> ArrayInfo:
     """An adapted array that is stored exactly as `info` is."""
     details = ZarrDetails.of(info)
-    layout, array, document = details.layout, details.array, details.document
-    assert layout is not None
+    layout, array, document = details.layout, details.header, details.document
+    assert layout
+    assert array
     is_usual_shard = not layout.index_at_start and layout.index_type == "<u8"
     if layout.steps is None or layout.order != tuple(range(info.ndim)) or not is_usual_shard:
         codecs = ", ".join(layout.names) or "Fortran order"
@@ -73,7 +71,7 @@ def _tail(folder: str, info: ArrayInfo, box: Box) -> ArrayInfo:
     if not grid_of(document, array).is_regular:
         raise _cannot(folder, f"the chunks of /{details.key} differ in shape")
     first = (0,) * info.ndim
-    keys = array.metadata.encode_chunk_key(first), *(s(first) for s in _spellings(info.ndim))
+    keys = array.spell(first), *(s(first) for s in _spellings(info.ndim))
     found = [os.path.isfile(os.path.join(folder, details.key, key)) for key in keys]
     if any(found) and not found[0]:
         raise _cannot(folder, f"the chunks of /{details.key} are not named as its metadata says")
@@ -91,7 +89,7 @@ def _tail(folder: str, info: ArrayInfo, box: Box) -> ArrayInfo:
         compression=info.compression,
         fill=info.fill,
         item_bytes=info.item_bytes,
-        details=Prepared({name: text}, {}, metadata=array.metadata, layout=layout),
+        details=Prepared({name: text}, {}, spell=array.spell, layout=layout),
     )
 
 
@@ -103,7 +101,7 @@ def _objects(
     tails: Mapping[str, ArrayInfo], starts: Mapping[str, Shape]
 ) -> Iterator[tuple[str, str]]:
     for key, info in tails.items():
-        spell, sizes = Prepared.of(info).metadata.encode_chunk_key, info.shards or info.chunks or ()
+        spell, sizes = Prepared.of(info).spell, info.shards or info.chunks or ()
         shift = [start // size for start, size in zip(starts[key], sizes, strict=True)]
         for index in itertools.product(*map(range, map(ceil_div, info.shape, sizes))):
             moved = tuple(map(sum, zip(index, shift, strict=True)))
@@ -189,19 +187,18 @@ class _Documents:
         if not group or not isinstance(root, Group) or ZarrDetails.of(root).consolidated:
             return tuple(edits)
         key = "zarr.json" if self.version == 3 else ".zmetadata"
-        original, copy = document_text(self._folder, key), self._consolidated(group, key)
+        original, copy = document_text(self._folder, key), self._consolidated(group)
         final = next((edit.after for edit in edits if edit.key == key), original)
         others = (edit for edit in edits if edit.key != key)
         return Edit(key, original, copy), *others, Edit(key, copy, final)
 
-    def _consolidated(self, group: Dataset, key: str) -> str:
+    def _consolidated(self, group: Dataset) -> str:
         names = ("zarr.json",) if self.version == 3 else (".zgroup", ".zarray", ".zattrs")
         nodes = (path for path, node in group.nodes.items() if not isinstance(node, Extra))
         keys = (join(path, name) for path in nodes for name in names)
-        buffers: dict[str, Any] = {
-            each: cpu.Buffer.from_bytes(encode_text(text))
+        documents = {
+            each: encode_text(text)
             for each in keys
             if (text := document_text(self._folder, each)) is not None
         }
-        consolidate(MemoryStore(buffers), "", self.version)
-        return str(buffers[key].to_bytes().decode())
+        return consolidated(documents, "", self.version)[1].decode()

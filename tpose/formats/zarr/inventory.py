@@ -29,7 +29,7 @@ class _Objects:
     def _keys(self, box: Box) -> Iterator[str]:
         info = self._info
         for index, _, _ in chunks_in(box, info.shards or info.chunks or ()):
-            yield join(self._name, Prepared.of(info).metadata.encode_chunk_key(index))
+            yield join(self._name, Prepared.of(info).spell(index))
 
 
 class _InFolder(_Objects, Inventory):

@@ -1,4 +1,7 @@
-"""Reading through zarr-python: a whole array for `--verify`, or one chunk that is in memory."""
+"""Reading through zarr-python: a whole array for `--verify`, or one chunk that is in memory.
+
+Import this module only where it is needed, since zarr-python takes a quarter of a second to load.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.buffer import cpu
+from zarr.dtype import VariableLengthBytes
 from zarr.storage import MemoryStore
 
 from tpose.core.access import Access, LazyArray, Workspace
@@ -37,8 +41,33 @@ def array_in_memory(document: dict[str, Any], chunks: dict[str, Any]) -> Any:
         stored.pop("node_type", None)
     name = "zarr.json" if version == 3 else ".zarray"
     chunks[name] = cpu.Buffer.from_bytes(json.dumps(stored).encode())
+    return opened(MemoryStore(chunks), "", version)
+
+
+def opened(store: Any, path: str, version: Any) -> Any:
+    """An array in one of zarr-python's stores."""
     with _opening, warnings.catch_warnings(action="ignore"):
-        return zarr.open_array(MemoryStore(chunks), mode="r", zarr_format=version)
+        return zarr.open_array(store, path=path, mode="r", zarr_format=version)
+
+
+def scalar_document(info: ArrayInfo, fill: Any, version: Any) -> dict[str, Any]:
+    """The document of one uncompressed item, which shows how zarr-python spells its type."""
+    dtype, buffers = info.dtype, dict[str, Any]()
+    zarr.create_array(
+        MemoryStore(buffers),
+        shape=(),
+        dtype=(str if info.is_text else VariableLengthBytes()) if dtype.hasobject else dtype,
+        fill_value=fill,
+        compressors=None,
+        zarr_format=version,
+    )
+    return dict(json.loads(buffers["zarr.json" if version == 3 else ".zarray"].to_bytes()))
+
+
+def consolidate(store: Any, path: str, version: Any) -> None:
+    """Bring the consolidated metadata of a group in an existing store up to date."""
+    with warnings.catch_warnings(action="ignore"):  # it warns that Zarr 3 has no standard for this
+        zarr.consolidate_metadata(store, path or None, zarr_format=version)
 
 
 class OneChunk:

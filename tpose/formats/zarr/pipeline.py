@@ -10,7 +10,6 @@ import math
 import struct
 from typing import Any
 
-import numcodecs
 import numpy as np
 
 from tpose.core.box import Shape
@@ -135,5 +134,7 @@ def _undone(codec: Codec, data: Data, limit: int) -> Data:
     name, settings = codec
     if name in COMPRESSORS:
         return inflate(name, settings, data, limit)
+    import numcodecs
+
     decoded = numcodecs.get_codec({**settings, "id": name}).decode(np.frombuffer(data, np.uint8))
     return np.frombuffer(decoded, np.uint8)

@@ -6,6 +6,7 @@ import itertools
 import math
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,6 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.zarr.chunks import store_access
 from tpose.formats.zarr.layout import SHARDING, ChunkLayout, named_codecs
-from tpose.formats.zarr.library import LibraryReader, OneChunk, deliver
 from tpose.formats.zarr.pipeline import Pipeline
 from tpose.formats.zarr.shards import StoredChunks
 from tpose.storage.fetching import OversizedChunkError, fetch
@@ -47,7 +47,10 @@ class _MixedCodec(Codec):
     def __init__(
         self, stored: StoredChunks, info: ArrayInfo, layout: ChunkLayout, document: dict[str, Any]
     ) -> None:
+        from tpose.formats.zarr import library  # now, so that the plan counts its memory
+
         super().__init__(info, None)
+        self._library = library
         self._stored, self._dtype = stored, info.dtype  # as the library is to return it
         if layout.big_endian and info.dtype.names:  # the bytes of such records pass unchanged
             document = document | {"codecs": _little_endian(document["codecs"])}
@@ -66,15 +69,16 @@ class _MixedCodec(Codec):
             out[...] = self.fill
             return
         shape = self._stored.shape(chunk.position)
-        decoder: OneChunk | None = getattr(self._thread, "decoder", None)
+        decoder = getattr(self._thread, "decoder", None)
         if decoder is None or decoder.shape != shape:
-            decoder = self._thread.decoder = OneChunk(self.pipeline.document, shape)
+            decoder = self._thread.decoder = self._library.OneChunk(self.pipeline.document, shape)
         data = self.pipeline.unwrap(chunk.data, shape, self._limit(shape))
-        deliver(decoder.read(data, relative(chunk.piece, chunk.origin)), self._dtype, out, work)
+        values = decoder.read(data, relative(chunk.piece, chunk.origin))
+        self._library.deliver(values, self._dtype, out, work)
 
 
 class ZarrArray(Chunked):
-    """`array` is zarr-python's. With `mixed`, it has a part in decoding even common codecs."""
+    """`opened` gives zarr-python's array. With `mixed`, that library helps to decode any codec."""
 
     def __init__(
         self,
@@ -83,25 +87,27 @@ class ZarrArray(Chunked):
         layout: ChunkLayout,
         label: str,
         document: dict[str, Any],
-        array: Any,
+        opened: Callable[[], Any],
         *,
         mixed: bool = False,
     ) -> None:
-        self._stored, self._layout, self._document, self._array = stored, layout, document, array
+        self._stored, self._layout, self._document, self._opened = stored, layout, document, opened
         codec: Codec = _OwnCodec(stored, info, layout)
-        if mixed or layout.steps is None or not info.ndim or info.dtype.hasobject:
+        if mixed or layout.steps is None or info.dtype.hasobject:
             codec = _MixedCodec(stored, info, layout, document)
         super().__init__(stored, stored, codec, label)
 
     def second_opinion(self) -> LazyArray:
+        from tpose.formats.zarr.library import LibraryReader
+
         info, layout, keys = self.info, self._layout, self._stored.keys
         mixed = ZarrArray(
-            self._stored, info, layout, self.label, self._document, self._array, mixed=True
+            self._stored, info, layout, self.label, self._document, self._opened, mixed=True
         )
         # Whether zarr-python swaps the fields of big-endian records depends on its version.
         swapped_records = layout.big_endian and info.dtype.names
         library_is_right = keys.are_as_declared and keys.grid.is_regular and not swapped_records
-        return LibraryReader(self._array, info, mixed, self.label) if library_is_right else mixed
+        return LibraryReader(self._opened(), info, mixed, self.label) if library_is_right else mixed
 
     def decoding_costs(self) -> Access:
         if isinstance(self.codec, _MixedCodec):

@@ -15,11 +15,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from zarr.storage import ObjectStore
-
 from tpose.core.errors import ExistsError, TposeError, UsageError, busy, os_errors
 from tpose.core.model import ancestors, join, parent
-from tpose.formats.zarr.sink import consolidate
 from tpose.formats.zarr.source import is_consolidated, read_document
 from tpose.publish.bucket_claims import MARK, BucketClaim
 from tpose.publish.claims import Owner
@@ -245,4 +242,8 @@ class RemoteStaging(Staging):
 
 
 def _consolidate(group: str, version: int, objects: Any) -> None:
+    from zarr.storage import ObjectStore
+
+    from tpose.formats.zarr.library import consolidate
+
     consolidate(ObjectStore(objects), group, version)

@@ -5,13 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
-
-import zarr
-from zarr.buffer import cpu
-from zarr.storage import MemoryStore
 
 from tpose.core.access import Writer
 from tpose.core.errors import os_errors
@@ -19,6 +14,7 @@ from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, join
 from tpose.core.sizes import MIB
 from tpose.formats.base import Sink
 from tpose.formats.zarr.chunks import RawWriter
+from tpose.formats.zarr.consolidated import consolidated
 from tpose.formats.zarr.documents import Prepared, document_pieces
 from tpose.formats.zarr.file_names import check_distinct, check_spelling
 from tpose.formats.zarr.inventory import inventory
@@ -33,8 +29,7 @@ from tpose.storage.stores import PARTIAL, Folder, Store, WritableStore
 def array_writer(store: WritableStore, place: Place, name: str, info: ArrayInfo) -> Writer:
     """The writer of one adapted array."""
     prepared, kept = Prepared.of(info), inventory(store, place, name, info)
-    spell = prepared.metadata.encode_chunk_key
-    return RawWriter(store, name, spell, info, prepared.array_layout, kept)
+    return RawWriter(store, name, prepared.spell, info, prepared.array_layout, kept)
 
 
 class ZarrSink(Sink):
@@ -93,15 +88,13 @@ class ZarrSink(Sink):
     def _documents(self) -> dict[str, bytes]:
         """All the metadata by key, with the consolidated copies, and with placeholders in it."""
         prepared = self._prepared
-        buffers: dict[str, Any] = {
-            join(name, file): cpu.Buffer.from_bytes(text)
+        documents = {
+            join(name, file): text
             for name, each in prepared.items()
             for file, text in each.documents.items()
         }
-        for name in reversed(prepared):
-            if prepared[name].consolidated:
-                consolidate(MemoryStore(buffers), name, self._dataset.version)
-        return {key: buffer.to_bytes() for key, buffer in buffers.items()}
+        groups = (name for name, each in prepared.items() if each.consolidated)
+        return documents | dict(consolidated(documents, g, self._dataset.version) for g in groups)
 
     def _copy(self, name: str, node: Extra) -> None:
         """Files that lie in a store without being part of Zarr, such as OME-XML."""
@@ -135,12 +128,6 @@ def _batches(pieces: Iterable[str]) -> Iterator[bytes]:
     yield bytes(batch)
 
 
-def consolidate(store: Any, path: str, version: Any) -> None:
-    """Write a group's consolidated metadata: its copy of all the metadata below it."""
-    with warnings.catch_warnings(action="ignore"):  # it warns that Zarr 3 has no standard for this
-        zarr.consolidate_metadata(store, path or None, zarr_format=version)
-
-
 @contextlib.contextmanager
 def fresh_consolidation(location: Location) -> Iterator[None]:
     """Remove the consolidated metadata above an array, and rebuild it after the `with` block.
@@ -160,6 +147,8 @@ def fresh_consolidation(location: Location) -> Iterator[None]:
     finally:
         with os_errors(f"write {label}"):
             for group, version in reversed(dropped):
+                from tpose.formats.zarr.library import consolidate
+
                 consolidate(location.path, group, version)
 
 

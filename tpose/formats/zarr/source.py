@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import zarr
 
 from tpose.core.access import LazyArray
 from tpose.core.damage import report_as_damaged
@@ -33,10 +32,11 @@ from tpose.core.model import (
 from tpose.core.options import RECURSIVE
 from tpose.formats.base import Source, missing_array, own_footprints
 from tpose.formats.zarr import attributes
+from tpose.formats.zarr.consolidated import listed_nodes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
+from tpose.formats.zarr.header import Header, usual_header
 from tpose.formats.zarr.keys import ChunkKeys, regions_of, with_surveys
 from tpose.formats.zarr.layout import ChunkLayout, layout_of
-from tpose.formats.zarr.library import array_in_memory
 from tpose.formats.zarr.readers import ZarrArray
 from tpose.formats.zarr.shards import StoredChunks
 from tpose.formats.zarr.survey import DOCUMENTS, LITTER
@@ -56,7 +56,7 @@ class ZarrDetails(InStore):
     key: str
     document: dict[str, Any]
     consolidated: bool = False
-    array: Any = None
+    header: Header | None = None
     layout: ChunkLayout | None = None
 
     @property
@@ -67,7 +67,7 @@ class ZarrDetails(InStore):
 
     @property
     def stored_rank(self) -> int:
-        return int(self.array.ndim)
+        return len(self.document["shape"])
 
     def groups_above(self) -> Iterator[tuple[str, dict[str, Any]]]:
         for group in reversed(ancestors(self.key)):
@@ -113,8 +113,10 @@ class OpenZarr:
             root = read_document(store, "", self._label) if key else None
             if root is None:
                 raise _no_store(location)
+            self._document = {"zarr_format": root["zarr_format"]}  # of the absent node
             every = self._walk("", "", root)
             raise missing_array(location, [n or "/" for n, i in every if isinstance(i, ArrayInfo)])
+        self._document = document
         name = leaf(key) if document["node_type"] == "array" else ""
         self.dataset = Dataset(
             "zarr", dict(self._walk(key, name, document)), document["zarr_format"]
@@ -199,21 +201,23 @@ class OpenZarr:
 
     def _listed(self, key: str) -> list[tuple[str, bool]]:
         """A group's children from consolidated metadata, for a web server that lists nothing."""
-        top = self.location.name or ""
-        try:
-            store, path = self._store.for_library(top)
-            group = zarr.open_consolidated(store, path=path, mode="r")
-        except ValueError:
+        if self._consolidated_nodes is None:
             raise TposeError(
                 f"{self.location} cannot be listed, and has no consolidated metadata.",
                 f"Name one array, as in {self._label}:NAME.",
-            ) from None
-        paths = (join(top, path) for path, _ in group.members(max_depth=None))
-        return sorted((leaf(path), True) for path in paths if parent(path) == key)
+            )
+        names = (leaf(path) for path in self._consolidated_nodes if parent(path) == key)
+        return sorted((name, True) for name in names if name not in ("", ".", ".."))
+
+    @functools.cached_property
+    def _consolidated_nodes(self) -> set[str] | None:
+        top = self.location.name or ""
+        with report_as_damaged(self._label, f"the consolidated metadata of /{top}"):
+            return listed_nodes(self._store, top, self._document)
 
     def _array(self, key: str, document: dict[str, Any]) -> ArrayInfo:
         try:
-            array = self._open_array(key, document)
+            array = usual_header(document) or Header.of(self._open_array(key, document))
             layout = layout_of(document, array.dtype.itemsize)
             grid = grid_of(document, array)
             for shape in (array.shape, array.chunks, array.shards or ()):
@@ -227,8 +231,8 @@ class OpenZarr:
             problem = f"zarr-python cannot open it (type {brief(kind, 40)}): {brief(error)}"
             return ArrayInfo((0, 0), np.dtype("u1"), (None, None), problem=problem)
 
-        label, declared = f"{self._label}:/{key}", array.metadata.encode_chunk_key
-        self._keys[key] = ChunkKeys(self._store, key, declared, grid, label)
+        label = f"{self._label}:/{key}"
+        self._keys[key] = ChunkKeys(self._store, key, array.spell, grid, label)
         dtype, fill = _type_and_fill(array, layout)
         if dtype.hasobject and "transpose" in layout.names:
             self._warnings.append(
@@ -248,17 +252,17 @@ class OpenZarr:
             compression=layout.compression,
             fill=fill,
             limits=limits if None in limits else None,
-            details=ZarrDetails(self._store, key, document, array=array, layout=layout),
+            details=ZarrDetails(self._store, key, document, header=array, layout=layout),
         )
 
     def _open_array(self, key: str, document: dict[str, Any]) -> Any:
         if "pickle" in layout_of(document, 1).names:
             raise ValueError("it is pickled, and tpose never unpickles")
+        from tpose.formats.zarr import library
+
         if regular := on_regular_grid(document):
-            return array_in_memory(regular, {})
-        store, path = self._store.for_library(key)
-        with warnings.catch_warnings(action="ignore"):
-            array = zarr.open_array(store, path=path, mode="r", zarr_format=document["zarr_format"])
+            return library.array_in_memory(regular, {})
+        array = library.opened(*self._store.for_library(key), document["zarr_format"])
         if 0 in array.chunks and array.size:
             raise ValueError("its chunks are empty")
         return array
@@ -270,7 +274,8 @@ class OpenZarr:
         assert layout is not None  # only a group has none
         keys.require_placeable()
         stored = StoredChunks(keys, info, layout, label)
-        return ZarrArray(stored, info, layout, label, details.document, details.array)
+        opened = functools.partial(self._open_array, details.key, details.document)
+        return ZarrArray(stored, info, layout, label, details.document, opened)
 
     def _stored_bytes(self, name: str) -> int:
         key = ZarrDetails.of(self.dataset.arrays[name]).key
@@ -297,7 +302,7 @@ class OpenZarr:
         return fingerprint
 
 
-def _type_and_fill(array: Any, layout: ChunkLayout) -> tuple[np.dtype[Any], bytes | str | None]:
+def _type_and_fill(array: Header, layout: ChunkLayout) -> tuple[np.dtype[Any], bytes | str | None]:
     """The stored type and fill value. zarr-python shows Zarr 3 arrays in native byte order."""
     dtype, fill = array.dtype, array.fill_value
     if dtype.hasobject:
@@ -309,17 +314,17 @@ def _type_and_fill(array: Any, layout: ChunkLayout) -> tuple[np.dtype[Any], byte
 
 
 def _names_and_attributes(
-    document: dict[str, Any], array: Any, dtype: np.dtype[Any]
+    document: dict[str, Any], array: Header, dtype: np.dtype[Any]
 ) -> tuple[Names, dict[str, Any]]:
     """The axis names and the attributes, with xarray's encoding of both undone."""
     version, attrs = document["zarr_format"], attributes.without_nczarr(document["attributes"])
     names = document.get("dimension_names") or attributes.listed_names(document["attributes"])
-    if isinstance(names, list) and len(names) == array.ndim:
+    if isinstance(names, list) and len(names) == len(array.shape):
         attrs.pop(attributes.NAMES, None)
         if version == 2 and array.fill_value is not None and dtype.kind in "iufc":
             attrs.setdefault(attributes.MISSING, dtype.type(array.fill_value))
     else:
-        names = [None] * array.ndim
+        names = [None] * len(array.shape)
     if version == 3 and attributes.MISSING in attrs:
         attrs[attributes.MISSING] = attributes.decode_missing(attrs[attributes.MISSING], dtype)
     return tuple(str(name) if name else None for name in names), attrs
