@@ -43,9 +43,6 @@ def main() -> NoReturn:
 
 def run(arguments: list[str]) -> int:
     """The exit status of one command line."""
-    import click
-
-    from tpose.cli.command import command
     from tpose.cli.messages import complain
     from tpose.core.environment import explained
     from tpose.core.errors import ClosedPipeError, TposeError, UsageError
@@ -53,10 +50,7 @@ def run(arguments: list[str]) -> int:
 
     try:
         with spelled_as("flags"):
-            return command.main(arguments, "tpose", standalone_mode=False) or 0
-    except click.ClickException as error:
-        complain(UsageError(error.format_message(), "See tpose --help."))
-        return _USAGE
+            return _obey(arguments)
     except ClosedPipeError:
         return _CLOSED_PIPE
     except TposeError as error:
@@ -71,3 +65,17 @@ def run(arguments: list[str]) -> int:
             else:
                 raise
         return _FAILED
+
+
+def _obey(arguments: list[str]) -> int:
+    """The help needs no NumPy, and a job needs no click."""
+    from tpose.cli.arguments import parse
+
+    given = "--help" if os.environ.get("_TPOSE_COMPLETE") else parse(arguments)
+    if isinstance(given, str):
+        from tpose.cli.command import command
+
+        return command.main([given], "tpose", standalone_mode=False) or 0
+    from tpose.cli.actions import act
+
+    return act(**given)

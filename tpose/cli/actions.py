@@ -33,8 +33,8 @@ def act(
     progress: bool,
     **given: Any,
 ) -> int:
-    """Run one command line, whose options click has parsed, and return the exit status."""
-    # click gives () for a repeatable option that was not typed.
+    """Run one command line, as `arguments.parse` has read it, and return the exit status."""
+    # A repeatable option that was not typed is ().
     options = parse_options({key: value for key, value in given.items() if value != ()}, 0)
     if info:
         from tpose.cli.info import show_info

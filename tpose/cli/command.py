@@ -1,9 +1,6 @@
-"""The command's options and its help."""
+"""The command's help, and its completion in the shell."""
 
 from __future__ import annotations
-
-import itertools
-from typing import Any
 
 import click
 
@@ -34,27 +31,8 @@ The target's suffix chooses its format. FILE:NAME is one array of a file,
 - is a pipe, and a path may be a URL: s3://, gs:// or https://.
 """
 
-_DASHES = "-\u2013\u2014\u2212"  # the hyphen, and what word processors turn it into
-
 
 class _Command(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Catch what click would misread: -threads as -t hreads, and -o=a.npy as -o =a.npy."""
-        end = args.index("--") if "--" in args else len(args)
-        known = {name for param in self.get_params(ctx) for name in param.opts}
-        mended = []
-        for before, word in itertools.pairwise(["", *args[:end]]):
-            if before in ("-a", "--axes") and word[1:2] != "-":  # as in --axes -range
-                mended.append(word)
-                continue
-            name, equals, value = word.partition("=")
-            bare = name.lstrip(_DASHES)
-            meant = f"--{bare}" if len(bare) > 1 else f"-{bare}"
-            if meant in known and name not in (bare, meant) and not ctx.resilient_parsing:
-                raise click.UsageError(f"{name} is no option: write {meant}, with plain hyphens.")
-            mended += [name, value] if equals and len(name) == 2 and name in known else [word]
-        return super().parse_args(ctx, mended + args[end:])
-
     def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write(_EXAMPLES)
         groups: dict[str | None, str] = {option.keyword: option.group for option in TABLE}
@@ -67,35 +45,15 @@ class _Command(click.Command):
                 formatter.write_dl(records, col_max=26)
 
 
-def _once(ctx: click.Context, param: click.Parameter, values: tuple[Any, ...]) -> Any:
-    """Click would let the last of several values win, although the others were meant too."""
-    if len(values) > 1 and not ctx.resilient_parsing:
-        raise click.UsageError(f"{param.opts[-1]} takes one value, and is given {len(values)}.")
-    return values[0] if values else None
-
-
-def _gathered(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> Any:
-    """Named extents add up, as in ncpdq."""
-    add_up = values and all("=" in value for value in values)
-    return ",".join(values) if add_up else _once(ctx, param, values)
-
-
-_PATH = click.Path(readable=False, allow_dash=True)  # for completion
-_SETTINGS: dict[Kind, dict[str, Any]] = {
-    Kind.TEXT: {"callback": _once},
-    Kind.NUMBER: {"callback": _once, "type": int},
-    Kind.PATH: {"callback": _once, "type": _PATH},
-    Kind.REPEATED: {},
-    Kind.EXTENTS: {"callback": _gathered},
-}
+_PATH = click.Path(readable=False, allow_dash=True)
 
 
 def _parameter(option: Option) -> click.Option:
     names = [option.short, option.flag] if option.short else [option.flag]
     if not option.metavar:
         return click.Option(names, help=option.help, is_flag=True)
-    settings = _SETTINGS[option.kind]
-    return click.Option(names, help=option.help, metavar=option.metavar, multiple=True, **settings)
+    kind = _PATH if option.kind is Kind.PATH else None
+    return click.Option(names, help=option.help, metavar=option.metavar, multiple=True, type=kind)
 
 
 _PARAMETERS = [click.Argument(["paths"], nargs=-1, type=_PATH), *map(_parameter, TABLE)]
@@ -105,8 +63,5 @@ _PARAMETERS = [click.Argument(["paths"], nargs=-1, type=_PATH), *map(_parameter,
     cls=_Command, params=_PARAMETERS, context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, "-V", "--version", message="tpose %(version)s")
-def command(**arguments: Any) -> int:
-    """Run the command. NumPy is imported only from here on, so `--help` stays quick."""
-    from tpose.cli.actions import act
-
-    return act(**arguments)
+def command() -> None:
+    """Answer `--help`, `--version` or the shell; `arguments.py` reads every other line."""

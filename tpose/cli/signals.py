@@ -18,7 +18,7 @@ _published: list[Place] = []  # the job's last target, once that is complete
 
 
 class Interrupted(BaseException):
-    """A signal arrived. This is no KeyboardInterrupt, which click would handle in its own way."""
+    """A signal arrived. This is no KeyboardInterrupt, which a library may handle in its own way."""
 
 
 def raise_on_signals() -> None:
