@@ -6,6 +6,7 @@ import math
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from tpose.core.box import Array, Box, Shape, corner, cut_box, part, relative, s
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import KIB, MIB
-from tpose.storage import codecs
-from tpose.storage.codecs import Data, Step
+
+if TYPE_CHECKING:
+    from tpose.storage.codecs import Data, Step
 
 _SAMPLES = 16  # places at which `item_bytes` samples an array
 _CHUNK_CALL = 60e-6  # seconds of overhead for each chunk
@@ -93,6 +95,8 @@ class ChunkWriter(Writer):
         return as_bytes(chunk)
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
+        from tpose.storage import codecs
+
         start = corner(box)
         for index, piece, _ in chunks_in(box, self.chunks):
             values = part(data, piece, start)

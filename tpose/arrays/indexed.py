@@ -14,10 +14,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from tpose.arrays.cover import CoverReader
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.mapped import ValueStep, mapped
-from tpose.arrays.merged import Merge, Merged
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
@@ -51,6 +49,8 @@ def indexed(
     parts = _selected(array, axes, spool_folder)
     if not axes.groups:
         return _Indexed(array, axes, parts, spool_folder)
+    from tpose.arrays.merged import Merge, Merged
+
     unmerged = replace(axes, names=(None,) * len(axes.permutation), groups=())
     inner = _Indexed(array, unmerged, parts, spool_folder)
     return Merged(inner, axes.apply(info), Merge.of(axes, info.shape))
@@ -86,7 +86,11 @@ def _selected(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> Lazy
     if not cuts:
         return array
     view = _view_of(axes, array.info.shape)
-    return array.strided(view) or CoverReader(array, view)
+    if strided := array.strided(view):
+        return strided
+    from tpose.arrays.cover import CoverReader
+
+    return CoverReader(array, view)
 
 
 def _binned(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyArray:
@@ -141,6 +145,7 @@ def _picked(
 
 def _gathered(stored: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyArray:
     """The parts, by `gather.py`. Chunks that a list would decode many times are decoded once."""
+    from tpose.arrays.cover import CoverReader
     from tpose.arrays.gather import GatheringReader
 
     axes, lists = _unpermuted(axes, 0), _lists(axes)

@@ -9,7 +9,6 @@ from tpose.axes.axis_map import AxisMap
 from tpose.axes.names import describe
 from tpose.axes.parse import Order
 from tpose.axes.permutation import Permutation
-from tpose.axes.reshape import pattern_map
 from tpose.axes.words import NEW, REST, Token
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
@@ -25,6 +24,8 @@ def arrange(
     order, flips = order.resolved(names)
     array = _Array(order, shape, names, subject)
     if order.pattern:
+        from tpose.axes.reshape import pattern_map
+
         return pattern_map(order.pattern, shape, names, subject, array.fail)
     axis_map = _permuted(array)
     if not flips:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Container, Iterable, Mapping, Set
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tpose.axes.names import match_name
-from tpose.axes.pattern import ARROW, Pattern, parse_pattern
-from tpose.axes.words import MAX_TEXT, NEW, REST, Token, normalised, token, words
+from tpose.axes.words import ARROW, MAX_TEXT, NEW, REST, Token, normalised, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK
 from tpose.core.options import AXES, INVERSE, ONE_BASED, RULE, SWAP
+
+if TYPE_CHECKING:
+    from tpose.axes.pattern import Pattern
 
 
 @frozen
@@ -202,6 +204,8 @@ def _from_text(given: str, glob: str | None) -> Order:
     if value.lower() == "reverse":
         return Order(_typed("reverse", glob))
     if ARROW.search(value):
+        from tpose.axes.pattern import parse_pattern
+
         return Order(text, pattern=parse_pattern(value, text))
     return _listed(text, _tokens(value))
 

@@ -15,7 +15,7 @@ import re
 from collections.abc import Container, Iterable, Mapping
 from typing import NoReturn
 
-from tpose.axes.words import REST, words
+from tpose.axes.words import ARROW, REST, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK
@@ -27,7 +27,6 @@ Parts = tuple[str, ...]
 Side = tuple[Parts | str, ...]
 """The axes on one side of a pattern. The only plain string is `...` outside parentheses."""
 
-ARROW = re.compile("->|:")
 _WORD = re.compile(r"\.\.\.|[()]|[^\s()=.]+(?:\s*=\s*[^\s()]*)?|\S")
 _LETTER = re.compile(r"\.\.\.|[^()=]=[0-9]*|\S")
 _LENGTH = re.compile("[0-9]{1,18}")

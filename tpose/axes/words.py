@@ -9,6 +9,7 @@ from tpose.core.options import ONE_BASED
 
 MAX_TEXT = 10_000  # characters in the value of one option
 REST, NEW = "...", "new"
+ARROW = re.compile("->|:")  # between the two sides of a pattern
 
 Token = int | str
 """An axis by its number, counted from 0, or by its name."""

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from numpy.typing import NDArray
+import numpy as np
 
 from tpose.core.sizes import ceil_div
 
@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 Box = tuple[slice, ...]
 """One slice for each axis, with a start and a stop inside the array and no step."""
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 T = TypeVar("T")
 
 

@@ -18,7 +18,6 @@ from tpose.core.frozen import frozen
 from tpose.core.geometry import Sampling
 from tpose.core.model import leaf, opaque
 from tpose.core.positions import Binned, Picked, as_array
-from tpose.datasets.unpack import values_of
 from tpose.formats.base import Source
 from tpose.kernels import reference
 
@@ -68,6 +67,8 @@ def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
     for start in range(0, info.shape[0], step):
         stored = np.empty((min(step, info.shape[0] - start), *row), opaque(info.dtype))
         reader.read((slice(start, start + len(stored)), *whole(row)), stored, work)
+        from tpose.datasets.unpack import values_of
+
         yield start, values_of(info, stored.view(info.dtype))
 
 

@@ -177,3 +177,21 @@ def _whole(location: Location) -> Location:
 
     join = replace(location.join, extract=(glob.escape(location.name or ""),))
     return Branch.of(list(map(_whole, location.members)), join)
+
+
+def whole_file(sources: Sources) -> Sources | None:
+    """For `FILE:NAME`, the whole file, where its coordinates lie. Of a stack, the first file."""
+    locations = sources.locations
+    if not (name := locations[0].name) or any(each.is_pipe for each in locations):
+        return None
+    whole = tuple(replace(each, name=None) for each in locations)
+    if sources.naming:
+        sources = replace(sources, naming=replace(sources.naming, must_match=False))
+    if not sources.join or sources.join.axis is None:
+        return replace(sources, locations=whole[:1], join=None)
+    import glob
+
+    # The files' other arrays need not agree.
+    return replace(
+        sources, locations=whole, join=replace(sources.join, extract=(glob.escape(name),))
+    )

@@ -6,13 +6,17 @@ A unit counts as done only while its values are still there; any other unit is m
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Inventory
 from tpose.core.box import Box
 from tpose.core.frozen import frozen
-from tpose.engine.journal import Record
 from tpose.engine.units import Units
 from tpose.planning.passes import Pass
+
+if TYPE_CHECKING:
+    from tpose.engine.journal import Record
 
 
 @frozen

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tpose.core.access import LazyArray
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.engine.scratch import ScratchContents
 from tpose.engine.transfer import Transfer
 from tpose.engine.units import Partition, Units, stored_units
+
+if TYPE_CHECKING:
+    from tpose.engine.scratch import ScratchContents
 
 
 def target_units(array: Transfer, reader: LazyArray) -> Units:
@@ -31,6 +33,8 @@ def target_units(array: Transfer, reader: LazyArray) -> Units:
 
 def scratch_contents(array: Transfer, reader: LazyArray) -> ScratchContents:
     """What the first of two passes writes."""
+    from tpose.engine.scratch import ScratchContents
+
     first, source = array.passes[0], array.source if array.late_step else _after_step(array)
     if isinstance(fill := _fill(source, array.block_type), bytes):
         return ScratchContents(stored_units(first, reader), fill)

@@ -10,8 +10,6 @@ import numpy as np
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.indexed import indexed, parts_of
 from tpose.arrays.mapped import ValueStep, mapped
-from tpose.arrays.mapped_writer import MappedWriter, access_before
-from tpose.arrays.merged import Merge
 from tpose.arrays.steps.layout import repacked, repacking
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
@@ -22,15 +20,15 @@ from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.positions import Picked
 from tpose.engine.crew import Route
-from tpose.engine.dealing import Deal
-from tpose.engine.merging import merging_writer
-from tpose.engine.scratch import Scratch
 from tpose.formats.base import Source
 from tpose.planning.passes import Pass
 
 if TYPE_CHECKING:
+    from tpose.arrays.merged import Merge
     from tpose.arrays.steps.cast import Cast
+    from tpose.engine.dealing import Deal
     from tpose.engine.pyramid import Halving
+    from tpose.engine.scratch import Scratch
 
 
 @frozen
@@ -97,6 +95,8 @@ class Transfer:
     @property
     def merge(self) -> Merge:
         """The lengths of the parts of each target axis."""
+        from tpose.arrays.merged import Merge
+
         return Merge.of(self.axes, self.source.shape)
 
     def stored(self, source: Source) -> LazyArray:
@@ -140,14 +140,21 @@ class Transfer:
         return replace(access, visits=tuple(v if n in lists else 1.0 for v, n in pairs))
 
     def _deal(self) -> Deal | None:
-        is_dealt = self.passes and self.passes[0].dealt is not None
-        return Deal.of(self.axes, self.passes[0]) if is_dealt else None
+        if not self.passes or self.passes[0].dealt is None:
+            return None
+        from tpose.engine.dealing import Deal
+
+        return Deal.of(self.axes, self.passes[0])
 
     def writer(self, stored: Writer) -> Writer:
         """A writer of the target's array that takes the permuted blocks."""
         if self._merged_on_writing:
+            from tpose.engine.merging import merging_writer
+
             stored = merging_writer(stored, self.merge, self.target.order)
         for step, given, result in self._writer_steps():
+            from tpose.arrays.mapped_writer import MappedWriter
+
             access, permutation = self.passes[-1].target, self.block_permutation
             order = tuple(map(permutation.axes.index, access.order))
             chunks = permutation.apply(access.chunks) if access.chunks else None
@@ -160,6 +167,8 @@ class Transfer:
             stored = self.halving.writing(stored, self.target)
         access = self.merge.access(stored) if self._merged_on_writing else stored
         for step, given, result in self._writer_steps():
+            from tpose.arrays.mapped_writer import access_before
+
             access = access_before(step, access, given.itemsize, result.itemsize)
         return access
 

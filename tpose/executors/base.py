@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
@@ -16,12 +16,14 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.datasets.sources import Sources
 from tpose.engine.crew import Route, Watch
-from tpose.engine.scratch import Scratch
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Format
 from tpose.planning.planner import Budget
 from tpose.publish.place import Place
 from tpose.storage.locations import Location
+
+if TYPE_CHECKING:
+    from tpose.engine.scratch import Scratch
 
 SLACK = 20 * MIB
 """Memory for the progress bar, the threads' stacks, and what the allocator keeps."""

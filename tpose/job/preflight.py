@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, UsageError, Warn, listing
@@ -13,7 +14,6 @@ from tpose.core.frozen import frozen, replace
 from tpose.core.model import leaf, parent
 from tpose.core.options import OVERWRITE, RULE
 from tpose.core.sidecar import Sidecar
-from tpose.engine.journal import Journal
 from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.job.overlap import files_of, guard
@@ -25,6 +25,9 @@ from tpose.job.target import Target
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
 from tpose.storage.locations import Location
+
+if TYPE_CHECKING:
+    from tpose.engine.journal import Journal
 
 
 class NeighbourError(UsageError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
@@ -11,10 +12,12 @@ from tpose.core.ml_floats import is_ml_type
 from tpose.core.model import ArrayInfo
 from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAME, RESUME, SHARDS
 from tpose.core.positions import Binned, Picked, Positions
-from tpose.engine.journal import Document, Journal, OtherJobError, Setting, parse
 from tpose.job.prepare import Job, Output, prepare_again
 from tpose.publish.place import Place
 from tpose.publish.staging import Staging
+
+if TYPE_CHECKING:
+    from tpose.engine.journal import Document, Journal, Setting
 
 
 def take_over(
@@ -33,6 +36,7 @@ def take_over(
     if stored is None or not options.resume:
         staging.clear()
         return output, _new_journal(job, output) if options.resume else None
+    from tpose.engine.journal import parse
     from tpose.job.migration import migrate_scratch, migrated
 
     document = parse(stored, label)
@@ -53,6 +57,8 @@ def _load(job: Job, output: Output, document: Document) -> tuple[Output, Journal
     The default chunks may have changed since the job began, as after an upgrade. The output is then
     prepared again with the chunks that it began with.
     """
+    from tpose.engine.journal import OtherJobError
+
     journal = _new_journal(job, output)
     try:
         journal.load(document, output.target.label)
@@ -69,6 +75,8 @@ def _load(job: Job, output: Output, document: Document) -> tuple[Output, Journal
 
 
 def _new_journal(job: Job, output: Output) -> Journal:
+    from tpose.engine.journal import Journal
+
     chunks = {each.target_name: (each.target.chunks, each.target.shards) for each in output.arrays}
     return Journal(_identity(job, output), chunks)
 

@@ -22,7 +22,6 @@ from tpose.job.prepare import Job, Output, Preparer, Task
 from tpose.job.write import bytes_to_move, write
 from tpose.publish.place import Notice
 from tpose.publish.staging import released
-from tpose.publish.unstaged import DryStaging
 from tpose.storage.locations import Location
 
 if TYPE_CHECKING:
@@ -103,6 +102,8 @@ def dry_run(task: Task, preparer: Preparer) -> Job:
         try:
             preflight(job, pending, warnings.append)
             for output in pending:
+                from tpose.publish.unstaged import DryStaging
+
                 target = output.target
                 clear(job, output, DryStaging(target.staging(task.options), target.label))
         except TposeError as error:

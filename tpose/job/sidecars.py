@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import filecmp
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -140,6 +139,8 @@ def _is_at(sidecar: Sidecar, path: str) -> bool:
         return False
     with os_errors(f"read {path}"):
         if sidecar.content is None:
+            import filecmp
+
             return not sidecar.url and filecmp.cmp(sidecar.path, path, shallow=False)
         is_as_long = os.path.getsize(path) == len(sidecar.content)
         return is_as_long and Path(path).read_bytes() == sidecar.content

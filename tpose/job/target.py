@@ -13,9 +13,7 @@ from tpose.core.sidecar import path_beside
 from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.formats.sidecars import KINDS
 from tpose.job.options import Options
-from tpose.publish.pairs import PairStaging, SidecarStaging
 from tpose.publish.staging import LocalStaging, Staging
-from tpose.publish.unstaged import PipeStaging
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
@@ -167,6 +165,8 @@ class Target:
     def staging(self, options: Options) -> Staging:
         """The staging in which the target is built. Nothing is locked or written yet."""
         if self.piped:
+            from tpose.publish.unstaged import PipeStaging
+
             return PipeStaging(self.location.path, self.label)
         if self.location.is_remote and isinstance(self.format, StoreFormat):
             return self.format.staging_in_bucket(self.location, self.scratch_folder(options))
@@ -179,8 +179,12 @@ class Target:
 
             return GrowthStaging(self.path, self.label, self.growth)
         if self.pair:
+            from tpose.publish.pairs import PairStaging
+
             return PairStaging(*self.pair, self.label)
         if sidecars := self.sidecars:
+            from tpose.publish.pairs import SidecarStaging
+
             return SidecarStaging(self.path, self.label, sidecars)
         return LocalStaging(self.path, self.label)
 

@@ -13,10 +13,8 @@ from tpose.core.errors import TposeError, os_errors
 from tpose.core.frozen import frozen, replace
 from tpose.datasets.select.result import several_in_a_row
 from tpose.engine import sparse
-from tpose.engine.checkpoints import Checkpoints
 from tpose.engine.kept import KeptTarget
 from tpose.engine.progress import Meter
-from tpose.engine.scratch import Scratch, ScratchContents
 from tpose.engine.transfer import Transfer
 from tpose.engine.units import Units
 from tpose.executors.base import Assignment, PassWork, Session
@@ -26,7 +24,9 @@ from tpose.job.space import check_space
 from tpose.storage.folders import remove
 
 if TYPE_CHECKING:
+    from tpose.engine.checkpoints import Checkpoints
     from tpose.engine.pyramid import Waiting
+    from tpose.engine.scratch import Scratch, ScratchContents
 
 
 def bytes_to_move(job: Job, output: Output) -> int:
@@ -69,6 +69,8 @@ def _write_dataset(job: Job, output: Output, clearance: Clearance, meter: Meter)
     )
     checkpoints = None
     if clearance.journal:
+        from tpose.engine.checkpoints import Checkpoints
+
         shortest = task.options.tuning.shortest_checkpoint
         checkpoints = Checkpoints(clearance.staging.sync, clearance.save_journal, shortest)
     with (
@@ -202,6 +204,8 @@ class _Passes:
     ) -> AbstractContextManager[Scratch | None]:
         if contents is None:
             return contextlib.nullcontext()
+        from tpose.engine.scratch import Scratch
+
         if folder is None:
             return Scratch.unnamed(self._scratch_folder, contents, *array.passes)
         return contextlib.nullcontext(Scratch.in_folder(folder, contents, *array.passes))

@@ -13,7 +13,6 @@ from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, ancestors
 from tpose.core.placement import FRAME_LABELS, Placement
-from tpose.metadata.imaging import CHANNEL_NAMES
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 
@@ -61,6 +60,8 @@ def _ended(info: ArrayInfo, old: Placement, new: Placement, axes: dict[int, int]
         before = {each.name for each in old.lists if each.axis == axis}
         after = {each.name for each in new.lists if each.axis == place}
         for each in sorted(before - after):
+            from tpose.metadata.imaging import CHANNEL_NAMES
+
             what = "channel name" if each == CHANNEL_NAMES else each
             yield f"the {what} at each position of {name}"
         is_kept = after or (new.rows and new.along(place))

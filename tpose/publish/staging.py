@@ -15,7 +15,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -117,6 +116,8 @@ class LocalStaging(Staging):
         folder, name = os.path.split(target)
         self._folder = folder or "."
         if len(os.fsencode(name)) > 200:
+            import hashlib
+
             name = hashlib.sha256(os.fsencode(name)).hexdigest()
         self._part = os.path.join(self._folder, f".{name}.tpose-part")
         prefix = self._part.removesuffix("part")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
 from tpose.storage.locations import Location
-from tpose.storage.stores import Folder, WritableStore
+
+if TYPE_CHECKING:
+    from tpose.storage.stores import WritableStore
 
 
 def open_bytes(location: Location) -> Bytes:
@@ -20,6 +24,8 @@ def open_bytes(location: Location) -> Bytes:
 def open_store(location: Location) -> WritableStore:
     """Open a local folder, or a prefix in a bucket."""
     if not location.is_remote:
+        from tpose.storage.stores import Folder
+
         return Folder(location.path, location.path)
     from tpose.storage.bucket.store import Remote
 

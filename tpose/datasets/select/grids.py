@@ -15,14 +15,10 @@ from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, join
 from tpose.core.placement import Placement
-from tpose.datasets.coordinates import stored_coordinate, taken_values
-from tpose.datasets.select.ranges import whole_file
-from tpose.datasets.sources import Sources
+from tpose.datasets.sources import Sources, whole_file
 from tpose.formats.base import Source
 from tpose.metadata.cf.references import axis_coordinates
 from tpose.metadata.imaging import Kind, axis_kinds
-from tpose.metadata.maps import cf
-from tpose.metadata.maps.grid import map_rows
 
 _LONGEST = 1 << 22  # values of a coordinate, which is read whole
 
@@ -57,6 +53,9 @@ def _like(info: ArrayInfo, found: ArrayInfo) -> ArrayInfo:
     """The array with the placement of `found`, before whose axes a stack may have put one."""
     if not found.placement or not found.placement.rows:
         return info
+    from tpose.metadata.maps import cf
+    from tpose.metadata.maps.grid import map_rows
+
     sources = [*[None] * (info.ndim - found.ndim), *range(found.ndim)]
     placement = found.placement.taken([range(length) for length in found.shape], sources)
     replaced = cf.REFERENCES if map_rows(found) else ()
@@ -71,12 +70,18 @@ def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[Arra
         info = source.dataset.arrays[own]
         if info.problem or not 0 < info.shape[0] <= _LONGEST:
             return None
+        from tpose.datasets.coordinates import stored_coordinate, taken_values
+
         if coordinate := stored_coordinate(source, own):
             return np.concatenate(list(coordinate.blocks()))
         return taken_values(source, own, unchanged(info.names)) if info.is_text else None
 
     dataset = source.dataset
-    info, used = cf.placed(dataset, path, values) if on_map else (dataset.arrays[path], set())
+    info, used = dataset.arrays[path], set[str]()
+    if on_map:
+        from tpose.metadata.maps import cf
+
+        info, used = cf.placed(dataset, path, values)
     if on_map and "grid_mapping" in info.attrs:  # half a grid would make a scene a microscope's
         return info, used
     for axis, kind in enumerate(axis_kinds(info)):
@@ -100,6 +105,8 @@ def _sampling(info: ArrayInfo, length: int, values: Callable[[], Array | None]) 
     unit = Sampling(1.0, unit_name(str(info.attrs.get("units", ""))))
     if info.shape != (length,) or not (unit.is_length or unit.is_time):
         return None
+    from tpose.metadata.maps import cf
+
     if (found := values()) is None or (ends := cf.corner_and_step(found, 0.0, 0.0)) is None:
         return None
     return Sampling(ends[1], unit.unit, float(str(found[0])))

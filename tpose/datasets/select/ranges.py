@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import glob
 import math
 import re
 from dataclasses import dataclass
@@ -41,7 +40,7 @@ from tpose.datasets.select.values import (
     parse_ends,
     texts_of,
 )
-from tpose.datasets.sources import Sources
+from tpose.datasets.sources import Sources, whole_file
 from tpose.formats.base import Source
 
 
@@ -137,22 +136,6 @@ class Ranges:
         joined = self._sources.join
         can_sort = joined is not None and joined.axis is not None and not joined.sort
         return _positions(coordinate, cut, subject, can_sort=can_sort)
-
-
-def whole_file(sources: Sources) -> Sources | None:
-    """For `FILE:NAME`, the whole file, where its coordinates lie. Of a stack, the first file."""
-    locations = sources.locations
-    if not (name := locations[0].name) or any(each.is_pipe for each in locations):
-        return None
-    whole = tuple(replace(each, name=None) for each in locations)
-    if sources.naming:
-        sources = replace(sources, naming=replace(sources.naming, must_match=False))
-    if not sources.join or sources.join.axis is None:
-        return replace(sources, locations=whole[:1], join=None)
-    # The files' other arrays need not agree.
-    return replace(
-        sources, locations=whole, join=replace(sources.join, extract=(glob.escape(name),))
-    )
 
 
 def _coordinate_path(shared: SharedAxes, axis: AxisOf, cut: Cut) -> str | None:

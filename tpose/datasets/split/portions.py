@@ -21,10 +21,9 @@ from tpose.core.options import SORT, SPLIT
 from tpose.core.positions import Binned, Wrapped, as_array, means, unbinned
 from tpose.core.sizes import ceil_div
 from tpose.datasets.coordinates import names_in, stored_coordinate
-from tpose.datasets.select.ranges import whole_file
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, has_names
 from tpose.datasets.select.values import as_stored
-from tpose.datasets.sources import Sources
+from tpose.datasets.sources import Sources, whole_file
 from tpose.datasets.split.division import Division, SplitAxis, Take
 from tpose.formats.base import Source
 from tpose.metadata.cf.dates import Calendar

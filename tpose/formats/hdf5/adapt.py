@@ -29,7 +29,6 @@ from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import MAX_RANK, can_store, needs_json
 from tpose.formats.hdf5.datatypes import can_be_filled
-from tpose.formats.hdf5.netcdf_rules import check_netcdf_names, netcdf_attribute
 from tpose.formats.hdf5.nodes import NAMED_TYPE, Hdf5Details, Link, is_encodable
 from tpose.formats.ml_types import as_bits
 from tpose.formats.other_types import cast_or_write
@@ -53,6 +52,8 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
     into_netcdf = netcdf and dataset.format != "netcdf"  # its content may then break netCDF's rules
     given = with_groups(given)
     if netcdf:
+        from tpose.formats.hdf5.netcdf_rules import check_netcdf_names
+
         check_netcdf_names(given, from_netcdf=not into_netcdf)
     nodes: dict[str, Node] = {}
     for name, node in given.items():
@@ -107,6 +108,8 @@ def _attributes(
         if isinstance(value, Opaque) and Hdf5Details.find(node) is None:
             fits = False  # only its own format could express it
         if fits and netcdf and not isinstance(value, Opaque):
+            from tpose.formats.hdf5.netcdf_rules import netcdf_attribute
+
             fits, value = netcdf_attribute(key, value, node, from_netcdf=not into_netcdf)
         if fits:
             kept[key] = value

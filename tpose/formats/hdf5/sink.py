@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import shutil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 
@@ -15,15 +15,15 @@ from tpose.core.errors import os_errors
 from tpose.core.model import Dataset
 from tpose.formats.base import Sink
 from tpose.formats.hdf5 import filters, memory
-from tpose.formats.hdf5.chunk_log import ChunkLog
 from tpose.formats.hdf5.disk import Disk
-from tpose.formats.hdf5.netcdf_rules import Utf8Writer
 from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.structure import Structure, order_flags
-from tpose.formats.hdf5.writers import LibraryWriter, RawChunkWriter
 from tpose.publish.place import Place
 from tpose.storage.files import File
+
+if TYPE_CHECKING:
+    from tpose.formats.hdf5.chunk_log import ChunkLog
 
 # Large attributes need the file format of HDF5 1.8. HDF5 writes each object in the oldest format
 # that holds it, so only a type that is new itself, such as the complex numbers of 2.0, needs a
@@ -78,12 +78,17 @@ class Hdf5Sink(Sink):
         info, item = self._dataset.arrays[name], self._structure.opened(name)
         steps = filters.steps_for(info.compression, info.dtype.itemsize)
         if info.dtype.hasobject or steps is None or not info.nbytes:
+            from tpose.formats.hdf5.netcdf_rules import Utf8Writer
+            from tpose.formats.hdf5.writers import LibraryWriter
+
             writer = LibraryWriter(item, info, self._disk, self._structure.linker)
             details = Hdf5Details.find(info)
             # A netCDF source may declare another encoding, which comes along.
             into_netcdf = self._dataset.format == "netcdf" and not (details and details.netcdf)
             return Utf8Writer(writer, name) if into_netcdf and info.is_text else writer
         if info.chunks:
+            from tpose.formats.hdf5.writers import RawChunkWriter
+
             return RawChunkWriter(item, info, steps, self._disk, self._log(name, info.ndim))
         self._raw.reserve(item.id.get_offset() + info.nbytes)
         return FileWriter(self._raw, item.id.get_offset(), info)
@@ -92,6 +97,8 @@ class Hdf5Sink(Sink):
         """Where a resumable job keeps an array's chunks."""
         if self._place.resume_folder is None:
             return None
+        from tpose.formats.hdf5.chunk_log import ChunkLog
+
         stem = hashlib.sha256(encoded(name)).hexdigest()[:32]
         return ChunkLog(f"{self._place.resume_folder()}/{stem}.chunks", rank)
 

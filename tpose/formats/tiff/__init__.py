@@ -9,7 +9,7 @@ from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.tiff import letters, levels, sink
+from tpose.formats.tiff import letters, sink
 from tpose.formats.tiff.adapt import PageLayout, adapt
 from tpose.formats.tiff.rasters import scene_axes
 from tpose.formats.tiff.source import open_source
@@ -49,11 +49,15 @@ class Tiff(Format):
         return _is_ome(target)
 
     def level_axes(self, info: ArrayInfo) -> Sequence[int]:
+        from tpose.formats.tiff import levels
+
         return levels.level_axes(info)
 
     def with_levels(
         self, dataset: Dataset, name: str, shapes: Sequence[Shape]
     ) -> tuple[Dataset, list[str]]:
+        from tpose.formats.tiff import levels
+
         return levels.with_levels(dataset, name, shapes)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:

@@ -8,8 +8,7 @@ import math
 import re
 import threading
 from collections.abc import Iterator
-from typing import Any
-from xml.etree import ElementTree
+from typing import TYPE_CHECKING, Any
 
 import tifffile
 
@@ -20,8 +19,10 @@ from tpose.core.options import MEMORY
 from tpose.core.sizes import MIB, format_size
 from tpose.formats.tiff import coverage
 from tpose.formats.tiff.chain import PAGES, Chain, are_alike, damaged, walk
-from tpose.formats.tiff.companions import OmeSet, RemoteSet
 from tpose.storage.bytes import Bytes
+
+if TYPE_CHECKING:
+    from tpose.formats.tiff.companions import OmeSet
 
 # What tifffile holds for each series, each page and each strip or tile, as Python objects.
 _SERIES_BYTES, _PAGE_BYTES, SEGMENT_BYTES = 8000, 600, 90
@@ -85,10 +86,14 @@ def opened(
     ):
         tiff, ome = stack.enter_context(tifffile.TiffFile(stream, offset=0, **flavours)), None
         if tiff.is_ome:
+            from tpose.formats.tiff.companions import OmeSet, RemoteSet
+
             ome = OmeSet(tiff.ome_metadata, path, file, chain)
             if ome.remote:
                 tiff = stack.enter_context(RemoteSet(stream, ome))
             elif ome.changed:
+                from xml.etree import ElementTree
+
                 xml = ElementTree.tostring(ome.root, "unicode")
                 tiff = stack.enter_context(tifffile.TiffFile(stream, offset=0, omexml=xml))
         first, needed = tiff.pages.first, 0

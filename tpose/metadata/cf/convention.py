@@ -9,9 +9,7 @@ from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset
 from tpose.core.options import UNPACK
 from tpose.core.relations import Link, Relations, Taken
-from tpose.metadata.cf import cuts as cf_cuts
-from tpose.metadata.cf import quantities, ragged
-from tpose.metadata.cf.geotransform import follow_geotransforms
+from tpose.metadata.cf import quantities
 from tpose.metadata.cf.references import (
     BOUNDS,
     CONNECTIVITY,
@@ -22,7 +20,6 @@ from tpose.metadata.cf.references import (
     named_by,
     rewritten,
 )
-from tpose.metadata.cf.staggering import with_memory_order
 from tpose.metadata.protocol import AxisMaps, Change, Convention, JoinedAxes
 
 _BY_NAME = {*SUPPORT, "cell_methods", "MemoryOrder"}
@@ -65,22 +62,31 @@ class CF(Convention):
         )
 
     def join(self, first: Dataset, axes: JoinedAxes) -> None:
+        from tpose.metadata.cf import ragged
+
         ragged.check_join(first, axes)
 
     def implied_cuts(
         self, dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
     ) -> Iterable[tuple[str, int, Taken]]:
-        return cf_cuts.implied_cuts(dataset, selections, read)
+        from tpose.metadata.cf import cuts
+
+        return cuts.implied_cuts(dataset, selections, read)
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
-        regroups = any(axis_map.regrouped_axes for axis_map in axis_maps.values())
-        return cf_cuts.left_out(dataset, axis_maps, warn) if regroups else set()
+        if not any(axis_map.regrouped_axes for axis_map in axis_maps.values()):
+            return set()
+        from tpose.metadata.cf import cuts
+
+        return cuts.left_out(dataset, axis_maps, warn)
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         for path, info, axis_map in change.changed():  # CF refers to axes by name, in any order
             by_name = (key for key in info.attrs if is_link(key) or key in _BY_NAME)
             change.settle(path, (key for key in by_name if isinstance(info.attrs[key], str)))
             if axis_map.moves and "MemoryOrder" in info.attrs:
+                from tpose.metadata.cf.staggering import with_memory_order
+
                 new = change.paths[path]
                 target = target.updated({new: with_memory_order(info, target.arrays[new])})
             left = target.arrays[change.paths[path]].quantity if axis_map.reshapes else None
@@ -89,7 +95,10 @@ class CF(Convention):
                     f"the scale and offset of {path or 'the array'} vary along an axis that is "
                     f"split or merged, and are left out; to apply them, add {UNPACK('float32')}."
                 )
-        if change.keeps_groups:
+        on_maps = ("grid_mapping" in info.attrs for info in change.source.arrays.values())
+        if change.keeps_groups and any(on_maps):
+            from tpose.metadata.cf.geotransform import follow_geotransforms
+
             target = follow_geotransforms(change, target)
         if change.format.follows_cf:
             target = target.updated({p: quantities.written(a) for p, a in target.arrays.items()})
@@ -100,7 +109,11 @@ class CF(Convention):
                     f"say, so xarray shows the packed numbers; for their values, add "
                     f"{UNPACK('float32')}."
                 )
-        return cf_cuts.follow_cuts(change, target)
+        if not any(each.selects or each.reshapes for each in change.axis_maps.values()):
+            return target
+        from tpose.metadata.cf import cuts
+
+        return cuts.follow_cuts(change, target)
 
 
 def _ragged_indexes(dataset: Dataset) -> Iterator[tuple[str, str]]:

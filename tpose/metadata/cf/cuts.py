@@ -78,8 +78,6 @@ def _is_detached(dataset: Dataset, axis_maps: AxisMaps, holder: str, path: str) 
 
 def follow_cuts(change: Change, target: Dataset) -> Dataset:
     """The target without the CF metadata that a cut or a reshape has made wrong."""
-    if not any(axis_map.selects or axis_map.reshapes for axis_map in change.axis_maps.values()):
-        return target
     nodes = dict(target.nodes)
     stale: list[str] = []
     describers = change.source.relations.describers

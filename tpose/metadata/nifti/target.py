@@ -12,7 +12,6 @@ from tpose.core.model import ArrayInfo
 from tpose.core.options import AXES
 from tpose.core.placement import Placement
 from tpose.metadata.imaging import forwards, lower_names
-from tpose.metadata.mrc.fields import CELL
 from tpose.metadata.nifti.fields import (
     CIFTI_EXTENSION,
     CIFTI_INTENTS,
@@ -75,6 +74,8 @@ def _made(placement: Placement) -> NiftiHeader:
         space = rows[0].frame and rows[0].frame.definition
         code = next((code for code, name in SPACES.items() if name == space), _ALIGNED)
         return NiftiHeader(sform=_IDENTITY, sform_code=code, qform=_IDENTITY, qform_code=code)
+    from tpose.metadata.mrc.fields import CELL
+
     rows = tuple(row for row in placement.rows if row.frame == CELL)
     if any(row.origin or np.count_nonzero(row.steps) > 1 for row in rows):
         return NiftiHeader(sform=_IDENTITY, sform_code=_ALIGNED, descrip=OF_SPECIMEN)
