@@ -8,7 +8,6 @@ temporary file. zlib-ng and ISA-L do the work, since libdeflate cannot flush.
 from __future__ import annotations
 
 import math
-import threading
 import zipfile
 from typing import IO, Any
 
@@ -21,7 +20,7 @@ from tpose.core.access import Access, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, part, slab
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
-from tpose.storage.files import File
+from tpose.storage.files import Appender, File
 
 RUN_BYTES = MIB
 """Deflate looks back 32 KiB, so runs of this size lose little by starting afresh."""
@@ -71,13 +70,12 @@ class DeflatedMember(Writer):
     """A member that holds `head` and then an array. `spool` is an empty file."""
 
     def __init__(self, name: str, head: bytes, info: ArrayInfo, spool: File) -> None:
-        self._name, self._order, self._spool = name, info.order, spool
+        self._name, self._order, self._spool = name, info.order, Appender(spool)
         level = info.compression.level if info.compression else None
         # At 4, our default, zlib-ng misses repeats that NumPy finds, and is little faster.
         self._level = 5 if level in (None, 4) else level
         self._shape, counts = _runs(info)
         self._places = np.zeros((*counts, _WORDS), np.int64)
-        self._lock, self._end = threading.Lock(), 0
         self._head = self._deflate(memoryview(head))
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
@@ -87,10 +85,7 @@ class DeflatedMember(Writer):
 
     def _deflate(self, data: memoryview) -> tuple[int, int, int, int]:
         deflated = _deflated(data, self._level)
-        with self._lock:
-            offset, self._end = self._end, self._end + len(deflated)
-        self._spool.write_at(offset, deflated)
-        return offset, len(deflated), zlib_ng.crc32(data), len(data)
+        return self._spool.append(deflated), len(deflated), zlib_ng.crc32(data), len(data)
 
     def add_to(self, archive: zipfile.ZipFile, stream: IO[bytes]) -> None:
         """Append the member to `archive`, whose file is `stream`.
@@ -101,7 +96,7 @@ class DeflatedMember(Writer):
         places = self._places.transpose(*self._order, -1).reshape(-1, _WORDS)
         with archive.open(entry, "w", force_zip64=True) as member:
             for offset, length, own_checksum, own_size in np.vstack([self._head, places]):
-                member.write(self._spool.read_at(int(offset), int(length)))
+                member.write(self._spool.file.read_at(int(offset), int(length)))
                 checksum = zlib_ng.crc32_combine(checksum, int(own_checksum), int(own_size))
                 size += int(own_size)
             member.write(_LAST_BLOCK)

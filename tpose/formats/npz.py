@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import zipfile
 from functools import partial
@@ -198,9 +197,7 @@ class _Sink(Sink):
             return self._streamed(name, info)
         with os_errors(self._action):
             self._end_member()
-        if self._spool is None:
-            self._spool = File.temporary(os.path.dirname(self._place.path) or ".")
-            self._spool.label = self._place.label
+        self._spool = self._spool or self._place.temporary()
         self._spool.truncate(0)
         head = header_for(info)
         self._waiting = deflated_member.DeflatedMember(f"{name}.npy", head, info, self._spool)

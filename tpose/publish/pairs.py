@@ -22,7 +22,6 @@ from typing import NamedTuple
 from tpose.core.errors import TposeError, os_errors
 from tpose.core.frozen import replace as replaced
 from tpose.core.sidecar import Sidecar
-from tpose.core.sizes import MIB
 from tpose.publish.permissions import copy_permissions
 from tpose.publish.place import Place
 from tpose.publish.staging import LocalStaging, is_at
@@ -47,8 +46,8 @@ def write_sidecar(sidecar: Sidecar, file: File) -> None:
         file.write_at(0, sidecar.content)
         return
     with contextlib.closing(open_bytes(Location(sidecar.url or sidecar.path))) as source:
-        for offset in range(0, source.size() or 0, 4 * MIB):
-            file.write_at(offset, source.read_at(offset, 4 * MIB))
+        for offset, data in source.pieces(0, source.size() or 0):
+            file.write_at(offset, data)
 
 
 class SidecarStaging(LocalStaging):

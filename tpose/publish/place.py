@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import field
 from typing import TYPE_CHECKING
@@ -34,6 +35,12 @@ class Place:
     sidecars: Mapping[str, Sidecar | None] = field(default_factory=dict)
     # Whether publishing can no longer be given up. A rename is at once; an upload at its last part.
     is_committed: Callable[[], bool] = lambda: True
+
+    def temporary(self) -> File:
+        """An unnamed file on the target's disk, for pieces that wait. Errors name the target."""
+        file = File.temporary(os.path.dirname(self.path) or ".")
+        file.label = self.label
+        return file
 
 
 Notice = Callable[[Place], object]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tpose.core.in_file import ends_early
+from tpose.core.sizes import MIB
 
 if TYPE_CHECKING:
     from tpose.storage.inflation import Data
@@ -30,6 +31,11 @@ class Bytes(Protocol):
     def fetch(self, offset: int, count: int) -> Data:
         """As `read_at`, for values: nothing is read ahead, and nothing is kept."""
         return self.read_at(offset, count)
+
+    def pieces(self, offset: int, count: int) -> Iterator[tuple[int, bytes]]:
+        """`count` bytes from `offset`, a MiB at a time, each with the number of bytes before it."""
+        for done in range(0, count, MIB):
+            yield done, self.read_at(offset + done, min(MIB, count - done))
 
     def prefetch(self, offsets: Iterable[int], run: int) -> None:
         """Fetch runs that will be read soon, so that they do not wait for each other."""

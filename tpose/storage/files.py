@@ -7,6 +7,7 @@ import os
 import select
 import shutil
 import stat
+import threading
 from collections.abc import Callable, Iterable
 
 from tpose.core.errors import TposeError, os_errors
@@ -206,6 +207,20 @@ def spool(receive: Callable[[memoryview], int], folder: str | None, label: str) 
     os.lseek(copy.descriptor, 0, os.SEEK_SET)
     copy.label = label
     return copy
+
+
+class Appender:
+    """Lets any thread add bytes at the end of a file, as to a spool of compressed pieces."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self._end, self._lock = file, file.size() or 0, threading.Lock()
+
+    def append(self, data: bytes | memoryview) -> int:
+        """Write `data`, and return its offset."""
+        with self._lock:
+            offset, self._end = self._end, self._end + len(data)
+        self.file.write_at(offset, data)
+        return offset
 
 
 def require_space(needs: Iterable[tuple[str, int, str]]) -> None:

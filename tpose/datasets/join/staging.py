@@ -32,7 +32,7 @@ from tpose.core.box import (
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.sizes import MIB
-from tpose.storage.files import File
+from tpose.storage.files import Appender, File
 
 _TILE = 16 * MIB
 _READ = 2 * MIB  # of a tile at a time, as a reader's own buffers are sized for
@@ -43,16 +43,13 @@ class TileFile:
 
     def __init__(self, folder: str | None) -> None:
         self.lock, self._folder = threading.Lock(), folder
-        self._file: File | None = None
-        self._length = 0
+        self._tiles: Appender | None = None
 
     def add(self, values: Array) -> LazyArray:
         """Append a C-contiguous array."""
-        self._file = self._file or File.temporary(self._folder)
-        start, self._length = self._length, self._length + values.nbytes
-        self._file.write_at(start, as_bytes(values))
+        self._tiles = self._tiles or Appender(File.temporary(self._folder))
         info = ArrayInfo(values.shape, values.dtype, (None,) * values.ndim)
-        return FileReader(self._file, start, info)
+        return FileReader(self._tiles.file, self._tiles.append(as_bytes(values)), info)
 
     @cached_property
     def second_opinion(self) -> TileFile:

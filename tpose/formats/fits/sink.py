@@ -91,10 +91,9 @@ class FitsSink(Sink):
             if isinstance(part, bytes):
                 self._send(part)
                 continue
-            for done in range(0, _length(part), MIB):
-                count = min(MIB, _length(part) - done)
+            for done, data in part.file.pieces(part.hdu.start, _length(part)):
                 # The last HDU of a file may lack its padding.
-                self._send(part.file.read_at(part.hdu.start + done, count).ljust(count, b"\0"))
+                self._send(data.ljust(min(MIB, _length(part) - done), b"\0"))
         return None
 
     def _send(self, data: bytes) -> None:

@@ -11,7 +11,6 @@ import functools
 import io
 import math
 import os
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -33,7 +32,7 @@ from tpose.formats.tiff.pages import LENGTH
 from tpose.kernels import batch
 from tpose.publish.place import Place
 from tpose.storage import codecs
-from tpose.storage.files import File
+from tpose.storage.files import Appender, File
 
 CLASSIC_LIMIT = 2**32 - 2**25  # bytes; the rest of what 32 bits can address is for descriptions
 _IFD_BYTES = 512  # at most, in the file and in tifffile's memory, for each page
@@ -111,12 +110,11 @@ class _SegmentWriter(Writer):
 
     def __init__(self, info: ArrayInfo, spool: File) -> None:
         layout = PageLayout.of(info)
-        self._frame, self._steps, self._spool = layout.frame, _steps(info), spool
+        self._frame, self._steps, self._spool = layout.frame, _steps(info), Appender(spool)
         self._segment = layout.segment or ()
         self._is_tiled, self._is_bilevel = "tile" in layout.keywords, info.dtype.kind == "b"
         self._places = np.zeros((_segment_count(layout), 2), np.int64)  # offset and length
         self._per_page = len(self._places) // math.prod(layout.frame.leading)
-        self._lock, self.end = threading.Lock(), spool.size() or 0
         self._chunked = _in_segments(info)
 
     @functools.cached_property
@@ -135,15 +133,9 @@ class _SegmentWriter(Writer):
             if encoded := self._batches.encode(piece, values, work, sparse=False):
                 sides = zip(piece, chunks, strict=True)
                 cells = tuple(slice(s.start // n, ceil_div(s.stop, n)) for s, n in sides)
-                places[cells] = np.add(encoded.places, (self._append(encoded.data), 0))
+                places[cells] = np.add(encoded.places, (self._spool.append(encoded.data), 0))
             else:
                 self._write_each(piece, values, work)
-
-    def _append(self, encoded: memoryview) -> int:
-        with self._lock:
-            offset, self.end = self.end, self.end + len(encoded)
-        self._spool.write_at(offset, encoded)
-        return offset
 
     def _write_each(self, box: Box, data: Array, work: Workspace) -> None:
         numbers, inner, values = self._frame.split(box, data)
@@ -152,7 +144,10 @@ class _SegmentWriter(Writer):
             number = self._frame.segment_number(index, self._segment)
             for place, page in np.ndenumerate(numbers):
                 encoded = self._encoded(part(values[place], piece, corner(inner)), work)
-                self._places[page * self._per_page + number] = self._append(encoded), len(encoded)
+                self._places[page * self._per_page + number] = (
+                    self._spool.append(encoded),
+                    len(encoded),
+                )
 
     def _encoded(self, values: Array, work: Workspace) -> memoryview:
         if self._is_tiled and values.shape != self._segment:  # the last strip alone may be short
@@ -167,22 +162,20 @@ class _SegmentWriter(Writer):
 
     def segments(self) -> Iterator[bytes]:
         """All that were written, in the order of the file."""
-        return (self._spool.read_at(int(offset), int(length)) for offset, length in self._places)
+        return (self._spool.file.read_at(int(at), int(length)) for at, length in self._places)
 
 
 class _RunInSpool(FileWriter):
     """An uncompressed series in a file that has compressed ones too."""
 
     def __init__(self, info: ArrayInfo, spool: File) -> None:
-        self._spool, self._start = spool, spool.size() or 0
-        self._stop = self._start + info.nbytes
-        spool.truncate(self._stop)
+        self._spool, self._start, self._nbytes = spool, spool.size() or 0, info.nbytes
+        spool.truncate(self._start + info.nbytes)
         super().__init__(spool, self._start, info)
 
     def segments(self) -> Iterator[bytes]:
         """The values in pieces."""
-        for start in range(self._start, self._stop, MIB):
-            yield self._spool.read_at(start, min(MIB, self._stop - start))
+        return (data for _, data in self._spool.pieces(self._start, self._nbytes))
 
 
 class TiffSink(Sink):
@@ -192,8 +185,7 @@ class TiffSink(Sink):
         self._waiting: dict[str, _SegmentWriter | _RunInSpool] = {}
         self._spool: File | None = None
         if any(PageLayout.of(info).spooled for info in self._arrays.values()):
-            self._spool = File.temporary(os.path.dirname(place.path) or ".")
-            self._spool.label = place.label
+            self._spool = place.temporary()
             return
         self._starts = self._lay_out({}, sum(info.nbytes for info in self._arrays.values()))
         self._file.reserve(self._file.size() or 0)
