@@ -1,4 +1,4 @@
-"""Carries HDF5's datatypes from a source to a target."""
+"""HDF5's datatypes: what they hold, their types in NumPy, and their copies for a target."""
 
 from __future__ import annotations
 
@@ -6,7 +6,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import h5py
+import numpy as np
 from h5py import h5t
+
+from tpose.core.model import TEXT
 
 T = TypeVar("T")
 MOST_TYPES = 256  # in a cache
@@ -99,3 +103,51 @@ def has_padded_strings(kind: Any) -> bool:
     if kind.get_strpad() == h5t.STR_NULLTERM:
         return bool(kind.get_size() > 1)
     return bool(kind.get_strpad() == h5t.STR_SPACEPAD)
+
+
+@cached_by_type
+def item_types(stored: Any) -> dict[bool, tuple[np.dtype[Any], bool, str | None]]:
+    """NumPy's type for a stored one, whether its layout is exact, and what h5py cannot do.
+
+    The key says whether the items are wanted `verbatim`, for an HDF5 target, or converted.
+    """
+    return {False: (*_type(stored, False), _problem(stored)), True: (*_type(stored, True), None)}
+
+
+def _problem(stored: Any) -> str | None:
+    """Why h5py cannot read values of this type correctly, or None."""
+    for base in (part.get_super() for part in nested_types(stored) if part.get_class() == h5t.VLEN):
+        numeric = base.get_class() in (h5t.INTEGER, h5t.FLOAT) and base.get_size() > 1
+        if numeric and base.get_order() == h5t.ORDER_BE:
+            return "h5py misreads its variable-length sequences of big-endian numbers"
+    dtype = _type(stored, False)[0]
+    is_converted = bool(dtype.hasobject or dtype.names)
+    if any(map(_is_beyond_h5py, nested_types(stored))) if is_converted else has_pointers(stored):
+        return "h5py cannot convert its items, so only an HDF5 target can take them"
+    return None
+
+
+def _is_beyond_h5py(field: Any) -> bool:
+    """Whether a field is a sequence of records with pointers, or opaque with a foreign tag."""
+    if field.get_class() == h5t.VLEN:
+        return field.get_super().get_class() == h5t.COMPOUND and has_pointers(field.get_super())
+    return field.get_class() == h5t.OPAQUE and not _type(field, False)[1]
+
+
+def _type(stored: Any, verbatim: bool) -> tuple[np.dtype[Any], bool]:
+    """The type of the items that a reader gives, and whether the file lays them out so."""
+    if verbatim and stored.get_class() != h5t.STRING and has_pointers(stored):
+        return np.dtype(object), False  # see `stored_items.py`
+    try:
+        dtype = stored.dtype
+    except (TypeError, ValueError):
+        return np.dtype(f"V{stored.get_size()}"), False
+    if dtype.hasobject and not dtype.subdtype:
+        return (TEXT if h5py.check_string_dtype(dtype) else dtype), False
+    if dtype.kind == "S":  # NumPy pads with zeros, as all of HDF5's strings do but Fortran's
+        exact = stored.get_strpad() != h5t.STR_SPACEPAD
+    else:
+        exact = not dtype.hasobject and bool(stored == h5t.py_create(dtype, logical=True))
+    if verbatim and not exact and (dtype.kind != "S"):
+        return np.dtype(f"V{stored.get_size()}"), False
+    return (np.dtype([("value", dtype)]) if dtype.subdtype else dtype), exact

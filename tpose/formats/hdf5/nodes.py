@@ -21,7 +21,11 @@ from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_DEPTH, TEXT, ArrayInfo, Details, Extra, Group, Node, join
 from tpose.core.sizes import KIB
 from tpose.formats.hdf5 import filters, library
-from tpose.formats.hdf5.datatypes import cached_by_type, has_pointers, nested_types, portable_copy
+from tpose.formats.hdf5.datatypes import (
+    has_pointers,
+    item_types,
+    portable_copy,
+)
 from tpose.formats.hdf5.links import folder_of, followed, identity
 from tpose.formats.hdf5.stored_attributes import StoredAttribute, attribute_sizes
 from tpose.formats.hdf5.stored_attributes import decoded as decoded
@@ -292,7 +296,7 @@ def _note_dimensions(stored: StoredAttribute, name: str, details: Hdf5Details, r
 
 def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim: bool) -> ArrayInfo:
     stored, shape = item.get_type(), details.shape
-    dtype, details.exact, problem = _item_types(stored)[verbatim]
+    dtype, details.exact, problem = item_types(stored)[verbatim]
     chunks = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else None
     limits = tuple([None if n == h5s.UNLIMITED else n for n in space.get_simple_extent_dims(True)])
     details.declares_fill = creation.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
@@ -314,7 +318,7 @@ def _array(item: Any, creation: Any, space: Any, details: Hdf5Details, verbatim:
 
 def _fill(item: Any, creation: Any, stored: Any, verbatim: bool) -> bytes | str | None:
     """The dataset's fill value, if the node's type can express it."""
-    dtype, is_exact, _ = _item_types(stored)[verbatim]
+    dtype, is_exact, _ = item_types(stored)[verbatim]
     with contextlib.suppress(OSError, TypeError, ValueError, RuntimeError):
         if dtype.hasobject:  # h5py aborts the process if it is asked for that of a record
             return (
@@ -326,48 +330,3 @@ def _fill(item: Any, creation: Any, stored: Any, verbatim: bool) -> bytes | str 
             library.call("H5Pget_fill_value", creation, kind, fill := bytearray(dtype.itemsize))
             return bytes(fill)
     return None
-
-
-@cached_by_type
-def _item_types(stored: Any) -> dict[bool, tuple[np.dtype[Any], bool, str | None]]:
-    """What `_type` and `_problem` say, with `verbatim` and without."""
-    return {False: (*_type(stored, False), _problem(stored)), True: (*_type(stored, True), None)}
-
-
-def _problem(stored: Any) -> str | None:
-    """Why h5py cannot read values of this type correctly, or None."""
-    for base in (part.get_super() for part in nested_types(stored) if part.get_class() == h5t.VLEN):
-        numeric = base.get_class() in (h5t.INTEGER, h5t.FLOAT) and base.get_size() > 1
-        if numeric and base.get_order() == h5t.ORDER_BE:
-            return "h5py misreads its variable-length sequences of big-endian numbers"
-    dtype = _type(stored, False)[0]
-    is_converted = bool(dtype.hasobject or dtype.names)
-    if any(map(_is_beyond_h5py, nested_types(stored))) if is_converted else has_pointers(stored):
-        return "h5py cannot convert its items, so only an HDF5 target can take them"
-    return None
-
-
-def _is_beyond_h5py(field: Any) -> bool:
-    """Whether a field is a sequence of records with pointers, or opaque with a foreign tag."""
-    if field.get_class() == h5t.VLEN:
-        return field.get_super().get_class() == h5t.COMPOUND and has_pointers(field.get_super())
-    return field.get_class() == h5t.OPAQUE and not _type(field, False)[1]
-
-
-def _type(stored: Any, verbatim: bool) -> tuple[np.dtype[Any], bool]:
-    """The type of the items that a reader gives, and whether the file lays them out so."""
-    if verbatim and stored.get_class() != h5t.STRING and has_pointers(stored):
-        return np.dtype(object), False  # see `stored_items.py`
-    try:
-        dtype = stored.dtype
-    except (TypeError, ValueError):
-        return np.dtype(f"V{stored.get_size()}"), False
-    if dtype.hasobject and not dtype.subdtype:
-        return (TEXT if h5py.check_string_dtype(dtype) else dtype), False
-    if dtype.kind == "S":  # NumPy pads with zeros, as all of HDF5's strings do but Fortran's
-        exact = stored.get_strpad() != h5t.STR_SPACEPAD
-    else:
-        exact = not dtype.hasobject and bool(stored == h5t.py_create(dtype, logical=True))
-    if verbatim and not exact and (dtype.kind != "S"):
-        return np.dtype(f"V{stored.get_size()}"), False
-    return (np.dtype([("value", dtype)]) if dtype.subdtype else dtype), exact
