@@ -47,3 +47,28 @@ def test_other_kinds_of_items():
             tpose.transpose(items, dtype="f4")
     with pytest.raises(tpose.TposeError, match="no names"):
         tpose.transpose(np.ones(2), dtype={"w": "f4"})
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4"])
+def test_channels_are_split_and_interleaved_as_they_are_normalised(channels, dtype):
+    rng = np.random.default_rng(channels)
+    images = rng.integers(0, 256, (2, 3, 43691, channels)).astype(dtype)  # 1 more than a piece
+    mean, spread = rng.uniform(1, 200, (2, channels)).astype("f4")
+    options, expected = {"subtract": {"C": mean}, "divide": {"C": spread}}, (images - mean) / spread
+    planes = expected.transpose(0, 3, 1, 2)
+    assert_same(tpose.transpose(images, "NHWC:NCHW", **options), planes)
+    assert_same(tpose.transpose(images[:, ::2, 9:], "NHWC:NCHW", **options), planes[:, :, ::2, 9:])
+    given = np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+    assert_same(tpose.transpose(given, "NCHW:NHWC", **options), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_every_quotient_of_integers_has_numpys_bits(dtype):
+    rng, items = np.random.default_rng(0), np.arange(-(2**15), 2**15, dtype="i2")
+    spread = rng.uniform(-1, 1, 48) * 2.0 ** rng.integers(-25, 25, 48)
+    spread = np.array([*spread, 3, 255, np.nextafter(np.array(2, dtype), 0, dtype=dtype)], dtype)
+    mean = np.array([0, *rng.uniform(-300, 300, 50)], dtype)
+    rows = np.tile(items, (len(mean), 1))
+    found = tpose.transpose(rows, "...", subtract={0: mean}, divide={0: spread}, dtype=dtype)
+    assert_same(found, (rows - mean[:, None]) / spread[:, None])

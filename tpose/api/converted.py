@@ -1,10 +1,15 @@
-"""`transpose` with a cast: each piece is permuted and converted while it is in the cache."""
+"""`transpose` with a cast: each piece is permuted and converted while it is in the cache.
+
+A conversion is prepared once for each shape, so that a loop over images pays only for the calls.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
+import operator
 import threading
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +19,7 @@ from tpose.arrays.steps.cast import Cast
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import parse_order
 from tpose.core.access import View, ViewAxis, Workspace
-from tpose.core.box import Array, Shape, whole
+from tpose.core.box import Array, Shape, corner, size_of, whole
 from tpose.core.errors import UsageError
 from tpose.core.ml_floats import described, numeric
 from tpose.core.model import ArrayInfo
@@ -23,55 +28,85 @@ from tpose.core.sizes import KIB, MIB
 from tpose.datasets.casts import Axes, Wanted, step_for
 from tpose.datasets.value_options import parse_values
 from tpose.kernels import cpu, host_copy, reference
+from tpose.kernels.cpu.cast_fields import LANES
 from tpose.kernels.cpu.casting import Call
 
-_PIECE = MIB  # of the wider of the source and the result
+_PIECE = 512 * KIB  # of the wider of the source and the result
 _CACHED = 8 * MIB  # a smaller source is permuted whole, and is then still in the cache
-_TINY = 16 * KIB  # items that NumPy converts in less time than loading the kernel would repay
+_TINY = KIB  # items; so few do not repay the loading of the kernel
+_LONG_RUN = 2 * KIB  # items that repay a call of their own
+_MOST_STEP = 4
+_LISTS = list, tuple, np.ndarray
+
+
+class _Piece(NamedTuple):
+    own: Any
+    at: Positions
+    call: Call | None  # if the loop can read the piece where it lies
+    source: int  # bytes from the first item of all to the piece's
+    target: int
 
 
 class Conversion(NamedTuple):
-    """A step, for items whose axes are in the order of the result."""
+    """A step, for items of certain strides whose axes are in the order of the result."""
 
     step: Cast
     result: np.dtype[Any]  # as the user gets it
-    pieces: list[tuple[Any, Positions]]
-    call: Call | None  # for all items at once, if they are one piece
+    permutes_first: bool
+    pieces: list[_Piece]
 
     def run(self, out: Array, items: Array, threads: int) -> None:
         """Fill `out`, which has the shape of `items`."""
-        # A piece may be one channel, and the kernel is faster if it splits all three at once.
-        if self.step.compiled and items.nbytes <= _CACHED and not items.flags.c_contiguous:
+        if self.permutes_first:
             cpu.copy(packed := np.empty(items.shape, items.dtype), items, threads, stream=False)
             items = packed
-        if self.call and out.flags.c_contiguous and self.call.run(items, out):
+        if threads == 1 or not self.step.compiled:
+            self.convert(self.pieces, out, items)
             return
-        shared = _Shared(self, out, items)
-        if (helpers := min(threads, len(self.pieces)) - 1) > 0 and self.step.compiled:
-            from tpose.kernels.cpu.threads import HELPERS
+        from tpose.kernels.cpu.threads import HELPERS
 
-            HELPERS.call(shared, helpers)
+        HELPERS.call(shared := _Shared(self, out, items), min(threads, len(self.pieces)) - 1)
         shared.finish()
+
+    def convert(self, pieces: Iterable[_Piece], out: Array, items: Array) -> None:
+        """Fill these pieces of `out`."""
+        source, target, work = cpu.address(items), cpu.address(out), None
+        is_direct = out.flags.c_contiguous
+        for own, at, call, first, into in pieces:
+            if (
+                is_direct
+                and call
+                and not call.function(call.address, source + first, target + into)
+            ):
+                continue
+            work = work or Workspace(host_copy if self.step.compiled else reference.copy)
+            self.step.apply(items[own], out[own], at, work)
 
 
 class _Shared:
     """The pieces of one conversion, which any thread may take."""
 
     def __init__(self, conversion: Conversion, out: Array, items: Array) -> None:
-        self._step, self._arrays = conversion.step, [items, out]
+        self._conversion, self._arrays = conversion, [out, items]
         self._waiting = enumerate(conversion.pieces)
         self._turns: list[threading.Lock] = []  # each is held while its thread takes pieces
         self._failures: dict[int, BaseException] = {}
 
     def help(self) -> None:
         """Convert pieces until none is left, or one has failed."""
-        work, number = Workspace(host_copy if self._step.compiled else reference.copy), -1
+        number = -1
+
+        def taken() -> Iterator[_Piece]:
+            nonlocal number
+            while not self._failures and (piece := next(self._waiting, None)):
+                number = piece[0]
+                yield piece[1]
+
         with (turn := threading.Lock()):
             self._turns.append(turn)
             try:
-                while not self._failures and (piece := next(self._waiting, None)):
-                    (number, (own, at)), (items, out) = piece, self._arrays
-                    self._step.apply(items[own], out[own], at, work)
+                if arrays := self._arrays[:]:
+                    self._conversion.convert(taken(), *arrays)
             except BaseException as error:
                 self._failures[number] = error
 
@@ -87,37 +122,43 @@ class _Shared:
 
 
 def conversion(
-    axes: Any, axis_map: AxisMap, shape: Shape, dtype: np.dtype[Any], options: tuple[Any, ...]
+    axes: Any, axis_map: AxisMap, shape: Shape, view: Array, options: tuple[Any, ...]
 ) -> Conversion | None:
-    """`options` are `dtype`, `subtract`, `divide` and `clip`. None if the values stay."""
+    """`options` are `dtype`, `subtract`, `divide` and `clip`. None if the values stay.
+
+    `view` has the items of an array of `shape`, in the order of the result.
+    """
     pattern = axes if isinstance(axes, str) else None  # only that may name parts
+    given = pattern, axis_map, shape, view.dtype, view.strides
     try:
-        key = tuple(map(_hashable, options))
-        hash(key)
-    except TypeError:
-        return _conversion.__wrapped__(pattern, axis_map, shape, dtype, *options)
-    return _conversion(pattern, axis_map, shape, dtype, *key)
+        return _conversion(*given, *map(_hashable, options))
+    except TypeError:  # an option has no hash
+        return _conversion.__wrapped__(*given, *options)
 
 
 def _hashable(value: Any) -> Any:
     """Numbers along an axis are given as a mapping of lists, anew in each call of a loop."""
     if type(value) is dict and len(value) == 1:
         ((axis, numbers),) = value.items()
-        if isinstance(numbers, list | tuple | np.ndarray):
-            return _Listed(axis, tuple(numbers))
+        if isinstance(numbers, _LISTS):
+            return _Listed((axis, tuple(numbers)))
     return value
 
 
-class _Listed(NamedTuple):
-    axis: Any
-    numbers: tuple[Any, ...]
+class _Listed(tuple[Any, Any]):
+    """An axis and its numbers."""
 
 
 @functools.lru_cache(maxsize=64)
 def _conversion(
-    pattern: str | None, axis_map: AxisMap, shape: Shape, dtype: np.dtype[Any], *options: Any
+    pattern: str | None,
+    axis_map: AxisMap,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    strides: Shape,
+    *options: Any,
 ) -> Conversion | None:
-    *given, clip = ({e.axis: e.numbers} if isinstance(e, _Listed) else e for e in options)
+    *given, clip = (dict([e]) if isinstance(e, _Listed) else e for e in options)
     values = parse_values(*given, clip=bool(clip))
     if named := [each.text for each in values.types if each.glob is not None]:
         raise UsageError(
@@ -129,11 +170,35 @@ def _conversion(
     axes = Axes(axis_map, info, parse_order(pattern))
     if (step := step_for(info, wanted, values, axes, "the array")) is None:
         return None
-    order, lengths, count = axis_map.permutation.axes, axes.lengths, math.prod(shape)
+    return _in_pieces(step, axis_map.permutation.axes, axes.lengths, strides)
+
+
+def _in_pieces(step: Cast, order: Shape, lengths: Shape, strides: Shape) -> Conversion:
+    shape, size = tuple(lengths[part] for part in order), step.source.itemsize
+    count, most = math.prod(shape), _PIECE // max(size, step.result.itemsize)
+    step = step if count >= _TINY else step.plain()
+    run, stride = _last_run(shape, strides)
+    apart, rest = divmod(stride, size)
+    # The loop picks one channel out of interleaved pixels by itself.
+    in_place = run >= min(count, _LONG_RUN) and 0 < apart <= _MOST_STEP and not rest
+    permutes_first = step.compiled and not in_place and count * size <= _CACHED
+    dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if permutes_first:
+        apart, strides = 1, tuple(each * size for each in dense)
     view = View((0,) * len(order), tuple(ViewAxis(part, lengths[part], 1) for part in order))
-    at = Positions(view, whole([lengths[part] for part in order]))
-    pieces = list(at.pieces(_PIECE // max(step.source.itemsize, step.result.itemsize)))
-    result = numeric(step.result)
-    if count < _TINY:
-        return Conversion(step.plain(), result, pieces, None)
-    return Conversion(step, result, pieces, step.call(at.box, order) if len(pieces) == 1 else None)
+    pieces = []
+    for own, at in Positions(view, whole(shape)).pieces(min(most, run) if in_place else most):
+        is_direct = step.compiled and (in_place or permutes_first) and size_of(at.box) >= LANES
+        first, into = (sum(map(operator.mul, corner(at.box), each)) for each in (strides, dense))
+        call = step.call(at.box, order, apart) if is_direct else None
+        pieces.append(_Piece(own, at, call, first, into * step.result.itemsize))
+    return Conversion(step, numeric(step.result), permutes_first, pieces)
+
+
+def _last_run(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """How many items at the end of C order lie evenly spaced, and the bytes between them."""
+    axes = [(length, stride) for length, stride in zip(shape, strides, strict=True) if length > 1]
+    run, stride = axes.pop() if axes else (1, 0)
+    while axes and axes[-1][1] == run * stride:
+        run *= axes.pop()[0]
+    return run, stride

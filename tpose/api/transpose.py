@@ -102,11 +102,13 @@ def _converted(
         _refuse_masked(a)
         a = np.asarray(a)
     axis_map, split, order, shape, _ = _recipe_for(axes, a.shape)
-    if (found := _conversions().conversion(axes, axis_map, a.shape, a.dtype, options)) is None:
-        return transpose(a, axes, out=out, threads=threads, device=device)
     view = (a if split is None else a.reshape(split)).transpose(order)
     if device is not None and parse_device(device) is not None:
         view = transpose(view, "...", device=device)
+    elif isinstance(out, np.ndarray) and np.may_share_memory(out, view):
+        view = transpose(view, "...", threads=threads)
+    if (found := _conversions().conversion(axes, axis_map, a.shape, view, options)) is None:
+        return transpose(a, axes, out=out, threads=threads, device=device)
     if out is None:
         out = np.empty(shape, found.result)
     elif not isinstance(out, np.ndarray) or not out.flags.writeable:
@@ -114,10 +116,9 @@ def _converted(
     else:
         _refuse_masked(out)
         check_out(out, shape, found.result)
-        if np.may_share_memory(out, view):
-            view = transpose(view, "...", threads=threads)
-    count = 1 if threads is None and out.nbytes < 2 * cpu.THREAD_BYTES else parse_threads(threads)
-    found.run(np.asarray(out).reshape(view.shape), view, count)
+    is_small = max(out.nbytes, view.nbytes) < cpu.THREAD_BYTES
+    count = 1 if threads is None and is_small else parse_threads(threads)
+    found.run(np.asarray(out).reshape(view.shape), view, 1 if is_small else count)
     return out
 
 

@@ -156,17 +156,20 @@ class Cast(ValueStep):
                 index = np.unravel_index(misfits.argmax(), misfits.shape)
                 raise self._misfit(items[own][index], piece.of(tuple(map(int, index))))
 
-    def call(self, box: Box, axes: Shape) -> casting.Call | None:
-        """The compiled call for a box, whose sides lie along these axes, if there can be one."""
+    def call(self, box: Box, axes: Shape, step: int = 1) -> casting.Call | None:
+        """The compiled call for a box, if there can be one.
+
+        The box's sides lie along `axes`, and its items are every `step`th of the source's memory.
+        """
         if self._loop is None:
             return None
         shape, calls = shape_of(box), self._calls
         starts = (side.start for side, axis in zip(box, axes, strict=True) if axis in self._varying)
-        if (call := calls.get(key := (shape, axes, *starts))) is None:
+        if (call := calls.get(key := (shape, axes, step, *starts))) is None:
             if len(calls) >= _KEPT_CALLS:
                 calls.clear()
-            numbers = self._numbers(box, axes)
-            call = calls[key] = casting.call_for(self._loop, shape, *numbers, self._missing_items)
+            loop, numbers = self._loop._replace(step=step), self._numbers(box, axes)
+            call = calls[key] = casting.call_for(loop, shape, *numbers, self._missing_items)
         return call
 
     def in_numpy(self, items: Array, out: Array, subtract: Array, divide: Array) -> Array:
@@ -213,7 +216,10 @@ class Cast(ValueStep):
             return None
         arithmetic = self.arithmetic if self.normalises else None
         steps = bool(self.subtract), bool(self.divide), self.clips, self._always_fits()
-        return Loop(self.source, arithmetic, self.result, *steps, len(self.missing))
+        # Within these limits, no product or remainder of a quotient overflows or underflows.
+        sizes = (abs(n) for each in (self.subtract, self.divide) if each for n in each.numbers if n)
+        multiplies = not is_float(self.source) and all(2**-30 < size < 2**30 for size in sizes)
+        return Loop(self.source, arithmetic, self.result, *steps, len(self.missing), multiplies)
 
     def _always_fits(self) -> bool:
         """Whether integers become float32 or float64, and not even the largest could overflow."""

@@ -16,7 +16,7 @@ from llvmlite import ir
 
 from tpose.core.numbers import is_float, limits
 from tpose.kernels.cpu.bin_fields import LANES, Loop
-from tpose.kernels.cpu.emit import BYTES, I32, I64, at, load, loop
+from tpose.kernels.cpu.emit import BYTES, I64, at, load, loop
 from tpose.kernels.cpu.numbers import Numbers, Vector
 
 # The source and the target; tables of the offsets within a bin, of the rows in the source and in
@@ -82,23 +82,11 @@ class _Bins:
         with loop(b, self.count) as index:
             carried = [b.phi(start.type) for start in starts]
             state = list(carried)
-            yield self._load(at(b, address, _entry(b, self.within, index))), state
+            item = at(b, address, _entry(b, self.within, index))
+            yield self.n.load(item, self.loop.source, self.loop.step), state
             for phi, start, following in zip(carried, starts, state, strict=True):
                 phi.add_incoming(start, before)
                 phi.add_incoming(following, b.block)
-
-    def _load(self, address: Any) -> Vector:
-        """Every `step`th item. The second half is loaded so that it ends with the last of them."""
-        n, b, step, dtype = self.n, self.b, self.loop.step, self.loop.source
-        if step == 1:
-            return n.load(address, dtype)
-        half = LANES // 2 * step
-        kind = ir.VectorType(ir.IntType(8 * dtype.itemsize), half)
-        low = load(b, address, kind)
-        high = load(b, at(b, address, (half - step + 1) * dtype.itemsize), kind)
-        lanes = [*range(0, half, step), *range(half + step - 1, 2 * half, step)]
-        bits = b.shuffle_vector(low, high, ir.Constant(ir.VectorType(I32, LANES), lanes))
-        return n.decoded(self._native(bits, dtype), dtype)
 
     def _compare(self, how: str, first: Vector, second: Any) -> Any:
         b = self.b

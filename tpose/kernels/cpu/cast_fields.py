@@ -14,9 +14,8 @@ LANES = 16
 # The words that describe a call. Pairs of words follow: a missing item, and what it becomes.
 COUNT, RUN = 0, 1  # of items
 PERIOD = 2  # runs after which the tables start again
-RUN_STEP, ITEM_STEP = 3, 4  # bytes in the tables from one run, and from one item, to the next
-SUBTRACT, DIVIDE = 5, 6  # the tables' addresses
-FIRST_MISSING = 7
+TABLES, TABLE_BYTES = 3, 4  # the address of the first table, and the size of each
+FIRST_MISSING = 5
 
 
 class Loop(NamedTuple):
@@ -30,6 +29,9 @@ class Loop(NamedTuple):
     clips: bool
     fits: bool  # whether no item can be beyond the result's type, so that none is checked
     missing: int  # how many pairs there are
+    multiplies: bool  # whether the divisor's reciprocal may be used; see `casts._quotient`
+    step: int = 1  # items from one of the source to the next
+    per_run: bool = True  # whether a table has a vector for each run, or a number for each item
 
     @property
     def name(self) -> str:

@@ -1,8 +1,9 @@
 """Calls the compiled loops that normalise and cast numbers; `casts.py` generates them.
 
-A loop takes contiguous items in *runs*, and finds what to subtract and to divide by in two tables.
-For images of shape (3, 224, 224) with a mean for each channel, a run is one channel, and has one
-vector in each table. For (224, 224, 3) the tables repeat the three means, and are as long as a run.
+A loop takes contiguous items in *runs*, and finds what to subtract, the divisors and their
+reciprocals in three tables. For images of shape (3, 224, 224) with a mean for each channel, a run
+is one channel, and has one vector in each table. For (224, 224, 3) the tables repeat the three
+means, and are as long as a run.
 
 A loop handles the ordinary case. If it meets any other, such as a value that does not fit, it says
 so, and its caller does those items again in NumPy.
@@ -65,7 +66,7 @@ def call_for(
     `subtract` and `divide` have the rank of the items, and broadcast against them. `missing` has
     items of the source's type, and the items of the result's type that they become.
     """
-    if not (count := math.prod(shape)) or (function := compiled(loop)) is None:
+    if not (count := math.prod(shape)):
         return None
     if count < LANES:  # `Call.run` repeats the items likewise, to fill one vector
         subtract, divide = (np.resize(np.broadcast_to(t, shape), LANES) for t in (subtract, divide))
@@ -73,17 +74,20 @@ def call_for(
     pairs = enumerate(zip(subtract.shape, divide.shape, strict=True))
     varying = [axis for axis, lengths in pairs if max(lengths) > 1]
     first, last = (varying[0], varying[-1] + 1) if varying else (0, 0)
-    run, period, size = math.prod(shape[last:]), math.prod(shape[first:last]), subtract.itemsize
-    if run >= _LONG_RUN or not varying:
-        repeats, times, steps = LANES, 1, (LANES * size, 0)
+    run, period = math.prod(shape[last:]), math.prod(shape[first:last])
+    per_run = run >= _LONG_RUN or not varying
+    if (function := compiled(loop._replace(per_run=per_run))) is None:
+        return None
+    if per_run:
+        repeats, times = LANES, 1
     else:
         repeats, times = run, min(ceil_div(8 * _LONG_RUN, run * period), count // (run * period))
-        run, period, steps = run * period * times, 1, (0, size)
-    tables = np.empty((2, times, *shape[first:last], repeats), subtract.dtype)
-    for table, values in zip(tables, (subtract, divide), strict=True):
+        run, period = run * period * times, 1
+    tables = np.empty((3, times, *shape[first:last], repeats), subtract.dtype)
+    reciprocals = 1 / divide if loop.multiplies else divide
+    for table, values in zip(tables, (subtract, divide, reciprocals), strict=True):
         table[...] = values.reshape(*values.shape[first:last], 1)
-    start = cpu.address(tables)
-    words = array("Q", [count, run, period, *steps, start, start + tables.nbytes // 2])
+    words = array("Q", [count, run, period, cpu.address(tables), tables.nbytes // 3])
     for pair in zip(*missing, strict=True):  # scalars are in this processor's byte order
         words.extend(int(np.array(item).view(f"u{item.itemsize}")) for item in pair)
     return Call(function, words.buffer_info()[0], (words, tables))

@@ -15,7 +15,7 @@ from tpose.core.numbers import is_float
 from tpose.kernels.cpu import cast_fields as c
 from tpose.kernels.cpu.cast_fields import LANES, Loop
 from tpose.kernels.cpu.emit import BYTES, I64, at, load, loop, word
-from tpose.kernels.cpu.numbers import Numbers, Vector
+from tpose.kernels.cpu.numbers import Numbers, Vector, has_feature
 
 # The call's words, the source and the target. It returns 0 if every item was ordinary.
 _TYPE = ir.FunctionType(I64, [BYTES] * 3)
@@ -27,7 +27,7 @@ def assembly(wanted: Loop) -> str:
     function.attributes.add("nounwind")
     b = ir.IRBuilder(function.append_basic_block())
     words, source, target = function.args
-    count, run, period, run_step, item_step, *tables = (
+    count, run, period, tables, table_bytes = (
         word(b, words, field) for field in range(c.FIRST_MISSING)
     )
     cast = _Cast(Numbers(b, LANES), wanted, words)
@@ -37,16 +37,23 @@ def assembly(wanted: Loop) -> str:
     def at_most(value: Any, limit: Any) -> Any:
         return b.select(b.icmp_signed("<", value, limit), value, limit)
 
+    def operands(entry: Any) -> list[Any]:
+        if wanted.arithmetic is None:
+            return []
+        first = at(b, b.inttoptr(tables, BYTES), b.mul(entry, I64(wanted.arithmetic.itemsize)))
+        kind = cast.n.type_of(wanted.arithmetic)
+        return [load(b, at(b, first, b.mul(table_bytes, I64(n))), kind) for n in range(3)]
+
     with loop(b, b.udiv(b.add(count, b.sub(run, I64(1))), run)) as number:
         start = at_most(b.mul(number, run), b.sub(count, run))
-        row = b.mul(b.urem(number, period), run_step)
+        of_run = operands(b.mul(b.urem(number, period), I64(LANES))) if wanted.per_run else []
         with loop(b, run, LANES) as index:
             within = at_most(index, b.sub(run, I64(LANES)))
-            item, entry = b.add(start, within), b.add(row, b.mul(within, item_step))
+            item = b.add(start, within)
             odd = cast.vector(
-                at(b, source, b.mul(item, I64(wanted.source.itemsize))),
+                at(b, source, b.mul(item, I64(wanted.step * wanted.source.itemsize))),
                 at(b, target, b.mul(item, I64(wanted.result.itemsize))),
-                *(at(b, b.inttoptr(table, BYTES), entry) for table in tables),
+                of_run if wanted.per_run else operands(within),
             )
             b.store(b.or_(b.load(found), odd), found)
     b.ret(b.zext(b.bitcast(b.load(found), ir.IntType(LANES)), I64))
@@ -68,17 +75,19 @@ class _Cast:
             for field in range(c.FIRST_MISSING, c.FIRST_MISSING + 2 * wanted.missing, 2)
         ]
 
-    def vector(self, source: Any, target: Any, subtract: Any, divide: Any) -> Any:
+    def vector(self, source: Any, target: Any, operands: list[Any]) -> Any:
         """Emit the work on one vector, and return the lanes that are not ordinary."""
         n, b, wanted = self.n, self.b, self.loop
-        stored = n.load_bits(source, wanted.source)
+        stored = n.load_bits(source, wanted.source, wanted.step)
         given = numbers = n.decoded(stored, wanted.source)
+        if wanted.source == "u1" and wanted.step > 1:  # a channel of an image
+            numbers = n.load_bytes(source, wanted.step)
         if wanted.arithmetic is not None:
-            value = n.as_float(given, wanted.arithmetic).value
+            value = n.as_float(numbers, wanted.arithmetic).value
             if wanted.subtracts:
-                value = b.fsub(value, load(b, subtract, value.type))
+                value = b.fsub(value, operands[0])
             if wanted.divides:
-                value = b.fdiv(value, load(b, divide, value.type))
+                value = self._quotient(value, *operands[1:])
             numbers = Vector(value, wanted.arithmetic)
         infinite = b.not_(n.nowhere) if wanted.fits else n.is_infinite(given)
         bits, beyond = n.rounded(numbers, wanted.result, infinite)
@@ -95,6 +104,19 @@ class _Cast:
             bits, odd = b.select(is_missing, new, bits), b.and_(odd, b.not_(is_missing))
         n.store_bits(target, bits, wanted.result)
         return b.or_(odd, n.is_signalling(stored, wanted.source))
+
+    def _quotient(self, value: Any, divisor: Any, reciprocal: Any) -> Any:
+        """The product with the reciprocal, corrected by its exact remainder, is the quotient.
+
+        That holds to the last bit while nothing overflows or underflows (Markstein's method), and
+        takes half the time of a division.
+        """
+        n, b = self.n, self.b
+        if not (self.loop.multiplies and has_feature("fma")):
+            return b.fdiv(value, divisor)
+        estimate = b.fmul(value, reciprocal)
+        remainder = n.intrinsic("fma", b.fneg(estimate), divisor, value)
+        return n.intrinsic("fma", remainder, reciprocal, estimate)
 
     @property
     def _drops_payloads(self) -> bool:

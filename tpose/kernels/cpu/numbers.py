@@ -15,7 +15,7 @@ from llvmlite import ir
 from tpose.core.ml_floats import is_ml_type, name_of
 from tpose.core.numbers import FLOAT32, FLOAT64, has_infinity, is_float, layout_of, limits
 from tpose.kernels.cpu import targets
-from tpose.kernels.cpu.emit import I32, call, load, store
+from tpose.kernels.cpu.emit import I8, I32, at, call, load, store
 
 _FLOATS = {4: ir.FloatType(), 8: ir.DoubleType()}
 _FRACTION, _BIAS = 23, 127  # of float32
@@ -37,7 +37,7 @@ class Rounded(NamedTuple):
 
 def can_load(dtype: np.dtype[Any]) -> bool:
     """Whether `Numbers.load` takes a real type."""
-    return dtype.name != "float16" or _converts_halves()
+    return dtype.name != "float16" or has_feature("f16c")
 
 
 def can_round(dtype: np.dtype[Any]) -> bool:
@@ -45,10 +45,13 @@ def can_round(dtype: np.dtype[Any]) -> bool:
     return not is_float(dtype) or layout_of(dtype).signed
 
 
-def _converts_halves() -> bool:
-    """Without such instructions LLVM would call a library, which the process may lack."""
+def has_feature(name: str) -> bool:
+    """Whether the processor has one of x86's extensions, or is an ARM, which has their like.
+
+    Without such instructions LLVM would call a library, which the process may lack.
+    """
     features = targets.host().features.split(",")
-    return "+f16c" in features or targets.architecture() in ("aarch64", "arm64")
+    return f"+{name}" in features or targets.architecture() in ("aarch64", "arm64")
 
 
 class Numbers:
@@ -77,23 +80,44 @@ class Numbers:
         first = self.b.insert_element(empty, scalar, I32(0))
         return self.b.shuffle_vector(first, empty, self.all(self.integers(4), 0))
 
-    def intrinsic(self, name: str, value: Any) -> Any:
-        """One of LLVM's functions of one vector, such as "fabs"."""
+    def intrinsic(self, name: str, value: Any, *others: Any) -> Any:
+        """One of LLVM's functions of vectors, such as "fabs"."""
         suffix = f"v{self.lanes}{value.type.element.intrinsic_name}"
-        return call(self.b, f"llvm.{name}.{suffix}", value.type, value)
+        return call(self.b, f"llvm.{name}.{suffix}", value.type, value, *others)
 
-    def load_bits(self, address: Any, dtype: np.dtype[Any]) -> Any:
-        """Items as integers, in this processor's byte order."""
-        bits = load(self.b, address, self.integers(dtype.itemsize))
+    def load_bits(self, address: Any, dtype: np.dtype[Any], step: int = 1) -> Any:
+        """Every `step`th item as an integer, in this processor's byte order."""
+        b, half = self.b, self.lanes // 2 * step
+        if step == 1:
+            bits = load(b, address, self.integers(dtype.itemsize))
+        else:  # the second half is loaded so that it ends with the last of the items
+            kind = ir.VectorType(ir.IntType(8 * dtype.itemsize), half)
+            high = load(b, at(b, address, (half - step + 1) * dtype.itemsize), kind)
+            lanes = [*range(0, half, step), *range(half + step - 1, 2 * half, step)]
+            bits = b.shuffle_vector(load(b, address, kind), high, self.integers(4)(lanes))
         return bits if dtype.isnative else self.intrinsic("bswap", bits)
 
     def store_bits(self, address: Any, bits: Any, dtype: np.dtype[Any]) -> None:
         """The reverse of `load_bits`."""
         store(self.b, address, bits if dtype.isnative else self.intrinsic("bswap", bits))
 
-    def load(self, address: Any, dtype: np.dtype[Any]) -> Vector:
+    def load(self, address: Any, dtype: np.dtype[Any], step: int = 1) -> Vector:
         """The values of items of any real type, exactly."""
-        return self.decoded(self.load_bits(address, dtype), dtype)
+        return self.decoded(self.load_bits(address, dtype, step), dtype)
+
+    def load_bytes(self, address: Any, step: int) -> Vector:
+        """Every `step`th of some uint8 items, as int32, in half the shuffles that `load` takes."""
+        b, kind, quads = self.b, ir.VectorType(I8, 16), []
+        end = (self.lanes - 1) * step + 1
+        for first in range(0, end, 4 * step):
+            start = min(first, end - 16)  # nothing beyond the last item is read
+            picks = [n for k in range(4) for n in (first - start + k * step, 16, 16, 16)]
+            quads.append((load(b, at(b, address, start), kind), picks))
+        found = [b.shuffle_vector(v, kind(None), ir.VectorType(I32, 16)(p)) for v, p in quads]
+        while len(found) > 1:
+            both = ir.VectorType(I32, 2 * found[0].type.count)(list(range(2 * found[0].type.count)))
+            found = [b.shuffle_vector(*found[n : n + 2], both) for n in range(0, len(found), 2)]
+        return Vector(b.bitcast(found[0], self.integers(4)), np.dtype("i4"))
 
     def decoded(self, bits: Any, dtype: np.dtype[Any]) -> Vector:
         """The values that the result of `load_bits` stands for."""
@@ -213,7 +237,7 @@ class Numbers:
     def _small_float(self, singles: Vector, dtype: np.dtype[Any], infinite: Any) -> Rounded:
         b, words, items = self.b, self.integers(4), self.integers(dtype.itemsize)
         width, largest = 8 * dtype.itemsize, layout_of(dtype).largest
-        if dtype.name == "float16" and _converts_halves():
+        if dtype.name == "float16" and has_feature("f16c"):
             halves = b.fptrunc(singles.value, ir.VectorType(ir.HalfType(), self.lanes))
             bits = b.bitcast(halves, items)
             size = b.and_(bits, self.all(items, 0x7FFF))
