@@ -23,6 +23,7 @@ from tpose.executors.base import SLACK, Executor, Resources
 from tpose.formats.base import Source
 from tpose.job.options import Options
 from tpose.job.target import Target
+from tpose.planning.layouts import collapsed_form
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 
 ResumedBlocks = Mapping[str, tuple[Shape, ...]]
@@ -30,6 +31,9 @@ ResumedBlocks = Mapping[str, tuple[Shape, ...]]
 
 # Added to the cap that a refusal suggests, since the next run may start out a little larger.
 _MARGIN = 8 * MIB
+# Over the kernel's time, NumPy takes up to 4 ns for each run that it moves, and as long for this
+# many bytes. So at `SMALL_JOB` it loses about the 45 ms that the kernel takes to load.
+_BYTES_AS_A_RUN = 32
 
 
 @frozen
@@ -62,6 +66,21 @@ class _Ends:
         chunked = self.writing.chunks or self.reading.batched
         return not (self.array.axes.changes or self.array.step) and same_order and not chunked
 
+    def gain(self, *, is_only_job: bool) -> int:
+        """What the array gains from compiled code, in the bytes of `Tuning.small_job`.
+
+        Codecs, casts, bins and cuts gain on every byte. A plain permutation gains mostly on each
+        run of items that stay together: (64, 500, 520) by (1, 0, 2) has only 32,000 of those.
+        """
+        array, axes = self.array, self.array.axes
+        nbytes = (array.source if axes.is_binned else array.target).nbytes
+        computes = array.step or array.halving or array.before or axes.selects or axes.groups
+        if computes or self.reading.batched or self.writing.batched or not is_only_job:
+            return nbytes
+        layout = array.block_permutation, self.reading.order, self.writing.order
+        run = collapsed_form(array.shape, array.block_type.itemsize, *layout).itemsize
+        return nbytes // max(1, run) + nbytes // _BYTES_AS_A_RUN
+
 
 def fit_passes(
     arrays: Sequence[Transfer],
@@ -80,8 +99,9 @@ def fit_passes(
     all of them, so it pays even if each file is small.
     """
     ends = [_Ends.of(array, source, target, may_resume=options.resume) for array in arrays]
-    handled = (each.source if each.axes.is_binned else each.target for each in arrays)
-    large = sum(info.nbytes for info in handled) * similar_jobs >= options.tuning.small_job
+    is_command = not options.baseline  # a program may well call the library again
+    gain = sum(each.gain(is_only_job=is_command and similar_jobs == 1) for each in ends)
+    large = gain * similar_jobs >= options.tuning.small_job
     wants_kernel = large and not all(each.is_straight_copy for each in ends)
     batches = any(each.reading.batched or each.writing.batched for each in ends)
     if options.verify:

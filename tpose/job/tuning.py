@@ -25,7 +25,7 @@ class Tuning:
     costs: CostModel = field(default_factory=CostModel)
     pace: Pace = field(default_factory=Pace)
     shortest_checkpoint: float = 0.1  # seconds between two checkpoints of a resumable job
-    small_job: int = SMALL_JOB  # bytes below which a job loads no compiled code
+    small_job: int = SMALL_JOB  # below this gain, a job loads no compiled code (see `memory.py`)
     block_memory: int | None = None  # replaces what the cap leaves for blocks
     resident_memory: Callable[[], int] = machine.resident_memory
 
