@@ -128,6 +128,28 @@ def test_sidecars_are_fetched_and_uploaded_with_their_file(bucket, command, refu
     assert "cut.bval" in refused(*job, "-f")
 
 
+@pytest.mark.parametrize("name", ["a.hdr", "a.img"])
+def test_an_envi_pair_is_uploaded_with_its_header_last(bucket, command, refused, name):
+    job = "small.npy", f"s3://bucket/{name}", "--format", "envi", "--axes", "1,2,0", *JOB
+    for failing in "a.img", "a.hdr":
+        bucket.intercept = lambda each, key=failing: (
+            (403, "AccessDenied") if (each.method, each.key) == ("PUT", key) else None
+        )
+        assert failing in refused(*job)
+        assert not bucket.objects
+    bucket.intercept = lambda _: None
+    for rival in "a.dat", "a.img.hdr":
+        bucket.objects = {rival: b"ENVI\n"}
+        assert rival in refused(*job)
+    bucket.objects = {}
+    command(*job, "--verify")
+    assert list(before := dict(bucket.objects)) == ["a.img", "a.hdr"]
+    assert "cannot replace" in refused(*job, "-f")
+    assert bucket.objects == before
+    command(*(each.replace("s3://bucket/", "") for each in job))
+    assert before == {each: Path(each).read_bytes() for each in before}
+
+
 def test_the_plan_gives_the_requests_and_the_bytes(bucket, command):
     bucket.objects["a.npy"] = Path("large.npy").read_bytes()
     plan = tpose.plan(TARGET, "out.npy", slice="100:900")

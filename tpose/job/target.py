@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tpose import formats
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen, replace
-from tpose.core.options import FORMAT, ORDER, RESUME, VERIFY
+from tpose.core.options import ORDER, RESUME, VERIFY
 from tpose.core.sidecar import path_beside
 from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.formats.sidecars import KINDS
@@ -48,11 +48,6 @@ class Target:
             raise UsageError(
                 f"{target.label} is a pipe, which {option} cannot go back in.",
                 f"Write to a file, or leave out {option}.",
-            )
-        if location.is_remote and isinstance(file_format, PairFormat):
-            raise UsageError(
-                f"{location} would be two files, which a bucket cannot publish together.",
-                f"Write it to a folder, or name another {FORMAT}, such as tiff.",
             )
         if location.name is not None and not file_format.holds_many:
             raise UsageError(
@@ -99,7 +94,7 @@ class Target:
         if self.is_uploaded:
             from tpose.publish.uploads import is_there
 
-            return is_there(self.location)
+            return any(is_there(Location(each)) for each in self.pair or [self.location.path])
         if self.pair:
             return any(map(os.path.exists, self.pair))
         if not os.access(path := self.location.path, os.F_OK):
@@ -171,8 +166,10 @@ class Target:
         if self.location.is_remote and isinstance(self.format, StoreFormat):
             return self.format.staging_in_bucket(self.location, self.scratch_folder(options))
         if self.is_uploaded:
-            from tpose.publish.uploads import UploadStaging
+            from tpose.publish.uploads import PairUploadStaging, UploadStaging
 
+            if self.pair:
+                return PairUploadStaging(*self.pair, self.scratch_folder(options))
             return UploadStaging(self.location, self.scratch_folder(options), self.sidecars)
         if self.growth:
             from tpose.publish.growth import GrowthStaging

@@ -18,8 +18,9 @@ from typing import Any
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
 from tpose.core.frozen import replace
 from tpose.core.options import OVERWRITE, SCRATCH
+from tpose.core.sidecar import Sidecar
 from tpose.core.sizes import MIB, ceil_div
-from tpose.publish.pairs import write_sidecar
+from tpose.publish.pairs import HEADER, write_sidecar
 from tpose.publish.place import Place
 from tpose.publish.staging import LocalStaging
 from tpose.storage.bucket.clients import boto_client, scheme_of
@@ -89,20 +90,15 @@ class UploadStaging(LocalStaging):
         *,
         replace: bool,
     ) -> None:
-        """Sidecars go first, so that the file is never seen without them."""
+        """If one upload fails, the objects of those before it are removed."""
         self.confirm_lock()
+        *first, last = self._uploads(place)
         beside: list[Location] = []
         try:
-            for pattern, sidecar in place.sidecars.items():
-                if sidecar:
-                    path = os.path.join(self.scratch(self._private), "sidecar")
-                    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-                    with contextlib.closing(File.open(path, flags)) as file:
-                        write_sidecar(sidecar, file)
-                    location = Location(self._sidecars[pattern])
-                    _upload(path, location, threading.Event(), replace=False)
-                    beside.append(location)
-            _upload(place.path, self._location, self._ending, replace=replace)
+            for path, location in first:
+                _upload(path, location, threading.Event(), replace=False)
+                beside.append(location)
+            _upload(*last, self._ending, replace=replace)
         except BaseException:
             with contextlib.suppress(TposeError):
                 for server, key in map(server_of, beside):
@@ -111,10 +107,47 @@ class UploadStaging(LocalStaging):
         with os_errors(f"clear scratch in {self._private}"):
             self._remove_other_files()  # with no journal, `release` keeps nothing
 
+    def _uploads(self, place: Place) -> Iterator[tuple[str, Location]]:
+        """Each local file and its URL. Sidecars go first, so that the file never lacks them."""
+        for number, (pattern, sidecar) in enumerate(place.sidecars.items()):
+            if sidecar:
+                yield self._written(sidecar, number), Location(self._sidecars[pattern])
+        yield place.path, self._location
+
+    def _written(self, sidecar: Sidecar, number: int) -> str:
+        path = os.path.join(self.scratch(self._private), f"sidecar-{number}")
+        with contextlib.closing(File.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)) as file:
+            write_sidecar(sidecar, file)
+        return path
+
     def release(self) -> None:
         super().release()
         with contextlib.suppress(OSError):  # it holds kept work, or that of another run
             os.rmdir(self._private)
+
+
+class PairUploadStaging(UploadStaging):
+    """A data file and its header. The header goes last, since readers know the pair by it."""
+
+    def __init__(self, header: str, data: str, scratch: str) -> None:
+        self._data = Location(data)
+        super().__init__(Location(header), scratch, {})
+
+    def check(self) -> None:
+        for each in filter(is_there, (self._location, self._data)):
+            raise ExistsError(
+                f"{each} exists, and a bucket cannot replace a header and its data together.",
+                f"Remove {self._location} and {self._data} first, or choose another target.",
+            )
+
+    def place(self, *, folder: bool, base: str | None) -> Place:
+        return replace(super().place(folder=folder, base=base), deferred_metadata={})
+
+    def _uploads(self, place: Place) -> Iterator[tuple[str, Location]]:
+        assert place.deferred_metadata is not None
+        header = Sidecar(HEADER, HEADER, self._label, place.deferred_metadata[HEADER])
+        yield place.path, self._data
+        yield self._written(header, 0), self._location
 
 
 def _upload(path: str, location: Location, ending: threading.Event, *, replace: bool) -> None:

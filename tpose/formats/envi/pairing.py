@@ -134,10 +134,19 @@ def _is_described(data: str, header: str) -> bool:
 
 def target_files(path: str) -> tuple[str, str]:
     """The header and the data file that a target stands for. An existing pair keeps its names."""
-    if not is_header_name(path):
-        return header_of(path) or os.path.splitext(path)[0] + _HEADER, path
     stem = path[: -len(_HEADER)]
     usual = stem if os.path.splitext(stem)[1].lower() in _DATA[1:] else stem + _USUAL
+    header, data = (
+        (path, usual) if is_header_name(path) else (os.path.splitext(path)[0] + _HEADER, path)
+    )
+    if Location(path).is_remote:
+        from tpose.storage.bucket.file import existing
+
+        names = {data + _HEADER, *(header[: -len(_HEADER)] + each for each in _DATA)}
+        found = existing([Location(each) for each in sorted(names - {header, data})])
+        return _unrivalled(header, data, [each.label for each in found if each and each.size()])
+    if not is_header_name(path):
+        return header_of(path) or header, path
     if os.path.exists(path):
         try:
             return path, data_of(path, None)
@@ -146,9 +155,14 @@ def target_files(path: str) -> tuple[str, str]:
     others = [
         p for p in _existing(path, _stem(path), _DATA) if p != usual and _is_described(p, path)
     ]
+    return _unrivalled(path, usual, others)
+
+
+def _unrivalled(header: str, data: str, others: list[str]) -> tuple[str, str]:
     if others:
+        kind, own = ("header", data) if is_header_name(others[0]) else ("data file", header)
         raise TposeError(
-            f"readers would take {others[0]} for the data file of {path}.",
+            f"readers would take {others[0]} for the {kind} of {own}.",
             "Give the target another name, or put it in another folder.",
         )
-    return path, usual
+    return header, data
