@@ -1,5 +1,7 @@
 """Every format at a URL, against a server on loopback that is both a bucket and a web server."""
 
+import itertools
+import json
 import os
 import threading
 from pathlib import Path
@@ -11,6 +13,7 @@ import tifffile
 import xarray as xr
 import zarr
 from PIL import Image
+from safetensors.numpy import save_file
 
 import tpose
 from tests.faults.s3_server import serving
@@ -145,6 +148,65 @@ def test_the_sources_of_a_join_are_opened_together(bucket):
     tpose.convert(["s3://bucket/data/*.npy"], "out.npy", "1,2,0", stack=True)
     assert not together.broken
     assert_same(np.load("out.npy"), values.transpose(1, 2, 0))
+
+
+def asked_together(bucket, is_late, count):
+    """A barrier at which the first `count` late requests wait. It breaks if they come in turn."""
+    together, numbers = threading.Barrier(count, timeout=20), itertools.count()
+
+    def wait(request):
+        start = int(request.headers.get("Range", "=0-").partition("=")[2].partition("-")[0])
+        if is_late(request.key, start) and next(numbers) < count:
+            together.wait()
+
+    bucket.intercept = wait
+    return together
+
+
+def test_the_headers_of_joined_netcdf_files_are_fetched_together(bucket):
+    values = random_array((5, 1, 200, 300), "i2")
+    for day, each in enumerate(values):
+        variables = dict.fromkeys("ab", (("time", "y", "x"), each))
+        encoding = {name: {"zlib": True} for name in "ab"}
+        xr.Dataset(variables, {"time": [day]}).to_netcdf(f"data/{day}.nc", encoding=encoding)
+    publish(bucket)
+    together = asked_together(bucket, lambda key, start: start and key != "data/0.nc", 4)
+    tpose.convert(["s3://bucket/data/*.nc"], "out.nc", concat="time")
+    assert not together.broken
+    assert_same(xr.load_dataset("out.nc")["b"].values, values[:, 0])
+
+
+def test_pages_at_even_steps_are_fetched_together_and_once(bucket, command):
+    values = random_array((60, 100, 100), "i2")
+    with tifffile.TiffWriter("data/a.tif") as writer:
+        for page in values:
+            writer.write(page, metadata=None, contiguous=False)
+    publish(bucket)
+    together = asked_together(bucket, lambda _, start: start > 17.5 * values[0].nbytes, 8)
+    command("--info", url := f"{bucket.web}/data/a.tif")
+    assert not together.broken
+    assert len(bucket.requests) < 75 and bucket.sent < values.nbytes / 3
+    tpose.convert(url, "out.npy", "2,1,0")
+    assert_same(np.load("out.npy"), values.T)
+
+
+def test_the_index_of_a_checkpoint(bucket, refused):
+    tensors = {f"w{n:02}": random_array((100, 200 + n), "i4") for n in range(40)}
+    shard_of = {name: f"part {int(name >= 'w20')}.safetensors" for name in tensors}
+    for shard in set(shard_of.values()):
+        save_file({k: v for k, v in tensors.items() if shard_of[k] == shard}, f"data/{shard}")
+    Path("data/model.safetensors.index.json").write_text(json.dumps({"weight_map": shard_of}))
+    publish(bucket)
+    together = asked_together(bucket, lambda key, _: "part" in key, 2)
+    url = f"{bucket.web}/data/model.safetensors.index.json?{SECRET}"
+    tpose.convert(url, "out.npz", "1,0")
+    assert not together.broken
+    assert len(bucket.requests) < 20, "small tensors share requests"
+    with np.load("out.npz") as result:
+        for name, values in tensors.items():
+            assert_same(result[name], values.T)
+    del bucket.objects["data/part 1.safetensors"]
+    assert "does not exist" in refused(url, "other.npz", "--axes", "1,0")
 
 
 def test_external_links_reach_only_their_own_prefix(bucket, command, refused):

@@ -26,10 +26,10 @@ from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.join.times import TimeEncoding
 from tpose.formats.base import Located, Source
+from tpose.storage.bytes import Bytes
 from tpose.storage.fetching import in_flight
 from tpose.storage.files import File, fingerprint_of
 from tpose.storage.locations import Location
-from tpose.storage.opening import open_bytes
 
 MOST_OPEN = 16
 
@@ -98,6 +98,12 @@ class Visit(NamedTuple):
             is_one_file = fingerprint == _fingerprint_at(location)
         return cls(location, fingerprint, is_one_file, source.file_set, source.index_memory())
 
+    def reopened(self) -> Bytes:
+        """One file at a URL, without a request. Each answer is held to the fingerprint."""
+        from tpose.storage.bucket.file import RemoteFile
+
+        return RemoteFile(self.location.path, None, self.fingerprint)
+
     def check(self, fingerprint: str | None) -> None:
         """Refuse a source that is no longer as it was."""
         if fingerprint != self.fingerprint:
@@ -108,13 +114,10 @@ class Visit(NamedTuple):
 
 
 def _fingerprint_at(location: Location) -> str | None:
-    if not location.is_remote:
-        try:
-            return fingerprint_of(os.stat(location.path)) or None
-        except (OSError, ValueError):  # the label of an array object may be no path at all
-            return None
-    with closing(open_bytes(location)) as file:
-        return file.fingerprint()
+    try:
+        return fingerprint_of(os.stat(location.path)) or None
+    except (OSError, ValueError):  # the label of an array object may be no path at all
+        return None
 
 
 class OpenSources:
@@ -155,10 +158,8 @@ class OpenSources:
     @contextmanager
     def _from_file(self, number: int, located: Located, info: ArrayInfo) -> Iterator[LazyArray]:
         visit = self.visits[number]
-        if visit.location.is_remote:  # each answer is held to the fingerprint
-            from tpose.storage.bucket.file import RemoteFile
-
-            yield located.reader(RemoteFile(visit.location.path, None, visit.fingerprint), info)
+        if visit.location.is_remote:
+            yield located.reader(visit.reopened(), info)
             return
         with closing(File.open(visit.location.path)) as file:
             visit.check(file.fingerprint())
@@ -210,7 +211,7 @@ class OpenSources:
                 visit.check(_fingerprint_at(visit.location))
             elif number not in self._read_here:  # on a cluster, the workers do the reading
                 self._reopen(number).source.close()
-        in_flight(lambda visit: visit.check(_fingerprint_at(visit.location)), remote)
+        in_flight(lambda visit: visit.check(visit.reopened().fingerprint()), remote)
         self._just_visited = False
         fingerprints = [now.get(n, visit.fingerprint) for n, visit in enumerate(self.visits)]
         return hashlib.sha256(repr(fingerprints).encode()).hexdigest()

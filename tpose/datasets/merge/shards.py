@@ -12,6 +12,7 @@ from tpose.datasets.merge.agreement import check_merged
 from tpose.datasets.merge.index import FETCH_AGAIN, read_index
 from tpose.datasets.merge.source import merged
 from tpose.formats.base import Source, scoped
+from tpose.storage.fetching import in_flight
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
@@ -31,7 +32,7 @@ def open_shards(index: Location, open_one: Callable[[Location], Source]) -> Sour
             )
         check_merged(sources, lambda _: None, (), like_first=False)
 
-    whole = merged(map(open_one, shards), check)
+    whole = merged((in_flight if index.is_remote else map)(open_one, shards), check)
     try:
         dataset = scoped(whole.dataset, index)
     except BaseException:

@@ -30,6 +30,7 @@ from tpose.datasets.join.agreement import Pair
 from tpose.datasets.join.inspection import COVERAGE
 from tpose.formats.base import Source
 from tpose.metadata import conventions
+from tpose.storage.fetching import in_flight
 from tpose.storage.identity import Footprint, Role
 
 BARE_ARRAYS = "npz"  # the format of a dataset whose sources each hold one array
@@ -77,7 +78,9 @@ def merged(opened: Iterable[Source], check: Callable[[Sequence[Source]], None]) 
         return tuple(replace(f, role=Role.PART) if f.role is Role.WHOLE else f for f in every)
 
     def fingerprint() -> str:
-        digest = hashlib.sha256(repr([each.fingerprint() for each in sources]).encode())
+        of_each = in_flight if sources[0].location.is_remote else map
+        found = list(of_each(lambda each: each.fingerprint(), sources))
+        digest = hashlib.sha256(repr(found).encode())
         # A store finds its warnings as it is listed.
         warnings[:] = dict.fromkeys(text for each in sources for text in each.warnings)
         return digest.hexdigest()

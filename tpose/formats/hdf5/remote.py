@@ -12,11 +12,13 @@ import io
 import os
 import posixpath
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 import h5py
-from h5py import h5g, h5i, h5l, h5o
+from h5py import h5, h5a, h5g, h5i, h5l, h5o
 
+from tpose.core.sizes import KIB
 from tpose.formats.hdf5.links import identity
 from tpose.formats.hdf5.opening import open_file
 from tpose.storage.bucket.file import HeaderCursor
@@ -26,34 +28,101 @@ _MOST_LINKS = 16  # on the way to one object, as in the library
 # A node of a B-tree of chunks: a signature, a kind, a level and a count, then two siblings. After
 # that, 65 keys alternate with 64 addresses of children.
 _NODE, _CHILDREN = struct.Struct("<5sBH16x"), 64
+# Rehearsals fetch pieces of this size, and no more than the cache keeps until they are read.
+_PIECE, _MOST_PIECES, _REHEARSALS = 8 * KIB, 512, 8
+_SMALL = 16 * KIB  # the values of such an array, as of a coordinate, are read like a header
 
 
 class _Cursor(HeaderCursor):
-    """When the library reads an inner node of a chunk index, all its children are fetched.
-
-    The library would ask for them one at a time: 64 waits for 4,096 chunks.
+    """When the library reads an inner node of a chunk index that it `lists`, all its children are
+    fetched. The library would ask for them one at a time: 64 waits for 4,096 chunks.
     """
 
-    def readinto(self, memory: Any) -> int:
-        count = super().readinto(memory)
-        key, odd = divmod(count - _NODE.size - 8 * _CHILDREN, _CHILDREN + 1)
-        if key > 0 and not odd:
-            signature, level, used = _NODE.unpack_from(memory)
-            if signature == b"TREE\x01" and level and used <= _CHILDREN:
-                self._prefetch(
-                    struct.unpack_from("<" + f"{key}xQ" * used, memory, _NODE.size), count
-                )
-        return count
+    def __init__(self, data: Bytes, *, lists: bool) -> None:
+        super().__init__(data)
+        self._lists = lists
 
-    def _prefetch(self, offsets: tuple[int, ...], size: int) -> None:
-        # A thread that collected an h5py object would wait for h5py's lock, which is held here.
+    def readinto(self, memory: Any) -> int:
+        # A fetching thread that collected an h5py object would wait for h5py's lock, held here.
         was_enabled = gc.isenabled()
         gc.disable()
         try:
-            self._data.prefetch(offsets, size)
+            count = super().readinto(memory)
+            key, odd = divmod(count - _NODE.size - 8 * _CHILDREN, _CHILDREN + 1)
+            if self._lists and key > 0 and not odd:
+                signature, level, used = _NODE.unpack_from(memory)
+                if signature == b"TREE\x01" and level and used <= _CHILDREN:
+                    children = struct.unpack_from("<" + f"{key}xQ" * used, memory, _NODE.size)
+                    self._data.prefetch(children, count)
+            return count
         finally:
             if was_enabled:
                 gc.enable()
+
+
+class _Rehearsal(Bytes):
+    """The cached parts of a file. A read of another part fails, and its pieces are `missed`."""
+
+    def __init__(self, data: Bytes) -> None:
+        self._data, self.label, self.missed = data, data.label, set[int]()
+        self._seen: set[Any] = set()
+
+    def size(self) -> int | None:
+        return self._data.size()
+
+    def fingerprint(self) -> str:
+        return self._data.fingerprint()
+
+    def read_at(self, offset: int, count: int) -> bytes:
+        if not self._data.is_cached(offset, count):
+            self.prefetch([offset], count)
+            raise OSError("not fetched yet")
+        return self._data.read_at(offset, count)
+
+    def prefetch(self, offsets: Iterable[int], run: int) -> None:
+        for at in offsets:
+            if not self._data.is_cached(at, run):
+                self.missed.update(range(at - at % _PIECE, at + run, _PIECE)[:_MOST_PIECES])
+
+    def visit(self, group: Any, path: bytes, *, lists: bool) -> None:
+        """Read what hard links lead to. Each step goes as far as the cache allows."""
+        item, links = h5o.open(group, path), list[bytes]()
+        if identity(item) in self._seen or len(self.missed) > _MOST_PIECES:
+            return
+        self._seen.add(identity(item))
+        with contextlib.suppress(Exception):
+            h5a.iterate(item, lambda _: None)
+        with contextlib.suppress(Exception):
+            if isinstance(item, h5g.GroupID):
+                item.links.iterate(links.append, order=h5.ITER_NATIVE)
+            elif lists and item.get_storage_size() <= _SMALL:  # which walks a chunk index
+                if offset := item.get_offset():
+                    self.prefetch([offset], item.get_storage_size())
+                else:
+                    item.chunk_iter(lambda chunk: self.prefetch([chunk.byte_offset], chunk.size))
+        for link in links:
+            with contextlib.suppress(Exception):
+                if item.links.get_info(link).type == h5l.TYPE_HARD:
+                    self.visit(item, link, lists=lists)
+
+
+def fetch_structure(data: Bytes, name: str, *, lists: bool) -> None:
+    """Bring the headers at and below the node `name` into the cache, many at a time.
+
+    The library reads one header after the other, and holds its lock while it waits, so the files
+    of a join would wait in turn too. Here it walks only what is cached, and all that it has missed
+    is then fetched without the lock. Failures are left to the reading that follows.
+    """
+    left = _MOST_PIECES
+    for _ in range(_REHEARSALS):
+        rehearsal = _Rehearsal(data)
+        stream = io.BufferedReader(_Cursor(rehearsal, lists=lists), 1)
+        with contextlib.suppress(Exception), h5py.File(stream, "r") as file:
+            rehearsal.visit(file.id, os.fsencode(name or "/"), lists=lists)
+        if not (missed := sorted(rehearsal.missed)[:left]):
+            return
+        data.prefetch(missed, _PIECE)
+        left -= len(missed)
 
 
 class RemoteFiles:
@@ -67,7 +136,7 @@ class RemoteFiles:
         self.first = self._open(data, "")
 
     def _open(self, data: Bytes, name: str) -> Any:
-        cursor = (_Cursor if self._for_job else HeaderCursor)(data)  # a job lists all chunks
+        cursor = _Cursor(data, lists=self._for_job)  # a job lists all chunks
         file = open_file(io.BufferedReader(cursor, 1), data.label)
         self._names[identity(file["/"].id)[0]] = name
         return file

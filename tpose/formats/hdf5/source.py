@@ -72,6 +72,7 @@ class OpenHdf5:
         if file.is_remote or (descriptor := file.local_descriptor()) is None:
             from tpose.formats.hdf5 import remote
 
+            remote.fetch_structure(file, location.name or "", lists=reading.for_job)
             self._remote = remote.RemoteFiles(file, self._closing, for_job=reading.for_job)
             self._file = self._remote.first
         else:  # the library's own driver locks the file, and finds the files that it links to

@@ -4,8 +4,8 @@ Headers are read in many small steps, so `read_at` fetches more than it is asked
 Values come through `fetch` and `read_runs`, which take little more than is wanted. Every answer
 names the version of the file, and one that is not the version that was opened fails the job.
 
-`read_at` takes no lock and waits for no thread. h5py calls it while it holds its own lock, which
-any other thread may need in order to collect garbage.
+`read_at` takes no lock. h5py calls it while it holds its own lock, which any other thread may need
+in order to collect garbage.
 """
 
 from __future__ import annotations
@@ -13,17 +13,18 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import itertools
 import os
 import re
 import threading
 import weakref
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tpose.core.errors import MissingError, TposeError
 from tpose.core.in_file import ends_early
-from tpose.core.sizes import KIB, MIB
+from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.storage.bucket.clients import root_of
 from tpose.storage.bucket.failures import RequestError
 from tpose.storage.bucket.ranges import Answer
@@ -36,7 +37,10 @@ from tpose.storage.locations import Location
 
 _FIRST = 64 * KIB  # fetched on opening; it holds the whole header of most files
 # A read that misses the cache fetches the least. While reads go on in order, that is doubled.
-_LEAST_AHEAD, _MOST_AHEAD, _CACHE = 8 * KIB, 2 * MIB, 12 * MIB
+_LEAST_AHEAD, _MOST_AHEAD = 8 * KIB, 2 * MIB
+_BLOCK, _BLOCKS = 2 * KIB, 5000  # the cache, which takes 12 MiB with its keys
+_MANY = 256  # headers: the most that are fetched at a time, and that may waste room in the cache
+_SMALL = 512 * KIB  # a run of values that takes less time to send than to ask for
 # Runs share a request across a gap that is no longer than a run or `_GAP`. A request that is
 # mostly gaps is kept short, since the plan has no memory for it.
 _GAP, _LONGEST, _LONGEST_SPARSE = 16 * KIB, 4 * MIB, 256 * KIB
@@ -45,9 +49,10 @@ _FINGERPRINT = re.compile(r"([0-9]+)@[0-9a-f]{16}")
 # Making a client takes longer than a request, so the open files of one server share theirs.
 _servers: weakref.WeakValueDictionary[object, Remote] = weakref.WeakValueDictionary()
 _connecting = threading.Lock()
-# One cache serves all files, since a set may have thousands open. The newest entry is first, and
-# each has a file's token, an offset and bytes. Threads work on copies.
-_kept: deque[tuple[object, int, bytes]] = deque()
+# One cache serves all files, since a set may have thousands open. It has the blocks by a file's
+# token and their number, with the oldest first. Each single operation on it is atomic.
+_kept: OrderedDict[tuple[int, int], bytes] = OrderedDict()
+_tokens = itertools.count()
 
 
 def server_of(location: Location) -> tuple[Remote, str]:
@@ -77,9 +82,11 @@ class RemoteFile(Bytes):
         self.location = Location(url)
         self.label, self._scratch = self.location.file_label, scratch
         self._server, self._key = server_of(self.location)
-        self._token = object()
+        self._token = next(_tokens)
         self._beside: dict[str, RemoteFile | None] = {}
-        self._ahead = self._fetched_to = 0
+        self._ahead = self._fetched_to = self._read_to = self._streak = 0
+        self._missed = self._misses = self._step = self._steps = 0
+        self._reach = KIB  # how far reads have gone on from a miss: the length of a header
         self._copy: File | None = None
         self._is_fresh = not fingerprint
         if not fingerprint:
@@ -105,10 +112,9 @@ class RemoteFile(Bytes):
         return io.BufferedReader(HeaderCursor(self), 1)  # `read_at` has the buffer
 
     def close(self) -> None:
-        for entry in _kept.copy():
-            if entry[0] is self._token:
-                with contextlib.suppress(ValueError, IndexError):  # another thread has made room
-                    _kept.remove(entry)
+        for key in [*_kept]:
+            if key[0] == self._token:
+                _kept.pop(key, None)
         if self._copy:
             self._copy.close()
 
@@ -117,49 +123,65 @@ class RemoteFile(Bytes):
             return self._copy.read_at(offset, count)
         stop, pieces = min(offset + count, self._size), []
         while offset < stop:
-            start, data = self._kept_at(offset) or self._read_ahead(offset, stop)
-            pieces.append(data[offset - start : stop - start])
-            offset = start + len(data)
+            within = offset % _BLOCK
+            data = _kept.get((self._token, offset // _BLOCK)) or self._read_ahead(offset, stop)
+            pieces.append(data[within : within + stop - offset])
+            offset += len(pieces[-1])
+        if self._misses and stop - self._missed <= _LEAST_AHEAD:
+            self._reach = max(self._reach, stop - self._missed)
         return b"".join(pieces)
+
+    def is_cached(self, offset: int, count: int) -> bool:
+        blocks = range(offset // _BLOCK, ceil_div(min(offset + count, self._size), _BLOCK))
+        return bool(self._copy) or all((self._token, each) in _kept for each in blocks)
 
     def prefetch(self, offsets: Iterable[int], run: int) -> None:
         """Fetch some parts of a header at once, for `read_at` to find."""
-        wanted = [at for at in offsets if at < self._size and not self._kept_at(at)]
-        if not self._copy:
-            in_flight(
-                lambda at: self._keep(at, self.fetch(at, run)), wanted[: _CACHE // 2 // (run + KIB)]
-            )
+        wanted = [at for at in offsets if not self.is_cached(at, run)]
+        del wanted[_BLOCKS // 2 // (run // _BLOCK + 2) :]
+        in_flight(lambda at: self._fetch_blocks(at, at + run), wanted)
 
-    def _kept_at(self, offset: int) -> tuple[int, bytes] | None:
-        for token, start, data in _kept.copy():
-            if token is self._token and 0 <= offset - start < len(data):
-                return start, data
-        return None
-
-    def _read_ahead(self, offset: int, stop: int) -> tuple[int, bytes]:
+    def _read_ahead(self, offset: int, stop: int) -> bytes:
+        """The block of `offset` and some more. What is fetched grows while reads keep a pattern."""
+        step, self._missed, self._misses = offset - self._missed, offset, self._misses + 1
         goes_on = 0 <= offset - self._fetched_to < _LEAST_AHEAD
-        self._ahead = min(_MOST_AHEAD, max(_LEAST_AHEAD, 2 * self._ahead * goes_on))
-        count = max(self._ahead, min(stop - offset, _LONGEST))
-        self._fetched_to = offset + count
-        return self._keep(offset, self.fetch(offset, count))
+        is_even = step == self._step > 0 and not goes_on
+        self._step, self._steps = step, min(_MANY, max(4, 2 * self._steps)) * is_even
+        least = _LEAST_AHEAD if goes_on or self._misses < _MANY else self._reach
+        self._ahead = min(_MOST_AHEAD, max(least, 2 * self._ahead * goes_on))
+        count = min(stop - offset, _LONGEST)
+        if is_even and count <= _LEAST_AHEAD:  # as the pages of a TIFF, or the members of a zip
+            self._missed += (self._steps - 1) * step
+            self.prefetch(range(offset, self._missed + 1, step), max(count, self._reach))
+            if found := _kept.get((self._token, offset // _BLOCK)):
+                return found
+        self._fetched_to = offset + max(self._ahead, count)
+        # What is read from the end of a file, such as a zip's directory, is read backwards.
+        start = max(0, min(offset, self._size - _LEAST_AHEAD)) // _BLOCK * _BLOCK
+        return self._fetch_blocks(start, self._fetched_to)[offset - offset % _BLOCK - start :]
 
-    def _keep(self, offset: int, data: Data) -> tuple[int, bytes]:
-        span = offset, bytes(data)
-        _kept.appendleft((self._token, *span))
-        excess = sum(len(each[2]) + KIB for each in _kept.copy()) - _CACHE
-        with contextlib.suppress(IndexError):  # another thread has made room too
-            while excess > 0:
-                excess -= len(_kept.pop()[2]) + KIB
-        return span
+    def _fetch_blocks(self, start: int, stop: int) -> bytes:
+        start -= start % _BLOCK
+        return self._keep(start, self.fetch(start, ceil_div(stop - start, _BLOCK) * _BLOCK))
+
+    def _keep(self, start: int, data: Data) -> bytes:
+        content = bytes(data)
+        for at in range(0, len(content), _BLOCK):
+            _kept[self._token, (start + at) // _BLOCK] = content[at : at + _BLOCK]
+        while len(_kept) > _BLOCKS:
+            _kept.popitem(last=False)
+        return content
 
     def fetch(self, offset: int, count: int) -> Data:
         if self._copy:
             return self._copy.read_at(offset, count)
         if (count := min(count, self._size - offset)) <= 0:
             return b""
-        kept = self._kept_at(0) if offset < _FIRST else None
-        if kept and offset + count <= len(kept[1]):
-            return kept[1][offset : offset + count]
+        if count <= _SMALL:  # a header's request may have brought it
+            numbers = range(offset // _BLOCK, ceil_div(offset + count, _BLOCK))
+            blocks = [_kept.get((self._token, each), b"") for each in numbers]
+            if all(blocks):
+                return b"".join(blocks)[offset % _BLOCK :][:count]
         answer = self._ask(offset, count)
         if answer is None or _fingerprint(answer) != self._version:
             raise TposeError(
@@ -173,6 +195,9 @@ class RemoteFile(Bytes):
     def read_runs(self, memory: memoryview, offsets: Iterable[int], run: int) -> None:
         if self._copy:
             self._copy.read_runs(memory, offsets, run)
+            return
+        if 0 < len(memory) == run <= _SMALL:
+            self._read_small(memory, next(iter(offsets)))
             return
 
         def request(parts: list[tuple[int, int, int]]) -> None:
@@ -190,6 +215,21 @@ class RemoteFile(Bytes):
                 in_flight(request, waiting)
                 waiting, parts_waiting = [], 0
         in_flight(request, waiting)
+
+    def _read_small(self, memory: memoryview, offset: int) -> None:
+        """Small arrays that are read in their order share requests, as a checkpoint's tensors do.
+
+        No more is fetched ahead than has been read in that order, one read after the other.
+        """
+        stop = offset + len(memory)
+        streak = self._streak if 0 <= offset - self._read_to <= _GAP else 0
+        self._streak = 0  # a read on another thread would fetch the same bytes ahead
+        if streak and not self.is_cached(offset, len(memory)):
+            self._fetch_blocks(offset, stop + min(streak, _MOST_AHEAD))
+        if len(data := self.fetch(offset, len(memory))) < len(memory):
+            raise ends_early(self.label)
+        memory[:] = memoryview(data)
+        self._read_to, self._streak = stop, streak + len(memory)
 
     def _ask(self, offset: int, count: int) -> Answer | None:
         """None if the server serves no ranges."""
