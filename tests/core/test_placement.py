@@ -7,9 +7,8 @@ import pytest
 
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Frame, Linear, Listed, Placement
+from tpose.core.placement import Frame, Linear, Listed, Placement, Sampling
 from tpose.core.quantity import PerPosition, Quantity
 
 HEAD = Frame("anatomy")

@@ -8,9 +8,8 @@ import pytest
 
 from tpose.axes.axis_map import unchanged
 from tpose.core.errors import UsageError
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Frame, Linear, Listed, Placement
+from tpose.core.placement import Frame, Linear, Listed, Placement, Sampling
 from tpose.core.positions import Binned, Picked, positions_of
 from tpose.core.quantity import PerPosition, Quantity
 

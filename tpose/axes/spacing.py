@@ -10,9 +10,9 @@ from typing import Any
 from tpose.axes.words import from_one, token
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import MAX_RANK
 from tpose.core.options import SPACING
+from tpose.core.units import is_length, is_time, unit_name
 
 _MOST_TEXT = 4096
 _ITEM = re.compile(
@@ -59,7 +59,7 @@ def _spacing(match: re.Match[str], one_based: bool) -> Spacing:
     if not 0 < size < math.inf:
         raise UsageError(f"{text} is no size.", "Give a number above 0.")
     unit = unit_name(match["unit"]) if match["unit"] else None
-    if unit and not (Sampling(size, unit).is_length or Sampling(size, unit).is_time):
+    if unit and not (is_length(unit) or is_time(unit)):
         raise UsageError(
             f"{text} has a unit that tpose does not know.",
             "Use pm, A, nm, um, mm, cm, m or km; ns, us, ms, s, min, h or d; or no unit.",

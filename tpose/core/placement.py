@@ -22,7 +22,6 @@ from collections.abc import Container, Sequence
 from typing import Any, Literal
 
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Geometry, Sampling, unit_factor
 from tpose.core.positions import (
     Binned,
     Positions,
@@ -32,6 +31,7 @@ from tpose.core.positions import (
     stride_of,
     unbinned,
 )
+from tpose.core.units import is_length, is_time, unit_factor
 
 FRAME_LABELS = {  # what messages call the kinds of frame that a reader would miss
     "map": "the place on the map",
@@ -39,6 +39,48 @@ FRAME_LABELS = {  # what messages call the kinds of frame that a reader would mi
     "sky": "the place on the sky",
 }
 MOST_LISTED = 1 << 20  # values that a step turns into, at 32 bytes each
+
+
+@frozen
+class Sampling:
+    """Along one axis, the centre of sample `i` lies at `origin + i * step`.
+
+    It is what a format without an affine knows of an axis; `Placement.sampling` derives it.
+    `--slice 10::2` turns `Sampling(2, "micrometer")` into `Sampling(4, "micrometer", origin=20)`.
+    """
+
+    step: float  # negative once the axis is flipped
+    unit: str | None = None  # as `unit_name` gives it
+    origin: float = 0.0
+
+    @property
+    def is_length(self) -> bool:
+        """Whether the unit is one of length."""
+        return is_length(self.unit)
+
+    @property
+    def is_time(self) -> bool:
+        """Whether the unit is one of time."""
+        return is_time(self.unit)
+
+    def taken(self, positions: Positions) -> Sampling | None:
+        """The sampling of the axis that holds only these positions; None if they are uneven."""
+        if (stride := stride_of(positions)) is None:
+            return None
+        origin = self.origin + stride.start * self.step
+        return replace(self, step=self.step * stride.step, origin=origin)
+
+    def converted(self, unit: str) -> Sampling | None:
+        """The same sampling in another unit, or None if that unit measures something else."""
+        factor = unit_factor(self.unit, unit)
+        return None if factor is None else Sampling(self.step * factor, unit, self.origin * factor)
+
+
+UNCALIBRATED = Sampling(1.0)
+"""It only counts positions. Formats that must have a step write it where they know none."""
+
+Geometry = tuple[Sampling | None, ...]
+"""The sampling of each axis, or None for an axis that has none, such as a channel axis."""
 
 
 @frozen
@@ -224,7 +266,7 @@ class Placement:
     def _listed(self, axis: int, taken: Positions) -> Listed | None:
         """The coordinate at uneven positions of an axis that has a step, and no list yet."""
         sampling, rows = self.sampling(axis), self.along(axis)
-        if sampling is None or sampling == Sampling(1.0) or len(taken) > MOST_LISTED:
+        if sampling is None or sampling == UNCALIBRATED or len(taken) > MOST_LISTED:
             return None
         is_own = len(rows) == 1 and sum(map(bool, rows[0].steps[: self.rank])) == 1
         name = (rows[0].name or "") if is_own and rows[0] not in self.in_frame("anatomy") else ""

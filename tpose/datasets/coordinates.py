@@ -15,8 +15,8 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array, whole
 from tpose.core.encoding import decode_text
 from tpose.core.frozen import frozen
-from tpose.core.geometry import Sampling
 from tpose.core.model import leaf, opaque
+from tpose.core.placement import Sampling
 from tpose.core.positions import Binned, Picked, as_array
 from tpose.formats.base import Source
 from tpose.kernels import reference

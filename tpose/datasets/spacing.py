@@ -15,10 +15,9 @@ from tpose.axes.spacing import Spacing
 from tpose.axes.words import REST
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import AXES
-from tpose.core.placement import Placement
+from tpose.core.placement import UNCALIBRATED, Placement, Sampling
 from tpose.datasets.request import Request
 from tpose.metadata.protocol import Change
 
@@ -97,7 +96,7 @@ def _sampling(spacing: Spacing, info: ArrayInfo, stored: int | None) -> Sampling
     """An axis keeps its direction, and its origin in the world or else in samples."""
     if stored is None:
         return Sampling(spacing.size, spacing.unit)
-    old = (info.geometry[stored] if info.geometry else None) or Sampling(1.0)
+    old = (info.geometry[stored] if info.geometry else None) or UNCALIBRATED
     unit = spacing.unit or old.unit
     if unit and (converted := old.converted(unit)):
         origin = converted.origin

@@ -18,10 +18,10 @@ from tpose.axes.cuts import Bin
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Node, Reduced
 from tpose.core.numbers import is_real
 from tpose.core.options import LEVELS
+from tpose.core.placement import UNCALIBRATED, Sampling
 from tpose.core.quantity import SCALING
 from tpose.core.sizes import ceil_div
 from tpose.datasets.request import Request
@@ -120,7 +120,7 @@ class Pyramids:
             for move in selection.moves:
                 info = selection.dataset.arrays[move.target]
                 axes = target.format.level_axes(dataset.arrays[move.target])
-                if image := self._image(move, info, dict.fromkeys(axes, Sampling(1.0))):
+                if image := self._image(move, info, dict.fromkeys(axes, UNCALIBRATED)):
                     dataset, names = target.format.with_levels(dataset, move.target, image.shapes)
                     self._images[move.target] = replace(image, names=names)
         elif self.request.levels and not (target.format.is_folder and is_image(selection.dataset)):

@@ -14,10 +14,9 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.made import Made, made
 from tpose.core.model import ArrayInfo, Dataset, Group, Node, Placeholder, join, parent
-from tpose.core.placement import Linear, Placement
+from tpose.core.placement import UNCALIBRATED, Linear, Placement
 from tpose.metadata.cf.references import axis_coordinates
 from tpose.metadata.protocol import Change
 
@@ -130,7 +129,7 @@ def _wanted(
             yield each.axis, each.name, each.unit, values
     for axis in () if is_root else range(placement.rank):
         rows, meant, own = placement.along(axis), placement.sampling(axis), held.sampling(axis)
-        if len(rows) != 1 or rows[0].frame or not meant or meant == Sampling(1.0):
+        if len(rows) != 1 or rows[0].frame or not meant or meant == UNCALIBRATED:
             continue
         is_alone = sum(map(bool, rows[0].steps[: placement.rank])) == 1
         own = (own.converted(meant.unit) if meant.unit else own) if own else None

@@ -15,9 +15,9 @@ import numpy as np
 
 from tpose.core.errors import UsageError, Warn, listing
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent
 from tpose.core.options import EXCLUDE
+from tpose.core.placement import Sampling
 from tpose.core.positions import Positions, coordinates_at, stride_of
 from tpose.core.relations import Link, Relations
 from tpose.core.renaming import with_changes

@@ -12,9 +12,8 @@ import numpy as np
 
 from tpose.core.box import Array, Shape
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Geometry
 from tpose.core.model import ArrayInfo, Placeholder
-from tpose.core.placement import Listed, Placement
+from tpose.core.placement import Geometry, Listed, Placement
 
 CHANNELS = "channel_metadata"
 """The attribute with a `Table` of channels.

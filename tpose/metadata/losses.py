@@ -14,14 +14,11 @@ import numpy as np
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import listing
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.placement import FRAME_LABELS, Placement
+from tpose.core.placement import FRAME_LABELS, UNCALIBRATED, Placement
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.metadata import conventions
 from tpose.metadata.imaging import CHANNEL_NAMES
-
-_UNCALIBRATED = Sampling(1.0)
 
 
 def as_read(stored: Dataset, file_format: Capabilities) -> Dataset:
@@ -72,7 +69,7 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
     spacings, origins, units = [], [], []
     for axis, name in enumerate(intended.names):
         sampling, name = meant.sampling(axis), name or f"axis {axis}"
-        if sampling is None or sampling == _UNCALIBRATED or axis in listed:
+        if sampling is None or sampling == UNCALIBRATED or axis in listed:
             continue
         # An origin within a frame goes with that frame, which has been named if it is lost.
         is_framed = any(row.frame and row.frame.kind in kinds for row in meant.along(axis))

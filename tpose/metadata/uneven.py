@@ -10,9 +10,8 @@ from collections.abc import Container, Iterator
 
 from tpose.core.errors import Warn, listing
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, ancestors
-from tpose.core.placement import FRAME_LABELS, Placement
+from tpose.core.placement import FRAME_LABELS, UNCALIBRATED, Placement
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 
@@ -65,7 +64,7 @@ def _ended(info: ArrayInfo, old: Placement, new: Placement, axes: dict[int, int]
             what = "channel name" if each == CHANNEL_NAMES else each
             yield f"the {what} at each position of {name}"
         is_kept = after or (new.rows and new.along(place))
-        if not is_kept and old.sampling(axis) not in (None, Sampling(1.0)):
+        if not is_kept and old.sampling(axis) not in (None, UNCALIBRATED):
             yield f"the spacing along {name}"
 
 

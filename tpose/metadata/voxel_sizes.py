@@ -11,16 +11,14 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
 from tpose.core.frozen import replace
-from tpose.core.geometry import Geometry, Sampling
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.options import SPACING
-from tpose.core.placement import Placement
+from tpose.core.placement import UNCALIBRATED, Geometry, Placement, Sampling
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.protocol import Change, Convention
 
 _SIZES = "element_size_um"
 _USUAL_ORDER = ("z", "y", "x")
-_UNCALIBRATED = Sampling(1.0)
 
 
 class VoxelSizes(Convention):
@@ -58,7 +56,7 @@ def _warn_of_regrouping(change: Change, path: str, axis_map: AxisMap) -> None:
     lost = [
         info.names[axis] or f"axis {axis}"
         for axis in ended
-        if info.geometry[axis] not in (None, _UNCALIBRATED)
+        if info.geometry[axis] not in (None, UNCALIBRATED)
     ]
     if lost:
         is_scan = info.placement and info.placement.in_frame("anatomy")

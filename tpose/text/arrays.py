@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tpose.core.errors import brief
-from tpose.core.geometry import Sampling, unit_symbol
 from tpose.core.model import ArrayInfo
+from tpose.core.placement import Sampling
 from tpose.core.sizes import format_size
+from tpose.core.units import unit_symbol
 
 
 def counted(count: int, noun: str, plural: str = "s") -> str:

@@ -18,10 +18,11 @@ from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, join
 from tpose.core.options import FLIP, RENAME
+from tpose.core.placement import UNCALIBRATED
 from tpose.core.positions import Binned, Positions, Wrapped, as_array, means, unbinned
+from tpose.core.units import unit_name
 from tpose.datasets.coordinates import taken_values
 from tpose.datasets.join import times
 from tpose.datasets.join.agreement import is_number
@@ -69,7 +70,7 @@ def _check_sampling(own: Source, info: ArrayInfo, axis: int, there: Source, thei
     """Compare a step and an origin from a header. An origin of 0 counts as none."""
     sampling = info.placement.sampling(axis) if info.placement else None
     coordinate = there.dataset.arrays[theirs]
-    if sampling is None or sampling == Sampling(1.0) or not is_number(coordinate):
+    if sampling is None or sampling == UNCALIBRATED or not is_number(coordinate):
         return
     kept = _values(there, theirs)
     if sampling.unit and "units" in coordinate.attrs:

@@ -16,10 +16,10 @@ import numpy as np
 from tpose.core.box import Array
 from tpose.core.errors import brief
 from tpose.core.frozen import replace
-from tpose.core.geometry import unit_factor, unit_name
 from tpose.core.model import ArrayInfo, Names
 from tpose.core.placement import Frame, Linear, Listed, Placement
 from tpose.core.quantity import PerPosition, Quantity
+from tpose.core.units import unit_factor, unit_name
 
 TOLERANCE = 1e-3  # of a step
 _FLOAT32, _FLOAT64 = 2.0**-23, 2.0**-44  # relative errors; the second allows for some arithmetic

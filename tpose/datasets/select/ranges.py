@@ -21,10 +21,9 @@ from tpose.axes.selection import Subject
 from tpose.core.box import Array
 from tpose.core.errors import brief
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import join, leaf
 from tpose.core.options import CONCAT, RANGE, SLICE, SORT
-from tpose.core.placement import Listed
+from tpose.core.placement import Listed, Sampling
 from tpose.core.positions import Picked
 from tpose.datasets.coordinates import Coordinate, names_in, sampled_coordinate, stored_coordinate
 from tpose.datasets.select.longitudes import around_the_globe

@@ -14,8 +14,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpose.core.frozen import replace
-from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo
+from tpose.core.units import unit_name
 from tpose.metadata.envi.fields import items_of
 from tpose.metadata.maps.bands import plural
 from tpose.metadata.maps.crs import WGS84, Crs

@@ -8,10 +8,10 @@ from collections.abc import Container
 from typing import Any
 
 from tpose.core.frozen import replace
-from tpose.core.geometry import unit_factor, unit_name
 from tpose.core.model import ArrayInfo
 from tpose.core.placement import Listed
 from tpose.core.quantity import Quantity
+from tpose.core.units import unit_factor, unit_name
 from tpose.metadata.envi import map_info
 from tpose.metadata.envi.fields import BAND, axis_called, items_of, spectral_axis
 from tpose.metadata.maps import bands

@@ -21,10 +21,10 @@ import numpy as np
 
 from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Sampling, unit_factor, unit_symbol
 from tpose.core.model import Node
 from tpose.core.options import SPACING
-from tpose.core.placement import Frame, Linear, Listed, Placement
+from tpose.core.placement import Frame, Linear, Listed, Placement, Sampling
+from tpose.core.units import unit_factor, unit_symbol
 from tpose.metadata.fits.distortions import coefficients
 from tpose.metadata.fits.tables import looked_up
 from tpose.metadata.fits.wcs import Description, Wcs, numeric

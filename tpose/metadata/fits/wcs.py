@@ -20,9 +20,9 @@ import numpy as np
 from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array, Shape
 from tpose.core.frozen import frozen
-from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo, Names
 from tpose.core.positions import Positions, Stride, stride_of
+from tpose.core.units import unit_name
 
 _AXIS, _LETTER = "([1-9][0-9]?)", "([A-Z]?)"
 _SCALARS = "CTYPE|CUNIT|CRVAL|CDELT|CRPIX|CROTA|CNAME|CRDER|CSYER|CZPHS|CPERI|LTV|NPIX|NAXIS"

@@ -13,9 +13,8 @@ import numpy as np
 from tpose.core.box import Shape
 from tpose.core.encoding import decode_field
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Placement
+from tpose.core.placement import Placement, Sampling
 
 _SAME_SIZE = 1e-5  # relative; headers hold float32
 

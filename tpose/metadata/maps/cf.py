@@ -16,10 +16,10 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.frozen import replace
-from tpose.core.geometry import unit_factor, unit_name
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, leaf
 from tpose.core.placement import Linear, Listed
+from tpose.core.units import unit_factor, unit_name
 from tpose.metadata import coordinates
 from tpose.metadata.cf.geotransform import (
     TRANSFORM,

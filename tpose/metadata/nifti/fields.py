@@ -14,8 +14,8 @@ import numpy as np
 
 from tpose.core.box import Array, with_item
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Sampling, unit_factor
-from tpose.core.placement import Frame, Linear, Placement
+from tpose.core.placement import UNCALIBRATED, Frame, Linear, Placement, Sampling
+from tpose.core.units import is_length, unit_factor
 from tpose.metadata.headers.fields import Header, as_tuples
 
 NAMES = ("i", "j", "k", "t", "u", "v", "w")
@@ -158,7 +158,7 @@ class NiftiHeader(Header):
     def _in_space(self, placement: Placement) -> Self:
         columns = self._spatial_columns(placement)
         found = [None if column is None else placement.sampling(column) for column in columns]
-        listed = {each.axis for each in placement.lists if Sampling(1, each.unit).is_length}
+        listed = {each.axis for each in placement.lists if is_length(each.unit)}
         if any(self.axes[n] in SPACE and not placement.along(n) for n in listed if n is not None):
             found = [None] * 3  # they share a unit, so an uneven axis would pass for steps of 1
         lengths = [each.unit for each in found if each and each.is_length]
@@ -202,7 +202,7 @@ class NiftiHeader(Header):
                 return self
             # The slices' duration still needs the unit, and only a step of 0 is then unknown.
             is_timed = number == TIME and self.slice_duration and self.time_unit
-            sampling = Sampling(0.0, self.time_unit) if is_timed else Sampling(1.0)
+            sampling = Sampling(0.0, self.time_unit) if is_timed else UNCALIBRATED
         if sampling.is_time and sampling.unit not in TIME_UNITS:
             sampling = sampling.converted("second") or sampling
         header = replace(self, pixdim=with_item(self.pixdim, number - 1, sampling.step))

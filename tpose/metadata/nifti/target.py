@@ -7,10 +7,9 @@ import numpy as np
 from tpose.axes.names import describe
 from tpose.core.errors import TposeError, Warn
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
 from tpose.core.options import AXES
-from tpose.core.placement import Placement
+from tpose.core.placement import UNCALIBRATED, Placement
 from tpose.metadata.imaging import forwards, lower_names
 from tpose.metadata.nifti.fields import (
     CIFTI_EXTENSION,
@@ -59,7 +58,7 @@ def _lacks_a_size(info: ArrayInfo) -> bool:
     """Whether an axis of space has no step. All three share a unit, so it would pass for 1 mm."""
     sides = zip(lower_names(info)[:3], info.shape, info.geometry or (), strict=False)
     return any(
-        name in (*NAMES[:3], *WORLD) and length > 1 and each in (None, Sampling(1.0))
+        name in (*NAMES[:3], *WORLD) and length > 1 and each in (None, UNCALIBRATED)
         for name, length, each in sides
     )
 

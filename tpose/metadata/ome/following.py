@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo, Dataset, Group, Node
-from tpose.core.placement import Placement
+from tpose.core.placement import Placement, Sampling
 from tpose.metadata.headers.fields import same_size
 from tpose.metadata.ome import channels, multiscales
 from tpose.metadata.ome.images import MALFORMED, described_groups, level_paths

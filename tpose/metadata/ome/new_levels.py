@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 
 from tpose.core.box import Shape
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import Dataset, Group, join
+from tpose.core.placement import UNCALIBRATED, Sampling
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.images import described_groups, level_paths
 from tpose.metadata.ome.multiscales import Entry
-from tpose.metadata.ome.placement import STEPS, UNCALIBRATED, geometry_of
+from tpose.metadata.ome.placement import STEPS, geometry_of
 
 
 def full_levels(dataset: Dataset) -> Iterator[tuple[str, dict[int, Sampling]]]:

@@ -10,15 +10,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tpose.core.frozen import replace
-from tpose.core.geometry import Geometry, Sampling, unit_name
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Frame, Linear, Placement
+from tpose.core.placement import UNCALIBRATED, Frame, Geometry, Linear, Placement, Sampling
+from tpose.core.units import unit_name
 from tpose.metadata.headers.fields import same_size
 from tpose.metadata.imaging import forwards
 from tpose.metadata.ome.multiscales import Entry
 
 STEPS = "coordinateTransformations"
-UNCALIBRATED = Sampling(1.0)
 _ANATOMY = Frame("anatomy", "aligned")
 _RISING = {"x": "left-to-right", "y": "posterior-to-anterior", "z": "inferior-to-superior"}
 _OBLIQUE = 1e-5  # of a step; what a rotation in float32 leaves of a zero

@@ -13,8 +13,9 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import Opaque
+from tpose.core.placement import Sampling
+from tpose.core.units import unit_name
 from tpose.metadata.imaging import CHANNELS, PLANES
 from tpose.metadata.tiff.pages import DESCRIPTION, Found, Wanted, number
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.geometry import unit_factor
 from tpose.core.model import ArrayInfo
+from tpose.core.units import unit_factor
 from tpose.metadata.sidecars.following import CannotFollowError, Following, numbers_in
 
 _SPACE, _VOLUMES = ("i", "j", "k"), 3

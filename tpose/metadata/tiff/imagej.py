@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.geometry import Sampling, unit_name, unit_symbol
 from tpose.core.model import Opaque
 from tpose.core.options import SPACING
+from tpose.core.placement import UNCALIBRATED, Sampling
+from tpose.core.units import unit_name, unit_symbol
 from tpose.metadata.imaging import CHANNELS, PLANES
 from tpose.metadata.maps.pixels import numbers_of
 from tpose.metadata.tiff.pages import COLOUR_MAP, DESCRIPTION, Found, Wanted, number
@@ -75,7 +76,7 @@ def _samplings(metadata: dict[str, Any], page: Any) -> dict[str, Sampling | None
         origin = -(number(metadata.get(f"{letter}origin")) or 0) * step
         own = _unit(metadata[f"{letter}unit"]) if f"{letter}unit" in metadata else unit
         found[letter.upper()] = Sampling(step, own, origin or 0.0)
-    if all(each == Sampling(1.0) for each in found.values()):
+    if all(each == UNCALIBRATED for each in found.values()):
         found = {}
     if interval := number(metadata.get("finterval")):
         found["T"] = Sampling(abs(interval), _unit(metadata.get("tunit", "sec")))
@@ -170,15 +171,15 @@ def _calibration(wanted: Wanted, metadata: dict[str, Any]) -> dict[str, Any]:
     metadata["unit"] = _escaped(_spelled(common))
     fractions = {"X": (1, 1), "Y": (1, 1)}
     for letter in (letter for letter in "XYZ" if letter in wanted.letters):
-        sampling = space.get(letter, Sampling(1.0))
+        sampling = space.get(letter, UNCALIBRATED)
         sampling = (sampling.converted(common) if common else None) or sampling
         if letter == "Z":
             metadata["spacing"] = sampling.step
         elif fraction := pixels_per_unit(sampling.step):
             fractions[letter] = fraction
         else:
-            sampling = Sampling(1.0)
-        if sampling != Sampling(1.0):
+            sampling = UNCALIBRATED
+        if sampling != UNCALIBRATED:
             wanted.stored[letter] = sampling
         if letter == "X":
             common, metadata["unit"] = sampling.unit, _escaped(_spelled(sampling.unit))

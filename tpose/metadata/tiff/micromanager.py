@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tpose.core.geometry import Sampling
+from tpose.core.placement import Sampling
 from tpose.metadata.imaging import CHANNELS
 from tpose.metadata.tiff.pages import Found, number
 

@@ -12,9 +12,8 @@ from typing import Any, Protocol
 
 from tpose.core.errors import Warn
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Placement
+from tpose.core.placement import Placement, Sampling
 from tpose.metadata.imaging import (
     CHANNEL_NAMES,
     CHANNELS,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tpose.core.geometry import Sampling
+from tpose.core.placement import Sampling
 
 _UNITS = {1: None, 2: "inch", 3: "centimeter", 4: "millimeter", 5: "micrometer"}
 _DEFAULT_DPI = (1, 72, 96)  # what programs write when they do not know
