@@ -37,7 +37,7 @@ def chunked_access(
 
 
 def behind_network(access: Access) -> Access:
-    """The same costs, if each call is a request."""
+    """The costs of `access` for an array whose every read is a request to a server."""
     return replace(
         access,
         waiting=WAITING,
@@ -48,10 +48,10 @@ def behind_network(access: Access) -> Access:
 
 
 def in_batches(access: Access, itemsize: int) -> Access:
-    """The same costs, if the chunks are handled in batches."""
+    """The costs of `access` for an array whose chunks are handled in compiled batches."""
     if not access.chunks:  # the runs of a list of positions
         return replace(access, working=access.working + _BATCH_BYTES)
-    # A batch's buffers are instead of a single chunk's, which are the larger for most codecs.
+    # A thread holds the buffers of a batch or of one chunk, never both.
     working = max(access.working, _BATCH_BYTES + 3 * math.prod(access.chunks) * itemsize)
     return replace(access, call_cost=max(0, access.call_cost - _INTERPRETER), working=working)
 

@@ -114,7 +114,7 @@ def _binned(array: LazyArray, axes: AxisMap, spool_folder: str | None) -> LazyAr
 
 
 def _lists(axes: AxisMap) -> dict[int, Picked]:
-    """By stored axis, the shortest first, so that the longest is sorted once for a whole box."""
+    """The lists of positions, by stored axis. The longest is last, so a box sorts it once."""
     lists = {axis: each for axis, each in enumerate(axes.ranges) if isinstance(each, Picked)}
     return dict(sorted(lists.items(), key=lambda item: len(item[1])))
 

@@ -130,7 +130,11 @@ class Transfer:
         return repacked(mapped(parts, self.step) if self.step else parts, self.target.dtype)
 
     def reading(self, access: Access) -> Access:
-        """How `reader` reads. The planner may deal only an axis that is just a list."""
+        """The costs of `reader`, for the planner.
+
+        The planner may deal the rows of an axis with `visits` (see `dealing.py`). That works only
+        for a list of positions whose parts are not cut again, so other axes get no visits here.
+        """
         if not access.visits:
             return access
         axes = self.axes
@@ -173,7 +177,7 @@ class Transfer:
         return access
 
     def _writer_steps(self) -> list[tuple[ValueStep, np.dtype[Any], np.dtype[Any]]]:
-        """The last step first, each with the types that it takes and gives."""
+        """The steps that the writer applies, last first, with the types they take and give."""
         if (step := self.late_step) is None:
             return []
         repack = repacking(step.result, self.target.dtype)

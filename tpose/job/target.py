@@ -85,7 +85,7 @@ class Target:
 
     @property
     def is_uploaded(self) -> bool:
-        """Whether it is one file in a bucket, which is built in scratch."""
+        """Whether the target is one file in a bucket, which is built in scratch."""
         return self.location.is_remote and not isinstance(self.format, StoreFormat)
 
     @property

@@ -90,7 +90,7 @@ class OpenHdf5:
             raise
 
     def source(self) -> Source:
-        """As a job or a view takes it."""
+        """The open file as a `Source`."""
         return Source(
             self.location,
             self.dataset,
