@@ -49,11 +49,11 @@ def indexed(
     parts = _selected(array, axes, spool_folder)
     if not axes.groups:
         return _Indexed(array, axes, parts, spool_folder)
-    from tpose.arrays.merged import Merge, Merged
+    from tpose.arrays.merged import AxisMerge, Merged
 
     unmerged = replace(axes, names=(None,) * len(axes.permutation), groups=())
     inner = _Indexed(array, unmerged, parts, spool_folder)
-    return Merged(inner, axes.apply(info), Merge.of(axes, info.shape))
+    return Merged(inner, axes.apply(info), AxisMerge.of(axes, info.shape))
 
 
 def parts_of(array: LazyArray, axes: AxisMap, spool_folder: str | None = None) -> LazyArray:

@@ -19,13 +19,13 @@ _MOST_READS = 32  # of one stored chunk; beyond that, a larger cap or other chun
 
 
 @frozen
-class Merge:
+class AxisMerge:
     """For each target axis, the lengths of its parts."""
 
     lengths: tuple[Shape, ...]
 
     @classmethod
-    def of(cls, axes: AxisMap, shape: Shape) -> Merge:
+    def of(cls, axes: AxisMap, shape: Shape) -> AxisMerge:
         """The merge that a map does to a stored array of this shape."""
         lengths = axes.parts_shape(shape)
         return cls(tuple(tuple(lengths[n] for n in parts) for parts in axes.target_parts))
@@ -99,7 +99,7 @@ class Merged(LazyArray):
 
     parts: LazyArray
     info: ArrayInfo
-    merge: Merge
+    merge: AxisMerge
 
     @property
     def access(self) -> Access:

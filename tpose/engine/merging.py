@@ -8,19 +8,19 @@ box is (1009, 1000), and may not fit in memory. Then the source is merged instea
 
 from __future__ import annotations
 
-from tpose.arrays.merged import Merge
+from tpose.arrays.merged import AxisMerge
 from tpose.core.access import Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape, corner, part, shape_of
 
 
-def merging_writer(writer: Writer, merge: Merge, order: Shape) -> Writer:
+def merging_writer(writer: Writer, merge: AxisMerge, order: Shape) -> Writer:
     """A writer that takes boxes of the parts. The target's axes lie in memory in `order`."""
     contiguous = writer.reshaped(merge.parts_shape, merge.parts_order(order))
     return contiguous or _MergingWriter(writer, merge)
 
 
 class _MergingWriter(Writer):
-    def __init__(self, writer: Writer, merge: Merge) -> None:
+    def __init__(self, writer: Writer, merge: AxisMerge) -> None:
         self._writer, self._merge = writer, merge
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
@@ -35,7 +35,7 @@ class _MergingWriter(Writer):
 
 
 class _MergedInventory(Inventory):
-    def __init__(self, inventory: Inventory, merge: Merge) -> None:
+    def __init__(self, inventory: Inventory, merge: AxisMerge) -> None:
         self._inventory, self._merge = inventory, merge
 
     def has(self, box: Box) -> bool:

@@ -24,7 +24,7 @@ from tpose.formats.base import Source
 from tpose.planning.passes import Pass
 
 if TYPE_CHECKING:
-    from tpose.arrays.merged import Merge
+    from tpose.arrays.merged import AxisMerge
     from tpose.arrays.steps.cast import Cast
     from tpose.engine.dealing import Deal
     from tpose.engine.pyramid import Halving
@@ -93,11 +93,11 @@ class Transfer:
         return self.moved_bytes if len(self.passes) > 1 else 0
 
     @property
-    def merge(self) -> Merge:
+    def merge(self) -> AxisMerge:
         """The lengths of the parts of each target axis."""
-        from tpose.arrays.merged import Merge
+        from tpose.arrays.merged import AxisMerge
 
-        return Merge.of(self.axes, self.source.shape)
+        return AxisMerge.of(self.axes, self.source.shape)
 
     def stored(self, source: Source) -> LazyArray:
         """The array that is moved: the source's, or one that was made for the target."""

@@ -30,7 +30,7 @@ _GZIP_LEVELS = {b"\x02": 9, b"\x04": 1}  # by the XFL byte of the gzip header
 _HEADER_COPIES = 8  # as read, as text in an attribute, and in the target's own encoding
 
 
-class Opened:
+class VolumeFile:
     """A source file whose header is being read."""
 
     def __init__(self, file: Bytes, reading: Reading) -> None:

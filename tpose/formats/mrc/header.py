@@ -17,7 +17,7 @@ from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.formats.volume import Opened, damaged_header
+from tpose.formats.volume import VolumeFile, damaged_header
 from tpose.metadata.headers.fields import number, text
 from tpose.metadata.mrc.fields import NAMES, USUAL_AXES, MrcHeader
 
@@ -37,7 +37,7 @@ _UNREAD_MODES = {3: "complex 16-bit integers", 16: "RGB", 101: "4-bit values"}
 _STATISTICS = ("dmin", "dmax", "dmean", "rms")
 
 
-def read_header(opened: Opened) -> tuple[ArrayInfo, int]:
+def read_header(opened: VolumeFile) -> tuple[ArrayInfo, int]:
     """The array, and the offset of its values."""
     data = opened.start(_LENGTH)
     order = _byte_order(data)

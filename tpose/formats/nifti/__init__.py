@@ -7,7 +7,7 @@ from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
 from tpose.formats.nifti.adapt import adapted
 from tpose.formats.nifti.header import encode_header, read_header
-from tpose.formats.volume import Opened, VolumeFormat, file_compression, volume_sink
+from tpose.formats.volume import VolumeFile, VolumeFormat, file_compression, volume_sink
 from tpose.metadata.nifti.target import nearest_order
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
@@ -20,7 +20,7 @@ class Nifti(VolumeFormat):
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
-        opened = Opened(file, reading)
+        opened = VolumeFile(file, reading)
         info, version, offset = read_header(opened)
         return opened.source(location, Dataset(self.name, {"": info}, version), offset)
 

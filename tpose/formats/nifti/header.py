@@ -14,7 +14,7 @@ from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.formats.volume import Opened, damaged_header
+from tpose.formats.volume import VolumeFile, damaged_header
 from tpose.metadata.headers.fields import as_tuples, number, text
 from tpose.metadata.nifti.fields import NAMES, SPACE_UNITS, TIME_UNITS, NiftiHeader
 
@@ -31,7 +31,7 @@ _TEXTS = ("intent_name", "descrip", "aux_file")
 _INTENT_PARAMETERS = ("intent_p1", "intent_p2", "intent_p3")
 
 
-def read_header(opened: Opened) -> tuple[ArrayInfo, int, int]:
+def read_header(opened: VolumeFile) -> tuple[ArrayInfo, int, int]:
     """The array, the version of NIfTI, and the offset of the values."""
     version = 2 if opened.start(8)[4:7] in (b"n+2", b"ni2") else 1
     size = _CLASSES[version].sizeof_hdr
