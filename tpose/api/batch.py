@@ -10,6 +10,7 @@ from tpose.api.reports import Plan, Report
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen, replace
 from tpose.job.batch.outcome import FolderOutcome
+from tpose.job.batch.steps import Conversion
 from tpose.text import folders, tables
 from tpose.text.array_plan import ArrayPlan
 
@@ -106,6 +107,14 @@ class Trimmer:
         if self._seen.get(key := (array.name, source.shape)) != array:
             self._seen[key] = array
         return self._seen[key]
+
+
+def repeated(result: T, step: Conversion, seconds: float) -> T:
+    """The report of a file that was converted just as the one of `result` was."""
+    before: Any = result
+    source, target = str(step.source), str(step.target)
+    plan = replace(before.plan, source=source, target=target, targets=(target,))
+    return cast(T, replace(before, plan=plan, seconds=seconds))
 
 
 class FolderError(TposeError):

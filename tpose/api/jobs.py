@@ -62,7 +62,7 @@ def _start(
     with executor_for(options) as executor:
         if options.target_folder is None:
             return work(Task.of(sources, place, options, executor), progress, Preparer(), None)
-        from tpose.api.batch import Batch, Trimmer
+        from tpose.api.batch import Batch, Trimmer, repeated
         from tpose.job.batch.run import each_file
 
         trim = Trimmer()
@@ -72,5 +72,7 @@ def _start(
         ) -> T:
             return trim(work(task, listener, preparer, notice))
 
-        outcome = each_file(sources, place, options, executor, trimmed, progress, writes=writes)
+        outcome = each_file(
+            sources, place, options, executor, trimmed, repeated, progress, writes=writes
+        )
         return Batch(**vars(outcome))

@@ -157,7 +157,7 @@ class Sources:
         if self.merge:
             from tpose.datasets.merge.source import with_stem
 
-            source = with_stem(source)
+            source = replace(with_stem(source), may_have_twins=False)  # its name counts
         if self.naming:  # before unpacking, so that an array which is left out need not allow that
             from tpose.datasets.naming import with_naming
 

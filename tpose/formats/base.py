@@ -123,6 +123,8 @@ class Source:
     file_set: str | None = None
     hint: str = ""  # another way to read the file, for a request that its arrays do not fit
     is_bare: bool = False  # whether a shape and a type are all that the source says
+    # Whether nothing but the bytes of its file went into describing it; see `twins.py`.
+    may_have_twins: bool = False
     joined_with: int | None = None  # for a join, the number of sources after the first
 
     @property

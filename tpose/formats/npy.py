@@ -97,7 +97,8 @@ def _open_file(location: Location, file: Bytes) -> Source:
     names = map(str, range(len(found))) if len(found) > 1 else [""]
     dataset = Dataset("npy", dict(zip(names, found, strict=True)))
     warnings = [trailing(file.label, f"{size - position} bytes")] if position < size else []
-    return replace(file_source(location, file, dataset, warnings), is_bare=True)
+    source = file_source(location, file, dataset, warnings)
+    return replace(source, is_bare=True, may_have_twins=True)
 
 
 def _bytes_from(file: Bytes, position: int) -> Callable[[int], bytes]:

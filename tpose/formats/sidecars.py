@@ -62,24 +62,28 @@ def with_sidecars(source: Source) -> Source:
         footprints=lambda: (*source.footprints(), *read),
         fingerprint=fingerprint,
         is_bare=source.is_bare and not found,
+        may_have_twins=source.may_have_twins and not state,
     )
 
 
-def _present(format_name: str, path: str) -> dict[str, str]:
+def present(format_name: str, path: str) -> dict[str, str]:
+    """By pattern, the files beside `path` that are named like sidecars."""
     paths = ((pattern, path_beside(path, pattern)) for pattern in KINDS.get(format_name, ()))
-    return {pattern: own for pattern, own in paths if own != path and os.path.isfile(own)}
+    # Most are absent, which `access` finds out without an exception.
+    found = ((pattern, own) for pattern, own in paths if os.access(own, os.F_OK))
+    return {pattern: own for pattern, own in found if own != path and os.path.isfile(own)}
 
 
 def _state(format_name: str, path: str) -> str:
     with os_errors(f"read the files beside {path}"):
-        found = {key: os.stat(own) for key, own in _present(format_name, path).items()}
+        found = {key: os.stat(own) for key, own in present(format_name, path).items()}
     return "".join(f" {key} {each.st_size} {each.st_mtime_ns}" for key, each in found.items())
 
 
 def find(format_name: str, path: str, info: ArrayInfo) -> tuple[Sidecar, ...]:
     """The files that describe the array `info`, which is stored at `path`."""
     found = []
-    for pattern, own in _present(format_name, path).items():
+    for pattern, own in present(format_name, path).items():
         kind, content = KINDS[format_name][pattern], None
         with os_errors(f"read {own}"):
             if kind != "opaque" and os.path.getsize(own) <= LARGEST_READ:

@@ -353,27 +353,39 @@ class Preparer:
 
     def __init__(self, jobs: int = 1) -> None:
         self._jobs = jobs
-        self._last: Job | None = None
         self._key: object = None
+        self.latest: Job | None = None  # the job that was prepared last, if it has no metadata
 
     def prepare(self, task: Task, source: Source, fingerprint: str) -> Job:
         """Call the function `prepare`, unless the last plan fits this source too."""
-        last, key = self._last, _plan_key(task, source) if self._jobs > 1 else None
+        last, key = self.latest, _plan_key(task, source) if self._jobs > 1 else None
         if last and key is not None and key == self._key and not last.warnings:
-            output = replace(last.outputs[0], **vars(task.destinations[0]))
-            return Job(task, source, fingerprint, (output,))
+            arrays = tuple(for_source(each, last.source, source) for each in last.arrays)
+            output = replace(last.outputs[0], **vars(task.destinations[0]), arrays=arrays)
+            self.latest = Job(task, source, fingerprint, (output,))
+            return self.latest
         job = prepare(task, source, fingerprint, similar_jobs=self._jobs)
         # A job with metadata is not kept, since that would take memory from the next file.
-        self._last, self._key = None if key is None else job, key
+        self.latest, self._key = None if key is None else job, key
         return job
+
+
+def for_source(array: Transfer, planned: Source, source: Source) -> Transfer:
+    """The plan that was made for one source, with the name of another in its messages."""
+    if not array.step:
+        return array
+    subject = source.label + array.step.subject.removeprefix(planned.label)
+    return replace(array, step=replace(array.step, subject=subject))
 
 
 def _plan_key(task: Task, source: Source) -> object:
     """A value that is equal for jobs with equal plans, or None if the plan cannot be shared.
 
-    A store is never shared, because its name matters too: `x.ome.zarr` asks for OME-Zarr.
+    A store is never shared, because its name matters too: `x.ome.zarr` asks for OME-Zarr, as
+    `x.ome.tif` does for a TIFF that holds levels.
     """
-    target, is_alone = task.destinations[0].target, len(task.destinations) == 1
+    target, is_alone = task.destinations[0].target, not task.has_several_targets
     if not is_alone or not source.is_bare or source.warnings or target.format.is_folder:
         return None
-    return source.dataset, source.location.is_pipe, target.format, target.piped
+    ends = source.location.is_pipe, target.piped, target.format.holds_levels(target.location)
+    return source.dataset, task.destinations[0].request, target.format, ends

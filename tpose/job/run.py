@@ -71,7 +71,7 @@ def run(
             with contextlib.ExitStack() as stagings:
                 built = [_build(job, output, stagings, meter) for output in batch]
                 if (now := time.perf_counter()) >= next_check or batch[-1] is pending[-1]:
-                    _check_source(job)
+                    check_source(job.source, job.fingerprint)
                     next_check = now + (time.perf_counter() - now) / _SHARE_OF_CHECKS
                 if not number:
                     _withdraw_indexes(pending)
@@ -258,10 +258,11 @@ def _fingerprint(task: Task, source: Source) -> str:
     return source.fingerprint()
 
 
-def _check_source(job: Job) -> None:
-    if job.source.fingerprint() != job.fingerprint:
+def check_source(source: Source, fingerprint: str) -> None:
+    """Refuse to publish what was read from a source that no longer has its fingerprint."""
+    if source.fingerprint() != fingerprint:
         raise TposeError(
-            f"{job.source.label} changed while it was being read.",
+            f"{source.label} changed while it was being read.",
             "Run again once nothing is writing to it.",
         )
 

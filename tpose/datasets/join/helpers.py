@@ -114,6 +114,8 @@ def _is_same_elsewhere(location: Location) -> bool:
 
 def inspected(inspector: Inspector, open_one: OpenOne, location: Location) -> Findings:
     """Open a source, inspect it, and close it."""
+    if findings := inspector.of_twin(location):
+        return findings
     with contextlib.closing(open_one(location)) as source:
         return inspector.inspect(location, source)
 

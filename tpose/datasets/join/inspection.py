@@ -32,6 +32,8 @@ from tpose.datasets.join.parts import Part, PartStorage, Visit
 from tpose.datasets.join.placements import Labels
 from tpose.datasets.select.named_arrays import extracted, only_array, subset
 from tpose.formats.base import Located, Source
+from tpose.formats.file_source import ByteRun
+from tpose.formats.twins import Original
 from tpose.metadata import conventions
 from tpose.metadata.cf.quantities import ATTRIBUTES, RANGES
 from tpose.metadata.cf.references import named_by
@@ -117,6 +119,7 @@ class Inspector:
         self._has_times = any(each.time for each in self.expected)
         self._keepable = min(_SMALL, room // (2 * len(names)))
         self._differing: set[str] = set()  # known already, so their values need no more reading
+        self._latest: tuple[Original, Findings] | None = None  # that may have twins
 
     def wanted(self, dataset: Dataset) -> Dataset:
         """The part of a source that `--extract` leaves."""
@@ -173,7 +176,7 @@ class Inspector:
         visit.check(source.fingerprint())  # values were read from the source just now
         shapes = ((n, dataset.arrays[n].shape) for n in self._measured if n in dataset.arrays)
         lengths = {name: shape[0] for name, shape in shapes if shape}
-        return Findings(
+        findings = Findings(
             visit,
             arrays,
             lengths,
@@ -182,6 +185,33 @@ class Inspector:
             _coverage(dataset),
             _beyond(source),
         )
+        if source.may_have_twins and not self.grows and source is not self._first:
+            self._note_original(source, findings)
+        return findings
+
+    def _note_original(self, source: Source, findings: Findings) -> None:
+        """A twin may have other values in those arrays that the inspection has not read."""
+        runs = [
+            (part.kept, part.layout.info.nbytes)
+            for expected, found in zip(self.expected, findings.arrays, strict=True)
+            if expected.digest is None and expected is not self.coordinate
+            if (part := found.part) and isinstance(part.kept, ByteRun)
+        ]
+        if original := Original.of(source, runs, findings.visit.fingerprint):
+            self._latest = original, findings
+
+    def of_twin(self, location: Location) -> Findings | None:
+        """The findings for a twin of a source that was inspected; see `formats/twins.py`."""
+        if not self._latest:
+            return None
+        original, findings = self._latest
+        is_alike = type(location) is type(findings.visit.location)  # a `Branch` has a path too
+        if not (is_alike and (twin := original.twin(location))):
+            return None
+        file, fingerprint = twin
+        file.close()
+        visit = findings.visit._replace(location=location, fingerprint=fingerprint)
+        return findings._replace(visit=visit)
 
     def _check_steps(self, axis: str, arrays: list[Finding], pair: Pair, label: str) -> None:
         """Where the first source has a scalar, another may have an axis, but then throughout."""

@@ -61,6 +61,7 @@ from tpose.storage.options import CHUNK_BYTES
 
 _CODECS = {5: "lzw", 8: "gzip", 32946: "gzip", 50013: "gzip", 32773: "packbits", 50000: "zstd"}
 _LEVELS = {"gzip": 4, "zstd": 3}  # the usual ones, since TIFF does not record a level
+_SINGLE_FILE_KINDS = ("generic", "uniform", "shaped", "imagej")
 _OF_SHAPE = ("shape", "axes", "truncated")  # in tifffile's own description
 
 
@@ -264,6 +265,8 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         for number, series in enumerate(found):
             nodes[names[number]] = describer.array(number, series, shapes[number])
         others = [*(headers.ome.files if headers.ome else ()), *describer.others]
+        # Other flavours tell the files of a set by their names.
+        stands_alone = all(each.kind in _SINGLE_FILE_KINDS for each in found) and not headers.ome
         for tiff in (headers.tiff, *describer.others.values()):
             release(tiff)
     resolved: Callable[[str], str] = str if file.is_remote else os.path.realpath
@@ -314,6 +317,7 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         index_memory=index_memory,
         file_set=first_of_set,
         hint=hint,
+        may_have_twins=stands_alone and not others,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -21,6 +22,7 @@ from tpose.job.batch.outcome import FolderOutcome
 from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frames
 from tpose.job.batch.survey import FolderSurvey
 from tpose.job.batch.tree import source_tree
+from tpose.job.batch.twins import Precedent
 from tpose.job.options import Options, local_executor
 from tpose.job.overlap import files_of, refuse_read_targets, refuse_shared_targets
 from tpose.job.prepare import Preparer, Task
@@ -40,11 +42,16 @@ def each_file(
     options: Options,
     executor: Executor,
     work: Callable[[Task, Listener | None, Preparer, Notice | None], T],
+    repeated: Callable[[T, Conversion, float], T],
     listener: Listener | None,
     *,
     writes: bool,
 ) -> FolderOutcome[T]:
-    """Do `work` for each file that is converted. Unless the job `writes`, nothing is copied."""
+    """Do `work` for each file that is converted. Unless the job `writes`, nothing is copied.
+
+    `repeated` gives the result for a twin (see `twins.py`), from that of the file before it and
+    the seconds that the twin took.
+    """
     survey, folders = _survey(sources, folder, options)
     steps, warnings = survey.steps, survey.warnings
     _check_targets(steps, folder, folders)
@@ -52,7 +59,9 @@ def each_file(
         with os_errors(f"create the folder {path}"):
             os.makedirs(path, exist_ok=True)
 
-    results, failures, skipped, copied, not_on_cluster = [], [], [], [], []
+    results: list[T] = []
+    failures, skipped, copied, not_on_cluster = [], [], [], []
+    precedent: Precedent | None = None  # the job of the last result
     failed_targets: set[str] = set()
     preparer = Preparer(sum(isinstance(step, Conversion) for step in steps))
     bar = _Bar(listener, sum(map(_weight, steps)), len(steps))
@@ -64,6 +73,11 @@ def each_file(
             if isinstance(step, Failure):
                 raise step.error
             if isinstance(step, Conversion):
+                started = time.perf_counter()
+                if precedent and precedent.follow(step):
+                    results.append(repeated(results[-1], step, time.perf_counter() - started))
+                    bar.copied(step.nbytes)
+                    continue
                 is_local = _is_beyond_cluster(step, executor)
                 chosen = local_executor(options) if is_local else executor
                 task = Task.of([step.source], step.target, step.options, chosen)
@@ -77,6 +91,7 @@ def each_file(
             elif isinstance(step, Conversion):
                 not_on_cluster += [str(step.source)] if is_local else []
                 results.append(work(task, bar.converted if listener else None, preparer, notice))
+                precedent = Precedent.of(preparer.latest) if writes and preparer.latest else None
             else:
                 if writes:
                     copying.copy(step, options, bar.copied, notice)
