@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import zipfile
+from contextlib import closing
 from typing import IO, Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tpose.core.access import Access, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, part, slab
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
+from tpose.formats.zip_members import MemberWriter
 from tpose.storage.files import Appender, File
 
 RUN_BYTES = MIB
@@ -88,20 +90,10 @@ class DeflatedMember(Writer):
         return self._spool.append(deflated), len(deflated), zlib_ng.crc32(data), len(data)
 
     def add_to(self, archive: zipfile.ZipFile, stream: IO[bytes]) -> None:
-        """Append the member to `archive`, whose file is `stream`.
-
-        zipfile takes no deflated bytes. So they are added as stored, and the entry is corrected.
-        """
-        entry, checksum, size = zipfile.ZipInfo(self._name), 0, 0
+        """Append the member to `archive`, whose file is `stream`."""
         places = self._places.transpose(*self._order, -1).reshape(-1, _WORDS)
-        with archive.open(entry, "w", force_zip64=True) as member:
-            for offset, length, own_checksum, own_size in np.vstack([self._head, places]):
-                member.write(self._spool.file.read_at(int(offset), int(length)))
-                checksum = zlib_ng.crc32_combine(checksum, int(own_checksum), int(own_size))
-                size += int(own_size)
-            member.write(_LAST_BLOCK)
-        entry.compress_type, entry.CRC, entry.file_size = zipfile.ZIP_DEFLATED, checksum, size
-        end = stream.tell()
-        stream.seek(entry.header_offset)
-        stream.write(entry.FileHeader(zip64=True))
-        stream.seek(end)
+        with closing(MemberWriter(archive, stream, self._name, zipfile.ZIP_DEFLATED)) as member:
+            for place in np.vstack([self._head, places]):
+                offset, length, checksum, size = place.tolist()
+                member.add(self._spool.file.read_at(offset, length), checksum, size)
+            member.add(_LAST_BLOCK, 0, 0)

@@ -30,7 +30,7 @@ from tpose.formats.base import Format, Losses, Reading, Sink, Source
 from tpose.formats.file_source import file_source, is_unicode
 from tpose.formats.npy import as_npy, trailing
 from tpose.formats.npy_header import MAGIC, header_for, read_header
-from tpose.formats.zip_members import METHODS, MemberStream, data_offset
+from tpose.formats.zip_members import METHODS, MemberStream, MemberWriter, data_offset
 from tpose.formats.zips import open_zip
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
@@ -174,7 +174,7 @@ class _Sink(Sink):
         place.file.truncate(0)
         self._stream = open(place.file.descriptor, "r+b", closefd=False)  # noqa: SIM115
         self._zip = zipfile.ZipFile(self._stream, "w")
-        self._member: IO[bytes] | None = None
+        self._member: IO[bytes] | MemberWriter | None = None
         self._base, self._place = place.existing_container, place
         self._waiting: deflated_member.DeflatedMember | None = None
         self._spool: File | None = None
@@ -204,10 +204,16 @@ class _Sink(Sink):
         return self._waiting
 
     def _streamed(self, name: str, info: ArrayInfo) -> Writer:
-        self._zip.compression = zipfile.ZIP_DEFLATED if info.compression else zipfile.ZIP_STORED
-        self._zip.compresslevel = info.compression.level if info.compression else None
+        member: IO[bytes] | MemberWriter
         with os_errors(self._action):
-            member = self._begin(f"{name}.npy")
+            if info.compression:
+                self._zip.compression = zipfile.ZIP_DEFLATED
+                self._zip.compresslevel = info.compression.level
+                member = self._begin(f"{name}.npy")
+            else:
+                self._end_member()
+                member = MemberWriter(self._zip, self._stream, f"{name}.npy", zipfile.ZIP_STORED)
+                self._member = member
 
         def send(data: memoryview) -> None:
             with os_errors(self._action):

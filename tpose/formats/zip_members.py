@@ -1,11 +1,13 @@
-"""Reads a member of a zip file with ISA-L, which inflates and sums thrice as fast as zipfile."""
+"""Reads and writes members of a zip file. ISA-L and zlib-ng are thrice as fast as zipfile."""
 
 from __future__ import annotations
 
 import struct
 import zipfile
+from typing import IO
 
 from isal import igzip_lib, isal_zlib
+from zlib_ng import zlib_ng
 
 from tpose.core.sizes import KIB
 from tpose.storage.bytes import Bytes
@@ -35,21 +37,60 @@ class MemberStream:
         """As `File.receive`. Any exception means that the member is damaged."""
         wanted, done = min(len(memory), self._left), 0
         while done < wanted:
-            data = self._next(min(_STEP, wanted - done))
-            memory[done : done + len(data)] = data
+            data = self._next(memory[done : min(done + _STEP, wanted)])
             self._checksum, done = isal_zlib.crc32(data, self._checksum), done + len(data)
         self._left -= done
         if not self._left and self._checksum != self._member.CRC:
             raise ValueError("its CRC-32 does not match")
         return done
 
-    def _next(self, most: int) -> bytes:
-        inflater = self._inflater
-        if inflater and not inflater.needs_input:
-            return inflater.decompress(b"", most)
-        stored = self._stream.read(min(self._stored, _STEP if inflater else most))
-        self._stored -= len(stored)
-        data = inflater.decompress(stored, most) if inflater else stored
-        if not (stored or data):
+    def _next(self, room: memoryview) -> memoryview:
+        """Fill the start of `room`, and return that part."""
+        if (inflater := self._inflater) is None:
+            count = taken = self._stream.readinto(room[: self._stored])
+            is_hungry = True
+        else:
+            is_hungry = inflater.needs_input
+            stored = self._stream.read(min(self._stored, _STEP)) if is_hungry else b""
+            data = inflater.decompress(stored, len(room))
+            count, taken = len(data), len(stored)
+            room[:count] = data
+        self._stored -= taken
+        if is_hungry and not (taken or count):
             raise ValueError("it breaks off")
-        return data
+        return room[:count]
+
+
+class MemberWriter:
+    """A new member of `archive`, whose file is `stream`.
+
+    zipfile takes neither deflated bytes nor a checksum. So the bytes go past it into the file, and
+    the entry is corrected at the end.
+    """
+
+    def __init__(self, archive: zipfile.ZipFile, stream: IO[bytes], name: str, method: int) -> None:
+        self._entry, self._stream, self._method = zipfile.ZipInfo(name), stream, method
+        self._member = archive.open(self._entry, "w", force_zip64=True)
+        self._checksum = self._size = self._stored = 0
+
+    def write(self, content: memoryview) -> None:
+        """Add bytes to a member that is not deflated."""
+        self.add(content, zlib_ng.crc32(content), len(content))
+
+    def add(self, stored: bytes | memoryview, checksum: int, size: int) -> None:
+        """Add bytes as they are stored. `checksum` and `size` are those of their content."""
+        self._stored += self._stream.write(stored)
+        self._checksum = zlib_ng.crc32_combine(self._checksum, checksum, size)
+        self._size += size
+
+    def close(self) -> None:
+        """End the member, unless it has ended."""
+        if self._member.closed:
+            return
+        self._member.close()
+        entry, end = self._entry, self._stream.tell()
+        entry.compress_type, entry.CRC = self._method, self._checksum
+        entry.file_size, entry.compress_size = self._size, self._stored
+        self._stream.seek(entry.header_offset)
+        self._stream.write(entry.FileHeader(zip64=True))
+        self._stream.seek(end)
