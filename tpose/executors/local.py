@@ -24,7 +24,7 @@ _LEAST_FOR_BLOCKS = 8 * MIB  # with less left for blocks, the compiled kernel ga
 _REMEASURE_SECONDS = 0.005
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LocalExecutor(Executor):
     """Runs passes on threads of this process.
 

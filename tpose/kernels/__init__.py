@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from tpose.core.access import Copy, Relay, allocate
@@ -91,9 +90,9 @@ def host_copy(target: Array, source: Array) -> None:
         cpu.copy(target, source, stream=target.nbytes >= _UNCACHED)
 
 
-@dataclass
 class _HostLane:
-    buffer: Array
+    def __init__(self, buffer: Array) -> None:
+        self.buffer = buffer
 
     def permute(self, view: Array) -> Array:
         return view  # moved piece by piece, on every thread, just before each piece is written

@@ -78,7 +78,7 @@ def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[Arra
 
     dataset = source.dataset
     info, used = dataset.arrays[path], set[str]()
-    if on_map:
+    if on_map and (len(dataset.arrays) > 1 or (info.placement and info.placement.in_frame("map"))):
         from tpose.metadata.maps import cf
 
         info, used = cf.placed(dataset, path, values)

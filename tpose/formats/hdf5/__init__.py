@@ -13,7 +13,6 @@ import math
 import h5py
 import numpy as np
 
-from tpose.arrays.batches import can_batch
 from tpose.arrays.chunked import chunked_access
 from tpose.arrays.contiguous import contiguous_access
 from tpose.core.access import Access
@@ -23,13 +22,8 @@ from tpose.core.model import ArrayInfo, Dataset, ancestors
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Items, Losses, Reading, Sink, Source
 from tpose.formats.hdf5 import filters, memory
-from tpose.formats.hdf5.adapt import adapt
-from tpose.formats.hdf5.chunk_index import chunk_grid
 from tpose.formats.hdf5.nodes import Hdf5Details, encoded
 from tpose.formats.hdf5.opening import open_file
-from tpose.formats.hdf5.sink import Hdf5Sink
-from tpose.formats.hdf5.source import OpenHdf5
-from tpose.formats.hdf5.writers import can_skip_fill
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
@@ -49,6 +43,8 @@ class Hdf5(Format):
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
+        from tpose.formats.hdf5.source import OpenHdf5
+
         return OpenHdf5(location, file, reading).source()
 
     def resumes(self, info: ArrayInfo) -> bool:
@@ -93,6 +89,8 @@ class Hdf5(Format):
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
+        from tpose.formats.hdf5.adapt import adapt
+
         return adapt(dataset, self.name, storage, losses)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
@@ -103,6 +101,10 @@ class Hdf5(Format):
             resident += memory.attribute_copies([array.nbytes for array in arrays])
         if not info.chunks:
             return replace(contiguous_access(info, writing=True), resident=resident)
+        from tpose.arrays.batches import can_batch
+        from tpose.formats.hdf5.chunk_index import chunk_grid
+        from tpose.formats.hdf5.writers import can_skip_fill
+
         steps = filters.steps_for(info.compression, info.dtype.itemsize)
         access = chunked_access(info, steps or [], writing=True)
         # The library's own filters, and the copy of a chunk that a resumable job keeps.
@@ -112,6 +114,8 @@ class Hdf5(Format):
         return replace(access, sparse=sparse, working=working, resident=resident, batched=batched)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
+        from tpose.formats.hdf5.sink import Hdf5Sink
+
         return Hdf5Sink(place, dataset)
 
 

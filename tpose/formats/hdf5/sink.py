@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import shutil
 from typing import TYPE_CHECKING, Any
 
@@ -97,6 +96,8 @@ class Hdf5Sink(Sink):
         """Where a resumable job keeps an array's chunks."""
         if self._place.resume_folder is None:
             return None
+        import hashlib
+
         from tpose.formats.hdf5.chunk_log import ChunkLog
 
         stem = hashlib.sha256(encoded(name)).hexdigest()[:32]

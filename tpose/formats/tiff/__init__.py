@@ -9,10 +9,6 @@ from tpose.core.box import Shape
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import CHUNKS, COMPRESS
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.tiff import letters, sink
-from tpose.formats.tiff.adapt import PageLayout, adapt
-from tpose.formats.tiff.rasters import scene_axes
-from tpose.formats.tiff.source import open_source
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
@@ -30,12 +26,19 @@ class Tiff(Format):
 
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
+        from tpose.formats.tiff.source import open_source
+
         return open_source(location, file, reading)
 
     def resumes(self, info: ArrayInfo) -> bool:
+        from tpose.formats.tiff.adapt import PageLayout
+
         return not PageLayout.of(info).spooled
 
     def nearest_order(self, info: ArrayInfo, target: Location) -> Sequence[int]:
+        from tpose.formats.tiff import letters
+        from tpose.formats.tiff.rasters import scene_axes
+
         if info.ndim == 3 and scene_axes(info) == [0, 2]:  # a page must hold the whole scene
             return 1, 0, 2
         return letters.nearest_order(info) if _is_ome(target) else range(info.ndim)
@@ -43,6 +46,8 @@ class Tiff(Format):
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
+        from tpose.formats.tiff.adapt import adapt
+
         return adapt(dataset, storage, losses, is_ome=_is_ome(target))
 
     def holds_levels(self, target: Location) -> bool:
@@ -61,9 +66,13 @@ class Tiff(Format):
         return levels.with_levels(dataset, name, shapes)
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
+        from tpose.formats.tiff import sink
+
         return sink.access(info)
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
+        from tpose.formats.tiff import sink
+
         return sink.TiffSink(place, dataset)
 
 
