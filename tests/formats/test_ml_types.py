@@ -1,5 +1,7 @@
 """bfloat16 and the float8 types come back from the formats that have attributes."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -10,6 +12,8 @@ import safetensors
 import safetensors.numpy
 
 import tpose
+from tpose.core.ml_floats import ML_TYPES, described, name_of, numeric, stand_in
+from tpose.core.numbers import limits
 
 TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 
@@ -46,3 +50,29 @@ def test_values_that_were_converted_since_keep_their_own_type():
         file.create_dataset("w", data=np.ones(3, "f2")).attrs["ml_dtype"] = "bfloat16"
     with tpose.open("a.h5") as view:
         assert view.dtype == "f2"
+
+
+@pytest.mark.parametrize("name", ML_TYPES)
+def test_a_stand_in_has_the_layout_of_its_type(name):
+    real, own = np.dtype(getattr(ml_dtypes, name)), stand_in(name)
+    assert (numeric(own), described(real), name_of(own)) == (real, own, name)
+    assert limits(own) == (float(ml_dtypes.finfo(real).min), float(ml_dtypes.finfo(real).max))
+    assert len({stand_in(each) for each in ML_TYPES} - {np.dtype("V1"), np.dtype("V2")}) == 6
+
+
+def test_weights_are_turned_and_cast_without_importing_ml_dtypes(tmp_path):
+    weights = {"w": np.linspace(-9, 9, 600, dtype="f4").reshape(20, 30), "b": np.ones((1, 3), "f4")}
+    safetensors.numpy.save_file(weights, tmp_path / "a.safetensors")
+    script = """
+import sys, tpose
+tpose.convert("a.safetensors", "b.safetensors", "...", dtype="bfloat16")
+tpose.convert("b.safetensors", "c.pt", "1,0")
+tpose.convert("c.pt", "d.safetensors", "...", dtype="float8_e4m3fn")
+tpose.convert("d.safetensors", "e.safetensors", "1,0", dtype="float32")
+assert "ml_dtypes" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    for name, found in safetensors.numpy.load_file(tmp_path / "e.safetensors").items():
+        expected = weights[name].astype(ml_dtypes.bfloat16).astype(ml_dtypes.float8_e4m3fn)
+        assert np.array_equal(found, expected.astype("f4"))
+    assert tpose.open(tmp_path / "c.pt:w")[2, 3:5].dtype == ml_dtypes.bfloat16

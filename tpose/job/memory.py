@@ -16,6 +16,7 @@ from tpose.core.access import Access
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError, Warn
 from tpose.core.frozen import frozen, replace
+from tpose.core.ml_floats import is_ml_type
 from tpose.core.options import CHUNKS, DEVICE, MEMORY, VERIFY
 from tpose.core.sizes import MIB, format_size, memory_option
 from tpose.engine.transfer import Transfer
@@ -23,6 +24,7 @@ from tpose.executors.base import SLACK, Executor, Resources
 from tpose.formats.base import Source
 from tpose.job.options import Options
 from tpose.job.target import Target
+from tpose.job.tuning import SMALL_JOB
 from tpose.planning.layouts import collapsed_form
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 
@@ -74,6 +76,8 @@ class _Ends:
         """
         array, axes = self.array, self.array.axes
         nbytes = (array.source if axes.is_binned else array.target).nbytes
+        if (step := array.step) and (is_ml_type(step.source) or is_ml_type(step.result)):
+            nbytes += SMALL_JOB  # NumPy would need ml_dtypes, which takes longer to load
         computes = array.step or array.halving or array.before or axes.selects or axes.groups
         if computes or self.reading.batched or self.writing.batched or not is_only_job:
             return nbytes
