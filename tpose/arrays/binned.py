@@ -120,6 +120,7 @@ class _Binned(LazyArray):
             own,
             byte_cost=own.byte_cost * count * tiling.overread * size / self.info.dtype.itemsize,
             call_cost=own.call_cost * (chunks_in_tile if own.chunks else 1),
+            growth=own.growth * self._stored.info.nbytes / max(1, self.info.nbytes),
             chunks=tiling.grain if own.chunks else None,
             shards=None,
             reduces=min(count, _MOST_REDUCED),

@@ -109,6 +109,7 @@ class _Mapped(LazyArray):
         return replace(
             inner,
             byte_cost=inner.byte_cost * (1 if want.hasobject else shrunk) + self.step.byte_cost,
+            growth=inner.growth * (1 if want.hasobject else shrunk),
             working=inner.working + self.step.working + (0 if self.step.in_place else held),
         )
 

@@ -58,7 +58,7 @@ class Access:
     # The other fields describe the sorted list, which reads each once.
     visits: tuple[float, ...] | None = None
     uneven: Shape = ()  # the axes along which a list has made `chunks` a mere average
-    growth: float = 1  # bytes stored for each byte that a writer is given, where it casts them
+    growth: float = 1  # bytes stored for each byte of a block, where items are cast or binned
     reduces: int = 1  # the items that a read handles for each that it gives, as with bins
 
 

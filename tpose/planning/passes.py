@@ -66,7 +66,8 @@ class Pass:
     @property
     def bytes_read(self) -> int:
         """The bytes that the pass reads. A chunk counts in full, uncompressed, at each read."""
-        return costs.traffic(self.shape, self.block, self.source)[1] * self.itemsize
+        items = costs.traffic(self.shape, self.block, self.source)[1]
+        return round(items * self.itemsize * self.source.growth)
 
     @property
     def bytes_written(self) -> int:
