@@ -347,3 +347,42 @@ def test_a_value_that_does_not_fit_is_placed_within_its_piece(refused):
 def test_the_summary_names_a_bin_once(command):
     np.savez("in.npz", a=PHOTOS, b=PHOTOS)
     assert "2 binned to the mean (a, b)" in command("in.npz", "out.npz", "--bin", "0=2", "-v").err
+
+
+def with_unwritten_values(dtype):
+    """A netCDF variable without a `_FillValue`, as netCDF4 masks it."""
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("x", 96)
+        variable = file.createVariable("v", dtype, ("x",))
+        variable[:33], variable[60:] = np.arange(33) * 4, np.arange(36) * 4
+        return variable[:]
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "f4"])
+@pytest.mark.parametrize("options", ["--dtype f8", "--dtype i8", "--dtype u4", "--divide 4"])
+def test_netcdfs_default_fill_stays_missing_in_a_cast(command, either_road, dtype, options):
+    given = with_unwritten_values(dtype)
+    if dtype == "f4" and options[-2] in "iu":
+        with pytest.raises(tpose.TposeError, match="does not fit"):
+            tpose.convert("in.nc", "out.nc", "...", dtype=options[-2:])
+        return
+    command("in.nc", "out.nc", *options.split())
+    with netCDF4.Dataset("out.nc") as file:
+        assert file["v"][:].tolist() == (given / 4 if "divide" in options else given).tolist()
+        assert "_FillValue" not in file["v"].ncattrs() or file["v"].dtype.kind == "f"
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "f4"])
+@pytest.mark.parametrize("method", ["mean", "sum", "min", "max"])
+def test_netcdfs_default_fill_takes_no_part_in_a_bin(command, either_road, dtype, method):
+    expected = getattr(with_unwritten_values(dtype).reshape(-1, 2), method)(1)
+    command("in.nc", "out.nc", "--bin", "x=2", "--reduce", method)
+    with netCDF4.Dataset("out.nc") as file:
+        assert np.ma.masked_invalid(file["v"][:]).tolist() == expected.tolist()
+        assert "_FillValue" not in file["v"].ncattrs()
+
+
+@pytest.mark.parametrize("options", [{"dtype": "f2"}, {"dtype": "f8"}, {"bin": {0: 4, 1: 3}}])
+def test_a_plan_counts_the_bytes_of_the_source_as_read(options):
+    np.save("in.npy", np.zeros((30, 40), "f4"))
+    assert tpose.plan("in.npy", "out.npy", "1,0", **options).bytes_read == 30 * 40 * 4

@@ -25,7 +25,7 @@ from tpose.core.ml_floats import described, numeric
 from tpose.core.model import ArrayInfo
 from tpose.core.options import DTYPE
 from tpose.core.sizes import KIB, MIB
-from tpose.datasets.casts import Axes, Wanted, step_for
+from tpose.datasets.cast_steps import Axes, Wanted, step_for
 from tpose.datasets.value_options import parse_values
 from tpose.kernels import cpu, host_copy, reference
 from tpose.kernels.cpu.cast_fields import LANES

@@ -191,7 +191,7 @@ class ArrayInfo:
         """The array with the type, the fill value and the missing values that its bins have."""
         if not how or (how.result == how.source and how.method != "sum") or self.dtype.kind == "m":
             return self
-        marks = tuple(map(how.result.type, dict.fromkeys(how.marks)))
+        marks = tuple(map(how.result.type, dict.fromkeys(how.marks))) if how.implied is None else ()
         quantity = self.quantity and replace(self.quantity, missing=marks, kind=None)
         details = self.details.retyped() if self.details else None
         fill = how.fill(self.fill)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
@@ -42,14 +43,18 @@ def limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def as_item(number: Any, dtype: np.dtype[Any]) -> Any:
-    """The item for a missing value: the nearest float, or the same integer. Or else None."""
-    number = number.item() if isinstance(number, np.generic) else number
-    least, most = limits(dtype)
-    if not is_float(dtype):
-        return dtype.type(int(number)) if least <= number <= most and number % 1 == 0 else None
-    with np.errstate(over="ignore"):
-        item = numeric(dtype).type(number)
-    return item if np.isinf(item) == math.isinf(number) else None
+    """The item for a missing value: the nearest float, or the same integer. Or else None.
+
+    The number may be the text of a header.
+    """
+    with contextlib.suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):
+        if is_float(dtype):
+            item = numeric(dtype).type(float(number))
+            return item if np.isinf(item) == math.isinf(float(number)) else None
+        whole = int(number) if str(number).strip().lstrip("-").isdecimal() else float(number)
+        if dtype.kind in "iu" and int(whole) == whole:
+            return dtype.type(int(whole))
+    return None
 
 
 def has_infinity(dtype: np.dtype[Any]) -> bool:

@@ -24,6 +24,9 @@ class Reduction:
     missing: tuple[Any, ...] = ()  # Python's numbers; a bin of nothing else gets the first
     subject: str = "the array"  # for messages
     asked: Method | None = None  # if it differs: under a negative scale, "max" takes the least item
+    # Set if no attribute declares the missing value, which is netCDF's default fill: what a bin of
+    # nothing else gets. No attribute of the result declares that either.
+    implied: Any = None
 
     @property
     def of_values(self) -> Method:
@@ -36,6 +39,8 @@ class Reduction:
     @property
     def marks(self) -> tuple[Any, ...]:
         """What each missing value is in the result. A sum of integers might reach the old one."""
+        if self.implied is not None:
+            return (self.implied,)
         if self.method != "sum" or self.result.kind not in "iu":
             return self.missing
         ends = np.iinfo(self.result)

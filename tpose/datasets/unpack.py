@@ -22,24 +22,13 @@ from tpose.core.model import ArrayInfo
 from tpose.core.numbers import FLOAT32, FLOAT64
 from tpose.core.options import UNPACK
 from tpose.core.quantity import SCALING, PerPosition, Quantity
+from tpose.datasets.default_fill import implied_missing
 from tpose.datasets.steps import with_steps
 from tpose.formats.base import Source
 from tpose.metadata import conventions
 from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, as_meant, numbers, one_number
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
-# What netCDF writes where no value was written, unless the variable has a `_FillValue`. Bytes
-# have no value to spare, so readers mask none of them.
-_UNWRITTEN = {
-    "i2": -32767,
-    "i4": -(2**31) + 1,
-    "i8": -(2**63) + 2,
-    "u2": 65535,
-    "u4": 2**32 - 1,
-    "u8": 2**64 - 2,
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-}
 
 
 def is_packed(info: ArrayInfo) -> bool:
@@ -144,9 +133,7 @@ def _valid(info: ArrayInfo, stored: np.dtype[Any]) -> tuple[Any, Any]:
 
 def _unwritten(info: ArrayInfo, is_netcdf: bool) -> Array:
     """netCDF's default fill value, also in a store that has inherited it from a netCDF file."""
-    if "_FillValue" in info.attrs or (default := _UNWRITTEN.get(info.dtype.str[1:])) is None:
-        return np.empty(0, info.dtype)
-    item = np.array([default], info.dtype)
+    item = np.array(implied_missing(info), info.dtype)
     return item if is_netcdf or info.fill == item.tobytes() else item[:0]
 
 

@@ -109,7 +109,7 @@ def _widened(dataset: Dataset, path: str, how: Reduction, warn: Warn) -> Dataset
         warn(f"{subject} is {how}, so the limits of its values are left out: {listing(void)}.")
         attrs = {key: value for key, value in info.attrs.items() if key not in void}
         dataset = dataset.updated({path: replace(info, attrs=attrs)})
-    if how.result == how.source and how.marks == how.missing:
+    if how.result == how.source and (how.marks == how.missing or how.implied is not None):
         return dataset
     pairs = zip(map(how.source.type, how.missing), map(how.result.type, how.marks), strict=True)
     return revalued(dataset, path, Cast(how.source, how.result, missing=tuple(pairs)), warn)

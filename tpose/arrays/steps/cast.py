@@ -58,6 +58,7 @@ class Cast(ValueStep):
     # For messages too: for each axis of the job's result, its parts' axes here and their lengths.
     result_axes: tuple[tuple[tuple[int, int], ...], ...] | None = None
     compiled: bool = True
+    implied: int = 0  # how many of the last pairs of `missing` need no attribute in the result
 
     most_items = 1 << 19
     byte_cost = 0.1e-9
@@ -79,6 +80,13 @@ class Cast(ValueStep):
         if self.normalises or len({str(new) for _, new in self.missing}) < len(self.missing):
             return False
         return holds_all(_real_part(self.result), _real_part(self.source))
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether any item could be refused. Even with clipping, NaN fits no integer."""
+        if self.clips and (is_float(self.result) or not is_float(self.source)):
+            return False
+        return not (self.is_exact or (self._always_fits() and not self.missing))
 
     @cached_property
     def arithmetic(self) -> np.dtype[Any]:

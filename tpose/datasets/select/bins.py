@@ -7,10 +7,12 @@ gets the most frequent class.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tpose import formats
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.cuts import Bin, Cut
 from tpose.core.errors import TposeError, brief
@@ -22,6 +24,7 @@ from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.positions import Binned
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.core.reduction import Method, Reduction
+from tpose.datasets.default_fill import default_fill, implied_missing
 from tpose.datasets.select.rules import subject_of
 
 _OPPOSITE: dict[Method, Method] = {"min": "max", "max": "min"}
@@ -45,6 +48,8 @@ def with_reductions(
         elif _has_numbers(info):
             method = method_for(dataset, path, "mean" if is_coordinate else asked)
             how = reduction_of(info, method, subject)
+            if formats.traits(dataset).dimensions and path not in relations.coordinates:
+                how = _with_default_fill(how, info)
             is_packed = info.quantity and info.quantity.is_packed
             if is_coordinate and method == "mean" and info.dtype.kind in "iu" and not is_packed:
                 how = replace(how, result=FLOAT64)
@@ -58,6 +63,20 @@ def with_reductions(
         own = (replace(r, reduction=how) if isinstance(r, Binned) else r for r in ranges)
         result[path] = replace(result[path], ranges=tuple(own))
     return result
+
+
+def _with_default_fill(how: Reduction, info: ArrayInfo) -> Reduction:
+    """What netCDF has filled in takes no part, as in the means of netCDF4's masked arrays."""
+    unwritten = tuple(each.item() for each in implied_missing(info))
+    # Under `_Unsigned`, the default fill would be a value in the middle of the range.
+    if not unwritten or unwritten[0] in how.missing or how.source != info.dtype:
+        return how
+    if how.missing:
+        return replace(how, missing=how.missing + unwritten)
+    if is_float(how.result):  # a bin of NaN alone must stay NaN
+        return replace(how, missing=unwritten, implied=math.nan)
+    empty = unwritten[0] if how.result == how.source else default_fill(how.result).item()
+    return replace(how, missing=unwritten, implied=empty)
 
 
 def _has_numbers(info: ArrayInfo) -> bool:

@@ -78,13 +78,20 @@ def with_made_arrays(moves: list[Move], result: Dataset) -> list[Move]:
 
 
 def with_value_steps(
-    source: Dataset, moves: list[Move], result: Dataset, request: Request, label: str, warn: Warn
+    source: Dataset,
+    moves: list[Move],
+    result: Dataset,
+    request: Request,
+    label: str,
+    warn: Warn,
+    *,
+    into_netcdf: bool,
 ) -> tuple[list[Move], Dataset]:
     """The moves with their steps on values, and the result with its new types."""
     from tpose.datasets.casts import quantity_after, with_casts
 
     own = {move.source: (move.target, move.axis_map) for move in moves if not move.made}
-    steps, result = with_casts(source, result, own, request, label, warn)
+    steps, result = with_casts(source, result, own, request, label, warn, into_netcdf=into_netcdf)
 
     def with_step(move: Move, step: Cast) -> Move:
         if old := move.intended:

@@ -84,7 +84,10 @@ def select(
     _warn_of_reversal(source, moves, context)
     moves = with_made_arrays(moves, result)
     if request.values:
-        moves, result = with_value_steps(source, moves, result, request, label, losses.warn)
+        into_netcdf = formats.traits(replace(result, format=file_format.name)).dimensions
+        moves, result = with_value_steps(
+            source, moves, result, request, label, losses.warn, into_netcdf=into_netcdf
+        )
     infos = {move.target: move.made or source.arrays[move.source] for move in moves}
     carried = tuple(as_stored(move, infos[move.target]) for move in moves)
     result = measured(result, moves, opened)

@@ -12,6 +12,7 @@ from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, Details, Opaque
+from tpose.core.numbers import as_item
 from tpose.core.options import AXES
 from tpose.core.placement import Placement
 from tpose.core.quantity import SCALING
@@ -82,7 +83,7 @@ def described(fields: dict[str, Any], label: str) -> tuple[ArrayInfo, int]:
     if kind.lower() == _STANDARD.lower():
         attrs.pop("file type", None)
     info = ArrayInfo(shape, dtype, names, attrs)
-    if (missing := bands.as_item(attrs.get(_MISSING), info)) is not None:
+    if (missing := as_item(attrs.get(_MISSING), info.dtype)) is not None:
         attrs["_FillValue"] = missing
         del attrs[_MISSING]
     return _with_geometry(info), _count(fields, "header offset", 0)

@@ -13,6 +13,7 @@ from typing import Any
 from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo
+from tpose.core.numbers import as_item
 from tpose.core.placement import Listed
 from tpose.core.quantity import Quantity
 from tpose.metadata.geotiff.place import page_of
@@ -109,7 +110,7 @@ def read(info: ArrayInfo) -> ArrayInfo:
     def column(key: str, default: str = "") -> list[str]:
         return [texts.get((key, sample), default) for sample in samples]
 
-    nodata = bands.as_item(info.attrs.get(NODATA), info)
+    nodata = as_item(info.attrs.get(NODATA), info.dtype)
     quantity = Quantity(missing=(nodata,) if nodata is not None and nodata == nodata else ())
     with contextlib.suppress(ValueError):
         quantity = replace(
@@ -130,7 +131,7 @@ def read(info: ArrayInfo) -> ArrayInfo:
 def with_tags(info: ArrayInfo, axis: int | None, tags: Iterable[str]) -> ArrayInfo:
     """The array with these `tags` written from its quantity and its lists along `axis`."""
     missing = bands.missing_item(info) if NODATA in tags else None
-    if missing is not None and bands.as_item(info.attrs.get(NODATA), info) != missing:
+    if missing is not None and as_item(info.attrs.get(NODATA), info.dtype) != missing:
         info = replace(info, attrs={**info.attrs, NODATA: repr(missing.item())})
     old = items_in(info.attrs)
     if METADATA not in tags or (old is None and METADATA in info.attrs):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
+from tpose.core.numbers import as_item
 from tpose.core.placement import Listed
 from tpose.core.quantity import PerPosition, Quantity
 
@@ -62,22 +60,10 @@ def listed(info: ArrayInfo, axis: int | None, name: str) -> Listed | None:
     return None
 
 
-def as_item(value: Any, info: ArrayInfo) -> Any:
-    """A header's number in the array's type, or None if no item can have that value."""
-    with contextlib.suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):
-        if info.dtype.kind == "f":
-            return info.dtype.type(float(value))
-        whole = int(value) if str(value).strip().lstrip("-").isdecimal() else float(value)
-        if info.dtype.kind in "iu" and int(whole) == whole:
-            return info.dtype.type(int(whole))
-    return None
-
-
 def missing_item(info: ArrayInfo) -> Any:
     """The one item that a header is to give for no data, if there is any."""
-    return (
-        as_item(info.quantity.missing[0], info) if info.quantity and info.quantity.missing else None
-    )
+    missing = info.quantity.missing if info.quantity else ()
+    return as_item(missing[0], info.dtype) if missing else None
 
 
 def plural(unit: str) -> str:
