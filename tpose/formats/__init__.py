@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import operator
 import os
 import re
+from typing import cast
 
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.model import Dataset
@@ -162,12 +165,12 @@ def _opened_file(location: Location, file: Bytes, reading: Reading) -> Source:
 
 def _opened_remote(location: Location, reading: Reading) -> Source:
     """A URL is a file or a store by its suffix. With no suffix, it is a file if one is there."""
-    from tpose.storage.bucket.file import RemoteFile, existing
+    from tpose.storage.bucket.file import existing
 
     label, file = location.file_label, None
     named = split_suffix(label)[1]
     if reading.raw or (named and BY_NAME[named].container is not Container.FOLDER):
-        file = RemoteFile(location.path, reading.scratch)
+        file = _opened_while_loading(location, named or "raw", reading)
     elif not (named or reading.own or ".zarr/" in label) and label.count("/") > 2:
         (file,) = existing([location], reading.scratch)
         file = file if file and file.size() else None  # an empty object marks a folder
@@ -178,6 +181,20 @@ def _opened_remote(location: Location, reading: Reading) -> Source:
     except BaseException:
         file.close()
         raise
+
+
+def _opened_while_loading(location: Location, likely: str, reading: Reading) -> Bytes:
+    """The `likely` format's library is imported while the server's first answer is waited for."""
+    from tpose.storage.bucket.file import RemoteFile, server_of
+    from tpose.storage.fetching import in_flight
+
+    def loaded() -> None:
+        with contextlib.suppress(TposeError):  # its extra is missing, and may not be needed
+            load(likely)
+
+    _connected = server_of(location)  # the client's own imports would hold up the request
+    steps = [lambda: RemoteFile(location.path, reading.scratch), loaded]
+    return cast(Bytes, in_flight(operator.call, steps)[0])
 
 
 def _detect(file: Bytes) -> str:
