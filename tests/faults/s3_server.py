@@ -103,6 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer(206, data[start:stop], headers)
 
     def _is_taken(self, request):
+        if version := self.headers.get("If-Match"):
+            return version != _tag(self.server.objects.get(request.key, b""))
         conditional = self.server.has_conditional_writes and "If-None-Match" in self.headers
         return conditional and request.key in self.server.objects
 

@@ -150,6 +150,27 @@ def test_an_envi_pair_is_uploaded_with_its_header_last(bucket, command, refused,
     assert before == {each: Path(each).read_bytes() for each in before}
 
 
+@pytest.mark.parametrize("name", ["small", "large"])
+def test_an_append_replaces_only_the_version_that_it_has_read(bucket, command, refused, name):
+    old = np.load(f"{name}.npy")
+    np.save("new.npy", new := old[:2] // 2)
+    bucket.objects["a.npy"] = before = Path(f"{name}.npy").read_bytes()
+    job = "--append", "0", "new.npy", *JOB, "-o"
+
+    def change(request):
+        if request.method == "PUT":
+            bucket.objects["a.npy"] = b"another run's"
+
+    bucket.intercept = change
+    assert "was changed" in refused(*job, TARGET)
+    assert bucket.objects == {"a.npy": b"another run's"} and not bucket.parts
+    bucket.objects["a.npy"], bucket.intercept = before, lambda _: None
+    command(*job, TARGET, "--verify")
+    refused(*job, TARGET)
+    assert_same(loaded(bucket), np.concatenate([old, new]))
+    assert "one file on S3" in refused(*job, "s3://bucket/a.zarr", status=2)
+
+
 def test_the_plan_gives_the_requests_and_the_bytes(bucket, command):
     bucket.objects["a.npy"] = Path("large.npy").read_bytes()
     plan = tpose.plan(TARGET, "out.npy", slice="100:900")

@@ -26,10 +26,13 @@ from tpose.storage.options import Storage
 def appending(new: Sources, targets: list[Target], options: Options) -> tuple[Sources, Request]:
     """The sources and the request of a job that writes the target and the new sources as one."""
     target, request = targets[0], options.request
-    if len(targets) > 1 or target.piped or target.location.is_remote or target.format.headerless:
+    # Only S3 can be told to replace a file if no other run has. A store grows by renames.
+    is_on_s3 = target.is_uploaded and not target.pair and target.path.lower().startswith("s3:")
+    is_out_of_reach = target.piped or (target.location.is_remote and not is_on_s3)
+    if len(targets) > 1 or is_out_of_reach or target.format.headerless:
         raise UsageError(
-            f"{APPEND} needs one local file or store that describes its arrays, which "
-            f"{target.label} is not.",
+            f"{APPEND} needs one local file or store, or one file on S3, that describes its "
+            f"arrays, which {target.label} is not.",
             f"Join it and the sources into a new target, with {CONCAT}.",
         )
     if given := request.storage.given:
@@ -50,6 +53,8 @@ def appending(new: Sources, targets: list[Target], options: Options) -> tuple[So
 
 def recover(target: Target, *, writes: bool) -> None:
     """Undo an append that was killed while it changed the shapes of a store."""
+    if target.is_uploaded:
+        return
     staging = GrowthStaging(target.path, target.label)
     if writes:
         staging.recover()

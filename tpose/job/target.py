@@ -168,9 +168,10 @@ class Target:
         if self.is_uploaded:
             from tpose.publish.uploads import PairUploadStaging, UploadStaging
 
+            scratch = self.scratch_folder(options)
             if self.pair:
-                return PairUploadStaging(*self.pair, self.scratch_folder(options))
-            return UploadStaging(self.location, self.scratch_folder(options), self.sidecars)
+                return PairUploadStaging(*self.pair, scratch)
+            return UploadStaging(self.location, scratch, self.sidecars, grows=bool(options.append))
         if self.growth:
             from tpose.publish.growth import GrowthStaging
 

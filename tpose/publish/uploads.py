@@ -45,10 +45,17 @@ def is_there(location: Location) -> bool:
 
 
 class UploadStaging(LocalStaging):
-    """`sidecars` has, by pattern, the URLs at which readers look for files that describe it."""
+    """`sidecars` has, by pattern, the URLs at which readers look for files that describe it.
 
-    def __init__(self, location: Location, scratch: str, sidecars: Mapping[str, str]) -> None:
+    A file that `grows` replaces only the version that was there when it was locked. Otherwise the
+    later of two appends would drop the steps of the earlier one.
+    """
+
+    def __init__(
+        self, location: Location, scratch: str, sidecars: Mapping[str, str], *, grows: bool = False
+    ) -> None:
         self._location, self._sidecars = Location(location.path), sidecars
+        self._grows, self._version = grows, ""
         digest = hashlib.sha256(os.fsencode(location.path)).hexdigest()  # the same for each run
         self._private = os.path.join(scratch, f".tpose-upload-{os.getuid()}-{digest[:24]}")
         self._server = server_of(self._location)  # all requests share it while it is held
@@ -77,6 +84,10 @@ class UploadStaging(LocalStaging):
                     f"{self._private} belongs to another user.", f"Give another {SCRATCH}."
                 )
         super().lock()
+        if self._grows:
+            server, key = self._server
+            with os_errors(f"read {self._label}"):
+                self._version = found.version if (found := server.part(key, 0, 1)) else "unknown"
 
     def place(self, *, folder: bool, base: str | None) -> Place:
         place = super().place(folder=folder, base=base)
@@ -98,7 +109,7 @@ class UploadStaging(LocalStaging):
             for path, location in first:
                 _upload(path, location, threading.Event(), replace=False)
                 beside.append(location)
-            _upload(*last, self._ending, replace=replace)
+            _upload(*last, self._ending, replace=replace, version=self._version)
         except BaseException:
             with contextlib.suppress(TposeError):
                 for server, key in map(server_of, beside):
@@ -150,13 +161,16 @@ class PairUploadStaging(UploadStaging):
         yield self._written(header, 0), self._location
 
 
-def _upload(path: str, location: Location, ending: threading.Event, *, replace: bool) -> None:
+def _upload(
+    path: str, location: Location, ending: threading.Event, *, replace: bool, version: str = ""
+) -> None:
     server, key = server_of(location)
     is_s3, bucket = scheme_of(location) == "s3", location.path.split("/")[2]
+    condition = {"IfMatch": version} if version else {} if replace else {"IfNoneMatch": "*"}
 
     def send(objects: Any) -> None:
         if is_s3:
-            _to_s3(boto_client(location), path, bucket, key, ending, replace=replace)
+            _to_s3(boto_client(location), path, bucket, key, ending, condition)
         elif os.path.getsize(path) <= _PART:
             objects.put(
                 key, b"".join(_pieces(path, ending)), mode="overwrite" if replace else "create"
@@ -172,6 +186,8 @@ def _upload(path: str, location: Location, ending: threading.Event, *, replace: 
     except RequestError as error:
         if error.status != 412:
             raise
+    if version:
+        raise TposeError(f"{location} was changed while tpose was working.", "Run again.")
     raise ExistsError(
         f"{location} appeared while tpose was working.", f"Add {OVERWRITE} to replace it."
     )
@@ -185,7 +201,12 @@ def _pieces(path: str, ending: threading.Event) -> Iterator[bytes]:
 
 
 def _to_s3(
-    client: Any, path: str, bucket: str, key: str, ending: threading.Event, *, replace: bool
+    client: Any,
+    path: str,
+    bucket: str,
+    key: str,
+    ending: threading.Event,
+    condition: dict[str, str],
 ) -> None:
     """obstore sets no condition on an upload in parts, and aborts none whose last part fails."""
     from botocore.exceptions import ClientError
@@ -193,8 +214,7 @@ def _to_s3(
 
     def before_the_end(params: dict[str, Any], **_: object) -> None:
         ending.set()
-        if not replace:
-            params["IfNoneMatch"] = "*"
+        params.update(condition)
 
     for call in "PutObject", "CompleteMultipartUpload":
         client.meta.events.register(f"provide-client-params.s3.{call}", before_the_end)
