@@ -1,4 +1,4 @@
-"""Our own decoders, fuzzed against imagecodecs, between pages that may not be touched."""
+"""Our own decoders, fuzzed against imagecodecs and h5py, between pages that may not be touched."""
 
 import ctypes
 import mmap
@@ -9,6 +9,7 @@ import pytest
 
 from tpose.core.access import Workspace
 from tpose.core.stage import Stage
+from tpose.formats.hdf5.lzf import Lzf
 from tpose.kernels import batch, host_copy
 
 ROOM = 16 * mmap.PAGESIZE
@@ -25,6 +26,8 @@ def fenced():
 def sample(rng, dtype):
     count, spread = rng.integers(1, 6000), 1 << rng.integers(0, 33)
     values = rng.integers(0, spread, count).repeat(rng.choice([1, 1, 3, 70]))[:count]
+    if rng.random() < 0.3:  # repeats that overlap their own copy
+        values = np.resize(values[: rng.integers(1, 40)], count)
     values[rng.integers(count)] = rng.integers(1 << 31)
     return values.astype(dtype)
 
@@ -52,8 +55,13 @@ def of_bytes(name):
     return Stage(name), "u1", encode, lambda data, like: bytes(decode(data, out=like.nbytes))
 
 
+def lzf_decoded(data, like):
+    return bytes(Lzf().decode(data, like.nbytes, None))  # h5py's own function
+
+
 CASES = {
     "lzw": of_bytes("lzw"),
+    "lzf": (Stage("lzf"), "u1", lambda values: Lzf().encode(values.data, None), lzf_decoded),
     "packbits": of_bytes("packbits"),
     **{f"rice {dtype}": rice(dtype) for dtype in ("i1", "i2", "i4")},
 }

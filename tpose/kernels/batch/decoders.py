@@ -1,7 +1,8 @@
-"""Compiled: the decoders of TIFF's LZW and PackBits, and of FITS's Rice.
+"""Compiled: the decoders of TIFF's LZW and PackBits, of FITS's Rice, and of h5py's LZF.
 
 The libraries' own functions do not serve. cfitsio's Rice decoder reads beyond its input, and
-astropy's build of it needs the interpreter lock to report damage. imagecodecs is optional.
+astropy's build of it needs the interpreter lock to report damage. imagecodecs is optional, and
+h5py's LZF copies one byte at a time.
 
 Each function reads only the `size` bytes at `data`, writes only the `wanted` bytes at `into`, and
 says whether it has made all of them.
@@ -16,13 +17,15 @@ from tpose.kernels.batch.filters import store
 from tpose.kernels.batch.intrinsics import compiled, u8, words
 
 _CLEAR, _END, _FIRST_FREE, _CODES = 256, 257, 258, 4096
+_GOOD_BITS = 57  # in a word that starts at any bit of a byte
+_WIDE = 32  # bytes that a wide copy may read or write where a single one is wanted
 _STRINGS = _CODES + 1024  # libtiff lets an encoder be this late with clearing the table
 LZW_TABLE_BYTES = 8 * (_STRINGS + 1) + _CLEAR + 16
 
 
 @compiled
 def _bits_at(data: int, size: int, bit: int) -> int:
-    """A word whose first 57 bits are those from `bit` on. Beyond the data, they are zero."""
+    """A word whose first `_GOOD_BITS` are those from `bit` on. Beyond the data, they are zero."""
     first, word = bit >> 3, 0
     if first + 8 <= size:
         word = c.swapped(c.load8(data + first))
@@ -104,6 +107,60 @@ def packbits(b: Any, data: int, size: int, into: int, wanted: int) -> bool:
 
 
 @compiled
+def lzf(b: Any, data: int, size: int, into: int, wanted: int) -> bool:
+    """A byte n below 32 is followed by n + 1 bytes. Any other begins a repeat of earlier output.
+
+    Its three high bits give the length, to which a further byte is added if all are set. Its low
+    bits and the next byte give the distance.
+    """
+    start, end, stop = into, into + wanted, data + size
+    while data + 1 < stop:
+        head = u8(data)[0] + 0
+        if head < 32:
+            count, source = head + 1, data + 1
+            data = source + count
+            is_clear = source + _WIDE <= stop
+        else:
+            is_long = int(head >= 7 << 5)
+            if data + is_long + 1 == stop:
+                return False
+            count = (head >> 5) + 2 + is_long * u8(data)[1]
+            source = into - ((head & 31) << 8) - u8(data)[1 + is_long] - 1
+            data += 2 + is_long
+            if source < start:
+                return False
+            is_clear = source + min(count, 16) <= into
+        if data > stop or into + count > end:
+            return False
+        if is_clear and into + count + _WIDE <= end:
+            c.copy16(into, source)
+            done = 16
+            while done < count:
+                c.copy16(into + done, source + done)
+                done += 16
+        elif source + 1 == into:
+            c.call(b.memset, into, u8(source)[0], count)
+        else:
+            _repeat(source, into, count, end if head >= 32 else into)
+        into += count
+    return data == stop and into == end
+
+
+@compiled
+def _repeat(source: int, into: int, count: int, end: int) -> None:
+    """Copy bytes that may overlap their own copy. There is room to write up to `end`."""
+    stop = into + count
+    while into < stop and into + 16 <= end:
+        c.copy16(into, source)
+        if into - source < 16:  # only so many bytes were right, and the pattern has doubled
+            into += into - source
+        else:
+            into, source = into + 16, source + 16
+    for byte in range(stop - into):
+        u8(into)[byte] = u8(source)[byte]
+
+
+@compiled
 def rice(data: int, size: int, into: int, wanted: int, width: int, block: int) -> bool:
     """The first item of `width` bytes, then blocks of differences (FITS 4.0, section 10.4.1).
 
@@ -119,23 +176,31 @@ def rice(data: int, size: int, into: int, wanted: int, width: int, block: int) -
         if low_bits > all_bits:
             return False
         stop = min(done + block, count)
+        if low_bits < 0 or low_bits == all_bits:  # no differences at all, or whole ones
+            length = 0 if low_bits < 0 else 8 * width
+            for item in range(done, stop):
+                folded = c.top_bits(_bits_at(data, size, bit), length) if length else 0
+                value += (folded >> 1) ^ -(folded & 1)
+                store(into, item, width, value)
+                bit += length
+            done = stop
+        # One word serves as many items as it nearly always holds, so the branch is predictable.
+        group = 8 if low_bits < 4 else 4 if low_bits < 11 else 2
         while done < stop:
-            word, folded = _bits_at(data, size, bit), 0
-            if low_bits == all_bits:
-                folded = c.top_bits(word, 8 * width)
-                bit += 8 * width
-            elif low_bits >= 0:
-                high = 0
-                while not c.top_bits(word, 32):
-                    high, bit = high + 32, bit + 32
-                    if bit > 8 * size:
-                        return False
-                    word = _bits_at(data, size, bit)
+            word, high = _bits_at(data, size, bit), -1
+            while not c.top_bits(word, 32):
+                high, bit = high + 32, bit + 32
+                if bit > 8 * size:
+                    return False
+                word = _bits_at(data, size, bit)
+            last, limit = min(done + group, stop), bit + _GOOD_BITS
+            while done < last:
                 zeros = c.leading_zeros(word)
-                with_one = c.top_bits(word << zeros, low_bits + 1)
-                folded = ((high + zeros - 1 << low_bits) + with_one) & 0xFFFFFFFF
-                bit += zeros + 1 + low_bits
-            value += (folded >> 1) ^ -(folded & 1)
-            store(into, done, width, value)
-            done += 1
+                length = zeros + 1 + low_bits
+                if bit + length > limit:
+                    break
+                folded = ((high + zeros << low_bits) + c.top_bits(word, length)) & 0xFFFFFFFF
+                value += (folded >> 1) ^ -(folded & 1)
+                store(into, done, width, value)
+                word, bit, high, done = word << length, bit + length, -1, done + 1
     return done == count and (bit + 7) >> 3 == size

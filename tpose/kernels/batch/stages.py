@@ -139,7 +139,7 @@ def _undo(b: Any, stage: int, data: int, size: int, into: int, wanted: int) -> b
     if kind == f.BLOCKED_LZ4:
         return bool(_undo_blocked_lz4(b, data, size, into, wanted))
     if kind == f.LZF:
-        return bool(c.call_int(b.lzf_decompress, data, size, into, wanted) == wanted)
+        return decoders.lzf(b, data, size, into, wanted)
     if kind == f.LZW:
         return decoders.lzw(b.lzw_table, data, size, into, wanted)
     if kind == f.PACKBITS:
