@@ -2,6 +2,7 @@ import ctypes
 import functools
 import mmap
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ from tpose.kernels.programs import DRIVER, versioned_name
 
 KERNELS = {
     "reference": reference.copy,
+    "near": cpu.copy,
     "cached": functools.partial(cpu.copy, stream=False),
     "streaming": functools.partial(cpu.copy, stream=True),
 }
@@ -42,6 +44,7 @@ def test_contract_on_random_shapes_and_strides(copy):
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_contract_holds_on_threads(stream, monkeypatch):
     monkeypatch.setattr(cpu, "THREAD_BYTES", 1000)
+    monkeypatch.setattr(cpu, "SHARE_BYTES", 1000)
     for seed, case in enumerate(random_cases(150, seed=2, most=3_000_000)):
         check_copy(functools.partial(cpu.copy, threads=3, stream=stream), *case, seed)
 
@@ -139,25 +142,46 @@ def test_a_copy_is_whole_when_no_thread_can_start(monkeypatch):
     check_copy(functools.partial(cpu.copy, threads=4), (2000, 1500), (1, 0), 2)
 
 
-def test_nothing_is_written_after_an_interrupt(monkeypatch):
-    source, target = np.ones((6000, 6000), "u1").T, np.zeros((6000, 6000), "u1")
-    call = threads.HELPERS.call
+def test_nothing_is_written_after_an_interrupt():
+    source, target = np.ones((3000, 3000), "u1").T, np.zeros((3000, 3000), "u1")
 
-    def interrupted(job, wanted):
-        call(job, wanted)
-        while not target[0, 0]:  # until a helper has begun
-            time.sleep(0)
+    def interrupt(*_):
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
-        patch.setattr(threads.HELPERS, "call", interrupted)
-        with pytest.raises(KeyboardInterrupt):
+    def copy_for_ever():
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+        while True:
             cpu.copy(target, source, threads=2)
-    written = np.count_nonzero(target)
-    time.sleep(0.1)
-    assert np.count_nonzero(target) == written
+
+    cpu.copy(target, source, threads=2)
+    before = signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            copy_for_ever()
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    target[...] = 0
+    time.sleep(0.05)
+    assert not target.any()
     cpu.copy(target, source, threads=2)
     assert target.all()
+
+
+def test_a_loop_of_small_copies_on_many_threads_is_right_each_time():
+    source = random_array((700, 601), "u2").T
+    targets = [np.zeros(source.shape, "u2") for _ in range(100)]
+    copy = cpu.prepared(targets[0], source, threads=5)
+    for target in targets:
+        copy(target, source)
+    assert all(np.array_equal(target, source) for target in targets)
+
+
+def test_a_copy_of_several_turns_is_whole():
+    row = random_array((17_000,), "u1")
+    target = np.zeros((17_000, 17_000), "u1")
+    cpu.copy(target, np.broadcast_to(row, target.shape), threads=2)
+    assert np.array_equal(target.min(0), row)
+    assert np.array_equal(target.max(0), row)
 
 
 _LATE = """

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from tpose.api.options import parse_threads
 from tpose.axes.arrange import arrange
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import REVERSE, parse_order
-from tpose.core.access import allocate
+from tpose.core.access import Copy, allocate
 from tpose.core.box import Array, Shape
 from tpose.core.errors import UsageError
 from tpose.core.sizes import KIB
@@ -27,8 +28,12 @@ if TYPE_CHECKING:
 
 _SMALL = 256 * KIB  # fewer bytes of one shape do not repay the loading of the kernel
 _TINY = 32 * KIB  # NumPy copies a smaller one in the time that it takes to call the kernel
-_ONLY_INT = frozenset([int])  # 1.0 and True equal 1, but must not get its answer from a cache
+_SEQUENCES, _UNCACHED = (tuple, list, np.ndarray), object()
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
+
+# For an order and an array's layout, the result's shape and the copy into a C-contiguous array.
+_copies: dict[Hashable, tuple[Shape, Copy]] = {}
+_MOST_COPIES = 64
 
 
 def transpose(
@@ -60,14 +65,27 @@ def transpose(
             return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
         _refuse_masked(a)
         a = np.asarray(a)
+    own, spelling = a.dtype, _spelling(axes)
+    is_usual = device is None and (threads is None or type(threads) is int) and not own.hasobject
+    is_cached = is_usual and spelling is not _UNCACHED
+    layout = (spelling, a.shape, a.strides, own, threads) if is_cached else None
+    # A loop over small arrays skips all that follows, which takes as long as to copy 100 kB.
+    if known := _copies.get(layout):
+        shape, copy = known
+        if out is None:
+            copy(out := np.empty(shape, own), a)
+            return out
+        is_alike = type(out) is np.ndarray and out.shape == shape and out.dtype == own
+        if is_alike and out.flags.carray and not np.may_share_memory(out, a):
+            copy(out, a)
+            return out
     gpu = None if device is None else parse_device(device)
     _, split, order, shape, calls = _recipe_for(axes, a.shape)
     # The items of this view are in the order of the result.
     view = (a if split is None else a.reshape(split)).transpose(order)
-    nbytes, own = view.nbytes, view.dtype
+    is_small = (nbytes := view.nbytes) < cpu.STREAM_BYTES
     if out is None:
-        is_plain = nbytes < cpu.STREAM_BYTES or own.hasobject
-        out = parts = np.empty(shape, own) if is_plain else _aligned(shape, view)
+        out = parts = np.empty(shape, own) if is_small or own.hasobject else _aligned(shape, view)
     elif not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise UsageError("out is not a NumPy array that can be written.", "Give one, or none.")
     else:
@@ -76,8 +94,8 @@ def transpose(
             parts = np.asarray(out)
         check_out(out, shape, view.dtype)
         if gpu is None and np.may_share_memory(out, view):
-            view = transpose(view, "...", threads=threads)
-    count = 1 if threads is None and nbytes < 2 * cpu.THREAD_BYTES else parse_threads(threads)
+            view, layout = transpose(view, "...", threads=threads), None
+    count = None if threads is None and is_small else parse_threads(threads)
     if shape != view.shape:  # to split the merged axes of `out` never takes a copy
         parts = parts.reshape(view.shape)
     if gpu is not None:
@@ -85,7 +103,11 @@ def transpose(
     elif own.hasobject or nbytes < _TINY or next(calls) * nbytes < _SMALL:
         reference.copy(parts, view)
     else:
-        cpu.copy(parts, view, count)
+        (copy := cpu.prepared(parts, view, count))(parts, view)
+        if layout and is_small and parts.flags.c_contiguous:
+            if len(_copies) >= _MOST_COPIES:
+                _copies.clear()
+            _copies[layout] = shape, copy
     return out
 
 
@@ -181,11 +203,19 @@ class _Recipe(NamedTuple):
     calls: Iterator[int]  # counts its uses, since a loop over small arrays repays the kernel too
 
 
+def _spelling(axes: Any) -> Hashable:
+    """An order as the key of a cache, or `_UNCACHED`. 1.0 equals 1, but must not get its answer."""
+    if type(axes) in _SEQUENCES:
+        try:
+            return tuple(map(operator.index, axes))
+        except TypeError:
+            return _UNCACHED
+    return axes if axes is None or isinstance(axes, str) else _UNCACHED
+
+
 def _recipe_for(axes: Any, shape: Shape) -> _Recipe:
-    if type(axes) in (tuple, list) and _ONLY_INT.issuperset(map(type, axes)):
-        return _cached_recipe(tuple(axes), shape)
-    is_hashable = axes is None or isinstance(axes, str)
-    return (_cached_recipe if is_hashable else _recipe)(axes, shape)
+    key = _spelling(axes)
+    return _recipe(axes, shape) if key is _UNCACHED else _cached_recipe(key, shape)
 
 
 def _recipe(axes: Any, shape: Shape) -> _Recipe:

@@ -11,9 +11,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tpose.core.box import Array, Shape
-from tpose.kernels.cpu.fields import LINE
+from tpose.kernels.cpu.fields import DATA, LINE
 
 if TYPE_CHECKING:
+    from tpose.core.access import Copy
     from tpose.kernels.cpu.tables import TileTable
 
 STREAM_BYTES = 6 << 20
@@ -26,18 +27,20 @@ the target's next reader finds it there.
 THREAD_BYTES = 1 << 20
 """The least work that repays waking a thread."""
 
+SHARE_BYTES = 128 << 10
+"""The least work for a thread that is awake."""
+
 _LEVEL_2_BYTES = 1536 << 10  # about what a core of an Intel server has
 _CACHE_BYTES = 4 << 20  # of tables, which are cached because the same shapes recur
 _table_sizes: list[int] = []
 
-# NumPy's ABI puts the address of an array's data right after the object's header. To read it there
-# takes a fifth of the time of `array.ctypes.data`, which would rival a copy of 50 kB.
-_DATA, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+# This reads an array's address in a fifth of the time of `array.ctypes.data`.
+_word_at = ctypes.c_size_t.from_address
 
 
 def address(array: Array) -> int:
     """Where an array's first item lies."""
-    return _word_at(id(array) + _DATA).value
+    return _word_at(id(array) + DATA).value
 
 
 def memory_to_come() -> int:
@@ -75,26 +78,32 @@ def load() -> None:
 def copy(
     target: Array,
     source: Array,
-    threads: int = 1,
+    threads: int | None = 1,
     stream: bool | None = None,
 ) -> None:
     """Copy the bytes of each item. The arrays have one shape and item size, and do not overlap.
 
-    `threads` is the most to use. `stream` asks for non-temporal stores, which large targets get by
-    default.
+    `threads` is the most to use, or None for every core. `stream` asks for non-temporal stores,
+    which large targets get by default.
     """
-    if not (nbytes := target.nbytes):
-        return
+    if target.nbytes:
+        prepared(target, source, threads, stream)(target, source)
+
+
+def prepared(target: Array, source: Array, threads: int | None, stream: bool | None = None) -> Copy:
+    """`copy` with its planning done. Below `STREAM_BYTES`, it serves all arrays laid out alike."""
+    nbytes = target.nbytes
+    is_whole = stream is None  # the engine, which always says, copies pieces of large blocks
     if stream is None:
         stream = nbytes >= STREAM_BYTES and not _stays_in_cache(nbytes)
-    taken, into = _word_at(id(source) + _DATA).value, _word_at(id(target) + _DATA).value
-    phase = into % LINE if stream else None
-    tiles = table(target.shape, source.strides, target.strides, target.itemsize, stream, phase)
-    if threads > 1 and nbytes >= 2 * THREAD_BYTES:
-        shared = _threads().SharedCopy(tiles, (source, target), taken, into)
-        shared.run(min(threads, nbytes // THREAD_BYTES))
-    else:
-        _threads().copy_alone(tiles, taken, into)
+    phase = address(target) % LINE if stream else None
+    tiles = table(
+        target.shape, source.strides, target.strides, target.itemsize, stream, phase, is_whole
+    )
+    made: Copy = _threads().prepared(
+        tiles, threads, most=nbytes // SHARE_BYTES, worth_waking=nbytes // THREAD_BYTES
+    )
+    return made
 
 
 @functools.cache
@@ -107,15 +116,25 @@ def _threads() -> ModuleType:
 
 @functools.lru_cache(maxsize=1024)
 def table(
-    shape: Shape, source: Shape, target: Shape, itemsize: int, stream: bool, phase: int | None
+    shape: Shape,
+    source: Shape,
+    target: Shape,
+    itemsize: int,
+    stream: bool,
+    phase: int | None,
+    is_whole: bool = False,
 ) -> TileTable:
-    """The tiles of a copy, as the driver reads them; see `tiling.tile`."""
+    """The tiles of a copy, as the driver reads them; see `tiling.tile`.
+
+    A small copy that `is_whole`, and no piece of a larger one, is likely to be in the cache.
+    """
     from tpose.kernels.cpu import native, tables, tiling
 
     nbytes = math.prod(shape) * itemsize
     is_far = nbytes > _LEVEL_2_BYTES and not _stays_in_cache(nbytes)
     tiles = tiling.tile(shape, source, target, itemsize, stream=stream, phase=phase, is_far=is_far)
-    made = tables.TileTable(tiles, native.mover)
+    is_near = is_whole and not is_far and nbytes < STREAM_BYTES
+    made = tables.TileTable(tiles, native.mover, is_near=is_near)
     _table_sizes.append(made.nbytes)
     if sum(_table_sizes) > _CACHE_BYTES:
         del _table_sizes[:-1]

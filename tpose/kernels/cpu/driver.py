@@ -15,9 +15,11 @@ from tpose.kernels.cpu.intrinsics import words
 
 _inline = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)
 
-_LEAST_SHARE, _MOST_SHARE = 128 << 10, 16 << 20  # bytes that a thread claims at a time
+_LEAST_SHARE, _MOST_SHARE = 32 << 10, 16 << 20  # bytes that a thread claims at a time
 _TURN = 256 << 20  # bytes after which the caller gets a turn, to see signals
-_SPIN_LIMIT = 200_000  # polls of the other threads' progress, in less time than one sleep
+# A thread that waits keeps its core for some 30 µs, and then offers it to others between polls.
+_BUSY_POLLS = 1000
+_IDLE_POLLS = 1500  # after which a helper goes back to sleep: about 0.2 ms
 _RUNS_AHEAD = 4  # runs by which the prefetch of a run's partial lines leads its writing
 _STORES_AHEAD = 2  # the same for all of its lines, where they are written through the cache
 _LARGEST_TRANSFER = 1 << 30  # macOS refuses a read or a write of 2 GiB
@@ -180,33 +182,97 @@ def _copy_tiles(table: int, work: int, source: int, target: int, first: int, las
             fetched = due
 
 
-def run_tiles(table: int, work: int, source: int, target: int, shared: int, role: int) -> int:
-    """Claim tiles and copy them, for a while. Returns how many are finished, by all threads.
+@_inline
+def _range(board: int, number: int) -> int:
+    return board + 8 * (f.FIRST_RANGE + number * f.RANGE_LENGTH)
 
-    Shares shrink towards the end, so that the threads finish together however late they start.
+
+@_inline
+def _take_shares(board: int, work: int, seat: int) -> bool:
+    """Claim tiles of the copy on the board, and copy them. Says whether there were any.
+
+    A thread begins with a range of its own, so that a loop of copies finds the same lines in the
+    same core's cache, and then helps with the others. Shares shrink towards the end of a range, so
+    that the threads finish together however late they start.
     """
-    tiles, tile_bytes = words(table)[f.TILES], words(table)[f.TILE_BYTES]
-    threads = words(shared)[f.THREADS]
-    if role == f.CANCEL:
-        unclaimed = max(0, tiles - cpu.add_atomically(shared + 8 * f.NEXT_TILE, tiles))
-        cpu.add_atomically(shared + 8 * f.DONE_TILES, unclaimed)
-    copied = 0
-    while copied < _TURN:
-        left = tiles - cpu.read_atomically(shared + 8 * f.NEXT_TILE)
-        share = left if threads == 1 else max(left // (2 * threads), _LEAST_SHARE // tile_bytes)
-        share = max(1, min(share, _MOST_SHARE // tile_bytes))
-        first = cpu.add_atomically(shared + 8 * f.NEXT_TILE, share)
-        if first >= tiles:
-            for _ in range(0 if role == f.HELP else _SPIN_LIMIT):
-                if cpu.read_atomically(shared + 8 * f.DONE_TILES) == tiles:
-                    break
-            break
-        last = min(tiles, first + share)
-        _copy_tiles(table, work, source, target, first, last)
-        cpu.add_atomically(shared + 8 * f.DONE_TILES, last - first)
-        copied += share * tile_bytes
-    done: int = cpu.read_atomically(shared + 8 * f.DONE_TILES)
-    return done
+    offer, has_copied = words(board), False
+    table, ranges = offer[f.TABLE], min(offer[f.THREADS], f.MOST_RANGES)
+    tile_bytes, parts = words(table)[f.TILE_BYTES], offer[f.THREADS] // ranges + 1
+    for turn in range(ranges):
+        own = _range(board, (seat + turn) % ranges)
+        end = words(own)[f.END_TILE]
+        while True:
+            left = end - cpu.read_atomically(own + 8 * f.NEXT_TILE)
+            share = max(left // parts, _LEAST_SHARE // tile_bytes)
+            share = max(1, min(share, _MOST_SHARE // tile_bytes))
+            first = cpu.add_atomically(own + 8 * f.NEXT_TILE, share) if left > 0 else end
+            if first >= end:
+                break
+            _copy_tiles(table, work, offer[f.FROM], offer[f.INTO], first, min(end, first + share))
+            has_copied = True
+    return has_copied
+
+
+@_inline
+def _wait(board: int, polls: int) -> int:
+    """Let a moment pass between two polls, and count it."""
+    if polls < _BUSY_POLLS:
+        cpu.pause()
+    else:
+        cpu.call(words(board)[f.YIELD])
+    return polls + 1
+
+
+def run_tiles(table: int, work: int, source: int, target: int, first: int, threads: int) -> int:
+    """Copy tiles from number `first` on, for a while, with up to `threads` threads.
+
+    `source` and `target` say where the arrays' addresses are stored. Returns the number of the
+    next tile, or 0 after the last. No helper touches the arrays by then.
+    """
+    source, target = words(source)[0], words(target)[0]
+    tiles, board = words(table)[f.TILES], words(work)[f.BOARD]
+    end = min(tiles, first + 1 + _TURN // words(table)[f.TILE_BYTES])
+    if threads > 1 and cpu.add_atomically(board + 8 * f.CALLERS, 1):  # another copy has the board
+        cpu.add_atomically(board + 8 * f.CALLERS, -1)
+        threads = 1
+    if threads > 1:
+        offer = words(board)
+        offer[f.TABLE], offer[f.FROM], offer[f.INTO] = table, source, target
+        offer[f.THREADS], ranges = threads, min(threads, f.MOST_RANGES)
+        for number in range(ranges):
+            each = words(_range(board, number))
+            each[f.NEXT_TILE] = first + (end - first) * number // ranges
+            each[f.END_TILE] = first + (end - first) * (number + 1) // ranges
+        cpu.add_atomically(board + 8 * f.SEATS, threads - 1)
+        _take_shares(board, work, 0)
+        cpu.add_atomically(board + 8 * f.SEATS, 1 - threads)
+        polls = 0
+        while cpu.read_atomically(board + 8 * f.SEATED):
+            polls = _wait(board, polls)
+        cpu.add_atomically(board + 8 * f.CALLERS, -1)
+    else:
+        _copy_tiles(table, work, source, target, first, end)
+        cpu.fence()
+    return end if end < tiles else 0
+
+
+def watch_board(board: int, work: int) -> int:
+    """Help with every copy that is offered, until none has been for a while.
+
+    A helper sits down before it looks for a seat, and a caller takes the seats away before it
+    looks for helpers. So one of the two always sees the other.
+    """
+    cpu.add_atomically(board + 8 * f.AWAKE, 1)
+    polls = 0
+    while polls < _IDLE_POLLS:
+        if cpu.read_atomically(board + 8 * f.SEATS):
+            seat = cpu.add_atomically(board + 8 * f.SEATED, 1) + 1
+            if seat <= cpu.read_atomically(board + 8 * f.SEATS) and _take_shares(board, work, seat):
+                polls = 0
+            cpu.add_atomically(board + 8 * f.SEATED, -1)
+        polls = _wait(board, polls)
+    cpu.add_atomically(board + 8 * f.AWAKE, -1)
+    return 0
 
 
 @_inline
@@ -268,4 +334,4 @@ def run_relay(program: int, arguments: int) -> int:
     return 0
 
 
-ENTRIES = run_tiles, run_relay
+ENTRIES = run_tiles, watch_board, run_relay

@@ -52,16 +52,22 @@ MOVE_STEPS = 9  # how often the mover prefetches
 MOVE_FETCHES = 10  # how many lines at most, each time
 STRIP_LENGTH = 11
 
-# What the threads of one copy share.
-NEXT_TILE, DONE_TILES, THREADS = 0, 1, 2
-SHARED_LENGTH = 3
+# The board, on which one copy at a time is offered to the helpers. A process has one.
+YIELD = 0  # address of sched_yield
+AWAKE = 1  # helpers that are watching the board
+CALLERS = 2  # threads that want the board; the first has it
+SEATS = 3  # helpers that may join the copy; 0 while there is none
+SEATED = 4  # helpers that may be touching its arrays
+TABLE, FROM, INTO, THREADS = 5, 6, 7, 8  # the copy's table, source, target and most threads
+FIRST_RANGE, MOST_RANGES = 16, 32
 
-# What a thread asks of the driver.
-HELP = 0  # copy tiles
-LEAD = 1  # copy tiles, then wait briefly for the other threads
-CANCEL = 2  # count the unclaimed tiles as done, then wait likewise
+# Each range of tiles on the board. It has cache lines of its own.
+NEXT_TILE, END_TILE = 0, 1
+RANGE_LENGTH = 16
+BOARD_LENGTH = FIRST_RANGE + MOST_RANGES * RANGE_LENGTH
 
-# The working memory of one thread: the loops' counters, then the staging buffer.
+# The working memory of one thread: the loops' counters, the board's address, the staging buffer.
+BOARD = 127
 STAGE = 1024
 STAGE_BYTES = 2 << 20
 WORK_BYTES = STAGE + STAGE_BYTES
@@ -92,6 +98,7 @@ CALL_LENGTH = 8
 # What the relay returns, other than 0. After a failure, errno has the reason.
 SOURCE_ENDED, READ_FAILED, WRITE_FAILED = 1, 2, 3
 
+DATA = object.__basicsize__  # NumPy's ABI puts the address of an array's items at id(array) + DATA
 LINE = 64  # bytes in a cache line
 FRACTION = 16  # bits after the point in a rate of prefetching
 SPARE_LINES = 64  # entries past the end of LINES that a mover may read

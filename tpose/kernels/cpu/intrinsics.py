@@ -89,6 +89,19 @@ def transfer(builder: Any, function: Any, descriptor: Any, *arguments: Any) -> A
     )
 
 
+@_intrinsic(types.void)
+def pause(builder: Any) -> None:
+    """Tell the processor that this thread only waits."""
+    if _X86:
+        emit.call(builder, "llvm.x86.sse2.pause", emit.VOID)
+
+
+@_intrinsic(types.void)
+def call(builder: Any, function: Any) -> None:
+    """Call a function without arguments by its address, and ignore its `int`."""
+    builder.call(builder.inttoptr(function, ir.FunctionType(I32, []).as_pointer()), [])
+
+
 @_intrinsic(types.int64)
 def add_atomically(builder: Any, address: Any, amount: Any) -> Any:
     """Add to a word that threads share, and return what it held. Earlier stores land first."""
@@ -99,7 +112,7 @@ def add_atomically(builder: Any, address: Any, amount: Any) -> Any:
 @_intrinsic(types.int64)
 def read_atomically(builder: Any, address: Any) -> Any:
     """A word that threads share."""
-    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "acquire", 8)
+    return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "seq_cst", 8)
 
 
 @_intrinsic(types.void)

@@ -56,7 +56,14 @@ os.register_at_fork(
 @functools.cache
 def driver() -> Callable[[int, int, int, int, int, int], int]:
     """`driver.run_tiles`, which runs without the interpreter lock."""
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(entry(DRIVER, "run_tiles"))
+    # ctypes converts an integer to a pointer in half the time that it takes for a `c_int64`.
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 6)(entry(DRIVER, "run_tiles"))
+
+
+@functools.cache
+def watcher() -> Callable[[int, int], int]:
+    """`driver.watch_board`, likewise."""
+    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(entry(DRIVER, "watch_board"))
 
 
 @functools.cache

@@ -34,10 +34,19 @@ class _Loop(NamedTuple):
 
 
 class TileTable:
-    """A tiling as the driver reads it. `address` is valid while this object lives."""
+    """A tiling as the driver reads it. `address` is valid while this object lives.
 
-    def __init__(self, tiling: Tiling, mover: Callable[[microtiles.Microtile], int]) -> None:
+    Tiles follow the source's order, since reads gain from neighbouring reads, whereas non-temporal
+    stores are as fast in any order. But long rows of a source that `is_near`, in the cache, are
+    copied a fifth faster in the target's order and without prefetching.
+    """
+
+    def __init__(
+        self, tiling: Tiling, mover: Callable[[microtiles.Microtile], int], *, is_near: bool = False
+    ) -> None:
         self._tiling, self._mover = tiling, mover
+        has_rows = tiling.route == f.UNMOVED or tiling.size > 2 * f.LINE
+        self._leader = "target" if is_near and has_rows else "source"
         self._kept: list[Array] = []
         self.microtiles: list[microtiles.Microtile] = []
         self.tiles = math.prod(cut.tiles for cut in tiling.cuts)
@@ -45,7 +54,9 @@ class TileTable:
         # Shapes are numbered by their choices of extents, with the first cut's as the lowest digit.
         choices = itertools.product(*(range(len(cut.extents)) for cut in reversed(tiling.cuts)))
         shapes = [self._shape(chosen[::-1]) for chosen in choices]
-        loops = _loops(tiling.cuts)
+        loops = sorted(
+            _loops(tiling.cuts), key=lambda loop: abs(getattr(loop, f"{self._leader}_step"))
+        )
 
         head = [0] * f.FIRST_LOOP
         head[f.TILES] = self.tiles
@@ -79,8 +90,9 @@ class TileTable:
             start, stop = cut.written(chosen[inside - 1])
             needed = needed[start // size : ceil_div(stop, size)]
 
-        record[f.LINES], listed = self._keep(_lines(run, outer, needed, size))
-        record[f.LINES + 1] = listed - f.SPARE_LINES
+        lines = _lines(run, outer, needed, size) if self._leader == "source" else _ORIGIN[:0]
+        record[f.LINES], _ = self._keep(np.concatenate([lines, np.zeros(f.SPARE_LINES, np.int64)]))
+        record[f.LINES + 1] = len(lines)
         is_cut = route == f.STAGED and stream
         parts = strips.cut(run, outer, size) if is_cut else strips.whole(run, outer)
         entries = np.concatenate([self._strips(part, needed) for part in parts])
@@ -126,7 +138,7 @@ class TileTable:
         across = _columns(microtile, columns, size)
         rest = [axis for axis in run + outer if axis.extent > 1 and axis not in (*rows, *columns)]
         # The axes that neither side has taken repeat the microtiles of a band, and then the bands.
-        for axis in sorted(rest, key=lambda axis: abs(axis.source)):
+        for axis in sorted(rest, key=lambda axis: abs(getattr(axis, self._leader))):
             if len(across) * axis.extent <= _LONG_BAND or len(across) <= max(4, len(bands)):
                 across = _repeated(across, axis.extent, axis.source, axis.target)
             else:
@@ -153,10 +165,7 @@ def _columns(microtile: microtiles.Microtile, axes: Sequence[Axis], size: int) -
 
 
 def _loops(cuts: Sequence[Cut]) -> list[_Loop]:
-    """The loops from tile to tile, in the source's order.
-
-    Reads gain from neighbouring reads, whereas non-temporal stores are as fast in any order.
-    """
+    """The loops from tile to tile."""
     loops, digit = [], 1
     for cut in cuts:
         shapes = len(cut.extents)
@@ -172,7 +181,7 @@ def _loops(cuts: Sequence[Cut]) -> list[_Loop]:
                 )
             )
         digit *= shapes
-    return sorted(loops, key=lambda loop: abs(loop.source_step))
+    return loops
 
 
 def _offsets(axes: Sequence[Axis], stride: str) -> Array:
@@ -231,8 +240,7 @@ def _lines(run: list[Axis], outer: list[Axis], needed: range, size: int) -> Arra
     lowest = sum((axis.extent - 1) * min(axis.source, 0) for axis in along)
     # A run that may start anywhere in a line can reach into one more.
     within = np.minimum(np.arange(0, span + f.LINE - 1, f.LINE), span - 1)
-    lines = _interleaved(np.sort(starts)[:, None] + (within + lowest))
-    return np.concatenate([lines, np.zeros(f.SPARE_LINES, np.int64)])
+    return _interleaved(np.sort(starts)[:, None] + (within + lowest))
 
 
 def _interleaved(runs: Array) -> Array:

@@ -1,29 +1,37 @@
-"""Runs a table's tiles on the caller's thread and on helpers that sleep between copies.
+"""Runs a table's tiles on the caller's thread and on helpers.
 
-Threads claim tiles from a counter in the compiled driver, and a copy is over when a second
-counter says that all are done. So a helper that wakes late, or never, is not waited for. A
-`ThreadPoolExecutor` would not do: Ctrl-C in `submit` can leave its locks held for good.
+The caller offers its copy on a *board* in the compiled driver, and threads claim tiles there from
+counters. So a helper that wakes late, or never, is not waited for. To wake one takes as long as to
+copy 1 MB, so a helper watches the board for a moment after each copy, and then serves a loop of far
+smaller ones too. A `ThreadPoolExecutor` would not do: Ctrl-C in `submit` can leave its locks held
+for good.
 """
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import threading
-import time
-from array import array
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Protocol
 
-from tpose.core.access import allocate
+from tpose.core import machine
+from tpose.core.access import Copy, allocate
 from tpose.core.box import Array
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu import native
+from tpose.kernels.cpu.fields import DATA
 from tpose.kernels.cpu.tables import TileTable
 
-_NAP = 1e-4  # seconds between polls of a helper that is slow with its last tiles
-_ALONE = array("q", [field == f.THREADS for field in range(f.SHARED_LENGTH)])
+_IN_A_ROW = 1e-4  # seconds between two copies, for which a helper would have stayed awake
 _local = threading.local()
+
+# The board is never freed, since a helper may still watch it while the interpreter shuts down.
+_libc = ctypes.CDLL(None)
+_libc.malloc.restype = ctypes.c_void_p
+_board = (ctypes.c_int64 * f.BOARD_LENGTH).from_address(_libc.malloc(8 * f.BOARD_LENGTH))
 
 
 def working_memory() -> int:
@@ -32,63 +40,47 @@ def working_memory() -> int:
         work: int = _local.work
     except AttributeError:
         _local.memory = allocate(f.WORK_BYTES)
+        _local.memory.view("i8")[f.BOARD] = ctypes.addressof(_board)
         _local.work = work = _local.memory.ctypes.data
     return work
 
 
-def copy_alone(table: TileTable, source: int, target: int) -> None:
-    """Copy between two addresses on the caller's thread."""
-    shared, run, work = _ALONE[:], native.driver(), working_memory()
-    while run(table.address, work, source, target, shared.buffer_info()[0], f.HELP) < table.tiles:
-        pass
+def prepared(table: TileTable, threads: int | None, *, most: int, worth_waking: int) -> Copy:
+    """A copy on at most `threads` threads, or with None on one for each core.
 
+    It has work for `most` threads, and for `worth_waking` if they sleep. It takes from its arrays
+    only the addresses of their first items. When it returns or raises, no thread touches them.
+    """
+    run_tiles = native.driver()
 
-class SharedCopy:
-    """One copy that several threads work on, between the given addresses of `arrays`."""
+    def alone(target: Array, source: Array) -> None:
+        run_tiles(table.address, working_memory(), id(source) + DATA, id(target) + DATA, 0, 1)
 
-    def __init__(
-        self, table: TileTable, arrays: tuple[Array, ...], source: int, target: int
-    ) -> None:
-        self._table, self._arrays, self._addresses = table, arrays, (source, target)
-        self._shared = array("q", [0] * f.SHARED_LENGTH)
+    def shared(target: Array, source: Array) -> None:
+        count, first = min(most, threads or HELPERS.cores), 0
+        taken, into, work = id(source) + DATA, id(target) + DATA, working_memory()
+        while True:
+            if _board[f.AWAKE] < count - 1:
+                HELPERS.wake(count, worth_waking)
+            if not (first := run_tiles(table.address, work, taken, into, first, count)):
+                break
+        HELPERS.last_copy = perf_counter()
 
-    def run(self, threads: int) -> None:
-        """When this returns or raises, no thread touches the arrays any more."""
-        self._shared[f.THREADS] = threads
-        try:
-            HELPERS.call(self, threads - 1)
-            self._finish(f.LEAD)
-        except BaseException:
-            self._finish(f.CANCEL)
-            raise
-        self._arrays = ()  # a late helper still holds the copy, and must not keep them alive
-
-    def help(self) -> None:
-        """Copy tiles until none is left to claim."""
-        while self._has_tiles_left():
-            self._turn(f.HELP)
-
-    def _finish(self, role: int) -> None:
-        while self._turn(role) < self._table.tiles:
-            if not self._has_tiles_left():
-                time.sleep(_NAP)
-
-    def _has_tiles_left(self) -> bool:
-        return self._shared[f.NEXT_TILE] < self._table.tiles
-
-    def _turn(self, role: int) -> int:
-        """See `driver.run_tiles`."""
-        shared = self._shared.buffer_info()[0]
-        return native.driver()(
-            self._table.address, working_memory(), *self._addresses, shared, role
-        )
+    return alone if most < 2 else shared  # so few bytes take only one of the driver's turns
 
 
 class Shared(Protocol):
-    """Work that a helper can join, such as a `SharedCopy`."""
+    """Work that a helper can join, such as the pieces of a cast."""
 
     def help(self) -> None:
         """Do what is left, and raise nothing."""
+
+
+class _Watch:
+    """The work of a helper that joins the copies on the board."""
+
+    def help(self) -> None:
+        native.watcher()(ctypes.addressof(_board), working_memory())
 
 
 class Helpers:
@@ -101,21 +93,43 @@ class Helpers:
         """Start afresh, as the child of a fork must."""
         self._copies: SimpleQueue[Shared] = SimpleQueue()
         self._count = 0
+        self.cores, self.last_copy = machine.cores(), -_IN_A_ROW
+
+    def wake(self, threads: int, worth_waking: int) -> None:
+        """Send helpers to the board, for `threads` in all if copies come in a row."""
+        if perf_counter() - self.last_copy > _IN_A_ROW:
+            threads = min(threads, worth_waking)
+        if threads > 1:
+            self._start(threads - 1)
+            coming = _board[f.AWAKE] + self._copies.qsize()
+            self.call(_Watch(), min(threads - 1, self._count) - coming)
+            self.cores = machine.cores()
 
     def call(self, copy: Shared, wanted: int) -> None:
         """Offer a copy to `wanted` helpers, or to as many as the system lets us start."""
+        self._start(wanted)
+        for _ in range(min(wanted, self._count)):
+            self._copies.put(copy)
+
+    def _start(self, wanted: int) -> None:
         if self._count < wanted:
             with contextlib.suppress(RuntimeError):
                 while self._count < wanted:
                     threading.Thread(target=self._serve, name="tpose-kernel", daemon=True).start()
                     self._count += 1
-        for _ in range(min(wanted, self._count)):
-            self._copies.put(copy)
 
     def _serve(self) -> None:
         while True:
             self._copies.get().help()
 
 
+def _start_afresh() -> None:
+    """Clear the board, which another thread may have held at a fork."""
+    _board[:] = [0] * f.BOARD_LENGTH
+    _board[f.YIELD] = ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value or 0
+    HELPERS.forget()
+
+
 HELPERS = Helpers()
-os.register_at_fork(after_in_child=HELPERS.forget)
+_start_afresh()
+os.register_at_fork(after_in_child=_start_afresh)
