@@ -31,20 +31,37 @@ def test_frames_beside_the_master_file_are_data(command, refused, absolute):
     os.mkdir("run")
     write_frames("run/frames.h5")
     write_master("run/master.h5", os.path.abspath("run/frames.h5") if absolute else "frames.h5")
-    assert "frames.h5" in command("run/master.h5", "out.h5", "-a", "1,2,0", "-n").out
-    for target in ("out.h5", "out.zarr"):
-        command("run/master.h5", target, "-a", "1,2,0", "--verify")
+    assert "frames.h5" in command("run/master.h5", "out.zarr", "-a", "1,2,0", "-n").out
+    command("run/master.h5", "out.zarr", "-a", "1,2,0", "--verify")
+    command("run/master.h5", "out.h5", "-a", "1,2,0", "--verify", "--extract", "*")
     with h5py.File("out.h5") as file:
         assert file["frames"][...].tolist() == FRAMES.transpose(1, 2, 0).tolist()
     assert zarr.open_group("out.zarr")["frames"][...].tolist() == FRAMES.transpose(1, 2, 0).tolist()
-    refused("run/master.h5", "run/frames.h5", "-a", "1,2,0", "-f")
+    for options in ((), ("--extract", "*")):
+        refused("run/master.h5", "run/frames.h5", "-a", "...", "-f", *options)
+
+
+def test_a_link_stays_a_link_in_hdf5(command, refused):
+    os.mkdir("run")
+    write_frames("run/frames.h5")
+    write_master("run/master.h5", "frames.h5")
+    assert "stay links" in command("run/master.h5", "out.h5", "-a", "1,0", "--verify").err
+    command("-r", "run", "copy", "-a", "1,2,0")
+    for path in ("out.h5", "copy/master.h5"):
+        with h5py.File(path) as file:
+            assert file.get("frames", getlink=True).filename == "frames.h5"
+    with h5py.File("copy/master.h5") as file:
+        assert file["frames"][...].tolist() == FRAMES.transpose(1, 2, 0).tolist()
+    with h5py.File("run/master.h5", "a") as file:
+        del file["mask"]
+    assert "--extract '*'" in refused("run/master.h5", "bare.h5")
 
 
 def test_a_linked_group_comes_with_its_scales_and_links():
     write_frames("frames.h5")
     with h5py.File("master.h5", "w") as file:
         file["run"] = h5py.ExternalLink("frames.h5", "/entry")
-    assert tpose.convert("master.h5", "out.h5", "1,2,0", verify=True).warnings == ()
+    assert tpose.convert("master.h5", "out.h5", "1,2,0", extract="*", verify=True).warnings == ()
     os.remove("frames.h5")
     with h5py.File("out.h5") as file:
         assert file["run/again/alias"] == file["run/data"]

@@ -224,7 +224,7 @@ def test_external_links_reach_only_their_own_prefix(bucket, command, refused):
     publish(bucket)
     master = f"{bucket.web}/data/scan/master.h5"
     command(f"{master}:near/x", "x.npy", "--verify")
-    command(master, "all.h5", "-a", "2,1,0", "--verify")
+    command(master, "all.h5", "-a", "2,1,0", "--verify", "--extract", "*")
     with h5py.File("all.h5") as file:
         assert_same(file["near/x"][...], ARRAY.T)
     assert_same(np.load("x.npy"), ARRAY.T)

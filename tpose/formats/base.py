@@ -66,6 +66,7 @@ class Reading:
     scratch: str | None = None
     memory: int | None = None  # the bytes of the cap that are free for loading its metadata
     items: Items = Items.CONVERTED
+    keeps_links: bool = False  # whether a link to another file is described, and not followed
 
     @property
     def in_any_order(self) -> bool:

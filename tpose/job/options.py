@@ -14,7 +14,7 @@ from tpose.datasets.request import Request
 from tpose.datasets.tree import Merge
 from tpose.executors.base import Executor
 from tpose.executors.local import LocalExecutor
-from tpose.formats.base import Reading
+from tpose.formats.base import Items, Reading
 from tpose.job.tuning import Tuning
 
 if TYPE_CHECKING:
@@ -52,6 +52,14 @@ class Options:
     def combines(self) -> bool:
         """Whether the job makes one source of several."""
         return bool(self.join or self.merge)
+
+    def keeps_links(self, items: Items) -> bool:
+        """Whether links to other files stay links, in a target that takes such `items`.
+
+        They do in a copy of the whole source. A link would be wrong for a join or for a part.
+        """
+        is_whole = not (self.combines or self.append or self.splits or self.request.extract)
+        return is_whole and items is Items.STORED
 
 
 def local_executor(options: Options) -> Executor:

@@ -94,6 +94,7 @@ class Task:
             options.reading,
             for_job=True,
             items=target.format.items,
+            keeps_links=options.keeps_links(target.format.items),
             joined=options.combines,
             spool=options.verify or options.resume or executor.shares_files or is_several,
             scratch=options.scratch or (target.folder and nearest_folder(target.folder)),

@@ -14,7 +14,12 @@ from tpose.datasets.select.rules import matching
 def check_has_arrays(dataset: Dataset, label: str) -> None:
     """Refuse a source with nothing to permute."""
     if not dataset.arrays:
-        raise TposeError(f"{label} holds no arrays.", "Check that it is the right file.")
+        remedy = "Check that it is the right file."
+        if any(isinstance(node, Extra) and node.is_elsewhere for node in dataset.nodes.values()):
+            remedy = (
+                f"To read its links to other files, name one, or add {EXTRACT('*', quoted=True)}."
+            )
+        raise TposeError(f"{label} holds no arrays.", remedy)
 
 
 def check_readable(info: ArrayInfo, subject: str) -> None:

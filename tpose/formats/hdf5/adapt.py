@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import replace
 from tpose.core.model import (
     TEXT,
@@ -23,7 +23,7 @@ from tpose.core.model import (
     leaf,
     with_groups,
 )
-from tpose.core.options import CHUNKS, COMPRESS, RULE
+from tpose.core.options import CHUNKS, COMPRESS, EXTRACT, RULE
 from tpose.core.sizes import GIB
 from tpose.formats.base import Losses, check_names, fallback_codec
 from tpose.formats.hdf5 import filters
@@ -86,6 +86,11 @@ def adapt(dataset: Dataset, format_name: str, storage: Storage, losses: Losses) 
             node = replace(node, fill=_fill(node))
             node = _with_storage(node, name, storage, is_foreign, losses)
         nodes[name] = node
+    if links := [name for name, n in nodes.items() if isinstance(n, Extra) and n.is_elsewhere]:
+        losses.warn(
+            f"links to other files stay links, so their data is not converted: {listing(links)}. "
+            f"{EXTRACT('*', quoted=True)} reads those that stay within the source's folder."
+        )
     return Dataset("netcdf" if netcdf else "hdf5", nodes)
 
 

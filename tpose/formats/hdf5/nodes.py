@@ -105,9 +105,17 @@ def is_encodable(text: str) -> bool:
 
 
 def walk(
-    root: Any, paths: dict[Any, str], *, verbatim: bool, remote: RemoteFiles | None = None
+    root: Any,
+    paths: dict[Any, str],
+    *,
+    verbatim: bool,
+    remote: RemoteFiles | None = None,
+    follows: bool = True,
 ) -> Iterator[tuple[str, Node]]:
-    """Every name below a group, and behind the external links of `followed`. Fills `paths`."""
+    """Every name below a group, which also fills `paths`.
+
+    If it `follows` links, that includes what lies behind those that `links.followed` allows.
+    """
     file, top, base = root.file, identity(root.id), decoded(root.name).rstrip("/")
     seen, paths[top] = {top: ""}, base or "/"
     yield "", _describe(root.id, Hdf5Details(file, paths[top], paths), verbatim)
@@ -121,7 +129,7 @@ def walk(
         name = join(prefix, decoded(link))
         item = h5o.open(group, link) if kind == h5l.TYPE_HARD else None
         # A soft link in another file means nothing in this one, so it is followed too.
-        if kind == h5l.TYPE_EXTERNAL or (kind == h5l.TYPE_SOFT and in_other_file):
+        if (kind == h5l.TYPE_EXTERNAL and follows) or (kind == h5l.TYPE_SOFT and in_other_file):
             item = (
                 remote.followed(group, link)
                 if remote

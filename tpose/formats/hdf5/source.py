@@ -116,7 +116,12 @@ class OpenHdf5:
         if self._reading.memory is not None:
             memory.check_attributes(top, self._reading.memory, str(self.location))
         if isinstance(top, h5py.Group):
-            found = dict(nodes.walk(top, self._paths, verbatim=self._verbatim, remote=self._remote))
+            follows = not self._reading.keeps_links
+            found = dict(
+                nodes.walk(
+                    top, self._paths, verbatim=self._verbatim, remote=self._remote, follows=follows
+                )
+            )
         else:
             node = nodes.describe(
                 top, nodes.decoded(top.name), self._paths, verbatim=self._verbatim

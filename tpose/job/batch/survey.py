@@ -22,6 +22,7 @@ from tpose.datasets.request import Request
 from tpose.datasets.select.per_source import Fit
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
+from tpose.formats.base import Items
 from tpose.formats.sidecars import KINDS
 from tpose.job.batch import indexes, references
 from tpose.job.batch.garbage import Collector
@@ -53,6 +54,10 @@ class FolderSurvey:
     def __init__(self, folder: str, options: Options) -> None:
         if options.format:
             formats.usual_suffix(options.format)  # refuses a format that is only read
+        # Each file is looked at as its job will see it. With no format given, it keeps its own.
+        items = formats.load(options.format).items if options.format else Items.STORED
+        reading = replace(options.reading, keeps_links=options.keeps_links(items))
+        options = replace(options, reading=reading)
         self.steps: list[Step] = []
         self.warnings: list[str] = []
         self.matches = Matches()
