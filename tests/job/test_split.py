@@ -163,9 +163,11 @@ def test_fields_show_coordinates_and_a_split_axis_leaves_a_scalar():
     whole = climate()
     options = {"slice": "time=2:4,level=:2", "split": ["time", "level"]}
     tpose.convert("in.nc", "{time:%Y/%m}/{time}_{level}.zarr", **options)
-    assert sorted(os.listdir("2020/01")) == ["2020-01-01_30.1.zarr", "2020-01-01_850.0.zarr"]
+    assert sorted(os.listdir("2020/01")) == ["2020-01-01_30.1.zarr", "2020-01-01_850.zarr"]
     found = xr.load_dataset("2019/12/2019-12-21_30.1.zarr", engine="zarr")
     xr.testing.assert_identical(found, whole.isel(time=2, level=1))
+    tpose.convert("in.nc", "padded/{level:04}.nc", slice="level=:2", split="level")
+    assert sorted(os.listdir("padded")) == ["0850.nc", "30.1.nc"]
     tpose.convert("in.nc:tas", "all.h5:{level:06.1f}", split="level")
     with h5py.File("all.h5") as file:
         assert_same(file["0030.1"][...], ARRAY[:, 1])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tpose import formats
 from tpose.core.errors import UsageError, brief
@@ -52,6 +52,9 @@ class Template(Location):
 
     def _text(self, field: Field, value: object) -> str:
         """A label comes from the source, so it must not lead to another folder."""
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e16
+        if is_whole and not re.search(r"\.[0-9]|[eEfFgG%]$", field.specification):
+            value = int(cast(float, value))  # a level of 85000.0 Pa is called 85000
         try:
             if re.search("[0-9]{4}", field.specification):
                 raise ValueError("it is too wide")
