@@ -154,6 +154,20 @@ def test_an_image_takes_more_times_and_channels(command, refused, version):
     assert "c already" in refused(*target, "--append", "c", "redt{t}_{c}.tif")
 
 
+def test_an_image_that_has_the_times_already_is_not_offered_to_repeat_them(command, refused):
+    whole = random_array((6, 2, 5, 6), "u2")
+    metadata = {"axes": "TZYX", "TimeIncrement": 2}
+    tifffile.imwrite("all.ome.tif", whole, metadata=metadata, photometric="minisblack")
+    for name, times in {"a": "1:3", "b": "3:4", "c": "4:6"}.items():
+        command("all.ome.tif", f"{name}.ome.zarr", "--slice", f"T={times}")
+    for name in "bc":
+        command("--append", "t", "-o", "a.ome.zarr", f"{name}.ome.zarr")
+    for name, seconds in {"b": 6, "c": 8}.items():
+        message = refused("--append", "t", "-o", "a.ome.zarr", f"{name}.ome.zarr")
+        assert f"has t {seconds} second already" in message and "--like-first" not in message
+    assert_same(zarr.open_group("a.ome.zarr")["0"][:], whole[1:])
+
+
 def test_gradients_grow_with_their_scan(command):
     for name, count in ("a", 2), ("b", 1):
         values = np.full((2, 3, 4, count), count, "i2")

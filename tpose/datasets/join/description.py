@@ -20,6 +20,7 @@ from tpose.datasets.join.rebased import rebase
 from tpose.datasets.join.survey import JoinSurvey, Member
 from tpose.metadata import conventions
 from tpose.metadata.cf.references import BOUNDS, named_by
+from tpose.storage.locations import Location
 
 _DURATION = "time_coverage_duration"
 
@@ -149,9 +150,11 @@ class Description:
                 placement = course.joined(warn, may_list=may_list, end_to_end=self._end_to_end)
         except UnevenError as error:
             before, after = (survey.visits[n].location for n in (error.number - 1, error.number))
+            if join.extends and error.repeated:
+                raise _appended_already(before, after, error) from None
             ways = (
                 []
-                if join.sort or not error.are_placed
+                if join.sort or join.extends or not error.are_placed
                 else [f"If they are out of order, add {SORT}."]
             )
             ways.append(f"{LIKE_FIRST} lays them end to end, with the first one's step.")
@@ -195,6 +198,14 @@ class Description:
 
 def _is_uniform(parts: list[Part]) -> bool:
     return len({(part.time, part.layout.dtype.str[1:]) for part in parts}) == 1
+
+
+def _appended_already(target: Location, new: Location, error: UnevenError) -> TposeError:
+    """Laying such steps end to end would repeat them, unless every source has the same origin."""
+    remedy = "Leave out the sources that were appended before."
+    if error.restarts:
+        remedy += f" If these steps are new, and each source starts there, add {LIKE_FIRST}."
+    return TposeError(f"{target} has {error.repeated} already, and so does {new}.", remedy)
 
 
 def _first_name(member: Member) -> str:

@@ -47,6 +47,9 @@ class UnevenError(Exception):
         self.number, self.cause = number, cause
         self.are_placed = are_placed  # whether the parts have origins, by which they can be sorted
         self.can_list = False  # whether a `Listed` coordinate would do
+        # A coordinate that this part shares with those before it, as a message gives it.
+        self.repeated: str | None = None
+        self.restarts = False  # whether it begins where the first part does
 
 
 class Course:
@@ -214,7 +217,13 @@ class Course:
         steps = {shown(row.steps[axis], first.unit): None for row in (first, rows[place])}
         more = f", in steps of {' and '.join(steps)}" if own else ""
         cause = "are not evenly spaced in {}: one ends at {} and the other starts at {}"
-        raise UnevenError(place, cause.format(self._name(first), *values) + more)
+        error = UnevenError(place, cause.format(self._name(first), *values) + more)
+        slack = tolerance(_with_step(first, axis, usual))
+        before, after = sorted([origin, ends[place - 1]]), sorted([origins[place], ends[place]])
+        if (shared := max(before[0], after[0])) <= min(before[1], after[1]) + slack:
+            error.repeated = f"{self._name(first)} {shown(float(shared), first.unit)}"
+            error.restarts = bool(abs(origins[place] - origin) <= slack)
+        raise error
 
     def _listed(self, number: int) -> Listed:
         first = self._first.rows[number]
