@@ -292,3 +292,29 @@ def test_many_targets_take_a_few_system_calls_each(monkeypatch):
     monkeypatch.setattr(identity.os, "stat", lambda *a, **k: calls.append(a) or stat(*a, **k))
     assert all(first is second for first, second in overlaps(targets, targets))
     assert len(calls) < len(targets)
+
+
+@pytest.mark.parametrize(
+    ("listed", "job"),
+    [
+        ("out/0.npy", "in/0.npy out/0.npy"),
+        ("link.npy", "in/0.npy out/0.npy"),
+        ("out/0.npy", "in/0.npy out/{}.npy --split 1"),
+        ("out/0.npy", "-t out in/0.npy"),
+        ("out/notes.txt", "-r in out"),
+        ("old.zarr/map.txt", "in/0.npy old.zarr"),
+    ],
+)
+def test_no_target_replaces_the_list_of_positions(command, listed, job):
+    for folder in "in", "out":
+        os.mkdir(folder)
+    np.save("in/0.npy", np.arange(12).reshape(4, 3))
+    np.save("out/0.npy", [3, 1])
+    os.symlink("out/0.npy", "link.npy")
+    tpose.convert("in/0.npy", "old.zarr")
+    for path in "in/notes.txt", "out/notes.txt", "old.zarr/map.txt":
+        Path(path).write_text("3\n1\n")
+    before = contents()
+    result = command(*job.split(), "--slice", f"0=@{listed}", "-f", status=1)
+    assert "list of positions" in result.err
+    assert contents() == before

@@ -12,6 +12,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import field
 from typing import IO, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ import numpy as np
 from tpose.axes.words import normalised
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief, os_errors
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.options import MEMORY, RANGE
 from tpose.core.positions import Picked, positions_of
 from tpose.core.sizes import MIB, format_size, memory_option
@@ -40,6 +41,7 @@ class Listing:
     positions: range | Picked
     mask_length: int | None = None  # if they are the places where a mask is true
     may_be_mask: bool = False  # whether a file has only the numbers 0 and 1
+    path: str | None = field(default=None, compare=False, repr=False)  # of the file that has them
 
 
 def check_room(count: int, memory: int, text: str) -> None:
@@ -74,7 +76,8 @@ def from_object(given: Any, text: str, memory: int) -> Listing:
 
 def from_file(path: str, text: str, memory: int) -> Listing:
     """A `.npy` file or a text file, whatever its name. It is read once, so it may be a pipe."""
-    with os_errors(f"read the list {path}"), open(os.path.expanduser(path), "rb") as file:
+    found = os.path.expanduser(path)
+    with os_errors(f"read the list {path}"), open(found, "rb") as file:
         start = file.peek(8)[:64]
         if start.startswith(np.lib.format.MAGIC_PREFIX):
             blocks = _npy_blocks(file, text)
@@ -87,7 +90,7 @@ def from_file(path: str, text: str, memory: int) -> Listing:
                 )
             encoding = "utf-16" if is_wide else "utf-8-sig"
             blocks = _text_blocks(io.TextIOWrapper(file, encoding, "replace"), text)
-        return _collected(blocks, text, memory, is_file=True)
+        return replace(_collected(blocks, text, memory, is_file=True), path=found)
 
 
 def _check_array(shape: tuple[int, ...], dtype: np.dtype[Any], text: str) -> None:

@@ -43,6 +43,11 @@ class Request:
         return bool(self.extract or (self.naming and self.naming.excluded))
 
     @property
+    def list_files(self) -> list[str]:
+        """The files from which `--slice` has read lists of positions."""
+        return [path for cut in self.cuts if (path := getattr(cut.take, "path", None))]
+
+    @property
     def all_rules(self) -> tuple[Rule, ...]:
         """The rules, and then `--axes` as one for any array."""
         return (*self.rules, Rule(None, self.order)) if self.order else self.rules

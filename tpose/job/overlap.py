@@ -87,6 +87,17 @@ def refuse_read_targets(read: Iterable[Footprint], written: Iterable[Footprint])
         )
 
 
+def refuse_replaced_lists(paths: Sequence[str], written: Iterable[Footprint]) -> None:
+    """Refuse a target that is, or holds, a file from which the job has read a list of positions."""
+    if not paths:
+        return
+    for listed, target in overlaps(map(Footprint.of, paths), (f for f in written if f.exists)):
+        raise OverlapError(
+            f"the target {target.path} would replace {listed.path}, the job's list of positions.",
+            "Choose another target.",
+        )
+
+
 def refuse_folders_inside(root: str, read: Iterable[Footprint], made: Iterable[Footprint]) -> None:
     """Refuse target folders within the tree at `root`, which a second run would read."""
     for target, source in overlaps(made, read):

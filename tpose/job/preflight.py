@@ -16,7 +16,7 @@ from tpose.core.options import OVERWRITE, RULE
 from tpose.core.sidecar import Sidecar
 from tpose.formats.base import Reading
 from tpose.job.options import Options
-from tpose.job.overlap import files_of, guard
+from tpose.job.overlap import files_of, guard, refuse_replaced_lists
 from tpose.job.prepare import Job, Output
 from tpose.job.resume import take_over
 from tpose.job.sidecars import sidecar_changes
@@ -55,6 +55,8 @@ def preflight(job: Job, pending: Sequence[Output], warn: Warn) -> None:
         if output.arrays[0].axes.changes:
             _check_neighbours(output.target, warn)
     targets, complete = [each.target for each in job.outputs], job.outputs[0].complete
+    lists = job.task.options.request.list_files
+    refuse_replaced_lists(lists, (each for target in targets for each in target.replaced()))
     if job.task.options.append:
         from tpose.job.append import guard_append
 

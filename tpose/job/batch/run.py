@@ -24,7 +24,12 @@ from tpose.job.batch.survey import FolderSurvey
 from tpose.job.batch.tree import source_tree
 from tpose.job.batch.twins import Precedent
 from tpose.job.options import Options, local_executor
-from tpose.job.overlap import files_of, refuse_read_targets, refuse_shared_targets
+from tpose.job.overlap import (
+    files_of,
+    refuse_read_targets,
+    refuse_replaced_lists,
+    refuse_shared_targets,
+)
 from tpose.job.prepare import Preparer, Task
 from tpose.job.target import Target
 from tpose.publish.place import Notice
@@ -54,7 +59,7 @@ def each_file(
     """
     survey, folders = _survey(sources, folder, options)
     steps, warnings = survey.steps, survey.warnings
-    _check_targets(steps, folder, folders)
+    _check_targets(steps, folder, folders, options)
     for path in folders if writes and not folder.is_remote else ():
         with os_errors(f"create the folder {path}"):
             os.makedirs(path, exist_ok=True)
@@ -145,8 +150,10 @@ def _is_beyond_cluster(step: Conversion, executor: Executor) -> bool:
     return not Target.find(step.target, options).format.is_folder
 
 
-def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[str]) -> None:
-    """Refuse two sources with one target, and a target that would replace a source."""
+def _check_targets(
+    steps: Sequence[Step], folder: Location, folders: Sequence[str], options: Options
+) -> None:
+    """Refuse two sources with one target, and a target that would replace what the job reads."""
     if folder.is_remote and (copies := [step.source for step in steps if isinstance(step, Copy)]):
         raise UsageError(
             f"tpose only converts into a bucket, so {listing(copies, 3)} cannot be copied.",
@@ -161,6 +168,7 @@ def _check_targets(steps: Sequence[Step], folder: Location, folders: Sequence[st
     # In a bucket, only a file is replaced, and each job guards its own source.
     if not folder.is_remote:
         refuse_read_targets(_read(steps), (each for _, each in ends))
+        refuse_replaced_lists(options.request.list_files, (each for _, each in ends))
 
 
 def _read(steps: Sequence[Step]) -> Iterator[Footprint]:
