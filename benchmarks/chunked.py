@@ -130,7 +130,7 @@ def _zarr(bench: Bench, steps: int) -> float:
     peers = {"TensorStore": _TENSORSTORE, "zarrs": _ZARRS, "Dask": DASK}
     commands = {name: script(bench, code, source, target) for name, code in peers.items()}
     commands["tpose"] = bench.tpose(source, target, "-a", "1,2,0", "--chunks", f"16,16,{steps}")
-    floor = _codec_floor(bench, [codecs.Zstd(3)], "zarr")
+    floor = _codec_floor(bench, [codecs.Zstd(3)], "numcodecs")
     times = _compare(bench, "zstd 3", target, commands, floor)
     records.check(str(target), steps)
     best = min(times[name] for name in peers)
