@@ -24,9 +24,10 @@ test: $(VENV)/.test ## Run the tests
 test-long: $(VENV)/.test ## Run the tests that compile the kernels afresh or kill many jobs
 	$(BIN)/python $(PYTEST) -m long $(ARGS)
 
-test-pytorch: $(VENV)/.test $(VENV)/.grib $(VENV)/.pytorch-oracles ## Test with PyTorch, transformers and cfgrib, which are large
+test-pytorch: $(VENV)/.test $(VENV)/.grib $(VENV)/.pytorch-oracles ## Test with PyTorch, transformers, cfgrib and ngff-zarr, which are large
 	$(BIN)/python -m pytest tests/test_with_pytorch.py $(ARGS)
 	$(BIN)/python -m pytest tests/test_with_cfgrib.py $(ARGS)
+	$(BIN)/python -m pytest tests/test_with_ngff_zarr.py $(ARGS)
 
 test-newest: $(NEWEST)/.test ## Test on conda-forge's Python and the newest libraries; needs micromamba
 	$(NEWEST)/bin/python $(PYTEST) $(COMPATIBILITY_TESTS) $(ARGS)
@@ -57,7 +58,7 @@ $(VENV)/.%: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.pytorch-oracles: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers
+	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers "ngff-zarr[validate]"
 	@touch $@
 
 # conda-forge builds Python for an old glibc, so its `os` module lacks some calls of other builds.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from tpose.core.frozen import replace
-from tpose.core.model import ArrayInfo, Dataset, Group, Node
+from tpose.core.model import ArrayInfo, Dataset, Group, Node, parent
 from tpose.core.placement import Placement, Sampling
 from tpose.metadata.headers.fields import same_size
 from tpose.metadata.ome import channels, multiscales
@@ -14,6 +14,8 @@ from tpose.metadata.ome.multiscales import Entry
 from tpose.metadata.ome.placement import calibrated, placed, placement_of, rescaled
 from tpose.metadata.ome.pyramids import leaders
 from tpose.metadata.protocol import Change
+
+_AXES = "_ARRAY_DIMENSIONS"
 
 
 def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
@@ -41,6 +43,7 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
             for path in paths:
                 own = None if version else _outside_store(change, levels.of(path))
                 changed[path] = replace(target.arrays[path], placement=own, nested_keys=True)
+                changed |= _own_group(change, target, path)
         if images:
             metadata["multiscales"] = images
         if images and change.format.keeps_geometry:  # the levels now say what `multiscales` did
@@ -50,6 +53,18 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
             ours = multiscales.versioned(metadata, version or (3 if "ome" in node.attrs else 2))
             changed[name] = replace(node, attrs=others | ours)
     return changed
+
+
+def _own_group(change: Change, target: Dataset, level: str) -> dict[str, Node]:
+    """ngff-zarr puts each level into a group of its own, which lists the level's axes again."""
+    path, names = parent(level), target.arrays[level].names
+    group = target.nodes.get(path)
+    if not (isinstance(group, Group) and _AXES in group.attrs and all(names)):
+        return {}
+    if multiscales.split(group.attrs)[0]:  # the image's own group, whose attributes are rewritten
+        return {}
+    change.settle(path, [_AXES])
+    return {path: replace(group, attrs={**group.attrs, _AXES: list(names)})}
 
 
 def is_respaced(change: Change) -> bool:
