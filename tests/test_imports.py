@@ -47,6 +47,10 @@ def save_mrc(path):
     pytest.importorskip("mrcfile").write(path, VALUES)
 
 
+def save_nifti(path):
+    pytest.importorskip("nibabel").Nifti1Image(VALUES, np.eye(4)).to_filename(path)
+
+
 def imported_by(*arguments):
     job = [sys.executable, "-c", _SCRIPT, *arguments, "-q"]
     imported = set(subprocess.check_output(job, text=True).split())
@@ -77,12 +81,13 @@ def test_a_plain_job_imports_no_feature_and_no_convention_that_it_does_not_use(s
         ("in.h5", save_hdf5, ("formats.hdf5.adapt", "formats.hdf5.sink", "formats.hdf5.writers")),
         ("in.tif", save_tiff, ("formats.tiff.adapt", "formats.tiff.sink", "metadata.envi")),
         ("in.mrc", save_mrc, ("datasets.select.ranges", "metadata.maps", "storage.codecs")),
+        ("in.nii", save_nifti, ("datasets.select.ranges", "metadata.maps", "storage.codecs")),
     ],
 )
 def test_a_source_imports_nothing_that_only_a_target_or_a_cut_needs(source, save, unused):
     save(source)
     imported = imported_by(source, "out.npy", "-a", "2,1,0")
-    assert not imported & {f"tpose.{name}" for name in (*FEATURES, *unused)}
+    assert not imported & {"nibabel", *(f"tpose.{name}" for name in (*FEATURES, *unused))}
 
 
 @pytest.mark.parametrize(

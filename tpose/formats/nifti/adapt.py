@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from nibabel.spatialimages import HeaderDataError
 
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
@@ -37,7 +36,7 @@ def adapted(dataset: Dataset, losses: Losses) -> ArrayInfo:
     try:
         with np.errstate(all="raise", under="ignore"):
             encode_header(result)
-    except (ValueError, LookupError, ArithmeticError, HeaderDataError) as error:
+    except (ValueError, LookupError, ArithmeticError) as error:
         raise TposeError(
             f"the array's geometry or nifti_* attributes do not fit a NIfTI header: {error}.",
             "Correct them in the source, or write HDF5 or Zarr.",

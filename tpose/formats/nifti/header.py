@@ -1,48 +1,48 @@
-"""Between the bytes of a NIfTI header and an array's description, through nibabel."""
+"""Between the bytes of a NIfTI header and an array's description.
+
+nibabel would serve, but importing it takes as long as a job of 100 MiB. Tests hold us to it.
+"""
 
 from __future__ import annotations
 
 import base64
 import struct
-from typing import Any
+from typing import Any, Literal
 
-import nibabel
 import numpy as np
-from nibabel.spatialimages import HeaderDataError
 
 from tpose.core.encoding import encode_field
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
+from tpose.formats.nifti.layout import DATATYPES, LAYOUTS, MAGIC
+from tpose.formats.nifti.qform import decomposed, rotation_of
 from tpose.formats.volume import VolumeFile, damaged_header
 from tpose.metadata.headers.fields import as_tuples, number, text
 from tpose.metadata.nifti.fields import NAMES, SPACE_UNITS, TIME_UNITS, NiftiHeader
 
-TYPES = {
-    np.dtype(code): np.dtype(code).name
-    for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8", "c8", "c16")
-} | {np.dtype([(band, "u1") for band in bands]): bands for bands in ("RGB", "RGBA")}
+TYPES = {dtype: "".join(dtype.names or dtype.name) for dtype in DATATYPES.values()}
 
-_CLASSES = {1: nibabel.Nifti1Header, 2: nibabel.Nifti2Header}
 _EXTENDER = 4  # bytes after the fixed fields, of which the first says whether extensions follow
 _INTEGERS = ("slice_code", "slice_start", "slice_end", "intent_code")
 _NUMBERS = ("toffset", "slice_duration", "cal_min", "cal_max")
 _TEXTS = ("intent_name", "descrip", "aux_file")
 _INTENT_PARAMETERS = ("intent_p1", "intent_p2", "intent_p3")
+_QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
+_OFFSETS = ("qoffset_x", "qoffset_y", "qoffset_z")
 
 
 def read_header(opened: VolumeFile) -> tuple[ArrayInfo, int, int]:
     """The array, the version of NIfTI, and the offset of the values."""
     version = 2 if opened.start(8)[4:7] in (b"n+2", b"ni2") else 1
-    size = _CLASSES[version].sizeof_hdr
+    size = LAYOUTS[version].itemsize
     start = opened.start(size)
-    order = "<" if int.from_bytes(start[:4], "little") == size else ">"
-    # Unchecked, because nibabel's checks log to standard error.
-    stored = _CLASSES[version](start, order, check=False)
-    if stored["magic"] == stored.pair_magic:
+    order: Literal["<", ">"] = "<" if int.from_bytes(start[:4], "little") == size else ">"
+    stored = np.frombuffer(start, LAYOUTS[version].newbyteorder(order)).reshape(())
+    if stored["magic"].item().startswith(b"ni"):
         raise TposeError(
             f"{opened.label} is the header of a NIfTI pair, whose values are in an .img file.",
-            "Make one file of the pair first: nib-convert FILE.hdr FILE.nii.",
+            "Make one file of the pair first, with nibabel: nib-convert FILE.hdr FILE.nii.",
         )
     try:
         with np.errstate(all="ignore"):
@@ -50,8 +50,8 @@ def read_header(opened: VolumeFile) -> tuple[ArrayInfo, int, int]:
                 raise ValueError("its vox_offset is negative")
             offset = max(int(stored["vox_offset"]), size + _EXTENDER)  # some writers leave it 0
             header = _fields(stored, version)
-            dtype = _item_type(stored)
-    except (ValueError, OverflowError, HeaderDataError) as error:
+            dtype = _item_type(int(stored["datatype"]), order)
+    except (ValueError, OverflowError) as error:
         raise damaged_header(opened.label, "NIfTI", error) from None
     header = _with_extensions(header, opened.start(offset)[size:], order)
     attrs = header.attributes() | _packing(stored)
@@ -59,19 +59,28 @@ def read_header(opened: VolumeFile) -> tuple[ArrayInfo, int, int]:
     return info, version, offset
 
 
-def _item_type(stored: Any) -> np.dtype[Any]:
-    code = int(stored["datatype"])
-    known = code in nibabel.nifti1.data_type_codes.value_set()
-    if not known or stored.get_data_dtype().newbyteorder("=") not in TYPES:
+def _item_type(code: int, order: Literal["<", ">"]) -> np.dtype[Any]:
+    if code not in DATATYPES:
         raise ValueError(f"its datatype {code} is none that tpose reads")
-    dtype: np.dtype[Any] = stored.get_data_dtype()
-    return dtype.newbyteorder("=") if dtype.isnative else dtype
+    dtype = DATATYPES[code].newbyteorder(order)
+    return DATATYPES[code] if dtype.isnative else dtype
+
+
+def _shape(stored: Any, version: int) -> tuple[int, ...]:
+    """FreeSurfer has two ways to store a surface of more vertices than NIfTI-1 can count."""
+    rank, *lengths = stored["dim"].tolist()
+    shape = tuple(lengths[:rank])
+    if version == 1 and shape[:3] == (-1, 1, 1) and stored["glmin"]:
+        shape = int(stored["glmin"]), *shape[1:]
+    elif version == 1 and shape[:3] == (27307, 1, 6):
+        shape = 163842, 1, 1, *shape[3:]
+    if not 1 <= rank <= NiftiHeader.RANK or min(shape) < 0:
+        raise ValueError(f"its dim field is {stored['dim'].tolist()}")
+    return shape
 
 
 def _fields(stored: Any, version: int) -> NiftiHeader:
-    rank = int(stored["dim"][0])
-    if not 1 <= rank <= NiftiHeader.RANK or min(shape := stored.get_data_shape()) < 0:
-        raise ValueError(f"its dim field is {stored['dim'].tolist()}")
+    rank = len(shape := _shape(stored, version))
     units = int(stored["xyzt_units"])
     pixdim = [abs(number(size)) for size in stored["pixdim"][1:]]
     for unused in range(max(3, rank), len(pixdim)):
@@ -87,7 +96,7 @@ def _fields(stored: Any, version: int) -> NiftiHeader:
         pixdim=tuple(pixdim),
         space_unit=next((unit for unit, code in SPACE_UNITS.items() if code == units & 7), ""),
         time_unit=next((unit for unit, code in TIME_UNITS.items() if code == units & 56), ""),
-        dim_info=tuple(0 if axis is None else axis + 1 for axis in stored.get_dim_info()),
+        dim_info=tuple(int(stored["dim_info"]) >> shift & 3 for shift in (0, 2, 4)),
         intent_parameters=tuple(number(stored[name][()]) for name in _INTENT_PARAMETERS),
         **fields,
         **_affines(stored, pixdim),
@@ -102,14 +111,12 @@ def _affines(stored: Any, pixdim: list[float]) -> dict[str, Any]:
         found |= {"sform": as_tuples([*rows, [0.0, 0.0, 0.0, 1.0]])}
     if stored["qform_code"] > 0:
         # As the reference library does: sizes of 0 are 1, and only a negative qfac mirrors.
-        mended = stored.copy()
-        qfac = -1 if stored["pixdim"][0] < 0 else 1
-        mended["pixdim"][:4] = [qfac, *(size or 1 for size in pixdim[:3])]
-        quaternion = [stored[f"quatern_{part}"] for part in "bcd"]
-        if (length := float(np.linalg.norm(quaternion))) > 1:
-            for part, value in zip("bcd", quaternion, strict=True):
-                mended[f"quatern_{part}"] = value / length
-        _check_finite("qform", qform := mended.get_qform())
+        sizes = [size or 1 for size in np.array(pixdim[:3], stored["pixdim"].dtype)]
+        sizes[2] *= -1 if stored["pixdim"][0] < 0 else 1
+        qform = np.eye(4)
+        qform[:3, :3] = rotation_of(np.array([stored[name] for name in _QUATERNION])) * sizes
+        qform[:3, 3] = [stored[name] for name in _OFFSETS]
+        _check_finite("qform", qform)
         found |= {"qform": as_tuples(qform)}
     return found | {f"{name}_code": int(stored[f"{name}_code"]) for name in found}
 
@@ -130,7 +137,7 @@ def _packing(stored: Any) -> dict[str, float]:
 
 
 def _with_extensions(header: NiftiHeader, data: bytes, order: str) -> NiftiHeader:
-    """nibabel strips the trailing zeros of an extension, which binary ones need."""
+    """Each extension keeps its trailing zeros, which binary ones need."""
     codes, contents, at = [], [], _EXTENDER
     while data[0] and at + 8 <= len(data):
         size, code = struct.unpack_from(f"{order}2i", data, at)
@@ -146,22 +153,31 @@ def encode_header(info: ArrayInfo) -> bytes:
     """All that precedes the values of an adapted array."""
     header = NiftiHeader.find(info)
     assert header is not None
-    order = ">" if info.dtype.str.startswith(">") else "<"
-    stored = _CLASSES[header.version](endianness=order)
-    stored.set_data_dtype(info.dtype)
+    order: Literal["<", ">"] = ">" if info.dtype.str.startswith(">") else "<"
+    stored = np.zeros((), LAYOUTS[header.version].newbyteorder(order))
+    stored["sizeof_hdr"], stored["magic"] = stored.itemsize, MAGIC[header.version]
+    code = next(code for code, each in DATATYPES.items() if each == info.dtype.newbyteorder("="))
+    stored["datatype"], stored["bitpix"] = code, 8 * info.dtype.itemsize
     stored["dim"] = [info.ndim, *info.shape, *[1] * (NiftiHeader.RANK - info.ndim)]
-    stored["pixdim"][1:] = header.pixdim
+    stored["pixdim"] = [1, *header.pixdim]
     if header.qform_code:
-        stored.set_qform(np.array(header.qform), 1)
+        qform = np.reshape(header.qform, (4, 4))
+        quaternion, sizes, qfac = decomposed(qform[:3, :3])
+        stored["pixdim"][:4] = [qfac, *sizes]
+        for name, value in zip(
+            (*_QUATERNION, *_OFFSETS), (*quaternion, *qform[:3, 3]), strict=True
+        ):
+            stored[name] = value
     if header.sform_code:
-        stored.set_sform(np.array(header.sform), 1)
+        stored["srow_x"], stored["srow_y"], stored["srow_z"], _ = np.reshape(header.sform, (4, 4))
     for name in (*_INTEGERS, *_NUMBERS, "qform_code", "sform_code"):
         stored[name] = getattr(header, name)
     for name in _TEXTS:
         stored[name] = encode_field(getattr(header, name))
     for name, value in zip(_INTENT_PARAMETERS, header.intent_parameters, strict=True):
         stored[name] = value
-    stored.set_dim_info(*(axis - 1 if axis else None for axis in header.dim_info))
+    frequency, phase, slices = header.dim_info
+    stored["dim_info"] = frequency | phase << 2 | slices << 4
     units = SPACE_UNITS.get(header.space_unit, 0) | TIME_UNITS.get(header.time_unit, 0)
     stored["xyzt_units"] = units
     stored["scl_slope"] = info.attrs.get("scale_factor", 1)
@@ -172,5 +188,5 @@ def encode_header(info: ArrayInfo) -> bytes:
         content = base64.b64decode(encoded)
         content += bytes(-(len(content) + 8) % 16)
         extensions += struct.pack(f"{order}2i", len(content) + 8, code) + content
-    stored["vox_offset"] = stored.sizeof_hdr + len(extensions)
-    return bytes(stored.binaryblock) + extensions
+    stored["vox_offset"] = stored.itemsize + len(extensions)
+    return stored.tobytes() + extensions
