@@ -32,7 +32,7 @@ OWNERS = {
     "zarr": {"formats", "storage"},  # storage has zarr-python's stores, and nothing of the format
     "astropy": {"formats"},
     "mrcfile": {"formats"},
-    "nibabel": {"formats"},
+    "nibabel": set(),  # only the tests have it
     "tifffile": {"formats"},
     "obstore": {"storage"},
     "numba": {"kernels"},

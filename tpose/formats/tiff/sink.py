@@ -13,12 +13,11 @@ import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tifffile
 
-from tpose.arrays.batches import batches_of, can_batch
 from tpose.arrays.chunked import chunked_access
 from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Workspace, Writer, as_bytes
@@ -29,10 +28,12 @@ from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.formats.base import Sink
 from tpose.formats.tiff.adapt import IMAGEJ, OME, PageLayout
 from tpose.formats.tiff.pages import LENGTH
-from tpose.kernels import batch
 from tpose.publish.place import Place
-from tpose.storage import codecs
 from tpose.storage.files import Appender, File
+
+if TYPE_CHECKING:
+    from tpose.kernels import batch
+    from tpose.storage import codecs
 
 CLASSIC_LIMIT = 2**32 - 2**25  # bytes; the rest of what 32 bits can address is for descriptions
 _IFD_BYTES = 512  # at most, in the file and in tifffile's memory, for each page
@@ -43,6 +44,8 @@ def _steps(info: ArrayInfo) -> list[codecs.Step]:
     codec = info.compression
     if codec is None or codec.name == "none":
         return []
+    from tpose.storage import codecs
+
     level = codec.level or 0
     return [codecs.Deflate(level, "zlib") if codec.name == "gzip" else codecs.Zstd(level)]
 
@@ -63,6 +66,8 @@ def _in_segments(info: ArrayInfo) -> ArrayInfo | None:
     chunks = layout.frame.chunks(layout.segment or (), info.ndim)
     if info.dtype.kind == "b" or math.prod(chunks) != math.prod(layout.segment or ()):
         return None
+    from tpose.arrays.batches import can_batch
+
     chunked = replace(info, chunks=chunks)
     return chunked if can_batch(chunked, _steps(info)) else None
 
@@ -120,10 +125,14 @@ class _SegmentWriter(Writer):
     @functools.cached_property
     def _batches(self) -> batch.Chunks:
         assert self._chunked is not None
+        from tpose.arrays.batches import batches_of
+
         zero = np.zeros((), self._chunked.dtype)
         return batches_of(self._chunked, self._steps, zero, clipped=not self._is_tiled)
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
+        from tpose.kernels import batch
+
         if not (self._chunked and batch.runs_in(work)):
             self._write_each(box, data, work)
             return
@@ -158,6 +167,8 @@ class _SegmentWriter(Writer):
             segment = work.contiguous("segment", values)
         if self._is_bilevel:  # eight to a byte, and every row starts a new one
             segment = np.packbits(segment.reshape(segment.shape[LENGTH], -1), axis=1)
+        from tpose.storage import codecs
+
         return codecs.encode(self._steps, as_bytes(segment), work)
 
     def segments(self) -> Iterator[bytes]:

@@ -11,7 +11,6 @@ import importlib
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from pathlib import Path
 
 from tpose.arrays.batches import can_batch
@@ -19,6 +18,7 @@ from tpose.core.access import Access, Writer
 from tpose.core.box import Box
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, os_errors
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, ancestors, join
 from tpose.core.options import CHUNKS, COMPRESS, SHARDS, ZARR_FORMAT
 from tpose.formats import is_store

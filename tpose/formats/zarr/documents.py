@@ -10,13 +10,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tpose.core.box import Shape
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Compression, Details, Group
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.attributes import MISSING, NAMES

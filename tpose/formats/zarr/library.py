@@ -10,7 +10,6 @@ import math
 import threading
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +22,7 @@ from zarr.storage import MemoryStore
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part
 from tpose.core.damage import report_as_damaged
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.zarr.grid import regular

@@ -7,7 +7,6 @@ import math
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tpose.arrays.chunked import item_bytes
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Shape, relative
 from tpose.core.damage import report_as_damaged
+from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.formats.zarr.chunks import store_access
