@@ -202,7 +202,8 @@ def test_structure_arrives_as_it_was():
         file["a"].attrs["corner"] = file["a/matrix"].regionref[:1, 1:]
     with open("in.h5", "r+b") as file:
         file.write(b"user block")
-    assert tpose.convert("in.h5", "out.h5", "1,2,0", verify=True).warnings == ()
+    (warning,) = tpose.convert("in.h5", "out.h5", "1,2,0", verify=True).warnings
+    assert "is not converted: far." in warning
     assert Path("out.h5").read_bytes().startswith(b"user block")
     with h5py.File("in.h5") as old, h5py.File("out.h5") as new:
         assert list(new) == list(old)

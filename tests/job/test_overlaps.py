@@ -51,7 +51,7 @@ def hdf5():
         file["soft"], file["group"] = h5py.SoftLink("/g/x"), h5py.SoftLink("/g")
         file.create_virtual_dataset("virtual", virtual("."))
     with h5py.File("master.h5", "w") as file:
-        file["data"] = h5py.ExternalLink("d/a.h5", "y")
+        file["data"], file["own"] = h5py.ExternalLink("d/a.h5", "y"), CUBE
     with h5py.File("links.h5", "w") as file:
         file["link"] = h5py.ExternalLink("d/a.h5", "soft")
         file.create_virtual_dataset("virtual", virtual("d/a.h5"))

@@ -29,6 +29,7 @@ class Role(enum.Enum):
     PART = "a file that holds more than the source, or that other files depend on"
     ARRAY = "one array of the source, within its file or store"
     OUTSIDE = "another file, or a node there, from which the source draws values"
+    LINKED = "another file, or a node there, that a link leads to which is not followed"
     SIDECAR = "a file beside the source that describes it"
 
 

@@ -32,7 +32,7 @@ from tpose.formats.hdf5 import (
     stored_items,
 )
 from tpose.formats.hdf5.chunk_index import DatasetChunks, chunk_grid
-from tpose.formats.hdf5.nodes import Hdf5Details
+from tpose.formats.hdf5.nodes import Hdf5Details, Link
 from tpose.formats.hdf5.opening import open_file
 from tpose.formats.hdf5.readers import (
     ChunkedDataset,
@@ -300,6 +300,12 @@ class OpenHdf5:
             places = [Location(path, node.strip("/")) for path, node in nodes]
             places += [Location(path) for path in files if path not in with_nodes]
             found += [Footprint.at(place, Role.OUTSIDE, name) for place in places]
+        folder = os.path.dirname(self.location.file_label)
+        for node in self.dataset.nodes.values():
+            if isinstance(node, Extra) and node.is_elsewhere:
+                link = Link.of(node).link
+                place = Location(os.path.join(folder, link.filename), link.path.strip("/") or None)
+                found.append(Footprint.at(place, Role.LINKED))
         return tuple(found)
 
     def _other_files(self, name: str) -> list[str]:
@@ -342,7 +348,7 @@ def _links_out_of_group(dataset: Dataset, top: Any) -> list[str]:
         elif isinstance(node, Extra) and node.kind == "soft link" and top.name != "/":
             outside_it = node.points_to not in dataset.nodes
             if outside_it and top.get(nodes.encoded(name)) is not None:
-                found[nodes.Link.of(node).link.path] = None
+                found[Link.of(node).link.path] = None
     return list(found)
 
 
