@@ -71,6 +71,8 @@ class Relations:
     broadcast: frozenset[str] = frozenset()  # an axis of length 1 in these stands for any length
     listing_axes: frozenset[str] = frozenset()  # groups whose metadata lists their arrays' axes
     fixed_axes: frozenset[str] = frozenset()  # names by which a header finds axes; none may change
+    # The arrays whose coordinate arrays lie in a `Frame`, as (path, kind), such as ("tas", "map").
+    framed: frozenset[tuple[str, str]] = frozenset()
     # The attributes of groups, as (path, name), whose meaning is in the placements of the arrays.
     in_placements: frozenset[tuple[str, str]] = frozenset()
 

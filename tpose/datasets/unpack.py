@@ -25,7 +25,6 @@ from tpose.core.quantity import SCALING, PerPosition, Quantity
 from tpose.datasets.default_fill import implied_missing
 from tpose.datasets.steps import with_steps
 from tpose.formats.base import Source
-from tpose.metadata import conventions
 from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, as_meant, numbers, one_number
 
 _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
@@ -66,7 +65,10 @@ class Packing(Scaling):
 
     def describe(self, info: ArrayInfo) -> ArrayInfo:
         """The array once it is unpacked. No attribute describes the stored items any more."""
-        gone = {*SCALING, *MISSING, UNSIGNED}
+        from tpose.metadata.envi.meaning import PACKING  # every join imports this module
+        from tpose.metadata.geotiff import gdal
+
+        gone = {*SCALING, *MISSING, UNSIGNED, *PACKING}
         if any(isinstance(each, PerPosition) for each in (self.scale, self.offset)):
             gone |= {*RANGES, *_FLAGS}
         attrs = {k: v for k, v in info.attrs.items() if k not in gone}
@@ -74,7 +76,7 @@ class Packing(Scaling):
             attrs = self._with_unpacked_ranges(attrs, info.dtype)
         if "flag_values" in attrs or "flag_masks" in attrs:
             attrs = self._with_unpacked_flags(attrs, info.dtype)
-        return conventions.unpacked(replace(super().describe(info), attrs=attrs))
+        return gdal.unpacked(replace(super().describe(info), attrs=attrs))
 
     def _with_unpacked_flags(self, attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
         """Sea ice in hundredths may mark land as 254, which becomes 2.54. Floats have no bits."""

@@ -56,8 +56,6 @@ _NAME = re.compile(r"[^\W\d][\w^./ -]*|\.")
 
 
 class AxisAttributes(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         """`axes = "theta:y:x"` names the axes, and the coordinates that lie beside the array."""
         arrays, links, named = dataset.arrays, [], dict[str, Node]()

@@ -48,8 +48,6 @@ def holds_classes(dataset: Dataset, path: str) -> bool:
 
 
 class Bins(Convention):
-    follows_lists = True
-
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         gone = {path for path, each in axis_maps.items() if each.is_binned and not each.reduction}
         if gone:

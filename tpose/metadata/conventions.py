@@ -6,15 +6,14 @@ The functions here ask the conventions in turn, so no other code names one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 
-from tpose.core.box import Array
 from tpose.core.errors import Warn
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.relations import Relations, Taken
+from tpose.core.relations import Relations
 from tpose.core.renaming import Renaming
-from tpose.metadata import marks, uneven
+from tpose.metadata import ended, marks
 from tpose.metadata.marks import Marks
 from tpose.metadata.protocol import AxisMaps, Change, Convention, JoinedAxes, JoinedMetadata
 
@@ -33,13 +32,6 @@ def read(dataset: Dataset) -> Dataset:
             found = found if new.nodes is dataset.nodes else Marks(new)
             dataset = new
     return dataset
-
-
-def unpacked(info: ArrayInfo) -> ArrayInfo:
-    """An array that has been unpacked, without what any header says about its packed items."""
-    for convention in _needed(Marks(Dataset("", {"": info}))):
-        info = convention.unpacked(info)
-    return info
 
 
 def read_again(dataset: Dataset) -> Dataset:
@@ -66,30 +58,22 @@ def join(first: Dataset, axes: JoinedAxes) -> list[JoinedMetadata]:
     return [found for each in _needed(Marks(first)) if (found := each.join(first, axes))]
 
 
-def implied_cuts(
-    dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
-) -> list[tuple[str, int, Taken]]:
-    """The further cuts that these selections imply, each as an array, an axis and positions."""
-    needed = _needed(Marks(dataset))
-    return [cut for each in needed for cut in each.implied_cuts(dataset, selections, read)]
-
-
 def left_out(dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
     """The arrays that cannot follow a cut or a reshape. A warning names them."""
     needed = _needed(Marks(dataset, axis_maps=axis_maps))
     gone = {path for each in needed for path in each.left_out(dataset, axis_maps, warn)}
-    return gone | uneven.stranded(dataset, axis_maps, gone, warn)
+    return gone | ended.stranded(dataset, axis_maps, gone, warn)
 
 
 def follow(change: Change, target: Dataset) -> Dataset:
     """The target with its metadata in the new order of axes. A warning names what cannot follow."""
     placements = ((path, target.arrays[change.paths[path]].placement) for path in change.axis_maps)
     intended = {path: placement for path, placement in placements if placement}
-    uneven.warn_of_ended_labels(change, target)
+    ended.warn_of_ended_labels(change, target)
     found = Marks(change.source, target, change=change)
     for row in marks.CONVENTIONS:
         if convention := row(found):
-            old, target = target, uneven.followed_safely(convention, change, target)
+            old, target = target, convention.follow(change, target)
             if target.nodes is not old.nodes:
                 found = Marks(change.source, target, change=change)
     if not intended:

@@ -32,8 +32,6 @@ _PLACE = "index_in_array"  # older versions repeat the group's number in this at
 
 
 class HyperSpy(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         if not (signals := dict(_signals(dataset))):
             return dataset

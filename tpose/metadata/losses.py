@@ -14,7 +14,7 @@ import numpy as np
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import listing
 from tpose.core.frozen import replace
-from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.model import ArrayInfo, Dataset, Node, leaf
 from tpose.core.placement import FRAME_LABELS, UNCALIBRATED, Placement
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.metadata import conventions
@@ -35,12 +35,16 @@ def as_read(stored: Dataset, file_format: Capabilities) -> Dataset:
 
 def lost_labels(intended: Mapping[str, ArrayInfo], found: Dataset) -> Iterator[str]:
     """What the arrays of `found` lack of those that were `intended` at the same paths."""
-    links = found.relations.links
+    links, framed, beside = found.relations.links, found.relations.framed, dict[str, set[str]]()
+    for path, needed in found.relations.needs:
+        beside.setdefault(path, set()).add(leaf(needed))
     labelled = {(link.array, link.axis) for link in links if link.is_coordinate}
     for path, info in intended.items():
         stored = found.arrays[path]
         listed = {axis for axis in range(info.ndim) if (path, axis) in labelled}
-        lost = [*_lost_placement(info, stored, listed), *_lost_quantity(info, stored)]
+        frames = {kind for holder, kind in framed if holder == path and listed}
+        lost = [*_lost_placement(info, stored, listed, frames, beside.get(path, set()))]
+        lost += _lost_quantity(info, stored)
         yield from (f"{each} of {path}" if len(intended) > 1 else each for each in lost)
 
 
@@ -56,15 +60,18 @@ def loses_scale(intended: ArrayInfo, found: ArrayInfo) -> bool:
     return changes_values and not (found.quantity and found.quantity.is_packed)
 
 
-def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> Iterator[str]:
-    """`listed` are the axes that have a coordinate array, which says all about them."""
+def _lost_placement(
+    intended: ArrayInfo, found: ArrayInfo, listed: set[int], frames: set[str], beside: set[str]
+) -> Iterator[str]:
+    """`listed` are the axes that have a coordinate array, and `frames` the kinds that those lie in.
+
+    `beside` has the names of all the arrays that describe `found`.
+    """
     if intended.placement is None:
         return
     meant, kept = intended.placement, found.placement or Placement(found.ndim)
     kinds = dict.fromkeys(frame.kind for frame in meant.frames if frame.kind in FRAME_LABELS)
-    has_grid = len(listed) > 0 and "grid_mapping" in found.attrs  # its coordinates are arrays
-    lost_frames = [k for k in kinds if not kept.in_frame(k) and not (k == "map" and has_grid)]
-    yield from (FRAME_LABELS[kind] for kind in lost_frames)
+    yield from (FRAME_LABELS[k] for k in kinds if not kept.in_frame(k) and k not in frames)
 
     spacings, origins, units = [], [], []
     for axis, name in enumerate(intended.names):
@@ -84,7 +91,7 @@ def _lost_placement(intended: ArrayInfo, found: ArrayInfo, listed: set[int]) -> 
     for what, names in ("spacing", spacings), ("unit", units), ("origin", origins):
         if names:
             yield f"the {what} along {listing(names)}"
-    present = {each.name for each in kept.lists} | {*str(found.attrs.get("coordinates")).split()}
+    present = {each.name for each in kept.lists} | beside
     for each in meant.lists:
         if each.axis is not None and each.axis not in listed and each.name not in present - {""}:
             axis_name = intended.names[each.axis] or f"axis {each.axis}"

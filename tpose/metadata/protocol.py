@@ -18,7 +18,6 @@ from tpose.core.capabilities import Capabilities
 from tpose.core.errors import Warn
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset
-from tpose.core.relations import Taken
 from tpose.storage.locations import Location
 
 AxisMaps = Mapping[str, AxisMap]
@@ -83,12 +82,6 @@ class JoinedMetadata(Protocol):
 class Convention(Protocol):
     """The methods are in the order in which a job calls them."""
 
-    follows_lists: bool = False
-    """Whether `follow` knows lists of positions and bins (see `core/positions.py`).
-
-    If it does not, the attributes that it settles are left out wherever a job has either.
-    """
-
     def read(self, dataset: Dataset) -> Dataset:
         """The dataset with the axis names, placements, quantities and relations that are recorded.
 
@@ -98,27 +91,17 @@ class Convention(Protocol):
         """
         return dataset
 
-    def unpacked(self, info: ArrayInfo) -> ArrayInfo:
-        """An array that has been unpacked, without this header's scale, offset or missing value."""
-        return info
-
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         """A collector for the metadata that grows in a join, if there is any."""
         return None
-
-    def implied_cuts(
-        self, dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
-    ) -> Iterable[tuple[str, int, Taken]]:
-        """The axes that must be cut along with these selections, where no `Link` can say so.
-
-        Each is an array's path, its axis, and what to take. `read` gives all of a small array.
-        """
-        return ()
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         """The nodes that cannot follow a cut or a reshape. A warning must name them."""
         return set()
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
-        """The target, with this convention's metadata in the new order of axes."""
+        """The target, with this convention's metadata in the new order of axes.
+
+        An axis may be taken by a list of positions, or binned (see `core/positions.py`).
+        """
         return target

@@ -22,8 +22,6 @@ _MOST_RECORDS = 1 << 22  # a merge repeats a record for each position of the oth
 
 
 class Records(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         for path, info in dataset.arrays.items():

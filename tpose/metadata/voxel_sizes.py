@@ -8,12 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tpose.axes.axis_map import AxisMap
-from tpose.core.errors import listing
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.options import SPACING
-from tpose.core.placement import UNCALIBRATED, Geometry, Placement, Sampling
+from tpose.core.placement import Geometry, Placement, Sampling
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.protocol import Change, Convention
 
@@ -22,8 +19,6 @@ _USUAL_ORDER = ("z", "y", "x")
 
 
 class VoxelSizes(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         """Where only a pattern can say which axes the sizes are for, `follow` reads them."""
         changed: dict[str, Node] = {}
@@ -37,7 +32,7 @@ class VoxelSizes(Convention):
         for path, axis_map in change.axis_maps.items():
             source, name = change.source.arrays[path], change.paths[path]
             info = target.arrays[name]
-            _warn_of_regrouping(change, path, axis_map)
+
             if change.format.keeps_geometry:
                 changed[name] = with_recorded_sizes(change, path, info)
             elif info.geometry and change.format.keeps_attributes and not _is_in_header(info):
@@ -45,26 +40,6 @@ class VoxelSizes(Convention):
                 if not (is_current and source.geometry == _as_listed(source)):
                     changed[name] = _as_attribute(change, path, info)
         return target.updated(changed)
-
-
-def _warn_of_regrouping(change: Change, path: str, axis_map: AxisMap) -> None:
-    info = change.source.arrays[path]
-    if not (info.geometry and axis_map.reshapes):
-        return
-    lengths = axis_map.selected_shape(info.shape)
-    ended = [axis for axis in axis_map.regrouped_axes if lengths[axis] > 1]
-    lost = [
-        info.names[axis] or f"axis {axis}"
-        for axis in ended
-        if info.geometry[axis] not in (None, UNCALIBRATED)
-    ]
-    if lost:
-        is_scan = info.placement and info.placement.in_frame("anatomy")
-        what = "the anatomical orientation, and " if is_scan else ""
-        change.warn(
-            f"{what}the spacing and the origin along {listing(lost)} end in a split or a merge; "
-            f"{SPACING} gives the new axes sizes."
-        )
 
 
 def _listed(info: ArrayInfo) -> list[float]:

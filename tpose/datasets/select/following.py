@@ -38,15 +38,17 @@ def with_linked_cuts(dataset: Dataset, selections: Mapping[str, AxisMap]) -> dic
 def with_implied_cuts(
     dataset: Dataset, selections: Mapping[str, AxisMap], source: Source
 ) -> dict[str, AxisMap]:
-    """The selections, with those that a convention derives from them, as for staggered axes."""
+    """The selections, with those that CF derives from them, as for staggered axes."""
+    if not any(info.attrs or any(info.names) for info in dataset.arrays.values()):
+        return dict(selections)  # a plain job starts sooner without the conventions
     from tpose.datasets.coordinates import taken_values
-    from tpose.metadata import conventions
+    from tpose.metadata.cf.cuts import implied_cuts
 
     def read(path: str) -> Array:
         return taken_values(source, path, unchanged(dataset.arrays[path].names))
 
     result = dict(selections)
-    for path, axis, taken in conventions.implied_cuts(dataset, selections, read):
+    for path, axis, taken in implied_cuts(dataset, selections, read):
         info = dataset.arrays[path]
         result[path] = _with_cut(result.get(path) or unchanged(info.names), info, axis, taken)
     return result

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
-from tpose.core.box import Array
 from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset
 from tpose.core.options import UNPACK
-from tpose.core.relations import Link, Relations, Taken
+from tpose.core.relations import Link, Relations
 from tpose.metadata.cf import quantities
 from tpose.metadata.cf.references import (
     BOUNDS,
@@ -26,8 +25,6 @@ _BY_NAME = {*SUPPORT, "cell_methods", "MemoryOrder"}
 
 
 class CF(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         arrays = dataset.arrays
         links, cells = list[Link](), list[tuple[str, str]]()
@@ -65,13 +62,6 @@ class CF(Convention):
         from tpose.metadata.cf import ragged
 
         ragged.check_join(first, axes)
-
-    def implied_cuts(
-        self, dataset: Dataset, selections: AxisMaps, read: Callable[[str], Array]
-    ) -> Iterable[tuple[str, int, Taken]]:
-        from tpose.metadata.cf import cuts
-
-        return cuts.implied_cuts(dataset, selections, read)
 
     def left_out(self, dataset: Dataset, axis_maps: AxisMaps, warn: Warn) -> set[str]:
         if not any(axis_map.regrouped_axes for axis_map in axis_maps.values()):

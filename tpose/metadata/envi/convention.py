@@ -41,8 +41,6 @@ _NOT_OF_AXES = (
 
 
 class Envi(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         fixed: set[str] = set()
@@ -58,10 +56,6 @@ class Envi(Convention):
             if changed
             else dataset
         )
-
-    def unpacked(self, info: ArrayInfo) -> ArrayInfo:
-        gone = (meaning.GAINS, meaning.OFFSETS, meaning.DIVISOR)
-        return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in gone})
 
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         scenes = {p: info for p, info in first.arrays.items() if p in axes and _is_scene(info)}

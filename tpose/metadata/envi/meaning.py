@@ -19,6 +19,7 @@ from tpose.metadata.maps.grid import map_rows, with_lists
 
 GAINS, OFFSETS, UNIT = "data gain values", "data offset values", "data units"
 DIVISOR = "reflectance scale factor"
+PACKING = (GAINS, OFFSETS, DIVISOR)
 _NAMES, _SPECTRAL_UNIT = "band names", "wavelength units"
 _SPECTRAL = (bands.WAVELENGTH, bands.FWHM)
 FIELDS = (GAINS, OFFSETS, UNIT, _NAMES, *_SPECTRAL, _SPECTRAL_UNIT)

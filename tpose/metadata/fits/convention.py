@@ -25,8 +25,6 @@ _PROSE = ("COMMENT", "HISTORY")
 
 
 class Fits(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         for path, info in dataset.arrays.items():

@@ -40,8 +40,6 @@ class Picture(Details):
 
 
 class GeoTiff(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
         fixed: set[str] = set()
@@ -69,13 +67,6 @@ class GeoTiff(Convention):
                 )
             )
         return dataset.updated(changed)
-
-    def unpacked(self, info: ArrayInfo) -> ArrayInfo:
-        if items := gdal.items_in(info.attrs):
-            info = gdal.with_items(info, (i for i in items if not (i.is_packing or i.is_statistic)))
-        if gdal.NODATA in info.attrs:
-            info = replace(info, attrs={**info.attrs, gdal.NODATA: "nan"})
-        return info
 
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         pages = {p: place.page_of(info) for p, info in first.arrays.items() if _has_tags(info)}

@@ -128,6 +128,13 @@ def read(info: ArrayInfo) -> ArrayInfo:
     return bands.with_quantity(with_lists(info, lists), quantity)
 
 
+def unpacked(info: ArrayInfo) -> ArrayInfo:
+    """An array after `--unpack`, without what the tags say of its packed items."""
+    if items := items_in(info.attrs):
+        info = with_items(info, (i for i in items if not (i.is_packing or i.is_statistic)))
+    return replace(info, attrs={**info.attrs, NODATA: "nan"}) if NODATA in info.attrs else info
+
+
 def with_tags(info: ArrayInfo, axis: int | None, tags: Iterable[str]) -> ArrayInfo:
     """The array with these `tags` written from its quantity and its lists along `axis`."""
     missing = bands.missing_item(info) if NODATA in tags else None

@@ -19,6 +19,7 @@ from tpose.core.frozen import replace
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, leaf
 from tpose.core.placement import Linear, Listed
+from tpose.core.relations import Relations
 from tpose.core.units import unit_factor, unit_name
 from tpose.metadata import coordinates
 from tpose.metadata.cf.geotransform import (
@@ -57,7 +58,10 @@ class GridMappings(Convention):
             if not has_coordinates(dataset, path):
                 grid = Grid(transform_in(attrs) or (0.0,) * 6, crs_in(attrs), None)
                 changed |= {path: grid.given_to(info, page)} if grid.is_valid else {}
-        return dataset.updated(changed)
+        mapped = frozenset(
+            (p, "map") for p, i in dataset.arrays.items() if "grid_mapping" in i.attrs
+        )
+        return dataset.updated(changed).related(Relations(framed=mapped))
 
     def join(self, first: Dataset, axes: JoinedAxes) -> JoinedMetadata | None:
         return JoinedTransforms.of(first, axes)

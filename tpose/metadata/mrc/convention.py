@@ -22,7 +22,6 @@ from tpose.metadata.mrc.target import without_symmetry
 
 
 class Mrc(HeaderConvention[MrcHeader]):
-    follows_lists = True
     kind = MrcHeader
 
     def followed(

@@ -45,8 +45,6 @@ _PATHS = frozenset(("default", "target", "depends_on"))  # attributes that lead 
 
 
 class NeXus(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         if not (groups := plot_groups(dataset)):
             return dataset

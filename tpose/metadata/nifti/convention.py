@@ -25,7 +25,6 @@ _Taken = dict[int, Positions]  # by the number of the axis
 
 
 class Nifti(HeaderConvention[NiftiHeader]):
-    follows_lists = True
     kind = NiftiHeader
 
     def followed(

@@ -30,8 +30,6 @@ from tpose.storage.locations import Location
 
 
 class OmeZarr(Convention):
-    follows_lists = True
-
     def read(self, dataset: Dataset) -> Dataset:
         dataset = with_names(from_text(dataset))
         if not is_image(dataset):

@@ -14,8 +14,8 @@ from tpose.core.errors import Warn, listing
 from tpose.core.model import Dataset, ancestors, leaf, parent
 from tpose.core.relations import Family, Link, Relations, Taken
 from tpose.core.sizes import ceil_div
+from tpose.metadata.ended import stranded
 from tpose.metadata.ome.images import images
-from tpose.metadata.uneven import stranded
 
 
 def leaders(dataset: Dataset) -> dict[str, str]:

@@ -1,18 +1,19 @@
-"""Keeps a label from staying as it was under a list of positions or a bin.
+"""Names the labels that end because an axis is listed, binned, split or merged.
 
-`--slice 'x=[7,2,3]'` on a map leaves no affine, so the place on the map is left out by name. A
-convention that knows no lists loses its attributes in the same way, until it sets `follows_lists`.
+`--slice 'x=[7,2,3]'` on a map leaves no affine, so the place on the map is left out by name.
+`losses.py` names those that do follow the axes, but that the target's format cannot hold.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
+from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn, listing
-from tpose.core.frozen import replace
-from tpose.core.model import ArrayInfo, Dataset, Extra, Node, ancestors
+from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.options import SPACING
 from tpose.core.placement import FRAME_LABELS, UNCALIBRATED, Placement
-from tpose.metadata.protocol import AxisMaps, Change, Convention
+from tpose.metadata.protocol import AxisMaps, Change
 
 
 def stranded(
@@ -38,6 +39,7 @@ def stranded(
 def warn_of_ended_labels(change: Change, target: Dataset) -> None:
     """Name what a source's placement has, and the result's has not."""
     for path, info, axis_map in change.changed():
+        _warn_of_regrouping(info, axis_map, change.warn)
         if info.placement and axis_map.uneven_axes:
             result = target.arrays[change.paths[path]].placement or Placement(0)
             axes = {
@@ -68,23 +70,20 @@ def _ended(info: ArrayInfo, old: Placement, new: Placement, axes: dict[int, int]
             yield f"the spacing along {name}"
 
 
-def followed_safely(convention: Convention, change: Change, target: Dataset) -> Dataset:
-    """The convention's `follow`, without the attributes that it may have left false."""
-    uneven = [path for path, axis_map in change.axis_maps.items() if axis_map.uneven_axes]
-    if convention.follows_lists or not uneven:
-        return convention.follow(change, target)
-    before = set(change.settled)
-    target = convention.follow(change, target)
-    holders = {holder for path in uneven for holder in (path, *ancestors(path))}
-    changed: dict[str, Node] = {}
-    for holder in sorted(holders):
-        keys = {key for path, key in change.settled - before if path == holder}
-        node = target.nodes.get(path := change.paths.get(holder, holder))
-        if node is None or isinstance(node, Extra):
-            continue
-        if lost := [key for key in node.attrs if key in keys or None in keys]:
-            change.warn(f"left out, since they cannot follow a list or a bin: {listing(lost)}.")
-            changed[path] = replace(
-                node, attrs={k: v for k, v in node.attrs.items() if k not in lost}
-            )
-    return target.updated(changed)
+def _warn_of_regrouping(info: ArrayInfo, axis_map: AxisMap, warn: Warn) -> None:
+    if not (info.geometry and axis_map.reshapes):
+        return
+    lengths = axis_map.selected_shape(info.shape)
+    ended = [axis for axis in axis_map.regrouped_axes if lengths[axis] > 1]
+    lost = [
+        info.names[axis] or f"axis {axis}"
+        for axis in ended
+        if info.geometry[axis] not in (None, UNCALIBRATED)
+    ]
+    if lost:
+        is_scan = info.placement and info.placement.in_frame("anatomy")
+        what = "the anatomical orientation, and " if is_scan else ""
+        warn(
+            f"{what}the spacing and the origin along {listing(lost)} end in a split or a merge; "
+            f"{SPACING} gives the new axes sizes."
+        )
