@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import field
 from functools import cached_property
 from typing import Any, Self
@@ -19,7 +19,7 @@ from tpose.core.box import Shape
 from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import Geometry
 from tpose.core.ml_floats import is_ml_type, name_of
-from tpose.core.placement import Placement
+from tpose.core.placement import Linear, Listed, Placement
 from tpose.core.quantity import Quantity
 from tpose.core.reduction import Reduction
 from tpose.core.relations import Relations
@@ -30,6 +30,7 @@ Names = tuple[str | None, ...]
 
 MAX_RANK = 64  # as in NumPy
 MAX_DEPTH = 128  # of groups within groups
+_MOST_LINKS = 16  # on one path; HDF5's own limit, which ends a loop
 
 TEXT = np.dtype(object, metadata={"vlen": str})
 """Strings of any length, whose items are `str`."""
@@ -108,8 +109,21 @@ class Compression:
         return " + ".join([*parts, *self.omitted])
 
 
+class _HasAttributes:
+    attrs: Mapping[str, Any]
+
+    def with_attrs(self, changes: Mapping[str, Any]) -> Self:
+        """The node with these attributes added or changed. The value None removes one."""
+        return replace(self, attrs=with_changes(self.attrs, changes))  # type: ignore[type-var]
+
+    def without_attrs(self, keys: Container[str]) -> Self:
+        """The node without these attributes."""
+        kept = {key: value for key, value in self.attrs.items() if key not in keys}
+        return replace(self, attrs=kept)  # type: ignore[type-var]
+
+
 @frozen
-class ArrayInfo:
+class ArrayInfo(_HasAttributes):
     """All about an array but its values. Every tuple has one entry for each axis."""
 
     shape: Shape
@@ -146,6 +160,36 @@ class ArrayInfo:
     def geometry(self) -> Geometry | None:
         """The step and the origin along each axis."""
         return self.placement.geometry if self.placement else None
+
+    @property
+    def samplings(self) -> Geometry:
+        """The same, with None for each axis if the array has no geometry."""
+        return self.geometry or (None,) * self.ndim
+
+    @property
+    def rows(self) -> tuple[Linear, ...]:
+        """The coordinates of its placement that have steps."""
+        return self.placement.rows if self.placement else ()
+
+    @property
+    def lists(self) -> tuple[Listed, ...]:
+        """The coordinates of its placement that have a value for each position."""
+        return self.placement.lists if self.placement else ()
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether its quantity has a scale or an offset."""
+        return self.quantity is not None and self.quantity.is_packed
+
+    @property
+    def missing(self) -> tuple[Any, ...]:
+        """The items that stand for no value."""
+        return self.quantity.missing if self.quantity else ()
+
+    @property
+    def true_names(self) -> Names:
+        """A name or None for each axis of the `true_shape`."""
+        return self.names if self.packed_shape is None else (None,) * len(self.packed_shape)
 
     @property
     def true_shape(self) -> Shape:
@@ -187,19 +231,31 @@ class ArrayInfo:
         """The name of the type in messages."""
         return self.type_name or ("variable-length" if self.dtype.hasobject else str(self.dtype))
 
+    def is_own_axis(self, path: str) -> bool:
+        """Whether its one axis has the name that it has itself at `path`, as in `lat (lat,)`."""
+        return self.names == (leaf(path),)
+
+    def with_lists(self, lists: Iterable[Listed]) -> ArrayInfo:
+        """The array with those of the lists that it lacks. A join may have given it longer ones."""
+        old, known = self.placement or Placement(self.ndim), {each.name for each in self.lists}
+        new = [each for each in lists if each.name not in known]
+        return replace(self, placement=replace(old, lists=(*old.lists, *new))) if new else self
+
+    def retyped(self, **changes: Any) -> ArrayInfo:
+        """The array with these fields changed, and only the details that hold for any type."""
+        return replace(self, details=self.details and self.details.retyped(), **changes)
+
     def reduced(self, how: Reduction | None) -> ArrayInfo:
         """The array with the type, the fill value and the missing values that its bins have."""
         if not how or (how.result == how.source and how.method != "sum") or self.dtype.kind == "m":
             return self
         marks = tuple(map(how.result.type, dict.fromkeys(how.marks))) if how.implied is None else ()
         quantity = self.quantity and replace(self.quantity, missing=marks, kind=None)
-        details = self.details.retyped() if self.details else None
-        fill = how.fill(self.fill)
-        return replace(self, dtype=how.result, fill=fill, quantity=quantity, details=details)
+        return self.retyped(dtype=how.result, fill=how.fill(self.fill), quantity=quantity)
 
 
 @frozen
-class Group:
+class Group(_HasAttributes):
     """A node that holds other nodes, as an HDF5 or Zarr group does."""
 
     attrs: Mapping[str, Any] = field(default_factory=dict)
@@ -235,6 +291,10 @@ class Dataset:
     def arrays(self) -> dict[str, ArrayInfo]:
         """The nodes that are arrays."""
         return {name: node for name, node in self.nodes.items() if isinstance(node, ArrayInfo)}
+
+    def attrs_of(self, path: str) -> Mapping[str, Any]:
+        """The attributes of a node. One that is absent has none."""
+        return getattr(self.nodes.get(path), "attrs", {})
 
     def updated(self, nodes: Mapping[str, Node]) -> Dataset:
         """The dataset with these nodes replaced or added."""
@@ -287,3 +347,22 @@ def with_groups(nodes: Mapping[str, Node]) -> dict[str, Node]:
             complete.setdefault(group, nodes.get(group, Group()))
         complete[name] = node
     return complete
+
+
+def resolve(dataset: Dataset, name: str) -> str:
+    """The node that a path leads to, through any links on the way."""
+    for _ in range(_MOST_LINKS):
+        for path in (*ancestors(name), name):
+            node = dataset.nodes.get(path)
+            if isinstance(node, Extra) and node.points_to is not None:
+                name = join(node.points_to, name[len(path) + 1 :])
+                break
+        else:
+            return name
+    return name
+
+
+def with_changes(attrs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply changes to attributes. A change to None removes the attribute."""
+    merged = {**attrs, **changes}
+    return {key: value for key, value in merged.items() if value is not None or key not in changes}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import field
-from typing import Any
 
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node, join
@@ -25,11 +24,6 @@ class Renaming:
             return None
         return new[len(start) + bool(start) :]
 
-    def attributes(self, path: str) -> Mapping[str, Any]:
-        """The attributes that a node had."""
-        attrs: Mapping[str, Any] = getattr(self.dataset.nodes[path], "attrs", {})
-        return attrs
-
     def result(self) -> Dataset:
         """The dataset itself if nothing changes. Otherwise its relations must be read again."""
         nodes, is_same = dict(self.dataset.nodes), not self.axes
@@ -37,7 +31,7 @@ class Renaming:
             if path in self.paths and (changes := rewrite(self, path)):
                 node, is_same = nodes[path], False
                 assert not isinstance(node, Extra)
-                nodes[path] = replace(node, attrs=with_changes(node.attrs, changes))
+                nodes[path] = node.with_attrs(changes)
         if is_same and all(self.paths.get(path) == path for path in nodes):
             return self.dataset
         kept = {new: self._node(nodes[old]) for old, new in self.paths.items()}
@@ -53,9 +47,3 @@ class Renaming:
             tuple(self.paths[each] for each in axis if each in self.paths) for axis in node.scales
         )
         return replace(node, names=names, scales=scales)
-
-
-def with_changes(attrs: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Apply changes to attributes. A change to None removes the attribute."""
-    merged = {**attrs, **changes}
-    return {key: value for key, value in merged.items() if value is not None or key not in changes}

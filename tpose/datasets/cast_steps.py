@@ -112,7 +112,7 @@ def _check(info: ArrayInfo, wanted: Wanted, subject: str) -> None:
             f"{subject} has the type {brief(info.type_label)}, which cannot be {verb}.",
             f"Name only arrays of real numbers, as in {DTYPE('*.weight=float16', quoted=True)}.",
         )
-    if info.quantity and info.quantity.is_packed and not _is_neutral(info.quantity):
+    if info.is_packed and not _is_neutral(info.quantity):
         raise TposeError(
             f"{subject} is packed: its items need a scale or an offset to become its values.",
             f"Add {UNPACK('float32')}, which applies them first.",
@@ -181,7 +181,7 @@ def _missing(info: ArrayInfo, step: Cast) -> tuple[tuple[Any, Any], ...]:
     """Each item that means "no value", with the item that is to mean so in the result."""
     if not is_real(step.source) or step.source.kind == "b":
         return ()
-    known = info.quantity.missing if info.quantity else ()
+    known = info.missing
     olds = [old for each in known if (old := as_item(each, step.source)) is not None]
     if is_float(step.result) or step.result.kind == "c":
         return tuple((old, _as_missing_float(old, step)) for old in olds)

@@ -104,7 +104,7 @@ def refuse_unreached(dataset: Dataset, values: Values, found: Reach, label: str)
             f"It is for the arrays that {AXES} fits and no {RULE} takes, or else for floats. "
             f"{order} fits {main or 'the array'}, and keeps its order."
         )
-    if any(info.quantity and info.quantity.is_packed for info in data.values()):
+    if any(info.is_packed for info in data.values()):
         remedy = f"Add {UNPACK('float32')}, which makes floats of its packed arrays."
     raise UsageError(f"{idle[0]} reaches no array of {label}; coordinates are never cast.", remedy)
 
@@ -145,15 +145,12 @@ def with_casts(
 
 def _with_nan_as_fill(info: ArrayInfo, step: Cast) -> ArrayInfo:
     """netCDF4 masks NaN only under such a `_FillValue`, to which the step then gives its type."""
-    return replace(info, attrs={**info.attrs, "_FillValue": step.missing[-1][0]})
+    return info.with_attrs({"_FillValue": step.missing[-1][0]})
 
 
 def _followed(result: Dataset, path: str, step: Cast, warn: Warn) -> Dataset:
     info = result.arrays[path]
-    details = info.details.retyped() if info.details else None
-    new = replace(
-        step.describe(info), quantity=quantity_after(info.quantity, step), details=details
-    )
+    new = step.describe(info).retyped(quantity=quantity_after(info.quantity, step))
     result = result.updated({path: replace(new, fill=None) if info.fill is None else new})
     if not any(node.attrs for node in result.nodes.values() if hasattr(node, "attrs")):
         return result  # a plain job starts sooner without the conventions

@@ -9,7 +9,7 @@ import numpy as np
 from tpose.core.access import Workspace
 from tpose.core.errors import TposeError, Warn
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo, Dataset, leaf, opaque
+from tpose.core.model import ArrayInfo, Dataset, opaque
 from tpose.core.sizes import MIB
 from tpose.formats.base import Source
 from tpose.kernels import reference
@@ -40,7 +40,7 @@ def extents(source: Source, warn: Warn) -> dict[str, Extent]:
 
 
 def _coordinates(dataset: Dataset) -> list[str]:
-    own = {path for path, info in dataset.arrays.items() if info.names == (leaf(path),)}
+    own = {path for path, info in dataset.arrays.items() if info.is_own_axis(path)}
     if len(dataset.arrays) > 1:
         from tpose.datasets.select.shared_axes import SharedAxes
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen, replace
-from tpose.core.links import resolve
 from tpose.core.model import (
     Dataset,
     Group,
@@ -22,6 +21,7 @@ from tpose.core.model import (
     join,
     leaf,
     parent,
+    resolve,
     with_groups,
 )
 from tpose.core.options import EXCLUDE, RENAME
@@ -122,7 +122,7 @@ def _renaming(dataset: Dataset, old: str, new: str, label: str) -> Renaming | No
     axes = {name: to for name in names if (to := rename(name)) is not None}
     if not moved and not axes:
         return None
-    coordinates = [path for path, info in dataset.arrays.items() if info.names == (leaf(path),)]
+    coordinates = [path for path, info in dataset.arrays.items() if info.is_own_axis(path)]
     axes |= {leaf(path): leaf(moved[path]) for path in coordinates if path in moved}
     axes = {name: to for name, to in axes.items() if name != to}
     moved = {p: join(parent(p), axes[leaf(p)]) for p in coordinates if leaf(p) in axes} | moved

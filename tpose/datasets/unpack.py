@@ -32,7 +32,7 @@ _FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 
 def is_packed(info: ArrayInfo) -> bool:
     """Whether the array has a scale or an offset, even one that cannot be used."""
-    return bool(info.quantity and info.quantity.is_packed) or any(k in info.attrs for k in SCALING)
+    return info.is_packed or any(k in info.attrs for k in SCALING)
 
 
 def values_of(info: ArrayInfo, items: Array) -> Array:

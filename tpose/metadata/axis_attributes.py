@@ -31,8 +31,7 @@ from typing import Any, TypeGuard
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import listing
 from tpose.core.frozen import frozen, replace
-from tpose.core.links import resolve
-from tpose.core.model import ArrayInfo, Dataset, Node, join, parent
+from tpose.core.model import ArrayInfo, Dataset, Node, join, parent, resolve
 from tpose.core.positions import Binned, Positions, stride_of
 from tpose.core.relations import Link, Relations
 from tpose.core.renaming import Renaming
@@ -80,8 +79,7 @@ class AxisAttributes(Convention):
                 change.settle(path, followed)
                 array = target.arrays[change.paths[path]]
                 lost = [key for key, value in followed.items() if value is None]
-                kept = {k: v for k, v in {**array.attrs, **followed}.items() if k not in lost}
-                changed[change.paths[path]] = replace(array, attrs=kept)
+                changed[change.paths[path]] = array.with_attrs(followed)
                 if lost:
                     change.warn(
                         f"these attributes of {path or 'the array'} cannot follow its axes, and "
@@ -103,7 +101,7 @@ def _without_listed_names(target: Dataset) -> Dataset:
 
 def _rewritten(renaming: Renaming, path: str) -> dict[str, Any]:
     """The lists of names that change, since an axis or the coordinate beside it is renamed."""
-    attrs, changes = renaming.attributes(path), {}
+    attrs, changes = renaming.dataset.attrs_of(path), {}
     for key in attrs.keys() & set(_NAMES):
         if (found := entries(attrs[key])) and all(isinstance(name, str) for name in found.items):
             names = [

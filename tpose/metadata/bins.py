@@ -105,8 +105,7 @@ def _widened(dataset: Dataset, path: str, how: Reduction, warn: Warn) -> Dataset
     if void := [key for key in info.attrs if how.method == "sum" and _LIMITS.fullmatch(key)]:
         subject = path or "the array"
         warn(f"{subject} is {how}, so the limits of its values are left out: {listing(void)}.")
-        attrs = {key: value for key, value in info.attrs.items() if key not in void}
-        dataset = dataset.updated({path: replace(info, attrs=attrs)})
+        dataset = dataset.updated({path: info.without_attrs(void)})
     if how.result == how.source and (how.marks == how.missing or how.implied is not None):
         return dataset
     pairs = zip(map(how.source.type, how.missing), map(how.result.type, how.marks), strict=True)
@@ -122,4 +121,4 @@ def _with_cell_method(
     if not names or not isinstance(before, str):
         return info
     added = "".join(names) + _IN_CF.get(how.of_values, how.of_values)
-    return replace(info, attrs={**info.attrs, "cell_methods": f"{before} {added}".strip()})
+    return info.with_attrs({"cell_methods": f"{before} {added}".strip()})

@@ -41,7 +41,7 @@ class DataExchange(Convention):
                 continue
             pairs = zip(axis_map.follow(names, ""), axis_map.names, strict=True)
             axes = ":".join(old or new or _UNNAMED for old, new in pairs)
-            changed[change.paths[path]] = replace(array, attrs={**array.attrs, "axes": axes})
+            changed[change.paths[path]] = array.with_attrs({"axes": axes})
         return target.updated(changed)
 
 
@@ -61,7 +61,7 @@ def _links(dataset: Dataset) -> Iterator[Link]:
 
 def _images(dataset: Dataset) -> dict[str, list[str]]:
     """The projections, darks and whites of a Data Exchange file, with the names of their axes."""
-    if _MARK not in dataset.nodes and _MARK not in getattr(dataset.nodes.get(""), "attrs", ()):
+    if _MARK not in dataset.nodes and _MARK not in dataset.attrs_of(""):
         return {}
     found = {}
     for path, info in dataset.arrays.items():

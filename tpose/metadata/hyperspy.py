@@ -15,12 +15,20 @@ import numpy as np
 
 from tpose.core.errors import UsageError, Warn, listing
 from tpose.core.frozen import replace
-from tpose.core.model import Dataset, Extra, Group, Node, ancestors, join, leaf, parent
+from tpose.core.model import (
+    Dataset,
+    Extra,
+    Group,
+    Node,
+    ancestors,
+    join,
+    leaf,
+    parent,
+)
 from tpose.core.options import EXCLUDE
 from tpose.core.placement import Sampling
 from tpose.core.positions import Positions, coordinates_at, stride_of
 from tpose.core.relations import Link, Relations
-from tpose.core.renaming import with_changes
 from tpose.metadata.entries import entries
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
@@ -107,9 +115,9 @@ class HyperSpy(Convention):
                     own = _calibration(inner, shape[axis], taken, group, data) | _numbers(
                         inner, {"size": len(taken)}
                     )
-                    updated[join(group, _ARGUMENT)] = replace(inner, attrs={**inner.attrs, **own})
+                    updated[join(group, _ARGUMENT)] = inner.with_attrs(own)
                     change.settle(join(group, _ARGUMENT), [None])
-                updated[group] = replace(node, attrs=with_changes(node.attrs, attrs))
+                updated[group] = node.with_attrs(attrs)
                 renamed[group] = _group_of(data, place)
         change.paths.update({old: _moved(new, renamed) for old, new in change.paths.items()})
         nodes = target.updated(updated).nodes

@@ -13,7 +13,7 @@ import numpy as np
 from tpose.core.box import Array, Shape
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Placeholder
-from tpose.core.placement import Geometry, Listed, Placement
+from tpose.core.placement import Geometry, Listed
 
 CHANNELS = "channel_metadata"
 """The attribute with a `Table` of channels.
@@ -60,7 +60,7 @@ def lower_names(info: ArrayInfo) -> list[str]:
 def axis_kinds(info: ArrayInfo) -> list[Kind]:
     """The kind of each axis, by its name or else by its unit. The unit seconds decides alone."""
     kinds = []
-    for name, sampling in zip(info.names, info.geometry or (None,) * info.ndim, strict=True):
+    for name, sampling in zip(info.names, info.samplings, strict=True):
         kind = _KINDS.get(name.lower(), Kind.OTHER) if name else Kind.UNKNOWN
         if type(name) is Placeholder:
             kind = Kind.UNKNOWN
@@ -83,7 +83,7 @@ def forwards(info: ArrayInfo, whole: ArrayInfo | None = None) -> Geometry:
     A flipped axis of space mirrors the specimen in place, within the `whole` image if the array is
     a smaller level or a label of one. Time cannot be mirrored, so it loses its step.
     """
-    whole, found = whole or info, list(info.geometry or (None,) * info.ndim)
+    whole, found = whole or info, list(info.samplings)
     for axis, (each, kind) in enumerate(zip(found, axis_kinds(info), strict=True)):
         if each and each.step < 0 and (kind is Kind.SPACE or each.is_length):
             name, around, length = info.names[axis], each, info.shape[axis]
@@ -100,19 +100,16 @@ def forwards(info: ArrayInfo, whole: ArrayInfo | None = None) -> Geometry:
 
 def with_channel_names(info: ArrayInfo, axis: int, names: Sequence[Any]) -> ArrayInfo:
     """The array with these names in its placement, unless it has some there already."""
-    placement = info.placement or Placement(info.ndim)
-    is_sound = len(names) == info.shape[axis] and any(names)
-    if not is_sound or any(each.name == CHANNEL_NAMES for each in placement.lists):
+    if len(names) != info.shape[axis] or not any(names):
         return info
-    listed = Listed(CHANNEL_NAMES, None, axis, tuple(str(name or "") for name in names))
-    return replace(info, placement=replace(placement, lists=(*placement.lists, listed)))
+    return info.with_lists([Listed(CHANNEL_NAMES, None, axis, tuple(str(n or "") for n in names))])
 
 
 def channel_records(info: ArrayInfo, axes: Sequence[int]) -> list[dict[str, Any]] | None:
     """A record for each channel along `axes`, with the names that the placement lists."""
     table = RecordTable.find(info, CHANNELS)
     records = table.spread(axes, info.shape) if table else None
-    for each in info.placement.lists if info.placement else ():
+    for each in info.lists:
         if each.name == CHANNEL_NAMES and each.axis == (axes[0] if axes else None):
             pairs = zip(records or [{}] * len(each.values), each.values, strict=False)
             return [record | ({"Name": name} if name else {}) for record, name in pairs]

@@ -57,7 +57,7 @@ def loses_scale(intended: ArrayInfo, found: ArrayInfo) -> bool:
         for each, neutral in pairs
         if each is not None
     )
-    return changes_values and not (found.quantity and found.quantity.is_packed)
+    return changes_values and not (found.is_packed)
 
 
 def _lost_placement(

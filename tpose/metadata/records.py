@@ -124,7 +124,7 @@ class _Joined(JoinedMetadata):
     def hidden(self, dataset: Dataset) -> Dataset:
         return dataset.updated(
             {
-                path: replace(info, attrs={k: v for k, v in info.attrs.items() if k not in _KEYS})
+                path: info.without_attrs(_KEYS)
                 for path, info in dataset.arrays.items()
                 if path in self._axes or len(dataset.arrays) == 1
             }
@@ -135,7 +135,7 @@ class _Joined(JoinedMetadata):
         for (path, key), parts in self._parts.items():
             if path in arrays and any(table for table, _ in parts):
                 table = _joined(parts, self._axes[path])
-                arrays[path] = replace(arrays[path], attrs={**arrays[path].attrs, key: table})
+                arrays[path] = arrays[path].with_attrs({key: table})
         return first.updated(arrays)
 
 

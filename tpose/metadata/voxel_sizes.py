@@ -94,8 +94,7 @@ def with_recorded_sizes(change: Change, path: str, result: ArrayInfo) -> ArrayIn
         if sampling and not placement.along(axis):
             placement = placement.resized(axis, sampling)
     change.settle(path, [_SIZES])
-    attrs = {key: value for key, value in result.attrs.items() if key != _SIZES}
-    return replace(result, attrs=attrs, placement=placement)
+    return replace(result.without_attrs([_SIZES]), placement=placement)
 
 
 def _by_axis(info: ArrayInfo) -> dict[int, float]:
@@ -124,4 +123,4 @@ def _as_attribute(change: Change, path: str, info: ArrayInfo) -> ArrayInfo:
     if len(known) not in (2, 3) or list(known) != _space_axes(info)[-len(known) :]:
         return info
     change.settle(path, [_SIZES])
-    return replace(info, attrs={**info.attrs, _SIZES: list(known.values())})
+    return info.with_attrs({_SIZES: list(known.values())})

@@ -82,15 +82,14 @@ def check_is_new(
 ) -> None:
     """Steps are known by their coordinates or their names, and otherwise by their values."""
     arrays = old.dataset.arrays
-    coordinates = [path for path in growing if arrays[path].names == (leaf(path),)]
+    coordinates = [path for path in growing if arrays[path].is_own_axis(path)]
     for path in coordinates:
         _check_coordinate(old, new, whole, path)
     if coordinates or may_repeat:
         return
     for path, axis in growing.items():
-        info, placement = arrays[path], whole.dataset.arrays[path].placement
-        length = info.shape[axis]
-        for each in (e for e in (placement.lists if placement else ()) if e.axis == axis):
+        length = arrays[path].shape[axis]
+        for each in (e for e in whole.dataset.arrays[path].lists if e.axis == axis):
             if both := set(each.values[:length]).intersection(each.values[length:]) - {""}:
                 raise _has_already(old, new, each.name, min(map(str, both)), may_force=True)
     if all(_repeats(whole, path, axis, arrays[path].shape[axis]) for path, axis in growing.items()):

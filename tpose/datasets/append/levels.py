@@ -46,7 +46,7 @@ def full_levels(given: Source, old: Dataset, request: Request) -> Source:
         smaller = {path for levels in own for path in levels[1:]} - {levels[0] for levels in own}
         dataset = conventions.only(dataset, dataset.nodes.keys() - smaller)
     unmarked: dict[str, Node] = {
-        path: replace(info, attrs={k: v for k, v in info.attrs.items() if k != REDUCED})
+        path: info.without_attrs([REDUCED])
         for path, info in dataset.arrays.items()
         if REDUCED in info.attrs
     }

@@ -179,8 +179,8 @@ class Pair:
 
     def varying_attributes(self, name: str, other_name: str, settled: Container[str]) -> list[str]:
         """The attributes of a node that differ, but for the `settled`, as a message names them."""
-        mine = getattr(self.first.nodes.get(name), "attrs", {})
-        theirs = getattr(self.other.nodes.get(other_name), "attrs", {})
+        mine = self.first.attrs_of(name)
+        theirs = self.other.attrs_of(other_name)
         keys = (key for key in mine.keys() | theirs.keys() if key not in settled)
         varying = [key for key in keys if not _same(mine.get(key), theirs.get(key))]
         return [key + _of(name) for key in sorted(varying)]

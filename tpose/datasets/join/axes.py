@@ -117,7 +117,7 @@ def _shared(dataset: Dataset, meant: dict[str, int], join: Join, given: int | st
         each: holder
         for holder in (axes if name else ())
         for path in named_by(dataset, holder, "coordinates")
-        if dataset.arrays[path].names != (leaf(path),)
+        if not dataset.arrays[path].is_own_axis(path)
         for each in (path, *named_by(dataset, path, *BOUNDS))
     }
     return Roles(dict(axes), name, False, auxiliary, guessed=tuple(path for path, _ in guessed))
@@ -125,7 +125,7 @@ def _shared(dataset: Dataset, meant: dict[str, int], join: Join, given: int | st
 
 def _of_whole_axes(dataset: Dataset) -> set[str]:
     """The coordinates that are named after their axis, and their bounds. They cannot gain one."""
-    own = {path for path, info in dataset.arrays.items() if info.names == (leaf(path),)}
+    own = {path for path, info in dataset.arrays.items() if info.is_own_axis(path)}
     return own | {cells for path, cells in dataset.relations.bounds if path in own}
 
 
@@ -142,7 +142,7 @@ def _along_scalar(dataset: Dataset, coordinate: str) -> Roles:
     """
     arrays, described = dataset.arrays, dataset.relations.describers
     data = [name for name in arrays if name not in described and name != coordinate]
-    data = [name for name in data if arrays[name].names != (leaf(name),)]
+    data = [name for name in data if not arrays[name].is_own_axis(name)]
     listing_it = [name for name in data if coordinate in named_by(dataset, name, "coordinates")]
     sure = [coordinate, *named_by(dataset, coordinate, *BOUNDS)]
     sure += listing_it or [name for name in data if arrays[name].ndim]

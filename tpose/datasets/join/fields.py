@@ -108,6 +108,5 @@ def _placed(info: ArrayInfo, fields: dict[str, list[Any]]) -> ArrayInfo:
             row = Linear(name, None, float(values[0]), along)
             info = replace(info, placement=replace(placement, rows=(*placement.rows, row)))
         else:
-            lists = (*placement.lists, Listed(name, None, axis, tuple(values)))
-            info = replace(info, placement=replace(placement, lists=lists))
+            info = info.with_lists([Listed(name, None, axis, tuple(values))])
     return info

@@ -75,6 +75,4 @@ def with_widest_strings(info: ArrayInfo, types: Collection[np.dtype[Any]]) -> Ar
         dtype = TEXT
     elif (dtype := max(types, key=lambda each: each.itemsize)).itemsize == info.dtype.itemsize:
         return info
-    return replace(
-        info, dtype=dtype, fill=None, details=info.details.retyped() if info.details else None
-    )
+    return info.retyped(dtype=dtype, fill=None)

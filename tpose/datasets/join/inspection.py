@@ -20,7 +20,7 @@ from tpose.arrays.mapped import mapped
 from tpose.core.access import LazyArray, as_bytes
 from tpose.core.box import size_of
 from tpose.core.frozen import frozen, replace
-from tpose.core.model import ArrayInfo, Dataset, leaf
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import KIB
 from tpose.datasets.join import times
 from tpose.datasets.join.agreement import Pair, agree, digest, is_number, pieces
@@ -102,7 +102,7 @@ class Inspector:
 
         names = list(axes if self.roles.is_alone else self.wanted(model).arrays)
         # Coordinates come first, since a difference there explains those of other arrays.
-        names.sort(key=lambda name: model.arrays[name].names != (leaf(name),))
+        names.sort(key=lambda name: not model.arrays[name].is_own_axis(name))
         companions = find_companions(model, axes, self.roles.guessed)
         self.companions = {name: companions[name] for name in names if name in companions}
         self._measured = [*self.companions, *axes] if self.companions else []
@@ -350,7 +350,7 @@ def _broadcast(dataset: Dataset, axes: Mapping[str, int | None]) -> set[str]:
 
 def is_coordinate(name: str, info: ArrayInfo) -> bool:
     """Whether an array is named after its one axis, and has values that can be sorted."""
-    return info.names == (leaf(name),) and info.dtype.kind in "iufmM" and not info.type_name
+    return info.is_own_axis(name) and info.dtype.kind in "iufmM" and not info.type_name
 
 
 def _beyond(source: Source) -> list[Footprint]:
@@ -363,7 +363,7 @@ def _beyond(source: Source) -> list[Footprint]:
 
 
 def _coverage(dataset: Dataset) -> tuple[str, str] | None:
-    start, end = map(getattr(dataset.nodes.get(""), "attrs", {}).get, COVERAGE)
+    start, end = map(dataset.attrs_of("").get, COVERAGE)
     return (start, end) if isinstance(start, str) and isinstance(end, str) else None
 
 

@@ -19,7 +19,7 @@ from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.frozen import frozen, replace
-from tpose.core.model import ArrayInfo, Dataset, leaf
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB
 from tpose.metadata.cf import dates
@@ -75,7 +75,7 @@ def time_encodings(dataset: Dataset) -> dict[str, TimeEncoding]:
     found: dict[str, TimeEncoding] = {}
     for name, info in dataset.arrays.items():
         # An amount of time, such as a day's sunshine, is data like any other.
-        is_label = name in dataset.relations.coordinates or info.names == (leaf(name),)
+        is_label = name in dataset.relations.coordinates or info.is_own_axis(name)
         if name not in found and (own := _encoding(info, info, is_label=is_label)):
             found[name] = own
             for path in named_by(dataset, name, *BOUNDS):
@@ -245,5 +245,4 @@ def rebased_info(info: ArrayInfo, time: TimeEncoding, dtype: np.dtype[Any]) -> A
             attrs |= {key: row[0] if row.size == 1 else row} if row.size else {}
     fill = attrs["_FillValue"].tobytes() if "_FillValue" in attrs else None
     changed += f" as {dtype}"
-    details = info.details.retyped() if info.details else None
-    return replace(info, dtype=dtype, attrs=attrs, fill=fill, details=details, changed=changed)
+    return info.retyped(dtype=dtype, attrs=attrs, fill=fill, changed=changed)

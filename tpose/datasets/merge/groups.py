@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import replace
-from tpose.core.model import Dataset, leaf
+from tpose.core.model import Dataset
 from tpose.core.options import CONCAT, MERGE, RENAME, STACK
 from tpose.datasets.join import Opening
 from tpose.datasets.join.axes import Join, NoAxisError, roles
@@ -60,7 +60,7 @@ def _nothing_to_join(locations: Sequence[Location], join: Join) -> UsageError:
 
 
 def _data(dataset: Dataset) -> frozenset[str]:
-    own = (path for path, info in dataset.arrays.items() if info.names != (leaf(path),))
+    own = (path for path, info in dataset.arrays.items() if not info.is_own_axis(path))
     return frozenset(own) - dataset.relations.coordinates
 
 

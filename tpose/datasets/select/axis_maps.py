@@ -197,7 +197,7 @@ def _by_order(dataset: Dataset, name: str, label: str, order: Order) -> AxisMap:
     info, subject = dataset.arrays[name], subject_of(label, name)
     if formats.traits(dataset).trailing_axes:
         order = _with_trailing_axes(order, info.ndim)
-    return arrange(order, info.true_shape, None if info.packed_shape else info.names, subject)
+    return arrange(order, info.true_shape, info.true_names, subject)
 
 
 def _by_rules(dataset: Dataset, name: str, label: str, rules: Sequence[Rule]) -> AxisMap:

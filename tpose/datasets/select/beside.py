@@ -18,7 +18,7 @@ from tpose.core.frozen import replace
 from tpose.core.made import Made, made
 from tpose.core.model import ArrayInfo, Dataset, Group, Node, join, leaf, parent
 from tpose.core.options import EXTRACT
-from tpose.core.renaming import Renaming, with_changes
+from tpose.core.renaming import Renaming
 from tpose.core.sizes import MIB
 from tpose.datasets.coordinates import taken_values
 from tpose.datasets.request import Request
@@ -123,7 +123,7 @@ class Beside:
             nodes[leaf(each.target)] = replace(made(values, info.names, info.attrs), fill=info.fill)
         array, theirs = result.arrays[move.target], found.arrays[own.target].attrs
         changes = {key: theirs.get(key) for key in references.SUPPORT}
-        array = replace(array, attrs=with_changes(array.attrs, changes))
+        array = array.with_attrs(changes)
         for text in warnings:
             self._warn(text)
         return replace(result, nodes={**result.nodes, move.target: array, **nodes})
@@ -161,7 +161,7 @@ class Beside:
         changes = references.rewritten(Renaming(dataset, {each: each for each in kept}), path)
         array, before = result.arrays[move.target], dataset.arrays[path].attrs
         own = {key: new for key, new in changes.items() if _is_as_before(key, array.attrs, before)}
-        array = replace(array, attrs=with_changes(array.attrs, own))
+        array = array.with_attrs(own)
         return result.updated({move.target: array}) if own else result
 
 

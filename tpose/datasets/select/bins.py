@@ -50,8 +50,12 @@ def with_reductions(
             how = reduction_of(info, method, subject)
             if formats.traits(dataset).dimensions and path not in relations.coordinates:
                 how = _with_default_fill(how, info)
-            is_packed = info.quantity and info.quantity.is_packed
-            if is_coordinate and method == "mean" and info.dtype.kind in "iu" and not is_packed:
+            if (
+                is_coordinate
+                and method == "mean"
+                and info.dtype.kind in "iu"
+                and not info.is_packed
+            ):
                 how = replace(how, result=FLOAT64)
         elif not is_coordinate:
             raise TposeError(

@@ -42,10 +42,9 @@ class Scope:
     is_trial: bool = False  # whether only the ranks matter, so that unclear axes are let pass
 
     def subject(self, path: str) -> Subject:
-        """An array as messages show it. The items of a packed type have no names for their axes."""
+        """An array as messages show it."""
         info = self.dataset.arrays[path]
-        names = info.names if info.packed_shape is None else (None,) * len(info.true_shape)
-        return Subject(subject_of(self.label, path), info.true_shape, names)
+        return Subject(subject_of(self.label, path), info.true_shape, info.true_names)
 
     @functools.cached_property
     def arrays(self) -> dict[str, ArrayInfo]:

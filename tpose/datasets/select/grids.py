@@ -51,16 +51,16 @@ def with_grid(
 
 def _like(info: ArrayInfo, found: ArrayInfo) -> ArrayInfo:
     """The array with the placement of `found`, before whose axes a stack may have put one."""
-    if not found.placement or not found.placement.rows:
+    if not found.placement or not found.rows:
         return info
     from tpose.metadata.maps import cf
     from tpose.metadata.maps.grid import map_rows
 
     sources = [*[None] * (info.ndim - found.ndim), *range(found.ndim)]
     placement = found.placement.taken([range(length) for length in found.shape], sources)
-    replaced = cf.REFERENCES if map_rows(found) else ()
-    attrs = {key: value for key, value in info.attrs.items() if key not in replaced}
-    return replace(info, placement=placement, attrs=attrs)
+    return replace(
+        info.without_attrs(cf.REFERENCES if map_rows(found) else ()), placement=placement
+    )
 
 
 def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[ArrayInfo, set[str]]:

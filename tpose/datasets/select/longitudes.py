@@ -96,7 +96,7 @@ def with_relabelled(
 
 
 def _relabelled(source: Source, path: str, info: ArrayInfo, taken: Wrapped) -> ArrayInfo:
-    if info.quantity and info.quantity.is_packed:
+    if info.is_packed:
         raise UsageError(
             f"the longitudes {brief(path)} are packed, so they cannot be relabelled.",
             f"Add {UNPACK('float32')}.",

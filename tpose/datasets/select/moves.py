@@ -59,8 +59,7 @@ def moved(source: Dataset, moves: list[Move], kept: Mapping[str, Node], label: s
 
 def as_intended(result: ArrayInfo, source: ArrayInfo) -> ArrayInfo:
     """What the target should record. A crop has no origin to lose if its source recorded none."""
-    rows = source.placement.rows if source.placement else ()
-    if result.placement is None or any(row.origin for row in rows):
+    if result.placement is None or any(row.origin for row in source.rows):
         return result
     rows = tuple(replace(row, origin=0.0) for row in result.placement.rows)
     return replace(result, placement=replace(result.placement, rows=rows))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tpose.core.errors import TposeError, UsageError, listing
-from tpose.core.links import resolve
-from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors
+from tpose.core.model import ArrayInfo, Dataset, Extra, ancestors, resolve
 from tpose.core.options import EXTRACT
 from tpose.datasets.select.rules import matching
 

@@ -16,17 +16,17 @@ def axis_of_coordinate(info: ArrayInfo, typed: str, axis_name: str | None) -> in
 
     If an axis has the name too, as `axis_name`, only a map's x and y come before that axis.
     """
-    for row in info.placement.rows if info.placement else ():
+    for row in info.rows:
         is_first = not axis_name or (row.frame is not None and row.frame.kind == "map")
         if is_first and is_called(row, typed) and any(row.steps[: info.ndim]):
             return max(range(info.ndim), key=lambda axis: abs(row.steps[axis]))
-    lists = info.placement.lists if info.placement and not axis_name else ()
+    lists = () if axis_name else info.lists
     return next((each.axis for each in lists if is_called(each, typed)), None)
 
 
 def names_along(info: ArrayInfo, axis: int) -> Listed | None:
     """The names that a placement has for the positions of an axis, as of channels."""
-    lists = (each for each in info.placement.lists if each.axis == axis) if info.placement else ()
+    lists = (each for each in info.lists if each.axis == axis)
     return next((each for each in lists if all(isinstance(v, str) for v in each.values[:1])), None)
 
 

@@ -13,8 +13,7 @@ from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen, replace
-from tpose.core.links import resolve
-from tpose.core.model import Dataset, Extra, Group, is_dimension, leaf
+from tpose.core.model import Dataset, Extra, Group, is_dimension, resolve
 from tpose.core.options import AXES, COMPRESS, EXTRACT, MERGE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
@@ -185,7 +184,7 @@ def _the_array(source: Dataset, wanted: list[str], context: _Context) -> str:
         return wanted[0]
     arrays, relations = source.arrays, source.relations
     besides = relations.coordinates | relations.cut_followers
-    data = [p for p in wanted if p not in besides and arrays[p].names != (leaf(p),)]
+    data = [p for p in wanted if p not in besides and not arrays[p].is_own_axis(p)]
     if len(data) > 1 and context.arranger.sources.merge:
         raise UsageError(
             f"{context.target} takes one array, and {MERGE} gives {len(data)}: {listing(data)}.",

@@ -20,8 +20,7 @@ from tpose.axes.words import NEW, REST
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen, replace
-from tpose.core.links import resolve
-from tpose.core.model import ArrayInfo, Dataset, Names
+from tpose.core.model import ArrayInfo, Dataset, Names, resolve
 from tpose.core.options import RULE
 
 
@@ -173,7 +172,7 @@ def _check_names(order: Order, infos: list[ArrayInfo], label: str) -> None:
 def _fit(rule: Rule, info: ArrayInfo, pinned: bool, subject: str) -> AxisMap | None:
     """The array's map, or None if the order does not fit. A `pinned` last axis stays last."""
     order, shape = rule.order, info.true_shape
-    names = info.names if info.packed_shape is None else (None,) * len(shape)
+    names = info.true_names
     if order.keeps:
         return unchanged(names)
     by_place = (

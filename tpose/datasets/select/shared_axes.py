@@ -82,7 +82,7 @@ class SharedAxes:
         if axis in self._coordinates:
             return self._coordinates[axis]
         path = axis[0]
-        if self._dataset.arrays[path].names == (leaf(path),):
+        if self._dataset.arrays[path].is_own_axis(path):
             return path
         if axis not in self._found:
             self._found |= dict.fromkeys(same := self.same_as([axis]), same)

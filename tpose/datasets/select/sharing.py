@@ -228,7 +228,7 @@ class Sharing:
         info, rule = self._arrays[path], self.fits.get(path)
         if rule is None:
             return range(self._rank(path))
-        axis_map = arrange(rule.order, info.true_shape, None if info.packed_shape else info.names)
+        axis_map = arrange(rule.order, info.true_shape, info.true_names)
         is_plain = rule.glob is None and not axis_map.added and not axis_map.reshapes
         return list(axis_map.permutation) if is_plain else None
 

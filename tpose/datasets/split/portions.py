@@ -158,14 +158,8 @@ class Portions:
                 continue
             found = self._stored(division.source, division.shared, (path, axis))
             found = found or self._in_whole_file(path, axis)
-            lists = (
-                [each for each in info.placement.lists if each.axis == axis]
-                if info.placement
-                else []
-            )
-            if (
-                not found and lists
-            ):  # names come before numbers, as a channel's before its wavelength
+            if not found and (lists := [each for each in info.lists if each.axis == axis]):
+                # Names come before numbers, as a channel's before its wavelength.
                 listed = max(lists, key=lambda each: isinstance(each.values[0], str))
                 found = np.array(listed.values), None
             if found and len(found[0]) == info.shape[axis]:

@@ -80,7 +80,7 @@ class CF(Convention):
                 new = change.paths[path]
                 target = target.updated({new: with_memory_order(info, target.arrays[new])})
             left = target.arrays[change.paths[path]].quantity if axis_map.reshapes else None
-            if info.quantity and info.quantity.is_packed and left and not left.is_packed:
+            if info.is_packed and left and not left.is_packed:
                 change.warn(
                     f"the scale and offset of {path or 'the array'} vary along an axis that is "
                     f"split or merged, and are left out; to apply them, add {UNPACK('float32')}."

@@ -11,7 +11,6 @@ from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Extra, Group, leaf, parent
 from tpose.core.positions import is_falling
 from tpose.core.relations import Taken
-from tpose.core.renaming import with_changes
 from tpose.metadata.cf import ragged, references, staggering
 from tpose.metadata.cf.extents import coverage, value_ranges
 from tpose.metadata.cf.selected import Selected
@@ -88,7 +87,7 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
         # A format's record that the array is a dimension must go with the array's first axis.
         was_dimension = info.names[:1] == (leaf(path),) and 0 not in axis_map.sources
         array = replace(array, details=None) if was_dimension else array
-        nodes[change.paths[path]] = replace(array, attrs=with_changes(array.attrs, attrs))
+        nodes[change.paths[path]] = array.with_attrs(attrs)
         for axis, scales in enumerate(info.scales or ()):
             if (
                 axis not in axis_map.sources
@@ -106,7 +105,7 @@ def follow_cuts(change: Change, target: Dataset) -> Dataset:
                     change.settle(path, [*own, "DX", "DY"])
                     stale += [f"{key} of /{path}" for key in sorted(own) if own[key] is None]
                     attrs |= own
-                nodes[path] = replace(group, attrs=with_changes(group.attrs, attrs))
+                nodes[path] = group.with_attrs(attrs)
     if stale and change.format.keeps_attributes:
         change.warn(
             f"left out, since they describe the source's whole extent: {listing(stale, 20)}."

@@ -44,7 +44,7 @@ def value_ranges(change: Change, path: str, stale: list[str]) -> dict[str, Any]:
         change.settle(path, [key])
         if _keeps_values(change, path):
             continue
-        is_coordinate = key == "actual_range" and info.names == (leaf(path),)
+        is_coordinate = key == "actual_range" and info.is_own_axis(path)
         extremes = change.extremes(path) if is_coordinate else None
         changes[key] = _like(info.attrs[key], list(extremes)) if extremes else None
         if changes[key] is None:
@@ -119,7 +119,7 @@ def _cut_coordinates(change: Change, group: str) -> dict[str, list[str]]:
     kinds: dict[str, list[str]] = {}
     explained = set[str | None]()
     for path, info in source.arrays.items():
-        is_coordinate = path in coordinates or info.names == (leaf(path),)
+        is_coordinate = path in coordinates or info.is_own_axis(path)
         if is_coordinate and group in ancestors(path) and (kind := _kind(path, info)):
             kinds.setdefault(kind, []).append(path)
             explained.update(() if kind == "map" else info.names)

@@ -141,10 +141,7 @@ class JoinedTransforms(JoinedMetadata):
     def joined(self, first: Dataset) -> Dataset:
         present = ((path, info) for path, info in first.arrays.items() if path in self._kept)
         return first.updated(
-            {
-                p: replace(info, attrs={**info.attrs, TRANSFORM: self._kept[p]})
-                for p, info in present
-            }
+            {p: info.with_attrs({TRANSFORM: self._kept[p]}) for p, info in present}
         )
 
 

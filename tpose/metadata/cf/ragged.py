@@ -142,8 +142,7 @@ def _refusal(table: _Table, reason: str) -> UsageError:
 
 def _is_given(info: ArrayInfo, values: Array) -> Array:
     """Negative numbers mark unused places too, as netCDF's default fill does."""
-    missing = info.quantity.missing if info.quantity else ()
-    return (values >= 0) & ~np.isin(values, missing)
+    return (values >= 0) & ~np.isin(values, info.missing)
 
 
 def _counts(table: _Table, values: Array) -> Array:

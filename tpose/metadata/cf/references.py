@@ -89,7 +89,7 @@ def with_their_support(dataset: Dataset, holder: str) -> set[str]:
 def rewritten(renaming: Renaming, holder: str) -> dict[str, str | None]:
     """The attributes of a variable or a group that change, since they name arrays or axes."""
     changes = {}
-    for key, value in renaming.attributes(holder).items():
+    for key, value in renaming.dataset.attrs_of(holder).items():
         if not isinstance(value, str):
             continue
         if key == "cell_methods":  # what is in parentheses is a comment

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tpose.core.errors import UsageError, brief
-from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, parent
 from tpose.core.options import EXTRACT, SLICE
 from tpose.core.positions import Binned, Picked, has_gaps, is_falling, stride_of
@@ -128,4 +127,4 @@ def with_memory_order(source: ArrayInfo, result: ArrayInfo) -> ArrayInfo:
         return result
     letters = dict(zip(axes, order.strip(), strict=False))
     new = "".join(letters.get(name, "") for name in result.names[::-1]) or "0"
-    return replace(result, attrs={**result.attrs, "MemoryOrder": new.ljust(len(order))})
+    return result.with_attrs({"MemoryOrder": new.ljust(len(order))})

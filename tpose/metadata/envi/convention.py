@@ -12,7 +12,6 @@ from typing import Any
 
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
-from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node
 from tpose.core.positions import Positions, entries_at, place_of
 from tpose.core.relations import Relations
@@ -78,8 +77,7 @@ class Envi(Convention):
                     f"these fields{of} cannot follow the axes, and are left out: "
                     f"{listing(named, 20)}."
                 )
-            attrs = {k: v for k, v in {**result.attrs, **fields}.items() if k not in void}
-            result = replace(result, attrs=attrs)
+            result = result.with_attrs(fields)
             if map_info.grid_in(info.attrs):
                 result = map_info.with_fields(result, named_page(result))
             band, spectral = (axis_called(result, name) for name in (BAND, spectral_axis(info)))
@@ -209,7 +207,6 @@ class _JoinedScenes(Pieces):
     def _with(self, dataset: Dataset, lists: dict[tuple[str, str], list[Any]]) -> Dataset:
         for path, keys in self._keys.items():
             if info := dataset.arrays.get(path):
-                attrs = {key: value for key, value in info.attrs.items() if key not in keys}
-                attrs |= {key: items for (owner, key), items in lists.items() if owner == path}
-                dataset = dataset.updated({path: replace(info, attrs=attrs)})
+                own = {key: items for (owner, key), items in lists.items() if owner == path}
+                dataset = dataset.updated({path: info.without_attrs(keys).with_attrs(own)})
         return dataset

@@ -15,7 +15,7 @@ from tpose.core.units import unit_factor, unit_name
 from tpose.metadata.envi import map_info
 from tpose.metadata.envi.fields import BAND, axis_called, items_of, spectral_axis
 from tpose.metadata.maps import bands
-from tpose.metadata.maps.grid import map_rows, with_lists
+from tpose.metadata.maps.grid import map_rows
 
 GAINS, OFFSETS, UNIT = "data gain values", "data offset values", "data units"
 DIVISOR = "reflectance scale factor"
@@ -51,7 +51,7 @@ def read(info: ArrayInfo) -> ArrayInfo:
         for key, neutral in ((GAINS, 1), (OFFSETS, 0))
     )
     quantity = Quantity(unit if isinstance(unit, str) else None, scale, offset)
-    return bands.with_quantity(with_lists(info, _lists(info).values()), quantity)
+    return bands.with_quantity(info.with_lists(_lists(info).values()), quantity)
 
 
 def with_divisor(info: ArrayInfo) -> ArrayInfo:
@@ -69,20 +69,18 @@ def with_divisor(info: ArrayInfo) -> ArrayInfo:
 
 def modelled(info: ArrayInfo) -> set[str]:
     """The fields that the placement and the quantity repeat. A list that is too short is none."""
-    own = {each.name for each in info.placement.lists} if info.placement else set()
+    own = {each.name for each in info.lists}
     found = {key for key in _SPECTRAL if key in own} | ({_NAMES} if bands.NAMES in own else set())
     found |= {_SPECTRAL_UNIT} if found.intersection(_SPECTRAL) else set()
-    is_packed = info.quantity is not None and info.quantity.is_packed
     axis = axis_called(info, BAND)
-    found |= {key for key in (GAINS, OFFSETS) if is_packed or _column(info, key, axis, float)}
+    found |= {key for key in (GAINS, OFFSETS) if info.is_packed or _column(info, key, axis, float)}
     found |= {UNIT} if isinstance(info.attrs.get(UNIT), str) else set()
     return found.union(map_info.FIELDS if map_rows(info) else ()).intersection(info.attrs)
 
 
 def without_modelled(info: ArrayInfo) -> ArrayInfo:
     """The array without those fields."""
-    gone = modelled(info)
-    return replace(info, attrs={key: value for key, value in info.attrs.items() if key not in gone})
+    return info.without_attrs(modelled(info))
 
 
 def with_fields(

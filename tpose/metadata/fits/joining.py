@@ -132,8 +132,7 @@ class _Header:
 
     def compare_tables(self, dataset: Dataset) -> None:
         """A -TAB axis that is no list in the placement needs the same table in every source."""
-        lists = self._info.placement.lists if self._info.placement else ()
-        listed = {self._wcs.rank - each.axis for each in lists if each.axis is not None}
+        listed = {self._wcs.rank - each.axis for each in self._info.lists if each.axis is not None}
         for description, j, name in tables.lookups(self._wcs):
             if description.letter or j not in listed:
                 own = tables.content(dataset.nodes.get(name))

@@ -84,8 +84,7 @@ class GeoTiff(Convention):
                 tags = _followed(info, axis_map, place.page_of(result))
                 if void := [tag for tag, value in tags.items() if value is None]:
                     change.warn(f"{listing(void)} cannot follow the axes, and is left out.")
-                attrs = {k: v for k, v in {**result.attrs, **tags}.items() if k not in void}
-                result = _with_other_items(replace(result, attrs=attrs), info, axis_map)
+                result = _with_other_items(result.with_attrs(tags), info, axis_map)
             if place.grid_in(info.attrs):
                 result = place.with_tags(result, place.page_of(result))
             axis = gdal.band_axis(result, has_several=True)
@@ -113,7 +112,7 @@ def _with_sample_meanings(info: ArrayInfo, axis_map: AxisMap) -> ArrayInfo:
     taken = entries_at(meanings, axis_map.positions(info.shape)[axis]) or ()
     if len(taken) < 2 or all((each == ALPHA) == (n == 3) for n, each in enumerate(taken)):
         return info
-    return replace(info, attrs={**info.attrs, EXTRA_SAMPLES: meanings})
+    return info.with_attrs({EXTRA_SAMPLES: meanings})
 
 
 def _has_tags(info: ArrayInfo) -> bool:
@@ -127,7 +126,7 @@ def without_modelled(info: ArrayInfo) -> ArrayInfo:
     if gdal.items_in(info.attrs) is not None:
         info = gdal.with_items(info, (i for i in gdal.other_items(info) if not i.is_statistic))
     gone = (gdal.NODATA, *(place.TAGS if map_rows(info) else ()))
-    return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in gone})
+    return info.without_attrs(gone)
 
 
 def _of_pixels(info: ArrayInfo) -> list[str]:

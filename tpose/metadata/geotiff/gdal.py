@@ -18,7 +18,6 @@ from tpose.core.placement import Listed
 from tpose.core.quantity import Quantity
 from tpose.metadata.geotiff.place import page_of
 from tpose.metadata.maps import bands
-from tpose.metadata.maps.grid import with_lists
 
 METADATA, NODATA = "GDAL_METADATA", "GDAL_NODATA"
 _PACKING, _NAME = ("scale", "offset", "unittype"), "description"  # roles
@@ -80,9 +79,9 @@ def with_items(info: ArrayInfo, items: Iterable[Item]) -> ArrayInfo:
         given = (f'{k}="{html.escape(str(v))}"' for k, v in marks.items() if v not in (None, ""))
         text = "".join(c if c >= " " or c in "\t\n" else " " for c in item.text)
         lines.append(f"  <Item {' '.join(given)}>{html.escape(html.escape(text, False))}</Item>\n")
-    attrs = {key: value for key, value in info.attrs.items() if key != METADATA}
+
     tag = {METADATA: f"<GDALMetadata>\n{''.join(lines)}</GDALMetadata>"} if lines else {}
-    return replace(info, attrs=attrs | tag)
+    return info.without_attrs([METADATA]).with_attrs(tag)
 
 
 def band_axis(info: ArrayInfo, *, has_several: bool) -> int | None:
@@ -95,7 +94,7 @@ def band_axis(info: ArrayInfo, *, has_several: bool) -> int | None:
 
 def other_items(info: ArrayInfo) -> list[Item]:
     """The items that are in neither the placement nor the quantity."""
-    lists = {each.name for each in info.placement.lists} if info.placement else set()
+    lists = {each.name for each in info.lists}
     spectral = (*_SPECTRAL, _SPECTRAL_UNIT) if bands.WAVELENGTH in lists else ()
     return [i for i in items_in(info.attrs) or () if i.key not in (*_PACKING, _NAME, *spectral)]
 
@@ -125,21 +124,21 @@ def read(info: ArrayInfo) -> ArrayInfo:
         for name in _SPECTRAL:
             values = tuple(map(float, column(name)))
             lists.append(Listed(name, unit_name(unit) or None, axis, values))
-    return bands.with_quantity(with_lists(info, lists), quantity)
+    return bands.with_quantity(info.with_lists(lists), quantity)
 
 
 def unpacked(info: ArrayInfo) -> ArrayInfo:
     """An array after `--unpack`, without what the tags say of its packed items."""
     if items := items_in(info.attrs):
         info = with_items(info, (i for i in items if not (i.is_packing or i.is_statistic)))
-    return replace(info, attrs={**info.attrs, NODATA: "nan"}) if NODATA in info.attrs else info
+    return info.with_attrs({NODATA: "nan"}) if NODATA in info.attrs else info
 
 
 def with_tags(info: ArrayInfo, axis: int | None, tags: Iterable[str]) -> ArrayInfo:
     """The array with these `tags` written from its quantity and its lists along `axis`."""
     missing = bands.missing_item(info) if NODATA in tags else None
     if missing is not None and as_item(info.attrs.get(NODATA), info.dtype) != missing:
-        info = replace(info, attrs={**info.attrs, NODATA: repr(missing.item())})
+        info = info.with_attrs({NODATA: repr(missing.item())})
     old = items_in(info.attrs)
     if METADATA not in tags or (old is None and METADATA in info.attrs):
         return info

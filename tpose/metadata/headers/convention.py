@@ -51,8 +51,7 @@ class HeaderConvention(Convention, Generic[H]):
             is_held = change.format.keeps_attributes or f"{change.format.name}_" == self.kind.PREFIX
             header = self.followed(header, info, axis_map, array, warn if is_held else _ignore)
             change.settle(path, keys)
-            others = {key: value for key, value in array.attrs.items() if key not in keys}
-            changed[change.paths[path]] = replace(array, attrs=others | header.attributes())
+            changed[change.paths[path]] = array.without_attrs(keys).with_attrs(header.attributes())
         return target.updated(changed)
 
 

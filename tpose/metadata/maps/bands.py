@@ -53,7 +53,7 @@ def with_quantity(info: ArrayInfo, found: Quantity) -> ArrayInfo:
 def listed(info: ArrayInfo, axis: int | None, name: str) -> Listed | None:
     """The coordinate of this name with a value for each band. Any list of text has names."""
     count = 1 if axis is None else info.shape[axis]
-    for each in info.placement.lists if info.placement else ():
+    for each in info.lists:
         fits = (each.axis == axis or count == 1) and len(each.values) == count > 0
         if fits and (NAMES if isinstance(each.values[0], str) else each.name.lower()) == name:
             return each
@@ -62,7 +62,7 @@ def listed(info: ArrayInfo, axis: int | None, name: str) -> Listed | None:
 
 def missing_item(info: ArrayInfo) -> Any:
     """The one item that a header is to give for no data, if there is any."""
-    missing = info.quantity.missing if info.quantity else ()
+    missing = info.missing
     return as_item(missing[0], info.dtype) if missing else None
 
 

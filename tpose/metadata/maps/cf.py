@@ -34,7 +34,7 @@ from tpose.metadata.cf.geotransform import (
 from tpose.metadata.cf.references import axis_coordinates, named_by
 from tpose.metadata.maps import bands
 from tpose.metadata.maps.crs import WGS84, Crs
-from tpose.metadata.maps.grid import Grid, map_axes, map_rows, off_the_map, with_lists
+from tpose.metadata.maps.grid import Grid, map_axes, map_rows, off_the_map
 from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetadata
 
 _MAPPING, _GDAL_CRS = "crs", "_CRS"
@@ -112,7 +112,7 @@ def _with_map(target: Dataset, path: str, change: Change) -> Dataset:
             own = along[row.name]
             values = coordinates.values_of(row, own[0], info) if own else np.array(row.origin)
             arrays[str(row.name)] = made(values, (row.name,) * len(own), _described(row, crs))
-        for each in info.placement.lists if info.placement else ():
+        for each in info.lists:
             # Scenes that are joined with a gap have one coordinate as a list.
             if each.name in {"x", "y"} - along.keys() and each.axis is not None:
                 names[each.axis], attrs = (
@@ -135,7 +135,7 @@ def _with_map(target: Dataset, path: str, change: Change) -> Dataset:
     own_attrs: dict[str, Any] = {"grid_mapping": _MAPPING}
     if change.format.has_json_attributes and "crs_wkt" in attrs:  # where GDAL looks in a Zarr store
         own_attrs[_GDAL_CRS] = {"wkt": attrs["crs_wkt"]}
-    placed = replace(off_the_map(info), attrs={**info.attrs, **own_attrs})
+    placed = off_the_map(info).with_attrs(own_attrs)
     return coordinates.attached(change, target, path, placed, names, arrays) or target
 
 
@@ -177,12 +177,12 @@ def placed(
             if other.names[0] in info.names and (listed := values(own)) is not None:
                 unit = unit_name(str(other.attrs.get("units", ""))) or None
                 axis = info.names.index(other.names[0])
-                info = with_lists(info, [Listed(name, unit, axis, tuple(listed.tolist()))])
-            has_it = info.placement and any(each.name == name for each in info.placement.lists)
+                info = info.with_lists([Listed(name, unit, axis, tuple(listed.tolist()))])
+            has_it = any(each.name == name for each in info.lists)
             used |= {own} if has_it else set()
     if not used and not map_rows(info):
         return info, used
-    return replace(info, attrs={k: v for k, v in info.attrs.items() if k not in REFERENCES}), used
+    return info.without_attrs(REFERENCES), used
 
 
 def _all_coordinates(dataset: Dataset, path: str) -> Iterator[str]:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Linear, Listed, Placement
+from tpose.core.placement import Linear, Placement
 from tpose.metadata.maps.crs import Crs
 
 ROWS = ("y", "lat", "latitude", "line")  # their usual names
@@ -112,10 +111,3 @@ def named_page(info: ArrayInfo) -> tuple[int, int] | None:
 def page_names(info: ArrayInfo) -> set[str]:
     """The names of those two axes, by which a header finds them."""
     return {str(info.names[axis]) for axis in named_page(info) or ()}
-
-
-def with_lists(info: ArrayInfo, lists: Iterable[Listed]) -> ArrayInfo:
-    """The array with those of the lists that it lacks. A join may have given it longer ones."""
-    old = info.placement or Placement(info.ndim)
-    new = [each for each in lists if all(each.name != own.name for own in old.lists)]
-    return replace(info, placement=replace(old, lists=(*old.lists, *new))) if new else info

@@ -22,11 +22,11 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, Warn, listing
 from tpose.core.frozen import replace
-from tpose.core.model import Dataset, Extra, Node, join, leaf, parent
+from tpose.core.model import Dataset, Extra, Node, join, leaf, parent, with_changes
 from tpose.core.options import EXCLUDE
 from tpose.core.positions import Binned, Positions, has_gaps, place_of, positions_of, unbinned
 from tpose.core.relations import Family, Link, Relations, Taken
-from tpose.core.renaming import Renaming, with_changes
+from tpose.core.renaming import Renaming
 from tpose.metadata.entries import entries
 from tpose.metadata.nexus.plots import (
     AUXILIARY,
@@ -97,17 +97,13 @@ class NeXus(Convention):
                 _check_links(plot, axis_map)
                 lists = _new_lists(plot, axis_maps)
                 stale += [f"{key} of {plot.name}" for key in lists if lists[key] is None]
-                attrs = dict(with_changes(attrs, lists))
+                attrs = with_changes(attrs, lists)
             for path, number in _new_numbers(plot, axis_map).items():
                 change.settle(path, ["axis"])
                 info = target.arrays[change.paths[path]]
-                renumbered = with_changes(info.attrs, {"axis": number})
-                changed[change.paths[path]] = replace(info, attrs=renumbered)
+                changed[change.paths[path]] = info.with_attrs({"axis": number})
                 stale += [f"axis of {path}"] * (number is None and info.ndim > 0)
-            for key, value in _new_indices(plot, axis_maps, warn).items():
-                attrs[key] = value
-                if value is None:
-                    del attrs[key]
+            attrs = with_changes(attrs, _new_indices(plot, axis_maps, warn))
             if axis_map.reshapes and not axis_map.sources:
                 attrs.pop("axes", None)
             change.settle(plot.name, (key for key in attrs if _is_standard(key, plot)))
@@ -118,7 +114,7 @@ class NeXus(Convention):
             if any(
                 axis_map.changes and parent(field) == name for field, axis_map in axis_maps.items()
             ):
-                attrs = dict(getattr(source.nodes[name], "attrs", {}))
+                attrs = dict(source.attrs_of(name))
                 change.settle(name, attrs)
                 signal = join(name, *words(attrs.get("signal"))[:1])
                 if isinstance(source.nodes.get(signal), Extra):
@@ -178,7 +174,7 @@ def _edges(bins: Taken) -> Taken | None:
 
 def _rewritten(renaming: Renaming, group: str) -> dict[str, Any]:
     """The attributes of an NXdata group that change, since they name its fields."""
-    attrs, changes = renaming.attributes(group), dict[str, Any]()
+    attrs, changes = renaming.dataset.attrs_of(group), dict[str, Any]()
 
     def now(field: str) -> str | None:
         is_known = join(group, field) in renaming.dataset.nodes
@@ -206,7 +202,7 @@ def _with_paths(dataset: Dataset) -> Iterator[str]:
 
 def _rewritten_paths(renaming: Renaming, holder: str) -> dict[str, Any]:
     """The attributes that change, since they give a path from the root or within a group."""
-    attrs, dataset, changes = renaming.attributes(holder), renaming.dataset, dict[str, Any]()
+    attrs, dataset, changes = renaming.dataset.attrs_of(holder), renaming.dataset, dict[str, Any]()
     group = parent(holder) if holder in dataset.arrays else holder
     for key in _PATHS.intersection(attrs):
         old = str(attrs[key])

@@ -10,8 +10,7 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.frozen import frozen
-from tpose.core.links import resolve
-from tpose.core.model import ArrayInfo, Dataset, Group, join, leaf, parent
+from tpose.core.model import ArrayInfo, Dataset, Group, join, leaf, parent, resolve
 
 INDICES = "_indices"  # ends the attribute that lists the signal's axes which a field spans
 _ERRORS = "_errors"  # ends the name of a field's uncertainties

@@ -94,7 +94,7 @@ def _meanings(info: ArrayInfo, header: NiftiHeader | None) -> tuple[int, ...]:
         TIME if name in _TIME_NAMES or (each and each.is_time)
         else 1 if name in WORLD or (each and each.is_length)
         else 0
-        for name, each in zip(lower_names(info), info.geometry or (None,) * info.ndim, strict=True)
+        for name, each in zip(lower_names(info), info.samplings, strict=True)
     )  # fmt: skip
 
 

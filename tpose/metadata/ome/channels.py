@@ -77,7 +77,7 @@ def as_omero(info: ArrayInfo) -> tuple[dict[str, Any], ArrayInfo]:
     if not records:
         return {}, info
     if all(record.keys() <= _IN_OMERO for record in records):
-        info = replace(info, attrs={k: v for k, v in info.attrs.items() if k != CHANNELS})
+        info = info.without_attrs([CHANNELS])
     return {"omero": {"channels": [_channel(record, info.dtype) for record in records]}}, info
 
 

@@ -39,7 +39,7 @@ def from_text(dataset: Dataset) -> Dataset:
         texts = {k: v for k, v in group.attrs.items() if k in _AS_TEXT and isinstance(v, str)}
         with contextlib.suppress(ValueError, RecursionError):
             if parsed := {key: json.loads(text) for key, text in texts.items()}:
-                changed[name] = replace(group, attrs={**group.attrs, **parsed})
+                changed[name] = group.with_attrs(parsed)
     if changed:
         with contextlib.suppress(TposeError):
             found = dataset.updated(changed)

@@ -41,7 +41,7 @@ def new_image(change: Change, target: Dataset) -> Dataset:
     named = zip(axis_map.follow(source.names, None), target.arrays[LEVEL].names, strict=True)
     typed = tuple(old if old == new else None for old, new in named)
     check_order(entry, info, path, source.names, typed)
-    pairs = zip(entry["axes"], info.geometry or (None,) * info.ndim, strict=True)
+    pairs = zip(entry["axes"], info.samplings, strict=True)
     if unknown := [
         axis["name"] for axis, size in pairs if axis.get("type") == "space" and not size
     ]:
@@ -109,5 +109,5 @@ def out_of_image(change: Change, target: Dataset) -> Dataset:
     table = channels.as_table(channels.followed(metadata, level, axis_map, change.warn), info)
     if table and CHANNELS not in info.attrs:
         change.settle(path, [CHANNELS])
-        info = replace(info, attrs={**info.attrs, CHANNELS: table.attribute})
+        info = info.with_attrs({CHANNELS: table.attribute})
     return target.updated({name: info})

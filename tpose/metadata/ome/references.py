@@ -14,7 +14,7 @@ _MEMBERS = {"plate": "wells", "well": "images"}  # the key that lists the groups
 
 def rewritten(renaming: Renaming, group: str) -> dict[str, Any]:
     """The attributes of a group that change, since they list nodes or axes."""
-    attrs = renaming.attributes(group)
+    attrs = renaming.dataset.attrs_of(group)
     before, _ = multiscales.split(attrs)
     try:
         metadata = _with_new_names(renaming, group, dict(before))

@@ -10,8 +10,7 @@ import re
 from collections.abc import Container, Iterable, Iterator
 
 from tpose.core.errors import listing
-from tpose.core.links import resolve
-from tpose.core.model import ArrayInfo, Dataset, Extra, Group, ancestors, leaf, parent
+from tpose.core.model import ArrayInfo, Dataset, Extra, Group, ancestors, leaf, parent, resolve
 from tpose.metadata.protocol import Change, Convention
 from tpose.metadata.unknown.clues import Permuted, describes_axes, is_about_axes
 from tpose.metadata.unknown.position_clues import Cropped
@@ -60,7 +59,7 @@ def _spoiled(change: Change) -> Iterator[str]:
     holders = [(p, p or "the array", {array}) for p, array in cut.items()]
     holders += [(group, f"the group /{group}", arrays) for group, arrays in below.items()]
     for path, holder, arrays in holders if change.format.keeps_attributes else ():
-        for key, value in getattr(source.nodes.get(path), "attrs", {}).items():
+        for key, value in source.attrs_of(path).items():
             if (path, key) not in settled and any(each.spoils(key, value) for each in arrays):
                 yield f"{key} of {holder}"
 
@@ -75,7 +74,7 @@ def _attributes(
     dataset: Dataset, path: str, arrays: Iterable[Permuted], settled: _Settled, *, own: bool
 ) -> Iterator[str]:
     holder = (path or "the array") if own else f"the group /{path}"
-    for key, value in getattr(dataset.nodes.get(path), "attrs", {}).items():
+    for key, value in dataset.attrs_of(path).items():
         unsettled = (path, key) not in settled
         if unsettled and any(describes_axes(key, value, each, own=own) for each in arrays):
             yield f"{key} of {holder}"
