@@ -21,3 +21,8 @@ def describe(shape: Sequence[int], names: Names) -> str:
     """An array's shape and names, as every message about axes shows them."""
     named = f", axes ({', '.join(brief(name or '?') for name in names)})" if any(names) else ""
     return f"shape {tuple(shape)}{named}"
+
+
+def axis_label(names: Names, axis: int) -> str:
+    """An axis in a message."""
+    return names[axis] or f"axis {axis}"

@@ -11,6 +11,9 @@ from typing import Any
 from tpose.core.box import Array
 from tpose.core.model import TEXT, ArrayInfo, Details, Names
 
+LONE = "data"  # the name of a root array, once a group holds it and its coordinates
+LONGEST = 1 << 22  # values of a coordinate that is made or read whole, and so held in memory
+
 
 class Made(Details):
     """The values of an array that `made` has described."""

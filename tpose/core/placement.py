@@ -19,8 +19,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Sequence
-from typing import Any, Literal
+from typing import Literal
 
+import numpy as np
+
+from tpose.core.box import Array
 from tpose.core.frozen import frozen, replace
 from tpose.core.positions import (
     Binned,
@@ -38,6 +41,11 @@ FRAME_LABELS = {  # what messages call the kinds of frame that a reader would mi
     "anatomy": "the anatomical orientation",
     "sky": "the place on the sky",
 }
+CHANNEL_NAMES = "band_name"  # the `Listed` that names the channels, or the bands of a scene
+TOLERANCE = 1e-3
+"""Coordinates that differ by less than this share of a step are the same."""
+EXACT = 1e-6
+"""The share that counts where a step replaces coordinates which could be kept as they are."""
 MOST_LISTED = 1 << 20  # values that a step turns into, at 32 bytes each
 
 
@@ -63,6 +71,16 @@ class Sampling:
         """Whether the unit is one of time."""
         return is_time(self.unit)
 
+    def fits(self, values: Array, tolerance: float, positions: Array | None = None) -> bool:
+        """Whether these are its coordinates, within a share of a step or their own rounding.
+
+        They are those of the `positions`, or else of 0, 1, 2 and so on.
+        """
+        places = np.arange(len(values)) if positions is None else positions
+        rounding = np.spacing(np.abs(values).max()) if values.dtype.kind == "f" else 0
+        error = np.abs(self.origin + places * self.step - values).max()
+        return bool(self.step and error <= max(tolerance * abs(self.step), 2 * rounding))
+
     def taken(self, positions: Positions) -> Sampling | None:
         """The sampling of the axis that holds only these positions; None if they are uneven."""
         if (stride := stride_of(positions)) is None:
@@ -74,6 +92,16 @@ class Sampling:
         """The same sampling in another unit, or None if that unit measures something else."""
         factor = unit_factor(self.unit, unit)
         return None if factor is None else Sampling(self.step * factor, unit, self.origin * factor)
+
+
+def sampling_of(values: Array, tolerance: float, unit: str | None = None) -> Sampling | None:
+    """The sampling that two or more numbers have, or None unless they are evenly spaced."""
+    if values.dtype.kind not in "iuf" or len(values) < 2 or not np.isfinite(values).all():
+        return None
+    # In their shortest spelling, so that the float32 nearest to 0.1 is 0.1.
+    first, last = float(str(values[0])), float(str(values[-1]))
+    found = Sampling(float(f"{(last - first) / (len(values) - 1):.15g}"), unit, first)
+    return found if found.fits(values, tolerance) else None
 
 
 UNCALIBRATED = Sampling(1.0)
@@ -113,6 +141,15 @@ class Linear:
     steps: tuple[float, ...]
     frame: Frame | None = None
 
+    @property
+    def is_offset(self) -> bool:
+        """Whether only its frame's formula turns it into the coordinate, as on the sky."""
+        return self.frame is not None and self.frame.kind in ("sky", "curved")
+
+    def axes(self, rank: int) -> list[int]:
+        """The axes along which it changes, in an array of this rank."""
+        return [axis for axis in range(rank) if self.steps[axis]]
+
     def converted(self, unit: str | None) -> Linear | None:
         """The same coordinate in another unit, or None if that unit measures something else."""
         if (factor := unit_factor(self.unit, unit)) is None:
@@ -129,6 +166,16 @@ class Listed:
     unit: str | None
     axis: int | None  # None once the axis is dropped, which leaves one value
     values: tuple[float, ...] | tuple[str, ...]
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it holds numbers, and not names."""
+        return not any(isinstance(value, str) for value in self.values)
+
+    @property
+    def label(self) -> str:
+        """What a message calls one of its values."""
+        return "channel name" if self.name == CHANNEL_NAMES else self.name
 
 
 @frozen
@@ -172,8 +219,8 @@ class Placement:
         of a scan, since a sign would mean left or right only to a reader who knows the frame.
         """
         rows = self.along(axis)
-        if any(row.frame and row.frame.kind in ("sky", "curved") for row in rows):
-            return None  # such rows are offsets, which would pass for the coordinates themselves
+        if any(row.is_offset for row in rows):
+            return None  # they would pass for the coordinates themselves
         if len(rows) == 1 and rows[0] in self.in_frame("anatomy") and rows[0].steps[axis] < 0:
             return Sampling(-rows[0].steps[axis], rows[0].unit, 0.0 - rows[0].origin)
         if len(rows) < 2:
@@ -268,7 +315,7 @@ class Placement:
         sampling, rows = self.sampling(axis), self.along(axis)
         if sampling is None or sampling == UNCALIBRATED or len(taken) > MOST_LISTED:
             return None
-        is_own = len(rows) == 1 and sum(map(bool, rows[0].steps[: self.rank])) == 1
+        is_own = len(rows) == 1 and len(rows[0].axes(self.rank)) == 1
         name = (rows[0].name or "") if is_own and rows[0] not in self.in_frame("anatomy") else ""
         if any(each.axis == axis and each.name == name for each in self.lists):
             return None
@@ -276,11 +323,6 @@ class Placement:
         places = means(places, taken.size) if isinstance(taken, Binned) else places
         values = sampling.origin + places * sampling.step
         return Listed(name, sampling.unit, axis, tuple(values.tolist()))
-
-
-def picked(values: Sequence[Any], positions: Sequence[int]) -> tuple[Any, ...]:
-    """The values at these positions."""
-    return tuple(values[position] for position in positions)
 
 
 def _row(sampling: Sampling, axis: int, width: int) -> Linear:

@@ -35,6 +35,12 @@ class PerPosition:
     values: tuple[Any, ...]
 
 
+def uniform(value: Any) -> Any:
+    """One value in place of a `PerPosition` whose values are all equal."""
+    is_uniform = isinstance(value, PerPosition) and len(set(value.values)) == 1
+    return value.values[0] if is_uniform else value
+
+
 @frozen
 class Quantity:
     """A value is `item * scale + offset` in `unit`, unless the item is one of `missing`."""
@@ -43,14 +49,17 @@ class Quantity:
     scale: Any = None  # a number, a `PerPosition` or None; likewise the offset
     offset: Any = None
     missing: tuple[Any, ...] = ()  # stored items; the first is the one that a writer should use
-    kind: str | None = (
-        None  # "u" or "i", if the items are meant with another sign than their type's
-    )
+    kind: str | None = None  # "u" or "i", if the items are meant with the other sign
 
     @property
     def is_packed(self) -> bool:
         """Whether the array has a scale or an offset."""
         return self.scale is not None or self.offset is not None
+
+    @property
+    def is_neutral(self) -> bool:
+        """Whether the items are the values. Many programs write a scale of 1 and an offset of 0."""
+        return uniform(self.scale) in (None, 1) and uniform(self.offset) in (None, 0)
 
     def item_type(self, declared: np.dtype[Any]) -> np.dtype[Any]:
         """The type that the items are meant in: classic netCDF declares all bytes signed."""

@@ -25,9 +25,15 @@ from tpose.core.quantity import SCALING, PerPosition, Quantity
 from tpose.datasets.default_fill import implied_missing
 from tpose.datasets.steps import with_steps
 from tpose.formats.base import Source
-from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, as_meant, numbers, one_number
-
-_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
+from tpose.metadata.cf.quantities import (
+    FLAGS,
+    MISSING,
+    RANGES,
+    UNSIGNED,
+    as_meant,
+    numbers,
+    one_number,
+)
 
 
 def is_packed(info: ArrayInfo) -> bool:
@@ -70,7 +76,7 @@ class Packing(Scaling):
 
         gone = {*SCALING, *MISSING, UNSIGNED, *PACKING}
         if any(isinstance(each, PerPosition) for each in (self.scale, self.offset)):
-            gone |= {*RANGES, *_FLAGS}
+            gone |= {*RANGES, *FLAGS}
         attrs = {k: v for k, v in info.attrs.items() if k not in gone}
         if any(key in attrs for key in RANGES):
             attrs = self._with_unpacked_ranges(attrs, info.dtype)
@@ -82,7 +88,7 @@ class Packing(Scaling):
         """Sea ice in hundredths may mark land as 254, which becomes 2.54. Floats have no bits."""
         values = numbers(attrs.get("flag_values"))
         if "flag_masks" in attrs or values is None:
-            return {key: value for key, value in attrs.items() if key not in _FLAGS}
+            return {key: value for key, value in attrs.items() if key not in FLAGS}
         if values.dtype.kind == "f" and dtype.kind != "f":  # they are unpacked already
             return attrs
         return attrs | {"flag_values": self._unmasked(values, dtype)}

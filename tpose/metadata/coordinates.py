@@ -14,14 +14,11 @@ import numpy as np
 
 from tpose.core.box import Array
 from tpose.core.frozen import replace
-from tpose.core.made import Made, made
+from tpose.core.made import LONE, LONGEST, Made, made
 from tpose.core.model import ArrayInfo, Dataset, Group, Node, Placeholder, join, parent
 from tpose.core.placement import UNCALIBRATED, Linear, Placement
 from tpose.metadata.cf.references import axis_coordinates
 from tpose.metadata.protocol import Change
-
-_LONE = "data"
-_LONGEST = 1 << 22  # positions; a made array is held in memory
 
 
 def has_room(change: Change, target: Dataset) -> bool:
@@ -51,7 +48,7 @@ def attached(
     Other arrays with the same axes get the names too. None if a name is taken, or if a coordinate
     would label another array that has a placement of its own.
     """
-    group, new_path = parent(path), path or _LONE
+    group, new_path = parent(path), path or LONE
     renamed = {(info.names[axis], info.shape[axis]): name for axis, name in names.items()}
     new_names = tuple(names.get(axis, name) for axis, name in enumerate(info.names))
     if any(new_names.count(name) > 1 for name in names.values()):
@@ -131,10 +128,10 @@ def _wanted(
         rows, meant, own = placement.along(axis), placement.sampling(axis), held.sampling(axis)
         if len(rows) != 1 or rows[0].frame or not meant or meant == UNCALIBRATED:
             continue
-        is_alone = sum(map(bool, rows[0].steps[: placement.rank])) == 1
+        is_alone = len(rows[0].axes(placement.rank)) == 1
         own = (own.converted(meant.unit) if meant.unit else own) if own else None
         is_held = own and np.allclose([own.step, own.origin], [meant.step, meant.origin], atol=0)
         is_held = is_held or (own and is_same_format)  # as well as the source held it
-        if is_alone and not is_held and info.shape[axis] <= _LONGEST:
+        if is_alone and not is_held and info.shape[axis] <= LONGEST:
             name = None if info.names[axis] else rows[0].name
             yield axis, name, rows[0].unit, values_of(rows[0], axis, info)

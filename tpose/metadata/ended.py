@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 
 from tpose.axes.axis_map import AxisMap
+from tpose.axes.names import axis_label
 from tpose.core.errors import Warn, listing
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import SPACING
@@ -57,14 +58,10 @@ def _ended(info: ArrayInfo, old: Placement, new: Placement, axes: dict[int, int]
     kinds = dict.fromkeys(frame.kind for frame in old.frames if frame not in new.frames)
     yield from (FRAME_LABELS[kind] for kind in kinds if kind in FRAME_LABELS)
     for axis, place in axes.items():
-        name = info.names[axis] or f"axis {axis}"
-        before = {each.name for each in old.lists if each.axis == axis}
-        after = {each.name for each in new.lists if each.axis == place}
-        for each in sorted(before - after):
-            from tpose.metadata.imaging import CHANNEL_NAMES
-
-            what = "channel name" if each == CHANNEL_NAMES else each
-            yield f"the {what} at each position of {name}"
+        name = axis_label(info.names, axis)
+        before = {each.label for each in old.lists if each.axis == axis}
+        after = {each.label for each in new.lists if each.axis == place}
+        yield from (f"the {each} at each position of {name}" for each in sorted(before - after))
         is_kept = after or (new.rows and new.along(place))
         if not is_kept and old.sampling(axis) not in (None, UNCALIBRATED):
             yield f"the spacing along {name}"
@@ -76,7 +73,7 @@ def _warn_of_regrouping(info: ArrayInfo, axis_map: AxisMap, warn: Warn) -> None:
     lengths = axis_map.selected_shape(info.shape)
     ended = [axis for axis in axis_map.regrouped_axes if lengths[axis] > 1]
     lost = [
-        info.names[axis] or f"axis {axis}"
+        axis_label(info.names, axis)
         for axis in ended
         if info.geometry[axis] not in (None, UNCALIBRATED)
     ]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.axes.names import axis_label
 from tpose.core.errors import UsageError, Warn, listing
 from tpose.core.frozen import replace
 from tpose.core.model import (
@@ -86,7 +87,7 @@ class HyperSpy(Convention):
                 raise _refusal(min(fixed), "is the target of a link", data)
             for place, length in enumerate(axis_map.target_shape(shape)):
                 if axis_map.sources[place] is None:
-                    plain = {"name": axis_map.names[place] or f"axis {place}", "size": length}
+                    plain = {"name": axis_label(axis_map.names, place), "size": length}
                     plain |= {
                         "offset": 0.0,
                         "scale": 1.0,

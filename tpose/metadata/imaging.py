@@ -13,7 +13,7 @@ import numpy as np
 from tpose.core.box import Array, Shape
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Placeholder
-from tpose.core.placement import Geometry, Listed
+from tpose.core.placement import CHANNEL_NAMES, Geometry, Listed
 
 CHANNELS = "channel_metadata"
 """The attribute with a `Table` of channels.
@@ -22,8 +22,6 @@ The keys are those of OME's `Channel`, such as `Name`, with `Color` as "FF00FF".
 display range, and `LUT` is 256 red, 256 green and 256 blue bytes in hexadecimal.
 """
 
-CHANNEL_NAMES = "band_name"
-"""The list in a placement that names the channels, or the bands of a scene."""
 
 PLANES = "plane_metadata"
 """The attribute with a `Table` of planes. The keys are those of OME's `Plane`, and `Label`."""

@@ -9,16 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
+from tpose.axes.names import axis_label
 from tpose.core.capabilities import Capabilities
 from tpose.core.errors import listing
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Node, leaf
 from tpose.core.placement import FRAME_LABELS, UNCALIBRATED, Placement
-from tpose.core.quantity import PerPosition, Quantity
+from tpose.core.quantity import Quantity
 from tpose.metadata import conventions
-from tpose.metadata.imaging import CHANNEL_NAMES
 
 
 def as_read(stored: Dataset, file_format: Capabilities) -> Dataset:
@@ -50,14 +48,7 @@ def lost_labels(intended: Mapping[str, ArrayInfo], found: Dataset) -> Iterator[s
 
 def loses_scale(intended: ArrayInfo, found: ArrayInfo) -> bool:
     """Whether the target has packed numbers, and nothing that says how to unpack them."""
-    quantity = intended.quantity or Quantity()
-    pairs = (quantity.scale, 1), (quantity.offset, 0)
-    changes_values = any(
-        np.any(np.not_equal(each.values if isinstance(each, PerPosition) else each, neutral))
-        for each, neutral in pairs
-        if each is not None
-    )
-    return changes_values and not (found.is_packed)
+    return not (intended.quantity is None or intended.quantity.is_neutral or found.is_packed)
 
 
 def _lost_placement(
@@ -94,12 +85,11 @@ def _lost_placement(
     present = {each.name for each in kept.lists} | beside
     for each in meant.lists:
         if each.axis is not None and each.axis not in listed and each.name not in present - {""}:
-            axis_name = intended.names[each.axis] or f"axis {each.axis}"
-            what = "channel name" if each.name == CHANNEL_NAMES else each.name
-            if what.lower() in ("", axis_name.lower()):
+            axis_name = axis_label(intended.names, each.axis)
+            if each.name.lower() in ("", axis_name.lower()):
                 yield f"the coordinates of {axis_name}, which have no even spacing"
             else:
-                yield f"the {what} at each position of {axis_name}"
+                yield f"the {each.label} at each position of {axis_name}"
 
 
 def _lost_quantity(intended: ArrayInfo, found: ArrayInfo) -> Iterator[str]:

@@ -23,7 +23,7 @@ from tpose.core.ml_floats import is_ml_type, numeric
 from tpose.core.model import Dataset, Group
 from tpose.core.numbers import FLOAT32, is_float
 from tpose.core.quantity import SCALING
-from tpose.metadata.cf.quantities import MISSING, RANGES, UNSIGNED, as_meant, numbers
+from tpose.metadata.cf.quantities import FLAGS, MISSING, RANGES, UNSIGNED, as_meant, numbers
 from tpose.metadata.geotiff import gdal
 from tpose.metadata.imaging import CHANNELS, RecordTable
 from tpose.metadata.ome import multiscales
@@ -49,7 +49,6 @@ _MEANINGS = (
     "z plot range", "ColorMap", "nifti_intent_code", "nifti_intent_parameters", "nifti_intent_name",
     "least_significant_digit", "ImageJ_value_calibration",
 )  # fmt: skip
-_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 
 
 def revalued(dataset: Dataset, path: str, step: Cast, warn: Warn) -> Dataset:
@@ -57,8 +56,8 @@ def revalued(dataset: Dataset, path: str, step: Cast, warn: Warn) -> Dataset:
     info = dataset.arrays[path]
     attrs, void = _with_numbers(info.attrs, step)
     void += [key for key in attrs if _is_void(key, attrs, step)]
-    if any(key in void for key in _FLAGS):
-        void += [key for key in _FLAGS if key in attrs and key not in void]
+    if any(key in void for key in FLAGS):
+        void += [key for key in FLAGS if key in attrs and key not in void]
     gone = {*void, *SCALING, UNSIGNED, *(_UNITS if step.normalises else ())}
     attrs = _with_missing({key: value for key, value in attrs.items() if key not in gone}, step)
     if not step.is_exact and (table := RecordTable.find(info, CHANNELS)):

@@ -9,14 +9,15 @@ import numpy as np
 
 from tpose.arrays.indexed import indexed
 from tpose.axes.axis_map import AxisMap
+from tpose.axes.names import axis_label
 from tpose.core.access import as_bytes
 from tpose.core.box import Array
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, join, leaf
 from tpose.core.options import CONCAT, DTYPE, LEVELS, OVERWRITE, SORT
+from tpose.core.placement import TOLERANCE
 from tpose.datasets.coordinates import taken_values
 from tpose.datasets.join.agreement import pieces
-from tpose.datasets.join.labels import TOLERANCE, axis_label
 from tpose.datasets.select.shared_axes import is_unnamed
 from tpose.formats.base import Source
 

@@ -25,10 +25,10 @@ from tpose.datasets.join.fitting import fitted_info, matching
 from tpose.datasets.join.times import DURATION, TimeEncoding
 from tpose.datasets.unpack import is_packed
 from tpose.kernels import reference
-from tpose.metadata.cf.quantities import MISSING, numbers
+from tpose.metadata.cf.quantities import FLAGS, MISSING, numbers
 
 # They give items their meaning too, and are not part of a `Quantity`.
-_MEANING = ("calendar", "flag_values", "flag_masks", "flag_meanings")
+_MEANING = ("calendar", *FLAGS)
 _NUMBERS = (np.ndarray, np.number, int, float)
 _COMPARED_AT_ONCE = 1 << 16
 _SINGLE = (str, type(None), np.number)

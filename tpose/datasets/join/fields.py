@@ -17,9 +17,9 @@ from tpose.arrays.in_memory import InMemory
 from tpose.core.access import LazyArray
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import replace
-from tpose.core.made import Made, made
+from tpose.core.made import LONE, Made, made
 from tpose.core.model import ArrayInfo, Group, Node
-from tpose.core.placement import Linear, Listed, Placement
+from tpose.core.placement import EXACT, Linear, Listed, Placement, sampling_of
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.grid import nested
@@ -29,7 +29,6 @@ from tpose.formats.base import Source
 from tpose.metadata import conventions
 from tpose.metadata.imaging import channel_axes, with_channel_names
 
-_LONE = "data"
 _INTEGER, _DECIMAL = (
     re.compile(r"[+-]?[0-9]{1,18}"),
     re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]{1,15})?"),
@@ -65,7 +64,7 @@ def with_values(source: Source, fields: dict[str, list[Any]], *, may_list: bool)
     if not may_list:
         placed: dict[str, Node] = {p: _placed(info, fields) for p, info in dataset.arrays.items()}
         return replace(source, dataset=dataset.updated(placed))
-    lone = _LONE if "" in dataset.arrays else None
+    lone = LONE if "" in dataset.arrays else None
     if taken := next((name for name in fields if name in (*dataset.nodes, lone)), None):
         source.close()
         raise UsageError(
@@ -97,15 +96,15 @@ def _placed(info: ArrayInfo, fields: dict[str, list[Any]]) -> ArrayInfo:
         if name not in fields:
             continue
         values, placement = fields[name], info.placement or Placement(info.ndim)
-        is_text = isinstance(values[0], str)
-        steps = set() if is_text else set(np.diff(values).round(12).tolist())
-        if not is_text and (steps <= {1} or placement.along(axis)):
+        even = sampling_of(np.array(values), EXACT)
+        is_count = len(values) == 1 or (even and even.step == 1)
+        if not isinstance(values[0], str) and (is_count or placement.along(axis)):
             continue  # the numbers only count the files, or the files say where they lie
         if [axis] == channel_axes(info):
             info = with_channel_names(info, axis, list(map(str, values)))
-        elif len(steps) == 1:
-            along = tuple(float(*steps) * (n == axis) for n in range(placement.width))
-            row = Linear(name, None, float(values[0]), along)
+        elif even:
+            along = tuple(even.step * (n == axis) for n in range(placement.width))
+            row = Linear(name, None, even.origin, along)
             info = replace(info, placement=replace(placement, rows=(*placement.rows, row)))
         else:
             info = info.with_lists([Listed(name, None, axis, tuple(values))])

@@ -17,12 +17,12 @@ import numpy as np
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import replace
 from tpose.core.options import CONCAT
+from tpose.core.placement import TOLERANCE
 from tpose.datasets.join import Opening, times
 from tpose.datasets.join.agreement import pieces
 from tpose.datasets.join.axes import Join, roles
 from tpose.datasets.join.helpers import OpenOne
 from tpose.datasets.join.inspection import is_coordinate
-from tpose.datasets.join.labels import TOLERANCE
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.tree import Branch
 from tpose.formats.base import Source

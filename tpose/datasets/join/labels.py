@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from tpose.axes.names import axis_label
 from tpose.core.box import Array
 from tpose.core.errors import brief
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Names
-from tpose.core.placement import Frame, Linear, Listed, Placement
+from tpose.core.placement import TOLERANCE, Frame, Linear, Listed, Placement
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.core.units import unit_factor, unit_name
 
-TOLERANCE = 1e-3  # of a step
 _FLOAT32, _FLOAT64 = 2.0**-23, 2.0**-44  # relative errors; the second allows for some arithmetic
 _FRAMES = {"map": "map projection", "anatomy": "anatomical space", "sky": "projection of the sky"}
 _OTHER_FRAME = "system of coordinates"
@@ -107,8 +107,8 @@ def _counterpart(row: Linear, others: Sequence[Linear], rank: int) -> Linear | N
     """The row of the same name or, where a format names none, the one along the same axes."""
     unnamed = (each for each in others if not (each.name and row.name))
     alike = [each for each in others if row.name and _name(each) == _name(row)]
-    axes = _axes(row, rank)
-    return next((each for each in (*alike, *unnamed) if _axes(each, rank) == axes), None) or next(
+    axes = row.axes(rank)
+    return next((each for each in (*alike, *unnamed) if each.axes(rank) == axes), None) or next(
         iter(alike), None
     )
 
@@ -119,9 +119,9 @@ def _unmatched(row: Linear, others: Sequence[Linear], names: Names) -> Differenc
         return DifferenceError(
             f"the {_FRAMES.get(frame.kind, _OTHER_FRAME)}", brief(frame.definition or "known"), None
         )
-    if other := next((each for each in others if _axes(each, rank) == _axes(row, rank)), None):
+    if other := next((each for each in others if each.axes(rank) == row.axes(rank)), None):
         return DifferenceError(f"the coordinate along {label}", row.name, other.name)
-    if not _axes(row, rank):
+    if not row.axes(rank):
         return DifferenceError(f"the coordinate {label}", shown(row.origin, row.unit), None)
     return DifferenceError(
         f"the voxel size along {label}", shown(max(row.steps, key=abs), row.unit), None
@@ -131,10 +131,6 @@ def _unmatched(row: Linear, others: Sequence[Linear], names: Names) -> Differenc
 def _name(row: Linear) -> str:
     name = (row.name or "").casefold()
     return _SYNONYMS.get(name, name)
-
-
-def _axes(row: Linear, rank: int) -> list[int]:
-    return [axis for axis in range(rank) if row.steps[axis]]
 
 
 def _frame(row: Linear) -> Frame | None:
@@ -150,23 +146,18 @@ def _is_uncalibrated(row: Linear) -> bool:
 def _in_unit(listed: Listed, unit: str | None) -> Listed:
     if listed.unit == unit:
         return listed
-    if (factor := unit_factor(listed.unit, unit)) is None or not is_numeric(listed):
+    if (factor := unit_factor(listed.unit, unit)) is None or not listed.is_numeric:
         raise DifferenceError(f"the unit of the {listed.name}", unit, listed.unit)
     # Rounded, so that 1.001 um is 1001 nm and not 1000.9999999999999.
     values = tuple(float(f"{float(value) * factor:.15g}") for value in listed.values)
     return replace(listed, unit=unit, values=values)
 
 
-def is_numeric(listed: Listed) -> bool:
-    """Whether a list holds numbers, and not names."""
-    return not any(isinstance(value, str) for value in listed.values)
-
-
 def _compare_lists(name: str, mine: Listed | None, theirs: Listed | None) -> None:
     if mine and theirs and mine.axis == theirs.axis:
         if mine.values == theirs.values:
             return
-        are_numbers = is_numeric(mine) and is_numeric(theirs)
+        are_numbers = mine.is_numeric and theirs.is_numeric
         if are_numbers and coordinates_agree(np.array(mine.values), np.array(theirs.values)):
             return
     raise DifferenceError(f"the {name}", *(each and list(each.values) for each in (mine, theirs)))
@@ -235,13 +226,8 @@ def shown(value: float, unit: str | None) -> str:
     return f"{value + 0.0:.12g} {unit or ''}".strip()
 
 
-def axis_label(names: Names, axis: int) -> str:
-    """An axis in a message."""
-    return names[axis] or f"axis {axis}"
-
-
 def row_label(row: Linear, names: Names) -> str:
     """A coordinate in a message: the name of its one axis, or else its own."""
-    axes = _axes(row, len(names))
+    axes = row.axes(len(names))
     own = names[axes[0]] if len(axes) == 1 else None
     return own or row.name or (f"axis {axes[0]}" if axes else "the dropped axis")

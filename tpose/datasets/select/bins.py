@@ -109,8 +109,7 @@ def reduction_of(info: ArrayInfo, method: Method, subject: str) -> Reduction:
     source = result = numeric(quantity.item_type(info.dtype))
     scales = quantity.scale.values if isinstance(quantity.scale, PerPosition) else [quantity.scale]
     falls = {each is not None and each < 0 for each in scales}
-    is_packed = quantity.scale not in (None, 1) or quantity.offset not in (None, 0)
-    if (method == "sum" and is_packed) or (method in _OPPOSITE and len(falls) > 1):
+    if (method == "sum" and not quantity.is_neutral) or (method in _OPPOSITE and len(falls) > 1):
         raise TposeError(
             f"{subject} is packed, so the {method} of its items is not that of its values.",
             f"Add {UNPACK('float32')}, which applies the scale and the offset first.",

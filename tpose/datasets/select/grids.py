@@ -13,14 +13,13 @@ from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
 from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling, unit_name
+from tpose.core.made import LONGEST
 from tpose.core.model import ArrayInfo, Dataset, join
-from tpose.core.placement import Placement
+from tpose.core.placement import TOLERANCE, Placement, sampling_of
 from tpose.datasets.sources import Sources, whole_file
 from tpose.formats.base import Source
 from tpose.metadata.cf.references import axis_coordinates
 from tpose.metadata.imaging import Kind, axis_kinds
-
-_LONGEST = 1 << 22  # values of a coordinate, which is read whole
 
 
 def with_grid(
@@ -68,7 +67,7 @@ def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[Arra
 
     def values(own: str) -> Array | None:
         info = source.dataset.arrays[own]
-        if info.problem or not 0 < info.shape[0] <= _LONGEST:
+        if info.problem or not 0 < info.shape[0] <= LONGEST:
             return None
         from tpose.datasets.coordinates import stored_coordinate, taken_values
 
@@ -105,8 +104,5 @@ def _sampling(info: ArrayInfo, length: int, values: Callable[[], Array | None]) 
     unit = Sampling(1.0, unit_name(str(info.attrs.get("units", ""))))
     if info.shape != (length,) or not (unit.is_length or unit.is_time):
         return None
-    from tpose.metadata.maps import cf
 
-    if (found := values()) is None or (ends := cf.corner_and_step(found, 0.0, 0.0)) is None:
-        return None
-    return Sampling(ends[1], unit.unit, float(str(found[0])))
+    return None if (found := values()) is None else sampling_of(found, TOLERANCE, unit)

@@ -23,13 +23,13 @@ from tpose.core.frozen import replace
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import UNPACK
+from tpose.core.placement import TOLERANCE
 from tpose.core.positions import Wrapped
 from tpose.datasets.coordinates import stored_coordinate, taken_values
 from tpose.datasets.select.values import as_stored
 from tpose.formats.base import Source
 
 _TURN = 360
-_TOLERANCE = 1e-3  # of a step
 
 
 def around_the_globe(values: Array, start: Fraction, end: Fraction) -> range | Wrapped | None:
@@ -66,7 +66,7 @@ def _period(rising: Array) -> int | None:
     if not (np.isfinite(exact).all() and steps.min() > 0):
         return None
     rounding = float(np.spacing(rising.dtype.type(_TURN))) if rising.dtype.kind == "f" else 0
-    near = _TOLERANCE * steps.min() + 2 * rounding
+    near = TOLERANCE * steps.min() + 2 * rounding
     period = int(np.count_nonzero(exact < exact[0] + _TURN - near))
     gap = exact[0] + _TURN - exact[period - 1]
     return period if steps.min() - near <= gap <= steps.max() + near else None

@@ -35,10 +35,6 @@ def coordinate_along(info: ArrayInfo, axis: int, typed: str) -> Linear | Listed 
     if info.placement is None:
         return None
     rows = info.placement.along(axis)
-    lists = [
-        each
-        for each in info.placement.lists
-        if each.axis == axis and not any(isinstance(value, str) for value in each.values)
-    ]
+    lists = [each for each in info.lists if each.axis == axis and each.is_numeric]
     both: list[Linear | Listed] = [*rows, *lists]
     return next((each for each in both if is_called(each, typed)), both[0] if both else None)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tpose.axes.cuts import Cut, Interval
+from tpose.axes.names import axis_label
 from tpose.axes.selection import Subject
 from tpose.core.box import Array
 from tpose.core.errors import brief
@@ -53,7 +54,7 @@ class Ranges:
     def locate(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | Picked:
         """The positions along an axis whose coordinate values lie in the cut's interval."""
         fail, (path, number) = subject.failure(cut.text), axis
-        name = subject.names[number] or f"axis {number}"
+        name = axis_label(subject.names, number)
         info, typed = self._source.dataset.arrays[path], str(cut.axis)
         placed, found = (
             coordinate_along(info, number, typed),
@@ -87,7 +88,7 @@ class Ranges:
                 f"Select by position instead, with {SLICE}.",
             )
         is_own = is_named or placed in info.placement.in_frame("map")
-        if is_own and sum(map(bool, placed.steps[: info.ndim])) > 1:
+        if is_own and len(placed.axes(info.ndim)) > 1:
             fail(
                 f"needs a coordinate that runs along one axis, and {subject.label} is rotated",
                 f"Select by position instead, with {SLICE}.",

@@ -16,6 +16,7 @@ from tpose.core.model import ArrayInfo, ancestors, leaf
 from tpose.core.positions import Wrapped, stride_of, takes_all
 from tpose.metadata.cf import references
 from tpose.metadata.cf.geotransform import COLUMNS, ROWS
+from tpose.metadata.cf.longitudes import LATITUDE, LONGITUDE
 from tpose.metadata.protocol import Change
 
 _OF_VALUES = re.compile(r"actual_(range|min|max)|data_(min|max)|STATISTICS_\w+")
@@ -25,8 +26,8 @@ _EXTENT = re.compile(r"geospatial_(lat|lon|vertical)_(min|max)|(time)_coverage_(
 _SUMMARIES = {"geospatial_bounds": ("lat", "lon", "map"), "time_coverage_duration": ("time",)}
 _RESOLUTION = re.compile(r"(?:geospatial_(lat|lon|vertical)|(time)_coverage)_resolution")
 _KINDS = {
-    "lat": re.compile(r"degrees?_?n(orth)?|lat(itude)?", re.IGNORECASE),
-    "lon": re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE),
+    "lat": re.compile(LATITUDE, re.IGNORECASE),
+    "lon": re.compile(LONGITUDE, re.IGNORECASE),
     "time": re.compile(r"\s*\w+\s+since\s.*|time", re.IGNORECASE),
     "vertical": re.compile(r"Z|up|down|depth|height|altitude|p?lev(el)?", re.IGNORECASE),
     "map": re.compile(r"[XY]|projection_[xy]_coordinate", re.IGNORECASE),

@@ -14,13 +14,14 @@ from tpose.core.box import Array
 from tpose.core.model import ArrayInfo, leaf
 from tpose.core.positions import Binned, Positions, as_array, unbinned
 
-_LONGITUDE = re.compile(r"degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE)
+# The units and the names by which CF's readers know them.
+LONGITUDE, LATITUDE = r"degrees?_?e(ast)?|lon(gitude)?", r"degrees?_?n(orth)?|lat(itude)?"
 
 
 def is_longitude(path: str, info: ArrayInfo) -> bool:
     """Whether an array's name, units or standard name say that it holds longitudes."""
     clues = (leaf(path), str(info.attrs.get("units")), str(info.attrs.get("standard_name")))
-    return any(map(_LONGITUDE.fullmatch, clues))
+    return any(re.fullmatch(LONGITUDE, clue, re.IGNORECASE) for clue in clues)
 
 
 def means_across_jumps(degrees: Array, positions: Sequence[Positions]) -> Array | None:

@@ -13,10 +13,12 @@ import numpy as np
 from tpose.core.box import Array
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.core.quantity import SCALING, PerPosition, Quantity
+from tpose.core.numbers import as_item
+from tpose.core.quantity import SCALING, PerPosition, Quantity, uniform
 
 MISSING = ("_FillValue", "missing_value")
 RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
+FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 UNSIGNED = "_Unsigned"
 ATTRIBUTES = frozenset({"units", *SCALING, *MISSING, UNSIGNED})
 _OTHER_SIGN = {("i", "true"): "u", ("u", "false"): "i"}
@@ -84,7 +86,7 @@ def written(info: ArrayInfo) -> ArrayInfo:
     if not info.quantity or info.quantity == (said := of_attributes(info)):
         return info
     quantity, attrs = info.quantity, dict(info.attrs)
-    wanted = [_for_all(each) for each in (quantity.unit, quantity.scale, quantity.offset)]
+    wanted = [uniform(each) for each in (quantity.unit, quantity.scale, quantity.offset)]
     is_number = info.dtype.kind in "iuf"
     is_spelled = not any(isinstance(each, PerPosition) for each in wanted[1:])
     have = (said.unit, said.scale, said.offset)
@@ -93,7 +95,8 @@ def written(info: ArrayInfo) -> ArrayInfo:
             attrs.pop(key, None)
         elif new is not None and (old is None or new != old):
             attrs[key] = float(new) if isinstance(new, int | np.integer) else new
-    if is_number and not said.missing and (items := _items(quantity.missing, info.dtype)):
+    found = (as_item(each, info.dtype) for each in quantity.missing)  # -9999 is no unsigned byte
+    if is_number and not said.missing and (items := [each for each in found if each is not None]):
         attrs |= {"_FillValue": items[0]} | (
             {"missing_value": np.array(items)} if items[1:] else {}
         )
@@ -103,21 +106,4 @@ def written(info: ArrayInfo) -> ArrayInfo:
 def has_uneven_scale(info: ArrayInfo) -> bool:
     """Whether the scale or the offset differs between positions, as only some headers can say."""
     both = (info.quantity.scale, info.quantity.offset) if info.quantity else ()
-    return any(isinstance(_for_all(each), PerPosition) for each in both)
-
-
-def _for_all(value: Any) -> Any:
-    """One value in place of a `PerPosition` whose values are all equal."""
-    is_uniform = isinstance(value, PerPosition) and len(set(value.values)) == 1
-    return value.values[0] if is_uniform else value
-
-
-def _items(values: tuple[Any, ...], dtype: np.dtype[Any]) -> list[Any]:
-    """Those of the numbers that a type can hold, in that type. -9999 marks no unsigned byte."""
-    with np.errstate(all="ignore"):
-        cast = [np.asarray(each).astype(dtype.newbyteorder("="))[()] for each in values]
-    return [
-        item
-        for item, value in zip(cast, values, strict=True)
-        if (np.isinf(item) == np.isinf(value) if dtype.kind == "f" else item.item() == value)
-    ]
+    return any(isinstance(uniform(each), PerPosition) for each in both)

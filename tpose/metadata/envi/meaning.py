@@ -9,7 +9,7 @@ from typing import Any
 
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Listed
+from tpose.core.placement import CHANNEL_NAMES, Listed
 from tpose.core.quantity import Quantity
 from tpose.core.units import unit_factor, unit_name
 from tpose.metadata.envi import map_info
@@ -21,8 +21,7 @@ GAINS, OFFSETS, UNIT = "data gain values", "data offset values", "data units"
 DIVISOR = "reflectance scale factor"
 PACKING = (GAINS, OFFSETS, DIVISOR)
 _NAMES, _SPECTRAL_UNIT = "band names", "wavelength units"
-_SPECTRAL = (bands.WAVELENGTH, bands.FWHM)
-FIELDS = (GAINS, OFFSETS, UNIT, _NAMES, *_SPECTRAL, _SPECTRAL_UNIT)
+FIELDS = (GAINS, OFFSETS, UNIT, _NAMES, *bands.SPECTRAL, _SPECTRAL_UNIT)
 
 
 def _column(info: ArrayInfo, key: str, axis: int | None, kind: type) -> tuple[Any, ...]:
@@ -38,8 +37,10 @@ def _lists(info: ArrayInfo) -> dict[str, Listed]:
     band, spectral = axis_called(info, BAND), axis_called(info, spectral_axis(info))
     text = str(info.attrs.get(_SPECTRAL_UNIT, "unknown"))
     unit = None if text.lower() == "unknown" else unit_name(text)
-    found = {k: Listed(k, unit, spectral, _column(info, k, spectral, float)) for k in _SPECTRAL}
-    found[_NAMES] = Listed(bands.NAMES, None, band, _column(info, _NAMES, band, str))
+    found = {
+        k: Listed(k, unit, spectral, _column(info, k, spectral, float)) for k in bands.SPECTRAL
+    }
+    found[_NAMES] = Listed(CHANNEL_NAMES, None, band, _column(info, _NAMES, band, str))
     return {key: each for key, each in found.items() if each.values}
 
 
@@ -70,8 +71,10 @@ def with_divisor(info: ArrayInfo) -> ArrayInfo:
 def modelled(info: ArrayInfo) -> set[str]:
     """The fields that the placement and the quantity repeat. A list that is too short is none."""
     own = {each.name for each in info.lists}
-    found = {key for key in _SPECTRAL if key in own} | ({_NAMES} if bands.NAMES in own else set())
-    found |= {_SPECTRAL_UNIT} if found.intersection(_SPECTRAL) else set()
+    found = {key for key in bands.SPECTRAL if key in own} | (
+        {_NAMES} if CHANNEL_NAMES in own else set()
+    )
+    found |= {_SPECTRAL_UNIT} if found.intersection(bands.SPECTRAL) else set()
     axis = axis_called(info, BAND)
     found |= {key for key in (GAINS, OFFSETS) if info.is_packed or _column(info, key, axis, float)}
     found |= {UNIT} if isinstance(info.attrs.get(UNIT), str) else set()
@@ -95,9 +98,9 @@ def with_fields(
     }
     if units and len(set(units)) == 1 and units[0] != info.attrs.get("units"):
         fields[UNIT] = units[0]
-    if names := bands.listed(info, band, bands.NAMES):
+    if names := bands.listed(info, band, CHANNEL_NAMES):
         fields[_NAMES] = [name or f"Band {n}" for n, name in enumerate(names.values, 1)]
-    spectra = [each for key in _SPECTRAL if (each := bands.listed(info, spectral, key))]
+    spectra = [each for key in bands.SPECTRAL if (each := bands.listed(info, spectral, key))]
     for each in spectra:  # ENVI has one unit for both
         if factor := unit_factor(each.unit, unit := spectra[0].unit):
             fields[each.name.lower()] = [float(value) * factor for value in each.values]

@@ -14,14 +14,14 @@ from tpose.core.frozen import frozen, replace
 from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo
 from tpose.core.numbers import as_item
-from tpose.core.placement import Listed
+from tpose.core.placement import CHANNEL_NAMES, Listed
 from tpose.core.quantity import Quantity
 from tpose.metadata.geotiff.place import page_of
 from tpose.metadata.maps import bands
 
 METADATA, NODATA = "GDAL_METADATA", "GDAL_NODATA"
 _PACKING, _NAME = ("scale", "offset", "unittype"), "description"  # roles
-_SPECTRAL, _SPECTRAL_UNIT = (bands.WAVELENGTH, bands.FWHM), "wavelength_units"  # names
+_SPECTRAL_UNIT = "wavelength_units"  # a name
 
 
 @frozen
@@ -95,7 +95,7 @@ def band_axis(info: ArrayInfo, *, has_several: bool) -> int | None:
 def other_items(info: ArrayInfo) -> list[Item]:
     """The items that are in neither the placement nor the quantity."""
     lists = {each.name for each in info.lists}
-    spectral = (*_SPECTRAL, _SPECTRAL_UNIT) if bands.WAVELENGTH in lists else ()
+    spectral = (*bands.SPECTRAL, _SPECTRAL_UNIT) if bands.WAVELENGTH in lists else ()
     return [i for i in items_in(info.attrs) or () if i.key not in (*_PACKING, _NAME, *spectral)]
 
 
@@ -118,10 +118,10 @@ def read(info: ArrayInfo) -> ArrayInfo:
             scale=bands.gathered(list(map(float, column("scale", "1"))), axis, 1),
             offset=bands.gathered(list(map(float, column("offset", "0"))), axis, 0),
         )
-    lists = [Listed(bands.NAMES, None, axis, tuple(column(_NAME)))] if any(column(_NAME)) else []
+    lists = [Listed(CHANNEL_NAMES, None, axis, tuple(column(_NAME)))] if any(column(_NAME)) else []
     with contextlib.suppress(ValueError):
         (unit,) = set(column(_SPECTRAL_UNIT))
-        for name in _SPECTRAL:
+        for name in bands.SPECTRAL:
             values = tuple(map(float, column(name)))
             lists.append(Listed(name, unit_name(unit) or None, axis, values))
     return bands.with_quantity(info.with_lists(lists), quantity)
@@ -151,7 +151,7 @@ def _items_for(info: ArrayInfo, axis: int | None) -> Iterator[Item]:
     scale, offset, unit = bands.packing(info, axis)
     if count := len(scale or offset or ()):  # older GDAL takes either only with the other
         scale, offset = scale or [1] * count, offset or [0] * count
-    names = bands.listed(info, axis, bands.NAMES)
+    names = bands.listed(info, axis, CHANNEL_NAMES)
     columns = (
         *([_spelled(number) for number in each or ()] for each in (scale, offset)),
         unit or (),
@@ -159,7 +159,7 @@ def _items_for(info: ArrayInfo, axis: int | None) -> Iterator[Item]:
     )
     for role, texts in zip((*_PACKING, _NAME), columns, strict=True):
         yield from (Item(role.upper(), str(t), n, role) for n, t in enumerate(texts) if t)
-    for name in _SPECTRAL:
+    for name in bands.SPECTRAL:
         found = bands.listed(info, axis, name)
         for sample, value in enumerate(found.values if found else ()):
             yield Item(name, _spelled(value), sample)

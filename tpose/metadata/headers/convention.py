@@ -67,7 +67,4 @@ def warning_about(path: str, change: Change) -> Warn:
 
 def regrouped(axes: tuple[int, ...], axis_map: AxisMap) -> set[int]:
     """The header's axes that are split or merged, as opposed to kept whole or dropped."""
-    kept = {axis for axis in axis_map.sources if axis is not None}
-    return {
-        axes[axis] for axis in axis_map.part_sources if axis is not None and axis not in kept
-    } - {0}
+    return {axes[axis] for axis in axis_map.regrouped_axes} - {0}

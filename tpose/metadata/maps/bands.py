@@ -8,10 +8,10 @@ from typing import Any
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.numbers import as_item
-from tpose.core.placement import Listed
-from tpose.core.quantity import PerPosition, Quantity
+from tpose.core.placement import CHANNEL_NAMES, Listed
+from tpose.core.quantity import PerPosition, Quantity, uniform
 
-NAMES, WAVELENGTH, FWHM = "band_name", "wavelength", "fwhm"
+WAVELENGTH, FWHM = SPECTRAL = "wavelength", "fwhm"
 
 
 def gathered(values: Sequence[Any], axis: int | None, neutral: Any) -> Any:
@@ -23,10 +23,8 @@ def gathered(values: Sequence[Any], axis: int | None, neutral: Any) -> Any:
 
 def spread(value: Any, axis: int | None, count: int) -> list[Any] | None:
     """A field of a `Quantity` for each band; None if it is absent or varies along another axis."""
-    if not isinstance(value, PerPosition):
+    if not isinstance(value := uniform(value), PerPosition):
         return None if value is None else [value] * count
-    if len(set(value.values)) == 1:
-        return [value.values[0]] * count
     return list(value.values) if value.axis == axis else None
 
 
@@ -55,7 +53,10 @@ def listed(info: ArrayInfo, axis: int | None, name: str) -> Listed | None:
     count = 1 if axis is None else info.shape[axis]
     for each in info.lists:
         fits = (each.axis == axis or count == 1) and len(each.values) == count > 0
-        if fits and (NAMES if isinstance(each.values[0], str) else each.name.lower()) == name:
+        if (
+            fits
+            and (CHANNEL_NAMES if isinstance(each.values[0], str) else each.name.lower()) == name
+        ):
             return each
     return None
 

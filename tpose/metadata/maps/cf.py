@@ -18,7 +18,7 @@ from tpose.core.box import Array
 from tpose.core.frozen import replace
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, leaf
-from tpose.core.placement import Linear, Listed
+from tpose.core.placement import CHANNEL_NAMES, TOLERANCE, Linear, Listed, Sampling, sampling_of
 from tpose.core.relations import Relations
 from tpose.core.units import unit_factor, unit_name
 from tpose.metadata import coordinates
@@ -31,6 +31,7 @@ from tpose.metadata.cf.geotransform import (
     transform_in,
     transform_text,
 )
+from tpose.metadata.cf.longitudes import LATITUDE, LONGITUDE
 from tpose.metadata.cf.references import axis_coordinates, named_by
 from tpose.metadata.maps import bands
 from tpose.metadata.maps.crs import WGS84, Crs
@@ -40,11 +41,10 @@ from tpose.metadata.protocol import Change, Convention, JoinedAxes, JoinedMetada
 _MAPPING, _GDAL_CRS = "crs", "_CRS"
 REFERENCES = ("grid_mapping", "coordinates", _GDAL_CRS)  # the attributes that a placement replaces
 _CLUES = {
-    "x": re.compile(r"x|projection_x_coordinate|degrees?_?e(ast)?|lon(gitude)?", re.IGNORECASE),
-    "y": re.compile(r"y|projection_y_coordinate|degrees?_?n(orth)?|lat(itude)?", re.IGNORECASE),
+    "x": re.compile(f"x|projection_x_coordinate|{LONGITUDE}", re.IGNORECASE),
+    "y": re.compile(f"y|projection_y_coordinate|{LATITUDE}", re.IGNORECASE),
 }
 _GEOGRAPHIC = re.compile(r"degrees?_?[en]\w*|lon(gitude)?|lat(itude)?", re.IGNORECASE)
-_TOLERANCE = 1e-3  # of a step
 
 
 class GridMappings(Convention):
@@ -173,7 +173,7 @@ def placed(
         used = set()
     for own in (*named_by(dataset, path, "coordinates"), *_all_coordinates(dataset, path)):
         other, name = dataset.arrays[own], leaf(own)
-        if name in (bands.WAVELENGTH, bands.FWHM, bands.NAMES) and other.ndim == 1:
+        if name in (*bands.SPECTRAL, CHANNEL_NAMES) and other.ndim == 1:
             if other.names[0] in info.names and (listed := values(own)) is not None:
                 unit = unit_name(str(other.attrs.get("units", ""))) or None
                 axis = info.names.index(other.names[0])
@@ -240,7 +240,7 @@ def _grid(
     if unit and crs.unit and factor is None and is_angle:  # as a geostationary satellite's are
         return None
     ends = [
-        None if values is None else corner_and_step(values, corner, step)
+        None if values is None else _corner_and_step(values, corner, step)
         for values, corner, step in zip(both, given[::3], given[1::4], strict=True)
     ]
     if ends[0] is None or ends[1] is None:
@@ -250,16 +250,13 @@ def _grid(
     return Grid(numbers, crs, crs.unit or unit)
 
 
-def corner_and_step(values: Array, corner: float, step: float) -> tuple[float, float] | None:
+def _corner_and_step(values: Array, corner: float, step: float) -> tuple[float, float] | None:
     """Those that are given if they fit, since they are exact; else those that the values have."""
-    if values.dtype.kind not in "iuf" or not len(values) or not np.isfinite(values).all():
+    if values.dtype.kind not in "iuf" or not len(values):
         return None
-    rounding = float(np.spacing(np.abs(values).max())) if values.dtype.kind == "f" else 0.0
-    # In their shortest spelling, so that the float32 nearest to 0.1 is 0.1.
-    first, last = float(str(values[0])), float(str(values[-1]))
-    own = float(f"{(last - first) / (len(values) - 1):.15g}") if len(values) > 1 else step
-    for start, size in ((corner, step), (first - own / 2, own)):
-        centres = start + (np.arange(len(values)) + 0.5) * size
-        if size and np.abs(centres - values).max() <= max(_TOLERANCE * abs(size), 2 * rounding):
-            return start, size
-    return None
+    if Sampling(step, None, corner + step / 2).fits(values, TOLERANCE):
+        return corner, step
+    if len(values) == 1 and step and np.isfinite(values[0]):
+        return float(str(values[0])) - step / 2, step
+    found = sampling_of(values, TOLERANCE)
+    return (found.origin - found.step / 2, found.step) if found else None

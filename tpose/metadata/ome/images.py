@@ -29,7 +29,7 @@ class _Image(NamedTuple):
 
 def is_image(dataset: Dataset) -> bool:
     """Whether a dataset has OME-Zarr images in it."""
-    return any(multiscales.entries(metadata) for _, metadata in _described(dataset))
+    return any(entries_in(dataset))
 
 
 def from_text(dataset: Dataset) -> Dataset:
@@ -58,13 +58,10 @@ def with_names(dataset: Dataset) -> Dataset:
     if isinstance(dataset.nodes.get(""), Group):
         with contextlib.suppress(TposeError):
             list(images(dataset))
-            for group, metadata in _described(dataset):
-                for entry in multiscales.entries(metadata):
-                    names = multiscales.axis_names(metadata, entry)
-                    for path, level in zip(
-                        level_paths(group, entry), entry["datasets"], strict=True
-                    ):
-                        described[path] = names, entry, level, metadata
+            for group, metadata, entry in entries_in(dataset):
+                names = multiscales.axis_names(metadata, entry)
+                for path, level in zip(level_paths(group, entry), entry["datasets"], strict=True):
+                    described[path] = names, entry, level, metadata
     else:
         for path, info in dataset.arrays.items():
             if around := image_around(info):
@@ -94,9 +91,11 @@ def described_groups(dataset: Dataset) -> Iterator[tuple[str, Group]]:
     return ((name, node) for name, node in dataset.nodes.items() if isinstance(node, Group))
 
 
-def _described(dataset: Dataset) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each group with OME's part of its attributes."""
-    return ((name, multiscales.split(group.attrs)[0]) for name, group in described_groups(dataset))
+def entries_in(dataset: Dataset) -> Iterator[tuple[str, dict[str, Any], Entry]]:
+    """Each image as it is recorded, with its group and all of that group's OME metadata."""
+    for name, group in described_groups(dataset):
+        metadata = multiscales.split(group.attrs)[0]
+        yield from ((name, metadata, entry) for entry in multiscales.entries(metadata))
 
 
 def level_paths(group: str, entry: Entry) -> list[str]:
@@ -106,21 +105,20 @@ def level_paths(group: str, entry: Entry) -> list[str]:
 
 def images(dataset: Dataset) -> Iterator[_Image]:
     """Every image and label."""
-    for group, metadata in _described(dataset):
-        for entry in multiscales.entries(metadata):
-            try:
-                axes, levels = multiscales.axis_names(metadata, entry), level_paths(group, entry)
-                if {dataset.arrays[level].ndim for level in levels} != {len(axes)}:
-                    raise ValueError("its axes do not match its arrays")
-            except MALFORMED as error:
-                cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-                raise OneArrayError(
-                    f"the OME-Zarr metadata of /{group} cannot follow the axes: {brief(cause)}.",
-                    "Convert one array alone.",
-                    group,
-                    "out.zarr",
-                ) from None
-            yield _Image(group, axes, levels)
+    for group, metadata, entry in entries_in(dataset):
+        try:
+            axes, levels = multiscales.axis_names(metadata, entry), level_paths(group, entry)
+            if {dataset.arrays[level].ndim for level in levels} != {len(axes)}:
+                raise ValueError("its axes do not match its arrays")
+        except MALFORMED as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise OneArrayError(
+                f"the OME-Zarr metadata of /{group} cannot follow the axes: {brief(cause)}.",
+                "Convert one array alone.",
+                group,
+                "out.zarr",
+            ) from None
+        yield _Image(group, axes, levels)
 
 
 def image_around(info: ArrayInfo) -> dict[str, Any] | None:

@@ -13,22 +13,21 @@ from tpose.core.frozen import replace
 from tpose.core.model import Dataset, Group, join
 from tpose.core.placement import UNCALIBRATED, Sampling
 from tpose.metadata.ome import multiscales
-from tpose.metadata.ome.images import described_groups, level_paths
+from tpose.metadata.ome.images import described_groups, entries_in, level_paths
 from tpose.metadata.ome.multiscales import Entry
 from tpose.metadata.ome.placement import STEPS, geometry_of
 
 
 def full_levels(dataset: Dataset) -> Iterator[tuple[str, dict[int, Sampling]]]:
     """The first level of each image, with the size of its pixels along each axis of space."""
-    for group, node in described_groups(dataset):
-        for entry in multiscales.entries(multiscales.split(node.attrs)[0]):
-            pairs = zip(entry["axes"], geometry_of(entry, entry["datasets"][0]), strict=True)
-            space = {
-                number: sampling or UNCALIBRATED
-                for number, (axis, sampling) in enumerate(pairs)
-                if axis.get("type", multiscales.new_axis(axis["name"]).get("type")) == "space"
-            }
-            yield level_paths(group, entry)[0], space
+    for group, _, entry in entries_in(dataset):
+        pairs = zip(entry["axes"], geometry_of(entry, entry["datasets"][0]), strict=True)
+        space = {
+            number: sampling or UNCALIBRATED
+            for number, (axis, sampling) in enumerate(pairs)
+            if axis.get("type", multiscales.new_axis(axis["name"]).get("type")) == "space"
+        }
+        yield level_paths(group, entry)[0], space
 
 
 def with_levels(dataset: Dataset, path: str, bins: Sequence[Shape]) -> tuple[Dataset, list[str]]:

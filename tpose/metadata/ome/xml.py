@@ -7,15 +7,15 @@ the grid of the voxel sizes they become the origin, and a target gets them from 
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from tpose.core.frozen import replace
+import numpy as np
+
 from tpose.core.model import Opaque
-from tpose.core.placement import Sampling
-from tpose.core.units import unit_name
+from tpose.core.placement import EXACT, Sampling
+from tpose.core.units import unit_factor, unit_name
 from tpose.metadata.imaging import CHANNELS, PLANES
 from tpose.metadata.tiff.pages import DESCRIPTION, Found, Wanted, number
 
@@ -115,17 +115,12 @@ def _on_grid(
     values = [number(record.get(key)) for record in records]
     units = {record.get(f"{key}Unit", "s" if key == "DeltaT" else "pixel") for record in records}
     unit = units.pop()
-    scale = Sampling(1.0, None if unit in _NO_UNIT else unit_name(unit))
-    factor = scale if scale.unit == sampling.unit else scale.converted(sampling.unit or "")
+    factor = unit_factor(None if unit in _NO_UNIT else unit_name(unit), sampling.unit)
     if units or factor is None or None in values:
         return None
-    positions = [(value or 0) * factor.step for value in values]
-    for step in (sampling.step, -sampling.step):
-        expected = (positions[0] + count * step for count in steps)
-        pairs = zip(positions, expected, strict=True)
-        if all(math.isclose(*pair, abs_tol=1e-6 * abs(step)) for pair in pairs):
-            return replace(sampling, step=step, origin=positions[0])
-    return None
+    positions = np.array(values, float) * factor
+    both = (Sampling(way * sampling.step, sampling.unit, positions.item(0)) for way in (1, -1))
+    return next((each for each in both if each.fits(positions, EXACT, np.array(steps))), None)
 
 
 def keywords(wanted: Wanted) -> dict[str, Any]:

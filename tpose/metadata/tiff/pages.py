@@ -13,15 +13,8 @@ from typing import Any, Protocol
 from tpose.core.errors import Warn
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Placement, Sampling
-from tpose.metadata.imaging import (
-    CHANNEL_NAMES,
-    CHANNELS,
-    PLANES,
-    RecordTable,
-    channel_records,
-    forwards,
-)
+from tpose.core.placement import CHANNEL_NAMES, Placement, Sampling
+from tpose.metadata.imaging import CHANNELS, PLANES, RecordTable, channel_records, forwards
 
 DESCRIPTION, COLOUR_MAP = "ImageDescription", "ColorMap"
 
