@@ -255,7 +255,17 @@ def coordinates_at(values: Sequence[Any], taken: Positions) -> list[Any] | None:
     return means(np.asarray(values, float)[as_array(taken.taken)], taken.size).tolist()  # type: ignore[no-any-return]
 
 
+def values_at(values: Array, taken: Positions) -> Array:
+    """The coordinates at these positions. A bin has the mean of numbers, or the first name."""
+    found: Array = values[as_array(read := unbinned(taken))]
+    if isinstance(read, Wrapped):
+        found = found + read.shifts.astype(found.dtype if found.dtype.kind == "f" else np.int64)
+    if not isinstance(taken, Binned):
+        return found
+    return means(found, taken.size) if found.dtype.kind in "iuf" else found[:: taken.size]
+
+
 def means(values: Array, size: int) -> Array:
     """The mean of each run of `size` values."""
     starts = np.arange(0, len(values), size)
-    return np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+    return np.add.reduceat(values, starts, dtype=float) / np.diff(starts, append=len(values))

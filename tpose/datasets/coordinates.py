@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpose.arrays.indexed import indexed
-from tpose.axes.axis_map import AxisMap, unchanged
-from tpose.core.access import Workspace
-from tpose.core.box import Array, whole
+from tpose.axes.axis_map import AxisMap
+from tpose.core.access import LazyArray, Workspace
+from tpose.core.box import Array, Box, shape_of, whole
 from tpose.core.encoding import decode_text
 from tpose.core.frozen import frozen
 from tpose.core.model import leaf, opaque
 from tpose.core.placement import Sampling
 from tpose.core.positions import Binned, Picked, as_array
+from tpose.datasets.unpack import values_of
 from tpose.formats.base import Source
 from tpose.kernels import reference
 
@@ -65,24 +66,26 @@ def _unpacked_rows(source: Source, path: str) -> Iterator[tuple[int, Array]]:
     row = info.shape[1:]
     step = max(1, VALUES_PER_READ // max(1, math.prod(row)))
     for start in range(0, info.shape[0], step):
-        stored = np.empty((min(step, info.shape[0] - start), *row), opaque(info.dtype))
-        reader.read((slice(start, start + len(stored)), *whole(row)), stored, work)
-        from tpose.datasets.unpack import values_of
-
-        yield start, values_of(info, stored.view(info.dtype))
+        box = slice(start, min(start + step, info.shape[0])), *whole(row)
+        yield start, values_of(info, values_in(reader, box, work))
 
 
-def taken_values(source: Source, path: str, axis_map: AxisMap) -> Array:
-    """The stored values that a map takes from a small array, as the result has them."""
-    array = indexed(source.array(path), axis_map)
-    values = np.empty(array.info.shape, opaque(array.info.dtype))
-    array.read(whole(values.shape), values, Workspace(reference.copy))
-    return values.view(array.info.dtype)
+def values_in(array: LazyArray, box: Box, work: Workspace | None = None) -> Array:
+    """The stored values of a small box, in the array's own type."""
+    items = np.empty(shape_of(box), opaque(array.info.dtype))
+    array.read(box, items, work or Workspace(reference.copy))
+    return items.view(array.info.dtype)
+
+
+def taken_values(source: Source, path: str, axis_map: AxisMap | None = None) -> Array:
+    """The stored values of a small array: all, or those that a map takes, in its order."""
+    array = indexed(source.array(path), axis_map) if axis_map else source.array(path)
+    return values_in(array, whole(array.info.shape))
 
 
 def names_in(source: Source, path: str) -> list[str]:
     """The strings of an array of text. Classic netCDF has a row of characters for each."""
-    values = taken_values(source, path, unchanged(source.dataset.arrays[path].names))
+    values = taken_values(source, path)
     items = [b"".join(row) for row in values.tolist()] if values.ndim > 1 else values.tolist()
     return [decode_text(item) if isinstance(item, bytes) else str(item) for item in items]
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tpose.core.access import Workspace
 from tpose.core.errors import TposeError, Warn
 from tpose.core.frozen import frozen
-from tpose.core.model import ArrayInfo, Dataset, opaque
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import MIB
 from tpose.formats.base import Source
-from tpose.kernels import reference
 
 _LARGEST_CHUNK = 64 * MIB  # to decode for the sake of one value
 
@@ -49,15 +47,13 @@ def _coordinates(dataset: Dataset) -> list[str]:
 
 
 def _extent(source: Source, path: str, info: ArrayInfo) -> Extent:
+    from tpose.datasets.coordinates import values_in
     from tpose.datasets.unpack import values_of
     from tpose.metadata.cf.dates import calendar_of
 
-    reader, work = source.array(path), Workspace(reference.copy)
-    stored = np.empty((2, *[1] * info.ndim), opaque(info.dtype))
-    for end in (0, 1):
-        box = tuple(slice(end * (n - 1), end * (n - 1) + 1) for n in info.shape)
-        reader.read(box, stored[end, ...], work)
-    values = stored.reshape(2).view(info.dtype)
+    ends = (tuple(slice(end * (n - 1), end * (n - 1) + 1) for n in info.shape) for end in (0, 1))
+    array = source.array(path)
+    values = np.concatenate([values_in(array, box) for box in ends], None, dtype=info.dtype)
     if info.dtype.kind not in "iuf":
         return Extent((values[0], values[1]))
     values = values_of(info, values)

@@ -211,7 +211,13 @@ def with_naming(source: Source, naming: Naming) -> Source:
     except BaseException:
         source.close()
         raise
-    origins = found.origins
+    links = f"left out too, as links to what {EXCLUDE} leaves out: {listing(list(found.stranded))}."
+    source = replace(source, warnings=[*source.warnings, links]) if found.stranded else source
+    return with_paths(source, found.dataset, found.origins)
+
+
+def with_paths(source: Source, dataset: Dataset, origins: Mapping[str, str]) -> Source:
+    """The source with another dataset, whose nodes it has at the paths in `origins`."""
     now = {old: new for new, old in origins.items()}
 
     def footprints() -> tuple[Footprint, ...]:
@@ -222,13 +228,12 @@ def with_naming(source: Source, naming: Naming) -> Source:
     def narrow(wanted: Callable[[], Mapping[str, Sequence[range]]]) -> None:
         source.narrow(lambda: {origins[path]: taken for path, taken in wanted().items()})
 
-    links = f"left out too, as links to what {EXCLUDE} leaves out: {listing(list(found.stranded))}."
     return replace(
         source,
-        dataset=found.dataset,
-        warnings=[*source.warnings, links] if found.stranded else source.warnings,
+        dataset=dataset,
         array=lambda path: source.array(origins[path]),
         located=lambda path: source.located(origins[path]),
+        levels=lambda path: source.levels(origins[path]),
         stored_bytes=lambda path: source.stored_bytes(origins[path]),
         footprints=footprints,
         narrow=narrow,

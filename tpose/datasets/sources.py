@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from tpose import formats
 from tpose.core.errors import UsageError
 from tpose.core.frozen import frozen, replace
-from tpose.core.model import Dataset
+from tpose.core.model import Dataset, leaf
+from tpose.core.model import join as join_path
 from tpose.datasets.tree import Branch, Index, Merge, WithFields
 from tpose.formats.base import Reading, Source
 from tpose.storage.locations import Location
@@ -169,6 +170,36 @@ class Sources:
         return unpacked(source, self.unpack)
 
 
+@contextlib.contextmanager
+def in_whole_file(
+    sources: Sources, dataset: Dataset, path: str
+) -> Iterator[tuple[Source, str] | None]:
+    """For an array of `FILE:NAME`, the open file, where its coordinates lie, and its path there.
+
+    `dataset` is what the `sources` open to. None if they name no array within a file. Of a stack
+    it is the first file, whose array lacks the new first axes.
+    """
+    locations, naming, joined = sources.locations, sources.naming, sources.join
+    if sources.merge:  # only the sources of this array
+        locations = tuple(each for each in locations if leaf(each.name or "") == path)
+    if not locations or not (name := locations[0].name) or any(e.is_pipe for e in locations):
+        yield None
+        return
+    import glob
+
+    # The files' other arrays need not agree.
+    is_concat = joined and joined.axis is not None
+    joined = replace(joined, extract=(glob.escape(name),)) if joined and is_concat else None
+    files = tuple(replace(each, name=None) for each in locations[: None if joined else 1])
+    naming = naming and replace(naming, must_match=False)
+    if naming and path != leaf(name) and "" not in dataset.nodes:  # it has been renamed
+        name = path
+    whole = Sources(files, sources.reading, joined, sources.unpack, naming)
+    with contextlib.closing(whole.open()) as source:
+        own = name if name in source.dataset.arrays else join_path(name, path)
+        yield (source, own) if own in source.dataset.arrays else None
+
+
 def _whole(location: Location) -> Location:
     """For `FILE:NAME`, the whole files. In a join, their other arrays need not agree."""
     if not isinstance(location, Branch):
@@ -177,21 +208,3 @@ def _whole(location: Location) -> Location:
 
     join = replace(location.join, extract=(glob.escape(location.name or ""),))
     return Branch.of(list(map(_whole, location.members)), join)
-
-
-def whole_file(sources: Sources) -> Sources | None:
-    """For `FILE:NAME`, the whole file, where its coordinates lie. Of a stack, the first file."""
-    locations = sources.locations
-    if not (name := locations[0].name) or any(each.is_pipe for each in locations):
-        return None
-    whole = tuple(replace(each, name=None) for each in locations)
-    if sources.naming:
-        sources = replace(sources, naming=replace(sources.naming, must_match=False))
-    if not sources.join or sources.join.axis is None:
-        return replace(sources, locations=whole[:1], join=None)
-    import glob
-
-    # The files' other arrays need not agree.
-    return replace(
-        sources, locations=whole, join=replace(sources.join, extract=(glob.escape(name),))
-    )

@@ -14,14 +14,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from tpose import formats
-from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, join
 from tpose.core.options import FLIP, RENAME
 from tpose.core.placement import UNCALIBRATED
-from tpose.core.positions import Binned, Positions, Wrapped, as_array, means, unbinned
+from tpose.core.positions import Positions, values_at
 from tpose.core.units import unit_name
 from tpose.datasets.coordinates import taken_values
 from tpose.datasets.join import times
@@ -111,11 +110,7 @@ def _check(
     theirs: str,
     names: Iterable[str | None],
 ) -> None:
-    values, kept = _values(own, mine)[as_array(unbinned(positions))], _values(there, theirs)
-    if isinstance(taken := unbinned(positions), Wrapped):
-        values = values + taken.shifts
-    if isinstance(positions, Binned) and values.dtype.kind in "iuf":
-        values = means(values.astype(float), positions.size)
+    values, kept = values_at(_values(own, mine), positions), _values(there, theirs)
     infos = own.dataset.arrays[mine], there.dataset.arrays[theirs]
     time = times.time_encodings(own.dataset).get(mine)
     wanted = times.time_encodings(there.dataset).get(theirs)
@@ -142,4 +137,4 @@ def _check(
 
 def _values(source: Source, path: str) -> Array:
     info = source.dataset.arrays[path]
-    return values_of(info, taken_values(source, path, unchanged(info.names)))
+    return values_of(info, taken_values(source, path))

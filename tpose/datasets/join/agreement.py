@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tpose import formats
+from tpose.arrays.mapped import mapped
 from tpose.axes.axis_map import AxisMap
 from tpose.core.access import LazyArray, Workspace, as_bytes
-from tpose.core.box import Array, Box, cut_box, shape_of, slab, whole
+from tpose.core.box import Array, cut_box, shape_of, slab, whole
 from tpose.core.errors import TposeError, brief, listing
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
@@ -22,7 +23,7 @@ from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB
 from tpose.datasets.join import labels
 from tpose.datasets.join.fitting import fitted_info, matching
-from tpose.datasets.join.times import DURATION, TimeEncoding
+from tpose.datasets.join.times import DURATION, CalendarError, InexactError, Rebasing, TimeEncoding
 from tpose.datasets.unpack import is_packed
 from tpose.kernels import reference
 from tpose.metadata.cf.quantities import FLAGS, MISSING, numbers
@@ -230,17 +231,21 @@ def digest(reader: LazyArray, dtype: np.dtype[Any]) -> bytes | None:
     return result.digest()
 
 
-def agree(mine: LazyArray, theirs: LazyArray) -> bool:
-    """Whether two coordinates of one shape have the same values, within the tolerance."""
+def agree(
+    mine: LazyArray, theirs: LazyArray, time: TimeEncoding | None, their_time: TimeEncoding | None
+) -> bool:
+    """Whether two coordinates of one shape have the same values or times, within the tolerance."""
+    from tpose.datasets.coordinates import values_in
+
+    if time and their_time and time != their_time:
+        theirs = mapped(theirs, Rebasing(their_time, time, np.dtype(float)))
     work, shape = Workspace(reference.copy), mine.info.shape
-
-    def values(array: LazyArray, box: Box) -> Array:
-        items = np.empty(shape_of(box), opaque(array.info.dtype))
-        array.read(box, items, work)
-        return items.view(array.info.dtype)
-
     boxes = cut_box(whole(shape), slab(shape, range(len(shape)), _COMPARED_AT_ONCE))
-    return all(labels.coordinates_agree(values(mine, box), values(theirs, box)) for box in boxes)
+    pairs = ((values_in(mine, box, work), values_in(theirs, box, work)) for box in boxes)
+    try:
+        return all(labels.coordinates_agree(*pair) for pair in pairs)
+    except (InexactError, CalendarError):
+        return False
 
 
 def _exactly(values: Array, dtype: np.dtype[Any]) -> Array | None:

@@ -214,12 +214,7 @@ def _meant_by_a_number(dataset: Dataset, rules: tuple[Rule, ...]) -> list[str]:
     keeps_the_rest = any(rule.glob is None and rule.order.keeps for rule in rules)
     if len(arrays) > 1 and not keeps_the_rest and arrays.keys() & ordered:
         return ordered
-    rank = max(info.ndim for info in arrays.values())
-    largest, sharing = (
-        [n for n, info in arrays.items() if info.ndim == rank],
-        Sharing(dataset, rules),
-    )
-    return [*([name for name in largest if not sharing.is_kept(name)] or largest), *ordered]
+    return [*Sharing(dataset, rules).largest({n: i.ndim for n, i in arrays.items()}), *ordered]
 
 
 def _by_name(dataset: Dataset, axis: str, join: Join, label: str) -> dict[str, int]:

@@ -11,12 +11,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tpose import formats
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.indexed import indexed
-from tpose.arrays.mapped import mapped
 from tpose.core.access import LazyArray, as_bytes
 from tpose.core.box import size_of
 from tpose.core.frozen import frozen, replace
@@ -282,12 +279,7 @@ class Inspector:
         first = _quickest(self._first, expected.name)
         if stored.ndim < array.info.ndim:
             first = indexed(first, new_first_axis(stored.ndim))
-        if time and expected.time and time != expected.time:
-            array = mapped(array, times.Rebasing(time, expected.time, np.dtype(float)))
-        try:
-            return agree(first, array)
-        except (times.InexactError, times.CalendarError):
-            return False
+        return agree(first, array, expected.time, time)
 
     def _steps(self, name: str, dataset: Dataset) -> int:
         """The number of positions along the joined axis for which an array that lacks it holds."""

@@ -10,10 +10,7 @@ import functools
 import glob
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from tpose.arrays.indexed import indexed
-from tpose.arrays.mapped import mapped
 from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Placeholder, join, parent
@@ -103,11 +100,8 @@ def _compare(mine: Held, theirs: Held, *, like_first: bool) -> None:
     if time == own_time and digest(array, info.dtype) == digest(known, info.dtype):
         return
     if (is_coordinate or time) and is_number(info) and is_number(fitting):
-        if time and own_time and time != own_time:
-            array = mapped(array, times.Rebasing(own_time, time, np.dtype(float)))
-        with contextlib.suppress(times.InexactError, times.CalendarError):
-            if agree(known, array):
-                return
+        if agree(known, array, time, own_time):
+            return
         remedy += f" {LIKE_FIRST} gives all sources the first one's coordinates."
     raise pair.mismatch(f"differ in the values of {brief(path)}, which both have", remedy)
 

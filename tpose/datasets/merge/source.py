@@ -28,6 +28,7 @@ from tpose.core.model import (
 from tpose.core.options import RENAME
 from tpose.datasets.join.agreement import Pair
 from tpose.datasets.join.inspection import COVERAGE
+from tpose.datasets.naming import with_paths
 from tpose.formats.base import Source
 from tpose.metadata import conventions
 from tpose.storage.fetching import in_flight
@@ -46,18 +47,7 @@ def with_stem(source: Source) -> Source:
     stem = (stem if known else os.path.splitext(name)[0]) or name
     others = {path: node for path, node in dataset.nodes.items() if path != old}
     renamed = replace(dataset, nodes={"": Group(), **others, stem: dataset.arrays[old]})
-    return replace(
-        source,
-        dataset=conventions.read(renamed),
-        array=lambda _: source.array(old),
-        located=lambda _: source.located(old),
-        stored_bytes=lambda _: source.stored_bytes(old),
-        footprints=lambda: tuple(
-            replace(each, array=stem) if each.array == old else each for each in source.footprints()
-        ),
-        narrow=lambda wanted: source.narrow(lambda: dict.fromkeys([old], wanted()[stem])),
-        is_bare=False,
-    )
+    return replace(with_paths(source, conventions.read(renamed), {stem: old}), is_bare=False)
 
 
 def _is_nameless(path: str, dataset: Dataset) -> bool:

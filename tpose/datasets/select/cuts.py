@@ -168,9 +168,7 @@ def _meant(
     if ordered and not any(rule.glob is None and rule.order.keeps for rule in rules):
         return ordered
     ranks = {path: len(scope.arrays[path].true_shape) for path in data}
-    highest = max(ranks.values())
-    largest = [path for path in data if ranks[path] == highest]
-    return dict.fromkeys([p for p in largest if not sharing.is_kept(p)] or largest) | ordered
+    return dict.fromkeys(sharing.largest(ranks)) | ordered
 
 
 def _with_axes_left(info: ArrayInfo, subject: Subject, placed: list[Placed]) -> ArrayInfo:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Container, Mapping, Sequence
 
 from tpose.axes.axis_map import AxisMap, unchanged
 from tpose.axes.permutation import Permutation
-from tpose.core.box import Array
 from tpose.core.errors import UsageError
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Names
@@ -44,8 +44,7 @@ def with_implied_cuts(
     from tpose.datasets.coordinates import taken_values
     from tpose.metadata.cf.cuts import implied_cuts
 
-    def read(path: str) -> Array:
-        return taken_values(source, path, unchanged(dataset.arrays[path].names))
+    read = functools.partial(taken_values, source)
 
     result = dict(selections)
     for path, axis, taken in implied_cuts(dataset, selections, read):

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from tpose import formats
-from tpose.axes.axis_map import unchanged
 from tpose.core.box import Array
 from tpose.core.frozen import replace
 from tpose.core.geometry import Sampling, unit_name
 from tpose.core.made import LONGEST
-from tpose.core.model import ArrayInfo, Dataset, join
+from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.placement import TOLERANCE, Placement, sampling_of
-from tpose.datasets.sources import Sources, whole_file
+from tpose.datasets.sources import Sources, in_whole_file
 from tpose.formats.base import Source
 from tpose.metadata.cf.references import axis_coordinates
 from tpose.metadata.imaging import Kind, axis_kinds
@@ -32,17 +30,13 @@ def with_grid(
     info = dataset.arrays[path]
     if info.ndim < 2 or not any(info.names):
         return dataset
-    with contextlib.ExitStack() as stack:
-        # A set of images has no coordinate arrays, and its pages may be readable though it is not.
-        if not formats.traits(dataset).file_sets and (beside := whole_file(sources)):
-            source = stack.enter_context(contextlib.closing(beside.open()))
-            name, arrays = sources.locations[0].name or "", source.dataset.arrays
-            own = name if name in arrays else join(name, path)
-            if own not in arrays or arrays[own].shape != info.shape[-arrays[own].ndim :]:
-                return dataset
-            return dataset.updated(
-                {path: _like(info, placed_by_coordinates(source, own, on_map)[0])}
-            )
+    # A set of images has no coordinate arrays, and its pages may be readable though it is not.
+    if not formats.traits(dataset).file_sets:
+        with in_whole_file(sources, dataset, path) as around:
+            if around:
+                found = placed_by_coordinates(*around, on_map)[0]
+                fits = found.shape == info.shape[-found.ndim :]
+                return dataset.updated({path: _like(info, found)}) if fits else dataset
     placed, used = placed_by_coordinates(opened, path, on_map)
     nodes = {name: node for name, node in dataset.nodes.items() if name not in used}
     return replace(dataset, nodes=nodes | {path: placed})
@@ -73,7 +67,7 @@ def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[Arra
 
         if coordinate := stored_coordinate(source, own):
             return np.concatenate(list(coordinate.blocks()))
-        return taken_values(source, own, unchanged(info.names)) if info.is_text else None
+        return taken_values(source, own) if info.is_text else None
 
     dataset = source.dataset
     info, used = dataset.arrays[path], set[str]()

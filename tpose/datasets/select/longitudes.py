@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tpose.arrays.in_memory import InMemory
-from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.axis_map import AxisMap
 from tpose.core.access import LazyArray
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief
@@ -101,7 +101,7 @@ def _relabelled(source: Source, path: str, info: ArrayInfo, taken: Wrapped) -> A
             f"the longitudes {brief(path)} are packed, so they cannot be relabelled.",
             f"Add {UNPACK('float32')}.",
         )
-    values = taken_values(source, path, unchanged(info.names))
+    values = taken_values(source, path)
     new = (values[taken.array].T + taken.shifts).T
     if info.dtype.kind != "f" and (new.astype(info.dtype) != new).any():
         raise UsageError(

@@ -6,7 +6,6 @@ the range, and how many above. `values.py` finds single values, and `longitudes.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import re
@@ -22,7 +21,6 @@ from tpose.axes.selection import Subject
 from tpose.core.box import Array
 from tpose.core.errors import brief
 from tpose.core.frozen import replace
-from tpose.core.model import join, leaf
 from tpose.core.options import CONCAT, RANGE, SLICE, SORT
 from tpose.core.placement import Listed, Sampling
 from tpose.core.positions import Picked
@@ -40,7 +38,7 @@ from tpose.datasets.select.values import (
     parse_ends,
     texts_of,
 )
-from tpose.datasets.sources import Sources, whole_file
+from tpose.datasets.sources import Sources, in_whole_file
 from tpose.formats.base import Source
 
 
@@ -102,21 +100,11 @@ class Ranges:
         return _positions(replace(coordinate, is_longitude=is_longitude), cut, subject)
 
     def _in_whole_file(self, subject: Subject, axis: AxisOf, cut: Cut) -> range | Picked | None:
-        own, (path, number) = self._sources, axis
-        if own.merge:  # only the sources of this array
-            locations = tuple(each for each in own.locations if leaf(each.name or "") == path)
-            own = replace(own, locations=locations, merge=None)
-        if not own.locations or (sources := whole_file(own)) is None:
-            return None
-        name = own.locations[0].name or ""
-        if sources.naming and path != leaf(name) and "" not in self._source.dataset.nodes:
-            name = path
-        with contextlib.closing(sources.open()) as source:
-            arrays = source.dataset.arrays
-            path = name if name in arrays else join(name, path)
-            if path in arrays and own.join and not sources.join:  # a stack's first axes are new
-                number -= len(subject.shape) - arrays[path].ndim
-            if path not in arrays or number < 0:
+        with in_whole_file(self._sources, self._source.dataset, axis[0]) as around:
+            if not around:
+                return None
+            (source, path), arrays = around, around[0].dataset.arrays
+            if (number := axis[1] + arrays[path].ndim - len(subject.shape)) < 0:
                 return None
             found = _coordinate_path(SharedAxes(source.dataset), (path, number), cut)
             fits = found and arrays[found].shape[:1] == (subject.shape[axis[1]],)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import glob
 
 from tpose import formats
-from tpose.axes.axis_map import AxisMap, unchanged
+from tpose.axes.axis_map import AxisMap
 from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen, replace
@@ -301,9 +301,7 @@ def _with_metadata(
         warn=context.losses.warn,
         extremes=lambda path: coordinates.extremes(opened, path, axis_maps[path]),
         values=lambda path: coordinates.taken_values(opened, path, axis_maps[path]),
-        whole=lambda path: coordinates.taken_values(
-            opened, path, unchanged(source.arrays[path].names)
-        ),
+        whole=lambda path: coordinates.taken_values(opened, path),
     )
     result = moved(source, moves, source.nodes if keeps_groups else {}, context.label)
     if context.request.spacing:

@@ -50,6 +50,12 @@ class Sharing:
         rule = self.fits.get(path)
         return rule is not None and rule.glob is not None and rule.order.keeps
 
+    def largest(self, ranks: Mapping[str, int]) -> list[str]:
+        """What a number is for where no order says: the arrays of the highest of these ranks."""
+        highest = max(ranks.values())
+        found = [path for path, rank in ranks.items() if rank == highest]
+        return [path for path in found if not self.is_kept(path)] or found
+
     def is_named_by_axes(self, axis: AxisOf, name: str | None) -> bool:
         """Whether it is the pattern of `--axes`, and not a rule, that gives an axis this name."""
         rule, labels = self.fits.get(axis[0]), self._labels.get(axis[0], ())

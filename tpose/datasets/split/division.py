@@ -121,9 +121,7 @@ class Division:
             or not self.whole[path].permutation.is_identity
         ]
         if not meant or any(rule.glob is None and rule.order.keeps for rule in self._rules):
-            highest = max(len(shapes[path]) for path in data)
-            largest = [path for path in data if len(shapes[path]) == highest]
-            meant += [path for path in largest if not self._sharing.is_kept(path)] or largest
+            meant += self._sharing.largest({path: len(shapes[path]) for path in data})
         axes: dict[str, int] = {}
         names: dict[int, dict[str | None, None]] = {}
         for path in sorted(meant, key=lambda path: -len(shapes[path])):

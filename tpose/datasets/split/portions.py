@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -16,14 +15,13 @@ from tpose.axes import pieces
 from tpose.axes.splits import PERIODS, Shares
 from tpose.core.box import Array
 from tpose.core.errors import UsageError, brief
-from tpose.core.model import join, leaf
 from tpose.core.options import SORT, SPLIT
-from tpose.core.positions import Binned, Wrapped, as_array, means, unbinned
+from tpose.core.positions import values_at
 from tpose.core.sizes import ceil_div
 from tpose.datasets.coordinates import names_in, stored_coordinate
 from tpose.datasets.select.shared_axes import AxisOf, SharedAxes, has_names
 from tpose.datasets.select.values import as_stored
-from tpose.datasets.sources import Sources, whole_file
+from tpose.datasets.sources import Sources, in_whole_file
 from tpose.datasets.split.division import Division, SplitAxis, Take
 from tpose.formats.base import Source
 from tpose.metadata.cf.dates import Calendar
@@ -163,14 +161,7 @@ class Portions:
                 listed = max(lists, key=lambda each: isinstance(each.values[0], str))
                 found = np.array(listed.values), None
             if found and len(found[0]) == info.shape[axis]:
-                taken = axes.positions(info.shape)[axis]
-                values = found[0][as_array(read := unbinned(taken))]
-                if isinstance(read, Wrapped):
-                    values = values + read.shifts.astype(values.dtype)
-                if isinstance(taken, Binned):
-                    is_text = values.dtype.kind == "U"
-                    values = values[:: taken.size] if is_text else means(values, taken.size)
-                return values, found[1]
+                return values_at(found[0], axes.positions(info.shape)[axis]), found[1]
         return None
 
     def _stored(
@@ -188,17 +179,15 @@ class Portions:
 
     def _in_whole_file(self, path: str, axis: int) -> tuple[Array, Calendar | None] | None:
         """The coordinate of `FILE:NAME` lies beside that array."""
-        if (sources := whole_file(self._sources)) is None:
-            return None
-        name = self._sources.locations[0].name or ""
-        if sources.naming and path != leaf(name) and "" not in self._division.source.dataset.nodes:
-            name = path
-        axis -= bool(self._sources.join and not sources.join)  # a stack's first axis is new
-        with contextlib.closing(sources.open()) as source:
-            path = name if name in source.dataset.arrays else join(name, path)
-            if path not in source.dataset.arrays or axis < 0:
+        dataset = self._division.source.dataset
+        with in_whole_file(self._sources, dataset, path) as around:
+            if not around:
                 return None
-            return self._stored(source, SharedAxes(source.dataset), (path, axis))
+            source, own = around
+            axis += source.dataset.arrays[own].ndim - dataset.arrays[path].ndim
+            if axis < 0:
+                return None
+            return self._stored(source, SharedAxes(source.dataset), (own, axis))
 
 
 def _runs(edges: Sequence[int]) -> list[range]:
