@@ -17,9 +17,8 @@ import numpy as np
 
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Geometry
 from tpose.core.ml_floats import is_ml_type, name_of
-from tpose.core.placement import Linear, Listed, Placement
+from tpose.core.placement import Geometry, Linear, Listed, Placement
 from tpose.core.quantity import Quantity
 from tpose.core.reduction import Reduction
 from tpose.core.relations import Relations

@@ -112,16 +112,11 @@ def _check(info: ArrayInfo, wanted: Wanted, subject: str) -> None:
             f"{subject} has the type {brief(info.type_label)}, which cannot be {verb}.",
             f"Name only arrays of real numbers, as in {DTYPE('*.weight=float16', quoted=True)}.",
         )
-    if info.is_packed and not _is_neutral(info.quantity):
+    if info.quantity and not info.quantity.is_neutral:
         raise TposeError(
             f"{subject} is packed: its items need a scale or an offset to become its values.",
             f"Add {UNPACK('float32')}, which applies them first.",
         )
-
-
-def _is_neutral(quantity: Quantity) -> bool:
-    """Many programs write a scale of 1 and an offset of 0."""
-    return quantity.scale in (None, 1) and quantity.offset in (None, 0)
 
 
 def _along(operand: Operand, axes: Axes, step: Cast) -> Along:

@@ -13,19 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tpose.axes.names import axis_label
+from tpose.core.box import with_item
 from tpose.core.errors import Warn
 from tpose.core.frozen import replace
 from tpose.core.model import Names
-from tpose.core.placement import Linear, Listed, Placement, picked
+from tpose.core.placement import Linear, Listed, Placement
 from tpose.core.quantity import PerPosition, Quantity
-from tpose.datasets.join.labels import (
-    DifferenceError,
-    axis_label,
-    conformed,
-    is_numeric,
-    shown,
-    tolerance,
-)
+from tpose.datasets.join.labels import DifferenceError, conformed, shown, tolerance
 from tpose.datasets.join.ordering import Span
 
 _NEUTRAL = {"unit": None, "scale": 1.0, "offset": 0.0}
@@ -86,7 +81,7 @@ class Course:
     def has_no_origin(self) -> bool:
         """Whether the axis has a step, and starts at 0 in every part. On the sky, 0 is a place."""
         rows = [row for each in self._all for row in each.along(self._axis)]
-        return bool(rows) and not any(row.origin or _is_curved(row) for row in rows)
+        return bool(rows) and not any(row.origin or row.is_offset for row in rows)
 
     @property
     def starts_at_edge(self) -> bool:
@@ -112,7 +107,7 @@ class Course:
         (along, gaining), rows, axis = self._moving(), self._first.rows, self._axis
         if along:
             return self._row_spans(max(along, key=lambda number: abs(rows[number].steps[axis])))
-        for listed in filter(is_numeric, self._first.lists):
+        for listed in (each for each in self._first.lists if each.is_numeric):
             if (every := self._lists(listed)) and (listed.axis == axis or len(set(every)) > 1):
                 pieces = ([np.array(each.values)] if each.values else [] for each in every)
                 return listed.name, list(map(Span.of, pieces))
@@ -160,7 +155,7 @@ class Course:
                 others = (
                     step for n, step in enumerate(rows[number].steps[: first.rank]) if n != axis
                 )
-                error.can_list = not any(others) and not _is_curved(rows[number])
+                error.can_list = not any(others) and not rows[number].is_offset
                 if not (may_list and error.can_list):
                     raise
                 listed[number] = self._listed(number)
@@ -174,7 +169,9 @@ class Course:
                 if not any(rows[g].steps[n] for g in gaining)
             )
             columns = [*range(first.rank), *kept]
-            narrower = (replace(row, steps=picked(row.steps, columns)) for row in whole.rows)
+            narrower = (
+                replace(row, steps=tuple(row.steps[n] for n in columns)) for row in whole.rows
+            )
             whole = replace(whole, rows=tuple(narrower))
         if listed:
             whole = _without_rows(whole, set(listed), axis, warn)
@@ -251,13 +248,8 @@ class Course:
                 yield replace(listed, axis=self._axis, values=joined)
 
 
-def _is_curved(row: Linear) -> bool:
-    """Whether a row is only a step on the way to the coordinates, which no list can replace."""
-    return row.frame is not None and row.frame.kind in ("sky", "curved")
-
-
 def _with_step(row: Linear, axis: int, step: float) -> Linear:
-    return replace(row, steps=tuple(step if n == axis else s for n, s in enumerate(row.steps)))
+    return replace(row, steps=with_item(row.steps, axis, step))
 
 
 def _without_rows(whole: Placement, stale: set[int], axis: int, warn: Warn) -> Placement:

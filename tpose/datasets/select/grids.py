@@ -10,10 +10,10 @@ import numpy as np
 from tpose import formats
 from tpose.core.box import Array
 from tpose.core.frozen import replace
-from tpose.core.geometry import Sampling, unit_name
 from tpose.core.made import LONGEST
 from tpose.core.model import ArrayInfo, Dataset
-from tpose.core.placement import TOLERANCE, Placement, sampling_of
+from tpose.core.placement import TOLERANCE, Placement, Sampling, sampling_of
+from tpose.core.units import is_length, is_time, unit_name
 from tpose.datasets.sources import Sources, in_whole_file
 from tpose.formats.base import Source
 from tpose.metadata.cf.references import axis_coordinates
@@ -95,8 +95,8 @@ def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[Arra
 
 def _sampling(info: ArrayInfo, length: int, values: Callable[[], Array | None]) -> Sampling | None:
     """The step and the origin of a coordinate of lengths or durations, if it is evenly spaced."""
-    unit = Sampling(1.0, unit_name(str(info.attrs.get("units", ""))))
-    if info.shape != (length,) or not (unit.is_length or unit.is_time):
+    unit = unit_name(str(info.attrs.get("units", "")))
+    if info.shape != (length,) or not (is_length(unit) or is_time(unit)):
         return None
 
     return None if (found := values()) is None else sampling_of(found, TOLERANCE, unit)

@@ -10,12 +10,12 @@ import numpy as np
 
 from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Sampling, unit_name
 from tpose.core.model import ArrayInfo, Dataset, Details, Opaque
 from tpose.core.numbers import as_item
 from tpose.core.options import AXES
-from tpose.core.placement import Placement
+from tpose.core.placement import Placement, Sampling
 from tpose.core.quantity import SCALING
+from tpose.core.units import unit_name
 from tpose.formats.base import Losses
 from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, parse, spelled
 from tpose.formats.volume import bare_array, check_shape, wrong_type

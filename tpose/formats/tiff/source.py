@@ -16,7 +16,6 @@ from tpose.core.access import LazyArray
 from tpose.core.box import Shape, slab
 from tpose.core.errors import TposeError, UsageError, os_errors
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import Geometry
 from tpose.core.model import (
     REDUCED,
     ArrayInfo,
@@ -29,7 +28,7 @@ from tpose.core.model import (
     Placeholder,
     Reduced,
 )
-from tpose.core.placement import Placement
+from tpose.core.placement import Geometry, Placement
 from tpose.formats.base import Located, Reading, Source
 from tpose.formats.file_source import ByteRun, file_source
 from tpose.formats.tiff import tags

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tpose.core.frozen import frozen, replace
-from tpose.core.geometry import unit_name
 from tpose.core.model import ArrayInfo
 from tpose.core.numbers import as_item
 from tpose.core.placement import CHANNEL_NAMES, Listed
 from tpose.core.quantity import Quantity
+from tpose.core.units import unit_name
 from tpose.metadata.geotiff.place import page_of
 from tpose.metadata.maps import bands
 

@@ -63,8 +63,7 @@ def listed(info: ArrayInfo, axis: int | None, name: str) -> Listed | None:
 
 def missing_item(info: ArrayInfo) -> Any:
     """The one item that a header is to give for no data, if there is any."""
-    missing = info.missing
-    return as_item(missing[0], info.dtype) if missing else None
+    return as_item(info.missing[0], info.dtype) if info.missing else None
 
 
 def plural(unit: str) -> str:
