@@ -4,8 +4,11 @@
 The command defines some seventy such classes before it moves a byte, and that took two thirds as
 long as importing NumPy. `@frozen` gives a class the same methods as closures, and compiles only
 `__init__`, once many instances have been made. The class is still a dataclass to
-`dataclasses.replace`, `dataclasses.fields` and type checkers. A subclass that adds fields must use
-`@frozen` too.
+`dataclasses.fields` and type checkers. A subclass that adds fields must use `@frozen` too, and
+`replace` makes a changed copy.
+
+A `NamedTuple` takes three times as long to define. Use one only for a record that is unpacked,
+sorted, or made and hashed for each piece of a job.
 """
 
 from __future__ import annotations
