@@ -262,7 +262,6 @@ def watch_board(board: int, work: int) -> int:
     A helper sits down before it looks for a seat, and a caller takes the seats away before it
     looks for helpers. So one of the two always sees the other.
     """
-    cpu.add_atomically(board + 8 * f.AWAKE, 1)
     polls = 0
     while polls < _IDLE_POLLS:
         if cpu.read_atomically(board + 8 * f.SEATS):
@@ -271,7 +270,6 @@ def watch_board(board: int, work: int) -> int:
                 polls = 0
             cpu.add_atomically(board + 8 * f.SEATED, -1)
         polls = _wait(board, polls)
-    cpu.add_atomically(board + 8 * f.AWAKE, -1)
     return 0
 
 

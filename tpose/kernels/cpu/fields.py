@@ -54,11 +54,10 @@ STRIP_LENGTH = 11
 
 # The board, on which one copy at a time is offered to the helpers. A process has one.
 YIELD = 0  # address of sched_yield
-AWAKE = 1  # helpers that are watching the board
-CALLERS = 2  # threads that want the board; the first has it
-SEATS = 3  # helpers that may join the copy; 0 while there is none
-SEATED = 4  # helpers that may be touching its arrays
-TABLE, FROM, INTO, THREADS = 5, 6, 7, 8  # the copy's table, source, target and most threads
+CALLERS = 1  # threads that want the board; the first has it
+SEATS = 2  # helpers that may join the copy; 0 while there is none
+SEATED = 3  # helpers that may be touching its arrays
+TABLE, FROM, INTO, THREADS = 4, 5, 6, 7  # the copy's table, source, target and most threads
 FIRST_RANGE, MOST_RANGES = 16, 32
 
 # Each range of tiles on the board. It has cache lines of its own.

@@ -60,7 +60,7 @@ def prepared(table: TileTable, threads: int | None, *, most: int, worth_waking: 
         count, first = min(most, threads or HELPERS.cores), 0
         taken, into, work = id(source) + DATA, id(target) + DATA, working_memory()
         while True:
-            if _board[f.AWAKE] < count - 1:
+            if HELPERS.watching < count - 1:
                 HELPERS.wake(count, worth_waking)
             if not (first := run_tiles(table.address, work, taken, into, first, count)):
                 break
@@ -76,13 +76,6 @@ class Shared(Protocol):
         """Do what is left, and raise nothing."""
 
 
-class _Watch:
-    """The work of a helper that joins the copies on the board."""
-
-    def help(self) -> None:
-        native.watcher()(ctypes.addressof(_board), working_memory())
-
-
 class Helpers:
     """The threads that help with copies. They start when they are first wanted."""
 
@@ -92,18 +85,24 @@ class Helpers:
     def forget(self) -> None:
         """Start afresh, as the child of a fork must."""
         self._copies: SimpleQueue[Shared] = SimpleQueue()
-        self._count = 0
+        self._count = self.watching = 0  # those that watch the board include any on their way
         self.cores, self.last_copy = machine.cores(), -_IN_A_ROW
 
     def wake(self, threads: int, worth_waking: int) -> None:
         """Send helpers to the board, for `threads` in all if copies come in a row."""
         if perf_counter() - self.last_copy > _IN_A_ROW:
             threads = min(threads, worth_waking)
-        if threads > 1:
+        if (missing := threads - 1 - self.watching) > 0:
             self._start(threads - 1)
-            coming = _board[f.AWAKE] + self._copies.qsize()
-            self.call(_Watch(), min(threads - 1, self._count) - coming)
+            for _ in range(min(missing, self._count - self.watching)):
+                self._copies.put(self)
+                self.watching += 1
             self.cores = machine.cores()
+
+    def help(self) -> None:
+        """Watch the board, on a helper."""
+        native.watcher()(ctypes.addressof(_board), working_memory())
+        self.watching -= 1
 
     def call(self, copy: Shared, wanted: int) -> None:
         """Offer a copy to `wanted` helpers, or to as many as the system lets us start."""
@@ -112,11 +111,10 @@ class Helpers:
             self._copies.put(copy)
 
     def _start(self, wanted: int) -> None:
-        if self._count < wanted:
-            with contextlib.suppress(RuntimeError):
-                while self._count < wanted:
-                    threading.Thread(target=self._serve, name="tpose-kernel", daemon=True).start()
-                    self._count += 1
+        with contextlib.suppress(RuntimeError):
+            while self._count < wanted:
+                threading.Thread(target=self._serve, name="tpose-kernel", daemon=True).start()
+                self._count += 1
 
     def _serve(self) -> None:
         while True:
