@@ -18,7 +18,9 @@ def array():
     return made
 
 
-@pytest.mark.parametrize("axes", [AXES, list(AXES), np.array(AXES), "2,0,1", None], ids=str)
+@pytest.mark.parametrize(
+    "axes", [AXES, list(AXES), np.array(AXES), tuple(map(np.array, AXES)), "2,0,1", None], ids=str
+)
 def test_arrays_of_one_shape_differ_in_values_strides_and_type(axes):
     for seed in range(4):
         base = random_array((40, 40, 80), "u4", seed)
@@ -31,6 +33,16 @@ def test_a_pattern_splits_and_merges_each_time():
         each = random_array((300, 400), "u2", seed)
         expected = each.reshape(30, 10, 400).transpose(1, 2, 0).reshape(10, -1)
         assert_same(tpose.transpose(each, "(a b=10) c -> b (c a)"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f8", np.dtype("u1, u4", align=True)], ids=str)
+@pytest.mark.parametrize("axes", [(1, 0, 2), (2, 1, 0)], ids=str)
+def test_copies_that_suit_numpy_keep_every_bit(dtype, axes):
+    for seed in range(4):
+        bits = random_array((70, 3, 70), "u8", seed)
+        result = tpose.transpose(bits.view(dtype), axes)
+        assert result.flags.c_contiguous
+        assert_same(result.view("u8"), bits.transpose(axes))
 
 
 def test_out_may_be_strided_or_overlap(array):

@@ -28,11 +28,12 @@ if TYPE_CHECKING:
 
 _SMALL = 256 * KIB  # fewer bytes of one shape do not repay the loading of the kernel
 _TINY = 32 * KIB  # NumPy copies a smaller one in the time that it takes to call the kernel
-_SEQUENCES, _UNCACHED = (tuple, list, np.ndarray), object()
+_SEQUENCES, _OTHER = (tuple, list, np.ndarray), object()
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
-# For an order and an array's layout, the result's shape and the copy into a C-contiguous array.
-_copies: dict[Hashable, tuple[Shape, Copy]] = {}
+# For an order and an array's shape, strides and type: the `axes` and `threads` that were given, the
+# order if NumPy is to copy, the result's shape, and the copy into a C-contiguous array.
+_copies: dict[Hashable, tuple[Any, int | None, Shape, Shape, Copy]] = {}
 _MOST_COPIES = 64
 
 
@@ -65,20 +66,26 @@ def transpose(
             return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
         _refuse_masked(a)
         a = np.asarray(a)
-    own, spelling = a.dtype, _spelling(axes)
-    is_usual = device is None and (threads is None or type(threads) is int) and not own.hasobject
-    is_cached = is_usual and spelling is not _UNCACHED
-    layout = (spelling, a.shape, a.strides, own, threads) if is_cached else None
     # A loop over small arrays skips all that follows, which takes as long as to copy 100 kB.
-    if known := _copies.get(layout):
-        shape, copy = known
-        if out is None:
-            copy(out := np.empty(shape, own), a)
-            return out
-        is_alike = type(out) is np.ndarray and out.shape == shape and out.dtype == own
-        if is_alike and out.flags.carray and not np.may_share_memory(out, a):
-            copy(out, a)
-            return out
+    own, layout = a.dtype, None
+    try:
+        layout = axes if type(axes) is tuple else _spelling(axes), a.shape, a.strides, own
+        given, most, order, shape, copy = _copies[layout]
+    except KeyError:
+        pass
+    except TypeError:  # a part of it has no hash
+        layout = None
+    else:
+        if device is None and threads is most and (axes is given or _spelling(axes) is not _OTHER):
+            if out is None and order:
+                return a.transpose(order).copy()
+            if out is None:
+                copy(out := np.empty(shape, own), a)
+                return out
+            is_alike = type(out) is np.ndarray and out.shape == shape and out.dtype == own
+            if is_alike and out.flags.carray and not np.may_share_memory(out, a):
+                copy(out, a)
+                return out
     gpu = None if device is None else parse_device(device)
     _, split, order, shape, calls = _recipe_for(axes, a.shape)
     # The items of this view are in the order of the result.
@@ -104,11 +111,26 @@ def transpose(
         reference.copy(parts, view)
     else:
         (copy := cpu.prepared(parts, view, count))(parts, view)
-        if layout and is_small and parts.flags.c_contiguous:
+        if layout and is_small and parts.flags.c_contiguous and _spelling(axes) is not _OTHER:
             if len(_copies) >= _MOST_COPIES:
                 _copies.clear()
-            _copies[layout] = shape, copy
+            is_for_numpy = split is None and shape == view.shape and _suits_numpy(view)
+            _copies[layout] = axes, threads, order if is_for_numpy else (), shape, copy
     return out
+
+
+def _suits_numpy(view: Array) -> bool:
+    """Whether NumPy copies a view as fast as the kernel, and so saves the microsecond of its call.
+
+    It does so on one thread with long rows, and with long lines of wide items whose addresses
+    spread over the cache's sets. It would not copy the padding of a record.
+    """
+    if view.nbytes >= 2 * cpu.SHARE_BYTES or view.dtype.names:
+        return False
+    length, stride = view.shape[-1], view.strides[-1]
+    if stride == view.itemsize:
+        return bool(length * stride >= 256)
+    return bool(view.itemsize in (8, 16) and length >= 64 and stride % 256)
 
 
 def _converted(
@@ -204,18 +226,18 @@ class _Recipe(NamedTuple):
 
 
 def _spelling(axes: Any) -> Hashable:
-    """An order as the key of a cache, or `_UNCACHED`. 1.0 equals 1, but must not get its answer."""
+    """An order as the key of a cache, or `_OTHER`. 1.0 equals 1, but must not get its answer."""
     if type(axes) in _SEQUENCES:
         try:
             return tuple(map(operator.index, axes))
         except TypeError:
-            return _UNCACHED
-    return axes if axes is None or isinstance(axes, str) else _UNCACHED
+            return _OTHER
+    return axes if axes is None or isinstance(axes, str) else _OTHER
 
 
 def _recipe_for(axes: Any, shape: Shape) -> _Recipe:
     key = _spelling(axes)
-    return _recipe(axes, shape) if key is _UNCACHED else _cached_recipe(key, shape)
+    return _recipe(axes, shape) if key is _OTHER else _cached_recipe(key, shape)
 
 
 def _recipe(axes: Any, shape: Shape) -> _Recipe:
