@@ -1,7 +1,7 @@
 """Decides what becomes of each file of a folder job, before anything is written.
 
 Each file is opened once here, and its own job gets only the options that fit it (`matches.py`).
-Several files may be one source: an ENVI header with its data file, or the files of an OME-TIFF set.
+Several files may be one source; `related.py` keeps track of those.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tpose import formats
 from tpose.axes.parse import KEEP
@@ -23,29 +22,14 @@ from tpose.datasets.select.per_source import Fit
 from tpose.datasets.sources import Sources
 from tpose.formats import file_names
 from tpose.formats.base import Items
-from tpose.formats.sidecars import KINDS
 from tpose.job.batch import indexes, references
 from tpose.job.batch.garbage import Collector
 from tpose.job.batch.matches import Matches, extract_text
+from tpose.job.batch.related import RelatedFiles, header_of, headers_in
 from tpose.job.batch.steps import Conversion, Copy, Failure, Step, without_frames
 from tpose.job.batch.tree import Tree, walk
 from tpose.job.options import Options
-from tpose.storage.identity import Role, outside
 from tpose.storage.locations import Location
-
-
-class _Member(NamedTuple):
-    """A file as a member of a set. In a hub's cache, links in several folders lead to one file."""
-
-    folder: str
-    real_path: str
-    array: str | None
-
-    @classmethod
-    def of(cls, source: Location, path: str | None = None) -> _Member:
-        """The source's own file, or the file at `path` that it names."""
-        folder = os.path.dirname(os.path.abspath(source.path))
-        return cls(folder, os.path.realpath(path or source.path), source.name)
 
 
 class FolderSurvey:
@@ -63,10 +47,7 @@ class FolderSurvey:
         self.matches = Matches()
         self._folder, self._options = folder, options
         self._not_extracted: list[str] = []
-        self._drawn_from: dict[str, list[str]] = {}  # by source, the other files with its values
-        self._sets: dict[_Member, str] = {}  # the source through which each member is read
-        self._pairs: dict[str, Sequence[str]] = {}  # by source, its header and its data file
-        self._sidecars: dict[str, list[str]] = {}  # for each, the sources that it describes
+        self._related = RelatedFiles()
         self._left_out: dict[str, list[str]] = {}  # files that get no step, by what they are
         self._last_options, self._collector = options, Collector()
         self._is_bare = False  # whether the source that was opened last has no metadata
@@ -82,11 +63,11 @@ class FolderSurvey:
         paths, members = {os.path.normpath(source.path) for source in sources}, []
         beside: dict[Location, str] = {}
         for source in sources:
-            header = _header_of(source, self._options)
+            header = header_of(source, self._options)
             if header and os.path.normpath(header) in paths:  # as when a glob matches both
                 beside[source] = header
                 continue
-            if self._first_of_set(source):
+            if self._related.first_of_set(source):
                 members.append(source)
                 continue
             try:
@@ -136,7 +117,7 @@ class FolderSurvey:
         """The files of `-r`. One that nothing fits is copied."""
         request, headerless = self._options.request, _headerless(tree.files)
         with_header = replace(self._options.reading, raw=None, offset=0)
-        headers = _headers_in(tree)
+        headers = headers_in(tree)
         for name in (name for name in tree.files if headers[name] is None):
             source, options = Location(tree.path(name)), self._options
             if options.reading.raw and name not in headerless:
@@ -153,7 +134,12 @@ class FolderSurvey:
             except TposeError as error:
                 self.steps.append(Failure(source, without_frames(error)))
         self._settle_sets([])
-        self._settle_sidecars(tree)
+        self.steps = self._related.without_written_sidecars(
+            self.steps,
+            lambda path: self._copy(
+                Location(path), os.path.relpath(path, tree.root), holds_arrays=False
+            ),
+        )
         self.steps = indexes.planned(self.steps, self._not_extracted, self.warnings.append)
         if not self.matches.has_seen_arrays and not self._failed():
             raise TposeError(
@@ -166,27 +152,6 @@ class FolderSurvey:
         texts += [LEVELS(request.levels)] if request.levels else []
         self.matches.refuse_unmatched(texts, tree.root, self._failed())
         self._warn_of_tree(tree)
-
-    def _not_data_files(self, headers: dict[Location, str]) -> list[Location]:
-        """Of the files whose names fit `headers`, those that are not converted through one.
-
-        Beside `scene.hdr`, that may be `scene.png`, or `scene.img` if the header is only copied.
-        """
-        if not headers:
-            return []
-        copied = {step.source for step in self.steps if isinstance(step, Copy)}
-        failed = set(map(os.path.normpath, self._failed()))
-        data = {source: os.path.normpath(pair[-1]) for source, pair in self._pairs.items()}
-        self._not_extracted += [data[source] for source in self._not_extracted if source in data]
-        taken = {path for source, path in data.items() if source not in copied}
-        taken -= {path for source, path in data.items() if source in copied}
-        others = []
-        for source, header in headers.items():
-            if os.path.normpath(header) in failed:
-                self._leave_out("files named after a header that failed", [source.path])
-            elif os.path.normpath(source.path) not in taken:
-                others.append(source)
-        return others
 
     def _leave_out(self, what: str, paths: Sequence[str]) -> None:
         if paths:
@@ -207,7 +172,7 @@ class FolderSurvey:
         self._leave_out(f"files in which {how} nothing", self._not_extracted)
         self._warn_of_left_out()
         self.warnings += references.stale_checkpoints(self.steps)
-        self.warnings += references.stale_mappings(self.steps, self._drawn_from)
+        self.warnings += references.stale_mappings(self.steps, self._related.drawn_from)
 
     def _tree_file(self, source: Location, name: str, options: Options) -> Step | None:
         if not os.path.exists(source.path) and os.path.islink(source.path):
@@ -217,7 +182,7 @@ class FolderSurvey:
                 source.path,
             )
         # In a clone of a checkpoint, Git keeps each shard once more, named by its checksum.
-        is_duplicate = ".git" in name.split(os.sep) or self._first_of_set(source)
+        is_duplicate = ".git" in name.split(os.sep) or self._related.first_of_set(source)
         dataset = None if is_duplicate else self._readable(source, options)
         if dataset is None or not dataset.arrays:
             return self._copy(source, name, holds_arrays=False)
@@ -272,71 +237,21 @@ class FolderSurvey:
         sources = Sources((source,), options.reading, None, options.unpack)
         with contextlib.closing(sources.open()) as opened:
             dataset, self._is_bare = opened.dataset, opened.is_bare
-            if self._is_bare:  # it is one file, with nothing beside it
-                return dataset
-            if file_names.is_pair(dataset.format):
-                self._pairs[source.path] = [each.path for each in opened.footprints()]
-            for each in opened.footprints() if dataset.format in KINDS else ():
-                if each.role is Role.SIDECAR:
-                    self._sidecars.setdefault(each.path, []).append(source.path)
-            others = {
-                path: None for paths in outside(opened.footprints()).values() for path in paths
-            }
-        if formats.traits(dataset).file_sets:
-            self._sets |= {_Member.of(source, path): str(source) for path in others}
-        elif others:
-            self._drawn_from[source.path] = list(others)
+            if not self._is_bare:  # a bare source is one file, with nothing beside it
+                self._related.note(source, opened)
         return dataset
 
-    def _first_of_set(self, source: Location) -> str | None:
-        """The earlier source that stands for this file too."""
-        return self._sets.get(_Member.of(source)) if self._sets else None
+    def _not_data_files(self, headers: dict[Location, str]) -> list[Location]:
+        """Of the files whose names fit `headers`, those that are not converted through one."""
+        self._not_extracted += self._related.data_files(self._not_extracted) if headers else []
+        orphans, others = self._related.without_header(headers, self.steps)
+        self._leave_out("files named after a header that failed", orphans)
+        return others
 
     def _settle_sets(self, members: list[Location]) -> None:
-        """Converting each file of a set would write the whole set once for each of them.
-
-        So the other files of a set share the fate of its first: they are copied only if it is.
-        `members` are those that have no step.
-        """
-        if not self._sets:
-            return
-        targets = {str(s.source): s.target for s in self.steps if isinstance(s, Conversion)}
-        copied = {step.source for step in self.steps if isinstance(step, Copy)}
-        steps: list[Step] = []
-        for step in self.steps:
-            source = Location(step.source) if isinstance(step, Copy) else step.source
-            first = self._first_of_set(source)
-            if first is None or first in copied:
-                steps.append(step)
-            else:
-                members.append(source)
-        self.steps = steps
-        by_first: dict[str | None, list[str]] = {}
-        for member in members:
-            by_first.setdefault(self._first_of_set(member), []).append(str(member))
-        self.warnings += [
-            f"{first} is one file of a set, all of which goes to {target}; its other files get no "
-            f"target of their own: {listing(by_first[first], 3)}."
-            for first, target in targets.items()
-            if first in by_first
-        ]
-        for first in (first for first in by_first if first not in targets):
-            self._leave_out("the other files of a set that is not converted", by_first[first])
-
-    def _settle_sidecars(self, tree: Tree) -> None:
-        """A sidecar is copied if all that it describes are. Otherwise their own jobs write it."""
-        if not self._sidecars:
-            return
-        paths = [s.source if isinstance(s, Copy) else s.source.path for s in self.steps]
-        copied = {step.source for step in self.steps if isinstance(step, Copy)}
-        steps: list[Step] = []
-        for path, step in zip(paths, self.steps, strict=True):
-            if path not in self._sidecars:
-                steps.append(step)
-            elif copied.issuperset(self._sidecars[path]):  # an overview is itself a TIFF
-                name = os.path.relpath(path, tree.root)
-                steps.append(self._copy(Location(path), name, holds_arrays=False))
-        self.steps = steps
+        self.steps, warnings, idle = self._related.one_step_a_set(self.steps, members)
+        self.warnings += warnings
+        self._leave_out("the other files of a set that is not converted", idle)
 
     def _copy(self, source: Location, name: str, *, holds_arrays: bool) -> Copy:
         paths = [source.path]
@@ -352,7 +267,7 @@ class FolderSurvey:
             name = file_names.renamed(name, self._options.format)
         elif options.format and file_names.is_source_only_if_named(name):
             name = file_names.renamed(name, options.format)
-        elif pair := self._pairs.get(source.path):
+        elif pair := self._related.pairs.get(source.path):
             name = file_names.name_that_keeps_a_pair(source.path, name, pair)
         if options != self._last_options:  # files that are alike share theirs, to save memory
             self._last_options = options
@@ -392,25 +307,6 @@ def _has_work(found: Fit, dataset: Dataset, options: Options) -> bool:
     ):  # no order was given
         return bool(options.format or request.storage.given)
     return found.has_order
-
-
-def _header_of(source: Location, options: Options) -> str | None:
-    """The header of a source that is the data file of a pair."""
-    if options.reading.raw or source.is_remote or file_names.promises_arrays(source.path):
-        return None
-    return None if source.is_pipe else file_names.header_beside(source.path)
-
-
-def _headers_in(tree: Tree) -> dict[str, str | None]:
-    """For each file, the header that its name fits. Asking opens it, so few are asked in vain."""
-    formats_named = {formats.split_suffix(name)[1] for name in tree.files}
-    has_pairs = any(map(file_names.is_pair, filter(None, formats_named)))
-    return {
-        name: file_names.header_beside(tree.path(name))
-        if has_pairs or not file_names.promises_arrays(tree.path(name))
-        else None
-        for name in tree.files
-    }
 
 
 def _headerless(names: list[str]) -> set[str]:
