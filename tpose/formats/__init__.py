@@ -27,6 +27,7 @@ NAMES = tuple(row.name for row in ROWS if row.written_as is None)
 """The formats that can be written."""
 
 _SUFFIXES = tuple(BY_SUFFIX)
+_LONGEST_SUFFIX = max(map(len, _SUFFIXES))
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\Z", re.IGNORECASE | re.ASCII)
 _STORE = next(row for row in ROWS if row.container is Container.FOLDER)  # of folders and URLs
 
@@ -88,7 +89,7 @@ def usual_suffix(name: str) -> str:
 @functools.lru_cache(maxsize=4)  # a folder job asks several times for each file
 def split_suffix(path: str) -> tuple[str, str | None]:
     """A path without its known suffix, and the format which that stands for."""
-    found = _SUFFIX.search(path)
+    found = _SUFFIX.search(path, len(path) - _LONGEST_SUFFIX)
     return (path[: found.start()], BY_SUFFIX[found[0].lower()].name) if found else (path, None)
 
 

@@ -77,7 +77,9 @@ class Reading:
 class Located(Protocol):
     """Where an array lies in its file: what a reader needs once the source has been closed.
 
-    A join of thousands of files keeps one for each part, so it is small, and hashable.
+    A join of thousands of files keeps one for each part, so it is small, hashable, and can be
+    pickled. For chunks it holds a `ChunkIndex`'s places. It may also be one run of bytes, which is
+    read with strides, or a picture, or any of these with a step on values.
     """
 
     __slots__ = ()

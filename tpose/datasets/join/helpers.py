@@ -2,8 +2,12 @@
 
 Describing a file is all interpreter work, and h5py has one lock besides, so threads would gain
 nothing. A helper is a fresh interpreter that gets one share of the sources and answers once.
-`multiprocessing` would run the caller's script again in each and import modules from the working
-folder, or else fork a process that may have threads.
+
+No library's pool serves. `multiprocessing` and `concurrent.futures` either run the caller's script
+again in each worker, which breaks a script without a `__main__` guard, or fork a process that may
+have threads. loky does neither, but its workers import modules from the working folder, and it
+starts two more interpreters, its resource trackers, which stay until the caller exits and which the
+memory cap would have to hold.
 
 Helpers only save time. One that fails, or runs short of memory, answers for the sources so far.
 This process inspects the others itself, and so reports the same refusal as it would have alone.

@@ -127,7 +127,7 @@ def walk(
             continue
         link, kind = found
         name = join(prefix, decoded(link))
-        item = h5o.open(group, link) if kind == h5l.TYPE_HARD else None
+        item = _opened(group, link) if kind == h5l.TYPE_HARD else None
         # A soft link in another file means nothing in this one, so it is followed too.
         if (kind == h5l.TYPE_EXTERNAL and follows) or (kind == h5l.TYPE_SOFT and in_other_file):
             item = (
@@ -153,6 +153,12 @@ def walk(
                         "Name one array in it.",
                     )
                 stack.append((name, item, _links(item), is_linked))
+
+
+def _opened(group: Any, link: bytes) -> Any:
+    """As `h5o.open`, which runs an import statement to find the class of each identifier."""
+    is_dataset = h5g.get_objinfo(group, link).type == h5g.DATASET
+    return h5d.open(group, link) if is_dataset else h5o.open(group, link)
 
 
 def _links(group: Any) -> Iterator[tuple[bytes, int]]:
