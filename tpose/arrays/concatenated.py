@@ -11,14 +11,43 @@ from functools import cached_property
 
 from tpose.arrays.chunked import has_same_fill
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, whole, with_item
-from tpose.core.frozen import replace
+from tpose.core.box import Array, Box, Shape, whole, with_item
+from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo
 
 
 def concatenated(parts: Sequence[LazyArray], axis: int) -> LazyArray:
     """The parts have one type, and differ in length only along `axis`. The first describes all."""
     return _OfOpenParts(parts, axis)
+
+
+def padded(array: LazyArray, shape: Shape, fill: Array) -> LazyArray:
+    """The array, extended to `shape` at the end of each axis with the item `fill`."""
+    for axis, extent in enumerate(shape):
+        if missing := extent - array.info.shape[axis]:
+            info = replace(array.info, shape=with_item(array.info.shape, axis, missing))
+            array = concatenated([array, _Padding(info, fill, array)], axis)
+    return array
+
+
+@frozen
+class _Padding(LazyArray):
+    info: ArrayInfo
+    fill: Array
+    padded: LazyArray
+
+    @property
+    def access(self) -> Access:
+        return self.padded.access
+
+    def read(self, box: Box, out: Array, work: Workspace) -> None:
+        out[...] = self.fill
+
+    def holds(self, box: Box) -> bool:
+        return False
+
+    def stored_boxes(self) -> Iterable[Box]:
+        return ()
 
 
 class Concatenated(LazyArray):

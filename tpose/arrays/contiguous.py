@@ -8,6 +8,7 @@ import math
 import mmap
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from threading import Event
 
 import numpy as np
 
@@ -22,9 +23,8 @@ from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
-from tpose.storage import pipes
 from tpose.storage.bytes import Bytes
-from tpose.storage.files import File
+from tpose.storage.files import File, Receive
 
 # A smaller array is taken to be in the page cache, since its plan hardly depends on that.
 WORTH_SAMPLING = 64 * MIB
@@ -231,11 +231,10 @@ class _FilePrefix(Inventory):
 
 
 class StreamReader(LazyArray):
-    """An array that arrives in order. `receive` fills a buffer, and returns the bytes read."""
+    """An array that arrives in order, from a pipe or from a function such as a decompressor."""
 
-    def __init__(self, receive: Callable[[memoryview], int], info: ArrayInfo, label: str) -> None:
-        self._receive, self.info, self._label = receive, info, label
-        self._pipe, self._received = pipes.pipe_behind(receive), 0
+    def __init__(self, stream: File | Receive, info: ArrayInfo, label: str) -> None:
+        self._stream, self.info, self._label, self._received = stream, info, label, 0
 
     @property
     def access(self) -> Access:
@@ -245,10 +244,8 @@ class StreamReader(LazyArray):
         stored = out.transpose(self.info.order)
         direct = stored.flags.c_contiguous
         packed = stored if direct else work.array("runs", stored.shape, stored.dtype)
-        if self._pipe and work.stopped:
-            count = pipes.receive(self._pipe, as_bytes(packed), work.stopped)
-        else:
-            count = self._receive(as_bytes(packed))
+        stream, memory = self._stream, as_bytes(packed)
+        count = stream.receive(memory, work.stopped) if isinstance(stream, File) else stream(memory)
         self._received += count
         if count < out.nbytes:
             raise TposeError(
@@ -262,11 +259,13 @@ class StreamReader(LazyArray):
 
 
 class StreamWriter(Writer):
-    """Writes `head` and then an array from start to end, as to a pipe."""
+    """Writes `head` and then an array from start to end, to a pipe or to a function."""
 
-    def __init__(self, send: Callable[[memoryview], object], info: ArrayInfo, head: bytes) -> None:
-        self._send, self._order, self._pipe = send, info.order, pipes.pipe_behind(send)
-        send(memoryview(head))
+    def __init__(
+        self, stream: File | Callable[[memoryview], object], info: ArrayInfo, head: bytes
+    ) -> None:
+        self._stream, self._order = stream, info.order
+        self._send(memoryview(head), None)
 
     def reshaped(self, shape: Shape, order: Shape) -> Writer:
         other = copy.copy(self)
@@ -274,8 +273,10 @@ class StreamWriter(Writer):
         return other
 
     def write(self, box: Box, data: Array, work: Workspace) -> None:
-        memory = as_bytes(work.contiguous("runs", data.transpose(self._order)))
-        if self._pipe and work.stopped:
-            pipes.send(self._pipe, memory, work.stopped)
+        self._send(as_bytes(work.contiguous("runs", data.transpose(self._order))), work.stopped)
+
+    def _send(self, memory: memoryview, stopped: Event | None) -> None:
+        if isinstance(self._stream, File):
+            self._stream.send(memory, stopped)
         else:
-            self._send(memory)
+            self._stream(memory)

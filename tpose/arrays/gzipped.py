@@ -5,14 +5,15 @@ ISA-L does the work, since it inflates and deflates several times as fast as zli
 
 from __future__ import annotations
 
-import threading
 import zlib
+from functools import partial
 from typing import Any
 
 from isal import igzip, isal_zlib
 
 from tpose.arrays.contiguous import FileReader, StreamReader, contiguous_access, truncated
-from tpose.core.access import Access, LazyArray, Workspace
+from tpose.arrays.deferred import INFLATING, Deferred
+from tpose.core.access import LazyArray, Workspace
 from tpose.core.box import Array, Box, shape_of
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
@@ -24,9 +25,6 @@ from tpose.storage.files import File, spool
 
 LARGEST_RATIO = 1032
 """Deflate cannot turn one byte into more bytes than this."""
-
-WORKING = 4 * MIB
-"""The memory that one stream takes."""
 
 _ONE_CHUNK = 8 * MIB  # an array up to this size is inflated whole, and needs no temporary file
 _BYTE_COST = 2e-9  # seconds to inflate a byte
@@ -53,11 +51,6 @@ class Inflater:
         self.position += count
         return count
 
-    def take(self, count: int) -> bytes:
-        """As `File.take`."""
-        memory = memoryview(bytearray(count))
-        return bytes(memory[: self.receive(memory)])
-
     def skip(self, count: int | None = None) -> None:
         """Drop `count` bytes, or all that are left. The checksum is tested at the end."""
         memory = memoryview(bytearray(MIB))
@@ -65,7 +58,7 @@ class Inflater:
             count = None if count is None else count - done
 
 
-class GzippedReader(LazyArray):
+class GzippedReader(Deferred):
     """An array at `offset` in a gzipped file's content.
 
     If it must be read in `any_order`, the first read of a part inflates the whole array to a
@@ -75,44 +68,29 @@ class GzippedReader(LazyArray):
     def __init__(
         self, file: Bytes, offset: int, info: ArrayInfo, *, any_order: bool, folder: str | None
     ) -> None:
-        self._file, self._offset, self.info = file, offset, info
-        self._any_order, self._folder = any_order, folder
-        self._lock = threading.Lock()
-        self._reader: LazyArray | None = None
+        def streamed(_: Workspace) -> LazyArray:
+            return StreamReader(_Content(file, offset, info).receive, info, file.label)
 
-    @property
-    def access(self) -> Access:
-        access = contiguous_access(self.info, writing=False, ordered=not self._any_order)
-        access = replace(access, byte_cost=_BYTE_COST, working=WORKING)
-        if self._any_order and 0 < self.info.nbytes <= _ONE_CHUNK:
-            # Read whole, it needs no temporary file, which a join of many would make many times.
-            return replace(access, chunks=self.info.shape)
-        return access
+        def spooled(_: Workspace) -> LazyArray:
+            copy = spool(_Content(file, offset, info).receive, folder, file.label)
+            return FileReader(copy, 0, info)
+
+        # Read whole, it needs no temporary file, which a join of many would make many times.
+        chunks = info.shape if any_order and 0 < info.nbytes <= _ONE_CHUNK else None
+        access = contiguous_access(info, writing=False, ordered=not any_order)
+        access = replace(access, byte_cost=_BYTE_COST, working=INFLATING, chunks=chunks)
+        second = partial(GzippedReader, file, offset, info, any_order=True, folder=folder)
+        super().__init__(info, access, spooled if any_order else streamed, second)
+        self._streamed = streamed
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
-        if self._reader is None and shape_of(box) == self.info.shape:
-            self._streamed().read(box, out, work)  # as when many small files are stacked
-            return
-        with self._lock:
-            if self._reader is None:
-                self._reader = self._spooled() if self._any_order else self._streamed()
-        self._reader.read(box, out, work)
-
-    def second_opinion(self) -> LazyArray:
-        return GzippedReader(
-            self._file, self._offset, self.info, any_order=True, folder=self._folder
-        )
-
-    def _streamed(self) -> LazyArray:
-        values = _Values(self._file, self._offset, self.info)
-        return StreamReader(values.receive, self.info, self._file.label)
-
-    def _spooled(self) -> LazyArray:
-        values = _Values(self._file, self._offset, self.info)
-        return FileReader(spool(values.receive, self._folder, self._file.label), 0, self.info)
+        if self.opened is None and shape_of(box) == self.info.shape:
+            self._streamed(work).read(box, out, work)  # as when many small files are stacked
+        else:
+            super().read(box, out, work)
 
 
-class _Values:
+class _Content:
     """The bytes of one array in a gzipped file. Reading the last of them tests the checksum."""
 
     def __init__(self, file: Bytes, offset: int, info: ArrayInfo) -> None:

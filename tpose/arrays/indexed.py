@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tpose.arrays.deferred import decoded
 from tpose.arrays.in_memory import InMemory
 from tpose.arrays.mapped import ValueStep, mapped
 from tpose.axes.axis_map import AxisMap, unchanged
@@ -157,7 +158,6 @@ def _gathered(stored: LazyArray, axes: AxisMap, spool_folder: str | None) -> Laz
     access, is_large = guide.access, guide.info.nbytes > _WORTH_DECODING
     if not (is_large and access.chunks and access.visits) or access.item_bytes:
         return GatheringReader(stored, axes, guide)
-    from tpose.arrays.picked import Decoded
 
     before, after = _steps(axes, lists)
     ranges = list(before.ranges or (None,) * axes.source_rank)
@@ -165,7 +165,7 @@ def _gathered(stored: LazyArray, axes: AxisMap, spool_folder: str | None) -> Laz
     for axis, picked in lists.items():
         rising = np.unique(picked.array)
         ranges[axis], ranks[axis] = positions_of(rising), Picked(rising.searchsorted(picked.array))
-    copy = Decoded(_gathered(stored, replace(before, ranges=tuple(ranges)), None), spool_folder)
+    copy = decoded(_gathered(stored, replace(before, ranges=tuple(ranges)), None), spool_folder)
     return _gathered(copy, replace(after, ranges=tuple(ranks)), None)
 
 

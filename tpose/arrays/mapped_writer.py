@@ -13,7 +13,7 @@ import numpy as np
 
 from tpose.arrays.mapped import Positions, ValueStep
 from tpose.core.access import Access, Inventory, View, ViewAxis, Workspace, Writer
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of
+from tpose.core.box import Array, Box, Shape, corner, cut_on_grid, part
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import opaque
 from tpose.core.sizes import MIB
@@ -38,8 +38,7 @@ class MappedWriter(Writer):
         back = sorted(range(len(order)), key=order.__getitem__)
         view = View((0,) * len(box), tuple(ViewAxis(self.axes[n], box[n].stop, 1) for n in order))
         grain = self.chunks or (1,) * len(box)
-        shape = grown(grain, shape_of(box), order, _PIECE // self.result.itemsize)
-        for piece in cut_box(box, shape, start, order):
+        for piece in cut_on_grid(box, grain, order, _PIECE // self.result.itemsize, start):
             items = part(data, piece, start).transpose(order)
             with work.borrowed(items.shape, opaque(self.result), ()) as out:
                 at = Positions(view, tuple([piece[axis] for axis in order]))

@@ -12,24 +12,32 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tpose.arrays.contiguous import FileReader, FileWriter, contiguous_access
 from tpose.core.access import POSITIONS_AT_ONCE, Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of, whole, with_item
+from tpose.core.box import (
+    Array,
+    Box,
+    corner,
+    cut_box,
+    grid_around,
+    grown,
+    part,
+    shape_of,
+    whole,
+    with_item,
+)
 from tpose.core.collapse import dense_strides
 from tpose.core.frozen import replace
-from tpose.core.model import ArrayInfo, opaque
+from tpose.core.model import ArrayInfo
 from tpose.core.positions import Picked
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.kernels import batch
 from tpose.kernels.batch import fields as f
-from tpose.storage.files import File
 
 _COVER = 2 * MIB  # the most that is read at once, unless one chunk is larger
 _SMALL_GAP = 16 * KIB  # in contiguous storage, reading across this is quicker than another span
@@ -110,13 +118,8 @@ class PickedReader(LazyArray):
         places = np.argsort(wanted)
         rising = wanted[places]
         box = with_item(box, axis, slice(int(rising[0]), int(rising[-1]) + 1))
-        sides = zip(box, self._chunks, self._origin, strict=True)
-        reach = [ceil_div(s.stop - s.start + (s.start - zero) % n, n) * n for s, n, zero in sides]
+        zero, reach = grid_around(box, self._chunks, self._origin)
         step = grown(self._chunks, reach, order, _COVER // self._itemsize)
-        zero = [
-            s.start - (s.start - at) % n
-            for s, n, at in zip(box, self._chunks, self._origin, strict=True)
-        ]
         if self._own.chunks:
             is_apart = np.diff((rising - zero[axis]) // self._chunks[axis]) > 1
         else:
@@ -221,45 +224,3 @@ def _spans(wanted: Array, rising: Array, places: Array, edges: list[int]) -> Ite
 
 def _along(array: Array, axis: int, side: slice) -> Array:
     return array[(*[slice(None)] * axis, side)]
-
-
-class Decoded(LazyArray):
-    """A chunked array, which its first read copies to an uncompressed file in `folder`.
-
-    `--verify` reads a shuffle from that copy, since it would otherwise decode a chunk for each row.
-    """
-
-    def __init__(self, stored: LazyArray, folder: str | None) -> None:
-        self._stored, self._folder, self._lock = stored, folder, threading.Lock()
-        self.info = replace(stored.info, fortran=False)
-        self._copy: LazyArray | None = None
-
-    @property
-    def access(self) -> Access:
-        own = self._stored.access
-        plain = contiguous_access(self.info, writing=False)
-        return replace(plain, working=own.working, resident=own.resident)
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        with self._lock:
-            self._copy = self._copy or self._copied(work)
-        self._copy.read(box, out, work)
-
-    def _copied(self, work: Workspace) -> LazyArray:
-        info, own, file = self.info, self._stored.access, File.temporary(self._folder)
-        file.reserve(info.nbytes)
-        writer, chunks = FileWriter(file, 0, info), own.chunks or ()
-        reach = [
-            ceil_div(n, size) * size + size for n, size in zip(info.shape, chunks, strict=True)
-        ]
-        step = grown(
-            chunks,
-            reach,
-            info.order,
-            min(2 * _COVER // info.dtype.itemsize, 256 * math.prod(chunks)),
-        )
-        for box in cut_box(whole(info.shape), step, own.origin):
-            with work.borrowed(shape_of(box), opaque(info.dtype), info.order) as values:
-                self._stored.read(box, values, work)
-                writer.write(box, values, work)
-        return FileReader(file, 0, info)

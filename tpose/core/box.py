@@ -127,6 +127,26 @@ def grown(start: Sequence[int], limit: Sequence[int], order: Sequence[int], item
     return tuple(shape)
 
 
+def cut_on_grid(
+    box: Box, grain: Shape, order: Sequence[int], items: int, origin: Sequence[int] | None = None
+) -> Iterator[Box]:
+    """Cut a box into boxes of about `items` items, but only between the cells of a grid.
+
+    The cells have the shape `grain`, and one has its corner at `origin`. With cells of 4 and 8
+    items, the box 2:15 becomes 2:8 and 8:15. So no chunk is decoded for two of the boxes.
+    """
+    start, reach = grid_around(box, grain, origin)
+    return cut_box(box, grown(grain, reach, order, items), start, order)
+
+
+def grid_around(box: Box, grain: Shape, origin: Sequence[int] | None = None) -> tuple[Shape, Shape]:
+    """The first point and the shape of all the cells of such a grid that a box touches."""
+    sides = zip(box, grain, origin or [0] * len(box), strict=True)
+    start = tuple([side.start - (side.start - zero) % size for side, size, zero in sides])
+    sides = zip(box, grain, start, strict=True)
+    return start, tuple([ceil_div(side.stop - at, size) * size for side, size, at in sides])
+
+
 def slab(limit: Sequence[int], order: Sequence[int], items: int) -> Shape:
     """The shape of a contiguous part, of at most `items` items, of an array of shape `limit`."""
     return grown([1] * len(limit), limit, order, items)

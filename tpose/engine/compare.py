@@ -18,7 +18,19 @@ import numpy as np
 
 from tpose.axes.permutation import Permutation
 from tpose.core.access import Access, LazyArray, Workspace, as_bytes
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, size_of, slab
+from tpose.core.box import (
+    Array,
+    Box,
+    Shape,
+    corner,
+    cut_box,
+    cut_on_grid,
+    grown,
+    part,
+    shape_of,
+    size_of,
+    slab,
+)
 from tpose.core.errors import TposeError
 from tpose.core.frozen import frozen, replace
 from tpose.core.options import VERIFY
@@ -124,12 +136,7 @@ class _Side:
         items = max(1, _PIECE // max(dtype.itemsize, access.item_bytes))
         if access.chunks:
             items = min(items, _PIECE_CHUNKS * math.prod(access.chunks))
-            sides = zip(values.shape, access.chunks, strict=True)
-            cover = [ceil_div(extent, size) * size for extent, size in sides]
-            pieces = cut_box(box, grown(access.chunks, cover, access.order, items))
-        else:
-            pieces = cut_box(box, slab(values.shape, access.order, items), corner(box))
-        for piece in pieces:
+        for piece in cut_on_grid(box, access.chunks or (1,) * len(box), access.order, items):
             out = part(values, piece, corner(box)).transpose(self.permutation.axes)
             self.reader.read(self.permutation.apply(piece), out, work)
         return values

@@ -18,11 +18,11 @@ from tpose.arrays import reducing
 from tpose.arrays.binned import TILE_BYTES, binned_box, binned_shape
 from tpose.arrays.contiguous import FileReader, FileWriter, contiguous_access
 from tpose.core.access import Access, Inventory, LazyArray, Workspace, Writer
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of
+from tpose.core.box import Array, Box, Shape, corner, cut_on_grid, grown, part, shape_of
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.reduction import Reduction
-from tpose.core.sizes import KIB, ceil_div
+from tpose.core.sizes import KIB
 from tpose.storage.files import File
 
 _SLAB = 256 * KIB  # a contiguous target is written in multiples of this
@@ -116,8 +116,7 @@ class HalvingWriter(Writer):
     def write(self, box: Box, data: Array, work: Workspace) -> None:
         sizes, start = self._waiting.halving.sizes, corner(box)
         order = np.argsort([-abs(stride) for stride in data.strides]).tolist()
-        reach = [ceil_div(n, size) * size for n, size in zip(data.shape, sizes, strict=True)]
-        for tile in cut_box(box, grown(sizes, reach, order, TILE_BYTES // data.itemsize), start):
+        for tile in cut_on_grid(box, sizes, order, TILE_BYTES // data.itemsize, start):
             self._waiting.put(tile, part(data, tile, start), work)
         self._stored.write(box, data, work)
 

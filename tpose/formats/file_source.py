@@ -63,7 +63,7 @@ def pipe_source(location: Location, pipe: File, dataset: Dataset) -> Source:
     """The one array whose values come next in a pipe."""
     pipe.widen_pipe()
     return file_source(
-        location, pipe, dataset, array=lambda info: StreamReader(pipe.receive, info, pipe.label)
+        location, pipe, dataset, array=lambda info: StreamReader(pipe, info, pipe.label)
     )
 
 

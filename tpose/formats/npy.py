@@ -148,7 +148,7 @@ class SequenceSink(Sink):
     def writer(self, name: str) -> Writer:
         header, info = self._headers[name], self._arrays[name]
         if self._piped:
-            return StreamWriter(self._file.send, info, header)
+            return StreamWriter(self._file, info, header)
         self._file.write_at(self._starts[name], header)
         return FileWriter(self._file, self._starts[name] + len(header), info)
 

@@ -17,7 +17,7 @@ from tpose.arrays.contiguous import (
     contiguous_access,
     truncated,
 )
-from tpose.arrays.deferred import Deferred
+from tpose.arrays.deferred import inflated
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
@@ -134,7 +134,7 @@ def _open(location: Location, file: Bytes, reading: Reading) -> Source:
 
     def array(info: ArrayInfo) -> LazyArray:
         ordered = info.compression is not None and not reading.in_any_order
-        return Deferred(info, partial(_values, archive, file, info, reading), ordered=ordered)
+        return inflated(info, partial(_values, archive, file, info, reading), ordered=ordered)
 
     def close() -> None:
         archive.close()

@@ -8,6 +8,7 @@ import numpy as np
 
 from tpose.arrays import gzipped
 from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
+from tpose.arrays.deferred import INFLATING
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.frozen import replace
@@ -22,6 +23,7 @@ from tpose.formats.other_types import cast_or_write
 from tpose.formats.probes import GZIP
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
+from tpose.storage.files import take
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
 
@@ -43,7 +45,7 @@ class VolumeFile:
             raise self._cut_header(count)
         check_header_size(self.label, count, self._reading)
         if self._is_gzipped:
-            data = gzipped.Inflater(self._file).take(count)
+            data = take(gzipped.Inflater(self._file).receive, count)
         else:
             data = self._file.read_at(0, count)
         if len(data) < count:
@@ -149,7 +151,7 @@ class VolumeFormat(Format):
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         if info.compression is None:
             return contiguous_access(info, writing=True)
-        return replace(contiguous_access(info, writing=True, ordered=True), working=gzipped.WORKING)
+        return replace(contiguous_access(info, writing=True, ordered=True), working=INFLATING)
 
 
 def file_compression(storage: Storage, target: Location) -> Compression | None:

@@ -9,6 +9,7 @@ import shutil
 import stat
 import threading
 from collections.abc import Callable, Iterable
+from threading import Event
 
 from tpose.core.errors import TposeError, os_errors
 from tpose.core.in_file import ends_early
@@ -19,6 +20,10 @@ from tpose.storage.bytes import Bytes
 
 # Pages that `is_cached` samples: enough to tell a mostly cached file from a mostly cold one.
 _SAMPLES = 16
+_PATIENCE = 50  # milliseconds between looks at whether a pass has stopped
+
+Receive = Callable[[memoryview], int]
+"""A stream: it fills the memory with its next bytes and gives their number, as `File.receive`."""
 
 
 def fingerprint_of(status: os.stat_result) -> str:
@@ -137,35 +142,53 @@ class File(Bytes):
         """Write all of `data`."""
         self.write_runs(memoryview(data), (offset,), len(data))
 
-    def receive(self, memory: memoryview) -> int:
-        """Read sequentially until `memory` is full or the input ends, and return the count."""
+    def receive(self, memory: memoryview, stopped: Event | None = None) -> int:
+        """Read sequentially until `memory` is full or the input ends, and return the count.
+
+        The program at a pipe's other end may stall for ever, and only the main thread gets signals.
+        So a worker thread passes the event `stopped`, and the call raises once that is set.
+        """
         done = 0
         with os_errors(f"read {self.label}"):
             while done < len(memory):
+                if stopped:
+                    self._wait(select.POLLIN, stopped)
                 part = memory[done : done + syscalls.LARGEST_TRANSFER]
                 try:
                     if not (count := os.readv(self.descriptor, (part,))):
                         break
                     done += count
                 except BlockingIOError:  # the program at the other end made it non-blocking
-                    select.select([self.descriptor], [], [])
+                    self._wait(select.POLLIN, stopped)
         return done
 
     def take(self, count: int) -> bytes:
         """The next `count` bytes, or fewer at the end."""
-        memory = memoryview(bytearray(count))
-        return bytes(memory[: self.receive(memory)])
+        return take(self.receive, count)
 
-    def send(self, data: bytes | memoryview) -> None:
-        """Write all of `data` at the current position."""
+    def send(self, data: bytes | memoryview, stopped: Event | None = None) -> None:
+        """Write all of `data` at the current position. For `stopped`, see `receive`."""
         memory = memoryview(data)
-        with os_errors(f"write {self.label}"):
+        with os_errors(f"write {self.label}"), contextlib.ExitStack() as restoring:
+            # A blocking write would wait until all of it fits. Other processes may share the mode.
+            if stopped and os.get_blocking(self.descriptor):
+                restoring.callback(os.set_blocking, self.descriptor, True)
+                os.set_blocking(self.descriptor, False)
             while memory:
-                try:
+                with contextlib.suppress(BlockingIOError):
                     count = os.write(self.descriptor, memory[: syscalls.LARGEST_TRANSFER])
                     memory = memory[count:]
-                except BlockingIOError:
-                    select.select([], [self.descriptor], [])
+                if memory:
+                    self._wait(select.POLLOUT, stopped)
+
+    def _wait(self, event: int, stopped: Event | None) -> None:
+        """Return when the pipe is ready, or has an end or an error for the next call to find."""
+        poller = select.poll()
+        poller.register(self.descriptor, event)
+        while not (stopped and stopped.is_set()):
+            if poller.poll(_PATIENCE):
+                return
+        raise TposeError(f"the job was stopped while it waited for {self.label}.")
 
     def widen_pipe(self) -> None:
         """Ask for a larger pipe buffer, where the system has the means."""
@@ -196,10 +219,16 @@ class File(Bytes):
             return spool(self.receive, folder, self.label)
 
 
-def spool(receive: Callable[[memoryview], int], folder: str | None, label: str) -> File:
+def take(receive: Receive, count: int) -> bytes:
+    """The next `count` bytes of a stream, or fewer at its end."""
+    memory = memoryview(bytearray(count))
+    return bytes(memory[: receive(memory)])
+
+
+def spool(receive: Receive, folder: str | None, label: str) -> File:
     """A temporary file in `folder` with all of a stream, so that it can be read in any order.
 
-    `receive` is as `File.receive`. A failed write names the scratch folder, and a read `label`.
+    A failed write names the scratch folder, and a read `label`.
     """
     copy, memory = File.temporary(folder), memoryview(bytearray(MIB))
     while count := receive(memory):

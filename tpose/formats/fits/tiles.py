@@ -11,7 +11,7 @@ from typing import Any
 from astropy.io import fits
 
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, corner, cut_box, grown, part
+from tpose.core.box import Array, Box, corner, cut_on_grid, part
 from tpose.core.damage import report_as_damaged
 from tpose.core.errors import TposeError
 from tpose.core.model import MAX_RANK, ArrayInfo
@@ -91,11 +91,7 @@ class _TileReader(LazyArray):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         # Each call copies astropy's whole table of tiles, so it takes as much of the box as fits.
-        start = [side.start - side.start % n for side, n in zip(box, self._tile, strict=True)]
-        sides = zip(box, start, self._tile, strict=True)
-        covered = [n * ceil_div(side.stop - first, n) for side, first, n in sides]
-        batch = grown(self._tile, covered, self.info.order, _BATCH // out.itemsize)
-        for piece in cut_box(box, batch, start):
+        for piece in cut_on_grid(box, self._tile, self.info.order, _BATCH // out.itemsize):
             with (
                 self._lock,  # astropy seeks in the one file
                 report_as_damaged(self._label, f"the tiles of HDU {self._hdu.number}"),

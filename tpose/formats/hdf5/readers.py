@@ -17,7 +17,16 @@ from tpose.arrays.chunked import (
     item_bytes,
 )
 from tpose.core.access import Access, LazyArray, View, Workspace
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
+from tpose.core.box import (
+    Array,
+    Box,
+    Shape,
+    corner,
+    cut_box,
+    cut_on_grid,
+    part,
+    shape_of,
+)
 from tpose.core.damage import report_as_damaged
 from tpose.core.frozen import replace
 from tpose.core.in_file import InFile
@@ -127,10 +136,7 @@ class LibraryReader(LazyArray):
         is_filled = info.is_text or (info.dtype.hasobject and Hdf5Details.of(info).declares_fill)
         if is_filled and info.chunks:  # a read of an absent one fails, and gives the fill value
             return cut_box(box, chunks)
-        origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
-        reach = tuple(side.stop - start for side, start in zip(box, origin, strict=True))
-        counts = grown([1] * len(box), chunk_grid(reach, chunks), self.info.order, _CHUNKS_PER_CALL)
-        return cut_box(box, chunk_start(counts, chunks), origin)
+        return cut_on_grid(box, chunks, info.order, _CHUNKS_PER_CALL * math.prod(chunks))
 
     def _read_items(self, box: Box, out: Array) -> None:
         item, paths = self._item.id, Hdf5Details.of(self.info).paths
@@ -293,39 +299,3 @@ class JobReader(LazyArray):
         if self._sparse and self._sparse.knows_places:
             return self._sparse.boxes()
         return self._reader.stored_boxes()
-
-
-class PaddedReader(LazyArray):
-    """A netCDF variable that is shorter than its unlimited dimension, which reads as fill."""
-
-    def __init__(self, reader: LazyArray, info: ArrayInfo, fill: Array) -> None:
-        self._reader, self._stored, self._fill = reader, reader.info.shape, fill
-        self.info = info
-
-    @property
-    def access(self) -> Access:
-        return self._reader.access
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        out[...] = self._fill
-        if inside := self._inside(box):
-            self._reader.read(inside, part(out, inside, corner(box)), work)
-
-    def second_opinion(self) -> LazyArray:
-        return PaddedReader(self._reader.second_opinion(), self.info, self._fill)
-
-    def holds(self, box: Box) -> bool:
-        inside = self._inside(box)
-        return inside is not None and self._reader.holds(inside)
-
-    def stored_boxes(self) -> Iterable[Box] | None:
-        if 0 in self._stored:
-            return []
-        boxes = self._reader.stored_boxes()
-        return [whole(self._stored)] if boxes is None else boxes
-
-    def _inside(self, box: Box) -> Box | None:
-        """The part of a box that is stored, if there is one."""
-        sides = zip(box, self._stored, strict=True)
-        inside = tuple(slice(side.start, min(side.stop, extent)) for side, extent in sides)
-        return inside if min(shape_of(inside)) > 0 else None

@@ -40,7 +40,6 @@ from tpose.formats.hdf5.readers import (
     Filters,
     JobReader,
     LibraryReader,
-    PaddedReader,
     reads_as_fill,
 )
 from tpose.formats.hdf5.virtual import VirtualReader
@@ -176,10 +175,11 @@ class OpenHdf5:
                 reader = self._job_reader(reader, library, index, is_sparse)
             if stored.shape == info.shape:
                 return reader
-            if self._holds_items(info):
-                fill = stored_items.fill_value(item.id, self._paths)
-                return PaddedReader(reader, info, fill)
-        return PaddedReader(reader, info, fill_item(info))
+            holds_items = self._holds_items(info)
+            fill = stored_items.fill_value(item.id, self._paths) if holds_items else fill_item(info)
+        from tpose.arrays.concatenated import padded
+
+        return padded(reader, info.shape, fill)  # it is shorter than netCDF's unlimited dimension
 
     def _null_text(self, name: str) -> str:
         """Only HDF5 tells a null string, such as one that was never written, from an empty one."""

@@ -32,6 +32,7 @@ from tpose.core.model import (
 from tpose.core.sizes import KIB, MIB
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, complex_of
 from tpose.storage.bytes import Bytes
+from tpose.storage.files import take
 
 _HEADER_BYTES, _TAG_BYTES = 128, 8
 _MATRIX, _COMPRESSED, _UTF8 = 14, 15, 16
@@ -110,10 +111,9 @@ class Content:
 
     def take(self, count: int) -> bytes:
         """Exactly `count` bytes."""
-        memory = memoryview(bytearray(count))
-        if self.receive(memory) < count:
+        if len(data := take(self.receive, count)) < count:
             raise ValueError("a variable ends early")
-        return bytes(memory)
+        return data
 
     def skip_to(self, position: int) -> None:
         """Go forward."""

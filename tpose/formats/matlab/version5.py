@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from tpose.arrays.contiguous import FileReader, StreamReader
-from tpose.arrays.deferred import Deferred
+from tpose.arrays.deferred import inflated
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_box, part, slab
 from tpose.core.damage import report_as_damaged
@@ -62,7 +62,7 @@ class _Variables:
                 parts.append(FileReader(self._file, each.offset, stored))
             else:
                 make = functools.partial(self._inflating, variable.stream, each, stored)
-                parts.append(Deferred(stored, make, ordered=ordered))
+                parts.append(inflated(stored, make, ordered=ordered))
         is_as_stored = [each.dtype for each in variable.parts] == [info.dtype]
         return parts[0] if is_as_stored else _Assembled(info, parts, self._file.label)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from tpose.arrays.chunked import item_bytes
 from tpose.core.access import Access, Copy, LazyArray, Workspace
-from tpose.core.box import Array, Box, corner, cut_box, grown, part, shape_of
+from tpose.core.box import Array, Box, corner, cut_on_grid, part, shape_of
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
@@ -107,13 +107,7 @@ class _IndexingReader(LazyArray):
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         info = self.info
         unit = info.chunks or (1,) * info.ndim
-        start = [side.start - side.start % size for side, size in zip(box, unit, strict=True)]
-        reach = [
-            side.stop - first + size for side, first, size in zip(box, start, unit, strict=True)
-        ]
-        limit = [(n - 1) // size * size for n, size in zip(reach, unit, strict=True)]
-        step = grown(unit, limit, info.order, max(1, _PIECE // max(1, out.itemsize)))
-        for piece in cut_box(box, step, start):
+        for piece in cut_on_grid(box, unit, info.order, _PIECE // max(1, out.itemsize)):
             target, values = part(out, piece, corner(box)), self._take(piece)
             if info.dtype.hasobject:
                 target[...] = values
