@@ -7,13 +7,13 @@ import functools
 import math
 import mmap
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from threading import Event
 
 import numpy as np
 
 from tpose.arrays.chunked import behind_network
-from tpose.arrays.strided import StridedFileReader, StridedReader, prefetch, run_offsets
+from tpose.arrays.strided import StridedFileReader, StridedReader, prefetch, run_offsets, runs_of
 from tpose.core import machine
 from tpose.core.access import Access, Inventory, LazyArray, View, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
@@ -157,10 +157,7 @@ class FileReader(LazyArray):
 
     def strided(self, view: View) -> LazyArray:
         extent, info, size = self._extent, self.info, self.info.dtype.itemsize
-
-        def read_runs(memory: memoryview, offsets: Iterable[int], run: int, _: Workspace) -> None:
-            extent.file.read_runs(memory, offsets, run)
-
+        read_runs = runs_of(extent.file)
         if stored := extent.in_file(size):
             return StridedFileReader(read_runs, stored, view, info, self.access, cold=self._cold)
         return StridedReader(

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tpose.core.access import Access, LazyArray, View, ViewAxis, Workspace
+from tpose.core.access import Access, LazyArray, View, Workspace
 from tpose.core.box import Array, Box, Shape, corner, cut_box, relative, shape_of, slab
 from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import InFile
@@ -116,9 +116,8 @@ class _Mapped(LazyArray):
     @cached_property
     def _layout(self) -> tuple[Shape, View]:
         """The memory order of the stored items, and the view with its axes in that order."""
-        order, shape = self.stored.access.order, self.info.shape
-        every = tuple(ViewAxis(axis, length, 1) for axis, length in enumerate(shape))
-        start, axes = self.view or View((0,) * len(shape), every)
+        order = self.stored.access.order
+        start, axes = self.view or View.of_all(self.info.shape)
         return order, View(start, tuple(axes[axis] for axis in order))
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:

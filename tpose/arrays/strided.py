@@ -20,12 +20,18 @@ from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.storage import syscalls
+from tpose.storage.bytes import Bytes
 
 ReadRuns = Callable[[memoryview, Iterable[int], int, Workspace], None]
 """`read(memory, offsets, run, work)` fills memory from runs of `run` bytes."""
 
 _SMALL_GAP = 8 * KIB  # copying this much from the page cache takes as long as one more call
 _BUFFER = MIB // 2  # stays in the level 2 cache between the read and the copy that drops the gaps
+
+
+def runs_of(file: Bytes) -> ReadRuns:
+    """The function that reads runs from a file."""
+    return lambda memory, offsets, run, _: file.read_runs(memory, offsets, run)
 
 
 class StridedReader(LazyArray):
@@ -63,12 +69,14 @@ class StridedReader(LazyArray):
 
     def _read_forwards(self, offset: int, strides: list[int], out: Array, work: Workspace) -> None:
         shape, run, outer = out.shape, out.itemsize, out.ndim
+        is_packed = True  # whether a run holds each wanted item once, and nothing else
         while outer and (shape[outer - 1] == 1 or strides[outer - 1] - run <= _SMALL_GAP):
             outer -= 1
+            is_packed = is_packed and (shape[outer] == 1 or strides[outer] == run)
             run += (shape[outer] - 1) * strides[outer]
         nbytes = run * math.prod(shape[:outer])
         offsets = run_offsets(offset, shape[:outer], strides[:outer])
-        if nbytes == out.nbytes and out.flags.c_contiguous:
+        if is_packed and out.flags.c_contiguous:
             self._read_runs(as_bytes(out), offsets, run, work)
         elif nbytes <= _BUFFER or out.size == 1:
             buffer = work.array("runs with gaps", (nbytes,), np.dtype(np.uint8))

@@ -76,6 +76,11 @@ class View(NamedTuple):
     start: Shape  # the stored position of its first item
     axes: tuple[ViewAxis, ...]
 
+    @classmethod
+    def of_all(cls, shape: Shape) -> View:
+        """The view that is all of an array, as it is."""
+        return cls((0,) * len(shape), tuple(ViewAxis(n, size, 1) for n, size in enumerate(shape)))
+
     def order(self, stored: Shape) -> Shape:
         """How its axes lie in memory, if the stored axes lie in the order `stored`."""
         return tuple(sorted(range(len(self.axes)), key=lambda n: stored.index(self.axes[n].source)))

@@ -110,10 +110,6 @@ class Journal:
         self.blocks.setdefault(array, tuple(blocks))
         return self._records.setdefault(array, Record([Units() for _ in blocks]))
 
-    def done(self, array: str, blocks: Sequence[Shape]) -> list[Units]:
-        """The finished units of each pass, which the caller updates in place."""
-        return self.record(array, blocks).done
-
     def note_file_length(self, length: int) -> None:
         """Remember how long the target's file was found to be, until each array has been checked.
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 
+from tpose.arrays.mapped_writer import PIECE_BYTES
 from tpose.core import extras
 from tpose.core.access import Access
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.formats.base import Losses, Reading, Sink, Source
-from tpose.formats.fits import signs
 from tpose.formats.volume import VolumeFormat
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
@@ -56,7 +56,7 @@ class Fits(VolumeFormat):
 
     def access(self, info: ArrayInfo, *, piped: bool) -> Access:
         access = super().access(info, piped=piped)
-        return replace(access, working=access.working + signs.WORKING)
+        return replace(access, working=access.working + PIECE_BYTES)  # for the sign flip
 
     def create(self, place: Place, dataset: Dataset) -> Sink:
         from tpose.formats.fits.sink import FitsSink

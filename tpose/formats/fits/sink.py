@@ -8,6 +8,8 @@ from astropy.io import fits
 
 from tpose.arrays.contiguous import FileWriter, StreamWriter
 from tpose.arrays.gzipped import Deflater
+from tpose.arrays.mapped_writer import MappedWriter
+from tpose.arrays.steps.signs import SignFlip
 from tpose.core.access import Writer
 from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Extra, Node
@@ -16,7 +18,7 @@ from tpose.core.sizes import MIB
 from tpose.formats.base import Reading, Sink
 from tpose.formats.fits.adapt import Cards
 from tpose.formats.fits.hdus import BLOCK, Hdu, Hdus, padded
-from tpose.formats.fits.signs import SignFlippingWriter, sign_offset
+from tpose.formats.fits.signs import sign_offset
 from tpose.formats.fits.source import FromHdu
 from tpose.formats.fits.tables import NewTable
 from tpose.publish.place import Place
@@ -73,7 +75,9 @@ class FitsSink(Sink):
             stored: Writer = StreamWriter(self._deflater.send, info, b"")
         else:
             stored = FileWriter(self._file, self._offsets[name], info)
-        return SignFlippingWriter(stored, info.dtype) if sign_offset(info.dtype) else stored
+        if not sign_offset(dtype := info.dtype):
+            return stored
+        return MappedWriter(stored, info.order, None, SignFlip(dtype), dtype, dtype, info.order)
 
     def finish(self) -> None:
         if self._deflater:

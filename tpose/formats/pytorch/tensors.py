@@ -7,26 +7,24 @@ other tensors may share. `weight.T` of shape (3, 2) has the strides (1, 3), coun
 from __future__ import annotations
 
 import math
-import operator
 import struct
 import zipfile
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from tpose.arrays.contiguous import FileReader, contiguous_access
 from tpose.arrays.indexed import indexed
+from tpose.arrays.strided import StridedReader, runs_of
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
-from tpose.core.access import Access, LazyArray, Workspace, as_bytes
-from tpose.core.box import Array, Box, Shape, corner
+from tpose.core.access import LazyArray, View
+from tpose.core.box import Shape
 from tpose.core.collapse import dense_strides
 from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import ends_early
 from tpose.core.ml_floats import ML_TYPES, name_of, stand_in
 from tpose.core.model import MAX_RANK, ArrayInfo, Details
-from tpose.core.sizes import MIB
 from tpose.formats.pytorch.pickles import ORDERED_DICT, PERSISTENT, Call, Global
 from tpose.storage.bytes import Bytes
 
@@ -42,7 +40,6 @@ TYPES = {*_STORAGES, "uint16", "uint32", "uint64", *ML_TYPES}
 _TYPED = Global("torch._utils", "_rebuild_tensor_v2")  # its storage has the type
 _UNTYPED = Global("torch._utils", "_rebuild_tensor_v3")  # the type is its seventh argument
 _PARAMETER = Global("torch._utils", "_rebuild_parameter")
-_WINDOW = MIB // 2  # stays in the level 2 cache between the read and the copy
 
 
 @frozen
@@ -141,37 +138,15 @@ def reader(file: Bytes, info: ArrayInfo) -> LazyArray:
     order = Permutation(sorted(range(info.ndim), key=lambda axis: -tensor.strides[axis]))
     dense = zip(info.shape, tensor.strides, dense_strides(info.shape, order.axes, 1), strict=True)
     if info.nbytes and any(length > 1 and own != usual for length, own, usual in dense):
-        return _Strided(file, offset, info, order.axes)
+        return _strided(file, offset, info)
     stored = FileReader(file, offset, replace(info, shape=order.apply(info.shape)))
     return indexed(stored, AxisMap(order.inverse(), info.names))
 
 
-class _Strided(LazyArray):
+def _strided(file: Bytes, offset: int, info: ArrayInfo) -> LazyArray:
     """A tensor with any strides: its items may have gaps, overlap, or repeat as after `expand`."""
-
-    def __init__(self, file: Bytes, offset: int, info: ArrayInfo, order: Shape) -> None:
-        self._file, self._offset, self.info, self._order = file, offset, info, order
-        pairs = zip(info.shape, Tensor.of(info).strides, strict=True)
-        self._strides = tuple(step * (length > 1) for length, step in pairs)
-
-    @property
-    def access(self) -> Access:
-        access = contiguous_access(self.info, writing=False)
-        return replace(access, order=self._order, working=_WINDOW)
-
-    def read(self, box: Box, out: Array, work: Workspace) -> None:
-        self._read_from(sum(map(operator.mul, corner(box), self._strides)), out, work)
-
-    def _read_from(self, first: int, out: Array, work: Workspace) -> None:
-        strides, size = self._strides, out.itemsize
-        span = _span(out.shape, strides)
-        if span * size > _WINDOW:
-            axis = next(axis for axis in self._order if out.shape[axis] > 1)
-            half = out.shape[axis] // 2
-            for start, part in zip((0, half), np.split(out, [half], axis), strict=True):
-                self._read_from(first + start * strides[axis], part, work)
-        elif out.size:
-            window = work.array("storage", (span,), out.dtype)
-            self._file.read_runs(as_bytes(window), [self._offset + first * size], span * size)
-            steps: Any = [step * size for step in strides]
-            out[...] = np.ndarray(out.shape, out.dtype, window, 0, steps)
+    pairs = zip(info.shape, Tensor.of(info).strides, strict=True)
+    strides = tuple(step * info.dtype.itemsize * (length > 1) for length, step in pairs)
+    order = tuple(sorted(range(info.ndim), key=lambda axis: -strides[axis]))
+    access = replace(contiguous_access(info, writing=False), order=order)
+    return StridedReader(runs_of(file), offset, strides, View.of_all(info.shape), info, access)
