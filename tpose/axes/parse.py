@@ -7,11 +7,11 @@ from collections.abc import Container, Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any
 
 from tpose.axes.names import match_name
-from tpose.axes.words import ARROW, MAX_TEXT, NEW, REST, Token, normalised, token, words
+from tpose.axes.words import ARROW, MAX_TEXT, NEW, REST, Token, from_one, normalised, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK
-from tpose.core.options import AXES, INVERSE, ONE_BASED, RULE, SWAP
+from tpose.core.options import AXES, INVERSE, RULE, SWAP
 
 if TYPE_CHECKING:
     from tpose.axes.pattern import Pattern
@@ -228,17 +228,8 @@ def _listed(text: str, tokens: tuple[Token, ...]) -> Order:
 
 
 def _from_one(order: Order) -> Order:
-    if 0 in order.numbers:
-        raise UsageError(
-            f"{order.text} has a 0, but with {ONE_BASED} the first axis is 1.",
-            f"Count from 1, or leave out {ONE_BASED}.",
-        )
-
-    def lower(axis: Token) -> Token:
-        return axis - 1 if isinstance(axis, int) and axis > 0 else axis
-
-    tokens = None if order.tokens is None else tuple(map(lower, order.tokens))
-    swaps = tuple((lower(first), lower(second)) for first, second in order.swaps)
+    tokens = order.tokens and tuple(from_one(axis, order.text) for axis in order.tokens)
+    swaps = tuple((from_one(a, order.text), from_one(b, order.text)) for a, b in order.swaps)
     return replace(order, tokens=tokens, swaps=swaps, one_based=True)
 
 

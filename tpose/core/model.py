@@ -143,7 +143,7 @@ class ArrayInfo(_HasAttributes):
     stored_type: bytes | None = None  # tells apart types that all show as plain bytes
     packed_shape: Shape | None = None  # the true shape, where `shape` counts bytes of packed items
     problem: str | None = None  # why the values cannot be read
-    nested_keys: bool = False  # Zarr 2 chunks lie in folders, as OME-Zarr 0.4 wants
+    is_level: bool = False  # whether it is a level of an image, whose group names its axes
     moved: bool = False  # whether its axes differ from its source's
     named_by_user: bool = False  # the names come from the order of axes, not from the file
     item_bytes: int = 0  # as in `Access`, once a variable-length array has been measured

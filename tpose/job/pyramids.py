@@ -213,7 +213,7 @@ def _level_name(full: str, number: int) -> str:
 
 
 def _without_mark(info: ArrayInfo) -> ArrayInfo:
-    return replace(info, attrs={key: value for key, value in info.attrs.items() if key != REDUCED})
+    return info.without_attrs([REDUCED])
 
 
 def _factor(before: int, after: int) -> int:

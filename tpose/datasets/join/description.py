@@ -73,7 +73,7 @@ class Description:
             nodes[name] = info = replace(joined.info, scales=None) if is_alone else joined.info
             if levels := self._survey.levels:  # a target that holds a pyramid makes as many anew
                 mark = Reduced(tuple(first.arrays[path].shape for path in levels))
-                nodes[name] = replace(info, attrs={**info.attrs, REDUCED: mark})
+                nodes[name] = info.with_attrs({REDUCED: mark})
             for scale in joined.info.scales[joined.axis] if joined.info.scales else ():
                 if isinstance(nodes.get(scale), Extra):
                     del nodes[scale]  # a bare dimension is made again, at its new length

@@ -46,13 +46,14 @@ def _like(info: ArrayInfo, found: ArrayInfo) -> ArrayInfo:
     """The array with the placement of `found`, before whose axes a stack may have put one."""
     if not found.placement or not found.rows:
         return info
-    from tpose.metadata.maps import cf
+    from tpose.metadata.maps import from_coordinates
     from tpose.metadata.maps.grid import map_rows
 
     sources = [*[None] * (info.ndim - found.ndim), *range(found.ndim)]
     placement = found.placement.taken([range(length) for length in found.shape], sources)
     return replace(
-        info.without_attrs(cf.REFERENCES if map_rows(found) else ()), placement=placement
+        info.without_attrs(from_coordinates.REFERENCES if map_rows(found) else ()),
+        placement=placement,
     )
 
 
@@ -72,9 +73,9 @@ def placed_by_coordinates(source: Source, path: str, on_map: bool) -> tuple[Arra
     dataset = source.dataset
     info, used = dataset.arrays[path], set[str]()
     if on_map and (len(dataset.arrays) > 1 or (info.placement and info.placement.in_frame("map"))):
-        from tpose.metadata.maps import cf
+        from tpose.metadata.maps import from_coordinates
 
-        info, used = cf.placed(dataset, path, values)
+        info, used = from_coordinates.placed(dataset, path, values)
     if on_map and "grid_mapping" in info.attrs:  # half a grid would make a scene a microscope's
         return info, used
     for axis, kind in enumerate(axis_kinds(info)):

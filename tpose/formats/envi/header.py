@@ -114,7 +114,7 @@ def _with_geometry(info: ArrayInfo) -> ArrayInfo:
         unit = unit_name(str(sizes[2]).rpartition("=")[2]) if sizes[2:] else None
         if 0 < width < math.inf and 0 < height < math.inf:
             samplings = {SAMPLE: Sampling(width, unit), LINE: Sampling(height, unit)}
-            info = replace(info, attrs={k: v for k, v in info.attrs.items() if k != "pixel size"})
+            info = info.without_attrs(["pixel size"])
     if map_info.grid_in(info.attrs):
         return info
     geometry = tuple(samplings.get(name or "") for name in info.names)

@@ -100,7 +100,7 @@ class Scales:
             details = Hdf5Details.find(node)
             if details and details.is_scale:
                 old_ids[name] = math.inf if details.dimension_id is None else details.dimension_id
-            elif isinstance(node, ArrayInfo) and node.names == (leaf(name),):  # a coordinate
+            elif isinstance(node, ArrayInfo) and node.is_own_axis(name):
                 self._opened(name).make_scale(leaf(name))
                 old_ids[name] = math.inf
         for name in sorted(old_ids, key=old_ids.__getitem__):

@@ -49,8 +49,7 @@ def adapt(dataset: Dataset, storage: Storage, target: Location, losses: Losses) 
             f"MATLAB cannot read {storage.compress}.", f"Use {COMPRESS('gzip')} or none."
         )
     unmarked = {
-        name: replace(info, attrs={k: v for k, v in info.attrs.items() if k != CLASS_ATTRIBUTE})
-        for name, info in dataset.arrays.items()
+        name: info.without_attrs([CLASS_ATTRIBUTE]) for name, info in dataset.arrays.items()
     }
     stripped = values_only(dataset.updated(unmarked), "MATLAB", losses, fortran=True)
     nodes: dict[str, Node] = {}

@@ -177,7 +177,8 @@ def _version_2(
         is_nan = info.dtype.kind in "fc" and fill is not None and np.isnan(fill)
         if missing is not None or (NAMES in attrs and not is_nan):
             fill = missing
-    nested = info.nested_keys or (
+    # OME-Zarr 0.4 wants the chunks of its levels in folders.
+    nested = info.is_level or (
         source_details and source_details.document.get("dimension_separator") == "/"
     )
     document = _typed(info, fill, 2) | {
@@ -194,7 +195,7 @@ def _records_names(info: ArrayInfo, name: str, source_details: ZarrDetails | Non
     if source_details is None or NAMES in source_details.attrs:
         return any(info.names) or not info.ndim
     # The axes of a level of an OME-Zarr 0.4 image are named by its group, so none are added.
-    is_level = not info.named_by_user and name and (info.nested_keys or name == source_details.key)
+    is_level = not info.named_by_user and name and (info.is_level or name == source_details.key)
     return any(info.names) and not is_level
 
 

@@ -9,7 +9,7 @@ from tpose.core.model import ArrayInfo, Dataset, Group, Node, parent
 from tpose.core.placement import Placement, Sampling
 from tpose.metadata.headers.fields import same_size
 from tpose.metadata.ome import channels, multiscales
-from tpose.metadata.ome.images import MALFORMED, described_groups, level_paths
+from tpose.metadata.ome.images import MALFORMED, entries_in, level_paths
 from tpose.metadata.ome.multiscales import Entry
 from tpose.metadata.ome.placement import calibrated, placed, placement_of, rescaled
 from tpose.metadata.ome.pyramids import leaders
@@ -42,7 +42,7 @@ def in_new_order(change: Change, target: Dataset) -> dict[str, Node]:
                 multiscales.check_order(images[-1], first, paths[0])
             for path in paths:
                 own = None if version else _outside_store(change, levels.of(path))
-                changed[path] = replace(target.arrays[path], placement=own, nested_keys=True)
+                changed[path] = replace(target.arrays[path], placement=own, is_level=True)
                 changed |= _own_group(change, target, path)
         if images:
             metadata["multiscales"] = images
@@ -64,7 +64,7 @@ def _own_group(change: Change, target: Dataset, level: str) -> dict[str, Node]:
     if multiscales.split(group.attrs)[0]:  # the image's own group, whose attributes are rewritten
         return {}
     change.settle(path, [_AXES])
-    return {path: replace(group, attrs={**group.attrs, _AXES: list(names)})}
+    return {path: group.with_attrs({_AXES: list(names)})}
 
 
 def is_respaced(change: Change) -> bool:
@@ -76,12 +76,11 @@ def is_respaced(change: Change) -> bool:
 def _recorded(source: Dataset) -> dict[str, Placement | None]:
     """The placement of each level, as it was read."""
     found = {}
-    for name, node in described_groups(source):
-        for entry in multiscales.entries(multiscales.split(node.attrs)[0]):
-            for path, level in zip(level_paths(name, entry), entry["datasets"], strict=True):
-                found[path] = own = source.arrays[path].placement
-                with contextlib.suppress(*MALFORMED):
-                    found[path] = placement_of(entry, level, own and replace(own, rows=()))
+    for name, _, entry in entries_in(source):
+        for path, level in zip(level_paths(name, entry), entry["datasets"], strict=True):
+            found[path] = own = source.arrays[path].placement
+            with contextlib.suppress(*MALFORMED):
+                found[path] = placement_of(entry, level, own and replace(own, rows=()))
     return found
 
 

@@ -55,7 +55,7 @@ def new_image(change: Change, target: Dataset) -> Dataset:
             "orientation; the affine is kept in the nifti_* attributes."
         )
     metadata = metadata | {"multiscales": [placed(entry, [info])]}
-    level = replace(info, placement=None, nested_keys=True)
+    level = replace(info, placement=None, is_level=True)
     return replace(
         target, nodes={"": Group(versioned(metadata, change.zarr_version)), LEVEL: level}
     )
