@@ -69,7 +69,7 @@ class JoinedArray:
 
 @frozen
 class _Reading:
-    """Reads each part as it is stored. The planner is told of the kind that holds the most."""
+    """Reads each part as it is stored. Its `access` is that of the layout with the most bytes."""
 
     sources: OpenSources
     array: JoinedArray
@@ -198,7 +198,7 @@ def joined(sources: OpenSources, array: JoinedArray, scratch: str | None) -> Laz
 
 
 def _awkward_grain(array: JoinedArray, layout: PartStorage, usual: Shape) -> Shape | None:
-    """The least that is worth reading of a part, if `usual` boxes would read it many times."""
+    """The smallest box to read from one source; None unless `usual` boxes would repeat reads."""
     shape, info = array.shape_of(layout), layout.info
     if not info.nbytes:
         return None
