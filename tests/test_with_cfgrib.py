@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import tpose
+from tests.faults.s3_server import serving
 
 pytestmark = pytest.mark.pytorch
 
@@ -66,6 +67,17 @@ def test_files_are_joined_along_their_time_and_cut():
     )
     found = xr.open_dataset("out.nc", decode_timedelta=True)
     xr.testing.assert_equal(found, both.sel(isobaricInhPa=[850]))
+
+
+def test_files_in_a_bucket_are_read_like_local_ones(monkeypatch):
+    os.mkdir("data")
+    for day in (1, 2):
+        write(f"data/{day}.grib", levels(20200100 + day))
+    tpose.convert(["data/*.grib"], "near.nc", concat="time")
+    with serving(monkeypatch) as bucket:
+        bucket.upload("data")
+        tpose.convert(["s3://bucket/data/*.grib"], "far.nc", concat="time", verify=True)
+    xr.testing.assert_identical(xr.load_dataset("far.nc"), xr.load_dataset("near.nc"))
 
 
 def test_no_message_of_several_hypercubes_is_lost():

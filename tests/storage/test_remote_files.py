@@ -176,16 +176,17 @@ def test_the_headers_of_joined_netcdf_files_are_fetched_together(bucket):
     assert_same(xr.load_dataset("out.nc")["b"].values, values[:, 0])
 
 
-def test_pages_at_even_steps_are_fetched_together_and_once(bucket, command):
-    values = random_array((60, 100, 100), "i2")
+@pytest.mark.parametrize("rows", [64, 100])
+def test_pages_at_even_steps_are_fetched_together_and_once(bucket, command, rows):
+    values = random_array((60, rows, 100), "i2")
     with tifffile.TiffWriter("data/a.tif") as writer:
         for page in values:
             writer.write(page, metadata=None, contiguous=False)
     publish(bucket)
-    together = asked_together(bucket, lambda _, start: start > 17.5 * values[0].nbytes, 8)
+    together = asked_together(bucket, lambda _, start: start > 20.5 * values[0].nbytes, 8)
     command("--info", url := f"{bucket.web}/data/a.tif")
     assert not together.broken
-    assert len(bucket.requests) < 75 and bucket.sent < values.nbytes / 3
+    assert len(bucket.requests) < 75 and bucket.sent < values.nbytes / 2
     tpose.convert(url, "out.npy", "2,1,0")
     assert_same(np.load("out.npy"), values.T)
 

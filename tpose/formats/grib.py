@@ -58,14 +58,19 @@ class Grib(Readable):
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         extras.require("cfgrib", f"the GRIB file {file.label}")
-        if not os.path.isfile(location.path):
+        path = os.path.abspath(location.path)
+        if file.is_remote:  # ecCodes reads only from a path
+            from tpose.storage.bucket.file import RemoteFile
+
+            assert isinstance(file, RemoteFile)
+            path = f"/dev/fd/{file.download()}"
+        elif not os.path.isfile(path):
             raise TposeError(
-                f"{file.label} is GRIB, which ecCodes reads only from a local file.",
+                f"{file.label} is GRIB, which ecCodes does not read from a pipe.",
                 "Save it to a file first.",
             )
         warnings: list[str] = []
         with _ECCODES, report_as_damaged(file.label, "its messages"):
-            path = os.path.abspath(location.path)
             groups = _grouped(list(_hypercubes(path, file.label, warnings.append)))
         nodes: dict[str, Node] = {}
         for group, cubes in groups.items():

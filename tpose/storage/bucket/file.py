@@ -28,6 +28,7 @@ from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.storage.bucket.clients import root_of
 from tpose.storage.bucket.failures import RequestError
 from tpose.storage.bucket.ranges import Answer
+from tpose.storage.bucket.read_ahead import BLOCK, LEAST, MOST, ReadAhead
 from tpose.storage.bucket.store import Remote
 from tpose.storage.bytes import Bytes, Cursor
 from tpose.storage.fetching import in_flight
@@ -36,10 +37,7 @@ from tpose.storage.inflation import Data
 from tpose.storage.locations import Location
 
 _FIRST = 64 * KIB  # fetched on opening; it holds the whole header of most files
-# A read that misses the cache fetches the least. While reads go on in order, that is doubled.
-_LEAST_AHEAD, _MOST_AHEAD = 8 * KIB, 2 * MIB
-_BLOCK, _BLOCKS = 2 * KIB, 5000  # the cache, which takes 12 MiB with its keys
-_MANY = 256  # headers: the most that are fetched at a time, and that may waste room in the cache
+_BLOCKS = 5000  # in the cache, which takes 12 MiB with its keys
 _SMALL = 512 * KIB  # a run of values that takes less time to send than to ask for
 # Runs share a request across a gap that is no longer than a run or `_GAP`. A request that is
 # mostly gaps is kept short, since the plan has no memory for it.
@@ -84,9 +82,8 @@ class RemoteFile(Bytes):
         self._server, self._key = server_of(self.location)
         self._token = next(_tokens)
         self._beside: dict[str, RemoteFile | None] = {}
-        self._ahead = self._fetched_to = self._read_to = self._streak = 0
-        self._missed = self._misses = self._step = self._steps = 0
-        self._reach = KIB  # how far reads have gone on from a miss: the length of a header
+        self._pattern = ReadAhead()
+        self._read_to = self._streak = 0
         self._copy: File | None = None
         self._is_fresh = not fingerprint
         if not fingerprint:
@@ -123,51 +120,42 @@ class RemoteFile(Bytes):
             return self._copy.read_at(offset, count)
         stop, pieces = min(offset + count, self._size), []
         while offset < stop:
-            within = offset % _BLOCK
-            data = _kept.get((self._token, offset // _BLOCK)) or self._read_ahead(offset, stop)
+            within = offset % BLOCK
+            data = _kept.get((self._token, offset // BLOCK)) or self._read_ahead(offset, stop)
             pieces.append(data[within : within + stop - offset])
             offset += len(pieces[-1])
-        if self._misses and stop - self._missed <= _LEAST_AHEAD:
-            self._reach = max(self._reach, stop - self._missed)
+        self._pattern.note(stop - count, stop)
         return b"".join(pieces)
 
     def is_cached(self, offset: int, count: int) -> bool:
-        blocks = range(offset // _BLOCK, ceil_div(min(offset + count, self._size), _BLOCK))
+        blocks = range(offset // BLOCK, ceil_div(min(offset + count, self._size), BLOCK))
         return bool(self._copy) or all((self._token, each) in _kept for each in blocks)
 
     def prefetch(self, offsets: Iterable[int], run: int) -> None:
         """Fetch some parts of a header at once, for `read_at` to find."""
         wanted = [at for at in offsets if not self.is_cached(at, run)]
-        del wanted[_BLOCKS // 2 // (run // _BLOCK + 2) :]
+        del wanted[_BLOCKS // 2 // (run // BLOCK + 2) :]
         in_flight(lambda at: self._fetch_blocks(at, at + run), wanted)
 
     def _read_ahead(self, offset: int, stop: int) -> bytes:
-        """The block of `offset` and some more. What is fetched grows while reads keep a pattern."""
-        step, self._missed, self._misses = offset - self._missed, offset, self._misses + 1
-        goes_on = 0 <= offset - self._fetched_to < _LEAST_AHEAD
-        is_even = step == self._step > 0 and not goes_on
-        self._step, self._steps = step, min(_MANY, max(4, 2 * self._steps)) * is_even
-        least = _LEAST_AHEAD if goes_on or self._misses < _MANY else self._reach
-        self._ahead = min(_MOST_AHEAD, max(least, 2 * self._ahead * goes_on))
-        count = min(stop - offset, _LONGEST)
-        if is_even and count <= _LEAST_AHEAD:  # as the pages of a TIFF, or the members of a zip
-            self._missed += (self._steps - 1) * step
-            self.prefetch(range(offset, self._missed + 1, step), max(count, self._reach))
-            if found := _kept.get((self._token, offset // _BLOCK)):
+        """The block of `offset`, and what follows it."""
+        offsets, run = self._pattern.after_miss(offset, min(stop - offset, _LONGEST))
+        if len(offsets) > 1:
+            self.prefetch(offsets, run)
+            if found := _kept.get((self._token, offset // BLOCK)):
                 return found
-        self._fetched_to = offset + max(self._ahead, count)
         # What is read from the end of a file, such as a zip's directory, is read backwards.
-        start = max(0, min(offset, self._size - _LEAST_AHEAD)) // _BLOCK * _BLOCK
-        return self._fetch_blocks(start, self._fetched_to)[offset - offset % _BLOCK - start :]
+        start = max(0, min(offset, self._size - LEAST)) // BLOCK * BLOCK
+        return self._fetch_blocks(start, offset + run)[offset - offset % BLOCK - start :]
 
     def _fetch_blocks(self, start: int, stop: int) -> bytes:
-        start -= start % _BLOCK
-        return self._keep(start, self.fetch(start, ceil_div(stop - start, _BLOCK) * _BLOCK))
+        start -= start % BLOCK
+        return self._keep(start, self.fetch(start, ceil_div(stop - start, BLOCK) * BLOCK))
 
     def _keep(self, start: int, data: Data) -> bytes:
         content = bytes(data)
-        for at in range(0, len(content), _BLOCK):
-            _kept[self._token, (start + at) // _BLOCK] = content[at : at + _BLOCK]
+        for at in range(0, len(content), BLOCK):
+            _kept[self._token, (start + at) // BLOCK] = content[at : at + BLOCK]
         while len(_kept) > _BLOCKS:
             _kept.popitem(last=False)
         return content
@@ -178,16 +166,13 @@ class RemoteFile(Bytes):
         if (count := min(count, self._size - offset)) <= 0:
             return b""
         if count <= _SMALL:  # a header's request may have brought it
-            numbers = range(offset // _BLOCK, ceil_div(offset + count, _BLOCK))
+            numbers = range(offset // BLOCK, ceil_div(offset + count, BLOCK))
             blocks = [_kept.get((self._token, each), b"") for each in numbers]
             if all(blocks):
-                return b"".join(blocks)[offset % _BLOCK :][:count]
+                return b"".join(blocks)[offset % BLOCK :][:count]
         answer = self._ask(offset, count)
         if answer is None or _fingerprint(answer) != self._version:
-            raise TposeError(
-                f"{self.label} changed while it was being read.",
-                "Run again once nothing is writing to it.",
-            )
+            raise self._changed()
         if len(answer.data) != count:
             raise ends_early(self.label)
         return answer.data
@@ -225,7 +210,7 @@ class RemoteFile(Bytes):
         streak = self._streak if 0 <= offset - self._read_to <= _GAP else 0
         self._streak = 0  # a read on another thread would fetch the same bytes ahead
         if streak and not self.is_cached(offset, len(memory)):
-            self._fetch_blocks(offset, stop + min(streak, _MOST_AHEAD))
+            self._fetch_blocks(offset, stop + min(streak, MOST))
         if len(data := self.fetch(offset, len(memory))) < len(memory):
             raise ends_early(self.label)
         memory[:] = memoryview(data)
@@ -235,6 +220,19 @@ class RemoteFile(Bytes):
         """None if the server serves no ranges."""
         with self._present():
             return self._server.part(self._key, offset, count)
+
+    def download(self) -> int:
+        """Copy the file to scratch, and give the descriptor. The copy is read from now on."""
+        if not self._copy and _fingerprint(self._spool()) != self._version:
+            raise self._changed()
+        assert self._copy
+        return self._copy.descriptor
+
+    def _changed(self) -> TposeError:
+        return TposeError(
+            f"{self.label} changed while it was being read.",
+            "Run again once nothing is writing to it.",
+        )
 
     def _spool(self) -> Answer:
         self._copy = File.temporary(self._scratch)
