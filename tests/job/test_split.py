@@ -23,7 +23,7 @@ from tests.formats import checkpoints
 from tests.formats.oracles import ORACLES, in_order
 from tests.support import PASSES, assert_same, contents, random_array, tpose_command, tune
 from tpose.datasets.split import portions
-from tpose.job import first_pass
+from tpose.job import first_pass, run
 
 ARRAY = random_array((12, 6, 10), "i4")
 
@@ -350,3 +350,24 @@ def test_what_has_positions_of_its_own_follows_as_it_follows_a_slice(command):
         command(source, f"{number}.{{}}/{source}", "--split", split, "--verify")
         found, expected = (contents(f"{number}.{each}") for each in (1, "cut"))
         assert list(found.values()) == list(expected.values()), split
+
+
+@pytest.mark.parametrize("large_batch", [1024, 32], ids=["all held", "rehearsed"])
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_cast_that_fails_in_the_last_piece_publishes_none(
+    monkeypatch, either_way, large_batch, resume
+):
+    monkeypatch.setattr(run, "LARGE_BATCH", large_batch)
+    array = np.arange(36 * 4, dtype="i4").reshape(36, 4)
+    array[-1, -1] = 300
+    job, options = (chunked(array, (9, 4)), "out/{}.npy", "..."), {"split": 0, "resume": resume}
+    with pytest.raises(tpose.TposeError, match="300"):
+        tpose.convert(*job, dtype="u1", **options)
+    assert not list(Path("out").glob("[!.]*"))
+    tpose.convert(*job, dtype="i2", overwrite=True, split=0)
+    assert_same(
+        np.stack(
+            [np.load(each) for each in sorted(Path("out").glob("[!.]*"), key=lambda p: int(p.stem))]
+        ),
+        array.astype("i2"),
+    )

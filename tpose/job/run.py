@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 # The source must be found unchanged before any target is published, which may take a listing of a
 # store. So targets wait for that in batches, and each holds an open file while it waits.
 _BATCH = 32
+# A value that does not fit its new type must leave nothing published, so more targets wait then.
+LARGE_BATCH = 1024
 # Between the first batch and the last, those listings take at most this share of the time.
 _SHARE_OF_CHECKS = 0.1
 
@@ -67,7 +69,11 @@ def run(
         for first in job.first_passes.values():
             scratch.callback(first.close)
         next_check = 0.0
-        for number, batch in enumerate(_batches(pending)):
+        may_fail = any(array.step and array.step.may_fail for array in job.arrays)
+        batches = list(_batches(pending, _most_held(pending) if may_fail else _BATCH))
+        if may_fail and len(pending) == len(job.outputs):  # or else an earlier run has done that
+            _rehearse(job, [output for batch in batches[1:] for output in batch], meter)
+        for number, batch in enumerate(batches):
             with contextlib.ExitStack() as stagings:
                 built = [_build(job, output, stagings, meter) for output in batch]
                 if (now := time.perf_counter()) >= next_check or batch[-1] is pending[-1]:
@@ -170,16 +176,39 @@ def _pending(job: Job, receipts: dict[Location, Receipt], *, tidy: bool) -> list
     return [output for output in job.outputs if output.target.location not in finished]
 
 
-def _batches(outputs: Sequence[Output]) -> Iterator[list[Output]]:
+def _batches(outputs: Sequence[Output], most: int) -> Iterator[list[Output]]:
     """Two arrays of one file share its lock, so they are never in one batch."""
     batch: dict[str, Output] = {}
     for output in outputs:
-        if len(batch) == _BATCH or output.target.path in batch:
+        if len(batch) == most or output.target.path in batch:
             yield list(batch.values())
             batch = {}
         batch[output.target.path] = output
     if batch:
         yield list(batch.values())
+
+
+def _most_held(outputs: Sequence[Output]) -> int:
+    """How many targets can wait. In a bucket, each would hold a lease and a copy in scratch."""
+    import resource
+
+    if any(output.target.location.is_remote for output in outputs):
+        return _BATCH
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return LARGE_BATCH if files < 0 else max(_BATCH, min(LARGE_BATCH, files // 2))
+
+
+def _rehearse(job: Job, outputs: Sequence[Output], meter: Meter) -> None:
+    """Build targets and discard them, so that a cast fails before the first batch is published."""
+    if not outputs:
+        return
+    own = job.task.options
+    options = replace(own, resume=False, overwrite=own.overwrite or own.resume, verify=False)
+    job = replace(job, task=replace(job.task, options=options))
+    meter.total += _bytes_to_move(job, outputs)
+    for output in outputs:
+        with contextlib.ExitStack() as stagings:
+            _build(job, output, stagings, meter)
 
 
 def _build(
