@@ -116,3 +116,29 @@ def test_chunks_tiles_and_cuts_change_nothing(monkeypatch, seed):
     options = {"slice": cut, "bin": dict(enumerate(asked)), "reduce": method, "verify": True}
     tpose.convert(source, "out.npy", "reverse", **options)
     assert_same(np.load("out.npy"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">f4", "f8"])
+@pytest.mark.parametrize("method", ["mean", "sum", "min", "max"])
+@pytest.mark.parametrize("sizes", [(70, 1, 1), (70, 2, 3), (1, 70, 67), (70, 70, 67)])
+def test_running_totals_have_numpys_bits(monkeypatch, dtype, method, sizes):
+    monkeypatch.setattr(binned, "TILE_BYTES", 1 << 17)
+    values = sample((70, 70, 67), dtype)
+    values[3], values[:, 4], values[::2, 5], values[1::2, 5] = np.nan, np.nan, -0.0, 0.0
+    tune(small_job=1 << 40)
+    expected = result(values, sizes, method)
+    tune(small_job=0)
+    assert_same(result(values, sizes, method), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f2", "u8"])
+@pytest.mark.parametrize("sizes", [(4, 4, 4), (5, 5, 5), (9, 9, 9), (1, 20, 83)])
+def test_modes_of_large_bins(either_road, dtype, sizes):
+    values = sample((11, 20, 83), dtype, few=True)
+    assert_same(result(values, sizes, "mode"), downsampled(values, sizes, "mode"))
+
+
+@pytest.mark.parametrize("bits", [10, 38, 39, 54])
+def test_means_of_long_integers_are_exact_at_any_size(either_road, bits):
+    values = sample((6, 96), "i8") >> 63 - bits
+    assert_same(result(values, (2, 3)), downsampled(values, (2, 3)))

@@ -23,6 +23,7 @@ from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.reduction import Reduction
 from tpose.core.sizes import KIB, MIB, ceil_div
+from tpose.kernels import batch
 
 TILE_BYTES = 2 * MIB
 """What a tile usually reads. To take whole chunks and whole bins, it may read 8 times as much."""
@@ -157,6 +158,7 @@ class _Binned(LazyArray):
         step[axis] = least[axis] * max(1, self._usual // (row * least[axis]))
         zero = list(corner(source))
         zero[axis] = self._own.origin[axis] if self._own.origin else 0
+        compiled = self._compiled and batch.runs_in(work)
         totals: dict[Shape, tuple[Box, reducing.Totals]] = {}
         for box in cut_box(source, step, zero):
             with work.borrowed(shape_of(box), opaque(self._how.source), self._own.order) as items:
@@ -166,7 +168,7 @@ class _Binned(LazyArray):
                         count = math.prod(self._sizes)
                         totals[corner(into)] = (
                             into,
-                            reducing.Totals(shape_of(into), self._how, count),
+                            reducing.Totals(shape_of(into), self._how, count, compiled=compiled),
                         )
                     totals[corner(into)][1].add(bins)
         result = np.empty(shape, opaque(self._how.result))

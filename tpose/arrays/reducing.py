@@ -5,7 +5,7 @@ what it has, and ties go to the even number. Floats are added one by one in the 
 so their sum does not depend on how the array is stored or cut.
 
 `Totals` and `_modes` define every case in NumPy. The compiled loop (`kernels/cpu/binning.py`) gives
-the same bits for small bins, and hands back any piece that is not ordinary.
+the same bits for small bins and for floats, and hands back any piece that is not ordinary.
 """
 
 from __future__ import annotations
@@ -39,9 +39,10 @@ def reduce_bins(
     items: Array, out: Array, sizes: Shape, how: Reduction, work: Workspace, *, compiled: bool
 ) -> None:
     """Fill `out` with the bins of `items`. Both are opaque, with any strides."""
+    compiled = compiled and batch.runs_in(work)
     for bins, into in regions(items, sizes):
         own, count = out[into], math.prod(sizes)
-        if compiled and batch.runs_in(work):
+        if compiled:
             from tpose.kernels.cpu import binning
 
             if binning.reduced(bins, own, how, work):
@@ -53,7 +54,7 @@ def reduce_bins(
             if how.method == "mode":
                 own[box] = _modes(part.reshape(-1, *own[box].shape), how).view(out.dtype)
             else:
-                totals = Totals(own[box].shape, how, count)
+                totals = Totals(own[box].shape, how, count, compiled=compiled)
                 totals.add(part)
                 own[box] = totals.result()
 
@@ -90,6 +91,11 @@ def _are_missing(values: Array, how: Reduction) -> Array | None:
     return found if found is not None and found.any() else None
 
 
+def _has_minus_zero(floats: Array) -> bool:
+    bits = floats.view(f"{floats.dtype.str[0]}i{floats.itemsize}")
+    return bool(bits.min() == np.iinfo(bits.dtype).min)
+
+
 def _numbers(items: Array, how: Reduction) -> Array:
     values = items.view(how.source)
     if is_float(how.source) and how.source.itemsize < 4:
@@ -100,9 +106,11 @@ def _numbers(items: Array, how: Reduction) -> Array:
 class Totals:
     """The running results of bins of `size` items, which may come a few at a time."""
 
-    def __init__(self, shape: Shape, how: Reduction, size: int) -> None:
+    def __init__(self, shape: Shape, how: Reduction, size: int, *, compiled: bool = False) -> None:
         self._how, self._shape = how, shape
         self._adds = how.method in ("mean", "sum")
+        # NumPy is fast with integers, which may come in any order and are never NaN.
+        self._compiled = compiled and is_float(how.source)
         own = _numbers(np.empty(0, opaque(how.source)), how).dtype.newbyteorder("=")
         start: Any = 0
         if not self._adds:
@@ -121,10 +129,21 @@ class Totals:
     def add(self, bins: Array) -> None:
         """Take more items of each bin. The last axes of `bins` are those of the result."""
         within, count = bins.shape[: bins.ndim - len(self._shape)], self._total.size
+        if self._compiled and self._add_compiled(bins, within):
+            return
         step = slab(within, range(len(within)), max(1, _AT_ONCE // count))
         with np.errstate(all="ignore"):
             for box in cut_box(whole(within), step):
                 self._add(_numbers(bins[box], self._how).reshape(-1, *self._shape))
+
+    def _add_compiled(self, bins: Array, within: Shape) -> bool:
+        from tpose.kernels.cpu import binning
+
+        for box in cut_box(whole(within), slab(within, range(len(within)), _AT_ONCE // 2)):
+            if (found := binning.added(bins[box], self._total, self._count, self._how)) is None:
+                return False  # as for the first box, since all have the same bins
+            self._total, self._count = found
+        return True
 
     def _add(self, values: Array) -> None:
         total, self._count = self._total, self._count + len(values)
@@ -149,14 +168,12 @@ class Totals:
 
     def _take_extremes(self, values: Array) -> None:
         total, is_least = self._total, self._how.method == "min"
-        if not is_float(values.dtype):
-            pick = np.minimum if is_least else np.maximum
+        pick = np.minimum if is_least else np.maximum
+        if not is_float(values.dtype) or not (_has_minus_zero(values) or _has_minus_zero(total)):
             pick(total, pick.reduce(values) if len(values) > 1 else values[0], out=total)
             return
-        best = values[0]
-        if len(values) > 1:  # of two zeros, the first stays
-            first = values.argmin(0) if is_least else values.argmax(0)
-            best = np.take_along_axis(values, first[None], 0)[0]
+        first = values.argmin(0) if is_least else values.argmax(0)  # of two zeros, the first stays
+        best = np.take_along_axis(values, first[None], 0)[0]
         np.copyto(total, best, where=best < total if is_least else best > total)
 
     def result(self) -> Array:
@@ -214,18 +231,22 @@ def _modes(items: Array, how: Reduction) -> Array:
     """The most frequent value along the first axis, and the smallest of several such."""
     values = _numbers(items, how)
     values = values + 0 if is_float(values.dtype) else values  # -0 counts as 0
-    # NumPy sorts and scans fastest along contiguous rows.
-    values = np.moveaxis(values, 0, -1).astype(values.dtype.newbyteorder("="), "C")
+    # NumPy's vectorised sort takes contiguous rows, and on most processors 32 bits or more.
+    values = np.moveaxis(values, 0, -1).astype(f"{values.dtype.kind}{max(4, values.itemsize)}", "C")
     values.sort()
-    place = np.arange(values.shape[-1], dtype=np.min_scalar_type(values.shape[-1]))
-    starts = np.ones(values.shape, bool)
-    np.not_equal(values[..., 1:], values[..., :-1], out=starts[..., 1:])
-    runs = place + 1 - np.maximum.accumulate(starts * place, -1)
-    if (missing := _are_missing(values, how)) is not None:
-        runs[missing] = 0
-    result: Array = np.take_along_axis(values, runs.argmax(-1)[..., None], -1)[..., 0].astype(
-        how.result
+    length, flat = values.shape[-1], values.ravel()
+    is_start = np.ones(flat.size + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=is_start[1:-1])
+    is_start[::length] = True
+    edges = np.flatnonzero(is_start)
+    starts, counts = edges[:-1], np.diff(edges)
+    if (missing := _are_missing(flat[starts], how)) is not None:
+        counts[missing] = 0
+    # The greatest score of a bin is that of its longest run, and of the first among equals.
+    firsts = np.searchsorted(starts, np.arange(0, flat.size, length))
+    most, back = np.divmod(
+        np.maximum.reduceat((counts + 1) * flat.size - 1 - starts, firsts), flat.size
     )
-    if missing is not None:
-        result[missing.all(-1)] = empty_item(how)
-    return result
+    result: Array = flat[flat.size - 1 - back].astype(how.result)
+    result[most == 0] = empty_item(how)
+    return result.reshape(values.shape[:-1])

@@ -18,9 +18,11 @@ class Loop(NamedTuple):
     arithmetic: np.dtype[Any]
     step: int  # items between neighbouring bins in a row
     missing: int  # how many such values there are
+    lanes: int = LANES
+    running: bool = False  # whether it carries on with totals of the type `result`
 
     @property
     def name(self) -> str:
         """The name of its file in the cache."""
         types = (f"{each.name}{'b' * (not each.isnative)}" for each in self[1:4])
-        return "-".join(["bin", self.method, *types, str(self.step), str(self.missing)])
+        return "-".join(["bin", self.method, *types, *(str(int(n)) for n in self[4:])])

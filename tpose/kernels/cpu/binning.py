@@ -11,6 +11,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,8 @@ from tpose.kernels import cpu
 from tpose.kernels.cpu.bin_fields import LANES, Loop
 
 _MOST_ITEMS = 4096  # in a bin
-_MOST_FOR_MODE = 64  # each item is compared with every other
+_MOST_FOR_MODE = 127  # each item is compared with every other, and the tally may have 8 bits
+_MOST_APART_FOR_MODE = 9  # more items are loaded so often that they are first put side by side
 _EXACT_IN_FLOAT32 = 128  # a mean of this many 16-bit integers still rounds as the true one does
 _MOST_STEP = 4
 _MOST_MISSING = 4
@@ -41,18 +43,16 @@ def _compiled(loop: Loop) -> Callable[..., int] | None:
 def reduced(bins: Array, out: Array, how: Reduction, work: Workspace) -> bool:
     """Fill `out` from `bins`, whose first axes lie within a bin. False if NumPy must do it."""
     rank, size = out.ndim, bins.itemsize
-    count, adds = math.prod(bins.shape[:rank]), how.method in ("mean", "sum")
-    is_whole = not is_float(how.source)
-    if count > (_MOST_FOR_MODE if how.method == "mode" else _MOST_ITEMS) or out.size < LANES:
+    count, is_whole = math.prod(bins.shape[:rank]), not is_float(how.source)
+    most = _MOST_FOR_MODE if is_whole and size <= 2 else _MOST_FOR_MODE // 2 + 1
+    if count > (most if how.method == "mode" else _MOST_ITEMS) or out.size < LANES:
         return False
-    if (adds and is_whole and size == 8) or len(how.missing) > _MOST_MISSING:
+    if len(how.missing) > _MOST_MISSING or how.source.kind == "b":
         return False
-    if how.source.kind == "b":
-        return False
-    order = sorted(range(rank), key=lambda n: (out.shape[n] > 1, -abs(bins.strides[rank + n])))
-    bins, out = bins.transpose(*range(rank), *(rank + n for n in order)), out.transpose(order)
-    step, rest = divmod(bins.strides[-1], size)
-    in_rows = out.shape[-1] >= LANES and 0 < step <= _MOST_STEP and not rest
+    bins, order, step = _in_memory_order(bins, rank)
+    out, in_rows = out.transpose(order), step > 0
+    if how.method == "mode" and count > _MOST_APART_FOR_MODE and step > 1:
+        in_rows = False
     is_wide = size > 2 or count > _EXACT_IN_FLOAT32 or is_float(how.result)
     arithmetic = FLOAT64 if size == 8 or (is_whole and is_wide) else FLOAT32
     step = step if in_rows else 1
@@ -63,17 +63,57 @@ def reduced(bins: Array, out: Array, how: Reduction, work: Workspace) -> bool:
     into = result = out if is_direct else work.array("reduced", out.shape, out.dtype)
     if not in_rows:
         bins = work.contiguous("bins", bins).reshape(count, out.size)
-        into, rank = result.reshape(-1), 1
-    within = _offsets(bins.shape[:rank], bins.strides[:rank])
-    rows = _offsets(into.shape[:-1], bins.strides[rank:-1])
-    starts = _offsets(into.shape[:-1], into.strides[:-1])
-    missing = _missing(how)
-    tables = map(cpu.address, (bins, into, within, rows, starts, missing))
-    if function(*tables, count, len(rows), into.shape[-1]):
+        into = result.reshape(-1)
+    if _run(function, bins, into, how):
         return False
     if not is_direct:
         work.copy(out, result)
     return True
+
+
+def added(bins: Array, total: Array, count: Any, how: Reduction) -> tuple[Array, Array] | None:
+    """The running totals of floats and their counts, after more items. None if NumPy must add.
+
+    Where the bins do not lie in rows, as when each is a whole map, they are added one at a time.
+    NumPy is faster at the extremes of those.
+    """
+    bins, order, step = _in_memory_order(bins, total.ndim)
+    lanes, dtype = LANES if step else 1, total.dtype
+    is_worth = step or (how.method in ("mean", "sum") and total.size <= _MOST_ITEMS)
+    if not is_worth or len(how.missing) > _MOST_MISSING:
+        return None
+    loop = Loop(how.method, how.source, dtype, dtype, step or 1, len(how.missing), lanes, True)
+    if (function := _compiled(loop)) is None:
+        return None
+    state = np.empty((4, *total.transpose(order).shape), dtype)
+    views = state.transpose(0, *np.argsort(order) + 1)
+    views[0], views[1] = total, count
+    _run(function, *((bins, state[0]) if step else (bins[..., None], state[0][..., None])), how)
+    return views[2], views[3]
+
+
+def _in_memory_order(bins: Array, rank: int) -> tuple[Array, list[int], int]:
+    """The bins with the result's axes in a new order, that order, and the items between bins.
+
+    The last is 0 unless a vector can be loaded from a row of bins.
+    """
+    shape, strides = bins.shape[rank:], bins.strides[rank:]
+    order = sorted(range(rank), key=lambda n: (shape[n] > 1, -abs(strides[n])))
+    bins = bins.transpose(*range(rank), *(rank + n for n in order))
+    step, rest = divmod(bins.strides[-1], bins.itemsize)
+    return (
+        bins,
+        order,
+        step if bins.shape[-1] >= LANES and 0 < step <= _MOST_STEP and not rest else 0,
+    )
+
+
+def _run(function: Callable[..., int], bins: Array, out: Array, how: Reduction) -> int:
+    inner = bins.ndim - out.ndim
+    within = _offsets(bins.shape[:inner], bins.strides[:inner])
+    rows = _offsets(out.shape[:-1], bins.strides[inner:-1])
+    tables = bins, out, within, rows, _offsets(out.shape[:-1], out.strides[:-1]), _missing(how)
+    return function(*map(cpu.address, tables), len(within), len(rows), out.shape[-1])
 
 
 @functools.lru_cache(maxsize=16)

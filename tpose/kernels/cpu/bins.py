@@ -15,14 +15,15 @@ import numpy as np
 from llvmlite import ir
 
 from tpose.core.numbers import is_float, limits
-from tpose.kernels.cpu.bin_fields import LANES, Loop
-from tpose.kernels.cpu.emit import BYTES, I64, at, load, loop
+from tpose.kernels.cpu.bin_fields import Loop
+from tpose.kernels.cpu.emit import BYTES, I64, at, load, loop, store
 from tpose.kernels.cpu.numbers import Numbers, Vector
 
 # The source and the target; tables of the offsets within a bin, of the rows in the source and in
 # the target, and of the missing values; the items in a bin, the rows, and the bins in a row.
 # It returns 0 if every bin was ordinary.
 _TYPE = ir.FunctionType(I64, [BYTES] * 6 + [I64] * 3)
+_EXACT_IN_FLOAT64 = 2.0**38  # a mean of 4096 such integers still rounds as the true one does
 
 
 def assembly(wanted: Loop) -> str:
@@ -31,21 +32,23 @@ def assembly(wanted: Loop) -> str:
     function.attributes.add("nounwind")
     b = ir.IRBuilder(function.append_basic_block())
     source, target, within, rows, starts, missing, count, row_count, length = function.args
-    n = Numbers(b, LANES)
-    bins, last = _Bins(n, wanted, within, count, missing), b.sub(length, I64(LANES))
+    n = Numbers(b, wanted.lanes)
+    bins, last = _Bins(n, wanted, within, count, missing), b.sub(length, I64(n.lanes))
     found = b.alloca(n.nowhere.type)
     b.store(n.nowhere, found)
     with loop(b, row_count) as row:
         first, into = at(b, source, _entry(b, rows, row)), at(b, target, _entry(b, starts, row))
-        with loop(b, length, LANES) as index:
+        with loop(b, length, n.lanes) as index:
             index_in_row = b.select(b.icmp_signed("<", index, last), index, last)
             offset = b.mul(index_in_row, I64(wanted.step * wanted.source.itemsize))
-            bits, odd = bins.vector(at(b, first, offset))
-            offset = b.mul(index_in_row, I64(wanted.result.itemsize))
-            n.store_bits(at(b, into, offset), bits, wanted.result)
-            if odd is not n.nowhere:
+            place = at(b, into, b.mul(index_in_row, I64(wanted.result.itemsize)))
+            if wanted.running:
+                bins.add(at(b, first, offset), place, b.mul(row_count, length))
+            else:
+                bits, odd = bins.vector(at(b, first, offset))
+                n.store_bits(place, bits, wanted.result)
                 b.store(b.or_(b.load(found), odd), found)
-    b.ret(b.zext(b.bitcast(b.load(found), ir.IntType(LANES)), I64))
+    b.ret(b.zext(b.bitcast(b.load(found), ir.IntType(n.lanes)), I64))
     return str(b.module)
 
 
@@ -106,7 +109,7 @@ class _Bins:
         reduce = self._total if adds else self._mode if wanted.method == "mode" else self._extreme
         found, has_any = reduce(address)
         bits, odd = n.rounded(found, wanted.result, n.is_infinite(found)).bits, n.nowhere
-        if adds and is_float(wanted.source):
+        if adds and (is_float(wanted.source) or wanted.source.itemsize == 8):
             odd = b.and_(n.is_nan(found), has_any)
         for mark in self.marks if adds else ():
             value = n.decoded(bits, wanted.result)
@@ -119,16 +122,38 @@ class _Bins:
             bits = b.select(has_any, bits, n.all(bits.type, int(nan)))
         return bits, odd
 
-    def _total(self, address: Any) -> tuple[Vector, Any]:
+    def add(self, address: Any, place: Any, size: Any) -> None:
+        """Four arrays of `size` items follow each other: totals and counts, before and after."""
+        b, dtype = self.b, self.loop.arithmetic
+        places = [at(b, place, b.mul(size, I64(n * dtype.itemsize))) for n in range(4)]
+        total, count = (load(b, each, self.n.type_of(dtype)) for each in places[:2])
+        if self.loop.method in ("mean", "sum"):
+            total, count = self._added(address, total, count)
+        else:  # all that matters of the count is whether it is 0
+            (total, _), has_any = self._extreme(address, total)
+            count = b.fadd(count, b.uitofp(has_any, count.type))
+        store(b, places[2], total)
+        store(b, places[3], count)
+
+    def _added(self, address: Any, total: Any, count: Any) -> tuple[Any, Any]:
         n, b, dtype = self.n, self.b, self.loop.arithmetic
         zero = n.all(n.type_of(dtype), 0.0)
-        with self._items(address, zero, zero) as (items, state):
+        with self._items(address, total, count, n.nowhere) as (items, state):
             value, one = n.as_float(items, dtype).value, n.all(zero.type, 1.0)
             if self.may_miss:
                 is_present = self._is_present(items)
                 value, one = b.select(is_present, value, zero), b.select(is_present, one, zero)
-            state[:] = b.fadd(state[0], value), b.fadd(state[1], one)
-        total, count = state
+            state[:2] = b.fadd(state[0], value), b.fadd(state[1], one)
+            if items.dtype.itemsize == 8 and not is_float(items.dtype):
+                limit = n.all(zero.type, _EXACT_IN_FLOAT64)
+                state[2] = b.or_(state[2], b.fcmp_ordered(">", n.intrinsic("fabs", value), limit))
+        total, count, is_inexact = state
+        return b.select(is_inexact, n.all(zero.type, math.nan), total), count  # NaN is handed back
+
+    def _total(self, address: Any) -> tuple[Vector, Any]:
+        n, b, dtype = self.n, self.b, self.loop.arithmetic
+        zero = n.all(n.type_of(dtype), 0.0)
+        total, count = self._added(address, zero, zero)
         if not self.may_miss:
             count = n.spread(b.sitofp(self.count, zero.type.element))
         total = b.fdiv(total, count) if self.loop.method == "mean" else total
@@ -141,10 +166,10 @@ class _Bins:
         ends = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
         return Vector(n.all(n.type_of(dtype), ends[is_highest]), dtype)
 
-    def _extreme(self, address: Any) -> tuple[Vector, Any]:
+    def _extreme(self, address: Any, so_far: Any = None) -> tuple[Vector, Any]:
         b, is_least = self.b, self.loop.method == "min"
         start = self._start(is_highest=is_least)
-        with self._items(address, start.value, self.n.nowhere) as (items, state):
+        with self._items(address, so_far or start.value, self.n.nowhere) as (items, state):
             is_present = self._is_present(items)
             wins = b.and_(is_present, self._compare("<" if is_least else ">", items, state[0]))
             state[:] = b.select(wins, items.value, state[0]), b.or_(state[1], is_present)
