@@ -271,7 +271,7 @@ def _described(
         error.remedy = f"{error.remedy} {source.hint}".strip()
         raise
     if target.existing_container and not task.options.append:
-        from tpose.datasets.join.added import check_added
+        from tpose.datasets.compare.added import check_added
 
         check_added(source, task.sources, selection, target.location)
     selection = pyramids.listed(selection) if pyramids else selection

@@ -16,8 +16,8 @@ from tpose.core.errors import TposeError, UsageError, brief, listing
 from tpose.core.model import ArrayInfo, Dataset, join, leaf
 from tpose.core.options import CONCAT, DTYPE, LEVELS, OVERWRITE, SORT
 from tpose.core.placement import TOLERANCE
+from tpose.datasets.compare.agreement import pieces
 from tpose.datasets.coordinates import taken_values
-from tpose.datasets.join.agreement import pieces
 from tpose.datasets.select.shared_axes import is_unnamed
 from tpose.formats.base import Source
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tpose.core.errors import TposeError, brief
 from tpose.core.model import Dataset
-from tpose.datasets.join.agreement import LEAVE_OUT
+from tpose.datasets.compare.agreement import LEAVE_OUT
 
 
 @dataclass

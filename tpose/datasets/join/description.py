@@ -11,8 +11,8 @@ from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import replace
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Extra, Group, Node, Reduced
 from tpose.core.options import LIKE_FIRST, SORT
-from tpose.datasets.join import times
-from tpose.datasets.join.fitting import fitted_info, matching, with_new_axis, with_widest_strings
+from tpose.datasets.compare import times
+from tpose.datasets.compare.fitting import fitted_info, matching, with_new_axis, with_widest_strings
 from tpose.datasets.join.parts import OpenSources, Part
 from tpose.datasets.join.placements import UnevenError, joined_quantity
 from tpose.datasets.join.reader import JoinedArray

@@ -18,8 +18,9 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import replace
 from tpose.core.options import CONCAT
 from tpose.core.placement import TOLERANCE
-from tpose.datasets.join import Opening, times
-from tpose.datasets.join.agreement import pieces
+from tpose.datasets.compare import times
+from tpose.datasets.compare.agreement import pieces
+from tpose.datasets.join import Opening
 from tpose.datasets.join.axes import Join, roles
 from tpose.datasets.join.helpers import OpenOne
 from tpose.datasets.join.inspection import is_coordinate

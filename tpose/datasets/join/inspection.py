@@ -19,11 +19,11 @@ from tpose.core.box import size_of
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.sizes import KIB
-from tpose.datasets.join import times
-from tpose.datasets.join.agreement import Pair, agree, digest, is_number, pieces
+from tpose.datasets.compare import times
+from tpose.datasets.compare.agreement import Pair, agree, digest, is_number, pieces
+from tpose.datasets.compare.fitting import new_first_axis, with_new_axis
 from tpose.datasets.join.axes import Join, roles, scalar_named
 from tpose.datasets.join.companions import find_companions
-from tpose.datasets.join.fitting import new_first_axis, with_new_axis
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Part, PartStorage, Visit
 from tpose.datasets.join.placements import Labels

@@ -14,8 +14,8 @@ import numpy as np
 from tpose.core.box import Array
 from tpose.core.errors import TposeError
 from tpose.core.options import SORT
+from tpose.datasets.compare.times import TimeEncoding
 from tpose.datasets.globs import natural_key
-from tpose.datasets.join.times import TimeEncoding
 
 
 class TieError(TposeError):

@@ -24,7 +24,7 @@ from tpose.core.access import LazyArray
 from tpose.core.box import Shape
 from tpose.core.errors import TposeError
 from tpose.core.model import ArrayInfo, Names
-from tpose.datasets.join.times import TimeEncoding
+from tpose.datasets.compare.times import TimeEncoding
 from tpose.formats.base import Located, Source
 from tpose.storage.bytes import Bytes
 from tpose.storage.fetching import in_flight

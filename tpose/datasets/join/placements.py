@@ -20,7 +20,7 @@ from tpose.core.frozen import replace
 from tpose.core.model import Names
 from tpose.core.placement import Linear, Listed, Placement
 from tpose.core.quantity import PerPosition, Quantity
-from tpose.datasets.join.labels import DifferenceError, conformed, shown, tolerance
+from tpose.datasets.compare.labels import DifferenceError, conformed, shown, tolerance
 from tpose.datasets.join.ordering import Span
 
 _NEUTRAL = {"unit": None, "scale": 1.0, "offset": 0.0}

@@ -17,17 +17,17 @@ from tpose.core.box import Array, Box, Shape, grown, slab, with_item
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
-from tpose.datasets.join.fitting import fitted, matching
+from tpose.datasets.compare.fitting import fitted, matching
+from tpose.datasets.compare.times import Rebasing, TimeEncoding
 from tpose.datasets.join.parts import MOST_OPEN, OpenSources, Part, PartStorage
-from tpose.datasets.join.staging import Staged, TileFile
-from tpose.datasets.join.times import Rebasing, TimeEncoding
+from tpose.datasets.join.scratch import TileFile, ViaScratch
 
 _REOPEN_CHUNKED, _REOPEN_PLAIN = 1e-3, 100e-6  # seconds, for a source
 _REOPEN_FILE = 50e-6  # for a part whose place in its file is known
 _USUAL_READ, _USUAL_RUN = MIB, 16 * KIB
 _CHUNK_COPIES = 4  # that a thread may hold while it decodes one
 _USUAL_COMPRESSION = 8
-_WORTH_STAGING = 4  # times that a part's chunks would be decoded otherwise
+_WORTH_COPYING = 4  # times that a part's chunks would be decoded otherwise
 
 
 @frozen
@@ -177,7 +177,7 @@ def joined(sources: OpenSources, array: JoinedArray, scratch: str | None) -> Laz
     """The whole array. A part that is chunked along other axes than most is copied to scratch."""
     reading, info = _Reading(sources, array, second=False), array.info
     every = _Stretch(reading, range(len(array.parts)))
-    if info.dtype.hasobject or info.nbytes <= _WORTH_STAGING * _USUAL_READ or len(array.maps) < 2:
+    if info.dtype.hasobject or info.nbytes <= _WORTH_COPYING * _USUAL_READ or len(array.maps) < 2:
         return every
     access = reading.access
     usual = grown(
@@ -193,7 +193,7 @@ def joined(sources: OpenSources, array: JoinedArray, scratch: str | None) -> Laz
     for grain, run in itertools.groupby(grains[part.layout] for part in array.parts):
         numbers = range(first, first := first + len(list(run)))
         stretch = _Stretch(reading, numbers)
-        stretches.append(Staged(stretch, grain, array.axis, tiles) if grain else stretch)
+        stretches.append(ViaScratch(stretch, grain, array.axis, tiles) if grain else stretch)
     return concatenated(stretches, array.axis)
 
 
@@ -207,4 +207,4 @@ def _awkward_grain(array: JoinedArray, layout: PartStorage, usual: Shape) -> Sha
     else:
         grain = slab(shape, _kind(array, layout)[0], _USUAL_RUN // info.dtype.itemsize)
     reads = math.prod(max(1, own / size) for own, size in zip(grain, usual, strict=True))
-    return grain if reads > _WORTH_STAGING else None
+    return grain if reads > _WORTH_COPYING else None

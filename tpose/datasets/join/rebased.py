@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tpose.core.errors import TposeError, brief
-from tpose.datasets.join import times
-from tpose.datasets.join.agreement import LEAVE_OUT, pieces
+from tpose.datasets.compare import times
+from tpose.datasets.compare.agreement import LEAVE_OUT, pieces
+from tpose.datasets.compare.times import CalendarError, InexactError, Rebasing, TimeEncoding
 from tpose.datasets.join.parts import OpenSources, Part
-from tpose.datasets.join.times import CalendarError, InexactError, Rebasing, TimeEncoding
 
 
 class Rebased(NamedTuple):

@@ -18,9 +18,9 @@ from tpose.core.frozen import frozen, replace
 from tpose.core.model import ancestors
 from tpose.core.model import join as join_path
 from tpose.core.sizes import MIB
+from tpose.datasets.compare.agreement import UnscaledError, is_number
 from tpose.datasets.globs import natural_key
 from tpose.datasets.join import Opening, ordering
-from tpose.datasets.join.agreement import UnscaledError, is_number
 from tpose.datasets.join.axes import Join
 from tpose.datasets.join.description import Description
 from tpose.datasets.join.helpers import OpenOne, inspections

@@ -11,9 +11,9 @@ import numpy as np
 from tpose.core.errors import TposeError, UsageError, listing
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.datasets.join.agreement import LEAVE_OUT
+from tpose.datasets.compare.agreement import LEAVE_OUT
+from tpose.datasets.compare.labels import DifferenceError
 from tpose.datasets.join.inspection import COVERAGE, Expected, Finding, Findings, Inspector
-from tpose.datasets.join.labels import DifferenceError
 from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Part, PartStorage, Visit
 from tpose.datasets.join.placements import Course, Labels

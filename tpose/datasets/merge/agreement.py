@@ -1,6 +1,6 @@
 """Decides whether sources can be one dataset: what several of them have must be the same.
 
-The comparisons are those of a join (`datasets/join/agreement.py`) in which no axis is free.
+The comparisons are those of a join (`datasets/compare/agreement.py`) in which no axis is free.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Placeholder, join, parent
 from tpose.core.options import CONCAT, EXCLUDE, LIKE_FIRST, RENAME
 from tpose.core.placement import Placement
-from tpose.datasets.join import labels, times
-from tpose.datasets.join.agreement import Pair, agree, digest, is_number
+from tpose.datasets.compare import labels, times
+from tpose.datasets.compare.agreement import Pair, agree, digest, is_number
 from tpose.datasets.select.named_arrays import matches_of
 from tpose.datasets.select.shared_axes import is_unnamed
 from tpose.formats.base import Source

@@ -26,7 +26,7 @@ from tpose.core.model import (
     with_groups,
 )
 from tpose.core.options import RENAME
-from tpose.datasets.join.agreement import Pair
+from tpose.datasets.compare.agreement import Pair
 from tpose.datasets.join.inspection import COVERAGE
 from tpose.datasets.naming import with_paths
 from tpose.formats.base import Source

@@ -22,10 +22,10 @@ from tpose.core.options import FLIP, RENAME
 from tpose.core.placement import UNCALIBRATED
 from tpose.core.positions import Positions, values_at
 from tpose.core.units import unit_name
+from tpose.datasets.compare import times
+from tpose.datasets.compare.agreement import is_number
+from tpose.datasets.compare.labels import coordinates_agree
 from tpose.datasets.coordinates import taken_values
-from tpose.datasets.join import times
-from tpose.datasets.join.agreement import is_number
-from tpose.datasets.join.labels import coordinates_agree
 from tpose.datasets.select.moves import Selection
 from tpose.datasets.sources import Sources, understood
 from tpose.datasets.unpack import values_of

@@ -21,9 +21,15 @@ from tpose.core.model import ArrayInfo, Dataset, Group, Opaque, leaf, opaque
 from tpose.core.options import EXCLUDE, EXTRACT, LIKE_FIRST, MERGE, RENAME, UNPACK
 from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB
-from tpose.datasets.join import labels
-from tpose.datasets.join.fitting import fitted_info, matching
-from tpose.datasets.join.times import DURATION, CalendarError, InexactError, Rebasing, TimeEncoding
+from tpose.datasets.compare import labels
+from tpose.datasets.compare.fitting import fitted_info, matching
+from tpose.datasets.compare.times import (
+    DURATION,
+    CalendarError,
+    InexactError,
+    Rebasing,
+    TimeEncoding,
+)
 from tpose.datasets.unpack import is_packed
 from tpose.kernels import reference
 from tpose.metadata.cf.quantities import FLAGS, MISSING, numbers

@@ -57,7 +57,7 @@ class TileFile:
         return TileFile(self._folder)
 
 
-class Staged(LazyArray):
+class ViaScratch(LazyArray):
     """`parts`, which are joined along `axis` and best read in multiples of `grain`."""
 
     def __init__(self, parts: LazyArray, grain: Shape, axis: int, file: TileFile) -> None:
@@ -97,7 +97,7 @@ class Staged(LazyArray):
 
     def second_opinion(self) -> LazyArray:
         parts = self._parts.second_opinion()
-        return Staged(parts, self._grain, self._axis, self._file.second_opinion)
+        return ViaScratch(parts, self._grain, self._axis, self._file.second_opinion)
 
     def stored_boxes(self) -> Iterable[Box] | None:
         return self._parts.stored_boxes()
