@@ -26,3 +26,12 @@ def decode_field(data: bytes) -> str:
 def encode_field(text: str) -> bytes:
     """The inverse of `decode_field`. A character that Latin-1 lacks becomes a question mark."""
     return text.encode("latin-1", "replace")
+
+
+def is_unicode(text: str) -> bool:
+    """Whether text is valid Unicode. Bytes that were not UTF-8 arrive as lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -16,16 +16,13 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.box import Box, Shape
 from tpose.core.capabilities import Capabilities
-from tpose.core.errors import OneArrayError, TposeError, Warn, brief, listing
+from tpose.core.errors import TposeError, Warn, listing
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import (
-    MAX_DEPTH,
     ArrayInfo,
-    Compression,
     Dataset,
     Group,
     Node,
-    ancestors,
     join,
     leaf,
 )
@@ -307,32 +304,3 @@ def scoped(dataset: Dataset, location: Location) -> Dataset:
     if not inside:
         raise missing_array(location, list(dataset.arrays))
     return replace(dataset, nodes={"": dataset.nodes.get(name, Group()), **inside})
-
-
-def check_names(
-    nodes: Mapping[str, Node], format_name: str, reserved: Callable[[str], bool]
-) -> None:
-    """Refuse a name that would lead out of the target, or that the format cannot hold."""
-    for name in filter(None, nodes):
-        odd = any(p in ("", ".", "..") or "\0" in p or reserved(p) for p in name.split("/"))
-        inside = any(isinstance(nodes.get(group), ArrayInfo) for group in ancestors(name))
-        if odd or inside or name.count("/") >= MAX_DEPTH:
-            raise OneArrayError(
-                f"{format_name} cannot hold an array or group named {brief(name)!r}.",
-                "Convert that array alone, under a name of its own.",
-                name,
-            )
-
-
-def fallback_codec(
-    codec: Compression, readable: bool, usual: Compression, name: str, losses: Losses
-) -> Compression:
-    """The source's codec if it is `readable` in the target's format, and otherwise `usual`."""
-    kept = readable and not (codec.omitted and codec.name == "none")
-    chosen = replace(codec, omitted=()) if kept else replace(usual, checksum=codec.checksum)
-    if codec.omitted:
-        losses.warn(
-            f"{name or 'the array'} was stored with {', '.join(codec.omitted)}, which is lossy or "
-            f"tied to its chunks; the same values are written with {chosen}."
-        )
-    return chosen

@@ -18,8 +18,9 @@ from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import ORDER, RAW
 from tpose.core.sizes import MIB
+from tpose.formats.adapting import values_only
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
+from tpose.formats.file_source import ByteRun, file_source, pipe_source
 from tpose.formats.npy_header import MAGIC, header_for, read_header, storable
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes

@@ -20,18 +20,20 @@ from tpose.arrays.contiguous import (
 from tpose.arrays.deferred import inflated
 from tpose.core.access import Access, LazyArray, Writer
 from tpose.core.damage import report_as_damaged
-from tpose.core.errors import TposeError, UsageError, Warn, brief, os_errors
+from tpose.core.encoding import is_unicode
+from tpose.core.errors import TposeError, Warn, brief, os_errors
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Extra, Group, Node
 from tpose.core.options import COMPRESS, EXTRACT, ORDER
 from tpose.core.sizes import MIB
 from tpose.formats import deflated_member
+from tpose.formats.adapting import check_codec
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import file_source, is_unicode
+from tpose.formats.file_source import file_source
 from tpose.formats.npy import as_npy, trailing
 from tpose.formats.npy_header import MAGIC, header_for, read_header
-from tpose.formats.zip_members import METHODS, MemberStream, MemberWriter, data_offset
-from tpose.formats.zips import open_zip
+from tpose.formats.zip_members import METHODS, MemberStream, MemberWriter
+from tpose.formats.zips import data_offset, open_zip
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File, spool
@@ -69,10 +71,7 @@ class Npz(Format):
     def adapt(
         self, dataset: Dataset, storage: Storage, target: Location, losses: Losses
     ) -> Dataset:
-        if storage.compress and storage.compress.name not in ("gzip", "none"):
-            raise UsageError(
-                f".npz cannot hold {storage.compress}.", f"Use {COMPRESS('gzip')} or none."
-            )
+        check_codec(storage, ".npz")
         nodes: dict[str, Node] = {}
         for name, info in as_npy(dataset, self.name, storage, losses).arrays.items():
             # NumPy takes any name, such as ONNX's /conv/output. But .. could lead unzip astray.

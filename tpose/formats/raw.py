@@ -11,8 +11,9 @@ from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
 from tpose.core.options import OFFSET, ORDER, RAW
 from tpose.core.sizes import MIB
+from tpose.formats.adapting import values_only
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, file_source, pipe_source, values_only
+from tpose.formats.file_source import ByteRun, file_source, pipe_source
 from tpose.formats.npy import SequenceSink
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes

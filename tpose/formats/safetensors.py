@@ -11,15 +11,15 @@ import numpy as np
 
 from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Writer
+from tpose.core.encoding import is_unicode
 from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.frozen import replace
 from tpose.core.ml_floats import stand_in
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
 from tpose.core.options import EXTRACT
-from tpose.core.sizes import MIB
+from tpose.formats.adapting import cast_or_write, values_only
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, file_source, is_unicode, values_only
-from tpose.formats.other_types import cast_or_write
+from tpose.formats.file_source import ByteRun, file_source
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import File
@@ -175,13 +175,8 @@ class _Sink(Sink):
             self._lay_out(kept.updated(self._arrays))
             for name, info in kept.arrays.items():
                 if name not in self._arrays:
-                    self._copy(old, info, self._starts[name])
-
-    def _copy(self, old: File, info: ArrayInfo, start: int) -> None:
-        offset = ByteRun.of(info).offset
-        for done in range(0, info.nbytes, MIB):
-            data = old.read_at(offset + done, min(MIB, info.nbytes - done))
-            self._file.write_at(start + done, data)
+                    for done, data in old.pieces(ByteRun.of(info).offset, info.nbytes):
+                        self._file.write_at(self._starts[name] + done, data)
 
     def _lay_out(self, dataset: Dataset) -> None:
         """Write the header, and give each tensor its place."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,16 +10,15 @@ from tpose.arrays import gzipped
 from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
 from tpose.arrays.deferred import INFLATING
 from tpose.core.access import Access, LazyArray, Writer
-from tpose.core.errors import TposeError, UsageError, brief, listing
+from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Compression, Dataset
-from tpose.core.options import AXES, COMPRESS, MEMORY, OFFSET, RAW
+from tpose.core.options import COMPRESS, MEMORY, OFFSET, RAW
 from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB, format_size
-from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import ByteRun, file_source, values_only
+from tpose.formats.base import Format, Reading, Sink, Source
+from tpose.formats.file_source import ByteRun, file_source
 from tpose.formats.npy import SequenceSink
-from tpose.formats.other_types import cast_or_write
 from tpose.formats.probes import GZIP
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
@@ -173,18 +172,6 @@ def file_compression(storage: Storage, target: Location) -> Compression | None:
     return Compression("gzip", asked.level) if named else None
 
 
-def bare_array(
-    dataset: Dataset, format_name: str, kept: Container[str], losses: Losses, *, fortran: bool
-) -> ArrayInfo:
-    """The one array's shape and type. Attributes other than the `kept` are added to `losses`."""
-    (info,) = dataset.arrays.values()
-    attrs = {key: value for key, value in info.attrs.items() if key not in kept}
-    fill = None if "_FillValue" in info.attrs else info.fill  # it goes with that attribute
-    unnamed = replace(info, attrs=attrs, fill=fill, names=(None,) * info.ndim)
-    rest = Dataset(format_name, {"": unnamed})
-    return values_only(rest, format_name, losses, fortran=fortran).arrays[""]
-
-
 def packing(info: ArrayInfo) -> dict[str, float]:
     """The attributes `scale_factor` and `add_offset`, where each is one finite number."""
     found = {key: np.ravel(info.attrs[key]) for key in SCALING if key in info.attrs}
@@ -193,35 +180,6 @@ def packing(info: ArrayInfo) -> dict[str, float]:
         for key, value in found.items()
         if value.size == 1 and value.dtype.kind in "iuf" and np.isfinite(value[0])
     }
-
-
-def wrong_type(
-    format_label: str, info: ArrayInfo, types: Iterable[str], name: str = ""
-) -> TposeError:
-    """The error for a type that a format has no code for. A lone array needs no `name`."""
-    known = list(types)
-    return TposeError(
-        f"{format_label} cannot hold {brief(info.type_label)}; it has {listing(known, 20)}.",
-        cast_or_write(info, name, ".npy, HDF5 or Zarr", filter(np.sctypeDict.__contains__, known)),
-    )
-
-
-def check_shape(format_label: str, info: ArrayInfo, ranks: range) -> None:
-    """Refuse an empty array, and a number of axes that the format does not have."""
-    if info.ndim not in ranks:
-        remedy = (
-            f"Add an axis with {AXES('new,...')}, or" if info.ndim < ranks[0] else "Merge axes, or"
-        )
-        raise TposeError(
-            f"{format_label} holds arrays of {ranks[0]} to {ranks[-1]} axes, "
-            f"and the result has shape {info.shape}.",
-            f"{remedy} write .npy, HDF5 or Zarr.",
-        )
-    if 0 in info.shape:
-        raise TposeError(
-            f"{format_label} cannot hold an empty array, of shape {info.shape}.",
-            "Write .npy, HDF5 or Zarr instead.",
-        )
 
 
 def volume_sink(place: Place, dataset: Dataset, header: bytes) -> Sink:

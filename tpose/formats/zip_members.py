@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 import zipfile
 from typing import IO
 
@@ -10,16 +9,11 @@ from isal import igzip_lib, isal_zlib
 from zlib_ng import zlib_ng
 
 from tpose.core.sizes import KIB
+from tpose.formats.zips import data_offset
 from tpose.storage.bytes import Bytes
 
 METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 _STEP = 256 * KIB  # stays in the level 2 cache between inflating, summing and copying
-
-
-def data_offset(file: Bytes, member: zipfile.ZipInfo) -> int:
-    """Where a member's data starts. Its local header's extra field is not the central one's."""
-    lengths: tuple[int, int] = struct.unpack("<2H", file.read_at(member.header_offset + 26, 4))
-    return member.header_offset + 30 + sum(lengths)
 
 
 class MemberStream:

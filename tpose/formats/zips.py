@@ -1,7 +1,8 @@
-"""Tells a zipped Zarr store, a PyTorch checkpoint and a `.npz` file apart."""
+"""The directory of a zip file, which is a Zarr store, a PyTorch checkpoint or `.npz`."""
 
 from __future__ import annotations
 
+import struct
 import zipfile
 
 from tpose.core.errors import TposeError, brief
@@ -31,3 +32,9 @@ def pickle_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo | None:
     """The `data.pkl` of a PyTorch checkpoint, whose folder may have any name."""
     found = (m for m in archive.infolist() if m.filename.partition("/")[2] == "data.pkl")
     return next(found, None)
+
+
+def data_offset(file: Bytes, member: zipfile.ZipInfo) -> int:
+    """Where a member's data starts. Its local header's extra field is not the central one's."""
+    lengths: tuple[int, int] = struct.unpack("<2H", file.read_at(member.header_offset + 26, 4))
+    return member.header_offset + 30 + sum(lengths)

@@ -16,9 +16,9 @@ from tpose.core.options import AXES
 from tpose.core.placement import Placement, Sampling
 from tpose.core.quantity import SCALING
 from tpose.core.units import unit_name
+from tpose.formats.adapting import bare_array, check_shape, wrong_type
 from tpose.formats.base import Losses
 from tpose.formats.envi.text import FRAMES, LAYOUT, header_text, parse, spelled
-from tpose.formats.volume import bare_array, check_shape, wrong_type
 from tpose.metadata import conventions
 from tpose.metadata.envi import convention, map_info, meaning
 from tpose.metadata.envi.fields import (

@@ -12,19 +12,13 @@ from tpose.core.frozen import frozen, replace
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group, Node, is_dimension
 from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.quantity import Quantity
+from tpose.formats.adapting import bare_array, check_shape, lose_attributes, wrong_type
 from tpose.formats.base import Losses
-from tpose.formats.file_source import lose_attributes
 from tpose.formats.fits.cards import attributes, merged
 from tpose.formats.fits.hdus import TYPES
 from tpose.formats.fits.signs import OFFSET_TYPES, sign_offset
 from tpose.formats.fits.source import FromHdu
-from tpose.formats.volume import (
-    bare_array,
-    check_shape,
-    file_compression,
-    packing,
-    wrong_type,
-)
+from tpose.formats.volume import file_compression, packing
 from tpose.metadata.cf import quantities
 from tpose.metadata.fits import placement
 from tpose.metadata.fits.tables import StoredHdu

@@ -25,13 +25,13 @@ from tpose.core.model import (
 )
 from tpose.core.options import CHUNKS, COMPRESS, EXTRACT, RULE
 from tpose.core.sizes import GIB
-from tpose.formats.base import Losses, check_names, fallback_codec
+from tpose.formats.adapting import cast_or_write, check_names, fallback_codec
+from tpose.formats.base import Losses
 from tpose.formats.hdf5 import filters
 from tpose.formats.hdf5.attributes import MAX_RANK, can_store, needs_json
 from tpose.formats.hdf5.datatypes import can_be_filled
 from tpose.formats.hdf5.nodes import NAMED_TYPE, Hdf5Details, Link, is_encodable
 from tpose.formats.ml_types import as_bits
-from tpose.formats.other_types import cast_or_write
 from tpose.storage.options import Storage, usual_chunks
 
 _DEFAULT_CODEC = Compression("gzip", 4, shuffle=1)

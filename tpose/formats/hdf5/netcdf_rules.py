@@ -15,11 +15,10 @@ import numpy as np
 
 from tpose.core.access import Workspace, Writer
 from tpose.core.box import Array, Box
-from tpose.core.encoding import decode_text
+from tpose.core.encoding import decode_text, is_unicode
 from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.model import ArrayInfo, Group, Node, join, leaf, parent
 from tpose.core.quantity import SCALING
-from tpose.formats.file_source import is_unicode
 from tpose.formats.hdf5.attributes import needs_json
 from tpose.formats.hdf5.dimensions import NOT_COORDINATE
 from tpose.formats.hdf5.nodes import encoded

@@ -13,18 +13,16 @@ import numpy as np
 
 from tpose.core.access import Access, Inventory, Workspace, Writer
 from tpose.core.box import Array, Box, Shape
-from tpose.core.errors import OneArrayError, TposeError, UsageError, brief
+from tpose.core.errors import OneArrayError, TposeError, brief
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset, Details, Group, Node, with_groups
-from tpose.core.options import COMPRESS
 from tpose.formats import hdf5
+from tpose.formats.adapting import cast_or_write, check_codec, values_only
 from tpose.formats.base import Losses, Sink
-from tpose.formats.file_source import values_only
 from tpose.formats.hdf5.adapt import adapt as adapt_to_hdf5
 from tpose.formats.hdf5.attributes import CString
 from tpose.formats.hdf5.sink import Hdf5Sink
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, pair_of, part_of
-from tpose.formats.other_types import cast_or_write
 from tpose.publish.place import Place
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -44,10 +42,7 @@ class _InHdf5(Details):
 
 def adapt(dataset: Dataset, storage: Storage, target: Location, losses: Losses) -> Dataset:
     """See `Format.adapt`."""
-    if storage.compress and storage.compress.name not in ("gzip", "none"):
-        raise UsageError(
-            f"MATLAB cannot read {storage.compress}.", f"Use {COMPRESS('gzip')} or none."
-        )
+    check_codec(storage, "MATLAB")
     unmarked = {
         name: info.without_attrs([CLASS_ATTRIBUTE]) for name, info in dataset.arrays.items()
     }

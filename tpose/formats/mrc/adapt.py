@@ -9,9 +9,9 @@ import numpy as np
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.formats.adapting import bare_array, check_shape, wrong_type
 from tpose.formats.base import Losses
 from tpose.formats.mrc.header import IMOD_SIGNED_BYTES, encode_header
-from tpose.formats.volume import bare_array, check_shape, wrong_type
 from tpose.metadata.imaging import lower_names
 from tpose.metadata.mrc.fields import NAMES, MrcHeader
 from tpose.metadata.mrc.target import header_for

@@ -7,9 +7,10 @@ import numpy as np
 from tpose.core.errors import TposeError
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.formats.adapting import bare_array, check_shape, wrong_type
 from tpose.formats.base import Losses
 from tpose.formats.nifti.header import TYPES, encode_header
-from tpose.formats.volume import bare_array, check_shape, packing, wrong_type
+from tpose.formats.volume import packing
 from tpose.metadata.cf import quantities
 from tpose.metadata.nifti.fields import NiftiHeader
 from tpose.metadata.nifti.target import header_for

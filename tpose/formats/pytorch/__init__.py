@@ -18,8 +18,9 @@ from tpose.core.ml_floats import name_of
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, with_groups
 from tpose.core.options import EXCLUDE, MEMORY
 from tpose.core.sizes import MIB, format_size, memory_option
+from tpose.formats.adapting import values_only
 from tpose.formats.base import Format, Losses, Reading, Sink, Source
-from tpose.formats.file_source import file_source, values_only
+from tpose.formats.file_source import file_source
 from tpose.formats.pytorch import pickles, tensors, tree
 from tpose.formats.zips import open_zip, pickle_member
 from tpose.publish.place import Place

@@ -7,7 +7,6 @@ other tensors may share. `weight.T` of shape (3, 2) has the strides (1, 3), coun
 from __future__ import annotations
 
 import math
-import struct
 import zipfile
 from collections.abc import Mapping
 
@@ -26,6 +25,7 @@ from tpose.core.in_file import ends_early
 from tpose.core.ml_floats import ML_TYPES, name_of, stand_in
 from tpose.core.model import MAX_RANK, ArrayInfo, Details
 from tpose.formats.pytorch.pickles import ORDERED_DICT, PERSISTENT, Call, Global
+from tpose.formats.zips import data_offset
 from tpose.storage.bytes import Bytes
 
 _STORAGES = {  # by the type's name, which PyTorch, NumPy and ml_dtypes agree on
@@ -129,9 +129,7 @@ def pickled(info: ArrayInfo, key: str) -> Call:
 def reader(file: Bytes, info: ArrayInfo) -> LazyArray:
     """A tensor that is contiguous in some order of its axes is read like a `.npy` file."""
     tensor, size = Tensor.of(info), info.dtype.itemsize
-    # The local header's extra field differs from the central one's.
-    header = tensor.storage.header_offset
-    start = header + 30 + sum(struct.unpack("<2H", file.read_at(header + 26, 4)))
+    start = data_offset(file, tensor.storage)
     if start + tensor.storage.compress_size > (file.size() or 0):
         raise ends_early(file.label)
     offset = start + tensor.offset * size

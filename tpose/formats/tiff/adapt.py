@@ -13,11 +13,17 @@ from tpose.core.box import Shape
 from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Compression, Dataset, Details, Group
-from tpose.core.options import AXES, CHUNKS, COMPRESS
+from tpose.core.options import AXES, CHUNKS
 from tpose.core.sizes import KIB
-from tpose.formats.base import Losses, fallback_codec
-from tpose.formats.file_source import has_telling_fill, lose_attributes, values_only
-from tpose.formats.other_types import cast_or_write
+from tpose.formats.adapting import (
+    cast_or_write,
+    check_codec,
+    fallback_codec,
+    has_telling_fill,
+    lose_attributes,
+    values_only,
+)
+from tpose.formats.base import Losses
 from tpose.formats.tiff import rasters, tags
 from tpose.formats.tiff.letters import letters_for, misnamed, page_letters, suits_imagej
 from tpose.formats.tiff.pages import LENGTH, WIDTH, Frame
@@ -54,10 +60,7 @@ class PageLayout(Details):
 
 def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -> Dataset:
     """Every array with its `Layout`."""
-    if storage.compress and storage.compress.name not in ("none", "gzip", "zstd"):
-        raise UsageError(
-            f"TIFF cannot hold {storage.compress}.", f"Use {COMPRESS('gzip')}, zstd or none."
-        )
+    check_codec(storage, "TIFF", "zstd")
     others = {name: node for name, node in dataset.nodes.items() if name not in dataset.arrays}
     values_only(Dataset(dataset.format, others), "TIFF", losses, fortran=False)
     orders = (info.dtype.str[0] for info in dataset.arrays.values() if info.dtype.itemsize > 1)

@@ -13,7 +13,8 @@ from tpose.core.errors import TposeError, UsageError, brief
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Compression, Dataset, Group, Node, is_dimension, with_groups
 from tpose.core.options import SHARDS, ZARR_FORMAT
-from tpose.formats.base import Losses, check_names, fallback_codec
+from tpose.formats.adapting import check_names, fallback_codec
+from tpose.formats.base import Losses
 from tpose.formats.ml_types import as_bits
 from tpose.formats.zarr.attributes import MISSING, NAMES, UNLIMITED, stored_missing, to_json
 from tpose.formats.zarr.axis_names import with_usable_names
