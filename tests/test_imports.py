@@ -79,7 +79,7 @@ def test_a_plain_job_imports_no_feature_and_no_convention_that_it_does_not_use(s
     ("source", "save", "unused"),
     [
         ("in.h5", save_hdf5, ("formats.hdf5.adapt", "formats.hdf5.sink", "formats.hdf5.writers")),
-        ("in.tif", save_tiff, ("formats.tiff.adapt", "formats.tiff.sink", "metadata.envi")),
+        ("in.tif", save_tiff, ("formats.tiff.adapt", "formats.tiff.readers", "kernels.batch")),
         ("in.mrc", save_mrc, ("datasets.select.ranges", "metadata.maps", "storage.codecs")),
         ("in.nii", save_nifti, ("datasets.select.ranges", "metadata.maps", "storage.codecs")),
     ],

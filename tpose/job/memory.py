@@ -24,7 +24,7 @@ from tpose.executors.base import SLACK, Executor, Resources
 from tpose.formats.base import Source
 from tpose.job.options import Options
 from tpose.job.target import Target
-from tpose.job.tuning import SMALL_JOB
+from tpose.kernels import SMALL_JOB
 from tpose.planning.layouts import collapsed_form
 from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
 

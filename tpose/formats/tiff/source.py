@@ -33,7 +33,6 @@ from tpose.formats.base import Located, Reading, Source
 from tpose.formats.file_source import ByteRun, file_source
 from tpose.formats.tiff import tags
 from tpose.formats.tiff.chain import HEADER_BYTES, PAGES, damaged
-from tpose.formats.tiff.companions import beside
 from tpose.formats.tiff.opening import Opened, opened, release
 from tpose.formats.tiff.pages import (
     LENGTH,
@@ -45,15 +44,12 @@ from tpose.formats.tiff.pages import (
     index_pages,
     stored_type,
 )
-from tpose.formats.tiff.readers import PageReader
-from tpose.formats.tiff.segments import in_batches
 from tpose.metadata.geotiff.convention import Picture
 from tpose.metadata.ome import xml
 from tpose.metadata.tiff import imagej, micromanager
 from tpose.metadata.tiff.pages import DESCRIPTION, Found
 from tpose.metadata.tiff.resolution import resolution
 from tpose.storage.bytes import Bytes
-from tpose.storage.fetching import in_flight
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 from tpose.storage.options import CHUNK_BYTES
@@ -171,6 +167,8 @@ class _Describer:
         if self.file.is_remote:
             self.others[handle.path] = tiff
         elif handle.path not in self.others:  # Micro-Manager's sets name their files in other ways
+            from tpose.formats.tiff.companions import beside
+
             folder = os.path.realpath(os.path.dirname(self.path))
             beside(self.path, os.path.relpath(handle.path, folder), self.file.label)
             self.others[handle.path] = tiff
@@ -292,6 +290,8 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
 
     def fingerprint() -> str:
         if file.is_remote:
+            from tpose.storage.fetching import in_flight
+
             found = filter(None, file.beside([Location(path).file_name for path in others]))
             return " ".join(in_flight(lambda each: each.fingerprint(), [file, *found]))
         with os_errors(f"read the other files of {file.label}"):
@@ -325,6 +325,9 @@ def _array(file: Bytes, info: ArrayInfo) -> LazyArray:
     if series.run:
         return series.run.reader(file, info)
     assert series.frame is not None
+    from tpose.formats.tiff.readers import PageReader
+    from tpose.formats.tiff.segments import in_batches
+
     pages = PageReader(file, info, series.frame, series.pages)
     return in_batches(pages, file, series.frame, series.pages)
 

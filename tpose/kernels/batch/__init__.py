@@ -28,7 +28,6 @@ from tpose.core.stage import Stage
 from tpose.kernels import host_copy
 from tpose.kernels.batch import fields as f
 from tpose.kernels.batch import libraries, slots
-from tpose.kernels.programs import BATCH
 
 LARGEST_CHUNK = 8 * MIB
 """The interpreter's share of a larger chunk is too small to matter."""
@@ -257,6 +256,7 @@ class _Program(NamedTuple):
 def load() -> _Program:
     """Load the program, compiling it if need be."""
     from tpose.kernels.cpu import native
+    from tpose.kernels.programs import BATCH
 
     run, note = (native.entry(BATCH, symbol) for symbol in _Program._fields)
     return _Program(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(run), note)

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import contextlib
-import html
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -54,6 +53,7 @@ def items_in(attrs: Mapping[str, Any]) -> list[Item] | None:
     """None if the tag is absent or damaged. GDAL escapes each text twice."""
     if not isinstance(text := attrs.get(METADATA), str):
         return None
+    import html
     from xml.etree import ElementTree
 
     try:
@@ -75,6 +75,8 @@ def with_items(info: ArrayInfo, items: Iterable[Item]) -> ArrayInfo:
     """The array whose tag has just these items."""
     lines = []
     for item in items:
+        import html
+
         marks = {"name": item.name, "sample": item.sample, "role": item.role, "domain": item.domain}
         given = (f'{k}="{html.escape(str(v))}"' for k, v in marks.items() if v not in (None, ""))
         text = "".join(c if c >= " " or c in "\t\n" else " " for c in item.text)
