@@ -239,9 +239,17 @@ def test_credentials_from_a_profile(server, command, monkeypatch):
     assert_same(load_zarr("s3/bucket/a.zarr"), ARRAY.T)
 
 
+def test_a_pair_is_uploaded_and_a_file_is_appended_to(server, command):
+    command("in.npy", "s3://bucket/a.hdr", "-a", "...")
+    command("s3://bucket/a.hdr", "s3://bucket/a.npy", "-a", "...")
+    np.save("new.npy", new := ARRAY[:2] // 2)
+    command("--append", "0", "-o", "s3://bucket/a.npy", "new.npy")
+    assert_same(np.load("s3/bucket/a.npy"), np.concatenate([ARRAY, new]))
+    assert sorted(os.listdir("s3/bucket")) == ["a.hdr", "a.img", "a.npy"]
+
+
 def test_refusals_never_show_credentials(server, refused, monkeypatch):
     assert "not a Zarr store" in refused("s3://bucket/none.zarr", "out.npy")
-    assert "two files" in refused("in.npy", "s3://bucket/a.hdr", status=2)
     assert SECRET not in refused("in.npy", f"s3://{KEY}:{SECRET}@bucket/a.zarr", status=2)
     assert "half" not in refused("in.npy", f"s3://{KEY}:half/half@bucket/a.zarr", status=2)
     assert "not a bucket" in refused("in.npy", "s3://bucket/../a.zarr", status=2)
