@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import math
 import os
 import warnings
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 CLASSIC_LIMIT = 2**32 - 2**25  # bytes; the rest of what 32 bits can address is for descriptions
 _IFD_BYTES = 512  # at most, in the file and in tifffile's memory, for each page
+_BUFFER = 256 * KIB  # of small segments, which would otherwise take two system calls each
 _SEGMENT_BYTES = 16  # an offset and a length
 
 
@@ -94,10 +96,18 @@ class _TargetFile(io.RawIOBase):
         self._position = offset + (0, self._position, self._end)[whence]
         return self._position
 
-    def read(self, size: int = -1) -> bytes:
-        data = self._file.read_at(self._position, self._end - self._position if size < 0 else size)
+    def readable(self) -> bool:
+        return True
+
+    seekable = writable = readable
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read_at(
+            self._position, min(len(buffer), max(0, self._end - self._position))
+        )
+        buffer[: len(data)] = data
         self._position += len(data)
-        return data
+        return len(data)
 
     def write(self, data: Any) -> int:
         memory = memoryview(data).cast("B")
@@ -172,8 +182,14 @@ class _SegmentWriter(Writer):
         return codecs.encode(self._steps, as_bytes(segment), work)
 
     def segments(self) -> Iterator[bytes]:
-        """All that were written, in the order of the file."""
-        return (self._spool.file.read_at(int(at), int(length)) for at, length in self._places)
+        """All that were written, in the order of the file. Neighbours are read together."""
+        offsets, lengths = self._places.T
+        is_apart = (offsets[1:] != (offsets + lengths)[:-1]) | (np.diff(offsets // _BUFFER) != 0)
+        for first, stop in itertools.pairwise([0, *np.flatnonzero(is_apart) + 1, len(offsets)]):
+            run = lengths[first:stop].tolist()
+            yield from map(
+                io.BytesIO(self._spool.file.read_at(int(offsets[first]), sum(run))).read, run
+            )
 
 
 class _RunInSpool(FileWriter):
@@ -230,10 +246,12 @@ class TiffSink(Sink):
         # ImageJ reads no BigTIFF. Its own large files have one header, and all planes behind it.
         one_header = is_large and flavour == IMAGEJ and not segments
         is_big_endian = any(info.dtype.str[0] == ">" for info in self._arrays.values())
+        target = _TargetFile(self._file)
         with (
             warnings.catch_warnings(action="ignore"),  # of compressed ImageJ in BigTIFF
+            io.BufferedRandom(target, _BUFFER) if segments else target as stream,
             tifffile.TiffWriter(
-                _TargetFile(self._file),
+                stream,
                 bigtiff=is_large and not one_header,
                 byteorder=">" if is_big_endian else "<",
                 imagej=flavour == IMAGEJ,
