@@ -91,16 +91,17 @@ def test_a_source_imports_nothing_that_only_a_target_or_a_cut_needs(source, save
 
 
 @pytest.mark.parametrize(
-    ("dtype", "options", "loads"),
+    ("dtype", "row", "options", "loads"),
     [
-        ("u1", "-a 1,0,2", False),  # long runs
-        ("u4", "-a 2,1,0", False),  # few items
-        ("u1", "-a 2,1,0", True),
-        ("u1", "-a 1,0,2 --flip 2", True),
+        ("u1", 1024, "-a 1,0,2", False),  # long runs
+        ("u4", 1024, "-a 2,1,0", False),  # few items
+        ("u1", 1000, "-a 2,1,0", False),  # rows that do not clash in the cache
+        ("u1", 1024, "-a 2,1,0", True),
+        ("u1", 1000, "-a 1,0,2 --flip 2", True),
     ],
 )
-def test_the_command_loads_the_kernel_only_where_that_repays(dtype, options, loads):
-    values = np.random.default_rng(0).integers(0, 256, (90, 100, 1000), "u1").view(dtype)
+def test_the_command_loads_the_kernel_only_where_that_repays(dtype, row, options, loads):
+    values = np.random.default_rng(0).integers(0, 256, (90, 100, row), "u1").view(dtype)
     np.save("in.npy", values)
     assert ("llvmlite" in imported_by("in.npy", "out.npy", *options.split())) == loads
     expected = values[..., ::-1] if "--flip" in options else values

@@ -112,7 +112,7 @@ def test_the_remedies_install_what_the_extras_do():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
 def test_a_limit_on_address_space_is_named():
-    np.save("in.npy", np.zeros((3000, 3000), "u1"))  # enough to load the kernel
+    np.save("in.npy", np.zeros((3072, 3072), "u1"))  # enough to load the kernel
     limit = "resource.setrlimit(resource.RLIMIT_AS, (240 << 20, 240 << 20))"
     done = run_after(limit, "in.npy", "out.npy")
     cause, remedy = done.stderr.splitlines()

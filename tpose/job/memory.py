@@ -36,6 +36,9 @@ _MARGIN = 8 * MIB
 # Over the kernel's time, NumPy takes up to 4 ns for each run that it moves, and as long for this
 # many bytes. So at `SMALL_JOB` it loses about the 45 ms that the kernel takes to load.
 _BYTES_AS_A_RUN = 32
+# Single items take about a sixth of that, unless the source's rows are a multiple of so many
+# bytes: the items of a column then compete for a few sets of the cache.
+_ITEMS_AS_A_RUN, _CLASHING_ROWS = 6, 128
 
 
 @frozen
@@ -82,8 +85,11 @@ class _Ends:
         if computes or self.reading.batched or self.writing.batched or not is_only_job:
             return nbytes
         layout = array.block_permutation, self.reading.order, self.writing.order
-        run = collapsed_form(array.shape, array.block_type.itemsize, *layout).itemsize
-        return nbytes // max(1, run) + nbytes // _BYTES_AS_A_RUN
+        form = collapsed_form(array.shape, size := array.block_type.itemsize, *layout)
+        runs = nbytes // max(1, form.itemsize)
+        if form.itemsize == size and form.shape and form.shape[-1] * size % _CLASHING_ROWS:
+            runs //= _ITEMS_AS_A_RUN
+        return runs + nbytes // _BYTES_AS_A_RUN
 
 
 def fit_passes(
