@@ -18,7 +18,18 @@ import numpy as np
 
 from tpose.arrays import reducing
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part, shape_of, whole
+from tpose.core.box import (
+    Array,
+    Box,
+    Shape,
+    corner,
+    cut_box,
+    grid_around,
+    grown,
+    part,
+    shape_of,
+    whole,
+)
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
 from tpose.core.reduction import Reduction
@@ -131,13 +142,10 @@ class _Binned(LazyArray):
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         tiling, order, start = self._tiling, self._own.order, corner(box)
-        sides = zip(box, tiling.grain, tiling.origin, strict=True)
-        zero = [side.start - (side.start - at) % n for side, n, at in sides]
-        sides = zip(box, tiling.grain, zero, strict=True)
-        reach = [ceil_div(side.stop - at, n) * n for side, n, at in sides]
+        zero, reach = grid_around(box, tiling.grain, tiling.origin)
         most = self._usual // math.prod(self._sizes)
         if tiling.slab:
-            reach = [1 if axis in tiling.streamed else n for axis, n in enumerate(reach)]
+            reach = tuple(1 if axis in tiling.streamed else n for axis, n in enumerate(reach))
             most = min(_STREAMED, self._usual * math.prod(tiling.grain) // math.prod(tiling.slab))
         for tile in cut_box(box, grown(tiling.grain, reach, order, most), zero, order):
             source, into = self._source(tile), part(out, tile, start)

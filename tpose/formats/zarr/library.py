@@ -20,11 +20,11 @@ from zarr.dtype import VariableLengthBytes
 from zarr.storage import MemoryStore
 
 from tpose.core.access import Access, LazyArray, Workspace
-from tpose.core.box import Array, Box, Shape, corner, cut_box, grown, part
+from tpose.core.box import Array, Box, Shape, corner, cut_on_grid, part
 from tpose.core.damage import report_as_damaged
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
-from tpose.core.sizes import MIB, ceil_div
+from tpose.core.sizes import MIB
 from tpose.formats.zarr.grid import regular
 from tpose.storage.codecs import Data
 
@@ -122,10 +122,7 @@ class LibraryReader(LazyArray):
         info, chunks = self.info, self.info.chunks or ()
         most_items = _BYTES_A_CALL // max(1, info.dtype.itemsize, self.access.item_bytes)
         items = min(_CHUNKS_A_CALL * math.prod(chunks), most_items)
-        sides = zip(box, chunks, strict=True)
-        cover = [ceil_div(side.stop - side.start, size) * size for side, size in sides]
-        origin = [side.start - side.start % size for side, size in zip(box, chunks, strict=True)]
-        for piece in cut_box(box, grown(chunks, cover, info.order, items), origin):
+        for piece in cut_on_grid(box, chunks, info.order, items):
             with report_as_damaged(self._label, f"the chunks at {corner(piece)}"):
                 values = self._array[piece]
             deliver(values, info.dtype, part(out, piece, corner(box)), work)
