@@ -35,7 +35,7 @@ class Inflater:
     """The content of a gzipped file, from start to end."""
 
     def __init__(self, file: Bytes) -> None:
-        self._label, self.position = file.label, 0
+        self._label = file.label
         self._stream = igzip.IGzipFile(fileobj=file.stream(), mode="rb")  # type: ignore[no-untyped-call]
 
     def receive(self, memory: memoryview) -> int:
@@ -48,7 +48,6 @@ class Inflater:
                     f"{self._label} is truncated: its gzip stream breaks off.",
                     "Fetch it or save it again.",
                 ) from None
-        self.position += count
         return count
 
     def skip(self, count: int | None = None) -> None:

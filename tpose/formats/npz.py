@@ -149,11 +149,7 @@ def _values(
     member, length = _Member.of(info).entry, _Member.of(info).header_bytes
     is_usual = member.compress_type in METHODS
     stream: Any = MemberStream(file, member) if is_usual else archive.open(member)
-
-    def receive(memory: memoryview) -> int:
-        with report_as_damaged(file.label, member.filename):
-            return int(stream.readinto(memory))
-
+    receive = report_as_damaged(file.label, member.filename)(stream.readinto)
     receive(memoryview(bytearray(length)))
     if ordered:
         return StreamReader(receive, info, file.label)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from tpose.storage.bytes import Bytes
+from tpose.storage.locations import STORE_DOCUMENTS
 
 GZIP = b"\x1f\x8b\x08"  # the magic number, and the method deflate
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -58,7 +59,7 @@ def is_hdf5(sample: Sample) -> bool:
 
 def is_store(path: str) -> bool:
     """Whether a local folder is one source, a Zarr store, and not a folder of sources."""
-    return any(os.path.isfile(os.path.join(path, n)) for n in ("zarr.json", ".zarray", ".zgroup"))
+    return any(os.path.isfile(os.path.join(path, n)) for n in STORE_DOCUMENTS)
 
 
 def is_zip(sample: Sample) -> bool:

@@ -7,6 +7,7 @@ import zipfile
 
 from tpose.core.errors import TposeError, brief
 from tpose.storage.bytes import Bytes
+from tpose.storage.locations import STORE_DOCUMENTS
 
 
 def open_zip(file: Bytes) -> zipfile.ZipFile:
@@ -24,7 +25,7 @@ def zarr_root(file: Bytes) -> str | None:
     """The folder in a zip file that is a Zarr store, if there is one."""
     with open_zip(file) as archive:
         parts = [name.rpartition("/") for name in archive.namelist()]
-    nodes = (folder for folder, _, name in parts if name in ("zarr.json", ".zarray", ".zgroup"))
+    nodes = (folder for folder, _, name in parts if name in STORE_DOCUMENTS)
     return min(nodes, key=len, default=None)
 
 

@@ -81,11 +81,13 @@ class Pyramids:
         is_within = target.format.holds_levels(target.location)
         is_new_image = target.location.path.lower().endswith(".ome.zarr")
         is_binned = any(isinstance(cut.take, Bin) for cut in request.cuts)
-        if is_within or (is_new_image and target.format.is_folder and not target.location.name):
+        if is_within or (
+            is_new_image and target.format.has_json_attributes and not target.location.name
+        ):
             found = ((path, info.attrs.get(REDUCED)) for path, info in dataset.arrays.items())
             self._own = {path: own for path, own in found if isinstance(own, Reduced)}
             dataset = dataset.updated({p: _without_mark(dataset.arrays[p]) for p in self._own})
-        is_remade = request.levels or is_within or (is_binned and target.format.is_folder)
+        is_remade = request.levels or is_within or (is_binned and target.format.has_json_attributes)
         if is_remade and not request.extract and dataset.relations.cut_followers:
             listed = [each.levels for each in images(dataset)]
             self._counts = {levels[0]: len(levels) for levels in listed if len(levels) > 1}
@@ -97,7 +99,7 @@ class Pyramids:
         """The selection with the levels of its OME-Zarr images."""
         dataset, moves = selection.dataset, {move.target: move for move in selection.moves}
         is_wanted = self.request.levels or self._counts or self._own
-        if not (is_wanted and self.target.format.is_folder and is_image(dataset)):
+        if not (is_wanted and self.target.format.has_json_attributes and is_image(dataset)):
             return selection
         if any(len(each.levels) > 1 for each in images(dataset)):
             raise UsageError(
@@ -123,7 +125,9 @@ class Pyramids:
                 if image := self._image(move, info, dict.fromkeys(axes, UNCALIBRATED)):
                     dataset, names = target.format.with_levels(dataset, move.target, image.shapes)
                     self._images[move.target] = replace(image, names=names)
-        elif self.request.levels and not (target.format.is_folder and is_image(selection.dataset)):
+        elif self.request.levels and not (
+            target.format.has_json_attributes and is_image(selection.dataset)
+        ):
             raise UsageError(
                 f"{target.label} is neither OME-Zarr nor OME-TIFF, so it cannot hold {LEVELS}.",
                 "Give the target a name that ends in .ome.zarr or .ome.tif.",

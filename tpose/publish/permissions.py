@@ -8,6 +8,7 @@ import stat
 import sys
 
 from tpose.storage import syscalls
+from tpose.storage.locations import STORE_DOCUMENTS
 
 _ACCESS_ACL, _DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 # These vouch for the old content or grant it powers, so they do not belong to the new content.
@@ -53,7 +54,7 @@ def copy_store_permissions(old: str, new: str) -> None:
 
 
 def _metadata_file(store: str) -> str | None:
-    paths = (os.path.join(store, name) for name in ("zarr.json", ".zarray", ".zgroup"))
+    paths = (os.path.join(store, name) for name in STORE_DOCUMENTS)
     return next(filter(os.path.isfile, paths), None)
 
 

@@ -12,6 +12,9 @@ from typing import Any
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen
 
+STORE_DOCUMENTS = ("zarr.json", ".zarray", ".zgroup")
+"""A folder that has a file of one of these names is a Zarr store: one source, and not many."""
+
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 # A user and password, in which a slash may be left unescaped; or a query, which may be a signature.
 _SECRETS = re.compile(r"(?<=://)(?:[^/]*@|[^/\[:]*:(?![0-9]+/)[^@]*@)|\?.*")

@@ -86,11 +86,7 @@ class _Variables:
     def _inflate(self, stream: ByteSpan) -> File:
         """A temporary file with the content of a stream."""
         content = Content(self._file, stream, compressed=True)
-
-        def receive(memory: memoryview) -> int:
-            with report_as_damaged(self._file.label, "a compressed variable"):
-                return content.receive(memory)
-
+        receive = report_as_damaged(self._file.label, "a compressed variable")(content.receive)
         return spool(receive, self._reading.scratch, self._file.label)
 
     def close(self) -> None:
