@@ -18,7 +18,7 @@ from tpose.core import machine
 from tpose.core.access import Access, Inventory, LazyArray, View, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, shape_of, slab
 from tpose.core.collapse import dense_strides
-from tpose.core.errors import TposeError, os_errors
+from tpose.core.errors import TposeError, damaged, os_errors
 from tpose.core.frozen import frozen, replace
 from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
@@ -50,10 +50,9 @@ def contiguous_access(
 
 def truncated(label: str, info: ArrayInfo, present: int) -> TposeError:
     """The error for a header that claims more than the file holds."""
-    return TposeError(
+    return damaged(
         f"{label} is truncated: shape {info.shape} of {info.type_label} needs {info.nbytes} "
-        f"bytes of data, and it has {present}.",
-        "Fetch it or save it again.",
+        f"bytes of data, and it has {present}."
     )
 
 

@@ -16,7 +16,7 @@ from tpose.arrays.deferred import INFLATING, Deferred
 from tpose.core.access import LazyArray, Workspace
 from tpose.core.box import Array, Box, shape_of
 from tpose.core.damage import report_as_damaged
-from tpose.core.errors import TposeError
+from tpose.core.errors import damaged
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
@@ -44,10 +44,7 @@ class Inflater:
             try:
                 count: int = self._stream.readinto(memory)
             except EOFError:
-                raise TposeError(
-                    f"{self._label} is truncated: its gzip stream breaks off.",
-                    "Fetch it or save it again.",
-                ) from None
+                raise damaged(f"{self._label} is truncated: its gzip stream breaks off.") from None
         return count
 
     def skip(self, count: int | None = None) -> None:

@@ -111,6 +111,26 @@ def busy(label: str) -> TposeError:
     )
 
 
+def changed_while_read(label: object) -> TposeError:
+    """The error for a source that another program writes to."""
+    return TposeError(
+        f"{label} changed while it was being read.", "Run again once nothing is writing to it."
+    )
+
+
+def changed_meanwhile(label: str) -> TposeError:
+    """The error for an existing target that another program has written to since it was read."""
+    return TposeError(
+        f"{label} was changed while tpose was working.",
+        "Run again once nothing else is writing to it.",
+    )
+
+
+def damaged(cause: str) -> TposeError:
+    """The error for a source that is cut short, or that contradicts itself."""
+    return TposeError(cause, "Fetch it or save it again.")
+
+
 def printable(text: str) -> str:
     """Text with its control characters escaped, so that a name cannot steer a terminal or a log."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

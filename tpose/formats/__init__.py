@@ -10,7 +10,7 @@ import os
 import re
 from typing import cast
 
-from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.errors import TposeError, UsageError, brief, damaged
 from tpose.core.model import Dataset
 from tpose.core.options import FORMAT, TARGET_FOLDER
 from tpose.formats.base import Format, Reading, Source
@@ -202,7 +202,7 @@ def _detect(file: Bytes) -> str:
     if (size := file.size()) is None:
         return "npy"
     if size == 0:
-        raise TposeError(f"{file.label} is empty.", "Fetch it or save it again.")
+        raise damaged(f"{file.label} is empty.")
     sample = Sample(file, size)
     for row in ROWS:
         if row.probe and row.probe(sample):

@@ -27,7 +27,7 @@ from tpose.core.model import (
     leaf,
 )
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.protocol import Staging
 from tpose.storage.bytes import Bytes
 from tpose.storage.identity import Footprint, Role, is_folder
 from tpose.storage.locations import Location

@@ -12,7 +12,7 @@ import numpy as np
 from tpose.arrays.contiguous import FileWriter, contiguous_access
 from tpose.core.access import Access, Writer
 from tpose.core.encoding import is_unicode
-from tpose.core.errors import OneArrayError, TposeError, brief
+from tpose.core.errors import OneArrayError, TposeError, brief, damaged
 from tpose.core.frozen import replace
 from tpose.core.ml_floats import stand_in
 from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Group, Node
@@ -122,18 +122,14 @@ def _read(file: Bytes) -> Dataset:
                 raise ValueError(f"{name} overlaps another tensor, or leaves a gap")
             nodes[name], end = _tensor(name, entry, stop - start, 8 + length + end), stop
         if 8 + length + end > size:
-            raise TposeError(
+            raise damaged(
                 f"{file.label} is truncated: its header describes {end} bytes of data, "
-                f"and there are {size - 8 - length}.",
-                "Fetch it or save it again.",
+                f"and there are {size - 8 - length}."
             )
         if 8 + length + end < size:
             raise ValueError(f"it describes {end} bytes of data, and there are {size - 8 - length}")
     except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise TposeError(
-            f"{file.label} has a damaged safetensors header: {brief(error)}.",
-            "Fetch it or save it again.",
-        ) from None
+        raise damaged(f"{file.label} has a damaged safetensors header: {brief(error)}.") from None
     return Dataset("safetensors", nodes)
 
 

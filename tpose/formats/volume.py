@@ -10,7 +10,7 @@ from tpose.arrays import gzipped
 from tpose.arrays.contiguous import StreamWriter, contiguous_access, truncated
 from tpose.arrays.deferred import INFLATING
 from tpose.core.access import Access, LazyArray, Writer
-from tpose.core.errors import TposeError, UsageError, brief
+from tpose.core.errors import TposeError, UsageError, brief, damaged
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Compression, Dataset
 from tpose.core.options import COMPRESS, MEMORY, OFFSET, RAW
@@ -69,10 +69,9 @@ class VolumeFile:
                 warnings = [*warnings, left_out]
             return file_source(location, self._file, dataset.updated({"": info}), warnings)
         if spare < 0:
-            raise TposeError(
+            raise damaged(
                 f"{self.label} is truncated or damaged: shape {info.shape} of {info.type_label} "
-                f"needs {info.nbytes} bytes, which {self._file.size()} bytes of gzip cannot hold.",
-                "Fetch it or save it again.",
+                f"needs {info.nbytes} bytes, which {self._file.size()} bytes of gzip cannot hold."
             )
         level = _GZIP_LEVELS.get(self._file.read_at(8, 1), 6)
         dataset = dataset.updated({"": replace(info, compression=Compression("gzip", level))})
@@ -83,10 +82,7 @@ class VolumeFile:
         return (self._file.size() or 0) * (gzipped.LARGEST_RATIO if self._is_gzipped else 1)
 
     def _cut_header(self, count: int) -> TposeError:
-        return TposeError(
-            f"{self.label} is truncated: it ends within its header of {count} bytes.",
-            "Fetch it or save it again.",
-        )
+        return damaged(f"{self.label} is truncated: it ends within its header of {count} bytes.")
 
 
 def check_header_limit(label: str, nbytes: int) -> None:
@@ -118,9 +114,7 @@ def check_header_size(label: str, nbytes: int, reading: Reading, weight: int = 1
 
 def damaged_header(label: str, kind: str, reason: object) -> TposeError:
     """The error for a header that contradicts itself or its specification."""
-    return TposeError(
-        f"{label} has a damaged {kind} header: {brief(reason)}.", "Fetch it or save it again."
-    )
+    return damaged(f"{label} has a damaged {kind} header: {brief(reason)}.")
 
 
 def gzipped_source(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import zipfile
 
-from tpose.core.errors import TposeError, brief
+from tpose.core.errors import brief, damaged
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import STORE_DOCUMENTS
 
@@ -15,10 +15,7 @@ def open_zip(file: Bytes) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(file.stream())
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-        raise TposeError(
-            f"{file.label} is a damaged or truncated zip file: {brief(error)}.",
-            "Fetch it or save it again.",
-        ) from None
+        raise damaged(f"{file.label} is a damaged or truncated zip file: {brief(error)}.") from None
 
 
 def zarr_root(file: Bytes) -> str | None:

@@ -12,7 +12,7 @@ from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import leaf, parent
-from tpose.core.options import OVERWRITE, RULE
+from tpose.core.options import RULE
 from tpose.core.sidecar import Sidecar
 from tpose.formats.base import Reading
 from tpose.job.options import Options
@@ -23,7 +23,8 @@ from tpose.job.sidecars import sidecar_changes
 from tpose.job.space import check_space
 from tpose.job.target import Target
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.protocol import Staging
+from tpose.publish.replacing import check_writable, in_the_way
 from tpose.storage.locations import Location
 
 if TYPE_CHECKING:
@@ -131,12 +132,9 @@ def _check_replacement(target: Target, options: Options) -> None:
         )
     taken = target.location.name is None or file_format.has_array(target.location)
     if taken and not options.overwrite:
-        label = path if target.pair else target.label
-        raise ExistsError(f"{label} already exists.", f"Add {OVERWRITE} to replace it.", path)
-    if not target.is_uploaded and not os.access(path, os.W_OK):
-        raise TposeError(
-            f"{path} is write-protected.", "Allow writing with chmod u+w, or choose another target."
-        )
+        raise in_the_way(path if target.pair else target.label, path)
+    if not target.is_uploaded:
+        check_writable(path)
 
 
 def _check_neighbours(target: Target, warn: Warn) -> None:

@@ -14,7 +14,7 @@ from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAM
 from tpose.core.positions import Binned, Picked, Positions
 from tpose.job.prepare import Job, Output, prepare_again
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.protocol import Staging
 
 if TYPE_CHECKING:
     from tpose.engine.journal import Document, Journal, Setting

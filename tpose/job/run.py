@@ -8,7 +8,14 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tpose.core.errors import OneArrayError, TposeError, UsageError, os_errors
+from tpose.core.errors import (
+    OneArrayError,
+    TposeError,
+    UsageError,
+    changed_meanwhile,
+    changed_while_read,
+    os_errors,
+)
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ancestors, join
 from tpose.core.options import OUTPUT
@@ -21,7 +28,7 @@ from tpose.job.preflight import Clearance, NeighbourError, clear, preflight
 from tpose.job.prepare import Job, Output, Preparer, Task
 from tpose.job.write import bytes_to_move, write
 from tpose.publish.place import Notice
-from tpose.publish.staging import released
+from tpose.publish.protocol import Added, released
 from tpose.storage.locations import Location
 
 if TYPE_CHECKING:
@@ -290,23 +297,16 @@ def _fingerprint(task: Task, source: Source) -> str:
 def check_source(source: Source, fingerprint: str) -> None:
     """Refuse to publish what was read from a source that no longer has its fingerprint."""
     if source.fingerprint() != fingerprint:
-        raise TposeError(
-            f"{source.label} changed while it was being read.",
-            "Run again once nothing is writing to it.",
-        )
+        raise changed_while_read(source.label)
 
 
 def _publish(job: Job, output: Output, clearance: Clearance, notices: Sequence[Notice]) -> None:
     """Give the result the target's name, unless the file that it is added to has changed."""
     target, staging = output.target, clearance.staging
     if target.container_fingerprint() != clearance.container_fingerprint:
-        raise TposeError(
-            f"{target.location.file_label} was changed while tpose was working.",
-            "Run again once nothing else is writing to it.",
-        )
+        raise changed_meanwhile(target.location.file_label)
     for notice in notices:
         notice(clearance.place)
-    around = target.format.publishing(target.location)
-    staging.publish(
-        clearance.place, target.location.name, around, replace=job.task.options.overwrite
-    )
+    name = target.location.name
+    added = Added(name, target.format.publishing(target.location)) if name else None
+    staging.publish(clearance.place, added, replace=job.task.options.overwrite)

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tpose import formats
-from tpose.core.errors import ExistsError, TposeError, Warn, listing, os_errors
+from tpose.core.errors import TposeError, Warn, listing, os_errors
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo
-from tpose.core.options import OVERWRITE
 from tpose.core.sidecar import Sidecar
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Reading, Source
 from tpose.formats.sidecars import KINDS, find, stored_page
 from tpose.job.overlap import OverlapError
 from tpose.job.target import Target
+from tpose.publish.replacing import check_writable, in_the_way
 from tpose.storage.identity import Footprint, Role
 
 
@@ -152,8 +152,5 @@ def _check_replacement(path: str, overwrite: bool) -> None:
             f"{path} is a folder, and tpose does not remove it.", "Choose another target."
         )
     if not overwrite:
-        raise ExistsError(f"{path} already exists.", f"Add {OVERWRITE} to replace it.", path)
-    if os.path.exists(path) and not os.access(path, os.W_OK):
-        raise TposeError(
-            f"{path} is write-protected.", "Allow writing with chmod u+w, or choose another target."
-        )
+        raise in_the_way(path, path)
+    check_writable(path)

@@ -13,7 +13,9 @@ from tpose.core.sidecar import path_beside
 from tpose.formats.base import Format, PairFormat, StoreFormat
 from tpose.formats.sidecars import KINDS
 from tpose.job.options import Options
-from tpose.publish.staging import LocalStaging, Staging
+from tpose.publish.protocol import Staging
+from tpose.publish.replacing import link_followed
+from tpose.publish.staging import LocalStaging
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
 
@@ -28,7 +30,7 @@ class Target:
     location: Location
     format: Format
     piped: bool
-    path: str  # with a link resolved, since tpose writes through links as cp does
+    path: str  # with a link resolved
     pair: tuple[str, str] | None = None  # the header and the data file, in a format that has two
     growth: Growth | None = None  # for a store that an append extends in place
 
@@ -37,7 +39,7 @@ class Target:
         """Settle a target's format, and refuse options that do not go with it."""
         piped = location.is_pipe
         file_format = formats.target_format(location, options.format, piped=piped)
-        target = cls(location, file_format, piped, _followed(location.path))
+        target = cls(location, file_format, piped, link_followed(location.path))
         if piped and not file_format.can_pipe:
             raise UsageError(
                 f"{file_format.name} cannot be written to a pipe.",
@@ -67,7 +69,7 @@ class Target:
                 "Choose another target, or add the array to a local copy.",
             )
         if isinstance(file_format, PairFormat):
-            header, data = map(_followed, file_format.files(location.path))
+            header, data = map(link_followed, file_format.files(location.path))
             return replace(target, path=data, pair=(header, data))
         return target
 
@@ -198,7 +200,3 @@ def nearest_folder(folder: str) -> str:
     while not os.path.isdir(folder):
         folder = os.path.dirname(os.path.abspath(folder))
     return folder
-
-
-def _followed(path: str) -> str:
-    return os.path.realpath(path) if os.path.islink(path) else path

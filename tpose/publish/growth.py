@@ -17,16 +17,16 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
 from tpose.core.encoding import decode_text, encode_text
-from tpose.core.errors import TposeError, os_errors
+from tpose.core.errors import TposeError, changed_meanwhile, os_errors
 from tpose.core.frozen import frozen
 from tpose.publish.permissions import copy_permissions, copy_store_permissions
 from tpose.publish.place import Place
-from tpose.publish.staging import LocalStaging, released
+from tpose.publish.protocol import Added, released
+from tpose.publish.staging import LocalStaging
 from tpose.storage.files import File
 from tpose.storage.folders import remove, sync_disk, sync_folder
 
@@ -76,21 +76,11 @@ class GrowthStaging(LocalStaging):
             with released(self):
                 self.lock()
 
-    def publish(
-        self,
-        place: Place,
-        name: str | None,
-        around: AbstractContextManager[object],
-        *,
-        replace: bool,
-    ) -> None:
+    def publish(self, place: Place, added: Added | None, *, replace: bool) -> None:
         assert self._growth is not None
         edits = self._growth.edits
         if self._edits_done(edits) != 0:
-            raise TposeError(
-                f"{self._label} was changed while tpose was working.",
-                "Run again once nothing else is writing to it.",
-            )
+            raise changed_meanwhile(self._label)
         with os_errors(f"write {self._label}"):
             copy_store_permissions(self._target, self._store)
             self._require_lock()
@@ -121,8 +111,7 @@ class GrowthStaging(LocalStaging):
         if text is None:
             remove(path)
         else:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-            with contextlib.closing(File.open(self._next, flags, self._label)) as file:
+            with contextlib.closing(File.create(self._next, self._label)) as file:
                 file.write_at(0, encode_text(text))
                 file.sync()
             if os.path.exists(path):

@@ -16,7 +16,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from tpose.core.errors import TposeError, os_errors
@@ -24,6 +23,7 @@ from tpose.core.frozen import replace as replaced
 from tpose.core.sidecar import Sidecar
 from tpose.publish.permissions import copy_permissions
 from tpose.publish.place import Place
+from tpose.publish.protocol import Added
 from tpose.publish.staging import LocalStaging, is_at
 from tpose.storage.files import File
 from tpose.storage.folders import remove
@@ -68,16 +68,9 @@ class SidecarStaging(LocalStaging):
     def _contents(self, place: Place) -> Mapping[str, Sidecar | None]:
         return place.sidecars
 
-    def publish(
-        self,
-        place: Place,
-        name: str | None,
-        around: AbstractContextManager[object],
-        *,
-        replace: bool,
-    ) -> None:
+    def publish(self, place: Place, added: Added | None, *, replace: bool) -> None:
         if not (contents := self._contents(place)):
-            super().publish(place, name, around, replace=replace)
+            super().publish(place, added, replace=replace)
             return
         self.confirm_lock()
         try:
@@ -93,7 +86,7 @@ class SidecarStaging(LocalStaging):
                     if contents[key] and os.path.exists(names.own):
                         copy_permissions(names.own, names.next)
                     os.rename(names.own, names.old)
-            super().publish(place, name, around, replace=replace)
+            super().publish(place, added, replace=replace)
         except BaseException:
             with contextlib.suppress(TposeError):
                 self._settle(data_is_new=self._is_published())
@@ -101,8 +94,7 @@ class SidecarStaging(LocalStaging):
         self._settle(data_is_new=True)
 
     def _write(self, new: Sidecar, path: str) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        with contextlib.closing(File.open(path, flags, self._label)) as file:
+        with contextlib.closing(File.create(path, self._label)) as file:
             write_sidecar(new, file)
             file.sync()
 

@@ -1,4 +1,4 @@
-"""Builds a target under a temporary name, and publishes it whole or not at all.
+"""Builds a local target under a temporary name, and publishes it whole or not at all.
 
 Beside a target `x`, the *part* file `.x.tpose-part` is the lock. If the target is a file, the part
 is also the new target itself. A run always removes the part last, so a journal or a store that lies
@@ -17,95 +17,21 @@ import errno
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-from tpose.core.errors import ExistsError, TposeError, busy, os_errors
+from tpose.core.errors import TposeError, busy, os_errors
 from tpose.core.model import ancestors
-from tpose.core.options import OVERWRITE
 from tpose.publish.kept_scratch import KeptScratch
 from tpose.publish.permissions import copy_permissions, copy_store_permissions
 from tpose.publish.place import Place
+from tpose.publish.protocol import Added, Staging
+from tpose.publish.replacing import appeared
 from tpose.storage.files import File
 from tpose.storage.folders import remove, sync_disk, sync_folder
 from tpose.storage.syscalls import exchange
 
 if TYPE_CHECKING:
     from tpose.publish.local_claims import LocalClaim
-
-
-class Staging(Protocol):
-    """The lock on one target, and the temporary files in which that target is built.
-
-    A job calls `lock`, then `place`, writes to the place, and calls `publish`. It calls `release`
-    in any case.
-    """
-
-    def check(self) -> object:
-        """Raise any lasting error that `lock` would raise, without writing.
-
-        A dry run calls this.
-        """
-        return None
-
-    def is_finished(self) -> bool:
-        """Whether the target has been published."""
-
-    def lock(self) -> None:
-        """Take the lock, or fail at once."""
-
-    def confirm_lock(self) -> None:
-        """Fail if another run has taken the lock."""
-        return
-
-    def clear(self) -> None:
-        """Remove what earlier runs left."""
-
-    def place(self, *, folder: bool, base: str | None) -> Place:
-        """Where the sink writes. `base` is an existing target whose other arrays are kept."""
-
-    def scratch(self, folder: str) -> str:
-        """Create a scratch folder within `folder`. It is removed with the other temporary files."""
-
-    def sync(self) -> None:
-        """Make the place and the scratch folder durable."""
-
-    def read_journal(self) -> bytes | None:
-        """What an earlier run recorded, if its work is still there."""
-
-    def write_journal(self, content: bytes) -> None:
-        """Replace the journal. While there is one, `release` keeps everything."""
-
-    def publish(
-        self,
-        place: Place,
-        name: str | None,
-        around: AbstractContextManager[object],
-        *,
-        replace: bool,
-    ) -> None:
-        """Give the place the target's name, atomically where the storage allows.
-
-        If the array `name` is added to an existing store, the rename happens within the context
-        `around`, in which the format updates that store's metadata.
-        """
-
-    def release(self) -> None:
-        """Give up the lock, and remove the temporary files unless a journal keeps them."""
-
-
-@contextlib.contextmanager
-def released(staging: Staging) -> Iterator[None]:
-    """Release the staging when the `with` block ends, whatever happens in that block."""
-    try:
-        yield
-    finally:
-        try:
-            staging.release()
-        except BaseException:  # a signal may interrupt the removal of a large store
-            staging.release()
-            raise
 
 
 class LocalStaging(Staging):
@@ -267,30 +193,24 @@ class LocalStaging(Staging):
     def write_journal(self, content: bytes) -> None:
         self._require_lock()
         self._has_other_files = True
-        flags, label = os.O_WRONLY | os.O_CREAT | os.O_TRUNC, f"the journal of {self._label}"
-        with contextlib.closing(File.open(self._next, flags, label)) as file:
+        label = f"the journal of {self._label}"
+        with contextlib.closing(File.create(self._next, label)) as file:
             file.write_at(0, content)
             file.sync()
         with os_errors(f"write {label}"):
             os.rename(self._next, self._journal)
 
-    def publish(
-        self,
-        place: Place,
-        name: str | None,
-        around: AbstractContextManager[object],
-        *,
-        replace: bool,
-    ) -> None:
+    def publish(self, place: Place, added: Added | None, *, replace: bool) -> None:
         with os_errors(f"write {self._label}"):
             if place.file:
                 self._publish_file(replace=replace or place.existing_container is not None)
-            elif name is None or place.existing_container is None:
+            elif added is None or place.existing_container is None:
                 self._publish_folder("", replace=replace)
             else:
                 # Move in the array, or the first of its groups that the store lacks.
+                name = added.name
                 missing = (g for g in ancestors(name) if not os.path.exists(_in(self._target, g)))
-                with around:
+                with added.around:
                     self._publish_folder(next(missing, name), replace=replace)
 
     def _publish_file(self, *, replace: bool) -> None:
@@ -363,11 +283,7 @@ class LocalStaging(Staging):
         """Whether something is at `path`. That is an error unless it may be replaced."""
         exists = _is_taken(path)
         if exists and not replace:
-            raise ExistsError(
-                f"{self._label} appeared while tpose was working.",
-                f"Add {OVERWRITE} to replace it.",
-                path,
-            )
+            raise appeared(self._label, path)
         return exists
 
     def _recover(self) -> None:

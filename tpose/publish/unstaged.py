@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractContextManager
 
 from tpose.core.errors import UsageError
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.protocol import Added, Staging
 from tpose.storage.files import File
 
 
@@ -35,14 +34,7 @@ class _NoStaging(Staging):
     def write_journal(self, content: bytes) -> None:
         pass
 
-    def publish(
-        self,
-        place: Place,
-        name: str | None,
-        around: AbstractContextManager[object],
-        *,
-        replace: bool,
-    ) -> None:
+    def publish(self, place: Place, added: Added | None, *, replace: bool) -> None:
         pass
 
     def release(self) -> None:

@@ -12,16 +12,17 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
 from typing import Any
 
 from tpose.core.errors import ExistsError, TposeError, UsageError, listing, os_errors
 from tpose.core.frozen import replace
-from tpose.core.options import OVERWRITE, SCRATCH
+from tpose.core.options import SCRATCH
 from tpose.core.sidecar import Sidecar
 from tpose.core.sizes import MIB, ceil_div
 from tpose.publish.pairs import HEADER, write_sidecar
 from tpose.publish.place import Place
+from tpose.publish.protocol import Added
+from tpose.publish.replacing import appeared
 from tpose.publish.staging import LocalStaging
 from tpose.storage.bucket.clients import boto_client, scheme_of
 from tpose.storage.bucket.failures import RequestError
@@ -93,14 +94,7 @@ class UploadStaging(LocalStaging):
         place = super().place(folder=folder, base=base)
         return replace(place, is_committed=self._ending.is_set)
 
-    def publish(
-        self,
-        place: Place,
-        name: str | None,
-        around: AbstractContextManager[object],
-        *,
-        replace: bool,
-    ) -> None:
+    def publish(self, place: Place, added: Added | None, *, replace: bool) -> None:
         """If one upload fails, the objects of those before it are removed."""
         self.confirm_lock()
         *first, last = self._uploads(place)
@@ -127,7 +121,7 @@ class UploadStaging(LocalStaging):
 
     def _written(self, sidecar: Sidecar, number: int) -> str:
         path = os.path.join(self.scratch(self._private), f"sidecar-{number}")
-        with contextlib.closing(File.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)) as file:
+        with contextlib.closing(File.create(path)) as file:
             write_sidecar(sidecar, file)
         return path
 
@@ -188,9 +182,7 @@ def _upload(
             raise
     if version:
         raise TposeError(f"{location} was changed while tpose was working.", "Run again.")
-    raise ExistsError(
-        f"{location} appeared while tpose was working.", f"Add {OVERWRITE} to replace it."
-    )
+    raise appeared(location)
 
 
 def _pieces(path: str, ending: threading.Event) -> Iterator[bytes]:

@@ -48,6 +48,11 @@ class File(Bytes):
             return cls(os.open(path, flags, 0o666), label)
 
     @classmethod
+    def create(cls, path: str, label: str | None = None) -> File:
+        """Open `path` for writing, and empty it if it exists."""
+        return cls.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, label)
+
+    @classmethod
     def temporary(cls, folder: str | None) -> File:
         """A file with no name, so that not even a kill can leave it behind."""
         import tempfile

@@ -22,7 +22,7 @@ import numpy as np
 from tpose.arrays.in_memory import InMemory
 from tpose.core.access import LazyArray
 from tpose.core.box import Shape
-from tpose.core.errors import TposeError
+from tpose.core.errors import changed_while_read
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.compare.times import TimeEncoding
 from tpose.formats.base import Located, Source
@@ -107,10 +107,7 @@ class Visit(NamedTuple):
     def check(self, fingerprint: str | None) -> None:
         """Refuse a source that is no longer as it was."""
         if fingerprint != self.fingerprint:
-            raise TposeError(
-                f"{self.location} changed while it was being read.",
-                "Run again once nothing is writing to it.",
-            )
+            raise changed_while_read(self.location)
 
 
 def _fingerprint_at(location: Location) -> str | None:

@@ -16,7 +16,7 @@ from typing import Any
 from astropy.io import fits
 
 from tpose.arrays.gzipped import Inflater
-from tpose.core.errors import TposeError, UsageError
+from tpose.core.errors import TposeError, UsageError, damaged
 from tpose.core.frozen import frozen
 from tpose.core.model import MAX_RANK
 from tpose.formats.base import Reading
@@ -181,10 +181,9 @@ class Hdus:
             raise damaged_header(label, "FITS", reason) from None
         offset = start + padded(length)
         if nbytes and offset + nbytes > size:
-            raise TposeError(
+            raise damaged(
                 f"{label} is truncated: HDU {number} needs {nbytes} bytes of data, and it has "
-                f"{max(0, size - offset)}.",
-                "Fetch it or save it again.",
+                f"{max(0, size - offset)}."
             )
         return Hdu(number, header, start, offset, nbytes)
 
@@ -201,9 +200,8 @@ class Hdus:
                 if is_next_header or keyword.count(b"?") > 3 or block[at : at + 1] == b"\0":
                     raise damaged_header(label, "FITS", f"HDU {number} has no END card")
             length += len(block)
-        raise TposeError(
-            f"{label} is truncated or damaged: the header of HDU {number} has no END card.",
-            "Fetch it or save it again.",
+        raise damaged(
+            f"{label} is truncated or damaged: the header of HDU {number} has no END card."
         )
 
 

@@ -13,7 +13,7 @@ from astropy.io import fits
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box, corner, cut_on_grid, part
 from tpose.core.damage import report_as_damaged
-from tpose.core.errors import TposeError
+from tpose.core.errors import damaged
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.sizes import MIB, ceil_div
 from tpose.formats.fits.hdus import TYPES, Hdu, value_of
@@ -57,10 +57,9 @@ class TiledImages:
             if not is_valid or min(*shape, *tile) < 1:
                 raise damaged_header(label, "FITS", f"HDU {hdu.number} has no valid type or tiles")
             if (count := math.prod(map(ceil_div, shape, tile))) != hdu.shape[0]:
-                raise TposeError(
+                raise damaged(
                     f"{label} is damaged: HDU {hdu.number} needs {count} tiles for shape {shape}, "
-                    f"and it has {hdu.shape[0]}.",
-                    "Fetch it or save it again.",
+                    f"and it has {hdu.shape[0]}."
                 )
             return image.header
 

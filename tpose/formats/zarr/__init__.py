@@ -31,7 +31,7 @@ from tpose.formats.zarr.source import OpenZarr, is_consolidated, read_document
 from tpose.formats.zips import zarr_root
 from tpose.publish.growth import Growth
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.protocol import Staging
 from tpose.storage.bytes import Bytes
 from tpose.storage.locations import Location
 from tpose.storage.opening import open_store

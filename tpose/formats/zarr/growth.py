@@ -16,7 +16,7 @@ from typing import Any
 
 from tpose.core.box import Box, Shape, corner, shape_of
 from tpose.core.encoding import encode_text
-from tpose.core.errors import TposeError
+from tpose.core.errors import TposeError, changed_while_read
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, ancestors, join, with_groups
 from tpose.core.options import CONCAT
 from tpose.core.sizes import ceil_div
@@ -169,10 +169,7 @@ class _Documents:
     def set_shape(self, node: str, old: Shape, shape: list[int]) -> None:
         for number, document in enumerate(self._copies(node, ".zarray")):
             if not number and document.get("shape") != list(old):
-                raise TposeError(
-                    f"{self._folder} changed while it was being read.",
-                    "Run again once nothing is writing to it.",
-                )
+                raise changed_while_read(self._folder)
             document["shape"] = shape
 
     def edits(self, group: Dataset | None) -> tuple[Edit, ...]:

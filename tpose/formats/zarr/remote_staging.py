@@ -12,7 +12,6 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from typing import Any
 
 from tpose.core.errors import ExistsError, TposeError, UsageError, busy, os_errors
@@ -23,7 +22,7 @@ from tpose.publish.claims import Owner
 from tpose.publish.kept_scratch import SCRATCH
 from tpose.publish.ledger import Ledger
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging
+from tpose.publish.protocol import Added, Staging
 from tpose.storage.bucket.store import Remote
 from tpose.storage.folders import remove, sync_disk
 from tpose.storage.locations import Location
@@ -184,14 +183,7 @@ class RemoteStaging(Staging):
         if os.path.isdir(self._scratch):
             sync_disk(self._scratch)
 
-    def publish(
-        self,
-        place: Place,
-        name: str | None,
-        around: AbstractContextManager[object],
-        *,
-        replace: bool,
-    ) -> None:
+    def publish(self, place: Place, added: Added | None, *, replace: bool) -> None:
         self._claim.verify()
         if self._may_be_touched:
             self._require_only_own_objects()

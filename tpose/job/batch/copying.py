@@ -7,15 +7,17 @@ import os
 from collections.abc import Callable
 
 from tpose import formats
-from tpose.core.errors import ExistsError, TposeError, os_errors
-from tpose.core.options import OVERWRITE, VERIFY
+from tpose.core.errors import TposeError, changed_while_read, os_errors
+from tpose.core.options import VERIFY
 from tpose.core.sizes import MIB
 from tpose.job.batch import indexes
 from tpose.job.batch.steps import Copy
 from tpose.job.batch.tree import walk
 from tpose.job.options import Options
 from tpose.publish.place import Notice
-from tpose.publish.staging import LocalStaging, released
+from tpose.publish.protocol import released
+from tpose.publish.replacing import check_writable, in_the_way, link_followed
+from tpose.publish.staging import LocalStaging
 from tpose.storage.files import File, require_space
 
 Count = Callable[[int], object]
@@ -23,8 +25,8 @@ Count = Callable[[int], object]
 
 
 def stage_of(target: str) -> LocalStaging:
-    """Where a copy is built. A target that is a link is written through, as by `cp`."""
-    return LocalStaging(os.path.realpath(target) if os.path.islink(target) else target, target)
+    """Where a copy is built."""
+    return LocalStaging(link_followed(target), target)
 
 
 def check_replacement(source: str, target: str, options: Options) -> None:
@@ -38,12 +40,8 @@ def check_replacement(source: str, target: str, options: Options) -> None:
             f"{target} is in the way, and is not {kind}.", "Remove it, or choose another target."
         )
     if not options.overwrite:
-        raise ExistsError(f"{target} already exists.", f"Add {OVERWRITE} to replace it.", target)
-    if not os.access(target, os.W_OK):
-        raise TposeError(
-            f"{target} is write-protected.",
-            "Allow writing with chmod u+w, or choose another target.",
-        )
+        raise in_the_way(target, target)
+    check_writable(target)
 
 
 def copy(step: Copy, options: Options, count: Count, before_publishing: Notice | None) -> None:
@@ -66,7 +64,7 @@ def copy(step: Copy, options: Options, count: Count, before_publishing: Notice |
         if before_publishing:
             staging.sync()
             before_publishing(place)
-        staging.publish(place, None, contextlib.nullcontext(), replace=options.overwrite)
+        staging.publish(place, None, replace=options.overwrite)
 
 
 def _copy_store(source: str, folder: str, label: str, options: Options, count: Count) -> None:
@@ -79,7 +77,7 @@ def _copy_store(source: str, folder: str, label: str, options: Options, count: C
         with contextlib.closing(File.open(path, flags, os.path.join(label, name))) as file:
             _copy_file(tree.path(name), file, options, count)
     if walk(source).files != tree.files:
-        raise _changed(source)
+        raise changed_while_read(source)
 
 
 def _copy_file(source: str, written: File, options: Options, count: Count) -> None:
@@ -95,7 +93,7 @@ def _copy_file(source: str, written: File, options: Options, count: Count) -> No
             differs |= read.read_at(offset, MIB) != written.read_at(offset, MIB)
             count(0)
         if read.fingerprint() != fingerprint:
-            raise _changed(source)
+            raise changed_while_read(source)
         if differs:
             raise TposeError(
                 f"{VERIFY} found that the copy of {source} differs, so {written.label} "
@@ -112,9 +110,3 @@ def _copy_mode(read: File, written: File) -> None:
     if mode != default:
         with contextlib.suppress(OSError):  # some file systems have no modes
             os.fchmod(written.descriptor, mode)
-
-
-def _changed(source: str) -> TposeError:
-    return TposeError(
-        f"{source} changed while it was being read.", "Run again once nothing is writing to it."
-    )

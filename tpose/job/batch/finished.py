@@ -30,7 +30,7 @@ from tpose.job.options import Options
 from tpose.job.prepare import Job, Task
 from tpose.job.target import Target
 from tpose.publish.place import Place
-from tpose.publish.staging import Staging, released
+from tpose.publish.protocol import Staging, released
 from tpose.storage.files import File
 from tpose.storage.identity import Role
 from tpose.storage.locations import Location

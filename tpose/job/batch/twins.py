@@ -21,7 +21,8 @@ from tpose.formats.twins import Original
 from tpose.job.batch.steps import Conversion
 from tpose.job.prepare import Job, for_source
 from tpose.job.run import check_source
-from tpose.publish.staging import LocalStaging, Staging, released
+from tpose.publish.protocol import Staging, released
+from tpose.publish.staging import LocalStaging
 from tpose.storage.files import File
 
 _LARGEST = MIB  # for more, the job's own time hardly counts, and the disk's space must be checked

@@ -22,7 +22,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tpose.core.errors import MissingError, TposeError
+from tpose.core.errors import MissingError, TposeError, changed_while_read
 from tpose.core.in_file import ends_early
 from tpose.core.sizes import KIB, MIB, ceil_div
 from tpose.storage.bucket.clients import root_of
@@ -229,10 +229,7 @@ class RemoteFile(Bytes):
         return self._copy.descriptor
 
     def _changed(self) -> TposeError:
-        return TposeError(
-            f"{self.label} changed while it was being read.",
-            "Run again once nothing is writing to it.",
-        )
+        return changed_while_read(self.label)
 
     def _spool(self) -> Answer:
         self._copy = File.temporary(self._scratch)
