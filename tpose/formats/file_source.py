@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable
 
 from tpose.arrays.contiguous import FileReader, StreamReader
@@ -11,7 +10,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details
 from tpose.formats.base import Located, Source, own_footprints, scoped
 from tpose.storage.bytes import Bytes
-from tpose.storage.files import File
+from tpose.storage.files import File, leads_to
 from tpose.storage.locations import Location
 
 
@@ -66,7 +65,4 @@ def _is_at(file: Bytes, path: str) -> bool:
     descriptor = file.local_descriptor()
     if file.is_remote:
         return file.label == Location(path).file_label
-    try:
-        return descriptor is not None and os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except OSError:
-        return False
+    return descriptor is not None and leads_to(path, descriptor)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tpose.core.in_file import ends_early
@@ -24,6 +24,10 @@ class Bytes(Protocol):
 
     def fingerprint(self) -> str:
         """Text that changes when the bytes do."""
+
+    def fingerprint_with(self, others: Collection[str]) -> str:
+        """The fingerprint of these bytes and of the other files of their source, by label."""
+        return self.fingerprint()
 
     def read_at(self, offset: int, count: int) -> bytes:
         """`count` bytes from `offset`, or fewer at the end."""

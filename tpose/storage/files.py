@@ -8,7 +8,7 @@ import select
 import shutil
 import stat
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from threading import Event
 
 from tpose.core.errors import TposeError, os_errors
@@ -90,6 +90,11 @@ class File(Bytes):
     def fingerprint(self) -> str:
         """The size and the time of modification, which change when the file does."""
         return fingerprint_of(os.fstat(self.descriptor))
+
+    def fingerprint_with(self, others: Collection[str]) -> str:
+        with os_errors(f"read the other files of {self.label}"):
+            present = map(os.stat, filter(os.path.exists, sorted(others)))
+            return " ".join([self.fingerprint(), *map(fingerprint_of, present)])
 
     def read_at(self, offset: int, count: int) -> bytes:
         """`count` bytes from `offset`, or fewer at the end of the file."""
@@ -222,6 +227,14 @@ class File(Bytes):
         """Copy the rest of this pipe to a temporary file in `folder`, and close the pipe."""
         with contextlib.closing(self):
             return spool(self.receive, folder, self.label)
+
+
+def leads_to(path: str, descriptor: int) -> bool:
+    """Whether a path leads to an open file. It may not, as after a rename or a `chdir`."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:
+        return False
 
 
 def take(receive: Receive, count: int) -> bytes:

@@ -44,8 +44,6 @@ from tpose.formats.hdf5.readers import (
 )
 from tpose.formats.hdf5.virtual import VirtualReader
 from tpose.storage.bytes import Bytes
-from tpose.storage.fetching import in_flight
-from tpose.storage.files import File
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
@@ -191,7 +189,7 @@ class OpenHdf5:
         return ""
 
     def _holds_items(self, info: ArrayInfo) -> bool:
-        """Whether an array is read as `stored_items.Items`."""
+        """Whether an array is read as `stored_items.StoredItem`."""
         return self._verbatim and info.dtype.hasobject and not info.is_text
 
     def _open(self, info: ArrayInfo, name: str) -> Any:
@@ -323,14 +321,7 @@ class OpenHdf5:
 
     def _fingerprint(self) -> str:
         others = {path for name in self.dataset.arrays for path in self._other_files(name)}
-        fingerprints = [self._raw_file.fingerprint()]
-        if self._remote:
-            linked = in_flight(lambda each: each.fingerprint(), [*self._remote.linked.values()])
-            return " ".join(fingerprints + linked)
-        for path in filter(os.path.exists, sorted(others)):
-            with contextlib.closing(File.open(path)) as file:
-                fingerprints.append(file.fingerprint())
-        return " ".join(fingerprints)
+        return self._raw_file.fingerprint_with(others)
 
     def _close(self) -> None:
         for details in filter(None, map(Hdf5Details.find, self.dataset.nodes.values())):

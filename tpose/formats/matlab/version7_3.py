@@ -20,7 +20,7 @@ from tpose.core.model import MAX_RANK, ArrayInfo, Dataset, Details, Extra, Group
 from tpose.formats.base import Items, Reading, Source, own_footprints, scoped
 from tpose.formats.hdf5.nodes import Hdf5Details
 from tpose.formats.hdf5.source import OpenHdf5
-from tpose.formats.matlab.classes import CLASSES
+from tpose.formats.matlab.classes import CLASSES, complex_of
 from tpose.storage.bytes import Bytes
 from tpose.storage.identity import Footprint
 from tpose.storage.locations import Location
@@ -89,7 +89,7 @@ def _shown(name: str, node: Node) -> Node:
             shape, np.dtype(CLASSES[kind]), (None,) * len(shape), attrs, details=_Path(name)
         )
     if dtype.names == ("real", "imag") and dtype[0].kind == "f" and dtype[0] == dtype[1]:
-        dtype = np.dtype(f"{dtype[0].byteorder}c{dtype.itemsize}")
+        dtype = complex_of(dtype[0])
     elif kind == "logical" and dtype.itemsize == 1:
         dtype = np.dtype(bool)
     return ArrayInfo(

@@ -16,6 +16,7 @@ import numpy as np
 from tpose.core.errors import UsageError
 from tpose.core.model import MAX_DEPTH
 from tpose.formats.probes import is_store
+from tpose.storage.files import leads_to
 from tpose.storage.locations import Location
 
 
@@ -30,11 +31,12 @@ def stored_at(array: Any) -> Location | None:
     if is_instance(array, "h5py", "Dataset", "Group") and array and array.name:
         file = array.file
         is_plain = file.mode == "r" and file.driver == "sec2" and not file.swmr_mode
-        if is_plain and _is_still_at(file.id.get_vfd_handle(), file.filename):
+        if is_plain and leads_to(file.filename, file.id.get_vfd_handle()):
             return Location(file.filename, array.name.strip("/") or None)
     if is_instance(array, "numpy.lib.npyio", "NpzFile") and array.zip:
         stream = array.zip.fp
-        if isinstance(stream, io.BufferedReader) and _is_still_at(stream.fileno(), stream.name):
+        is_named = isinstance(stream, io.BufferedReader) and not isinstance(stream.name, int)
+        if is_named and leads_to(stream.name, stream.fileno()):
             return Location(os.fsdecode(stream.name))
     is_zarr = is_instance(array, "zarr", "Array")
     if is_zarr and type(array.store) is sys.modules["zarr.storage"].LocalStore:
@@ -43,12 +45,6 @@ def stored_at(array: Any) -> Location | None:
             return Location(root, array.path or None)
         return Location(os.path.join(root, array.path))
     return None
-
-
-def _is_still_at(descriptor: int, path: Any) -> bool:
-    """The name of an open file may lead elsewhere by now, as after a change of directory."""
-    is_there = not isinstance(path, int) and os.path.exists(path)
-    return is_there and os.path.samestat(os.fstat(descriptor), os.stat(path))
 
 
 def origins_of(array: Any, depth: int = 0) -> Iterator[Location]:

@@ -86,7 +86,7 @@ class _Reader(LazyArray):
         # The file, the picture, and two bytes a sample for a progressive JPEG's coefficients.
         working = 3 * info.nbytes + max(info.nbytes, self._file.size() or 0)
         access = Access(info.order, 5e-9, 100e-6, info.shape, working=working)
-        return behind_network(access) if self._file.is_remote else access
+        return behind_network(access) if self._file.local_descriptor() is None else access
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         with report_as_damaged(self._file.label, "its pixels"):

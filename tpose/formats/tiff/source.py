@@ -14,7 +14,7 @@ import numpy as np
 
 from tpose.core.access import LazyArray
 from tpose.core.box import Shape, slab
-from tpose.core.errors import TposeError, UsageError, os_errors
+from tpose.core.errors import TposeError, UsageError
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import (
     REDUCED,
@@ -288,16 +288,6 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         outside = (Footprint.of(path, Role.OUTSIDE) for path in others)
         return Footprint.of(location.file_label, Role.PART), *outside
 
-    def fingerprint() -> str:
-        if file.is_remote:
-            from tpose.storage.fetching import in_flight
-
-            found = filter(None, file.beside([Location(path).file_name for path in others]))
-            return " ".join(in_flight(lambda each: each.fingerprint(), [file, *found]))
-        with os_errors(f"read the other files of {file.label}"):
-            states = [f"{s.st_size}:{s.st_mtime_ns}" for s in map(os.stat, others)]
-        return " ".join([file.fingerprint(), *states])
-
     def located(name: str) -> Located | None:
         series = Series.find(arrays[name])
         return series.run if series and not others else None
@@ -309,7 +299,7 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
     return replace(
         source,
         footprints=footprints,
-        fingerprint=fingerprint,
+        fingerprint=lambda: file.fingerprint_with(others),
         located=located,
         levels=lambda name: [array(level) for level in Series.of(arrays[name]).levels],
         stored_bytes=lambda name: _stored_bytes(arrays[name]),

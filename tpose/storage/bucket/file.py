@@ -19,7 +19,7 @@ import re
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from tpose.core.errors import MissingError, TposeError, changed_while_read
@@ -101,6 +101,12 @@ class RemoteFile(Bytes):
             return f"a copy of {self._version}"
         is_fresh, self._is_fresh = self._is_fresh, False
         return self._version if is_fresh or not self._size else _fingerprint(self._ask(0, 1))
+
+    def fingerprint_with(self, others: Collection[str]) -> str:
+        """The others are among the files that `beside` has opened."""
+        found = {each.label: each for each in self._beside.values() if each}
+        files = [self, *(found[label] for label in sorted(others) if label in found)]
+        return " ".join(in_flight(RemoteFile.fingerprint, files))
 
     def local_descriptor(self) -> int | None:
         return self._copy.descriptor if self._copy else None
