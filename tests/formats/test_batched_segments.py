@@ -30,7 +30,7 @@ def only_batches(monkeypatch):
 
     monkeypatch.setattr("tpose.formats.tiff.readers.PageReader.read", refuse)
     monkeypatch.setattr("tpose.storage.codecs.encode", refuse)
-    monkeypatch.setattr("tpose.formats.fits.tiles.cut_box", refuse)
+    monkeypatch.setattr("tpose.formats.fits.tiles.cut_on_grid", refuse)
 
 
 def patchy(shape, dtype):

@@ -94,5 +94,4 @@ class Precedent:
                 run_pass(plan, route, backend, range(plan.units), lambda *_: None, pace)
             sink.finish()
         check_source(source, fingerprint)
-        around = file_format.publishing(step.target)
-        staging.publish(place, None, around, replace=step.options.overwrite)
+        staging.publish(place, None, replace=step.options.overwrite)
