@@ -50,7 +50,7 @@ PROGRAMS = {each.name: each for each in (DRIVER, BATCH)}
 @functools.cache
 def versioned_name(program: Program) -> str:
     """A name for the program's machine code that changes whenever its source does."""
-    modules = program.module, *program.imports, "cpu.compiler", "cpu.targets"
+    modules = program.module, *program.imports, "intrinsic", "cpu.compiler", "cpu.targets"
     return f"{program.name}-{digest(repr(program), modules)}"
 
 

@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
-    intrinsic,
     lower_getattr_generic,
     lower_setattr_generic,
     models,
@@ -21,6 +19,7 @@ from numba.extending import (
 )
 
 from tpose.kernels.batch.fields import Batch
+from tpose.kernels.intrinsic import intrinsic
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -32,22 +31,10 @@ def compiled(function: _Function) -> _Function:
     return function
 
 
-def _intrinsic(result: Any, emit: Callable[..., Any]) -> Any:
-    """Turn `emit(builder, *integers)` into a function that numba code can call."""
-
-    def typed(_typing: Any, *integers: Any) -> Any:
-        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-            return emit(builder, *cgutils.unpack_tuple(builder, args[0]))
-
-        return result(types.StarArgTuple.from_types([types.int64] * len(integers))), generate
-
-    return intrinsic(typed)
-
-
 def _pointer(kind: Any) -> Any:
     floats = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
     target = (floats.get(kind) or ir.IntType(kind.bitwidth)).as_pointer()
-    return _intrinsic(types.CPointer(kind), lambda builder, at: builder.inttoptr(at, target))
+    return intrinsic(types.CPointer(kind))(lambda builder, at: builder.inttoptr(at, target))
 
 
 def _caller(returned: Any, fixed: int | None = None) -> Any:
@@ -58,7 +45,7 @@ def _caller(returned: Any, fixed: int | None = None) -> Any:
         value = builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
         return value if returned == _I64 else builder.sext(value, _I64)
 
-    return _intrinsic(types.int64, emit)
+    return intrinsic(types.int64)(emit)
 
 
 def _copier(width: int) -> Any:
@@ -68,7 +55,7 @@ def _copier(width: int) -> Any:
         value = builder.load(builder.inttoptr(source, kind), align=1)
         builder.store(value, builder.inttoptr(target, kind), align=1)
 
-    return _intrinsic(types.void, emit)
+    return intrinsic(types.void)(emit)
 
 
 def _call_unquantize(builder: Any, address: Any, *integers: Any) -> None:
@@ -119,7 +106,7 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any, name: str) 
     builder.store(value, _field(builder, arguments[0], name))
 
 
-batch_at = _intrinsic(_BATCH, lambda builder, at: builder.inttoptr(at, _I64.as_pointer()))
+batch_at = intrinsic(_BATCH)(lambda builder, at: builder.inttoptr(at, _I64.as_pointer()))
 
 words, ints = _pointer(types.int64), _pointer(types.int32)
 u8, u16, u32, u64 = map(_pointer, (types.uint8, types.uint16, types.uint32, types.uint64))
@@ -128,17 +115,17 @@ f32, f64 = _pointer(types.float32), _pointer(types.float64)
 call = _caller(_I64)  # for a function that returns a pointer, a size or nothing
 call_int = _caller(_I32)  # for one that returns an `int`
 call_open = _caller(_I32, fixed=2)  # `open` is variadic, which matters on Apple's processors
-call_unquantize = _intrinsic(types.void, _call_unquantize)
+call_unquantize = intrinsic(types.void)(_call_unquantize)
 
-load8 = _intrinsic(
-    types.int64, lambda builder, at: builder.load(builder.inttoptr(at, _I64.as_pointer()), align=1)
+load8 = intrinsic(types.int64)(
+    lambda builder, at: builder.load(builder.inttoptr(at, _I64.as_pointer()), align=1)
 )
-wrapping_sum = _intrinsic(types.int64, lambda builder, one, other: builder.add(one, other))
-swapped = _intrinsic(types.int64, lambda builder, word: builder.bswap(word))
-leading_zeros = _intrinsic(types.int64, lambda builder, word: builder.ctlz(word, ir.IntType(1)(0)))
+wrapping_sum = intrinsic(types.int64)(lambda builder, one, other: builder.add(one, other))
+swapped = intrinsic(types.int64)(lambda builder, word: builder.bswap(word))
+leading_zeros = intrinsic(types.int64)(lambda builder, word: builder.ctlz(word, ir.IntType(1)(0)))
 # The first 1 to 64 bits of a word, as a number.
-top_bits = _intrinsic(
-    types.int64, lambda builder, word, count: builder.lshr(word, builder.sub(_I64(64), count))
+top_bits = intrinsic(types.int64)(
+    lambda builder, word, count: builder.lshr(word, builder.sub(_I64(64), count))
 )
 
 copy1, copy2, copy4, copy8, copy16 = map(_copier, (1, 2, 4, 8, 16))

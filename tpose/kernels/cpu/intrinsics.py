@@ -2,40 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from tpose.kernels.cpu import emit
 from tpose.kernels.cpu.emit import BYTES, I32, I64
 from tpose.kernels.cpu.fields import LINE
 from tpose.kernels.cpu.movers import MOVER_TYPE
+from tpose.kernels.intrinsic import intrinsic
 
 _X86 = llvm.get_process_triple().startswith("x86_64")
 
 
-def _intrinsic(result: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Turn `emitter(builder, *integers)` into a function that numba code can call."""
-
-    def decorate(emitter: Callable[..., Any]) -> Any:
-        def typed(_typing: Any, *integers: Any) -> Any:
-            def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-                return emitter(builder, *cgutils.unpack_tuple(builder, args[0]))
-
-            return result(types.StarArgTuple.from_types([types.int64] * len(integers))), generate
-
-        return intrinsic(typed)
-
-    return decorate
-
-
 def _copier(width: int, *, stream: bool = False) -> Any:
-    @_intrinsic(types.void)
+    @intrinsic(types.void)
     def copy(builder: Any, target: Any, source: Any) -> None:
         kind = ir.VectorType(I64, width // 8) if width > 8 else ir.IntType(8 * width)
         value = emit.load(builder, builder.inttoptr(source, BYTES), kind)
@@ -51,19 +34,19 @@ copy1, copy4, copy16, copy_line = (_copier(width) for width in (1, 4, 16, LINE))
 stream_line = _copier(LINE, stream=True)
 
 
-@_intrinsic(types.CPointer(types.int64))
+@intrinsic(types.CPointer(types.int64))
 def words(builder: Any, address: Any) -> Any:
     """The table at an address."""
     return builder.inttoptr(address, I64.as_pointer())
 
 
-@_intrinsic(types.void)
+@intrinsic(types.void)
 def prefetch(builder: Any, address: Any) -> None:
     """Prefetch a cache line."""
     emit.prefetch(builder, builder.inttoptr(address, BYTES))
 
 
-@_intrinsic(types.void)
+@intrinsic(types.void)
 def prefetch_to_write(builder: Any, address: Any) -> None:
     """Prefetch a cache line that an ordinary store is about to change."""
     # The three constants say: for writing, into the level 1 cache, as data.
@@ -76,11 +59,11 @@ def _fence(builder: Any) -> None:
         emit.call(builder, "llvm.x86.sse.sfence", emit.VOID)
 
 
-fence = _intrinsic(types.void)(_fence)
+fence = intrinsic(types.void)(_fence)
 """Make the non-temporal stores so far visible to other threads."""
 
 
-@_intrinsic(types.int64)
+@intrinsic(types.int64)
 def transfer(builder: Any, function: Any, descriptor: Any, *arguments: Any) -> Any:
     """Call `pread` or `pwrite` by its address."""
     kind = ir.FunctionType(I64, [I32, I64, I64, I64]).as_pointer()
@@ -89,33 +72,33 @@ def transfer(builder: Any, function: Any, descriptor: Any, *arguments: Any) -> A
     )
 
 
-@_intrinsic(types.void)
+@intrinsic(types.void)
 def pause(builder: Any) -> None:
     """Tell the processor that this thread only waits."""
     if _X86:
         emit.call(builder, "llvm.x86.sse2.pause", emit.VOID)
 
 
-@_intrinsic(types.void)
+@intrinsic(types.void)
 def call(builder: Any, function: Any) -> None:
     """Call a function without arguments by its address, and ignore its `int`."""
     builder.call(builder.inttoptr(function, ir.FunctionType(I32, []).as_pointer()), [])
 
 
-@_intrinsic(types.int64)
+@intrinsic(types.int64)
 def add_atomically(builder: Any, address: Any, amount: Any) -> Any:
     """Add to a word that threads share, and return what it held. Earlier stores land first."""
     _fence(builder)  # a locked add need not order non-temporal stores
     return builder.atomic_rmw("add", builder.inttoptr(address, I64.as_pointer()), amount, "seq_cst")
 
 
-@_intrinsic(types.int64)
+@intrinsic(types.int64)
 def read_atomically(builder: Any, address: Any) -> Any:
     """A word that threads share."""
     return builder.load_atomic(builder.inttoptr(address, I64.as_pointer()), "seq_cst", 8)
 
 
-@_intrinsic(types.void)
+@intrinsic(types.void)
 def move(builder: Any, mover: Any, *arguments: Any) -> None:
     """Call the mover at an address."""
     values = [
