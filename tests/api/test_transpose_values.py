@@ -61,14 +61,3 @@ def test_channels_are_split_and_interleaved_as_they_are_normalised(channels, dty
     assert_same(tpose.transpose(images[:, ::2, 9:], "NHWC:NCHW", **options), planes[:, :, ::2, 9:])
     given = np.ascontiguousarray(images.transpose(0, 3, 1, 2))
     assert_same(tpose.transpose(given, "NCHW:NHWC", **options), expected)
-
-
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_every_quotient_of_integers_has_numpys_bits(dtype):
-    rng, items = np.random.default_rng(0), np.arange(-(2**15), 2**15, dtype="i2")
-    spread = rng.uniform(-1, 1, 48) * 2.0 ** rng.integers(-25, 25, 48)
-    spread = np.array([*spread, 3, 255, np.nextafter(np.array(2, dtype), 0, dtype=dtype)], dtype)
-    mean = np.array([0, *rng.uniform(-300, 300, 50)], dtype)
-    rows = np.tile(items, (len(mean), 1))
-    found = tpose.transpose(rows, "...", subtract={0: mean}, divide={0: spread}, dtype=dtype)
-    assert_same(found, (rows - mean[:, None]) / spread[:, None])

@@ -160,7 +160,7 @@ def _converted(
     else:
         _refuse_masked(out)
         check_out(out, shape, found.result)
-    is_small = max(out.nbytes, view.nbytes) < cpu.THREAD_BYTES
+    is_small = max(out.nbytes, view.nbytes) < 2 * cpu.THREAD_BYTES
     count = 1 if threads is None and is_small else parse_threads(threads)
     found.run(np.asarray(out).reshape(view.shape), view, 1 if is_small else count)
     return out

@@ -224,10 +224,7 @@ class Cast(ValueStep):
             return None
         arithmetic = self.arithmetic if self.normalises else None
         steps = bool(self.subtract), bool(self.divide), self.clips, self._always_fits()
-        # Within these limits, no product or remainder of a quotient overflows or underflows.
-        sizes = (abs(n) for each in (self.subtract, self.divide) if each for n in each.numbers if n)
-        multiplies = not is_float(self.source) and all(2**-30 < size < 2**30 for size in sizes)
-        return Loop(self.source, arithmetic, self.result, *steps, len(self.missing), multiplies)
+        return Loop(self.source, arithmetic, self.result, *steps, len(self.missing))
 
     def _always_fits(self) -> bool:
         """Whether integers become float32 or float64, and not even the largest could overflow."""

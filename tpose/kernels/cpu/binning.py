@@ -88,7 +88,8 @@ def added(bins: Array, total: Array, count: Any, how: Reduction) -> tuple[Array,
     state = np.empty((4, *total.transpose(order).shape), dtype)
     views = state.transpose(0, *np.argsort(order) + 1)
     views[0], views[1] = total, count
-    _run(function, *((bins, state[0]) if step else (bins[..., None], state[0][..., None])), how)
+    rows = (...,) if step else (..., None)  # or else each bin is a row of its own
+    _run(function, bins[rows], state[0][rows], how)
     return views[2], views[3]
 
 

@@ -29,7 +29,6 @@ class Loop(NamedTuple):
     clips: bool
     fits: bool  # whether no item can be beyond the result's type, so that none is checked
     missing: int  # how many pairs there are
-    multiplies: bool  # whether the divisor's reciprocal may be used; see `casts._quotient`
     step: int = 1  # items from one of the source to the next
     per_run: bool = True  # whether a table has a vector for each run, or a number for each item
 

@@ -1,9 +1,9 @@
 """Calls the compiled loops that normalise and cast numbers; `casts.py` generates them.
 
-A loop takes contiguous items in *runs*, and finds what to subtract, the divisors and their
-reciprocals in three tables. For images of shape (3, 224, 224) with a mean for each channel, a run
-is one channel, and has one vector in each table. For (224, 224, 3) the tables repeat the three
-means, and are as long as a run.
+A loop takes evenly spaced items in *runs*, and finds what to subtract and to divide by in two
+tables. For images of shape (3, 224, 224) with a mean for each channel, a run is one channel, and
+has one vector in each table. For (224, 224, 3) the tables repeat the three means, and are as long
+as a run.
 
 A loop handles the ordinary case. If it meets any other, such as a value that does not fit, it says
 so, and its caller does those items again in NumPy.
@@ -83,11 +83,10 @@ def call_for(
     else:
         repeats, times = run, min(ceil_div(8 * _LONG_RUN, run * period), count // (run * period))
         run, period = run * period * times, 1
-    tables = np.empty((3, times, *shape[first:last], repeats), subtract.dtype)
-    reciprocals = 1 / divide if loop.multiplies else divide
-    for table, values in zip(tables, (subtract, divide, reciprocals), strict=True):
+    tables = np.empty((2, times, *shape[first:last], repeats), subtract.dtype)
+    for table, values in zip(tables, (subtract, divide), strict=True):
         table[...] = values.reshape(*values.shape[first:last], 1)
-    words = array("Q", [count, run, period, cpu.address(tables), tables.nbytes // 3])
+    words = array("Q", [count, run, period, cpu.address(tables), tables.nbytes // 2])
     for pair in zip(*missing, strict=True):  # scalars are in this processor's byte order
         words.extend(int(np.array(item).view(f"u{item.itemsize}")) for item in pair)
     return Call(function, words.buffer_info()[0], (words, tables))

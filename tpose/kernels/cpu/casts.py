@@ -15,7 +15,7 @@ from tpose.core.numbers import is_float
 from tpose.kernels.cpu import cast_fields as c
 from tpose.kernels.cpu.cast_fields import LANES, Loop
 from tpose.kernels.cpu.emit import BYTES, I64, at, load, loop, word
-from tpose.kernels.cpu.numbers import Numbers, Vector, has_feature
+from tpose.kernels.cpu.numbers import Numbers, Vector
 
 # The call's words, the source and the target. It returns 0 if every item was ordinary.
 _TYPE = ir.FunctionType(I64, [BYTES] * 3)
@@ -42,7 +42,7 @@ def assembly(wanted: Loop) -> str:
             return []
         first = at(b, b.inttoptr(tables, BYTES), b.mul(entry, I64(wanted.arithmetic.itemsize)))
         kind = cast.n.type_of(wanted.arithmetic)
-        return [load(b, at(b, first, b.mul(table_bytes, I64(n))), kind) for n in range(3)]
+        return [load(b, at(b, first, b.mul(table_bytes, I64(n))), kind) for n in range(2)]
 
     with loop(b, b.udiv(b.add(count, b.sub(run, I64(1))), run)) as number:
         start = at_most(b.mul(number, run), b.sub(count, run))
@@ -87,7 +87,7 @@ class _Cast:
             if wanted.subtracts:
                 value = b.fsub(value, operands[0])
             if wanted.divides:
-                value = self._quotient(value, *operands[1:])
+                value = b.fdiv(value, operands[1])
             numbers = Vector(value, wanted.arithmetic)
         infinite = b.not_(n.nowhere) if wanted.fits else n.is_infinite(given)
         bits, beyond = n.rounded(numbers, wanted.result, infinite)
@@ -104,19 +104,6 @@ class _Cast:
             bits, odd = b.select(is_missing, new, bits), b.and_(odd, b.not_(is_missing))
         n.store_bits(target, bits, wanted.result)
         return b.or_(odd, n.is_signalling(stored, wanted.source))
-
-    def _quotient(self, value: Any, divisor: Any, reciprocal: Any) -> Any:
-        """The product with the reciprocal, corrected by its exact remainder, is the quotient.
-
-        That holds to the last bit while nothing overflows or underflows (Markstein's method), and
-        takes half the time of a division.
-        """
-        n, b = self.n, self.b
-        if not (self.loop.multiplies and has_feature("fma")):
-            return b.fdiv(value, divisor)
-        estimate = b.fmul(value, reciprocal)
-        remainder = n.intrinsic("fma", b.fneg(estimate), divisor, value)
-        return n.intrinsic("fma", remainder, reciprocal, estimate)
 
     @property
     def _drops_payloads(self) -> bool:

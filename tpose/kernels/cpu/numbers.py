@@ -37,7 +37,7 @@ class Rounded(NamedTuple):
 
 def can_load(dtype: np.dtype[Any]) -> bool:
     """Whether `Numbers.load` takes a real type."""
-    return dtype.name != "float16" or has_feature("f16c")
+    return dtype.name != "float16" or _converts_halves()
 
 
 def can_round(dtype: np.dtype[Any]) -> bool:
@@ -45,13 +45,10 @@ def can_round(dtype: np.dtype[Any]) -> bool:
     return not is_float(dtype) or layout_of(dtype).signed
 
 
-def has_feature(name: str) -> bool:
-    """Whether the processor has one of x86's extensions, or is an ARM, which has their like.
-
-    Without such instructions LLVM would call a library, which the process may lack.
-    """
+def _converts_halves() -> bool:
+    """Without such instructions LLVM would call a library, which the process may lack."""
     features = targets.host().features.split(",")
-    return f"+{name}" in features or targets.architecture() in ("aarch64", "arm64")
+    return "+f16c" in features or targets.architecture() in ("aarch64", "arm64")
 
 
 class Numbers:
@@ -80,10 +77,10 @@ class Numbers:
         first = self.b.insert_element(empty, scalar, I32(0))
         return self.b.shuffle_vector(first, empty, self.all(self.integers(4), 0))
 
-    def intrinsic(self, name: str, value: Any, *others: Any) -> Any:
-        """One of LLVM's functions of vectors, such as "fabs"."""
+    def intrinsic(self, name: str, value: Any) -> Any:
+        """One of LLVM's functions of one vector, such as "fabs"."""
         suffix = f"v{self.lanes}{value.type.element.intrinsic_name}"
-        return call(self.b, f"llvm.{name}.{suffix}", value.type, value, *others)
+        return call(self.b, f"llvm.{name}.{suffix}", value.type, value)
 
     def load_bits(self, address: Any, dtype: np.dtype[Any], step: int = 1) -> Any:
         """Every `step`th item as an integer, in this processor's byte order."""
@@ -237,7 +234,7 @@ class Numbers:
     def _small_float(self, singles: Vector, dtype: np.dtype[Any], infinite: Any) -> Rounded:
         b, words, items = self.b, self.integers(4), self.integers(dtype.itemsize)
         width, largest = 8 * dtype.itemsize, layout_of(dtype).largest
-        if dtype.name == "float16" and has_feature("f16c"):
+        if dtype.name == "float16" and _converts_halves():
             halves = b.fptrunc(singles.value, ir.VectorType(ir.HalfType(), self.lanes))
             bits = b.bitcast(halves, items)
             size = b.and_(bits, self.all(items, 0x7FFF))
