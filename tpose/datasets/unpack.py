@@ -71,6 +71,8 @@ class Packing(Scaling):
 
     def describe(self, info: ArrayInfo) -> ArrayInfo:
         """The array once it is unpacked. No attribute describes the stored items any more."""
+        if not info.attrs:  # a join describes each part again as it reads it
+            return super().describe(info)
         from tpose.metadata.envi.meaning import PACKING  # every join imports this module
         from tpose.metadata.geotiff import gdal
 

@@ -38,13 +38,11 @@ def bound(name: str, arguments: str) -> Callable[..., int]:
 def _argument(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return ctypes.c_void_p(value.ctypes.data)
-    if isinstance(value, bytearray):
-        return (ctypes.c_char * len(value)).from_buffer(value)
     return value if isinstance(value, bytes) else ctypes.c_int64(getattr(value, "id", value))
 
 
 def call(name: str, *arguments: Any) -> int:
-    """Call a function with h5py's low-level identifiers, integers, names, and buffers to fill."""
+    """Call a function with h5py's low-level identifiers, integers, names and contiguous arrays."""
     with phil:  # HDF5 is not thread-safe, and this is the lock that h5py takes
         result = _function(name)(*map(_argument, arguments))
     if result < 0:

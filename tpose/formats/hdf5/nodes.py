@@ -127,7 +127,7 @@ def walk(
             continue
         link, kind = found
         name = join(prefix, decoded(link))
-        item = _opened(group, link) if kind == h5l.TYPE_HARD else None
+        item = h5o.open(group, link) if kind == h5l.TYPE_HARD else None
         # A soft link in another file means nothing in this one, so it is followed too.
         if (kind == h5l.TYPE_EXTERNAL and follows) or (kind == h5l.TYPE_SOFT and in_other_file):
             item = (
@@ -153,12 +153,6 @@ def walk(
                         "Name one array in it.",
                     )
                 stack.append((name, item, _links(item), is_linked))
-
-
-def _opened(group: Any, link: bytes) -> Any:
-    """As `h5o.open`, which runs an import statement to find the class of each identifier."""
-    is_dataset = h5g.get_objinfo(group, link).type == h5g.DATASET
-    return h5d.open(group, link) if is_dataset else h5o.open(group, link)
 
 
 def _links(group: Any) -> Iterator[tuple[bytes, int]]:
@@ -341,6 +335,6 @@ def _fill(item: Any, creation: Any, stored: Any, verbatim: bool) -> bytes | str 
         if is_exact or not verbatim:
             as_stored = is_exact and (verbatim or dtype.kind != "S")
             kind = stored if as_stored else h5t.py_create(stored.dtype)
-            library.call("H5Pget_fill_value", creation, kind, fill := bytearray(dtype.itemsize))
-            return bytes(fill)
+            library.call("H5Pget_fill_value", creation, kind, fill := np.zeros(1, dtype))
+            return fill.tobytes()
     return None

@@ -55,7 +55,8 @@ def _conversion(stored: Any) -> _Conversion:
 
 
 def _encoding(kind: int) -> bytes | None:
-    buffer, size = _UsualEncoding(), _Size(_UsualEncoding._length_)
+    buffer, size = _UsualEncoding(), _Size()
+    size[0] = len(buffer)
     if _encode(kind, buffer, size) < 0:
         return None
     if size[0] > len(buffer):  # it has only told the size
@@ -128,8 +129,7 @@ class StoredAttribute:
         self.shape: tuple[int, ...] | None = None if is_empty else tuple(extents[:rank])
         if self.shape is not None and conversion.is_plain:
             items: Any = np.zeros(self.shape, conversion.dtype)
-            start = items.nbytes and ctypes.byref(ctypes.c_char.from_buffer(items))
-            if not start or _read(attribute, conversion.memory_type.id, start) >= 0:
+            if _read(attribute, conversion.memory_type.id, items.ctypes.data) >= 0:
                 self._items = items
         elif conversion.lists_objects and rank == 1:
             self.references = _sequences(attribute, kind, space, extents[0])
