@@ -15,8 +15,9 @@ from tpose import formats
 from tpose.api.options import parse_options
 from tpose.api.reports import plan_of, report_of
 from tpose.job.options import local_executor
-from tpose.job.prepare import Preparer, Task
+from tpose.job.prepare import Preparer
 from tpose.job.run import dry_run, run
+from tpose.job.task import Task
 
 ARRAY = random_array((100, 6, 5), "i4")
 

@@ -11,8 +11,9 @@ from tpose.core.frozen import replace
 from tpose.engine.progress import Listener
 from tpose.job.ends import locate
 from tpose.job.options import Options, executor_for
-from tpose.job.prepare import Preparer, Task
+from tpose.job.prepare import Preparer
 from tpose.job.run import dry_run, run
+from tpose.job.task import Task
 from tpose.publish.place import Notice
 
 if TYPE_CHECKING:

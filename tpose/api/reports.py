@@ -8,8 +8,8 @@ from tpose.core.errors import brief
 from tpose.core.frozen import frozen
 from tpose.core.sizes import format_size
 from tpose.engine.transfer import Transfer
-from tpose.job.prepare import Job
 from tpose.job.run import Outcome
+from tpose.job.task import Job
 from tpose.text import tables
 from tpose.text.array_plan import ArrayPlan
 from tpose.text.arrays import counted

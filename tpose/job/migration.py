@@ -13,7 +13,7 @@ from pathlib import Path
 from tpose.core.errors import os_errors
 from tpose.engine.journal import Chunks, Document
 from tpose.engine.scratch import append_checksum
-from tpose.job.prepare import Output
+from tpose.job.task import Output
 from tpose.publish.protocol import Staging
 from tpose.storage.files import File
 from tpose.storage.options import Storage

@@ -17,11 +17,11 @@ from tpose.core.sidecar import Sidecar
 from tpose.formats.base import Reading
 from tpose.job.options import Options
 from tpose.job.overlap import files_of, guard, refuse_replaced_lists
-from tpose.job.prepare import Job, Output
 from tpose.job.resume import take_over
 from tpose.job.sidecars import sidecar_changes
 from tpose.job.space import check_space
 from tpose.job.target import Target
+from tpose.job.task import Job, Output
 from tpose.publish.place import Place
 from tpose.publish.protocol import Staging
 from tpose.publish.replacing import check_writable, in_the_way

@@ -12,7 +12,8 @@ from tpose.core.ml_floats import is_ml_type
 from tpose.core.model import ArrayInfo
 from tpose.core.options import CHUNKS, COMPRESS, OFFSET, ORDER, OVERWRITE, RENAME, RESUME, SHARDS
 from tpose.core.positions import Binned, Picked, Positions
-from tpose.job.prepare import Job, Output, prepare_again
+from tpose.job.prepare import prepare_again
+from tpose.job.task import Job, Output
 from tpose.publish.place import Place
 from tpose.publish.protocol import Staging
 

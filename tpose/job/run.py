@@ -25,7 +25,8 @@ from tpose.engine.progress import Listener, Meter
 from tpose.formats.base import Losses, Source
 from tpose.job.overlap import OverlapError, SharedTargetError
 from tpose.job.preflight import Clearance, NeighbourError, clear, preflight
-from tpose.job.prepare import Job, Output, Preparer, Task
+from tpose.job.prepare import Preparer
+from tpose.job.task import Job, Output, Task
 from tpose.job.write import bytes_to_move, write
 from tpose.publish.place import Notice
 from tpose.publish.protocol import Added, released

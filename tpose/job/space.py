@@ -10,8 +10,8 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.engine.sparse import scratch_contents
 from tpose.engine.transfer import Transfer
-from tpose.job.prepare import Job, Output
 from tpose.job.target import nearest_folder
+from tpose.job.task import Job, Output
 from tpose.storage.files import require_space
 
 

@@ -18,7 +18,7 @@ from tpose.datasets.split.division import Division, Piece
 from tpose.datasets.split.portions import Portions
 from tpose.formats.base import Source
 from tpose.job.fields import Field, Template
-from tpose.job.prepare import Task
+from tpose.job.task import Task
 from tpose.storage.locations import Location
 
 _MOST_KEPT = 256  # open arrays, each of which may hold a temporary file

@@ -14,7 +14,7 @@ from tpose.engine.progress import Meter
 from tpose.engine.transfer import Transfer
 from tpose.engine.verify import find_difference
 from tpose.formats.base import Reading, Source
-from tpose.job.prepare import Job, Output
+from tpose.job.task import Job, Output
 from tpose.publish.place import Place
 from tpose.storage.locations import Location
 

@@ -12,7 +12,7 @@ from tpose.engine.progress import Meter
 from tpose.engine.verify import find_difference
 from tpose.job.first_pass import TARGET, FirstPass, redirected, used_by
 from tpose.job.preflight import Clearance
-from tpose.job.prepare import Job, Output
+from tpose.job.task import Job, Output
 from tpose.job.write import bytes_to_move, write
 from tpose.publish.place import Place
 from tpose.storage.files import File

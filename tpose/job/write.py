@@ -19,8 +19,9 @@ from tpose.engine.transfer import Transfer
 from tpose.engine.units import Units
 from tpose.executors.base import Assignment, PassWork, Session
 from tpose.job.preflight import Clearance
-from tpose.job.prepare import Job, Output, prepare_again
+from tpose.job.prepare import prepare_again
 from tpose.job.space import check_space
+from tpose.job.task import Job, Output
 from tpose.storage.folders import remove
 
 if TYPE_CHECKING:

@@ -27,8 +27,8 @@ from tpose.formats.base import Source
 from tpose.job.batch.copying import stage_of
 from tpose.job.batch.steps import Copy
 from tpose.job.options import Options
-from tpose.job.prepare import Job, Task
 from tpose.job.target import Target
+from tpose.job.task import Job, Task
 from tpose.publish.place import Place
 from tpose.publish.protocol import Staging, released
 from tpose.storage.files import File

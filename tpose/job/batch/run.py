@@ -30,8 +30,9 @@ from tpose.job.overlap import (
     refuse_replaced_lists,
     refuse_shared_targets,
 )
-from tpose.job.prepare import Preparer, Task
+from tpose.job.prepare import Preparer
 from tpose.job.target import Target
+from tpose.job.task import Task
 from tpose.publish.place import Notice
 from tpose.storage.folders import listed_once
 from tpose.storage.identity import Footprint

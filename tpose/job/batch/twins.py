@@ -19,8 +19,9 @@ from tpose.executors.local import LocalExecutor
 from tpose.formats.file_source import ByteRun
 from tpose.formats.twins import Original
 from tpose.job.batch.steps import Conversion
-from tpose.job.prepare import Job, for_source
+from tpose.job.prepare import for_source
 from tpose.job.run import check_source
+from tpose.job.task import Job
 from tpose.publish.protocol import Staging, released
 from tpose.publish.staging import LocalStaging
 from tpose.storage.files import File
