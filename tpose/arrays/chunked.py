@@ -47,7 +47,7 @@ def behind_network(access: Access) -> Access:
     )
 
 
-def in_batches(access: Access, itemsize: int) -> Access:
+def batched_access(access: Access, itemsize: int) -> Access:
     """The costs of `access` for an array whose chunks are handled in compiled batches."""
     if not access.chunks:  # the runs of a list of positions
         return replace(access, working=access.working + _BATCH_BYTES)

@@ -192,9 +192,9 @@ def _effective_access(access: Access, itemsize: int, resources: Resources) -> Ac
     """Adjust an access to this job: chunks go in batches only if compiled code is loaded."""
     if not (access.batched and resources.compiled):
         return replace(access, batched=False)
-    from tpose.arrays.chunked import in_batches
+    from tpose.arrays.chunked import batched_access
 
-    return in_batches(access, itemsize)
+    return batched_access(access, itemsize)
 
 
 def _too_small(

@@ -15,7 +15,7 @@ from tpose.engine.transfer import Transfer
 from tpose.formats.base import Losses, Source
 from tpose.job.memory import ResumedBlocks, fit_passes
 from tpose.job.options import Options
-from tpose.job.sidecars import Beside, follow_sidecars
+from tpose.job.sidecars import TargetSidecars, follow_sidecars
 from tpose.job.target import Target
 from tpose.job.task import Destination, Job, Output, Task
 from tpose.storage.identity import outside
@@ -95,7 +95,7 @@ def _described(
         from tpose.job.append import tails
 
         target, dataset, arrays = tails(source, task.sources, task.destinations[0].target, request)
-        return Output(target, request, dataset, arrays, False, tuple(warnings), Beside())
+        return Output(target, request, dataset, arrays, False, tuple(warnings), TargetSidecars())
     losses, pyramids = Losses([], warnings.append), _pyramids(task, source, wanted)
     source = pyramids.full_levels() if pyramids else source
     try:

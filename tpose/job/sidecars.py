@@ -22,7 +22,7 @@ from tpose.storage.identity import Footprint, Role
 
 
 @frozen
-class Beside:
+class TargetSidecars:
     """The sidecars of a target."""
 
     files: tuple[Sidecar, ...] = ()
@@ -35,13 +35,13 @@ def follow_sidecars(
     arrays: Sequence[Transfer],
     intended: dict[str, ArrayInfo],
     warn: Warn,
-) -> Beside:
+) -> TargetSidecars:
     """Rewrite the source's sidecars for the target, and name each that is left out."""
     if source.dataset.format not in KINDS and source.joined_with is None:
-        return Beside()  # a file of many arrays has as many footprints
+        return TargetSidecars()  # a file of many arrays has as many footprints
     unused = {each.path: None for each in source.footprints() if each.role is Role.SIDECAR}
     if not unused:
-        return Beside()
+        return TargetSidecars()
     from tpose.metadata.sidecars.convention import IN_PLACEMENT, followed
     from tpose.metadata.sidecars.following import CannotFollowError, Following
 
@@ -69,7 +69,7 @@ def follow_sidecars(
         left_out["the job cannot tell which part of the result is described"] = list(unused)
     for cause, paths in left_out.items():
         warn(f"{listing(paths)}: left out, since {cause}.")
-    return Beside(tuple(files), tuple(incomplete))
+    return TargetSidecars(tuple(files), tuple(incomplete))
 
 
 def _is_on_map(info: ArrayInfo) -> bool:
@@ -77,7 +77,7 @@ def _is_on_map(info: ArrayInfo) -> bool:
 
 
 def sidecar_changes(
-    beside: Beside,
+    beside: TargetSidecars,
     target: Target,
     info: ArrayInfo,
     read: Iterable[Footprint],

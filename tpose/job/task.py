@@ -19,7 +19,7 @@ from tpose.executors.base import Executor, Resources
 from tpose.formats.base import Source
 from tpose.job.options import Options
 from tpose.job.overlap import files_of, refuse_read_targets
-from tpose.job.sidecars import Beside
+from tpose.job.sidecars import TargetSidecars
 from tpose.job.target import Target, nearest_folder
 from tpose.storage.locations import Location
 
@@ -137,7 +137,7 @@ class Output:
     arrays: tuple[Transfer, ...]
     complete: bool  # whether the target holds all that it would replace of the source
     warnings: tuple[str, ...]
-    beside: Beside
+    beside: TargetSidecars
     planned_resources: Resources | None = None  # None until its passes are planned
     is_index: bool = False  # whether it only lists the shards that the outputs before it are
 

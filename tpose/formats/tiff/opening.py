@@ -60,7 +60,7 @@ def listening(level: int = logging.WARNING) -> Iterator[list[str]]:
 
 
 @frozen
-class Opened:
+class TiffHeaders:
     """A file whose series tifffile has found."""
 
     tiff: Any
@@ -72,7 +72,7 @@ class Opened:
 @contextlib.contextmanager
 def opened(
     file: Bytes, path: str, memory: int | None, warn: Warn, *, as_pages: bool
-) -> Iterator[Opened]:
+) -> Iterator[TiffHeaders]:
     """The headers of `file`, which is at `path`. `memory` is the most that they may take.
 
     With `as_pages`, no description counts, so all pages of one shape and type make one series.
@@ -124,7 +124,7 @@ def opened(
             raise damaged(file.label, "its ImageJ header describes more planes than it holds")
         left_out = coverage.left_out(tiff, chain.pages)
         words = f"page{'s' * (len(left_out) > 1)} {coverage.in_words(left_out)}" if left_out else ""
-        yield Opened(tiff, ome, needed, words)
+        yield TiffHeaders(tiff, ome, needed, words)
     if heard:
         more = f" (and {len(heard) - 1} more)" if len(heard) > 1 else ""
         warn(f"{file.label} has odd headers; tifffile says: {brief(heard[0]).rstrip('.')}{more}.")

@@ -33,7 +33,7 @@ from tpose.formats.base import Located, Reading, Source
 from tpose.formats.file_source import ByteRun, file_source
 from tpose.formats.tiff import tags
 from tpose.formats.tiff.chain import HEADER_BYTES, PAGES, damaged
-from tpose.formats.tiff.opening import Opened, opened, release
+from tpose.formats.tiff.opening import TiffHeaders, opened, release
 from tpose.formats.tiff.pages import (
     LENGTH,
     WIDTH,
@@ -79,7 +79,7 @@ class _Describer:
 
     file: Bytes
     path: str
-    headers: Opened
+    headers: TiffHeaders
     warnings: list[str]
     others: dict[str, Any] = field(default_factory=dict)  # by path, other files that hold pages
 
