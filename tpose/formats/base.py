@@ -262,7 +262,7 @@ class PairFormat(Format, abc.ABC):
 def own_footprints(
     location: Location, dataset: Dataset, *, is_file: bool = True
 ) -> tuple[Footprint, ...]:
-    """Those of a source that lies in one file or store: that place, and each array in it."""
+    """The footprints of a source in one file or store: that place, and each array in it."""
     top, is_group = location.name or "", isinstance(dataset.nodes.get(""), Group)
     paths = {name: join(top, name) if is_group else top or name for name in dataset.arrays}
     if is_folder(location) and not (location.is_remote and is_file):

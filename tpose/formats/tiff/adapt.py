@@ -59,7 +59,7 @@ class PageLayout(Details):
 
 
 def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -> Dataset:
-    """Every array with its `Layout`."""
+    """See `Format.adapt`. The details of each array are its `PageLayout`."""
     check_codec(storage, "TIFF", "zstd")
     others = {name: node for name, node in dataset.nodes.items() if name not in dataset.arrays}
     values_only(Dataset(dataset.format, others), "TIFF", losses, fortran=False)
