@@ -9,8 +9,9 @@ from tpose import Permutation
 from tpose.core.access import Access
 from tpose.core.box import cut_box, whole
 from tpose.planning import costs, search
+from tpose.planning.fitting import Budget
 from tpose.planning.layouts import collapsed_form, layout_name
-from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
+from tpose.planning.planner import TooLittleMemoryError, plan_passes
 
 MIB = 1 << 20
 MODEL = costs.CostModel()

@@ -18,7 +18,7 @@ from tpose.datasets.sources import Sources
 from tpose.engine.crew import Route, Watch
 from tpose.engine.transfer import Transfer
 from tpose.formats.base import Format
-from tpose.planning.planner import Budget
+from tpose.planning.fitting import Budget
 from tpose.publish.place import Place
 from tpose.storage.locations import Location
 

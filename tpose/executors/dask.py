@@ -25,7 +25,7 @@ from tpose.engine.crew import Watch
 from tpose.executors import worker
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
 from tpose.formats.base import Format, StoreFormat
-from tpose.planning.planner import Budget
+from tpose.planning.fitting import Budget
 from tpose.publish.place import Place
 from tpose.storage.locations import Location
 

@@ -17,7 +17,7 @@ from tpose.core.sizes import MIB, ceil_div, memory_option
 from tpose.engine.crew import Pace, Watch
 from tpose.engine.scheduler import run_pass
 from tpose.executors.base import SLACK, Assignment, Executor, PassWork, Resources, Session
-from tpose.planning.planner import Budget
+from tpose.planning.fitting import Budget
 
 _LEAST_FOR_BLOCKS = 8 * MIB  # with less left for blocks, the compiled kernel gains nothing
 # A folder job asks for the memory in use before each file, and small files barely change it.

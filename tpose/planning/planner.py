@@ -7,7 +7,8 @@ once and writes uncompressed scratch, and the second reads long runs of that.
 
 A shuffled axis has the same cure, since each of its blocks would read the whole source.
 
-`costs.py` estimates the time of a block shape, and `search.py` looks for the cheapest.
+`costs.py` estimates the time of a block shape, `search.py` looks for the cheapest, and `fitting.py`
+turns it into a pass.
 """
 
 from __future__ import annotations
@@ -17,32 +18,16 @@ import math
 
 from tpose.axes.permutation import Permutation
 from tpose.core.access import POSITIONS_AT_ONCE, Access
-from tpose.core.box import Shape, grown, slab, with_item
+from tpose.core.box import Shape, grown, with_item
 from tpose.core.frozen import frozen, replace
-from tpose.core.sizes import KIB, MIB, ceil_div
+from tpose.core.sizes import MIB, ceil_div
 from tpose.planning import costs, search
-from tpose.planning.passes import Pass, Pieces
+from tpose.planning.fitting import PIECE, Budget, Fitting, Shares
+from tpose.planning.passes import Pass
 
-_PIECE = 2 * MIB  # stays in the cache between the kernel and the write
-_LARGEST_PIECE = 16 * MIB  # bounds a thread's buffers where long runs call for large pieces
-_SOURCE_RUN = 128  # bytes of each source row that a piece takes, so that no cache line is wasted
-_TARGET_RUN = 256 * KIB  # a piece grows towards runs this long, which a disk writes at full speed
 _DEALING_LANES = 4  # a shuffled block is read by one thread, so this many are kept in flight
 _DEALT_CALLS = 2  # the interpreter's work for one such run, in calls to scratch
 _DEALING_BYTES = 32  # for each position, while the two lists of a deal are worked out
-_UNEVEN_CHUNKS = 16  # in a piece of a sorted list, which may decode the two at its ends again
-
-
-@frozen
-class Budget:
-    """What a plan may use, beyond the interpreter and its libraries."""
-
-    memory: int
-    threads: int
-    buffers: int = 1  # copies of a block that the back end holds
-    lanes: int = 1  # blocks that the back end wants in flight
-    largest_block: int | None = None
-    wanted_block: int | None = None  # a limit on blocks that gives way if one chunk is larger
 
 
 class TooLittleMemoryError(Exception):
@@ -99,17 +84,6 @@ def plan_passes(
 
 
 @frozen
-class _Shares:
-    """How the budget of one pass is shared out."""
-
-    threads: int
-    piece: int  # the most items in a piece
-    usual: int  # the items in a piece, unless long runs call for more
-    fixed: int  # bytes that do not depend on the block
-    block: int  # the most items in a block
-
-
-@frozen
 class _ArrayPlanner:
     """Searches for the passes of one array within one budget."""
 
@@ -120,10 +94,10 @@ class _ArrayPlanner:
     budget: Budget
     model: costs.CostModel
 
-    @property
-    def _item_memory(self) -> int:
-        """The memory that an item takes."""
-        return max(self.itemsize, self.source.item_bytes)
+    @functools.cached_property
+    def _fit(self) -> Fitting:
+        item_memory = max(self.itemsize, self.source.item_bytes)
+        return Fitting(self.shape, self.itemsize, item_memory, self.budget, self._dealt_parts)
 
     @functools.cached_property
     def _dealt(self) -> int | None:
@@ -162,23 +136,23 @@ class _ArrayPlanner:
         if self._dealt is None:
             return self._scratch
         first = self._first_source
-        return replace(self._scratch, working=first.working + 2 * _PIECE, resident=first.resident)
+        return replace(self._scratch, working=first.working + 2 * PIECE, resident=first.resident)
 
     @functools.cached_property
-    def _first_pass_budget(self) -> _Shares:
-        return self._share_budget(self._first_source, self._scratch)
+    def _first_pass_budget(self) -> Shares:
+        return self._fit.shares(self._first_source, self._scratch)
 
     def plan(self, blocks: tuple[Shape, ...] | None) -> tuple[Pass, ...] | None:
         blocks = blocks or self._choose()
         if not blocks:
             return None
         if len(blocks) == 1:
-            passes = [self._pass(self.source, self.target, blocks[0])]
+            passes = [self._fit.pass_of(self.source, self.target, blocks[0])]
         else:
             (first, second), dealt = blocks, self._dealt
             passes = [
-                self._pass(self._first_source, self._scratch, first, None, second, dealt),
-                self._pass(self._second_source, self.target, second, first, None, dealt),
+                self._fit.pass_of(self._first_source, self._scratch, first, None, second, dealt),
+                self._fit.pass_of(self._second_source, self.target, second, first, None, dealt),
             ]
         return None if None in passes else tuple(each for each in passes if each)
 
@@ -188,8 +162,8 @@ class _ArrayPlanner:
         None if none fits.
         """
         shape, source, target = self.shape, self.source, self.target
-        shares = self._share_budget(source, target)
-        if math.prod(shape) <= min(shares.block, _PIECE // self._item_memory):
+        shares = self._fit.shares(source, target)
+        if math.prod(shape) <= min(shares.block, PIECE // self._fit.item_memory):
             return (shape,)
 
         def one_pass(block: Shape) -> float:
@@ -227,8 +201,10 @@ class _ArrayPlanner:
     def _two_blocks(self, lanes: int) -> tuple[Shape, Shape] | None:
         source, target = replace(self._first_source, shards=None), self.target
         reading = self._first_pass_budget.block // lanes
-        writing = self._share_budget(self._second_source, target).block // lanes
-        first: Shape | None = grown(self._chunk_or_item(source), self.shape, source.order, reading)
+        writing = self._fit.shares(self._second_source, target).block // lanes
+        first: Shape | None = grown(
+            self._fit.chunk_or_item(source), self.shape, source.order, reading
+        )
         if first and self._dealt is not None:
             first = tuple(
                 min(n, POSITIONS_AT_ONCE) if axis == self._dealt else n
@@ -248,7 +224,7 @@ class _ArrayPlanner:
         """The cost of two passes with these blocks, without that of the scratch file's bytes."""
         shape, source, target = self.shape, self._first_source, self.target
         cell, order = tuple(map(min, first, second)), self._scratch.order
-        piece = self._piece(source, self._scratch, cell, self._first_pass_budget)
+        piece = self._fit.written_piece(source, self._scratch, cell, self._first_pass_budget)
         calls = costs.cells(shape, first, second) * (costs.runs(cell, piece, order) + 1)
         if (axis := self._dealt) is not None:  # each block takes a run from every group
             if first[axis] > POSITIONS_AT_ONCE:
@@ -271,19 +247,18 @@ class _ArrayPlanner:
         )
 
     def _cost(self, block: Shape, end: Access) -> float:
-        return self._storage(block, end) + costs.holding_cost(self.shape, block, self._item_memory)
+        return self._storage(block, end) + costs.holding_cost(
+            self.shape, block, self._fit.item_memory
+        )
 
     def _storage(self, block: Shape, end: Access) -> float:
         return costs.storage_cost(self.shape, block, end, self.itemsize)
-
-    def _chunk_or_item(self, end: Access) -> Shape:
-        return end.chunks or (1,) * len(self.shape)
 
     def _best(
         self, end: Access, other: Shape | None, pipe: Access, cost: search.Cost, items: int
     ) -> Shape | None:
         """The best block that is aligned to `end`: to its shards if one fits, else its chunks."""
-        grain, other = self._chunk_or_item(end), other or (1,) * len(self.shape)
+        grain, other = self._fit.chunk_or_item(end), other or (1,) * len(self.shape)
         choices = list(map(search.sizes, self.shape, end.shards or grain, other))
         if pipe.ordered:
             return search.cheapest_slab(choices, pipe.order, cost, items)
@@ -301,123 +276,3 @@ class _ArrayPlanner:
         )
         cut = sum(size < extent for size, extent in zip(block, self.shape, strict=True))
         return source[:cut] == target[:cut]
-
-    def _share_budget(self, source: Access, target: Access) -> _Shares:
-        """Share the memory of a pass between its threads' buffers and its blocks."""
-        budget, item_memory = self.budget, self._item_memory
-        memory = budget.memory - source.resident - target.resident
-        # `working` covers a chunk's own buffers, but not the objects that its items point to.
-        working = max(
-            source.working,
-            target.working + math.prod(self._chunk_or_item(target)) * source.item_bytes,
-        )
-        least = working + 2 * max(item_memory, 64 * KIB)
-        wanted = max(budget.threads, source.waiting, target.waiting)
-        threads = max(1, min(2 if target.ordered else wanted, wanted, memory // (2 * least)))
-        # Two pieces: one permuted, and one where a reader or writer packs a strided part.
-        piece = max(item_memory, min(_LARGEST_PIECE, memory // (16 * threads)))
-        fixed = threads * (working + 2 * piece)
-        block = (memory - fixed) // (self._copies(target, threads, budget.lanes) * item_memory)
-        block = min(block, (budget.largest_block or budget.memory) // item_memory)
-        fixed += source.resident + target.resident
-        return _Shares(
-            threads, piece // item_memory, max(1, min(piece, _PIECE) // item_memory), fixed, block
-        )
-
-    def _copies(self, target: Access, threads: int, lanes: int) -> int:
-        """How many times a block's size the pass holds in memory."""
-        # A pipe takes a block in one piece, since only then can the kernel choose its own order.
-        return lanes * self.budget.buffers + (threads if target.ordered else 0)
-
-    def _pass(
-        self,
-        source: Access,
-        target: Access,
-        block: Shape,
-        read_edges: Shape | None = None,
-        write_edges: Shape | None = None,
-        dealt: int | None = None,
-    ) -> Pass | None:
-        """The pass with this block, or None if the block does not fit the budget.
-
-        Beside scratch, `read_edges` or `write_edges` is the other pass's block shape.
-        """
-        shape, shares = self.shape, self._share_budget(source, target)
-        if math.prod(block) > shares.block:
-            return None
-        usual = max(1, shares.usual // source.reduces)  # so that threads share even a small result
-        if source.chunks:
-            per_call = usual * (1 + source.batched)  # a batch needs no buffer of that size
-            group, cover = source.chunks, self._cover(block, source.chunks)
-            if source.waiting:  # what is fetched, with its gaps, takes the room of one piece
-                per_call = min(shares.piece // 2, source.gathered * math.prod(group))
-                shard = self._cover(source.shards or group, group)  # whose chunks are neighbours
-                group = grown(group, tuple(map(min, shard, cover)), source.order, per_call)
-            group = grown(group, cover, source.order, per_call)
-            reads = Pieces(group, group, source.order, source.origin)
-        else:
-            cell = tuple(map(min, block, read_edges or shape))
-            reads = Pieces(read_edges or shape, slab(cell, source.order, usual), source.order)
-        if source.visits or source.uneven or dealt is not None:
-            reads = self._for_lists(reads, source, block, dealt)
-        write_edges = write_edges or target.shards  # so that few shards are open at a time
-        cell = tuple(map(min, block, write_edges or shape))
-        piece = block if target.ordered else self._piece(source, target, cell, shares)
-        writes = Pieces(write_edges or shape, piece, target.order)
-
-        block_bytes, blocks = math.prod(block) * self._item_memory, costs.count(shape, block)
-        calls = max(costs.count(shape, reads.shape), costs.count(shape, piece), blocks)
-        threads = min(shares.threads, calls)
-        spare = self.budget.memory - shares.fixed - self._copies(target, threads, 0) * block_bytes
-        lanes = min(max(threads, self.budget.lanes), blocks)
-        lanes = min(lanes, spare // (block_bytes * self.budget.buffers))
-        # Such blocks keep every thread busy, unless each is one piece; two overlap I/O.
-        if block_bytes > _LARGEST_PIECE and dealt is None:
-            lanes = min(lanes, max(2, self.budget.lanes))
-        threads = max(threads, min(lanes, shares.threads))
-        memory = shares.fixed + self._copies(target, threads, lanes) * block_bytes
-        unit = tuple(map(max, block, map(min, target.shards or block, shape)))
-        return Pass(
-            shape, self.itemsize, source, target, block, unit, reads, writes,
-            lanes, threads, math.prod(block) * self.itemsize, memory,
-            shares.piece * self._item_memory, dealt,
-        )  # fmt: skip
-
-    def _for_lists(self, reads: Pieces, source: Access, block: Shape, dealt: int | None) -> Pieces:
-        """Longer pieces along listed axes, since only one read takes a chunk's rows together."""
-        boundaries, piece = list(reads.boundaries), list(reads.shape)
-        origin, sweeps = list(reads.origin or (0,) * len(block)), costs.sweeps(self.shape, block)
-        for axis, visits in enumerate(source.visits or (1,) * len(block)):
-            is_dealt = dealt is not None and axis in self._dealt_parts
-            if is_dealt or (visits > 1 and (source.chunks or visits > sweeps[axis])):
-                piece[axis] = block[axis]
-            elif axis in source.uneven and source.chunks:
-                piece[axis] = max(piece[axis], _UNEVEN_CHUNKS * source.chunks[axis])
-            else:
-                continue
-            boundaries[axis], origin[axis] = self.shape[axis], 0
-        return Pieces(tuple(boundaries), tuple(piece), reads.order, tuple(origin))
-
-    def _cover(self, block: Shape, chunks: Shape) -> Shape:
-        """A block rounded up to whole chunks."""
-        return tuple(
-            ceil_div(size, chunk) * chunk for size, chunk in zip(block, chunks, strict=True)
-        )
-
-    def _piece(self, source: Access, target: Access, cell: Shape, shares: _Shares) -> Shape:
-        """The shape of a write: whole target chunks, with source rows that fill cache lines."""
-        piece = list(map(min, self._chunk_or_item(target), cell))
-        run, usual, most = self.itemsize, shares.usual, shares.piece
-        for axis in reversed(source.order):
-            fitting = max(1, most // math.prod(piece))
-            wanted = ceil_div(_SOURCE_RUN, run * piece[axis])
-            piece[axis] = min(cell[axis], piece[axis] * min(fitting, wanted))
-            run *= piece[axis]
-            if run >= _SOURCE_RUN or piece[axis] < cell[axis]:
-                break
-        if target.chunks:
-            share = min(most, 2 * usual) if target.batched else usual // 4
-            return grown(piece, cell, target.order, 1 if target.waiting else share)
-        trial = grown(piece, cell, target.order, usual)
-        run = math.prod(cell) // costs.runs(cell, trial, target.order) * self.itemsize
-        return grown(piece, cell, target.order, min(most, usual * max(1, _TARGET_RUN // run)))
