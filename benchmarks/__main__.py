@@ -7,6 +7,7 @@ import compileall
 import importlib
 import json
 import tempfile
+import time
 from pathlib import Path
 
 import tpose
@@ -54,16 +55,20 @@ def main() -> None:
     if arguments.quick:
         print("Most cases get an eighth of their data; titles and goals are those of a full run.")
     for suite in arguments.suites or SUITES:
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            bench = Bench(Path(folder), arguments.threads, arguments.quick)
-            bench.row("machine", processor(), threads=bench.threads)
-            importlib.import_module(f"benchmarks.{suite}").run(bench)
-        print(f"\n{suite}: goals")
-        for goal in bench.results.get("goals", []):
-            verdict = "met" if goal["met"] else "MISSED"
-            print(f"  {goal['name']:72} {goal['value']:8.3g}  {goal['goal']:8} {verdict}")
-        name = f"{suite}{'-quick' * arguments.quick}.json"
-        (RESULTS / name).write_text(json.dumps(bench.results, indent=1))
+        _run(suite, arguments.folder, arguments.threads, arguments.quick)
+
+
+def _run(suite: str, parent: str | None, threads: int, quick: bool) -> None:
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        bench = Bench(Path(folder), threads, quick)
+        bench.row("machine", processor(), threads=bench.threads)
+        importlib.import_module(f"benchmarks.{suite}").run(bench)
+    print(f"\n{suite}, in {time.perf_counter() - start:.0f} s: goals")
+    for goal in bench.results.get("goals", []):
+        verdict = "met" if goal["met"] else "MISSED"
+        print(f"  {goal['name']:72} {goal['value']:8.3g}  {goal['goal']:8} {verdict}", flush=True)
+    (RESULTS / f"{suite}{'-quick' * quick}.json").write_text(json.dumps(bench.results, indent=1))
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def _compare(
     """Time the contenders and the codec floor in turn. tpose runs last, and its result is kept."""
     usages: dict[str, list[Usage]] = {name: [] for name in commands}
     floors, sizes = [], {}
-    for _ in range(1 if bench.quick else 4):
+    for _ in bench.turns(1 if bench.quick else 4):
         floors.append(floor())
         for name, command in commands.items():
             usages[name].append(bench.race(1, target, {name: command})[name])

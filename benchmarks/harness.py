@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 
 SETTLED = 2 << 30  # the memory that a turn of a full run finds at hand
+_RACE_SECONDS = 10  # so that slow peers do not make the whole benchmark take hours
 
 Command = Sequence[Any]
 
@@ -72,10 +73,17 @@ class Bench:
         """A length or a number of files. A quick run takes an eighth."""
         return count // 8 if self.quick else count
 
+    def turns(self, most: int) -> Iterator[int]:
+        """Count the turns of a race: two, and then more while it has been short."""
+        start = time.perf_counter()
+        for turn in range(min(most, 2) if self.quick else most):
+            if turn < 2 or time.perf_counter() - start < _RACE_SECONDS:
+                yield turn
+
     def race(self, runs: int, target: Path, commands: dict[str, Command]) -> dict[str, Usage]:
-        """The best of `runs` for each command, taken in turn. The last one's result is kept."""
+        """Each command's best of up to `runs` turns. The last command's result is kept."""
         found: dict[str, list[Usage]] = {name: [] for name in commands}
-        for _ in range(min(runs, 2) if self.quick else runs):
+        for _ in self.turns(runs):
             for name, command in commands.items():
                 remove(target)
                 settle(self.scaled(SETTLED))

@@ -90,7 +90,7 @@ def against_plain(bench: Bench, title: str, source: Path, jobs: Jobs) -> None:
     """Each job's time over that of the plain permutation of the same file."""
     target, values = bench.folder / "out.npy", np.load(source, mmap_mode="r")
     usages: dict[str, list[Any]] = {name: [] for name in jobs}
-    for turn in range(1 if bench.quick else 3):
+    for turn in bench.turns(1 if bench.quick else 3):
         for name, (options, view) in jobs.items():
             usages[name] += bench.race(
                 1, target, {name: _command(bench, source, target, options)}

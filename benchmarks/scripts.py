@@ -157,7 +157,7 @@ def race(bench: Bench, table: str, source: str, target: str, nbytes: int) -> Res
     options = *writes.writing, "--axes", "1,0,2", "--quiet"
     commands = python(script, given, made), bench.tpose(given, named, *options)
     seconds, sizes = [np.inf, np.inf], [0, 0]
-    for _ in range(1 if bench.quick else 3):
+    for _ in bench.turns(1 if bench.quick else 3):
         for turn, command in enumerate(commands):
             remove(made.parent)
             made.parent.mkdir()

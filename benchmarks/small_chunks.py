@@ -145,7 +145,7 @@ def _on_threads(bench: Bench, job: _Job) -> None:
         target = job.target.with_stem(f"sampled-{time.perf_counter_ns()}")
         tpose.convert(job.source, target, "reverse", threads=1, **job.options)
 
-    turns = [(seconds(1), seconds(2)) for _ in range(2 if bench.quick else 3)]
+    turns = [(seconds(1), seconds(2)) for _ in bench.turns(3)]
     one, two = map(min, zip(*turns, strict=True))
     share = lock_share(fresh_target, 200 if bench.quick else 2000)
     writing = 0.0  # the files of a store each have a lock of their own

@@ -192,7 +192,7 @@ def run_case(bench: Bench, case: Case) -> None:
         print(f"{case.peer_name} is not installed, so it is skipped")
         del commands["peer"]
     usages: dict[str, list[Usage]] = {name: [] for name in commands}
-    for turn in range(1 if bench.quick else 3):
+    for turn in bench.turns(1 if bench.quick else 3):
         for name, command in commands.items():
             results.mkdir()
             settle(bench.scaled(SETTLED))
