@@ -25,8 +25,9 @@ from tpose.formats.base import Source
 from tpose.job.options import Options
 from tpose.job.target import Target
 from tpose.kernels import SMALL_JOB
+from tpose.planning.fitting import Budget
 from tpose.planning.layouts import collapsed_form
-from tpose.planning.planner import Budget, TooLittleMemoryError, plan_passes
+from tpose.planning.planner import TooLittleMemoryError, plan_passes
 
 ResumedBlocks = Mapping[str, tuple[Shape, ...]]
 """For each array that an earlier run began, the block shape of each pass."""
