@@ -1,49 +1,17 @@
-"""A command line is read as GNU's getopt reads it."""
-
-import getopt
-import random
+"""A command line is read in GNU's syntax, and a misuse is named."""
 
 import pytest
 
 from tpose.cli.arguments import parse
 from tpose.core.errors import UsageError
-from tpose.core.options import TABLE, Kind
-
-WORDS = (
-    "-f", "-qf", "-fa", "-a1,0", "-qo", "-a", "--axes", "--axes=", "--swap", "--swap=0,1", "-x",
-    "--verify", "--verify=1", "--slice", "--nothing", "--", "-", "in.npy", "a=b", "-1,0", "",
-)  # fmt: skip
 
 
-def by_getopt(words):
-    short = "".join(each.short[1] + ":" * bool(each.metavar) for each in TABLE if each.short)
-    long = [each.flag[2:] + "=" * bool(each.metavar) for each in TABLE]
-    pairs, paths = getopt.gnu_getopt(words, short, long)
-    found = {"paths": tuple(paths)}
-    for each in TABLE:
-        texts = [text for name, text in pairs if name in (each.flag, each.short)]
-        if not each.metavar:
-            found[each.keyword] = bool(texts)
-        elif each.kind is Kind.REPEATED:
-            found[each.keyword] = tuple(texts)
-        elif len(texts) > 1:
-            return None
-        else:
-            found[each.keyword] = texts[0] if texts else None
-    return found
-
-
-def test_random_lines_are_read_as_getopt_reads_them():
-    rng = random.Random(0)
-    for _ in range(1000):
-        words = rng.choices(WORDS, k=rng.randrange(6))
-        try:
-            expected = by_getopt(words)
-        except getopt.GetoptError:
-            with pytest.raises(UsageError):
-                parse(words)
-        else:
-            assert expected is None or parse(words) == expected, words
+def test_options_and_paths_may_come_in_any_order():
+    given = parse(["in.npy", "-qfa-1,0", "--slice", "0=1", "--slice=1=2", "-", "--", "--verify"])
+    assert given["paths"] == ("in.npy", "-", "--verify")
+    assert (given["quiet"], given["overwrite"], given["verify"]) == (True, True, False)
+    assert (given["axes"], given["slice"]) == ("-1,0", ("0=1", "1=2"))
+    assert parse(["--axes", "-range"])["axes"] == "-range"
 
 
 @pytest.mark.parametrize(

@@ -1,67 +1,60 @@
 """Reads a command line by the table of options, in GNU's syntax.
 
-click writes the help and completes words in the shell (`command.py`), but does not read the line:
-to import it and parse with it takes a tenth of a short job. It would also misread `-threads` as
-`-t hreads`, and `-o=a.npy` as `-o =a.npy`, and let the last of several values win.
+click writes the help and completes words in the shell (`command.py`), but getopt reads the line,
+since to import click and parse with it takes a tenth of a short job.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import getopt
+from collections.abc import Sequence
 from typing import Any
 
 from tpose.core.errors import UsageError, brief
 from tpose.core.options import TABLE, Kind, Option
 
 _QUESTIONS = (Option("", "help", "", "", short="-h"), Option("", "version", "", "", short="-V"))
-_OPTIONS = {
-    name: option for option in (*TABLE, *_QUESTIONS) for name in (option.flag, option.short) if name
-}
+_ALL = (*TABLE, *_QUESTIONS)
+_OPTIONS = {name: option for option in _ALL for name in (option.flag, option.short) if name}
 _DASHES = "-\u2013\u2014\u2212"  # the hyphen, and what word processors turn it into
 
 
 def parse(words: Sequence[str]) -> dict[str, Any] | str:
     """The `paths` and the value of each option by its keyword, or else `--help` or `--version`."""
-    given: dict[str, list[str]] = {"paths": [], **{option.keyword: [] for option in TABLE}}
-    for keyword, text in _pairs(iter(words)):
-        if keyword not in given:
-            return f"--{keyword}"
-        given[keyword].append(text)
+    _check_spelling(words)
+    short = "".join(each.short[1] + ":" * bool(each.metavar) for each in _ALL if each.short)
+    long = [each.flag[2:] + "=" * bool(each.metavar) for each in _ALL]
+    try:
+        pairs, paths = getopt.gnu_getopt(list(words), short, long)
+    except getopt.GetoptError as error:
+        name = "-" * min(2, len(error.opt)) + error.opt
+        metavar = _option(name).metavar
+        lack = f"needs a value, as in {name} {metavar}" if metavar else "takes no value"
+        raise _misuse(f"{name} {lack}.") from None
+    given: dict[str, list[str]] = {option.keyword: [] for option in TABLE}
+    for name, text in pairs:
+        if (option := _OPTIONS[name]) in _QUESTIONS:
+            return option.flag
+        # People write `-o=a.npy` as they write `--output=a.npy`.
+        given[option.keyword].append(text.removeprefix("=") if name == option.short else text)
     values = {option.keyword: _value(option, given[option.keyword]) for option in TABLE}
-    return {"paths": tuple(given["paths"]), **values}
+    return {"paths": tuple(paths), **values}
 
 
-def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
-    """Each keyword with its text: `-fa1,0 x` gives overwrite, axes with "1,0", paths with "x"."""
-    for word in words:
-        if word == "--":
-            yield from (("paths", path) for path in words)
-            return
-        name, equals, text = word.partition("=")
-        _check_dashes(name)
-        if word == "-" or not word.startswith("-"):
-            yield "paths", word
+def _check_spelling(words: Sequence[str]) -> None:
+    """Refuse `-threads`, which getopt reads as `-t hreads`, and abbreviations such as `--thr`."""
+    for before, word in zip(["", *words], words, strict=False):
+        if before in _OPTIONS and _OPTIONS[before].metavar:
             continue
-        attached = text if equals else None
-        if not word.startswith("--"):
-            name, rest = word[:2], word[2:]
-            while not _option(name).metavar and rest[:1] not in ("", "="):
-                yield _option(name).keyword, ""
-                name, rest = f"-{rest[0]}", rest[1:]
-            attached = rest.removeprefix("=") if rest else None
-        option = _option(name)
-        if not option.metavar and attached is not None:
-            raise _misuse(f"{name} takes no value.")
-        if option.metavar and attached is None and (attached := next(words, None)) is None:
-            raise _misuse(f"{name} needs a value, as in {name} {option.metavar}.")
-        yield option.keyword, attached or ""
-
-
-def _check_dashes(name: str) -> None:
-    bare = name.lstrip(_DASHES)
-    meant = f"--{bare}" if len(bare) > 1 else f"-{bare}"
-    if meant in _OPTIONS and name not in (bare, meant):
-        raise _misuse(f"{name} is no option: write {meant}, with plain hyphens.")
+        if word == "--":
+            return
+        name = word.partition("=")[0]
+        bare = name.lstrip(_DASHES)
+        meant = f"--{bare}" if len(bare) > 1 else f"-{bare}"
+        if meant in _OPTIONS and name not in (bare, meant):
+            raise _misuse(f"{name} is no option: write {meant}, with plain hyphens.")
+        if name.startswith("--"):
+            _option(name)
 
 
 def _option(name: str) -> Option:
@@ -69,7 +62,7 @@ def _option(name: str) -> Option:
         return _OPTIONS[name]
     from difflib import get_close_matches
 
-    close = get_close_matches(name, [each for each in _OPTIONS if each.startswith("--")])
+    close = get_close_matches(name, [each.flag for each in _ALL])
     hint = f" Did you mean {' or '.join(close)}?" if close else ""
     raise _misuse(f"{brief(name)} is no option.{hint}")
 
