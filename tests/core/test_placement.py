@@ -8,7 +8,16 @@ import pytest
 from tpose.axes.axis_map import AxisMap
 from tpose.axes.permutation import Permutation
 from tpose.core.model import ArrayInfo
-from tpose.core.placement import Frame, Linear, Listed, Placement, Sampling
+from tpose.core.placement import (
+    EXACT,
+    TOLERANCE,
+    Frame,
+    Linear,
+    Listed,
+    Placement,
+    Sampling,
+    sampling_of,
+)
 from tpose.core.quantity import PerPosition, Quantity
 
 HEAD = Frame("anatomy")
@@ -79,3 +88,14 @@ def test_a_new_voxel_size_keeps_the_direction_and_the_first_voxel():
     column = np.array([row.steps[1] for row in resized.rows])
     np.testing.assert_allclose(column, 0.5 * AFFINE[:3, 1] / np.linalg.norm(AFFINE[:3, 1]))
     assert [row.origin for row in resized.rows] == AFFINE[:3, 3].tolist()
+
+
+def test_even_steps_are_found_within_a_tolerance_or_the_rounding_of_the_type():
+    tenths = (5000 + np.arange(50) / 10).astype("f4")
+    assert sampling_of(tenths, EXACT).step == pytest.approx(0.1)
+    assert sampling_of(np.array([9, 6, 3], "u1"), EXACT, "meter") == Sampling(-3, "meter", 9)
+    jittered = np.array([0, 1.0002, 2])
+    assert sampling_of(jittered, TOLERANCE) == Sampling(1.0)
+    assert sampling_of(jittered, EXACT) is None
+    for odd in ([1], [2, 2], [0, 1, 3], [0, np.nan, 2], ["a", "b"]):
+        assert sampling_of(np.array(odd), TOLERANCE) is None

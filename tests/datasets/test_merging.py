@@ -198,3 +198,10 @@ def test_a_target_of_one_array_needs_a_choice(command, refused, target):
 def test_an_extracted_array_that_the_target_cannot_take_is_named(command):
     np.savez("in.npz", images=np.zeros((4, 5)), labels=np.arange(4))
     assert "left out: labels" in command("in.npz", "out.npy", "--extract", "*", "-a", "...").err
+
+
+def test_a_split_of_merged_arrays_is_named_by_the_coordinate_in_their_files(command):
+    variable("tas", [0]).mean("lat").to_netcdf("a.nc")
+    variable("pr", [0]).to_netcdf("b.nc")
+    command("--merge", "-o", "at{lat}.npz", "a.nc:tas", "b.nc:pr", "--split", "lat")
+    assert sorted(path.name for path in Path().glob("*.npz")) == [f"at{lat:g}.npz" for lat in LAT]

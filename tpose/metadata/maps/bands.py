@@ -11,7 +11,8 @@ from tpose.core.numbers import as_item
 from tpose.core.placement import CHANNEL_NAMES, Listed
 from tpose.core.quantity import PerPosition, Quantity, uniform
 
-WAVELENGTH, FWHM = SPECTRAL = "wavelength", "fwhm"
+WAVELENGTH = "wavelength"
+SPECTRAL = (WAVELENGTH, "fwhm")
 
 
 def gathered(values: Sequence[Any], axis: int | None, neutral: Any) -> Any:
