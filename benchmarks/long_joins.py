@@ -73,6 +73,8 @@ def stack_planes(bench: Bench, count: int) -> None:
         raise AssertionError(f"{target} is wrong")
     for who, usage in times.items():
         bench.row("long joins", f"{count:,} TIFF planes: {who}", **usage._asdict())
+    ratio = times["tifffile"].seconds / times["tpose"].seconds
+    bench.goal(f"{count:,} TIFF planes: times the speed of a tifffile loop", ratio, least=1)
 
 
 def run(bench: Bench) -> None:

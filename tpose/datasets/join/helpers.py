@@ -16,6 +16,7 @@ This process inspects the others itself, and so reports the same refusal as it w
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import os
 import pickle
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 
 OpenOne = Callable[[Location], Source]
 
-START_SECONDS = 0.4  # seconds that a helper takes to start, and so the least work that is worth one
+START_SECONDS = 0.25  # that a helper takes to start, and so the least work that is worth one
 _HELPER_MEMORY = 96 * MIB
 _MARGIN = 8 * MIB  # a helper stops this far below its part of the cap
 _MOST_HELPERS = 15  # this process could not add up the findings of more
@@ -159,6 +160,7 @@ def _serve() -> None:
     """Inspect one share. Anything that a library prints is kept out of the answer."""
     output, parent, answer = os.fdopen(os.dup(1), "wb"), os.getppid(), bytearray()
     os.dup2(2, 1)
+    gc.set_threshold(100_000)  # as in the command; describing a file leaves little garbage
     open_one, location, join, room, spelling, limit, share = pickle.load(sys.stdin.buffer)
     with (
         contextlib.suppress(Exception),
