@@ -66,7 +66,7 @@ def test_weights_are_turned_and_cast_without_importing_ml_dtypes(tmp_path):
     script = """
 import sys, tpose
 tpose.convert("a.safetensors", "b.safetensors", "...", dtype="bfloat16")
-tpose.convert("b.safetensors", "c.pt", "1,0")
+print(tpose.convert("b.safetensors", "c.pt", "1,0"))
 tpose.convert("c.pt", "d.safetensors", "...", dtype="float8_e4m3fn")
 tpose.convert("d.safetensors", "e.safetensors", "1,0", dtype="float32")
 assert "ml_dtypes" not in sys.modules
@@ -76,3 +76,8 @@ assert "ml_dtypes" not in sys.modules
         expected = weights[name].astype(ml_dtypes.bfloat16).astype(ml_dtypes.float8_e4m3fn)
         assert np.array_equal(found, expected.astype("f4"))
     assert tpose.open(tmp_path / "c.pt:w")[2, 3:5].dtype == ml_dtypes.bfloat16
+    (planned,) = tpose.plan(tmp_path / "c.pt:w", tmp_path / "f.pt:w", dtype="float8_e5m2").arrays
+    assert (planned.source.dtype, planned.target.dtype) == (
+        ml_dtypes.bfloat16,
+        ml_dtypes.float8_e5m2,
+    )

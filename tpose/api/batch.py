@@ -69,7 +69,7 @@ class Batch(FolderOutcome[T]):
         return [each.plan if isinstance(each, Report) else each for each in self.results]
 
     def _arrays(self) -> list[tables.Named]:
-        files = (folders.named_arrays(self.folder, p.target, p.arrays) for p in self._plans())
+        files = (folders.named_arrays(self.folder, p.target, p.planned) for p in self._plans())
         return [array for file in files for array in file]
 
     def _counts(self) -> str:
@@ -92,7 +92,7 @@ class Trimmer:
         if isinstance(given, Report):
             trimmed: Any = replace(given, plan=self(given.plan))
         else:
-            trimmed = replace(given, arrays=tuple(map(self._shared, given.arrays)))
+            trimmed = replace(given, planned=tuple(map(self._shared, given.planned)))
         return cast(T, trimmed)
 
     def _shared(self, array: ArrayPlan) -> ArrayPlan:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 from tpose.core.errors import brief
-from tpose.core.frozen import frozen
+from tpose.core.frozen import frozen, replace
+from tpose.core.ml_floats import numeric
+from tpose.core.model import ArrayInfo
 from tpose.core.sizes import format_size
 from tpose.engine.transfer import Transfer
 from tpose.job.run import Outcome
@@ -23,7 +26,7 @@ class Plan:
         source: The source, as messages call it.
         target: The target, likewise.
         format: The name of the target's format.
-        arrays: The plan for each array.
+        planned: What `arrays` is made from, with the types that tpose holds within a job.
         device: Where the values are permuted.
         threads: How many threads do the work.
         memory: The expected peak of memory, in bytes.
@@ -41,7 +44,7 @@ class Plan:
     source: str
     target: str
     format: str
-    arrays: tuple[ArrayPlan, ...]
+    planned: tuple[ArrayPlan, ...]
     device: str
     threads: int
     memory: int
@@ -55,42 +58,53 @@ class Plan:
     first_passes: tuple[ArrayPlan, ...] = ()
     arrays_shown: int | None = None
 
+    @cached_property
+    def arrays(self) -> tuple[ArrayPlan, ...]:
+        """The plan for each array. bfloat16 and float8 are ml_dtypes' types here."""
+
+        def typed(info: ArrayInfo) -> ArrayInfo:
+            return replace(info, dtype=numeric(info.dtype))
+
+        return tuple(
+            replace(a, source=typed(a.source), target=typed(a.target)) for a in self.planned
+        )
+
     @property
     def changed(self) -> dict[str, str]:
         """The arrays whose values are not those in the source, each with what is done to it."""
-        return {array.name: array.changed for array in self.arrays if array.changed}
+        return {array.name: array.changed for array in self.planned if array.changed}
 
     @property
     def passes(self) -> int:
         """The most passes that any array takes."""
-        return tables.most_passes(self.arrays, self.first_passes)
+        return tables.most_passes(self.planned, self.first_passes)
 
     @property
     def nbytes(self) -> int:
         """The size of the target's values, uncompressed."""
-        return sum(array.target.nbytes for array in self.arrays)
+        return sum(array.target.nbytes for array in self.planned)
 
     @property
     def bytes_read(self) -> int:
         """The bytes that all passes read, uncompressed."""
-        return sum(p.bytes_read for a in self.first_passes + self.arrays for p in a.passes)
+        return sum(p.bytes_read for a in self.first_passes + self.planned for p in a.passes)
 
     @property
     def bytes_written(self) -> int:
         """The bytes that all passes write, uncompressed."""
-        return sum(p.bytes_written for a in self.first_passes + self.arrays for p in a.passes)
+        return sum(p.bytes_written for a in self.first_passes + self.planned for p in a.passes)
 
     @property
     def scratch(self) -> int:
         """The most scratch space in use at one time, in bytes."""
-        return tables.most_scratch(self.arrays, self.first_passes)
+        return tables.most_scratch(self.planned, self.first_passes)
 
     def to_dict(self) -> dict[str, Any]:
         """As plain values, as `--json` prints them."""
         totals = ("passes", "nbytes", "bytes_read", "bytes_written", "scratch", "changed")
         return {
-            **{name: value for name, value in vars(self).items() if name != "arrays_shown"},
-            "arrays": [array.to_dict() for array in self.arrays],
+            **{k: v for k, v in vars(self).items() if k not in ("planned", "arrays_shown")},
+            "arrays": [array.to_dict() for array in self.planned],
             "first_passes": [array.to_dict() for array in self.first_passes],
             **{name: getattr(self, name) for name in totals},
         }
@@ -98,13 +112,13 @@ class Plan:
     def lines(self, *, verbose: bool = False) -> list[str]:
         """The table, without the warnings. `verbose` adds the blocks and passes of each array."""
         head = [("source", self.source), ("target", f"{self.target} ({self.format})")]
-        tail = tables.totals(self.arrays, self.first_passes, self.memory, self.memory_cap)
+        tail = tables.totals(self.planned, self.first_passes, self.memory, self.memory_cap)
         if self.requests:
             amount = f"{format_size(self.bytes_fetched)} before compression"
             tail.append(("fetches", f"about {counted(self.requests, 'request')}; {amount}"))
         tail.append(("device", f"{self.device}, {counted(self.threads, 'thread')}"))
         tail += [("note", text) for text in self.notes]
-        if len(shown := self.arrays[: self.arrays_shown]) < len(self.arrays):
+        if len(shown := self.planned[: self.arrays_shown]) < len(self.planned):
             head.append(("shown", "the first piece"))
         if len(shown) == 1:
             return tables.labelled([*head, *shown[0].rows(), *tail])
@@ -152,14 +166,14 @@ class Report:
 
     def summary(self) -> list[str]:
         """The lines that the command prints when the job is done."""
-        plan, first = self.plan, self.plan.arrays[0]
-        if len(shown := plan.arrays[: plan.arrays_shown]) == 1:
+        plan, first = self.plan, self.plan.planned[0]
+        if len(shown := plan.planned[: plan.arrays_shown]) == 1:
             shapes = f"{first.source.true_shape} -> {first.target.true_shape}"
             parts = [f"{shapes} {brief(first.target.type_label, 40)}"]
             parts += filter(None, [first.changed, first.selection()])
         else:
             parts = [tables.changes([(array.name, array) for array in shown])]
-        if len(shown) < len(plan.arrays):
+        if len(shown) < len(plan.planned):
             parts[-1] += " in the first"
         parts.append(tables.speed(plan.nbytes, self.seconds))
         parts += [word for word in ("resumed", "verified") if getattr(self, word)]
