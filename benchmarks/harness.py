@@ -31,6 +31,9 @@ print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darw
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
+# As a user's shell has it. Libraries that the suites import add to it, as netCDF4 does its plugins.
+_ENVIRONMENT = {**os.environ, "no_proxy": "127.0.0.1"}
+
 SETTLED = 2 << 30  # the memory that a turn of a full run finds at hand
 _RACE_SECONDS = 10  # so that slow peers do not make the whole benchmark take hours
 
@@ -129,7 +132,7 @@ def measure(command: Command, **environment: str) -> Usage:
     """Run a whole process."""
     done = subprocess.run(
         [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)],
-        env={**os.environ, **environment},
+        env={**_ENVIRONMENT, **environment},
         stdout=subprocess.PIPE,
         check=True,
     )
