@@ -55,7 +55,7 @@ def test_chunks_in_batches_meet_the_same_contract(command, refused, kind):
 @pytest.mark.parametrize("passes", [2, 1])
 def test_an_array_of_many_blocks_keeps_its_values(command, tight, monkeypatch, oracle, passes):
     monkeypatch.setattr(storage, "CHUNK_BYTES", 500_000)
-    tight(12 << 20, costs=PASSES[passes])
+    tight(12 << 20, costs=PASSES[passes], small_job=0)
     array = random_array((130, 131, 129), "u8") % 7
     if not oracle.holds(array):
         array = array.astype("c8")
@@ -112,20 +112,22 @@ def test_a_full_disk_keeps_the_old_target(refused, monkeypatch, oracle):
     oracle.save(target := f"out{oracle.suffix}", np.eye(3, dtype="f4"))
     write, room = os.pwrite, [100_000]
 
-    def filling(descriptor, data, offset):
+    def take_room(data):
         room[0] -= len(data)
         if room[0] < 0:
             raise OSError(errno.ENOSPC, "full")
-        return write(descriptor, data, offset)
+        return data
 
-    def filling_member(*given, **named):
-        member = open_member(*given, **named)
-        member.write = lambda _: filling(-1, bytes(10**6), 0)
-        return member
+    class FillingZip(zipfile.ZipFile):
+        """A zip file is written through its stream, and not with `os.pwrite`."""
 
-    open_member = zipfile.ZipFile.open
-    monkeypatch.setattr(os, "pwrite", filling)
-    monkeypatch.setattr(zipfile.ZipFile, "open", filling_member)
+        def __init__(self, stream, mode="r"):
+            if mode == "w":
+                stream.write = lambda data, write=stream.write: write(take_room(data))
+            super().__init__(stream, mode)
+
+    monkeypatch.setattr(os, "pwrite", lambda file, data, at: write(file, take_room(data), at))
+    monkeypatch.setattr(zipfile, "ZipFile", FillingZip)
     assert "no space left" in refused("in.npy", target, "-a", "reverse", "-f", *oracle.options)
 
 

@@ -13,8 +13,7 @@ from astropy.io import fits
 import tpose
 from tests.formats.oracles import in_order, load_fits
 from tests.formats.volumes import numbered
-from tests.support import assert_same, random_array
-from tpose import kernels
+from tests.support import assert_same, random_array, tune
 
 
 def write_exposure(path="in.fits"):
@@ -204,8 +203,8 @@ def test_a_missing_astropy_is_named(refused, monkeypatch):
 
 
 @pytest.mark.parametrize("suffixes", [(".fits", ".fits"), (".fits", ".npy"), (".npy", ".fits")])
-def test_signs_are_right_on_the_compiled_road_between_files(monkeypatch, suffixes):
-    monkeypatch.setattr(kernels, "SMALL_JOB", 0)
+def test_signs_are_right_on_the_compiled_road_between_files(suffixes):
+    tune(small_job=0)
     source, target = (name + suffix for name, suffix in zip("ab", suffixes, strict=True))
     array = random_array((90, 300, 200), ">u2")
     (np.save if source == "a.npy" else fits.writeto)(source, array)
