@@ -55,6 +55,18 @@ def test_every_type_and_view_keeps_its_bits(torch, middle, protocol):
         assert archive.testzip() is None
 
 
+@pytest.mark.parametrize("name", ["float32", "bfloat16", "float8_e4m3fn"])
+def test_a_parameter_of_any_type_is_transposed_in_memory(torch, name):
+    weight = torch.nn.Parameter(torch.arange(24.0).reshape(2, 3, 4).to(getattr(torch, name)))
+    expected = weight.detach().permute(2, 0, 1)
+    found = tpose.transpose(weight, (2, 0, 1))
+    assert found.dtype.name == name and list(found.tobytes()) == bits(expected)[2]
+    halves = tpose.transpose(weight, (2, 0, 1), dtype=torch.float32, divide=2)
+    assert np.array_equal(halves, expected.float() / 2)
+    with pytest.raises(tpose.UsageError, match="not a dense tensor"):
+        tpose.transpose(torch.eye(2).to_sparse())
+
+
 def test_training_goes_on_from_a_converted_checkpoint(torch):
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 2), torch.nn.BatchNorm2d(4))
     optimiser = torch.optim.Adam(model.parameters())

@@ -18,6 +18,7 @@ from tpose.axes.parse import REVERSE, parse_order
 from tpose.core.access import Copy, allocate
 from tpose.core.box import Array, Shape
 from tpose.core.errors import UsageError
+from tpose.core.ml_floats import numeric
 from tpose.core.sizes import KIB
 from tpose.kernels import cpu, parse_device, reference
 
@@ -64,8 +65,7 @@ def transpose(
     if type(a) is not np.ndarray:
         if _is_on_gpu(a):
             return _gpu_arrays().transpose(a, functools.partial(axis_map_for, axes), out, device)
-        _refuse_masked(a)
-        a = np.asarray(a)
+        a = _as_array(a)
     # A loop over small arrays skips all that follows, which takes as long as to copy 100 kB.
     own, layout = a.dtype, None
     try:
@@ -143,8 +143,7 @@ def _converted(
                 "the array is on a GPU, and tpose casts and normalises only in the host's memory.",
                 "Leave out dtype=, subtract=, divide= and clip=, and convert the result there.",
             )
-        _refuse_masked(a)
-        a = np.asarray(a)
+        a = _as_array(a)
     axis_map, split, order, shape, _ = _recipe_for(axes, a.shape)
     view = (a if split is None else a.reshape(split)).transpose(order)
     if device is not None and parse_device(device) is not None:
@@ -172,6 +171,18 @@ def _conversions() -> Any:
     from tpose.api import converted
 
     return converted
+
+
+def _as_array(a: Any) -> Array:
+    """A NumPy array over the memory of any other array on the host."""
+    _refuse_masked(a)
+    if not isinstance(a, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return np.asarray(a)
+    # PyTorch gives NumPy neither a parameter nor bfloat16.
+    from tpose.formats.objects.describe import of_tensor
+
+    found: Array = of_tensor(a, "the tensor")
+    return found.view(numeric(found.dtype))
 
 
 def _refuse_masked(a: Any) -> None:

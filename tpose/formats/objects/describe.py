@@ -54,7 +54,7 @@ def contents_of(array: Any, label: str, depth: int = 0) -> DescribedObject:
     if isinstance(array, Mapping):
         return _of_mapping(array, label, depth)
     if is_instance(array, "torch", "Tensor"):
-        array = _of_tensor(array, label)
+        array = of_tensor(array, label)
     if isinstance(array, np.ma.MaskedArray):
         if np.ma.is_masked(array):
             raise UsageError(
@@ -123,7 +123,7 @@ def _of_list(items: Any, label: str) -> Any:
     )
 
 
-def _of_tensor(tensor: Any, label: str) -> Any:
+def of_tensor(tensor: Any, label: str) -> Any:
     """A NumPy array over a tensor's own memory."""
     torch, name = sys.modules["torch"], str(tensor.dtype).removeprefix("torch.")
     try:
