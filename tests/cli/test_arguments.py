@@ -24,6 +24,9 @@ def test_options_and_paths_may_come_in_any_order():
         ("\u2014axes 1,0", "write --axes"),
         ("--verify=yes", "--verify takes no value."),
         ("a b --axes", "--axes needs a value, as in --axes ORDER."),
+        ("a b --exclude --dry-run", "--exclude needs a value"),
+        ("a b --shuffle --seed=1", "--shuffle needs a value"),
+        ("--dry", "Did you mean --dry-run?"),
         ("--threads many", "--threads takes an integer, not 'many'."),
         ("-a 0 --axes 1", "--axes takes one value, and is given 2."),
     ],
@@ -32,6 +35,13 @@ def test_a_misuse_is_named(line, cause):
     with pytest.raises(UsageError) as caught:
         parse(line.split())
     assert cause in caught.value.cause
+
+
+@pytest.mark.parametrize("word", ["--mean", "--workers", "--normalize"])
+def test_no_unrelated_option_is_offered(word):
+    with pytest.raises(UsageError) as caught:
+        parse([word])
+    assert caught.value.cause == f"{word} is no option."
 
 
 def test_a_short_option_may_have_an_equals_sign_and_a_question_ends_the_line():

@@ -27,10 +27,7 @@ def parse(words: Sequence[str]) -> dict[str, Any] | str:
     try:
         pairs, paths = getopt.gnu_getopt(list(words), short, long)
     except getopt.GetoptError as error:
-        name = "-" * min(2, len(error.opt)) + error.opt
-        metavar = _option(name).metavar
-        lack = f"needs a value, as in {name} {metavar}" if metavar else "takes no value"
-        raise _misuse(f"{name} {lack}.") from None
+        raise _wrong_arity("-" * min(2, len(error.opt)) + error.opt) from None
     given: dict[str, list[str]] = {option.keyword: [] for option in TABLE}
     for name, text in pairs:
         if (option := _OPTIONS[name]) in _QUESTIONS:
@@ -44,11 +41,14 @@ def parse(words: Sequence[str]) -> dict[str, Any] | str:
 def _check_spelling(words: Sequence[str]) -> None:
     """Refuse `-threads`, which getopt reads as `-t hreads`, and abbreviations such as `--thr`."""
     for before, word in zip(["", *words], words, strict=False):
+        name = word.partition("=")[0]
         if before in _OPTIONS and _OPTIONS[before].metavar:
+            # getopt would take `--dry-run` as the glob of `--exclude --dry-run`, and run the job.
+            if name.startswith("--") and name in _OPTIONS:
+                raise _wrong_arity(before)
             continue
         if word == "--":
             return
-        name = word.partition("=")[0]
         bare = name.lstrip(_DASHES)
         meant = f"--{bare}" if len(bare) > 1 else f"-{bare}"
         if meant in _OPTIONS and name not in (bare, meant):
@@ -57,12 +57,21 @@ def _check_spelling(words: Sequence[str]) -> None:
             _option(name)
 
 
+def _wrong_arity(name: str) -> UsageError:
+    metavar = _option(name).metavar
+    lack = f"needs a value, as in {name} {metavar}" if metavar else "takes no value"
+    return _misuse(f"{name} {lack}.")
+
+
 def _option(name: str) -> Option:
     if name in _OPTIONS:
         return _OPTIONS[name]
     from difflib import get_close_matches
 
-    close = get_close_matches(name, [each.flag for each in _ALL])
+    # The hyphens count as a likeness too, so a lower cutoff would offer --merge for --mean.
+    flags = [each.flag for each in _ALL]
+    close = [each for each in flags if each.startswith(name) and len(name) > 3]
+    close = close or get_close_matches(name, flags, cutoff=0.8)
     hint = f" Did you mean {' or '.join(close)}?" if close else ""
     raise _misuse(f"{brief(name)} is no option.{hint}")
 
