@@ -106,6 +106,18 @@ def test_a_data_set_is_shuffled_and_shared_with_its_labels(command, either_way):
             assert_same(found["classes"], classes)
 
 
+def test_a_fused_projection_is_split_by_named_lengths(command, refused):
+    fused = {"weight": random_array((49, 3), "f4"), "bias": random_array((49,), "f4")}
+    safetensors.numpy.save_file(fused, "qkv.safetensors")
+    job = "qkv.safetensors", "{}.safetensors", "--split"
+    assert "add up to 48, but the axis has 49" in refused(*job, "0=q:32,k:8,v:8", status=2)
+    refused(*job, "0=q:50%,k:8", status=2)
+    command(*job, "0=q:1, k:8, v:40", "--verify")
+    for name, rows in {"q": np.s_[:1], "k": np.s_[1:9], "v": np.s_[9:]}.items():
+        for key, found in safetensors.numpy.load_file(f"{name}.safetensors").items():
+            assert_same(found, fused[key][rows])
+
+
 def test_an_array_that_may_have_the_axis_stops_the_job_and_both_remedies_work(command, refused):
     np.savez("in.npz", images=ARRAY, widths=np.arange(10))
     remedy = refused("in.npz", "{}.npz", "--split", "2=5", status=2)

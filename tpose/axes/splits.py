@@ -3,6 +3,7 @@
 --split C                      Split("C", None)       a piece for each position; the axis goes
 --split 0=10000                Split(0, 10000)        pieces of that many positions
 --split 0=train:90%,val:10%    Split(0, Shares(...))
+--split 0=q:64,k:16,v:16       Split(0, Shares(..., total=96))
 --split time=year              Split("time", "year")
 """
 
@@ -22,6 +23,8 @@ from tpose.core.options import SPLIT
 PERIODS = ("year", "month", "day")
 
 _SHARE = re.compile(r"(.*\S) ?: ?([0-9]{1,3}(?:\.[0-9]{1,12})?) ?%")
+_LENGTH = r"[1-9](?:_?[0-9]){0,17}"
+_NAMED_LENGTH = re.compile(rf"(.*\S) ?: ?({_LENGTH})")
 
 
 @frozen
@@ -30,6 +33,7 @@ class Shares:
 
     names: tuple[str, ...]
     ends: tuple[Fraction, ...]
+    total: int | None = None  # if they are given as lengths, the length that the axis must have
 
 
 @frozen
@@ -81,22 +85,24 @@ def _split(name: str, how: str | None, one_based: bool) -> Split:
 def _into(how: str, text: str) -> int | Shares | str:
     if how.lower() in PERIODS:
         return how.lower()
-    if re.fullmatch(r"[1-9](?:_?[0-9]){0,17}", how):
+    if re.fullmatch(_LENGTH, how):
         return int(how)
-    items = [_SHARE.fullmatch(each.strip()) for each in how.removesuffix(",").split(",")]
+    spelling = _SHARE if "%" in how else _NAMED_LENGTH
+    items = [spelling.fullmatch(each.strip()) for each in how.removesuffix(",").split(",")]
     if len(shares := [each for each in items if each]) < len(items):
         raise UsageError(f"{text} gives no length, shares or period.", _example())
-    ends = tuple(itertools.accumulate(Fraction(each[2]) / 100 for each in shares))
+    total = None if spelling is _SHARE else sum(int(each[2]) for each in shares)
+    ends = tuple(itertools.accumulate(Fraction(each[2]) / (total or 100) for each in shares))
     if ends[-1] != 1:
         raise UsageError(
             f"the shares of {text} add up to {float(100 * ends[-1]):g}%.",
             "Make them add up to 100%, with a share for any rest.",
         )
-    return Shares(tuple(each[1] for each in shares), ends)
+    return Shares(tuple(each[1] for each in shares), ends, total)
 
 
 def _example() -> str:
     return (
-        f"Write it like {SPLIT('C')}, {SPLIT('0=10000')}, {SPLIT('0=train:90%,val:10%')} "
-        f"or {SPLIT('time=year')}."
+        f"Write it like {SPLIT('C')}, {SPLIT('0=10000')}, {SPLIT('0=train:90%,val:10%')}, "
+        f"{SPLIT('0=q:64,k:16,v:16')} or {SPLIT('time=year')}."
     )

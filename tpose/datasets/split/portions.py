@@ -67,6 +67,11 @@ class Portions:
         if not length:
             self._fail("names an empty axis", "Leave it out.")
         if isinstance(into, Shares):
+            if into.total not in (None, length):
+                self._fail(
+                    f"has lengths that add up to {into.total}, but the axis has {length}",
+                    f"Make them add up to {length}, or give shares, as in train:90%,val:10%.",
+                )
             ends = [math.floor(end * length) for end in into.ends]
             self.takes, self.names = _runs([0, *ends]), into.names
         elif isinstance(into, str):
