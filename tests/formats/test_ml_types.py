@@ -38,6 +38,20 @@ def test_every_bit_and_the_type_come_back(code, suffix):
     assert np.load("b.npy").tobytes() == array.tobytes()
 
 
+@pytest.mark.parametrize("suffix", ["npy", "npz"])
+def test_bfloat16_is_written_and_read_as_numpy_saves_it(suffix):
+    array = np.arange(12).reshape(3, 4).astype(ml_dtypes.bfloat16)
+    np.save("saved.npy", array)
+    assert not tpose.convert("saved.npy", f"a.{suffix}", "1,0", verify=True).warnings
+    tpose.convert(f"a.{suffix}", "back.npy", "1,0", verify=True)
+    assert Path("back.npy").read_bytes() == Path("saved.npy").read_bytes()
+    tpose.convert(f"a.{suffix}", "wide.npy", "1,0", dtype="float32", verify=True)
+    assert np.array_equal(np.load("wide.npy"), array.astype("f4"))
+    np.save("bytes.npy", array.view("V2"))
+    with tpose.open("bytes.npy") as view:
+        assert view.dtype == "V2"
+
+
 @pytest.mark.parametrize("suffix", ["nii", "mrc", "fits", "tif", "hdr", "mat"])
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2"])
 def test_a_format_without_the_type_refuses_it(name, suffix):
@@ -69,15 +83,29 @@ tpose.convert("a.safetensors", "b.safetensors", "...", dtype="bfloat16")
 print(tpose.convert("b.safetensors", "c.pt", "1,0"))
 tpose.convert("c.pt", "d.safetensors", "...", dtype="float8_e4m3fn")
 tpose.convert("d.safetensors", "e.safetensors", "1,0", dtype="float32")
+tpose.convert("b.safetensors:w", "w.raw", "...")
+tpose.convert("w.raw", "w.safetensors:w", "...", raw="bf16:-1,30", dtype="float32")
 assert "ml_dtypes" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     for name, found in safetensors.numpy.load_file(tmp_path / "e.safetensors").items():
         expected = weights[name].astype(ml_dtypes.bfloat16).astype(ml_dtypes.float8_e4m3fn)
         assert np.array_equal(found, expected.astype("f4"))
+    rounded = weights["w"].astype(ml_dtypes.bfloat16)
+    assert np.array_equal(safetensors.numpy.load_file(tmp_path / "w.safetensors")["w"], rounded)
     assert tpose.open(tmp_path / "c.pt:w")[2, 3:5].dtype == ml_dtypes.bfloat16
     (planned,) = tpose.plan(tmp_path / "c.pt:w", tmp_path / "f.pt:w", dtype="float8_e5m2").arrays
     assert (planned.source.dtype, planned.target.dtype) == (
         ml_dtypes.bfloat16,
         ml_dtypes.float8_e5m2,
     )
+
+
+def test_the_remedies_lead_a_data_set_to_a_checkpoint(command, refused):
+    with h5py.File("in.h5", "w") as file:
+        file.update({"x": np.ones((2, 3)), "y": np.eye(2), "names[0]": ["a", "b"]})
+    job = "in.h5", "pytorch_model.bin", "--axes", "..."
+    assert "add --format pytorch" in refused(*job, status=2)
+    assert "--exclude 'names[[]0]'" in refused(*job, "--format", "pytorch")
+    command(*job, "--format", "pytorch", "--exclude", "names[[]0]")
+    assert [each["name"] for each in tpose.info("pytorch_model.bin")["arrays"]] == ["x", "y"]

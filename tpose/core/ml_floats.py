@@ -45,11 +45,19 @@ _STAND_INS = {
     name: np.dtype([(f"ml_dtypes.{name}", f"V{each.size}")]) for name, each in ML_TYPES.items()
 }
 _NAMES = {dtype: name for name, dtype in _STAND_INS.items()}
+# What the frameworks call them. NumPy would read "f16" as a float of 16 bytes.
+_OTHER_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 
 def stand_in(name: str) -> np.dtype[Any]:
     """The stand-in for one of `ML_TYPES`."""
     return _STAND_INS[name]
+
+
+def for_numpy(name: str) -> np.dtype[Any] | str:
+    """A type's name as a user gives it, in a form that `numpy.dtype` takes without ml_dtypes."""
+    name = _OTHER_NAMES.get(name, name)
+    return _STAND_INS.get(name, name)
 
 
 def described(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -12,12 +12,9 @@ import numpy as np
 from tpose.axes.words import from_one, token, words
 from tpose.core.errors import UsageError, brief
 from tpose.core.frozen import frozen, replace
-from tpose.core.ml_floats import ML_TYPES, described, name_of, stand_in
+from tpose.core.ml_floats import described, for_numpy, name_of
 from tpose.core.numbers import is_real
 from tpose.core.options import CLIP, DIVIDE, DTYPE, SUBTRACT, Option
-
-# What the frameworks call them. NumPy would read "f16" as a float of 16 bytes.
-_OTHER_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 
 @frozen
@@ -109,8 +106,7 @@ def _dtype(given: Any) -> np.dtype[Any]:
     if isinstance(given, str) or type(given).__module__ == "torch":
         given = re.sub(r"^(np|numpy|torch|jnp|ml_dtypes)\.", "", str(given).strip())
         given = given.lower() if len(given) > 3 else given  # "B" and "b" are two types
-        given = _OTHER_NAMES.get(given, given)
-        given = stand_in(given) if given in ML_TYPES else given
+        given = for_numpy(given)
     with contextlib.suppress(TypeError, ValueError, SyntaxError, DeprecationWarning):
         dtype: np.dtype[Any] = described(np.dtype(given))
         if given is not None and (is_real(dtype) or dtype.str[1:] in ("c8", "c16")):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 from collections.abc import Callable, Container, Iterable, Mapping
 
 import numpy as np
@@ -18,7 +19,7 @@ from tpose.core.model import (
     Node,
     ancestors,
 )
-from tpose.core.options import AXES, COMPRESS, DTYPE
+from tpose.core.options import AXES, COMPRESS, DTYPE, EXCLUDE
 from tpose.formats.base import Losses
 from tpose.storage.options import Storage
 
@@ -97,10 +98,14 @@ def values_only(dataset: Dataset, format_name: str, losses: Losses, *, fortran: 
         if isinstance(node, Group):
             continue
         if node.dtype.hasobject:
+            others = "HDF5 or Zarr" if node.is_text else "HDF5"
+            without = EXCLUDE(glob.escape(name), quoted=True)
             raise TposeError(
                 f"{name or 'the array'} has items of variable length, "
                 f"which {format_name} cannot hold.",
-                "Write HDF5 or Zarr instead." if node.is_text else "Write HDF5 instead.",
+                f"Leave it out with {without}, or write {others} instead."
+                if len(dataset.arrays) > 1
+                else f"Write {others} instead.",
             )
         if any(node.names) and not node.named_by_user:
             losses.metadata.append(f"axis names{of}")

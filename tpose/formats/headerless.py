@@ -12,6 +12,7 @@ import numpy as np
 from tpose.axes.words import MAX_TEXT, shape_words
 from tpose.core.box import Shape
 from tpose.core.errors import UsageError, brief
+from tpose.core.ml_floats import for_numpy
 from tpose.core.model import MAX_RANK, ArrayInfo
 from tpose.core.options import OFFSET, RAW
 from tpose.core.sizes import parse_size
@@ -48,7 +49,7 @@ def _raw_type(text: str) -> np.dtype[Any] | None:
         return None
     try:
         with warnings.catch_warnings(action="error"):
-            dtype = np.dtype(text)
+            dtype = np.dtype(for_numpy(text))
     except (ValueError, TypeError, Warning):
         return None
     return dtype if dtype.itemsize and not dtype.hasobject else None

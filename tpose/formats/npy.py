@@ -68,7 +68,10 @@ def as_npy(dataset: Dataset, format_name: str, storage: Storage, losses: Losses)
     stripped = values_only(dataset, format_name, losses, fortran=storage.order == "F")
     changed = {}
     for name, info in stripped.arrays.items():
-        if info.type_name:
+        if info.type_name == "bfloat16":  # tpose knows its code again, but `numpy.load` does not
+            if dataset.format not in ("npy", "npz"):
+                losses.metadata.append("the type bfloat16 (written as V2)")
+        elif info.type_name:
             plain = info.dtype if info.packed_type else np.dtype(f"V{info.dtype.itemsize}")
             losses.metadata.append(f"the type {info.type_name} (written as {plain.str[1:]})")
             changed[name] = replace(info, dtype=plain, packed_type=None)

@@ -25,6 +25,9 @@ MAGIC = b"\x93NUMPY"
 MAX_HEADER = 512 * KIB  # parsing takes about two hundred times as much memory
 _VERSIONS = {1: (2, "latin1"), 2: (4, "latin1"), 3: (4, "utf8")}  # bytes of length, encoding
 _AGAIN = "Save it again with numpy.save, or fetch it again."
+# What NumPy saves for the types of ml_dtypes that have a code to themselves. It loads `<V2` as raw
+# bytes, which it would save as `|V2`, and cannot load `<f1` at all.
+_ML_CODES = {"<V2": "bfloat16", "<f1": "float8_e5m2", "|f1": "float8_e5m2"}
 
 
 def read_header(take: Callable[[int], bytes], label: str) -> tuple[ArrayInfo, int]:
@@ -70,11 +73,8 @@ def _parse(header: bytes, encoding: str) -> ArrayInfo:
         fields = ast.literal_eval(text.strip())
         if not isinstance(fields, dict) or set(fields) != {"descr", "fortran_order", "shape"}:
             raise ValueError("it must hold descr, fortran_order and shape")
-        # NumPy saves ml_dtypes' float8_e5m2 under a code that it cannot load itself.
-        is_float8 = fields["descr"] in ("<f1", "|f1")
-        dtype = (
-            stand_in("float8_e5m2") if is_float8 else np.lib.format.descr_to_dtype(fields["descr"])
-        )
+        name = _ML_CODES.get(str(fields["descr"]))
+        dtype = stand_in(name) if name else np.lib.format.descr_to_dtype(fields["descr"])
     shape, fortran = fields["shape"], fields["fortran_order"]
     if not isinstance(shape, tuple) or any(type(n) is not int or n < 0 for n in shape):
         raise ValueError(f"{shape!r} is not a shape")
@@ -87,7 +87,8 @@ def _parse(header: bytes, encoding: str) -> ArrayInfo:
 
 def header_for(info: ArrayInfo) -> bytes:
     """The header in the lowest version that holds it, padded so that the data is aligned."""
-    return _header(repr(np.lib.format.dtype_to_descr(info.dtype)), info.fortran, info.shape)
+    descr = "<V2" if info.type_name == "bfloat16" else np.lib.format.dtype_to_descr(info.dtype)
+    return _header(repr(descr), info.fortran, info.shape)
 
 
 @functools.lru_cache(maxsize=16)

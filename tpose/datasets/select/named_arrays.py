@@ -36,8 +36,8 @@ def data_arrays(dataset: Dataset) -> list[str]:
     return [n for n, info in dataset.arrays.items() if info.ndim > 1 and n not in coordinates]
 
 
-def only_array(dataset: Dataset, label: str) -> str:
-    """The array that stands for a whole source."""
+def only_array(dataset: Dataset, label: str, or_else: str = "") -> str:
+    """The array that stands for a whole source. `or_else` is a second remedy, if there is none."""
     check_has_arrays(dataset, label)
     arrays = dataset.arrays
     if len(arrays) == 1:
@@ -50,7 +50,7 @@ def only_array(dataset: Dataset, label: str) -> str:
     shown = [f"{name} {arrays[name].shape}" for name in candidates]
     raise UsageError(
         f"{label} holds several arrays, and one is needed: {listing(shown)}.",
-        f"Name one, as in {label}:{candidates[0]}.",
+        f"Name one, as in {label}:{candidates[0]}{or_else and f', or {or_else}'}.",
     )
 
 

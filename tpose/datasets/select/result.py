@@ -14,7 +14,7 @@ from tpose.axes.parse import KEEP
 from tpose.core.errors import TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import Dataset, Extra, Group, is_dimension, resolve
-from tpose.core.options import AXES, COMPRESS, EXTRACT, MERGE, STACK, TARGET_FOLDER
+from tpose.core.options import AXES, COMPRESS, EXTRACT, FORMAT, MERGE, STACK, TARGET_FOLDER
 from tpose.datasets.chunking import with_storage
 from tpose.datasets.request import Request
 from tpose.datasets.select.axis_maps import Arranger, check_new_names
@@ -185,13 +185,15 @@ def _the_array(source: Dataset, wanted: list[str], context: _Context) -> str:
     arrays, relations = source.arrays, source.relations
     besides = relations.coordinates | relations.cut_followers
     data = [p for p in wanted if p not in besides and not arrays[p].is_own_axis(p)]
+    whole = "write a whole .npz, .h5 or .zarr"
+    if str(context.target).lower().endswith(".bin"):  # as in pytorch_model.bin
+        whole = f"add {FORMAT('pytorch')} to write a checkpoint and not bare values"
     if len(data) > 1 and context.arranger.sources.merge:
         raise UsageError(
             f"{context.target} takes one array, and {MERGE} gives {len(data)}: {listing(data)}.",
-            f"Choose one, as in {EXTRACT(glob.escape(data[0]))}, or write a whole .npz, .h5 or "
-            ".zarr.",
+            f"Choose one, as in {EXTRACT(glob.escape(data[0]))}, or {whole}.",
         )
-    name = only_array(subset(source, wanted), context.label)
+    name = only_array(subset(source, wanted), context.label, whole)
     if context.request.extract and (others := [path for path in data if path != name]):
         _warn_of_others(name, others, context)
     return name

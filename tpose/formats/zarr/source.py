@@ -336,5 +336,6 @@ def _no_store(location: Location) -> TposeError:
     if location.is_remote:
         return MissingError(cause, "Check the spelling of the URL.", label)
     return TposeError(
-        cause, f"For a folder of files, add {RECURSIVE}, or name them, as in '{label}/*'."
+        cause,
+        f"Name a folder's files, as in '{label}/*', or add {RECURSIVE} to convert each.",
     )
