@@ -359,13 +359,11 @@ def with_unwritten_values(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "f4"])
-@pytest.mark.parametrize("options", ["--dtype f8", "--dtype i8", "--dtype u4", "--divide 4"])
+@pytest.mark.parametrize(
+    "options", ["--dtype f8", "--dtype i8", "--dtype u4", "--dtype i2 --clip", "--divide 4"]
+)
 def test_netcdfs_default_fill_stays_missing_in_a_cast(command, either_road, dtype, options):
     given = with_unwritten_values(dtype)
-    if dtype == "f4" and options[-2] in "iu":
-        with pytest.raises(tpose.TposeError, match="does not fit"):
-            tpose.convert("in.nc", "out.nc", "...", dtype=options[-2:])
-        return
     command("in.nc", "out.nc", *options.split())
     with netCDF4.Dataset("out.nc") as file:
         assert file["v"][:].tolist() == (given / 4 if "divide" in options else given).tolist()

@@ -212,7 +212,7 @@ def _is_nan(value: Any) -> bool:
 def with_default_fill(step: Cast, info: ArrayInfo, *, into_netcdf: bool) -> Cast:
     """The step for a netCDF variable, whose default fill stays missing where it can.
 
-    A float's default is that of float32 and float64 alike, and fits no integer.
+    A float's default is that of float32 and float64 alike, so it needs no step between those.
     """
     olds = [old for old in implied_missing(info) if old not in dict(step.missing)]
     if not olds or step.result.kind == "b" or step.source != info.dtype:  # as with `_Unsigned`
@@ -223,6 +223,6 @@ def with_default_fill(step: Cast, info: ArrayInfo, *, into_netcdf: bool) -> Cast
         new = step.missing[0][1]
     elif has_floats and not (is_float(step.source) and keeps_it):
         new = math.nan
-    elif not into_netcdf or is_float(step.source) or (new := default_fill(step.result)) is None:
+    elif has_floats or not into_netcdf or (new := default_fill(step.result)) is None:
         return step
     return replace(step, missing=(*step.missing, (olds[0], new)), implied=1)
