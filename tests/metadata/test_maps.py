@@ -344,3 +344,16 @@ def test_the_dots_per_inch_of_a_map_are_named_as_left_out(command):
     tags = {"TIFFTAG_XRESOLUTION": 300, "TIFFTAG_YRESOLUTION": 300, "TIFFTAG_RESOLUTIONUNIT": 2}
     assert "XResolution" in command(scene("in.tif", tags=tags), "out.tif", "--axes", "...").err
     assert_in_place("out.tif", "in.tif")
+
+
+@pytest.mark.parametrize(
+    ("field", "values"),
+    [("band", ["B02", "B04", "B8A"]), ("band", [2, 3, 4]), ("time", [2000, 2005, 2010])],
+)
+def test_scenes_that_are_stacked_by_a_field_become_bands(command, field, values):
+    for value, band in zip(values, CUBE, strict=True):
+        scene(f"in_{value}.tif", values=band[None])
+    command("--stack", "-o", "out.tif", f"in_{{{field}}}.tif")
+    with rasterio.open("out.tif") as file:
+        assert file.read().tolist() == CUBE.tolist()
+        assert (file.transform, file.crs, file.nodata) == (NORTH_UP, "EPSG:32633", -9)

@@ -31,7 +31,7 @@ from tpose.formats.tiff.source import Series
 from tpose.metadata.geotiff import place
 from tpose.metadata.geotiff.convention import EXTRA_SAMPLES, RGB, SUBFILE_TYPE, is_mask
 from tpose.metadata.imaging import Kind, axis_kinds
-from tpose.metadata.maps.grid import off_the_map
+from tpose.metadata.maps.grid import map_rows, off_the_map
 from tpose.metadata.ome import xml
 from tpose.metadata.tiff import imagej
 from tpose.metadata.tiff.pages import COLOUR_MAP, DESCRIPTION, Wanted
@@ -72,7 +72,7 @@ def adapt(dataset: Dataset, storage: Storage, losses: Losses, *, is_ome: bool) -
         of = f" of {name}" if len(dataset.arrays) > 1 else ""
         info = info if is_ome else rasters.with_band_axis(info)
         is_alone = len(dataset.arrays) == 1
-        flavour, letters = _flavour(off_the_map(info), is_ome=is_ome, is_alone=is_alone)
+        flavour, letters = _flavour(info, is_ome=is_ome, is_alone=is_alone)
         info = rasters.with_tags(info, letters, flavour == PLAIN, losses)
         wanted = Wanted(info, letters, dict(info.attrs), losses, of)
         frame, mask = _frame(info.shape, letters), {}
@@ -121,6 +121,7 @@ def _check_fits(info: ArrayInfo, name: str, is_ome: bool) -> None:
 
 def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str]:
     """The flavour, and the letter of each axis. In a plain file only a page's axes have one."""
+    is_map, info = bool(map_rows(info)), off_the_map(info)
     if is_ome:
         if (letters := letters_for(info, planar=True)) is None:
             raise TposeError(
@@ -132,8 +133,9 @@ def _flavour(info: ArrayInfo, *, is_ome: bool, is_alone: bool) -> tuple[str, str
     series = Series.find(info)
     page_bytes = math.prod(info.shape[-3:][-len(page_letters(info, planar=False)) :])
     fits = is_alone and page_bytes * info.dtype.itemsize < 2**32 - 2**24
-    # ImageJ's flavour has no place for other colour models, such as white for zero.
-    is_sized = info.geometry and not {tags.COLOURS, EXTRA_SAMPLES} & info.attrs.keys()
+    # ImageJ's flavour has no place for a map's bands, or for colour models such as white for zero.
+    needs_plain = is_map or {tags.COLOURS, EXTRA_SAMPLES} & info.attrs.keys()
+    is_sized = info.geometry and not needs_plain
     if fits and (is_sized or (series and series.display is not None)):
         letters = letters_for(info, planar=False)
         if letters and suits_imagej(info, letters):

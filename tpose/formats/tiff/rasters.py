@@ -31,13 +31,14 @@ def scene_axes(info: ArrayInfo) -> list[int]:
 def with_band_axis(info: ArrayInfo) -> ArrayInfo:
     """A map of three axes has the third as samples, which GDAL reads as bands, and not as pages.
 
-    A TIFF's own pages stay pages.
+    A TIFF's own pages stay pages, but files of one page each are stacked as bands.
     """
     axes = scene_axes(info)
     if info.ndim != 3 or axes not in ([0, 1], [1, 2]):
         return info
     band = 2 if axes == [0, 1] else 0
-    are_pages = band == 0 and Series.find(info) and info.names[0] is not None
+    series = Series.find(info)
+    are_pages = band == 0 and series and not series.is_one_page and info.names[0] is not None
     if are_pages or info.shape[band] > MOST_SAMPLES:
         return info
     # A lone band is no sample, but GDAL calls it a band all the same.

@@ -69,6 +69,7 @@ class Series(Picture):
     pages: Sequence[Page | None] = ()
     display: dict[str, Any] | None = None  # ImageJ's settings; None in any other flavour
     is_rgb: bool = False
+    is_one_page: bool = False
     tile: Shape | None = None
     levels: tuple[ArrayInfo, ...] = ()  # the smaller ones of a pyramid
 
@@ -137,6 +138,7 @@ class _Describer:
             if settings
             else None,
             "is_rgb": page.photometric in (2, 6),
+            "is_one_page": nbytes == page.nbytes,
             "tile": (page.tilelength, page.tilewidth) if page.is_tiled else None,
         }
         if not nbytes:
