@@ -198,7 +198,7 @@ def test_joined_channels_keep_their_names(axis, wanted):
         zarr.open_group(f"{name}.zarr").attrs["omero"] = {"channels": [channel] * 4}
     job = {"concat": axis, "zarr_format": 3}
     if axis == "z":
-        with pytest.raises(tpose.TposeError, match="differ in the band_name"):
+        with pytest.raises(tpose.TposeError, match="differ in the names of the channels"):
             tpose.convert(["a.zarr", "b.zarr"], "out.zarr", **job)
     report = tpose.convert(["a.zarr", "b.zarr"], "out.zarr", like_first=True, **job)
     channels = zarr.open_group("out.zarr").attrs["ome"]["omero"]["channels"]

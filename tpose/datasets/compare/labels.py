@@ -18,7 +18,7 @@ from tpose.core.box import Array
 from tpose.core.errors import brief
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Names
-from tpose.core.placement import TOLERANCE, Frame, Linear, Listed, Placement
+from tpose.core.placement import CHANNEL_NAMES, TOLERANCE, Frame, Linear, Listed, Placement
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.core.units import unit_factor, unit_name
 
@@ -160,7 +160,8 @@ def _compare_lists(name: str, mine: Listed | None, theirs: Listed | None) -> Non
         are_numbers = mine.is_numeric and theirs.is_numeric
         if are_numbers and coordinates_agree(np.array(mine.values), np.array(theirs.values)):
             return
-    raise DifferenceError(f"the {name}", *(each and list(each.values) for each in (mine, theirs)))
+    what = "the names of the channels" if name == CHANNEL_NAMES else f"the {name}"
+    raise DifferenceError(what, *(each and list(each.values) for each in (mine, theirs)))
 
 
 def coordinates_agree(mine: Array, theirs: Array) -> bool:
