@@ -35,6 +35,7 @@ def references(path, name):
 @pytest.mark.parametrize(
     ("options", "taken"),
     [
+        ("", {}),
         ("--axes 2,0,1", {}),
         ("--axes ... --flip y --slice x=1:", {"y": slice(None, None, -1), "x": slice(1, None)}),
         ("--axes ... --slice 1,:,::2", {"time": 1, "x": slice(None, None, 2)}),

@@ -13,6 +13,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from tpose.axes.parse import REVERSE
 from tpose.core.errors import TposeError, Warn, listing
 from tpose.core.frozen import replace
 from tpose.core.made import Made, made
@@ -99,6 +100,8 @@ class Beside:
         """The result with what `--extract` would bring, if that does the same to the array."""
         if request.piece or not _needed(file.dataset, path):
             return result
+        if move.axis_map.moves and not request.all_rules:  # a dataset has no default order
+            request = replace(request, order=REVERSE)
         warnings = list[str]()
         try:
             request = replace(request, extract=(glob.escape(path),))
