@@ -20,6 +20,7 @@ from tpose.core.box import Array, Shape
 from tpose.core.errors import UsageError
 from tpose.core.ml_floats import numeric
 from tpose.core.sizes import KIB
+from tpose.core.tensors import of_tensor
 from tpose.kernels import cpu, parse_device, reference
 
 if TYPE_CHECKING:
@@ -178,9 +179,6 @@ def _as_array(a: Any) -> Array:
     _refuse_masked(a)
     if not isinstance(a, getattr(sys.modules.get("torch"), "Tensor", ())):
         return np.asarray(a)
-    # PyTorch gives NumPy neither a parameter nor bfloat16.
-    from tpose.formats.objects.describe import of_tensor
-
     found: Array = of_tensor(a, "the tensor")
     return found.view(numeric(found.dtype))
 

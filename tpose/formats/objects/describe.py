@@ -10,7 +10,7 @@ import numpy as np
 
 from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import frozen, replace
-from tpose.core.ml_floats import ML_TYPES, stand_in
+from tpose.core.ml_floats import ML_TYPES
 from tpose.core.model import (
     TEXT,
     ArrayInfo,
@@ -23,6 +23,7 @@ from tpose.core.model import (
     join,
     with_groups,
 )
+from tpose.core.tensors import of_tensor
 from tpose.formats.objects.origins import check_depth, is_instance
 from tpose.storage.locations import is_array_object
 
@@ -121,22 +122,6 @@ def _of_list(items: Any, label: str) -> Any:
         f"{label} is a list of other things than numbers or strings.",
         "Make it one array, as with numpy.stack, or a mapping.",
     )
-
-
-def of_tensor(tensor: Any, label: str) -> Any:
-    """A NumPy array over a tensor's own memory."""
-    torch, name = sys.modules["torch"], str(tensor.dtype).removeprefix("torch.")
-    try:
-        plain = tensor.detach().resolve_conj().resolve_neg()
-        if name not in ML_TYPES:
-            return plain.numpy()
-        bits = torch.int16 if tensor.element_size() == 2 else torch.uint8
-        return plain.view(bits).numpy().view(stand_in(name))
-    except (TypeError, RuntimeError) as error:
-        raise UsageError(
-            f"{label} is not a dense tensor of a plain type in the host's memory.",
-            "Convert it first, as with cpu(), to_dense() or dequantize().",
-        ) from error
 
 
 def _described(array: Any, label: str) -> ArrayInfo:
