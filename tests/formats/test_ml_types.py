@@ -109,3 +109,10 @@ def test_the_remedies_lead_a_data_set_to_a_checkpoint(command, refused):
     assert "--exclude 'names[[]0]'" in refused(*job, "--format", "pytorch")
     command(*job, "--format", "pytorch", "--exclude", "names[[]0]")
     assert [each["name"] for each in tpose.info("pytorch_model.bin")["arrays"]] == ["x", "y"]
+
+
+def test_a_glob_of_files_is_refused_with_each_array_named_once(refused):
+    Path("model").mkdir()
+    safetensors.numpy.save_file({"w": np.ones(3)}, "model/a.safetensors")
+    said = refused("-r", "model", "out", "--dtype", "bf16", "--exclude", "*.bin", status=2)
+    assert said.count("a.safetensors:w") == 1 and "To choose files" in said

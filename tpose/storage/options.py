@@ -66,7 +66,7 @@ class ChunkOption:
             extents = "one extent for each axis, as in 16,16,-1"
             raise UsageError(
                 f"{self.text} names {listing(unknown)}, which is no axis of {subject}{shown}.",
-                f"Use {listing(known)}, or numbers." if known else f"Give {extents}.",
+                f"Use {listing(known)}, or give {extents}." if known else f"Give {extents}.",
             )
         if not any(map(self.fits, infos)):
             remedy = "Give one extent for each axis, in the target's order; -1 is the whole axis."

@@ -13,7 +13,7 @@ from tpose.axes.names import describe
 from tpose.core.errors import UsageError, listing
 from tpose.core.frozen import replace
 from tpose.core.model import Dataset
-from tpose.core.options import EXTRACT, LEVELS
+from tpose.core.options import EXCLUDE, EXTRACT, LEVELS, TARGET_FOLDER
 from tpose.datasets.request import Request
 from tpose.datasets.select.named_arrays import extracted, matches_of, subset
 from tpose.datasets.select.per_source import Fit, fit
@@ -118,7 +118,8 @@ class Matches:
     def note_examples(self, source: Location, dataset: Dataset) -> None:
         """Remember the first few arrays, which a refusal shows."""
         if len(self._examples) <= _EXAMPLES:
-            self._examples += [_example(source, dataset, name) for name in dataset.arrays]
+            found = (_example(source, dataset, name) for name in dataset.arrays)
+            self._examples = list(dict.fromkeys([*self._examples, *found]))
 
     def refuse_unmatched(self, texts: Sequence[str], label: str, failed: list[str]) -> None:
         """Refuse an option that matches nothing, unless all files are among the `failed`."""
@@ -128,6 +129,8 @@ class Matches:
         unread = f", though {listing(failed, 3)} could not be read" if failed else ""
         more = ", and more" if len(self._examples) > _EXAMPLES else ""
         remedy = f"The arrays are {listing(self._examples[:_EXAMPLES])}{more}."
+        if unmatched[0].startswith((str(EXCLUDE), str(EXTRACT))):
+            remedy += f" To choose files and not arrays, name them after {TARGET_FOLDER.usage}."
         if example := self._named_in_vain.get(unmatched[0]):
             remedy = f"Give an order that fits what its glob matches, such as {example}."
         raise UsageError(f"{unmatched[0]} matches no array of {label}{unread}.", remedy)
