@@ -383,3 +383,13 @@ def test_a_cast_that_fails_in_the_last_piece_publishes_none(
         ),
         array.astype("i2"),
     )
+
+
+def test_targets_that_lose_the_same_share_one_warning():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", data=ARRAY).attrs["history"] = "measured"
+    (warning,) = tpose.convert("in.h5", "{}.npy", "...", split=0).warnings
+    assert warning.startswith("0.npy, 1.npy, 2.npy") and "9 more cannot hold" in warning
+    tpose.convert("in.h5", "all/{}.h5", "...", split=0)
+    (warning,) = tpose.convert("all", "out", format="npy", recursive=True).warnings
+    assert "9 more cannot hold" in warning

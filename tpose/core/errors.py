@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Warn = Callable[[str], None]
@@ -146,3 +146,14 @@ def listing(names: list[str], limit: int = 12) -> str:
     """Names joined for a message; a long list ends with the number left out."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(brief(name) for name in names[:limit]) + more
+
+
+def merged_by_target(warnings: Iterable[tuple[str, str]]) -> list[str]:
+    """Each text of these (target, text) once. Targets that cannot hold the same share a line."""
+    found: dict[str, list[str]] = {}
+    for target, text in warnings:
+        if text.startswith(f"{target} cannot hold "):
+            found.setdefault(text.removeprefix(target), []).append(target)
+        else:
+            found.setdefault(text, [])
+    return [listing(targets, 3) + text for text, targets in found.items()]

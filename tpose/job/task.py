@@ -7,7 +7,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING
 
 from tpose.core import machine
-from tpose.core.errors import UsageError
+from tpose.core.errors import UsageError, merged_by_target
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import Dataset
 from tpose.core.options import RESUME
@@ -172,7 +172,8 @@ class Job:
     @property
     def warnings(self) -> tuple[str, ...]:
         """The warnings of all outputs, each once."""
-        return tuple(dict.fromkeys(text for output in self.outputs for text in output.warnings))
+        pairs = ((each.target.label, text) for each in self.outputs for text in each.warnings)
+        return tuple(merged_by_target(pairs))
 
     @property
     def unruled(self) -> tuple[str, ...]:

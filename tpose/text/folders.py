@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tpose.core.errors import listing
+from tpose.core.errors import listing, merged_by_target
 from tpose.core.sizes import format_size
 from tpose.job.batch.outcome import FolderOutcome
 from tpose.text import tables
@@ -22,13 +22,16 @@ def named_arrays(folder: str, target: str, arrays: Sequence[ArrayPlan]) -> list[
 
 def warnings(files: Sequence[tuple[str, str, Sequence[str]]]) -> list[str]:
     """Merge the (source, target, warnings) of all files: each warning once, with its files."""
+    named: list[tuple[str, str]] = []
     unnamed: dict[str, list[str]] = {}
     for source, target, texts in files:
         for text in texts:
-            sources = unnamed.setdefault(text, [])
-            if len(files) > 1 and source not in text and target not in text:
-                sources.append(source)
-    return [f"{listing(names, 3)}: {text}" if names else text for text, names in unnamed.items()]
+            if len(files) == 1 or source in text or target in text:
+                named.append((target, text))
+            else:
+                unnamed.setdefault(text, []).append(source)
+    shared = (f"{listing(sources, 3)}: {text}" for text, sources in unnamed.items())
+    return [*shared, *merged_by_target(named)]
 
 
 def counts(outcome: FolderOutcome[Any], nbytes: int, *, done: bool) -> str:
