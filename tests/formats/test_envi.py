@@ -248,3 +248,21 @@ def test_a_tree_keeps_each_pair_together(command):
     assert load("turned/a.hdr")[1]["interleave"] == "bsq"
     command("-r", "tree", "copied", "-a", "1,0")
     assert sorted(os.listdir("copied")) == ["a.dat", "a.hdr", "b.npy"]
+
+
+@pytest.mark.parametrize("target", ["out.hdr", "out.tif", "out.nc"])
+@pytest.mark.parametrize("source", ["in.hdr", "in.tif", "in.nc"])
+def test_the_widths_of_bands_end_in_a_bin(source, target):
+    """Two bands of 10 nm side by side are not 10 nm wide."""
+    fields = {"wavelength": [400, 410, 420, 430], "fwhm": [10] * 4, "wavelength units": "nm"}
+    fields["map info"] = ["UTM", 1, 1, 500000, 4000000, 30, 30, 33, "North", "WGS-84"]
+    envi.save_image("in.hdr", np.ones((2, 3, 4), "f4"), metadata=fields, interleave="bsq")
+    if source != "in.hdr":
+        tpose.convert("in.hdr", source, "...")
+    axis = "S" if source == "in.tif" else "band"
+    warnings = tpose.convert(source, target, "...", bin={axis: 2}).warnings
+    assert any("fwhm" in text for text in warnings)
+    assert b"fwhm" not in Path(target).read_bytes()
+    if target != "out.hdr":
+        tpose.convert(target, "out.hdr", "...")
+    assert envi.open("out.hdr").bands.centers == [405, 425]

@@ -42,6 +42,7 @@ FRAME_LABELS = {  # what messages call the kinds of frame that a reader would mi
     "sky": "the place on the sky",
 }
 CHANNEL_NAMES = "band_name"  # the `Listed` that names the channels, or the bands of a scene
+BAND_WIDTHS = "fwhm"  # the `Listed` that ends in a bin, which is wider than any of its bands
 TOLERANCE = 1e-3
 """Coordinates that differ by less than this share of a step are the same."""
 EXACT = 1e-6
@@ -298,6 +299,8 @@ class Placement:
         def list_taken(each: Listed) -> Listed | None:
             if each.axis is None:
                 return each
+            if each.name == BAND_WIDTHS and isinstance(positions[each.axis], Binned):
+                return None
             values = coordinates_at(each.values, positions[each.axis])
             return None if values is None else replace(each, values=tuple(values))
 

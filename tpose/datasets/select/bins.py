@@ -18,9 +18,10 @@ from tpose.axes.cuts import Bin, Cut
 from tpose.core.errors import TposeError, brief
 from tpose.core.frozen import replace
 from tpose.core.ml_floats import numeric
-from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.numbers import FLOAT32, FLOAT64, as_item, is_float, is_real
 from tpose.core.options import EXCLUDE, UNPACK
+from tpose.core.placement import BAND_WIDTHS
 from tpose.core.positions import Binned
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.core.reduction import Method, Reduction
@@ -45,7 +46,7 @@ def with_reductions(
         if path in bounds:
             has_ends = info.shape[-1:] == (2,) and not isinstance(ranges[-1], Binned)
             how = reduction_of(info, "outer", subject) if has_ends and _has_numbers(info) else None
-        elif _has_numbers(info):
+        elif _has_numbers(info) and not (is_coordinate and leaf(path) == BAND_WIDTHS):
             method = method_for(dataset, path, "mean" if is_coordinate else asked)
             how = reduction_of(info, method, subject)
             if formats.traits(dataset).dimensions and path not in relations.coordinates:

@@ -13,7 +13,8 @@ from typing import Any
 from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import TposeError, listing
 from tpose.core.model import ArrayInfo, Dataset, Node
-from tpose.core.positions import Positions, entries_at, place_of
+from tpose.core.placement import BAND_WIDTHS
+from tpose.core.positions import Binned, Positions, entries_at, place_of
 from tpose.core.relations import Relations
 from tpose.metadata.envi import map_info, meaning
 from tpose.metadata.envi.fields import (
@@ -118,7 +119,8 @@ def _of_bands(info: ArrayInfo, axis_map: AxisMap, is_joined: bool) -> dict[str, 
             }
         for key in lists_along(info, name):
             items = items_of(info.attrs[key])
-            fields[key] = None if taken is None else entries_at(items, taken)
+            ends = key == BAND_WIDTHS and isinstance(taken, Binned)
+            fields[key] = None if taken is None or ends else entries_at(items, taken)
     if "default bands" in info.attrs and BAND in info.names:  # counted from 1
         taken, shown = _taken(info, axis_map, BAND), items_of(info.attrs["default bands"])
         places = [place_of(n - 1, taken) if taken and isinstance(n, Real) else None for n in shown]

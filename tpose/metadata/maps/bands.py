@@ -8,11 +8,11 @@ from typing import Any
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo
 from tpose.core.numbers import as_item
-from tpose.core.placement import CHANNEL_NAMES, Listed
+from tpose.core.placement import BAND_WIDTHS, CHANNEL_NAMES, Listed
 from tpose.core.quantity import PerPosition, Quantity, uniform
 
 WAVELENGTH = "wavelength"
-SPECTRAL = (WAVELENGTH, "fwhm")
+SPECTRAL = (WAVELENGTH, BAND_WIDTHS)
 
 
 def gathered(values: Sequence[Any], axis: int | None, neutral: Any) -> Any:
