@@ -61,3 +61,15 @@ def test_channels_are_split_and_interleaved_as_they_are_normalised(channels, dty
     assert_same(tpose.transpose(images[:, ::2, 9:], "NHWC:NCHW", **options), planes[:, :, ::2, 9:])
     given = np.ascontiguousarray(images.transpose(0, 3, 1, 2))
     assert_same(tpose.transpose(given, "NCHW:NHWC", **options), expected)
+
+
+def test_an_operand_that_has_changed_in_place_is_read_again():
+    class Running:  # hashed by its identity, as a tensor of PyTorch is
+        mean = 1.0
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array(self.mean, dtype)
+
+    values, running = np.arange(6, dtype="f4").reshape(2, 3), Running()
+    for running.mean in 1.0, 5.0:
+        assert_same(tpose.transpose(values, subtract=running), values.T - np.float32(running.mean))

@@ -36,7 +36,6 @@ _CACHED = 8 * MIB  # a smaller source is permuted whole, and is then still in th
 _TINY = KIB  # items; so few do not repay the loading of the kernel
 _LONG_RUN = 2 * KIB  # items that repay a call of their own
 _MOST_STEP = 4
-_LISTS = list, tuple, np.ndarray
 
 
 class _Piece(NamedTuple):
@@ -129,24 +128,33 @@ def conversion(
     `view` has the items of an array of `shape`, in the order of the result.
     """
     pattern = axes if isinstance(axes, str) else None  # only that may name parts
+    dtype, subtract, divide, clip = options
     given = pattern, axis_map, shape, view.dtype, view.strides
     try:
-        return _conversion(*given, *map(_hashable, options))
-    except TypeError:  # an option has no hash
+        return _conversion(*given, dtype, _as_key(subtract), _as_key(divide), bool(clip))
+    except (TypeError, ValueError, OverflowError):  # an option has no hash, or is not numbers
         return _conversion.__wrapped__(*given, *options)
 
 
-def _hashable(value: Any) -> Any:
-    """Numbers along an axis are given as a mapping of lists, anew in each call of a loop."""
-    if type(value) is dict and len(value) == 1:
-        ((axis, numbers),) = value.items()
-        if isinstance(numbers, _LISTS):
-            return _Listed((axis, tuple(numbers)))
-    return value
+class _Numbers(NamedTuple):
+    """A copy of an operand, as the key of a cache."""
+
+    axes: tuple[Any, ...]  # the one that the user has named, if any
+    shape: Shape
+    data: bytes
+
+    def operand(self) -> Any:
+        numbers = np.frombuffer(self.data).reshape(self.shape)
+        return dict.fromkeys(self.axes, numbers) or numbers
 
 
-class _Listed(tuple[Any, Any]):
-    """An axis and its numbers."""
+def _as_key(operand: Any) -> Any:
+    """A list has no hash, and that of a tensor stays the same when its values change."""
+    if operand is None or isinstance(operand, int | float | str):
+        return operand
+    axes = tuple(operand) if type(operand) is dict and len(operand) == 1 else ()
+    numbers = np.asarray(operand[axes[0]] if axes else operand, np.float64)
+    return _Numbers(axes, numbers.shape, numbers.tobytes())
 
 
 @functools.lru_cache(maxsize=64)
@@ -158,7 +166,7 @@ def _conversion(
     strides: Shape,
     *options: Any,
 ) -> Conversion | None:
-    *given, clip = (dict([e]) if isinstance(e, _Listed) else e for e in options)
+    *given, clip = (e.operand() if isinstance(e, _Numbers) else e for e in options)
     values = parse_values(*given, clip=bool(clip))
     if named := [each.text for each in values.types if each.glob is not None]:
         raise UsageError(
