@@ -6,6 +6,7 @@ A new release of a library may change its wording, so every such phrase is liste
 from __future__ import annotations
 
 import enum
+import re
 
 
 class Symptom(enum.Enum):
@@ -25,8 +26,21 @@ class Symptom(enum.Enum):
     RANGE_PAST_END = ("416 Range",)
     NO_RANGES = ("NotPartial",)
     TIMED_OUT = ("TimedOut",)
+    NO_ANSWER = ("request", "Request", "retries")
+    # obstore's types of error, HTTP's reasons and the providers' codes
+    NO_ACCESS = (
+        "Permission", "Unauth", "Credential", "Profile", "Denied", "Access", "Signature", "Token",
+        "Forbidden",
+    )  # fmt: skip
 
-    def shown_by(self, error: BaseException) -> bool:
+    def shown_by(self, error: BaseException | str) -> bool:
         """Whether `error` is this failure."""
         text = str(error)
         return any(phrase in text for phrase in self.value)
+
+
+def answer_in(error: BaseException) -> tuple[str | None, str | None]:
+    """The HTTP status and the provider's code in obstore's text: "404 Not Found", "NoSuchKey"."""
+    status = re.search(r"status code:? ([45]\d\d[A-Za-z ]{0,30})", str(error))
+    code = re.search(r"<Code>(\w{1,40})</Code>", str(error))
+    return status[1].strip() if status else None, code[1] if code else None

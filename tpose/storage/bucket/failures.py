@@ -1,16 +1,14 @@
 """Turns a failed request to a bucket or a web server into a cause and a remedy.
 
 Servers repeat keys and signatures in their answers, so only the HTTP status and the provider's
-error code are passed on. obstore offers neither as an attribute, so both are read from its text.
+error code are passed on.
 """
 
 from __future__ import annotations
 
-import re
-
 from tpose.core.errors import TposeError
 from tpose.core.options import THREADS
-from tpose.core.symptoms import Symptom
+from tpose.core.symptoms import Symptom, answer_in
 
 # S3's codes for temporary credentials that have expired.
 EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
@@ -31,15 +29,10 @@ class RequestError(TposeError):
 
 def explained(error: Exception, request: str, scheme: str) -> RequestError:
     """Turn a library's exception into ours. `request` completes the words "cannot ..."."""
-    text, kind = str(error), type(error).__name__
-    status = re.search(r"status code:? (([45]\d\d)[A-Za-z ]{0,30})", text)
-    found = re.search(r"<Code>(\w{1,40})</Code>", text)
-    code = found[1] if found else None
-    answer = status[1].strip() if status else None
+    (answer, code), kind = answer_in(error), type(error).__name__
     cause = f"{code} ({answer})" if code and answer else code or answer or kind
     provider, is_bucket = "GOOGLE" if scheme == "gs" else "AWS", scheme in ("s3", "gs")
     remedy = "Check the address, the region, the endpoint and the network, then run again."
-    about_access = "Permission|Unauth|Credential|Profile|Denied|Access|Signature|Token|Forbidden"
     if code == STALLED:
         remedy = (
             f"Check the network, or make fewer requests at once with {THREADS(1, short=True)}, "
@@ -49,15 +42,15 @@ def explained(error: Exception, request: str, scheme: str) -> RequestError:
         remedy = "Set this machine's clock right, then run again."
     elif code in EXPIRED and is_bucket:
         remedy = "Renew your credentials, then run again."
-    elif re.search(about_access, kind + cause):
+    elif Symptom.NO_ACCESS.shown_by(kind + cause):
         public = f"for a public bucket, set {provider}_SKIP_SIGNATURE=true"
         for_web = "Check the address, and any signature in it."
         remedy = f"Check your credentials; {public}." if is_bucket else for_web
     elif not (code or answer) and Symptom.TIMED_OUT.shown_by(error) and is_bucket:
         cause = "it timed out"
         remedy = f"Check the network; if it is slow, set {provider}_TIMEOUT=10m."
-    elif not (code or answer) and re.search("request|retries", text, re.IGNORECASE):
+    elif not (code or answer) and Symptom.NO_ANSWER.shown_by(error):
         cause = "no answer"
     failure = RequestError(f"cannot {request}: {cause}.", remedy)
-    failure.status, failure.code = int(status[2]) if status else None, code
+    failure.status, failure.code = int(answer[:3]) if answer else None, code
     return failure
