@@ -5,15 +5,14 @@ from __future__ import annotations
 import zipfile
 from typing import IO
 
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 from zlib_ng import zlib_ng
 
-from tpose.core.sizes import KIB
 from tpose.formats.zips import data_offset
 from tpose.storage.bytes import Bytes
+from tpose.storage.inflation import STEP, Inflater
 
 METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
-_STEP = 256 * KIB  # stays in the level 2 cache between inflating, summing and copying
 
 
 class MemberStream:
@@ -25,13 +24,13 @@ class MemberStream:
         self._stream.seek(data_offset(file, member))
         self._stored, self._left, self._checksum = member.compress_size, member.file_size, 0
         is_deflated = member.compress_type == zipfile.ZIP_DEFLATED
-        self._inflater = igzip_lib.IgzipDecompressor() if is_deflated else None
+        self._inflater = Inflater(self._take, bare=True) if is_deflated else None
 
     def readinto(self, memory: memoryview) -> int:
         """As `File.receive`. Any exception means that the member is damaged."""
         wanted, done = min(len(memory), self._left), 0
         while done < wanted:
-            data = self._next(memory[done : min(done + _STEP, wanted)])
+            data = self._next(memory[done : min(done + STEP, wanted)])
             self._checksum, done = isal_zlib.crc32(data, self._checksum), done + len(data)
         self._left -= done
         if not self._left and self._checksum != self._member.CRC:
@@ -40,19 +39,19 @@ class MemberStream:
 
     def _next(self, room: memoryview) -> memoryview:
         """Fill the start of `room`, and return that part."""
-        if (inflater := self._inflater) is None:
-            count = taken = self._stream.readinto(room[: self._stored])
-            is_hungry = True
+        if self._inflater:
+            data = self._inflater.read(len(room))
+            room[: (count := len(data))] = data
         else:
-            is_hungry = inflater.needs_input
-            stored = self._stream.read(min(self._stored, _STEP)) if is_hungry else b""
-            data = inflater.decompress(stored, len(room))
-            count, taken = len(data), len(stored)
-            room[:count] = data
-        self._stored -= taken
-        if is_hungry and not (taken or count):
+            self._stored -= (count := self._stream.readinto(room[: self._stored]))
+        if not count:
             raise ValueError("it breaks off")
         return room[:count]
+
+    def _take(self, most: int) -> bytes:
+        data = self._stream.read(min(most, self._stored))
+        self._stored -= len(data)
+        return data
 
 
 class MemberWriter:

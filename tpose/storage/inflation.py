@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import io
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,34 @@ COMPRESSORS = (*_STREAMED, "zstd", "blosc", "lz4")
 _ZSTD_MAGIC, _ZSTD_SKIPPABLE = 0xFD2FB528, 0x184D2A50
 _ZSTD_RLE_BLOCK, _ZSTD_COMPRESSED_BLOCK = 1, 2
 _ZSTD_LARGEST_BLOCK = 128 * KIB
+
+STEP = 256 * KIB
+"""So many bytes stay in the level 2 cache between inflating, summing and copying."""
+
+
+class Inflater:
+    """The content of one Deflate stream, in zlib's framing or `bare`, as in a zip file.
+
+    `stored(most)` gives the stream's next bytes. ISA-L does the work, thrice as fast as zlib.
+    """
+
+    def __init__(self, stored: Callable[[int], Data], *, bare: bool = False) -> None:
+        from isal import igzip_lib
+
+        framing = igzip_lib.DECOMP_DEFLATE if bare else igzip_lib.DECOMP_ZLIB
+        self._stored, self._stream = stored, igzip_lib.IgzipDecompressor(framing)
+
+    def read(self, most: int = STEP) -> bytes:
+        """Up to `most` bytes. There are none only at the end, where zlib's checksum is tested."""
+        stream, most = self._stream, min(most, STEP)
+        while not stream.eof:
+            is_hungry = stream.needs_input
+            given = self._stored(min(most + KIB, STEP)) if is_hungry else b""
+            if piece := stream.decompress(given, most):
+                return piece
+            if is_hungry and not (given or stream.eof):
+                raise ValueError("its compressed stream breaks off")
+        return b""
 
 
 def largest_encoding(size: int) -> int:
@@ -119,9 +147,9 @@ def zstd_size(data: Data) -> tuple[int, bool]:
 
 
 def _pieces(name: str, settings: Mapping[str, Any], data: Data) -> Iterator[bytes]:
-    """The decoded bytes, a MiB at a time. Members or streams that follow the first are included."""
+    """The decoded bytes, piece by piece. Members or streams that follow the first are included."""
     if name == "zlib":
-        yield from _zlib_pieces(memoryview(data))
+        yield from iter(Inflater(io.BytesIO(data).read).read, b"")
         return
     with _opened(name, settings, io.BytesIO(data)) as stream:
         while piece := stream.read(MIB):
@@ -142,16 +170,3 @@ def _opened(name: str, settings: Mapping[str, Any], file: io.BytesIO) -> io.Buff
     container = settings.get("format", lzma.FORMAT_XZ)
     filters = settings.get("filters") if container == lzma.FORMAT_RAW else None
     return lzma.LZMAFile(file, format=container, filters=filters)
-
-
-def _zlib_pieces(data: memoryview) -> Iterator[bytes]:
-    import zlib
-
-    stream = zlib.decompressobj()
-    for start in range(0, len(data), 64 * KIB):
-        rest: Data = data[start : start + 64 * KIB]
-        while not stream.eof and (piece := stream.decompress(rest, MIB)):
-            yield piece
-            rest = stream.unconsumed_tail
-    if not stream.eof:
-        raise ValueError("it ends in the middle of a zlib stream")

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from isal import isal_zlib
 
 from tpose.arrays.gzipped import LARGEST_RATIO
 from tpose.core.encoding import decode_field
@@ -29,10 +28,11 @@ from tpose.core.model import (
     Node,
     join,
 )
-from tpose.core.sizes import KIB, MIB
+from tpose.core.sizes import MIB
 from tpose.formats.matlab.classes import CLASS_ATTRIBUTE, CLASSES, complex_of
 from tpose.storage.bytes import Bytes
 from tpose.storage.files import take
+from tpose.storage.inflation import Inflater
 
 _HEADER_BYTES, _TAG_BYTES = 128, 8
 _MATRIX, _COMPRESSED, _UTF8 = 14, 15, 16
@@ -80,7 +80,7 @@ class Content:
     def __init__(self, file: Bytes, span: ByteSpan, *, compressed: bool) -> None:
         self._file, (self._next, length) = file, span
         self._end = self._next + length
-        self._inflater: Any = isal_zlib.decompressobj() if compressed else None
+        self._inflater = Inflater(self._stored) if compressed else None
         self.stream = span if compressed else None
         self.position = 0 if compressed else span.offset
 
@@ -94,15 +94,7 @@ class Content:
         return done
 
     def _piece(self, most: int) -> bytes:
-        if self._inflater is None:
-            return self._stored(most)
-        while not self._inflater.eof:
-            given = self._inflater.unconsumed_tail or self._stored(min(most + KIB, 256 * KIB))
-            if piece := self._inflater.decompress(given, most):
-                return bytes(piece)
-            if not given and not self._inflater.eof:
-                raise ValueError("a compressed variable breaks off")
-        return b""
+        return self._inflater.read(most) if self._inflater else self._stored(most)
 
     def _stored(self, most: int) -> bytes:
         data = self._file.read_at(self._next, min(most, self._end - self._next))
