@@ -34,6 +34,11 @@ _INTEGER, _DECIMAL = (
     re.compile(r"[+-]?[0-9]{1,15}(\.[0-9]{1,15})?"),
 )
 
+_CROWDED = (
+    "Give each part of the path that varies a field, or write * for all fields to stack the files "
+    "along one axis."
+)
+
 
 def by_fields(locations: Sequence[WithFields], join: Join) -> tuple[Branch, dict[str, list[Any]]]:
     """The tree of stacks, and each field's values in their order."""
@@ -42,7 +47,9 @@ def by_fields(locations: Sequence[WithFields], join: Join) -> tuple[Branch, dict
     pairs = sorted(zip(zip(*columns, strict=True), locations, strict=True), key=_order)
     joins = [replace(join, name=name, sort=False) for name in names]
     cells, ordered = zip(*pairs, strict=True)
-    tree = nested(ordered, cells, joins, lambda axis, value: f"{names[axis]}={brief(value)}")
+    tree = nested(
+        ordered, cells, joins, lambda axis, value: f"{names[axis]}={brief(value)}", _CROWDED
+    )
     values = (list(dict.fromkeys(each)) for each in zip(*cells, strict=True))
     return tree, dict(zip(names, values, strict=True))
 

@@ -57,8 +57,12 @@ def nested(
     cells: Sequence[Cell],
     joins: Sequence[Join],
     show: Callable[[int, Hashable], str],
+    if_crowded: str = "Leave one of them out.",
 ) -> Branch:
-    """The tree of sources that fill a grid. Along each axis, places keep their first order."""
+    """The tree of sources that fill a grid. Along each axis, places keep their first order.
+
+    `if_crowded` is the remedy for two sources in one place.
+    """
 
     def label(cell: Cell) -> str:
         return " and ".join(itertools.starmap(show, enumerate(cell)))
@@ -66,9 +70,7 @@ def nested(
     at: dict[Cell, Location] = {}
     for cell, location in zip(cells, locations, strict=True):
         if cell in at:
-            raise TposeError(
-                f"{at[cell]} and {location} both lie at {label(cell)}.", "Leave one of them out."
-            )
+            raise TposeError(f"{at[cell]} and {location} both lie at {label(cell)}.", if_crowded)
         at[cell] = location
     places = [list(dict.fromkeys(each)) for each in zip(*cells, strict=True)]
     if (size := math.prod(map(len, places))) > len(at):

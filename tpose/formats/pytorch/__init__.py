@@ -78,7 +78,9 @@ class PyTorch(Format):
             if name_of(info.dtype) not in tensors.TYPES or info.packed_type:
                 raise TposeError(
                     f"PyTorch cannot hold {name or 'the array'} ({brief(info.type_label)}).",
-                    f"Leave it out with {EXCLUDE}, or write .npz, HDF5 or Zarr instead.",
+                    f"Leave it out with {EXCLUDE}, or write .npz, HDF5 or Zarr instead."
+                    if len(arrays) > 1
+                    else "Write .npy, HDF5 or Zarr instead.",
                 )
             dtype = info.dtype if info.type_name else info.dtype.newbyteorder("<")
             own = tensors.Tensor.find(dataset.arrays[name])
