@@ -256,3 +256,33 @@ def test_a_bin_may_span_the_edge_of_a_wrapped_range(command):
     command("in.nc", "out.nc", "--range", "lon=-10..20", "--bin", "lon=2")
     result = xr.load_dataset("out.nc")
     assert (result.lon.values.tolist(), result.v.values.tolist()) == ([-5, 15], [17.5, 1.5])
+
+
+@pytest.mark.parametrize(
+    ("bins", "area", "volume"), [("x=2", 2, 2), ("time=2", 1, 1), ("time=2,x=2", 2, None)]
+)
+def test_the_measures_of_cells_add_up_in_space(command, bins, area, volume):
+    ones, axes = np.ones((2, 4), "f4"), ("time", "x")
+    measures = {"cell_measures": "area: area volume: volume"}
+    arrays = {"v": (axes, ones, measures), "area": ("x", ones[0]), "volume": (axes, ones)}
+    xr.Dataset(arrays).to_netcdf("in.nc")
+    warnings = command("in.nc", "out.nc", "--bin", bins, "--reduce", "max").err
+    with xr.open_dataset("out.nc") as result:
+        assert (result.area == area).all() and (result.v == 1).all()
+        if volume:
+            assert (result.volume == volume).all()
+        else:
+            assert "volume" in warnings and "volume" not in result
+            assert result.v.cell_measures == "area: area"
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_unwritten_values_take_no_part_in_the_bins_of_a_coordinate(command, dtype):
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("x", 6)
+        file.createVariable("v", "f4", "x").coordinates = "lon"
+        longitudes = file.createVariable("lon", dtype, "x")
+        longitudes.units, longitudes[:3] = "degrees_east", [10, 20, 30]
+    command("in.nc", "out.nc", "--bin", "x=2")
+    with netCDF4.Dataset("out.nc") as file:
+        assert np.ma.masked_invalid(file["lon"][:]).tolist() == [15, 30, None]

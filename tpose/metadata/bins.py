@@ -18,17 +18,20 @@ from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
 from tpose.core.numbers import is_float
 from tpose.core.options import EXCLUDE, UNPACK
+from tpose.core.placement import BAND_WIDTHS
 from tpose.core.positions import Binned
 from tpose.core.quantity import Quantity
-from tpose.core.reduction import Reduction
+from tpose.core.reduction import Method, Reduction
 from tpose.metadata.cf.longitudes import is_longitude, means_across_jumps
+from tpose.metadata.cf.references import named_by
+from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.images import image_around
 from tpose.metadata.protocol import AxisMaps, Change, Convention
 
 _OF_CLASSES = {"flag_values", "flag_masks", "flag_meanings", "class names", "class lookup"}
 _NIFTI_LABELS = (1002, 1003)  # intent codes
-_LIMITS = re.compile(r"valid_(range|min|max)|nifti_cal_(min|max)|ColorMap")
+_LIMITS = re.compile(r"valid_(range|min|max)|nifti_cal_(min|max)|ColorMap|SATURATE|SATLEVEL")
 _IN_CF = {"min": "minimum", "max": "maximum"}
 _OF_CF = {"cell_methods", "standard_name", "units"}
 
@@ -45,6 +48,17 @@ def holds_classes(dataset: Dataset, path: str) -> bool:
     is_atlas = np.isin(info.attrs.get("nifti_intent_code", 0), _NIFTI_LABELS).any()
     is_named = "enum" in info.marks or not _OF_CLASSES.isdisjoint(info.attrs)
     return bool(is_label or has_palette or is_atlas or is_named)
+
+
+def coordinate_method(dataset: Dataset, path: str, axis_map: AxisMap) -> Method | None:
+    """How a coordinate is binned, or None if it cannot be. The areas or volumes of cells add up."""
+    if leaf(path) == BAND_WIDTHS:
+        return None
+    if not any(path in named_by(dataset, each, "cell_measures") for each in dataset.arrays):
+        return "mean"
+    pairs = zip(axis_kinds(dataset.arrays[path]), axis_map.ranges, strict=True)
+    in_time = {kind is Kind.TIME for kind, taken in pairs if isinstance(taken, Binned)}
+    return None if len(in_time) > 1 else "mean" if True in in_time else "sum"
 
 
 class Bins(Convention):
@@ -82,7 +96,8 @@ def _with_mean_longitudes(change: Change, path: str, target: Dataset) -> Dataset
         return target
     items = change.whole(path)
     scale: Any = quantity.scale if np.isscalar(quantity.scale) else 1
-    degrees = np.where(np.isin(items, quantity.missing), np.nan, items * np.float64(scale))
+    missing = axis_map.reduction.missing if axis_map.reduction else ()
+    degrees = np.where(np.isin(items, missing), np.nan, items * np.float64(scale))
     if (means := means_across_jumps(degrees, axis_map.positions(source.shape))) is None:
         return target
     if quantity.is_packed or not is_float(info.dtype):

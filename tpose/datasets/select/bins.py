@@ -21,7 +21,6 @@ from tpose.core.ml_floats import numeric
 from tpose.core.model import ArrayInfo, Dataset, leaf
 from tpose.core.numbers import FLOAT32, FLOAT64, as_item, is_float, is_real
 from tpose.core.options import EXCLUDE, UNPACK
-from tpose.core.placement import BAND_WIDTHS
 from tpose.core.positions import Binned
 from tpose.core.quantity import PerPosition, Quantity
 from tpose.core.reduction import Method, Reduction
@@ -46,18 +45,11 @@ def with_reductions(
         if path in bounds:
             has_ends = info.shape[-1:] == (2,) and not isinstance(ranges[-1], Binned)
             how = reduction_of(info, "outer", subject) if has_ends and _has_numbers(info) else None
-        elif _has_numbers(info) and not (is_coordinate and leaf(path) == BAND_WIDTHS):
-            method = method_for(dataset, path, "mean" if is_coordinate else asked)
-            how = reduction_of(info, method, subject)
-            if formats.traits(dataset).dimensions and path not in relations.coordinates:
-                how = _with_default_fill(how, info)
-            if (
-                is_coordinate
-                and method == "mean"
-                and info.dtype.kind in "iu"
-                and not info.is_packed
-            ):
-                how = replace(how, result=FLOAT64)
+        elif _has_numbers(info) and is_coordinate:
+            how = _of_coordinate(dataset, path, axis_maps[path], subject)
+        elif _has_numbers(info):
+            how = reduction_of(info, method_for(dataset, path, asked), subject)
+            how = _with_default_fill(how, info) if formats.traits(dataset).dimensions else how
         elif not is_coordinate:
             raise TposeError(
                 f"{subject} has the type {brief(info.type_label)}, which cannot be binned.",
@@ -68,6 +60,22 @@ def with_reductions(
         own = (replace(r, reduction=how) if isinstance(r, Binned) else r for r in ranges)
         result[path] = replace(result[path], ranges=tuple(own))
     return result
+
+
+def _of_coordinate(
+    dataset: Dataset, path: str, axis_map: AxisMap, subject: str
+) -> Reduction | None:
+    from tpose.metadata.bins import coordinate_method
+
+    if (method := coordinate_method(dataset, path, axis_map)) is None:
+        return None
+    info = dataset.arrays[path]
+    how = reduction_of(info, method_for(dataset, path, method), subject)
+    if how.method == "mean" and info.dtype.kind in "iu" and not info.is_packed:
+        how = replace(how, result=FLOAT64)
+    # CF allows missing values in auxiliary coordinates only.
+    may_be_unwritten = formats.traits(dataset).dimensions and info.names != (leaf(path),)
+    return _with_default_fill(how, info) if may_be_unwritten else how
 
 
 def _with_default_fill(how: Reduction, info: ArrayInfo) -> Reduction:
