@@ -274,3 +274,20 @@ def test_an_index_lists_the_shards_as_they_are_written(command):
         "metadata": {"total_size": 72},
         "weight_map": {"a.b": "1.safetensors", "b.w": "1.safetensors", "z": "3.safetensors"},
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ("--bin k=2", []),
+        ("--slice k=::2", ["SliceThickness"]),
+        ("--slice k=1: --flip k --bin i=3", ["SliceThickness", "SpacingBetweenSlices"]),
+    ],
+)
+def test_the_sizes_of_slices_stay_only_while_they_are_true(command, options, kept):
+    write_scan()
+    sizes = {"SliceThickness": 3, "SpacingBetweenSlices": 4}
+    Path("dwi.json").write_text(json.dumps(sizes))
+    warnings = command("dwi.nii", "out.nii", *options.split()).err
+    assert list(fields("out")) == kept
+    assert [key for key in sizes if key not in warnings] == kept

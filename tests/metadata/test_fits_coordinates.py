@@ -373,3 +373,19 @@ def test_a_join_does_not_keep_one_source_s_lookup_distortion(command):
     write_with_lookups()
     assert "sky" in command("--stack", "-o", "out.fits", "in.fits", "in.fits").err
     assert not WCS(fits.getheader("out.fits")).has_celestial
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ("--flip 0 --slice 1=2:", ["PIXSCALE", "SATURATE"]),
+        ("--slice ::2,::2", ["SATURATE"]),
+        ("--bin 0=2,1=2 --reduce sum", []),
+    ],
+)
+def test_a_cameras_keywords_stay_only_while_they_are_true(command, options, kept):
+    cards = {"PIXSCALE": 0.5, "SATURATE": 60000}
+    fits.writeto("in.fits", np.ones((4, 6), "f4"), fits.Header(cards))
+    warnings = command("in.fits", "out.fits", *options.split()).err
+    assert [key for key in cards if key in fits.getheader("out.fits")] == kept
+    assert [key for key in cards if key not in warnings] == kept

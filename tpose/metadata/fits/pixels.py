@@ -13,11 +13,12 @@ _RECTANGLE = re.compile(r"\[\s*([0-9]{1,18}):([0-9]{1,18})\s*,\s*([0-9]{1,18}):(
 # Keywords about axes 1 and 2, that no cut leaves true, and that only a plain crop leaves true.
 _OF_PIXELS = re.compile("(?:CCD|DET|AMP|ORIG)SEC[A-Z0-9]?|[XY]BAYROFF|[XY]ORGSUBF|BAYERPAT")
 _OF_DIRECTIONS = re.compile("ORIENTAT|ROWORDER|CCDSUM|[XY](?:BINNING|PIXSZ|PIXELSZ)")
+_OF_SCALE = re.compile("(?:PIXSCALE?|SECPIX|PIXSIZE)[12]?|[XY]PIXSCAL")  # a flip leaves these true
 _OF_SPECTRA = re.compile(
     "COEFF[01]|W0|WPC|NP[12]|ALTRPIX|ALTRVAL|DISPAXIS|APNUM[0-9]+|BANDID[0-9]+"
 )
 _OF_VALUES = re.compile("DATAM(?:IN|AX)")
-PATTERNS = (_SECTION, _OF_PIXELS, _OF_DIRECTIONS, _OF_SPECTRA, _OF_VALUES)
+PATTERNS = (_SECTION, _OF_PIXELS, _OF_DIRECTIONS, _OF_SCALE, _OF_SPECTRA, _OF_VALUES)
 
 
 def follow_pixels(wcs: Wcs, moves: Moves) -> list[str]:
@@ -26,6 +27,7 @@ def follow_pixels(wcs: Wcs, moves: Moves) -> list[str]:
     stale = {
         _OF_PIXELS: moves.changes(*axes),
         _OF_DIRECTIONS: moves.turns(*axes),
+        _OF_SCALE: any(abs(moves.step(j)) != 1 or j in moves.regrouped for j in axes),
         _OF_VALUES: not moves.is_complete,
     }
     keys = [key for key in wcs.attrs if any(p.fullmatch(key) and on for p, on in stale.items())]

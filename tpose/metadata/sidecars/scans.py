@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tpose.core.model import ArrayInfo
+from tpose.core.positions import Binned
 from tpose.core.units import unit_factor
 from tpose.metadata.sidecars.following import CannotFollowError, Following, numbers_in
 
@@ -19,6 +20,7 @@ _SPACE, _VOLUMES = ("i", "j", "k"), 3
 _DIRECTIONS = ("PhaseEncodingDirection", "PhaseEncodingAxis", "SliceEncodingDirection")
 _OF_PHASE_LENGTH = ("EffectiveEchoSpacing", "ReconMatrixPE")
 _OF_PHASE_STEP = ("TotalReadoutTime",)
+_OF_SLICE_STEP = ("SliceThickness", "SpacingBetweenSlices")
 _TIMES = ("VolumeTiming", "FrameTimesStart", "FrameReferenceTime")  # which must increase
 _PER_VOLUME = (  # where the value is a list
     *_TIMES, "FrameDuration", "DecayCorrectionFactor", "ScaleFactor", "ScatterFraction",
@@ -133,6 +135,11 @@ def _followed(job: Following, key: str, parts: list[tuple[dict[str, Any], int]])
         return _direction(job, value, signed=key == "PhaseEncodingDirection")
     if key == "RepetitionTime" and _is_number(value):
         return _repetition_time(job, value)
+    if key in _OF_SLICE_STEP:
+        axis = _axis_of(job, parts[0][0].get("SliceEncodingDirection", "k"))
+        is_binned = isinstance(job.positions(axis), Binned)
+        if is_binned or (key == "SpacingBetweenSlices" and abs(job.step(axis)) != 1):
+            raise CannotFollowError
     phase = parts[0][0].get("PhaseEncodingDirection") or parts[0][0].get("PhaseEncodingAxis")
     if key in _OF_PHASE_LENGTH + _OF_PHASE_STEP and phase:
         taken_along = job.positions(axis := _axis_of(job, phase))
