@@ -1,12 +1,38 @@
+import compileall
+import gc
 import json
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
-from tests.support import CORPUS, contents, tune
+from tests.support import CORPUS, ROOT, contents, tune
 from tpose import cli
 from tpose.job import tuning
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Compile once, before the workers start, what each process would otherwise compile anew."""
+    # Under PYTHONDONTWRITEBYTECODE, each command in a process of its own would parse the package.
+    compileall.compile_dir(ROOT / "tpose", quiet=2)
+    scripts = [f"from tpose.kernels import {each}; {each}.load()" for each in ("cpu", "batch")]
+    with ThreadPoolExecutor() as pool:  # if one fails, the tests that need it say why
+        pool.map(lambda script: subprocess.run([sys.executable, "-c", script], cwd=ROOT), scripts)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries and the tests stay to the end, so the garbage collector need not visit them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

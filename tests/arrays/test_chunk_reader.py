@@ -1,5 +1,6 @@
 """The contracts of `Bytes` and of chunk indexes, and what the one reader asks of a network."""
 
+import shutil
 import threading
 import zlib
 from pathlib import Path
@@ -178,12 +179,20 @@ def test_requests_are_in_flight_together():
         in_flight(lambda n: 1 / n, range(-20, 20))
 
 
+@pytest.fixture(scope="module")
+def sharded_store(tmp_path_factory):
+    """Its values and its path. zarr-python takes seconds to write so many chunks."""
+    values, path = random_array((1024, 1024), "u4"), tmp_path_factory.mktemp("sharded")
+    zarr.create_array(path, data=values, chunks=(16, 16), shards=(512, 512))
+    return values, path
+
+
 @pytest.mark.parametrize("small_job", [0, 1 << 40], ids=["compiled", "python"])
 @pytest.mark.parametrize(("cut", "share"), [(np.s_[:, :], 1.01), (np.s_[:, 32:48], 0.25)])
-def test_a_sharded_store_takes_few_requests(monkeypatch, small_job, cut, share):
+def test_a_sharded_store_takes_few_requests(monkeypatch, sharded_store, small_job, cut, share):
     tune(small_job=small_job)
-    values, ranges = random_array((1024, 1024), "u4"), []
-    zarr.create_array("a.zarr", data=values, chunks=(16, 16), shards=(512, 512))
+    (values, path), ranges = sharded_store, []
+    shutil.copytree(path, "a.zarr")
 
     def note(request):
         if "/c/" in request.key:

@@ -125,12 +125,14 @@ def test_a_cap_that_is_too_small_names_one_that_works(images):
     assert tpose_command("in.npy", "out.npy", "-m", enough).returncode == 0
 
 
-def test_peak_memory_stays_within_the_plan_and_the_cap_on_a_first_run():
+@pytest.mark.parametrize("is_first_run", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_peak_memory_stays_within_the_plan_and_the_cap(is_first_run):
     np.lib.format.open_memmap("in.npy", "w+", "u2", (600, 600, 500))
-    arguments, cache = ["in.npy", "out.npy", "-m", "256M"], os.path.abspath("cache")
+    arguments = ["in.npy", "out.npy", "-m", "256M"]
+    cache = {"TPOSE_CACHE_DIR": os.path.abspath("cache")} if is_first_run else {}
     planned = json.loads(tpose_command(*arguments, "-n", "--json").stdout)["memory"] / 2**20
-    assert measure([*TPOSE, *arguments], TPOSE_CACHE_DIR=cache).peak_mib <= 256
-    assert measure([*TPOSE, *arguments, "-f"], TPOSE_CACHE_DIR=cache).peak_mib <= planned <= 256
+    assert measure([*TPOSE, *arguments], **cache).peak_mib <= 256
+    assert measure([*TPOSE, *arguments, "-f"], **cache).peak_mib <= planned <= 256
     os.remove("out.npy")
 
 

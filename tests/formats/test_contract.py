@@ -54,13 +54,14 @@ def test_chunks_in_batches_meet_the_same_contract(command, refused, kind):
 @each_format
 @pytest.mark.parametrize("passes", [2, 1])
 def test_an_array_of_many_blocks_keeps_its_values(command, tight, monkeypatch, oracle, passes):
-    monkeypatch.setattr(storage, "CHUNK_BYTES", 500_000)
-    tight(12 << 20, costs=PASSES[passes], small_job=0)
-    array = random_array((130, 131, 129), "u8") % 7
+    monkeypatch.setattr(storage, "CHUNK_BYTES", 200_000)
+    monkeypatch.setattr("tpose.formats.deflated_member.RUN_BYTES", 200_000)
+    tight(5 << 20, costs=PASSES[passes], small_job=0)
+    array = random_array((98, 99, 97), "u8") % 7
     if not oracle.holds(array):
         array = array.astype("c8")
     oracle.save(source := f"in{oracle.suffix}", array)
-    options = [re.sub("^(1K|600B)$", "200K", o).replace("4K", "30M") for o in oracle.options]
+    options = [re.sub("^(1K|600B)$", "80K", o).replace("4K", "30M") for o in oracle.options]
     options += oracle.flags(array)
     command(source, target := f"out{oracle.suffix}", "-a", "2,0,1", "-j", 3, *options)
     assert_same(oracle.read(target, array.transpose(2, 0, 1)), array.transpose(2, 0, 1))
