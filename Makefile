@@ -6,11 +6,14 @@ BIN := $(VENV)/bin
 NEWEST_PYTHON ?= 3.14
 NEWEST := .venv-newest
 OLDEST := .venv-oldest
+ARM := .venv-arm
+# What the tests in tests/arm.txt import.
+ARM_PACKAGES := pytest pytest-xdist astropy h5netcdf hdf5storage imagecodecs netCDF4 nibabel safetensors scipy spectral tensorstore
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadfile
 # The tests that depend most on the interpreter and on the formats' own libraries.
 COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/arrays tests/metadata tests/datasets tests/cli/test_command.py
 
-.PHONY: help demo test test-long test-pytorch test-newest test-oldest lint bench bench-quick clean
+.PHONY: help demo test test-long test-pytorch test-newest test-oldest test-arm lint bench bench-quick clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 21
@@ -34,6 +37,10 @@ test-newest: $(NEWEST)/.test ## Test on conda-forge's Python and the newest libr
 
 test-oldest: $(OLDEST)/.test ## Test on the oldest libraries that pyproject.toml allows
 	$(OLDEST)/bin/python $(PYTEST) $(COMPATIBILITY_TESTS) $(ARGS)
+
+# The files run in the order listed, so that the two slow compilations run side by side.
+test-arm: $(ARM)/.test ## Test the compiled code on Arm, emulated by qemu; needs Debian 12 on x86-64
+	TPOSE_CACHE_DIR="$(abspath $(ARM))/cache" $(ARM)/bin/python $(PYTEST) --no-loadscope-reorder @tests/arm.txt $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint ## Check style and types
 	$(BIN)/ruff check
@@ -73,6 +80,11 @@ $(OLDEST)/.test: pyproject.toml .ci/floors.py
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python .ci/floors.py > $(OLDEST)/floors.txt
 	$(OLDEST)/bin/python -m pip install --quiet --constraint $(OLDEST)/floors.txt --editable ".[test]"
+	@touch $@
+
+$(ARM)/.test: pyproject.toml tools/arm_python.sh | $(BIN)/python
+	rm -rf $(ARM)
+	PYTHON=$(BIN)/python tools/arm_python.sh $(ARM) $(ARM_PACKAGES)
 	@touch $@
 
 include gpu.mk
