@@ -6,7 +6,8 @@ from tpose.cli.arguments import parse
 from tpose.core.errors import UsageError
 
 
-def test_options_and_paths_may_come_in_any_order():
+def test_options_and_paths_may_come_in_any_order(monkeypatch):
+    monkeypatch.setenv("POSIXLY_CORRECT", "1")
     given = parse(["in.npy", "-qfa-1,0", "--slice", "0=1", "--slice=1=2", "-", "--", "--verify"])
     assert given["paths"] == ("in.npy", "-", "--verify")
     assert (given["quiet"], given["overwrite"], given["verify"]) == (True, True, False)

@@ -7,6 +7,7 @@ since to import click and parse with it takes a tenth of a short job.
 from __future__ import annotations
 
 import getopt
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ def parse(words: Sequence[str]) -> dict[str, Any] | str:
     _check_spelling(words)
     short = "".join(each.short[1] + ":" * bool(each.metavar) for each in _ALL if each.short)
     long = [each.flag[2:] + "=" * bool(each.metavar) for each in _ALL]
+    os.environ.pop("POSIXLY_CORRECT", None)  # getopt would take a `--dry-run` at the end for a path
     try:
         pairs, paths = getopt.gnu_getopt(list(words), short, long)
     except getopt.GetoptError as error:
