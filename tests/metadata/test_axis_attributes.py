@@ -61,6 +61,16 @@ def test_voxel_sizes_leave_out_the_channel_axis():
     assert not warnings
 
 
+@pytest.mark.parametrize(
+    ("shape", "order", "sizes"),
+    [((2, 3, 4, 5), "czyx:xyzc", [1, 2, 3]), ((3, 4, 5, 2), "zyxc:cyxz", [2, 1, 3]),
+     ((4, 5), "yx:xy", [1, 2])],
+)  # fmt: skip
+def test_a_pattern_says_which_axes_have_voxel_sizes(shape, order, sizes):
+    found, warnings = convert_hdf5({"element_size_um": [3.0, 2.0, 1.0]}, order, np.zeros(shape))
+    assert (found["element_size_um"], warnings) == (sizes, "")
+
+
 @pytest.mark.parametrize("attrs", [{"axes": "z:y:x"}, {"axistags": tags("zyx")}])
 def test_an_order_can_use_the_names_that_an_attribute_lists(attrs):
     assert convert_hdf5(attrs, "y,x,z")[0].keys() == attrs.keys()

@@ -255,8 +255,9 @@ def _followed(attrs: Mapping[str, Any], info: ArrayInfo, axis_map: AxisMap) -> d
         new["transform"] = _transform(attrs["transform"], new["transform"], axes)
     if (found := entries(attrs.get("dims"))) and found.items == list(info.shape):
         new["dims"] = found.spell(axis_map.target_shape(info.shape))
-    if found := _numbers(attrs.get(_FIJI_SIZES)):
-        new[_FIJI_SIZES] = axes.partial(found, _space_axes(axes, len(found.items)), cut=_stretched)
+    # Where some axes have no entry, `voxel_sizes.py` works out which.
+    if (found := _numbers(attrs.get(_FIJI_SIZES))) and len(found.items) == info.ndim:
+        new[_FIJI_SIZES] = axes.partial(found, range(info.ndim), cut=_stretched)
     new |= _geometry(attrs, axes, has_names=new.get("axis_names") is not None)
 
     def is_understood(key: str) -> bool:

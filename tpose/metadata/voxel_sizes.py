@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from tpose.core.frozen import replace
-from tpose.core.model import ArrayInfo, Dataset, Node
+from tpose.core.model import ArrayInfo, Dataset, Names, Node
 from tpose.core.placement import Geometry, Placement, Sampling
 from tpose.metadata.imaging import Kind, axis_kinds
 from tpose.metadata.protocol import Change, Convention
@@ -29,17 +29,24 @@ class VoxelSizes(Convention):
 
     def follow(self, change: Change, target: Dataset) -> Dataset:
         changed: dict[str, Node] = {}
-        for path, axis_map in change.axis_maps.items():
-            source, name = change.source.arrays[path], change.paths[path]
-            info = target.arrays[name]
-
+        for path in change.axis_maps:
+            info = target.arrays[name := change.paths[path]]
             if change.format.keeps_geometry:
                 changed[name] = with_recorded_sizes(change, path, info)
-            elif info.geometry and change.format.keeps_attributes and not _is_in_header(info):
-                is_current = not axis_map.changes or (path, _SIZES) in change.settled
-                if not (is_current and source.geometry == _as_listed(source)):
-                    changed[name] = _as_attribute(change, path, info)
+            elif change.format.keeps_attributes and _needs_writing(change, path, info):
+                changed[name] = _as_attribute(change, path, info)
         return target.updated(changed)
+
+
+def _needs_writing(change: Change, path: str, result: ArrayInfo) -> bool:
+    """Whether the sizes of a `result` are known, and its attribute does not have them yet."""
+    source = change.source.arrays[path]
+    is_stale = change.axis_maps[path].changes and (path, _SIZES) not in change.settled
+    if is_stale and _SIZES in source.attrs and all(_names(change, path, result)):
+        return True
+    if not result.geometry or _is_in_header(result):
+        return False
+    return is_stale or source.geometry != _as_listed(source)
 
 
 def _listed(info: ArrayInfo) -> list[float]:
@@ -70,12 +77,17 @@ def _is_in_header(info: ArrayInfo) -> bool:
     return bool(is_framed or NiftiHeader.find(info) or MrcHeader.find(info))
 
 
+def _names(change: Change, path: str, result: ArrayInfo) -> Names:
+    """Those of a source's axes. A pattern may have named the axes that it leaves unnamed."""
+    given = dict(zip(change.axis_maps[path].sources, result.names, strict=True))
+    own = change.source.arrays[path].names
+    return tuple(name or given.get(axis) for axis, name in enumerate(own))
+
+
 def with_recorded_sizes(change: Change, path: str, result: ArrayInfo) -> ArrayInfo:
     """The `result` of a source's array, with that array's `element_size_um` in its placement."""
     info, axis_map = change.source.arrays[path], change.axis_maps[path]
-    # A pattern may have named the axes that the source leaves unnamed.
-    given = dict(zip(axis_map.sources, result.names, strict=True))
-    names = tuple(name or given.get(axis) for axis, name in enumerate(info.names))
+    names = _names(change, path, result)
     if not (sizes := _by_axis(replace(info, names=names))):
         return result
     space = [name.lower() for axis in sorted(sizes) if (name := names[axis])]
