@@ -33,6 +33,7 @@ from tpose.metadata.cf.quantities import (
     as_meant,
     numbers,
     one_number,
+    with_limits,
 )
 
 
@@ -80,8 +81,9 @@ class Packing(Scaling):
         if any(isinstance(each, PerPosition) for each in (self.scale, self.offset)):
             gone |= {*RANGES, *FLAGS}
         attrs = {k: v for k, v in info.attrs.items() if k not in gone}
-        if any(key in attrs for key in RANGES):
-            attrs = self._with_unpacked_ranges(attrs, info.dtype)
+        if packed := _packed_limits(attrs, info.dtype):
+            limits = {key: self._unmasked(each, info.dtype) for key, each in packed.items()}
+            attrs = with_limits(attrs, limits, is_reversed=bool((self.scale or 0) < 0))
         if "flag_values" in attrs or "flag_masks" in attrs:
             attrs = self._with_unpacked_flags(attrs, info.dtype)
         return gdal.unpacked(replace(super().describe(info), attrs=attrs))
@@ -99,18 +101,6 @@ class Packing(Scaling):
         """The numbers of an attribute, unpacked. `dtype` is the type that the array declares."""
         everything = replace(self, missing=(), valid=(None, None))
         return everything.scaled(as_meant(values, dtype, self.stored))
-
-    def _with_unpacked_ranges(self, attrs: dict[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
-        result, packed = dict(attrs), _packed_limits(attrs, dtype)
-        for key in packed:
-            del result[key]
-        for key, limits in packed.items():
-            values = self._unmasked(limits, dtype)
-            if self.scale is not None and self.scale < 0:  # the least item is the greatest value
-                values = values[::-1]
-                key = {"valid_min": "valid_max", "valid_max": "valid_min"}.get(key, key)
-            result[key] = values[0] if values.size == 1 else values
-        return result
 
 
 def _packed_limits(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Array]:

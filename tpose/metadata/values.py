@@ -23,23 +23,22 @@ from tpose.core.ml_floats import is_ml_type, numeric
 from tpose.core.model import Dataset, Group
 from tpose.core.numbers import FLOAT32, is_float
 from tpose.core.quantity import SCALING
-from tpose.metadata.cf.quantities import FLAGS, MISSING, RANGES, UNSIGNED, as_meant, numbers
+from tpose.metadata.cf.quantities import (
+    FLAGS,
+    MISSING,
+    OPPOSITE,
+    RANGES,
+    UNSIGNED,
+    as_meant,
+    numbers,
+    with_limits,
+)
 from tpose.metadata.geotiff import gdal
 from tpose.metadata.imaging import CHANNELS, RecordTable
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.images import images
 
-# A lower and an upper limit, which change places under a negative divisor.
-_PAIRS = (
-    ("valid_min", "valid_max"),
-    ("actual_min", "actual_max"),
-    ("data_min", "data_max"),
-    ("DATAMIN", "DATAMAX"),
-    ("nifti_cal_min", "nifti_cal_max"),
-)
-_OPPOSITE = {**dict(_PAIRS), **{high: low for low, high in _PAIRS}}
-_OF_ITEMS = (*RANGES, "flag_values")  # CF wants these in the array's own type
-_OF_VALUES = (*_OF_ITEMS, *_OPPOSITE)
+_OF_VALUES = (*RANGES, "flag_values", *OPPOSITE)
 _STATISTICS = re.compile(r"mrc_statistics|STATISTICS_\w+")
 _UNITS = ("units", "unit", "BUNIT", "data units")
 # What values mean, or how they are shown. It does not hold once they are shifted or scaled.
@@ -93,25 +92,16 @@ def _with_numbers(attrs: Mapping[str, Any], step: Cast) -> tuple[dict[str, Any],
         found = {"nifti_cal_min": np.zeros(1), "nifti_cal_max": np.zeros(1)} | found
     if not step.is_uniform or step.result.kind in "bc":
         return dict(attrs), [key for key in found if key in attrs]
-    result, void = dict(attrs), []
-    if is_reversed := _reverses(step):
-        result = {k: v for k, v in attrs.items() if k not in found or k not in _OPPOSITE}
     declared = np.dtype(f"i{step.source.itemsize}") if UNSIGNED in attrs else step.source
-    for key, old in found.items():
-        new = _converted(as_meant(old, declared, step.source), step)
-        if key == "flag_values":
-            void += [key] * (len(set(new.tolist())) < len(set(old.tolist())))
-        elif is_reversed:
-            key, new = _OPPOSITE.get(key, key), new[::-1]
-        if key not in _OF_ITEMS:
-            result[key] = float(new[0]) if new.size == 1 else new.tolist()
-        else:
-            result[key] = new[0] if new.size == 1 else new
-    return result, void
-
-
-def _reverses(step: Cast) -> bool:
-    return step.divide is not None and step.divide.numbers[0] < 0
+    new = {k: _converted(as_meant(old, declared, step.source), step) for k, old in found.items()}
+    flags = new.pop("flag_values", None)
+    is_reversed = step.divide is not None and step.divide.numbers[0] < 0
+    result = with_limits(attrs, new, is_reversed=is_reversed)
+    if flags is None:
+        return result, []
+    result["flag_values"] = flags[0] if flags.size == 1 else flags
+    have_merged = len(set(flags.tolist())) < len(set(found["flag_values"].tolist()))
+    return result, ["flag_values"] * have_merged
 
 
 def _converted(old: Array, step: Cast) -> Array:

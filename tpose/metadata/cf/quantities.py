@@ -6,6 +6,7 @@ so such an array gets neither a scale nor a unit, and only its own header's attr
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,15 @@ RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
 FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 UNSIGNED = "_Unsigned"
 ATTRIBUTES = frozenset({"units", *SCALING, *MISSING, UNSIGNED})
+# A lower and an upper limit, which change places under a negative factor.
+_PAIRS = (
+    ("valid_min", "valid_max"),
+    ("actual_min", "actual_max"),
+    ("data_min", "data_max"),
+    ("DATAMIN", "DATAMAX"),
+    ("nifti_cal_min", "nifti_cal_max"),
+)
+OPPOSITE = {**dict(_PAIRS), **{high: low for low, high in _PAIRS}}
 _OTHER_SIGN = {("i", "true"): "u", ("u", "false"): "i"}
 
 
@@ -48,6 +58,22 @@ def as_meant(values: Array, declared: np.dtype[Any], meant: np.dtype[Any]) -> Ar
     with np.errstate(all="ignore"):
         cast = values.astype(declared)
     return cast.view(meant) if (cast == values).all() else values
+
+
+def with_limits(
+    attrs: Mapping[str, Any], limits: Mapping[str, Array], *, is_reversed: bool
+) -> dict[str, Any]:
+    """The attributes with converted `limits`, which change places if the order `is_reversed`.
+
+    For example, a `valid_min` of 2 that is multiplied by -1 is a `valid_max` of -2.
+    """
+    result = {k: v for k, v in attrs.items() if not (is_reversed and k in limits)}
+    for key, values in limits.items():
+        if is_reversed:
+            key, values = OPPOSITE.get(key, key), values[::-1]
+        items = values if key in RANGES else values.astype(float).tolist()  # CF wants its own type
+        result[key] = items[0] if values.size == 1 else items
+    return result
 
 
 def of_attributes(info: ArrayInfo) -> Quantity:
