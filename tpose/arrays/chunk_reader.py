@@ -18,7 +18,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tpose.arrays.batches import batches_of, can_batch
-from tpose.arrays.chunked import behind_network, chunked_access, chunks_in, fill_item
+from tpose.arrays.chunked import chunked_access, chunks_in, fill_item
 from tpose.core.access import Access, LazyArray, Workspace, laid_out
 from tpose.core.box import Array, Box, Shape, corner, part, relative
 from tpose.core.damage import report_as_damaged
@@ -29,7 +29,7 @@ from tpose.kernels import batch
 from tpose.kernels.batch.fields import IN_MEMORY
 from tpose.kernels.batch.slots import chunks_touched
 from tpose.storage import codecs
-from tpose.storage.bytes import Bytes
+from tpose.storage.bytes import Bytes, behind_network
 from tpose.storage.codecs import Data, Step
 from tpose.storage.fetching import (
     ABSENT,

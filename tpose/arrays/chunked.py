@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tpose.core.access import LATENCY, WAITING, Access, LazyArray, Workspace, Writer, as_bytes
+from tpose.core.access import Access, LazyArray, Workspace, Writer, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part, relative, slab, whole
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, opaque
-from tpose.core.sizes import KIB, MIB
+from tpose.core.sizes import KIB
 
 if TYPE_CHECKING:
     from tpose.storage.codecs import Data, Step
@@ -34,17 +34,6 @@ def chunked_access(
     working = info.chunk_bytes + sum(step.memory(info.chunk_bytes, writing) for step in steps)
     chunks = info.chunks or ()
     return Access(order or info.order, cost, _CHUNK_CALL, chunks, info.shards, working=working)
-
-
-def behind_network(access: Access) -> Access:
-    """The costs of `access` for an array whose every read is a request to a server."""
-    return replace(
-        access,
-        waiting=WAITING,
-        call_cost=access.call_cost + LATENCY / WAITING,
-        byte_cost=access.byte_cost + 5e-9,
-        resident=access.resident + 24 * MIB,  # connections, and the client's threads
-    )
 
 
 def batched_access(access: Access, itemsize: int) -> Access:

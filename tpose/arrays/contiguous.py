@@ -12,7 +12,6 @@ from threading import Event
 
 import numpy as np
 
-from tpose.arrays.chunked import behind_network
 from tpose.arrays.strided import StridedFileReader, StridedReader, prefetch, run_offsets, runs_of
 from tpose.core import machine
 from tpose.core.access import Access, Inventory, LazyArray, View, Workspace, Writer, as_bytes
@@ -130,8 +129,9 @@ class FileReader(LazyArray):
 
     @property
     def access(self) -> Access:
-        access = contiguous_access(self.info, writing=False, cold=self._cold)
-        return behind_network(access) if self._descriptor is None else access
+        return self._extent.file.priced(
+            contiguous_access(self.info, writing=False, cold=self._cold)
+        )
 
     @functools.cached_property
     def _cold(self) -> bool:

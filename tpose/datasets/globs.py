@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tpose import formats
-from tpose.core.errors import MissingError, brief
 from tpose.storage.locations import Location
+from tpose.storage.opening import matches_of
 
 
 def natural_key(name: str) -> tuple[list[Any], str]:
@@ -28,21 +28,7 @@ def _expanded(location: Location) -> list[Location]:
     path = location.path
     if not re.search(r"[*?]|\[.+\]", path) or os.path.lexists(path):
         return [location]
-    if location.is_remote:
-        from tpose.storage.bucket.globs import matching
-
-        found = matching(location)
-    else:
-        import glob
-
-        found = glob.glob(path, recursive=True)
-    matches = sorted(found, key=natural_key)
-    if not matches:
-        raise MissingError(
-            f"no file matches {brief(path)}.",
-            f"Check the pattern{' and the working folder' * (not location.is_remote)}.",
-            path,
-        )
+    matches = sorted(matches_of(location), key=natural_key)
     if location.name is None:  # a match may be an array within a store
         return [formats.source_location(match) for match in matches]
     return [Location(match, location.name) for match in matches]

@@ -6,7 +6,6 @@ of `Location`, so whatever opens, names or compares sources takes a whole branch
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -50,7 +49,7 @@ class Marked(Location):
     """A leaf that says more than its place, and keeps that in any working directory."""
 
     def absolute(self) -> Location:
-        return self if self.is_remote else replace(self, path=os.path.abspath(self.path))
+        return replace(self, path=Location.absolute(self).path)
 
 
 @frozen

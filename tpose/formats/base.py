@@ -265,7 +265,7 @@ def own_footprints(
     """The footprints of a source in one file or store: that place, and each array in it."""
     top, is_group = location.name or "", isinstance(dataset.nodes.get(""), Group)
     paths = {name: join(top, name) if is_group else top or name for name in dataset.arrays}
-    if is_folder(location) and not (location.is_remote and is_file):
+    if is_folder(location, if_url=not is_file):
         arrays = (Footprint.at(replace(location, name=p), Role.ARRAY, n) for n, p in paths.items())
         return Footprint.at(location), *arrays
     file = Footprint.of(location.file_label, Role.PART if top else Role.WHOLE)

@@ -10,7 +10,7 @@ from tpose.core.frozen import frozen
 from tpose.core.model import ArrayInfo, Dataset, Details
 from tpose.formats.base import Located, Source, own_footprints, scoped
 from tpose.storage.bytes import Bytes
-from tpose.storage.files import File, leads_to
+from tpose.storage.files import File
 from tpose.storage.locations import Location
 
 
@@ -38,7 +38,7 @@ def file_source(
     read = array or (lambda info: ByteRun.of(info).reader(file, info))
 
     def located(name: str) -> Located | None:
-        is_direct = array is None and _is_at(file, location.path)  # `file` may be a spooled copy
+        is_direct = array is None and file.is_at(location.path)  # `file` may be a spooled copy
         return ByteRun.of(arrays[name]) if is_direct else None
 
     return Source(
@@ -59,10 +59,3 @@ def pipe_source(location: Location, pipe: File, dataset: Dataset) -> Source:
     return file_source(
         location, pipe, dataset, array=lambda info: StreamReader(pipe, info, pipe.label)
     )
-
-
-def _is_at(file: Bytes, path: str) -> bool:
-    descriptor = file.local_descriptor()
-    if file.is_remote:
-        return file.label == Location(path).file_label
-    return descriptor is not None and leads_to(path, descriptor)

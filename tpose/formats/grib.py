@@ -58,13 +58,7 @@ class Grib(Readable):
     def open(self, location: Location, file: Bytes | None, reading: Reading) -> Source:
         assert file is not None
         extras.require("cfgrib", f"the GRIB file {file.label}")
-        path = os.path.abspath(location.path)
-        if file.is_remote:  # ecCodes reads only from a path
-            from tpose.storage.bucket.file import RemoteFile
-
-            assert isinstance(file, RemoteFile)
-            path = f"/dev/fd/{file.download()}"
-        elif not os.path.isfile(path):
+        if not os.path.isfile(path := file.local_path(location.path)):
             raise TposeError(
                 f"{file.label} is GRIB, which ecCodes does not read from a pipe.",
                 "Save it to a file first.",

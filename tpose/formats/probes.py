@@ -152,6 +152,4 @@ def is_envi(sample: Sample) -> bool:
     """A header, or a file that has one beside it."""
     from tpose.formats.envi import pairing
 
-    if sample.file.is_remote and not pairing.is_header(sample.start):
-        return pairing.remote_header(sample.file) is not None
-    return pairing.is_header(sample.start) or pairing.header_of(sample.file.label) is not None
+    return pairing.is_header(sample.start) or pairing.has_header(sample.file)

@@ -7,7 +7,6 @@ attribute. An array at the root of a target becomes `data`, in a group.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -26,8 +25,7 @@ def has_room(change: Change, target: Dataset) -> bool:
     groups = (node for node in target.nodes.values() if isinstance(node, Group))
     if not change.format.follows_cf or any({"ome", "multiscales"} & set(g.attrs) for g in groups):
         return False
-    location = change.location
-    return not location.name or not (location.is_remote or os.path.exists(location.path))
+    return not (change.location.name and change.location.may_exist)
 
 
 def values_of(row: Linear, axis: int, info: ArrayInfo) -> Array:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from tpose.core.access import LATENCY, WAITING, Access
+from tpose.core.frozen import replace
 from tpose.core.in_file import ends_early
 from tpose.core.sizes import MIB
 
@@ -64,6 +67,23 @@ class Bytes(Protocol):
         """A descriptor for compiled code to read from. Bytes behind a network have none."""
         return None
 
+    def local_path(self, path: str) -> str:
+        """For a library that opens only paths: where to find bytes that were opened at `path`."""
+        return os.path.abspath(path)
+
+    def is_at(self, path: str) -> bool:
+        """Whether a path leads to these bytes. It may not, as after a rename or a `chdir`."""
+        return False
+
+    def priced(self, access: Access, gathered: int = 1) -> Access:
+        """The costs of an array in these bytes, given its costs in a local file.
+
+        `gathered` is as in `Access`.
+        """
+        if self.local_descriptor() is not None:
+            return access
+        return replace(behind_network(access), gathered=gathered)
+
     def start(self) -> int:
         """Where the content begins. Only standard input may be part-way into its file."""
         return 0
@@ -111,3 +131,14 @@ class Cursor(io.RawIOBase):
         self._data.read_runs(memoryview(memory)[:count], (self._position,), count)
         self._position += count
         return count
+
+
+def behind_network(access: Access) -> Access:
+    """The costs of `access` for an array whose every read is a request to a server."""
+    return replace(
+        access,
+        waiting=WAITING,
+        call_cost=access.call_cost + LATENCY / WAITING,
+        byte_cost=access.byte_cost + 5e-9,
+        resident=access.resident + 24 * MIB,  # connections, and the client's threads
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from tpose.core.box import Array, Shape
 from tpose.core.sizes import KIB, MIB
 from tpose.storage.bytes import Bytes
 from tpose.storage.inflation import Data
+from tpose.storage.locations import Location
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -174,6 +175,11 @@ def _runs(places: Places, numbers: Array) -> list[Array]:
     order = gaps.argsort(kind="stable")
     is_bridged = (gaps[order] <= _GAP) & (gaps[order].cumsum() <= max(_WASTE, length.sum()))
     return np.split(numbers, np.sort(order[~is_bridged]) + 1)
+
+
+def visited(near: Location, visit: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+    """`visit` of each item, whose files lie where `near` does: in turn, or at once on a server."""
+    return in_flight(visit, items) if near.is_remote else map(visit, items)
 
 
 def in_flight(request: Callable[[T], R], items: Sequence[T]) -> list[R]:

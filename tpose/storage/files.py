@@ -79,6 +79,9 @@ class File(Bytes):
     def local_descriptor(self) -> int:
         return self.descriptor
 
+    def is_at(self, path: str) -> bool:
+        return leads_to(path, self.descriptor)
+
     def start(self) -> int:
         return os.lseek(self.descriptor, 0, os.SEEK_CUR)
 

@@ -77,9 +77,9 @@ def outside(footprints: Iterable[Footprint]) -> dict[str | None, list[str]]:
     return {array: list(paths) for array, paths in found.items()}
 
 
-def is_folder(location: Location) -> bool:
-    """Whether the nodes of a location are folders, or prefixes of a URL."""
-    return location.is_remote or os.path.isdir(location.path)
+def is_folder(location: Location, *, if_url: bool = True) -> bool:
+    """Whether the nodes of a location are folders. A URL does not show that, so `if_url` says."""
+    return if_url if location.is_remote else os.path.isdir(location.path)
 
 
 def _identity(path: str) -> Identity:

@@ -47,6 +47,16 @@ class Location:
         return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
 
     @property
+    def is_local_file(self) -> bool:
+        """Whether the path leads to a regular file of this machine. Nothing is opened."""
+        return self.path != "-" and not self.is_remote and os.path.isfile(self.path)
+
+    @property
+    def may_exist(self) -> bool:
+        """False if nothing is at the path. A server is not asked."""
+        return self.is_remote or os.path.exists(self.path)
+
+    @property
     def file_label(self) -> str:
         """The path, without any password or signature that a URL carries."""
         if not self.is_remote:
@@ -62,7 +72,11 @@ class Location:
         return unquote(name) if _WEB.match(self.path) else name
 
     def beside(self, name: str) -> Location | None:
-        """The URL of `name` in this URL's folder, with its secrets. None if it leads out."""
+        """The place of `name` in this one's folder, with any secrets. None if it leads out."""
+        if not self.is_remote:
+            leads_out = not name or os.path.isabs(name) or ".." in name.split("/")
+            folder = os.path.dirname(self.path) or "."
+            return None if leads_out else Location(os.path.join(folder, name))
         from urllib.parse import quote
 
         parts = [part for part in name.split("/") if part != "."]
@@ -77,6 +91,10 @@ class Location:
         """The same place, as seen from any working directory."""
         return self if self.is_remote else Location(os.path.abspath(self.path), self.name)
 
+    def resolved(self) -> Location:
+        """The same place, with every link followed."""
+        return self if self.is_remote else Location(os.path.realpath(self.path), self.name)
+
     def __str__(self) -> str:
         return self.file_label if self.name is None else f"{self.file_label}:{self.name}"
 
@@ -90,6 +108,10 @@ class ObjectLocation(Location):
 
     @property
     def is_pipe(self) -> bool:
+        return False
+
+    @property
+    def is_local_file(self) -> bool:
         return False
 
     def absolute(self) -> Location:

@@ -170,7 +170,7 @@ class Inspector:
             arrays.append(self._finding(expected, own, encodings.get(own), looking))
         if self.roles.is_new and (axis := self.roles.name):
             self._check_steps(axis, arrays, pair, label)
-        visit.check(source.fingerprint())  # values were read from the source just now
+        visit.version.check(source.fingerprint())  # values were read from the source just now
         shapes = ((n, dataset.arrays[n].shape) for n in self._measured if n in dataset.arrays)
         lengths = {name: shape[0] for name, shape in shapes if shape}
         findings = Findings(

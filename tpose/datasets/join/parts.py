@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import heapq
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
@@ -22,14 +21,11 @@ import numpy as np
 from tpose.arrays.in_memory import InMemory
 from tpose.core.access import LazyArray
 from tpose.core.box import Shape
-from tpose.core.errors import changed_while_read
 from tpose.core.model import ArrayInfo, Names
 from tpose.datasets.compare.times import TimeEncoding
 from tpose.formats.base import Located, Source
-from tpose.storage.bytes import Bytes
-from tpose.storage.fetching import in_flight
-from tpose.storage.files import File, fingerprint_of
 from tpose.storage.locations import Location
+from tpose.storage.versions import Version, confirm
 
 MOST_OPEN = 16
 
@@ -90,31 +86,13 @@ class Visit(NamedTuple):
     def of(cls, location: Location, source: Source) -> Visit:
         """Call before any values are read."""
         fingerprint = source.fingerprint()
-        if location.is_remote:
-            from tpose.storage.bucket.file import is_fingerprint
-
-            is_one_file = is_fingerprint(fingerprint)
-        else:
-            is_one_file = fingerprint == _fingerprint_at(location)
+        is_one_file = Version(location, fingerprint).is_one_file()
         return cls(location, fingerprint, is_one_file, source.file_set, source.index_memory())
 
-    def reopened(self) -> Bytes:
-        """One file at a URL, without a request. Each answer is held to the fingerprint."""
-        from tpose.storage.bucket.file import RemoteFile
-
-        return RemoteFile(self.location.path, None, self.fingerprint)
-
-    def check(self, fingerprint: str | None) -> None:
-        """Refuse a source that is no longer as it was."""
-        if fingerprint != self.fingerprint:
-            raise changed_while_read(self.location)
-
-
-def _fingerprint_at(location: Location) -> str | None:
-    try:
-        return fingerprint_of(os.stat(location.path)) or None
-    except (OSError, ValueError):  # the label of an array object may be no path at all
-        return None
+    @property
+    def version(self) -> Version:
+        """What the source is compared with."""
+        return Version(self.location, self.fingerprint)
 
 
 class OpenSources:
@@ -147,19 +125,13 @@ class OpenSources:
         """A part as it is stored, or its `second` opinion, which kept values were read from."""
         if isinstance(part.kept, bytes):
             return nullcontext(InMemory(part.kept, part.layout.info))
-        visit = self.visits[number]
-        if part.kept is None or second or (visit.location.is_remote and not visit.is_one_file):
+        if part.kept is None or second or not self.visits[number].is_one_file:
             return self._from_source(number, part.layout.name, second)
         return self._from_file(number, part.kept, part.layout.info)
 
     @contextmanager
     def _from_file(self, number: int, located: Located, info: ArrayInfo) -> Iterator[LazyArray]:
-        visit = self.visits[number]
-        if visit.location.is_remote:
-            yield located.reader(visit.reopened(), info)
-            return
-        with closing(File.open(visit.location.path)) as file:
-            visit.check(file.fingerprint())
+        with self.visits[number].version.reopened() as file:
             yield located.reader(file, info)
 
     @contextmanager
@@ -175,7 +147,7 @@ class OpenSources:
             idle = [key for key, each in self._open.items() if not each.users and key != number]
             for key in idle[: max(0, len(self._open) - self._most_open)]:
                 with closing(self._open.pop(key).source) as source:
-                    self.visits[key].check(source.fingerprint())
+                    self.visits[key].version.check(source.fingerprint())
             entry.users += 1
         try:
             yield reader
@@ -187,7 +159,7 @@ class OpenSources:
         visit = self.visits[number]
         source = self._open_one(visit.location)
         try:
-            visit.check(source.fingerprint())
+            visit.version.check(source.fingerprint())
         except BaseException:
             source.close()
             raise
@@ -198,17 +170,15 @@ class OpenSources:
         now = {number: entry.source.fingerprint() for number, entry in self._open.items()}
         if first and first != self.visits[0].fingerprint:
             now[0] = first
-        remote: list[Visit] = []
+        files: list[Version] = []
         for number, visit in enumerate(() if self._just_visited else self.visits):
             if number in now:
                 continue
-            if visit.is_one_file and visit.location.is_remote:
-                remote.append(visit)
-            elif visit.is_one_file:
-                visit.check(_fingerprint_at(visit.location))
+            if visit.is_one_file:
+                files.append(visit.version)
             elif number not in self._read_here:  # on a cluster, the workers do the reading
                 self._reopen(number).source.close()
-        in_flight(lambda visit: visit.check(visit.reopened().fingerprint()), remote)
+        confirm(files)
         self._just_visited = False
         fingerprints = [now.get(n, visit.fingerprint) for n, visit in enumerate(self.visits)]
         return hashlib.sha256(repr(fingerprints).encode()).hexdigest()

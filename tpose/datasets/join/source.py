@@ -126,7 +126,7 @@ class OpenJoin:
         if self._opened_first is None:
             self._opened_first = self._reopen(self.location)
             self._closing.callback(self._opened_first.close)
-            self._sources.visits[0].check(self._opened_first.fingerprint())
+            self._sources.visits[0].version.check(self._opened_first.fingerprint())
         return self._opened_first
 
     def _survey_with_retyping(
@@ -232,7 +232,7 @@ class OpenJoin:
             return self._survey(self._inspector(locations), locations, None, 1)
         if self._order[0]:
             self._open_first(survey.visits[0].location)
-            survey.visits[0].check(self._first.fingerprint())
+            survey.visits[0].version.check(self._first.fingerprint())
         return survey
 
     def _disorder(self, survey: JoinSurvey) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 
 from tpose.core.errors import TposeError, brief, listing
@@ -12,7 +11,7 @@ from tpose.datasets.merge.agreement import check_merged
 from tpose.datasets.merge.index import FETCH_AGAIN, read_index
 from tpose.datasets.merge.source import merged
 from tpose.formats.base import Source, scoped
-from tpose.storage.fetching import in_flight
+from tpose.storage.fetching import visited
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 
@@ -32,7 +31,7 @@ def open_shards(index: Location, open_one: Callable[[Location], Source]) -> Sour
             )
         check_merged(sources, lambda _: None, (), like_first=False)
 
-    whole = merged((in_flight if index.is_remote else map)(open_one, shards), check)
+    whole = merged(visited(index, open_one, shards), check)
     try:
         dataset = scoped(whole.dataset, index)
     except BaseException:
@@ -57,10 +56,7 @@ def open_shards(index: Location, open_one: Callable[[Location], Source]) -> Sour
 
 def _beside(index: Location, name: str) -> Location:
     """A shard may be a link to elsewhere, as in a hub's cache, but its name may not lead there."""
-    is_odd = not name.isprintable() or os.path.isabs(name) or ".." in name.split("/")
-    local = Location(os.path.join(os.path.dirname(index.path) or ".", name))
-    shard = index.beside(name) if index.is_remote else local
-    if is_odd or not name or shard is None:
+    if not name.isprintable() or (shard := index.beside(name)) is None:
         raise TposeError(
             f"{index.file_label} names the shard {brief(name)!r}, which is not within its folder.",
             FETCH_AGAIN,

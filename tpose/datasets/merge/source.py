@@ -31,7 +31,7 @@ from tpose.datasets.join.inspection import COVERAGE
 from tpose.datasets.naming import with_paths
 from tpose.formats.base import Source
 from tpose.metadata import conventions
-from tpose.storage.fetching import in_flight
+from tpose.storage.fetching import visited
 from tpose.storage.identity import Footprint, Role
 
 BARE_ARRAYS = "npz"  # the format of a dataset whose sources each hold one array
@@ -68,8 +68,7 @@ def merged(opened: Iterable[Source], check: Callable[[Sequence[Source]], None]) 
         return tuple(replace(f, role=Role.PART) if f.role is Role.WHOLE else f for f in every)
 
     def fingerprint() -> str:
-        of_each = in_flight if sources[0].location.is_remote else map
-        found = list(of_each(lambda each: each.fingerprint(), sources))
+        found = list(visited(sources[0].location, lambda each: each.fingerprint(), sources))
         digest = hashlib.sha256(repr(found).encode())
         # A store finds its warnings as it is listed.
         warnings[:] = dict.fromkeys(text for each in sources for text in each.warnings)

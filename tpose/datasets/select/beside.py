@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -146,7 +145,7 @@ class Beside:
     def _present(self, result: Dataset, dataset: Dataset, path: str) -> set[str]:
         """Those of the arrays that `path` needs which the target gets, or has already."""
         target = self._target
-        can_have = target.name and (target.is_remote or os.path.exists(target.path))
+        can_have = target.name and target.may_exist
 
         def is_present(name: str) -> bool:
             place = replace(target, name=join(parent(target.name or ""), name))

@@ -20,7 +20,6 @@ from tpose.formats.volume import check_header_size, damaged_header, gzipped_sour
 from tpose.publish.pairs import HEADER
 from tpose.publish.place import Place
 from tpose.storage.bytes import Bytes
-from tpose.storage.files import File
 from tpose.storage.identity import Footprint, Role
 from tpose.storage.locations import Location
 from tpose.storage.options import Storage
@@ -47,8 +46,7 @@ class Envi(PairFormat):
         if pairing.is_header(file.read_at(0, 64)):
             with contextlib.closing(file):
                 return _open_pair(location, file, None, reading)
-        header = pairing.remote_header(file) if file.is_remote else None
-        header = header or File.open(pairing.header_of(file.label) or "")
+        header = pairing.open_header(file)
         with contextlib.closing(header):
             return _open_pair(location, header, file, reading)
 
@@ -79,10 +77,7 @@ def _open_pair(location: Location, header: Bytes, data: Bytes | None, reading: R
         raise damaged_header(header.label, "ENVI", error) from None
     is_gzipped = bool(fields.get("file compression"))
     expected = None if is_gzipped else offset + info.nbytes
-    if data is None and header.is_remote:
-        data = pairing.remote_data(header, expected)
-    data = data or File.open(pairing.data_of(header.label, expected))
-    version = header.fingerprint() if header.is_remote else None
+    data, version = data or pairing.open_data(header, expected), header.fingerprint()
     spare = 0 if expected is None else (data.size() or 0) - expected
     if spare < 0:
         raise truncated(data.label, info, max(0, info.nbytes + spare))

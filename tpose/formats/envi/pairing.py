@@ -13,6 +13,7 @@ from itertools import takewhile
 
 from tpose.core.errors import MissingError, TposeError, UsageError, listing, os_errors
 from tpose.storage.bytes import Bytes
+from tpose.storage.files import File
 from tpose.storage.folders import names_from
 from tpose.storage.locations import Location
 
@@ -105,7 +106,25 @@ def _only(found: list[str], header: str) -> str:
     return found[0]
 
 
-def remote_header(data: Bytes) -> Bytes | None:
+def has_header(data: Bytes) -> bool:
+    """Whether an open file has a header beside it."""
+    return (_remote_header(data) if data.is_remote else header_of(data.label)) is not None
+
+
+def open_header(data: Bytes) -> Bytes:
+    """The header of an open file that has one."""
+    header = _remote_header(data) if data.is_remote else None
+    return header or File.open(header_of(data.label) or "")
+
+
+def open_data(header: Bytes, size: int | None) -> Bytes:
+    """The data file of an open header, as `data_of` finds it."""
+    if header.is_remote:
+        return _remote_data(header, size)
+    return File.open(data_of(header.label, size))
+
+
+def _remote_header(data: Bytes) -> Bytes | None:
     """As `header_of`, at a URL. A web server lists no names, so only the usual ones are tried."""
     name = Location(data.label).file_name
     bare, suffix = os.path.splitext(name)
@@ -114,13 +133,13 @@ def remote_header(data: Bytes) -> Bytes | None:
     return next((each for each in found if each and is_header(each.read_at(0, 64))), None)
 
 
-def remote_data(header: Bytes, size: int | None) -> Bytes:
+def _remote_data(header: Bytes, size: int | None) -> Bytes:
     """As `data_of`, at a URL."""
     name = Location(header.label).file_name
     suffixes = [each.upper() if name.endswith(_HEADER.upper()) else each for each in _DATA]
     opened = filter(None, header.beside([_stem(name) + each for each in suffixes]))
     found = {each.label: each for each in opened if each.label != header.label}
-    owners = {label: remote_header(each) for label, each in found.items()}
+    owners = {label: _remote_header(each) for label, each in found.items()}
     labels = [label for label, owner in owners.items() if not owner or owner.label == header.label]
     fitting = [label for label in labels if found[label].size() == size]
     return found[_only(fitting or labels, header.label)]

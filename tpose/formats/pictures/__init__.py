@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from tpose.arrays.chunked import behind_network
 from tpose.core import extras
 from tpose.core.access import Access, LazyArray, Workspace
 from tpose.core.box import Array, Box
@@ -85,8 +84,7 @@ class _Reader(LazyArray):
         info = self.info
         # The file, the picture, and two bytes a sample for a progressive JPEG's coefficients.
         working = 3 * info.nbytes + max(info.nbytes, self._file.size() or 0)
-        access = Access(info.order, 5e-9, 100e-6, info.shape, working=working)
-        return behind_network(access) if self._file.local_descriptor() is None else access
+        return self._file.priced(Access(info.order, 5e-9, 100e-6, info.shape, working=working))
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         with report_as_damaged(self._file.label, "its pixels"):

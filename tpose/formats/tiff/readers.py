@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tpose.arrays.chunk_reader import Chunk, Chunked, Codec, ListedChunks
-from tpose.arrays.chunked import behind_network, fill_item
+from tpose.arrays.chunked import fill_item
 from tpose.arrays.contiguous import FileReader, contiguous_access
 from tpose.arrays.mapped import mapped
 from tpose.arrays.steps.layout import ByteSwap
@@ -110,10 +110,8 @@ class PageReader(LazyArray):
     @property
     def access(self) -> Access:
         access = self._local_access()
-        if self._file.local_descriptor() is not None:
-            return access
         together = min(_TOGETHER, math.prod(self._frame.page) // math.prod(access.chunks or ()))
-        return replace(behind_network(access), gathered=max(1, together))
+        return self._file.priced(access, gathered=max(1, together))
 
     def _local_access(self) -> Access:
         info = self.info

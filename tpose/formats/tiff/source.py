@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -268,7 +268,10 @@ def open_source(location: Location, file: Bytes, reading: Reading) -> Source:
         stands_alone = all(each.kind in _SINGLE_FILE_KINDS for each in found) and not headers.ome
         for tiff in (headers.tiff, *describer.others.values()):
             release(tiff)
-    resolved: Callable[[str], str] = str if file.is_remote else os.path.realpath
+
+    def resolved(path: str) -> str:
+        return Location(path).resolved().path
+
     own = resolved(location.file_label) if others else ""
     others = sorted(set(map(resolved, others)) - {own})
     if headers.left_out:

@@ -33,6 +33,7 @@ from tpose.publish.growth import Growth
 from tpose.publish.place import Place
 from tpose.publish.protocol import Staging
 from tpose.storage.bytes import Bytes
+from tpose.storage.identity import is_folder
 from tpose.storage.locations import Location
 from tpose.storage.opening import open_store
 from tpose.storage.options import Storage
@@ -113,7 +114,7 @@ class Zarr(StoreFormat):
         if not target.is_remote:
             _refuse_within_consolidated_group(target)
         version = storage.zarr_format or (dataset.version if dataset.format == "zarr" else None)
-        existing = target.name and (target.is_remote or os.path.isdir(target.path))
+        existing = target.name and is_folder(target)
         if existing and (root := read_document(open_store(target), "", target.file_label)):
             if storage.zarr_format not in (None, root["zarr_format"]):
                 raise UsageError(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tpose.arrays.batches import BatchWriter
-from tpose.arrays.chunked import behind_network, chunked_access, chunks_in
+from tpose.arrays.chunked import chunked_access, chunks_in
 from tpose.core.access import Access, Inventory, Workspace, as_bytes
 from tpose.core.box import Array, Box, Shape, corner, cut_box, part
 from tpose.core.errors import TposeError
@@ -22,6 +22,7 @@ from tpose.formats.zarr.shards import CACHED_INDEXES, per_shard
 from tpose.formats.zarr.spelling import Spell, standard_spellings
 from tpose.kernels.batch import Encoded, KeyedFiles
 from tpose.storage import codecs
+from tpose.storage.bytes import behind_network
 from tpose.storage.codecs import Data
 from tpose.storage.files import File
 from tpose.storage.stores import WritableStore

@@ -111,6 +111,12 @@ class RemoteFile(Bytes):
     def local_descriptor(self) -> int | None:
         return self._copy.descriptor if self._copy else None
 
+    def local_path(self, path: str) -> str:
+        return f"/dev/fd/{self.download()}"
+
+    def is_at(self, path: str) -> bool:
+        return self.label == Location(path).file_label
+
     def stream(self) -> io.BufferedReader:
         return io.BufferedReader(HeaderCursor(self), 1)  # `read_at` has the buffer
 
@@ -311,7 +317,11 @@ def _fingerprint(answer: Answer | None) -> str:
 
 
 def _requests(offsets: Iterable[int], run: int) -> Iterator[list[tuple[int, int, int]]]:
-    """For each request, its parts: an offset in the file, an offset in memory, and a length."""
+    """For each request, its parts: an offset in the file, an offset in memory, and a length.
+
+    Unlike the chunks of `fetching.py`, runs come in order and may be millions. So they are never
+    all held, and a request is bounded by its length, and not by its share of unwanted bytes.
+    """
     parts: list[tuple[int, int, int]] = []
     start = end = wanted = 0
     for number, first in enumerate(offsets):
