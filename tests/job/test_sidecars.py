@@ -291,3 +291,14 @@ def test_the_sizes_of_slices_stay_only_while_they_are_true(command, options, kep
     warnings = command("dwi.nii", "out.nii", *options.split()).err
     assert list(fields("out")) == kept
     assert [key for key in sizes if key not in warnings] == kept
+
+
+def test_an_append_that_would_lose_a_key_says_to_join(command):
+    for stem in "a", "b":
+        write_scan(stem)
+        Path(f"{stem}.json").write_text(json.dumps({**FIELDS, "AcquisitionTime": stem}))
+    with pytest.raises(tpose.TposeError, match=r"a\.json") as caught:
+        tpose.convert(["b.nii"], "a.nii", append="t", overwrite=True)
+    assert "concat" in caught.value.remedy
+    command("--concat", "t", "-o", "both.nii", "a.nii", "b.nii")
+    assert fields("both") == FIELDS

@@ -12,11 +12,11 @@ from tpose import formats
 from tpose.core.errors import ExistsError, TposeError, UsageError, Warn, listing
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import leaf, parent
-from tpose.core.options import RULE
+from tpose.core.options import CONCAT, RULE
 from tpose.core.sidecar import Sidecar
 from tpose.formats.base import Reading
 from tpose.job.options import Options
-from tpose.job.overlap import files_of, guard, refuse_replaced_lists
+from tpose.job.overlap import OverlapError, files_of, guard, refuse_replaced_lists
 from tpose.job.resume import take_over
 from tpose.job.sidecars import sidecar_changes
 from tpose.job.space import check_space
@@ -81,7 +81,14 @@ def _sidecars(job: Job, output: Output, warn: Warn) -> dict[str, Sidecar | None]
         return {}
     read = itertools.chain(files_of(job.task.sources.locations), job.source.footprints())
     info, overwrite = output.arrays[0].target, job.task.options.overwrite
-    return sidecar_changes(output.beside, output.target, info, read, overwrite=overwrite, warn=warn)
+    try:
+        return sidecar_changes(
+            output.beside, output.target, info, read, overwrite=overwrite, warn=warn
+        )
+    except OverlapError as error:
+        if job.task.options.append:
+            error.remedy = f"Join the target and the sources under another name, with {CONCAT}."
+        raise
 
 
 def clear(job: Job, output: Output, staging: Staging) -> tuple[Output, Clearance]:
