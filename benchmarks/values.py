@@ -21,6 +21,10 @@ import sys, numpy as np
 images = (np.load(sys.argv[1]) - np.float32({_MEAN})) / np.float32({_SPREAD})
 np.save(sys.argv[2], np.ascontiguousarray(images.transpose(0, 3, 1, 2)))
 """
+_PROJECTION = """
+import sys, numpy as np
+np.save(sys.argv[2], np.load(sys.argv[1]).max({axis}))
+"""
 
 
 def run(bench: Bench) -> None:
@@ -29,6 +33,7 @@ def run(bench: Bench) -> None:
     _one_image(bench)
     _weights(bench)
     _bins(bench)
+    _projections(bench)
     _levels(bench)
 
 
@@ -132,6 +137,25 @@ def _bins(bench: Bench) -> None:
         ratio = times["binned"].seconds / times["permuted"].seconds
         bench.goal(f"bins of {dtype}: time over a plain permutation", ratio, most=1)
         remove(source)
+    remove(target)
+
+
+def _projections(bench: Bench) -> None:
+    shape, target = (32 if bench.quick else 256, 2048, 2000), bench.folder / "out.npy"
+    source = random_npy(bench.folder / "in.npy", shape, "u2")
+    for axis in range(3):
+        commands = {
+            "NumPy": python(_PROJECTION.format(axis=axis), source, target),
+            "tpose": bench.tpose(source, target, "--bin", f"{axis}=-1", "--reduce", "max"),
+        }
+        times = bench.race(3, target, commands)
+        check_view(np.load(source, mmap_mode="r").max(axis), target)
+        for name, usage in times.items():
+            bench.row(f"{shape} of u2, maximum along axis {axis}", name, **usage._asdict())
+        if not bench.quick:  # a small job is mostly start-up
+            ratio = times["tpose"].seconds / times["NumPy"].seconds
+            bench.goal(f"projection along axis {axis}: time over NumPy", ratio, most=1)
+    remove(source)
     remove(target)
 
 

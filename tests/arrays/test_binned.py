@@ -9,6 +9,7 @@ import zarr
 import tpose
 from tests.support import assert_same, tune
 from tpose.arrays import binned
+from tpose.arrays.contiguous import FileReader
 
 METHODS = ["mean", "min", "max", "mode"]
 TYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "?", ">u2", ">f4"]
@@ -129,6 +130,44 @@ def test_running_totals_have_numpys_bits(monkeypatch, dtype, method, sizes):
     expected = result(values, sizes, method)
     tune(small_job=0)
     assert_same(result(values, sizes, method), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", ">u2", "i2", "u4", "i4", "f4", ">f8"])
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("tile_bytes", [1 << 14, 1 << 21])
+def test_a_projection_along_any_axis(monkeypatch, either_road, dtype, axis, tile_bytes):
+    monkeypatch.setattr(binned, "TILE_BYTES", tile_bytes)
+    shape = (3, 300, 130) if axis == 1 else (20, 3, 300)
+    values, sizes = sample(shape, dtype), [shape[n] if n == axis else 1 for n in range(3)]
+    if values.dtype.kind != "f":  # the sums that come nearest to overflowing
+        ends, lines = np.iinfo(dtype), np.moveaxis(values, axis, -1)
+        lines[0, 0], lines[0, 1] = ends.min, ends.max
+    for method in "mean", "min", "max":
+        assert_same(result(values, sizes, method), downsampled(values, sizes, method))
+
+
+def test_pieces_of_a_short_result_read_each_map_once(monkeypatch):
+    items, read = [], FileReader.read
+
+    def counted(self, box, out, work):
+        items.append(out.size)
+        read(self, box, out, work)
+
+    monkeypatch.setattr(FileReader, "read", counted)
+    values = np.ones((8, 2048, 2048), "u1")
+    assert_same(result(values, (1, -1, -1), "max", threads=2), values[:, 0, 0])
+    assert sum(items) == values.size
+
+
+@pytest.mark.parametrize("axis", range(2))
+def test_a_projection_passes_over_nan_and_keeps_the_first_zero(either_road, axis):
+    lines = np.full((200, 200), -1, "f4")
+    lines[0, 5], lines[0, 100:], lines[1, 5], lines[1, 100:] = 0.0, -0.0, -0.0, 0.0
+    expected, sizes = np.float32([0.0, -0.0, *[-1] * 198]), (1, 200) if axis else (200, 1)
+    for last in -1, np.nan:
+        lines[2, -1] = last
+        values = np.ascontiguousarray(lines if axis else lines.T)
+        assert_same(result(values, sizes, "max").ravel(), expected)
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">i2", "f2", "u8"])

@@ -28,6 +28,7 @@ from tpose.core.box import (
     grown,
     part,
     shape_of,
+    slab,
     whole,
 )
 from tpose.core.frozen import replace
@@ -39,10 +40,11 @@ from tpose.kernels import batch
 TILE_BYTES = 2 * MIB
 """What a tile usually reads. To take whole chunks and whole bins, it may read 8 times as much."""
 
-_STREAMED = 1 << 17  # bins in a streamed tile, unless one chunk has more
-_TOTALS_BYTES = 64  # for each of those
+_STREAMED = 128 * KIB  # an item for each bin of a streamed tile, unless one chunk has more
+_TOTALS_BYTES = 64  # for each of those bins
 _SORTING_BYTES = 48  # for each item of a bin whose mode is sought
-_MOST_REDUCED = 16  # smaller pieces than this gives would be read in short runs
+_PIECES = 16  # the most usual pieces that the source of one piece should fill
+_LARGE_BIN = 16  # items
 _SHORT_RUN = 32 * KIB  # contiguous storage is streamed rather than read in runs below this
 
 
@@ -84,6 +86,12 @@ class _Binned(LazyArray):
         sides = zip(box, self._sizes, self._stored.info.shape, strict=True)
         return tuple(slice(s.start * size, min(s.stop * size, end)) for s, size, end in sides)
 
+    def _bins_of(self, nbytes: int) -> Shape:
+        """The least tile whose source lies in runs of about `nbytes`, in contiguous storage."""
+        info = self._stored.info
+        run = slab(info.shape, self._own.order, max(1, nbytes // info.dtype.itemsize))
+        return binned_shape(run, self._sizes)
+
     @cached_property
     def _tiling(self) -> _Tiling:
         sizes, chunks, shape = self._sizes, self._chunks, self.info.shape
@@ -95,9 +103,9 @@ class _Binned(LazyArray):
         )
         grain, loose = tuple(map(min, aligned, shape)), binned_shape(chunks, sizes)
         binned_axes = [axis for axis, size in enumerate(sizes) if size > 1]
-        outermost = next((n for n in self._own.order if self._stored.info.shape[n] > 1), 0)
-        is_scattered = not self._own.chunks and sizes[outermost] * _SHORT_RUN > TILE_BYTES
-        is_scattered = is_scattered and math.prod(self._stored.info.shape) > self._usual
+        is_scattered = not self._own.chunks and math.prod(self._bins_of(_SHORT_RUN)) > (
+            self._usual // math.prod(sizes)
+        )
         if not is_scattered or self._how.method == "mode":
             for each, overread in (grain, 1), (loose, 2):
                 if math.prod(self._items(each)) <= most:
@@ -107,14 +115,14 @@ class _Binned(LazyArray):
             return _Tiling(few, origin, None, math.prod(loose) / math.prod(few))
         # A bin may be cut along an axis only where its earlier axes are taken one position at a
         # time. Otherwise its items would be added in another order.
-        tile, slab, overread = list(loose), list(self._items(loose)), 1
+        tile, least, overread = list(loose), list(self._items(loose)), 1
         for axis in binned_axes:
-            tile[axis], slab[axis] = 1, min(chunks[axis], sizes[axis])
-            if math.prod(slab) <= most or axis == binned_axes[-1]:
+            tile[axis], least[axis] = 1, min(chunks[axis], sizes[axis])
+            if math.prod(least) <= most or axis == binned_axes[-1]:
                 break
-            slab[axis], overread = 1, overread * chunks[axis]
+            least[axis], overread = 1, overread * chunks[axis]
         streamed = tuple(binned_axes[: binned_axes.index(axis) + 1])
-        return _Tiling(tuple(tile), origin, tuple(slab), overread, streamed)
+        return _Tiling(tuple(tile), origin, tuple(least), overread, streamed)
 
     @cached_property
     def access(self) -> Access:
@@ -123,11 +131,13 @@ class _Binned(LazyArray):
         held = max(self._usual, math.prod(tiling.slab or self._items(tiling.grain)))
         held = min(held, math.prod(self._stored.info.shape))
         if tiling.slab:
-            working = held * size + _TOTALS_BYTES * max(_STREAMED, math.prod(tiling.grain))
+            working = held * size + _TOTALS_BYTES * max(_STREAMED // size, math.prod(tiling.grain))
         else:  # the items, a permuted copy of them, and the result
             working = held * 2 * size + held // count * self.info.dtype.itemsize
         working += _SORTING_BYTES * count * (self._how.method == "mode")
         chunks_in_tile = math.prod(map(ceil_div, self._items(tiling.grain), self._chunks))
+        # Threads share a small result in small pieces, as long as those are read in long runs.
+        in_long_runs = self._usual // math.prod(self._bins_of(_STREAMED))
         return replace(
             own,
             byte_cost=own.byte_cost * count * tiling.overread * size / self.info.dtype.itemsize,
@@ -135,18 +145,34 @@ class _Binned(LazyArray):
             growth=own.growth * self._stored.info.nbytes / max(1, self.info.nbytes),
             chunks=tiling.grain if own.chunks else None,
             shards=None,
-            reduces=min(count, _MOST_REDUCED),
+            reduces=min(count, max(_PIECES, min(count // _PIECES, in_long_runs))),
+            gain=self._gain,
             origin=tiling.origin if own.chunks and any(tiling.origin) else None,
             working=own.working + working + min(reducing.WORKING, 96 * held),
         )
+
+    @cached_property
+    def _gain(self) -> float:
+        """See `Access.gain`. NumPy is as fast as our loops with large bins of plain integers."""
+        how, sizes = self._how, self._sizes
+        has_rows = reducing.has_long_rows(self._stored.info.shape, sizes, self._own.order)
+        if not has_rows or math.prod(sizes) < _LARGE_BIN or how.method == "mode":
+            return 1
+        if how.source.kind in "iu" and how.source.itemsize < 8 and not how.missing:
+            return 0
+        return 1 / 4 if how.source.itemsize > 2 else 1
 
     def read(self, box: Box, out: Array, work: Workspace) -> None:
         tiling, order, start = self._tiling, self._own.order, corner(box)
         zero, reach = grid_around(box, tiling.grain, tiling.origin)
         most = self._usual // math.prod(self._sizes)
+        compiled = self._compiled and bool(self._gain or self._how.method in ("mean", "sum"))
         if tiling.slab:
             reach = tuple(1 if axis in tiling.streamed else n for axis, n in enumerate(reach))
-            most = min(_STREAMED, self._usual * math.prod(tiling.grain) // math.prod(tiling.slab))
+            most = self._usual * math.prod(tiling.grain) // math.prod(tiling.slab)
+            most = min(most, _STREAMED // self._how.source.itemsize)
+            if not self._own.chunks:  # more bins would make the runs no longer
+                most = min(most, math.prod(self._bins_of(TILE_BYTES)))
         for tile in cut_box(box, grown(tiling.grain, reach, order, most), zero, order):
             source, into = self._source(tile), part(out, tile, start)
             if tiling.slab:
@@ -154,9 +180,7 @@ class _Binned(LazyArray):
                 continue
             with work.borrowed(shape_of(source), opaque(self._how.source), order) as items:
                 self._stored.read(source, items, work)
-                reducing.reduce_bins(
-                    items, into, self._sizes, self._how, work, compiled=self._compiled
-                )
+                reducing.reduce_bins(items, into, self._sizes, self._how, work, compiled=compiled)
 
     def _totals(self, source: Box, shape: Shape, least: Shape, work: Workspace) -> Array:
         """The items of a streamed tile, which has `shape`."""

@@ -56,7 +56,8 @@ class CoverReader(LazyArray):
             ceil_div(_WIDE_GAP, stride)
             for stride in dense_strides(info.shape, stored.order, itemsize)
         )
-        self._whole_axes = set() if stored.chunks else _short_axes(info.shape, stored, itemsize)
+        is_plain = not stored.chunks and stored.reduces == 1  # a short row of bins is a long read
+        self._whole_axes = _short_axes(info.shape, stored, itemsize) if is_plain else set()
         working = stored.working + self._largest_cover * itemsize
         self._access = replace(
             stored,

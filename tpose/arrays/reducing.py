@@ -32,6 +32,7 @@ WORKING = 6 * MIB
 
 _AT_ONCE = 1 << 16  # items, so that those arrays stay in the cache
 _LONG_SUM = 1 << 16  # items; beyond it, a running total in float32 would lose whole digits
+_LONG_ROW = 128  # items; with fewer, NumPy spends its time between its inner loops
 _LOW = (1 << 32) - 1
 
 
@@ -75,6 +76,25 @@ def regions(items: Array, sizes: Shape) -> Iterator[tuple[Array, Box]]:
         part = items[tuple(slice(at * size, at * size + n * k) for (at, n, k), size in pairs)]
         bins = part.reshape([length for _, n, k in cell for length in (n, k)]).transpose(axes)
         yield bins, tuple(slice(at, at + n) for at, n, _ in cell)
+
+
+def has_long_rows(shape: Shape, sizes: Shape, order: Shape) -> bool:
+    """Whether NumPy reduces such bins in long loops: across many bins, or within a large one."""
+    binned, row = None, 1
+    for axis in (axis for axis in reversed(order) if shape[axis] > 1):
+        if binned == (sizes[axis] == 1):
+            break
+        binned = sizes[axis] > 1
+        row *= sizes[axis] if binned else shape[axis]
+        if binned and sizes[axis] < shape[axis]:
+            break
+    return row >= _LONG_ROW
+
+
+def _has_long_rows(bins: Array, rank: int) -> bool:
+    """The same for a view from `regions`, whose first `rank` axes lie within a bin."""
+    sizes = (*bins.shape[:rank], *(1,) * (bins.ndim - rank))
+    return has_long_rows(bins.shape, sizes, tuple(np.argsort(bins.strides)[::-1]))
 
 
 def empty_item(how: Reduction) -> Array:
@@ -133,6 +153,8 @@ class Totals:
             return
         step = slab(within, range(len(within)), max(1, _AT_ONCE // count))
         with np.errstate(all="ignore"):
+            if self._add_whole(bins, within):
+                return
             for box in cut_box(whole(within), step):
                 self._add(_numbers(bins[box], self._how).reshape(-1, *self._shape))
 
@@ -145,10 +167,32 @@ class Totals:
             self._total, self._count = found
         return True
 
+    def _add_whole(self, bins: Array, within: Shape) -> bool:
+        """Reduce the items where they lie, in one call. False if some need more care."""
+        how, axes, count = self._how, tuple(range(len(within))), math.prod(within)
+        values = bins.view(how.source)
+        is_plain = how.source.kind in ("iuf" if how.source.itemsize >= 4 else "iu")
+        if not is_plain or not _has_long_rows(bins, len(within)):
+            return False
+        if not self._adds:
+            found = values.min(axes) if how.method == "min" else values.max(axes)
+            has_zero = is_float(how.source) and not found.all()
+            if _are_missing(found, how) is not None or (has_zero and _has_minus_zero(values)):
+                return False
+        elif is_float(how.source) or how.missing or how.source.itemsize == 8:
+            return False
+        else:  # the narrower the type, the faster the sum
+            least, most = limits(how.source)
+            found = values.sum(axes, np.min_scalar_type(count * (least or most))).astype("i8")
+        self._add(found[None])
+        self._count = self._count + count - 1
+        return True
+
     def _add(self, values: Array) -> None:
         total, self._count = self._total, self._count + len(values)
         if (missing := _are_missing(values, self._how)) is not None:
-            self._count = self._count - missing.sum(0)
+            absent = missing.view("u1").sum(0, np.min_scalar_type(len(values)))
+            self._count = self._count - absent.astype("i8")
             values = np.where(missing, self._start.astype(values.dtype), values)
         if not self._adds:
             self._take_extremes(values)
@@ -189,8 +233,9 @@ class Totals:
                 total = exact = total.astype(kind) / np.asarray(count, kind)
             elif how.method == "mean":
                 count = np.asarray(count).astype(total.dtype)
-                below, twice = total // count, total % count * 2
-                total, exact = below + (twice + below % 2 > count), total / count
+                below = total // count
+                exact = total / count if how.missing else total
+                total = below + ((total - below * count) * 2 + (below & 1) > count)
             elif how.method == "sum" and not is_float(how.result):
                 self._check_fits(total)
             result = total.astype(how.result)

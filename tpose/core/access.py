@@ -60,6 +60,7 @@ class Access:
     uneven: Shape = ()  # the axes along which a list has made `chunks` a mere average
     growth: float = 1  # bytes stored for each byte of a block, where items are cast or binned
     reduces: int = 1  # the items that a read handles for each that it gives, as with bins
+    gain: float = 1  # what compiled code saves on each of those items, where 1 is the usual
 
 
 class ViewAxis(NamedTuple):

@@ -75,11 +75,14 @@ class _Ends:
     def gain(self, *, is_only_job: bool) -> int:
         """What the array gains from compiled code, in the bytes of `Tuning.small_job`.
 
-        Codecs, casts, bins and cuts gain on every byte. A plain permutation gains mostly on each
-        run of items that stay together: (64, 500, 520) by (1, 0, 2) has only 32,000 of those.
+        Codecs, casts, cuts and most bins gain on every byte. A plain permutation gains mostly on
+        each run of items that stay together: (64, 500, 520) by (1, 0, 2) has only 32,000 of those.
         """
         array, axes = self.array, self.array.axes
-        nbytes = (array.source if axes.is_binned else array.target).nbytes
+        nbytes = array.target.nbytes
+        if axes.is_binned:
+            share = self.reading.gain if is_only_job and not self.reading.batched else 1
+            nbytes = max(nbytes, int(share * array.source.nbytes))
         if (step := array.step) and (is_ml_type(step.source) or is_ml_type(step.result)):
             nbytes += SMALL_JOB  # NumPy would need ml_dtypes, which takes longer to load
         computes = array.step or array.halving or array.before or axes.selects or axes.groups
