@@ -381,6 +381,7 @@ def test_a_join_does_not_keep_one_source_s_lookup_distortion(command):
         ("--flip 0 --slice 1=2:", ["PIXSCALE", "SATURATE"]),
         ("--slice ::2,::2", ["SATURATE"]),
         ("--bin 0=2,1=2 --reduce sum", []),
+        ("--divide 30 --axes ...", ["PIXSCALE"]),
     ],
 )
 def test_a_cameras_keywords_stay_only_while_they_are_true(command, options, kept):

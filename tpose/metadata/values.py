@@ -46,7 +46,8 @@ _MEANINGS = (
     "standard_name", "calendar", "units_metadata", "reflectance scale factor", "default stretch",
     "data reflectance gain values", "data reflectance offset values", "class lookup", "class names",
     "z plot range", "ColorMap", "nifti_intent_code", "nifti_intent_parameters", "nifti_intent_name",
-    "least_significant_digit", "ImageJ_value_calibration",
+    "least_significant_digit", "ImageJ_value_calibration", "SATURATE", "SATLEVEL", "GAIN", "EGAIN",
+    "MAGZERO", "MAGZP", "MAGZPT", "ZEROPT", "PHOTFLAM", "PHOTFNU",
 )  # fmt: skip
 
 
