@@ -167,3 +167,11 @@ heavy = {"click", "rich", "numba", "llvmlite", "h5py", "zarr"} & set(sys.modules
 assert not heavy, heavy
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("keyword", "kept"), [("extract", ["a", "b"]), ("exclude", ["c"])])
+def test_names_may_come_in_an_array(keyword, kept):
+    np.savez("in.npz", **dict.fromkeys("abc", np.ones((2, 3))))
+    tpose.convert("in.npz", "out.npz", "1,0", **{keyword: np.array(["a", "b"])})
+    with np.load("out.npz") as found:
+        assert list(found) == kept

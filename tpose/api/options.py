@@ -60,6 +60,13 @@ if TYPE_CHECKING:
     from tpose.datasets.value_options import Values
 
 MAX_THREADS = 1024
+# With one of these, a job that has no order keeps its axes, and does not reverse them. An empty
+# selection, as `slice={}`, counts: a program that builds one does not mean a reversal.
+_OTHER_WORK = (
+    "slice", "range", "flip", "shuffle", "bin", "levels", "unpack", "exclude", "rename", "split",
+    "max_size",
+)  # fmt: skip
+_LISTS = "extract", "exclude", "rename", "rule", "spacing"  # a program may have these in an array
 
 
 def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
@@ -67,7 +74,8 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
 
     `baseline` is the resident memory that does not count against the cap.
     """
-    given = SimpleNamespace(**{**DEFAULTS, **values})
+    listed = {k: v.tolist() for k in _LISTS if isinstance(v := values.get(k), np.ndarray)}
+    given = SimpleNamespace(**{**DEFAULTS, **values, **listed})
     inverse, one_based = given.inverse, given.one_based
     version = _choice(given.zarr_format, ZARR_FORMAT, ("2", "3"))
     storage = Storage(
@@ -80,17 +88,9 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
     folder = None if given.scratch is None else os.path.expanduser(given.scratch)
     if folder is not None and not os.path.isdir(folder):
         raise UsageError(f"{SCRATCH(folder)} is not a folder.", "Create it, or name another.")
-    of_folders = given.recursive or given.target_folder is not None
-    folders = RECURSIVE if given.recursive else TARGET_FOLDER
     along = given.concat if isinstance(given.concat, list | tuple) else [given.concat]
     along = [each for each in along if each is not None]
-    if (given.merge or given.append is not None) and of_folders:
-        raise UsageError(
-            f"{MERGE if given.merge else APPEND} and {folders} are different jobs.",
-            "Use one of them.",
-        )
-    if sum([given.stack, bool(along), of_folders]) > 1:
-        raise UsageError(f"{STACK}, {CONCAT} and {folders} are different jobs.", "Use one of them.")
+    _refuse_different_jobs(given, concatenates=bool(along))
     axes_order = parse_order(given.axes, given.swap, inverse=inverse, one_based=one_based)
     rules = parse_rules(given.rule, inverse=inverse, one_based=one_based)
     cuts = parse_cuts(
@@ -107,33 +107,11 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
 
         cuts += parse_bins(given.bin, given.reduce, one_based=one_based)
     sizes = () if given.spacing in (None, ()) else _spacing(given.spacing, one_based)
-    # An empty selection, as `slice={}`, counts: a program that builds one does not mean a reversal.
-    keeps_order = any(
-        each is not None
-        for each in (
-            given.slice,
-            given.range,
-            given.flip,
-            given.shuffle,
-            given.bin,
-            given.levels,
-            given.unpack,
-            given.exclude,
-            given.rename,
-        )
-    )
     joins = given.stack or bool(along) or given.append is not None
     changes = _values(given)
-    keeps_order = keeps_order or given.merge or changes is not None
-    is_several = given.split is not None or given.max_size is not None
-    if is_several and (of_folders or given.append is not None):
-        option, other = (
-            MAX_SIZE if given.split is None else SPLIT,
-            folders if of_folders else APPEND,
-        )
-        raise UsageError(f"{option} and {other} are different jobs.", "Use one of them.")
-    keeps_order = keeps_order or is_several
-    if (keeps_order or sizes or given.recursive or joins) and axes_order is None and not rules:
+    has_other_work = any(getattr(given, keyword) is not None for keyword in _OTHER_WORK)
+    has_other_work |= bool(sizes or changes or joins or given.merge or given.recursive)
+    if has_other_work and axes_order is None and not rules:
         axes_order = KEEP
     join = _join(along, CONCAT, axes_order, one_based) if joins else None
     append = None
@@ -184,6 +162,24 @@ def parse_options(values: Mapping[str, Any], baseline: int) -> Options:
         splits=() if given.split is None else _splits(given.split, one_based),
         max_size=None if given.max_size is None else parse_size(given.max_size, MAX_SIZE),
     )
+
+
+def _refuse_different_jobs(given: SimpleNamespace, *, concatenates: bool) -> None:
+    """Refuse two options of which each makes another kind of job."""
+    folders = RECURSIVE if given.recursive else TARGET_FOLDER
+    is_given = {
+        STACK: given.stack,
+        CONCAT: concatenates,
+        MERGE: given.merge,
+        APPEND: given.append is not None,
+        SPLIT: given.split is not None,
+        MAX_SIZE: given.max_size is not None,
+        folders: given.recursive or given.target_folder is not None,
+    }
+    clashes = [(each, folders) for each in is_given if each is not folders]
+    for one, other in *clashes, (STACK, CONCAT), (SPLIT, APPEND), (MAX_SIZE, APPEND):
+        if is_given[one] and is_given[other]:
+            raise UsageError(f"{one} and {other} are different jobs.", "Use one of them.")
 
 
 def _naming(exclude: object, rename: object) -> Naming | None:
