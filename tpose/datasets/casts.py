@@ -9,7 +9,7 @@ and its attributes in `metadata/values.py`.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tpose import formats
 from tpose.arrays.steps.cast import Cast
@@ -25,9 +25,6 @@ from tpose.datasets.request import Request
 from tpose.datasets.select.per_source import fit
 from tpose.datasets.select.rules import matching, subject_of
 from tpose.datasets.value_options import Values
-
-if TYPE_CHECKING:
-    pass
 
 
 class Reach(NamedTuple):

@@ -28,8 +28,6 @@ from tpose.formats.zarr.source import ZarrDetails
 from tpose.formats.zarr.spelling import standard_spellings
 from tpose.publish.growth import Edit, Growth, document_text
 
-_ANEW = "Join it and the sources into a new target, with {}."
-
 
 def grown(
     folder: str, old: Dataset, tails: Mapping[str, Box], before: Dataset, after: Dataset
@@ -53,7 +51,8 @@ def grown(
 
 
 def _cannot(folder: str, cause: str) -> TposeError:
-    return TposeError(f"{folder} cannot grow in place, since {cause}.", _ANEW.format(CONCAT))
+    remedy = f"Join it and the sources into a new target, with {CONCAT}."
+    return TposeError(f"{folder} cannot grow in place, since {cause}.", remedy)
 
 
 def _tail(folder: str, info: ArrayInfo, box: Box) -> ArrayInfo:
@@ -71,7 +70,7 @@ def _tail(folder: str, info: ArrayInfo, box: Box) -> ArrayInfo:
     if not grid_of(document, array).is_regular:
         raise _cannot(folder, f"the chunks of /{details.key} differ in shape")
     first = (0,) * info.ndim
-    keys = array.spell(first), *(s(first) for s in _spellings(info.ndim))
+    keys = array.spell(first), *(each(first) for each in standard_spellings(info.ndim).values())
     found = [os.path.isfile(os.path.join(folder, details.key, key)) for key in keys]
     if any(found) and not found[0]:
         raise _cannot(folder, f"the chunks of /{details.key} are not named as its metadata says")
@@ -91,10 +90,6 @@ def _tail(folder: str, info: ArrayInfo, box: Box) -> ArrayInfo:
         item_bytes=info.item_bytes,
         details=Prepared({name: text}, {}, spell=array.spell, layout=layout),
     )
-
-
-def _spellings(ndim: int) -> list[Any]:
-    return list(standard_spellings(ndim).values())
 
 
 def _objects(
