@@ -91,8 +91,9 @@ def test_wrong_joins_are_refused(refused, frames):
     assert "--stack" in refused("-o", "o.npy", *names, status=2)
 
 
-def test_ten_thousand_sources_need_few_open_files():
-    arrays = random_array((10_000, 2, 3), "u1")
+@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.long)])
+def test_thousands_of_sources_need_few_open_files(count):
+    arrays = random_array((count, 2, 3), "u1")
     for number, array in enumerate(arrays):
         np.save(f"{number:05}.npy", array)
     done = tpose_command(
