@@ -126,6 +126,11 @@ def test_a_layout_that_nothing_names_is_a_guess(axes, note, is_guess):
     assert (array["layout"], array["layout_is_guess"]) == ("NCHW to NHWC", is_guess)
 
 
+def test_a_new_axis_is_not_guessed_to_be_a_channel():
+    np.save("in.npy", np.zeros((2, 3, 4, 5)))
+    assert tpose.plan("in.npy", "out.npy", "0,new,...").to_dict()["arrays"][0]["layout"] is None
+
+
 def test_slices_flips_splits_and_merges_are_described(command):
     np.save("in.npy", np.zeros((9, 5, 3, 8)))
     job = ("in.npy", "out.npy", "--slice", "7:2:-2,4", "--flip", "2")

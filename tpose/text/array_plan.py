@@ -62,7 +62,8 @@ class ArrayPlan(Transfer):
         if self.axes.reshapes:
             return None
         if not any(self.source.names):
-            return layout_name(self.expanded, self.permutation)
+            has_new_axis = None in self.axes.part_sources  # which is no channel or depth
+            return None if has_new_axis else layout_name(self.expanded, self.permutation)
         letters = [name.upper() for name in self.source.names if name and len(name) == 1]
         if len(letters) != len(self.permutation) or self.permutation.is_identity:
             return None
