@@ -98,6 +98,54 @@ def test_only_the_formats_know_the_names_and_modules_of_formats():
                 assert not tested & names, (path, node.lineno)
 
 
+def modules_that(pattern, *, outside):
+    """The modules whose text has the pattern, as in "job/run.py"."""
+    paths = {str(p.relative_to(ROOT / "tpose")): p for p in (ROOT / "tpose").glob("*/**/*.py")}
+    found = {name for name, path in paths.items() if re.search(pattern, path.read_text())}
+    return {name for name in found if not name.startswith(outside)}
+
+
+def assert_only_excused(modules, reasons):
+    """A reason is for a module or a package. One that is no longer needed must go."""
+    assert not {name for name in modules if not name.startswith(tuple(reasons))}
+    assert not [each for each in reasons if not any(name.startswith(each) for name in modules)]
+
+
+def test_few_modules_ask_whether_bytes_are_local():
+    """Others ask `Location`, `Bytes` or `Target` for what they want to know."""
+    asks = r"\.is_remote\b|\.remote\b|local_descriptor\(\)|isinstance\(\w+, ObjectLocation"
+    reasons = {
+        "arrays/chunk_reader.py": "compiled code reads a descriptor, or decodes what was fetched",
+        "arrays/contiguous.py": "compiled code and a memory map need a descriptor",
+        "datasets/join/helpers.py": "waiting for servers takes threads, and parsing processes",
+        "datasets/patterns.py": "the label of an array object is no pattern",
+        "formats/__init__.py": "a URL does not show whether it is a file or a store",
+        "formats/envi/pairing.py": "a folder is searched in any letter case; a server is not",
+        "formats/sidecars.py": "each look at a URL is a request, so they are looked at once",
+        "formats/hdf5/": "the library's own driver reads, locks and links only local files",
+        "formats/tiff/": "tifffile opens the other files of a set only by local paths",
+        "formats/objects/": "it is the format of array objects",
+        "formats/zarr/": "a bucket has no renames, and listing it costs more than asking",
+        "job/target.py": "it chooses the staging",
+        "job/append.py": "only S3 can replace a file on a condition",
+        "job/batch/": "folders are walked, made and copied into only on this machine",
+        "job/ends.py": "some options need a source that is a file",
+        "job/fields.py": "URLs and file systems allow different names",
+        "job/overlap.py": "an array object is guarded by the files behind it",
+        "job/run.py": "each target that waits in a bucket holds a lease",
+        "executors/dask.py": "workers must share a folder, but not a bucket's",
+    }
+    assert_only_excused(modules_that(asks, outside=("storage/", "publish/", "text/")), reasons)
+
+
+def test_few_modules_ask_whether_a_format_is_a_folder():
+    reasons = {
+        "job/target.py": "it says what follows from that, as `is_store` and `copied_container`",
+        "datasets/append/sources.py": "a store that grows is not listed for a fingerprint",
+    }
+    assert_only_excused(modules_that(r"\.is_folder\b", outside=("formats/",)), reasons)
+
+
 def test_only_the_table_and_the_command_spell_a_flag():
     """Any other message names an `Option`, so that it reads right in the library too."""
     flags = [flag for option in TABLE for flag in (option.flag, option.short) if flag]

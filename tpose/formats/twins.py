@@ -19,7 +19,7 @@ from tpose.formats import sidecars
 from tpose.formats.base import Source
 from tpose.formats.file_source import ByteRun
 from tpose.storage.files import File, fingerprint_of
-from tpose.storage.locations import Location, ObjectLocation
+from tpose.storage.locations import Location
 
 _LARGEST_HEADER = 64 * KIB
 
@@ -41,7 +41,7 @@ class Original:
         fingerprint that the source had when it was described.
         """
         location = source.location
-        if not source.may_have_twins or source.warnings or not _is_local_file(location):
+        if not source.may_have_twins or source.warnings or not location.is_local_file:
             return None
         spans = sorted((run.offset, run.offset + size) for run, size in runs if not run.pitch)
         with contextlib.suppress(TposeError), contextlib.closing(File.open(location.path)) as file:
@@ -59,7 +59,7 @@ class Original:
 
         A file that cannot be read is none, so whoever opens it in the usual way reports why.
         """
-        if location.name != self.name or not _is_local_file(location):
+        if location.name != self.name or not location.is_local_file:
             return None
         if sidecars.present(self.format, location.path):
             return None
@@ -74,10 +74,3 @@ class Original:
             return None
         file.close()
         return None
-
-
-def _is_local_file(location: Location) -> bool:
-    """A pipe must not even be opened, since its writer would take that for the reader."""
-    if isinstance(location, ObjectLocation) or location.is_remote or location.path == "-":
-        return False
-    return os.path.isfile(location.path)

@@ -100,7 +100,7 @@ def clear(job: Job, output: Output, staging: Staging) -> tuple[Output, Clearance
     staging.lock()
     fingerprint = target.container_fingerprint()
     _check_replacement(target, task.options)
-    place = staging.place(folder=target.format.is_folder, base=target.existing_container)
+    place = staging.place(folder=target.is_store, base=target.existing_container)
     if sidecars := _sidecars(job, output, lambda _: None):  # `preflight` has warned
         place = replace(place, sidecars=sidecars)
     if task.executor.shares_files:
@@ -121,7 +121,7 @@ def _check_replacement(target: Target, options: Options) -> None:
     """Refuse to replace a target without `-f`, or a folder or file of another kind."""
     file_format = target.format
     path = next(filter(os.path.exists, target.pair or ()), target.location.path)
-    if file_format.is_folder and os.path.ismount(target.path):
+    if target.is_store and os.path.ismount(target.path):
         raise TposeError(
             f"{path} is a mount point, so a store that is built beside it cannot be moved there.",
             f"Write to a folder within it, as in {os.path.join(path, 'out.zarr')}.",
@@ -129,11 +129,11 @@ def _check_replacement(target: Target, options: Options) -> None:
     if target.piped or not target.exists:
         return
     if os.path.isdir(path) and not file_format.is_container(path):
-        kind = "a folder that is not a Zarr store" if file_format.is_folder else "a folder"
+        kind = "a folder that is not a Zarr store" if target.is_store else "a folder"
         raise TposeError(
             f"{path} is {kind}, and tpose does not remove it.", "Choose another target."
         )
-    if file_format.is_folder and not os.path.isdir(path):
+    if target.is_store and not os.path.isdir(path):
         raise TposeError(
             f"{path} is a file, not a Zarr store.", "Remove it, or choose another name."
         )

@@ -91,7 +91,7 @@ def _described(
 ) -> Output:
     """An output whose arrays have no passes yet."""
     target, request, warnings = wanted.target, wanted.request, list(source.warnings)
-    if task.options.append and target.format.is_folder:
+    if task.options.append and target.is_store:
         from tpose.job.append import tails
 
         target, dataset, arrays = tails(source, task.sources, task.destinations[0].target, request)
@@ -219,7 +219,7 @@ def _plan_key(task: Task, source: Source) -> object:
     `x.ome.tif` does for a TIFF that holds levels.
     """
     target, is_alone = task.destinations[0].target, not task.has_several_targets
-    if not is_alone or not source.is_bare or source.warnings or target.format.is_folder:
+    if not is_alone or not source.is_bare or source.warnings or target.is_store:
         return None
     ends = source.location.is_pipe, target.piped, target.format.holds_levels(target.location)
     return source.dataset, task.destinations[0].request, target.format, ends

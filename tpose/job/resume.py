@@ -90,7 +90,7 @@ def _identity(job: Job, output: Output) -> dict[Setting, tuple[object, str]]:
     """
     arrays, sources, target = output.arrays, job.task.sources, output.target
     places = [str(each) for each in sources.absolute().locations]
-    base = None if target.format.is_folder else target.existing_container
+    base = target.copied_container
     found: dict[Setting, tuple[object, str]] = {
         "the source": (places, listing(places, 3)),
         "the source's content": (job.fingerprint, ""),

@@ -37,8 +37,8 @@ def check_space(job: Job, outputs: Sequence[Output]) -> None:
 
 
 def _least_output_bytes(job: Job, output: Output) -> int:
-    container = output.target.existing_container
-    copied = os.path.getsize(container) if container and not output.target.format.is_folder else 0
+    container = output.target.copied_container
+    copied = os.path.getsize(container) if container else 0
     return copied + sum(_least_target_bytes(job, array) for array in output.arrays)
 
 

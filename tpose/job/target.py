@@ -86,9 +86,14 @@ class Target:
         return os.path.dirname(self.path) or "."
 
     @property
+    def is_store(self) -> bool:
+        """Whether it is a folder of independent objects, which can be added to in place."""
+        return self.format.is_folder
+
+    @property
     def is_uploaded(self) -> bool:
         """Whether the target is one file in a bucket, which is built in scratch."""
-        return self.location.is_remote and not isinstance(self.format, StoreFormat)
+        return self.location.is_remote and not self.is_store
 
     @property
     def exists(self) -> bool:
@@ -102,12 +107,17 @@ class Target:
         if not os.access(path := self.location.path, os.F_OK):
             return False
         with os_errors(f"read {path}"):
-            return not (self.format.is_folder and os.path.isdir(path) and not os.listdir(path))
+            return not (self.is_store and os.path.isdir(path) and not os.listdir(path))
 
     @property
     def existing_container(self) -> str | None:
         """The existing file or store that a named array is added to."""
         return self.location.path if self.location.name and self.exists else None
+
+    @property
+    def copied_container(self) -> str | None:
+        """The existing file that is copied, so that a named array can be added to the copy."""
+        return None if self.is_store else self.existing_container
 
     @property
     def files(self) -> tuple[Footprint, ...]:
@@ -129,7 +139,7 @@ class Target:
         location = self.location
         if location.name is None:
             return self.files
-        if self.format.is_folder:
+        if self.is_store:
             return (Footprint.of(f"{location.file_label}/{location.name}"),)
         node = self.exists and self.node(location.name)
         return (Footprint.at(replace(location, name=node or location.name)),)
@@ -137,7 +147,7 @@ class Target:
     def replaced(self) -> tuple[Footprint, ...]:
         """All that publishing the target would destroy. A store in a bucket is never replaced."""
         name = self.location.name
-        if not self.exists or (name and not self.format.is_folder and not self.node(name)):
+        if not self.exists or (name and not self.is_store and not self.node(name)):
             return ()
         return tuple(each for each in self.footprints if each.exists)
 
@@ -153,10 +163,10 @@ class Target:
 
         A store gives only its path, since other jobs may add arrays to it at the same time.
         """
-        if self.existing_container is None or self.format.is_folder:
+        if (path := self.copied_container) is None:
             return self.existing_container
-        with os_errors(f"read {self.existing_container}"):
-            status = os.stat(self.existing_container)
+        with os_errors(f"read {path}"):
+            status = os.stat(path)
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def staging(self, options: Options) -> Staging:

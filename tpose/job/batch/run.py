@@ -148,7 +148,7 @@ def _is_beyond_cluster(step: Conversion, executor: Executor) -> bool:
     options = step.options
     if not (executor.shares_files and options.recursive):
         return False
-    return not Target.find(step.target, options).format.is_folder
+    return not Target.find(step.target, options).is_store
 
 
 def _check_targets(

@@ -86,9 +86,7 @@ class FolderSurvey:
 
     def _named_source(self, source: Location, *, is_paired: bool) -> Conversion:
         options, request = self._options, self._options.request
-        name = os.path.basename(
-            source.file_label if source.is_remote else os.path.abspath(source.path)
-        )
+        name = os.path.basename(source.absolute().file_label)
         needs_format = not options.format and (is_paired or not file_names.suffix_is_sure(name))
         if source.is_pipe:  # a look would take its start away
             self.matches.assume_rules(request)

@@ -3,7 +3,8 @@
 Opening, planning and checking a job takes several times as long as moving 20 KiB. For a twin (see
 `formats/twins.py`) all of that would come out as before, so only the steps that depend on the file
 are taken: the lock, the pass, the look at the source's fingerprint, and the rename. Whatever is
-unusual, such as a target that exists, is left to `job/run.py`.
+unusual, such as a target that exists, is left to `job/run.py`. The pass is run here and not by
+`job/write.py`, whose session and lists of units would add a tenth to the time of each file.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ class Precedent:
         (array,), target = job.arrays, job.outputs[0].target
         run = ByteRun.find(array.source)
         is_small = max(array.source.nbytes, array.target.nbytes) <= _LARGEST
-        is_one_file = target.folder and not (target.format.is_folder or target.pair)
+        is_one_file = target.folder and not (target.is_store or target.pair)
         if not (run and is_small and is_one_file) or target.sidecars or len(array.passes) != 1:
             return None
         original = Original.of(source, [(run, array.source.nbytes)], job.fingerprint)
