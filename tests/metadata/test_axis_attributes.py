@@ -71,6 +71,14 @@ def test_a_pattern_says_which_axes_have_voxel_sizes(shape, order, sizes):
     assert (found["element_size_um"], warnings) == (sizes, "")
 
 
+def test_voxel_sizes_that_a_list_of_positions_ends_are_left_out_by_name():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("x", data=VALUES).attrs["element_size_um"] = [2.0, 1.0]
+    (warning,) = tpose.convert("in.h5", "out.h5", "cyx:xyc", slice="y=[0,3,1]").warnings
+    with h5py.File("out.h5") as file:
+        assert "element_size_um" in warning and "element_size_um" not in file["x"].attrs
+
+
 @pytest.mark.parametrize("attrs", [{"axes": "z:y:x"}, {"axistags": tags("zyx")}])
 def test_an_order_can_use_the_names_that_an_attribute_lists(attrs):
     assert convert_hdf5(attrs, "y,x,z")[0].keys() == attrs.keys()

@@ -129,10 +129,14 @@ def _space_axes(info: ArrayInfo) -> list[int]:
 
 def _as_attribute(change: Change, path: str, info: ArrayInfo) -> ArrayInfo:
     """The array with as much of its geometry as `element_size_um` can hold."""
-    info = with_recorded_sizes(change, path, info)
+    before, info = info, with_recorded_sizes(change, path, info)
     sizes = (each.converted("micrometer") if each else None for each in info.geometry or ())
     known = {axis: abs(sampling.step) for axis, sampling in enumerate(sizes) if sampling}
     if len(known) not in (2, 3) or list(known) != _space_axes(info)[-len(known) :]:
+        # Sizes that the source's placement has are named with its other labels, if they are lost.
+        if info is not before and not change.source.arrays[path].geometry:
+            subject = f"{_SIZES} of {path or 'the array'}"
+            change.warn(f"{subject} cannot follow its axes, and is left out.")
         return info
     change.settle(path, [_SIZES])
     return info.with_attrs({_SIZES: list(known.values())})
