@@ -1,5 +1,7 @@
 """`transpose` with `dtype`, `subtract`, `divide` and `clip`, against NumPy."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from tests.support import assert_same
 MEAN = [123.7, 116.3, 103.5]
 
 
-@pytest.mark.parametrize("shape", [(0, 4, 3), (5, 4, 3), (224, 224, 3), (700, 900, 3)])
+@pytest.mark.parametrize("shape", [(0, 4, 3), (5, 4, 3), (224, 224, 3), (800, 900, 3)])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_an_image_is_normalised(shape, threads):
     image = np.random.default_rng(0).integers(0, 256, shape, "u1")
@@ -29,6 +31,21 @@ def test_the_first_misfit_is_named_unless_it_is_clipped():
     with pytest.raises(tpose.TposeError, match=r"(?s)300.0 at \(1000, 5\).*clip=True"):
         tpose.transpose(values, dtype=np.uint8, threads=3)
     assert_same(tpose.transpose(values, dtype="u1", clip=True), values.T.clip(0, 255).astype("u1"))
+
+
+def test_callers_that_share_a_conversion_each_learn_of_their_own_misfits():
+    good, bad = np.ones((2, 400, 400), "f4")
+    bad[300, 7] = 300
+
+    def fails(values):
+        try:
+            assert (tpose.transpose(values, "HW:HW", dtype="u1", threads=2) == 1).all()
+        except tpose.TposeError:
+            return True
+        return False
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(fails, [good, bad] * 20)) == [False, True] * 20
 
 
 def test_the_result_may_replace_the_array():

@@ -151,7 +151,8 @@ def _converted(
         view = transpose(view, "...", device=device)
     elif isinstance(out, np.ndarray) and np.may_share_memory(out, view):
         view = transpose(view, "...", threads=threads)
-    if (found := _conversions().conversion(axes, axis_map, a.shape, view, options)) is None:
+    spelling = axis_map if (key := _spelling(axes)) is _OTHER else key
+    if (found := _conversions().conversion(spelling, a, view, options)) is None:
         return transpose(a, axes, out=out, threads=threads, device=device)
     if out is None:
         out = np.empty(shape, found.result)
@@ -160,9 +161,8 @@ def _converted(
     else:
         _refuse_masked(out)
         check_out(out, shape, found.result)
-    is_small = max(out.nbytes, view.nbytes) < 2 * cpu.THREAD_BYTES
-    count = 1 if threads is None and is_small else parse_threads(threads)
-    found.run(np.asarray(out).reshape(view.shape), view, 1 if is_small else count)
+    count = None if threads is None else parse_threads(threads)
+    found.run(np.asarray(out).reshape(view.shape), view, count)
     return out
 
 

@@ -100,14 +100,14 @@ def prepared(target: Array, source: Array, threads: int | None, stream: bool | N
     tiles = table(
         target.shape, source.strides, target.strides, target.itemsize, stream, phase, is_whole
     )
-    made: Copy = _threads().prepared(
+    made: Copy = threads_module().prepared(
         tiles, threads, most=nbytes // SHARE_BYTES, worth_waking=nbytes // THREAD_BYTES
     )
     return made
 
 
 @functools.cache
-def _threads() -> ModuleType:
+def threads_module() -> ModuleType:
     """Imported on first use, since that loads LLVM."""
     from tpose.kernels.cpu import threads
 

@@ -15,7 +15,7 @@ import ctypes
 import functools
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ import numpy as np
 from tpose.core.box import Array, Shape
 from tpose.core.sizes import ceil_div
 from tpose.kernels import cpu
+from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu.cast_fields import LANES, Loop
 
 _LONG_RUN = 128  # items; a shorter run would spend too long on its start and its end
@@ -44,6 +45,34 @@ class Call(NamedTuple):
         is_ordinary = self.run(np.resize(items, LANES), repeated)
         out[...] = repeated[: out.size].reshape(out.shape)
         return is_ordinary
+
+
+class _Table(NamedTuple):
+    address: int
+
+
+class Calls:
+    """Calls that the driver's threads share. Each has its offsets in the source and the target."""
+
+    def __init__(self, calls: Sequence[tuple[Call, int, int]], nbytes: int) -> None:
+        self._calls, self._words = calls, array("q", [0] * f.FIRST_LOOP)
+        self._words[f.TILES], self._words[f.ROUTE] = len(calls), f.CALLS
+        self._words[f.TILE_BYTES] = ceil_div(nbytes, len(calls))
+        self._most, self._worth_waking = nbytes // cpu.SHARE_BYTES, nbytes // cpu.THREAD_BYTES
+        for call, source, target in calls:
+            function = ctypes.cast(call.function, ctypes.c_void_p).value  # type: ignore[arg-type]
+            self._words.extend([function or 0, call.address, source, target, 0])
+
+    def run(self, out: Array, items: Array, threads: int | None) -> Sequence[int]:
+        """Make the calls, and return for each whether it met a value that is not ordinary."""
+        words = self._words[:]  # another thread may be making the same calls
+        cpu.threads_module().prepared(
+            _Table(words.buffer_info()[0]),
+            threads,
+            most=self._most,
+            worth_waking=self._worth_waking,
+        )(out, items)
+        return words[f.FIRST_LOOP + f.RETURNED :: f.LOOP_LENGTH]
 
 
 @functools.cache

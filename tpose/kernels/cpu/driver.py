@@ -148,6 +148,12 @@ def _copy_strip(
 @numba.njit(error_model="numpy", no_cpython_wrapper=True)
 def _copy_tiles(table: int, work: int, source: int, target: int, first: int, last: int) -> None:
     head, counters = words(table), words(work)
+    if head[f.ROUTE] == f.CALLS:
+        for tile in range(first, last):
+            call = _loop(table, tile)
+            taken, into = source + call[f.FROM_OFFSET], target + call[f.INTO_OFFSET]
+            call[f.RETURNED] = cpu.cast(call[f.FUNCTION], call[f.ARGUMENT], taken, into)
+        return
     overlap = head[f.OVERLAP_LOOP]
     source += head[f.SOURCE_ORIGIN]
     target += head[f.TARGET_ORIGIN]

@@ -29,6 +29,10 @@ FIRST_LOOP = 9
 DIRECT = 0  # the mover writes to the target
 STAGED = 1
 UNMOVED = 2  # runs come straight from the source
+CALLS = 3  # each tile is a piece of a cast, and its call stands in place of a loop
+
+# Each such call.
+FUNCTION, ARGUMENT, FROM_OFFSET, INTO_OFFSET, RETURNED = 0, 1, 2, 3, 4
 
 # Each loop from tile to tile, fastest first.
 EXTENT, SOURCE_STEP, TARGET_STEP = 0, 1, 2

@@ -72,6 +72,13 @@ def transfer(builder: Any, function: Any, descriptor: Any, *arguments: Any) -> A
     )
 
 
+@intrinsic(types.int64)
+def cast(builder: Any, function: Any, *arguments: Any) -> Any:
+    """Call a loop of `casts.py` by its address."""
+    kind = ir.FunctionType(I64, [I64] * 3).as_pointer()
+    return builder.call(builder.inttoptr(function, kind), arguments)
+
+
 @intrinsic(types.void)
 def pause(builder: Any) -> None:
     """Tell the processor that this thread only waits."""

@@ -23,7 +23,6 @@ from tpose.core.box import Array
 from tpose.kernels.cpu import fields as f
 from tpose.kernels.cpu import native
 from tpose.kernels.cpu.fields import DATA
-from tpose.kernels.cpu.tables import TileTable
 
 _IN_A_ROW = 1e-4  # seconds between two copies, for which a helper would have stayed awake
 _local = threading.local()
@@ -45,7 +44,15 @@ def working_memory() -> int:
     return work
 
 
-def prepared(table: TileTable, threads: int | None, *, most: int, worth_waking: int) -> Copy:
+class Table(Protocol):
+    """Tiles as the driver reads them: those of a copy, or the pieces of a cast."""
+
+    @property
+    def address(self) -> int:
+        """Where they lie while this object lives."""
+
+
+def prepared(table: Table, threads: int | None, *, most: int, worth_waking: int) -> Copy:
     """A copy on at most `threads` threads, or with None on one for each core.
 
     It has work for `most` threads, and for `worth_waking` if they sleep. It takes from its arrays
@@ -69,13 +76,6 @@ def prepared(table: TileTable, threads: int | None, *, most: int, worth_waking: 
     return alone if most < 2 else shared  # so few bytes take only one of the driver's turns
 
 
-class Shared(Protocol):
-    """Work that a helper can join, such as the pieces of a cast."""
-
-    def help(self) -> None:
-        """Do what is left, and raise nothing."""
-
-
 class Helpers:
     """The threads that help with copies. They start when they are first wanted."""
 
@@ -84,7 +84,7 @@ class Helpers:
 
     def forget(self) -> None:
         """Start afresh, as the child of a fork must."""
-        self._copies: SimpleQueue[Shared] = SimpleQueue()
+        self._calls: SimpleQueue[None] = SimpleQueue()
         self._count = self.watching = 0  # those that watch the board include any on their way
         self.cores, self.last_copy = machine.cores(), -_IN_A_ROW
 
@@ -95,20 +95,9 @@ class Helpers:
         if (missing := threads - 1 - self.watching) > 0:
             self._start(threads - 1)
             for _ in range(min(missing, self._count - self.watching)):
-                self._copies.put(self)
+                self._calls.put(None)
                 self.watching += 1
             self.cores = machine.cores()
-
-    def help(self) -> None:
-        """Watch the board, on a helper."""
-        native.watcher()(ctypes.addressof(_board), working_memory())
-        self.watching -= 1
-
-    def call(self, copy: Shared, wanted: int) -> None:
-        """Offer a copy to `wanted` helpers, or to as many as the system lets us start."""
-        self._start(wanted)
-        for _ in range(min(wanted, self._count)):
-            self._copies.put(copy)
 
     def _start(self, wanted: int) -> None:
         with contextlib.suppress(RuntimeError):
@@ -118,7 +107,9 @@ class Helpers:
 
     def _serve(self) -> None:
         while True:
-            self._copies.get().help()
+            self._calls.get()
+            native.watcher()(ctypes.addressof(_board), working_memory())
+            self.watching -= 1
 
 
 def _start_afresh() -> None:
