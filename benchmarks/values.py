@@ -141,7 +141,7 @@ def _bins(bench: Bench) -> None:
 
 
 def _projections(bench: Bench) -> None:
-    shape, target = (32 if bench.quick else 256, 2048, 2000), bench.folder / "out.npy"
+    shape, target = (32 if bench.quick else 128, 2048, 2000), bench.folder / "out.npy"
     source = random_npy(bench.folder / "in.npy", shape, "u2")
     for axis in range(3):
         commands = {
