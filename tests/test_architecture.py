@@ -1,4 +1,5 @@
 import ast
+import functools
 import graphlib
 import re
 
@@ -41,18 +42,17 @@ OWNERS = {
 }
 
 
+@functools.cache
 def imports():
+    """For each name that a module imports: the module's path, its layer, and the name's parts."""
+    found = []
     for path in (ROOT / "tpose").glob("*/**/*.py"):
         layer = path.relative_to(ROOT).parts[1]
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                module = getattr(node, "module", None)
-                for alias in node.names:
-                    yield (
-                        path,
-                        layer,
-                        [*(module.split(".") if module else []), *alias.name.split(".")],
-                    )
+                base = node.module.split(".") if getattr(node, "module", None) else []
+                found += [(path, layer, base + alias.name.split(".")) for alias in node.names]
+    return found
 
 
 def test_imports_point_down_only():

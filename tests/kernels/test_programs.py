@@ -34,7 +34,7 @@ def imported_by(module):
 @pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
 def test_a_program_lists_the_modules_that_it_is_made_of(program):
     """A change to one that is not listed would leave old machine code in use."""
-    listed = {program.module, *program.imports}
+    listed = set(program.sources)
     # The driver takes only the type of a mover from that module.
     used = {name for module in listed - {"cpu.movers"} for name in imported_by(module)}
     assert used and used <= listed

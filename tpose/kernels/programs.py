@@ -22,6 +22,11 @@ class Program(NamedTuple):
     # Whether numba optimises each function within each of its callers, at thrice the time.
     optimize_each: bool = False
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """All the modules that the program is made of."""
+        return self.module, *self.imports, "intrinsic"
+
 
 DRIVER = Program(
     "driver",
@@ -50,7 +55,7 @@ PROGRAMS = {each.name: each for each in (DRIVER, BATCH)}
 @functools.cache
 def versioned_name(program: Program) -> str:
     """A name for the program's machine code that changes whenever its source does."""
-    modules = program.module, *program.imports, "intrinsic", "cpu.compiler", "cpu.targets"
+    modules = *program.sources, "cpu.compiler", "cpu.targets"
     return f"{program.name}-{digest(repr(program), modules)}"
 
 
