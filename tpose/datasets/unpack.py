@@ -68,7 +68,8 @@ class Packing(Scaling):
             if not missing and any(key in info.attrs for key in MISSING):
                 working = stored.newbyteorder("=")  # xarray leaves floats whose fill value is NaN
         missing += tuple(_unwritten(info, is_netcdf).view(stored))
-        return cls(stored, working, result, scale, offset, missing, _valid(info, stored))
+        valid = _valid(_packed_limits(info.attrs, info.dtype), info.dtype, stored)
+        return cls(stored, working, result, scale, offset, missing, valid)
 
     def describe(self, info: ArrayInfo) -> ArrayInfo:
         """The array once it is unpacked. No attribute describes the stored items any more."""
@@ -113,11 +114,22 @@ def _packed_limits(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, 
     }
 
 
-def _valid(info: ArrayInfo, stored: np.dtype[Any]) -> tuple[Any, Any]:
+def valid_limits(info: ArrayInfo) -> tuple[Any, Any]:
+    """The least and the greatest item that is not masked. None stands for no limit."""
+    if info.dtype.kind not in "iuf":
+        return None, None
+    every = {key: row for key in RANGES if (row := numbers(info.attrs.get(key))) is not None}
+    limits = _packed_limits(info.attrs, info.dtype) if is_packed(info) else every
+    return _valid(limits, info.dtype, (info.quantity or Quantity()).item_type(info.dtype))
+
+
+def _valid(
+    given: Mapping[str, Array], dtype: np.dtype[Any], stored: np.dtype[Any]
+) -> tuple[Any, Any]:
     """As in netCDF4, limits that the array's type cannot hold are passed over."""
     found: dict[str, tuple[Any, ...]] = {}
-    for key, limits in _packed_limits(info.attrs, info.dtype).items():
-        meant = as_meant(limits, info.dtype, stored)
+    for key, limits in given.items():
+        meant = as_meant(limits, dtype, stored)
         with np.errstate(all="ignore"):
             if meant.size == (2 if key == "valid_range" else 1):
                 found |= {key: tuple(meant)} if (meant.astype(stored) == meant).all() else {}

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tpose.arrays.mapped import mapped
 from tpose.core.box import with_item
 from tpose.core.errors import TposeError, listing
 from tpose.core.frozen import replace
 from tpose.core.model import REDUCED, ArrayInfo, Dataset, Extra, Group, Node, Reduced
 from tpose.core.options import LIKE_FIRST, SORT
 from tpose.datasets.compare import times
+from tpose.datasets.compare.agreement import pieces
 from tpose.datasets.compare.fitting import fitted_info, matching, with_new_axis, with_widest_strings
 from tpose.datasets.join.parts import OpenSources, Part
 from tpose.datasets.join.placements import UnevenError, joined_quantity
@@ -43,6 +45,16 @@ class Description:
         self._varying = dict(survey.varying)
         dataset = self._with_coverage(self._without_drifting(self._dataset(first)), survey)
         self.dataset = replace(dataset, notes=tuple(self._notes()))
+        if survey.inspector.join.extends:
+            self._check_old_steps()
+
+    def _check_old_steps(self) -> None:
+        """A store that grows in place gets the wider limits too, though no job reads its steps."""
+        for array in self.joined.values():
+            if check := array.limits_check(self._sources, 0):
+                with self._sources.reader(0, array.parts[0], False) as old:
+                    for _ in pieces(mapped(old, check)):
+                        pass
 
     def _notes(self) -> Iterator[str]:
         if guessed := [name for name in self._survey.inspector.companions if name in self.joined]:

@@ -28,6 +28,7 @@ from tpose.datasets.join.ordering import Span
 from tpose.datasets.join.parts import Part, PartStorage, Visit
 from tpose.datasets.join.placements import Labels
 from tpose.datasets.select.named_arrays import extracted, only_array, subset
+from tpose.datasets.unpack import valid_limits
 from tpose.formats.base import Located, Source
 from tpose.formats.file_source import ByteRun
 from tpose.formats.twins import Original
@@ -260,7 +261,8 @@ class Inspector:
             span = Span.of(values.view(info.dtype).ravel() for values in pieces(reader))
         ranges = {key: info.attrs[key] for key in RANGES if key in info.attrs} or None
         is_sparse = kept is None and is_needed and _is_sparse(source, own, info)
-        part = Part(PartStorage.of(own, info), kept, time, is_sparse)
+        valid = valid_limits(info) if ranges else (None, None)
+        part = Part(PartStorage.of(own, info), kept, time, is_sparse, valid)
         length = self._steps(name, pair.other) if lacks_axis else fitting.shape[axis]
         labels = Labels(length, fitting.placement, fitting.quantity)
         return Finding(differs, part, labels, span, ranges, info.changed)

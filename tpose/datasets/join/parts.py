@@ -64,6 +64,7 @@ class Part(NamedTuple):
     kept: bytes | Located | None  # its values in C order, or where they lie
     time: TimeEncoding | None
     is_sparse: bool = False  # whether some of its chunks are absent
+    valid: tuple[Any, Any] = (None, None)  # the limits outside which its source masks items
 
 
 @dataclass

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from tpose.arrays.concatenated import Concatenated, concatenated
 from tpose.arrays.mapped import mapped
@@ -19,8 +20,10 @@ from tpose.core.model import ArrayInfo
 from tpose.core.sizes import KIB, MIB
 from tpose.datasets.compare.fitting import fitted, matching
 from tpose.datasets.compare.times import Rebasing, TimeEncoding
+from tpose.datasets.join.limits import StaysMasked
 from tpose.datasets.join.parts import MOST_OPEN, OpenSources, Part, PartStorage
 from tpose.datasets.join.scratch import TileFile, ViaScratch
+from tpose.datasets.unpack import valid_limits
 
 _REOPEN_CHUNKED, _REOPEN_PLAIN = 1e-3, 100e-6  # seconds, for a source
 _REOPEN_FILE = 50e-6  # for a part whose place in its file is known
@@ -56,6 +59,18 @@ class JoinedArray:
         """Part `n` spans `edges[n]` to `edges[n + 1]` of the axis."""
         return [0, *itertools.accumulate(self.lengths)]
 
+    @cached_property
+    def _valid(self) -> tuple[Any, Any]:
+        return valid_limits(self.info)
+
+    def limits_check(self, sources: OpenSources, number: int) -> StaysMasked | None:
+        """The step for a part whose limits are not those of the whole."""
+        part = self.parts[number]
+        if part.valid in ((None, None), self._valid):
+            return None
+        source = str(sources.visits[number].location)
+        return StaysMasked(part.valid, self.info, source, part.layout.name)
+
     @property
     def stored_bytes(self) -> int:
         """A guess at the room that the parts take on disk."""
@@ -81,6 +96,8 @@ class _Reading:
         array, part = self.array, self.array.parts[number]
         dtype = array.info.dtype
         with self.sources.reader(number, part, self.second) as own:
+            if check := array.limits_check(self.sources, number):
+                own = mapped(own, check)
             if array.time and part.time and (own.info.dtype != dtype or part.time != array.time):
                 own = mapped(own, Rebasing(part.time, array.time, dtype))
             own, length = fitted(own, array.maps[part.layout], dtype), array.lengths[number]
