@@ -16,8 +16,10 @@ import numpy as np
 
 from tpose.core.box import Shape
 from tpose.core.frozen import frozen
+from tpose.core.ml_floats import ML_TYPES, numeric, stand_in
+from tpose.formats.ml_types import ATTRIBUTE
 from tpose.formats.zarr.grid import regular
-from tpose.formats.zarr.layout import SHARDING, SHUFFLES
+from tpose.formats.zarr.layout import SHARDING, SHUFFLES, layout_of
 from tpose.formats.zarr.spelling import Spell, Spelling
 
 _NUMBERS = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]  # noqa: SIM905
@@ -71,6 +73,24 @@ def usual_header(document: dict[str, Any]) -> Header | None:
         return _version_2(document) if document["zarr_format"] == 2 else _version_3(document)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
         return None
+
+
+def as_unsigned(document: dict[str, Any]) -> dict[str, Any] | None:
+    """For bfloat16 or float8, which zarr-python lacks, the document as `ml_types.py` has it."""
+    name = document.get("data_type")
+    if not isinstance(name, str) or name not in ML_TYPES:
+        return None
+    size, fill = ML_TYPES[name].size, document["fill_value"]
+    if layout_of(document, size).big_endian and size > 1:
+        return None
+    if isinstance(fill, str) and fill.startswith("0x"):
+        bits = int(fill, 16)
+    elif str(fill) in ("0", "0.0"):  # spares the import of ml_dtypes
+        bits = 0
+    else:
+        bits = np.array(float(fill)).astype(numeric(stand_in(name))).view(f"u{size}").item()
+    attrs = document["attributes"] | {ATTRIBUTE: name}
+    return document | {"data_type": f"uint{8 * size}", "fill_value": bits, "attributes": attrs}
 
 
 def fill_as_json(fill: Any, dtype: np.dtype[Any]) -> Any:

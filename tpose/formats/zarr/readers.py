@@ -78,7 +78,7 @@ class _MixedCodec(Codec):
 
 
 class ZarrArray(Chunked):
-    """`opened` gives zarr-python's array. With `mixed`, that library helps to decode any codec."""
+    """`opened` gives zarr-python's array, if any. With `mixed`, it helps to decode any codec."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class ZarrArray(Chunked):
         layout: ChunkLayout,
         label: str,
         document: dict[str, Any],
-        opened: Callable[[], Any],
+        opened: Callable[[], Any] | None,
         *,
         mixed: bool = False,
     ) -> None:
@@ -107,7 +107,9 @@ class ZarrArray(Chunked):
         # Whether zarr-python swaps the fields of big-endian records depends on its version.
         swapped_records = layout.big_endian and info.dtype.names
         library_is_right = keys.are_as_declared and keys.grid.is_regular and not swapped_records
-        return LibraryReader(self._opened(), info, mixed, self.label) if library_is_right else mixed
+        if not (self._opened and library_is_right):
+            return mixed
+        return LibraryReader(self._opened(), info, mixed, self.label)
 
     def decoding_costs(self) -> Access:
         if isinstance(self.codec, _MixedCodec):

@@ -34,7 +34,7 @@ from tpose.formats.base import Source, missing_array, own_footprints
 from tpose.formats.zarr import attributes
 from tpose.formats.zarr.consolidated import listed_nodes
 from tpose.formats.zarr.grid import grid_of, on_regular_grid
-from tpose.formats.zarr.header import Header, usual_header
+from tpose.formats.zarr.header import Header, as_unsigned, usual_header
 from tpose.formats.zarr.keys import ChunkKeys, regions_of, with_surveys
 from tpose.formats.zarr.layout import ChunkLayout, layout_of
 from tpose.formats.zarr.readers import ZarrArray
@@ -106,6 +106,7 @@ class OpenZarr:
         self._warnings: list[str] = []
         self._unlimited: Any = ()
         self._keys: dict[str, ChunkKeys] = {}  # by the array's key in the store
+        self._retyped: set[str] = set()  # the keys of arrays whose type zarr-python lacks
         self._surveyed = False
         key = location.name or ""
         document = read_document(store, key, self._label)
@@ -217,6 +218,9 @@ class OpenZarr:
 
     def _array(self, key: str, document: dict[str, Any]) -> ArrayInfo:
         try:
+            if unsigned := as_unsigned(document):
+                document = unsigned
+                self._retyped.add(key)
             array = usual_header(document) or Header.of(self._open_array(key, document))
             layout = layout_of(document, array.dtype.itemsize)
             grid = grid_of(document, array)
@@ -260,8 +264,8 @@ class OpenZarr:
             raise ValueError("it is pickled, and tpose never unpickles")
         from tpose.formats.zarr import library
 
-        if regular := on_regular_grid(document):
-            return library.array_in_memory(regular, {})
+        if (regular := on_regular_grid(document)) or key in self._retyped:
+            return library.array_in_memory(regular or document, {})
         array = library.opened(*self._store.for_library(key), document["zarr_format"])
         if 0 in array.chunks and array.size:
             raise ValueError("its chunks are empty")
@@ -275,7 +279,8 @@ class OpenZarr:
         keys.require_placeable()
         stored = StoredChunks(keys, info, layout, label)
         opened = functools.partial(self._open_array, details.key, details.document)
-        return ZarrArray(stored, info, layout, label, details.document, opened)
+        whole = None if details.key in self._retyped else opened
+        return ZarrArray(stored, info, layout, label, details.document, whole)
 
     def _stored_bytes(self, name: str) -> int:
         key = ZarrDetails.of(self.dataset.arrays[name]).key
