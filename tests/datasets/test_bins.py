@@ -147,6 +147,24 @@ def test_an_image_is_summed_along_a_whole_axis(command):
     assert_same(zarr.open_array("b.ome.zarr/0")[...], VOLUME.sum(0, dtype="u8"))
 
 
+@pytest.mark.parametrize("method", ["sum", "max"])
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_sum_outgrows_the_display_range(command, method, channels):
+    ranges = {"min": 1.0, "max": 9.0} | ({"Ranges": (1.0, 9.0, 2.0, 8.0)} if channels > 1 else {})
+    stack = np.ones((3, channels, 4, 5), "f4")
+    tifffile.imwrite("in.tif", stack, imagej=True, metadata={"axes": "ZCYX", **ranges})
+    options = ("--bin", "Z=3", "--reduce", method)
+    assert ("display range" in command("in.tif", "out.tif", *options).err) == (method == "sum")
+    with tifffile.TiffFile("out.tif") as file:
+        kept = {key: value for key, value in file.imagej_metadata.items() if key in ranges}
+    assert kept == ({} if method == "sum" else ranges)
+
+    command("in.tif", "a.ome.zarr", "--axes", "C,Z,Y,X" if channels > 1 else "...")
+    command("a.ome.zarr", "b.ome.zarr", *options)
+    window = zarr.open_group("b.ome.zarr").attrs["ome"]["omero"]["channels"][0]["window"]
+    assert (window["start"], window["end"]) == ((3, 27) if method == "sum" else (1, 9))
+
+
 def test_a_stack_is_projected(command):
     tifffile.imwrite("in.tif", VOLUME, imagej=True, metadata={"axes": "ZYX"})
     result = command("in.tif", "out.tif", "--bin", "Z=-1", "--reduce", "max", "--verify")

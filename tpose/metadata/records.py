@@ -64,14 +64,21 @@ class Records(Convention):
 def _without_stale(
     table: RecordTable, info: ArrayInfo, axis_map: AxisMap, change: Change
 ) -> RecordTable:
-    """A plane's position is that of its first pixel, which a crop or a flip replaces."""
+    """A plane's position is that of its first pixel, which a crop or a flip replaces.
+
+    Sums outgrow the range in which a channel is displayed.
+    """
     strides = enumerate(map(stride_of, axis_map.positions(info.shape)))
     moved = {info.names[n] for n, at in strides if (not at or at.start) and n not in table.axes}
     present = {key for record in table.records.flat for key in record}
     stale = [key for key, name in _STAGE.items() if name in moved and key in present]
+    if stale:
+        change.warn(f"the planes' {', '.join(stale)} cannot follow the cut, and is left out.")
+    if "Range" in present and axis_map.reduction and axis_map.reduction.method == "sum":
+        change.warn("the display range of the channels does not hold for sums, and is left out.")
+        stale.append("Range")
     if not stale:
         return table
-    change.warn(f"the planes' {', '.join(stale)} cannot follow the cut, and is left out.")
     kept = [
         {key: value for key, value in record.items() if key.removesuffix("Unit") not in stale}
         for record in table.records.flat

@@ -14,7 +14,7 @@ from tpose.axes.axis_map import AxisMap
 from tpose.core.errors import Warn
 from tpose.core.frozen import replace
 from tpose.core.model import ArrayInfo, Dataset, Extra, Group, Node, join
-from tpose.core.positions import entries_at, place_of
+from tpose.core.positions import Binned, entries_at, place_of
 from tpose.metadata.imaging import CHANNELS, RecordTable, channel_axes, channel_records
 from tpose.metadata.ome import multiscales
 from tpose.metadata.ome.images import xml_files
@@ -46,6 +46,11 @@ def followed(
             )
             return {key: value for key, value in metadata.items() if key != "omero"}
         omero = {**omero, "channels": kept}
+    if axis_map.reduction and axis_map.reduction.method == "sum":
+        bins = (each for each in axis_map.positions(info.shape) if isinstance(each, Binned))
+        count = math.prod(min(each.size, len(each.taken)) for each in bins)
+        with contextlib.suppress(LookupError, TypeError, AttributeError):  # it lists no windows
+            omero = {**omero, "channels": [_summed(each, count) for each in omero["channels"]]}
     if isinstance(defaults := omero.get("rdefs"), dict):
         for key, name in _DEFAULTS.items():
             if key in defaults and name in taken:
@@ -53,6 +58,13 @@ def followed(
                 defaults = {**defaults, key: place or 0}
         omero = {**omero, "rdefs": defaults}
     return {**metadata, "omero": omero}
+
+
+def _summed(channel: dict[str, Any], count: int) -> dict[str, Any]:
+    """OME-Zarr requires a window, so it grows with the `count` of items in a sum."""
+    window = channel["window"]
+    ends = (key for key in ("min", "max", "start", "end") if type(window.get(key)) in (int, float))
+    return channel | {"window": window | {key: window[key] * count for key in ends}}
 
 
 def as_table(metadata: Mapping[str, Any], info: ArrayInfo) -> RecordTable | None:
