@@ -40,7 +40,8 @@ test-oldest: $(OLDEST)/.test ## Test on the oldest libraries that pyproject.toml
 
 # The files run in the order listed, so that the two slow compilations run side by side.
 test-arm: $(ARM)/.test ## Test the compiled code on Arm, emulated by qemu; needs Debian 12 on x86-64
-	TPOSE_CACHE_DIR="$(abspath $(ARM))/cache" $(ARM)/bin/python $(PYTEST) --no-loadscope-reorder @tests/arm.txt $(ARGS)
+	PYTHONPATH="$(CURDIR)" TPOSE_CACHE_DIR="$(abspath $(ARM))/cache" \
+		$(ARM)/bin/python $(PYTEST) --no-loadscope-reorder @tests/arm.txt $(ARGS)
 
 lint: $(VENV)/.test $(VENV)/.lint ## Check style and types
 	$(BIN)/ruff check
