@@ -13,6 +13,7 @@ trap - EXIT
 rm -f nhwc.npy
 set -x
 tpose nchw.npy nhwc.npy --axes 0,2,3,1 --dry-run
-tpose nchw.npy nhwc.npy --axes 0,2,3,1 --verify --progress
+tpose nchw.npy nhwc.npy --axes 0,2,3,1 --progress
+python -c "import numpy; assert (numpy.load('nhwc.npy', 'r') == numpy.load('nchw.npy', 'r').transpose(0, 2, 3, 1)).all()"
 python -c "import numpy, skimage.io; skimage.io.imsave('first.png', numpy.hstack(numpy.load('nhwc.npy', 'r')[:4]))"
 : "demo/first.png shows the first four results"
