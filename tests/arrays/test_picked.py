@@ -17,6 +17,7 @@ from tests.formats.oracles import ORACLES, load_zarr
 from tests.support import PASSES, assert_same, random_array, tune
 from tpose.arrays.chunk_reader import Chunked
 from tpose.core.box import cut_box
+from tpose.engine.scratch import Scratch
 
 ARRAY = random_array((1200, 30, 40), "u4")
 ORDER = np.random.default_rng(0).permutation(len(ARRAY))
@@ -91,6 +92,20 @@ def test_a_shuffle_beyond_the_cap_decodes_each_chunk_about_once(tight, monkeypat
     assert len(decoded) == 150 and decoded.total() < 1.2 * 150
     tight(None)
     tpose.convert("in.zarr", "out.npy", pattern, shuffle=0, verify=True, overwrite=True)
+
+
+@pytest.mark.parametrize("target", ["out.npy", "out.zarr"])
+def test_short_rows_are_dealt_without_python_for_each_cell(tight, monkeypatch, target):
+    array = random_array((200_000, 64), "u4")
+    zarr.create_array("in.zarr", data=array, chunks=(1000, 64))
+    tight(29 << 20, costs=PASSES[2], small_job=0)
+    cells, read = [], Scratch.read
+    monkeypatch.setattr(Scratch, "read", lambda *given: cells.append(read(*given)))
+    report = tpose.convert("in.zarr", target, "...", shuffle=0, threads=1)
+    first, second = report.plan.arrays[0].passes
+    assert first.units > 16 and len(cells) < second.units
+    found = np.load(target) if target == "out.npy" else zarr.open_array(target)[...]
+    assert_same(found, array[np.random.default_rng(0).permutation(len(array))])
 
 
 def test_only_the_chunks_that_a_list_touches_are_read(either_chunk_path):

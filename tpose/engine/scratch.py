@@ -33,6 +33,7 @@ from tpose.core.box import (
     whole,
 )
 from tpose.core.frozen import frozen
+from tpose.core.in_file import InFile
 from tpose.core.model import ArrayInfo
 from tpose.core.sizes import MIB
 from tpose.engine.units import Partition, Units
@@ -91,6 +92,19 @@ class Scratch(LazyArray, Writer):
     @property
     def access(self) -> Access:
         return self._second.source
+
+    def in_file(self) -> InFile | None:
+        """Where both passes cut only the slowest axis, the cells lie as one plain array.
+
+        A shuffle takes a few rows from each of very many cells, and compiled batches read those.
+        """
+        first, order = self._first, self.access.order
+        blocks = first.block, self._second.block
+        is_plain = all(block[n] == first.shape[n] for block in blocks for n in order[1:])
+        is_whole = self._contents.nbytes(first) == self.info.nbytes
+        if not (self._file and first.source.batched and is_plain and is_whole):
+            return None
+        return Extent(self._file, 0, first.shape, order).in_file(first.itemsize)
 
     def seal(self, unit: int) -> None:
         """Append a checksum to the file of a finished first-pass unit, for `has` to check."""
