@@ -9,7 +9,8 @@ OLDEST := .venv-oldest
 ARM := .venv-arm
 # What the tests in tests/arm.txt import.
 ARM_PACKAGES := pytest pytest-xdist astropy h5netcdf hdf5storage imagecodecs netCDF4 nibabel safetensors scipy spectral tensorstore
-PYTEST := -m pytest -n auto --maxprocesses 4 --dist loadfile
+# Many tests wait for a server or a child process, so three workers suit even two cores.
+PYTEST := -m pytest -n 3 --dist loadfile
 # The tests that depend most on the interpreter and on the formats' own libraries.
 COMPATIBILITY_TESTS := tests/test_real_size.py tests/formats tests/arrays tests/metadata tests/datasets tests/cli/test_command.py
 
