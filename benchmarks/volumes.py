@@ -145,7 +145,7 @@ def _scipy(source: Path, target: Path, threads: int) -> Command:
     return python(_SCIPY, source, target)  # it writes version 5, the only one that it can
 
 
-_NIFTI = "nibabel", _save_nifti, _load_nifti
+_NIFTI = "numpy", _save_nifti, _load_nifti
 _MRC = "mrcfile", _save_mrc, _load_mrc
 _FITS = "astropy.io.fits", _save_fits, _load_fits
 CASES = (
