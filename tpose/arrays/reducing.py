@@ -21,7 +21,7 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array, Box, Shape, cut_box, slab, whole
 from tpose.core.errors import TposeError
 from tpose.core.model import opaque
-from tpose.core.numbers import FLOAT32, FLOAT64, is_float, limits
+from tpose.core.numbers import FLOAT32, FLOAT64, is_among, is_float, limits
 from tpose.core.options import REDUCE
 from tpose.core.reduction import Reduction
 from tpose.core.sizes import MIB
@@ -259,7 +259,7 @@ class Totals:
 def _step_aside(result: Array, exact: Array, how: Reduction) -> None:
     """A mean that would read as missing takes the nearest other value, as in GDAL's overviews."""
     missing = np.array(how.marks, result.dtype)
-    if not (clashes := np.isin(result, missing)).any():
+    if not (clashes := is_among(result, missing)).any():
         return
     found, least, most = result[clashes], *limits(how.result)
     rises = ((exact[clashes] >= found) | (found == least)) & (found != most)
@@ -268,7 +268,7 @@ def _step_aside(result: Array, exact: Array, how: Reduction) -> None:
             moved = np.nextafter(found, np.where(rises, most, least).astype(found.dtype))
         else:
             moved = np.where(rises, found + 1, found - 1)
-        found = np.where(np.isin(found, missing), moved, found)
+        found = np.where(is_among(found, missing), moved, found)
     result[clashes] = found
 
 

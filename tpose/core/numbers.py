@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tpose.core.box import Array
 from tpose.core.ml_floats import ML_TYPES, FloatLayout, is_ml_type, name_of, numeric
 
 FLOAT32, FLOAT64 = np.dtype("f4"), np.dtype("f8")
@@ -75,3 +76,8 @@ def holds_all(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
     own = layout_of(narrow)
     is_as_fine = info.value(info.signed) <= own.value(own.signed)  # the least above zero
     return is_as_fine and own.nmant <= info.nmant and has_infinity(wide) >= has_infinity(narrow)
+
+
+def is_among(items: Array, few: Any) -> Array:
+    """`numpy.isin` for a few numbers. Its default way overflows on large uint64 in NumPy 2.0."""
+    return np.isin(items, few, kind="sort")

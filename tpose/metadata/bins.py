@@ -16,7 +16,7 @@ from tpose.core.errors import TposeError, Warn, listing
 from tpose.core.frozen import replace
 from tpose.core.made import Made
 from tpose.core.model import ArrayInfo, Dataset, Group, leaf, parent
-from tpose.core.numbers import is_float
+from tpose.core.numbers import is_among, is_float
 from tpose.core.options import EXCLUDE, UNPACK
 from tpose.core.placement import BAND_WIDTHS
 from tpose.core.positions import Binned
@@ -97,7 +97,7 @@ def _with_mean_longitudes(change: Change, path: str, target: Dataset) -> Dataset
     items = change.whole(path)
     scale: Any = quantity.scale if np.isscalar(quantity.scale) else 1
     missing = axis_map.reduction.missing if axis_map.reduction else ()
-    degrees = np.where(np.isin(items, missing), np.nan, items * np.float64(scale))
+    degrees = np.where(is_among(items, missing), np.nan, items * np.float64(scale))
     if (means := means_across_jumps(degrees, axis_map.positions(source.shape))) is None:
         return target
     if quantity.is_packed or not is_float(info.dtype):

@@ -20,6 +20,7 @@ from tpose.core.access import Workspace
 from tpose.core.box import Array
 from tpose.core.frozen import frozen, replace
 from tpose.core.model import ArrayInfo, Dataset
+from tpose.core.numbers import is_among
 from tpose.core.quantity import SCALING
 from tpose.core.sizes import MIB
 from tpose.metadata.cf import dates
@@ -161,7 +162,7 @@ class Rebasing(ValueStep):
         with np.errstate(all="ignore"):
             result: Array = quotients.astype(self.dtype)
             is_exact = (whole == values) & (remainders == 0) & (result.astype("i8") == quotients)
-        is_missing = np.isin(values, self.own.missing) | np.isin(result, self.wanted.missing)
+        is_missing = is_among(values, self.own.missing) | is_among(result, self.wanted.missing)
         if not is_exact.all() or is_missing.any():
             return None
         self._one(least)  # checks the calendar

@@ -19,6 +19,7 @@ from tpose.core.errors import UsageError, brief, listing
 from tpose.core.frozen import replace
 from tpose.core.made import made
 from tpose.core.model import ArrayInfo, Dataset, Node, parent
+from tpose.core.numbers import is_among
 from tpose.core.options import EXCLUDE, EXTRACT, SLICE
 from tpose.core.positions import (
     Binned,
@@ -142,7 +143,7 @@ def _refusal(table: _Table, reason: str) -> UsageError:
 
 def _is_given(info: ArrayInfo, values: Array) -> Array:
     """Negative numbers mark unused places too, as netCDF's default fill does."""
-    return (values >= 0) & ~np.isin(values, info.missing)
+    return (values >= 0) & ~is_among(values, info.missing)
 
 
 def _counts(table: _Table, values: Array) -> Array:
