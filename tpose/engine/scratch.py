@@ -101,7 +101,7 @@ class Scratch(LazyArray, Writer):
         first, order = self._first, self.access.order
         blocks = first.block, self._second.block
         is_plain = all(block[n] == first.shape[n] for block in blocks for n in order[1:])
-        is_whole = self._contents.nbytes(first) == self.info.nbytes
+        is_whole = len(self._contents.units) == self._partition.count
         if not (self._file and first.source.batched and is_plain and is_whole):
             return None
         return Extent(self._file, 0, first.shape, order).in_file(first.itemsize)
