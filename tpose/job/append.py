@@ -20,6 +20,7 @@ from tpose.job.options import Options
 from tpose.job.overlap import refuse_read_targets
 from tpose.job.target import Target
 from tpose.publish.growth import GrowthStaging
+from tpose.storage.bucket.clients import scheme_of
 from tpose.storage.options import Storage
 
 
@@ -27,7 +28,7 @@ def appending(new: Sources, targets: list[Target], options: Options) -> tuple[So
     """The sources and the request of a job that writes the target and the new sources as one."""
     target, request = targets[0], options.request
     # Only S3 can be told to replace a file if no other run has. A store grows by renames.
-    is_on_s3 = target.is_uploaded and not target.pair and target.path.lower().startswith("s3:")
+    is_on_s3 = target.is_uploaded and not target.pair and scheme_of(target.location) == "s3"
     is_out_of_reach = target.piped or (target.location.is_remote and not is_on_s3)
     if len(targets) > 1 or is_out_of_reach or target.format.headerless:
         raise UsageError(
